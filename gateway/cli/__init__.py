@@ -1,0 +1,15 @@
+"""The `gateway` command. Each command imports what it needs when it runs, so that the others start fast."""
+
+import typer
+
+app = typer.Typer(
+    help="A proxy in front of model providers that paces, retries, filters and prices every call.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich tracebacks can print local variables, and those hold keys.
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    app()

@@ -1,0 +1,1 @@
+"""The policy: its schema, loader and reload."""

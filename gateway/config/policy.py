@@ -1,0 +1,181 @@
+"""The compiled policy: immutable, checked, and ready for use on every call. Times are seconds."""
+
+import hashlib
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+from zoneinfo import ZoneInfo
+
+from gateway.model.secret import Secret
+from gateway.model.simulation import Simulation
+from gateway.rules.prices import PriceList
+
+Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "simulated"]
+ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens"]
+Role: TypeAlias = Literal["admin", "viewer", "metrics"]
+
+# How a provider charges a call to its token limit:
+#   reserved  the input and the output cap, on arrival, with no refund
+#   actual    the tokens that were used
+#   uncached  the tokens that were used, except cache reads
+TokenCounting: TypeAlias = Literal["reserved", "actual", "uncached"]
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    rpm: int | None = None
+    tpm: int | None = None
+    input_tpm: int | None = None
+    output_tpm: int | None = None
+    concurrency: int | None = None
+    burst: float = 1
+    token_burst: float = 60
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Provider:
+    name: str
+    kind: Kind
+    # No trailing slash. openai and compatible: what goes before /chat/completions. anthropic: what goes before
+    # /v1/messages. azure: what goes before /openai.
+    base_url: str
+    apis: frozenset[ApiName]
+    api_key: Secret | None = None
+    api_version: str | None = None  # azure: selects the routes that have the deployment in the path
+    headers: Mapping[str, Secret] = field(default_factory=dict)  # names in lower case
+    tls: ssl.SSLContext | None = None  # None: the system's certificate authorities
+    stream_usage: bool = True  # whether it accepts stream_options.include_usage
+    limits: Limits = Limits()
+    token_counting: TokenCounting = "actual"
+    simulation: Simulation | None = None
+
+
+class PriceBook(Protocol):
+    """A target's prices. `model` is the name sent to the provider and `when` is seconds since the epoch."""
+
+    def prices(self, model: str, when: float) -> PriceList | None:
+        """From the policy, or else the catalogue. None if neither has a price."""
+
+    def side_call_prices(self, model: str, when: float) -> PriceList | None:
+        """For another model of the same provider, which the target's own `price` does not cover."""
+
+    def context_window(self, model: str) -> int | None:
+        """As the catalogue has it."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Target:
+    provider: Provider
+    model: str | None  # None: the caller's name
+    price_book: PriceBook
+    limits: Limits = Limits()
+    weight: int | None = None  # neighbouring targets that have one share the traffic
+    context_window: int | None = None
+    max_stops: int | None = None  # how many stop sequences it accepts; None: what its kind and name suggest
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    attempts: int = 3
+    base: float = 0.5
+    cap: float = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    connect: float = 5
+    first_token: float = 300
+    idle: float = 120
+    total: float | None = None  # None: depends on whether the call is streamed
+    attempt: float | None = None  # None: depends on the number of targets
+
+
+@dataclass(frozen=True, slots=True)
+class Circuit:
+    failures: int = 5
+    probe_every: float = 10
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    name: str  # may be a pattern
+    targets: tuple[Target, ...]
+    max_output_tokens: int | None = None
+    default_output_tokens: int = 4096
+    max_wait: float = 10
+    batch_max_wait: float = 300
+    retry: Retry = Retry()
+    timeouts: Timeouts = Timeouts()
+    circuit: Circuit = Circuit()
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tenant:
+    name: str
+    models: frozenset[str] | None = None  # entries of `models`, or single names that match a pattern there; None: all
+    providers: frozenset[str] | None = None
+    cost_center: str | None = None
+    limits: Limits = Limits(burst=60)
+    user_limits: Limits = Limits(burst=60)
+
+    def may_use(self, model: Model, name: str) -> bool:
+        return self.models is None or model.name in self.models or name in self.models
+
+    def may_reach(self, provider: Provider) -> bool:
+        return self.providers is None or provider.name in self.providers
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    name: str
+    role: Role
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    owner: Tenant | Operator
+    name: str | None = None
+    expires: float | None = None  # seconds since the epoch
+
+
+@dataclass(frozen=True, slots=True)
+class RetryBudget:
+    percent: float = 20
+    floor: int = 10
+    window: float = 10
+
+
+@dataclass(frozen=True, slots=True)
+class QueueLimits:
+    max_calls: int = 10_000
+    max_bytes: int = 256 * 2**20
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    providers: Mapping[str, Provider]
+    models: Mapping[str, Model]  # exact names only
+    patterns: tuple[tuple[re.Pattern[str], Model], ...]  # the most specific first
+    tenants: Mapping[str, Tenant]
+    keys: Mapping[bytes, Key] = field(repr=False)  # by SHA-256 digest
+    currency: str = "USD"
+    timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    state: Secret | None = None  # a Redis URL, which may hold a password
+    on_state_outage: Literal["degrade", "refuse"] = "degrade"
+    shutdown_grace: float = 300
+    max_request_bytes: int = 32 * 2**20
+    heartbeat: float | None = 15
+    retry_budget: RetryBudget = RetryBudget()
+    queue: QueueLimits = QueueLimits()
+    warnings: tuple[str, ...] = ()
+
+    def find_key(self, key: bytes) -> Key | None:
+        return self.keys.get(hashlib.sha256(key).digest())
+
+    def find_model(self, name: str) -> Model | None:
+        if model := self.models.get(name):
+            return model
+        return next((model for pattern, model in self.patterns if pattern.fullmatch(name)), None)

@@ -1,0 +1,21 @@
+"""Money is an integer count of billionths of the policy's currency."""
+
+from decimal import Decimal
+from fractions import Fraction
+from typing import TypeAlias
+
+Money: TypeAlias = int
+
+UNIT: Money = 10**9
+
+
+def to_money(amount: Decimal | Fraction | int | str) -> Money:
+    """Rounds half up to the nearest billionth."""
+    return int((Fraction(amount) * UNIT * 2 + 1) // 2)
+
+
+def format_money(amount: Money) -> str:
+    """A plain decimal, with no exponent and no trailing zeros."""
+    whole, billionths = divmod(abs(amount), UNIT)
+    sign = "-" if amount < 0 else ""
+    return f"{sign}{whole}.{billionths:09d}".rstrip("0").rstrip(".")

@@ -1,0 +1,145 @@
+"""The one account of a call, from which the ledger and the log are fed. It holds no prompt or answer text."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeAlias
+
+from gateway.model.money import Money, format_money
+from gateway.model.usage import Usage
+
+Outcome: TypeAlias = Literal["ok", "refused", "error", "timeout", "cancelled", "lost"]
+UsageSource: TypeAlias = Literal["reported", "estimated", "none"]
+
+
+@dataclass(slots=True)
+class Charge:
+    """One line of an attempt's bill."""
+
+    item: str  # a field of Rates
+    quantity: int
+    rate: Money
+    model: str | None = None  # set for a side call to another model
+
+    def to_json(self) -> dict[str, Any]:
+        line = {"item": self.item, "quantity": self.quantity, "rate": format_money(self.rate)}
+        return {**line, "model": self.model} if self.model else line
+
+
+@dataclass(slots=True)
+class AttemptRecord:
+    provider: str
+    model: str
+    reported_model: str | None = None
+    provider_request_id: str | None = None
+    status: int | None = None
+    error_code: str | None = None
+    duration_ms: float = 0
+    usage: Usage = field(default_factory=Usage)
+    usage_source: UsageSource = "none"
+    cost: Money = 0
+    cost_upper_bound: Money = 0
+    charges: list[Charge] = field(default_factory=list)
+    unpriced: list[str] = field(default_factory=list)  # what was used but has no price of its own
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "provider": self.provider,
+            "model": self.model,
+            "reported_model": self.reported_model,
+            "provider_request_id": self.provider_request_id,
+            "status": self.status,
+            "error_code": self.error_code,
+            "duration_ms": self.duration_ms,
+            **_tokens([self]),
+            "service_tier": self.usage.service_tier,
+            "usage_source": self.usage_source,
+            "cost": format_money(self.cost),
+            "charges": [charge.to_json() for charge in self.charges],
+            "unpriced": self.unpriced,
+        }
+
+
+@dataclass(slots=True)
+class Record:
+    request_id: str
+    started_at: float  # seconds since the epoch
+    tenant: str
+    api: str
+    outcome: Outcome
+    currency: str
+    key_name: str | None = None
+    cost_center: str | None = None
+    user: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    model: str | None = None
+    prompt: str | None = None
+    prompt_version: str | None = None
+    cache: str | None = None
+    stream: bool = False
+    status: int | None = None  # as sent to the caller
+    error_code: str | None = None
+    finish_reason: str | None = None
+    saved: Money = 0
+    duration_ms: float = 0
+    first_token_ms: float | None = None
+    queued_ms: float = 0
+    attempts: list[AttemptRecord] = field(default_factory=list)
+
+    @property
+    def cost(self) -> Money:
+        return sum(attempt.cost for attempt in self.attempts)
+
+    @property
+    def usage_source(self) -> UsageSource:
+        sources = [attempt.usage_source for attempt in self.attempts]
+        return "estimated" if "estimated" in sources else "reported" if "reported" in sources else "none"
+
+    def to_json(self) -> dict[str, Any]:
+        """The public form. Money is a decimal string."""
+        return {
+            "request_id": self.request_id,
+            "started_at": datetime.fromtimestamp(self.started_at, UTC).isoformat(timespec="milliseconds"),
+            "tenant": self.tenant,
+            "key_name": self.key_name,
+            "cost_center": self.cost_center,
+            "user": self.user,
+            "tags": self.tags,
+            "api": self.api,
+            "model": self.model,
+            "stream": self.stream,
+            "prompt": self.prompt,
+            "prompt_version": self.prompt_version,
+            "cache": self.cache,
+            "outcome": self.outcome,
+            "status": self.status,
+            "error_code": self.error_code,
+            "finish_reason": self.finish_reason,
+            **_tokens(self.attempts),
+            "usage_source": self.usage_source,
+            "cost": format_money(self.cost),
+            "cost_upper_bound": format_money(sum(attempt.cost_upper_bound for attempt in self.attempts)),
+            "saved": format_money(self.saved),
+            "currency": self.currency,
+            "duration_ms": self.duration_ms,
+            "first_token_ms": self.first_token_ms,
+            "queued_ms": self.queued_ms,
+            "attempts": [attempt.to_json() for attempt in self.attempts],
+        }
+
+
+def _tokens(attempts: list[AttemptRecord]) -> dict[str, int]:
+    whole_input = cache_read = cache_write = output = reasoning = 0
+    for attempt in attempts:
+        usage = attempt.usage
+        whole_input += usage.input_tokens
+        cache_read += usage.cache_read_tokens
+        cache_write += usage.cache_write_tokens
+        output += usage.output_tokens
+        reasoning += usage.reasoning_tokens
+    return {
+        "input_tokens": whole_input,
+        "cache_read_tokens": cache_read,
+        "cache_write_tokens": cache_write,
+        "output_tokens": output,
+        "reasoning_tokens": reasoning,
+    }

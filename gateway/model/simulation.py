@@ -1,0 +1,15 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Simulation:
+    """How a simulated provider behaves. Times are seconds."""
+
+    first_token: float = 0.3  # the median; each call varies around it
+    tokens_per_second: float = 80  # 0: the whole answer at once
+    output_tokens: int = 60  # the length of a typical answer
+    error_rate: float = 0  # the fraction of calls that fail
+    error_status: int = 503
+    rpm: int | None = None
+    tpm: int | None = None
+    seed: int | None = None

@@ -1,0 +1,48 @@
+from dataclasses import dataclass, fields
+
+
+@dataclass(slots=True)
+class Usage:
+    """What an attempt consumed, in the same terms for every provider.
+
+    `input_tokens` and `output_tokens` are wholes; the token counts listed under each are parts of it.
+    """
+
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # part of cache_write_tokens
+    input_audio_tokens: int = 0
+    cache_audio_read_tokens: int = 0  # part of both cache_read_tokens and input_audio_tokens
+    input_image_tokens: int = 0
+
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    output_audio_tokens: int = 0
+    output_image_tokens: int = 0
+
+    web_searches: int = 0
+    file_searches: int = 0
+
+    service_tier: str | None = None
+    side_calls: tuple["SideCall", ...] = ()  # not included in the counts above
+
+    def with_side_calls_added(self) -> "Usage":
+        if not self.side_calls:
+            return self
+        parts = [self, *(call.usage for call in self.side_calls)]
+        total = Usage(service_tier=self.service_tier)
+        for name in COUNTS:
+            setattr(total, name, sum(getattr(part, name) for part in parts))
+        return total
+
+
+@dataclass(frozen=True, slots=True)
+class SideCall:
+    """Work that a provider bills beside the main call, such as a compaction or an advisor model's turn."""
+
+    model: str | None  # None: the same model
+    usage: Usage
+
+
+COUNTS = tuple(field.name for field in fields(Usage) if field.type is int)

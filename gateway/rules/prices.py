@@ -1,0 +1,118 @@
+"""From usage to cost, in integers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from gateway.model.money import Money
+from gateway.model.rates import Rates
+from gateway.model.record import Charge
+from gateway.model.usage import Usage
+
+# The names that providers give to the tier that has the ordinary price.
+STANDARD_TIERS = frozenset({"auto", "default", "on_demand", "standard", "standard_only"})
+
+_PER_THOUSAND = frozenset({"web_search", "file_search", "request"})
+_MILLION = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Tariff:
+    base: Rates
+    long_context: tuple[tuple[int, Rates], ...] = ()  # (above this many input tokens, rates), ascending
+
+    def rates_for(self, input_tokens: int) -> Rates:
+        """Crossing a threshold reprices the whole call, and cached tokens count towards it."""
+        for above, rates in reversed(self.long_context):
+            if input_tokens > above:
+                return rates
+        return self.base
+
+
+@dataclass(frozen=True, slots=True)
+class PriceList:
+    standard: Tariff
+    service_tiers: Mapping[str, Tariff] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Bill:
+    cost: Money
+    charges: list[Charge]
+    unpriced: list[str]
+
+
+def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList | None] = lambda _: None) -> Bill:
+    """Prices one attempt. `prices_of` gives the prices of another model that the provider called on its behalf."""
+    unpriced: list[str] = []
+    charges = _charges(usage, prices, unpriced)
+    for call in usage.side_calls:
+        own_prices = prices_of(call.model) if call.model else prices
+        if own_prices is None:
+            unpriced.append(f"model:{call.model}")
+        for charge in _charges(call.usage, own_prices or prices, unpriced):
+            charge.model = call.model
+            charges.append(charge)
+    millionths = sum(c.quantity * c.rate * (1000 if c.item in _PER_THOUSAND else 1) for c in charges)
+    return Bill((millionths + _MILLION // 2) // _MILLION, charges, unpriced)
+
+
+def worst_case(input_tokens: int, output_tokens: int, prices: PriceList, service_tier: str | None) -> Money:
+    """The most that text of this size can cost, on the standard tier or the one that was asked for."""
+    tariffs = [prices.standard, prices.service_tiers.get(service_tier or "", prices.standard)]
+    millionths = max(
+        input_tokens * max(rates.input, rates.cache_write, rates.cache_write_1h)
+        + output_tokens * rates.output
+        + 1000 * rates.request
+        for rates in (tariff.rates_for(input_tokens) for tariff in tariffs)
+    )
+    return -(-millionths // _MILLION)
+
+
+def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charge]:
+    tariff = prices.standard
+    if (tier := usage.service_tier) and tier not in STANDARD_TIERS:
+        if tier in prices.service_tiers:
+            tariff = prices.service_tiers[tier]
+        else:
+            unpriced.append(f"service_tier:{tier}")
+    rates = tariff.rates_for(usage.input_tokens)
+    charges = []
+    for item, quantity in _disjoint_quantities(usage):
+        if quantity > 0:
+            if (rate := getattr(rates, item)) is None:
+                unpriced.append(item)
+            else:
+                charges.append(Charge(item, quantity, rate))
+    if rates.request:
+        charges.append(Charge("request", 1, rates.request))
+    return charges
+
+
+def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
+    """Each token appears under exactly one item, even where a provider's parts add up to more than their whole."""
+    left = usage.input_tokens
+    read = min(usage.cache_read_tokens, left)
+    left -= read
+    written = min(usage.cache_write_tokens, left)
+    left -= written
+    read_audio = min(usage.cache_audio_read_tokens, usage.input_audio_tokens, read)
+    audio_in = min(usage.input_audio_tokens - read_audio, left)
+    left -= audio_in
+    image_in = min(usage.input_image_tokens, left)
+    written_1h = min(usage.cache_write_1h_tokens, written)
+    audio_out = min(usage.output_audio_tokens, usage.output_tokens)
+    image_out = min(usage.output_image_tokens, usage.output_tokens - audio_out)
+    return (
+        ("input", left - image_in),
+        ("cache_read", read - read_audio),
+        ("cache_write", written - written_1h),
+        ("cache_write_1h", written_1h),
+        ("input_audio", audio_in),
+        ("cache_audio_read", read_audio),
+        ("input_image", image_in),
+        ("output", usage.output_tokens - audio_out - image_out),
+        ("output_audio", audio_out),
+        ("output_image", image_out),
+        ("web_search", usage.web_searches),
+        ("file_search", usage.file_searches),
+    )

@@ -1,0 +1,1 @@
+"""The HTTP side: routes, and limits on input."""

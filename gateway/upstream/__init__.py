@@ -1,0 +1,1 @@
+"""The HTTP transport, and each provider's address, credentials and errors."""

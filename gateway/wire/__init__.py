@@ -1,0 +1,1 @@
+"""The API formats and their framing. No I/O."""
