@@ -1,0 +1,71 @@
+"""`gateway simulate`: serve the simulated provider on its own."""
+
+from typing import Annotated
+
+import typer
+
+from gateway.model.simulation import Simulation
+
+_DEFAULT = Simulation()
+
+
+def simulate(
+    # Not the shared Host and Port: their environment variables would put this on the gateway's own address.
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")] = 8081,
+    first_token: Annotated[
+        float, typer.Option(min=0, max=3600, help="Median seconds to the first token.")
+    ] = _DEFAULT.first_token,
+    tokens_per_second: Annotated[
+        float, typer.Option(min=0, help="The pace of an answer; 0 sends it at once.")
+    ] = _DEFAULT.tokens_per_second,
+    output_tokens: Annotated[
+        int, typer.Option(min=1, max=100_000, help="The length of a typical answer.")
+    ] = _DEFAULT.output_tokens,
+    error_rate: Annotated[
+        float, typer.Option(min=0, max=1, help="The fraction of calls that fail.")
+    ] = _DEFAULT.error_rate,
+    error_status: Annotated[
+        int, typer.Option(min=400, max=599, help="The status they fail with.")
+    ] = _DEFAULT.error_status,
+    rpm: Annotated[int | None, typer.Option(min=1, help="Requests a minute, checked by the second.")] = None,
+    tpm: Annotated[int | None, typer.Option(min=1, help="Tokens a minute.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes latencies, lengths and failures repeatable.")] = None,
+) -> None:
+    """Serve a simulated provider that speaks the OpenAI and Anthropic APIs."""
+    import socket
+
+    import uvicorn
+
+    from gateway.simulator.server import create_app
+
+    simulation = Simulation(
+        first_token=first_token,
+        tokens_per_second=tokens_per_second,
+        output_tokens=output_tokens,
+        error_rate=error_rate,
+        error_status=error_status,
+        rpm=rpm,
+        tpm=tpm,
+        seed=seed,
+    )
+    is_ipv6 = ":" in host
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
+    except OSError as error:
+        typer.echo(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port.", err=True)
+        raise typer.Exit(1) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
+    typer.echo(f"Simulated provider at {address}/v1 (no model is behind it). Totals: {address}/stats")
+    config = uvicorn.Config(
+        create_app(simulation),
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        # Longer than clients keep an idle connection, so that none is closed just as it is reused.
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=2,
+    )
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,137 @@
+"""OpenAI chat completions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.simulator import tokens
+from gateway.simulator.answer import Answer, Choice
+from gateway.simulator.apis.base import StreamableCall
+from gateway.simulator.ask import MAX_OUTPUT_CAP, Ask, Tool
+from gateway.simulator.errors import Refusal, openai_error
+from gateway.simulator.fields import Fields
+from gateway.simulator.frames import Frame, data_event
+from gateway.simulator.tools import force_tool
+from gateway.simulator.vendors import OPENAI
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_FINISH_REASONS = {"finished": "stop", "stop_sequence": "stop", "length": "length", "tool_call": "tool_calls"}
+_MAX_STOPS = 4
+_MAX_CHOICES = 128
+
+
+class ChatCall(StreamableCall):
+    vendor = OPENAI
+
+    def __init__(self, body: Fields) -> None:
+        legacy_cap = body.integer("max_tokens", 1, MAX_OUTPUT_CAP)
+        self.ask = Ask(
+            model=body.required("model", str),
+            input_tokens=tokens.count_messages(body, _ROLES) + tokens.count_bytes(body.encoded("tools")),
+            stream=body.flag("stream"),
+            choices=body.integer("n", 1, _MAX_CHOICES) or 1,
+            output_cap=body.integer("max_completion_tokens", 1, MAX_OUTPUT_CAP) or legacy_cap,
+            stops=_stops(body),
+            forced_tool=_forced_tool(body),
+            answer_schema=_answer_schema(body.child("response_format")),
+        )
+        stream_options = body.child("stream_options")
+        if stream_options.values and not self.ask.stream:
+            raise body.invalid("stream_options", "is only allowed when 'stream' is true")
+        self._include_usage = stream_options.flag("include_usage")
+
+    def whole(self, answer: Answer) -> dict[str, Any]:
+        choices = [
+            {
+                "index": index,
+                "message": _message(answer, index, choice.text),
+                "logprobs": None,
+                "finish_reason": _FINISH_REASONS[choice.ending],
+            }
+            for index, choice in enumerate(answer.choices)
+        ]
+        return {**self._envelope(answer, "chat.completion"), "choices": choices, "usage": self._usage(answer)}
+
+    def events(self, answer: Answer) -> Iterator[Frame]:
+        envelope = self._envelope(answer, "chat.completion.chunk")
+        if self._include_usage:
+            envelope["usage"] = None
+
+        def chunk(index: int, delta: dict[str, Any], finish_reason: str | None = None, tokens: int = 0) -> Frame:
+            choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+            return data_event({**envelope, "choices": [choice]}, tokens)
+
+        for index in range(len(answer.choices)):
+            opening = _message(answer, index, "")
+            for tool_call in opening.get("tool_calls", ()):
+                tool_call["index"] = 0
+            yield chunk(index, opening)
+        for position in range(max(len(choice.pieces) for choice in answer.choices) + 1):
+            for index, choice in enumerate(answer.choices):
+                if position < len(choice.pieces):
+                    yield chunk(index, _delta(choice, position), tokens=1)
+                elif position == len(choice.pieces):
+                    yield chunk(index, {}, _FINISH_REASONS[choice.ending])
+        if self._include_usage:
+            yield data_event({**envelope, "choices": [], "usage": self._usage(answer)})
+        yield Frame(b"data: [DONE]\n\n")
+
+    def error_event(self, answer: Answer, refusal: Refusal, events_sent: int) -> Frame:
+        return data_event(openai_error(refusal))
+
+    def _envelope(self, answer: Answer, kind: str) -> dict[str, Any]:
+        return {
+            "id": f"chatcmpl-{answer.id}",
+            "object": kind,
+            "created": answer.created,
+            "model": self.ask.model,
+            "service_tier": "default",
+            "system_fingerprint": "fp_simulated",
+        }
+
+    def _usage(self, answer: Answer) -> dict[str, Any]:
+        return {
+            "prompt_tokens": self.ask.input_tokens,
+            "completion_tokens": answer.output_tokens,
+            "total_tokens": self.ask.input_tokens + answer.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
+            "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
+        }
+
+
+def _message(answer: Answer, index: int, text: str) -> dict[str, Any]:
+    tool_name = answer.choices[index].tool_name
+    if tool_name is None:
+        return {"role": "assistant", "content": text, "refusal": None}
+    call = {"id": f"call_{answer.id}{index}", "type": "function", "function": {"name": tool_name, "arguments": text}}
+    return {"role": "assistant", "content": None, "tool_calls": [call], "refusal": None}
+
+
+def _delta(choice: Choice, position: int) -> dict[str, Any]:
+    if choice.tool_name is None:
+        return {"content": choice.pieces[position]}
+    return {"tool_calls": [{"index": 0, "function": {"arguments": choice.pieces[position]}}]}
+
+
+def _stops(body: Fields) -> list[str]:
+    stop = body.values.get("stop")
+    stops = [stop] if isinstance(stop, str) else body.array("stop", str)
+    if len(stops) > _MAX_STOPS:
+        raise body.invalid("stop", f"takes at most {_MAX_STOPS} sequences")
+    return stops
+
+
+def _forced_tool(body: Fields) -> Tool | None:
+    functions = [tool.child("function") for tool in body.children("tools") if tool.values.get("type") == "function"]
+    tools = [Tool(function.required("name", str), function.child("parameters").values) for function in functions]
+    choice = body.values.get("tool_choice")
+    if choice == "required":
+        return force_tool(tools, None)
+    if isinstance(choice, dict) and choice.get("type") == "function":
+        return force_tool(tools, body.child("tool_choice").child("function").required("name", str))
+    return None
+
+
+def _answer_schema(answer_format: Fields) -> dict[str, Any] | None:
+    if answer_format.values.get("type") in ("json_object", "json_schema"):
+        return answer_format.child("json_schema").child("schema").values
+    return None

@@ -1,0 +1,71 @@
+"""OpenAI embeddings. A vector is a hash of its model and input: repeatable, of unit length, and meaningless."""
+
+import base64
+import hashlib
+import math
+import struct
+from typing import Any
+
+import orjson
+
+from gateway.simulator import tokens
+from gateway.simulator.answer import Answer
+from gateway.simulator.apis.base import Call
+from gateway.simulator.ask import Ask
+from gateway.simulator.fields import Fields
+from gateway.simulator.vendors import OPENAI
+
+_DEFAULT_DIMENSIONS = 1536
+_MAX_DIMENSIONS = 3072
+_MAX_INPUTS = 2048
+_MAX_TOKENS_PER_INPUT = 8192
+_MAX_TOKENS = 300_000
+
+
+class EmbeddingsCall(Call):
+    vendor = OPENAI
+
+    def __init__(self, body: Fields) -> None:
+        model = body.required("model", str)
+        self._inputs = _inputs(body)
+        self._dimensions = body.integer("dimensions", 1, _MAX_DIMENSIONS) or _DEFAULT_DIMENSIONS
+        self._encoding = body.optional("encoding_format", str) or "float"
+        if self._encoding not in ("float", "base64"):
+            raise body.invalid("encoding_format", "must be float or base64")
+        sizes = [tokens.count_content(item) if isinstance(item, str) else len(item) for item in self._inputs]
+        if max(sizes) > _MAX_TOKENS_PER_INPUT or sum(sizes) > _MAX_TOKENS:
+            raise body.invalid("input", f"takes at most {_MAX_TOKENS_PER_INPUT} tokens each, and {_MAX_TOKENS} in all")
+        self.ask = Ask(model, sum(sizes), choices=0)
+
+    def whole(self, answer: Answer) -> dict[str, Any]:
+        data = [
+            {"object": "embedding", "index": index, "embedding": self._embedding(item)}
+            for index, item in enumerate(self._inputs)
+        ]
+        usage = {"prompt_tokens": self.ask.input_tokens, "total_tokens": self.ask.input_tokens}
+        return {"object": "list", "data": data, "model": self.ask.model, "usage": usage, "simulated": True}
+
+    def _embedding(self, item: str | list[int]) -> str | orjson.Fragment:
+        digest = hashlib.shake_128(orjson.dumps([self.ask.model, item])).digest(self._dimensions)
+        centred = [byte - 127.5 for byte in digest]
+        length = math.hypot(*centred)
+        layout = f"<{self._dimensions}f"
+        packed = struct.pack(layout, *[value / length for value in centred])
+        if self._encoding == "base64":
+            return base64.b64encode(packed).decode()
+        # Unpacked again so that both encodings give the same numbers, and encoded now to keep a large batch small.
+        return orjson.Fragment(orjson.dumps(struct.unpack(layout, packed)))
+
+
+def _inputs(body: Fields) -> list[str | list[int]]:
+    given: Any = body.values.get("input")
+    inputs = given if isinstance(given, list) and not _is_token_ids(given) else [given]
+    if not inputs or not all((isinstance(item, str) and item) or _is_token_ids(item) for item in inputs):
+        raise body.invalid("input", "must be text or token ids, or an array of either, and none may be empty")
+    if len(inputs) > _MAX_INPUTS:
+        raise body.invalid("input", f"takes at most {_MAX_INPUTS} items")
+    return inputs
+
+
+def _is_token_ids(item: Any) -> bool:
+    return isinstance(item, list) and bool(item) and all(type(token) is int for token in item)

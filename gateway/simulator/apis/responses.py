@@ -1,0 +1,154 @@
+"""OpenAI Responses. Nothing is stored, so `previous_response_id` is accepted and adds no input."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from gateway.simulator import tokens
+from gateway.simulator.answer import Answer
+from gateway.simulator.apis.base import StreamableCall
+from gateway.simulator.ask import MAX_OUTPUT_CAP, Ask, Tool
+from gateway.simulator.errors import Refusal, openai_error
+from gateway.simulator.fields import Fields
+from gateway.simulator.frames import Frame, named_event
+from gateway.simulator.tools import force_tool
+from gateway.simulator.vendors import OPENAI
+
+_ECHOED_WITH_DEFAULTS = {
+    "instructions": b"null",
+    "max_output_tokens": b"null",
+    "metadata": b"{}",
+    "parallel_tool_calls": b"true",
+    "previous_response_id": b"null",
+    "tool_choice": b'"auto"',
+    "tools": b"[]",
+}
+
+
+class ResponsesCall(StreamableCall):
+    vendor = OPENAI
+
+    def __init__(self, body: Fields) -> None:
+        if "stop" in body.values:
+            raise body.invalid("stop", "is not a parameter of the Responses API")
+        self.ask = Ask(
+            model=body.required("model", str),
+            input_tokens=_input_tokens(body),
+            stream=body.flag("stream"),
+            output_cap=body.integer("max_output_tokens", 1, MAX_OUTPUT_CAP),
+            forced_tool=_forced_tool(body),
+            answer_schema=_answer_schema(body.child("text").child("format")),
+        )
+        self._echoed = {
+            name: orjson.Fragment(body.encoded(name) or default) for name, default in _ECHOED_WITH_DEFAULTS.items()
+        }
+
+    def whole(self, answer: Answer) -> dict[str, Any]:
+        cut = answer.choices[0].ending == "length"
+        return {
+            **self._in_progress(answer),
+            "status": "incomplete" if cut else "completed",
+            "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+            "output": [_item(answer, done=True)],
+            "usage": {
+                "input_tokens": self.ask.input_tokens,
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+                "output_tokens": answer.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": self.ask.input_tokens + answer.output_tokens,
+            },
+        }
+
+    def events(self, answer: Answer) -> Iterator[Frame]:
+        for number, event in enumerate(self._lifecycle(answer)):
+            event["sequence_number"] = number
+            yield named_event(event, tokens=1 if "delta" in event else 0)
+
+    def error_event(self, answer: Answer, refusal: Refusal, events_sent: int) -> Frame:
+        error = openai_error(refusal)["error"]
+        code = error["code"] or error["type"]
+        return named_event({**error, "type": "error", "code": code, "sequence_number": events_sent})
+
+    def _lifecycle(self, answer: Answer) -> Iterator[dict[str, Any]]:
+        choice = answer.choices[0]
+        yield {"type": "response.created", "response": self._in_progress(answer)}
+        yield {"type": "response.in_progress", "response": self._in_progress(answer)}
+        item = _item(answer, done=False)
+        yield {"type": "response.output_item.added", "output_index": 0, "item": item}
+        place = {"item_id": item["id"], "output_index": 0}
+        if choice.tool_name is None:
+            place["content_index"] = 0
+            yield {"type": "response.content_part.added", **place, "part": _text_part("")}
+            for piece in choice.pieces:
+                yield {"type": "response.output_text.delta", **place, "delta": piece, "logprobs": []}
+            yield {"type": "response.output_text.done", **place, "text": choice.text, "logprobs": []}
+            yield {"type": "response.content_part.done", **place, "part": _text_part(choice.text)}
+        else:
+            for piece in choice.pieces:
+                yield {"type": "response.function_call_arguments.delta", **place, "delta": piece}
+            yield {"type": "response.function_call_arguments.done", **place, "arguments": choice.text}
+        response = self.whole(answer)
+        yield {"type": "response.output_item.done", "output_index": 0, "item": response["output"][0]}
+        yield {"type": f"response.{response['status']}", "response": response}
+
+    def _in_progress(self, answer: Answer) -> dict[str, Any]:
+        return {
+            "id": f"resp_{answer.id}",
+            "object": "response",
+            "created_at": answer.created,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "model": self.ask.model,
+            "output": [],
+            "service_tier": "default",
+            **self._echoed,
+            "usage": None,
+        }
+
+
+def _item(answer: Answer, *, done: bool) -> dict[str, Any]:
+    choice = answer.choices[0]
+    status = "in_progress" if not done else "incomplete" if choice.ending == "length" else "completed"
+    if choice.tool_name is None:
+        content = [_text_part(choice.text)] if done else []
+        return {"id": f"msg_{answer.id}", "type": "message", "status": status, "role": "assistant", "content": content}
+    return {
+        "id": f"fc_{answer.id}",
+        "type": "function_call",
+        "status": status,
+        "call_id": f"call_{answer.id}",
+        "name": choice.tool_name,
+        "arguments": choice.text if done else "",
+    }
+
+
+def _text_part(text: str) -> dict[str, Any]:
+    return {"type": "output_text", "annotations": [], "logprobs": [], "text": text}
+
+
+def _input_tokens(body: Fields) -> int:
+    given = body.text_or_parts("input")
+    if not given and not any(body.values.get(name) for name in ("previous_response_id", "conversation", "prompt")):
+        raise body.invalid("input", "is required and cannot be empty")
+    messages = 1 if isinstance(given, str) else len(given)
+    text = tokens.count_content([given, body.optional("instructions", str)])
+    return text + tokens.TOKENS_PER_MESSAGE * messages + tokens.count_bytes(body.encoded("tools"))
+
+
+def _forced_tool(body: Fields) -> Tool | None:
+    functions = [tool for tool in body.children("tools") if tool.values.get("type") == "function"]
+    tools = [Tool(function.required("name", str), function.child("parameters").values) for function in functions]
+    choice = body.values.get("tool_choice")
+    if choice == "required":
+        return force_tool(tools, None)
+    if isinstance(choice, dict) and choice.get("type") == "function":
+        return force_tool(tools, body.child("tool_choice").required("name", str))
+    return None
+
+
+def _answer_schema(answer_format: Fields) -> dict[str, Any] | None:
+    if answer_format.values.get("type") in ("json_object", "json_schema"):
+        return answer_format.child("schema").values
+    return None

@@ -1,0 +1,109 @@
+"""A reply on its way out: each frame is released when it is due."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gateway.simulator.frames import Frame
+from gateway.simulator.meter import Meter
+from gateway.simulator.stats import Stats
+from gateway.simulator.vendors import Headers
+
+# An unpaced stream lets the event loop run this often, so that a long one can still be cancelled.
+_FRAMES_PER_TURN = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    first_token: float = 0
+    seconds_per_token: float = 0
+
+    def due(self, tokens: int) -> float:
+        """Seconds from the call's arrival until this many tokens exist."""
+        return self.first_token + max(tokens - 1, 0) * self.seconds_per_token
+
+
+AT_ONCE = Pace()
+
+
+class Reply:
+    """An async iterator of bytes. Whoever gets one must close it."""
+
+    def __init__(
+        self,
+        status: int,
+        headers: Headers,
+        frames: Iterable[Frame],
+        stats: Stats,
+        *,
+        streamed: bool = False,
+        pace: Pace = AT_ONCE,
+        meter: Meter | None = None,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        self.streamed = streamed
+        self.paced = pace != AT_ONCE
+        self._pace = pace
+        self._stats = stats
+        self._meter = meter
+        self._frames = iter(frames)
+        # Looking one frame ahead tells a caller who leaves early from one who closes after the last event.
+        self._upcoming = next(self._frames, None)
+        self._frames_sent = 0
+        self._tokens_sent = 0
+        self._closed = False
+        self._loop = asyncio.get_running_loop()
+        self._started = self._loop.time()
+        self._interrupted = asyncio.Event()
+        stats.begin(status)
+
+    def __aiter__(self) -> "Reply":
+        return self
+
+    async def __anext__(self) -> bytes:
+        frame = self._upcoming
+        if frame is None:
+            raise StopAsyncIteration
+        try:
+            await self._wait_for(frame)
+        except asyncio.CancelledError:
+            self.close()
+            raise
+        if self._closed:
+            raise StopAsyncIteration
+        self._frames_sent += 1
+        self._tokens_sent += frame.tokens
+        if self._meter and frame.tokens:
+            self._meter.count_output(frame.tokens)
+        self._upcoming = next(self._frames, None)
+        if self._upcoming is None:
+            self.close()
+        return frame.data
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._stats.end(abandoned=self._upcoming is not None)
+        self._upcoming = None
+        self._interrupted.set()
+
+    async def _wait_for(self, frame: Frame) -> None:
+        # A provider opens its stream before the model has produced anything.
+        if self.paced and (self._frames_sent or not self.streamed):
+            due = self._started + self._pace.due(self._tokens_sent + frame.tokens)
+            if due > self._loop.time():
+                await self._sleep_until(due)
+                return
+        if self._frames_sent % _FRAMES_PER_TURN == _FRAMES_PER_TURN - 1:
+            await asyncio.sleep(0)
+
+    async def _sleep_until(self, due: float) -> None:
+        """Ends early when the reply is closed."""
+        self._interrupted.clear()
+        timer = self._loop.call_at(due, self._interrupted.set)
+        try:
+            await self._interrupted.wait()
+        finally:
+            timer.cancel()

@@ -1,0 +1,112 @@
+"""The simulator as a stand-alone server. It is plain ASGI, to leave the CPU to whatever is being measured."""
+
+import asyncio
+from typing import Any
+
+import orjson
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.model.clock import Clock
+from gateway.model.simulation import Simulation
+from gateway.simulator.apis import unknown_path, vendor_for
+from gateway.simulator.errors import Refusal
+from gateway.simulator.provider import SimulatedProvider
+from gateway.simulator.reply import Reply
+from gateway.simulator.vendors import Headers
+
+MAX_BODY_BYTES = 64 * 1024 * 1024
+
+# One list that both SDKs can read.
+_MODELS = {
+    "object": "list",
+    "data": [
+        {
+            "id": "simulated",
+            "object": "model",
+            "created": 0,
+            "owned_by": "simulator",
+            "type": "model",
+            "display_name": "Simulated model",
+            "created_at": "1970-01-01T00:00:00Z",
+            "lifecycle": "active",
+        }
+    ],
+    "has_more": False,
+    "first_id": "simulated",
+    "last_id": "simulated",
+}
+
+
+class _CallerLeft(Exception):
+    pass
+
+
+def create_app(simulation: Simulation, clock: Clock | None = None) -> ASGIApp:
+    provider = SimulatedProvider(simulation, clock)
+    pages: dict[str, Any] = {"/v1/models": _MODELS, "/stats": provider.stats}
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        method, path = scope["method"], scope["path"]
+        if method == "GET" and path in pages:
+            headers = [("content-type", "application/json"), ("x-simulated", "true")]
+            await _send_whole(send, 200, headers, orjson.dumps(pages[path]))
+            return
+        try:
+            if not path.startswith("/v1/"):
+                raise unknown_path()
+            reply = provider.handle(method, path, await _read_body(receive))
+        except Refusal as refusal:
+            reply = provider.refuse(vendor_for(path), refusal)
+        except _CallerLeft:
+            return
+        await _deliver(reply, receive, send)
+
+    return app
+
+
+async def _read_body(receive: Receive) -> bytes:
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise _CallerLeft
+        body += message.get("body", b"")
+        if len(body) > MAX_BODY_BYTES:
+            raise Refusal(413, f"The body is larger than {MAX_BODY_BYTES} bytes.")
+        if not message.get("more_body"):
+            return bytes(body)
+
+
+async def _deliver(reply: Reply, receive: Receive, send: Send) -> None:
+    takes_time = reply.streamed or reply.paced
+    watcher = asyncio.create_task(_close_when_caller_leaves(reply, receive)) if takes_time else None
+    try:
+        if reply.streamed:
+            await _send_start(send, reply.status, reply.headers)
+            async for event in reply:
+                await send({"type": "http.response.body", "body": event, "more_body": True})
+            await send({"type": "http.response.body"})
+        elif body := await anext(reply, None):
+            await _send_whole(send, reply.status, reply.headers, body)
+    finally:
+        reply.close()
+        if watcher:
+            watcher.cancel()
+
+
+async def _close_when_caller_leaves(reply: Reply, receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    reply.close()
+
+
+async def _send_whole(send: Send, status: int, headers: Headers, body: bytes) -> None:
+    await _send_start(send, status, [*headers, ("content-length", str(len(body)))])
+    await send({"type": "http.response.body", "body": body})
+
+
+async def _send_start(send: Send, status: int, headers: Headers) -> None:
+    encoded = [(name.encode(), value.encode()) for name, value in headers]
+    await send({"type": "http.response.start", "status": status, "headers": encoded})

@@ -1,0 +1,47 @@
+"""The simulator's tokenizer: four bytes of UTF-8 to a token, so that other scripts cost more than English does."""
+
+from typing import Any
+
+from gateway.simulator.fields import Fields
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_MESSAGE = 4
+TOKENS_PER_ATTACHMENT = 800
+_ATTACHMENTS = ("image", "image_url", "input_image", "input_audio", "file", "input_file", "document")
+_LABELS = frozenset({"type", "role", "id", "cache_control"})
+
+
+def count_bytes(data: bytes) -> int:
+    return -(-len(data) // BYTES_PER_TOKEN)
+
+
+def count_content(content: Any) -> int:
+    """Tokens in a string, or in any nest of parts. An attachment costs the same whatever its size."""
+    tokens = 0
+    pending = [content]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            tokens += count_bytes(item.encode())
+        elif isinstance(item, list):
+            pending += item
+        elif isinstance(item, dict):
+            if item.get("type") in _ATTACHMENTS:
+                tokens += TOKENS_PER_ATTACHMENT
+            else:
+                pending += [value for name, value in item.items() if name not in _LABELS]
+    return tokens
+
+
+def count_messages(body: Fields, roles: tuple[str, ...]) -> int:
+    """Checks `messages` and counts its tokens."""
+    messages = body.required("messages", list)
+    for message in body.children("messages"):
+        if message.values.get("role") not in roles:
+            raise message.invalid("role", f"must be one of {', '.join(roles)}")
+        message.text_or_parts("content")
+    return count_content(messages) + TOKENS_PER_MESSAGE * len(messages)
+
+
+def split(text: str) -> list[str]:
+    return [text[start : start + BYTES_PER_TOKEN] for start in range(0, len(text), BYTES_PER_TOKEN)]

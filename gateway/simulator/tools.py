@@ -1,0 +1,65 @@
+"""Which tool a request forces, and arguments that fit a JSON Schema."""
+
+from typing import Any
+
+from gateway.simulator.ask import Tool
+from gateway.simulator.errors import invalid
+
+# A schema may refer to itself, so the example is cut off by depth and by size.
+_MAX_DEPTH = 12
+_MAX_VALUES = 500
+_SCALARS = {"string": "simulated", "boolean": True, "null": None}
+
+
+def force_tool(tools: list[Tool], name: str | None) -> Tool:
+    """The named tool, or the first one when any will do."""
+    for tool in tools:
+        if name in (None, tool.name):
+            return tool
+    raise invalid("tool_choice", "forces a function that is not in 'tools'")
+
+
+def example_for(schema: dict[str, Any]) -> Any:
+    """A value with the schema's types and required properties. Patterns, formats and lengths are not honoured."""
+    values_left = _MAX_VALUES
+
+    def build(node: Any, depth: int) -> Any:
+        nonlocal values_left
+        values_left -= 1
+        if not isinstance(node, dict) or depth > _MAX_DEPTH or values_left < 0:
+            return None
+        if isinstance(reference := node.get("$ref"), str):
+            return build(_resolve(reference, schema), depth + 1)
+        if "const" in node:
+            return node["const"]
+        if options := _listed(node, "enum"):
+            return options[0]
+        if options := _listed(node, "anyOf") or _listed(node, "oneOf") or _listed(node, "allOf"):
+            # Null is how a recursive schema ends.
+            return None if {"type": "null"} in options else build(options[0], depth + 1)
+        kind = (_listed(node, "type") or [node.get("type", "object")])[0]
+        if kind in ("integer", "number"):
+            return node.get("minimum", node.get("maximum", 1))
+        if kind == "array":
+            return [build(node.get("items"), depth + 1)] if node.get("minItems") else []
+        if kind != "object":
+            return _SCALARS.get(str(kind))
+        properties = node.get("properties")
+        if not isinstance(properties, dict):
+            return {"simulated": True}
+        required = {name for name in _listed(node, "required") if isinstance(name, str)}
+        return {name: build(child, depth + 1) for name, child in properties.items() if name in required}
+
+    return build(schema, 0)
+
+
+def _listed(node: dict[str, Any], name: str) -> list[Any]:
+    value = node.get(name)
+    return value if isinstance(value, list) else []
+
+
+def _resolve(reference: str, root: dict[str, Any]) -> Any:
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        node = node.get(step) if isinstance(node, dict) else None
+    return node

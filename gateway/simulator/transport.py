@@ -1,0 +1,33 @@
+"""The simulator in process, behind httpx's interface."""
+
+from collections.abc import AsyncIterator
+
+import httpx
+
+from gateway.model.clock import Clock
+from gateway.model.simulation import Simulation
+from gateway.simulator.provider import SimulatedProvider
+from gateway.simulator.reply import Reply
+
+
+class SimulatedTransport(httpx.AsyncBaseTransport):
+    def __init__(self, simulation: Simulation, clock: Clock | None = None) -> None:
+        self._provider = SimulatedProvider(simulation, clock)
+        self.stats = self._provider.stats
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        reply = self._provider.handle(request.method, request.url.path, await request.aread())
+        # Without a stream, a provider sends no headers until the whole answer is ready.
+        stream = _EventStream(reply) if reply.streamed else httpx.ByteStream(await anext(reply))
+        return httpx.Response(reply.status, headers=reply.headers, stream=stream, request=request)
+
+
+class _EventStream(httpx.AsyncByteStream):
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._reply
+
+    async def aclose(self) -> None:
+        self._reply.close()
