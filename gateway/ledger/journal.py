@@ -1,0 +1,140 @@
+"""A journal on disk: one worker's folder, with a lock file and numbered segments.
+
+A segment's name ends in its format's version. In version 1 a line is a kind, a request id and a record's JSON, with
+tabs between them. Whoever holds the lock owns the journal, and the system frees the lock when its holder dies.
+"""
+
+import fcntl
+import os
+import re
+import secrets
+import socket
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from gateway.ledger.errors import LedgerError
+
+BEGIN = b"B"
+FINISH = b"F"
+
+FOLDER_NAME = "journals"
+_VERSION = 1
+_SEGMENT_NAME = re.compile(r"(\d+)\.v(\d+)")
+_BATCH_BYTES = 512 * 1024
+
+
+class Position(NamedTuple):
+    segment: int = 1
+    offset: int = 0
+
+
+def encode_line(kind: bytes, request_id: str, record: bytes) -> bytes:
+    return b"%b\t%b\t%b\n" % (kind, request_id.encode(errors="replace"), record)
+
+
+def decode_line(line: bytes) -> tuple[bytes, str, bytes]:
+    """Raises ValueError for anything that `encode_line` did not write in full."""
+    if not line.endswith(b"\n"):
+        raise ValueError("the line was cut short")
+    parts = line[:-1].split(b"\t", 2)
+    if len(parts) != 3 or parts[0] not in (BEGIN, FINISH):
+        raise ValueError("not a journal line")
+    return parts[0], parts[1].decode(), parts[2]
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self._lock: int | None = None
+
+    @classmethod
+    def create(cls, data_dir: Path) -> Self:
+        """A new journal, locked."""
+        host = re.sub(r"[^\w.-]", "_", socket.gethostname())[:64]
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}_{host}_{os.getpid()}_{secrets.token_hex(4)}"
+        # Hidden until it is locked, or another worker could take it for an orphan.
+        hidden = cls(data_dir / FOLDER_NAME / f".{name}")
+        hidden.folder.mkdir(parents=True)
+        hidden.try_lock()
+        journal = cls(hidden.folder.rename(hidden.folder.with_name(name)))
+        journal._lock = hidden._lock
+        return journal
+
+    @classmethod
+    def all_in(cls, data_dir: Path) -> list[Self]:
+        folders = sorted((data_dir / FOLDER_NAME).glob("[0-9]*"))
+        return [cls(folder) for folder in folders if folder.is_dir()]
+
+    def try_lock(self) -> bool:
+        """False while its worker lives, and when someone else is adopting it or already has."""
+        try:
+            lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(lock)
+            if isinstance(error, BlockingIOError):
+                return False
+            raise
+        self._lock = lock
+        return True
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def path_of(self, segment: int) -> Path:
+        return self.folder / f"{segment:08d}.v{_VERSION}"
+
+    def segments(self) -> list[int]:
+        try:
+            found = [match for path in self.folder.iterdir() if (match := _SEGMENT_NAME.fullmatch(path.name))]
+        except FileNotFoundError:
+            return []
+        if any(int(match[2]) != _VERSION for match in found):
+            raise LedgerError(f"The journal {self.folder} was written by a newer release. Upgrade the gateway.")
+        return sorted(int(match[1]) for match in found)
+
+    def end(self) -> Position:
+        """Where the last write ended."""
+        for segment in reversed(self.segments()):
+            with suppress(FileNotFoundError):
+                if size := self.path_of(segment).stat().st_size:
+                    return Position(segment, size)
+        return Position()
+
+    def read(self, start: Position, *, growing: bool) -> tuple[list[bytes], Position]:
+        """The next batch of lines, empty at the end, and the position after it."""
+        segments = [segment for segment in self.segments() if segment >= start.segment]
+        for segment in segments:
+            if segment > start.segment:
+                start = Position(segment, 0)
+            with self.path_of(segment).open("rb", buffering=_BATCH_BYTES) as file:
+                file.seek(start.offset)
+                lines = file.readlines(_BATCH_BYTES)
+            if growing and segment == segments[-1]:
+                # Half a line here is a write in progress. Anywhere else it is torn, and is handed over as it is.
+                whole = next((index for index, line in enumerate(lines) if not line.endswith(b"\n")), len(lines))
+                del lines[whole:]
+            if lines:
+                return lines, Position(segment, start.offset + sum(map(len, lines)))
+        return [], start
+
+    def remove_before(self, position: Position) -> None:
+        for segment in self.segments():
+            if segment < position.segment:
+                self.path_of(segment).unlink()
+
+    def remove(self) -> None:
+        for segment in self.segments():
+            self.path_of(segment).unlink()
+        (self.folder / "lock").unlink(missing_ok=True)
+        # Another adopter may have just made a new lock file; the folder is then theirs to remove.
+        with suppress(OSError):
+            self.folder.rmdir()

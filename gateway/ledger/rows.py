@@ -1,0 +1,145 @@
+"""Turns a record's JSON into table rows, and refuses whatever a database would."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, NamedTuple, TypeAlias
+
+import msgspec
+import orjson
+
+from gateway.model.money import Money
+
+Row: TypeAlias = tuple[object, ...]  # in the order of the table's columns
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_LARGEST = 2**63 - 1
+
+
+class Booking(NamedTuple):
+    record: str
+    call: Row
+    spend: list[Row]
+
+
+# Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
+class _Billed(msgspec.Struct, gc=False):
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    usage_source: str
+    cost: str
+
+
+class _Attempt(_Billed, gc=False):
+    provider: str
+    model: str
+
+
+class _Record(_Billed, gc=False):
+    request_id: str
+    started_at: Annotated[datetime, msgspec.Meta(tz=True)]
+    tenant: str
+    outcome: str
+    currency: str
+    cost_upper_bound: str
+    saved: str
+    attempts: list[_Attempt]
+    key_name: str | None = None
+    cost_center: str | None = None
+    user: str | None = None
+    tags: dict[str, str] | None = None
+    model: str | None = None
+    prompt: str | None = None
+    prompt_version: str | None = None
+    duration_ms: float | None = None
+    first_token_ms: float | None = None
+
+
+_decode = msgspec.json.Decoder(_Record).decode
+
+
+def to_milliseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
+    """Raises ValueError, with the reason, for a record that cannot be booked."""
+    text = json.decode()
+    try:
+        record = _decode(json)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if record.request_id != request_id:
+        raise ValueError("the record has another request id than its line")
+    if record.currency != currency:
+        raise ValueError(f"the record is in {record.currency}, the ledger in {currency}")
+    started_at = to_milliseconds(record.started_at)
+    call = (
+        request_id,
+        started_at,
+        record.tenant,
+        record.outcome,
+        record.prompt,
+        record.prompt_version,
+        record.duration_ms,
+        record.first_token_ms,
+        text,
+    )
+    return Booking(text, call, _spend_rows(record, started_at))
+
+
+def _spend_rows(record: _Record, started_at: int) -> list[Row]:
+    labels = (
+        record.request_id,
+        started_at,
+        record.tenant,
+        record.cost_center,
+        record.key_name,
+        record.user,
+        orjson.dumps(record.tags, option=orjson.OPT_SORT_KEYS).decode() if record.tags else None,
+        record.model,
+        record.prompt,
+        record.prompt_version,
+    )
+    rows: list[Row] = []
+    # The last attempt takes what the earlier ones leave, so the rows always add up to the record.
+    rest = _amounts(record)
+    for attempt in record.attempts[:-1]:
+        amounts = _amounts(attempt)
+        if any(amounts):
+            rest = tuple(whole - part for whole, part in zip(rest, amounts, strict=True))
+            estimated = amounts[-1] if attempt.usage_source == "estimated" else 0
+            rows.append((*labels, attempt.provider, attempt.model, *_in_range((0, *amounts, estimated, 0, 0))))
+    last = record.attempts[-1] if record.attempts else None
+    target = (last.provider, last.model) if last else (None, None)
+    estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
+    numbers = (1, *rest, estimated, _money(record.cost_upper_bound), _money(record.saved))
+    rows.append(labels + target + _in_range(numbers))
+    return rows
+
+
+def _amounts(billed: _Billed) -> tuple[int, ...]:
+    return (
+        billed.input_tokens,
+        billed.cache_read_tokens,
+        billed.cache_write_tokens,
+        billed.output_tokens,
+        _money(billed.cost),
+    )
+
+
+def _money(decimal: str) -> Money:
+    """Reads what `format_money` wrote, many times faster than `to_money`."""
+    if decimal == "0":
+        return 0
+    whole, _, fraction = decimal.partition(".")
+    if len(fraction) > 9:
+        raise ValueError("an amount has more than nine decimals")
+    return int(whole + fraction.ljust(9, "0"))
+
+
+def _in_range(numbers: tuple[int, ...]) -> Row:
+    if max(numbers) > _LARGEST or min(numbers) < -_LARGEST:
+        raise ValueError("a count or an amount does not fit in 64 bits")
+    return numbers

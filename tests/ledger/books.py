@@ -1,0 +1,67 @@
+"""Records to write, and ways to look at where they went."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import closing
+from datetime import datetime
+
+import orjson
+
+from gateway.ledger.database import FILE_NAME
+from gateway.model.record import AttemptRecord, Charge, Record
+from gateway.model.usage import Usage
+
+NOON = "2026-03-10T12:00:00+00:00"
+
+
+def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20)):
+    return AttemptRecord(
+        provider=provider,
+        model="gpt-4o-mini",
+        status=200,
+        usage=Usage(input_tokens=tokens[0], output_tokens=tokens[1]),
+        usage_source=source,
+        cost=cost,
+        cost_upper_bound=cost,
+        charges=[Charge("input", tokens[0], 2 * 10**9), Charge("output", tokens[1], 10**10)],
+    )
+
+
+def line(request_id, *, at=NOON, cost=400_000, **fields):
+    defaults = {"tenant": "acme", "outcome": "ok", "currency": "USD", "model": "support", "attempts": [attempt(cost)]}
+    started_at = datetime.fromisoformat(at).timestamp() if at else time.time()
+    return orjson.dumps(Record(request_id, started_at, api="chat", **defaults | fields).to_json())
+
+
+def begin(ledger, request_id, cost=200_000, **fields):
+    ledger.begin(request_id, line(request_id, outcome="lost", attempts=[attempt(cost, source="estimated")], **fields))
+
+
+def finish(ledger, request_id, **fields):
+    record = line(request_id, **fields)
+    ledger.finish(request_id, fields.get("tenant", "acme"), record)
+    return record
+
+
+def connect(data_dir):
+    return closing(sqlite3.connect(data_dir / FILE_NAME, isolation_level=None))
+
+
+def sql(data_dir, statement):
+    with connect(data_dir) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def outcomes(data_dir):
+    return dict(sql(data_dir, "SELECT request_id, outcome FROM calls"))
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():  # noqa: ASYNC110 (the drain is a thread, with no event to await)
+            await asyncio.sleep(0.005)
+
+
+async def drained(ledger):
+    await until(lambda: ledger.health().undrained_bytes == 0)
