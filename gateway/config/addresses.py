@@ -1,0 +1,76 @@
+"""The URLs in a policy. They can hold passwords, so no message repeats one. Each fault is a ValueError."""
+
+import ipaddress
+import re
+from urllib.parse import SplitResult, urlsplit
+
+from gateway.config.policy import Kind
+
+_OPENAI_ROUTE = re.compile(r"/(chat/completions|responses|embeddings)$")
+_HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
+_LOGIN = r"(?:[^/?#\s]*@)?"
+_OPTIONS = r"(?:\?[^#\s]*)?"
+_STATE_URL = re.compile(
+    rf"rediss?://{_LOGIN}(?P<host>{_HOST})(?:/[0-9]*)?{_OPTIONS}"
+    rf"|redis\+sentinel://{_LOGIN}(?P<hosts>{_HOST}(?:,{_HOST})*)/[^/?#\s]+(?:/[0-9]*)?{_OPTIONS}",
+    re.ASCII,
+)
+
+
+def normalise_base_url(url: str, kind: Kind) -> str:
+    """Takes the forms that people copy from a provider's pages, and gives the one that `Provider.base_url` holds."""
+    parts = _split(url)
+    path = re.sub("/+", "/", parts.path).rstrip("/")
+    if kind == "anthropic":
+        path = re.sub(r"/v1(/messages)?$", "", path)
+    elif kind == "azure":
+        if "/deployments/" in path:
+            raise ValueError("End the URL before /openai, and give the deployment's name as the target's `model`.")
+        path = re.sub(r"/openai(/v1)?$", "", _OPENAI_ROUTE.sub("", path))
+    else:
+        # A whole route shows where the base ends, which is how to name a server that has no /v1.
+        path = _OPENAI_ROUTE.sub("", path) if path else "/v1"
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def lacks_version(url: str) -> bool:
+    """Whether an OpenAI-style URL has a path, so that /v1 is not added, and yet may need it."""
+    path = urlsplit(url).path.rstrip("/")
+    return bool(path) and not re.search(r"/v[0-9]", path) and not _OPENAI_ROUTE.search(path)
+
+
+def crosses_network_unencrypted(url: str) -> bool:
+    parts = urlsplit(url)
+    try:
+        local = ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        local = parts.hostname == "localhost"
+    return parts.scheme == "http" and not local
+
+
+def check_state_url(url: str) -> None:
+    if not (match := _STATE_URL.fullmatch(url)):
+        raise ValueError(
+            "This is not a Redis URL. Write redis://host:6379/0, rediss://host:6379/0 or "
+            "redis+sentinel://host:26379,host:26379/service/0, and percent-encode any / ? # in a password."
+        )
+    ports = re.findall(r":([0-9]+)(?:,|$)", match["host"] or match["hosts"])
+    if not all(0 < int(port) < 65536 for port in ports):
+        raise ValueError("The port is out of range. Write one from 1 to 65535.")
+
+
+def _split(url: str) -> SplitResult:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("Start the URL with https:// or http://.")
+    try:
+        parts = urlsplit(url)
+        port_is_valid = parts.port != 0
+    except ValueError:
+        raise ValueError("The URL's host or port is not valid. Write it like https://host:8443/v1.") from None
+    if "@" in parts.netloc:
+        raise ValueError("The URL holds a user or password. Move it to `api_key` or `headers`.")
+    if parts.query or parts.fragment:
+        raise ValueError("The URL has a ? or # part. Remove it; Azure's version goes in `api_version`.")
+    if not (port_is_valid and re.fullmatch(_HOST, parts.netloc) and re.fullmatch("[!-~]+", url)):
+        raise ValueError("The URL needs a host, and no spaces or non-ASCII characters. Write it like https://host/v1.")
+    return parts

@@ -1,0 +1,137 @@
+"""Prices from the data that ships with genai-prices. Its updater is never started, so nothing is fetched."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+from gateway.model.money import Money, to_money
+from gateway.model.rates import Rates
+from gateway.rules.prices import STANDARD_TIERS, PriceList, Tariff
+
+if TYPE_CHECKING:
+    from genai_prices import types
+
+# Callers choose the names that match a pattern, and those become cache keys.
+LONGEST_NAME = 256
+
+_ATTRIBUTES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+    "input_audio": "input_audio_mtok",
+    "cache_audio_read": "cache_audio_read_mtok",
+    "output_audio": "output_audio_mtok",
+    "input_image": "input_image_mtok",
+    "output_image": "output_image_mtok",
+    "web_search": "web_searches_kcount",
+    "file_search": "storage_searches_kcount",
+    "request": "requests_kcount",
+}
+# An item with no price of its own is billed as what it is a part of. Wholes come before their parts.
+_PART_OF = {
+    "cache_read": "input",
+    "cache_write": "input",
+    "cache_write_1h": "cache_write",
+    "input_audio": "input",
+    "cache_audio_read": "cache_read",
+    "output_audio": "output",
+    "input_image": "input",
+    "output_image": "output",
+}
+
+
+class Catalogue:
+    """One provider's part of the catalogue."""
+
+    def __init__(self, provider: "types.Provider") -> None:
+        self.name = provider.id
+        self._provider = provider
+        self._find: Callable[[str], types.ModelInfo | None] = lru_cache(maxsize=4096)(
+            lambda model: provider.find_model(model, all_providers=_providers())
+        )
+
+    def model_names(self) -> list[str]:
+        return [model.id for model in self._provider.models]
+
+    def context_window(self, model: str) -> int | None:
+        entry = self._entry(model)
+        return entry.context_window if entry else None
+
+    def prices(self, model: str, when: float, usd_rate: Decimal) -> PriceList | None:
+        if (entry := self._entry(model)) is None:
+            return None
+        moment = datetime.fromtimestamp(when, UTC)
+        if (standard := _tariff(entry.get_prices(moment), usd_rate)) is None:
+            return None
+        tiers = {}
+        # A reseller's entry may be borrowed from the model's maker, whose service tiers it does not sell.
+        if any(entry is own for own in self._provider.models):
+            for tier, context in _service_tiers(entry, moment).items():
+                tiers[tier] = _tariff(entry.get_prices(moment, context), usd_rate) or standard
+        return PriceList(standard, tiers)
+
+    def _entry(self, model: str) -> "types.ModelInfo | None":
+        return self._find(model) if len(model) <= LONGEST_NAME else None
+
+
+def catalogue_names() -> list[str]:
+    return [provider.id for provider in _providers()]
+
+
+@cache
+def catalogue_named(name: str) -> Catalogue:
+    return Catalogue(next(provider for provider in _providers() if provider.id == name))
+
+
+def catalogue_name_at(base_url: str) -> str | None:
+    if not base_url.startswith("https://"):
+        return None
+    return next((provider.id for provider in _providers() if re.match(provider.api_pattern, base_url)), None)
+
+
+def _providers() -> "list[types.Provider]":
+    # Takes up to a second, which a policy that needs no catalogue does not pay.
+    from genai_prices import data
+
+    return data.providers
+
+
+def _service_tiers(entry: "types.ModelInfo", moment: datetime) -> dict[str, dict[str, str]]:
+    """Only tiers with a price of their own: asked for any other, the library silently gives the standard one."""
+    tiers = {}
+    for variant in entry.price_variants or ():
+        if len(variant.when) == 1 and (variant.constraint is None or variant.constraint.active(moment)):
+            ((key, tier),) = variant.when.items()
+            if key in ("service_tier", "speed", "processing") and tier not in STANDARD_TIERS:
+                tiers[tier] = variant.when
+    return tiers
+
+
+def _tariff(price: "types.ModelPrice", usd_rate: Decimal) -> Tariff | None:
+    stated = vars(price)
+    items = {item: stated[name] for item, name in _ATTRIBUTES.items() if stated.get(name) is not None}
+    if "input" not in items:
+        return None
+
+    def rates_above(tokens: int) -> Rates:
+        rates: dict[str, Money] = {"output": 0}  # embeddings have none
+        for item, value in items.items():
+            rates[item] = to_money(Fraction(_price_above(value, tokens)) * Fraction(usd_rate))
+        for part, whole in _PART_OF.items():
+            rates.setdefault(part, rates[whole])
+        return Rates(**rates)
+
+    thresholds = sorted({tier.start for value in items.values() for tier in getattr(value, "tiers", ())})
+    return Tariff(rates_above(-1), tuple((above, rates_above(above)) for above in thresholds))
+
+
+def _price_above(value: "Decimal | types.TieredPrices", tokens: int) -> Decimal:
+    if isinstance(value, Decimal):
+        return value
+    return next((tier.price for tier in reversed(value.tiers) if tier.start <= tokens), value.base)

@@ -1,0 +1,113 @@
+"""A policy's files as one tree, and the faults found in it so far."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.config.environment import expand
+from gateway.config.faults import Fault, PolicyError
+from gateway.config.files import policy_files, read_text
+from gateway.config.tree import KeyPath, Node, parse
+
+
+class Document:
+    def __init__(self, path: Path, environ: Mapping[str, str], named_sections: Collection[str]) -> None:
+        """Raises at once if a file cannot be parsed, since what it defines would be reported as missing."""
+        self.faults: list[Fault] = []
+        self.warnings: list[Fault] = []
+        self.top: dict[str, Node] = {}
+        self._root = Node(self.top, str(path), 0)
+        self._environ = environ
+        self._named_sections = named_sections
+        self._unexpanded: set[KeyPath] = set()
+        complete = [self._add_file(file) for file in policy_files(path)]
+        if not all(complete):
+            raise PolicyError(*self.faults)
+
+    def names(self, section: str) -> list[str]:
+        node = self.top.get(section)
+        return list(node.value) if node and isinstance(node.value, dict) else []
+
+    def read(self, path: KeyPath) -> object:
+        """Plain dictionaries, lists and text, with variables filled in."""
+        return self._plain(*self.locate(path))
+
+    def locate(self, path: KeyPath) -> tuple[Node, KeyPath]:
+        """The node at the path, or the nearest above it where the file uses a short form or leaves a key out."""
+        node, found = self._root, list[str | int]()
+        for part in path:
+            if isinstance(part, int):
+                if not isinstance(node.value, list):
+                    continue  # one item, written without the list around it
+                node = node.value[part]
+            elif isinstance(node.value, dict) and part in node.value:
+                node = node.value[part]
+            else:
+                break
+            found.append(part)
+        return node, tuple(found)
+
+    def as_written(self, path: KeyPath) -> str:
+        """For messages: a variable's name, and never its value."""
+        value = self.locate(path)[0].value
+        return value if isinstance(value, str) else ""
+
+    def fault(self, path: KeyPath, message: str) -> None:
+        self._note(self.faults, path, message)
+
+    def warn(self, path: KeyPath, message: str) -> None:
+        self._note(self.warnings, path, message)
+
+    def _note(self, notes: list[Fault], path: KeyPath, message: str) -> None:
+        node, found = self.locate(path)
+        if found not in self._unexpanded:
+            notes.append(node.fault(found, message))
+
+    def _plain(self, node: Node, path: KeyPath) -> object:
+        if isinstance(node.value, dict):
+            return {name: self._plain(child, (*path, name)) for name, child in node.value.items()}
+        if isinstance(node.value, list):
+            return [self._plain(child, (*path, index)) for index, child in enumerate(node.value)]
+        if node.value is None:
+            return None
+        try:
+            return expand(node.value, self._environ)
+        except ValueError as error:
+            self.fault(path, str(error))
+            self._unexpanded.add(path)
+            return node.value
+
+    def _add_file(self, file: Path) -> bool:
+        try:
+            documents = parse(read_text(file), str(file), self.faults)
+        except PolicyError as error:
+            self.faults += error.faults
+            return False
+        for document in documents:
+            if isinstance(document.value, dict):
+                for name, node in document.value.items():
+                    self._add_top_level(name, node)
+            elif document.value:
+                self.faults.append(document.fault((), "A policy file is a mapping, with keys such as `providers:`."))
+                return False
+        return True
+
+    def _add_top_level(self, name: str, node: Node) -> None:
+        if name not in self._named_sections:
+            self._define(self.top, (name,), node)
+            return
+        entries = self.top.setdefault(name, replace(node, value={})).value
+        if isinstance(node.value, dict) and isinstance(entries, dict):
+            for entry_name, entry in node.value.items():
+                self._define(entries, (name, entry_name), entry)
+        elif node.value:
+            message = "This section maps names to settings. Write `name:`, with no dash, and indent its settings."
+            self.faults.append(node.fault((name,), message))
+
+    def _define(self, mapping: dict[str, Node], path: tuple[str, ...], node: Node) -> None:
+        name = path[-1]
+        first = mapping.setdefault(name, node)
+        # Each file may say which version it is written in.
+        if first is not node and not (path == ("version",) and first.value == node.value):
+            message = f"`{name}` is defined twice; it is also at {first.file}:{first.line}. Remove or rename one."
+            self.faults.append(node.fault(path, message))

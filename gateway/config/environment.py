@@ -1,0 +1,35 @@
+"""`${NAME}` and `${NAME:-default}` in a policy's values."""
+
+import re
+from collections.abc import Mapping
+
+from gateway.config.example import DEMO_VARIABLES
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?", re.ASCII)
+
+
+def expand(text: str, environ: Mapping[str, str]) -> str:
+    """Raises ValueError with the fix. A variable's value is only ever text: it is not expanded or parsed again."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        name, default = reference["name"], reference["default"]
+        if reference[0] == "$${":
+            return "${"
+        if name is None:
+            raise ValueError("This is not a variable. Write ${NAME} or ${NAME:-default}, or $${ for a literal ${.")
+        if value := environ.get(name) or default:
+            return value
+        if default is None:
+            raise ValueError(_how_to_set(name, "is empty" if name in environ else "is not set"))
+        return ""
+
+    return _REFERENCE.sub(value_of, text)
+
+
+def _how_to_set(name: str, state: str) -> str:
+    if name in DEMO_VARIABLES:
+        return (
+            f"The environment variable {name} {state}. Run `gateway demo`, which makes one up; or set it to a key "
+            "from `gateway keys new acme`; or write your own policy with `gateway init DIR`."
+        )
+    return f"The environment variable {name} {state}. Set it where the gateway runs: `export {name}=...`."

@@ -1,0 +1,48 @@
+"""What is wrong with a policy, and where."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    message: str  # the cause and the fix; never a value that could be a secret
+    file: str = ""
+    line: int = 0
+    key: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return ": ".join(part for part in (place, self.key, self.message) if part)
+
+
+class PolicyError(Exception):
+    """Built from faults or plain messages. Its text has one line for each."""
+
+    def __init__(self, *faults: Fault | str) -> None:
+        distinct = dict.fromkeys(Fault(fault) if isinstance(fault, str) else fault for fault in faults)
+        self.faults = tuple(sorted(distinct, key=lambda fault: (fault.file, fault.line)))
+        super().__init__(*self.faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    by_folded = {choice.casefold(): choice for choice in choices}
+    folded = word.casefold()
+    # In a word as short as `rpm`, two swapped letters look no closer to difflib than another word does.
+    swapped = [choice for choice in by_folded if sorted(choice) == sorted(folded)]
+    matches = difflib.get_close_matches(folded, swapped or by_folded, n=1, cutoff=0.3 if swapped else 0.65)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The fix for a word that is not one of the choices."""
+    names = list(choices)
+    if match := closest(word, names):
+        return f"Did you mean `{match}`?"
+    if not names:
+        return "None is defined."
+    return f"Use one of: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"

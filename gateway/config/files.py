@@ -1,0 +1,85 @@
+"""Finds a policy's files and decodes them, however an editor or a shell saved them."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+
+from gateway.config.faults import Fault, PolicyError
+
+MAX_FILE_BYTES = 16 * 2**20
+
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+_BYTE_ORDER_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def policy_files(path: Path) -> list[Path]:
+    try:
+        if not path.exists():
+            message = "There is no such file or folder. Name one with --policies, or write one with `gateway init`."
+            raise PolicyError(Fault(message, str(path)))
+        files = list(_yaml_files_under(path, set())) if path.is_dir() else [path]
+    except OSError as error:
+        raise _unreadable(error.filename or path, error) from None
+    if not files:
+        raise PolicyError(Fault("This folder has no .yaml or .yml file. Write one with `gateway init`.", str(path)))
+    return files
+
+
+def is_yaml(file: Path) -> bool:
+    return file.suffix.lower() in (".yaml", ".yml")
+
+
+def holds_a_policy(path: Path) -> bool:
+    return any(_yaml_files_under(path, set())) if path.is_dir() else path.exists()
+
+
+def read_text(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise _unreadable(file, error) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise PolicyError(Fault("This file is over 16 MiB. Split it into a folder of smaller ones.", str(file)))
+    encoding = _encoding_of(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        message = f"This line is not valid {encoding.upper()}. Save the file as UTF-8."
+        raise PolicyError(Fault(message, str(file), line)) from None
+    # Files that were joined with `cat` have a mark at the start of each part.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
+
+
+def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        # Editors keep their drafts under hidden names, and Kubernetes its second copy of a ConfigMap.
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            yield from _yaml_files_under(entry, seen)
+        elif is_yaml(entry):
+            yield entry
+
+
+def _encoding_of(content: bytes) -> str:
+    for marks, encoding in _BYTE_ORDER_MARKS:
+        if content.startswith(marks):
+            return encoding
+    match content[:2].find(0):
+        case 0:
+            return "utf-16-be"
+        case 1:
+            return "utf-16-le"
+    return "utf-8"
+
+
+def _unreadable(path: Path | str, error: OSError) -> PolicyError:
+    return PolicyError(Fault(f"Cannot be read ({error.strerror}). Check the path and its permissions.", str(path)))

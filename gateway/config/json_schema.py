@@ -1,0 +1,39 @@
+"""The JSON Schema that editors use. `python -m gateway.config.json_schema` prints it."""
+
+import json
+from typing import Any
+
+from pydantic import create_model
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from gateway.config.schema import NAMED_SECTIONS, SettingsSection
+
+SCHEMA_FILE = "policy.schema.json"
+
+
+class _AsWritten(GenerateJsonSchema):
+    """Leaves out defaults, which are in compiled form (seconds, not `10s`), and other noise."""
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def json_schema_text() -> str:
+    # No section is required, since a file may be one of several in a folder.
+    sections: dict[str, Any] = {
+        name: (dict.__class_getitem__((str, entry)), {}) for name, entry in NAMED_SECTIONS.items()
+    }
+    policy = create_model("Gateway policy", __base__=SettingsSection, **sections)
+    schema = policy.model_json_schema(schema_generator=_AsWritten)
+    return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    print(json_schema_text(), end="")

@@ -1,0 +1,64 @@
+"""The keys that callers and operators present. Only their hashes are kept."""
+
+import hashlib
+import re
+import secrets
+import time
+from zoneinfo import ZoneInfo
+
+from gateway.config.document import Document
+from gateway.config.policy import Key, Operator, Tenant
+from gateway.config.schema import KeySection
+from gateway.config.tree import KeyPath
+
+_SHORTEST_SAFE_KEY = 16
+_HASH_PREFIX = "sha256:"
+
+
+def new_key() -> str:
+    """Hexadecimal, so that a double click selects it and no shell needs it quoted."""
+    return f"gw-{secrets.token_hex(24)}"
+
+
+def hashed(key: str) -> str:
+    """The form that goes into a policy."""
+    return _HASH_PREFIX + hashlib.sha256(key.encode()).hexdigest()
+
+
+class KeyRing:
+    def __init__(self, document: Document, timezone: ZoneInfo) -> None:
+        self.keys: dict[bytes, Key] = {}
+        self._document = document
+        self._timezone = timezone
+        self._paths: dict[bytes, KeyPath] = {}
+
+    def add(self, path: KeyPath, section: KeySection, owner: Tenant | Operator) -> None:
+        if (digest := self._digest((*path, "key"), section.key.reveal())) is None:
+            return
+        if digest in self.keys:
+            first, _ = self._document.locate(self._paths[digest])
+            message = f"The same key is also at {first.file}:{first.line}. Make another with `gateway keys new`."
+            self._document.fault((*path, "key"), message)
+            return
+        expires = None
+        if section.expires:
+            expires = section.expires.replace(tzinfo=section.expires.tzinfo or self._timezone).timestamp()
+            if expires <= time.time():
+                self._document.warn((*path, "expires"), "This key has expired and is refused. Remove it.")
+        self.keys[digest] = Key(owner, section.name, expires)
+        self._paths[digest] = path
+
+    def _digest(self, path: KeyPath, text: str) -> bytes | None:
+        if not text.lower().startswith(_HASH_PREFIX):
+            if len(text) < _SHORTEST_SAFE_KEY:
+                self._document.warn(path, "This key is short enough to guess. Make one with `gateway keys new`.")
+            return hashlib.sha256(text.encode()).digest()
+        digits = text[len(_HASH_PREFIX) :]
+        if not re.fullmatch("[0-9A-Fa-f]{64}", digits):
+            self._document.fault(path, "`sha256:` takes 64 hexadecimal digits. Copy the whole hash again.")
+            return None
+        # What hashing an unset shell variable gives, with and without echo's line break.
+        if text.lower() in (hashed(""), hashed("\n")):
+            self._document.fault(path, "This is the hash of an empty key. Make a key with `gateway keys new`.")
+            return None
+        return bytes.fromhex(digits)

@@ -1,0 +1,110 @@
+"""From files to a compiled policy, or to a list of everything that is wrong with them."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import TypeVar
+from zoneinfo import ZoneInfo
+
+from gateway.config import schema
+from gateway.config.addresses import check_state_url
+from gateway.config.document import Document
+from gateway.config.faults import PolicyError, closest
+from gateway.config.keys import KeyRing
+from gateway.config.models import compile_model, is_pattern, patterns_by_specificity
+from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget
+from gateway.config.pricing import Pricing
+from gateway.config.providers import compile_provider
+from gateway.config.tenants import compile_tenant
+from gateway.config.validation import validate, validate_entries
+
+S = TypeVar("S", bound=schema.ReportSection)
+
+
+@dataclass(frozen=True, slots=True)
+class ReportSettings:
+    currency: str
+    timezone: ZoneInfo
+
+
+def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
+    document = Document(path, environ, schema.NAMED_SECTIONS)
+    policy = _compile(document)
+    if document.faults:
+        raise PolicyError(*document.faults)
+    return policy
+
+
+def load_report_settings(path: Path, environ: Mapping[str, str] = os.environ) -> ReportSettings:
+    """Reads nothing else, so that a report needs no provider's key."""
+    document = Document(path, environ, schema.NAMED_SECTIONS)
+    settings = _settings(document, schema.ReportSection, document.top.keys() & schema.ReportSection.model_fields)
+    if document.faults:
+        raise PolicyError(*document.faults)
+    return ReportSettings(settings.currency, settings.timezone)
+
+
+def _compile(document: Document) -> Policy:
+    """Goes on past every fault with whatever is sound, so that one run finds them all."""
+    setting_names = [name for name in document.top if name not in schema.NAMED_SECTIONS]
+    settings = _settings(document, schema.SettingsSection, setting_names)
+    _check_required_sections(document, setting_names)
+    _check_settings(document, settings)
+
+    provider_sections = validate_entries(document, "providers", schema.ProviderSection)
+    providers = {name: compile_provider(document, name, section) for name, section in provider_sections.items()}
+    pricing = Pricing(document, provider_sections, Decimal(1) if settings.currency == "USD" else settings.usd_rate)
+    models = {
+        name: compile_model(document, name, section, providers, pricing)
+        for name, section in validate_entries(document, "models", schema.ModelSection).items()
+    }
+
+    key_ring = KeyRing(document, settings.timezone)
+    for name, operator in validate_entries(document, "operators", schema.OperatorSection).items():
+        key_ring.add(("operators", name, "key"), operator.key, Operator(name, operator.role))
+    tenants = {}
+    for name, section in validate_entries(document, "tenants", schema.TenantSection).items():
+        tenants[name] = compile_tenant(document, name, section, models)
+        for index, key in enumerate(section.keys):
+            key_ring.add(("tenants", name, "keys", index), key, tenants[name])
+
+    return Policy(
+        providers=providers,
+        models={name: model for name, model in models.items() if not is_pattern(name)},
+        patterns=patterns_by_specificity(models.values()),
+        tenants=tenants,
+        keys=key_ring.keys,
+        currency=settings.currency,
+        timezone=settings.timezone,
+        retry_budget=RetryBudget(**schema.given(settings.retry_budget)),
+        queue=QueueLimits(**schema.given(settings.queue)),
+        warnings=tuple(map(str, document.warnings)),
+        **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),
+    )
+
+
+def _settings(document: Document, section: type[S], names: Collection[str]) -> S:
+    """Leaves out those with a fault, each of which is checked alone so that the others still apply."""
+    values = {name: document.read((name,)) for name in names}
+    return section.model_validate({n: v for n, v in values.items() if validate(document, (), section, {n: v})})
+
+
+def _check_required_sections(document: Document, other_names: list[str]) -> None:
+    misspelt = {closest(name, schema.NAMED_SECTIONS) for name in other_names}
+    for section in schema.REQUIRED_SECTIONS:
+        if section not in document.top and section not in misspelt:
+            document.fault((), f"`{section}` is missing. Add it; `gateway init DIR` writes a policy to start from.")
+        elif section in document.top and not document.names(section):
+            document.warn((section,), "This section is empty, so no call can be served. Add an entry.")
+
+
+def _check_settings(document: Document, settings: schema.SettingsSection) -> None:
+    if settings.currency == "USD" and settings.usd_rate not in (None, 1):
+        document.fault(("usd_rate",), "The policy's currency is USD. Remove this, or set `currency`.")
+    if settings.state:
+        try:
+            check_state_url(settings.state.reveal())
+        except ValueError as error:
+            document.fault(("state",), str(error))

@@ -1,0 +1,87 @@
+"""Compiles the `models` section."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+
+from gateway.config.document import Document
+from gateway.config.policy import Circuit, Limits, Model, Provider, Retry, Target, Timeouts
+from gateway.config.pricing import Pricing
+from gateway.config.schema import ModelSection, given
+from gateway.config.tree import KeyPath
+from gateway.config.validation import check_reference
+
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1024
+
+
+def compile_model(
+    document: Document, name: str, section: ModelSection, providers: Mapping[str, Provider], pricing: Pricing
+) -> Model:
+    path = ("models", name)
+    if not section.targets:
+        document.fault((*path, "targets"), "This list is empty. Add a target, such as `- provider: openai`.")
+    targets = []
+    for index, target in enumerate(section.targets):
+        target_path = (*path, "targets", index)
+        check_reference(document, (*target_path, "provider"), target.provider, "providers")
+        if target.model and is_pattern(target.model):
+            document.fault((*target_path, "model"), "This cannot be a pattern. Remove it to send the caller's name.")
+        if provider := providers.get(target.provider):
+            targets.append(
+                Target(
+                    provider=provider,
+                    model=target.model,
+                    price_book=pricing.book_for(target_path, name, target, provider),
+                    limits=Limits(**given(target.limits)),
+                    **target.given("weight", "context_window", "max_stops"),
+                )
+            )
+    model = Model(
+        name=name,
+        targets=tuple(targets),
+        retry=Retry(**given(section.retry)),
+        timeouts=Timeouts(**given(section.timeouts)),
+        circuit=Circuit(**given(section.circuit)),
+        stop=_stops(document, (*path, "stop"), section.stop),
+        **section.given("max_output_tokens", "default_output_tokens", "max_wait", "batch_max_wait"),
+    )
+    _warn_of_unused_settings(document, path, section)
+    return model
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name
+
+
+def pattern_for(name: str) -> re.Pattern[str]:
+    """Only `*` is special. fnmatch's expressions do not backtrack out of hand, whatever name a caller sends."""
+    return re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name)))
+
+
+def patterns_by_specificity(models: Iterable[Model]) -> tuple[tuple[re.Pattern[str], Model], ...]:
+    patterned = [model for model in models if is_pattern(model.name)]
+    # The name breaks ties, so that the order of files and lines never matters.
+    patterned.sort(key=lambda model: (-len(model.name.replace("*", "")), model.name))
+    return tuple((pattern_for(model.name), model) for model in patterned)
+
+
+def _stops(document: Document, path: KeyPath, stops: list[str]) -> tuple[str, ...]:
+    if len(stops) > MAX_STOPS:
+        document.fault(path, f"There are {len(stops)} stop sequences. Keep at most {MAX_STOPS}.")
+    for index, stop in enumerate(stops):
+        if not stop:
+            document.fault((*path, index), "This stop sequence is empty. Remove it, or quote one that starts with #.")
+        elif len(stop) > MAX_STOP_LENGTH:
+            document.fault((*path, index), f"This stop sequence is too long. Keep to {MAX_STOP_LENGTH:,} characters.")
+        elif "\\n" in stop:
+            document.warn((*path, index), "This holds a backslash and an n. For a line break, use double quotes.")
+    return tuple(dict.fromkeys(stops))
+
+
+def _warn_of_unused_settings(document: Document, path: KeyPath, section: ModelSection) -> None:
+    weighted = [target.weight is not None for target in section.targets]
+    for index, has_weight in enumerate(weighted):
+        if has_weight and sum(weighted[max(index - 1, 0) : index + 2]) == 1:
+            message = "This weight has no effect alone. Give the next or the previous target one too."
+            document.warn((*path, "targets", index, "weight"), message)

@@ -1,0 +1,135 @@
+"""The policy that `gateway init` writes. It names environment variables, and never holds their values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gateway.config.json_schema import SCHEMA_FILE
+
+TENANT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class KnownProvider:
+    name: str
+    kind: str
+    key_variable: str
+    chat: tuple[str, ...]  # patterns for the names of its models
+    embeddings: tuple[str, ...] = ()
+    base_url: str | None = None
+    url_variable: str | None = None
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.key_variable, self.url_variable) if self.url_variable else (self.key_variable,)
+
+
+_OPENAI_MODELS = ("gpt-*", "o3*", "o4*"), ("text-embedding-*",)
+
+# OPENAI_BASE_URL and its like are not read: on a developer's machine they soon point at the gateway itself.
+KNOWN_PROVIDERS = (
+    KnownProvider("openai", "openai", "OPENAI_API_KEY", *_OPENAI_MODELS),
+    KnownProvider("azure", "azure", "AZURE_OPENAI_API_KEY", *_OPENAI_MODELS, url_variable="AZURE_OPENAI_ENDPOINT"),
+    KnownProvider("anthropic", "anthropic", "ANTHROPIC_API_KEY", ("claude-*",)),
+    KnownProvider(
+        "gemini",
+        "compatible",
+        "GEMINI_API_KEY",
+        ("gemini-*",),
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+    ),
+    KnownProvider("mistral", "compatible", "MISTRAL_API_KEY", ("mistral-*",), base_url="https://api.mistral.ai/v1"),
+    KnownProvider(
+        "deepseek", "compatible", "DEEPSEEK_API_KEY", ("deepseek-*",), base_url="https://api.deepseek.com/v1"
+    ),
+    KnownProvider("xai", "compatible", "XAI_API_KEY", ("grok-*",), base_url="https://api.x.ai/v1"),
+    KnownProvider("groq", "compatible", "GROQ_API_KEY", ("llama-*",), base_url="https://api.groq.com/openai/v1"),
+    KnownProvider("openrouter", "compatible", "OPENROUTER_API_KEY", ("*/*",), base_url="https://openrouter.ai/api/v1"),
+)
+
+_SETTINGS = """\
+# `gateway check` validates an edit, and a running gateway picks it up within 3 seconds.
+version: 1
+
+currency: USD
+timezone: UTC       # report days follow it
+
+# Limits are kept in this process. To share them between workers and replicas, name a Redis:
+# state: redis://127.0.0.1:6379/0
+"""
+_SIMULATED_PROVIDER = """\
+  # No provider's key was found in the environment, so this one makes up its answers.
+  simulated:
+    kind: simulated
+
+  # A real one looks like this:
+  # openai:
+  #   kind: openai
+  #   api_key: ${OPENAI_API_KEY}
+"""
+_SIMULATED_MODEL = """\
+  chat:
+    targets:
+      - provider: simulated
+        price: {input: 2, output: 10}   # per million tokens, and invented
+"""
+_CHAT_TIMEOUTS = "    timeouts: {first_token: 120s, idle: 60s}   # for streams; raise them for long reasoning\n"
+
+
+def providers_in(environ: Mapping[str, str]) -> list[KnownProvider]:
+    return [known for known in KNOWN_PROVIDERS if all(environ.get(name, "").strip() for name in known.variables)]
+
+
+def starter_files(providers: list[KnownProvider], key_hash: str) -> dict[str, str]:
+    """Text by file name."""
+    return {
+        "gateway.yaml": _SETTINGS,
+        "providers.yaml": _providers(providers),
+        "models.yaml": _models(providers),
+        "tenants.yaml": _tenants(key_hash),
+    }
+
+
+def with_schema_hint(text: str) -> str:
+    return f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}"
+
+
+def _providers(providers: list[KnownProvider]) -> str:
+    entries = "\n".join(map(_provider, providers)) or _SIMULATED_PROVIDER
+    return f"# Where calls can go. Keys stay in the environment.\nproviders:\n{entries}"
+
+
+def _provider(known: KnownProvider) -> str:
+    base_url = f"${{{known.url_variable}}}" if known.url_variable else known.base_url
+    return "".join(
+        (
+            f"  {known.name}:\n",
+            f"    kind: {known.kind}\n",
+            f"    base_url: {base_url}\n" if base_url else "",
+            f"    api_key: ${{{known.key_variable}}}\n",
+            "    # limits: {rpm: 500, tpm: 200000}   # your quota; the gateway paces calls to stay under it\n",
+        )
+    )
+
+
+def _models(providers: list[KnownProvider]) -> str:
+    entries = []
+    for pattern in dict.fromkeys(pattern for known in providers for pattern in known.chat + known.embeddings):
+        serving = [known for known in providers if pattern in known.chat + known.embeddings]
+        targets = "".join(f"      - provider: {known.name}\n" for known in serving)
+        entries.append(f'  "{pattern}":\n    targets:\n{targets}{_CHAT_TIMEOUTS if pattern in serving[0].chat else ""}')
+    return (
+        "# The names that callers send as `model`. Targets are tried in order. One with no `model` gets the caller's\n"
+        "# name, and one with no `price` gets the catalogue's; a name that the catalogue lacks is refused.\n"
+        "models:\n"
+    ) + ("\n".join(entries) or _SIMULATED_MODEL + _CHAT_TIMEOUTS)
+
+
+def _tenants(key_hash: str) -> str:
+    return f"""\
+# Who may call. Spend is reported by tenant. `gateway keys new TENANT` makes another key.
+tenants:
+  {TENANT}:
+    keys:
+      - "{key_hash}"
+    # limits: {{rpm: 120, tpm: 50000, concurrency: 20}}
+"""

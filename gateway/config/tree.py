@@ -1,0 +1,147 @@
+"""YAML text to a tree that keeps line numbers.
+
+Every scalar stays text, and the schema decides what it means. So `0.10` is never a float, `no` is never false and
+`010` is never eight.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import yaml
+
+from gateway.config.faults import Fault, PolicyError
+from gateway.config.syntax import explain_syntax_error, find_stray_character
+
+KeyPath: TypeAlias = tuple[str | int, ...]
+
+MAX_DEPTH = 32
+MAX_VALUES = 1_000_000
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = frozenset({"~", "null", "Null", "NULL"})
+_STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|seq|map)")
+_JOINED_PAIR = re.compile(r"([\w-]{1,24})[:=].")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node] | None"
+    file: str
+    line: int  # in a mapping, the line of the key
+
+    def fault(self, path: KeyPath, message: str) -> Fault:
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+        return Fault(message, self.file, self.line, key.removeprefix("."))
+
+
+def parse(text: str, file: str, faults: list[Fault]) -> list[Node]:
+    """One node for each document. Raises for a fault that hides the rest of the file, and collects the others."""
+    if fault := find_stray_character(text, file):
+        raise PolicyError(fault)
+    try:
+        return list(_TreeBuilder(text, file, faults).documents())
+    except yaml.MarkedYAMLError as error:
+        fault = explain_syntax_error(error, text, file)
+    # Raised out here so that the parser's error, which quotes the file, is not attached as the context.
+    raise PolicyError(fault)
+
+
+class _TreeBuilder:
+    def __init__(self, text: str, file: str, faults: list[Fault]) -> None:
+        self._events: Iterator[yaml.Event] = yaml.parse(text, _LOADER)
+        self._file = file
+        self._faults = faults
+        self._anchors: dict[str, tuple[Node, int]] = {}  # each with the number of values that it stands for
+        self._values = 0
+
+    def documents(self) -> Iterator[Node]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                yield self._node(event, ())
+
+    def _node(self, event: yaml.NodeEvent, path: KeyPath) -> Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        if len(path) > MAX_DEPTH:
+            raise self._error(event, f"This is nested more than {MAX_DEPTH} deep. Check the brackets.")
+        if (tag := getattr(event, "tag", None)) and not _STANDARD_TAG.fullmatch(tag):
+            raise self._error(event, "YAML tags are not supported. Put a value that starts with `!` in quotes.")
+        values_before = self._values
+        self._values += 1
+        node = Node(self._value(event, path), self._file, _line(event))
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._values - values_before
+        return node
+
+    def _alias(self, event: yaml.AliasEvent) -> Node:
+        if event.anchor not in self._anchors:
+            message = "This alias has no `&anchor` above it in this file. Put a value that starts with `*` in quotes."
+            raise self._error(event, message)
+        node, size = self._anchors[event.anchor]
+        self._values += size
+        if self._values > MAX_VALUES:
+            raise self._error(event, f"The aliases expand to more than {MAX_VALUES:,} values. Nest fewer of them.")
+        return node
+
+    def _value(self, event: yaml.NodeEvent, path: KeyPath) -> str | list[Node] | dict[str, Node] | None:
+        if isinstance(event, yaml.ScalarEvent):
+            return None if not event.style and event.value in _NULLS else event.value
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self._node(item, (*path, index)) for index, item in enumerate(self._children())]
+        return self._mapping(path)
+
+    def _children(self) -> Iterator[yaml.NodeEvent]:
+        while isinstance(event := next(self._events), yaml.NodeEvent):
+            yield event
+
+    def _mapping(self, path: KeyPath) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        inherited: dict[str, Node] = {}
+        children = self._children()
+        for key in children:
+            if not isinstance(key, yaml.ScalarEvent):
+                message = "A key must be plain text. Put a name that starts with `*`, `[` or `{` in quotes."
+                raise self._error(key, message)
+            name = key.value
+            node = replace(self._node(next(children), (*path, name)), line=_line(key))
+            if name == "<<":
+                inherited = self._merged(node, path) | inherited
+            elif node.value == "" and name.isdecimal() and _rejoin_number(own, name, node.line):
+                continue
+            elif node.value == "" and (pair := _JOINED_PAIR.match(name)):
+                self._faults.append(node.fault((*path, pair[1]), "Put a colon and a space between key and value."))
+            elif name in own:
+                message = f"`{name}` is defined twice; it is also on line {own[name].line}. Remove or rename one."
+                self._faults.append(node.fault((*path, name), message))
+            else:
+                own[name] = node
+        return inherited | own
+
+    def _merged(self, node: Node, path: KeyPath) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        for source in node.value if isinstance(node.value, list) else [node]:
+            if isinstance(source.value, dict):
+                merged = source.value | merged
+            else:
+                self._faults.append(node.fault(path, "`<<` takes a mapping. Write `<<: *anchor`."))
+        return merged
+
+    def _error(self, event: yaml.Event, message: str) -> PolicyError:
+        return PolicyError(Fault(message, self._file, _line(event)))
+
+
+def _rejoin_number(mapping: dict[str, Node], digits: str, line: int) -> bool:
+    """YAML reads `{tpm: 200,000}` as `tpm: 200` and a key `000`."""
+    if not mapping:
+        return False
+    name, last = next(reversed(mapping.items()))
+    if last.line != line or not isinstance(last.value, str) or not re.fullmatch(r"[\d,]+", last.value):
+        return False
+    mapping[name] = replace(last, value=f"{last.value},{digits}")
+    return True
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 0

@@ -1,0 +1,99 @@
+"""Checks a part of a document against its schema, and says what is wrong in the policy's own terms."""
+
+import re
+from typing import TypeVar, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gateway.config.document import Document
+from gateway.config.faults import closest, suggest
+from gateway.config.schema import NAMED_SECTIONS, Section
+from gateway.config.tree import KeyPath
+from gateway.config.values import label, single
+
+S = TypeVar("S", bound=Section)
+
+# An unknown key that does not look like this may be a misplaced secret, and is not repeated.
+_WORDS = re.compile(r"[A-Za-z]{1,14}(?:[ _.-](?:[A-Za-z]{1,14}|[0-9][a-z]?)){0,3}")
+
+
+def validate(document: Document, path: KeyPath, schema: type[S], value: object) -> S | None:
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        problems = error.errors(include_url=False)
+    misspelt = {
+        _report_unknown_key(document, path, schema, problem["loc"])
+        for problem in problems
+        if problem["type"] == "extra_forbidden"
+    }
+    for problem in problems:
+        if problem["type"] != "extra_forbidden" and not (problem["type"] == "missing" and problem["loc"] in misspelt):
+            document.fault((*path, *problem["loc"]), _explain(problem))
+    return None
+
+
+def validate_entries(document: Document, section: str, schema: type[S]) -> dict[str, S]:
+    """The sound entries. Each is checked alone, so that a fault in one hides nothing in another."""
+    entries = {}
+    for name in document.names(section):
+        path = (section, name)
+        try:
+            if label(single(name)) != name:
+                raise ValueError("This name has a space at its start or end. Remove the space.")
+        except ValueError as error:
+            document.fault(path, str(error))
+        if entry := validate(document, path, schema, document.read(path)):
+            entries[name] = entry
+    return entries
+
+
+def check_reference(document: Document, path: KeyPath, name: str, section: str) -> None:
+    if name not in (names := document.names(section)):
+        document.fault(path, f"`{document.as_written(path)}` is not defined under `{section}`. {suggest(name, names)}")
+
+
+def _report_unknown_key(document: Document, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:
+    """Returns the path of the key that was probably meant."""
+    parent, name = inner[:-1], str(inner[-1])
+    known = list(_section_at(schema, parent).model_fields)
+    if not path and not parent:
+        known += NAMED_SECTIONS
+    meant = closest(name, known)
+    node, found = document.locate((*path, *inner))
+    shown = found if meant or _WORDS.fullmatch(name) else found[:-1]
+    fix = suggest(name, known)
+    if name in NAMED_SECTIONS and not meant:
+        fix = "It belongs at the top level: remove its indentation."
+    document.faults.append(node.fault(shown, f"Unknown key. {fix}"))
+    return (*parent, meant or name)
+
+
+def _section_at(schema: type[Section], path: KeyPath) -> type[Section]:
+    for part in path:
+        if isinstance(part, str) and part in schema.model_fields:
+            schema = _section_in(schema.model_fields[part].annotation) or schema
+    return schema
+
+
+def _section_in(annotation: object) -> type[Section] | None:
+    if arguments := get_args(annotation):
+        return next(filter(None, map(_section_in, arguments)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None
+
+
+def _explain(problem: ErrorDetails) -> str:
+    match problem["type"]:
+        case "value_error":
+            return str(problem["ctx"]["error"])
+        case "missing":
+            return f"`{problem['loc'][-1]}` is missing. Add it."
+        case "literal_error":
+            choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
+            return f"This value is not supported. {suggest(str(problem['input']), choices)}"
+        case "string_type":
+            return "This must be text. Put it in quotes."
+        case "model_type" | "dict_type":
+            return "This must be a mapping. Write `key: value` lines, indented under it and with no dashes."
+    return f"{problem['msg']}."

@@ -1,0 +1,247 @@
+"""The kinds of value in a policy, each read from its text. No message repeats a value, since it may be a secret."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import BeforeValidator, GetPydanticSchema, WithJsonSchema
+from pydantic_core import core_schema
+
+from gateway.config.faults import closest
+from gateway.model.secret import Secret
+
+T = TypeVar("T")
+
+NO_VALUE = "This is empty. Give it a value, or remove it."
+VARIABLE = {"type": "string", "pattern": r"\$\{"}
+
+_LARGEST = 10**15  # exact in a double, which is all that a Redis script has
+_DECIMAL = r"(?:[0-9]{1,20}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
+_NUMBER = re.compile(rf"\+?{_DECIMAL}(?:[eE][+-]?[0-9]{{1,2}})?")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[, '’\xa0\u202f][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")
+_SECONDS = {
+    name: Decimal(seconds)
+    for names, seconds in (
+        ("ms msec millisecond milliseconds", "0.001"),
+        ("s sec secs second seconds", "1"),
+        ("m min mins minute minutes", "60"),
+        ("h hr hrs hour hours", "3600"),
+        ("d day days", "86400"),
+    )
+    for name in names.split()
+}
+_DURATION_PART = re.compile(rf"({_DECIMAL})\s*([a-z]+)\s*")
+_BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def single(value: object) -> str:
+    if value is not None and not isinstance(value, str):
+        raise ValueError("This takes one value, not a list or a mapping. Put text with brackets or `: ` in quotes.")
+    if not (text := (value or "").strip()):
+        raise ValueError(NO_VALUE)
+    if text[0] in "“”‘’„" and text[-1] in "“”‘’":
+        raise ValueError('This is in typographic quotes, which YAML takes for part of the value. Use plain ones: "')
+    return text
+
+
+def scalar(read: Callable[[str], object], json_schema: dict[str, Any]) -> GetPydanticSchema:
+    """Annotates a type with how it is read, and with what an editor should accept for it."""
+    validator = core_schema.no_info_plain_validator_function(lambda value: read(single(value)))
+    return GetPydanticSchema(lambda *_: validator, lambda *_: dict(json_schema))
+
+
+def number(text: str) -> Decimal:
+    if text.startswith(("-", "−")):
+        raise ValueError("This cannot be negative. Write a number of 0 or more.")
+    if "," in text:
+        raise ValueError("A comma could mean decimals or thousands here. Write the number like 0.15 or 1500.")
+    if not _NUMBER.fullmatch(text := text.replace("_", "")):
+        raise ValueError("This is not a number. Write digits with no unit or sign, such as 2 or 0.15.")
+    if Decimal(text) > _LARGEST:
+        raise ValueError("This number is too large. Write one of at most 15 digits.")
+    return Decimal(text)
+
+
+def whole_number(text: str, least: int = 0, most: int = _LARGEST) -> int:
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"\D", "", text)
+    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", text):
+        raise ValueError("A point could mean decimals or thousands here. Write a whole number, such as 200000.")
+    if not _NUMBER.fullmatch(text.replace("_", "")) or (value := number(text)) % 1:
+        raise ValueError(f"This must be a whole number of {least} or more, in digits with no unit.")
+    if value < least:
+        raise ValueError(f"This must be at least {least}. Raise it, or remove it.")
+    if value > most:
+        raise ValueError(f"This must be at most {most:,}. Lower it.")
+    return int(value)
+
+
+def amount(text: str) -> Decimal:
+    if (value := number(text)).scaleb(9) % 1:
+        raise ValueError("Money has at most 9 decimals. Round it; token prices are per million tokens.")
+    return value
+
+
+def exchange_rate(text: str) -> Decimal:
+    if not (value := number(text)):
+        raise ValueError("This must be above 0. Write what one US dollar costs in the policy's currency.")
+    return value
+
+
+def duration(text: str) -> float:
+    text = text.lower()
+    if text == "0":
+        return 0
+    parts = _DURATION_PART.findall(text)
+    if _DURATION_PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError("This is not a duration. Write a number with its unit, such as 250ms, 10s, 5m or 1h.")
+    seconds = float(sum(Decimal(count) * _SECONDS[unit] for count, unit in parts))
+    if seconds > 366 * 86400:
+        raise ValueError("This is longer than a year. Shorten it.")
+    return seconds
+
+
+def positive_duration(text: str) -> float:
+    if (seconds := duration(text)) < 0.001:
+        raise ValueError("This must be at least 1ms. Raise it, or remove it to get the default.")
+    return seconds
+
+
+def duration_or_off(text: str) -> float | None:
+    if _FLAGS.get(text.lower()) is False:
+        return None
+    try:
+        return positive_duration(text)
+    except ValueError:
+        raise ValueError("Write a duration above zero, such as 15s, or `off`.") from None
+
+
+def size(text: str) -> int:
+    digits, unit = re.split(r"(?=[a-z]*$)", text.lower(), maxsplit=1)
+    if not unit:
+        return whole_number(digits, least=1)
+    if unit not in _BYTES or not digits or (count := int(number(digits.strip()) * _BYTES[unit])) < 1:
+        raise ValueError("This is not a size. Write a number of bytes above 0, or one such as 512KiB or 32MiB.")
+    return count
+
+
+def percent(text: str) -> float:
+    if (value := number(text.removesuffix("%").strip())) > 100:
+        raise ValueError("This is over 100%. Write a percentage from 0 to 100.")
+    return float(value)
+
+
+def fraction(text: str) -> float:
+    if text.endswith("%"):
+        return percent(text) / 100
+    if (value := number(text)) > 1:
+        raise ValueError("This is over 1. Write a fraction such as 0.1, or a percentage such as 10%.")
+    return float(value)
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in _FLAGS:
+        raise ValueError("Write true or false.")
+    return _FLAGS[text.lower()]
+
+
+def label(text: str) -> str:
+    if len(text) > 200 or not text.isprintable():
+        raise ValueError("This must be one line of at most 200 visible characters. Retype or shorten it.")
+    return text
+
+
+def header_text(text: str) -> str:
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("This goes into an HTTP header. Use visible ASCII characters only, on one line.")
+    return text
+
+
+def credential(text: str) -> Secret:
+    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%|\$env:\w+|os\.environ/\w+", text):
+        raise ValueError("This looks like an environment variable in another notation. Write ${NAME}.")
+    if not re.fullmatch(r"[!-~]+", text) or text[0] == text[-1] in "\"'":
+        raise ValueError("A key has no spaces, line breaks, surrounding quotes or non-ASCII characters. Copy it again.")
+    return Secret(text)
+
+
+def currency(text: str) -> str:
+    if not re.fullmatch("[A-Za-z]{3}", text):
+        raise ValueError("Write a three-letter currency code, such as USD or EUR.")
+    return text.upper()
+
+
+def timezone(text: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(text)
+    except (KeyError, ValueError, OSError):
+        match = closest(text, available_timezones())
+    if match and match.casefold() == text.casefold():
+        return ZoneInfo(match)
+    fix = f"Did you mean `{match}`?" if match else "Write an IANA name, such as UTC or Europe/Berlin."
+    raise ValueError(f"There is no such time zone. {fix}")
+
+
+def moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError("This is not a date. Write it like 2030-01-31 or 2030-01-31T18:00:00Z.") from None
+
+
+def _as_list(value: object) -> object:
+    # An empty `models:` must never be taken for an absent one, which allows everything.
+    if value == "":
+        raise ValueError("This is empty. List its items, write [] for none, or remove it.")
+    return value if isinstance(value, list) else [value]
+
+
+def _list_or_item(schema: Any, handler: Any) -> dict[str, Any]:
+    as_list = handler(schema)
+    return {"anyOf": [as_list, as_list["items"]]}
+
+
+def numeric(kind: str, **bounds: int) -> dict[str, Any]:
+    return {"anyOf": [{"type": kind, **bounds}, {"type": "string", "pattern": r"^[0-9.]|\$\{"}]}
+
+
+_TEXT = {"type": ["string", "number"], "minLength": 1}
+_DURATION = {"anyOf": [{"type": "string", "pattern": r"^([0-9.]+ *[A-Za-z]+ *)+$|\$\{"}, {"const": 0}]}
+
+Text = Annotated[str, scalar(str, _TEXT)]
+Label = Annotated[str, scalar(label, _TEXT)]
+HeaderText = Annotated[str, scalar(header_text, _TEXT)]
+SecretText = Annotated[Secret, scalar(Secret, _TEXT)]
+SecretHeader = Annotated[
+    Secret, scalar(lambda text: Secret(header_text(text)), {"type": ["string", "number", "boolean"]})
+]
+Credential = Annotated[Secret, scalar(credential, _TEXT)]
+Count = Annotated[int, scalar(whole_number, numeric("integer", minimum=0))]
+PositiveCount = Annotated[int, scalar(lambda text: whole_number(text, 1), numeric("integer", minimum=1))]
+ErrorStatus = Annotated[int, scalar(lambda text: whole_number(text, 400, 599), numeric("integer", minimum=400))]
+Number = Annotated[float, scalar(lambda text: float(number(text)), numeric("number", minimum=0))]
+Amount = Annotated[Decimal, scalar(amount, numeric("number", minimum=0))]
+ExchangeRate = Annotated[Decimal, scalar(exchange_rate, numeric("number", exclusiveMinimum=0))]
+Percent = Annotated[float, scalar(percent, numeric("number", minimum=0, maximum=100))]
+Fraction = Annotated[float, scalar(fraction, numeric("number", minimum=0, maximum=1))]
+Size = Annotated[int, scalar(size, numeric("integer", minimum=1))]
+Duration = Annotated[float, scalar(duration, _DURATION)]
+PositiveDuration = Annotated[float, scalar(positive_duration, _DURATION)]
+DurationOrOff = Annotated[float | None, scalar(duration_or_off, {"anyOf": [_DURATION, {"enum": ["off", False]}]})]
+Flag = Annotated[bool, scalar(flag, {"anyOf": [{"type": "boolean"}, {"enum": list(_FLAGS)}, VARIABLE]})]
+Currency = Annotated[str, scalar(currency, {"type": "string", "pattern": r"^[A-Za-z]{3}$|\$\{"})]
+Timezone = Annotated[ZoneInfo, scalar(timezone, {"type": "string"})]
+Moment = Annotated[datetime, scalar(moment, {"type": "string"})]
+Verbatim = Annotated[str, WithJsonSchema(_TEXT)]
+
+Choice = Annotated[
+    T,
+    BeforeValidator(lambda value: single(value).lower()),
+    GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), VARIABLE]}),
+]
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list), GetPydanticSchema(get_pydantic_json_schema=_list_or_item)]

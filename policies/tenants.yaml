@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=policy.schema.json
+# Who may call. Spend is reported by tenant.
+tenants:
+  acme:
+    # `gateway demo` makes up this key for each run. In a policy of your own, list the `sha256:` line that
+    # `gateway keys new acme` prints, so that the file holds no secret.
+    keys:
+      - {name: demo, key: "${DEMO_KEY}"}
+    models: [chat, embeddings]          # leave it out to allow all
+    cost_center: CC-104
+    limits: {rpm: 300, tpm: 500000, concurrency: 50}
+    user_limits: {rpm: 60}              # for each end user that a call names
