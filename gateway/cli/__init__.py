@@ -2,6 +2,8 @@
 
 import typer
 
+from gateway.cli import check, init, keys
+
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",
     no_args_is_help=True,
@@ -9,6 +11,9 @@ app = typer.Typer(
     # Rich tracebacks can print local variables, and those hold keys.
     pretty_exceptions_enable=False,
 )
+app.command()(init.init)
+app.command()(check.check)
+app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
