@@ -35,9 +35,7 @@ def simulate(
     """Serve a simulated provider that speaks the OpenAI and Anthropic APIs."""
     import socket
 
-    import uvicorn
-
-    from gateway.simulator.server import create_app
+    from gateway.simulator.runner import serve
 
     simulation = Simulation(
         first_token=first_token,
@@ -55,17 +53,6 @@ def simulate(
     except OSError as error:
         typer.echo(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port.", err=True)
         raise typer.Exit(1) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
     typer.echo(f"Simulated provider at {address}/v1 (no model is behind it). Totals: {address}/stats")
-    config = uvicorn.Config(
-        create_app(simulation),
-        lifespan="off",
-        ws="none",
-        log_level="warning",
-        access_log=False,
-        # Longer than clients keep an idle connection, so that none is closed just as it is reused.
-        timeout_keep_alive=120,
-        timeout_graceful_shutdown=2,
-    )
-    uvicorn.Server(config).run([listener])
+    serve(simulation, listener)

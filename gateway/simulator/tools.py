@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from gateway.simulator.ask import Tool
-from gateway.simulator.errors import invalid
+import orjson
 
-# A schema may refer to itself, so the example is cut off by depth and by size.
+from gateway.simulator.ask import Tool
+from gateway.simulator.errors import Refusal, invalid
+
+# A schema may refer to itself, so the example is bounded in depth and in size.
 _MAX_DEPTH = 12
-_MAX_VALUES = 500
+_MAX_BYTES = 16_000
+_BYTES_PER_NODE = 8
 _SCALARS = {"string": "simulated", "boolean": True, "null": None}
 
 
@@ -21,25 +24,34 @@ def force_tool(tools: list[Tool], name: str | None) -> Tool:
 
 def example_for(schema: dict[str, Any]) -> Any:
     """A value with the schema's types and required properties. Patterns, formats and lengths are not honoured."""
-    values_left = _MAX_VALUES
+    bytes_left = _MAX_BYTES
+
+    def spend(size: int) -> None:
+        nonlocal bytes_left
+        bytes_left -= size
+        if bytes_left < 0:
+            raise Refusal(400, f"The schema needs an answer of more than {_MAX_BYTES} bytes.")
+
+    def copied(value: Any) -> Any:
+        spend(len(orjson.dumps(value)))
+        return value
 
     def build(node: Any, depth: int) -> Any:
-        nonlocal values_left
-        values_left -= 1
-        if not isinstance(node, dict) or depth > _MAX_DEPTH or values_left < 0:
+        spend(_BYTES_PER_NODE)
+        if not isinstance(node, dict) or depth > _MAX_DEPTH:
             return None
         if isinstance(reference := node.get("$ref"), str):
             return build(_resolve(reference, schema), depth + 1)
         if "const" in node:
-            return node["const"]
+            return copied(node["const"])
         if options := _listed(node, "enum"):
-            return options[0]
+            return copied(options[0])
         if options := _listed(node, "anyOf") or _listed(node, "oneOf") or _listed(node, "allOf"):
             # Null is how a recursive schema ends.
             return None if {"type": "null"} in options else build(options[0], depth + 1)
         kind = (_listed(node, "type") or [node.get("type", "object")])[0]
         if kind in ("integer", "number"):
-            return node.get("minimum", node.get("maximum", 1))
+            return copied(node.get("minimum", node.get("maximum", 1)))
         if kind == "array":
             return [build(node.get("items"), depth + 1)] if node.get("minItems") else []
         if kind != "object":
@@ -48,7 +60,7 @@ def example_for(schema: dict[str, Any]) -> Any:
         if not isinstance(properties, dict):
             return {"simulated": True}
         required = {name for name in _listed(node, "required") if isinstance(name, str)}
-        return {name: build(child, depth + 1) for name, child in properties.items() if name in required}
+        return {copied(name): build(child, depth + 1) for name, child in properties.items() if name in required}
 
     return build(schema, 0)
 
