@@ -1,0 +1,66 @@
+"""Why a call failed, in the terms that its caller is told."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+Code: TypeAlias = Literal[
+    "invalid_request",
+    "exceeds_rate_limit",
+    "invalid_key",
+    "forbidden",
+    "model_not_found",
+    "not_found",
+    "request_too_large",
+    "rate_limited",
+    "internal_error",
+    "provider_error",
+    "provider_auth",
+    "no_target",
+    "state_unavailable",
+    "ledger_unavailable",
+    "draining",
+    "provider_timeout",
+]
+
+STATUS: dict[Code, int] = {
+    "invalid_request": 400,
+    "exceeds_rate_limit": 400,
+    "invalid_key": 401,
+    "forbidden": 403,
+    "model_not_found": 404,
+    "not_found": 404,
+    "request_too_large": 413,
+    "rate_limited": 429,
+    "internal_error": 500,
+    "provider_error": 502,
+    "provider_auth": 502,
+    "no_target": 503,
+    "state_unavailable": 503,
+    "ledger_unavailable": 503,
+    "draining": 503,
+    "provider_timeout": 504,
+}
+
+
+@dataclass(eq=False)
+class CallError(Exception):
+    status: int
+    message: str
+    code: Code | None = None  # None: the provider's own error, passed on
+    retry_after: float | None = None
+    param: str | None = None
+    provider_type: str | None = None
+    provider_code: str | None = None
+    provider_body: dict[str, Any] | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def gateway_error(code: Code, message: str, *, retry_after: float | None = None) -> CallError:
+    """`message` names the cause and says what to do next."""
+    return CallError(STATUS[code], message, code, retry_after)
+
+
+def invalid(message: str, param: str | None = None) -> CallError:
+    return CallError(400, message, "invalid_request", param=param)

@@ -1,0 +1,41 @@
+"""Token counts without a tokenizer: no provider's is available offline, and any would be too slow for every call."""
+
+from dataclasses import dataclass
+from math import ceil
+
+# Common tokenizers fit about four characters of English in a token. UTF-8 width is a cheap stand-in for the script:
+# this comes to 0.55 tokens a character for Cyrillic and Arabic, and 0.85 for Chinese and Hindi.
+_PER_CHARACTER = 0.25
+_PER_EXTRA_BYTE = 0.3
+
+# An image, a recording or a document. Its encoded size says little about its tokens.
+_PER_ATTACHMENT = 1_600
+_MOST_PER_ATTACHMENT = 8_000
+# What a chat template adds around a message.
+_PER_MESSAGE = 4
+_MOST_PER_MESSAGE = 12
+# The instructions that a provider adds when a call has tools.
+_MOST_FOR_TOOL_USE = 600
+
+
+def text_tokens(text: str) -> float:
+    if text.isascii():
+        return len(text) * _PER_CHARACTER
+    return len(text) * _PER_CHARACTER + (utf8_size(text) - len(text)) * _PER_EXTRA_BYTE
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+
+
+@dataclass(frozen=True, slots=True)
+class InputSize:
+    likely: int
+    most: int
+
+
+def input_size(text: str, *, messages: int, attachments: int, token_ids: int, has_tools: bool) -> InputSize:
+    likely = text_tokens(text) + messages * _PER_MESSAGE + attachments * _PER_ATTACHMENT + token_ids
+    # No token is shorter than a byte.
+    most = utf8_size(text) + (messages + 1) * _MOST_PER_MESSAGE + attachments * _MOST_PER_ATTACHMENT + token_ids
+    return InputSize(max(1, ceil(likely)), most + has_tools * _MOST_FOR_TOOL_USE)
