@@ -1,0 +1,69 @@
+"""What the pipeline needs from an API format."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from gateway.model.errors import CallError
+from gateway.rules.stops import Stops
+from gateway.wire.body import Body
+from gateway.wire.documents import Document, as_name, dump, parse
+from gateway.wire.errors import openai_error
+from gateway.wire.reading import Reading, ReportedError, UnusableReply
+from gateway.wire.request import Outgoing, Request
+from gateway.wire.sse import frame
+from gateway.wire.stream import StreamRelay
+
+
+class Api(ABC):
+    name: ClassVar[str]
+    path: ClassVar[str]  # after /v1
+    billed: ClassVar[bool] = True
+    generates: ClassVar[bool] = False  # whether it has an output cap, stop sequences and streams
+    needs_output_cap: ClassVar[bool] = False
+    takes_stops: ClassVar[bool] = False
+    heartbeat: ClassVar[bytes] = b": keep-alive\n\n"
+
+    @abstractmethod
+    def read_request(self, body: Body) -> Request:
+        """Raises CallError."""
+
+    def changes(self, request: Request, outgoing: Outgoing) -> dict[str, Any]:
+        """The top-level fields that make the caller's body into one attempt's."""
+        return {"model": outgoing.model}
+
+    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
+        """Meters an unstreamed reply and returns it for the caller. Raises ReportedError or UnusableReply."""
+        try:
+            reply = self._parse_reply(raw)
+        except ValueError:
+            raise UnusableReply("sent a reply that is not JSON") from None
+        if type(reply) is not dict:
+            raise UnusableReply("sent a reply that is not a JSON object")
+        reading.id, reading.model = as_name(reply.get("id")), as_name(reply.get("model"))
+        has_answer = self._meter(reply, reading)
+        reading.usage_is_final = reading.usage is not None
+        if reply.get("error") or reply.get("object") == "error":
+            raise ReportedError(reply)
+        if not has_answer:
+            raise UnusableReply("sent a reply with no answer in it")
+        return dump(reply) if stops and self._cut(reply, stops, reading) else raw
+
+    def relay(self, request: Request, reading: Reading, stops: Stops | None) -> StreamRelay:
+        raise TypeError(f"{self.name} has no streams")
+
+    def error_body(self, error: CallError) -> Document:
+        return openai_error(error)
+
+    def error_event(self, error: CallError, events_sent: int) -> bytes:
+        return frame(b"", dump(self.error_body(error)))
+
+    def _parse_reply(self, raw: bytes) -> Any:
+        return parse(raw)
+
+    @abstractmethod
+    def _meter(self, reply: Document, reading: Reading) -> bool:
+        """Fills in the reading, and says whether the reply holds an answer."""
+
+    def _cut(self, reply: Document, stops: Stops, reading: Reading) -> bool:
+        """Ends the answer at its first stop sequence, in place, and says whether there was one."""
+        return False

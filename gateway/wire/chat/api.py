@@ -1,0 +1,101 @@
+from typing import Any
+
+from gateway.model.errors import invalid
+from gateway.rules.stops import Stops
+from gateway.wire.api import Api
+from gateway.wire.body import REMOVED, Body
+from gateway.wire.chat.fields import answer_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.chat.stream import MAX_CHOICES, ChatStream
+from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects
+from gateway.wire.logprobs import logprobs_of
+from gateway.wire.measure import measure_output
+from gateway.wire.reading import Reading
+from gateway.wire.request import Outgoing, Request, read_flag, read_integer, read_model, read_stops, require_list
+
+_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
+
+
+class Chat(Api):
+    name = "chat"
+    path = "/chat/completions"
+    generates = True
+    takes_stops = True
+
+    def read_request(self, body: Body) -> Request:
+        fields = body.fields
+        model = read_model(fields)
+        require_list(fields, "messages")
+        if read_flag(fields, "background") or read_flag(fields, "deferred"):
+            raise invalid("A call that finishes in the background cannot be metered. Use `stream: true` instead.")
+        stream_options = fields.get("stream_options")
+        if stream_options is not None and type(stream_options) is not dict:
+            raise invalid('`stream_options` must be an object, such as {"include_usage": true}.', "stream_options")
+        # Servers differ on which cap wins when there are two, so count on the larger.
+        caps = [cap for name in _CAP_FIELDS if (cap := read_integer(fields, name))]
+        return Request(
+            body,
+            model,
+            stream=read_flag(fields, "stream"),
+            output_cap=max(caps, default=None),
+            choices=read_integer(fields, "n", most=MAX_CHOICES) or 1,
+            stops=read_stops(fields, "stop"),
+            wants_usage=read_flag(stream_options or {}, "include_usage"),
+        )
+
+    def changes(self, request: Request, outgoing: Outgoing) -> dict[str, Any]:
+        fields = request.body.fields
+        changes: dict[str, Any] = {"model": outgoing.model}
+        if (cap := outgoing.output_cap) is not None:
+            given = {name: min(cap, int(fields[name])) for name in _CAP_FIELDS if fields.get(name)}
+            if not outgoing.knows_max_completion_tokens:
+                given.setdefault("max_tokens", min(given.values(), default=cap))
+            changes |= given or {"max_completion_tokens": cap}
+        if outgoing.stops != request.stops:
+            changes["stop"] = outgoing.stops or REMOVED
+        if request.stream and outgoing.ask_for_usage:
+            changes["stream_options"] = {**as_object(fields.get("stream_options")), "include_usage": True}
+        elif request.stream:
+            changes["stream_options"] = REMOVED
+        return changes
+
+    def relay(self, request: Request, reading: Reading, stops: Stops | None) -> ChatStream:
+        return ChatStream(reading, stops, request.choices, request.wants_usage)
+
+    def _meter(self, reply: Document, reading: Reading) -> bool:
+        choices = as_objects(reply.get("choices"))
+        if usage := usage_of(reply):
+            usage.service_tier = as_name(reply.get("service_tier"))
+            reading.usage, reading.usage_is_final = usage, True
+        else:
+            reading.generated_tokens = measure_output([choice.get("message") for choice in choices])
+        for choice in choices:
+            raise_if_failed(choice)
+        if choices:
+            reading.finish_reason = as_name(choices[0].get("finish_reason"))
+        return bool(choices)
+
+    def _cut(self, reply: Document, stops: Stops, reading: Reading) -> bool:
+        cuts = [_cut_choice(choice, stops) for choice in as_objects(reply["choices"])]
+        if cuts[0]:
+            reading.finish_reason = "stop"
+        return any(cuts)
+
+
+def _cut_choice(choice: Document, stops: Stops) -> bool:
+    message = as_object(choice.get("message"))
+    text = answer_text(message.get("content"))
+    if (match := stops.find(text)) is None:
+        return False
+    text = text[: match[0]]
+    message["content"] = with_answer_text(message["content"], text)
+    choice["finish_reason"] = "stop"
+    # A model writes its calls after its text, so it would not have reached them.
+    message.pop("tool_calls", None)
+    message.pop("function_call", None)
+    if notes := as_objects(message.get("annotations")):
+        message["annotations"] = [
+            note for note in notes if as_count(as_object(note.get("url_citation")).get("end_index")) <= len(text)
+        ]
+    if (logprobs := as_object(choice.get("logprobs"))).get("content"):
+        logprobs["content"] = logprobs_of(text, logprobs["content"])
+    return True

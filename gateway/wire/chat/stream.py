@@ -1,0 +1,180 @@
+from gateway.model.usage import Usage
+from gateway.rules.estimate import text_tokens
+from gateway.rules.stops import StopFilter, Stops
+from gateway.wire.chat.fields import answer_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects, dump
+from gateway.wire.logprobs import Logprobs
+from gateway.wire.measure import measure_output
+from gateway.wire.reading import Reading, ReportedError, UnusableReply
+from gateway.wire.sse import Event, frame
+from gateway.wire.stream import StreamRelay
+
+MAX_CHOICES = 128
+
+_ENVELOPE = ("id", "object", "created", "model", "service_tier", "system_fingerprint")
+# `reasoning_details` repeats `reasoning`.
+_NOT_GENERATED = frozenset({"role", "channel", "reasoning_details", "annotations", "executed_tools", "audio"})
+
+
+class _Choice:
+    __slots__ = ("closed", "filter", "finished", "logprobs")
+
+    def __init__(self, stops: Stops | None) -> None:
+        self.filter = StopFilter(stops) if stops else None
+        self.logprobs: Logprobs | None = None
+        self.finished = False  # by the provider
+        self.closed = False  # by a stop sequence
+
+
+class ChatStream(StreamRelay):
+    def __init__(self, reading: Reading, stops: Stops | None, choices: int, wants_usage: bool) -> None:
+        super().__init__(reading)
+        self._stops = stops
+        self._asked_choices = choices
+        self._owes_usage = self._wants_usage = wants_usage
+        self._choices: dict[int, _Choice] = {}
+        self._envelope: Document = {}
+        self._service_tier: str | None = None
+
+    def _meter(self, event: Event, document: Document) -> None:
+        reading = self.reading
+        if reading.id is None or reading.model is None:
+            self._envelope = {name: document[name] for name in _ENVELOPE if name in document}
+            reading.id = reading.id or as_name(document.get("id"))
+            reading.model = reading.model or as_name(document.get("model"))
+        if (tier := document.get("service_tier")) and tier != self._service_tier:
+            self._service_tier = as_name(tier)
+        failed = document.get("error") or event.name == b"error" or document.get("object") == "error"
+        try:
+            if failed:
+                raise ReportedError(document)
+            for choice in as_objects(document.get("choices")):
+                self._meter_choice(choice)
+        finally:
+            if usage := usage_of(document):
+                usage.service_tier = self._service_tier
+                # Some servers send running totals on every chunk.
+                reading.usage, reading.usage_is_final = usage, self._all_finished()
+
+    def _meter_choice(self, choice: Document) -> None:
+        state = self._state_of(choice)
+        if reason := choice.get("finish_reason"):
+            raise_if_failed(choice)
+            state.finished = self.has_content = True
+            self.reading.finish_reason = self.reading.finish_reason or as_name(reason)
+        elif "error" in choice:
+            raise_if_failed(choice)
+        for name, value in as_object(choice.get("delta")).items():
+            if value and name != "role":
+                self.has_content = True
+                if name not in _NOT_GENERATED:
+                    self.reading.generated_tokens += text_tokens(value) if type(value) is str else measure_output(value)
+
+    def _pass_on(self, event: Event, document: Document) -> None:
+        changed, added = self._filter(document) if self._stops else (False, [])
+        dropped = changed and not document["choices"] and not document.get("usage")
+        if document.get("usage") is not None and not self._wants_usage:
+            del document["usage"]
+            changed, dropped = True, not any(map(_says_something, as_objects(document.get("choices"))))
+        elif document.get("usage") and self.reading.usage_is_final:
+            self._owes_usage = False
+        if not dropped:
+            self._out.append(frame(event.name, dump(document) if changed else event.data))
+        for choice in added:
+            self._write([choice])
+
+    def _filter(self, document: Document) -> tuple[bool, list[Document]]:
+        """Edits the chunk. Says whether it did, and gives the choices that must be finished after it."""
+        choices = as_objects(document.get("choices"))
+        kept, finishes, changed = [], [], False
+        for choice in choices:
+            state = self._state_of(choice)
+            if state.closed:
+                continue
+            kept.append(choice)
+            changed |= self._filter_choice(choice, state)
+            if state.closed and not state.finished:
+                finishes.append({"index": choice.get("index", 0), "delta": {}, "finish_reason": "stop"})
+        if len(kept) < len(choices):
+            document["choices"], changed = kept, True
+        states = self._choices.values()
+        if (changed or self._asked_choices > 1) and len(states) >= self._asked_choices:
+            # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
+            self.stopped = all(state.closed or state.finished for state in states) and not self._all_finished()
+        return changed, finishes
+
+    def _filter_choice(self, choice: Document, state: _Choice) -> bool:
+        assert state.filter
+        delta = as_object(choice.get("delta"))
+        came = answer_text(delta.get("content"))
+        was_holding = bool(state.filter.held)
+        if not came and not was_holding:
+            return False
+        last = state.finished or bool(delta.get("tool_calls") or delta.get("function_call"))
+        goes = state.filter.feed(came, last=last)
+        state.closed = state.filter.matched is not None
+        if not (was_holding or state.filter.held or state.closed):
+            return False
+        carrier = choice if came else {"index": choice.get("index", 0), "delta": {}, "finish_reason": None}
+        carrier["delta"]["content"] = with_answer_text(delta.get("content") if came else "", goes)
+        self._release_logprobs(carrier, state, goes)
+        if goes and not came:
+            self._write([carrier])
+        if state.closed:
+            delta.pop("tool_calls", None)
+            delta.pop("function_call", None)
+            self.reading.finish_reason = "stop"
+            if state.finished:
+                choice["finish_reason"] = "stop"
+        return True
+
+    def _release_logprobs(self, choice: Document, state: _Choice, text: str) -> None:
+        assert state.filter
+        logprobs = as_object(choice.get("logprobs"))
+        if logprobs.get("content") or state.logprobs:
+            state.logprobs = state.logprobs or Logprobs()
+            everything = not state.filter.held and not state.closed
+            released = state.logprobs.release(logprobs.get("content"), text, everything=everything)
+            choice["logprobs"] = {**logprobs, "content": released}
+
+    def _done(self, *, marked: bool) -> None:
+        if not self.has_content and not self.over:
+            if marked:
+                raise UnusableReply("ended its stream with no answer in it")
+            return
+        whole = marked or self._all_finished()
+        if whole and not self.over:
+            for index, state in self._choices.items():
+                if state.filter and state.filter.held:
+                    state.finished = True
+                    ending: Document = {"index": index, "delta": {}, "finish_reason": None}
+                    self._filter_choice(ending, state)
+                    if state.closed:
+                        self._write([ending])
+        self.ended = whole
+        self.reading.usage_is_final |= whole and self.reading.usage is not None
+
+    def _write_ending(self, usage: Usage) -> None:
+        if self.stopped and self._owes_usage:
+            totals = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
+            self._write([], usage={**totals, "total_tokens": usage.input_tokens + usage.output_tokens})
+        self._out.append(b"data: [DONE]\n\n")
+
+    def _write(self, choices: list[Document], **more: Document) -> None:
+        self._out.append(frame(b"", dump({**self._envelope, "choices": choices, **more})))
+
+    def _state_of(self, choice: Document) -> _Choice:
+        index = as_count(choice.get("index"))
+        if (state := self._choices.get(index)) is None:
+            if len(self._choices) >= MAX_CHOICES:
+                raise UnusableReply(f"sent more than {MAX_CHOICES} choices")
+            state = self._choices[index] = _Choice(self._stops)
+        return state
+
+    def _all_finished(self) -> bool:
+        return bool(self._choices) and all(state.finished for state in self._choices.values())
+
+
+def _says_something(choice: Document) -> bool:
+    delta = as_object(choice.get("delta"))
+    return bool(choice.get("finish_reason")) or any(value for name, value in delta.items() if name != "role")

@@ -1,0 +1,104 @@
+from gateway.model.usage import Usage
+from gateway.rules.estimate import text_tokens
+from gateway.rules.stops import Stops
+from gateway.wire.documents import Document, as_name, as_object, as_text, dump, is_count
+from gateway.wire.gate import Gate, Passage
+from gateway.wire.messages.usage import read_usage
+from gateway.wire.reading import Reading, ReportedError
+from gateway.wire.sse import Event, frame
+from gateway.wire.stream import StreamRelay
+
+
+class MessagesStream(StreamRelay):
+    def __init__(self, reading: Reading, stops: Stops | None) -> None:
+        super().__init__(reading)
+        self._gate = Gate(stops) if stops else None
+        self._usage: Document = {}
+        self._has_stop_reason = False
+        self._owes_message_stop = False
+
+    def _meter(self, event: Event, document: Document) -> None:
+        reading = self.reading
+        match document.get("type"):
+            case "content_block_delta":
+                delta = as_object(document.get("delta"))
+                written = as_text(delta.get("text") or delta.get("partial_json") or delta.get("thinking"))
+                reading.generated_tokens += text_tokens(written)
+                self.has_content = self.has_content or any(value for name, value in delta.items() if name != "type")
+            case "content_block_start":
+                block = as_object(document.get("content_block"))
+                reading.generated_tokens += text_tokens(as_text(block.get("text")))
+                self.has_content |= block.get("type") not in ("text", "thinking") or bool(block.get("text"))
+            case "message_start":
+                message = as_object(document.get("message"))
+                reading.id, reading.model = as_name(message.get("id")), as_name(message.get("model"))
+                self._update_usage(as_object(message.get("usage")))
+            case "message_delta":
+                usage = as_object(document.get("usage"))
+                self._update_usage(usage)
+                reading.usage_is_final |= is_count(usage.get("output_tokens"))
+                if reason := as_name(as_object(document.get("delta")).get("stop_reason")):
+                    reading.finish_reason = reading.finish_reason or reason
+                    self._has_stop_reason = self.has_content = True
+            case "message_stop":
+                self.ended = self.has_content = True
+            case kind if kind == "error" or event.name == b"error" or document.get("error"):
+                raise ReportedError(document)
+
+    def _update_usage(self, usage: Document) -> None:
+        """The figures are running totals, and a null leaves the earlier one standing."""
+        self._usage |= {name: value for name, value in usage.items() if value is not None}
+        self.reading.usage = read_usage(self._usage)
+
+    def _pass_on(self, event: Event, document: Document) -> None:
+        kind = document.get("type")
+        if not event.name:  # the SDKs drop an event that has no name
+            event = Event((as_name(kind) or "").encode(), event.data)
+        if self._gate is None or kind == "ping":
+            self._out.append(frame(*event))
+        elif kind == "content_block_delta":
+            delta = as_object(document.get("delta"))
+            self._push(
+                Passage(event, document, as_text(delta.get("text")) if delta.get("type") == "text_delta" else "")
+            )
+        elif kind == "content_block_start":
+            self._start_block(event, document)
+        else:
+            self._push(Passage(event, document), ends_text=kind in ("message_delta", "message_stop"))
+
+    def _start_block(self, event: Event, document: Document) -> None:
+        block = as_object(document.get("content_block"))
+        if block.get("type") != "text" or not (text := as_text(block.get("text"))):
+            self._push(Passage(event, document), ends_text=block.get("type") != "text")
+            return
+        block["text"] = ""
+        self._push(Passage(Event(event.name, dump(document)), document))
+        delta = {"type": "content_block_delta", "index": document.get("index"), "delta": {"type": "text_delta"}}
+        self._push(Passage(Event(b"content_block_delta", b""), delta, text, shortened=True))
+
+    def _push(self, passage: Passage, *, ends_text: bool = False) -> None:
+        assert self._gate
+        for released in self._gate.push(passage, ends_text=ends_text):
+            if released.shortened:
+                released.document["delta"]["text"] = released.text
+            name, data = released.event
+            self._out.append(frame(name, dump(released.document) if released.shortened else data))
+        if self._gate.matched is not None:
+            self.stopped, self.reading.finish_reason = True, "stop_sequence"
+
+    def _done(self, *, marked: bool) -> None:
+        self.ended = self._owes_message_stop = self._has_stop_reason
+
+    def _write_ending(self, usage: Usage) -> None:
+        if self._gate and self.stopped:
+            self._write("content_block_stop", index=self._gate.cut_in.get("index"))
+            self._write(
+                "message_delta",
+                delta={"stop_reason": "stop_sequence", "stop_sequence": self._gate.matched},
+                usage={"output_tokens": usage.output_tokens},
+            )
+        if self.stopped or self._owes_message_stop:
+            self._write("message_stop")
+
+    def _write(self, kind: str, **fields: object) -> None:
+        self._out.append(frame(kind.encode(), dump({"type": kind, **fields})))

@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.model.usage import Usage
+
+
+@dataclass(slots=True)
+class Reading:
+    """What is known about a provider's reply so far."""
+
+    id: str | None = None
+    model: str | None = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    usage_is_final: bool = False
+    generated_tokens: float = 0  # estimated from all that the model wrote, for when no final usage comes
+
+
+class ReportedError(Exception):
+    """The provider said 200, and then reported a failure in the body."""
+
+    def __init__(self, body: Any) -> None:
+        self.body = body
+
+
+class UnusableReply(Exception):
+    """The provider's reply is neither an answer nor an error. The text completes "The provider …"."""
+
+
+class TruncatedReply(UnusableReply):
+    pass

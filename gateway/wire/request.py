@@ -1,0 +1,91 @@
+"""What the gateway needs to know about a request in any format, and the checks that the formats share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.model.errors import invalid
+from gateway.wire.body import Body
+from gateway.wire.documents import Document
+
+MAX_MODEL_NAME = 256
+MAX_OUTPUT_CAP = 100_000_000
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1024
+
+# Some servers match field names without regard to case, so `Model` could overrule the `model` that was checked.
+_GUARDED_FIELDS = frozenset(
+    {"model", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens", "max_output_tokens", "background"}
+)
+
+
+@dataclass(slots=True)
+class Request:
+    body: Body
+    model: str
+    stream: bool = False
+    output_cap: int | None = None
+    choices: int = 1
+    stops: tuple[str, ...] = ()
+    wants_usage: bool = True
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """How one attempt differs from the caller's request."""
+
+    model: str
+    output_cap: int | None = None  # None: as the caller has it
+    stops: tuple[str, ...] = ()
+    ask_for_usage: bool = True
+    knows_max_completion_tokens: bool = True
+
+
+def read_model(fields: Document) -> str:
+    for name in fields:
+        if name not in _GUARDED_FIELDS and (meant := name.casefold()) in _GUARDED_FIELDS:
+            raise invalid(f"Field names are case-sensitive. Write `{meant}`, not `{name}`.", meant)
+    model = fields.get("model")
+    if type(model) is not str or not 0 < len(model) <= MAX_MODEL_NAME or not model.isprintable():
+        raise invalid(
+            f"`model` must be a model's name, of at most {MAX_MODEL_NAME} characters. GET /v1/models lists them.",
+            "model",
+        )
+    return model
+
+
+def read_flag(fields: Document, name: str) -> bool:
+    value = fields.get(name)
+    if value is not None and type(value) is not bool:
+        raise invalid(f"`{name}` must be true or false.", name)
+    return bool(value)
+
+
+def read_integer(fields: Document, name: str, least: int = 1, most: int = MAX_OUTPUT_CAP) -> int | None:
+    value = fields.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not least <= value <= most or value != int(value):
+        raise invalid(f"`{name}` must be a whole number from {least} to {most:,}.", name)
+    return int(value)
+
+
+def read_stops(fields: Document, name: str) -> tuple[str, ...]:
+    value: Any = fields.get(name)
+    if value is None:
+        return ()
+    stops = [value] if type(value) is str else value
+    if (
+        type(stops) is not list
+        or len(stops) > MAX_STOPS
+        or any(type(stop) is not str or len(stop) > MAX_STOP_LENGTH for stop in stops)
+    ):
+        raise invalid(
+            f"`{name}` must be a list of at most {MAX_STOPS} strings, each of at most {MAX_STOP_LENGTH:,} characters.",
+            name,
+        )
+    return tuple(stop for stop in stops if stop)
+
+
+def require_list(fields: Document, name: str) -> None:
+    if type(fields.get(name)) is not list:
+        raise invalid(f'`{name}` must be a list, such as [{{"role": "user", "content": "Hello"}}].', name)

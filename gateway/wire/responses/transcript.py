@@ -1,0 +1,73 @@
+"""A Responses stream repeats its text as each level closes. To close one early, the gateway must know what it sent."""
+
+from collections.abc import Iterator
+
+from gateway.model.usage import Usage
+from gateway.wire.documents import Document, as_object, as_objects
+from gateway.wire.reading import UnusableReply
+from gateway.wire.responses.fields import shorten
+from gateway.wire.sse import MAX_EVENT_BYTES
+
+_PLACE = ("item_id", "output_index", "content_index")
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._response: Document = {}
+        self._items: list[Document] = []
+        self._item: Document = {}
+        self._parts: list[Document] = []
+        self._text: list[str] = []
+        self._annotations: list[Document] = []
+        self._logprobs: list[Document] = []
+        self._size = 0
+
+    def note(self, event: Document, text: str, size: int) -> None:
+        """Takes each event as it is sent."""
+        match event.get("type"):
+            case "response.output_text.delta":
+                self._text.append(text)
+                self._logprobs += as_objects(event.get("logprobs"))
+                size = size if event.get("logprobs") else len(text)
+            case "response.output_text.annotation.added":
+                self._annotations.append(as_object(event.get("annotation")))
+            case "response.content_part.done":
+                self._parts.append(as_object(event.get("part")))
+                self._text, self._annotations, self._logprobs = [], [], []
+            case "response.output_item.added":
+                self._item, self._parts, self._text = as_object(event.get("item")), [], []
+            case "response.output_item.done":
+                self._items.append(as_object(event.get("item")))
+            case "response.created" | "response.in_progress":
+                self._response = as_object(event.get("response"))
+            case _:
+                return
+        self._size += size
+        if self._size > 2 * MAX_EVENT_BYTES:
+            raise UnusableReply(f"sent an answer of more than {MAX_EVENT_BYTES >> 19} MiB")
+
+    def closing_events(self, cut_in: Document, usage: Usage) -> Iterator[Document]:
+        place = {name: cut_in[name] for name in _PLACE if name in cut_in}
+        text = "".join(self._text)
+        part: Document = {"type": "output_text", "annotations": self._annotations, "logprobs": self._logprobs}
+        shorten(part, text)
+        item = {"id": place.get("item_id"), "type": "message", "role": "assistant", **self._item}
+        item |= {"status": "completed", "content": [*self._parts, part]}
+        response = {**self._response, "status": "completed", "output": [*self._items, item], "usage": _write(usage)}
+        yield {"type": "response.output_text.done", **place, "text": text, "logprobs": part["logprobs"]}
+        yield {"type": "response.content_part.done", **place, "part": part}
+        yield {"type": "response.output_item.done", "output_index": place.get("output_index"), "item": item}
+        yield {"type": "response.completed", "response": response}
+
+
+def _write(usage: Usage) -> Document:
+    return {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": {
+            "cached_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }

@@ -1,0 +1,88 @@
+"""Server-sent events, framed on bytes so that neither a split character nor U+2028 can break a line."""
+
+from typing import NamedTuple
+
+MAX_EVENT_BYTES = 32 * 2**20
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class Event(NamedTuple):
+    name: bytes  # empty if it has none
+    data: bytes
+
+
+class EventTooLarge(Exception):
+    pass
+
+
+class Parser:
+    """Takes a stream in any pieces, in time linear in its length. Comments, `id` and `retry` are dropped."""
+
+    __slots__ = ("_after_cr", "_at_start", "_data", "_limit", "_line", "_name")
+
+    def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
+        self._limit = limit
+        self._line = bytearray()
+        self._name = b""
+        self._data: bytes | bytearray | None = None
+        self._after_cr = False
+        self._at_start = True
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events = []
+        for line in self._whole_lines(chunk):
+            if line:
+                self._read_field(line)
+                continue
+            if self._data is not None:
+                events.append(Event(self._name, bytes(self._data)))
+            self._name, self._data = b"", None
+        if self._line and len(self._line) + len(self._data or b"") > self._limit + len(b"data: "):
+            raise EventTooLarge
+        return events
+
+    def close(self) -> list[Event]:
+        """Some servers leave out the blank line after their last event."""
+        self._after_cr = False
+        return self.feed(b"\n\n")
+
+    def _whole_lines(self, chunk: bytes) -> list[bytes]:
+        if self._after_cr and chunk:
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        if b"\r" in chunk:
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines:
+            if self._line:
+                lines[0] = b"".join((self._line, lines[0]))
+                self._line.clear()
+            if self._at_start:
+                lines[0], self._at_start = lines[0].removeprefix(_BOM), False
+        self._line += rest
+        return lines
+
+    def _read_field(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"event":
+            self._name = value
+        elif field == b"error":  # older llama.cpp builds
+            self._name, self._data = field, value
+        elif field == b"data":
+            if self._data is None:
+                self._data = value
+            else:
+                if isinstance(self._data, bytes):
+                    self._data = bytearray(self._data)
+                self._data += b"\n" + value
+            if len(self._data) > self._limit:
+                raise EventTooLarge
+
+
+def frame(name: bytes, json: bytes) -> bytes:
+    """A line break in JSON is only ever white space, and many clients expect an event's data on one line."""
+    json = json.replace(b"\n", b" ")
+    return b"event: %b\ndata: %b\n\n" % (name, json) if name else b"data: %b\n\n" % json

@@ -1,0 +1,102 @@
+"""The part of relaying a stream that every format shares."""
+
+from abc import ABC, abstractmethod
+
+from gateway.model.usage import Usage
+from gateway.wire.documents import Document, parse
+from gateway.wire.reading import Reading, ReportedError, TruncatedReply, UnusableReply
+from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Parser
+
+_KEEP_ALIVES = (b"ping", b"keepalive")
+
+
+class StreamRelay(ABC):
+    """Meters a provider's stream, and turns its bytes into the caller's.
+
+    Feed it until it is `over`. Then either it has a `failure`, or `ending` gives the caller's last bytes.
+    """
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.has_content = False  # whether anything has come beyond the events that open a stream
+        self.ended = False  # the provider has finished
+        self.stopped = False  # a stop sequence has ended the answer
+        self.failure: ReportedError | UnusableReply | None = None
+        self.events_sent = 0
+        self._parser = Parser()
+        self._out: list[bytes] = []
+
+    @property
+    def over(self) -> bool:
+        return self.ended or self.stopped or self.failure is not None
+
+    def feed(self, chunk: bytes) -> bytes:
+        try:
+            return self._read(self._parser.feed(chunk))
+        except EventTooLarge:
+            self.failure = UnusableReply(f"sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
+            return b""
+
+    def feed_end(self) -> bytes:
+        """The provider has closed the stream."""
+        out = self._read(self._parser.close())
+        if not self.over:
+            self._done(marked=False)
+        if not self.over:
+            self.failure = TruncatedReply("ended its stream before the answer was complete")
+        return out + self._take()
+
+    def ending(self, usage: Usage) -> bytes:
+        """`usage` is what the call is charged for, which a stream cut at a stop sequence has yet to tell its caller."""
+        self._write_ending(usage)
+        return self._take()
+
+    def _read(self, events: list[Event]) -> bytes:
+        for event in events:
+            if self.ended:
+                break
+            try:
+                self._read_event(event)
+            except (ReportedError, UnusableReply) as failure:
+                if not self.over:
+                    self.failure = failure
+        return self._take()
+
+    def _read_event(self, event: Event) -> None:
+        try:
+            document = parse(event.data)
+        except ValueError:
+            document = None
+        if type(document) is dict:
+            # What has already arrived after a stop or an error is metered too: the provider bills it.
+            passing = not self.over
+            self._meter(event, document)
+            if passing:
+                self._pass_on(event, document)
+        elif event.name == b"error":
+            raise ReportedError(event.data.decode(errors="replace"))
+        elif event.data.strip() == b"[DONE]":
+            self._done(marked=True)
+        elif event.data.strip() and event.name not in _KEEP_ALIVES:
+            raise TruncatedReply("sent an event that is not a JSON object")
+
+    def _take(self) -> bytes:
+        out = b"".join(self._out)
+        self.events_sent += len(self._out)
+        self._out.clear()
+        return out
+
+    @abstractmethod
+    def _meter(self, event: Event, document: Document) -> None:
+        """Updates the reading, `has_content` and `ended`. Raises ReportedError."""
+
+    @abstractmethod
+    def _pass_on(self, event: Event, document: Document) -> None:
+        """Appends the caller's events to `_out`, and updates `stopped`."""
+
+    @abstractmethod
+    def _done(self, *, marked: bool) -> None:
+        """No more will come: there was a `[DONE]` mark, or the stream closed. Sets `ended` if the answer is whole."""
+
+    @abstractmethod
+    def _write_ending(self, usage: Usage) -> None: ...
