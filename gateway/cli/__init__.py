@@ -2,7 +2,9 @@
 
 import typer
 
-from gateway.cli import check, init, keys
+from gateway.cli import spend
+
+from gateway.cli import check, init, keys, simulate
 
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",
@@ -14,6 +16,8 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(check.check)
 app.add_typer(keys.app, name="keys")
+app.command()(spend.spend)
+app.command()(simulate.simulate)
 
 
 def main() -> None:

@@ -65,3 +65,16 @@ async def until(condition):
 
 async def drained(ledger):
     await until(lambda: ledger.health().undrained_bytes == 0)
+
+
+def journal_line(kind, request_id, **fields):
+    """Spelt out here, so that a change to the format fails the tests that read old journals."""
+    return kind + b"\t" + request_id.encode() + b"\t" + line(request_id, **fields) + b"\n"
+
+
+def leave_journal(data_dir, *segments, name="20260310T120000Z_host_1_00000000", version=1):
+    folder = data_dir / "journals" / name
+    folder.mkdir(parents=True)
+    for number, content in enumerate(segments, 1):
+        (folder / f"{number:08d}.v{version}").write_bytes(content)
+    return folder

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from contextlib import ExitStack
+
 import pytest
 
 from gateway.ledger import database, drain
@@ -34,3 +38,17 @@ async def open_ledger(data_dir):
 @pytest.fixture
 async def ledger(open_ledger):
     return await open_ledger()
+
+
+@pytest.fixture
+def start_worker(data_dir, pytestconfig):
+    with ExitStack() as running:
+
+        def start(scenario):
+            command = [sys.executable, "-m", "tests.ledger.worker", scenario, str(data_dir)]
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            worker = running.enter_context(subprocess.Popen(command, cwd=pytestconfig.rootpath, text=True, **pipes))
+            running.callback(worker.kill)
+            return worker
+
+        yield start

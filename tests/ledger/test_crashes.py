@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from tests.ledger.books import drained, finish, journal_line, leave_journal, outcomes, sql, until
+
+
+def kill_after(worker, calls):
+    """Returns the number of the last call that the worker said had ended."""
+    said = [worker.stdout.readline() for _ in range(calls)]
+    worker.kill()
+    worker.wait(30)
+    return int(("".join(said) + worker.stdout.read()).rpartition("\n")[0].split()[-1])
+
+
+@pytest.mark.parametrize("calls", [5, 1500])
+async def test_after_kill_9_every_call_is_there_once(start_worker, open_ledger, data_dir, calls):
+    last = kill_after(start_worker("calls"), calls)
+    await open_ledger()
+    await until(lambda: len(list((data_dir / "journals").iterdir())) == 1)
+    rows = sql(data_dir, "SELECT request_id, outcome, cost FROM spend JOIN calls USING (request_id)")
+    said = [(f"r{n}", "ok", 7) if n % 10 else (f"r{n}", "lost", 2) for n in range(last + 1)]
+    assert sorted(row for row in rows if row[0] != f"r{last + 1}") == sorted(said)
+    assert sql(data_dir, "SELECT * FROM in_flight") == []
+
+
+async def test_a_running_worker_adopts_the_journal_of_one_that_dies(start_worker, ledger, data_dir):
+    kill_after(start_worker("calls"), 5)
+    await until(lambda: outcomes(data_dir).get("r0") == "lost")
+    assert json.loads(await ledger.find("r0", "acme"))["cost"] == "0.000000002"
+
+
+def test_workers_that_start_together_share_one_new_ledger(start_worker, data_dir):
+    workers = [start_worker("one_call") for _ in range(4)]
+    assert [worker.communicate(timeout=60) for worker in workers] == [("", "")] * 4
+    assert outcomes(data_dir) == {f"r{worker.pid}": "ok" for worker in workers}
+
+
+def test_a_full_disk_is_loud_and_what_waited_in_memory_arrives_whole(start_worker, data_dir):
+    out, log = start_worker("full_disk").communicate(timeout=60)
+    health = json.loads(out)
+    assert not health["journal_writable"] and 0 < health["dropped_lines"] < 40
+    assert set(outcomes(data_dir)) == {"after"} | {f"r{n}" for n in range(50 - health["dropped_lines"])}
+    assert sql(data_dir, "SELECT * FROM set_aside") == []
+    assert [entry for entry in log.splitlines() if "database" not in entry] == [
+        "ledger journal cannot be written",
+        "ledger is dropping records",
+        "ledger journal can be written again",
+    ]
+
+
+@pytest.mark.parametrize("kind", [b"B", b"F"])
+@pytest.mark.parametrize("kept", [1, 3, 200, -1])
+async def test_a_torn_last_line_is_set_aside_and_the_line_before_it_stands(open_ledger, data_dir, kind, kept):
+    torn = journal_line(kind, "a", cost=9)[:kept]
+    leave_journal(data_dir, journal_line(b"F", "done") + journal_line(b"B", "a", outcome="lost", cost=1) + torn)
+    await open_ledger()
+    assert outcomes(data_dir) == {"done": "ok", "a": "lost"}
+    assert sql(data_dir, "SELECT cost FROM spend WHERE request_id = 'a'") == [(1,)]
+    assert sql(data_dir, "SELECT line, reason FROM set_aside") == [(torn, "the line was cut short")]
+
+
+async def test_garbage_does_not_block_the_lines_and_segments_after_it(open_ledger, data_dir):
+    first = b"\0" * 600_000 + b"\n\xff\t\t\n" + journal_line(b"F", "a") + b"F\tcut"
+    leave_journal(data_dir, first, b"", b"B\tx\tnot json\n" + journal_line(b"F", "b"))
+    await open_ledger()
+    assert outcomes(data_dir) == {"a": "ok", "b": "ok"}
+    assert sql(data_dir, "SELECT count(*) FROM set_aside") == [(4,)]
+
+
+async def test_a_journal_that_is_booked_twice_counts_once(open_ledger, data_dir):
+    content = journal_line(b"B", "a", outcome="lost"), journal_line(b"F", "a") + journal_line(b"B", "b", outcome="lost")
+    for name in ("1_original", "2_copy", "1_original"):
+        leave_journal(data_dir, *content, name=name)
+        await (await open_ledger()).close()
+    assert outcomes(data_dir) == {"a": "ok", "b": "lost"}
+    assert sql(data_dir, "SELECT count(*) FROM spend UNION ALL SELECT count(*) FROM set_aside") == [(2,), (0,)]
+
+
+async def test_a_newer_releases_journal_is_left_alone_and_reported_once(open_ledger, data_dir, caplog):
+    newer = leave_journal(data_dir, b"another format", name="1_newer", version=2)
+    ledger = await open_ledger()
+    older = leave_journal(data_dir, journal_line(b"F", "old"), name=".hidden").rename(newer.with_name("2_older"))
+    finish(ledger, "new")
+    await drained(ledger)
+    await until(lambda: not older.exists())
+    assert outcomes(data_dir) == {"old": "ok", "new": "ok"}
+    assert (newer / "00000001.v2").read_bytes() == b"another format"
+    assert caplog.messages == ["ledger cannot adopt a journal"]
