@@ -31,6 +31,7 @@ class AttemptRecord:
     model: str
     reported_model: str | None = None
     provider_request_id: str | None = None
+    response_id: str | None = None  # of a response that the provider keeps, which later calls may name
     status: int | None = None
     error_code: str | None = None
     duration_ms: float = 0
@@ -47,6 +48,7 @@ class AttemptRecord:
             "model": self.model,
             "reported_model": self.reported_model,
             "provider_request_id": self.provider_request_id,
+            "response_id": self.response_id,
             "status": self.status,
             "error_code": self.error_code,
             "duration_ms": self.duration_ms,

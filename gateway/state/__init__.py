@@ -1,0 +1,1 @@
+"""What workers must agree on: in this process, or on Redis."""
