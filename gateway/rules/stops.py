@@ -56,7 +56,7 @@ class StopFilter:
 
 
 def cut_pieces(pieces: list[str], stops: Stops) -> tuple[int, str, str] | None:
-    """Reads the pieces as one text. Gives the index of the piece where a stop begins, what is kept of it, and the stop."""
+    """Reads the pieces as one text. Gives the index of the piece where a stop begins, its kept part, and the stop."""
     if (match := stops.find("".join(pieces))) is None:
         return None
     start, sequence = match

@@ -1,4 +1,4 @@
-"""A caller's JSON body: parsed to be read, and passed on as the bytes that came, with a few top-level fields changed."""
+"""A caller's JSON body: parsed to be read, and passed on as the bytes that came, a few top-level fields aside."""
 
 from collections.abc import Mapping
 from typing import Any, Final

@@ -86,7 +86,8 @@ class ChatStream(StreamRelay):
     def _filter(self, document: Document) -> tuple[bool, list[Document]]:
         """Edits the chunk. Says whether it did, and gives the choices that must be finished after it."""
         choices = as_objects(document.get("choices"))
-        kept, finishes, changed = [], [], False
+        finishes: list[Document] = []
+        kept, changed = [], False
         for choice in choices:
             state = self._state_of(choice)
             if state.closed:
