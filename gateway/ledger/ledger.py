@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,14 +70,19 @@ class Ledger:
 
     async def find(self, request_id: str, tenant: str) -> bytes | None:
         """The JSON of a call of this tenant's that has ended."""
-        if recent := self._recent.get(request_id):
-            owner, record = recent
-            return record if owner == tenant else None
-        if not request_id.isprintable():  # No id is like that, and drivers refuse NUL and lone surrogates.
+        return self._recent.get(request_id, tenant) or await self._look_up(self._store.find, request_id, tenant)
+
+    async def find_response(self, response_id: str, tenant: str) -> bytes | None:
+        """The JSON of this tenant's call in which a provider gave that response."""
+        recent = self._recent.get_by_response(response_id, tenant)
+        return recent or await self._look_up(self._store.find_response, response_id, tenant)
+
+    async def _look_up(self, find: Callable[[str, str], bytes | None], key: str, tenant: str) -> bytes | None:
+        if not key.isprintable():  # No id is like that, and drivers refuse NUL and lone surrogates.
             return None
         try:
             async with asyncio.timeout(FIND_TIMEOUT):
-                return await self._find_stored(request_id, tenant)
+                return await self._find_stored(find, key, tenant)
         except (TimeoutError, SQLAlchemyError) as error:
             cause = "it took too long" if isinstance(error, TimeoutError) else cause_of(error)
             raise LedgerError(f"The ledger's database did not answer: {cause}. Try again shortly.") from None
@@ -91,10 +97,10 @@ class Ledger:
             dropped_lines=self._appender.dropped_lines,
         )
 
-    async def _find_stored(self, request_id: str, tenant: str) -> bytes | None:
+    async def _find_stored(self, find: Callable[[str, str], bytes | None], key: str, tenant: str) -> bytes | None:
         # The slot is freed when the thread ends, not when its caller gives up, so abandoned reads cannot pile up.
         await self._free_readers.acquire()
-        read = asyncio.wrap_future(self._readers.submit(self._store.find, request_id, tenant))
+        read = asyncio.wrap_future(self._readers.submit(find, key, tenant))
         read.add_done_callback(self._free_reader)
         await asyncio.wait([read])
         return read.result()

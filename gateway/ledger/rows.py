@@ -19,6 +19,7 @@ class Booking(NamedTuple):
     record: str
     call: Row
     spend: list[Row]
+    responses: list[Row]
 
 
 # Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
@@ -34,6 +35,7 @@ class _Billed(msgspec.Struct, gc=False):
 class _Attempt(_Billed, gc=False):
     provider: str
     model: str
+    response_id: str | None = None
 
 
 class _Record(_Billed, gc=False):
@@ -56,7 +58,26 @@ class _Record(_Billed, gc=False):
     first_token_ms: float | None = None
 
 
+class _Response(msgspec.Struct, gc=False):
+    response_id: str | None = None
+
+
+class _Responses(msgspec.Struct, gc=False):
+    attempts: list[_Response]
+
+
 _decode = msgspec.json.Decoder(_Record).decode
+_decode_responses = msgspec.json.Decoder(_Responses).decode
+
+
+def response_ids(json: bytes) -> list[str]:
+    """Runs on the path of a call, so it parses only a record that may have one."""
+    if b'"response_id":"' not in json:
+        return []
+    try:
+        return [attempt.response_id for attempt in _decode_responses(json).attempts if attempt.response_id]
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return []
 
 
 def to_milliseconds(moment: datetime) -> int:
@@ -86,7 +107,10 @@ def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
         record.first_token_ms,
         text,
     )
-    return Booking(text, call, _spend_rows(record, started_at))
+    responses: list[Row] = [
+        (one.response_id, record.tenant, request_id, started_at) for one in record.attempts if one.response_id
+    ]
+    return Booking(text, call, _spend_rows(record, started_at), responses)
 
 
 def _spend_rows(record: _Record, started_at: int) -> list[Row]:

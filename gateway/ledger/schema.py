@@ -43,6 +43,17 @@ calls = Table(
     Index("calls_by_time", "started_at"),
 )
 
+# The call behind each response that a provider keeps.
+responses = Table(
+    "responses",
+    metadata,
+    Column("response_id", Text, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    Column("request_id", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Index("responses_by_time", "started_at"),
+)
+
 # What reports add up: a row for each call, and one more for each earlier attempt that was billed. It repeats the
 # call's labels so that a sum needs no join and never reads the wide records.
 spend = Table(

@@ -10,7 +10,7 @@ from gateway.ledger.alarm import log
 from gateway.ledger.batch import SECOND_RECORD, Batch
 from gateway.ledger.database import Database
 from gateway.ledger.journal import Position
-from gateway.ledger.schema import calls, in_flight, journals, set_aside, spend
+from gateway.ledger.schema import calls, in_flight, journals, responses, set_aside, spend
 
 _LOST_PER_TRANSACTION = 512
 
@@ -22,6 +22,16 @@ class Store:
 
     def find(self, request_id: str, tenant: str) -> bytes | None:
         query = select(calls.c.record).where(calls.c.request_id == request_id, calls.c.tenant == tenant)
+        with self._database.reading() as connection:
+            record: str | None = connection.scalar(query)
+        return None if record is None else record.encode()
+
+    def find_response(self, response_id: str, tenant: str) -> bytes | None:
+        query = (
+            select(calls.c.record)
+            .join(responses, responses.c.request_id == calls.c.request_id)
+            .where(responses.c.response_id == response_id, responses.c.tenant == tenant)
+        )
         with self._database.reading() as connection:
             record: str | None = connection.scalar(query)
         return None if record is None else record.encode()
@@ -81,6 +91,7 @@ def _book_ended(connection: Connection, batch: Batch) -> dict[str, str]:
     new = [booking for request_id, booking in batch.ended.items() if request_id not in present]
     bulk.insert(connection, calls, [booking.call for booking in new])
     bulk.insert(connection, spend, [row for booking in new for row in booking.spend])
+    bulk.insert(connection, responses, [row for booking in new for row in booking.responses])
     return present
 
 

@@ -15,10 +15,11 @@ from gateway.model.usage import Usage
 NOON = "2026-03-10T12:00:00+00:00"
 
 
-def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20)):
+def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20), response_id=None):
     return AttemptRecord(
         provider=provider,
         model="gpt-4o-mini",
+        response_id=response_id,
         status=200,
         usage=Usage(input_tokens=tokens[0], output_tokens=tokens[1]),
         usage_source=source,

@@ -7,7 +7,7 @@ from gateway.ledger import appender, recent
 from gateway.ledger import ledger as ledger_module
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.store import Store
-from tests.ledger.books import begin, connect, drained, finish, line, outcomes, sql, until
+from tests.ledger.books import attempt, begin, connect, drained, finish, line, outcomes, sql, until
 
 
 async def test_a_record_is_found_at_once_on_its_worker_and_only_by_its_tenant(ledger):
@@ -22,6 +22,18 @@ async def test_another_worker_finds_the_same_bytes_once_drained(ledger, open_led
     await drained(ledger)
     assert await other.find("a", "acme") == record
     assert await other.find("a", "globex") is None
+
+
+async def test_a_response_leads_to_its_call_on_any_worker_for_its_tenant_only(ledger, open_ledger):
+    other = await open_ledger()
+    finish(ledger, "tagged", tags={"response_id": "resp_1"})
+    record = finish(ledger, "a", attempts=[attempt(response_id="resp_1"), attempt(response_id="resp_2")])
+    assert await ledger.find_response("resp_1", "acme") == record
+    await drained(ledger)
+    for worker in (ledger, other):
+        assert [await worker.find_response(name, "acme") for name in ("resp_1", "resp_2")] == [record, record]
+        assert await worker.find_response("resp_1", "globex") is None
+        assert await worker.find_response("\x00", "acme") is None
 
 
 @pytest.mark.parametrize("request_id", ["", "nothing", "\x00", "\ud800", "' OR 1=1 --"])

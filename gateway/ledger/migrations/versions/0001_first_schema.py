@@ -35,6 +35,14 @@ def upgrade() -> None:
     )
     op.create_index("calls_by_time", "calls", ["started_at"])
     op.create_table(
+        "responses",
+        Column("response_id", Text, primary_key=True),
+        Column("tenant", Text, primary_key=True),
+        Column("request_id", Text, nullable=False),
+        Column("started_at", BigInteger, nullable=False),
+    )
+    op.create_index("responses_by_time", "responses", ["started_at"])
+    op.create_table(
         "spend",
         Column("request_id", Text, nullable=False),
         Column("started_at", BigInteger, nullable=False),
