@@ -1,0 +1,53 @@
+"""What the pipeline and `Traffic` say to each other. Times are seconds."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from gateway.config.policy import Model, Target, Tenant
+from gateway.model.usage import Usage
+from gateway.state.claims import Claim
+
+Reason: TypeAlias = Literal["rate_limited", "too_large", "queue_full", "paused", "circuit_open", "state_unavailable"]
+
+
+@dataclass(slots=True)
+class Ask:
+    lease: str  # unique per attempt
+    tenant: Tenant
+    user: str | None
+    model: Model
+    target: Target
+    upstream_model: str
+    input_tokens: int  # an estimate
+    output_cap: int | None  # all choices together; 0 for embeddings; None: the call has no cap
+    billed: bool  # False for count_tokens and the like: no tokens, and not the provider's request quota
+    batch: bool
+    size: int  # body bytes
+    first: bool  # no earlier attempt of this call was admitted
+    max_wait: float
+
+
+@dataclass(slots=True)
+class Grant:
+    waited: float
+    waited_for: str | None  # such as "provider openai rpm"
+    ask: Ask
+    claim: Claim
+    granted_at: float
+    settled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    reason: Reason
+    limit: str  # such as "the 500 rpm of provider openai"
+    retry_after: float | None
+    waited: float
+    any_target: bool  # the limit is the tenant's, the user's or the worker's, so another target cannot help
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    usage: Usage | None  # reported or estimated; None: nothing was generated
+    reached: bool  # whether the provider received the request
+    health: Literal["ok", "failed", "neutral"]  # callers' mistakes, cancellations and 429s are neutral

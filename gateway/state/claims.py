@@ -1,0 +1,89 @@
+"""What `Traffic` and a store say to each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+from gateway.config.policy import Circuit
+from gateway.rules.health import Ending, Health
+from gateway.state.gates import Gate
+
+Amounts: TypeAlias = Sequence[tuple[Gate, float]]
+
+
+@dataclass(slots=True)
+class Claim:
+    """Everything that one attempt takes, in one atomic step and under one lease."""
+
+    lease: str
+    route: str  # the scope of the target's pause and circuit
+    circuit: Circuit
+    costs: Amounts  # the narrowest scope first
+    probe: int = 0  # a `Probe`, which the store sets when it admits the claim
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    reason: Literal["rate_limited", "paused", "circuit_open", "state_unavailable"]
+    wait: float  # until asking again is worthwhile, unless something is given back first
+    retry_after: float | None  # None: not known, as for a slot
+    gate: Gate | None = None
+
+
+class Watcher(Protocol):
+    def nudge(self, scope: str) -> None:
+        """Something was given back in this scope."""
+
+    def nudge_all(self) -> None: ...
+
+
+class Store(Protocol):
+    """Each change is seen by this worker's next `admit`. No method raises."""
+
+    @property
+    def available(self) -> bool: ...
+
+    @property
+    def workers(self) -> int: ...
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def admit(self, claim: Claim) -> Block | None:
+        """Takes all of the claim or none. Cancelling it takes none."""
+
+    def known_block(self, route: str) -> Block | None:
+        """A pause or open circuit that is known without asking anyone."""
+
+    def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
+        """Frees the slots, and adds each correction to its bucket's use."""
+
+    def tighten(self, remaining: Amounts) -> None:
+        """Leaves at most this much in each bucket."""
+
+    def pause(self, route: str, seconds: float, probe: int) -> None: ...
+
+    def pass_probe(self, route: str, probe: int) -> None: ...
+
+    def clear_circuit(self, route: str) -> None: ...
+
+    async def read(self, gates: Sequence[Gate], routes: Sequence[str]) -> tuple[list[float], list[Health | None]]:
+        """Each gate's use, and each route's health on this worker's clock."""
+
+    async def note(self, key: str, value: str, ttl: float, replace: bool) -> str:
+        """Returns the value that the key then has."""
+
+    async def recall(self, key: str) -> str | None: ...
+
+
+def health_block(health: Health, now: float) -> Block | None:
+    if wait := health.circuit_wait(now):
+        return Block("circuit_open", wait, wait)
+    if wait := health.pause_wait(now):
+        return Block("paused", wait, health.paused_until - now)
+    return None
+
+
+def refund_of(claim: Claim) -> Amounts:
+    return [(gate, -cost) for gate, cost in claim.costs if gate.rate]

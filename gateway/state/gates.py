@@ -1,0 +1,84 @@
+"""A gate is one limit of one scope: a user, a tenant, a target or a provider."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, TypeAlias
+from urllib.parse import quote
+
+from gateway.config.policy import Limits
+from gateway.rules.rate_headers import RateKind
+
+GateKind: TypeAlias = RateKind | Literal["concurrency"]
+Level: TypeAlias = Literal["user", "tenant", "target", "provider"]
+KINDS: tuple[GateKind, ...] = ("rpm", "tpm", "input_tpm", "output_tpm", "concurrency")
+
+# The first calls of a burst open connections, so they reach the provider late and its bucket starts to refill later
+# than ours. Without this allowance the calls that follow them would arrive too soon.
+CONNECTING_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Gate:
+    key: str
+    scope: str
+    owner: str  # such as "provider openai"
+    kind: GateKind
+    limit: int
+    rate: float  # per second; 0 for concurrency slots
+    capacity: float
+    lag: float
+    callers: bool  # a tenant's or a user's
+    learned: bool  # from the provider's headers
+
+    @property
+    def name(self) -> str:
+        return f"{self.owner} {self.kind}"
+
+    @property
+    def words(self) -> str:
+        unit = "concurrent calls" if self.kind == "concurrency" else self.kind
+        return f"the {self.limit} {unit} of {self.owner}"
+
+
+def make_gate(level: Level, scope: str, owner: str, kind: GateKind, limits: Limits, learned: bool = False) -> Gate:
+    limit: int = getattr(limits, kind)
+    callers = level in ("user", "tenant")
+    rate, capacity, lag = 0.0, float(limit), 0.0
+    if kind != "concurrency":
+        rate = limit / 60
+        capacity = max(1, limit * (limits.burst if kind == "rpm" else limits.token_burst) / 60)
+    if kind == "rpm" and not callers:
+        # A bucket that holds one call is unused before every call, and would lose the lag each time.
+        lag = min(CONNECTING_SECONDS, (capacity - 1) / rate)
+    return Gate(f"{scope}:{kind}", scope, owner, kind, limit, rate, capacity, lag, callers, learned)
+
+
+def make_gates(level: Level, scope: str, owner: str, limits: Limits) -> tuple[Gate, ...]:
+    return tuple(make_gate(level, scope, owner, kind, limits) for kind in KINDS if getattr(limits, kind))
+
+
+@lru_cache(maxsize=4096)
+def named_gates(level: Level, name: str, limits: Limits) -> tuple[Gate, ...]:
+    return make_gates(level, f"{level}:{key_part(name)}", f"{level} {name}", limits)
+
+
+def user_gates(tenant: str, user: str | None, limits: Limits) -> tuple[Gate, ...]:
+    """Calls that name no user share one allowance, or leaving the name out would be a way round the limit."""
+    if not (limits.rpm or limits.tpm or limits.input_tpm or limits.output_tpm or limits.concurrency):
+        return ()
+    return _user_gates(tenant, digest(user) if user else "", limits)
+
+
+@lru_cache(maxsize=4096)
+def _user_gates(tenant: str, user_digest: str, limits: Limits) -> tuple[Gate, ...]:
+    return make_gates("user", f"user:{key_part(tenant)}:{user_digest}", f"each user of tenant {tenant}", limits)
+
+
+def key_part(name: str) -> str:
+    """Short, ASCII and free of colons and braces, whatever a caller sent."""
+    return quote(name, errors="surrogatepass") if len(name) <= 128 else "#" + digest(name)
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()

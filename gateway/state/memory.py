@@ -1,0 +1,161 @@
+"""State in this process: the whole of it without Redis, and a worker's share of it while Redis is away."""
+
+import math
+from collections.abc import Sequence
+
+from gateway.model.clock import Clock
+from gateway.rules.buckets import Bucket
+from gateway.rules.health import Ending, Health
+from gateway.state.claims import Amounts, Block, Claim, Watcher, health_block
+from gateway.state.expiring import Expiring
+from gateway.state.gates import Gate
+
+MOST_ENTRIES = 100_000
+
+
+class MemoryStore:
+    available = True
+
+    def __init__(self, clock: Clock, watcher: Watcher) -> None:
+        self.workers = 1  # every limit is divided by this
+        self._now = clock.now
+        self._watcher = watcher
+        self._buckets: Expiring[Bucket] = Expiring(MOST_ENTRIES)
+        self._slots: dict[str, set[str]] = {}
+        self._health: Expiring[Health] = Expiring(MOST_ENTRIES)
+        self._notes: Expiring[str] = Expiring(MOST_ENTRIES)
+
+    async def open(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
+
+    async def admit(self, claim: Claim) -> Block | None:
+        now = self._now()
+        health = self._health.get(claim.route, now)
+        block = health_block(health, now) if health else None
+        if block and block.reason == "circuit_open":
+            return block
+        full = None
+        buckets = []
+        for gate, cost in claim.costs:
+            if gate.rate:
+                bucket = self._bucket(gate, now)
+                buckets.append((gate, cost, bucket))
+                wait = bucket.wait_for(cost, gate.rate / self.workers, gate.capacity / self.workers, now)
+                if wait > (block.wait if block else 0):
+                    block = Block("rate_limited", wait, wait, gate)
+            elif not full and len(self._slots.get(gate.key, ())) >= max(1, gate.limit // self.workers):
+                full = Block("rate_limited", math.inf, None, gate)
+        if block or full:
+            return block or full
+        for gate, cost, bucket in buckets:
+            bucket.take(cost, gate.lag, now)
+            self._keep(gate, bucket, now)
+        self._take_slots(claim)
+        if health:
+            claim.probe = int(health.let_through(claim.circuit.probe_every, now))
+            self.set_health(claim.route, health)
+        return None
+
+    def record(self, claim: Claim) -> None:
+        """Counts a claim that Redis admitted. Using more than one's share is no debt while Redis allows it."""
+        now = self._now()
+        for gate, cost in claim.costs:
+            if gate.rate:
+                bucket = self._bucket(gate, now)
+                bucket.used = min(bucket.used + cost, gate.capacity / self.workers)
+                self._keep(gate, bucket, now)
+        self._take_slots(claim)
+
+    def known_block(self, route: str) -> Block | None:
+        health = self.health(route)
+        return health_block(health, self._now()) if health else None
+
+    def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
+        now = self._now()
+        for gate, amount in corrections:
+            bucket = self._bucket(gate, now)
+            bucket.used = max(0, bucket.used + amount)
+            self._keep(gate, bucket, now)
+            if amount < 0:
+                self._watcher.nudge(gate.scope)
+        for gate, _ in claim.costs:
+            if not gate.rate and (leases := self._slots.get(gate.key)):
+                leases.discard(claim.lease)
+                if not leases:
+                    del self._slots[gate.key]
+                self._watcher.nudge(gate.scope)
+        if (health := self._health.get(claim.route, now)) or ending == "failed":
+            health = health or Health()
+            health.end_call(ending, claim.probe, claim.circuit.failures, claim.circuit.probe_every, now)
+            self._change_health(claim.route, health)
+
+    def tighten(self, remaining: Amounts) -> None:
+        now = self._now()
+        for gate, left in remaining:
+            bucket = self._bucket(gate, now)
+            bucket.used = max(bucket.used, (gate.capacity - left) / self.workers)
+            self._keep(gate, bucket, now)
+
+    def pause(self, route: str, seconds: float, probe: int) -> None:
+        health = self.health(route) or Health()
+        health.pause(seconds, probe, self._now())
+        self._change_health(route, health)
+
+    def pass_probe(self, route: str, probe: int) -> None:
+        if health := self.health(route):
+            health.pass_probe(probe)
+            self._change_health(route, health)
+
+    def clear_circuit(self, route: str) -> None:
+        if health := self.health(route):
+            health.failures, health.circuit_probe_at = 0, 0
+            self._change_health(route, health)
+
+    async def read(self, gates: Sequence[Gate], routes: Sequence[str]) -> tuple[list[float], list[Health | None]]:
+        return [self.used(gate) for gate in gates], [self.health(route) for route in routes]
+
+    async def note(self, key: str, value: str, ttl: float, replace: bool) -> str:
+        now = self._now()
+        if not replace and (holder := self._notes.get(key, now)) is not None:
+            return holder
+        self._notes.put(key, value, now + ttl, now)
+        return value
+
+    async def recall(self, key: str) -> str | None:
+        return self._notes.get(key, self._now())
+
+    def used(self, gate: Gate) -> float:
+        """On the scale of the whole limit, as if every worker had used as much."""
+        own = self._bucket(gate, self._now()).used if gate.rate else len(self._slots.get(gate.key, ()))
+        return own * self.workers
+
+    def health(self, route: str) -> Health | None:
+        return self._health.get(route, self._now())
+
+    def set_health(self, route: str, health: Health | None) -> None:
+        now = self._now()
+        if health is None or health.is_clean(now):
+            self._health.drop(route)
+        else:
+            self._health.put(route, health, health.forget_at(now), now)
+
+    def _change_health(self, route: str, health: Health) -> None:
+        self.set_health(route, health)
+        self._watcher.nudge(route)
+
+    def _take_slots(self, claim: Claim) -> None:
+        for gate, _ in claim.costs:
+            if not gate.rate:
+                self._slots.setdefault(gate.key, set()).add(claim.lease)
+
+    def _bucket(self, gate: Gate, now: float) -> Bucket:
+        if bucket := self._buckets.get(gate.key, now):
+            bucket.refill(gate.rate / self.workers, now)
+            return bucket
+        return Bucket(0, now)
+
+    def _keep(self, gate: Gate, bucket: Bucket, now: float) -> None:
+        self._buckets.put(gate.key, bucket, bucket.unused_at(gate.rate / self.workers), now)

@@ -1,0 +1,152 @@
+"""One worker's waiting calls: who asks the store next, and when. lines.py has the order."""
+
+import asyncio
+import itertools
+import math
+
+from gateway.model.clock import Clock
+from gateway.state.asks import Ask
+from gateway.state.claims import Block, Claim
+from gateway.state.lines import Flow, Line, Party, Waiter, add_load
+
+# Timers are rounded to a millisecond, and one that fires early costs a wasted question.
+_TIMER_SLACK = 0.001
+_MOST_NUDGES = 10_000
+
+
+class Queue:
+    def __init__(self, clock: Clock) -> None:
+        self.calls = 0
+        self.bytes = 0
+        self.nudges = 0
+        self._now = clock.now
+        self._arrivals = itertools.count()
+        self._lines: dict[str, Line] = {}
+        self._flows: dict[tuple[Party, tuple[str, ...]], Flow] = {}
+        self._nudged: dict[str, int] = {}
+        self._all_nudged = 0
+
+    def waiter(self, ask: Ask, claim: Claim) -> Waiter:
+        scopes = tuple(dict.fromkeys([*(gate.scope for gate, _ in claim.costs), claim.route]))
+        return Waiter(claim, Party(ask.batch, ask.tenant.name), ask.size, next(self._arrivals), scopes)
+
+    def line_ahead_of(self, waiter: Waiter) -> Line | None:
+        """The line that the call would jump by asking now."""
+        flow = self._flows.get((waiter.party, waiter.scopes))
+        if flow and flow.first is not waiter:
+            return flow.line
+        for scope in waiter.scopes:
+            if (line := self._lines.get(scope)) and line.is_ahead_of(waiter):
+                return line
+        return None
+
+    def join(self, waiter: Waiter, line: Line) -> None:
+        flow = waiter.flow = self._flows.setdefault((waiter.party, waiter.scopes), Flow(waiter.party))
+        flow.waiters[waiter] = None
+        add_load(flow.load, waiter.load, 1)
+        self.calls += 1
+        self.bytes += waiter.size
+        if flow.line:
+            flow.line.change_load(flow.party, waiter.load, 1)
+        else:
+            line.add(flow)
+
+    def hold(self, waiter: Waiter, block: Block, nudges_before: int) -> None:
+        """The store said no. `nudges_before` is `nudges` as it was when the call asked."""
+        scope = block.gate.scope if block.gate else waiter.claim.route
+        due = self._now() + block.wait
+        line = self._lines.get(scope) or self._lines.setdefault(scope, Line(scope, block, due))
+        waiter.called = False
+        former = waiter.flow.line if waiter.flow else None
+        if waiter.flow is None:
+            self.join(waiter, line)
+        elif former and former is not line:
+            former.remove(waiter.flow)
+            line.add(waiter.flow)
+        # An answer that crossed with a nudge may be out of date already.
+        is_fresh = max(self._nudged.get(scope, 0), self._all_nudged) <= nudges_before
+        if line.head and line.head.first is waiter:
+            self._rouse(line)
+            line.block, line.due = block, due
+            if is_fresh:
+                line.sleeper = waiter
+                if math.isfinite(block.wait):
+                    line.timer = asyncio.get_running_loop().call_later(block.wait + _TIMER_SLACK, self._ring, line)
+        self._advance(line)
+        if former and former is not line:
+            self._advance(former)
+
+    def leave(self, waiter: Waiter) -> None:
+        flow, waiter.flow = waiter.flow, None
+        if flow is None or (line := flow.line) is None:
+            return
+        self.calls -= 1
+        self.bytes -= waiter.size
+        if flow.first is waiter:
+            line.remove(flow)
+        else:
+            line.change_load(flow.party, waiter.load, -1)
+        del flow.waiters[waiter]
+        add_load(flow.load, waiter.load, -1)
+        if not flow.waiters:
+            del self._flows[waiter.party, waiter.scopes]
+        elif flow.line is None:
+            line.add(flow)
+        self._advance(line)
+
+    async def turn(self, waiter: Waiter, seconds: float) -> bool:
+        """Whether the call's turn to ask came in time."""
+        if not waiter.called:
+            loop = asyncio.get_running_loop()
+            waiter.wake = loop.create_future()
+            timer = loop.call_later(seconds + 2 * _TIMER_SLACK, _wake, waiter)
+            try:
+                await waiter.wake
+            finally:
+                timer.cancel()
+        return waiter.called
+
+    def nudge(self, scope: str) -> None:
+        self.nudges += 1
+        if len(self._nudged) >= _MOST_NUDGES:
+            self._nudged.clear()
+            self._all_nudged = self.nudges
+        self._nudged[scope] = self.nudges
+        if line := self._lines.get(scope):
+            self._ring(line)
+
+    def nudge_all(self) -> None:
+        self._all_nudged = self.nudges = self.nudges + 1
+        for line in list(self._lines.values()):
+            self._ring(line)
+
+    def _ring(self, line: Line) -> None:
+        self._rouse(line)
+        self._advance(line)
+
+    def _rouse(self, line: Line) -> None:
+        if line.timer:
+            line.timer.cancel()
+        line.sleeper = line.timer = None
+
+    def _advance(self, line: Line) -> None:
+        """Calls the head of the line, or sends it to stand behind a call that is before it elsewhere."""
+        while flow := line.head:
+            waiter = flow.first
+            if waiter.called or waiter is line.sleeper:
+                return
+            self._rouse(line)
+            if (other := self.line_ahead_of(waiter)) is None:
+                waiter.called = True
+                _wake(waiter)
+                return
+            line.remove(flow)
+            other.add(flow)
+        self._rouse(line)
+        if self._lines.get(line.scope) is line:
+            del self._lines[line.scope]
+
+
+def _wake(waiter: Waiter) -> None:
+    if waiter.wake and not waiter.wake.done():
+        waiter.wake.set_result(None)

@@ -1,0 +1,75 @@
+"""The state of the traffic, for metrics and the console. Times are seconds from now."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gateway.config.policy import Policy
+from gateway.model.clock import Clock
+from gateway.rules.health import Health
+from gateway.state.claims import Store
+from gateway.state.gates import Gate, GateKind, named_gates
+from gateway.state.routes import Route
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """What one worker knows without asking Redis."""
+
+    redis_up: bool | None  # None: the policy has no `state`
+    workers: int
+    queued_calls: int
+    queued_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class LimitUse:
+    provider: str
+    model: str | None  # None: the provider's own limit
+    kind: GateKind
+    limit: int
+    learned: bool
+    used: float  # over `capacity` when there is a debt
+    capacity: float
+
+
+@dataclass(frozen=True, slots=True)
+class TargetHealth:
+    provider: str
+    model: str
+    failures: int
+    circuit_open: bool
+    next_probe: float | None  # of the circuit
+    paused_for: float
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    status: Status
+    limits: list[LimitUse]
+    targets: list[TargetHealth]
+
+
+async def take_snapshot(
+    status: Status, policy: Policy, known_routes: Iterable[Route], store: Store, clock: Clock
+) -> Snapshot:
+    routes = list(known_routes)
+    gates: dict[str, tuple[str, str | None, Gate]] = {}
+    for name, provider in policy.providers.items():
+        gates |= {gate.key: (name, None, gate) for gate in named_gates("provider", name, provider.limits)}
+    for route in routes:
+        for group in route.gates.values():
+            gates |= {gate.key: (route.provider, route.model, gate) for gate in group if gate.scope == route.scope}
+    uses, healths = await store.read([gate for _, _, gate in gates.values()], [route.scope for route in routes])
+    now = clock.now()
+    limits = [
+        LimitUse(provider, model, gate.kind, gate.limit, gate.learned, used, gate.capacity)
+        for (provider, model, gate), used in zip(gates.values(), uses, strict=True)
+    ]
+    targets = []
+    for route, found in zip(routes, healths, strict=True):
+        health = found or Health()
+        is_open = bool(health.circuit_probe_at)
+        next_probe = health.circuit_wait(now) if is_open else None
+        paused_for = max(0, health.paused_until - now)
+        targets.append(TargetHealth(route.provider, route.model, health.failures, is_open, next_probe, paused_for))
+    return Snapshot(status, limits, targets)

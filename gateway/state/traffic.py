@@ -1,0 +1,137 @@
+"""Pacing, pauses, circuits, the retry budget and shared notes, behind one object per worker."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+from gateway.config.policy import Policy
+from gateway.model.clock import Clock
+from gateway.rules.health import LONGEST_PAUSE, Ending, Probe
+from gateway.rules.rate_headers import read_quotas
+from gateway.rules.retry_budget import RetryWindow
+from gateway.state.admission import Admission
+from gateway.state.asks import Ask, Grant, Refusal, Result
+from gateway.state.charges import corrections_of, costs_of
+from gateway.state.claims import Claim, Store
+from gateway.state.gates import Gate, digest, named_gates, user_gates
+from gateway.state.memory import MemoryStore
+from gateway.state.queue import Queue
+from gateway.state.routes import Routes
+from gateway.state.snapshot import Snapshot, Status, take_snapshot
+
+log = logging.getLogger("gateway.state")
+
+
+class Traffic:
+    def __init__(self, policy: Policy, clock: Clock) -> None:
+        self._policy = policy
+        self._clock = clock
+        self._state_url = policy.state
+        self._queue = Queue(clock)
+        self._store: Store = MemoryStore(clock, self._queue)
+        self._admission = Admission(self._store, self._queue, policy.queue, clock)
+        self._routes = Routes(policy)
+        self._retries = RetryWindow()
+
+    async def open(self) -> None:
+        """An absent Redis is an outage like any other, and does not stop the worker from starting."""
+        await self._store.open()
+
+    async def close(self) -> None:
+        await self._store.close()
+
+    def apply(self, policy: Policy) -> None:
+        if policy.state != self._state_url and policy.state != self._policy.state:
+            log.warning("`state` has changed. Restart the gateway to use the new value.")
+        self._policy = policy
+        self._admission.limits = policy.queue
+        self._routes.apply(policy)
+
+    async def admit(self, ask: Ask) -> Grant | Refusal:
+        """Waits up to `ask.max_wait`. Every grant must be settled."""
+        tenant = ask.tenant
+        route = self._routes.find(ask.target.provider.name, ask.upstream_model)
+        gates = (
+            user_gates(tenant.name, ask.user, tenant.user_limits)
+            + named_gates("tenant", tenant.name, tenant.limits)
+            + self._routes.gates(route, ask.target)
+        )
+        costs = costs_of(ask, gates, route.typical_output)
+        if isinstance(costs, Gate):
+            return Refusal("too_large", costs.words, None, 0, costs.callers)
+        claim = Claim(ask.lease, route.scope if ask.billed else route.unbilled_scope, ask.model.circuit, costs)
+        return await self._admission.admit(ask, claim, route)
+
+    def observe(self, grant: Grant, headers: Mapping[str, str], retry_after: float | None, healthy: bool) -> None:
+        """`retry_after` pauses the target. `healthy` from a probe ends a pause or closes the circuit."""
+        ask, claim = grant.ask, grant.claim
+        if retry_after is not None and retry_after > 0:
+            self._store.pause(claim.route, min(retry_after, LONGEST_PAUSE), claim.probe)
+            claim.probe &= int(Probe.CIRCUIT)
+        elif healthy and claim.probe:
+            self._store.pass_probe(claim.route, claim.probe)
+            # A long stream must not end a later pause as well.
+            claim.probe = 0
+        if not ask.billed or not (quotas := read_quotas(headers)):
+            return
+        route = self._routes.find(ask.target.provider.name, ask.upstream_model)
+        route.learn(quotas)
+        # The figures date from the call's arrival, and the provider has been refilling since.
+        age = self._clock.now() - grant.granted_at
+        remaining = [
+            (gate, left)
+            for gate in self._routes.gates(route, ask.target)
+            for quota in quotas
+            if gate.kind == quota.kind and gate.scope == route.scope and quota.remaining is not None
+            if (left := quota.remaining + age * gate.rate) < gate.capacity
+        ]
+        if remaining:
+            self._store.tighten(remaining)
+
+    def settle(self, grant: Grant, result: Result) -> None:
+        if grant.settled:
+            return
+        grant.settled = True
+        ask, claim = grant.ask, grant.claim
+        if result.usage and result.health == "ok" and ask.billed:
+            route = self._routes.find(ask.target.provider.name, ask.upstream_model)
+            route.typical_output += (result.usage.output_tokens - route.typical_output) / 8
+        ending: Ending = "unsent" if result.health == "neutral" and not result.reached else result.health
+        self._admission.count_reserving(claim, -1)
+        self._store.settle(claim, corrections_of(ask, claim.costs, result), ending)
+
+    def note_call(self) -> None:
+        self._retries.note_call(self._policy.retry_budget.window, self._clock.now())
+
+    def take_retry(self) -> bool:
+        """Each worker counts its own calls, and has its share of the floor."""
+        budget = self._policy.retry_budget
+        floor = math.ceil(budget.floor / self._store.workers)
+        return self._retries.take_retry(budget.percent, floor, budget.window, self._clock.now())
+
+    async def remember(self, key: str, value: str, ttl: float) -> None:
+        await self._store.note(digest(key), value, ttl, replace=True)
+
+    async def recall(self, key: str) -> str | None:
+        return await self._store.recall(digest(key))
+
+    async def claim(self, key: str, value: str, ttl: float) -> str:
+        """Sets the key if it is absent, and returns its holder."""
+        return await self._store.note(digest(key), value, ttl, replace=False)
+
+    def status(self) -> Status:
+        redis_up = self._store.available if self._state_url else None
+        return Status(redis_up, self._store.workers, self._queue.calls, self._queue.bytes)
+
+    async def snapshot(self) -> Snapshot:
+        return await take_snapshot(self.status(), self._policy, self._routes, self._store, self._clock)
+
+    def clear_pause(self, provider: str, model: str) -> None:
+        route = self._routes.find(provider, model)
+        for scope in (route.scope, route.unbilled_scope):
+            self._store.pass_probe(scope, int(Probe.PAUSE))
+
+    def clear_circuit(self, provider: str, model: str) -> None:
+        route = self._routes.find(provider, model)
+        for scope in (route.scope, route.unbilled_scope):
+            self._store.clear_circuit(scope)
