@@ -1,8 +1,13 @@
 """What is wrong with a policy, and where."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+# Messages repeat the names in a policy, and a key can be pasted where a name belongs.
+_SHAPED_LIKE_A_KEY = re.compile(r"(?<![\w-])(?:(?:gw|sk|xai)-|gsk_|AIza)[\w-]*[A-Za-z0-9]{16}[\w-]*")
+_WORDS = re.compile(r"[A-Za-z]{1,14}(?:[ _.-](?:[A-Za-z]{1,14}|[0-9][a-z]?)){0,3}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,6 +16,10 @@ class Fault:
     file: str = ""
     line: int = 0
     key: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("message", "key"):
+            object.__setattr__(self, name, _SHAPED_LIKE_A_KEY.sub("<secret>", getattr(self, name)))
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -27,6 +36,11 @@ class PolicyError(Exception):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.faults))
+
+
+def is_words(name: str) -> bool:
+    """A setting's name that does not look like this may be a misplaced secret, and is not repeated."""
+    return _WORDS.fullmatch(name) is not None
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

@@ -13,6 +13,7 @@ from gateway.config.tree import KeyPath
 
 _SHORTEST_SAFE_KEY = 16
 _HASH_PREFIX = "sha256:"
+_DIGEST = "[0-9A-Fa-f]{64}"
 
 
 def new_key() -> str:
@@ -50,11 +51,15 @@ class KeyRing:
 
     def _digest(self, path: KeyPath, text: str) -> bytes | None:
         if not text.lower().startswith(_HASH_PREFIX):
-            if len(text) < _SHORTEST_SAFE_KEY:
+            if "," in text:
+                self._document.fault(path, "This holds a comma. Give each key its own entry in the list.")
+            elif re.fullmatch(_DIGEST, self._document.as_written(path)):
+                self._document.warn(path, "This is taken as the key itself. If it is a hash, put `sha256:` before it.")
+            elif len(text) < _SHORTEST_SAFE_KEY:
                 self._document.warn(path, "This key is short enough to guess. Make one with `gateway keys new`.")
             return hashlib.sha256(text.encode()).digest()
         digits = text[len(_HASH_PREFIX) :]
-        if not re.fullmatch("[0-9A-Fa-f]{64}", digits):
+        if not re.fullmatch(_DIGEST, digits):
             self._document.fault(path, "`sha256:` takes 64 hexadecimal digits. Copy the whole hash again.")
             return None
         # What hashing an unset shell variable gives, with and without echo's line break.

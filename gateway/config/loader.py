@@ -101,7 +101,8 @@ def _check_required_sections(document: Document, other_names: list[str]) -> None
 
 
 def _check_settings(document: Document, settings: schema.SettingsSection) -> None:
-    if settings.currency == "USD" and settings.usd_rate not in (None, 1):
+    currency_is_sound = not any(fault.key == "currency" for fault in document.faults)
+    if currency_is_sound and settings.currency == "USD" and settings.usd_rate not in (None, 1):
         document.fault(("usd_rate",), "The policy's currency is USD. Remove this, or set `currency`.")
     if settings.state:
         try:

@@ -40,7 +40,7 @@ class Provider:
     kind: Kind
     # No trailing slash. openai and compatible: what goes before /chat/completions. anthropic: what goes before
     # /v1/messages. azure: what goes before /openai.
-    base_url: str
+    base_url: str = field(repr=False)  # some proxies take a token in the path
     apis: frozenset[ApiName]
     api_key: Secret | None = None
     api_version: str | None = None  # azure: selects the routes that have the deployment in the path
@@ -139,6 +139,9 @@ class Key:
     owner: Tenant | Operator
     name: str | None = None
     expires: float | None = None  # seconds since the epoch
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires is not None and now >= self.expires
 
 
 @dataclass(frozen=True, slots=True)

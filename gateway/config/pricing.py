@@ -30,7 +30,8 @@ class Pricing:
                 self._named[provider] = "none"
 
     def book_for(self, path: KeyPath, model_name: str, target: TargetSection, provider: Provider) -> PriceBook:
-        catalogue = self._catalogue_for(provider) if self._needs_catalogue(target.price, provider) else None
+        is_free_alone = target.price and is_free(target.price) and provider.name not in self._named
+        catalogue = None if is_free_alone else self._catalogue_for(provider)
         book = TargetPrices(target.price, catalogue, self._usd_rate)
         sent_name = target.model or model_name
         if target.price:
@@ -49,16 +50,6 @@ class Pricing:
             message = f"The {catalogue.name} catalogue has no price for `{shown}`. {_ADD_A_PRICE}{hint}"
             self._document.fault((*path, "model"), message)
         return book
-
-    def _needs_catalogue(self, table: PriceSection | None, provider: Provider) -> bool:
-        if table is None or provider.name in self._named:
-            return True
-        if is_free(table):
-            return False
-        # A server on plain HTTP is not the catalogue's provider itself, so its kind alone is a reason to load the
-        # catalogue only when a cache price is missing.
-        cache_prices = (table.cache_read, table.cache_write, table.cache_write_1h)
-        return None in cache_prices or provider.base_url.startswith("https://")
 
     def _catalogue_for(self, provider: Provider) -> Catalogue | None:
         name = self._named.get(provider.name) or catalogue_name_at(provider.base_url) or KINDS[provider.kind].catalogue

@@ -209,7 +209,7 @@ class SettingsSection(ReportSection):
     version: Annotated[Literal["1"], GetPydanticSchema(get_pydantic_json_schema=lambda *_: {"const": 1})] = "1"
     usd_rate: v.ExchangeRate | None = Field(None, description="What one US dollar costs in `currency`.")
     # May be empty, so that `state: ${REDIS_URL:-}` serves both a laptop and a cluster.
-    state: Annotated[v.SecretText | None, BeforeValidator(lambda value: value or None)] = Field(
+    state: Annotated[v.SecretText | None, BeforeValidator(lambda value: None if value == "" else value)] = Field(
         None, description="A Redis URL, for limits that hold across workers. Default: in this process."
     )
     on_state_outage: v.Choice[Literal["degrade", "refuse"]] | None = Field(None, description="Default: degrade.")

@@ -7,11 +7,12 @@ Every scalar stays text, and the schema decides what it means. So `0.10` is neve
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TypeAlias
 
 import yaml
 
-from gateway.config.faults import Fault, PolicyError
+from gateway.config.faults import Fault, PolicyError, is_words
 from gateway.config.syntax import explain_syntax_error, find_stray_character
 
 KeyPath: TypeAlias = tuple[str | int, ...]
@@ -32,7 +33,9 @@ class Node:
     line: int  # in a mapping, the line of the key
 
     def fault(self, path: KeyPath, message: str) -> Fault:
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+        # The first two parts are a section and an entry, whose name can be anything.
+        shown = (*path[:2], *takewhile(lambda part: isinstance(part, int) or is_words(part), path[2:]))
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in shown)
         return Fault(message, self.file, self.line, key.removeprefix("."))
 
 
@@ -108,12 +111,12 @@ class _TreeBuilder:
             node = replace(self._node(next(children), (*path, name)), line=_line(key))
             if name == "<<":
                 inherited = self._merged(node, path) | inherited
-            elif node.value == "" and name.isdecimal() and _rejoin_number(own, name, node.line):
+            elif node.value == "" and name[:1].isdecimal() and _rejoin_number(own, name, node.line):
                 continue
             elif node.value == "" and (pair := _JOINED_PAIR.match(name)):
                 self._faults.append(node.fault((*path, pair[1]), "Put a colon and a space between key and value."))
             elif name in own:
-                message = f"`{name}` is defined twice; it is also on line {own[name].line}. Remove or rename one."
+                message = f"This is defined twice; it is also on line {own[name].line}. Remove or rename one."
                 self._faults.append(node.fault((*path, name), message))
             else:
                 own[name] = node

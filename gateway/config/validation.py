@@ -7,15 +7,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.document import Document
-from gateway.config.faults import closest, suggest
+from gateway.config.faults import closest, is_words, suggest
 from gateway.config.schema import NAMED_SECTIONS, Section
 from gateway.config.tree import KeyPath
 from gateway.config.values import label, single
 
 S = TypeVar("S", bound=Section)
-
-# An unknown key that does not look like this may be a misplaced secret, and is not repeated.
-_WORDS = re.compile(r"[A-Za-z]{1,14}(?:[ _.-](?:[A-Za-z]{1,14}|[0-9][a-z]?)){0,3}")
 
 
 def validate(document: Document, path: KeyPath, schema: type[S], value: object) -> S | None:
@@ -57,17 +54,27 @@ def check_reference(document: Document, path: KeyPath, name: str, section: str) 
 def _report_unknown_key(document: Document, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:
     """Returns the path of the key that was probably meant."""
     parent, name = inner[:-1], str(inner[-1])
-    known = list(_section_at(schema, parent).model_fields)
+    section = _section_at(schema, parent)
+    known = list(section.model_fields)
     if not path and not parent:
         known += NAMED_SECTIONS
     meant = closest(name, known)
     node, found = document.locate((*path, *inner))
-    shown = found if meant or _WORDS.fullmatch(name) else found[:-1]
+    shown = found if meant or is_words(name) else found[:-1]
     fix = suggest(name, known)
     if name in NAMED_SECTIONS and not meant:
         fix = "It belongs at the top level: remove its indentation."
+    elif name == "sha256" and "key" in known:
+        meant, fix = "key", 'Write "sha256:..." in quotes, with no space after the colon.'
+    elif homes := _headings_with(section, name):
+        meant, fix = None, f"It belongs under {' or '.join(f'`{home}`' for home in homes)}: indent it there."
     document.faults.append(node.fault(shown, f"Unknown key. {fix}"))
     return (*parent, meant or name)
+
+
+def _headings_with(section: type[Section], name: str) -> list[str]:
+    inner = {heading: _section_in(field.annotation) for heading, field in section.model_fields.items()}
+    return [heading for heading, schema in inner.items() if schema and name in schema.model_fields]
 
 
 def _section_at(schema: type[Section], path: KeyPath) -> type[Section]:

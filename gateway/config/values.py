@@ -151,7 +151,8 @@ def flag(text: str) -> bool:
 
 
 def label(text: str) -> str:
-    if len(text) > 200 or not text.isprintable():
+    # The two joiners are a part of Persian and Indic spelling, and of emoji.
+    if len(text) > 200 or not re.sub(r"(?<=[^ -~])[\u200c\u200d]", "", text).isprintable():
         raise ValueError("This must be one line of at most 200 visible characters. Retype or shorten it.")
     return text
 

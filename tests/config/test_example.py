@@ -1,0 +1,66 @@
+import json
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+from hatchling.builders.wheel import WheelBuilder
+from jsonschema import Draft202012Validator
+
+from gateway.config import starter
+from gateway.config.example import DEMO_VARIABLES, example_policies
+from gateway.config.json_schema import SCHEMA_FILE, json_schema_text
+from gateway.config.loader import load_policy
+from tests.config.policies import policy_text
+
+ROOT = Path(__file__).parents[2]
+SCHEMA = json.loads(json_schema_text())
+EDITOR = Draft202012Validator(SCHEMA)
+
+
+def test_the_example_is_valid_without_warnings():
+    policy = load_policy(example_policies(), {name: name * 3 for name in DEMO_VARIABLES})
+    assert (set(policy.models), policy.warnings) == ({"chat", "embeddings"}, ())
+
+
+def test_the_wheel_holds_the_example(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    code = "from gateway.config.example import example_policies; print(example_policies())"
+    found = Path(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True, timeout=60).strip())
+    assert found.is_relative_to(tmp_path)
+    assert {file.name for file in found.iterdir()} == {file.name for file in example_policies().iterdir()}
+
+
+def test_the_schema_file_is_current():
+    fix = f"Run: python -m gateway.config.json_schema > policies/{SCHEMA_FILE}"
+    assert (example_policies() / SCHEMA_FILE).read_text() == json_schema_text(), fix
+    Draft202012Validator.check_schema(SCHEMA)
+
+
+def test_the_schema_accepts_the_example_and_the_starter():
+    texts = [file.read_text() for file in example_policies().glob("*.yaml")]
+    assert texts
+    for providers in ([], list(starter.KNOWN_PROVIDERS)):
+        texts += starter.starter_files(providers, "sha256:" + "a" * 64).values()
+    for text in texts:
+        EDITOR.validate(yaml.safe_load(text))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"tennants": {}}, {"provider": {"kind": "x"}}, {"model": {"max_wait": 10}}, {"target": {"price": "cheap"}}],
+)
+def test_the_schema_marks_mistakes(changes):
+    assert EDITOR.is_valid(yaml.safe_load(policy_text()))
+    assert not EDITOR.is_valid(yaml.safe_load(policy_text(**changes)))
+
+
+def test_the_docs_name_every_key():
+    docs = "".join((ROOT / "docs" / page).read_text() for page in ("policy.md", "prices.md"))
+    keys = {key for section in (SCHEMA, *SCHEMA["$defs"].values()) for key in section.get("properties", ())}
+    assert keys - set(re.findall(r"[`.](\w+)(?=[`.])", docs)) == set()
