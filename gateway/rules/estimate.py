@@ -14,6 +14,8 @@ _MOST_PER_ATTACHMENT = 8_000
 # What a chat template adds around a message.
 _PER_MESSAGE = 4
 _MOST_PER_MESSAGE = 12
+# The system prompt that some templates add unasked, with the date and the model's name.
+_MOST_FOR_PREAMBLE = 64
 # The instructions that a provider adds when a call has tools.
 _MOST_FOR_TOOL_USE = 600
 
@@ -38,4 +40,4 @@ def input_size(text: str, *, messages: int, attachments: int, token_ids: int, ha
     likely = text_tokens(text) + messages * _PER_MESSAGE + attachments * _PER_ATTACHMENT + token_ids
     # No token is shorter than a byte.
     most = utf8_size(text) + (messages + 1) * _MOST_PER_MESSAGE + attachments * _MOST_PER_ATTACHMENT + token_ids
-    return InputSize(max(1, ceil(likely)), most + has_tools * _MOST_FOR_TOOL_USE)
+    return InputSize(max(1, ceil(likely)), most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE)

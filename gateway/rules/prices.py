@@ -58,7 +58,9 @@ def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList |
 
 def worst_case(input_tokens: int, output_tokens: int, prices: PriceList, service_tier: str | None) -> Money:
     """The most that text of this size can cost, on the standard tier or the one that was asked for."""
-    tariffs = [prices.standard, prices.service_tiers.get(service_tier or "", prices.standard)]
+    # OpenAI serves a call that asks for `fast` as `priority`.
+    tiers = ("fast", "priority") if service_tier == "fast" else (service_tier or "",)
+    tariffs = [prices.standard, *(prices.service_tiers.get(tier, prices.standard) for tier in tiers)]
     millionths = max(
         input_tokens * max(rates.input, rates.cache_write, rates.cache_write_1h)
         + output_tokens * rates.output

@@ -1,6 +1,8 @@
 """Reading JSON whose shape is not ours to trust: a value of the wrong type counts as absent."""
 
 import json
+from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeAlias
 
 import orjson
@@ -9,17 +11,33 @@ Document: TypeAlias = dict[str, Any]
 
 # Far above any real count, and low enough that sums and costs fit a database's integers.
 _MAX_COUNT = 10**10
+# Whatever is read must be writable again within the interpreter's recursion limit.
+_MAX_DEPTH = 512
 
 
 def parse(raw: bytes) -> Any:
     """Raises ValueError. Providers do send half an emoji or a NaN, which only the slower parser accepts."""
     try:
-        return orjson.loads(raw)
+        value = orjson.loads(raw)
     except orjson.JSONDecodeError:
         try:
-            return json.loads(raw.decode("utf-8-sig", "replace"))
+            value = json.loads(raw.decode("utf-8-sig", "replace"))
         except RecursionError:
             raise ValueError("nested too deeply") from None
+    if len(raw) > 2 * _MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > _MAX_DEPTH and _is_too_deep(value):
+        raise ValueError("nested too deeply")
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    with suppress(orjson.JSONEncodeError):
+        orjson.dumps(value)  # has a lower limit of its own, and is far quicker than the walk below
+        return False
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        inside = (item.values() if type(item) is dict else item for item in level if type(item) in (dict, list))
+        level = list(chain.from_iterable(inside))
+    return bool(level)
 
 
 def dump(value: Any) -> bytes:

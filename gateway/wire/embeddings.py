@@ -40,7 +40,7 @@ class Embeddings(Api):
             envelope = _decode(raw)
         except (ValueError, RecursionError):
             return parse(raw)
-        return msgspec.structs.asdict(envelope) if envelope.data else parse(raw)
+        return msgspec.structs.asdict(envelope) if envelope.data and not envelope.error else parse(raw)
 
     def _meter(self, reply: Document, reading: Reading) -> bool:
         usage = as_object(reply.get("usage"))

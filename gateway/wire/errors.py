@@ -43,15 +43,23 @@ def read_error(body: Any) -> ErrorReport:
     error = as_object(body).get("error") or body
     fields = as_object(error) or as_object(body)
     message = as_text(error) or fields.get("message") or fields.get("detail") or ""
-    statuses = (fields.get(name) for name in ("status_code", "code", "status"))
+    text = message if type(message) is str else dump(message).decode()
+    statuses = (_as_status(fields.get(name)) for name in ("status_code", "code", "status"))
+    kind = as_name(fields.get("type"))
     return ErrorReport(
-        message=(message if type(message) is str else dump(message).decode())[:_MAX_MESSAGE],
-        type=as_name(fields.get("type")) or as_name(fields.get("status")),
+        message=text[:_MAX_MESSAGE].encode(errors="replace").decode(),  # half an emoji could not be logged
+        type=kind if kind not in (None, "error") else as_name(fields.get("status")),
         code=as_name(fields.get("code")),
         param=as_name(fields.get("param")),
-        status=next((status for status in statuses if type(status) is int and 400 <= status <= 599), None),
+        status=next(filter(None, statuses), None),
         fields=fields,
     )
+
+
+def _as_status(value: Any) -> int | None:
+    if type(value) is str and len(value) == 3 and value.isdecimal():  # Azure's codes are strings
+        value = int(value)
+    return value if type(value) is int and 400 <= value <= 599 else None
 
 
 def openai_error(error: CallError) -> Document:

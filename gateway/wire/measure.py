@@ -6,12 +6,12 @@ from gateway.rules.estimate import InputSize, input_size, text_tokens
 from gateway.wire.body import Body
 from gateway.wire.documents import dump
 
-_PROMPT_FIELDS = ("messages", "input", "system", "instructions", "prediction")
+_PROMPT_FIELDS = ("messages", "input", "system", "instructions", "prediction", "prompt")
 _SCHEMA_FIELDS = ("tools", "functions", "response_format", "text", "output_config")
 
 _ATTACHMENTS = frozenset(
     {"image", "image_url", "input_image", "input_audio", "audio_url", "video_url", "file", "input_file", "document"}
-    | {"document_url", "computer_screenshot", "image_generation_call"}
+    | {"document_url", "computer_screenshot", "image_generation_call", "base64"}
 )
 # Labels and encoded data, which a model does not read as text.
 _NOT_TEXT = frozenset(
@@ -30,7 +30,7 @@ def measure_input(body: Body) -> InputSize:
         messages=len(turns) if type(turns) is list and turns and type(turns[0]) is dict else 0,
         attachments=attachments,
         token_ids=token_ids,
-        has_tools=bool(fields.get("tools") or fields.get("functions")),
+        has_tools=bool(fields.get("tools") or fields.get("functions") or fields.get("response_format")),
     )
 
 
@@ -49,10 +49,12 @@ def _collect(pending: list[Any]) -> tuple[list[str], int, int]:
             kind = value.get("type")
             if type(kind) is str and kind in _ATTACHMENTS and not _is_plain_text(value.get("source")):
                 attachments += 1
+            elif type(value.get("input")) is dict:  # a tool's arguments are read as JSON, whatever their keys
+                texts.append(dump(value).decode())
             else:
                 pending += [item for name, item in value.items() if name not in _NOT_TEXT]
         elif type(value) is list:
-            if value and type(value[0]) is int:
+            if value and type(value[0]) is int and type(value[-1]) is int:
                 numbers += len(value)
             else:
                 pending += value

@@ -16,6 +16,8 @@ def read_usage(value: Any, input_name: str, output_name: str) -> Usage | None:
     input_tokens, output_tokens = as_count(usage.get(input_name)), as_count(usage.get(output_name))
     # Google's endpoint counts thinking in the total alone.
     uncounted = max(0, as_count(usage.get("total_tokens")) - input_tokens - output_tokens)
+    if not is_count(usage.get(input_name)):
+        input_tokens, uncounted = uncounted, 0
     result = Usage(input_tokens=input_tokens, output_tokens=output_tokens + uncounted, reasoning_tokens=uncounted)
     result.cache_read_tokens = as_count(
         read.get("cached_tokens")

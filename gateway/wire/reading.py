@@ -11,7 +11,8 @@ class Reading:
     id: str | None = None
     model: str | None = None
     finish_reason: str | None = None
-    usage: Usage | None = None
+    service_tier: str | None = None  # as soon as the reply names it, so that an estimate is priced on it too
+    usage: Usage | None = None  # until it is final, a count of 0 may only mean that none has come yet
     usage_is_final: bool = False
     generated_tokens: float = 0  # estimated from all that the model wrote, for when no final usage comes
 

@@ -13,7 +13,8 @@ class Event(NamedTuple):
 
 
 class EventTooLarge(Exception):
-    pass
+    def __init__(self, earlier: list[Event]) -> None:
+        self.earlier = earlier  # the whole events that came before it in the same piece
 
 
 class Parser:
@@ -30,22 +31,27 @@ class Parser:
         self._at_start = True
 
     def feed(self, chunk: bytes) -> list[Event]:
-        events = []
+        events: list[Event] = []
         for line in self._whole_lines(chunk):
             if line:
+                self._check_size(line, events)
                 self._read_field(line)
                 continue
             if self._data is not None:
                 events.append(Event(self._name, bytes(self._data)))
             self._name, self._data = b"", None
-        if self._line and len(self._line) + len(self._data or b"") > self._limit + len(b"data: "):
-            raise EventTooLarge
+        if self._line:
+            self._check_size(self._line, events)
         return events
 
     def close(self) -> list[Event]:
         """Some servers leave out the blank line after their last event."""
         self._after_cr = False
         return self.feed(b"\n\n")
+
+    def _check_size(self, line: bytes | bytearray, earlier: list[Event]) -> None:
+        if len(line) + len(self._data or b"") > self._limit + len(b"data: "):
+            raise EventTooLarge(earlier)
 
     def _whole_lines(self, chunk: bytes) -> list[bytes]:
         if self._after_cr and chunk:
@@ -78,8 +84,8 @@ class Parser:
                 if isinstance(self._data, bytes):
                     self._data = bytearray(self._data)
                 self._data += b"\n" + value
-            if len(self._data) > self._limit:
-                raise EventTooLarge
+        elif field == b'{"error"':  # an error body, written into the stream without framing
+            self._name, self._data = b"error", line
 
 
 def frame(name: bytes, json: bytes) -> bytes:

@@ -10,6 +10,10 @@ from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Parser
 _KEEP_ALIVES = (b"ping", b"keepalive")
 
 
+class _BrokenEvent(TruncatedReply):
+    pass
+
+
 class StreamRelay(ABC):
     """Meters a provider's stream, and turns its bytes into the caller's.
 
@@ -33,13 +37,18 @@ class StreamRelay(ABC):
     def feed(self, chunk: bytes) -> bytes:
         try:
             return self._read(self._parser.feed(chunk))
-        except EventTooLarge:
-            self.failure = UnusableReply(f"sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
-            return b""
+        except EventTooLarge as error:
+            out = self._read(error.earlier)
+            if not self.over:
+                self.failure = UnusableReply(f"sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
+            return out
 
     def feed_end(self) -> bytes:
         """The provider has closed the stream."""
-        out = self._read(self._parser.close())
+        was_over = self.over
+        out = b"" if was_over else self._read(self._parser.close())
+        if isinstance(self.failure, _BrokenEvent) and not was_over:
+            self.failure = None  # half an event is only where the line broke; the answer may be whole without it
         if not self.over:
             self._done(marked=False)
         if not self.over:
@@ -55,11 +64,14 @@ class StreamRelay(ABC):
         for event in events:
             if self.ended:
                 break
+            was_over, had_content = self.over, self.has_content
             try:
                 self._read_event(event)
             except (ReportedError, UnusableReply) as failure:
-                if not self.over:
+                if not was_over:
                     self.failure = failure
+            if self.failure:  # none of this reaches the caller, so it must not rule out another attempt
+                self.has_content, self.ended = had_content, False
         return self._take()
 
     def _read_event(self, event: Event) -> None:
@@ -78,7 +90,7 @@ class StreamRelay(ABC):
         elif event.data.strip() == b"[DONE]":
             self._done(marked=True)
         elif event.data.strip() and event.name not in _KEEP_ALIVES:
-            raise TruncatedReply("sent an event that is not a JSON object")
+            raise _BrokenEvent("sent an event that is not a JSON object")
 
     def _take(self) -> bytes:
         out = b"".join(self._out)

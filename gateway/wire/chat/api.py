@@ -63,8 +63,9 @@ class Chat(Api):
 
     def _meter(self, reply: Document, reading: Reading) -> bool:
         choices = as_objects(reply.get("choices"))
+        reading.service_tier = as_name(reply.get("service_tier"))
         if usage := usage_of(reply):
-            usage.service_tier = as_name(reply.get("service_tier"))
+            usage.service_tier = reading.service_tier
             reading.usage, reading.usage_is_final = usage, True
         else:
             reading.generated_tokens = measure_output([choice.get("message") for choice in choices])
@@ -89,6 +90,8 @@ def _cut_choice(choice: Document, stops: Stops) -> bool:
     text = text[: match[0]]
     message["content"] = with_answer_text(message["content"], text)
     choice["finish_reason"] = "stop"
+    if choice.get("text"):  # Together repeats the content
+        choice["text"] = text
     # A model writes its calls after its text, so it would not have reached them.
     message.pop("tool_calls", None)
     message.pop("function_call", None)

@@ -34,7 +34,6 @@ class ChatStream(StreamRelay):
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _Choice] = {}
         self._envelope: Document = {}
-        self._service_tier: str | None = None
 
     def _meter(self, event: Event, document: Document) -> None:
         reading = self.reading
@@ -42,8 +41,8 @@ class ChatStream(StreamRelay):
             self._envelope = {name: document[name] for name in _ENVELOPE if name in document}
             reading.id = reading.id or as_name(document.get("id"))
             reading.model = reading.model or as_name(document.get("model"))
-        if (tier := document.get("service_tier")) and tier != self._service_tier:
-            self._service_tier = as_name(tier)
+        if (tier := document.get("service_tier")) and tier != reading.service_tier:
+            reading.service_tier = as_name(tier)
         failed = document.get("error") or event.name == b"error" or document.get("object") == "error"
         try:
             if failed:
@@ -52,7 +51,7 @@ class ChatStream(StreamRelay):
                 self._meter_choice(choice)
         finally:
             if usage := usage_of(document):
-                usage.service_tier = self._service_tier
+                usage.service_tier = reading.service_tier
                 # Some servers send running totals on every chunk.
                 reading.usage, reading.usage_is_final = usage, self._all_finished()
 
@@ -75,7 +74,8 @@ class ChatStream(StreamRelay):
         dropped = changed and not document["choices"] and not document.get("usage")
         if document.get("usage") is not None and not self._wants_usage:
             del document["usage"]
-            changed, dropped = True, not any(map(_says_something, as_objects(document.get("choices"))))
+            choices = as_objects(document.get("choices"))
+            changed, dropped = True, not any(_says_something(choice, self._all_finished()) for choice in choices)
         elif document.get("usage") and self.reading.usage_is_final:
             self._owes_usage = False
         if not dropped:
@@ -118,6 +118,8 @@ class ChatStream(StreamRelay):
             return False
         carrier = choice if came else {"index": choice.get("index", 0), "delta": {}, "finish_reason": None}
         carrier["delta"]["content"] = with_answer_text(delta.get("content") if came else "", goes)
+        if carrier.get("text"):  # Together repeats the content
+            carrier["text"] = goes
         self._release_logprobs(carrier, state, goes)
         if goes and not came:
             self._write([carrier])
@@ -139,10 +141,8 @@ class ChatStream(StreamRelay):
             choice["logprobs"] = {**logprobs, "content": released}
 
     def _done(self, *, marked: bool) -> None:
-        if not self.has_content and not self.over:
-            if marked:
-                raise UnusableReply("ended its stream with no answer in it")
-            return
+        if marked and not self._choices and self.reading.usage is None:
+            raise UnusableReply("ended its stream with no answer in it")
         whole = marked or self._all_finished()
         if whole and not self.over:
             for index, state in self._choices.items():
@@ -153,6 +153,7 @@ class ChatStream(StreamRelay):
                     if state.closed:
                         self._write([ending])
         self.ended = whole
+        self.has_content |= whole
         self.reading.usage_is_final |= whole and self.reading.usage is not None
 
     def _write_ending(self, usage: Usage) -> None:
@@ -176,6 +177,7 @@ class ChatStream(StreamRelay):
         return bool(self._choices) and all(state.finished for state in self._choices.values())
 
 
-def _says_something(choice: Document) -> bool:
+def _says_something(choice: Document, is_late: bool) -> bool:
+    """The role matters in an opening chunk; some servers repeat it beside the final usage."""
     delta = as_object(choice.get("delta"))
-    return bool(choice.get("finish_reason")) or any(value for name, value in delta.items() if name != "role")
+    return bool(choice.get("finish_reason")) or any(delta[name] for name in delta if name != "role" or not is_late)

@@ -65,6 +65,8 @@ class Messages(_AnthropicApi):
         reading.finish_reason = as_name(reply.get("stop_reason"))
         if reading.usage is None:
             reading.generated_tokens = measure_output(reply.get("content"))
+        else:
+            reading.service_tier = reading.usage.service_tier
         return type(reply.get("content")) is list
 
     def _cut(self, reply: Document, stops: Stops, reading: Reading) -> bool:

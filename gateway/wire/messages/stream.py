@@ -14,6 +14,7 @@ class MessagesStream(StreamRelay):
         super().__init__(reading)
         self._gate = Gate(stops) if stops else None
         self._usage: Document = {}
+        self._searches = 0
         self._has_stop_reason = False
         self._owes_message_stop = False
 
@@ -29,6 +30,10 @@ class MessagesStream(StreamRelay):
                 block = as_object(document.get("content_block"))
                 reading.generated_tokens += text_tokens(as_text(block.get("text")))
                 self.has_content |= block.get("type") not in ("text", "thinking") or bool(block.get("text"))
+                if block.get("type") == "web_search_tool_result" and type(block.get("content")) is list:
+                    # Counted as they come, so that a stream that is cut later still pays for them.
+                    self._searches += 1
+                    self._update_usage({"server_tool_use": {"web_search_requests": self._searches}})
             case "message_start":
                 message = as_object(document.get("message"))
                 reading.id, reading.model = as_name(message.get("id")), as_name(message.get("model"))
@@ -48,7 +53,8 @@ class MessagesStream(StreamRelay):
     def _update_usage(self, usage: Document) -> None:
         """The figures are running totals, and a null leaves the earlier one standing."""
         self._usage |= {name: value for name, value in usage.items() if value is not None}
-        self.reading.usage = read_usage(self._usage)
+        if total := read_usage(self._usage):
+            self.reading.usage, self.reading.service_tier = total, total.service_tier
 
     def _pass_on(self, event: Event, document: Document) -> None:
         kind = document.get("type")

@@ -18,6 +18,9 @@ def read_usage(usage: Document) -> Usage | None:
         for iteration in as_objects(usage.get("iterations"))
         if iteration.get("type") in _SIDE_CALLS
     )
+    for call in result.side_calls:
+        if call.model is None:
+            call.usage.service_tier = result.service_tier
     return result
 
 

@@ -4,7 +4,7 @@ from gateway.model.errors import CallError, invalid
 from gateway.rules.stops import Stops
 from gateway.wire.api import Api
 from gateway.wire.body import REMOVED, Body
-from gateway.wire.documents import Document, dump
+from gateway.wire.documents import Document, as_name, dump
 from gateway.wire.measure import measure_output
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request, read_flag, read_integer, read_model, read_stops
@@ -52,6 +52,7 @@ class Responses(Api):
 
     def _meter(self, reply: Document, reading: Reading) -> bool:
         reading.usage, reading.finish_reason = usage_of(reply), finish_reason_of(reply)
+        reading.service_tier = as_name(reply.get("service_tier"))
         if reading.usage is None:
             reading.generated_tokens = measure_output(reply.get("output"))
         unfinished = reply.get("status") in ("failed", "cancelled", "queued", "in_progress")

@@ -36,6 +36,7 @@ class ResponsesStream(StreamRelay):
         if response := as_object(document.get("response")):
             reading.id = as_name(response.get("id")) or reading.id
             reading.model = as_name(response.get("model")) or reading.model
+            reading.service_tier = as_name(response.get("service_tier")) or reading.service_tier
             if kind in _LAST or kind in _FAILED:
                 reading.usage = (usage := usage_of(response)) or reading.usage
                 reading.usage_is_final = usage is not None
@@ -47,7 +48,7 @@ class ResponsesStream(StreamRelay):
         item = as_object(document.get("item"))
         if kind == "response.output_item.done" and (tool := billed_tool(item)):
             # Counted as they come, so that a stream that is cut later still pays for them.
-            reading.usage = reading.usage or Usage()
+            reading.usage = reading.usage or Usage(service_tier=reading.service_tier)
             reading.usage.web_searches += tool == "web_search"
             reading.usage.file_searches += tool == "file_search"
         opens_text = kind == "response.output_item.added" and item.get("type") in ("message", "reasoning")

@@ -1,0 +1,134 @@
+import json
+
+import pytest
+
+from gateway.model.errors import CallError
+from gateway.wire.apis import APIS
+from gateway.wire.body import MAX_CONTAINERS, MAX_DEPTH, REMOVED, Body
+from gateway.wire.measure import measure_input
+from gateway.wire.request import Outgoing
+from tests.wire.traffic import request
+
+
+def nested(depth):
+    return b'{"a":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+
+
+def sent(api, outgoing, **fields):
+    call = request(api, **fields)
+    return json.loads(call.body.patched(APIS[api].changes(call, outgoing)))
+
+
+def size_of(*content):
+    return measure_input(request("chat", messages=[{"role": "user", "content": [*content]}]).body)
+
+
+def test_patching_keeps_the_order_and_the_bytes_of_everything_else():
+    rest = rb'"z":{"why": 1.10,"answer":"\u00e9"},"seed":123456789012345678901234567890,"a":1E-400'
+    body = Body(b'\xef\xbb\xbf{"model":"m","gateway":{},' + rest + b"}")
+    assert body.patched({"model": "x", "gateway": REMOVED, "stop": ("s",)}) == b'{"model":"x",%b,"stop":["s"]}' % rest
+    assert body.patched({}) == b'{"model":"m","gateway":{},%b}' % rest
+
+
+def test_a_repeated_field_goes_on_once_with_the_value_that_was_checked():
+    body = Body(rb'{"n":9,"\u006e":1}')
+    assert (body.fields, body.patched({})) == ({"n": 1}, b'{"n":1}')
+
+
+def test_bodies_at_the_limits_pass():
+    for raw in (nested(MAX_DEPTH), b'{"b":[],' + nested(MAX_DEPTH)[1:], b'{"a":"' + b"[" * 5000 + b'"}'):
+        assert Body(raw).patched({}) == raw
+
+
+REFUSED = {
+    "no body": [b"", b" \n"],
+    "one JSON object": [b"[]", b"null", b'{"a":NaN}', b"{} {}", b'{"a":1e999}', nested(200) + b"],[" + nested(200)],
+    "not UTF-8": [b'{"a":"\xff"}', "{}".encode("utf-16")],
+    "half of a surrogate pair": [rb'{"a":"cut \ud83e"}', rb'{"a":"\udd14 cut"}'],
+    "more than 256 levels": [nested(MAX_DEPTH + 1), nested(100_000)],
+    "opening brackets": [b'{"a":[' + b"[]," * MAX_CONTAINERS + b"0]}"],
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_bad_body_is_refused_with_its_cause(cause):
+    for raw in REFUSED[cause]:
+        with pytest.raises(CallError, match=cause) as raised:
+            Body(raw)
+        assert raised.value.status == 400
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "value"),
+    [
+        *(("chat", "max_tokens", value) for value in (-1, 0, 1.5, True, "9", 10**30)),
+        *(("chat", "model", value) for value in (None, "", "a\nb", "m" * 257)),
+        ("chat", "Model", "other"),
+        ("chat", "n", 129),
+        ("chat", "stream", "yes"),
+        ("chat", "stream_options", []),
+        ("chat", "stop", [1]),
+        ("messages", "messages", "hi"),
+        ("responses", "background", True),
+        ("embeddings", "input", None),
+    ],
+)
+def test_a_bad_field_is_named(api, name, value):
+    with pytest.raises(CallError) as raised:
+        request(api, **{name: value})
+    assert (raised.value.status, raised.value.param) == (400, name.lower())
+
+
+@pytest.mark.parametrize("fields", [{}, {"stream_options": None}, {"stream_options": {"include_usage": False}}])
+def test_usage_is_asked_for_unless_the_provider_cannot_take_it(fields):
+    assert sent("chat", Outgoing("x"), stream=True, **fields)["stream_options"] == {"include_usage": True}
+    assert "stream_options" not in sent("chat", Outgoing("x", ask_for_usage=False), stream=True, **fields)
+
+
+@pytest.mark.parametrize(
+    ("fields", "knows", "expected"),
+    [
+        ({}, True, {"max_completion_tokens": 50}),
+        ({}, False, {"max_tokens": 50}),
+        ({"max_tokens": 900}, True, {"max_tokens": 50}),
+        ({"max_tokens": 9, "max_completion_tokens": 900}, True, {"max_tokens": 9, "max_completion_tokens": 50}),
+        ({"max_completion_tokens": 900}, False, {"max_tokens": 50, "max_completion_tokens": 50}),
+    ],
+)
+def test_the_output_cap_is_sent_under_a_name_that_binds(fields, knows, expected):
+    body = sent("chat", Outgoing("x", 50, knows_max_completion_tokens=knows), **fields)
+    assert {name: value for name, value in body.items() if name.startswith("max")} == expected
+
+
+def test_a_lowered_cap_keeps_the_thinking_budget_below_it():
+    body = sent("messages", Outgoing("x", 4000), max_tokens=9000, thinking={"budget_tokens": 8000})
+    assert (body["max_tokens"], body["thinking"]) == (4000, {"budget_tokens": 3000})
+
+
+@pytest.mark.parametrize(("api", "name"), [("chat", "stop"), ("messages", "stop_sequences"), ("responses", "stop")])
+def test_only_the_stops_chosen_for_the_provider_are_sent(api, name):
+    assert name not in sent(api, Outgoing("x"), **{name: ["a"]})
+    expected = None if api == "responses" else ["a", "b"]
+    assert sent(api, Outgoing("x", stops=("a", "b")), **{name: ["a"]}).get(name) == expected
+
+
+@pytest.mark.parametrize(
+    ("part", "tokens"),
+    [
+        (lambda data: {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}, 1604),
+        (lambda data: {"type": "future_block", "source": {"type": "base64", "data": data}}, 1604),
+        (lambda _: {"type": "text", "text": "what does <|endoftext|> mean"}, 11),
+        (lambda _: {"type": "future_block"}, 4),
+    ],
+)
+def test_media_has_a_flat_allowance_and_odd_input_is_measured(part, tokens):
+    assert size_of(part("A" * 2_000_000)).likely == tokens
+
+
+@pytest.mark.parametrize("arguments", [{"id": "x" * 9000}, {"x" * 9000: 1}, {"type": "file", "body": "x" * 9000}])
+def test_all_of_a_tools_arguments_count_as_input(arguments):
+    assert size_of({"type": "tool_use", "input": arguments}).likely > 2250
+
+
+def test_token_ids_count_as_one_token_each():
+    assert measure_input(request("embeddings", input=[[11, 22, 33], [44]]).body).likely == 4
