@@ -2,9 +2,7 @@
 
 import typer
 
-from gateway.cli import spend
-
-from gateway.cli import check, init, keys, simulate
+from gateway.cli import check, demo, init, keys, serve, simulate, spend
 
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",
@@ -13,7 +11,9 @@ app = typer.Typer(
     # Rich tracebacks can print local variables, and those hold keys.
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
 app.command()(init.init)
+app.command()(serve.serve)
 app.command()(check.check)
 app.add_typer(keys.app, name="keys")
 app.command()(spend.spend)

@@ -85,6 +85,7 @@ class Record:
     duration_ms: float = 0
     first_token_ms: float | None = None
     queued_ms: float = 0
+    waited_for: str | None = None  # the limit that it queued under
     attempts: list[AttemptRecord] = field(default_factory=list)
 
     @property
@@ -125,6 +126,7 @@ class Record:
             "duration_ms": self.duration_ms,
             "first_token_ms": self.first_token_ms,
             "queued_ms": self.queued_ms,
+            "waited_for": self.waited_for,
             "attempts": [attempt.to_json() for attempt in self.attempts],
         }
 

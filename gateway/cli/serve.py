@@ -1,0 +1,51 @@
+"""`gateway serve`"""
+
+import socket
+from typing import Annotated
+
+import typer
+
+from gateway.cli.exits import fail
+from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port
+
+Workers = Annotated[
+    int, typer.Option("--workers", envvar="GATEWAY_WORKERS", min=1, max=256, help="Processes. More need `state`.")
+]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8080,
+    workers: Workers = 1,
+    policies: Policies = DEFAULT_POLICIES,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+) -> None:
+    """Run the gateway."""
+    from gateway.config.faults import PolicyError
+    from gateway.config.reload import PolicySource
+    from gateway.ledger.errors import LedgerError
+
+    try:
+        source = PolicySource(policies)
+        if workers == 1:
+            from gateway.server.worker import run_worker
+
+            run_worker(source, data_dir, open_port(host, port))
+        elif source.current.state is None:
+            fail("Several workers would each apply the limits in full. Set `state: redis://…`, or use --workers 1.")
+        else:
+            from gateway.server.supervisor import Supervisor
+
+            if not Supervisor(policies, data_dir, open_port(host, port), workers).run():
+                fail("No worker could start.")
+    except (PolicyError, LedgerError) as error:
+        fail(error)
+
+
+def open_port(host: str, port: int) -> socket.socket:
+    from gateway.server.listener import listen
+
+    try:
+        return listen(host, port)
+    except OSError as error:
+        fail(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port.")

@@ -1,0 +1,85 @@
+"""Finds a target with room for the next attempt, waiting for one if that is worth it."""
+
+from gateway.model.errors import CallError, gateway_error
+from gateway.model.money import format_money
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.meter import most_it_can_cost
+from gateway.state.asks import Ask, Grant, Refusal
+
+# When no target has room, the caller is told of the refusal that it can do most about.
+_MOST_HOPEFUL_FIRST = ("rate_limited", "no_target", "state_unavailable", "exceeds_rate_limit", "max_cost_exceeded")
+
+
+async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallError:
+    refusals = []
+    for route in routes:
+        if error := _over_ceiling(call, route):
+            refusals.append(error)
+            continue
+        began = call.runtime.clock.now()
+        try:
+            verdict = await call.runtime.traffic.admit(_ask(call, route, began))
+        finally:
+            call.queued += call.runtime.clock.now() - began
+        if isinstance(verdict, Grant):
+            call.record.waited_for = verdict.waited_for or call.record.waited_for
+            return route, verdict
+        if verdict.any_target:
+            return _explain(call, verdict)
+        refusals.append(_explain(call, verdict))
+    return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))
+
+
+def _ask(call: Call, route: Route, now: float) -> Ask:
+    batch = call.options.priority == "batch"
+    patience = call.model.batch_max_wait if batch else call.model.max_wait
+    attempts = len(call.record.attempts)
+    cap = 0 if call.api.name == "embeddings" else call.output_cap
+    return Ask(
+        lease=f"{call.record.request_id}.{attempts}",
+        tenant=call.tenant,
+        user=call.options.user,
+        model=call.model,
+        target=route.target,
+        upstream_model=route.model,
+        input_tokens=call.input_size.likely,
+        output_cap=None if cap is None else cap * call.request.choices,
+        billed=call.api.billed,
+        batch=batch,
+        size=call.request.body.size,
+        first=attempts == 0,
+        max_wait=max(0, min(patience - call.queued, call.deadline - now)),
+    )
+
+
+def _over_ceiling(call: Call, route: Route) -> CallError | None:
+    if (ceiling := call.options.max_cost) is None:
+        return None
+    if (worst := call.record.cost + most_it_can_cost(call, route)) <= ceiling:
+        return None
+    currency = call.policy.currency
+    return gateway_error(
+        "max_cost_exceeded",
+        f"This call could cost up to {format_money(worst)} {currency}, which is above its max_cost of "
+        f"{format_money(ceiling)} {currency}. Lower max_tokens, shorten the input, or raise max_cost.",
+    )
+
+
+def _explain(call: Call, refusal: Refusal) -> CallError:
+    wait = refusal.retry_after or 1
+    match refusal.reason:
+        case "too_large":
+            return gateway_error(
+                "exceeds_rate_limit",
+                f"This call needs more tokens than {refusal.limit} allows in a whole minute. "
+                "Shorten the input or lower max_tokens; waiting will not help.",
+            )
+        case "circuit_open":
+            message = f"Every provider of `{call.request.model}` is failing. Try again in {wait:.0f} s."
+            return gateway_error("no_target", message, retry_after=wait)
+        case "state_unavailable":
+            message = "The gateway cannot reach the Redis that holds its limits. Try again shortly."
+            return gateway_error("state_unavailable", message, retry_after=wait)
+        case _:
+            message = f"There is no room for this call under {refusal.limit}. Try again in {wait:.1f} s."
+            return gateway_error("rate_limited", message, retry_after=wait)

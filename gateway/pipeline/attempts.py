@@ -1,0 +1,92 @@
+"""The only loop over attempts in the gateway."""
+
+import asyncio
+
+from gateway.model.errors import CallError
+from gateway.pipeline.admit import admit
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.send import send
+from gateway.rules.backoff import backoff
+from gateway.upstream.failures import Failure, Remedy
+
+
+async def try_routes(call: Call, routes: list[Route]) -> None:
+    """Returns when one has answered. Raises CallError."""
+    call.targets = len(routes)
+    call.runtime.traffic.note_call()
+    plan = _Plan(call, routes)
+    while candidates := plan.untried or await plan.wait_to_retry():
+        admitted = await admit(call, candidates)
+        if isinstance(admitted, CallError):
+            plan.note_refusal(candidates, admitted)
+            continue
+        route, grant = admitted
+        try:
+            await send(call, route, grant)
+        except Failure as failure:
+            plan.note_failure(route, failure)
+        else:
+            if not route.send_stops and not call.request.stops:
+                # Only the policy's stops count: one caller's odd ones must not change what others are sent.
+                call.runtime.upstreams.stops.note_refusal(route.target, route.model)
+            return
+    assert plan.error
+    raise plan.error
+
+
+class _Plan:
+    """What is still worth trying, and what the caller is told if none of it works."""
+
+    def __init__(self, call: Call, routes: list[Route]) -> None:
+        self.untried = list(routes)
+        self.error: CallError | None = None
+        self._call = call
+        self._retry_at: dict[Route, float] = {}  # in the order in which they failed
+        self._attempts_left = call.model.retry.attempts
+        self._waits = 0
+        self._overflowed = False
+
+    def note_refusal(self, routes: list[Route], error: CallError) -> None:
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if route not in routes}
+        self.untried = []
+        self.error = self.error or error
+
+    def note_failure(self, route: Route, failure: Failure) -> None:
+        call, now = self._call, self._call.runtime.clock.now()
+        self.untried = [other for other in self.untried if other is not route]
+        self._retry_at.pop(route, None)
+        # Clients shorten a conversation when told of an overflow, so a fallback's trouble must not hide one.
+        if not self._overflowed or call.reply.has_content:
+            self.error = failure.error
+        match failure.remedy:
+            case Remedy.RETRY:
+                self._retry_at[route] = now + (failure.error.retry_after or 0)
+            case Remedy.WITHOUT_STOPS:
+                route.send_stops = False
+                self.untried.insert(0, route)
+                self._attempts_left += 1  # The gateway's own addition must not cost the caller an attempt.
+            case Remedy.LARGER_WINDOW:
+                self._overflowed = True
+                self._keep_larger_than(route.context_window)
+        self._attempts_left -= 1
+        if failure.remedy is Remedy.NONE or call.reply.has_content or not self._attempts_left or now >= call.deadline:
+            self.untried, self._retry_at = [], {}
+
+    async def wait_to_retry(self) -> list[Route]:
+        if not self._retry_at:
+            return []
+        runtime, retry = self._call.runtime, self._call.model.retry
+        now = runtime.clock.now()
+        moment = max(now + backoff(self._waits, retry.base, retry.cap, runtime.chance()), min(self._retry_at.values()))
+        if moment >= self._call.deadline or runtime.draining or not runtime.traffic.take_retry():
+            return []
+        self._waits += 1
+        await asyncio.sleep(moment - now)
+        return [route for route, ready in self._retry_at.items() if ready <= moment]
+
+    def _keep_larger_than(self, window: int | None) -> None:
+        def is_larger(route: Route) -> bool:
+            return (route.context_window or 0) > (window or self._call.input_size.likely)
+
+        self.untried = [route for route in self.untried if is_larger(route)]
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if is_larger(route)}

@@ -1,0 +1,85 @@
+"""The one object that carries a call through every phase."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+
+from gateway.config.policy import Key, Model, Target, Tenant
+from gateway.model.errors import CallError
+from gateway.model.record import Record
+from gateway.pipeline.caller import Caller, CallerLeft
+from gateway.pipeline.options import Options
+from gateway.pipeline.reply import Reply
+from gateway.pipeline.runtime import Runtime
+from gateway.rules.estimate import InputSize
+from gateway.rules.prices import PriceList
+from gateway.wire.api import Api
+from gateway.wire.request import Request
+
+
+@dataclass(slots=True, eq=False)
+class Route:
+    """A target, as this call would use it."""
+
+    target: Target
+    model: str  # the name that the provider is sent
+    prices: PriceList
+    send_stops: bool = True
+
+    @property
+    def context_window(self) -> int | None:
+        return self.target.context_window or self.target.price_book.context_window(self.model)
+
+
+def new_request_id(wall_time: float) -> str:
+    """Ordered by time, so that the ledger's index grows at one end."""
+    return f"req_{int(wall_time * 1000):012x}{os.urandom(10).hex()}"
+
+
+class Call:
+    # Known once the call is identified.
+    request: Request
+    options: Options
+    model: Model
+    input_size: InputSize
+    stops: tuple[str, ...]
+    output_cap: int | None  # for each choice, whoever set it
+    deadline: float
+    targets: int  # how many may serve it
+
+    def __init__(self, runtime: Runtime, caller: Caller, api: Api, key: Key, tenant: Tenant) -> None:
+        self.runtime = runtime
+        self.policy = runtime.policy
+        self.caller = caller
+        self.api = api
+        self.tenant = tenant
+        self.method, self.path = "POST", api.path  # at the provider
+        self.started = runtime.clock.now()
+        wall_time = runtime.clock.wall()
+        self.record = Record(
+            request_id=new_request_id(wall_time),
+            started_at=wall_time,
+            tenant=tenant.name,
+            api=api.name,
+            outcome="lost",  # until it is settled
+            currency=self.policy.currency,
+            key_name=key.name,
+            cost_center=tenant.cost_center,
+        )
+        self.reply = Reply(caller, api, self.record.request_id, runtime.clock)
+        self.queued = 0.0
+        self.interruption: CallError | CallerLeft | None = None
+        self._task = asyncio.current_task()
+
+    @property
+    def total_timeout(self) -> float:
+        return self.model.timeouts.total or (3600 if self.request.stream else 590)
+
+    def interrupt(self, cause: CallError | CallerLeft) -> None:
+        """Ends the call wherever it is waiting. It is settled like any other."""
+        if self.interruption is None and self._task and self in self.runtime.calls:
+            self.interruption = cause
+            self._task.cancel()
+
+    def milliseconds_since(self, moment: float) -> float:
+        return round((self.runtime.clock.now() - moment) * 1000, 1)

@@ -1,0 +1,65 @@
+"""What an attempt cost: as the provider reported it, or else by estimate."""
+
+from dataclasses import replace
+from math import ceil
+
+from gateway.model.money import Money
+from gateway.model.record import AttemptRecord
+from gateway.model.usage import Usage
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.call import Call, Route
+from gateway.rules.prices import bill, worst_case
+from gateway.wire.documents import as_name
+from gateway.wire.reading import Reading
+
+# For the upper bound of a call that has no cap, on a model whose window is not known.
+_LONGEST_ANSWER = 128_000
+
+
+def charged_usage(call: Call, reading: Reading) -> Usage:
+    """Reported figures beat estimates, but an early count of output is only a placeholder."""
+    if reading.usage and reading.usage_is_final:
+        return reading.usage
+    known = reading.usage or Usage()
+    return replace(
+        known,
+        input_tokens=known.input_tokens or call.input_size.likely,
+        output_tokens=max(known.output_tokens, ceil(reading.generated_tokens)),
+    )
+
+
+def most_it_can_cost(call: Call, route: Route) -> Money:
+    if call.api.name == "embeddings":
+        output = 0
+    elif call.output_cap is None:
+        output = min(route.context_window or _LONGEST_ANSWER, _LONGEST_ANSWER) * call.request.choices
+    else:
+        output = call.output_cap * call.request.choices
+    fields = call.request.body.fields
+    tier = "fast" if fields.get("speed") == "fast" else as_name(fields.get("service_tier"))
+    return worst_case(call.input_size.most, output, route.prices, tier)
+
+
+def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord:
+    route, reading = attempt.route, attempt.reading
+    record = AttemptRecord(
+        provider=route.target.provider.name,
+        model=route.model,
+        reported_model=reading.model,
+        provider_request_id=attempt.provider_request_id,
+        response_id=attempt.response_id,
+        status=attempt.status,
+        duration_ms=call.milliseconds_since(attempt.started),
+    )
+    if not call.api.billed or not (may_be_billed or reading.usage or reading.generated_tokens):
+        return record
+    usage = charged_usage(call, reading)
+    when = call.record.started_at
+    priced = bill(usage, route.prices, lambda model: route.target.price_book.side_call_prices(model, when))
+    record.usage = usage.with_side_calls_added()
+    record.cost, record.charges, record.unpriced = priced.cost, priced.charges, priced.unpriced
+    if usage is reading.usage:
+        record.usage_source, record.cost_upper_bound = "reported", priced.cost
+    else:
+        record.usage_source, record.cost_upper_bound = "estimated", max(priced.cost, most_it_can_cost(call, route))
+    return record

@@ -1,0 +1,147 @@
+"""A call's options: `x-gateway-*` headers, or the body's `gateway` object, which wins."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from gateway.config.faults import suggest
+from gateway.model.errors import invalid
+from gateway.model.money import Money, to_money
+from gateway.wire.conversation import end_user
+from gateway.wire.documents import Document
+
+MAX_TEXT = 256
+MAX_TAGS = 20
+MAX_TAG_NAME = 64
+MAX_SOURCES = 1000
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_AMOUNT = re.compile(r"(\d{1,12}\.?\d{0,20}|\.\d{1,20})(e-?\d{1,2})?", re.ASCII | re.IGNORECASE)
+_LABEL = re.compile(r"([\w.:/+-]{1,64})@([\w.:/+-]{1,64})", re.ASCII)
+
+
+@dataclass(slots=True)
+class Options:
+    user: str | None = None
+    prompt: str | None = None
+    variables: Document = field(default_factory=dict)
+    prompt_label: tuple[str, str] | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    max_cost: Money | None = None
+    priority: str = "interactive"
+    scope: str | None = None
+    sources: tuple[tuple[str, str], ...] = ()  # (id, version), sorted
+
+
+def read_options(headers: Mapping[bytes, bytes], body: Document) -> Options:
+    given: Document = {name: _decoded(headers[header]) for name, header in _HEADERS.items() if headers.get(header)}
+    if (in_body := body.get("gateway")) is not None:
+        if type(in_body) is not dict:
+            raise invalid('`gateway` must be an object, such as {"user": "u-17"}.', "gateway")
+        given |= {name: value for name, value in in_body.items() if value is not None}
+    options = Options()
+    for name, value in given.items():
+        if name not in _READERS:
+            raise invalid(f"`gateway.{name[:64]}` is not an option. {suggest(name[:64], _READERS)}", "gateway")
+        try:
+            setattr(options, name, _READERS[name](value))
+        except ValueError as error:
+            raise invalid(f"The option `{name}` must be {error}.", f"gateway.{name}") from None
+    options.user = options.user or _tamed(end_user(body))
+    return options
+
+
+def _decoded(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
+
+
+def _tamed(user: str | None) -> str | None:
+    """A field of the provider's own is never a reason to refuse a call. The digest keeps different users apart."""
+    if user is None or (len(user) <= MAX_TEXT and not _CONTROL.search(user)):
+        return user
+    return f"{_CONTROL.sub(' ', user[: MAX_TEXT - 17])}~{hashlib.sha256(user.encode()).hexdigest()[:16]}"
+
+
+def _text(value: Any, most: int = MAX_TEXT) -> str:
+    text = str(value) if type(value) in (str, int) else None
+    if text is None or len(text) > most or _CONTROL.search(text):
+        raise ValueError(f"text of at most {most:,} characters, with no control characters")
+    return text
+
+
+def _variables(value: Any) -> Document:
+    if type(value) is not dict:
+        raise ValueError('an object, such as {"company": "Acme"}')
+    return value
+
+
+def _label(value: Any) -> tuple[str, str]:
+    if type(value) is not str or not (match := _LABEL.fullmatch(value)):
+        raise ValueError("name@version, each of at most 64 letters, digits and _ . : / + -")
+    return match[1], match[2]
+
+
+def _tags(value: Any) -> dict[str, str]:
+    fault = ValueError(
+        f"like feature=search,team=web, or an object: at most {MAX_TAGS} tags, with names of at most {MAX_TAG_NAME} "
+        f"characters and values of at most {MAX_TEXT}"
+    )
+    if type(value) is str:
+        pairs = [item.partition("=") for item in value.split(",", MAX_TAGS + 1) if item.strip()]
+        if not all(equals for _, equals, _ in pairs):
+            raise fault
+        value = {name.strip(): text.strip() for name, _, text in pairs}
+    if type(value) is not dict or len(value) > MAX_TAGS or "" in value:
+        raise fault
+    try:
+        return {_text(name, MAX_TAG_NAME): _text(text) for name, text in value.items() if text is not None}
+    except ValueError:
+        raise fault from None
+
+
+def _amount(value: Any) -> Money:
+    if type(value) not in (str, int, float) or not _AMOUNT.fullmatch(text := str(value).strip()):
+        raise ValueError("an amount of money, such as 0.05")
+    return to_money(Decimal(text))
+
+
+def _priority(value: Any) -> str:
+    if value not in ("interactive", "batch"):
+        raise ValueError("interactive or batch")
+    return str(value)
+
+
+def _sources(value: Any) -> tuple[tuple[str, str], ...]:
+    fault = ValueError(f'a list of at most {MAX_SOURCES:,} objects, such as [{{"id": "refunds", "version": 3}}]')
+    if type(value) is not list or len(value) > MAX_SOURCES or any(type(source) is not dict for source in value):
+        raise fault
+    try:
+        return tuple(sorted({(_text(source.get("id"), 2048), _version(source.get("version"))) for source in value}))
+    except ValueError:
+        raise fault from None
+
+
+def _version(value: Any) -> str:
+    return "" if value is None else _text(str(value) if type(value) is float else value)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "user": _text,
+    "prompt": _text,
+    "variables": _variables,
+    "prompt_label": _label,
+    "tags": _tags,
+    "max_cost": _amount,
+    "priority": _priority,
+    "scope": lambda value: _text(value, 4096),
+    "sources": _sources,
+}
+_HEADERS = {
+    name: f"x-gateway-{name.replace('_', '-')}".encode() for name in _READERS if name not in ("variables", "sources")
+}

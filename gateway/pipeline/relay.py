@@ -1,0 +1,92 @@
+"""From a provider's 200 to the caller. All but the last bytes go as they come."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator
+from functools import lru_cache
+
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.call import Call
+from gateway.pipeline.held_state import is_stored, note_holder
+from gateway.pipeline.identify import LARGE_BODY
+from gateway.pipeline.meter import charged_usage
+from gateway.pipeline.watchdog import Watchdog
+from gateway.rules.stops import Stops
+from gateway.wire.reading import UnusableReply
+from gateway.wire.stream import StreamRelay
+
+MAX_REPLY_BYTES = 256 * 2**20
+_MAX_OPENING_BYTES = 4 * 2**20
+
+_compiled = lru_cache(256)(Stops)
+
+
+async def relay_whole(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
+    raw = await read_at_most(body, MAX_REPLY_BYTES)
+    arguments = raw, attempt.reading, _stops_of(call)
+    large = len(raw) > LARGE_BODY
+    reply = await asyncio.to_thread(call.api.read_reply, *arguments) if large else call.api.read_reply(*arguments)
+    await _note_stored_response(call, attempt)
+    call.reply.last_bytes = reply
+
+
+async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
+    reply, idle = call.reply, call.model.timeouts.idle
+    relay = call.api.relay(call.request, attempt.reading, _stops_of(call))
+    chunks = aiter(body)
+    events = await _opening(call, attempt, relay, chunks)
+    call.record.first_token_ms = call.milliseconds_since(call.started)
+    await _note_stored_response(call, attempt)
+    reply.has_content = True
+    while not relay.over:
+        if events:
+            watchdog.rest()  # A slow reader is not the provider's fault.
+            reply.events_sent = relay.events_sent
+            await reply.send_events(events)
+        watchdog.allow("idle", idle)
+        chunk = await anext(chunks, None)
+        events = relay.feed_end() if chunk is None else relay.feed(chunk)
+    if relay.failure:
+        reply.events_sent = relay.events_sent
+        await reply.send_events(events)
+        raise relay.failure
+    attempt.exchange.finished = relay.ended
+    reply.last_bytes = events + relay.ending(charged_usage(call, attempt.reading))
+
+
+async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, chunks: AsyncIterator[bytes]) -> bytes:
+    """Holds events back until the first content, so that the caller sees only the attempt that answers."""
+    chunk = await anext(chunks, None)
+    while chunk is not None and not chunk.strip():
+        chunk = await anext(chunks, None)
+    if chunk and chunk.lstrip()[:1] in (b"{", b"[", b"<"):
+        # Raises the error that is in it, and meters an answer.
+        call.api.read_reply(chunk + await read_at_most(chunks, MAX_REPLY_BYTES), attempt.reading, None)
+        raise UnusableReply("answered a streamed call with a whole reply")
+    held = bytearray()
+    while True:
+        held += relay.feed_end() if chunk is None else relay.feed(chunk)
+        if relay.failure and not relay.has_content:
+            raise relay.failure
+        if relay.has_content or relay.over or len(held) > _MAX_OPENING_BYTES:
+            return bytes(held)
+        chunk = await anext(chunks, None)
+
+
+async def read_at_most(body: AsyncIterable[bytes], limit: int) -> bytes:
+    pieces, size = [], 0
+    async for piece in body:
+        pieces.append(piece)
+        size += len(piece)
+        if size > limit:
+            raise UnusableReply(f"sent a reply of more than {limit >> 20} MiB")
+    return b"".join(pieces)
+
+
+def _stops_of(call: Call) -> Stops | None:
+    return _compiled(call.stops) if call.stops else None
+
+
+async def _note_stored_response(call: Call, attempt: Attempt) -> None:
+    if attempt.reading.id and is_stored(call):
+        attempt.response_id = attempt.reading.id
+        await note_holder(call, attempt.route, attempt.reading.id)

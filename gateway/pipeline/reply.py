@@ -1,0 +1,79 @@
+"""What the caller is sent. The status is committed as late as possible, so that a failure can be a real HTTP error."""
+
+import math
+
+from gateway.model.clock import Clock
+from gateway.model.errors import CallError
+from gateway.pipeline.caller import Caller
+from gateway.wire.api import Api
+from gateway.wire.documents import dump
+
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # or nginx holds the events back
+}
+
+
+def error_headers(error: CallError, *, reached_provider: bool = False) -> dict[str, str]:
+    # The SDKs retry by themselves, which would multiply the gateway's attempts.
+    harmless = error.code in ("draining", "rate_limited") and not reached_provider
+    headers = {"x-should-retry": "true" if harmless else "false"}
+    if error.code:
+        headers["x-gateway-error"] = error.code
+    if error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+        headers["retry-after-ms"] = str(math.ceil(error.retry_after * 1000))
+    return headers
+
+
+class Reply:
+    def __init__(self, caller: Caller, api: Api, request_id: str, clock: Clock) -> None:
+        self.headers = {"x-gateway-request-id": request_id}
+        self.attempt_headers: dict[str, str] = {}  # left out of a heartbeat's, since the target may yet change
+        self.status: int | None = None  # once committed
+        self.has_content = False  # from here on, no other attempt may follow
+        self.events_sent = 0
+        self.last_bytes = b""  # a whole reply, or a stream's ending; sent once the call is on the books
+        self.silent_since = clock.now()
+        self._caller = caller
+        self._api = api
+        self._now = clock.now
+
+    async def send_events(self, events: bytes) -> None:
+        self.has_content = True
+        self.silent_since = math.inf  # a caller who is not reading needs no heartbeat
+        if self.status is None:
+            await self._start(200, self.attempt_headers | _STREAM_HEADERS)
+        await self._caller.write(events)
+        self.silent_since = self._now()
+
+    async def send_heartbeat(self) -> None:
+        self.silent_since = self._now()
+        if self.status is None:
+            await self._start(200, _STREAM_HEADERS)
+        await self._caller.write(self._api.heartbeat)
+
+    async def finish(self, *, stream: bool) -> None:
+        if self.status is None and stream:
+            await self._start(200, self.attempt_headers | _STREAM_HEADERS)
+        elif self.status is None:
+            await self._start_json(200, self.last_bytes, {})
+        await self._caller.write(self.last_bytes, last=True)
+
+    async def fail(self, error: CallError, *, reached_provider: bool) -> None:
+        if self.status is None:
+            body = dump(self._api.error_body(error))
+            await self._start_json(error.status, body, error_headers(error, reached_provider=reached_provider))
+        else:
+            body = self._api.error_event(error, self.events_sent)
+        await self._caller.write(body, last=True)
+
+    async def _start_json(self, status: int, body: bytes, headers: dict[str, str]) -> None:
+        framing = {"content-type": "application/json", "content-length": str(len(body))}
+        await self._start(status, self.attempt_headers | headers | framing)
+
+    async def _start(self, status: int, headers: dict[str, str]) -> None:
+        self.status = status
+        pairs = (self.headers | headers).items()
+        await self._caller.start(status, [(n.encode(), text.encode("ascii", "backslashreplace")) for n, text in pairs])

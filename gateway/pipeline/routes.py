@@ -1,0 +1,73 @@
+"""Which targets may serve a call, and in what order."""
+
+import re
+from itertools import groupby
+
+from gateway.config.policy import Target
+from gateway.model.errors import gateway_error, invalid
+from gateway.model.rates import FREE
+from gateway.pipeline.call import Call, Route
+from gateway.rules.prices import PriceList, Tariff
+from gateway.rules.routing import rank
+from gateway.wire.conversation import first_user_text
+from gateway.wire.documents import as_text
+
+# A name that matched a pattern is the caller's own text, and some providers put it in the URL.
+_SAFE_NAME = re.compile(r"(?!.*\.\.)(?!.*//)[A-Za-z0-9@][A-Za-z0-9._:/@+-]*")
+_NO_CHARGE = PriceList(Tariff(FREE))
+_PART_OF = {"compact": "responses", "input_tokens": "responses", "stored_response": "responses"}
+_OPENING_CHARACTERS = 4096
+
+
+def permitted_targets(call: Call) -> list[Target]:
+    targets = [target for target in call.model.targets if call.tenant.may_reach(target.provider)]
+    if not targets:
+        message = (
+            f"Tenant {call.tenant.name} may use none of the providers of `{call.request.model}`. Use another model."
+        )
+        raise gateway_error("forbidden", message)
+    return targets
+
+
+def speaks(target: Target, call: Call) -> bool:
+    return _PART_OF.get(call.api.name, call.api.name) in target.provider.apis
+
+
+def find_routes(call: Call) -> list[Route]:
+    name = call.request.model
+    if name != call.model.name and not _SAFE_NAME.fullmatch(name):
+        raise invalid("A model's name may hold only letters, digits and . _ : / @ + -. Check its spelling.", "model")
+    permitted = permitted_targets(call)
+    if not (targets := [target for target in permitted if speaks(target, call)]):
+        spoken = ", ".join(sorted({api for target in permitted for api in target.provider.apis}))
+        raise invalid(f"The model `{name}` is not served over {call.api.path}. Its APIs are: {spoken}.", "model")
+    routes = [route for target in targets if (route := _priced(call, target))]
+    if not routes:
+        raise invalid(
+            f"No price is known for `{name}`, so it cannot be metered. Have one added to the policy.", "model"
+        )
+    if call.api.name == "embeddings":
+        # Vectors from different models cannot be compared.
+        routes = [route for route in routes if route.model == routes[0].model]
+    return _by_weight(call, routes) if any(route.target.weight for route in routes) else routes
+
+
+def _priced(call: Call, target: Target) -> Route | None:
+    model = target.model or call.request.model
+    prices = target.price_book.prices(model, call.record.started_at) if call.api.billed else _NO_CHARGE
+    return prices and Route(target, model, prices)
+
+
+def _by_weight(call: Call, routes: list[Route]) -> list[Route]:
+    """A conversation keeps to one target, so that the provider's prompt cache keeps hitting."""
+    fields = call.request.body.fields
+    opening = as_text(fields.get("prompt_cache_key")) or (call.api.generates and first_user_text(fields))
+    key = f"{call.tenant.name}\0{call.options.user}\0{opening[:_OPENING_CHARACTERS]}" if opening else None
+    conversation = (key or call.record.request_id).encode()
+
+    def place(route: Route) -> float:
+        weight = route.target.weight
+        return rank(conversation, f"{route.target.provider.name}/{route.model}", weight) if weight else 0
+
+    groups = groupby(routes, lambda route: route.target.weight is not None)
+    return [route for _, group in groups for route in sorted(group, key=place)]

@@ -1,0 +1,71 @@
+"""The path of a call."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from gateway.model.errors import CallError, gateway_error
+from gateway.pipeline.attempts import try_routes
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.caller import CallerLeft
+from gateway.pipeline.held_state import keep_to_holder
+from gateway.pipeline.identify import identify
+from gateway.pipeline.routes import find_routes, permitted_targets, speaks
+from gateway.pipeline.settle import settle
+from gateway.pipeline.watch import watch_caller
+from gateway.wire.documents import dump
+
+log = logging.getLogger("gateway.pipeline")
+
+Phases = Callable[[Call], Awaitable[None]]
+
+
+async def model_call(call: Call) -> None:
+    await identify(call)
+    if call.api.name in ("count_tokens", "input_tokens") and not speaks(permitted_targets(call)[0], call):
+        call.reply.last_bytes = dump({"input_tokens": call.input_size.likely})
+        return
+    await serve(call, await keep_to_holder(call, find_routes(call)))
+
+
+async def serve(call: Call, routes: list[Route]) -> None:
+    watcher = asyncio.create_task(watch_caller(call))
+    try:
+        await try_routes(call, routes)
+    finally:
+        watcher.cancel()
+
+
+async def run(call: Call, phases: Phases = model_call) -> None:
+    """The call is on the books before its last bytes go out."""
+    try:
+        ending = await _ending_of(call, phases)
+    except asyncio.CancelledError:
+        settle(call, CallerLeft())
+        raise
+    settle(call, ending)
+    if ending is None:
+        await call.reply.finish(stream=call.record.stream)
+    elif isinstance(ending, CallError):
+        await call.reply.fail(ending, reached_provider=bool(call.record.attempts))
+
+
+async def _ending_of(call: Call, phases: Phases) -> CallError | CallerLeft | None:
+    if call.runtime.draining:
+        call.reply.headers["connection"] = "close"
+        return gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
+    call.runtime.calls.add(call)
+    try:
+        await phases(call)
+    except (CallError, CallerLeft) as ending:
+        return ending.with_traceback(None)  # or its frames would keep the request's body alive
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if call.interruption is None or not task or task.uncancel():
+            raise
+        return call.interruption
+    except Exception:
+        request_id = call.record.request_id
+        log.exception("call failed inside the gateway", extra={"fields": {"request_id": request_id}})
+        return gateway_error("internal_error", f"The gateway failed. Give its operator the request id {request_id}.")
+    return None

@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import random
+from typing import TYPE_CHECKING
+
+from gateway.config.policy import Policy
+from gateway.ledger.ledger import Ledger
+from gateway.model.clock import Clock
+from gateway.state.traffic import Traffic
+from gateway.telemetry.logs import Log
+from gateway.upstream.upstreams import Upstreams
+
+if TYPE_CHECKING:
+    from gateway.pipeline.call import Call
+
+
+@dataclass(slots=True)
+class Runtime:
+    """What the calls of one worker share."""
+
+    policy: Policy  # replaced at a reload; each call keeps the one that it began with
+    upstreams: Upstreams
+    traffic: Traffic
+    ledger: Ledger
+    log: Log
+    clock: Clock = field(default_factory=Clock)
+    chance: Callable[[], float] = random
+    calls: set["Call"] = field(default_factory=set)  # in flight
+    draining: bool = False

@@ -1,0 +1,27 @@
+"""The path of a call about a response that a provider keeps: retrieving, cancelling or deleting it."""
+
+from urllib.parse import parse_qsl, quote, urlencode
+
+from gateway.model.errors import invalid
+from gateway.pipeline.call import Call
+from gateway.pipeline.held_state import at_provider, find_holder
+from gateway.pipeline.identify import adopt
+from gateway.pipeline.routes import find_routes
+from gateway.pipeline.run import serve
+from gateway.rules.estimate import InputSize
+from gateway.wire.body import Body
+from gateway.wire.documents import dump
+
+_PASSED_ON = frozenset({"include", "include[]", "after", "before", "limit", "order"})
+
+
+async def stored_response_call(call: Call, *, method: str, response_id: str, action: str, query: str) -> None:
+    parameters = parse_qsl(query)
+    if ("stream", "true") in parameters:
+        raise invalid("Only background responses can be streamed again, and those are not served. Remove `stream`.")
+    provider, model = await find_holder(call, response_id)
+    adopt(call, call.api.read_request(Body(dump({"model": model}))), InputSize(0, 0))
+    passed = urlencode([(name, value) for name, value in parameters if name in _PASSED_ON])
+    call.method = method
+    call.path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"
+    await serve(call, at_provider(call, find_routes(call), provider)[:1])

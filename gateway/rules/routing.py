@@ -1,0 +1,13 @@
+"""Sharing conversations among targets by weight."""
+
+import hashlib
+import math
+
+
+def rank(conversation: bytes, target: str, weight: int) -> float:
+    """Weighted rendezvous hashing: the lowest rank goes first.
+
+    Every replica agrees without asking another, and adding or removing a target moves only its own share.
+    """
+    digest = hashlib.blake2b(conversation + b"\0" + target.encode(), digest_size=6).digest()
+    return -math.log((int.from_bytes(digest) + 1) / (2**48 + 1)) / weight

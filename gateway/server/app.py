@@ -1,0 +1,34 @@
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from gateway.model.errors import CallError, gateway_error
+from gateway.pipeline.runtime import Runtime
+from gateway.server import tenant
+from gateway.server.calls import call_routes
+from gateway.server.errors import on_error
+from gateway.server.tenant import json_response, runtime_of
+
+
+def create_app(runtime: Runtime) -> Starlette:
+    app = Starlette(
+        routes=[*call_routes(runtime), *tenant.ROUTES, Route("/healthz", _alive), Route("/readyz", _ready)],
+        exception_handlers={CallError: on_error, HTTPException: on_error, Exception: on_error},
+    )
+    # A redirect would be built from the Host header, and SDKs would follow it with the key.
+    app.router.redirect_slashes = False
+    app.state.runtime = runtime
+    return app
+
+
+async def _alive(request: Request) -> Response:
+    return json_response({"status": "ok"})
+
+
+async def _ready(request: Request) -> Response:
+    """Redis and the database are left out: their outage hits every replica, and none could take over."""
+    if runtime_of(request).draining:
+        raise gateway_error("draining", "This replica is shutting down. Use another.")
+    return json_response({"status": "ready"})

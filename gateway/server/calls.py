@@ -1,0 +1,56 @@
+"""The routes that lead into the pipeline. They are plain ASGI: Starlette's responses can miss a disconnect."""
+
+from functools import partial
+
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from gateway.pipeline.call import Call
+from gateway.pipeline.keys import find_key, tenant_of
+from gateway.pipeline.run import run
+from gateway.pipeline.runtime import Runtime
+from gateway.pipeline.stored import stored_response_call
+from gateway.server.caller import HttpCaller
+from gateway.wire.api import Api
+from gateway.wire.apis import APIS
+from gateway.wire.responses.stored import Compact, InputTokens, StoredResponse
+
+
+def call_routes(runtime: Runtime) -> list[Route]:
+    apis = (*APIS.values(), Compact(), InputTokens())
+    return [
+        *(Route(f"/v1{api.path}", _ModelCalls(runtime, api), methods=["POST"]) for api in apis),
+        Route("/v1/responses/{id}", _StoredResponseCalls(runtime, ""), methods=["GET", "DELETE"]),
+        Route("/v1/responses/{id}/cancel", _StoredResponseCalls(runtime, "/cancel"), methods=["POST"]),
+        Route("/v1/responses/{id}/input_items", _StoredResponseCalls(runtime, "/input_items"), methods=["GET"]),
+    ]
+
+
+def _begin(runtime: Runtime, api: Api, caller: HttpCaller) -> Call:
+    key = find_key(runtime.policy, caller.headers, runtime.clock.wall())
+    return Call(runtime, caller, api, key, tenant_of(key))
+
+
+class _ModelCalls:
+    def __init__(self, runtime: Runtime, api: Api) -> None:
+        self._runtime = runtime
+        self._api = api
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await run(_begin(self._runtime, self._api, HttpCaller(scope, receive, send)))
+
+
+class _StoredResponseCalls:
+    def __init__(self, runtime: Runtime, action: str) -> None:
+        self._runtime = runtime
+        self._action = action
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        phases = partial(
+            stored_response_call,
+            method="GET" if scope["method"] == "HEAD" else scope["method"],
+            response_id=scope["path_params"]["id"],
+            action=self._action,
+            query=scope["query_string"].decode("latin-1"),
+        )
+        await run(_begin(self._runtime, StoredResponse(), HttpCaller(scope, receive, send)), phases)

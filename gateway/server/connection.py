@@ -1,0 +1,107 @@
+"""The limits on a connection that uvicorn lacks: the size and time of a request's head, and a reader who stalls."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from gateway.model.errors import CallError, invalid
+from gateway.pipeline.reply import error_headers
+from gateway.wire.documents import dump
+from gateway.wire.errors import openai_error
+
+MAX_HEAD_BYTES = 64 * 1024
+HEAD_TIME = 30.0
+STALLED_READER = 120.0
+
+
+class _HeadTooLarge(Exception):
+    pass
+
+
+class Connection(HttpToolsProtocol):
+    _head_timer: asyncio.TimerHandle | None = None
+    _stall_timer: asyncio.TimerHandle | None = None
+    _in_body = False
+    _head_bytes = 0  # as parsed
+    _unparsed_bytes = 0  # the parser keeps one header to itself until it has all of it
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._head_timer = self.loop.call_later(HEAD_TIME, transport.close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._cancel_head_timer()
+        self.resume_writing()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed_bytes += len(data)
+        super().data_received(data)
+        if self.transport.is_closing():
+            return
+        if self._unparsed_bytes > MAX_HEAD_BYTES:
+            self.send_400_response("")
+        elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
+            # Half a head, or the rest of a body that was already refused. Either has stopped the keep-alive timer.
+            self._head_timer = self.loop.call_later(HEAD_TIME, self.transport.close)
+
+    def on_url(self, url: bytes) -> None:
+        self._count(len(url))
+        super().on_url(url)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._count(len(name) + len(value) + 4)
+        if not self._in_body:  # A trailer must not pass for a header.
+            super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        self._cancel_head_timer()
+        self._in_body, self._unparsed_bytes = True, 0
+        if self.parser.should_upgrade() and self.parser.get_method() == b"POST":
+            self._refuse(invalid("The gateway speaks HTTP/1.1 and cannot upgrade. Set your client to HTTP/1.1."))
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._in_body, self._head_bytes = False, 0
+        if not self.transport.is_closing():
+            super().on_message_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._stall_timer = self.loop.call_later(STALLED_READER, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._stall_timer:
+            self._stall_timer.cancel()
+
+    def send_400_response(self, msg: str) -> None:
+        if max(self._head_bytes, self._unparsed_bytes) > MAX_HEAD_BYTES:
+            message = f"The URL and headers are larger than {MAX_HEAD_BYTES:,} bytes. Put large values in the body."
+            self._refuse(CallError(431, message, "request_too_large"))
+        else:
+            self._refuse(invalid("This is not a valid HTTP/1.1 request. If the base URL has https://, use http://."))
+
+    def _count(self, size: int) -> None:
+        self._head_bytes += size
+        if self._head_bytes > MAX_HEAD_BYTES:
+            raise _HeadTooLarge
+
+    def _refuse(self, error: CallError) -> None:
+        """The route may not be known yet, so the body is one that both families of SDKs read."""
+        if self.cycle is None or self.cycle.response_complete or not self.cycle.response_started:
+            body = dump({"type": "error", **openai_error(error)})
+            framing = {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
+            head = "".join(f"{name}: {value}\r\n" for name, value in (error_headers(error) | framing).items())
+            self.transport.write(STATUS_LINE[error.status] + head.encode() + b"\r\n" + body)
+        self.transport.close()
+
+    def _cancel_head_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None

@@ -1,0 +1,65 @@
+"""Starts what a worker's calls share, keeps it in step with the policy, and closes it in order."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from gateway.config.faults import PolicyError
+from gateway.config.policy import Policy
+from gateway.config.reload import PolicySource
+from gateway.ledger.ledger import Ledger
+from gateway.model.clock import Clock
+from gateway.pipeline.runtime import Runtime
+from gateway.state.traffic import Traffic
+from gateway.telemetry.logs import Log
+from gateway.upstream.pool import Pool, load_authorities
+from gateway.upstream.upstreams import Upstreams
+
+log = logging.getLogger("gateway.server")
+
+_FIXED_AT_START = ("currency", "state")
+
+
+@asynccontextmanager
+async def open_runtime(source: PolicySource, data_dir: Path, call_log: Log) -> AsyncIterator[Runtime]:
+    """Raises LedgerError."""
+    policy, clock = source.current, Clock()
+    async with AsyncExitStack() as stack:
+        ledger = Ledger(data_dir, policy.currency)
+        await asyncio.gather(ledger.open(), load_authorities())
+        stack.push_async_callback(ledger.close)
+        traffic = Traffic(policy, clock)
+        await traffic.open()
+        stack.push_async_callback(traffic.close)
+        upstreams = Upstreams(Pool())
+        stack.push_async_callback(upstreams.close)
+
+        runtime = Runtime(policy, upstreams, traffic, ledger, call_log, clock)
+        _log_warnings(policy)
+        source.validate = _refuse_what_needs_a_restart
+        stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
+        yield runtime
+
+
+def _refuse_what_needs_a_restart(old: Policy, new: Policy) -> None:
+    if changed := [name for name in _FIXED_AT_START if getattr(old, name) != getattr(new, name)]:
+        raise PolicyError(*(f"`{name}` cannot change in a running gateway. Undo that, or restart." for name in changed))
+
+
+def _on_reload(runtime: Runtime, result: Policy | PolicyError) -> None:
+    if isinstance(result, PolicyError):
+        faults = [str(fault) for fault in result.faults]
+        log.error("policy reload failed; the last good policy stays", extra={"fields": {"faults": faults}})
+        return
+    runtime.policy = result
+    runtime.traffic.apply(result)
+    log.info("policy reloaded")
+    _log_warnings(result)
+
+
+def _log_warnings(policy: Policy) -> None:
+    for warning in policy.warnings:
+        log.warning("policy warning", extra={"fields": {"warning": warning}})

@@ -1,0 +1,107 @@
+"""One process that serves calls."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+
+from gateway import __version__
+from gateway.config.reload import PolicySource
+from gateway.server.app import create_app
+from gateway.server.connection import Connection
+from gateway.server.listener import BACKLOG, address_of
+from gateway.server.services import open_runtime
+from gateway.server.shutdown import Shutdown
+from gateway.telemetry.logs import Log
+
+log = logging.getLogger("gateway.server")
+
+# Longer than load balancers keep an idle connection (Google's: 600 s), so that none is closed just as it is reused.
+KEEP_ALIVE = 620
+_LAST_WRITES = 3
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Left to `Shutdown`."""
+        yield
+
+
+def run_worker(
+    source: PolicySource,
+    data_dir: Path,
+    listener: socket.socket,
+    *,
+    supervisor: int | None = None,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
+    """Returns after a shutdown. `supervisor` is a descriptor that becomes readable when that process dies."""
+    call_log = Log()
+    call_log.install()
+    try:
+        with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
+            runner.run(_serve(source, data_dir, listener, call_log, supervisor, on_ready))
+    finally:
+        call_log.close()
+
+
+async def _serve(
+    source: PolicySource,
+    data_dir: Path,
+    listener: socket.socket,
+    call_log: Log,
+    supervisor: int | None,
+    on_ready: Callable[[], None],
+) -> None:
+    shutdown = Shutdown()
+    _listen_for_signals(source, shutdown, supervisor)
+    async with open_runtime(source, data_dir, call_log) as runtime:
+        config = uvicorn.Config(
+            create_app(runtime),
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE,
+            timeout_graceful_shutdown=_LAST_WRITES,
+        )
+        server = _Server(config)
+        # What exists by now lives for good. Without this, every full collection would walk it and stall the streams.
+        gc.freeze()
+        log.info("listening", extra={"fields": {"address": address_of(listener), "version": __version__}})
+        on_ready()
+        serving = asyncio.create_task(server.serve([listener]))
+        serving.add_done_callback(lambda _: shutdown.hurry())
+        await shutdown.begun.wait()
+        await shutdown.drain(runtime)
+        server.should_exit = True
+        await serving
+    log.info("stopped")
+
+
+def _listen_for_signals(source: PolicySource, shutdown: Shutdown, supervisor: int | None) -> None:
+    loop = asyncio.get_running_loop()
+    # A terminal or systemd signals workers as well as their supervisor, so only the supervisor counts signals.
+    on_stop = shutdown.begin_or_hurry if supervisor is None else shutdown.begun.set
+    loop.add_signal_handler(signal.SIGTERM, on_stop)
+    loop.add_signal_handler(signal.SIGINT, on_stop)
+    loop.add_signal_handler(signal.SIGQUIT, shutdown.hurry)
+    loop.add_signal_handler(signal.SIGHUP, source.request_reload)
+    if supervisor is not None:
+
+        def on_orphaned() -> None:
+            loop.remove_reader(supervisor)
+            shutdown.hurry()
+
+        loop.add_reader(supervisor, on_orphaned)

@@ -1,0 +1,108 @@
+"""One JSON object per line on standard output, written by a thread so that a slow reader never stalls a call."""
+
+import logging
+import os
+import select
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+MAX_WAITING_BYTES = 16 * 2**20
+_GATHER = 0.05
+# Up to this size a write to a pipe is atomic, so workers that share one do not garble each other's lines.
+_ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
+
+
+class Log(logging.Handler):
+    """Lines that do not fit the queue are dropped and counted. The ledger does not depend on them."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        super().__init__()
+        self._descriptor = sys.stdout.fileno() if descriptor is None else descriptor
+        self._lines: deque[bytes] = deque()
+        self._queued = self._written = self._dropped = 0
+        self._wake = threading.Event()
+        self._closing = False
+        self._writer = threading.Thread(target=self._write_until_closed, name="log", daemon=True)
+        self._writer.start()
+
+    def install(self) -> None:
+        """Takes every library's log too."""
+        logging.basicConfig(handlers=[self], level=logging.WARNING, force=True)
+        logging.getLogger("gateway").setLevel(logging.INFO)
+        logging.captureWarnings(True)
+
+    def call(self, record: bytes) -> None:
+        """`record` is the JSON of a call that has ended."""
+        self._put(b'{"time":%b,"level":"info","event":"call",%b\n' % (orjson.dumps(datetime.now(UTC)), record[1:]))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = getattr(record, "fields", {})
+        if record.exc_info and record.exc_info[1]:
+            fields = {**fields, **_describe(record.exc_info[1])}
+        # Libraries put addresses and objects in a message's arguments and later lines, and those can hold secrets.
+        event = record.getMessage() if record.name.startswith("gateway") else str(record.msg).partition("\n")[0]
+        self._put(_line(record.levelname.lower(), event, fields))
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._writer.join(2)
+        super().close()
+
+    def _put(self, line: bytes) -> None:
+        assert self.lock
+        with self.lock:
+            if self._queued - self._written > MAX_WAITING_BYTES:
+                self._dropped += 1
+                return
+            self._queued += len(line)
+            self._lines.append(line)
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def _write_until_closed(self) -> None:
+        while not self._closing or self._lines:
+            self._wake.wait(1)
+            if not self._closing:
+                time.sleep(_GATHER)
+            self._wake.clear()
+            while self._lines:
+                batch = bytearray(self._lines.popleft())
+                while self._lines and len(batch) + len(self._lines[0]) <= _ATOMIC_WRITE:
+                    batch += self._lines.popleft()
+                self._written += len(batch)
+                self._write(batch)
+            if dropped := self._dropped:
+                self._dropped -= dropped
+                self._write(bytearray(_line("warning", "log lines dropped", {"count": dropped})))
+
+    def _write(self, batch: bytearray) -> None:
+        while batch:
+            try:
+                del batch[: os.write(self._descriptor, batch)]
+            except BlockingIOError:
+                time.sleep(_GATHER)
+            except OSError:
+                return  # Nobody is reading, and there is nowhere to say so.
+
+
+def _line(level: str, event: str, fields: dict[str, Any]) -> bytes:
+    entry = {"time": datetime.now(UTC), "level": level, "event": event}
+    try:
+        return orjson.dumps(entry | fields, default=str) + b"\n"
+    except orjson.JSONEncodeError:
+        return orjson.dumps(entry | {"event": ascii(event), "fields": ascii(fields)}) + b"\n"
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    """An exception's text is left out, since it may quote a prompt or a key."""
+    frames = traceback.walk_tb(error.__traceback__)
+    where = [f"{frame.f_globals.get('__name__')}:{line} in {frame.f_code.co_name}" for frame, line in frames]
+    return {"exception": type(error).__name__, "frames": where}

@@ -1,0 +1,150 @@
+"""What a provider's failure means: for the caller, for another attempt, and for the target's health."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Literal
+
+import httpx
+
+from gateway.config.policy import Provider
+from gateway.model.errors import CallError, gateway_error
+from gateway.rules.backoff import parse_duration
+from gateway.upstream.headers import without_secrets
+from gateway.wire.documents import as_object, as_objects, as_text, dump, parse
+from gateway.wire.errors import ErrorReport, read_error
+
+
+class Remedy(Enum):
+    NONE = auto()  # the caller's own mistake
+    RETRY = auto()  # any target, this one included
+    ELSEWHERE = auto()  # another target only
+    LARGER_WINDOW = auto()
+    WITHOUT_STOPS = auto()
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    error: CallError  # what the caller is told, if this is the last attempt
+    code: str  # for the attempt's record
+    remedy: Remedy
+    health: Literal["failed", "neutral"] = "failed"
+    may_be_billed: bool = False
+
+
+_OUT_OF_FUNDS = frozenset(
+    {"insufficient_quota", "credit_balance_exhausted", "billing_error", "billing_hard_limit_reached"}
+    | {"organization_usage_limit_exceeded", "organization_spend_limit_exceeded", "project_spend_limit_exceeded"}
+    | {"enforced_spend_limit_reached"}
+)
+_NO_SUCH_MODEL = frozenset({"model_not_found", "DeploymentNotFound", "model_decommissioned"})
+_OVERFLOW = frozenset({"context_length_exceeded", "exceed_context_size_error"})
+# Where a provider has no code for a case. Anchored, because messages also quote callers' text.
+_OUT_OF_FUNDS_TEXT = re.compile(r"You have reached your specified|Your credit balance is too low")
+_OVERFLOW_TEXT = re.compile(r"prompt is too long|This (?:model|endpoint)'s maximum context length|input length and")
+_ABOUT_STOPS = re.compile(r"\bstop(?:_sequences)?\b", re.IGNORECASE)
+# The status that an error inside a 200 would have had.
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "context_length_exceeded": 400,
+    "content_filter": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+}
+
+
+def from_status(provider: Provider, status: int, raw: bytes, hint: float | None, sent_stops: bool) -> Failure:
+    if not 400 <= status <= 599:
+        failure = unusable(provider, f"answered with status {status}, and redirects are not followed", billed=False)
+        failure.remedy = Remedy.ELSEWHERE
+        return failure
+    raw = without_secrets(provider, raw)
+    try:
+        body = parse(raw)
+    except ValueError:
+        body = "" if raw.lstrip().startswith(b"<") else raw.decode(errors="replace").strip()
+    return _classify(provider, status, body, hint, sent_stops)
+
+
+def from_body(provider: Provider, body: Any, sent_stops: bool) -> Failure:
+    """An error inside a 200."""
+    body = parse(without_secrets(provider, dump(body)))
+    report = read_error(body)
+    status = report.status or _STATUS_OF.get(report.code or "") or _STATUS_OF.get(report.type or "") or 502
+    failure = _classify(provider, status, body, None, sent_stops)
+    error = failure.error
+    if error.code is None and failure.remedy in (Remedy.RETRY, Remedy.ELSEWHERE):
+        error.status, error.code, error.provider_body = 502, "provider_error", None
+        error.message = f"Provider {provider.name} reported an error: {report.message or 'no reason given'}"
+    return failure
+
+
+def from_network(provider: Provider, error: httpx.TransportError, *, billed: bool) -> Failure:
+    if isinstance(error, httpx.ConnectTimeout):
+        message = f"Connecting to provider {provider.name} timed out. Try again, or check its base_url."
+        return Failure(gateway_error("provider_timeout", message), "connect_timeout", Remedy.RETRY)
+    if isinstance(error, httpx.ConnectError):
+        message = f"Provider {provider.name} cannot be reached: {error}. Try again, or check its base_url."
+        return Failure(gateway_error("provider_error", message), "connect_failed", Remedy.RETRY)
+    failure = unusable(provider, "broke off the connection before the answer was complete", billed=billed)
+    failure.code = "connection_broken"
+    return failure
+
+
+def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> Failure:
+    error = gateway_error("provider_error", f"Provider {provider.name} {what_it_did}. Try again.")
+    return Failure(error, "unusable_reply", Remedy.RETRY, may_be_billed=billed)
+
+
+def timed_out(provider: Provider, timeout: str, seconds: float) -> Failure:
+    message = (
+        f"Provider {provider.name} took longer than the model's `{timeout}` timeout of {seconds:g} s. "
+        "Try again, ask for less, or have that timeout raised."
+    )
+    # The total also covers queueing and earlier attempts, so it says little about this target.
+    health: Literal["failed", "neutral"] = "neutral" if timeout == "total" else "failed"
+    return Failure(gateway_error("provider_timeout", message), f"{timeout}_timeout", Remedy.ELSEWHERE, health, True)
+
+
+def _classify(provider: Provider, status: int, body: Any, hint: float | None, sent_stops: bool) -> Failure:
+    report = read_error(body)
+    code = report.code or report.type or f"http_{status}"
+    error = CallError(
+        status,
+        report.message or f"Provider {provider.name} answered with status {status} and gave no reason.",
+        retry_after=_delay_in(report) if hint is None else hint,
+        param=report.param,
+        provider_type=report.type,
+        provider_code=report.code,
+        provider_body=as_object(body) or None,
+    )
+    labels = {report.code, report.type, as_text(as_object(report.fields.get("details")).get("error_code"))}
+    if labels & _OVERFLOW or _OVERFLOW_TEXT.match(report.message):
+        return Failure(error, code, Remedy.LARGER_WINDOW, "neutral")
+    if labels & _OUT_OF_FUNDS or _OUT_OF_FUNDS_TEXT.match(report.message) or (status == 402 and hint is None):
+        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+    if status in (401, 403, 407):
+        # The provider's own words stay out: they quote parts of the key. A caller can bring about a 403.
+        message = f"Provider {provider.name} refused the gateway's credential ({status}). Tell the gateway's operator."
+        health: Literal["failed", "neutral"] = "neutral" if status == 403 else "failed"
+        return Failure(gateway_error("provider_auth", message), code, Remedy.ELSEWHERE, health)
+    if labels & _NO_SUCH_MODEL or (status == 404 and report.message.startswith("model:")):
+        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+    if status in (413, 429) and report.message.startswith("Request too large"):
+        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+    if status in (402, 429, 498):
+        return Failure(error, code, Remedy.RETRY, "neutral")
+    if status == 408 or status >= 500:
+        return Failure(error, code, Remedy.RETRY)
+    if sent_stops and status in (400, 422) and _ABOUT_STOPS.search(f"{report.param} {report.message}"):
+        return Failure(error, code, Remedy.WITHOUT_STOPS, "neutral")
+    return Failure(error, code, Remedy.NONE, "neutral")
+
+
+def _delay_in(report: ErrorReport) -> float | None:
+    for detail in as_objects(report.fields.get("details")):
+        if as_text(detail.get("@type")).endswith("google.rpc.RetryInfo"):
+            return parse_duration(as_text(detail.get("retryDelay")))
+    return None

@@ -1,0 +1,61 @@
+"""The other routes of Responses, most of which name something that the provider keeps."""
+
+from typing import Any
+
+from gateway.rules.stops import Stops
+from gateway.wire.api import Api
+from gateway.wire.body import Body
+from gateway.wire.documents import Document, as_object, as_text, dump, is_count
+from gateway.wire.reading import Reading, UnusableReply
+from gateway.wire.request import Request, read_model
+from gateway.wire.responses.fields import cut_response, usage_of
+
+
+def named_conversation(fields: Document) -> str:
+    conversation: Any = fields.get("conversation")
+    return as_text(conversation) or as_text(as_object(conversation).get("id"))
+
+
+class Compact(Api):
+    name = "compact"
+    path = "/responses/compact"
+
+    def read_request(self, body: Body) -> Request:
+        return Request(body, read_model(body.fields))
+
+    def _meter(self, reply: Document, reading: Reading) -> bool:
+        reading.usage = usage_of(reply)
+        return type(reply.get("output")) is list
+
+
+class InputTokens(Api):
+    name = "input_tokens"
+    path = "/responses/input_tokens"
+    billed = False
+
+    def read_request(self, body: Body) -> Request:
+        return Request(body, read_model(body.fields))
+
+    def _meter(self, reply: Document, reading: Reading) -> bool:
+        return is_count(reply.get("input_tokens"))
+
+
+class StoredResponse(Api):
+    """Retrieving, cancelling or deleting one. Its usage was billed when it was made, and its error is not this call's."""
+
+    name = "stored_response"
+    path = "/responses"
+    billed = False
+
+    def read_request(self, body: Body) -> Request:
+        return Request(body, read_model(body.fields))
+
+    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
+        try:
+            reply = as_object(self._parse_reply(raw or b"{}"))
+        except ValueError:
+            raise UnusableReply("sent a reply that is not JSON") from None
+        return dump(reply) if stops and cut_response(reply, stops) else raw
+
+    def _meter(self, reply: Document, reading: Reading) -> bool:
+        return True
