@@ -9,7 +9,7 @@ _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
 
 def find_key(policy: Policy, headers: Mapping[bytes, bytes], wall_time: float) -> Key:
-    """Tries every header, since some SDKs send a stray credential from the environment beside the one they are given."""
+    """Tries every header, since some SDKs also send a stray credential from the environment."""
     fault = "No key was sent. Send your gateway key as `Authorization: Bearer KEY`."
     for name in _KEY_HEADERS:
         text = headers.get(name, b"")
@@ -29,6 +29,6 @@ def find_key(policy: Policy, headers: Mapping[bytes, bytes], wall_time: float) -
 def tenant_of(key: Key) -> Tenant:
     if not isinstance(key.owner, Tenant):
         raise gateway_error(
-            "forbidden", "This is an operator's key, and this route is for tenants. Use a tenant's key."
+            "forbidden", "This route is for tenants. Use a tenant's key, not an operator's."
         )
     return key.owner

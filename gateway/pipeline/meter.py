@@ -25,6 +25,7 @@ def charged_usage(call: Call, reading: Reading) -> Usage:
         known,
         input_tokens=known.input_tokens or call.input_size.likely,
         output_tokens=max(known.output_tokens, ceil(reading.generated_tokens)),
+        service_tier=known.service_tier or reading.service_tier,
     )
 
 

@@ -23,7 +23,7 @@ def permitted_targets(call: Call) -> list[Target]:
     targets = [target for target in call.model.targets if call.tenant.may_reach(target.provider)]
     if not targets:
         message = (
-            f"Tenant {call.tenant.name} may use none of the providers of `{call.request.model}`. Use another model."
+            f"Tenant {call.tenant.name} may use no provider of `{call.request.model}`. Use another model."
         )
         raise gateway_error("forbidden", message)
     return targets
@@ -44,7 +44,7 @@ def find_routes(call: Call) -> list[Route]:
     routes = [route for target in targets if (route := _priced(call, target))]
     if not routes:
         raise invalid(
-            f"No price is known for `{name}`, so it cannot be metered. Have one added to the policy.", "model"
+            f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model"
         )
     if call.api.name == "embeddings":
         # Vectors from different models cannot be compared.
@@ -55,7 +55,7 @@ def find_routes(call: Call) -> list[Route]:
 def _priced(call: Call, target: Target) -> Route | None:
     model = target.model or call.request.model
     prices = target.price_book.prices(model, call.record.started_at) if call.api.billed else _NO_CHARGE
-    return prices and Route(target, model, prices)
+    return Route(target, model, prices) if prices else None
 
 
 def _by_weight(call: Call, routes: list[Route]) -> list[Route]:

@@ -41,7 +41,7 @@ class InputTokens(Api):
 
 
 class StoredResponse(Api):
-    """Retrieving, cancelling or deleting one. Its usage was billed when it was made, and its error is not this call's."""
+    """Retrieving, cancelling or deleting one. The usage and the error in it are an earlier call's."""
 
     name = "stored_response"
     path = "/responses"
