@@ -1,4 +1,4 @@
-"""Token buckets. state/admission.lua does the same sums in Redis, so change the two together."""
+"""Token buckets. state/redis/admission.lua does the same sums in Redis, so change the two together."""
 
 from dataclasses import dataclass
 

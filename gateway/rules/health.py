@@ -1,4 +1,4 @@
-"""A target's circuit and pause. state/admission.lua follows the same rules in Redis, so change the two together."""
+"""A target's circuit and pause. state/redis/admission.lua follows the same rules, so change the two together."""
 
 from dataclasses import dataclass
 from enum import IntFlag

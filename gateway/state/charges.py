@@ -7,6 +7,9 @@ from gateway.state.asks import Ask, Result
 from gateway.state.claims import Amounts
 from gateway.state.gates import Gate
 
+# One absurd usage figure must not close a target for days.
+_LONGEST_DEBT_MINUTES = 10
+
 
 def costs_of(ask: Ask, gates: Iterable[Gate], typical_output: float) -> Amounts | Gate:
     """The cost at each gate that applies, or else a gate that the call could never pass."""
@@ -40,7 +43,7 @@ def corrections_of(ask: Ask, costs: Amounts, result: Result) -> Amounts:
         if gate.kind == "rpm":
             used = cost if gate.callers or result.reached else 0
         else:
-            used = _tokens_used(ask, gate, cost, result)
+            used = min(_tokens_used(ask, gate, cost, result), gate.limit * _LONGEST_DEBT_MINUTES)
         if used != cost:
             corrections.append((gate, used - cost))
     return corrections

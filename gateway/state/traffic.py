@@ -12,10 +12,12 @@ from gateway.rules.retry_budget import RetryWindow
 from gateway.state.admission import Admission
 from gateway.state.asks import Ask, Grant, Refusal, Result
 from gateway.state.charges import corrections_of, costs_of
-from gateway.state.claims import Claim, Store
+from gateway.state.claims import Claim
 from gateway.state.gates import Gate, digest, named_gates, user_gates
 from gateway.state.memory import MemoryStore
 from gateway.state.queue import Queue
+from gateway.state.redis.address import parse_address
+from gateway.state.redis.store import RedisStore
 from gateway.state.routes import Routes
 from gateway.state.snapshot import Snapshot, Status, take_snapshot
 
@@ -23,12 +25,18 @@ log = logging.getLogger("gateway.state")
 
 
 class Traffic:
-    def __init__(self, policy: Policy, clock: Clock) -> None:
+    def __init__(self, policy: Policy, clock: Clock, workers: int = 1) -> None:
+        """`workers` divides the limits if Redis is away from the start. A faulty `state` URL is a ValueError."""
         self._policy = policy
         self._clock = clock
         self._state_url = policy.state
         self._queue = Queue(clock)
-        self._store: Store = MemoryStore(clock, self._queue)
+        self._store: MemoryStore | RedisStore
+        if policy.state:
+            self._store = RedisStore(parse_address(policy.state.reveal()), clock, self._queue, workers)
+            self._store.refuses = policy.on_state_outage == "refuse"
+        else:
+            self._store = MemoryStore(clock, self._queue)
         self._admission = Admission(self._store, self._queue, policy.queue, clock)
         self._routes = Routes(policy)
         self._retries = RetryWindow()
@@ -46,6 +54,8 @@ class Traffic:
         self._policy = policy
         self._admission.limits = policy.queue
         self._routes.apply(policy)
+        if isinstance(self._store, RedisStore):
+            self._store.refuses = policy.on_state_outage == "refuse"
 
     async def admit(self, ask: Ask) -> Grant | Refusal:
         """Waits up to `ask.max_wait`. Every grant must be settled."""
@@ -95,7 +105,7 @@ class Traffic:
         ask, claim = grant.ask, grant.claim
         if result.usage and result.health == "ok" and ask.billed:
             route = self._routes.find(ask.target.provider.name, ask.upstream_model)
-            route.typical_output += (result.usage.output_tokens - route.typical_output) / 8
+            route.typical_output += (min(result.usage.output_tokens, 1_000_000) - route.typical_output) / 8
         ending: Ending = "unsent" if result.health == "neutral" and not result.reached else result.health
         self._admission.count_reserving(claim, -1)
         self._store.settle(claim, corrections_of(ask, claim.costs, result), ending)

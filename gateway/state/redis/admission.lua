@@ -1,0 +1,268 @@
+-- Runs a batch of operations in order and gives one reply for each. The sums are those of rules/buckets.py and
+-- rules/health.py. KEYS[1] starts every key and holds their hash tag. Times are seconds on this server's clock.
+
+local prefix, channel = KEYS[1], ARGV[1]
+local call, max, min = redis.call, math.max, math.min
+local time = call('TIME')
+local now = time[1] + time[2] / 1e6
+
+local ROUNDING, PAUSE_PROBE_EVERY, FORGET_AFTER = 1e-6, 60, 600
+local CIRCUIT, PAUSE = 1, 2
+
+local function ms(seconds) return string.format('%d', min(max(1, math.ceil(seconds * 1000)), 1e15)) end
+local function announce(...) call('PUBLISH', channel, cjson.encode({...})) end
+
+-- Waking. A refused call leaves a mark, so that nothing is published while nobody waits.
+
+local function want(scope, seconds)
+  local key = prefix .. 'wanted:' .. scope
+  if call('PTTL', key) < seconds * 1000 then call('SET', key, 1, 'PX', ms(seconds + 1)) end
+end
+
+local function nudge(scope)
+  if call('DEL', prefix .. 'wanted:' .. scope) == 1 then announce('nudge', scope) end
+end
+
+-- Buckets. Each is read once for the batch, and written once at its end.
+
+local buckets = {}
+
+local function bucket_at(key, rate)
+  local bucket = buckets[key]
+  if not bucket then
+    bucket = {used = 0, since = now}
+    local stored = call('GET', prefix .. key)
+    if stored then
+      local used, since = string.match(stored, '(%S+) (%S+)')
+      bucket.used, bucket.since = tonumber(used), tonumber(since)
+      if now > bucket.since then
+        bucket.used, bucket.since = max(0, bucket.used - (now - bucket.since) * rate), now
+      end
+      -- No lag is this long: the clock went back, as it can in a failover.
+      if bucket.since > now + 1 then bucket.since, bucket.changed = now, true end
+    end
+    buckets[key] = bucket
+  end
+  bucket.rate = rate
+  return bucket
+end
+
+local function set_used(bucket, used) bucket.used, bucket.changed = max(0, used), true end
+
+local function save_buckets()
+  for key, bucket in pairs(buckets) do
+    if bucket.changed then
+      local value = string.format('%.17g %.6f', bucket.used, bucket.since)
+      call('SET', prefix .. key, value, 'PX', ms(bucket.since - now + bucket.used / bucket.rate + 1))
+    end
+  end
+end
+
+-- Slots: a sorted set of leases, scored by when each expires.
+
+local function count_leases(key)
+  call('ZREMRANGEBYSCORE', prefix .. key, '-inf', now)
+  return call('ZCARD', prefix .. key)
+end
+
+local function hold_lease(key, lease, ttl)
+  local added = call('ZADD', prefix .. key, now + ttl, lease)
+  call('PEXPIRE', prefix .. key, ms(ttl))
+  return added
+end
+
+-- Health. A healthy target has no key.
+
+local function load_health(route)
+  local stored = call('GET', prefix .. 'health:' .. route)
+  if not stored then return false end
+  local health = cjson.decode(stored)
+  health.now = now
+  return health
+end
+
+local function new_health()
+  return {failures = 0, circuit_probe_at = 0, paused_until = 0, pause_probe_at = 0, now = now}
+end
+
+local function save_health(route, health)
+  local key = prefix .. 'health:' .. route
+  if health.failures == 0 and health.circuit_probe_at == 0 and health.paused_until <= now then
+    call('DEL', key)
+    health = false
+  else
+    local ttl = max(now, health.paused_until, health.circuit_probe_at) - now + FORGET_AFTER
+    call('SET', key, cjson.encode(health), 'PX', ms(ttl))
+  end
+  announce('health', route, health)
+  return health
+end
+
+local function is(probe, kind) return bit.band(probe, kind) ~= 0 end
+
+local function pass_probe(health, probe)
+  if is(probe, CIRCUIT) then health.circuit_probe_at = 0 end
+  if is(probe, PAUSE) then health.paused_until, health.pause_probe_at = 0, 0 end
+end
+
+local function end_call(route, ending, probe, threshold, probe_every)
+  local health = load_health(route) or (ending == 'failed' and new_health())
+  if not health then return end
+  if ending == 'ok' then
+    pass_probe(health, probe)
+    if health.circuit_probe_at == 0 then health.failures = 0 end
+  elseif ending == 'failed' then
+    health.failures = health.failures + 1
+    if health.failures >= threshold and health.circuit_probe_at == 0 then
+      health.circuit_probe_at = now + probe_every
+    end
+  elseif probe == 0 then
+    return
+  else
+    if is(probe, CIRCUIT) and health.circuit_probe_at ~= 0 then health.circuit_probe_at = now end
+    if is(probe, PAUSE) and ending == 'unsent' then health.pause_probe_at = now end
+  end
+  save_health(route, health)
+end
+
+-- Operations. One that returns nothing replies 0.
+
+local operations = {}
+
+local function find_block(health, costs)
+  local block, full
+  if health then
+    local wait = health.circuit_probe_at - now
+    if wait > 0 then return {reason = 'circuit_open', wait = wait, retry_after = wait} end
+    wait = min(health.paused_until, health.pause_probe_at) - now
+    if wait > 0 then block = {reason = 'paused', wait = wait, retry_after = health.paused_until - now} end
+  end
+  for index, gate in ipairs(costs) do
+    local key, _, rate, capacity, _, cost = unpack(gate)
+    if rate > 0 then
+      local bucket = bucket_at(key, rate)
+      local shortfall = bucket.used + min(cost, capacity) - capacity
+      local wait = bucket.since - now + shortfall / rate
+      if shortfall > ROUNDING and (not block or wait > block.wait) then
+        block = {reason = 'rate_limited', wait = wait, retry_after = wait, gate = index}
+      end
+    elseif not full and count_leases(key) >= capacity then
+      local expires = call('ZRANGE', prefix .. key, 0, 0, 'WITHSCORES')[2]
+      full = {reason = 'rate_limited', wait = expires - now, gate = index}
+    end
+  end
+  return block or full
+end
+
+function operations.admit(lease, ttl, route, probe_every, costs)
+  local health = load_health(route)
+  local block = find_block(health, costs)
+  if block then
+    if block.gate then want(costs[block.gate][2], block.wait) end
+    block.health = health
+    return block
+  end
+  for _, gate in ipairs(costs) do
+    local key, _, rate, _, lag, cost = unpack(gate)
+    if rate > 0 then
+      local bucket = buckets[key]
+      if bucket.used == 0 then bucket.since = now + lag end
+      set_used(bucket, bucket.used + cost)
+    else
+      hold_lease(key, lease, ttl)
+    end
+  end
+  if not health then return end
+  local probe = 0
+  if health.circuit_probe_at ~= 0 then health.circuit_probe_at, probe = now + probe_every, probe + CIRCUIT end
+  if health.paused_until > now then health.pause_probe_at, probe = now + PAUSE_PROBE_EVERY, probe + PAUSE end
+  if probe ~= 0 or health.failures == 0 then health = save_health(route, health) end
+  return {probe = probe, health = health}
+end
+
+function operations.release(lease, slots)
+  for _, slot in ipairs(slots) do
+    if call('ZREM', prefix .. slot[1], lease) == 1 then nudge(slot[2]) end
+  end
+end
+
+function operations.settle(lease, slots, corrections, ...)
+  operations.release(lease, slots)
+  for _, correction in ipairs(corrections) do
+    local key, scope, rate, amount = unpack(correction)
+    local bucket = bucket_at(key, rate)
+    set_used(bucket, bucket.used + amount)
+    if amount < 0 then nudge(scope) end
+  end
+  end_call(...)
+end
+
+-- Also puts back the leases that a restart lost, and those granted during an outage.
+function operations.renew(lease, ttl, slots)
+  for _, slot in ipairs(slots) do hold_lease(slot[1], lease, ttl) end
+end
+
+function operations.tighten(floors)
+  for _, floor in ipairs(floors) do
+    local bucket = bucket_at(floor[1], floor[2])
+    if floor[3] > bucket.used then set_used(bucket, floor[3]) end
+  end
+end
+
+function operations.pause(route, seconds, probe)
+  local health = load_health(route) or new_health()
+  if is(probe, PAUSE) or now + seconds > health.paused_until then
+    health.paused_until, health.pause_probe_at = now + seconds, now + PAUSE_PROBE_EVERY
+  end
+  save_health(route, health)
+end
+
+function operations.pass_probe(route, probe)
+  local health = load_health(route) or new_health()
+  pass_probe(health, probe)
+  save_health(route, health)
+end
+
+function operations.clear_circuit(route)
+  local health = load_health(route) or new_health()
+  health.failures, health.circuit_probe_at = 0, 0
+  save_health(route, health)
+end
+
+function operations.read(gates, routes)
+  local uses, healths = {}, {}
+  for index, gate in ipairs(gates) do
+    uses[index] = gate[2] > 0 and bucket_at(gate[1], gate[2]).used or count_leases(gate[1])
+  end
+  for index, route in ipairs(routes) do healths[index] = load_health(route) end
+  return {uses, healths}
+end
+
+-- Replies with the holder's value if the note stays as it was.
+function operations.note(key, value, ttl, replace)
+  key = prefix .. 'note:' .. key
+  local holder = not replace and call('GET', key)
+  if holder then return holder end
+  call('SET', key, value, 'PX', ms(ttl))
+end
+
+function operations.recall(key) return call('GET', prefix .. 'note:' .. key) end
+
+function operations.beat(worker, ttl)
+  local added = hold_lease('workers', worker, ttl)
+  local count = count_leases('workers')
+  if added == 1 then announce('workers', count) end
+  return count
+end
+
+function operations.leave(worker)
+  call('ZREM', prefix .. 'workers', worker)
+  announce('workers', count_leases('workers'))
+end
+
+local replies = {}
+for index, operation in ipairs(cjson.decode(ARGV[2])) do
+  replies[index] = operations[operation[1]](unpack(operation, 2)) or 0
+end
+save_buckets()
+return cjson.encode(replies)

@@ -1,0 +1,120 @@
+"""Sends the operations of concurrent calls to one script, in order, as one command."""
+
+import asyncio
+import hashlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import orjson
+from redis.asyncio import Connection
+from redis.exceptions import NoScriptError
+
+Operation: TypeAlias = Sequence[Any]
+
+TIMEOUT = 0.9  # from the moment an operation is handed over
+# An operation that nobody waits for stays this long, to ride with one that somebody does.
+_LINGER = 0.004
+_LARGEST_BATCH = 500
+_MOST_REPAIRS = 20_000
+
+
+@dataclass(slots=True)
+class _Entry:
+    operation: Operation
+    repair: Operation | None
+    at: float
+    reply: asyncio.Future[Any] | None = None
+    if_abandoned: Callable[[Any], None] | None = None
+
+
+class Batcher:
+    """An operation is sent at most once. Its `repair` is sent after an outage that may have swallowed it."""
+
+    def __init__(self, script: str, prefix: str, channel: str) -> None:
+        self.up = False
+        self._script = script
+        self._sha = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+        self._arguments = (1, prefix, channel)
+        self._pending: deque[_Entry] = deque()
+        self._sent: list[_Entry] = []
+        self._repairs: deque[Operation] = deque(maxlen=_MOST_REPAIRS)
+        self._due = asyncio.Event()
+        self._linger: asyncio.TimerHandle | None = None
+
+    def post(self, operation: Operation, repair: Operation | None = None) -> None:
+        if not self.up:
+            if repair:
+                self._repairs.append(repair)
+            return
+        loop = asyncio.get_running_loop()
+        self._pending.append(_Entry(operation, repair, loop.time()))
+        if self._linger is None:
+            self._linger = loop.call_later(_LINGER, self._end_lingering)
+
+    async def ask(
+        self, operation: Operation, repair: Operation | None = None, if_abandoned: Callable[[Any], None] | None = None
+    ) -> Any:
+        """None if Redis is away. If the caller is cancelled, the reply goes to `if_abandoned`."""
+        if not self.up:
+            return None
+        loop = asyncio.get_running_loop()
+        reply = loop.create_future()
+        self._pending.append(_Entry(operation, repair, loop.time(), reply, if_abandoned))
+        self._due.set()
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            if if_abandoned and reply.done() and not reply.cancelled() and reply.result() is not None:
+                if_abandoned(reply.result())
+            raise
+
+    def resume(self) -> None:
+        self.up = True
+        while self._repairs:
+            repair = self._repairs.popleft()
+            self.post(repair, repair)
+
+    def suspend(self) -> None:
+        self.up = False
+        for entry in (*self._sent, *self._pending):
+            if entry.repair:
+                self._repairs.append(entry.repair)
+            if entry.reply and not entry.reply.done():
+                entry.reply.set_result(None)
+        self._sent = []
+        self._pending.clear()
+
+    async def pump(self, connection: Connection) -> None:
+        """Runs until Redis fails."""
+        pending = self._pending
+        while True:
+            await self._due.wait()
+            sent = self._sent = [pending.popleft() for _ in range(min(len(pending), _LARGEST_BATCH))]
+            if not pending:
+                self._due.clear()
+            if not sent:
+                continue
+            async with asyncio.timeout_at(sent[0].at + TIMEOUT):
+                replies = await self.exchange(connection, [entry.operation for entry in sent])
+            self._sent = []
+            for entry, reply in zip(sent, replies, strict=True):
+                if entry.reply and not entry.reply.done():
+                    entry.reply.set_result(reply)
+                elif entry.if_abandoned:
+                    entry.if_abandoned(reply)
+
+    async def exchange(self, connection: Connection, operations: list[Operation]) -> Any:
+        body = orjson.dumps(operations)
+        try:
+            await connection.send_command("EVALSHA", self._sha, *self._arguments, body)
+            return orjson.loads(await connection.read_response())
+        except NoScriptError:
+            await connection.send_command("EVAL", self._script, *self._arguments, body)
+            return orjson.loads(await connection.read_response())
+
+    def _end_lingering(self) -> None:
+        self._linger = None
+        if self._pending:
+            self._due.set()

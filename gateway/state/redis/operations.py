@@ -1,0 +1,58 @@
+"""Claims as admission.lua takes them, and its replies."""
+
+from typing import Any
+
+from gateway.rules.health import Ending, Health
+from gateway.state.claims import Amounts, Block, Claim
+from gateway.state.redis.batcher import Operation
+
+LEASE_TTL = 20
+
+
+def admit(claim: Claim) -> Operation:
+    costs = [(gate.key, gate.scope, gate.rate, gate.capacity, gate.lag, cost) for gate, cost in claim.costs]
+    return ("admit", claim.lease, LEASE_TTL, claim.route, claim.circuit.probe_every, costs)
+
+
+def read_admit(reply: Any, claim: Claim, now: float) -> tuple[Block | None, int, Health | None]:
+    """Gives the block, if any, then the probe and the route's health."""
+    if reply == 0:
+        return None, 0, None
+    health = read_health(reply.get("health"), now)
+    if "reason" not in reply:
+        return None, reply["probe"], health
+    gate = claim.costs[reply["gate"] - 1][0] if "gate" in reply else None
+    return Block(reply["reason"], reply["wait"], reply.get("retry_after"), gate), 0, health
+
+
+def settle(claim: Claim, corrections: Amounts, ending: Ending) -> Operation:
+    changes = [(gate.key, gate.scope, gate.rate, amount) for gate, amount in corrections]
+    circuit = claim.circuit
+    verdict = (claim.route, ending, claim.probe, circuit.failures, circuit.probe_every)
+    return ("settle", claim.lease, _slots(claim), changes, *verdict)
+
+
+def release(claim: Claim) -> Operation | None:
+    """The part of settling that is safe to repeat."""
+    return ("release", claim.lease, slots) if (slots := _slots(claim)) else None
+
+
+def renew(claim: Claim) -> Operation:
+    return ("renew", claim.lease, LEASE_TTL, _slots(claim))
+
+
+def tighten(remaining: Amounts) -> Operation:
+    return ("tighten", [(gate.key, gate.rate, gate.capacity - left) for gate, left in remaining])
+
+
+def read_health(fields: Any, now: float) -> Health | None:
+    """Moves the moments from Redis's clock to this worker's."""
+    if not fields:
+        return None
+    shift = now - fields["now"]
+    moments = (fields[name] for name in ("circuit_probe_at", "paused_until", "pause_probe_at"))
+    return Health(fields["failures"], *(moment + shift if moment else 0 for moment in moments))
+
+
+def _slots(claim: Claim) -> list[tuple[str, str]]:
+    return [(gate.key, gate.scope) for gate, _ in claim.costs if not gate.rate]

@@ -1,0 +1,186 @@
+"""State in Redis, with a copy of this worker's part in memory to go on with when Redis is away."""
+
+from collections.abc import Sequence
+from functools import partial
+from importlib.resources import files
+from typing import Any
+from urllib.parse import quote, unquote
+
+from gateway.model.clock import Clock
+from gateway.rules.health import Ending, Health
+from gateway.state.claims import Amounts, Block, Claim, Watcher, refund_of
+from gateway.state.expiring import Expiring
+from gateway.state.gates import Gate
+from gateway.state.memory import MemoryStore
+from gateway.state.redis import operations
+from gateway.state.redis.address import Address
+from gateway.state.redis.session import Session
+
+SCRIPT = files(__package__).joinpath("admission.lua").read_text(encoding="utf-8")
+
+_RENEW_AFTER = operations.LEASE_TTL / 4
+# Notices tell of every change in a target's health. This is how long a lost one could go unnoticed.
+_TRUST_FOR = 1
+_MOST_TRACKED = 10_000
+_UNAVAILABLE = Block("state_unavailable", 1, 1)
+
+
+class RedisStore:
+    def __init__(self, address: Address, clock: Clock, watcher: Watcher, workers: int) -> None:
+        self.refuses = False  # while Redis is away
+        self._now = clock.now
+        self._watcher = watcher
+        self._local = MemoryStore(clock, self)
+        self._local.workers = workers
+        self._session = Session(address, SCRIPT, self, workers)
+        self._redis = self._session.batcher
+        self._leases: dict[str, tuple[Claim, float]] = {}  # those with slots, and when each was last renewed
+        self._trusted: Expiring[bool] = Expiring(_MOST_TRACKED)  # routes that Redis lately found healthy
+        self._health_changes = 0
+        # What Redis must be told when it is back.
+        self._outage_gates: dict[str, Gate] = {}
+        self._outage_pauses: set[str] = set()
+
+    @property
+    def available(self) -> bool:
+        return self._redis.up
+
+    @property
+    def workers(self) -> int:
+        return self._session.workers
+
+    async def open(self) -> None:
+        await self._session.open()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def admit(self, claim: Claim) -> Block | None:
+        route, now = claim.route, self._now()
+        if not claim.costs and self._redis.up and self._trusted.get(route, now) and not self._local.health(route):
+            return None
+        changes = self._health_changes
+        reply = await self._redis.ask(operations.admit(claim), operations.release(claim), partial(self._undo, claim))
+        if reply is None:
+            return await self._admit_alone(claim)
+        now = self._now()
+        block, claim.probe, health = operations.read_admit(reply, claim, now)
+        # A notice that overtook the reply is the newer of the two.
+        if changes == self._health_changes:
+            self._local.set_health(route, health)
+            if not claim.costs and health is None:
+                self._trusted.put(route, True, now + _TRUST_FOR, now)
+        if block is None:
+            self._local.record(claim)
+            self._track(claim)
+        return block
+
+    def known_block(self, route: str) -> Block | None:
+        return self._local.known_block(route)
+
+    def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
+        has_slots = self._leases.pop(claim.lease, None) is not None
+        has_news = ending == "failed" or self._local.health(claim.route) is not None
+        self._local.settle(claim, corrections, ending)
+        self._health_changes += has_news
+        if has_slots or corrections or has_news or claim.probe:
+            self._redis.post(operations.settle(claim, corrections, ending), operations.release(claim))
+
+    def tighten(self, remaining: Amounts) -> None:
+        self._local.tighten(remaining)
+        self._redis.post(operations.tighten(remaining))
+
+    def pause(self, route: str, seconds: float, probe: int) -> None:
+        self._local.pause(route, seconds, probe)
+        self._post_health(("pause", route, seconds, probe))
+        if not self._redis.up and len(self._outage_pauses) < _MOST_TRACKED:
+            self._outage_pauses.add(route)
+
+    def pass_probe(self, route: str, probe: int) -> None:
+        self._local.pass_probe(route, probe)
+        self._post_health(("pass_probe", route, probe))
+
+    def clear_circuit(self, route: str) -> None:
+        self._local.clear_circuit(route)
+        self._post_health(("clear_circuit", route))
+
+    async def read(self, gates: Sequence[Gate], routes: Sequence[str]) -> tuple[list[float], list[Health | None]]:
+        reply = await self._redis.ask(("read", [(gate.key, gate.rate) for gate in gates], routes))
+        if reply is None:
+            return await self._local.read(gates, routes)
+        return list(reply[0]), [operations.read_health(health, self._now()) for health in reply[1]]
+
+    async def note(self, key: str, value: str, ttl: float, replace: bool) -> str:
+        reply = await self._redis.ask(("note", key, quote(value, errors="surrogatepass"), ttl, replace))
+        if isinstance(reply, str):
+            return unquote(reply, errors="surrogatepass")
+        return await self._local.note(key, value, ttl, replace or reply is not None)
+
+    async def recall(self, key: str) -> str | None:
+        reply = await self._redis.ask(("recall", key))
+        return unquote(reply, errors="surrogatepass") if isinstance(reply, str) else await self._local.recall(key)
+
+    def nudge(self, scope: str) -> None:
+        """From the local copy. With Redis up, waiting for its notice gives every worker the same chance."""
+        if not self._redis.up:
+            self._watcher.nudge(scope)
+
+    def nudge_all(self) -> None:
+        self._watcher.nudge_all()
+
+    def on_up(self) -> None:
+        now = self._now()
+        self._renew(older_than=0)
+        for gate in self._outage_gates.values():
+            self._redis.post(operations.tighten([(gate, gate.capacity - self._local.used(gate))]))
+        for route in self._outage_pauses:
+            if (health := self._local.health(route)) and health.paused_until > now:
+                self._post_health(("pause", route, health.paused_until - now, 0))
+        self._outage_gates.clear()
+        self._outage_pauses.clear()
+        self.nudge_all()
+
+    def on_down(self) -> None:
+        self.nudge_all()
+
+    def on_beat(self) -> None:
+        self._renew(older_than=_RENEW_AFTER)
+
+    def on_notice(self, notice: list[Any]) -> None:
+        if notice[0] == "workers":
+            self._local.workers = self.workers
+            return
+        if notice[0] == "health":
+            self._health_changes += 1
+            self._local.set_health(notice[1], operations.read_health(notice[2], self._now()))
+        self._watcher.nudge(notice[1])
+
+    async def _admit_alone(self, claim: Claim) -> Block | None:
+        if self.refuses:
+            return _UNAVAILABLE
+        if block := await self._local.admit(claim):
+            return block
+        self._track(claim)
+        if len(self._outage_gates) < _MOST_TRACKED:
+            self._outage_gates.update((gate.key, gate) for gate, _ in claim.costs if gate.rate)
+        return None
+
+    def _undo(self, claim: Claim, reply: Any) -> None:
+        block, claim.probe, _ = operations.read_admit(reply, claim, self._now())
+        if block is None:
+            self._redis.post(operations.settle(claim, refund_of(claim), "unsent"), operations.release(claim))
+
+    def _track(self, claim: Claim) -> None:
+        if not all(gate.rate for gate, _ in claim.costs):
+            self._leases[claim.lease] = (claim, self._now())
+
+    def _renew(self, older_than: float) -> None:
+        now = self._now()
+        for lease, (claim, renewed) in self._leases.items():
+            if now - renewed >= older_than:
+                self._leases[lease] = (claim, now)
+                self._redis.post(operations.renew(claim))
+
+    def _post_health(self, operation: tuple[Any, ...]) -> None:
+        self._health_changes += 1
+        self._redis.post(operation)

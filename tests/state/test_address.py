@@ -1,0 +1,31 @@
+import pytest
+
+from gateway.state.redis.address import parse_address
+
+
+def test_a_plain_url_takes_the_defaults():
+    address = parse_address("redis://cache")
+    assert (address.hosts, address.db, address.tls, address.namespace) == ((("cache", 6379),), 0, None, "gateway")
+
+
+def test_a_sentinel_url_has_two_logins():
+    address = parse_address("redis+sentinel://me:a@b%2F@one,[::1]:5000/my%20main/2?ssl=true&sentinel_password=x+y")
+    assert (address.hosts, address.service, address.db) == ((("one", 26379), ("::1", 5000)), "my main", 2)
+    assert address.login == {"username": "me", "password": "a@b/"}
+    assert (address.sentinel_login["password"], address.tls) == ("x+y", {})
+    assert "a@b" not in repr(address) and "x+y" not in repr(address)
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("hunter2", "unknown option"),
+        ("ssl=hunter2", "true or false"),
+        ("namespace={hunter2}", "letters"),
+        ("ssl_ca_certs=hunter2", "no TLS"),
+    ],
+)
+def test_a_faulty_option_is_explained_and_not_repeated(query, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        parse_address(f"redis://cache/0?{query}")
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,207 @@
+import asyncio
+
+import pytest
+
+from gateway.config.policy import Limits, Model, RetryBudget, Target
+from gateway.state.asks import Refusal
+from tests.state.world import FAILED, NEUTRAL, UNSENT, tenant, used
+
+
+async def test_a_burst_passes_and_the_rest_is_told_when_to_return(world):
+    await world.start(rpm=600)
+    assert await world.count_grants(30) == 10
+    refusal = await world.admit()
+    assert refusal == Refusal("rate_limited", "the 600 rpm of provider p", pytest.approx(0.35), 0, False)
+    await world.advance(0.34)
+    assert await world.count_grants(5) == 0
+    await world.advance(0.011)
+    assert await world.count_grants(5) == 1
+
+
+async def test_a_slow_limit_loses_nothing_to_the_allowance_for_connecting(world):
+    await world.start(rpm=30)
+    for _ in range(5):
+        assert await world.count_grants(3) == 1
+        await world.advance(2)
+
+
+async def test_a_refusal_takes_from_no_bucket(world):
+    await world.start(rpm=100, burst=60, tpm=1000, concurrency=50)
+    assert await world.count_grants(30, tokens=100) == 10
+    assert [await world.use(kind) for kind in ("rpm", "tpm", "concurrency")] == [10, 1000, 10]
+    await world.advance(60)
+    assert await world.count_grants(30, tokens=100) == 10
+
+
+async def test_a_call_over_the_burst_passes_and_leaves_a_debt(world):
+    await world.start(tpm=60_000, token_burst=1)
+    await world.grant(tokens=5000)
+    assert (await world.admit(tokens=500)).retry_after == pytest.approx(4.5)
+
+
+@pytest.mark.parametrize(("counting", "is_refused"), [("reserved", True), ("actual", False), ("uncached", False)])
+async def test_a_cap_over_the_minute_is_too_large_only_where_caps_are_charged(world, counting, is_refused):
+    await world.start(tpm=1000, counting=counting)
+    answer = await world.admit(cap=5000)
+    assert (answer == Refusal("too_large", "the 1000 tpm of provider p", None, 0, False)) is is_refused
+    assert (await world.admit(tokens=1001)).reason == "too_large"
+
+
+@pytest.mark.parametrize(
+    ("counting", "result", "tokens", "requests"),
+    [
+        ("reserved", used(80, 20, cache_read_tokens=50), 380, 1),
+        ("actual", used(80, 20, cache_read_tokens=50), 100, 1),
+        ("uncached", used(80, 20, cache_read_tokens=50), 50, 1),
+        ("actual", used(900, 300), 1200, 1),
+        ("actual", used(10**30), 10_000, 1),
+        ("reserved", FAILED, 400, 1),
+        ("actual", FAILED, 0, 1),
+        ("reserved", UNSENT, 0, 0),
+    ],
+)
+async def test_a_provider_is_refunded_as_it_refunds(world, counting, result, tokens, requests):
+    traffic = await world.start(tpm=1000, rpm=600, counting=counting)
+    grant = await world.grant(tokens=100, cap=300)
+    assert await world.use("tpm") == 400
+    traffic.settle(grant, result)
+    traffic.settle(grant, result)
+    assert (await world.use("tpm"), await world.use("rpm")) == (tokens, requests)
+
+
+async def test_input_and_output_are_counted_apart_and_output_follows_recent_answers(world):
+    traffic = await world.start(input_tpm=10_000, output_tpm=8000, counting="uncached")
+    for _ in range(60):
+        traffic.settle(await world.grant(tokens=100, cap=32_000), used(100, 40))
+    await world.advance(60)
+    await world.grant(tokens=100, cap=32_000)
+    assert (await world.use("input_tpm"), await world.use("output_tpm")) == (100, 40)
+
+
+async def test_a_tenant_gets_its_unused_cap_back(world):
+    traffic = await world.start(counting="reserved")
+    acme = tenant(tpm=12_000)
+    for _ in range(10):
+        traffic.settle(await world.grant(acme, cap=5000), used(10, 90))
+    assert await world.count_grants(5, acme, cap=5000) == 2
+
+
+async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
+    await world.start(rpm=180)
+    acme = tenant(rpm=1)
+    await world.grant(acme)
+    assert await world.admit(acme) == Refusal("rate_limited", "the 1 rpm of tenant acme", 60, 0, True)
+    assert await world.count_grants(5, acme, first=False) == 2
+
+
+async def test_counting_tokens_takes_only_the_tenants_requests(world):
+    await world.start(rpm=60, tpm=100)
+    assert await world.count_grants(9, tenant(rpm=5, tpm=100), tokens=5000, billed=False) == 5
+    await world.grant(tenant("globex"), tokens=100)
+
+
+async def test_each_user_has_an_allowance_and_the_nameless_share_one(world):
+    await world.start()
+    for name in ("acme", "globex"):
+        for user in ("ann", "Ann", "{x}:\ud800\n" * 1000, None):
+            assert await world.count_grants(3, tenant(name, each_user={"rpm": 2}), user=user) == 2
+
+
+async def test_a_provider_spans_its_models_and_a_target_does_not(world):
+    await world.start(concurrency=5, target=Limits(concurrency=2))
+    counts = [await world.count_grants(3, upstream_model=name) for name in ("a", "b:{\ud800}", "c" * 999)]
+    assert counts == [2, 2, 1]
+
+
+async def test_two_models_that_lead_to_one_target_share_its_limit(world):
+    traffic = await world.start(target=Limits(rpm=120))
+    unlimited = Target(world.target.provider, "m", None)
+    other = Model("other", (unlimited,))
+    world.policy.models["other"] = other
+    traffic.apply(world.policy)
+    await world.grant()
+    assert await world.count_grants(5, model=other, target=unlimited) == 1
+
+
+async def test_a_reload_keeps_what_was_used_and_what_is_in_flight(world):
+    traffic = await world.start(tpm=1000, concurrency=1)
+    grant = await world.grant(tokens=900)
+    traffic.apply(world.configure(tpm=2000, concurrency=1))
+    assert (await world.admit()).limit == "the 1 concurrent calls of provider p"
+    traffic.settle(grant, used(900))
+    assert (await world.admit(tokens=1101)).limit == "the 2000 tpm of provider p"
+    await world.grant(tokens=1100)
+
+
+async def test_headers_supply_a_limit_for_their_own_model(world):
+    traffic = await world.start()
+    traffic.observe(await world.grant(), {"x-ratelimit-limit-requests": "120"}, None, True)
+    assert await world.count_grants(9) == 2
+    assert (await world.admit()).limit == "the 120 rpm of model m at provider p"
+    assert await world.count_grants(9, upstream_model="other") == 9
+
+
+async def test_headers_tighten_a_bucket_and_never_loosen_it(world):
+    traffic = await world.start(tpm=6000)
+    grant = await world.grant()
+    for remaining in ("300", "99999", "5000"):
+        headers = {"x-ratelimit-limit-tokens": "100000", "x-ratelimit-remaining-tokens": remaining}
+        traffic.observe(grant, headers, None, True)
+    assert await world.count_grants(9, tokens=100) == 3
+    assert await world.count_grants(9, tokens=100, upstream_model="other") == 9
+
+
+async def test_late_headers_allow_for_the_refill_since(world):
+    traffic = await world.start(tpm=6000)
+    grant = await world.grant()
+    await world.advance(5)
+    traffic.observe(grant, {"x-ratelimit-remaining-tokens": "0"}, None, True)
+    assert await world.count_grants(9, tokens=100) == 5
+
+
+@pytest.mark.parametrize("steps", range(8))
+async def test_cancelling_at_any_step_leaks_nothing(world, steps):
+    traffic = await world.start(concurrency=1, tpm=1000)
+    task = asyncio.create_task(world.admit(tokens=1000))
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    if not task.cancel():
+        traffic.settle(task.result(), UNSENT)
+    await asyncio.wait([task])
+    await world.sync()
+    await world.grant(tokens=1000)
+
+
+async def test_an_uncontended_call_starts_no_task(world):
+    traffic = await world.start(rpm=600, concurrency=5)
+    before = asyncio.all_tasks()
+    grant = await world.grant(max_wait=10)
+    traffic.settle(grant, NEUTRAL)
+    assert (asyncio.all_tasks(), grant.waited, grant.waited_for) == (before, 0, None)
+
+
+async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):
+    traffic = await world.start(policy={"retry_budget": RetryBudget(20, 10, 10)})
+    assert sum(traffic.take_retry() for _ in range(50)) == 10
+    for _ in range(100):
+        traffic.note_call()
+    assert sum(traffic.take_retry() for _ in range(50)) == 10
+    await world.advance(10)
+    assert sum(traffic.take_retry() for _ in range(50)) == 10
+
+
+async def test_notes_are_kept_and_a_claim_has_one_holder(world):
+    traffic = await world.start()
+    assert await traffic.recall("k") is None
+    for value in ("first", "", "0", "उत्तर \ud800 %41"):
+        await traffic.remember("k\ud800", value, 60)
+        assert await traffic.recall("k\ud800") == value
+    assert await asyncio.gather(*(traffic.claim("c", name, 60) for name in "abc")) == ["a", "a", "a"]
+
+
+async def test_a_note_expires(world):
+    traffic = await world.start()
+    await traffic.remember("k", "old", 0.01)
+    await world.advance(0.02)
+    await asyncio.sleep(0.02)
+    assert (await traffic.recall("k"), await traffic.claim("k", "new", 60)) == (None, "new")

@@ -1,0 +1,160 @@
+import asyncio
+import logging
+
+import pytest
+import trustme
+
+from gateway.model.clock import Clock
+from gateway.state.asks import Grant, Refusal
+from tests.state.world import OK, eventually
+from tests.support.redis_server import RedisServer, SentinelServer, free_port
+
+pytestmark = pytest.mark.usefixtures("quick_beats")
+REFUSE = {"on_state_outage": "refuse"}
+
+
+@pytest.fixture
+def server():
+    with RedisServer() as server:
+        yield server
+
+
+async def redis_is(up, *workers):
+    await eventually(lambda: all(worker.status().redis_up is up for worker in workers))
+
+
+def levels(caplog):
+    return [record.levelno for record in caplog.records if record.name == "gateway.state"]
+
+
+async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(server, worlds, caplog):
+    world = worlds(server.url)
+    traffic = await world.start(concurrency=2, policy=REFUSE)
+    holder = await world.grant()
+    server.freeze()
+    traffic.settle(holder, OK)
+    refusal = Refusal("state_unavailable", "the shared state in Redis", 1, 0, True)
+    assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 5) == [refusal] * 2
+    # Done at its first step, so it waited for nothing.
+    with pytest.raises(StopIteration) as done:
+        world.admit().send(None)
+    assert done.value.value == refusal
+    assert (await traffic.claim("k", "v", 60), await traffic.recall("k")) == ("v", "v")
+    assert (await traffic.snapshot()).status.redis_up is False
+    server.thaw()
+    await redis_is(True, traffic)
+    assert await world.count_grants(5) == 2
+    assert levels(caplog) == [logging.ERROR, logging.WARNING]
+
+
+async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, worlds):
+    world = worlds(server.url)
+    first, second = await world.start(rpm=6, burst=120, concurrency=100), await world.add_worker()
+    await eventually(lambda: first.status().workers == 2)
+    grants = [await world.grant() for _ in range(2)]
+    server.kill()
+    await redis_is(False, first, second)
+    assert await world.count_grants(20) == 4
+    first.observe(await world.grant(on=second, upstream_model="paused"), {}, 50, False)
+    first.settle(grants[0], OK)
+    server.start()
+    await redis_is(True, first, second)
+    await world.sync()
+    assert await world.use("concurrency") == 6
+    assert await world.use("rpm") > 10
+    assert (await world.admit(on=second, upstream_model="paused")).reason == "paused"
+    assert first.status().workers == 2
+
+
+async def test_a_queue_goes_on_through_an_outage(server, worlds):
+    world = worlds(server.url)
+    traffic = await world.start(concurrency=1)
+    holder = await world.grant()
+    waiting = await world.enqueue()
+    server.kill()
+    await redis_is(False, traffic)
+    assert await world.count_grants(1) == 0 and not waiting.done()
+    traffic.settle(holder, OK)
+    assert isinstance(await asyncio.wait_for(waiting, 10), Grant)
+
+
+async def test_a_worker_starts_without_redis(server, worlds):
+    server.kill()
+    world = worlds(server.url)
+    world.configure(concurrency=8)
+    traffic = await world.add_worker(workers=4)
+    assert await world.count_grants(8) == 2
+    traffic.apply(world.configure(policy=REFUSE))
+    assert (await world.admit()).reason == "state_unavailable"
+    server.start()
+    await redis_is(True, traffic)
+    await world.grant()
+
+
+async def test_flushed_scripts_are_no_outage(server, worlds, caplog):
+    world = worlds(server.url)
+    await world.start(concurrency=2, policy=REFUSE)
+    await world.grant()
+    server.client.script_flush()
+    assert (await world.count_grants(3), levels(caplog)) == (1, [])
+
+
+@pytest.mark.parametrize("fault", ["read-only", "full"])
+async def test_a_server_that_takes_no_writes_is_one_outage(server, worlds, caplog, fault):
+    world = worlds(server.url)
+    traffic = await world.start(concurrency=2, policy=REFUSE)
+    with RedisServer() as primary:
+        if fault == "full":
+            server.client.config_set("maxmemory", 1)
+        else:
+            server.client.replicaof("127.0.0.1", primary.port)
+        await redis_is(False, traffic)
+        await asyncio.sleep(0.2)
+        assert (await world.admit()).reason == "state_unavailable"
+        server.client.config_set("maxmemory", 0)
+        server.client.replicaof("NO", "ONE")
+    await redis_is(True, traffic)
+    assert levels(caplog) == [logging.ERROR, logging.WARNING]
+
+
+async def test_passwords_work_and_are_never_logged(worlds, caplog):
+    with RedisServer("user gw on >other ~{n* &{n* +@all", password="p@ss/w+rd") as server:
+        for login, is_up in ((":p%40ss%2Fw+rd", True), ("gw:other", True), (":mistaken", False)):
+            traffic = await worlds(f"redis://{login}@127.0.0.1:{server.port}/3").start()
+            assert traffic.status().redis_up is is_up
+        assert set(server.client.info("keyspace")) == {"db3"}
+        (fields,) = [record.fields for record in caplog.records if record.name == "gateway.state"]
+    assert "Authentication" in fields["cause"] and "mistaken" not in str(fields)
+
+
+async def test_tls_verifies_the_server(worlds, tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    files = [f"tls-{part}-file {tmp_path}/server.pem" for part in ("cert", "key")]
+    with RedisServer(f"tls-port {port}", "tls-auth-clients no", *files):
+        trust = f"?ssl_ca_certs={tmp_path}/ca.pem"
+        for host, options, grants in (("127.0.0.1", trust, 1), ("127.0.0.1", "", 0), ("localhost", trust, 0)):
+            world = worlds(f"rediss://{host}:{port}{options}")
+            await world.start(concurrency=1, policy=REFUSE)
+            assert await world.count_grants(2) == grants
+
+
+async def test_sentinel_failover_keeps_the_limits(server, worlds):
+    with RedisServer(f"replicaof 127.0.0.1 {server.port}") as replica, RedisServer() as stopped:
+        stopped.kill()
+        await eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
+        with SentinelServer(server, password="watch") as sentinel:
+            hosts = f"127.0.0.1:{stopped.port},127.0.0.1:{sentinel.port}"
+            world = worlds(f"redis+sentinel://{hosts}/main?sentinel_password=watch")
+            world.clock = Clock()
+            traffic = await world.start(concurrency=2, policy=REFUSE)
+            await world.grant()
+            await eventually(
+                lambda: any(r["master-link-status"] == "ok" for r in sentinel.client.sentinel_slaves("main"))
+            )
+            server.kill()
+            await redis_is(False, traffic)
+            await redis_is(True, traffic)
+            assert replica.client.info("replication")["role"] == "master"
+            assert await world.count_grants(3) == 1

@@ -1,0 +1,121 @@
+import asyncio
+
+import pytest
+
+from gateway.model.clock import Clock
+from gateway.state.asks import Grant
+from tests.state.world import FAILED, OK, eventually, tenant
+
+
+def scripts_run(server):
+    stats = server.client.info("commandstats")
+    return sum(stats.get(f"cmdstat_{name}", {}).get("calls", 0) for name in ("eval", "evalsha"))
+
+
+async def test_limits_hold_across_replicas(redis_world):
+    world = redis_world
+    workers = [await world.start(rpm=100, burst=60, tpm=1000), await world.add_worker(), await world.add_worker()]
+    await eventually(lambda: {worker.status().workers for worker in workers} == {3})
+    for _ in range(2):
+        counts = await asyncio.gather(*(world.count_grants(10, tokens=100, on=worker) for worker in workers))
+        assert sum(counts) == 10
+        await world.advance(60)
+
+
+async def test_a_worker_that_stops_is_no_longer_counted(redis_world):
+    first, second = await redis_world.start(), await redis_world.add_worker()
+    await eventually(lambda: first.status().workers == 2)
+    assert sum(first.take_retry() for _ in range(20)) == 5
+    await second.close()
+    await eventually(lambda: first.status().workers == 1)
+
+
+async def test_a_slot_freed_elsewhere_wakes_the_queue_without_polling(redis_world, shared_redis):
+    world = redis_world
+    first, second = await world.start(concurrency=1), await world.add_worker()
+    holder = await world.grant()
+    head = await world.enqueue(on=second)
+    before = scripts_run(shared_redis)
+    for _ in range(20):
+        await world.enqueue(on=second)
+    await asyncio.sleep(0.2)
+    assert scripts_run(shared_redis) - before <= 4, "only heartbeats are due"
+    first.settle(holder, OK)
+    assert isinstance(await asyncio.wait_for(head, 10), Grant)
+
+
+async def test_concurrent_calls_share_round_trips(redis_world, shared_redis):
+    traffic = await redis_world.start(concurrency=100)
+    before = scripts_run(shared_redis)
+    for grant in await asyncio.gather(*(redis_world.grant() for _ in range(100))):
+        traffic.settle(grant, OK)
+    assert await redis_world.use("concurrency") == 0
+    assert scripts_run(shared_redis) - before <= 4
+
+
+async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(redis_world, shared_redis):
+    world = redis_world
+    first, second = await world.start(), await world.add_worker()
+    before = scripts_run(shared_redis)
+    for _ in range(100):
+        second.settle(await world.grant(on=second), OK)
+    assert scripts_run(shared_redis) - before <= 4
+
+    async def refused_as(reason):
+        async with asyncio.timeout(10):
+            while getattr(await world.admit(on=second), "reason", None) != reason:  # noqa: ASYNC110
+                await asyncio.sleep(0.002)
+
+    first.observe(await world.grant(), {}, 30, False)
+    await refused_as("paused")
+    first.clear_pause("p", "m")
+    await refused_as(None)
+    for _ in range(5):
+        first.settle(await world.grant(), FAILED)
+    await refused_as("circuit_open")
+    await world.advance(10)
+    assert await world.count_grants(5) + await world.count_grants(5, on=second) == 1
+
+
+async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_world, quick_beats, shared_redis):
+    world = redis_world
+    _, dying = await world.start(concurrency=2), await world.add_worker()
+    await world.grant()
+    await world.grant(on=dying)
+    # Closing gives back no slot, just like a crash.
+    await dying.close()
+    (key,) = shared_redis.client.keys("{" + world.url.rpartition("=")[2] + "}:provider:p:concurrency")
+    for _ in range(2):
+        assert await world.count_grants(1) == 0
+        await world.advance(15)
+        await eventually(lambda: shared_redis.client.zscore(key, "lease-0") == world.now + 20)
+    assert await world.count_grants(3) == 1
+
+
+async def test_every_key_expires_and_has_the_hash_tag_and_no_users_name(redis_world, shared_redis):
+    shared_redis.client.flushall()
+    await redis_world.advance(0)
+    traffic = await redis_world.start(rpm=60, tpm=1000, concurrency=5)
+    await redis_world.grant(tenant(each_user={"rpm": 5}), user="ann@example.com")
+    await redis_world.advance(1)
+    traffic.settle(await redis_world.grant(), FAILED)
+    await redis_world.admit()
+    await traffic.remember("key", "value", 60)
+    keys = set(shared_redis.client.keys()) - {b"clock"}
+    assert len(keys) >= 6 and len({key.partition(b"}")[0] for key in keys}) == 1
+    assert all(shared_redis.client.pttl(key) != -1 and b"ann" not in key for key in keys)
+
+
+@pytest.mark.parametrize("replicas", [0, 2], ids=["memory", "redis"])
+async def test_waiting_calls_are_released_in_real_time_and_never_early(worlds, shared_redis, replicas):
+    world = worlds(shared_redis.url if replicas else None)
+    world.clock = Clock()
+    workers = [await world.start(rpm=6000, burst=0.01)]
+    if replicas:
+        # Its clock is an hour out, which Redis's own makes harmless.
+        world.clock = Clock(now=lambda: Clock().now() + 3600)
+        workers.append(await world.add_worker())
+    start = Clock().now()
+    grants = await asyncio.gather(*(world.grant(on=workers[n % len(workers)], max_wait=30) for n in range(31)))
+    assert Clock().now() - start >= 0.299
+    assert {grant.waited_for for grant in grants} == {None, "provider p rpm"}

@@ -1,0 +1,116 @@
+"""Workers that share a policy and a store, on a clock that moves only when a test moves it."""
+
+import asyncio
+import itertools
+import secrets
+import time
+
+from gateway.config.policy import Limits, Model, Policy, Provider, Target, Tenant
+from gateway.model.clock import Clock
+from gateway.model.secret import Secret
+from gateway.model.usage import Usage
+from gateway.state.asks import Ask, Grant, Result
+from gateway.state.traffic import Traffic
+
+OK = Result(None, True, "ok")
+FAILED = Result(None, True, "failed")
+NEUTRAL = Result(None, True, "neutral")
+UNSENT = Result(None, False, "neutral")
+NONE = Limits()
+
+
+def used(input_tokens, output_tokens=0, **more):
+    return Result(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **more), True, "ok")
+
+
+def tenant(name="acme", each_user=None, **limits):
+    return Tenant(name, limits=Limits(burst=60, **limits), user_limits=Limits(burst=60, **(each_user or {})))
+
+
+async def eventually(check, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not check():
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.002)
+
+
+class World:
+    def __init__(self, url=None, clock_holder=None):
+        self.url = url and f"{url}{'&' if '?' in url else '?'}namespace=n{secrets.token_hex(4)}"
+        self.workers = []
+        self.tasks = []
+        self.now = 1000.0
+        self.clock = Clock(now=lambda: self.now)
+        self._clock_holder = clock_holder
+        self._leases = itertools.count()
+        self._publish_time()
+
+    def configure(self, counting="actual", target=NONE, policy=None, **limits):
+        provider = Provider("p", "openai", "", frozenset(), limits=Limits(**limits), token_counting=counting)
+        self.target = Target(provider, "m", None, target)
+        self.model = Model("m", (self.target,))
+        state = Secret(self.url) if self.url else None
+        self.policy = Policy({"p": provider}, {"m": self.model}, (), {}, {}, state=state, **(policy or {}))
+        return self.policy
+
+    async def start(self, **settings):
+        self.configure(**settings)
+        return await self.add_worker()
+
+    async def add_worker(self, **options):
+        worker = Traffic(self.policy, self.clock, **options)
+        self.workers.append(worker)
+        await worker.open()
+        return worker
+
+    def ask(self, who=None, tokens=10, cap=0, **fields):
+        defaults = dict(user=None, model=self.model, target=self.target, upstream_model="m", billed=True, batch=False)  # noqa: C408
+        defaults |= {"size": 100, "first": True, "max_wait": 0}
+        lease = f"lease-{next(self._leases)}"
+        return Ask(lease, who or tenant(), input_tokens=tokens, output_cap=cap, **(defaults | fields))
+
+    async def admit(self, *args, on=None, **fields):
+        return await (on or self.workers[0]).admit(self.ask(*args, **fields))
+
+    async def grant(self, *args, **fields):
+        answer = await self.admit(*args, **fields)
+        assert isinstance(answer, Grant), answer
+        return answer
+
+    async def count_grants(self, calls, *args, **fields):
+        answers = await asyncio.gather(*(self.admit(*args, **fields) for _ in range(calls)))
+        return sum(isinstance(answer, Grant) for answer in answers)
+
+    async def enqueue(self, *args, on=None, max_wait=1000, **fields):
+        """Starts a call, and returns its task once it is in the queue."""
+        worker = on or self.workers[0]
+        before = worker.status().queued_calls
+        task = asyncio.create_task(self.admit(*args, on=worker, max_wait=max_wait, **fields))
+        self.tasks.append(task)
+        await eventually(lambda: task.done() or worker.status().queued_calls > before)
+        assert not task.done(), task.result()
+        return task
+
+    async def use(self, kind, model=None):
+        limits = (await self.workers[0].snapshot()).limits
+        return next(round(limit.used, 3) for limit in limits if (limit.kind, limit.model) == (kind, model))
+
+    async def sync(self):
+        for worker in self.workers:
+            await worker.recall("anything")
+
+    async def advance(self, seconds):
+        await self.sync()
+        self.now += seconds
+        self._publish_time()
+
+    async def close(self):
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
+        for worker in self.workers:
+            await worker.close()
+
+    def _publish_time(self):
+        if self._clock_holder:
+            self._clock_holder.hset("clock", mapping={"seconds": self.now, "microseconds": 0})
