@@ -15,6 +15,7 @@ class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+    FOCUS = "focus"
 
 
 Month = Annotated[
@@ -34,12 +35,29 @@ By = Annotated[
         "--by",
         envvar="GATEWAY_BY",
         metavar="FIELD,...",
-        help="Any of tenant, cost_center, key, user, tag:NAME, model, provider, provider_model, prompt, "
+        help="Any of tenant, cost_center, key, user, tag:NAME, tags, model, provider, provider_model, prompt, "
         "prompt_version and day.",
     ),
 ]
 OutputFormat = Annotated[
     Format, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False, help="How to print the report.")
+]
+Details = Annotated[
+    bool,
+    typer.Option("--details", envvar="GATEWAY_DETAILS", help="Add the forecast, budget used and more to CSV and JSON."),
+]
+LedgerUrl = Annotated[
+    str | None,
+    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this PostgreSQL ledger."),
+]
+WriteOff = Annotated[
+    str | None,
+    typer.Option(
+        "--write-off",
+        envvar="GATEWAY_WRITE_OFF",
+        metavar="JOURNAL",
+        help="First stop waiting for this journal, whose replica and disk are gone for good.",
+    ),
 ]
 
 
@@ -49,30 +67,42 @@ def spend(
     last_day: LastDay = None,
     by: By = "tenant",
     output_format: OutputFormat = Format.TABLE,
+    details: Details = False,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
+    ledger_url: LedgerUrl = None,
+    write_off: WriteOff = None,
 ) -> None:
     """Show what calls cost. Days follow the policy's time zone."""
     from gateway.config.faults import PolicyError
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import formats
+    from gateway.ledger import formats, reader
     from gateway.ledger.errors import LedgerError
-    from gateway.ledger.fields import read_fields
     from gateway.ledger.period import read_period
-    from gateway.ledger.reader import read_spend
+    from gateway.ledger.report import Query
+    from gateway.model.secret import Secret
 
-    # The ledger's log lines are for a server. What matters here comes back as warnings.
+    # The ledger's log lines are for a server. What matters here is in the report.
     logging.getLogger("gateway.ledger").addHandler(logging.NullHandler())
+    now = datetime.now(UTC)
     try:
         settings = load_report_settings(policies)
-        period = read_period(month, first_day, last_day, settings.timezone, datetime.now(UTC))
-        report, warnings = read_spend(data_dir, settings.currency, period, read_fields(by, settings.timezone))
+        url = Secret(ledger_url) if ledger_url else None
+        period = read_period(month, first_day, last_day, settings.timezone, now)
+        query = Query(period, formats.fields_for(output_format, by))
+        if write_off:
+            with reader.existing_ledger(data_dir, url, settings.timezone) as store:
+                reader.write_off(store, write_off, now.timestamp())
+        report = reader.read_spend(data_dir, url, query, now)
     except (PolicyError, LedgerError) as error:
         typer.echo(str(error), err=True)
         raise typer.Exit(1) from None
-    render = {Format.TABLE: formats.as_table, Format.CSV: formats.as_csv, Format.JSON: formats.as_json}[output_format]
     # Files are UTF-8 whatever the locale. A table is for this terminal, which may not know every character.
     encoding = sys.stdout.encoding if output_format is Format.TABLE else "utf-8"
-    typer.echo(render(report).encode(encoding, "backslashreplace"), nl=False)
-    for warning in warnings:
-        typer.echo(f"Warning: {warning}", err=True)
+    typer.echo(formats.render(report, output_format, details=details).encode(encoding, "backslashreplace"), nl=False)
+    if output_format is not Format.TABLE:
+        typer.echo("\n".join([report.arrival.statement, *report.notes]), err=True)
+    if report.currency != settings.currency:
+        typer.echo(
+            f"Amounts are in the ledger's currency, {report.currency}, not the policy's {settings.currency}.", err=True
+        )

@@ -17,14 +17,24 @@ T = TypeVar("T")
 _MAX_ROWS = 256
 
 
-def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Leaves a row alone if its key is already there."""
+def insert(connection: Connection, table: Table, rows: Sequence[Row], *, skip_present: bool = True) -> None:
+    _insert(connection, table, rows, "ON CONFLICT DO NOTHING" if skip_present else "")
+
+
+def accumulate(connection: Connection, table: Table, rows: Sequence[Row], sums: Sequence[str]) -> None:
+    """Where a row's key is already there, adds to the columns in `sums`."""
+    key = ", ".join(table.primary_key.columns.keys())
+    additions = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in sums)
+    _insert(connection, table, rows, f"ON CONFLICT ({key}) DO UPDATE SET {additions}")
+
+
+def _insert(connection: Connection, table: Table, rows: Sequence[Row], on_conflict: str) -> None:
     columns = ", ".join(table.columns.keys())
     one_row = _placeholders(connection, len(table.columns))
     for chunk in _chunks(rows):
         values = ", ".join([one_row] * len(chunk))
         connection.exec_driver_sql(
-            f"INSERT INTO {table.name} ({columns}) VALUES {values} ON CONFLICT DO NOTHING",
+            f"INSERT INTO {table.name} ({columns}) VALUES {values} {on_conflict}",
             tuple(chain.from_iterable(chunk)),
         )
 

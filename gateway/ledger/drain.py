@@ -12,27 +12,33 @@ from gateway.ledger.alarm import Alarm, log
 from gateway.ledger.appender import Appender
 from gateway.ledger.errors import LedgerError, cause_of
 from gateway.ledger.journal import Journal, Position
+from gateway.ledger.retention import prune
 from gateway.ledger.store import Store
 
 INTERVAL = 0.5  # Longer makes larger and cheaper batches, but a record must be visible everywhere within 2 s.
 ADOPTION_INTERVAL = 1.0
 HEARTBEAT_INTERVAL = 10.0
+PRUNING_INTERVAL = 60.0
 
 
 class Drain(threading.Thread):
-    def __init__(self, data_dir: Path, journal: Journal, appender: Appender, store: Store) -> None:
+    def __init__(
+        self, data_dir: Path, journal: Journal, appender: Appender, store: Store, retention: float | None
+    ) -> None:
         # A daemon, so that a stuck database cannot keep the process alive. The journal outlives it.
         super().__init__(name="ledger-drain", daemon=True)
         self.alarm = Alarm("ledger database cannot be written", "ledger database can be written again")
         self.drained_bytes = 0
         self.caught_up_at = time.monotonic()
         self.first_round_done = threading.Event()
+        self.journal = journal
+        self.retention = retention
         self._data_dir = data_dir
-        self._journal = journal
         self._appender = appender
         self._store = store
         self._position = Position()
-        self._heartbeat_due = self._adoption_due = 0.0
+        self._heartbeat_due = self._adoption_due = self._pruning_due = 0.0
+        self._noted_gap: tuple[float, float] | None = None
         self._unadoptable: set[str] = set()
         self._stopping = threading.Event()
 
@@ -40,13 +46,26 @@ class Drain(threading.Thread):
         """Books what is left and ends the thread, without waiting for that."""
         self._stopping.set()
 
+    def discard(self) -> None:
+        """In place of `start`, for a ledger that could not be opened."""
+        self._appender.close()
+        self.journal.remove()
+        self.journal.unlock()
+        self._store.database.close()
+
+    def database_failed(self, error: Exception) -> None:
+        self.alarm.fail(error, effect="calls go on; their records wait in the journal")
+
     def run(self) -> None:
         while not self._stopping.is_set():
             try:
                 self._catch_up()
+                self._note_gap()
                 self._adopt_orphans()
+                self._prune()
+                self.alarm.clear()
             except Exception as error:  # Whatever it is, the records are safe in the journal and must be tried again.
-                self.alarm.fail(error, effect="calls go on; their records wait in the journal")
+                self.database_failed(error)
             self.first_round_done.set()
             self._stopping.wait(INTERVAL)
         self._wind_up()
@@ -54,25 +73,40 @@ class Drain(threading.Thread):
     def _catch_up(self) -> None:
         while not self._stopping.is_set():
             self._appender.maintain()
+            self._store.database.prepare(self._store.currency)
             # In this order: every line accepted before these times is within the target.
             now, wall, target = time.monotonic(), time.time(), self._appender.accepted_bytes
-            lines, position = self._journal.read(self._position, growing=True)
+            lines, position = self.journal.read(self._position, growing=True)
             drained = self.drained_bytes + sum(map(len, lines))
             complete = drained >= target
             if complete and not lines:
                 self.caught_up_at = now
             if lines or self.alarm.raised or now >= self._heartbeat_due:
-                self._store.book(self._journal.name, lines, position, wall if complete else None)
+                self._store.book(self.journal.name, lines, position, wall if complete else None)
                 self._heartbeat_due = now + HEARTBEAT_INTERVAL
-                self.alarm.clear()
+                if lines:
+                    self.alarm.clear()
             moved_on = position.segment > self._position.segment
             self._position, self.drained_bytes = position, drained
             if moved_on:
-                self._journal.remove_before(position)
+                self.journal.remove_before(position)
             if complete:
                 self.caught_up_at = now
             if complete or not lines:
                 return
+
+    def _note_gap(self) -> None:
+        if (gap := self._appender.gap) and gap != self._noted_gap:
+            self._store.book(self.journal.name, [], self._position, None)  # so that it has a row
+            self._store.note_gap(self.journal.name, *gap)
+            self._noted_gap = gap
+
+    def _prune(self) -> None:
+        retention = self.retention
+        if retention is not None and time.monotonic() >= self._pruning_due:
+            self._pruning_due = time.monotonic() + PRUNING_INTERVAL
+            if prune(self._store.database, retention, time.time()):
+                self._pruning_due = 0.0
 
     def _adopt_orphans(self) -> None:
         if time.monotonic() < self._adoption_due:
@@ -80,7 +114,7 @@ class Drain(threading.Thread):
         self._adoption_due = time.monotonic() + ADOPTION_INTERVAL
         failed = set()
         for journal in Journal.all_in(self._data_dir):
-            if journal.name == self._journal.name:
+            if journal.name == self.journal.name:
                 continue
             try:
                 with closing(adopt(journal, self._store)) as batches:
@@ -98,11 +132,13 @@ class Drain(threading.Thread):
     def _wind_up(self) -> None:
         try:
             self._appender.close()
-            for _ in wind_up(self._journal, self._store):
+            self._store.database.prepare(self._store.currency)
+            self._note_gap()
+            for _ in wind_up(self.journal, self._store):
                 pass
             self.drained_bytes = self._appender.accepted_bytes
         except (OSError, SQLAlchemyError, LedgerError) as error:
-            fields = {"journal": self._journal.name, "cause": cause_of(error)}
+            fields = {"journal": self.journal.name, "cause": cause_of(error)}
             log.warning("ledger left records in its journal for the next start", extra={"fields": fields})
         finally:
-            self._journal.unlock()
+            self.journal.unlock()

@@ -2,7 +2,16 @@ class LedgerError(Exception):
     """The ledger cannot do what was asked. The message gives the cause and the fix."""
 
 
+class BadQuery(LedgerError):
+    """The fault is in what was asked for, such as a period or a field."""
+
+
+class Unavailable(LedgerError):
+    """The database is down, locked or slow. The same request may work later."""
+
+
 def cause_of(error: BaseException) -> str:
-    """The driver's or the system's own words. SQLAlchemy's wrapper would add the statement and a link."""
+    """The driver's or the system's own words. SQLAlchemy's wrapper and the later lines would add the statement."""
     original = getattr(error, "orig", None) or error
-    return getattr(original, "strerror", None) or str(original) or type(original).__name__
+    words = getattr(original, "strerror", None) or str(original) or type(original).__name__
+    return words.partition("\n")[0]

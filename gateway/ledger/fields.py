@@ -1,70 +1,82 @@
-"""What a report can be grouped by."""
+"""What a report can be grouped by, or narrowed to."""
 
 import difflib
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
-from functools import lru_cache
-from typing import Any
-from zoneinfo import ZoneInfo
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Integer, literal_column
+from sqlalchemy import ColumnElement, Table, true
 
-from gateway.ledger.errors import LedgerError
-from gateway.ledger.schema import spend
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.labels import storable
 
 _COLUMNS = {
-    "tenant": spend.c.tenant,
-    "cost_center": spend.c.cost_center,
-    "key": spend.c.key_name,
-    "user": spend.c.end_user,
-    "model": spend.c.model,
-    "provider": spend.c.provider,
-    "provider_model": spend.c.provider_model,
-    "prompt": spend.c.prompt,
-    "prompt_version": spend.c.prompt_version,
+    "tenant": "tenant",
+    "cost_center": "cost_center",
+    "key": "key_name",
+    "user": "end_user",
+    "model": "model",
+    "provider": "provider",
+    "provider_model": "provider_model",
+    "prompt": "prompt",
+    "prompt_version": "prompt_version",
+    "day": "day",
+    "tags": "tags",
 }
 _OTHER_SPELLINGS = {"key_name": "key", "cost_centre": "cost_center"}
-_NAMES = [*_COLUMNS, "day", "tag:NAME"]
-
-# Every zone's midnight falls on a quarter of an hour, so the database needs to know nothing about zones.
-_QUARTER_HOUR_MS = 900_000
-_QUARTER_HOUR = spend.c.started_at // literal_column(str(_QUARTER_HOUR_MS), Integer)
+_NAMES = [*_COLUMNS, "tag:NAME"]
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
-    """The database groups by `expression`; `label` names each of those groups, and may give several the same name."""
-
+class Field(NamedTuple):
     name: str
-    expression: ColumnElement[Any]
-    label: Callable[[Any], str | None] = lambda value: value
+    column: str
+    tag: str | None = None
+
+    def label(self, row: Mapping[str, str | None]) -> str | None:
+        value = row[self.column]
+        return value if self.tag is None or value is None else orjson.loads(value).get(self.tag)
+
+    def condition(self, table: Table, value: str | None) -> ColumnElement[bool]:
+        """For a tag this lets through more rows than match, so check their `label`."""
+        column = table.c[self.column]
+        if self.tag is None:
+            return column == (value if self.column == "tags" else storable(value))
+        if value is None:
+            return true()
+        return column.contains(orjson.dumps({self.tag: value}).decode()[1:-1], autoescape=True)
 
 
-def read_fields(text: str, timezone: ZoneInfo) -> list[Field]:
-    """From a list such as `tenant,tag:team,day`."""
-    names = dict.fromkeys(name for part in text.split(",") if (name := part.strip()))
-    if not names:
-        raise LedgerError(f"--by names no field. Choose from {', '.join(_NAMES)}.")
-    return [_field(name, timezone) for name in names]
+DAY = Field("day", "day")
 
 
-def _field(name: str, timezone: ZoneInfo) -> Field:
-    if (column := _COLUMNS.get(_OTHER_SPELLINGS.get(name, name))) is not None:
+def read_fields(names: str | Iterable[str]) -> list[Field]:
+    """From a list, or from text such as `tenant,tag:team,day`."""
+    parts = names.split(",") if isinstance(names, str) else names
+    fields = [read_field(name) for name in dict.fromkeys(map(str.strip, parts)) if name]
+    if not fields:
+        raise BadQuery(f"--by names no field. Choose from {', '.join(_NAMES)}.")
+    return fields
+
+
+def read_filter(values: Mapping[str, str | None]) -> dict[Field, str | None]:
+    where = {read_field(name): value for name, value in values.items()}
+    if DAY in where:
+        raise BadQuery("A report cannot be narrowed by day. Give that day as its period.")
+    try:
+        orjson.dumps(list(values.items()))
+    except TypeError:
+        raise BadQuery("A report can be narrowed only by valid Unicode text.") from None
+    return where
+
+
+def read_field(name: str) -> Field:
+    if column := _COLUMNS.get(_OTHER_SPELLINGS.get(name, name)):
         return Field(name, column)
-    if name == "day":
-        return Field(name, _QUARTER_HOUR, lambda quarter: _day(quarter, timezone))
     kind, _, tag = name.partition(":")
     if kind in ("tag", "tags"):
         if not tag:
-            raise LedgerError(f"--by {name} needs the tag's name, such as tag:team.")
-        return Field(name, spend.c.tags, lambda tags: orjson.loads(tags).get(tag) if tags else None)
+            raise BadQuery(f"--by {name} needs the tag's name, such as tag:team. For all tags together, give tags.")
+        return Field(name, "tags", tag)
     close = difflib.get_close_matches(name.lower(), _NAMES, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
-    raise LedgerError(f"--by has no field {name!r}. {hint}Choose from {', '.join(_NAMES)}.")
-
-
-@lru_cache(maxsize=4096)
-def _day(quarter: int, timezone: ZoneInfo) -> str:
-    return datetime.fromtimestamp(quarter * _QUARTER_HOUR_MS // 1000, timezone).date().isoformat()
+    raise BadQuery(f"--by has no field {name!r}. {hint}Choose from {', '.join(_NAMES)}.")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from gateway.ledger.errors import LedgerError
+from gateway.ledger.labels import storable
 
 BEGIN = b"B"
 FINISH = b"F"
@@ -22,7 +23,7 @@ FINISH = b"F"
 FOLDER_NAME = "journals"
 _VERSION = 1
 _SEGMENT_NAME = re.compile(r"(\d+)\.v(\d+)")
-_BATCH_BYTES = 512 * 1024
+BATCH_BYTES = 512 * 1024
 
 
 class Position(NamedTuple):
@@ -41,7 +42,18 @@ def decode_line(line: bytes) -> tuple[bytes, str, bytes]:
     parts = line[:-1].split(b"\t", 2)
     if len(parts) != 3 or parts[0] not in (BEGIN, FINISH):
         raise ValueError("not a journal line")
-    return parts[0], parts[1].decode(), parts[2]
+    request_id = parts[1].decode()
+    if storable(request_id) != request_id:
+        raise ValueError("not a request id")
+    return parts[0], request_id, parts[2]
+
+
+def opened_at(name: str) -> int | None:
+    """In milliseconds since the epoch, from a journal's name."""
+    try:
+        return int(datetime.fromisoformat(name.partition("Z_")[0] + "Z").timestamp()) * 1000
+    except ValueError:
+        return None
 
 
 class Journal:
@@ -49,6 +61,7 @@ class Journal:
         self.folder = folder
         self.name = folder.name
         self._lock: int | None = None
+        self._writer_lock: int | None = None
 
     @classmethod
     def create(cls, data_dir: Path) -> Self:
@@ -59,8 +72,11 @@ class Journal:
         hidden = cls(data_dir / FOLDER_NAME / f".{name}")
         hidden.folder.mkdir(parents=True)
         hidden.try_lock()
+        # A second lock, on the folder, tells the worker from someone who is adopting its journal.
+        writer_lock = os.open(hidden.folder, os.O_RDONLY)
+        fcntl.flock(writer_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         journal = cls(hidden.folder.rename(hidden.folder.with_name(name)))
-        journal._lock = hidden._lock
+        journal._lock, journal._writer_lock = hidden._lock, writer_lock
         return journal
 
     @classmethod
@@ -85,9 +101,23 @@ class Journal:
         return True
 
     def unlock(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        for lock in (self._writer_lock, self._lock):
+            if lock is not None:
+                os.close(lock)
+        self._lock = self._writer_lock = None
+
+    def has_writer(self) -> bool:
+        try:
+            folder = os.open(self.folder, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(folder)
+        return False
 
     def path_of(self, segment: int) -> Path:
         return self.folder / f"{segment:08d}.v{_VERSION}"
@@ -115,9 +145,9 @@ class Journal:
         for segment in segments:
             if segment > start.segment:
                 start = Position(segment, 0)
-            with self.path_of(segment).open("rb", buffering=_BATCH_BYTES) as file:
+            with self.path_of(segment).open("rb", buffering=BATCH_BYTES) as file:
                 file.seek(start.offset)
-                lines = file.readlines(_BATCH_BYTES)
+                lines = file.readlines(BATCH_BYTES)
             if growing and segment == segments[-1]:
                 # Half a line here is a write in progress. Anywhere else it is torn, and is handed over as it is.
                 whole = next((index for index, line in enumerate(lines) if not line.endswith(b"\n")), len(lines))

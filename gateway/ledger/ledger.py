@@ -3,25 +3,39 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
+from zoneinfo import ZoneInfo
 
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import Connection
 
+from gateway.ledger import lookup, spent
 from gateway.ledger.alarm import log
 from gateway.ledger.appender import Appender
 from gateway.ledger.database import Database
 from gateway.ledger.drain import Drain
-from gateway.ledger.errors import LedgerError, cause_of
+from gateway.ledger.errors import LedgerError, Unavailable, cause_of
 from gateway.ledger.journal import BEGIN, FINISH, Journal, encode_line
+from gateway.ledger.lane import Lane
 from gateway.ledger.recent import RecentRecords
+from gateway.ledger.report import Query, Report, spend_report
+from gateway.ledger.rows import to_milliseconds
+from gateway.ledger.scope import Scope
 from gateway.ledger.store import Store
+from gateway.model.money import Money
+from gateway.model.secret import Secret
 
+T = TypeVar("T")
+
+PREPARE_TIMEOUT = 10.0
 ADOPTION_TIMEOUT = 10.0
 CLOSE_TIMEOUT = 10.0
 FIND_TIMEOUT = 3.0
-_READERS = 2
+REPORT_TIMEOUT = 60.0
+_USUAL_LAG = 2.0
+_UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,24 +48,43 @@ class Health:
 
 
 class Ledger:
-    """Call `open` before anything else."""
+    """Call `open` before anything else. What needs the database raises Unavailable while it is down, locked or slow."""
 
     _appender: Appender
     _drain: Drain
 
-    def __init__(self, data_dir: Path, currency: str) -> None:
+    def __init__(
+        self,
+        data_dir: Path,
+        currency: str,
+        *,
+        url: Secret | None = None,
+        timezone: ZoneInfo = _UTC,
+        retention: float | None = None,
+    ) -> None:
         self._data_dir = data_dir.absolute()
-        self._currency = currency
-        self._database = Database(self._data_dir)
-        self._store = Store(self._database, currency)
+        self._database = Database(self._data_dir, url)
+        self._store = Store(self._database, currency, timezone)
+        self._retention = retention
         self._recent = RecentRecords()
-        # Its own threads: a stuck database must not use up those that resolve providers' addresses.
-        self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="ledger-read")
-        self._free_readers = asyncio.Semaphore(_READERS)
+        self._finds, self._budgets, self._reports, self._others = map(Lane, ("find", "budget", "report", "other"))
         self._is_open = False
 
     async def open(self) -> None:
-        await asyncio.to_thread(self._open)
+        """Raises LedgerError for what a person must put right, but not for a database that is down."""
+        await asyncio.to_thread(self._start_journal)
+        try:
+            await self._others.run(lambda: self._database.prepare(self._store.currency), PREPARE_TIMEOUT)
+        except Unavailable as error:
+            self._drain.database_failed(error)
+        except BaseException:
+            await asyncio.to_thread(self._drain.discard)
+            raise
+        self._drain.start()
+        self._is_open = True
+        if self._database.is_prepared:
+            # A long backlog goes on in the background rather than keep the gateway down.
+            await asyncio.to_thread(self._drain.first_round_done.wait, ADOPTION_TIMEOUT)
 
     async def close(self) -> None:
         """Calls still in flight become lost. What cannot be drained in time stays in the journal."""
@@ -59,6 +92,10 @@ class Ledger:
             self._is_open = False
             self._drain.stop()
             await asyncio.to_thread(self._close)
+
+    def reconfigure(self, *, timezone: ZoneInfo, retention: float | None) -> None:
+        """For a policy that has been reloaded."""
+        self._store.timezone, self._drain.retention = timezone, retention
 
     def begin(self, request_id: str, line: bytes) -> None:
         """Notes the record that stands if this process dies before the next `begin` or `finish` for the call."""
@@ -70,22 +107,40 @@ class Ledger:
 
     async def find(self, request_id: str, tenant: str) -> bytes | None:
         """The JSON of a call of this tenant's that has ended."""
-        return self._recent.get(request_id, tenant) or await self._look_up(self._store.find, request_id, tenant)
+        return self._recent.get(request_id, tenant) or await self._look_up(lookup.find_call, request_id, tenant)
 
     async def find_response(self, response_id: str, tenant: str) -> bytes | None:
         """The JSON of this tenant's call in which a provider gave that response."""
         recent = self._recent.get_by_response(response_id, tenant)
-        return recent or await self._look_up(self._store.find_response, response_id, tenant)
+        return recent or await self._look_up(lookup.find_response, response_id, tenant)
 
-    async def _look_up(self, find: Callable[[str, str], bytes | None], key: str, tenant: str) -> bytes | None:
-        if not key.isprintable():  # No id is like that, and drivers refuse NUL and lone surrogates.
-            return None
-        try:
-            async with asyncio.timeout(FIND_TIMEOUT):
-                return await self._find_stored(find, key, tenant)
-        except (TimeoutError, SQLAlchemyError) as error:
-            cause = "it took too long" if isinstance(error, TimeoutError) else cause_of(error)
-            raise LedgerError(f"The ledger's database did not answer: {cause}. Try again shortly.") from None
+    async def spent(self, scope: Scope, start: datetime | float, end: datetime | float, upper_bounds: bool) -> Money:
+        """By calls that have ended and began at `start` or later, but before `end`. A number is in epoch seconds."""
+        self._check_prepared()
+        first, after = (to_milliseconds(at) if isinstance(at, datetime) else round(at * 1000) for at in (start, end))
+        books = spent.Spent(self._database, self._data_dir, self._store.currency, self._appender)
+        return await self._budgets.run(lambda: books.between(first, after, scope, upper_bounds), spent.TIMEOUT)
+
+    async def report(self, query: Query, now: datetime | None = None) -> Report:
+        is_behind = self.health().oldest_undrained_seconds > _USUAL_LAG
+        behind = {self._drain.journal.name: "its worker is behind"} if is_behind else {}
+        moment = now or datetime.now(UTC)
+        return await self.analyse(lambda connection: spend_report(connection, query, moment, behind))
+
+    async def analyse(self, work: Callable[[Connection], T], seconds: float = REPORT_TIMEOUT) -> T:
+        """As `read`, for heavy work, which then waits only for other reports."""
+        return await self._run(self._reports, work, seconds, writing=False)
+
+    async def read(self, work: Callable[[Connection], T], seconds: float = 5.0) -> T:
+        """Runs `work` in a thread, on a connection that cannot write and sees a single moment throughout."""
+        return await self._run(self._others, work, seconds, writing=False)
+
+    async def write(self, work: Callable[[Connection], T], seconds: float = 5.0) -> T:
+        """Runs `work` in a thread, in one transaction, which an exception undoes. After a timeout it may yet commit.
+
+        Keep it short: on SQLite the drain waits for it.
+        """
+        return await self._run(self._others, work, seconds, writing=True)
 
     def health(self) -> Health:
         undrained = self._appender.accepted_bytes - self._drain.drained_bytes
@@ -97,22 +152,28 @@ class Ledger:
             dropped_lines=self._appender.dropped_lines,
         )
 
-    async def _find_stored(self, find: Callable[[str, str], bytes | None], key: str, tenant: str) -> bytes | None:
-        # The slot is freed when the thread ends, not when its caller gives up, so abandoned reads cannot pile up.
-        await self._free_readers.acquire()
-        read = asyncio.wrap_future(self._readers.submit(find, key, tenant))
-        read.add_done_callback(self._free_reader)
-        await asyncio.wait([read])
-        return read.result()
+    async def _look_up(
+        self, find: Callable[[Connection, str, str], bytes | None], key: str, tenant: str
+    ) -> bytes | None:
+        if not key.isprintable():  # No id is like that, and drivers refuse NUL and lone surrogates.
+            return None
+        return await self._run(self._finds, lambda db: find(db, key, tenant), FIND_TIMEOUT, writing=False)
 
-    def _free_reader(self, read: asyncio.Future[bytes | None]) -> None:
-        self._free_readers.release()
-        read.exception()  # or asyncio logs the failure of an abandoned read
+    async def _run(self, lane: Lane, work: Callable[[Connection], T], seconds: float, *, writing: bool) -> T:
+        def in_transaction() -> T:
+            with (self._database.writing if writing else self._database.reading)(seconds) as connection:
+                return work(connection)
 
-    def _open(self) -> None:
+        self._check_prepared()
+        return await lane.run(in_transaction, seconds)
+
+    def _check_prepared(self) -> None:
+        if not self._database.is_prepared:
+            raise Unavailable("The ledger's database has not been opened yet; the log says why. Try again shortly.")
+
+    def _start_journal(self) -> None:
         try:
             self._data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-            self._check_currency(self._database.prepare(self._currency))
             journal = Journal.create(self._data_dir)
             self._appender = Appender(journal)
         except OSError as error:
@@ -121,20 +182,7 @@ class Ledger:
                 f"Cannot write to the data folder {self._data_dir}: {cause}. "
                 "Make it a folder that this user can write to, or name another with --data-dir."
             ) from None
-        finally:
-            self._database.close()  # so that a failure leaves no connection; the next use opens another
-        self._drain = Drain(self._data_dir, journal, self._appender, self._store)
-        self._drain.start()
-        self._is_open = True
-        # A long backlog goes on in the background rather than keep the gateway down.
-        self._drain.first_round_done.wait(ADOPTION_TIMEOUT)
-
-    def _check_currency(self, stored: str) -> None:
-        if stored != self._currency:
-            raise LedgerError(
-                f"The ledger {self._database.path} is kept in {stored}, but the policy's currency is {self._currency}. "
-                f"Set `currency: {stored}`, or start a new ledger with another --data-dir."
-            )
+        self._drain = Drain(self._data_dir, journal, self._appender, self._store, self._retention)
 
     def _close(self) -> None:
         self._drain.join(CLOSE_TIMEOUT)

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from gateway.ledger.errors import LedgerError
-from gateway.ledger.rows import to_milliseconds
-
-_YEARS = range(1970, 9999)
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.rows import YEARS, to_milliseconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,43 +18,54 @@ class Period:
 
     def bounds(self) -> tuple[int, int]:
         """Its first millisecond, and the first one after it."""
-        return self._start_of(self.first), self._start_of(self.last + timedelta(days=1))
+        return start_of(self.first, self.timezone), start_of(self.last + timedelta(days=1), self.timezone)
 
-    def _start_of(self, day: date) -> int:
-        return to_milliseconds(datetime.combine(day, time(), self.timezone))
+
+def start_of(day: date, timezone: ZoneInfo) -> int:
+    return to_milliseconds(datetime.combine(day, time(), timezone))
+
+
+def date_at(moment: int, timezone: ZoneInfo) -> date:
+    day = datetime.fromtimestamp(moment // 1000, timezone).date()
+    # Clocks that go back across midnight show the old date again, but the new day has begun.
+    following = day + timedelta(days=1)
+    return following if moment >= start_of(following, timezone) else day
+
+
+def month_of(day: date, timezone: ZoneInfo) -> Period:
+    return Period(day.replace(day=1), day.replace(day=calendar.monthrange(day.year, day.month)[1]), timezone)
 
 
 def read_period(month: str | None, first: str | None, last: str | None, timezone: ZoneInfo, now: datetime) -> Period:
     today = now.astimezone(timezone).date()
     if first is None and last is None:
-        start = today.replace(day=1) if month is None else _read_month(month)
-        return Period(start, start.replace(day=calendar.monthrange(start.year, start.month)[1]), timezone)
+        return month_of(today if month is None else _read_month(month), timezone)
     if month is not None:
-        raise LedgerError("Give either --month, or --from and --to, but not both.")
+        raise BadQuery("Give either --month, or --from and --to, but not both.")
     if first is None:
-        raise LedgerError("--to needs --from, the first day of the report.")
+        raise BadQuery("--to needs --from, the first day of the report.")
     period = Period(_read_day("--from", first), today if last is None else _read_day("--to", last), timezone)
     if period.first > period.last:
         end = f"today, {today}" if last is None else f"--to {period.last}"
-        raise LedgerError(f"--from {period.first} is after {end}. Give the earlier day as --from.")
+        raise BadQuery(f"--from {period.first} is after {end}. Give the earlier day as --from.")
     return period
 
 
 def _read_month(text: str) -> date:
     if start := _to_date(f"{text.strip()}-01"):
         return start
-    raise LedgerError(f"--month {text!r} is not a month. Write the year and the month, such as 2026-03.")
+    raise BadQuery(f"--month {text!r} is not a month. Write the year and the month, such as 2026-03.")
 
 
 def _read_day(option: str, text: str) -> date:
     if day := _to_date(text.strip()):
         return day
-    raise LedgerError(f"{option} {text!r} is not a date. Write the year, month and day, such as 2026-03-31.")
+    raise BadQuery(f"{option} {text!r} is not a date. Write the year, month and day, such as 2026-03-31.")
 
 
 def _to_date(text: str) -> date | None:
     match = re.fullmatch(r"(\d{4})-(\d\d?)-(\d\d?)", text)
-    if not match or int(match[1]) not in _YEARS:
+    if not match or int(match[1]) not in YEARS:
         return None
     try:
         return date(*map(int, match.groups()))

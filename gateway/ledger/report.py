@@ -1,37 +1,40 @@
-"""Adds up spend, in integers throughout."""
+"""The spend report, for the command line, the operators' API and the console alike."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from operator import add
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
-from gateway.ledger.fields import Field
+from gateway.ledger.arrival import Arrival, check_arrival
+from gateway.ledger.budget_use import Budget, BudgetUse, budget_use
+from gateway.ledger.database import currency_of
+from gateway.ledger.fields import DAY, read_fields, read_filter
+from gateway.ledger.forecast import outlook
 from gateway.ledger.period import Period
-from gateway.ledger.schema import spend
+from gateway.ledger.rows import to_milliseconds
+from gateway.ledger.sums import Labels, Totals, add_up
 from gateway.model.money import Money
 
-# A sum of billionths outgrows SQLite's 64 bits at 9 billion, which a month in rupiah or dong can reach. So each
-# column is added up in two halves.
-_HALF = 2**32
+_INEXACT = (
+    "Some days were rolled up in another time zone and their single records are gone. "
+    "Each counts on the day in which most of it lies."
+)
 
 
-class Totals(NamedTuple):
-    requests: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: Money = 0
-    estimated_cost: Money = 0  # part of cost
-    saved: Money = 0
-
-    def plus(self, other: Sequence[int]) -> "Totals":
-        return Totals(*map(add, self, other))
+@dataclass(frozen=True, slots=True)
+class Query:
+    period: Period
+    by: str | Sequence[str] = "tenant"
+    where: Mapping[str, str | None] = field(default_factory=dict)  # such as {"tenant": "acme", "tag:team": None}
+    budgets: Sequence[Budget] = ()
 
 
 class Group(NamedTuple):
-    labels: tuple[str | None, ...]
+    labels: Labels
     totals: Totals
+    forecast: Money | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,22 +43,39 @@ class Report:
     currency: str
     by: list[str]
     groups: list[Group]  # in the order of their labels, with absent ones last
+    arrival: Arrival
+    forecast: Money | None = None  # at the month's end, for a report on the present month
+    budgets: Sequence[BudgetUse] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def total(self) -> Totals:
+        return Totals(*map(sum, zip(*(group.totals for group in self.groups), strict=True)))
 
 
-def spend_report(connection: Connection, period: Period, fields: list[Field], currency: str) -> Report:
-    start, end = period.bounds()
-    keys = [field.expression for field in fields]
-    columns = [spend.c[name] for name in Totals._fields]
-    halves = [func.sum(half) for column in columns for half in (column // _HALF, column % _HALF)]
-    query = select(*keys, *halves).where(spend.c.started_at >= start, spend.c.started_at < end).group_by(*keys)
-    totals: dict[tuple[str | None, ...], Totals] = {}
-    for row in connection.execute(query):
-        labels = tuple(field.label(value) for field, value in zip(fields, row, strict=False))
-        highs, lows = row[len(keys) :: 2], row[len(keys) + 1 :: 2]
-        sums = [int(high) * _HALF + int(low) for high, low in zip(highs, lows, strict=True)]
-        totals[labels] = totals.get(labels, Totals()).plus(sums)
-    groups = sorted(map(Group._make, totals.items()), key=_order)
-    return Report(period, currency, [field.name for field in fields], groups)
+def spend_report(
+    connection: Connection, query: Query, now: datetime, behind: Mapping[str, str] | None = None
+) -> Report:
+    """Blocks. `behind` is as for `check_arrival`."""
+    period, by, where = query.period, read_fields(query.by), read_filter(query.where)
+    moment = to_milliseconds(now)
+    sums = add_up(connection, period.bounds(), period.timezone, by, where)
+    ahead = outlook(connection, period, [] if DAY in by else by, where, moment)
+    groups = [
+        Group(labels, totals, ahead.month_end(totals.cost, labels) if ahead and DAY not in by else None)
+        for labels, totals in sums.groups.items()
+    ]
+    budgets = [budget for budget in query.budgets if query.where.get("tenant", budget.tenant) == budget.tenant]
+    return Report(
+        period=period,
+        currency=currency_of(connection),
+        by=[one.name for one in by],
+        groups=sorted(groups, key=_order),
+        arrival=check_arrival(connection, period, moment, behind or {}),
+        forecast=ahead.month_end(sums.total.cost) if ahead else None,
+        budgets=[budget_use(connection, budget, period, moment) for budget in budgets],
+        notes=[] if sums.exact else [_INEXACT],
+    )
 
 
 def _order(group: Group) -> list[tuple[bool, str]]:

@@ -1,18 +1,26 @@
 """Turns a record's JSON into table rows, and refuses whatever a database would."""
 
+import re
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
 import orjson
 
+from gateway.ledger.labels import storable
 from gateway.model.money import Money
 
-Row: TypeAlias = tuple[object, ...]  # in the order of the table's columns
+Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
+
+YEARS = range(1970, 9999)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _LARGEST = 2**63 - 1
+_STARTED_AT = re.compile(rb'"started_at": ?"([^"]{1,40})"')
+
+# Far above any real call, and low enough that no sum outgrows 64 bits.
+_Tokens = Annotated[int, msgspec.Meta(ge=-(2**36), le=2**36)]
 
 
 class Booking(NamedTuple):
@@ -24,10 +32,10 @@ class Booking(NamedTuple):
 
 # Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
 class _Billed(msgspec.Struct, gc=False):
-    input_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
+    input_tokens: _Tokens
+    cache_read_tokens: _Tokens
+    cache_write_tokens: _Tokens
+    output_tokens: _Tokens
     usage_source: str
     cost: str
 
@@ -54,6 +62,8 @@ class _Record(_Billed, gc=False):
     model: str | None = None
     prompt: str | None = None
     prompt_version: str | None = None
+    cache: str | None = None
+    finish_reason: str | None = None
     duration_ms: float | None = None
     first_token_ms: float | None = None
 
@@ -84,6 +94,16 @@ def to_milliseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MILLISECOND
 
 
+def started_at_of(line: bytes) -> int | None:
+    """Without parsing the record, which may be damaged."""
+    try:
+        return (
+            to_milliseconds(datetime.fromisoformat(match[1].decode())) if (match := _STARTED_AT.search(line)) else None
+        )
+    except (ValueError, TypeError):
+        return None
+
+
 def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
     """Raises ValueError, with the reason, for a record that cannot be booked."""
     text = json.decode()
@@ -95,20 +115,22 @@ def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
         raise ValueError("the record has another request id than its line")
     if record.currency != currency:
         raise ValueError(f"the record is in {record.currency}, the ledger in {currency}")
+    if record.started_at.year not in YEARS:
+        raise ValueError(f"the record is from the year {record.started_at.year}")
     started_at = to_milliseconds(record.started_at)
+    labels = (record.tenant, record.outcome, record.prompt, record.prompt_version, record.cache, record.finish_reason)
     call = (
         request_id,
         started_at,
-        record.tenant,
-        record.outcome,
-        record.prompt,
-        record.prompt_version,
+        *map(storable, labels),
         record.duration_ms,
         record.first_token_ms,
         text,
     )
     responses: list[Row] = [
-        (one.response_id, record.tenant, request_id, started_at) for one in record.attempts if one.response_id
+        (storable(one.response_id), storable(record.tenant), request_id, started_at)
+        for one in record.attempts
+        if one.response_id
     ]
     return Booking(text, call, _spend_rows(record, started_at), responses)
 
@@ -117,30 +139,29 @@ def _spend_rows(record: _Record, started_at: int) -> list[Row]:
     labels = (
         record.request_id,
         started_at,
-        record.tenant,
-        record.cost_center,
-        record.key_name,
-        record.user,
+        *map(storable, (record.tenant, record.cost_center, record.key_name, record.user)),
         orjson.dumps(record.tags, option=orjson.OPT_SORT_KEYS).decode() if record.tags else None,
-        record.model,
-        record.prompt,
-        record.prompt_version,
+        *map(storable, (record.model, record.prompt, record.prompt_version)),
     )
     rows: list[Row] = []
     # The last attempt takes what the earlier ones leave, so the rows always add up to the record.
     rest = _amounts(record)
+    uncertainty = max(0, _money(record.cost_upper_bound) - rest[-1])
     for attempt in record.attempts[:-1]:
         amounts = _amounts(attempt)
         if any(amounts):
             rest = tuple(whole - part for whole, part in zip(rest, amounts, strict=True))
             estimated = amounts[-1] if attempt.usage_source == "estimated" else 0
-            rows.append((*labels, attempt.provider, attempt.model, *_in_range((0, *amounts, estimated, 0, 0))))
+            rows.append(labels + _target(attempt) + _in_range((0, *amounts, estimated, amounts[-1], 0)))
     last = record.attempts[-1] if record.attempts else None
-    target = (last.provider, last.model) if last else (None, None)
     estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
-    numbers = (1, *rest, estimated, _money(record.cost_upper_bound), _money(record.saved))
-    rows.append(labels + target + _in_range(numbers))
+    numbers = (1, *rest, estimated, rest[-1] + uncertainty, _money(record.saved))
+    rows.append(labels + _target(last) + _in_range(numbers))
     return rows
+
+
+def _target(attempt: _Attempt | None) -> Row:
+    return (storable(attempt.provider), storable(attempt.model)) if attempt else (None, None)
 
 
 def _amounts(billed: _Billed) -> tuple[int, ...]:

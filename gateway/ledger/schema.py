@@ -3,9 +3,18 @@
 Times are milliseconds since the epoch, and money is in billionths of the ledger's currency.
 """
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 REVISION = "0001"
+VERSION_TABLE = "ledger_version"
+
+# The columns of `spend`, in its order.
+_ROUTE = ("model", "prompt", "prompt_version", "provider", "provider_model")
+LABELS = ("tenant", "cost_center", "key_name", "end_user", "tags", *_ROUTE)
+COUNTS = ("requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+AMOUNTS = ("cost", "estimated_cost", "cost_upper_bound", "saved")
+# A sum of billionths outgrows 64 bits at 9 billion, which rupiah or dong can reach. So it is kept in two parts.
+ROLLUP_SUMS = (*COUNTS, *(f"{name}_{part}" for name in AMOUNTS for part in ("units", "billionths")))
 
 metadata = MetaData()
 
@@ -21,9 +30,12 @@ journals = Table(
     "journals",
     metadata,
     Column("name", Text, primary_key=True),
+    Column("opened_at", BigInteger, nullable=False),
     Column("segment", Integer, nullable=False),
     Column("byte_offset", BigInteger, nullable=False),
     Column("complete_until", BigInteger),  # all that the worker wrote before this time has arrived
+    Column("gap_from", BigInteger),  # records of calls that began from here to gap_until may be lost
+    Column("gap_until", BigInteger),
     Column("closed_at", BigInteger),  # set once nothing more can arrive
 )
 
@@ -37,10 +49,16 @@ calls = Table(
     Column("outcome", Text, nullable=False),
     Column("prompt", Text),
     Column("prompt_version", Text),
+    Column("cache", Text),
+    Column("finish_reason", Text),
     Column("duration_ms", Double),
     Column("first_token_ms", Double),
     Column("record", Text, nullable=False),
     Index("calls_by_time", "started_at"),
+    Index("calls_by_tenant", "tenant", "started_at"),
+    Index("calls_by_outcome", "outcome", "started_at"),
+    # Percentiles of a prompt's versions are read from this alone.
+    Index("calls_by_prompt", "prompt", "prompt_version", "started_at", "duration_ms", "first_token_ms"),
 )
 
 # The call behind each response that a provider keeps.
@@ -78,10 +96,42 @@ spend = Table(
     Column("output_tokens", BigInteger, nullable=False),
     Column("cost", BigInteger, nullable=False),
     Column("estimated_cost", BigInteger, nullable=False),
-    Column("cost_upper_bound", BigInteger, nullable=False),  # the whole call's; 0 for an earlier attempt
+    Column("cost_upper_bound", BigInteger, nullable=False),  # never under `cost`; the last row has the call's margin
     Column("saved", BigInteger, nullable=False),
     Index("spend_by_time", "started_at"),
+    Index("spend_by_user", "end_user", "started_at"),
 )
+
+days = Table(
+    "days",
+    metadata,
+    Column("starts_at", BigInteger, primary_key=True, autoincrement=False),
+    Column("ends_at", BigInteger, nullable=False),
+    Column("itemised", Boolean, nullable=False),  # `spend` still has all its rows
+)
+
+# Smallest first. Callers choose users and tags, so a roll-up that has them can be nearly as long as `spend`.
+_ROLLUP_LABELS = {
+    "daily": ("tenant", "cost_center", "key_name", *_ROUTE),
+    "daily_users": ("tenant", "end_user"),
+    "daily_tags": ("tenant", "cost_center", "key_name", "tags", *_ROUTE),
+    "daily_details": LABELS,
+}
+
+
+def _rollup(name: str, labels: tuple[str, ...]) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("day", BigInteger, primary_key=True),  # days.starts_at
+        Column("digest", LargeBinary, primary_key=True),  # of the labels, which may be null or long
+        *(Column(label, Text) for label in labels),
+        *(Column(figure, BigInteger, nullable=False) for figure in ROLLUP_SUMS),
+        Index(f"{name}_by_tenant", "tenant", *(["end_user"] if name == "daily_users" else []), "day"),
+    )
+
+
+ROLLUPS = {_rollup(name, labels): labels for name, labels in _ROLLUP_LABELS.items()}
 
 # Calls that have begun, each with the record that stands if its worker dies. Keeping them here lets a journal's
 # files go while a long stream is still running.
@@ -90,6 +140,7 @@ in_flight = Table(
     metadata,
     Column("request_id", Text, primary_key=True),
     Column("journal", Text, nullable=False),
+    Column("started_at", BigInteger),
     Column("record", LargeBinary, nullable=False),
 )
 
@@ -99,7 +150,7 @@ set_aside = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("journal", Text, nullable=False),
-    Column("found_at", BigInteger, nullable=False),
+    Column("started_at", BigInteger, nullable=False),  # if the line does not say, when it was found
     Column("reason", Text, nullable=False),
     Column("line", LargeBinary, nullable=False),
 )

@@ -2,104 +2,123 @@
 
 import hashlib
 import time
+from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, case, func, select
 
 from gateway.ledger import bulk
 from gateway.ledger.alarm import log
 from gateway.ledger.batch import SECOND_RECORD, Batch
 from gateway.ledger.database import Database
-from gateway.ledger.journal import Position
+from gateway.ledger.journal import Position, opened_at
+from gateway.ledger.labels import storable
+from gateway.ledger.rollups import roll_up
+from gateway.ledger.rows import Row, started_at_of
 from gateway.ledger.schema import calls, in_flight, journals, responses, set_aside, spend
 
 _LOST_PER_TRANSACTION = 512
 
 
 class Store:
-    def __init__(self, database: Database, currency: str) -> None:
-        self._database = database
-        self._currency = currency
-
-    def find(self, request_id: str, tenant: str) -> bytes | None:
-        query = select(calls.c.record).where(calls.c.request_id == request_id, calls.c.tenant == tenant)
-        with self._database.reading() as connection:
-            record: str | None = connection.scalar(query)
-        return None if record is None else record.encode()
-
-    def find_response(self, response_id: str, tenant: str) -> bytes | None:
-        query = (
-            select(calls.c.record)
-            .join(responses, responses.c.request_id == calls.c.request_id)
-            .where(responses.c.response_id == response_id, responses.c.tenant == tenant)
-        )
-        with self._database.reading() as connection:
-            record: str | None = connection.scalar(query)
-        return None if record is None else record.encode()
+    def __init__(self, database: Database, currency: str, timezone: ZoneInfo) -> None:
+        self.database = database
+        self.currency = currency
+        self.timezone = timezone
 
     def position(self, journal: str) -> Position:
-        query = select(journals.c.segment, journals.c.byte_offset).where(journals.c.name == journal)
-        with self._database.reading() as connection:
-            row = connection.execute(query).first()
-        return Position(*row) if row else Position()
-
-    def count_set_aside(self) -> int:
-        with self._database.reading() as connection:
-            return connection.scalar(select(func.count()).select_from(set_aside)) or 0
+        with self.database.reading() as connection:
+            return _position(connection, journal) or Position()
 
     def book(self, journal: str, lines: list[bytes], position: Position, complete_until: float | None) -> None:
         """The lines, and the position after them, in one transaction."""
-        batch = Batch(self._currency)
-        for line in lines:
-            batch.add_line(line)
+        batch = self._batch(lines)  # before the transaction, which others may be waiting for
         progress = {"segment": position.segment, "byte_offset": position.offset}
         if complete_until is not None:
             progress["complete_until"] = int(complete_until * 1000)
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
+            if (booked := _position(connection, journal, lock=True)) is None:
+                row = {"name": journal, "opened_at": opened_at(journal) or _now(), **progress}
+                connection.execute(journals.insert(), row)
+            else:
+                # A commit can succeed although its answer never arrives.
+                if len(new := _lines_after(booked, lines, position)) < len(lines):
+                    batch = self._batch(new)
+                connection.execute(journals.update().where(journals.c.name == journal), progress)
             bulk.delete(connection, in_flight, [*batch.begun, *batch.ended])
-            bulk.insert(connection, in_flight, [(key, journal, record) for key, record in batch.begun.items()])
-            for request_id, earlier in _book_ended(connection, batch).items():
+            begun = [(key, journal, started_at_of(record), record) for key, record in batch.begun.items()]
+            bulk.insert(connection, in_flight, begun)
+            for request_id, earlier in self._book_ended(connection, batch).items():
                 if (record := batch.ended[request_id].record) != earlier:
                     batch.unusable.append((record.encode(), SECOND_RECORD))
             _set_aside(connection, journal, batch)
-            if not connection.execute(journals.update().where(journals.c.name == journal), progress).rowcount:
-                connection.execute(journals.insert(), {"name": journal, **progress})
         _log_unusable(journal, batch)
+
+    def note_gap(self, journal: str, start: float, end: float) -> None:
+        """Records of calls that began in this time may never arrive."""
+        first = int(start * 1000)
+        earliest = case((journals.c.gap_from < first, journals.c.gap_from), else_=first)
+        update = journals.update().where(journals.c.name == journal)
+        with self.database.writing() as connection:
+            connection.execute(update.values(gap_from=earliest, gap_until=int(end * 1000)))
 
     def close_journal(self, journal: str) -> int:
         """For a journal that has been booked to its end: its calls still in flight are lost. Returns how many."""
         query = select(in_flight.c.request_id, in_flight.c.record).where(in_flight.c.journal == journal)
         lost = 0
         while True:
-            batch = Batch(self._currency)
-            with self._database.writing() as connection:
+            batch = Batch(self.currency)
+            with self.database.writing() as connection:
                 rows = connection.execute(query.limit(_LOST_PER_TRANSACTION)).all()
                 if not rows:
-                    still_open = (journals.c.name == journal) & journals.c.closed_at.is_(None)
-                    connection.execute(journals.update().where(still_open), {"closed_at": _now()})
+                    closed_at = func.coalesce(journals.c.closed_at, _now())
+                    connection.execute(journals.update().where(journals.c.name == journal).values(closed_at=closed_at))
                     return lost
                 for request_id, record in rows:
                     batch.add_ended(request_id, record)
-                lost += len(batch.ended) - len(_book_ended(connection, batch))
-                _set_aside(connection, journal, batch)
                 bulk.delete(connection, in_flight, [row.request_id for row in rows])
+                lost += len(batch.ended) - len(self._book_ended(connection, batch))
+                _set_aside(connection, journal, batch)
             _log_unusable(journal, batch)
 
+    def _batch(self, lines: list[bytes]) -> Batch:
+        batch = Batch(self.currency)
+        for line in lines:
+            batch.add_line(line)
+        return batch
 
-def _book_ended(connection: Connection, batch: Batch) -> dict[str, str]:
-    """The one place where a call enters the books. Returns the records of those that were there already."""
-    present = bulk.records(connection, calls, list(batch.ended))
-    new = [booking for request_id, booking in batch.ended.items() if request_id not in present]
-    bulk.insert(connection, calls, [booking.call for booking in new])
-    bulk.insert(connection, spend, [row for booking in new for row in booking.spend])
-    bulk.insert(connection, responses, [row for booking in new for row in booking.responses])
-    return present
+    def _book_ended(self, connection: Connection, batch: Batch) -> dict[str, str]:
+        """The one place where a call enters the books. Returns the records of those that were there already."""
+        present = bulk.records(connection, calls, list(batch.ended))
+        new = [booking for request_id, booking in batch.ended.items() if request_id not in present]
+        # If another replica is booking the same call, this transaction fails, and its next try finds the call present.
+        bulk.insert(connection, calls, [booking.call for booking in new], skip_present=False)
+        bulk.insert(connection, responses, [row for booking in new for row in booking.responses])
+        amounts = [row for booking in new for row in booking.spend]
+        bulk.insert(connection, spend, amounts)
+        roll_up(connection, self.database.backend, amounts, self.timezone)
+        return present
+
+
+def _position(connection: Connection, journal: str, *, lock: bool = False) -> Position | None:
+    query = select(journals.c.segment, journals.c.byte_offset).where(journals.c.name == journal)
+    row = connection.execute(query.with_for_update() if lock else query).first()
+    return Position(*row) if row else None
+
+
+def _lines_after(booked: Position, lines: list[bytes], end: Position) -> list[bytes]:
+    offset = end.offset - sum(map(len, lines))
+    for index, line in enumerate(lines):
+        if (end.segment, offset) >= booked:
+            return lines[index:]
+        offset += len(line)
+    return []
 
 
 def _set_aside(connection: Connection, journal: str, batch: Batch) -> None:
-    rows = [
-        (hashlib.sha256(journal.encode() + line).hexdigest(), journal, _now(), reason, line)
-        for line, reason in batch.unusable
-    ]
+    rows: list[Row] = []
+    for line, reason in batch.unusable:
+        digest = hashlib.sha256(journal.encode() + line).hexdigest()
+        rows.append((digest, journal, started_at_of(line) or _now(), storable(reason), line))
     bulk.insert(connection, set_aside, rows)
 
 

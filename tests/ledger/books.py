@@ -4,18 +4,26 @@ import asyncio
 import sqlite3
 import time
 from contextlib import closing
-from datetime import datetime
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 import orjson
+import pytest
+from sqlalchemy import text
 
-from gateway.ledger.database import FILE_NAME
+from gateway.ledger.period import Period
+from gateway.ledger.report import Query
+from gateway.ledger.sqlite import FILE_NAME
 from gateway.model.record import AttemptRecord, Charge, Record
 from gateway.model.usage import Usage
 
 NOON = "2026-03-10T12:00:00+00:00"
 
+on_both = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
+on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 
-def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20), response_id=None):
+
+def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20), response_id=None, upper_bound=None):
     return AttemptRecord(
         provider=provider,
         model="gpt-4o-mini",
@@ -24,7 +32,7 @@ def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20)
         usage=Usage(input_tokens=tokens[0], output_tokens=tokens[1]),
         usage_source=source,
         cost=cost,
-        cost_upper_bound=cost,
+        cost_upper_bound=upper_bound or cost,
         charges=[Charge("input", tokens[0], 2 * 10**9), Charge("output", tokens[1], 10**10)],
     )
 
@@ -52,6 +60,25 @@ def connect(data_dir):
 def sql(data_dir, statement):
     with connect(data_dir) as connection:
         return connection.execute(statement).fetchall()
+
+
+async def rows(ledger, statement):
+    return await ledger.read(lambda connection: [tuple(row) for row in connection.execute(text(statement))])
+
+
+def query(by="tenant", first="2026-03-01", last="2026-03-31", zone="UTC", **options):
+    return Query(Period(date.fromisoformat(first), date.fromisoformat(last), ZoneInfo(zone)), by, **options)
+
+
+async def costs(ledger, *arguments, **options):
+    report = await ledger.report(query(*arguments, **options))
+    return {",".join(map(str, group.labels)): group.totals.cost for group in report.groups}
+
+
+async def until_rows(ledger, statement, expected):
+    async with asyncio.timeout(30):
+        while await rows(ledger, statement) != expected:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
 
 def outcomes(data_dir):

@@ -4,15 +4,32 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.ledger import database, drain
+from gateway.ledger import drain, postgres, sqlite
 from gateway.ledger.ledger import Ledger
+from gateway.model.secret import Secret
+from tests.support.postgres import running_postgres
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(drain, "INTERVAL", 0.01)
     monkeypatch.setattr(drain, "ADOPTION_INTERVAL", 0.01)
-    monkeypatch.setattr(database, "LOCK_TIMEOUT", 0.5)
+    monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.3)
+    monkeypatch.setattr(postgres, "LOCK_TIMEOUT", 0.3)
+
+
+@pytest.fixture(scope="session")
+def server():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def url(request):
+    """None, for SQLite, unless the test is marked `on_both` or `on_postgres`."""
+    if getattr(request, "param", "sqlite") == "postgres":
+        return Secret(request.getfixturevalue("server").new_database())
+    return None
 
 
 @pytest.fixture
@@ -21,11 +38,11 @@ def data_dir(tmp_path):
 
 
 @pytest.fixture
-async def open_ledger(data_dir):
+async def open_ledger(data_dir, url):
     opened = []
 
-    async def start(currency="USD"):
-        ledger = Ledger(data_dir, currency)
+    async def start(currency="USD", folder=data_dir, **options):
+        ledger = Ledger(folder, currency, url=url, **options)
         opened.append(ledger)
         await ledger.open()
         return ledger
@@ -41,11 +58,12 @@ async def ledger(open_ledger):
 
 
 @pytest.fixture
-def start_worker(data_dir, pytestconfig):
+def start_worker(data_dir, url, pytestconfig):
     with ExitStack() as running:
 
-        def start(scenario):
-            command = [sys.executable, "-m", "tests.ledger.worker", scenario, str(data_dir)]
+        def start(scenario, folder=data_dir):
+            command = [sys.executable, "-m", "tests.ledger.worker", scenario, str(folder)]
+            command += [url.reveal()] if url else []
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
             worker = running.enter_context(subprocess.Popen(command, cwd=pytestconfig.rootpath, text=True, **pipes))
             running.callback(worker.kill)

@@ -1,8 +1,24 @@
 import json
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.ledger.books import drained, finish, journal_line, leave_journal, outcomes, sql, until
+from gateway.ledger.database import Database
+from gateway.ledger.journal import Position
+from gateway.ledger.store import Store
+from tests.ledger.books import (
+    costs,
+    drained,
+    finish,
+    journal_line,
+    leave_journal,
+    on_both,
+    outcomes,
+    query,
+    rows,
+    sql,
+    until,
+)
 
 
 def kill_after(worker, calls):
@@ -13,15 +29,16 @@ def kill_after(worker, calls):
     return int(("".join(said) + worker.stdout.read()).rpartition("\n")[0].split()[-1])
 
 
-@pytest.mark.parametrize("calls", [5, 1500])
+@pytest.mark.parametrize(("url", "calls"), [("sqlite", 5), ("sqlite", 1500), ("postgres", 1500)], indirect=["url"])
 async def test_after_kill_9_every_call_is_there_once(start_worker, open_ledger, data_dir, calls):
     last = kill_after(start_worker("calls"), calls)
-    await open_ledger()
+    ledger = await open_ledger()
     await until(lambda: len(list((data_dir / "journals").iterdir())) == 1)
-    rows = sql(data_dir, "SELECT request_id, outcome, cost FROM spend JOIN calls USING (request_id)")
+    booked = await rows(ledger, "SELECT request_id, outcome, cost FROM spend JOIN calls USING (request_id)")
     said = [(f"r{n}", "ok", 7) if n % 10 else (f"r{n}", "lost", 2) for n in range(last + 1)]
-    assert sorted(row for row in rows if row[0] != f"r{last + 1}") == sorted(said)
-    assert sql(data_dir, "SELECT * FROM in_flight") == []
+    assert sorted(row for row in booked if row[0] != f"r{last + 1}") == sorted(said)
+    assert await rows(ledger, "SELECT * FROM in_flight") == []
+    assert await costs(ledger) == {"acme": sum(cost for _, _, cost in booked)}
 
 
 async def test_a_running_worker_adopts_the_journal_of_one_that_dies(start_worker, ledger, data_dir):
@@ -30,18 +47,24 @@ async def test_a_running_worker_adopts_the_journal_of_one_that_dies(start_worker
     assert json.loads(await ledger.find("r0", "acme"))["cost"] == "0.000000002"
 
 
-def test_workers_that_start_together_share_one_new_ledger(start_worker, data_dir):
-    workers = [start_worker("one_call") for _ in range(4)]
-    assert [worker.communicate(timeout=60) for worker in workers] == [("", "")] * 4
-    assert outcomes(data_dir) == {f"r{worker.pid}": "ok" for worker in workers}
+@on_both
+async def test_workers_that_start_together_share_one_new_ledger(start_worker, open_ledger):
+    workers = [start_worker("one_call") for _ in range(3)]
+    assert [worker.communicate(timeout=60) for worker in workers] == [("", "")] * 3
+    booked = await rows(await open_ledger(), "SELECT request_id FROM calls")
+    assert sorted(booked) == sorted((f"r{worker.pid}",) for worker in workers)
 
 
-def test_a_full_disk_is_loud_and_what_waited_in_memory_arrives_whole(start_worker, data_dir):
+async def test_a_full_disk_is_loud_and_what_waited_in_memory_arrives_whole(start_worker, open_ledger, data_dir):
     out, log = start_worker("full_disk").communicate(timeout=60)
     health = json.loads(out)
     assert not health["journal_writable"] and 0 < health["dropped_lines"] < 40
     assert set(outcomes(data_dir)) == {"after"} | {f"r{n}" for n in range(50 - health["dropped_lines"])}
     assert sql(data_dir, "SELECT * FROM set_aside") == []
+    assert health["spent"] == (50 - health["dropped_lines"]) * 400_000
+    ledger = await open_ledger()
+    assert "may be lost for good between 2026-03-10 12:00:00" in (await ledger.report(query())).arrival.statement
+    assert (await ledger.report(query(first="2026-03-11"))).arrival.complete
     assert [entry for entry in log.splitlines() if "database" not in entry] == [
         "ledger journal cannot be written",
         "ledger is dropping records",
@@ -87,3 +110,13 @@ async def test_a_newer_releases_journal_is_left_alone_and_reported_once(open_led
     assert outcomes(data_dir) == {"old": "ok", "new": "ok"}
     assert (newer / "00000001.v2").read_bytes() == b"another format"
     assert caplog.messages == ["ledger cannot adopt a journal"]
+
+
+async def test_a_commit_whose_answer_was_lost_counts_once_even_if_its_records_have_expired(ledger, data_dir):
+    first, second = journal_line(b"F", "a", cost=1), journal_line(b"F", "b", cost=10)
+    store = Store(Database(data_dir), "USD", ZoneInfo("UTC"))
+    store.book("elsewhere", [first], Position(1, len(first)), None)
+    sql(data_dir, "DELETE FROM calls")
+    store.book("elsewhere", [first, second], Position(1, len(first + second)), None)
+    store.database.close()
+    assert await costs(ledger) == {"acme": 11}

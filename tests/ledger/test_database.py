@@ -1,38 +1,48 @@
 import asyncio
+import threading
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
 
 from gateway.ledger import migrations, schema
-from gateway.ledger.database import FILE_NAME, Database
-from gateway.ledger.errors import LedgerError
+from gateway.ledger.database import Database
+from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.ledger import Ledger
-from tests.ledger.books import finish, outcomes, sql
+from gateway.ledger.sqlite import FILE_NAME
+from tests.ledger.books import drained, finish, on_both, outcomes, rows
 
 
-async def test_the_migrations_build_the_schema_that_the_code_uses(ledger, data_dir):
-    database = Database(data_dir)
+@on_both
+async def test_the_migrations_build_the_schema_that_the_code_uses(ledger, data_dir, url):
+    database = Database(data_dir, url)
     with database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
     database.close()
     assert migrations.known_revisions()[0] == schema.REVISION
 
 
+@on_both
 async def test_ledgers_opened_at_the_same_moment_all_work(open_ledger, data_dir):
     for n, ledger in enumerate(await asyncio.gather(*(open_ledger() for _ in range(5)))):
         finish(ledger, f"r{n}")
-        await ledger.close()
-    assert len(outcomes(data_dir)) == 5
+        await drained(ledger)
+    assert await rows(ledger, "SELECT count(*) FROM calls") == [(5,)]
 
 
-async def test_another_currency_is_refused(ledger, open_ledger):
+@on_both
+async def test_another_currency_is_refused(ledger, open_ledger, data_dir):
     with pytest.raises(LedgerError, match=r"kept in USD, but the policy's currency is INR\. Set `currency: USD`"):
         await open_ledger("INR")
+    assert len(list((data_dir / "journals").iterdir())) == 1
 
 
+@on_both
 async def test_a_newer_releases_ledger_is_refused(ledger, open_ledger, data_dir):
-    sql(data_dir, "UPDATE alembic_version SET version_num = '9999'")
+    await ledger.write(lambda connection: connection.execute(text("UPDATE ledger_version SET version_num = '9999'")))
     with pytest.raises(LedgerError, match="newer release"):
         await open_ledger()
 
@@ -59,3 +69,47 @@ async def test_the_folders_name_is_not_read_as_a_url(tmp_path):
     finish(ledger, "a")
     await ledger.close()
     assert outcomes(data_dir) == {"a": "ok"}
+
+
+@on_both
+async def test_other_modules_write_in_one_transaction_and_cannot_write_while_reading(ledger):
+    def add(*names):
+        return lambda connection: [
+            connection.execute(schema.settings.insert(), {"name": n, "value": ""}) for n in names
+        ]
+
+    with pytest.raises(Unavailable, match=r"read-?only"):
+        await ledger.read(add("a"))
+    with pytest.raises(IntegrityError):
+        await ledger.write(add("b", "currency"))
+    await ledger.write(add("c"))
+    assert await rows(ledger, "SELECT name FROM settings ORDER BY name") == [("c",), ("currency",)]
+
+
+@on_both
+async def test_a_query_that_runs_too_long_is_stopped_and_frees_its_thread(ledger):
+    endless = text("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2e9) SELECT max(i) FROM n")
+    for _ in range(2):
+        with pytest.raises(Unavailable):
+            await ledger.read(lambda connection: connection.scalar(endless), 0.05)
+    assert await rows(ledger, "SELECT 1") == [(1,)]
+
+
+@on_both
+async def test_stuck_reports_delay_neither_the_drain_nor_a_look_up(ledger, open_ledger):
+    other, release, inside = await open_ledger(), threading.Event(), threading.Semaphore(0)
+
+    def stuck(connection):
+        connection.scalar(text("SELECT count(*) FROM calls"))
+        inside.release()
+        release.wait(30)
+
+    reports = asyncio.gather(*(ledger.analyse(stuck) for _ in range(12)))
+    assert await asyncio.to_thread(inside.acquire, timeout=30)
+    finish(ledger, "own")
+    record = finish(other, "a")
+    await drained(ledger)
+    await drained(other)
+    assert await ledger.find("a", "acme") == record
+    release.set()
+    await reports

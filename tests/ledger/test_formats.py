@@ -6,15 +6,18 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger.formats import as_csv, as_json, as_table
+from gateway.ledger.arrival import Arrival
+from gateway.ledger.formats import as_csv, as_json, fields_for, render
 from gateway.ledger.period import Period
-from gateway.ledger.report import Group, Report, Totals
+from gateway.ledger.report import Group, Report
+from gateway.ledger.sums import Totals
+from gateway.ledger.table import as_table
 
 MARCH = Period(date(2026, 3, 1), date(2026, 3, 31), ZoneInfo("UTC"))
 
 
 def by_user(user):
-    return Report(MARCH, "USD", ["user"], [Group((user,), Totals(1, 7, 3, 1425))])
+    return Report(MARCH, "USD", ["user"], [Group((user,), Totals(1, 7, 3, 1425))], Arrival())
 
 
 def user_cell(user):
@@ -40,16 +43,16 @@ def test_csv_holds_no_formula_where_cells_are_split_at_semicolons():
 
 
 def test_csv_has_a_byte_order_mark_one_header_and_plain_days_and_amounts():
-    report = Report(MARCH, "USD", ["day", "user"], [Group(("2026-03-10", None), Totals(1, 7, 3, 1425))])
+    report = Report(MARCH, "USD", ["day", "user"], [Group(("2026-03-10", None), Totals(1, 7, 3, 1425))], Arrival())
     assert as_csv(report) == (
         "\ufeffday,user,requests,input_tokens,output_tokens,cost,estimated_cost,saved\r\n"
         "2026-03-10,,1,7,3,0.000001425,0,0\r\n"
     )
 
 
-@pytest.mark.parametrize("render", [as_table, as_csv, as_json])
-def test_no_format_sends_control_codes_to_a_terminal(render):
-    assert not set(render(by_user("\x1b]0;x\x07\x9b2J\x00\x08"))) & set("\x1b\x07\x9b\x00\x08")
+@pytest.mark.parametrize("show", [as_table, as_csv, as_json])
+def test_no_format_sends_control_codes_to_a_terminal(show):
+    assert not set(show(by_user("\x1b]0;x\x07\x9b2J\x00\x08"))) & set("\x1b\x07\x9b\x00\x08")
 
 
 def test_json_gives_labels_back_unchanged():
@@ -64,15 +67,46 @@ def test_the_table_shows_markup_and_hidden_characters_as_text():
 def test_the_table_lines_up_exact_amounts_and_totals_them():
     groups = [
         Group(("名前",), Totals(1200, 7, 3, 1234_500_000_000)),
-        Group((None,), Totals(1, 0, 0, 125_000_000, 0, 0)),
+        Group((None,), Totals(1, 0, 0, 125_000_000, 25_000_000, 0)),
     ]
-    assert as_table(Report(MARCH, "INR", ["user"], groups)).splitlines() == [
+    assert as_table(Report(MARCH, "INR", ["user"], groups, Arrival())).splitlines() == [
         "Spend in INR from 2026-03-01 to 2026-03-31 (UTC)",
         "",
-        "user    requests  input_tokens  output_tokens       cost  estimated_cost  saved",
-        "------  --------  ------------  -------------  ---------  --------------  -----",
-        "名前       1,200             7              3  1,234.500           0.000  0.000",
-        "(none)         1             0              0      0.125           0.000  0.000",
-        "------  --------  ------------  -------------  ---------  --------------  -----",
-        "total      1,201             7              3  1,234.625           0.000  0.000",
+        "user    requests  input_tokens  output_tokens       cost  reported_cost  estimated_cost  saved",
+        "------  --------  ------------  -------------  ---------  -------------  --------------  -----",
+        "名前       1,200             7              3  1,234.500      1,234.500           0.000  0.000",
+        "(none)         1             0              0      0.125          0.100           0.025  0.000",
+        "------  --------  ------------  -------------  ---------  -------------  --------------  -----",
+        "total      1,201             7              3  1,234.625      1,234.600           0.025  0.000",
+        "",
+        "Every replica's records for this period have arrived.",
     ]
+
+
+FOCUS_MANDATORY = """
+    BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd BillingPeriodStart ChargeCategory
+    ChargeClass ChargeDescription ChargePeriodEnd ChargePeriodStart ContractedCost EffectiveCost InvoiceIssuerName
+    ListCost PricingQuantity PricingUnit ProviderName PublisherName ServiceCategory ServiceName
+"""
+
+
+def focus(*labels):
+    period = Period(MARCH.first, MARCH.last, ZoneInfo("America/New_York"))
+    groups = [Group(one, Totals(1, 7, 3, 1425)) for one in labels]
+    report = Report(period, "USD", fields_for("focus", "tenant,user,tag:team"), groups, Arrival())
+    return csv.DictReader(io.StringIO(render(report, "focus"), newline=""))
+
+
+def test_focus_has_its_mandatory_columns_even_with_no_rows():
+    assert set(FOCUS_MANDATORY.split()) <= set(focus().fieldnames)
+
+
+@pytest.mark.parametrize("target", [("openai", "gpt-4o"), (None, None)])
+def test_focus_rows_have_utc_bounds_no_forbidden_nulls_and_no_formulas(target):
+    [row] = focus(("2026-03-08", "acme", "007", *target, "support", '{"team":"a;=1"}', "=1+1"))
+    assert [name for name in FOCUS_MANDATORY.split() if not row[name]] == ["ChargeClass"]
+    assert (row["ChargePeriodStart"], row["ChargePeriodEnd"]) == ("2026-03-08T05:00:00Z", "2026-03-09T04:00:00Z")
+    assert (row["BillingPeriodStart"], row["BillingPeriodEnd"]) == ("2026-03-01T05:00:00Z", "2026-04-01T04:00:00Z")
+    assert (row["BilledCost"], row["PricingQuantity"], row["SubAccountId"]) == ("0.000001425", "10.0", "acme")
+    assert json.loads(row["Tags"]) == {"team": "a;=1"} and ";" not in row["Tags"]
+    assert (row["x_User"], row["x_CostCenter"]) == ("'=1+1", "007")

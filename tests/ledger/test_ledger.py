@@ -3,11 +3,10 @@ import threading
 
 import pytest
 
-from gateway.ledger import appender, recent
+from gateway.ledger import appender, lookup, recent
 from gateway.ledger import ledger as ledger_module
 from gateway.ledger.errors import LedgerError
-from gateway.ledger.store import Store
-from tests.ledger.books import attempt, begin, connect, drained, finish, line, outcomes, sql, until
+from tests.ledger.books import attempt, begin, connect, drained, finish, line, on_both, outcomes, sql, until
 
 
 async def test_a_record_is_found_at_once_on_its_worker_and_only_by_its_tenant(ledger):
@@ -16,6 +15,7 @@ async def test_a_record_is_found_at_once_on_its_worker_and_only_by_its_tenant(le
     assert await ledger.find("a", "globex") is None
 
 
+@on_both
 async def test_another_worker_finds_the_same_bytes_once_drained(ledger, open_ledger):
     other = await open_ledger()
     record = finish(ledger, "a", user="प्रिया\x00\n\t", tags={"b": "1", "a": "2"})
@@ -24,6 +24,7 @@ async def test_another_worker_finds_the_same_bytes_once_drained(ledger, open_led
     assert await other.find("a", "globex") is None
 
 
+@on_both
 async def test_a_response_leads_to_its_call_on_any_worker_for_its_tenant_only(ledger, open_ledger):
     other = await open_ledger()
     finish(ledger, "tagged", tags={"response_id": "resp_1"})
@@ -113,7 +114,9 @@ async def test_a_database_that_fails_a_read_is_an_error_not_a_missing_record(led
 
 async def test_reads_of_a_stuck_database_time_out_and_do_not_pile_up(ledger, monkeypatch):
     unstuck, started = threading.Event(), []
-    monkeypatch.setattr(Store, "find", lambda _, request_id, tenant: (started.append(request_id), unstuck.wait(30))[0])
+    monkeypatch.setattr(
+        lookup, "find_call", lambda _, request_id, tenant: (started.append(request_id), unstuck.wait(30))[0]
+    )
     with monkeypatch.context() as patch:
         patch.setattr(ledger_module, "FIND_TIMEOUT", 0.05)
         results = await asyncio.gather(*(ledger.find(f"r{n}", "acme") for n in range(20)), return_exceptions=True)
@@ -148,6 +151,8 @@ async def test_journal_files_go_once_drained_even_under_a_long_call(ledger, data
         (line("other"), "another request id"),
         (line("bad", currency="EUR"), "in EUR"),
         (line("bad", cost=2**63), "64 bits"),
+        (line("bad", attempts=[attempt(tokens=(2**60, 1))]), "input_tokens"),
+        (line("bad", at="9999-12-31T12:00:00Z"), "year 9999"),
         (line("bad").replace(b'"0.0004"', b'"4e-4"'), "invalid literal"),
         (line("bad").replace(b'"0.0004"', b'"0.0000000001"'), "nine decimals"),
     ],

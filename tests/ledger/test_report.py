@@ -5,24 +5,30 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger import reader
-from gateway.ledger.fields import read_fields
-from gateway.ledger.period import Period, read_period
-from gateway.ledger.report import Totals
-from tests.ledger.books import attempt, begin, connect, finish
+from gateway.ledger import formats, sums
+from gateway.ledger.budget_use import Budget
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.period import read_period
+from gateway.ledger.sums import Totals
+from gateway.model.money import UNIT
+from tests.ledger.books import attempt, costs, drained, finish, on_both, query
 
 
-def report(data_dir, by, first="2026-03-01", last="2026-03-31", zone="UTC"):
-    period = Period(date.fromisoformat(first), date.fromisoformat(last), ZoneInfo(zone))
-    result, warnings = reader.read_spend(data_dir, "USD", period, read_fields(by, period.timezone))
-    assert warnings == []
-    return dict(result.groups)
+async def report(ledger, *arguments, **options):
+    await drained(ledger)
+    result = await ledger.report(query(*arguments, **options))
+    assert not result.notes
+    return {group.labels: group.totals._replace(cost_upper_bound=0) for group in result.groups}
 
 
-@pytest.mark.parametrize("seed", range(4))
-async def test_every_grouping_adds_up_to_the_billionth(ledger, data_dir, seed):
+@pytest.mark.parametrize(
+    ("url", "seed"), [("sqlite", 0), ("sqlite", 1), ("postgres", 2), ("sqlite", 3), ("postgres", 3)], indirect=["url"]
+)
+async def test_every_grouping_adds_up_to_the_billionth(open_ledger, seed):
     rng = random.Random(seed)
     zone = ["UTC", "Asia/Kathmandu", "America/New_York", "America/Havana"][seed]
+    # The last is a report in another zone than the roll-ups.
+    ledger = await open_ledger(timezone=ZoneInfo("Asia/Tokyo" if seed == 3 else zone))
     expected = defaultdict(lambda: defaultdict(Totals))
     for n in range(300):
         at = datetime(2026, 2, 27, tzinfo=UTC) + timedelta(seconds=rng.randrange(35 * 86400))
@@ -47,31 +53,28 @@ async def test_every_grouping_adds_up_to_the_billionth(ledger, data_dir, seed):
             for by in [*known, "tenant,day,provider", 'tag:team,tag:a."b']:
                 key = tuple(known[name] for name in by.split(","))
                 expected[by][key] = expected[by][key].plus(totals)
-    await ledger.close()
     for by, groups in expected.items():
-        assert report(data_dir, by, zone=zone) == groups, by
+        assert await report(ledger, by, zone=zone) == groups, by
 
 
-async def test_a_sum_may_outgrow_64_bits(ledger, data_dir):
+@on_both
+async def test_a_sum_may_outgrow_64_bits(ledger):
     for n in range(5):
         finish(ledger, f"r{n}", cost=2**63 - 1)
-    await ledger.close()
-    assert report(data_dir, "tenant")["acme",].cost == 5 * (2**63 - 1)
+    assert (await report(ledger, "tenant"))["acme",].cost == 5 * (2**63 - 1)
 
 
-async def test_a_fallback_is_one_request_whose_cost_goes_to_each_provider(ledger, data_dir):
+async def test_a_fallback_is_one_request_whose_cost_goes_to_each_provider(ledger):
     failed = attempt(0, "down", "none", (0, 0))
     finish(ledger, "a", attempts=[failed, attempt(5, "slow", "estimated", (90, 0)), attempt(30, "backup")])
-    await ledger.close()
-    assert report(data_dir, "provider") == {("backup",): Totals(1, 100, 20, 30), ("slow",): Totals(0, 90, 0, 5, 5)}
+    assert await report(ledger, "provider") == {("backup",): Totals(1, 100, 20, 30), ("slow",): Totals(0, 90, 0, 5, 5)}
 
 
-async def test_a_day_runs_from_midnight_to_midnight_when_the_clocks_change(ledger, data_dir):
+async def test_a_day_runs_from_midnight_to_midnight_when_the_clocks_change(ledger):
     moments = ["07T23:59:59.999-05:00", "08T00:00:00-05:00", "08T23:59:59.999-04:00", "09T00:00:00-04:00"]
     for n, moment in enumerate(moments):
         finish(ledger, f"r{n}", at=f"2026-03-{moment}", cost=10**n)
-    await ledger.close()
-    groups = report(data_dir, "day", "2026-03-08", "2026-03-08", "America/New_York")
+    groups = await report(ledger, "day", "2026-03-08", "2026-03-08", "America/New_York")
     assert groups == {("2026-03-08",): Totals(2, 200, 40, 110)}
 
 
@@ -82,18 +85,81 @@ def test_this_month_is_the_time_zones():
     assert read_period(None, "2028-01-05", None, period.timezone, now).last == date(2028, 2, 1)
 
 
-async def test_a_report_waits_for_a_running_worker_and_leaves_its_open_calls_alone(ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(reader, "DRAIN_TIMEOUT", 30)
-    begin(ledger, "running")
-    finish(ledger, "done")
-    assert report(data_dir, "tenant") == {("acme",): Totals(1, 100, 20, 400_000)}
+@on_both
+async def test_a_report_can_be_narrowed_by_any_field(ledger):
+    finish(ledger, "a", cost=1, user="ana", tags={"team": "web"})
+    finish(ledger, "b", cost=10, user="ana", tags={"team": "WEB"}, tenant="globex")
+    finish(ledger, "c", cost=100, tags={"team": "w%"}, model="other")
+    finish(ledger, "d", cost=1000, model="other")
+    await drained(ledger)
+    assert await costs(ledger, "model", where={"tenant": "acme"}) == {"other": 1100, "support": 1}
+    assert await costs(ledger, "tenant", where={"user": None}) == {"acme": 1100}
+    for value, cost in {"web": 1, "w%": 100, None: 1000}.items():
+        assert await costs(ledger, where={"tag:team": value}) == {"acme": cost}
+    for where in ({"day": "2026-03-10"}, {"user": "\ud800"}, {"colour": "red"}):
+        with pytest.raises(BadQuery):
+            await costs(ledger, where=where)
 
 
-async def test_a_report_says_when_a_worker_is_behind(ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(reader, "DRAIN_TIMEOUT", 0)
-    period = Period(date(2026, 3, 1), date(2026, 3, 31), ZoneInfo("UTC"))
-    with connect(data_dir) as blocker:
-        blocker.execute("BEGIN IMMEDIATE")
-        finish(ledger, "a")
-        result, [warning] = reader.read_spend(data_dir, "USD", period, read_fields("tenant", period.timezone))
-    assert result.groups == [] and "its worker is behind" in warning
+@on_both
+async def test_text_that_a_database_would_refuse_is_booked_and_kept_apart(ledger):
+    rng = random.Random(0)
+    long = "".join(chr(rng.randrange(0x10000, 0x20000)) for _ in range(3000))
+    users = ["a\0", "a␀", long + "1", long + "2"]
+    for n, user in enumerate(users):
+        labels = {"user": user, "prompt": user, "prompt_version": user[::-1], "tags": {user: user}}
+        finish(ledger, f"r{n}", attempts=[attempt(10**n, response_id=user)], **labels)
+    await drained(ledger)
+    assert sorted((await costs(ledger, "user")).values()) == [1, 10, 100, 1000]
+    for n, user in enumerate(users):
+        assert await costs(ledger, where={"user": user, f"tag:{user}": user}) == {"acme": 10**n}
+
+
+async def test_a_report_with_too_many_groups_is_refused_not_cut(ledger, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_GROUPS", 2)
+    for n in range(3):
+        finish(ledger, f"r{n}", user=str(n))
+    with pytest.raises(BadQuery, match="over 2 groups"):
+        await report(ledger, "user")
+
+
+async def test_the_forecast_continues_the_past_week_even_across_the_months_start(ledger):
+    now = datetime(2026, 3, 3, tzinfo=UTC)
+    for days in range(1, 20):
+        finish(ledger, f"r{days}", at=(now - timedelta(days)).isoformat(), cost=(2 if days <= 7 else 50) * UNIT)
+    await drained(ledger)
+    result = await ledger.report(query(), now)
+    assert result.forecast == result.groups[0].forecast == 31 * 2 * UNIT
+    by_day = await ledger.report(query("day"), now)
+    assert by_day.forecast == result.forecast and by_day.groups[0].forecast is None
+    assert (await ledger.report(query(), datetime(2026, 4, 1, tzinfo=UTC))).forecast is None
+    assert (await ledger.report(query(first="2026-03-02"), now)).forecast is None
+
+
+@pytest.mark.parametrize(("day", "expected"), [(21, 6 + 11 * 6), (23, 6 + 9 * 2)])
+async def test_a_new_gateways_forecast_goes_by_its_own_days_but_at_least_one(ledger, day, expected):
+    finish(ledger, "a", at="2026-03-20T00:00:00Z" if day == 23 else "2026-03-20T23:59:00Z", cost=6 * UNIT)
+    await drained(ledger)
+    assert (await ledger.report(query(), datetime(2026, 3, day, tzinfo=UTC))).forecast == expected * UNIT
+
+
+async def test_budget_used_is_for_each_budgets_own_period(ledger):
+    for day, cost in {8: 1, 9: 2, 11: 4}.items():  # the 9th is a Monday
+        attempts = [attempt(cost * UNIT, source="estimated", upper_bound=2 * cost * UNIT)]
+        finish(ledger, f"r{day}", at=f"2026-03-{day:02}T12:00:00Z", attempts=attempts)
+    finish(ledger, "other", tenant="globex", cost=8 * UNIT)
+    await drained(ledger)
+    budgets = [
+        Budget("acme", 10 * UNIT, "month"),
+        Budget("acme", 8 * UNIT, "week"),
+        Budget("acme", 20 * UNIT, "day", upper_bounds=True),
+        Budget("acme", UNIT, "day", ZoneInfo("Asia/Tokyo")),
+        Budget("globex", 0, "day"),
+        Budget(None, 100 * UNIT, "month"),
+    ]
+    result = await ledger.report(query(budgets=budgets), datetime(2026, 3, 11, 18, tzinfo=UTC))
+    assert [use.per_mille for use in result.budgets] == [700, 750, 400, 0, 1000, 150]
+    acme = formats.as_document(result)["groups"][0]
+    assert (acme["budget_per"], acme["budget_spent"], acme["budget_used"]) == ("week", "6", "0.75")
+    assert "acme week 2026-03-09 8.00 6.00 75.0%" in " ".join(formats.render(result, "table").split())
+    assert ",8,week,6,0.75,USD,True" in formats.render(result, "csv", details=True)

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from tests.ledger.books import attempt, connect, finish, journal_line, leave_journal
+from tests.ledger.books import attempt, connect, finish, journal_line, leave_journal, on_postgres, sql
 
 POLICY = """
 timezone: Asia/Kolkata
@@ -41,7 +41,30 @@ async def test_the_default_is_this_month_by_tenant(ledger, spend):
     assert json.loads(spend("--format", "json").stdout) == [
         {"tenant": "acme", **figures, "estimated_cost": "0", "saved": "0"}
     ]
-    assert "0.00004275" in spend().stdout
+    assert all(words in spend().stdout for words in ("0.00004275", "Month-end forecast", "so far have arrived"))
+    assert json.loads(spend("--format", "json", "--details").stdout)[0]["reported_cost"] == "0.00004275"
+
+
+@on_postgres
+async def test_a_shared_ledger_is_read_from_a_machine_with_no_data_folder(open_ledger, spend, url, tmp_path, data_dir):
+    words = ["--ledger", url.reveal(), "--month", "2026-03", "--format", "focus"]
+    assert "There is no ledger in postgresql://127.0.0.1" in spend(*words).stderr
+    ledger = await open_ledger(folder=tmp_path / "replica")
+    finish(ledger, "a")
+    await ledger.close()
+    result = spend(*words)
+    assert result.stdout.splitlines()[1].startswith("0.0004,openai,") and not data_dir.exists()
+    assert result.stderr == "Every replica's records for this period have arrived.\n"
+
+
+async def test_a_journal_whose_disk_is_gone_can_be_written_off(ledger, spend, data_dir):
+    sql(data_dir, "INSERT INTO journals (name, opened_at, segment, byte_offset) VALUES ('gone', 1773144000000, 1, 0)")
+    assert "gone is complete only until 2026-03-10 17:30:00" in spend().stdout
+    assert "knows no journal" in spend("--write-off", "gnoe").stderr
+    [alive] = (data_dir / "journals").iterdir()
+    assert "within the last hour" in spend("--write-off", alive.name).stderr
+    assert "gone may be lost for good" in spend("--write-off", "gone", "--month", "2026-03").stdout
+    assert sql(data_dir, "SELECT closed_at IS NOT NULL FROM journals WHERE name = 'gone'") == [(1,)]
 
 
 async def test_options_can_come_from_the_environment_and_days_follow_the_policy(ledger, spend):
@@ -50,13 +73,13 @@ async def test_options_can_come_from_the_environment_and_days_follow_the_policy(
     days = {"GATEWAY_FROM": "2026-03-11", "GATEWAY_TO": "2026-03-11"}
     result = spend(GATEWAY_BY="day, key,tag:team", GATEWAY_FORMAT="csv", **days)
     assert result.stdout_bytes.decode("utf-8-sig").splitlines()[1] == "2026-03-11,चाबी,web,1,100,20,0.0004,0,0"
-    assert spend(GATEWAY_MONTH="2026-04").stdout == "No calls from 2026-04-01 to 2026-04-30 (Asia/Kolkata).\n"
+    assert spend(GATEWAY_MONTH="2026-04").stdout.startswith("No calls from 2026-04-01 to 2026-04-30 (Asia/Kolkata).")
 
 
 async def test_what_a_killed_gateway_left_is_included_once(ledger, spend, data_dir):
     await ledger.close()
     lost = journal_line(b"B", "b", outcome="lost", attempts=[attempt(100_000, source="estimated")])
-    leave_journal(data_dir, journal_line(b"F", "a") + lost + b"F\ttorn")
+    leave_journal(data_dir, journal_line(b"F", "a") + lost + journal_line(b"F", "b")[:200])
     for _ in range(2):
         result = spend("--month", "2026-03", "--format", "json")
         [row] = json.loads(result.stdout)
@@ -70,7 +93,7 @@ async def test_a_locked_database_gives_a_report_that_says_what_it_lacks(ledger, 
     with connect(data_dir) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
         result = spend("--month", "2026-03", "--format", "json")
-    assert json.loads(result.stdout) == [] and "may lack calls" in result.stderr and "locked" in result.stderr
+    assert json.loads(result.stdout) == [] and "Not every replica" in result.stderr and "locked" in result.stderr
 
 
 async def test_amounts_stay_in_the_ledgers_currency(open_ledger, spend):

@@ -1,7 +1,7 @@
 """The first schema."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
 
 revision = "0001"
 down_revision = None
@@ -16,9 +16,12 @@ def upgrade() -> None:
     op.create_table(
         "journals",
         Column("name", Text, primary_key=True),
+        Column("opened_at", BigInteger, nullable=False),
         Column("segment", Integer, nullable=False),
         Column("byte_offset", BigInteger, nullable=False),
         Column("complete_until", BigInteger),
+        Column("gap_from", BigInteger),
+        Column("gap_until", BigInteger),
         Column("closed_at", BigInteger),
     )
     op.create_table(
@@ -29,11 +32,18 @@ def upgrade() -> None:
         Column("outcome", Text, nullable=False),
         Column("prompt", Text),
         Column("prompt_version", Text),
+        Column("cache", Text),
+        Column("finish_reason", Text),
         Column("duration_ms", Double),
         Column("first_token_ms", Double),
         Column("record", Text, nullable=False),
     )
     op.create_index("calls_by_time", "calls", ["started_at"])
+    op.create_index("calls_by_tenant", "calls", ["tenant", "started_at"])
+    op.create_index("calls_by_outcome", "calls", ["outcome", "started_at"])
+    op.create_index(
+        "calls_by_prompt", "calls", ["prompt", "prompt_version", "started_at", "duration_ms", "first_token_ms"]
+    )
     op.create_table(
         "responses",
         Column("response_id", Text, primary_key=True),
@@ -67,17 +77,44 @@ def upgrade() -> None:
         Column("saved", BigInteger, nullable=False),
     )
     op.create_index("spend_by_time", "spend", ["started_at"])
+    op.create_index("spend_by_user", "spend", ["end_user", "started_at"])
+    op.create_table(
+        "days",
+        Column("starts_at", BigInteger, primary_key=True, autoincrement=False),
+        Column("ends_at", BigInteger, nullable=False),
+        Column("itemised", Boolean, nullable=False),
+    )
+    route = ["model", "prompt", "prompt_version", "provider", "provider_model"]
+    _create_rollup("daily", ["cost_center", "key_name", *route], index=[])
+    _create_rollup("daily_users", ["end_user"], index=["end_user"])
+    _create_rollup("daily_tags", ["cost_center", "key_name", "tags", *route], index=[])
+    _create_rollup("daily_details", ["cost_center", "key_name", "end_user", "tags", *route], index=[])
     op.create_table(
         "in_flight",
         Column("request_id", Text, primary_key=True),
         Column("journal", Text, nullable=False),
+        Column("started_at", BigInteger),
         Column("record", LargeBinary, nullable=False),
     )
     op.create_table(
         "set_aside",
         Column("digest", Text, primary_key=True),
         Column("journal", Text, nullable=False),
-        Column("found_at", BigInteger, nullable=False),
+        Column("started_at", BigInteger, nullable=False),
         Column("reason", Text, nullable=False),
         Column("line", LargeBinary, nullable=False),
     )
+
+
+def _create_rollup(name: str, labels: list[str], index: list[str]) -> None:
+    sums = ["requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"]
+    for amount in ("cost", "estimated_cost", "cost_upper_bound", "saved"):
+        sums += [f"{amount}_units", f"{amount}_billionths"]
+    op.create_table(
+        name,
+        Column("day", BigInteger, primary_key=True),
+        Column("digest", LargeBinary, primary_key=True),
+        *(Column(label, Text) for label in ["tenant", *labels]),
+        *(Column(figure, BigInteger, nullable=False) for figure in sums),
+    )
+    op.create_index(f"{name}_by_tenant", name, ["tenant", *index, "day"])

@@ -1,0 +1,98 @@
+"""A report as a dataset of the FinOps Open Cost and Usage Specification (FOCUS), version 1.2."""
+
+import csv
+import io
+import json
+from datetime import UTC, date, datetime
+
+from gateway.ledger.fields import Field, read_fields
+from gateway.ledger.period import Period, month_of
+from gateway.ledger.report import Report
+from gateway.ledger.sums import Totals
+from gateway.ledger.text import without_formulas
+from gateway.model.money import Money, format_money
+
+_FIELDS = ["day", "tenant", "cost_center", "provider", "provider_model", "model", "tags"]
+_NO_PROVIDER = "gateway"  # for cache hits and refusals
+_CUSTOM_COLUMNS = {"key": "x_Key", "user": "x_User", "prompt": "x_Prompt", "prompt_version": "x_PromptVersion"}
+
+
+def fields_with(chosen: list[Field]) -> list[str]:
+    """The fields that every row needs, and those of the chosen ones that add something."""
+    columns = {field.column for field in chosen}
+    return [*_FIELDS, *(field.name for field in read_fields(_CUSTOM_COLUMNS) if field.column in columns)]
+
+
+def as_focus(report: Report) -> str:
+    """For a report by `fields_with`. It is for programs, so it has no byte order mark."""
+    out = io.StringIO()
+    blank = dict.fromkeys(report.by) | {"day": report.period.first.isoformat()}
+    writer = csv.DictWriter(out, list(_row(report, blank, Totals())))
+    writer.writeheader()
+    for labels, totals, _ in report.groups:
+        writer.writerow(_row(report, dict(zip(report.by, labels, strict=True)), totals))
+    return out.getvalue()
+
+
+def _row(report: Report, labels: dict[str, str | None], totals: Totals) -> dict[str, str | int]:
+    zone, day = report.period.timezone, date.fromisoformat(labels["day"] or "")
+    month_start, month_end = map(_moment, month_of(day, zone).bounds())
+    day_start, day_end = map(_moment, Period(day, day, zone).bounds())
+    text = {name: without_formulas(label) for name, label in labels.items()}
+    provider = text["provider"] or _NO_PROVIDER
+    model = text["provider_model"]
+    cost, tokens = _decimal(totals.cost), f"{totals.input_tokens + totals.output_tokens}.0"
+    return {
+        "BilledCost": cost,
+        "BillingAccountId": provider,
+        "BillingAccountName": provider,
+        "BillingCurrency": report.currency,
+        "BillingPeriodEnd": month_end,
+        "BillingPeriodStart": month_start,
+        "ChargeCategory": "Usage",
+        "ChargeClass": "",
+        "ChargeDescription": f"Calls to {model}" if model else "Calls that reached no provider",
+        "ChargeFrequency": "Usage-Based",
+        "ChargePeriodEnd": day_end,
+        "ChargePeriodStart": day_start,
+        "ConsumedQuantity": tokens,
+        "ConsumedUnit": "Tokens",
+        "ContractedCost": cost,
+        "EffectiveCost": cost,
+        "InvoiceIssuerName": provider,
+        "ListCost": cost,
+        "PricingQuantity": tokens,
+        "PricingUnit": "Tokens",
+        "ProviderName": provider,
+        "PublisherName": provider,
+        "ServiceCategory": "AI and Machine Learning",
+        "ServiceName": provider,
+        "ServiceSubcategory": "Generative AI",
+        "SubAccountId": text["tenant"],
+        "SubAccountName": text["tenant"],
+        "Tags": _tags(labels["tags"]),
+        "x_CostCenter": text["cost_center"],
+        "x_Model": text["model"],
+        "x_ProviderModel": model,
+        **{column: text[name] for name, column in _CUSTOM_COLUMNS.items() if name in text},
+        "x_Requests": totals.requests,
+        "x_InputTokens": totals.input_tokens,
+        "x_OutputTokens": totals.output_tokens,
+        "x_EstimatedCost": _decimal(totals.estimated_cost),
+        "x_CacheSavings": _decimal(totals.saved),
+    }
+
+
+def _tags(stored: str | None) -> str:
+    # Escaped, a semicolon means the same to a program, but cannot start a cell in a spreadsheet.
+    return json.dumps(json.loads(stored)).replace(";", "\\u003b") if stored else ""
+
+
+def _decimal(amount: Money) -> str:
+    """Always with a point, so that a reader that guesses a column's type from its first rows takes no integer."""
+    text = format_money(amount)
+    return text if "." in text else f"{text}.0"
+
+
+def _moment(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,140 @@
+"""Adds up spend between any two moments, in integers throughout. Reports and budgets both come from here.
+
+Whole days come from the smallest roll-up that has the labels asked for, and parts of days from single amounts.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from operator import add
+from typing import Any, NamedTuple, TypeAlias
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import ColumnElement, Connection, Table, func, select
+
+from gateway.ledger.days import days_within
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.fields import DAY, Field
+from gateway.ledger.period import date_at, start_of
+from gateway.ledger.schema import AMOUNTS, COUNTS, ROLLUPS, spend
+from gateway.model.money import UNIT, Money
+
+MAX_GROUPS = 500_000
+
+Labels: TypeAlias = tuple[str | None, ...]
+
+
+class Totals(NamedTuple):
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: Money = 0
+    estimated_cost: Money = 0  # part of cost
+    saved: Money = 0
+    cost_upper_bound: Money = 0  # the cost, with every estimate at its worst
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def reported_cost(self) -> Money:
+        return self.cost - self.estimated_cost
+
+    def plus(self, other: Sequence[int]) -> "Totals":
+        return Totals(*map(add, self, other))
+
+
+@dataclass(frozen=True, slots=True)
+class Sums:
+    groups: dict[Labels, Totals]
+    exact: bool  # False if a day had to be split, but only its roll-up is left
+
+    @property
+    def total(self) -> Totals:
+        return Totals(*map(sum, zip(*self.groups.values(), strict=True)))
+
+
+def add_up(
+    connection: Connection,
+    span: tuple[int, int],
+    zone: ZoneInfo,
+    by: Sequence[Field] = (),
+    where: Mapping[Field, str | None] | None = None,
+    *,
+    at_least: bool = False,
+) -> Sums:
+    """A day that cannot be split counts where most of it lies, or, with `at_least`, if any of it is in the span."""
+    start, end = span
+    adder = _Adder(connection, by, where or {}, zone)
+    whole_days, exact = {}, True
+    for day in days_within(connection, start, end):
+        parts = [(max(start, day.starts_at), min(end, day.ends_at))]
+        if DAY in by:
+            parts = list(_split_at_midnights(*parts[0], zone))
+        middle = (day.starts_at + day.ends_at) // 2
+        if parts == [(day.starts_at, day.ends_at)]:
+            whole_days[day.starts_at] = middle
+        elif day.itemised:
+            for first, after in parts:
+                adder.add_part(first, after)
+        else:
+            exact = False
+            if at_least or start <= middle < end:
+                whole_days[day.starts_at] = middle
+    adder.add_days(whole_days)
+    return Sums(adder.groups, exact)
+
+
+def _split_at_midnights(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[int, int]]:
+    while start < end:
+        midnight = start_of(date_at(start, zone) + timedelta(days=1), zone)
+        yield start, min(midnight, end)
+        start = midnight
+
+
+class _Adder:
+    def __init__(
+        self, connection: Connection, by: Sequence[Field], where: Mapping[Field, str | None], zone: ZoneInfo
+    ) -> None:
+        self.groups: dict[Labels, Totals] = {}
+        self._connection, self._by, self._where, self._zone = connection, by, where, zone
+        # SQL only narrows tags down, so they come back to be checked.
+        self._tags = {field: value for field, value in where.items() if field.tag is not None}
+        self._keys = list(dict.fromkeys(field.column for field in [*by, *self._tags] if field != DAY))
+
+    def add_days(self, middles: dict[int, int]) -> None:
+        if not middles:
+            return
+        needed = {*self._keys, *(field.column for field in self._where)}
+        table = next(table for table, labels in ROLLUPS.items() if needed <= set(labels))
+        halves = [table.c[f"{name}_{half}"] for name in AMOUNTS for half in ("units", "billionths")]
+        if DAY in self._by:
+            for day, middle in middles.items():
+                self._add(table, halves, table.c.day == day, middle)
+        else:
+            self._add(table, halves, table.c.day.in_(middles), 0)
+
+    def add_part(self, start: int, end: int) -> None:
+        halves = [half for name in AMOUNTS for half in (spend.c[name] // UNIT, spend.c[name] % UNIT)]
+        self._add(spend, halves, (spend.c.started_at >= start) & (spend.c.started_at < end), start)
+
+    def _add(self, table: Table, halves: Sequence[ColumnElement[Any]], when: ColumnElement[bool], moment: int) -> None:
+        keys = [table.c[name] for name in self._keys]
+        sums = map(func.sum, [*(table.c[name] for name in COUNTS), *halves])
+        conditions = [field.condition(table, value) for field, value in self._where.items()]
+        query = select(*keys, *sums).where(when, *conditions).group_by(*keys).limit(MAX_GROUPS + 1)
+        day = date_at(moment, self._zone).isoformat()
+        for count, row in enumerate(self._connection.execute(query)):
+            if max(count, len(self.groups)) >= MAX_GROUPS:
+                raise BadQuery(f"The report has over {MAX_GROUPS:,} groups. Choose a shorter period or fewer fields.")
+            values = dict(zip(self._keys, row, strict=False), day=day)
+            # A sum over no rows is one row of nulls.
+            if row[-1] is not None and all(field.label(values) == value for field, value in self._tags.items()):
+                labels = tuple([field.label(values) for field in self._by])
+                totals, earlier = _totals(row[len(keys) :]), self.groups.get(labels)
+                self.groups[labels] = totals if earlier is None else earlier.plus(totals)
+
+
+def _totals(sums: Sequence[Any]) -> Totals:
+    requests, whole_input, cache_read, cache_write, output, *halves = map(int, sums)
+    cost, estimated, upper_bound, saved = (halves[at] * UNIT + halves[at + 1] for at in range(0, len(halves), 2))
+    return Totals(requests, whole_input, output, cost, estimated, saved, upper_bound, cache_read, cache_write)

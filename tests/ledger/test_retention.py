@@ -1,0 +1,65 @@
+import time
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gateway.ledger import drain, retention
+from gateway.ledger.scope import Scope
+from tests.ledger.books import attempt, costs, drained, finish, on_both, query, rows, until_rows
+
+KOLKATA = ZoneInfo("Asia/Kolkata")
+OLD = {"first": "2020-03-01", "last": "2020-03-31"}
+LEFT = "SELECT (SELECT count(*) FROM calls), (SELECT count(*) FROM responses), (SELECT count(*) FROM spend)"
+
+
+@pytest.fixture(autouse=True)
+def prune_at_once(monkeypatch):
+    monkeypatch.setattr(drain, "PRUNING_INTERVAL", 0)
+    monkeypatch.setattr(retention, "ROWS_AT_ONCE", 2)
+
+
+@on_both
+async def test_reports_outlive_single_records_and_take_in_late_ones(open_ledger):
+    ledger = await open_ledger(timezone=KOLKATA)
+    for n in range(8):
+        attempts = [attempt(10**n, response_id=f"resp{n}")]
+        finish(ledger, f"r{n}", at=f"2020-03-10T{15 + n}:00:00Z", attempts=attempts, user="ana", tags={"team": "web"})
+    finish(ledger, "new", at=None)
+    await drained(ledger)
+    groupings = ["day", "user", "tag:team", "user,tag:team,provider"]
+    before = [await costs(ledger, by, zone="Asia/Kolkata", **OLD) for by in groupings]
+    assert before[0] == {"2020-03-10": 1111, "2020-03-11": 11110000} and await rows(ledger, LEFT) == [(9, 8, 9)]
+    ledger.reconfigure(timezone=KOLKATA, retention=3600)
+    await until_rows(ledger, LEFT, [(1, 0, 1)])
+    assert [await costs(ledger, by, zone="Asia/Kolkata", **OLD) for by in groupings] == before
+    finish(ledger, "late", at="2020-03-10T15:00:00Z", cost=1)
+    await drained(ledger)
+    assert await costs(ledger, zone="Asia/Kolkata", **OLD) == {"acme": 11111112}
+
+
+async def test_a_budget_in_its_own_zone_stays_exact_under_a_short_retention(open_ledger):
+    ledger = await open_ledger(retention=60)
+    month_began = (datetime.now(UTC) - timedelta(days=31)).replace(hour=12)
+    finish(ledger, "before", at=(month_began - timedelta(hours=1)).isoformat(), cost=1)
+    finish(ledger, "after", at=(month_began + timedelta(hours=1)).isoformat(), cost=10)
+    await drained(ledger)
+    await until_rows(ledger, LEFT, [(0, 0, 2)])
+    assert await ledger.spent(Scope(), month_began, time.time(), False) == 10
+
+
+@on_both
+async def test_a_change_of_zone_loses_nothing_and_says_when_days_cannot_be_split(open_ledger):
+    ledger = await open_ledger()
+    finish(ledger, "a", at="2020-03-10T20:00:00Z", cost=1)
+    await drained(ledger)
+    ledger.reconfigure(timezone=KOLKATA, retention=None)
+    for n, at in enumerate(["10T23:00", "11T01:00", "11T19:00"], 1):
+        finish(ledger, f"r{n}", at=f"2020-03-{at}:00Z", cost=10**n)
+    await drained(ledger)
+    assert await costs(ledger, "day", zone="Asia/Kolkata", **OLD) == {"2020-03-11": 111, "2020-03-12": 1000}
+    ledger.reconfigure(timezone=KOLKATA, retention=60)
+    await until_rows(ledger, LEFT, [(0, 0, 0)])
+    report = await ledger.report(query("day", zone="Asia/Kolkata", **OLD))
+    assert [group.totals.cost for group in report.groups] == [11, 100, 1000] and "another time zone" in report.notes[0]
+    assert await ledger.spent(Scope(), datetime(2020, 3, 10, 22, tzinfo=UTC), time.time(), False) == 1111

@@ -1,0 +1,113 @@
+"""A real PostgreSQL server for tests, on a free loopback port.
+
+with running_postgres() as server:  # best in a session fixture, since it takes a second or two
+    url = server.new_database()
+"""
+
+import itertools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+USER = "gateway"
+_WAIT = 60
+
+
+class PostgresServer:
+    def __init__(self, programs, folder):
+        self.password = secrets.token_hex(8)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.port = listener.getsockname()[1]
+        self._programs, self._folder = programs, folder
+        self._numbers = itertools.count()
+        self._process = None
+        self._options = {"cwd": folder, **_ordinary_user()}
+        if "user" in self._options:
+            os.chown(folder, self._options["user"], self._options["group"])
+        (folder / "password").write_text(self.password)
+        (folder / "password").chmod(0o644)
+        command = [programs / "initdb", "-D", "data", "-U", USER, "--pwfile=password", "--auth=password", "--no-sync"]
+        done = subprocess.run(
+            [*command, "-E", "UTF8", "--locale=C"], capture_output=True, timeout=_WAIT, **self._options
+        )
+        assert done.returncode == 0, done.stderr
+
+    def url(self, database="postgres"):
+        return f"postgresql://{USER}:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def connect(self, url=None):
+        import psycopg
+
+        return psycopg.connect(url or self.url(), autocommit=True, connect_timeout=5)
+
+    def new_database(self, options=""):
+        """Its URL."""
+        name = f"test_{next(self._numbers)}"
+        with self.connect() as connection:
+            connection.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def start(self):
+        import psycopg
+
+        settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": "", "fsync": "off"}
+        command = [self._programs / "postgres", "-D", "data", *(f"--{key}={value}" for key, value in settings.items())]
+        with (self._folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._options)
+        deadline = time.monotonic() + _WAIT
+        while self._process.poll() is None and time.monotonic() < deadline:
+            try:
+                return self.connect().close()
+            except psycopg.OperationalError:
+                time.sleep(0.02)
+        raise AssertionError(f"PostgreSQL did not start:\n{(self._folder / 'log').read_text()}")
+
+    def stop(self):
+        """Cuts every connection. The data stays for the next `start`."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGINT)
+            self._process.wait(_WAIT)
+            self._process = None
+
+    @contextmanager
+    def down(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+
+@contextmanager
+def running_postgres():
+    """Skips the test where PostgreSQL or its driver is missing."""
+    pytest.importorskip("psycopg", reason="psycopg is not installed")
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    if not (initdb := debian[-1] if debian else shutil.which("initdb")):
+        pytest.skip("PostgreSQL is not installed")
+    # Not pytest's own folder, which only its owner may enter.
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+        server = PostgresServer(Path(initdb).resolve().parent, Path(folder))
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+def _ordinary_user():
+    """PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
