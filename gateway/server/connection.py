@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from gateway.model.errors import CallError, invalid
@@ -36,11 +37,12 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        self._feed(data)
         if self.transport.is_closing():
             return
         if self._unparsed_bytes > MAX_HEAD_BYTES:
-            self.send_400_response("")
+            self._refuse_head()
         elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
             # Half a head, or the rest of a body that was already refused. Either has stopped the keep-alive timer.
             self._head_timer = self.loop.call_later(HEAD_TIME, self.transport.close)
@@ -57,9 +59,7 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._cancel_head_timer()
         self._in_body, self._unparsed_bytes = True, 0
-        if self.parser.should_upgrade() and self.parser.get_method() == b"POST":
-            self._refuse(invalid("The gateway speaks HTTP/1.1 and cannot upgrade. Set your client to HTTP/1.1."))
-        else:
+        if not self.parser.should_upgrade():
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -68,7 +68,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._in_body, self._head_bytes = False, 0
-        if not self.transport.is_closing():
+        if not self.parser.should_upgrade():
             super().on_message_complete()
 
     def pause_writing(self) -> None:
@@ -80,7 +80,25 @@ class Connection(HttpToolsProtocol):
         if self._stall_timer:
             self._stall_timer.cancel()
 
-    def send_400_response(self, msg: str) -> None:
+    def _feed(self, data: bytes) -> None:
+        while data:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                if self.parser.get_method() == b"CONNECT":
+                    return self._refuse_head()
+                data = self._head_without_upgrade() + data[offer.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                return self._refuse_head()
+        return None
+
+    def _head_without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 on every plain connection, and the parser would skip that request's body."""
+        lines = [b"%b: %b" % (name, value) for name, value in self.headers if name != b"upgrade"]
+        return b"\r\n".join([b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url), *lines, b"", b""])
+
+    def _refuse_head(self) -> None:
         if max(self._head_bytes, self._unparsed_bytes) > MAX_HEAD_BYTES:
             message = f"The URL and headers are larger than {MAX_HEAD_BYTES:,} bytes. Put large values in the body."
             self._refuse(CallError(431, message, "request_too_large"))

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -79,7 +80,8 @@ async def _serve(
         server = _Server(config)
         # What exists by now lives for good. Without this, every full collection would walk it and stall the streams.
         gc.freeze()
-        log.info("listening", extra={"fields": {"address": address_of(listener), "version": __version__}})
+        identity = {"address": address_of(listener), "version": __version__, "pid": os.getpid()}
+        log.info("listening", extra={"fields": identity})
         on_ready()
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: shutdown.hurry())

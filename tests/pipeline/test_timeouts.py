@@ -1,0 +1,65 @@
+import asyncio
+
+import httpx
+import pytest
+
+from tests.pipeline.rig import FIRST, SECOND
+from tests.support.policies import policy_for
+from tests.support.provider import HANG, Says
+from tests.support.replies import chat_body, chat_events, fitting_reply, says_json
+
+SILENT = says_json(chat_body(), before=HANG)
+
+
+@pytest.mark.parametrize(
+    ("urls", "stream", "times", "end"),
+    [([FIRST], False, [0], 590), ([FIRST, SECOND], False, [0, 295], 590), ([FIRST, SECOND], True, [0, 300], 600)],
+)
+async def test_a_target_that_was_slow_is_not_tried_again(rig, urls, stream, times, end):
+    gateway = rig(policy_for(*urls, heartbeat="off"))
+    gateway.script("first", SILENT)
+    gateway.script("second", SILENT)
+    call = await gateway.call(stream=stream)
+    assert (call.error, call.record["outcome"]) == ((504, "provider_timeout"), "timeout")
+    assert (gateway.times, gateway.now()) == (times, end)
+
+
+async def test_a_connect_timeout_is_retried_and_costs_nothing(rig):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", httpx.ConnectTimeout("slow"), fitting_reply)
+    call = await gateway.call()
+    assert (len(call.providers), call.record["cost"], call.record["usage_source"]) == (2, "0.0004", "reported")
+
+
+async def test_keep_alives_do_not_put_off_the_first_token_but_do_put_off_idleness(rig):
+    gateway = rig(policy_for(FIRST, model={"timeouts": {"first_token": "10s", "idle": "4s"}}))
+    pings = [3, b": ping\n\n"] * 5
+    gateway.script("first", Says(chat_events(*pings, "late")), Says(chat_events(9, "early", *pings)))
+    late, early = await gateway.call(stream=True), await gateway.call(stream=True)
+    assert (late.record["attempts"][0]["error_code"], late.record["duration_ms"]) == ("first_token_timeout", 10_000)
+    assert (early.record["outcome"], early.record["first_token_ms"]) == ("ok", 9000)
+
+
+@pytest.mark.parametrize(
+    ("steps", "timeout", "end"), [(["a", 50, "b", HANG], "idle", 170), (["a", 100] * 50, "total", 3600)]
+)
+async def test_a_stream_that_stalls_or_never_ends_gets_an_error_event(rig, steps, timeout, end):
+    gateway = rig(policy_for(FIRST, SECOND))
+    gateway.script("first", Says(chat_events(*steps)))
+    call = await gateway.call(stream=True)
+    assert f"`{timeout}` timeout" in call.text and "[DONE]" not in call.text
+    assert (call.providers, gateway.now()) == (["first"], end)
+
+
+async def test_heartbeats_come_only_in_a_silence(rig):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", Says(chat_events(31, "a", 14, "b", 14, "c", 16, "d")))
+    events = (await gateway.call(stream=True)).text.split("\n\n")
+    assert [number for number, event in enumerate(events) if event == ": keep-alive"] == [0, 1, 6]
+
+
+async def test_a_dead_provider_opens_its_circuit_although_only_timeouts_show_it(rig):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", SILENT)
+    await asyncio.gather(*(gateway.call() for _ in range(5)))
+    assert (await gateway.call()).error == (503, "no_target")

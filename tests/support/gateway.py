@@ -1,0 +1,137 @@
+"""`gateway serve` as a real process, with the clients that applications use."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import cached_property
+from pathlib import Path
+
+import httpx
+import yaml
+
+from tests.support.policies import KEY
+from tests.support.replies import HELLO
+
+COMMAND = str(Path(sys.executable).with_name("gateway"))
+
+
+def wait_for(probe, seconds=30):
+    """The first true value. The wait is long because it only matters on a very busy machine."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"it did not happen within {seconds} s"
+        time.sleep(0.01)
+    return value
+
+
+def error_of(response):
+    return response.status_code, response.headers.get("x-gateway-error")
+
+
+class Gateway:
+    """A context manager."""
+
+    def __init__(self, folder, policy, *arguments, environ=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.policy_file, self.data_dir, self._log_file = folder / "policy.yaml", folder / "data", folder / "log"
+        self._arguments, self._environ = arguments, {**os.environ, **(environ or {})}
+        self._paths = ["--policies", str(self.policy_file), "--data-dir", str(self.data_dir)]
+        self.port, self.process = 0, None
+        self._log_file.touch()
+        self.write(policy)
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, limits=httpx.Limits())
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.kill()
+
+    def start(self):
+        """After a kill, starts again on the same port and data."""
+        before = len(self.logged("listening"))
+        command = [COMMAND, "serve", *self._paths, "--port", str(self.port), *self._arguments]
+        with self._log_file.open("ab") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self._environ, start_new_session=True)
+        wait_for(lambda: self.process.poll() is not None or len(self.logged("listening")) > before)
+        assert self.process.poll() is None, self.log
+        self.url = self.logged("listening")[-1]["address"]
+        self.port = int(self.url.rpartition(":")[2])
+
+    def kill(self):
+        if self.process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def write(self, policy):
+        draft = self.policy_file.with_suffix(".draft")
+        draft.write_text(policy if isinstance(policy, str) else yaml.safe_dump(policy, sort_keys=False), "utf-8")
+        draft.replace(self.policy_file)
+
+    def reload(self, policy):
+        def results():
+            return [line for line in self.logged() if line["event"].startswith("policy reload")]
+
+        before = len(results())
+        self.write(policy)
+        self.process.send_signal(signal.SIGHUP)
+        result = wait_for(lambda: results()[before:])[-1]
+        assert result["event"] == "policy reloaded", result
+        return self
+
+    @property
+    def log(self):
+        return self._log_file.read_text("utf-8")
+
+    def logged(self, event=None):
+        mark = f'"event":"{event}"' if event else '"event":"policy'
+        return [json.loads(line) for line in self.log.split("\n")[:-1] if mark in line]
+
+    def run(self, *words):
+        done = subprocess.run([COMMAND, *words, *self._paths], capture_output=True, env=self._environ, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode("utf-8-sig")
+
+    @cached_property
+    def openai(self):
+        import openai
+
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=KEY, timeout=60)
+
+    @cached_property
+    def anthropic(self):
+        import anthropic
+
+        return anthropic.Anthropic(base_url=self.url, api_key=KEY, timeout=60)
+
+    def get(self, path, key=KEY, **options):
+        return self.http.get(path, headers={"authorization": f"Bearer {key}"}, **options)
+
+    def post(self, path, body, key=KEY, headers=None, **options):
+        content = body if isinstance(body, bytes) else json.dumps(body)
+        return self.http.post(
+            path, content=content, headers={"authorization": f"Bearer {key}", **(headers or {})}, **options
+        )
+
+    def chat(self, key=KEY, headers=None, **fields):
+        return self.post("/v1/chat/completions", {"model": "chat", "messages": HELLO, **fields}, key, headers)
+
+    def stream(self, path="/v1/chat/completions", key=KEY, **fields):
+        """A context manager. Leaving it hangs up."""
+        body = {"model": "chat", "messages": HELLO, "stream": True, **fields}
+        return self.http.stream("POST", path, json=body, headers={"authorization": f"Bearer {key}"})
+
+    def record(self, response, key=KEY):
+        path = f"/gateway/requests/{response.headers['x-gateway-request-id']}"
+        return wait_for(lambda: (found := self.get(path, key)).is_success and found.json())

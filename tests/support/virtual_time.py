@@ -1,0 +1,23 @@
+"""An event loop whose clock jumps to the next timer, so that minutes of waiting take no time and repeat exactly."""
+
+import asyncio
+import selectors
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._now = 0.0
+        loop = self
+
+        class Selector(selectors.DefaultSelector):
+            def select(self, timeout=None):
+                ready = super().select(0)
+                if not ready:
+                    assert timeout is not None, "everything is waiting, and no timer is set"
+                    loop._now += timeout
+                return ready
+
+        super().__init__(Selector())
+
+    def time(self):
+        return self._now
