@@ -1,0 +1,132 @@
+"""`gateway reconcile`"""
+
+import logging
+import os
+import re
+import sys
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, available_timezones
+
+import typer
+
+from gateway.cli.exits import fail
+from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
+from gateway.cli.spend import LedgerUrl
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+class DateOrder(StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+def _option(name: str, text: str, metavar: str | None = None, variable: str = "") -> Any:
+    envvar = f"GATEWAY_{variable or name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=envvar, metavar=metavar, case_sensitive=False, help=text)
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A usage or cost export, or a date, model, cost sheet.")]
+Providers = Annotated[list[str] | None, _option("provider", "Compare only this provider's calls; repeatable.", "NAME")]
+OutputFormat = Annotated[Format, _option("format", "How to print the comparison.")]
+# Not GATEWAY_TIMEZONE or GATEWAY_CURRENCY, which would read as the policy's settings.
+Timezone = Annotated[str | None, _option("timezone", "Of the file's days; UTC if absent.", "ZONE", "FILE_TIMEZONE")]
+Currency = Annotated[str | None, _option("currency", "Of the file, if it does not say.", "CODE", "FILE_CURRENCY")]
+Rate = Annotated[str | None, _option("rate", "What one unit of the file's currency costs in the ledger's.", "NUMBER")]
+Order = Annotated[DateOrder | None, _option("date-order", "Whether 03/04/2026 has the day or the month first.")]
+Mark = Annotated[DecimalMark | None, _option("decimal", "The file's decimal mark.")]
+Sheet = Annotated[str | None, _option("sheet", "The workbook's sheet, if several hold figures.", "NAME")]
+
+
+def reconcile(
+    file: File,
+    providers: Providers = None,
+    output_format: OutputFormat = Format.TABLE,
+    timezone: Timezone = None,
+    currency: Currency = None,
+    rate: Rate = None,
+    date_order: Order = None,
+    decimal: Mark = None,
+    sheet: Sheet = None,
+    policies: Policies = DEFAULT_POLICIES,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    ledger_url: LedgerUrl = None,
+) -> None:
+    """Compare a provider's export, as CSV or xlsx, with the ledger by day and model."""
+    from gateway.config.faults import PolicyError
+    from gateway.config.loader import load_report_settings
+    from gateway.ledger.errors import LedgerError
+    from gateway.ledger.reconcile import formats
+    from gateway.ledger.reconcile.export import Told
+    from gateway.ledger.reconcile.progress import showing_progress
+    from gateway.ledger.reconcile.run import Settings, reconcile_file
+    from gateway.ledger.reconcile.table import FileError
+    from gateway.model.secret import Secret
+
+    # The ledger's log lines are for a server. What matters here is in the notes.
+    logging.getLogger("gateway.ledger").addHandler(logging.NullHandler())
+    mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
+    told = Told(_zone(timezone), date_order, mark, _currency(currency), _rate(rate), sheet)
+    try:
+        policy = load_report_settings(policies)
+        url = Secret(ledger_url) if ledger_url else None
+        settings = Settings(data_dir, url, policy.timezone, policy.currency, *_usd_rate_and_providers(policies))
+        with showing_progress(lambda status: typer.echo(status, err=True)) as progress:
+            result = reconcile_file(file, told, providers or (), settings, datetime.now(UTC), progress)
+    except FileError as error:
+        fail(f"{file}: {error}")
+    except (PolicyError, LedgerError) as error:
+        fail(error)
+    render = {Format.TABLE: formats.as_table, Format.CSV: formats.as_csv, Format.JSON: formats.as_json}[output_format]
+    # Files are UTF-8 whatever the locale. A table is for this terminal, which may not know every character.
+    encoding = sys.stdout.encoding if output_format is Format.TABLE else "utf-8"
+    typer.echo(render(result).encode(encoding, "backslashreplace"), nl=False)
+    if output_format is not Format.TABLE:
+        typer.echo(formats.notes_of(result), err=True)
+
+
+def _usd_rate_and_providers(policies: Path) -> tuple[Decimal | None, list[str]]:
+    """Reads nothing else, so that finance needs no provider's key."""
+    from gateway.config import schema
+    from gateway.config.document import Document
+    from gateway.config.faults import PolicyError
+    from gateway.config.validation import validate
+
+    document = Document(policies, os.environ, schema.NAMED_SECTIONS)
+    values = {"usd_rate": document.read(("usd_rate",))} if "usd_rate" in document.top else {}
+    section = validate(document, (), schema.SettingsSection, values)
+    if section is None or document.faults:
+        raise PolicyError(*document.faults)
+    return section.usd_rate, document.names("providers")
+
+
+def _zone(name: str | None) -> ZoneInfo | None:
+    if name is None:
+        return None
+    key = next((key for key in available_timezones() if key.casefold() == name.casefold()), None)
+    return ZoneInfo(key or fail(f"--timezone {name!r} is not a time zone. Give one such as UTC or Asia/Kolkata."))
+
+
+def _currency(code: str | None) -> str | None:
+    if code and not re.fullmatch("[A-Za-z]{3}", code):
+        fail(f"--currency {code!r} is not a currency's code. Give one such as USD or EUR.")
+    return code.upper() if code else None
+
+
+def _rate(text: str | None) -> Decimal | None:
+    if text and not (re.fullmatch(r"\d{1,12}(\.\d{1,18})?", text) and Decimal(text)):
+        fail(f"--rate {text!r} is not a rate. Give a number above zero with a decimal point, such as 1.08.")
+    return Decimal(text) if text else None

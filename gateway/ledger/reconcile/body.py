@@ -1,0 +1,126 @@
+"""Sorts the rows below the header. Each is data, a total, or named in a note."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from gateway.ledger.reconcile.currencies import SIGN
+from gateway.ledger.reconcile.dates import is_date
+from gateway.ledger.reconcile.header import Found
+from gateway.ledger.reconcile.layouts import Layout
+from gateway.ledger.reconcile.numbers import is_number
+from gateway.ledger.reconcile.progress import Progress
+from gateway.ledger.reconcile.table import MAX_ROWS, Cell, FileError, Row, rows_named, text_of, too_many_rows
+
+# A word on its own, so that a model called total-recall-7b is not taken for one.
+_TOTAL = re.compile(
+    r"(^|\s)((sub-?|grand-?)?tota(ls?|le|al|ux)|sous-total|sum|(gesamt|zwischen|end)?summe|gesamt(ergebnis|betrag)?"
+    r"|ergebnis|somme|suma|合計|合计|总计|итого)($|[\s:(])",
+    re.IGNORECASE,
+)
+_UNIT = re.compile(rf"[(\[]?(in )?(?P<currency>{SIGN.pattern})[)\]]?", re.IGNORECASE)
+_DAY_SECONDS = 25 * 3600  # with daylight saving
+_is_date = lru_cache(maxsize=4096)(is_date)
+
+
+class Entry(NamedTuple):
+    row: int
+    days: tuple[Cell, ...]
+    model: str
+    figures: tuple[Cell, ...]  # one for each of the layout's figure columns
+    is_total: bool = False
+
+
+@dataclass(slots=True)
+class Body:
+    entries: list[Entry] = field(default_factory=list)
+    currencies: set[str] = field(default_factory=set)
+
+
+def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
+    layout, body = found.layout, Body()
+    figure_columns = layout.figure_columns
+    skipped: list[int] = []
+    widths = _Widths(layout.header) if found.table.separator else None
+    for count, row in enumerate(found.table.rows, 1):
+        if count > MAX_ROWS:
+            raise too_many_rows()
+        if count % 1000 == 0:
+            progress.status = f"Reading the file: {count:,} rows"
+        days, figures = tuple(map(row.cell, layout.days)), tuple(map(row.cell, figure_columns))
+        entry = Entry(row.number, days, text_of(row.cell(layout.model)), figures)
+        has_day = any(map(_is_date, days))
+        if _says_total(row, entry, has_day):
+            body.entries.append(entry._replace(is_total=True))
+        elif has_day or any(map(is_number, figures)) or (entry.model and _has_digits(figures)):
+            if widths:
+                widths.check(row)
+            _check_bucket(row, layout)
+            body.entries.append(entry)
+            if currency := text_of(row.cell(layout.currency)):
+                body.currencies.add(currency.upper())
+        elif count == 1 and any(figures):
+            body.currencies.update(_units(row.number, figures, layout))
+            skipped.append(row.number)
+        elif figures == tuple(map(layout.header.cell, figure_columns)) or not (any(figures) or _looks_like_data(row)):
+            skipped.append(row.number)
+        else:
+            raise FileError(
+                f"Row {row.number} does not fit the header in row {layout.header.number}: it has no date or figure "
+                "in those columns. Check its separators, or remove the row."
+            )
+    if skipped:
+        notes.append(f"{rows_named(skipped)}: no date and no figure, so not counted.")
+    return body
+
+
+def _says_total(row: Row, entry: Entry, has_day: bool) -> bool:
+    # On a dated row, a workspace or a key may well be called Total.
+    return any(
+        isinstance(cell, str) and _TOTAL.search(cell) for cell in ([entry.model] if has_day else row.cells)
+    ) and (has_day or not any(entry.figures) or any(map(is_number, entry.figures)) or _has_digits(entry.figures))
+
+
+def _has_digits(cells: tuple[Cell, ...]) -> bool:
+    return any(re.search(r"\d", text_of(cell)) for cell in cells)
+
+
+def _looks_like_data(row: Row) -> bool:
+    """A row with another separator than the header's, or one that slipped into other columns."""
+    parts = [part for cell in row.cells for part in re.split("[;,| ]", text_of(cell)) if part]
+    return len(parts) > 1 and is_date(parts[0]) and is_number(parts[-1])
+
+
+def _units(number: int, figures: tuple[Cell, ...], layout: Layout) -> list[str]:
+    """From a row of units below the header."""
+    if "cost" not in layout.figures or figures[0] == layout.header.cell(layout.figures["cost"][0]):
+        return []
+    if match := _UNIT.fullmatch(text_of(figures[0])):
+        return [match["currency"].upper()]
+    raise FileError(f"Row {number} gives the cost a unit that is not a currency. Use whole units, and remove the row.")
+
+
+def _check_bucket(row: Row, layout: Layout) -> None:
+    start, end = (text_of(row.cell(column)) for column in (layout.days[0], layout.bucket_end))
+    if start.isdecimal() and end.isdecimal() and int(end) - int(start) > _DAY_SECONDS:
+        raise FileError(f"Row {row.number} covers more than a day. Export the figures by day.")
+
+
+class _Widths:
+    """An unquoted 12,50 or 1,234.56 becomes two cells, and the first would pass for the amount."""
+
+    def __init__(self, header: Row) -> None:
+        self._named = max(column for column, cell in enumerate(header.cells) if cell) + 1
+        self._header = len(header.cells)
+        self._first = 0
+
+    def check(self, row: Row) -> None:
+        self._first = self._first or len(row.cells)
+        beyond = [cell for cell in row.cells[self._named :] if cell]
+        is_remark = len(row.cells) <= self._header and not any(map(is_number, beyond))
+        if (beyond and not is_remark) or len(row.cells) > max(self._header, self._first):
+            raise FileError(
+                f"Row {row.number} has more cells than the header names. If a value holds the separator, as 12,50 "
+                "may, put it in quotes or save the file as xlsx. Otherwise give every column a name."
+            )

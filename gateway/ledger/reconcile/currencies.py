@@ -1,0 +1,88 @@
+"""Which currency a file is in."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from gateway.ledger.reconcile.table import FileError
+
+_CODES = (
+    "AED ARS AUD BDT BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW LKR MXN MYR NGN "
+    "NOK NZD PHP PKR PLN RON RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR"
+)
+# The currencies that each sign can mean.
+_SIGNS = {code: code for code in _CODES.split()} | {
+    "US$": "USD",
+    "$US": "USD",
+    "CA$": "CAD",
+    "C$": "CAD",
+    "AU$": "AUD",
+    "A$": "AUD",
+    "NZ$": "NZD",
+    "HK$": "HKD",
+    "S$": "SGD",
+    "R$": "BRL",
+    "$": "USD ARS AUD CAD CLP COP HKD MXN NZD SGD TWD",
+    "€": "EUR",
+    "£": "GBP",
+    "₹": "INR",
+    "RS.": "INR LKR PKR",
+    "RS": "INR LKR PKR",
+    "¥": "JPY CNY",
+    "₩": "KRW",
+    "₪": "ILS",
+    "₫": "VND",
+    "₺": "TRY",
+    "₽": "RUB",
+    "ZŁ": "PLN",
+    "KČ": "CZK",
+    "KR.": "SEK DKK NOK ISK",
+    "KR": "SEK DKK NOK ISK",
+}
+SIGN = re.compile(
+    "|".join(
+        ("(?<![^\\W\\d_])" if sign[0].isalpha() else "") + re.escape(sign) + ("(?![^\\W\\d_])" * sign[-1].isalpha())
+        for sign in sorted(_SIGNS, key=len, reverse=True)
+    ),
+    re.IGNORECASE,
+)
+_IN_A_TITLE = re.compile(rf"(?:\bin|currency|währung|devise|moneda|\()[\s:=]*({SIGN.pattern})", re.IGNORECASE)
+
+
+def currency_in(text: str) -> str | None:
+    return match[0].upper() if (match := SIGN.search(text)) else None
+
+
+def currency_in_title(text: str) -> str | None:
+    return match[1].upper() if (match := _IN_A_TITLE.search(text)) else None
+
+
+@lru_cache(maxsize=256)
+def currency_in_number_format(number_format: str) -> str | None:
+    # In [$€-407] the dollar is only syntax, and [$-407] names a language and no currency.
+    return currency_in(re.sub(r"\[\$([^\]-]*)[^\]]*\]", r" \1 ", number_format).replace("\\", ""))
+
+
+def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
+    """From every sign and code found in the file, and --currency."""
+    found = sorted(set(signs))
+    meanings = [set(_SIGNS.get(sign, sign).split()) for sign in found]
+    if not meanings:
+        if told or ledger == "USD":
+            return told or ledger
+        raise FileError(
+            f"It names no currency. The ledger is in {ledger}, but providers mostly bill in USD. "
+            f"Say which it is with --currency USD or --currency {ledger}."
+        )
+    possible = set.intersection(*meanings)
+    if not possible:
+        raise FileError(f"It mixes currencies: {', '.join(found)}. Save the rows of each in a file of their own.")
+    if told:
+        if told not in possible:
+            raise FileError(f"Its amounts are marked {found[0]}, which is not {told}. Leave out --currency.")
+        return told
+    likely = possible & {"USD", ledger} or possible
+    if len(likely) > 1:
+        options = " or ".join(f"--currency {code}" for code in sorted(likely))
+        raise FileError(f"The sign {found[0]} stands for several currencies. Say which with {options}.")
+    return likely.pop()

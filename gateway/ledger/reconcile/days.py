@@ -1,0 +1,50 @@
+"""Gives each row its day."""
+
+from datetime import date
+from zoneinfo import ZoneInfo
+
+from gateway.ledger.reconcile.body import Entry
+from gateway.ledger.reconcile.dates import is_date, read_days
+from gateway.ledger.reconcile.layouts import Layout
+from gateway.ledger.reconcile.table import Cell, FileError, rows_named
+
+
+def with_days_filled_down(entries: list[Entry], notes: list[str]) -> list[Entry]:
+    """Merged cells and pivot tables write each day once, above its models. In any other file a gap is a fault."""
+    gaps = [entry.row for entry in entries if not entry.is_total and entry.model and not any(entry.days)]
+    if not gaps:
+        return entries
+    filled, days, seen = [], None, set[object]()
+    for entry in entries:
+        if not entry.is_total and entry.model:
+            is_written = any(entry.days)
+            days = entry.days if is_written else days
+            if days is None or (days if is_written else (days, entry.model)) in seen:
+                raise FileError(f"Row {gaps[0]} has no date. Write it in, or remove the row.")
+            seen.update([days, (days, entry.model)])
+            entry = entry._replace(days=days)
+        filled.append(entry)
+    notes.append(f"{rows_named(gaps)}: no date, so counted on the day written above.")
+    return filled
+
+
+def days_of(
+    entries: list[Entry], layout: Layout, order: str | None, timezone: ZoneInfo | None, notes: list[str]
+) -> list[date | None]:
+    """None for a row without one, which can only be a total."""
+    faults = []
+    for index in range(len(layout.days)):
+        cells: dict[Cell, int] = {}
+        for entry in entries:
+            cell = entry.days[index]
+            if is_date(cell) if entry.is_total else any(entry.days):
+                cells.setdefault(cell, entry.row)
+        try:
+            days = read_days(cells, order, timezone, notes)
+        except FileError as fault:
+            faults.append(fault)
+            continue
+        if timezone and timezone.key != "UTC" and "utc" in layout.title(layout.days[index]).lower():
+            notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
+        return [days.get(entry.days[index]) for entry in entries]
+    raise faults[-1]

@@ -1,0 +1,149 @@
+"""A provider's file, added up by day and model."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal, localcontext
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from gateway.ledger.reconcile.body import Entry, read_body
+from gateway.ledger.reconcile.currencies import currency_in, currency_in_title
+from gateway.ledger.reconcile.days import days_of, with_days_filled_down
+from gateway.ledger.reconcile.files import open_tables
+from gateway.ledger.reconcile.header import Found, find_table
+from gateway.ledger.reconcile.layouts import Layout, Measure
+from gateway.ledger.reconcile.names import ALL_MODELS, NO_MODEL, model_in
+from gateway.ledger.reconcile.numbers import marks_shown_by, read_amount, read_count
+from gateway.ledger.reconcile.progress import Progress
+from gateway.ledger.reconcile.table import FileError, Number, quoted, rows_named, text_of
+from gateway.ledger.reconcile.totals import Figure, wrong_totals
+
+_DIGITS = 80  # enough to add up OpenAI's 34-digit amounts without rounding
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """What the person said about the file."""
+
+    timezone: ZoneInfo | None = None
+    date_order: str | None = None
+    decimal_mark: str | None = None
+    currency: str | None = None
+    rate: Decimal | None = None  # what one unit of its currency costs in the ledger's
+    sheet: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    layout: Layout
+    first: date
+    last: date
+    sums: dict[Measure, dict[tuple[date, str], Decimal]]
+    rows: Counter[tuple[date, str]]
+    half_unit: Decimal  # how far rounding can have moved one row
+    currency_signs: set[str]
+    notes: list[str]
+
+
+def read_export(path: Path, told: Told, progress: Progress) -> Export:
+    notes: list[str] = []
+    found = find_table(open_tables(path, notes), told.sheet, told.currency)
+    layout, body = found.layout, read_body(found, notes, progress)
+    entries = with_days_filled_down(body.entries, notes)
+    progress.status = f"Adding up {len(entries):,} rows"
+    days = days_of(entries, layout, told.date_order, told.timezone, notes)
+    if not (dated := [day for day, entry in zip(days, entries, strict=True) if day and not entry.is_total]):
+        raise FileError(f"It has no dated rows below the header in row {layout.header.number}. Export it again.")
+    models = _models(entries, notes)
+    # OpenAI writes a row with nothing but the date for a day without use.
+    keys = [
+        (day, model) if day and not entry.is_total and any(entry.figures) else None
+        for entry, day, model in zip(entries, days, models, strict=True)
+    ]
+    sums: dict[Measure, dict[tuple[date, str], Decimal]] = {measure: defaultdict(Decimal) for measure in layout.figures}
+    signs, half_unit = body.currencies | _signs_above(found), Decimal(0)
+    with localcontext(prec=_DIGITS):
+        columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
+        for index, (measure, column) in enumerate(columns):
+            numbers = _numbers(entries, index, found, told.decimal_mark, notes)
+            signs.update(number.currency for number in numbers if number and number.currency)
+            if measure == "cost":
+                half_unit = _half_unit(numbers)
+            for key, number in zip(keys, numbers, strict=True):
+                if key:
+                    sums[measure][key] += number.value if number else 0
+            _check_totals(entries, days, numbers, half_unit, layout.title(column), notes)
+    if totals := [entry.row for entry, day in zip(entries, days, strict=True) if entry.is_total or not day]:
+        notes.append(f"{rows_named(totals)}: totals, so not counted again.")
+    return Export(layout, min(dated), max(dated), sums, Counter(filter(None, keys)), half_unit, signs, notes)
+
+
+def _models(entries: list[Entry], notes: list[str]) -> list[str]:
+    names = {cell: model_in(cell) for cell in {entry.model for entry in entries if not entry.is_total}}
+    if set(names.values()) == {NO_MODEL}:
+        notes.append("The file names no models, so whole days are compared. Export it by model or line item for more.")
+        return [ALL_MODELS] * len(entries)
+    return [names.get(entry.model, "") for entry in entries]
+
+
+def _signs_above(found: Found) -> set[str]:
+    columns = found.layout.figures.get("cost", [])
+    if signs := set(filter(None, (currency_in(found.layout.title(column)) for column in columns))):
+        return signs
+    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in found.titles)))
+
+
+def _numbers(entries: list[Entry], index: int, found: Found, told: str | None, notes: list[str]) -> list[Number | None]:
+    layout = found.layout
+    title, is_money = quoted(layout.title(layout.figure_columns[index])), "cost" in layout.figures
+    cells = [entry.figures[index] for entry in entries]
+    shown = marks_shown_by(cells)
+    mark = told or (shown.pop() if len(shown) == 1 else None)
+    # Where commas part the cells and no amount has one, a point is the decimal mark.
+    if not mark and is_money and found.table.separator == "," and not any("," in text_of(cell) for cell in cells):
+        mark = "."
+    read = read_amount if is_money else read_count
+    numbers, empty = list[Number | None](), []
+    for entry, cell in zip(entries, cells, strict=True):
+        numbers.append(read(cell, mark, f"Row {entry.row}, column {title}") if cell else None)
+        if not cell and not entry.is_total and (entry.model or not layout.vendor or any(entry.figures)):
+            if not any(entry.figures):
+                raise FileError(
+                    f"Row {entry.row}, column {title}: the cell is empty. Write the figure or 0, or remove the row. "
+                    "If it holds a formula, open the workbook and save it again."
+                )
+            empty.append(entry.row)
+    if empty:
+        notes.append(f"{rows_named(empty)}: {title} is empty, and counts as 0.")
+    return numbers
+
+
+def _half_unit(numbers: list[Number | None]) -> Decimal:
+    """Half of the finest place in the column. Spreadsheets drop trailing zeros, so never more than half a cent."""
+    finest = min((int(number.value.normalize().as_tuple().exponent) for number in numbers if number), default=0)
+    return Decimal(5).scaleb(max(min(finest, -2), -12) - 1)
+
+
+def _check_totals(
+    entries: list[Entry],
+    days: list[date | None],
+    numbers: list[Number | None],
+    half_unit: Decimal,
+    title: str,
+    notes: list[str],
+) -> None:
+    figures = [
+        Figure(entry.row, day, entry.model, number.value if number else None, entry.is_total or not day)
+        for entry, day, number in zip(entries, days, numbers, strict=True)
+    ]
+    wrong = wrong_totals(figures, half_unit)
+    for entry in entries:
+        if entry.row in wrong:
+            unlabelled = "" if entry.is_total else "it has no date, so it can only be a total; "
+            raise FileError(
+                f"Row {entry.row}, column {quoted(title)}: {unlabelled}the total is {wrong[entry.row]}. "
+                "Rows may be missing or changed. Export the file again, or correct or remove this row."
+            )
+    if blank := [figure.row for figure in figures if figure.is_total and figure.value is None]:
+        notes.append(f"{rows_named(blank)}: no total for {quoted(title)} to check.")

@@ -1,0 +1,87 @@
+"""A reconciliation as a table, CSV or JSON. Models' names come from a file and from providers, so none is trusted."""
+
+import csv
+import io
+import json
+from collections.abc import Callable
+
+from rich.cells import cell_len, set_cell_size
+
+from gateway.ledger.reconcile.compare import Reconciliation
+from gateway.ledger.reconcile.lines import Figures, Line
+from gateway.ledger.text import spreadsheet_text, terminal_text
+from gateway.model.money import UNIT, format_money
+
+_COLUMNS = ["day", "model", "measure", "unit", *Figures._fields]
+
+
+def as_json(result: Reconciliation) -> str:
+    rows = [dict(zip(_COLUMNS, _values(line, line.model, result.unit), strict=True)) for line in result.lines]
+    return json.dumps(rows, indent=2) + "\n"
+
+
+def as_csv(result: Reconciliation) -> str:
+    # Without the byte order mark, Excel reads UTF-8 as the local code page.
+    out = io.StringIO()
+    out.write("\ufeff")
+    csv.writer(out).writerows(
+        [_COLUMNS, *(_values(one, spreadsheet_text(one.model), result.unit) for one in result.lines)]
+    )
+    return out.getvalue()
+
+
+def notes_of(result: Reconciliation) -> str:
+    return "\n".join(terminal_text(line) for note in result.notes for line in note.split("\n"))
+
+
+def as_table(result: Reconciliation) -> str:
+    period = result.period
+    title = f"{result.layout[0].upper()}{result.layout[1:]} against the ledger, in {result.unit}, "
+    parts = [f"{title}from {period.first} to {period.last} ({period.timezone.key})"]
+    for measure in sorted({line.measure for line in result.lines}):
+        parts += _section(measure, [line for line in result.lines if line.measure == measure], result.unit)
+    return "\n\n".join([*parts, *([] if result.lines else ["Neither side has any use."]), notes_of(result)]) + "\n"
+
+
+def _values(line: Line, model: str, unit: str) -> list[object]:
+    figures = [format_money(one) if line.measure == "cost" and one is not None else one for one in line.figures]
+    return [line.day.isoformat(), model, line.measure, unit, *figures]
+
+
+def _section(measure: str, lines: list[Line], unit: str) -> list[str]:
+    total = {name: sum(getattr(line.figures, name) or 0 for line in lines) for name in Figures._fields}
+    always = ("billed", "ledger", "difference", "explained", "bypassed", "unexplained")
+    has_estimates = any(
+        line.figures.estimated or (line.figures.upper_bound or 0) > line.figures.ledger for line in lines
+    )
+    wanted = {"estimated": has_estimates, "upper_bound": has_estimates and measure == "cost"}
+    wanted["rounding"] = any(line.figures.rounding for line in lines)
+    names = [name for name in Figures._fields if name in always or wanted[name]]
+    show = _money_in_full(lines) if measure == "cost" else "{:,}".format
+    rows = [
+        ["day", "model", *names],
+        *([str(one.day), terminal_text(one.model), *(show(getattr(one.figures, n)) for n in names)] for one in lines),
+        ["total", "", *(show(total[name]) for name in names)],
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    header, *body, footer = (_aligned(row, widths) for row in rows)
+    rule = "  ".join("-" * width for width in widths)
+    unit = unit if measure == "cost" else measure.replace("_", " ")
+    open_lines = sum(bool(line.figures.unexplained) for line in lines)
+    verdict = (
+        f"Bypassed the gateway: {show(total['bypassed'])} {unit}. Explained by estimates: {show(total['explained'])}. "
+        f"Lines with an unexplained difference: {open_lines}."
+    )
+    heading = [] if measure == "cost" else [unit.capitalize()]
+    return ["\n".join([*heading, header, rule, *body, rule, footer]), verdict]
+
+
+def _money_in_full(lines: list[Line]) -> Callable[[int], str]:
+    """With as many decimals as the finest amount needs."""
+    decimals = max(2, *(len(format_money(one or 0).partition(".")[2]) for line in lines for one in line.figures))
+    return lambda amount: f"{'-' * (amount < 0)}{abs(amount) // UNIT:,}." + f"{abs(amount) % UNIT:09d}"[:decimals]
+
+
+def _aligned(row: list[str], widths: list[int]) -> str:
+    labels = map(set_cell_size, row[:2], widths)
+    return "  ".join([*labels, *map(str.rjust, row[2:], widths[2:])])

@@ -1,0 +1,117 @@
+"""Recognises a header: which columns hold the day, the model and the figures."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from gateway.ledger.reconcile.currencies import SIGN, currency_in
+from gateway.ledger.reconcile.table import FileError, Row, quoted, text_of
+
+Measure: TypeAlias = Literal["cost", "input_tokens", "output_tokens"]
+
+# Each list is in order of preference.
+_DAY = "usage_date_utc start_time start_time_iso usage_date date day datum tag fecha data jour billing_date timestamp"
+_MODEL = "model model_version model_name model_id modell modèle modele modelo modello line_item"
+_COST = (
+    "amount_value cost costs total_cost billed_cost spend kosten coût cout costo coste custo amount betrag montant "
+    "importe importo bedrag valor charge charges total price"
+)
+_CURRENCY = "amount_currency currency währung devise moneda valuta moeda"
+# Anthropic gives the input in parts. OpenAI's input_tokens is the whole, and its other columns are parts of that.
+_ANTHROPIC_INPUT = "usage_input_tokens_"
+_INPUT = "input_tokens prompt_tokens"
+_OUTPUT = "usage_output_tokens output_tokens completion_tokens"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    header: Row
+    vendor: str | None
+    days: list[int]  # OpenAI gives each day twice, and either may have been spoilt by a spreadsheet
+    model: int | None
+    has_line_items: bool
+    figures: dict[Measure, list[int]]  # the columns that add up to each
+    currency: int | None
+    bucket_end: int | None
+
+    @property
+    def name(self) -> str:
+        kind = "cost" if "cost" in self.figures else "usage"
+        return f"{self.vendor} {kind} export" if self.vendor else f"plain {kind} sheet"
+
+    @property
+    def figure_columns(self) -> list[int]:
+        return [column for columns in self.figures.values() for column in columns]
+
+    def title(self, column: int) -> str:
+        return text_of(self.header.cell(column))
+
+
+def recognise(header: Row, currency: str | None) -> Layout | None:
+    names = _names(header)
+    days, figures = _columns(names, _DAY), _figures(header, names, currency)
+    if not days or not figures:
+        return None
+    is_openai = "start_time_iso" in names or ("start_time" in names and "end_time" in names)
+    vendor = "Anthropic" if "usage_date_utc" in names else "OpenAI" if is_openai else None
+    if vendor == "OpenAI":
+        days = _columns(names, "start_time") + _columns(names, "start_time_iso")
+    else:
+        days = [_only(header, days)]
+    model = _only(header, models) if (models := _columns(names, _MODEL)) else None
+    has_line_items = model is not None and names[model] == "line_item"
+    currencies, ends = _columns(names, _CURRENCY), _columns(names, "end_time")
+    return Layout(
+        header, vendor, days, model, has_line_items, figures, next(iter(currencies), None), next(iter(ends), None)
+    )
+
+
+def what_is_missing(header: Row) -> str | None:
+    """For a row that is part of the way to being a header."""
+    names = _names(header)
+    has_day, has_figures = _columns(names, _DAY), _columns(names, f"{_COST} {_INPUT} {_OUTPUT}")
+    if not (has_day or has_figures or _columns(names, _MODEL)):
+        return None
+    found = ", ".join(quoted(cell) for cell in header.cells[:20] if cell)
+    return f"Row {header.number} has no column for the {'cost or the tokens' if has_day else 'date'}, only {found}."
+
+
+def _names(header: Row) -> list[str]:
+    """`Cost (in US$)` and `cost_usd` are both `cost`. `Cost (cents)` is not."""
+    names = []
+    for cell in header.cells:
+        words = re.findall(r"[^\W_]+", SIGN.sub(" ", text_of(cell)).lower())
+        name = "_".join(word for word in words if word != "in")
+        names.append(name if name == "usage_date_utc" else name.removesuffix("_utc"))
+    return names
+
+
+def _columns(names: list[str], choices: str) -> list[int]:
+    best = next((choice for choice in choices.split() if choice in names), None)
+    return [column for column, name in enumerate(names) if name == best]
+
+
+def _figures(header: Row, names: list[str], currency: str | None) -> dict[Measure, list[int]]:
+    costs = _columns(names, _COST)
+    inputs = [column for column, name in enumerate(names) if name.startswith(_ANTHROPIC_INPUT)]
+    if whole := _columns(names, _INPUT):
+        inputs = [_only(header, whole)]
+    # Beside tokens, a bare "Total" is their sum.
+    if costs and not (inputs and names[costs[0]] == "total" and not currency_in(text_of(header.cell(costs[0])))):
+        chosen = [column for column in costs if currency and currency_in(text_of(header.cell(column))) == currency]
+        return {"cost": [_only(header, chosen or costs)]}
+    if not inputs:
+        return {}
+    outputs = _columns(names, _OUTPUT)
+    return {"input_tokens": inputs, "output_tokens": [_only(header, outputs)]} if outputs else {"input_tokens": inputs}
+
+
+def _only(header: Row, columns: list[int]) -> int:
+    if len(columns) > 1:
+        titles = [text_of(header.cell(column)) for column in columns]
+        choose = ", or choose one with --currency" if len(set(map(currency_in, titles))) > 1 else ""
+        raise FileError(
+            f"Row {header.number}: the columns {' and '.join(map(quoted, titles))} mean the same. "
+            f"Remove or rename one{choose}."
+        )
+    return columns[0]

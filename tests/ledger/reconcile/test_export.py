@@ -1,0 +1,242 @@
+import io
+import zipfile
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gateway.ledger.reconcile import files
+from gateway.ledger.reconcile.currencies import settle_currency
+from gateway.ledger.reconcile.dates import is_date
+from gateway.ledger.reconcile.numbers import is_number, read_amount
+from gateway.ledger.reconcile.table import MAX_ROWS, FileError
+from tests.ledger.reconcile.samples import OPENAI_COST, PLAIN, SAMPLES, read, sums, workbook_of
+
+CLEAN = {"03-10 gpt-4o-2024-08-06": "1234.56", "03-10 gpt-4o-mini": "0.125", "03-14 gpt-4o-2024-08-06": "2.5"}
+HEADER = "date;model;cost\n"
+
+
+@pytest.mark.parametrize("save", [str, workbook_of])
+@pytest.mark.parametrize(
+    ("name", "measure", "expected"),
+    [
+        ("plain", "cost", CLEAN),
+        ("openai-cost", "cost", {"03-10 gpt-4o-2024-08-06": "1234.56", "03-14 web search tool calls": "0.05"}),
+        ("openai-usage", "input_tokens", {"03-10 gpt-4o-2024-08-06": "12000", "03-14 gpt-4o-2024-08-06": "700"}),
+        ("anthropic-cost", "cost", {"03-10 Claude Sonnet 4.5": "1001.75", "03-14 (no model)": "0.01"}),
+        (
+            "anthropic-usage",
+            "input_tokens",
+            {"03-10 claude-sonnet-4-5-20250929": "1234", "03-14 claude-sonnet-4-5-20250929": "90"},
+        ),
+    ],
+)
+def test_each_layout_is_read_as_csv_and_as_xlsx(tmp_path, save, name, measure, expected):
+    assert sums(read(tmp_path, save(SAMPLES[name])), measure) == expected
+
+
+GERMAN = """Kosten März;;
+
+Datum;Modell;Betrag
+10.03.2026;gpt-4o-2024-08-06;1.234,56 €
+10.03.2026;gpt-4o-mini;0,125 €
+;;
+14.03.2026;gpt-4o-2024-08-06;2,50 €
+Summe;;1.237,19 €
+"""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GERMAN,
+        GERMAN.encode("cp1252"),
+        GERMAN.replace(";", "\t").encode("utf-16"),
+        f"sep=;\r\n{GERMAN}",
+        PLAIN.replace("\n", "\r").encode("utf-8-sig"),
+        PLAIN.replace("1234.56", '"$1,234.56"').replace(",", ", ", 2),
+        PLAIN + ",,1237.185\n",
+        PLAIN.replace("cost\n", "cost\nTotal,,1237.185\n"),
+        PLAIN.replace("2026-03-14", "2026-03-10 Total,,1234.685\n2026-03-14") + "Subtotal,,2.5\nTotal,,1237.185\n",
+        PLAIN + ",gpt-4o-2024-08-06 Total,1237.06\n",
+        PLAIN.replace("2026-03-14", "date,model,cost\n2026-03-14") + "Exported by Ana\n",
+        PLAIN.replace("2026-03-10,gpt-4o-mini", ",gpt-4o-mini"),
+        PLAIN.replace("cost\n", "cost\n,,USD\n"),
+    ],
+)
+def test_a_file_gives_the_same_sums_however_it_was_saved(tmp_path, content):
+    assert sums(read(tmp_path, content)) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "day",
+    [
+        "2026/3/14",
+        "14/03/2026",
+        "3/14/26",
+        "14 Mar 2026",
+        "March 14th, 2026",
+        "14-Mar-26",
+        "14. März 2026",
+        "Sat, 14 March 2026",
+        "20260314",
+        "14 de marzo de 2026",
+        "2026年3月14日",
+        "46095",
+        "1773446400",
+        "3/14/2026 11:30 PM",
+        "2026-03-15T01:00:00+05:30",
+    ],
+)
+def test_dates_in_many_spellings(tmp_path, day):
+    assert sums(read(tmp_path, f"{HEADER}{day};m;1")) == {"03-14 m": "1"}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1\u00a0234,5", "1234.5"),
+        ("CHF 1'234.50", "1234.5"),
+        ("₹12,34,567", "1234567"),
+        ("($1.50)", "-1.5"),
+        ("−$1.50", "-1.5"),
+        ("1,5E-05", "0.000015"),
+        ("$ -", "0"),
+        ("１２.５ USD", "12.5"),
+    ],
+)
+def test_amounts_in_many_spellings(tmp_path, text, value):
+    assert sums(read(tmp_path, f"{HEADER}2026-03-14;m;{text}")) == {"03-14 m": value}
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.integers(-(10**20), 10**20), st.sampled_from([",.", ".,", " ,", "'."]), st.sampled_from(["{}", "${}", "{} €"])
+)
+def test_every_amount_is_read_exactly(billionths, marks, shape):
+    amount = Decimal(billionths).scaleb(-9)
+    text = shape.format(f"{amount:,.9f}".translate(str.maketrans(",.", marks)))
+    assert read_amount(text, None, "").value == amount
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.text("0123456789.,-+/:eTz$( ')٣mar", max_size=25))
+def test_a_cell_is_read_or_refused_but_never_crashes(text):
+    is_date(text)
+    if not is_number(text):
+        with pytest.raises(FileError):
+            read_amount(text, None, "")
+
+
+def test_what_is_ambiguous_is_settled_by_other_rows_or_by_an_option(tmp_path):
+    row = f"{HEADER}03/04/2026;m;1,234\n"
+    assert sums(read(tmp_path, row + "13/04/2026;m;0,5")) == {"04-03 m": "1.234", "04-13 m": "0.5"}
+    assert sums(read(tmp_path, row + "03/14/2026;m;0.5")) == {"03-04 m": "1234", "03-14 m": "0.5"}
+    assert sums(read(tmp_path, row, date_order="mdy", decimal_mark=",")) == {"03-04 m": "1.234"}
+
+
+def test_moments_fall_on_the_day_of_the_zone_given(tmp_path):
+    export = read(tmp_path, f"{HEADER}2026-03-10T20:00:00Z;m;1", timezone=ZoneInfo("Asia/Kolkata"))
+    assert sums(export) == {"03-11 m": "1"}
+
+
+def test_a_spoilt_epoch_gives_way_to_the_iso_column_and_quiet_days_count(tmp_path):
+    export = read(tmp_path, OPENAI_COST.replace("1773100800", "1.77E+09"))
+    assert (str(export.first), str(export.last)) == ("2026-03-10", "2026-03-15")
+
+
+def test_every_row_that_is_not_counted_is_named(tmp_path):
+    assert read(tmp_path, PLAIN + "Total,,1237.19\nExported by Ana\n").notes == [
+        "Row 6: no date and no figure, so not counted.",
+        "Row 5: totals, so not counted again.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"{HEADER}03/04/2026;m;1", "Row 2.*3 April or 4 March.*--date-order"),
+        (f"{HEADER}13/04/2026;m;1\n04/14/2026;m;1", "day comes first in row 2.*month in row 3"),
+        (f"{HEADER}2026-03-04;m;1,234", "Row 2.*1.234 or 1234.*--decimal"),
+        (f"{HEADER}2026-02-30;m;1", "Row 2: '2026-02-30' is not a day"),
+        (f"{HEADER}March 2026;m;1", "is not a day"),
+        (f"{HEADER}2026-03-04T00:00:00+08:00;m;1", "--timezone"),
+        (f"{HEADER}2026-03-04;m;NaN", "'NaN' is not a number"),
+        (f"{HEADER}2026-03-04;m;1e999", "too large"),
+        (f"{HEADER}2026-03-04;m;", "Row 2.*empty"),
+        (f"{HEADER};;cents\n2026-03-04;m;1", "Row 2.*unit"),
+        (PLAIN + "Total,,1300\n", "Row 5.*1300, but the rows add up to 1237.185"),
+        (PLAIN + ",,7\n", "Row 5.*no date"),
+        (PLAIN + ",gpt-5,7\n", "Row 5 has no date"),
+        (PLAIN + "2026-03-15,m,12,50\n", "Row 5 has more cells"),
+        (PLAIN + "2026-03-15;m;12\n", "Row 5 does not fit"),
+        ('date,model,cost,note\n2026-03-04,m,1,"a\n2026-03-05,m,2,b\n', "Row 2 has a quote"),
+        ("date,model,cost,cost\n", "mean the same"),
+        ("date,model,cost (cents)\n", "no column for the cost"),
+        ("date,model,input_tokens\n2026-03-04,m,1.5\n", "not a count"),
+        (OPENAI_COST.replace("1773187200", "1775000000"), "more than a day"),
+        (HEADER, "no dated rows"),
+        ("", "empty"),
+        ('{"data": []}', "JSON"),
+        (b"\xd0\xcf\x11\xe0", "old .xls"),
+        (b"PK\x03\x04cut short", "damaged"),
+        pytest.param(HEADER + "\n" * MAX_ROWS, "more than 500,000 rows", id="long"),
+        pytest.param("," * 200_000, "a line of", id="wide"),
+    ],
+)
+def test_a_file_that_would_need_a_guess_is_refused_with_the_cause(tmp_path, content, message):
+    with pytest.raises(FileError, match=message):
+        read(tmp_path, content)
+
+
+def test_a_file_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 50)
+    with pytest.raises(FileError, match="larger than"):
+        read(tmp_path, PLAIN)
+
+
+def with_sheet_changed(change):
+    original, changed = io.BytesIO(), io.BytesIO()
+    workbook_of(PLAIN).save(original)
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as target:
+        for name in source.namelist():
+            target.writestr(name, change(source.read(name)) if "sheet1" in name else source.read(name))
+    return changed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda xml: xml + b" " * 20_000_000, "unpacks to far more"),
+        (lambda xml: b'<!DOCTYPE worksheet [<!ENTITY a "aaaa">]>' + xml, "damaged"),
+        (lambda xml: xml.replace(b'<row r="4"', b'<row r="4000000000"'), "more than 500,000 rows"),
+    ],
+)
+def test_a_workbook_that_would_swell_is_refused(tmp_path, change, message):
+    with pytest.raises(FileError, match=message):
+        read(tmp_path, with_sheet_changed(change))
+
+
+def test_rows_outside_a_sheets_stated_range_are_read(tmp_path):
+    assert sums(read(tmp_path, with_sheet_changed(lambda xml: xml.replace(b"A1:C4", b"A1:C2")))) == CLEAN
+
+
+def test_the_sheet_with_figures_is_found_and_two_need_a_choice(tmp_path):
+    book = workbook_of(PLAIN)
+    book.active["C2"].number_format = "#,##0.00\\ [$€-407]"
+    book.create_sheet("Cover", 0).append(["March"])
+    assert read(tmp_path, book).currency_signs == {"€"}
+    book.copy_worksheet(book["Sheet"])["C4"] = 0.1 + 0.2
+    with pytest.raises(FileError, match="'Sheet', 'Sheet Copy'. Choose one with --sheet"):
+        read(tmp_path, book)
+    assert sums(read(tmp_path, book, sheet="sheet copy"))["03-14 gpt-4o-2024-08-06"] == "0.3"
+
+
+def test_a_currency_is_settled_only_where_it_is_plain():
+    assert settle_currency({"$", "USD"}, None, "CAD") == settle_currency({"$"}, None, "INR") == "USD"
+    assert settle_currency({"$"}, "CAD", "CAD") == "CAD"
+    for signs, ledger, message in [({"$"}, "CAD", "several"), ({"$", "€"}, "USD", "mixes"), ((), "INR", "--currency")]:
+        with pytest.raises(FileError, match=message):
+            settle_currency(signs, None, ledger)
