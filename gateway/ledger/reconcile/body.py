@@ -11,7 +11,7 @@ from gateway.ledger.reconcile.header import Found
 from gateway.ledger.reconcile.layouts import Layout
 from gateway.ledger.reconcile.numbers import is_number
 from gateway.ledger.reconcile.progress import Progress
-from gateway.ledger.reconcile.table import MAX_ROWS, Cell, FileError, Row, rows_named, text_of, too_many_rows
+from gateway.ledger.reconcile.table import MAX_ROWS, Cell, FileError, Row, quoted, rows_named, text_of, too_many_rows
 
 # A word on its own, so that a model called total-recall-7b is not taken for one.
 _TOTAL = re.compile(
@@ -20,6 +20,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _UNIT = re.compile(rf"[(\[]?(in )?(?P<currency>{SIGN.pattern})[)\]]?", re.IGNORECASE)
+_CURRENCY = re.compile(rf"([a-z]{{3}}|{SIGN.pattern})\.?", re.IGNORECASE)
 _DAY_SECONDS = 25 * 3600  # with daylight saving
 _is_date = lru_cache(maxsize=4096)(is_date)
 
@@ -30,6 +31,7 @@ class Entry(NamedTuple):
     model: str
     figures: tuple[Cell, ...]  # one for each of the layout's figure columns
     is_total: bool = False
+    is_labelled: bool = False  # as a total, in so many words
 
 
 @dataclass(slots=True)
@@ -42,6 +44,8 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
     layout, body = found.layout, Body()
     figure_columns = layout.figure_columns
     skipped: list[int] = []
+    if found.titles:
+        notes.append(f"{rows_named([row.number for row in found.titles])}: above the header, so not counted.")
     widths = _Widths(layout.header) if found.table.separator else None
     for count, row in enumerate(found.table.rows, 1):
         if count > MAX_ROWS:
@@ -49,17 +53,18 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
         if count % 1000 == 0:
             progress.status = f"Reading the file: {count:,} rows"
         days, figures = tuple(map(row.cell, layout.days)), tuple(map(row.cell, figure_columns))
-        entry = Entry(row.number, days, text_of(row.cell(layout.model)), figures)
+        model = text_of(row.cell(layout.model))
+        entry = Entry(row.number, days, "" if model.lower() in ("all", "all models") else model, figures)
         has_day = any(map(_is_date, days))
         if _says_total(row, entry, has_day):
-            body.entries.append(entry._replace(is_total=True))
-        elif has_day or any(map(is_number, figures)) or (entry.model and _has_digits(figures)):
+            body.entries.append(entry._replace(is_total=True, is_labelled=True))
+        elif has_day or (_has_digits(figures) and (entry.model or any(map(is_number, figures)))):
             if widths:
                 widths.check(row)
             _check_bucket(row, layout)
             body.entries.append(entry)
             if currency := text_of(row.cell(layout.currency)):
-                body.currencies.add(currency.upper())
+                body.currencies.add(_currency(row.number, currency))
         elif count == 1 and any(figures):
             body.currencies.update(_units(row.number, figures, layout))
             skipped.append(row.number)
@@ -76,10 +81,10 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
 
 
 def _says_total(row: Row, entry: Entry, has_day: bool) -> bool:
-    # On a dated row, a workspace or a key may well be called Total.
-    return any(
-        isinstance(cell, str) and _TOTAL.search(cell) for cell in ([entry.model] if has_day else row.cells)
-    ) and (has_day or not any(entry.figures) or any(map(is_number, entry.figures)) or _has_digits(entry.figures))
+    if has_day:  # a workspace or a key may well be called Total
+        return bool(_TOTAL.search(entry.model))
+    is_heading = any(entry.figures) and not _has_digits(entry.figures)
+    return not is_heading and any(_TOTAL.search(text_of(cell)) for cell in row.cells)
 
 
 def _has_digits(cells: tuple[Cell, ...]) -> bool:
@@ -101,8 +106,15 @@ def _units(number: int, figures: tuple[Cell, ...], layout: Layout) -> list[str]:
     raise FileError(f"Row {number} gives the cost a unit that is not a currency. Use whole units, and remove the row.")
 
 
+def _currency(number: int, text: str) -> str:
+    if match := _CURRENCY.fullmatch(text):
+        return match[1].upper()
+    raise FileError(f"Row {number}: {quoted(text)} is not a currency. Write its code, such as USD.")
+
+
 def _check_bucket(row: Row, layout: Layout) -> None:
-    start, end = (text_of(row.cell(column)) for column in (layout.days[0], layout.bucket_end))
+    # The first ten digits are seconds, also where the time is in milliseconds.
+    start, end = (text_of(row.cell(column))[:10] for column in (layout.days[0], layout.bucket_end))
     if start.isdecimal() and end.isdecimal() and int(end) - int(start) > _DAY_SECONDS:
         raise FileError(f"Row {row.number} covers more than a day. Export the figures by day.")
 

@@ -106,7 +106,8 @@ def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Ta
         record = _decode(text)
         margin = max(0, _money(record.cost_upper_bound) - _money(record.cost))
         # A record has one upper bound for all its attempts. It goes to the last that was estimated.
-        for attempt in sorted(record.attempts[::-1], key=lambda attempt: attempt.usage_source != "estimated"):
+        record.attempts.sort(key=lambda attempt: attempt.usage_source == "estimated")
+        for attempt in reversed(record.attempts):
             figures = (_money(attempt.cost), attempt.input_tokens, attempt.output_tokens)
             booked = Booked(*figures, *(figures if attempt.usage_source == "estimated" else (0, 0, 0)), margin)
             margin = 0

@@ -17,7 +17,7 @@ from gateway.ledger.reconcile.names import ALL_MODELS, NO_MODEL, model_in
 from gateway.ledger.reconcile.numbers import marks_shown_by, read_amount, read_count
 from gateway.ledger.reconcile.progress import Progress
 from gateway.ledger.reconcile.table import FileError, Number, quoted, rows_named, text_of
-from gateway.ledger.reconcile.totals import Figure, wrong_totals
+from gateway.ledger.reconcile.totals import check_totals, half_unit_of, with_day_totals_marked
 
 _DIGITS = 80  # enough to add up OpenAI's 34-digit amounts without rounding
 
@@ -50,7 +50,7 @@ def read_export(path: Path, told: Told, progress: Progress) -> Export:
     notes: list[str] = []
     found = find_table(open_tables(path, notes), told.sheet, told.currency)
     layout, body = found.layout, read_body(found, notes, progress)
-    entries = with_days_filled_down(body.entries, notes)
+    entries = with_days_filled_down(body.entries if layout.vendor else with_day_totals_marked(body.entries), notes)
     progress.status = f"Adding up {len(entries):,} rows"
     days = days_of(entries, layout, told.date_order, told.timezone, notes)
     if not (dated := [day for day, entry in zip(days, entries, strict=True) if day and not entry.is_total]):
@@ -69,11 +69,11 @@ def read_export(path: Path, told: Told, progress: Progress) -> Export:
             numbers = _numbers(entries, index, found, told.decimal_mark, notes)
             signs.update(number.currency for number in numbers if number and number.currency)
             if measure == "cost":
-                half_unit = _half_unit(numbers)
+                half_unit = half_unit_of(one.value for key, one in zip(keys, numbers, strict=True) if key and one)
             for key, number in zip(keys, numbers, strict=True):
                 if key:
                     sums[measure][key] += number.value if number else 0
-            _check_totals(entries, days, numbers, half_unit, layout.title(column), notes)
+            check_totals(entries, days, numbers, half_unit, layout.title(column), notes)
     if totals := [entry.row for entry, day in zip(entries, days, strict=True) if entry.is_total or not day]:
         notes.append(f"{rows_named(totals)}: totals, so not counted again.")
     return Export(layout, min(dated), max(dated), sums, Counter(filter(None, keys)), half_unit, signs, notes)
@@ -117,33 +117,3 @@ def _numbers(entries: list[Entry], index: int, found: Found, told: str | None, n
     if empty:
         notes.append(f"{rows_named(empty)}: {title} is empty, and counts as 0.")
     return numbers
-
-
-def _half_unit(numbers: list[Number | None]) -> Decimal:
-    """Half of the finest place in the column. Spreadsheets drop trailing zeros, so never more than half a cent."""
-    finest = min((int(number.value.normalize().as_tuple().exponent) for number in numbers if number), default=0)
-    return Decimal(5).scaleb(max(min(finest, -2), -12) - 1)
-
-
-def _check_totals(
-    entries: list[Entry],
-    days: list[date | None],
-    numbers: list[Number | None],
-    half_unit: Decimal,
-    title: str,
-    notes: list[str],
-) -> None:
-    figures = [
-        Figure(entry.row, day, entry.model, number.value if number else None, entry.is_total or not day)
-        for entry, day, number in zip(entries, days, numbers, strict=True)
-    ]
-    wrong = wrong_totals(figures, half_unit)
-    for entry in entries:
-        if entry.row in wrong:
-            unlabelled = "" if entry.is_total else "it has no date, so it can only be a total; "
-            raise FileError(
-                f"Row {entry.row}, column {quoted(title)}: {unlabelled}the total is {wrong[entry.row]}. "
-                "Rows may be missing or changed. Export the file again, or correct or remove this row."
-            )
-    if blank := [figure.row for figure in figures if figure.is_total and figure.value is None]:
-        notes.append(f"{rows_named(blank)}: no total for {quoted(title)} to check.")

@@ -59,7 +59,7 @@ async def test_a_difference_is_split_by_its_causes(ledger, reconcile):
         "20": ("9", "2", "0", "7", "0"),
         "10.25": ("-0.75", "-0.75", "0", "0", "0"),
         "8": ("-3", "-1", "0", "0", "-2"),
-        "13.000000001": ("2.000000001", "2", "0", "0.000000001", "0"),
+        "13.000000002": ("2.000000002", "2", "0", "0.000000002", "0"),
     }.items():
         assert lines(reconcile(sheet(f"{SNAPSHOT},{billed}"), "--format", "json"), *CAUSES) == [expected]
 

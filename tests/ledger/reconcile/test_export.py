@@ -12,7 +12,7 @@ from gateway.ledger.reconcile.currencies import settle_currency
 from gateway.ledger.reconcile.dates import is_date
 from gateway.ledger.reconcile.numbers import is_number, read_amount
 from gateway.ledger.reconcile.table import MAX_ROWS, FileError
-from tests.ledger.reconcile.samples import OPENAI_COST, PLAIN, SAMPLES, read, sums, workbook_of
+from tests.ledger.reconcile.samples import ANTHROPIC_USAGE, OPENAI_COST, PLAIN, SAMPLES, read, sums, workbook_of
 
 CLEAN = {"03-10 gpt-4o-2024-08-06": "1234.56", "03-10 gpt-4o-mini": "0.125", "03-14 gpt-4o-2024-08-06": "2.5"}
 HEADER = "date;model;cost\n"
@@ -58,6 +58,7 @@ Summe;;1.237,19 €
         PLAIN.replace("\n", "\r").encode("utf-8-sig"),
         PLAIN.replace("1234.56", '"$1,234.56"').replace(",", ", ", 2),
         PLAIN + ",,1237.185\n",
+        PLAIN + "2026-03-10,,1234.685\n2026-03-14,All models,2.5\n",
         PLAIN.replace("cost\n", "cost\nTotal,,1237.185\n"),
         PLAIN.replace("2026-03-14", "2026-03-10 Total,,1234.685\n2026-03-14") + "Subtotal,,2.5\nTotal,,1237.185\n",
         PLAIN + ",gpt-4o-2024-08-06 Total,1237.06\n",
@@ -147,10 +148,22 @@ def test_a_spoilt_epoch_gives_way_to_the_iso_column_and_quiet_days_count(tmp_pat
     assert (str(export.first), str(export.last)) == ("2026-03-10", "2026-03-15")
 
 
+def test_milliseconds_a_row_of_units_and_a_stray_full_stop_change_nothing(tmp_path):
+    for clean, changed in [
+        (OPENAI_COST, OPENAI_COST.replace("1773100800,1773187200", "1773100800000,1773187200000")),
+        (OPENAI_COST, OPENAI_COST.replace("usd", "USD.", 1)),
+        (ANTHROPIC_USAGE, ANTHROPIC_USAGE.replace("\n", "\n" + "-," * 9 + "-\n", 1)),
+    ]:
+        export = read(tmp_path, changed)
+        assert export.sums == read(tmp_path, clean).sums
+        assert export.currency_signs <= {"USD"}
+
+
 def test_every_row_that_is_not_counted_is_named(tmp_path):
-    assert read(tmp_path, PLAIN + "Total,,1237.19\nExported by Ana\n").notes == [
-        "Row 6: no date and no figure, so not counted.",
-        "Row 5: totals, so not counted again.",
+    assert read(tmp_path, f"March\n{PLAIN}Total,,1237.19\nExported by Ana\n").notes == [
+        "Row 1: above the header, so not counted.",
+        "Row 7: no date and no figure, so not counted.",
+        "Row 6: totals, so not counted again.",
     ]
 
 
@@ -169,6 +182,7 @@ def test_every_row_that_is_not_counted_is_named(tmp_path):
         (f"{HEADER};;cents\n2026-03-04;m;1", "Row 2.*unit"),
         (PLAIN + "Total,,1300\n", "Row 5.*1300, but the rows add up to 1237.185"),
         (PLAIN + ",,7\n", "Row 5.*no date"),
+        (PLAIN + "2026-03-10,,7\n", "Row 5.*no model"),
         (PLAIN + ",gpt-5,7\n", "Row 5 has no date"),
         (PLAIN + "2026-03-15,m,12,50\n", "Row 5 has more cells"),
         (PLAIN + "2026-03-15;m;12\n", "Row 5 does not fit"),
@@ -177,6 +191,7 @@ def test_every_row_that_is_not_counted_is_named(tmp_path):
         ("date,model,cost (cents)\n", "no column for the cost"),
         ("date,model,input_tokens\n2026-03-04,m,1.5\n", "not a count"),
         (OPENAI_COST.replace("1773187200", "1775000000"), "more than a day"),
+        (OPENAI_COST.replace("usd", "credits"), "Row 2: 'credits' is not a currency"),
         (HEADER, "no dated rows"),
         ("", "empty"),
         ('{"data": []}', "JSON"),
@@ -229,7 +244,7 @@ def test_the_sheet_with_figures_is_found_and_two_need_a_choice(tmp_path):
     book.create_sheet("Cover", 0).append(["March"])
     assert read(tmp_path, book).currency_signs == {"€"}
     book.copy_worksheet(book["Sheet"])["C4"] = 0.1 + 0.2
-    with pytest.raises(FileError, match="'Sheet', 'Sheet Copy'. Choose one with --sheet"):
+    with pytest.raises(FileError, match=r"'Sheet', 'Sheet Copy'\. Choose one with --sheet"):
         read(tmp_path, book)
     assert sums(read(tmp_path, book, sheet="sheet copy"))["03-14 gpt-4o-2024-08-06"] == "0.3"
 
