@@ -59,6 +59,15 @@ def check_state_url(url: str) -> None:
         raise ValueError("The port is out of range. Write one from 1 to 65535.")
 
 
+def check_ledger_url(url: str) -> None:
+    if not re.fullmatch(r"postgres(ql)?(\+psycopg)?://\S*", url):
+        raise ValueError("This is not a PostgreSQL URL. Write postgresql://user:password@host:5432/database.")
+
+
+def check_webhook_url(url: str) -> None:
+    _split(url.partition("?")[0])
+
+
 def _split(url: str) -> SplitResult:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("Start the URL with https:// or http://.")

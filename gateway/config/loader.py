@@ -1,24 +1,32 @@
 """From files to a compiled policy, or to a list of everything that is wrong with them."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 from zoneinfo import ZoneInfo
 
+from pydantic import Field
+
 from gateway.config import schema
-from gateway.config.addresses import check_state_url
+from gateway.config.addresses import check_ledger_url, check_state_url, check_webhook_url
+from gateway.config.budgets import BudgetSection, compile_budgets
 from gateway.config.document import Document
 from gateway.config.faults import PolicyError, closest
 from gateway.config.keys import KeyRing
 from gateway.config.models import compile_model, is_pattern, patterns_by_specificity
-from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget
+from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Webhook
 from gateway.config.pricing import Pricing
 from gateway.config.providers import compile_provider
-from gateway.config.tenants import compile_tenant
+from gateway.config.section import Section, given
+from gateway.config.tenants import check_downgrade, compile_tenant
+from gateway.config.tree import KeyPath
 from gateway.config.validation import validate, validate_entries
+from gateway.config.values import OneOrMore
+from gateway.model.budget import Budget
+from gateway.model.secret import Secret
 
 S = TypeVar("S", bound=schema.ReportSection)
 
@@ -27,6 +35,13 @@ S = TypeVar("S", bound=schema.ReportSection)
 class ReportSettings:
     currency: str
     timezone: ZoneInfo
+    usd_rate: Decimal | None = None
+    ledger: Secret | None = None
+    budgets: tuple[Budget, ...] = ()  # the whole gateway's, then each tenant's
+
+
+class _BudgetsOnly(Section):
+    budgets: OneOrMore[BudgetSection] = Field([])
 
 
 def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
@@ -38,12 +53,18 @@ def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
 
 
 def load_report_settings(path: Path, environ: Mapping[str, str] = os.environ) -> ReportSettings:
-    """Reads nothing else, so that a report needs no provider's key."""
+    """Reads nothing more, so that a report needs no provider's key."""
     document = Document(path, environ, schema.NAMED_SECTIONS)
     settings = _settings(document, schema.ReportSection, document.top.keys() & schema.ReportSection.model_fields)
+    _check_url(document, ("ledger",), settings.ledger, check_ledger_url)
+    budgets = compile_budgets(document, None, settings.budgets, settings.timezone)
+    for name in document.names("tenants"):
+        _, found = document.locate(wanted := ("tenants", name, "budgets"))
+        if found == wanted and (own := validate(document, found[:2], _BudgetsOnly, {"budgets": document.read(found)})):
+            budgets += compile_budgets(document, name, own.budgets, settings.timezone)
     if document.faults:
         raise PolicyError(*document.faults)
-    return ReportSettings(settings.currency, settings.timezone)
+    return ReportSettings(settings.currency, settings.timezone, settings.usd_rate, settings.ledger, budgets)
 
 
 def _compile(document: Document) -> Policy:
@@ -66,9 +87,14 @@ def _compile(document: Document) -> Policy:
         key_ring.add(("operators", name, "key"), operator.key, Operator(name, operator.role))
     tenants = {}
     for name, section in validate_entries(document, "tenants", schema.TenantSection).items():
-        tenants[name] = compile_tenant(document, name, section, models)
+        tenants[name] = compile_tenant(document, name, section, models, settings.timezone)
         for index, key in enumerate(section.keys):
             key_ring.add(("tenants", name, "keys", index), key, tenants[name])
+
+    budgets = compile_budgets(document, None, settings.budgets, settings.timezone)
+    for index, budget in enumerate(budgets):
+        if budget.downgrade:
+            check_downgrade(document, ("budgets", index), budget.downgrade.model)
 
     return Policy(
         providers=providers,
@@ -78,8 +104,11 @@ def _compile(document: Document) -> Policy:
         keys=key_ring.keys,
         currency=settings.currency,
         timezone=settings.timezone,
-        retry_budget=RetryBudget(**schema.given(settings.retry_budget)),
-        queue=QueueLimits(**schema.given(settings.queue)),
+        retry_budget=RetryBudget(**given(settings.retry_budget)),
+        queue=QueueLimits(**given(settings.queue)),
+        budgets=budgets,
+        webhook=Webhook(settings.webhook.url, settings.webhook.secret) if settings.webhook else None,
+        **settings.given("ledger", "retention", "cache_store", "cache_max_bytes"),
         warnings=tuple(map(str, document.warnings)),
         **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),
     )
@@ -104,8 +133,23 @@ def _check_settings(document: Document, settings: schema.SettingsSection) -> Non
     currency_is_sound = not any(fault.key == "currency" for fault in document.faults)
     if currency_is_sound and settings.currency == "USD" and settings.usd_rate not in (None, 1):
         document.fault(("usd_rate",), "The policy's currency is USD. Remove this, or set `currency`.")
-    if settings.state:
-        try:
-            check_state_url(settings.state.reveal())
-        except ValueError as error:
-            document.fault(("state",), str(error))
+    _check_url(document, ("state",), settings.state, check_state_url)
+    _check_url(document, ("cache_store",), settings.cache_store, check_state_url)
+    _check_url(document, ("ledger",), settings.ledger, check_ledger_url)
+    _check_url(document, ("webhook", "url"), settings.webhook.url if settings.webhook else None, check_webhook_url)
+    if settings.state and not settings.ledger:
+        message = (
+            "`state` is shared and the ledger is not, so replicas on different machines would each keep a part of "
+            "the books. Set `ledger: postgresql://…`, unless all workers use one data folder."
+        )
+        document.warn(("state",), message)
+    if settings.webhook and not settings.webhook.secret:
+        document.warn(("webhook",), "Its messages are not signed. Add `secret`, unless the receiver is Slack.")
+
+
+def _check_url(document: Document, path: KeyPath, url: Secret | None, check: Callable[[str], None]) -> None:
+    try:
+        if url:
+            check(url.reveal())
+    except ValueError as error:
+        document.fault(path, str(error))

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 
 from gateway.config.document import Document
-from gateway.config.policy import Circuit, Limits, Model, Provider, Retry, Target, Timeouts
+from gateway.config.policy import Caching, Circuit, Limits, Model, Provider, Retry, Target, Timeouts
 from gateway.config.pricing import Pricing
-from gateway.config.schema import ModelSection, given
+from gateway.config.schema import ModelSection
+from gateway.config.section import given
 from gateway.config.tree import KeyPath
 from gateway.config.validation import check_reference
 
@@ -43,6 +44,7 @@ def compile_model(
         retry=Retry(**given(section.retry)),
         timeouts=Timeouts(**given(section.timeouts)),
         circuit=Circuit(**given(section.circuit)),
+        cache=Caching(**given(section.cache)) if section.cache else None,
         stop=_stops(document, (*path, "stop"), section.stop),
         **section.given("max_output_tokens", "default_output_tokens", "max_wait", "batch_max_wait"),
     )

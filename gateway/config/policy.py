@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 from zoneinfo import ZoneInfo
 
+from gateway.model.budget import Budget
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 from gateway.rules.prices import PriceList
@@ -15,6 +16,9 @@ from gateway.rules.prices import PriceList
 Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "simulated"]
 ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens"]
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
+
+# What a budget's hold cannot bound.
+Unbounded: TypeAlias = Literal["server_tools", "provider_context"]
 
 # How a provider charges a call to its token limit:
 #   reserved  the input and the output cap, on arrival, with no refund
@@ -98,6 +102,14 @@ class Circuit:
     probe_every: float = 10
 
 
+@dataclass(frozen=True, slots=True)
+class Caching:
+    ttl: float = 3600
+    normalise: Literal["exact", "whitespace", "question"] = "whitespace"
+    shared: bool = False  # between a tenant's end users
+    any_temperature: bool = False
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
     name: str  # may be a pattern
@@ -110,6 +122,7 @@ class Model:
     timeouts: Timeouts = Timeouts()
     circuit: Circuit = Circuit()
     stop: tuple[str, ...] = ()
+    cache: Caching | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -120,6 +133,8 @@ class Tenant:
     cost_center: str | None = None
     limits: Limits = Limits(burst=60)
     user_limits: Limits = Limits(burst=60)
+    budgets: tuple[Budget, ...] = ()
+    deny: frozenset[Unbounded] = frozenset()
 
     def may_use(self, model: Model, name: str) -> bool:
         return self.models is None or model.name in self.models or name in self.models
@@ -157,6 +172,12 @@ class QueueLimits:
     max_bytes: int = 256 * 2**20
 
 
+@dataclass(frozen=True, slots=True)
+class Webhook:
+    url: Secret
+    secret: Secret | None = None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Policy:
     providers: Mapping[str, Provider]
@@ -173,6 +194,12 @@ class Policy:
     heartbeat: float | None = 15
     retry_budget: RetryBudget = RetryBudget()
     queue: QueueLimits = QueueLimits()
+    budgets: tuple[Budget, ...] = ()  # over the whole gateway
+    webhook: Webhook | None = None
+    ledger: Secret | None = None  # a PostgreSQL URL
+    retention: float | None = None
+    cache_store: Secret | None = None  # None: as `state`
+    cache_max_bytes: int = 256 * 2**20
     warnings: tuple[str, ...] = ()
 
     def find_key(self, key: bytes) -> Key | None:

@@ -23,6 +23,10 @@ class Pricing:
         self._document = document
         self._usd_rate = usd_rate
         self._named = {name: section.catalogue for name, section in providers.items() if section.catalogue}
+        self._discounts = {name: section.discount for name, section in providers.items() if section.discount}
+        for provider, discount in self._discounts.items():
+            if discount < 1:
+                document.warn(("providers", provider, "discount"), "This is under 1%. For 15%, write 15%, not 0.15.")
         for provider, name in self._named.items():
             if name != "none" and name not in (known := catalogue_names()):
                 message = f"The catalogue has no such provider. {suggest(name, [*known, 'none'])}"
@@ -32,7 +36,7 @@ class Pricing:
     def book_for(self, path: KeyPath, model_name: str, target: TargetSection, provider: Provider) -> PriceBook:
         is_free_alone = target.price and is_free(target.price) and provider.name not in self._named
         catalogue = None if is_free_alone else self._catalogue_for(provider)
-        book = TargetPrices(target.price, catalogue, self._usd_rate)
+        book = TargetPrices(target.price, catalogue, self._usd_rate, self._discounts.get(provider.name))
         sent_name = target.model or model_name
         if target.price:
             only_embeds = provider.apis == {"embeddings"} or "embed" in f"{model_name} {sent_name}".lower()

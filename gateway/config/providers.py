@@ -10,7 +10,8 @@ from typing import get_args
 from gateway.config.addresses import crosses_network_unencrypted, lacks_version, normalise_base_url
 from gateway.config.document import Document
 from gateway.config.policy import ApiName, Kind, Limits, Provider, TokenCounting
-from gateway.config.schema import ProviderSection, given
+from gateway.config.schema import ProviderSection
+from gateway.config.section import given
 from gateway.config.tree import KeyPath
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation

@@ -1,33 +1,27 @@
 """Every key that a policy may hold. The descriptions are what an editor shows."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, model_validator
+from pydantic import BeforeValidator, Field, GetPydanticSchema
 
 from gateway.config import values as v
-from gateway.config.policy import ApiName, Circuit, Kind, QueueLimits, Retry, RetryBudget, Role, Timeouts, TokenCounting
+from gateway.config.budgets import BudgetSection
+from gateway.config.policy import (
+    ApiName,
+    Caching,
+    Circuit,
+    Kind,
+    QueueLimits,
+    Retry,
+    RetryBudget,
+    Role,
+    Timeouts,
+    TokenCounting,
+    Unbounded,
+)
+from gateway.config.section import Section, or_short_form
 from gateway.model.simulation import Simulation
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, value: object) -> object:
-        """A key that is `null` counts as absent, and a heading with nothing under it as an empty section."""
-        if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
-        return {} if value in ("", None) else value
-
-    def given(self, *names: str) -> dict[str, Any]:
-        """What the file sets, among `names` or all keys, so that the compiled policy's defaults cover the rest."""
-        return {name: getattr(self, name) for name in self.model_fields_set if not names or name in names}
-
-
-def _or_short_form(short_form: dict[str, Any]) -> GetPydanticSchema:
-    return GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), short_form]})
 
 
 class LimitsSection(Section):
@@ -69,6 +63,7 @@ class ProviderSection(Section):
     catalogue: v.Label | None = Field(
         None, description="Whose catalogue prices apply, such as groq, or `none`. Default: by base URL, then kind."
     )
+    discount: v.ExactPercent | None = Field(None, description="Comes off every price of this provider, such as 15%.")
     simulation: SimulationSection | None = Field(None, description="How a simulated provider behaves.")
 
 
@@ -108,7 +103,7 @@ def _free_as_zeros(value: object) -> object:
     return dict.fromkeys(RatesSection.model_fields, "0")
 
 
-Price = Annotated[PriceSection, BeforeValidator(_free_as_zeros), _or_short_form({"const": "free"})]
+Price = Annotated[PriceSection, BeforeValidator(_free_as_zeros), or_short_form({"const": "free"})]
 
 
 class TargetSection(Section):
@@ -142,6 +137,15 @@ class CircuitSection(Section):
     probe_every: v.PositiveDuration = Field(Circuit().probe_every, description="While it is open. Default: 10s.")
 
 
+class CacheSection(Section):
+    ttl: v.PositiveDuration = Field(Caching().ttl, description="How long an answer is kept. Default: 1h.")
+    normalise: v.Choice[Literal["exact", "whitespace", "question"]] = Field(
+        Caching().normalise, description="Which spellings count as the same. Default: whitespace."
+    )
+    shared: v.Flag = Field(False, description="true lets a tenant's end users have each other's answers.")
+    any_temperature: v.Flag = Field(False, description="true also caches calls whose temperature is not 0.")
+
+
 class ModelSection(Section):
     targets: v.OneOrMore[TargetSection] = Field(description="Tried in order.")
     max_output_tokens: v.PositiveCount | None = Field(
@@ -156,6 +160,7 @@ class ModelSection(Section):
     timeouts: TimeoutsSection | None = None
     circuit: CircuitSection | None = Field(None, description="When a failing target is left alone.")
     stop: v.OneOrMore[v.Verbatim] = Field([], description="Stop sequences that the gateway enforces on every answer.")
+    cache: CacheSection | None = Field(None, description="Answers repeated calls for free. Default: off.")
 
 
 class KeySection(Section):
@@ -167,7 +172,7 @@ class KeySection(Section):
 Key = Annotated[
     KeySection,
     BeforeValidator(lambda value: value if isinstance(value, dict) else {"key": value or ""}),
-    _or_short_form({"type": "string", "minLength": 1}),
+    or_short_form({"type": "string", "minLength": 1}),
 ]
 
 
@@ -178,6 +183,8 @@ class TenantSection(Section):
     cost_center: v.Label | None = Field(None, description="For spend reports.")
     limits: LimitsSection | None = Field(None, description="For the tenant as a whole.")
     user_limits: LimitsSection | None = Field(None, description="For each of its end users.")
+    budgets: v.OneOrMore[BudgetSection] = Field([], description="Caps on its spend. All of them apply.")
+    deny: v.OneOrMore[v.Choice[Unbounded]] = Field([], description="Features whose cost a budget cannot bound.")
 
 
 class OperatorSection(Section):
@@ -196,22 +203,34 @@ class QueueSection(Section):
     max_bytes: v.Size = Field(QueueLimits().max_bytes, description="The size of their bodies. Default: 256MiB.")
 
 
+class WebhookSection(Section):
+    url: v.SecretText = Field(description="Where alerts are posted, such as a Slack incoming webhook.")
+    secret: v.Credential | None = Field(None, description="Signs each message.")
+
+
+# May be empty, so that `state: ${REDIS_URL:-}` serves both a laptop and a cluster.
+OptionalUrl = Annotated[v.SecretText | None, BeforeValidator(lambda value: None if value == "" else value)]
+
+
 class ReportSection(Section):
-    """The settings that a report needs. None is a secret."""
+    """The settings that a report needs. None is a provider's or a tenant's key."""
 
     currency: v.Currency = Field("USD", description="Of all prices and reports. Default: USD.")
     timezone: v.Timezone = Field(ZoneInfo("UTC"), description="Report days follow it. Default: UTC.")
+    usd_rate: v.ExchangeRate | None = Field(None, description="What one US dollar costs in `currency`.")
+    ledger: OptionalUrl = Field(None, description="A PostgreSQL URL. Default: SQLite in the data folder.")
+    budgets: v.OneOrMore[BudgetSection] = Field([], description="Caps on the spend of all tenants together.")
 
 
 class SettingsSection(ReportSection):
     """The top level, apart from the named sections."""
 
     version: Annotated[Literal["1"], GetPydanticSchema(get_pydantic_json_schema=lambda *_: {"const": 1})] = "1"
-    usd_rate: v.ExchangeRate | None = Field(None, description="What one US dollar costs in `currency`.")
-    # May be empty, so that `state: ${REDIS_URL:-}` serves both a laptop and a cluster.
-    state: Annotated[v.SecretText | None, BeforeValidator(lambda value: None if value == "" else value)] = Field(
-        None, description="A Redis URL, for limits that hold across workers. Default: in this process."
-    )
+    state: OptionalUrl = Field(None, description="A Redis URL, for limits across workers. Default: in this process.")
+    cache_store: OptionalUrl = Field(None, description="A Redis URL for cached answers. Default: the same as `state`.")
+    cache_max_bytes: v.Size | None = Field(None, description="Of a cache that is in memory. Default: 256MiB.")
+    retention: v.Retention | None = Field(None, description="How long single records are kept. Default: for good.")
+    webhook: WebhookSection | None = Field(None, description="Is told of budget thresholds and rollbacks.")
     on_state_outage: v.Choice[Literal["degrade", "refuse"]] | None = Field(None, description="Default: degrade.")
     shutdown_grace: v.Duration | None = Field(None, description="How long calls may finish at exit. Default: 5m.")
     max_request_bytes: v.Size | None = Field(None, description="After decompression. Default: 32MiB.")
@@ -228,7 +247,3 @@ NAMED_SECTIONS: dict[str, type[Section]] = {
     "tenants": TenantSection,
 }
 REQUIRED_SECTIONS = ("providers", "models", "tenants")
-
-
-def given(section: Section | None) -> dict[str, Any]:
-    return section.given() if section else {}

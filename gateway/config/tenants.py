@@ -1,15 +1,21 @@
 """Compiles the `tenants` section."""
 
 from collections.abc import Mapping
+from zoneinfo import ZoneInfo
 
+from gateway.config.budgets import compile_budgets
 from gateway.config.document import Document
 from gateway.config.models import is_pattern, pattern_for
 from gateway.config.policy import Limits, Model, Tenant
-from gateway.config.schema import LimitsSection, TenantSection, given
+from gateway.config.schema import LimitsSection, TenantSection
+from gateway.config.section import given
+from gateway.config.tree import KeyPath
 from gateway.config.validation import check_reference
 
 
-def compile_tenant(document: Document, name: str, section: TenantSection, models: Mapping[str, Model]) -> Tenant:
+def compile_tenant(
+    document: Document, name: str, section: TenantSection, models: Mapping[str, Model], timezone: ZoneInfo
+) -> Tenant:
     path = ("tenants", name)
     tenant = Tenant(
         name=name,
@@ -18,7 +24,10 @@ def compile_tenant(document: Document, name: str, section: TenantSection, models
         cost_center=section.cost_center,
         limits=_limits(section.limits),
         user_limits=_limits(section.user_limits),
+        budgets=compile_budgets(document, name, section.budgets, timezone),
+        deny=frozenset(section.deny),
     )
+    _check_budgets(document, tenant, section, models)
     # Not a fault: refusing the edit that removes a tenant's last key would leave that key working.
     if not section.keys:
         document.warn((*path, "keys"), "This tenant has no key, so it cannot call. `gateway keys new` makes one.")
@@ -32,6 +41,29 @@ def compile_tenant(document: Document, name: str, section: TenantSection, models
         elif not _matches_a_pattern(document, model_name):
             check_reference(document, (*path, "models", index), model_name, "models")
     return tenant
+
+
+def _check_budgets(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+    key_names = [key.name for key in section.keys]
+    for index, budget in enumerate(tenant.budgets):
+        path = ("tenants", tenant.name, "budgets", index)
+        if budget.each == "key" and len(set(key_names)) < len(key_names):
+            document.warn((*path, "each"), "Keys with the same `name`, or with none, share one allowance. Name them.")
+        # Not a fault, for the same reason as a tenant with no key.
+        if budget.only and budget.only[0] == "key" and budget.only[1] not in key_names:
+            document.warn((*path, "key"), "No key of this tenant has this `name`, so this budget caps nothing.")
+        if budget.downgrade:
+            name = budget.downgrade.model
+            check_downgrade(document, path, name)
+            if name in models and not tenant.may_use(models[name], name):
+                document.fault((*path, "downgrade", "model"), "This tenant may not use it. Add it to its `models`.")
+
+
+def check_downgrade(document: Document, path: KeyPath, name: str) -> None:
+    if is_pattern(name):
+        document.fault((*path, "downgrade", "model"), "This cannot be a pattern. Name one model.")
+    else:
+        check_reference(document, (*path, "downgrade", "model"), name, "models")
 
 
 def _limits(section: LimitsSection | None) -> Limits:

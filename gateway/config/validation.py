@@ -8,7 +8,8 @@ from pydantic_core import ErrorDetails
 
 from gateway.config.document import Document
 from gateway.config.faults import closest, is_words, suggest
-from gateway.config.schema import NAMED_SECTIONS, Section
+from gateway.config.schema import NAMED_SECTIONS
+from gateway.config.section import Section
 from gateway.config.tree import KeyPath
 from gateway.config.values import label, single
 

@@ -93,7 +93,7 @@ def exchange_rate(text: str) -> Decimal:
     return value
 
 
-def duration(text: str) -> float:
+def duration(text: str, most_days: int = 366) -> float:
     text = text.lower()
     if text == "0":
         return 0
@@ -101,8 +101,15 @@ def duration(text: str) -> float:
     if _DURATION_PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError("This is not a duration. Write a number with its unit, such as 250ms, 10s, 5m or 1h.")
     seconds = float(sum(Decimal(count) * _SECONDS[unit] for count, unit in parts))
-    if seconds > 366 * 86400:
-        raise ValueError("This is longer than a year. Shorten it.")
+    if seconds > most_days * 86400:
+        raise ValueError(f"This is longer than {most_days:,} days. Shorten it.")
+    return seconds
+
+
+def retention(text: str) -> float:
+    # A budget in another time zone than the roll-ups' needs the single records of its whole month.
+    if (seconds := duration(text, 36_500)) < 35 * 86400:
+        raise ValueError("Budgets need a month's records. Write at least 35d.")
     return seconds
 
 
@@ -131,9 +138,13 @@ def size(text: str) -> int:
 
 
 def percent(text: str) -> float:
+    return float(exact_percent(text))
+
+
+def exact_percent(text: str) -> Decimal:
     if (value := number(text.removesuffix("%").strip())) > 100:
         raise ValueError("This is over 100%. Write a percentage from 0 to 100.")
-    return float(value)
+    return value
 
 
 def fraction(text: str) -> float:
@@ -229,6 +240,8 @@ Number = Annotated[float, scalar(lambda text: float(number(text)), numeric("numb
 Amount = Annotated[Decimal, scalar(amount, numeric("number", minimum=0))]
 ExchangeRate = Annotated[Decimal, scalar(exchange_rate, numeric("number", exclusiveMinimum=0))]
 Percent = Annotated[float, scalar(percent, numeric("number", minimum=0, maximum=100))]
+ExactPercent = Annotated[Decimal, scalar(exact_percent, numeric("number", minimum=0, maximum=100))]
+Retention = Annotated[float, scalar(retention, _DURATION)]
 Fraction = Annotated[float, scalar(fraction, numeric("number", minimum=0, maximum=1))]
 Size = Annotated[int, scalar(size, numeric("integer", minimum=1))]
 Duration = Annotated[float, scalar(duration, _DURATION)]

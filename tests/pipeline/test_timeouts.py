@@ -41,13 +41,13 @@ async def test_keep_alives_do_not_put_off_the_first_token_but_do_put_off_idlenes
 
 
 @pytest.mark.parametrize(
-    ("steps", "timeout", "end"), [(["a", 50, "b", HANG], "idle", 170), (["a", 100] * 50, "total", 3600)]
+    ("steps", "name", "end"), [(["a", 50, "b", HANG], "idle", 170), (["a", 100] * 50, "total", 3600)]
 )
-async def test_a_stream_that_stalls_or_never_ends_gets_an_error_event(rig, steps, timeout, end):
+async def test_a_stream_that_stalls_or_never_ends_gets_an_error_event(rig, steps, name, end):
     gateway = rig(policy_for(FIRST, SECOND))
     gateway.script("first", Says(chat_events(*steps)))
     call = await gateway.call(stream=True)
-    assert f"`{timeout}` timeout" in call.text and "[DONE]" not in call.text
+    assert f"`{name}` timeout" in call.text and "[DONE]" not in call.text
     assert (call.providers, gateway.now()) == (["first"], end)
 
 

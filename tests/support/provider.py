@@ -38,7 +38,7 @@ class Heard:
 
 
 class Provider:
-    """A context manager. Gives the replies in `queue` first, then `usually`. Either may be a function of the request."""
+    """A context manager. Says what is in `queue` first, then `usually`. Either may be a function of the request."""
 
     def __init__(self, usually, tls=None):
         self.usually, self.queue, self.heard = usually, [], []

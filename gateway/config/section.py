@@ -1,0 +1,29 @@
+"""What every section of a policy has in common."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: object) -> object:
+        """A key that is `null` counts as absent, and a heading with nothing under it as an empty section."""
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        return {} if value in ("", None) else value
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """What the file sets, among `names` or all keys, so that the compiled policy's defaults cover the rest."""
+        return {name: getattr(self, name) for name in self.model_fields_set if not names or name in names}
+
+
+def or_short_form(short_form: dict[str, Any]) -> GetPydanticSchema:
+    return GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), short_form]})
+
+
+def given(section: Section | None) -> dict[str, Any]:
+    return section.given() if section else {}
