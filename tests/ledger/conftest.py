@@ -28,7 +28,7 @@ def server():
 def url(request):
     """None, for SQLite, unless the test is marked `on_both` or `on_postgres`."""
     if getattr(request, "param", "sqlite") == "postgres":
-        return Secret(request.getfixturevalue("server").new_database())
+        return Secret(request.getfixturevalue("server").new_schema())
     return None
 
 

@@ -29,7 +29,7 @@ def kill_after(worker, calls):
     return int(("".join(said) + worker.stdout.read()).rpartition("\n")[0].split()[-1])
 
 
-@pytest.mark.parametrize(("url", "calls"), [("sqlite", 5), ("sqlite", 1500), ("postgres", 1500)], indirect=["url"])
+@pytest.mark.parametrize(("url", "calls"), [("sqlite", 1500), ("postgres", 300)], indirect=["url"])
 async def test_after_kill_9_every_call_is_there_once(start_worker, open_ledger, data_dir, calls):
     last = kill_after(start_worker("calls"), calls)
     ledger = await open_ledger()

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import sys
 import traceback
 import tracemalloc
@@ -7,6 +8,7 @@ import pytest
 
 from gateway.ledger import postgres
 from gateway.ledger.errors import LedgerError, Unavailable
+from gateway.ledger.journal import Journal
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.scope import Scope
 from gateway.model.secret import Secret
@@ -53,6 +55,23 @@ async def test_a_gateway_starts_serves_and_restarts_while_the_database_is_down(s
     await second.close()
     assert await rows(await open_ledger(), "SELECT count(*) FROM calls") == [(2,)]
     assert server.password not in str([vars(record) for record in caplog.records])
+
+
+async def test_a_server_that_never_answers_holds_up_neither_the_start_nor_the_stop(data_dir, monkeypatch):
+    pytest.importorskip("psycopg")
+    monkeypatch.setattr("gateway.ledger.ledger.PREPARE_TIMEOUT", 0.05)
+    monkeypatch.setattr("gateway.ledger.ledger.CLOSE_TIMEOUT", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://gateway@127.0.0.1:{silent.getsockname()[1]}/ledger?connect_timeout=600"
+        ledger = Ledger(data_dir, "USD", url=Secret(url))
+        async with asyncio.timeout(30):
+            await ledger.open()
+            record = finish(ledger, "a")
+            assert not ledger.health().database_writable
+            await ledger.close()
+    [segment] = data_dir.glob("journals/*/*.v1")
+    assert record in segment.read_bytes()
+    await until(lambda: not Journal(segment.parent).has_writer())
 
 
 @on_postgres

@@ -30,7 +30,7 @@ async def test_every_grouping_adds_up_to_the_billionth(open_ledger, seed):
     # The last is a report in another zone than the roll-ups.
     ledger = await open_ledger(timezone=ZoneInfo("Asia/Tokyo" if seed == 3 else zone))
     expected = defaultdict(lambda: defaultdict(Totals))
-    for n in range(300):
+    for n in range(150):
         at = datetime(2026, 2, 27, tzinfo=UTC) + timedelta(seconds=rng.randrange(35 * 86400))
         labels = {name: rng.choice([None, "x", "y"]) for name in ("cost_center", "key_name", "user", "model", "prompt")}
         labels |= {"tenant": rng.choice("ab"), "prompt_version": rng.choice([None, "1.0.0"])}

@@ -46,8 +46,12 @@ async def test_the_default_is_this_month_by_tenant(ledger, spend):
 
 
 @on_postgres
-async def test_a_shared_ledger_is_read_from_a_machine_with_no_data_folder(open_ledger, spend, url, tmp_path, data_dir):
-    words = ["--ledger", url.reveal(), "--month", "2026-03", "--format", "focus"]
+async def test_a_shared_ledger_is_read_with_no_data_folder_and_no_right_to_write(
+    server, open_ledger, spend, url, tmp_path, data_dir
+):
+    with server.connect() as connection:
+        connection.execute(f"CREATE USER finance PASSWORD '{server.password}' IN ROLE pg_read_all_data")
+    words = ["--ledger", url.reveal().replace("gateway:", "finance:"), "--month", "2026-03", "--format", "focus"]
     assert "There is no ledger in postgresql://127.0.0.1" in spend(*words).stderr
     ledger = await open_ledger(folder=tmp_path / "replica")
     finish(ledger, "a")

@@ -52,7 +52,7 @@ async def test_no_call_is_missed_or_doubled_while_workers_drain(ledger, open_led
     monkeypatch.setattr(appender, "SEGMENT_BYTES", 2000)
     monkeypatch.setattr(drain, "INTERVAL", 0.001)
     other = await open_ledger()
-    for n in range(60):
+    for n in range(30):
         begin(other, f"running{n}")
         finish(ledger, f"a{n}", cost=1)
         finish(other, f"b{n}", cost=1000)

@@ -1,7 +1,7 @@
 """A real PostgreSQL server for tests, on a free loopback port.
 
 with running_postgres() as server:  # best in a session fixture, since it takes a second or two
-    url = server.new_database()
+    url = server.new_schema()
 """
 
 import itertools
@@ -56,6 +56,13 @@ class PostgresServer:
         with self.connect() as connection:
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def new_schema(self):
+        """The URL of an empty place for tables, many times quicker to make and remove than a database."""
+        name = f"test_{next(self._numbers)}"
+        with self.connect() as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
 
     def start(self):
         import psycopg
