@@ -82,8 +82,8 @@ def reconcile(
     told = Told(_zone(timezone), date_order, mark, _currency(currency), _rate(rate), sheet)
     try:
         policy = load_report_settings(policies)
-        url = Secret(ledger_url) if ledger_url else None
-        settings = Settings(data_dir, url, policy.timezone, policy.currency, *_usd_rate_and_providers(policies))
+        url = Secret(ledger_url) if ledger_url else policy.ledger
+        settings = Settings(data_dir, url, policy.timezone, policy.currency, policy.usd_rate, _provider_names(policies))
         with showing_progress(lambda status: typer.echo(status, err=True)) as progress:
             result = reconcile_file(file, told, providers or (), settings, datetime.now(UTC), progress)
     except FileError as error:
@@ -98,19 +98,12 @@ def reconcile(
         typer.echo(formats.notes_of(result), err=True)
 
 
-def _usd_rate_and_providers(policies: Path) -> tuple[Decimal | None, list[str]]:
-    """Reads nothing else, so that finance needs no provider's key."""
-    from gateway.config import schema
+def _provider_names(policies: Path) -> list[str]:
+    """Only the names, so that finance needs no provider's key."""
     from gateway.config.document import Document
-    from gateway.config.faults import PolicyError
-    from gateway.config.validation import validate
+    from gateway.config.schema import NAMED_SECTIONS
 
-    document = Document(policies, os.environ, schema.NAMED_SECTIONS)
-    values = {"usd_rate": document.read(("usd_rate",))} if "usd_rate" in document.top else {}
-    section = validate(document, (), schema.SettingsSection, values)
-    if section is None or document.faults:
-        raise PolicyError(*document.faults)
-    return section.usd_rate, document.names("providers")
+    return Document(policies, os.environ, NAMED_SECTIONS).names("providers")
 
 
 def _zone(name: str | None) -> ZoneInfo | None:

@@ -12,6 +12,8 @@ from gateway.ledger.reconcile.table import Cell, FileError, Number, quoted
 _LARGEST = 10**15
 _DASHES = str.maketrans("−–—’", "---'")
 _SIGNED = re.compile(r"(?P<before>[-+(]?) ?(?P<digits>[\d.,][\d.,' ]*?(?:[eE][-+]?\d{1,4})?) ?(?P<after>[-)]?)")
+# What nearly every cell of an export holds. Three decimals are left out, since they may be thousands.
+_PLAIN = re.compile(r"\d+\.(\d\d?|\d{4,40})")
 _NEGATIVE = {"": False, "+": False, "-": True, "()": True}
 
 
@@ -31,6 +33,10 @@ class _Readings(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _readings(text: str) -> _Readings:
+    if text.isdecimal():
+        return _Readings(dict.fromkeys(_PATTERNS, Decimal(text)), None)
+    if _PLAIN.fullmatch(text):
+        return _Readings({".": Decimal(text)}, None)
     bare = SIGN.sub("", text.translate(_DASHES).lstrip("'"), count=1).strip()
     currency = currency_in(text) if bare != text else None
     if bare in ("-", "--"):  # how accounting formats show zero

@@ -22,9 +22,8 @@ CAUSES = ("difference", "explained", "rounding", "bypassed", "unexplained")
 @pytest.fixture
 def reconcile(tmp_path, data_dir, url):
     def invoke(content, *words, policy=""):
-        (tmp_path / "policy.yaml").write_text(POLICY + policy)
+        (tmp_path / "policy.yaml").write_text(POLICY + policy + (f"\nledger: {url.reveal()}" if url else ""))
         words = [*words, "--policies", str(tmp_path / "policy.yaml"), "--data-dir", str(data_dir)]
-        words += ["--ledger", url.reveal()] if url else []
         return CliRunner().invoke(app, ["reconcile", str(saved(tmp_path, content)), *words], catch_exceptions=False)
 
     return invoke
