@@ -76,6 +76,7 @@ class Record:
     model: str | None = None
     prompt: str | None = None
     prompt_version: str | None = None
+    assigned: bool = False  # the rollout chose the version, not the caller
     cache: str | None = None
     stream: bool = False
     status: int | None = None  # as sent to the caller
@@ -112,6 +113,7 @@ class Record:
             "stream": self.stream,
             "prompt": self.prompt,
             "prompt_version": self.prompt_version,
+            "assigned": self.assigned,
             "cache": self.cache,
             "outcome": self.outcome,
             "status": self.status,

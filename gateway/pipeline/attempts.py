@@ -26,6 +26,7 @@ async def try_routes(call: Call, routes: list[Route]) -> None:
         except Failure as failure:
             plan.note_failure(route, failure)
         else:
+            call.served_by = route
             if not route.send_stops and not call.request.stops:
                 # Only the policy's stops count: one caller's odd ones must not change what others are sent.
                 call.runtime.upstreams.stops.note_refusal(route.target, route.model)

@@ -28,7 +28,5 @@ def find_key(policy: Policy, headers: Mapping[bytes, bytes], wall_time: float) -
 
 def tenant_of(key: Key) -> Tenant:
     if not isinstance(key.owner, Tenant):
-        raise gateway_error(
-            "forbidden", "This route is for tenants. Use a tenant's key, not an operator's."
-        )
+        raise gateway_error("forbidden", "This route is for tenants. Use a tenant's key, not an operator's.")
     return key.owner

@@ -1,6 +1,7 @@
 """What the caller is sent. The status is committed as late as possible, so that a failure can be a real HTTP error."""
 
 import math
+from collections.abc import Callable
 
 from gateway.model.clock import Clock
 from gateway.model.errors import CallError
@@ -36,12 +37,15 @@ class Reply:
         self.events_sent = 0
         self.last_bytes = b""  # a whole reply, or a stream's ending; sent once the call is on the books
         self.silent_since = clock.now()
+        self.tap: Callable[[bytes], None] | None = None  # sees a stream's events as they are sent
         self._caller = caller
         self._api = api
         self._now = clock.now
 
     async def send_events(self, events: bytes) -> None:
         self.has_content = True
+        if self.tap:
+            self.tap(events)
         self.silent_since = math.inf  # a caller who is not reading needs no heartbeat
         if self.status is None:
             await self._start(200, self.attempt_headers | _STREAM_HEADERS)

@@ -22,9 +22,7 @@ _OPENING_CHARACTERS = 4096
 def permitted_targets(call: Call) -> list[Target]:
     targets = [target for target in call.model.targets if call.tenant.may_reach(target.provider)]
     if not targets:
-        message = (
-            f"Tenant {call.tenant.name} may use no provider of `{call.request.model}`. Use another model."
-        )
+        message = f"Tenant {call.tenant.name} may use no provider of `{call.request.model}`. Use another model."
         raise gateway_error("forbidden", message)
     return targets
 
@@ -43,9 +41,7 @@ def find_routes(call: Call) -> list[Route]:
         raise invalid(f"The model `{name}` is not served over {call.api.path}. Its APIs are: {spoken}.", "model")
     routes = [route for target in targets if (route := _priced(call, target))]
     if not routes:
-        raise invalid(
-            f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model"
-        )
+        raise invalid(f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model")
     if call.api.name == "embeddings":
         # Vectors from different models cannot be compared.
         routes = [route for route in routes if route.model == routes[0].model]

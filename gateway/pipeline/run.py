@@ -6,10 +6,13 @@ from collections.abc import Awaitable, Callable
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.attempts import try_routes
+from gateway.pipeline.cache.phase import through_cache
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.held_state import keep_to_holder
 from gateway.pipeline.identify import identify
+from gateway.pipeline.models import choose_model
+from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
 from gateway.pipeline.watch import watch_caller
@@ -22,6 +25,8 @@ Phases = Callable[[Call], Awaitable[None]]
 
 async def model_call(call: Call) -> None:
     await identify(call)
+    apply_prompt(call)
+    choose_model(call)
     if call.api.name in ("count_tokens", "input_tokens") and not speaks(permitted_targets(call)[0], call):
         call.reply.last_bytes = dump({"input_tokens": call.input_size.likely})
         return
@@ -31,7 +36,7 @@ async def model_call(call: Call) -> None:
 async def serve(call: Call, routes: list[Route]) -> None:
     watcher = asyncio.create_task(watch_caller(call))
     try:
-        await try_routes(call, routes)
+        await through_cache(call, routes, lambda: try_routes(call, routes))
     finally:
         watcher.cancel()
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from gateway.config.policy import Policy
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
+from gateway.pipeline.rollouts import Rollouts
+from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.telemetry.logs import Log
 from gateway.upstream.upstreams import Upstreams
@@ -21,9 +23,11 @@ class Runtime:
     policy: Policy  # replaced at a reload; each call keeps the one that it began with
     upstreams: Upstreams
     traffic: Traffic
+    cache: Cache
     ledger: Ledger
     log: Log
     clock: Clock = field(default_factory=Clock)
     chance: Callable[[], float] = random
+    rollouts: Rollouts = field(default_factory=Rollouts)
     calls: set["Call"] = field(default_factory=set)  # in flight
     draining: bool = False

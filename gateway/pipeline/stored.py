@@ -5,10 +5,10 @@ from urllib.parse import parse_qsl, quote, urlencode
 from gateway.model.errors import invalid
 from gateway.pipeline.call import Call
 from gateway.pipeline.held_state import at_provider, find_holder
-from gateway.pipeline.identify import adopt
+from gateway.pipeline.identify import identify_user, use_request
+from gateway.pipeline.models import choose_model
 from gateway.pipeline.routes import find_routes
 from gateway.pipeline.run import serve
-from gateway.rules.estimate import InputSize
 from gateway.wire.body import Body
 from gateway.wire.documents import dump
 
@@ -20,7 +20,9 @@ async def stored_response_call(call: Call, *, method: str, response_id: str, act
     if ("stream", "true") in parameters:
         raise invalid("Only background responses can be streamed again, and those are not served. Remove `stream`.")
     provider, model = await find_holder(call, response_id)
-    adopt(call, call.api.read_request(Body(dump({"model": model}))), InputSize(0, 0))
+    use_request(call, call.api.read_request(Body(dump({"model": model}))))
+    identify_user(call)
+    choose_model(call)
     passed = urlencode([(name, value) for name, value in parameters if name in _PASSED_ON])
     call.method = method
     call.path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"

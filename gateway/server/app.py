@@ -4,18 +4,29 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from gateway.ledger.errors import LedgerError
 from gateway.model.errors import CallError, gateway_error
+from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.runtime import Runtime
-from gateway.server import tenant
+from gateway.server import feedback, tenant
+from gateway.server.admin import prompts, spend
 from gateway.server.calls import call_routes
 from gateway.server.errors import on_error
-from gateway.server.tenant import json_response, runtime_of
+from gateway.server.requests import json_response, runtime_of
 
 
 def create_app(runtime: Runtime) -> Starlette:
     app = Starlette(
-        routes=[*call_routes(runtime), *tenant.ROUTES, Route("/healthz", _alive), Route("/readyz", _ready)],
-        exception_handlers={CallError: on_error, HTTPException: on_error, Exception: on_error},
+        routes=[
+            *call_routes(runtime),
+            *tenant.ROUTES,
+            *feedback.ROUTES,
+            *spend.ROUTES,
+            *prompts.ROUTES,
+            Route("/healthz", _alive),
+            Route("/readyz", _ready),
+        ],
+        exception_handlers=dict.fromkeys((CallError, CallerLeft, LedgerError, HTTPException, Exception), on_error),
     )
     # A redirect would be built from the Host header, and SDKs would follow it with the key.
     app.router.redirect_slashes = False

@@ -6,7 +6,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gateway.model.errors import CallError, gateway_error
+from gateway.ledger.errors import LedgerError, Unavailable
+from gateway.model.errors import CallError, gateway_error, invalid
 from gateway.pipeline.reply import error_headers
 from gateway.wire.documents import dump
 from gateway.wire.errors import anthropic_error, openai_error
@@ -31,7 +32,11 @@ async def on_error(request: Request, error: Exception) -> Response:
         return response
     if isinstance(error, HTTPException):
         return error_response(request, gateway_error("not_found", _directions(request.scope["path"])))
-    if not isinstance(error, CallError):
+    if isinstance(error, Unavailable):
+        error = gateway_error("ledger_unavailable", str(error))
+    elif isinstance(error, LedgerError):
+        error = invalid(str(error))
+    elif not isinstance(error, CallError):
         error = gateway_error("internal_error", "The gateway failed. Its log says where.")
     elif error.code == "invalid_key":
         client = request.client.host if request.client else None

@@ -10,9 +10,11 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
+from gateway.control.prompts import prompt_control
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.pipeline.runtime import Runtime
+from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.telemetry.logs import Log
 from gateway.upstream.pool import Pool, load_authorities
@@ -20,26 +22,32 @@ from gateway.upstream.upstreams import Upstreams
 
 log = logging.getLogger("gateway.server")
 
-_FIXED_AT_START = ("currency", "state")
+_FIXED_AT_START = ("currency", "state", "cache_store", "ledger")
 
 
 @asynccontextmanager
-async def open_runtime(source: PolicySource, data_dir: Path, call_log: Log) -> AsyncIterator[Runtime]:
+async def open_runtime(source: PolicySource, data_dir: Path, call_log: Log, workers: int) -> AsyncIterator[Runtime]:
     """Raises LedgerError."""
     policy, clock = source.current, Clock()
     async with AsyncExitStack() as stack:
-        ledger = Ledger(data_dir, policy.currency)
+        ledger = Ledger(
+            data_dir, policy.currency, url=policy.ledger, timezone=policy.timezone, retention=policy.retention
+        )
         await asyncio.gather(ledger.open(), load_authorities())
         stack.push_async_callback(ledger.close)
-        traffic = Traffic(policy, clock)
+        traffic = Traffic(policy, clock, workers)
         await traffic.open()
         stack.push_async_callback(traffic.close)
+        cache = Cache(policy, clock)
+        await cache.open()
+        stack.push_async_callback(cache.close)
         upstreams = Upstreams(Pool())
         stack.push_async_callback(upstreams.close)
 
-        runtime = Runtime(policy, upstreams, traffic, ledger, call_log, clock)
+        runtime = Runtime(policy, upstreams, traffic, cache, ledger, call_log, clock)
         _log_warnings(policy)
         source.validate = _refuse_what_needs_a_restart
+        await stack.enter_async_context(prompt_control(runtime, source, None))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
         yield runtime
 
@@ -56,6 +64,8 @@ def _on_reload(runtime: Runtime, result: Policy | PolicyError) -> None:
         return
     runtime.policy = result
     runtime.traffic.apply(result)
+    runtime.cache.apply(result)
+    runtime.ledger.reconfigure(timezone=result.timezone, retention=result.retention)
     log.info("policy reloaded")
     _log_warnings(result)
 

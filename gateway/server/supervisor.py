@@ -25,7 +25,7 @@ _REPLACE_AFTER = 1.0
 
 class Supervisor:
     def __init__(self, policies: Path, data_dir: Path, listener: socket.socket, count: int) -> None:
-        self._arguments = policies, data_dir, listener
+        self._arguments = policies, data_dir, listener, count
         self._count = count
         self._workers: list[BaseProcess] = []
         self._stopping = False
@@ -72,13 +72,13 @@ class Supervisor:
                     os.kill(worker.pid, number)
 
 
-def _work(policies: Path, data_dir: Path, listener: socket.socket) -> None:
+def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int) -> None:
     from gateway.server.worker import run_worker
 
     supervisor = multiprocessing.parent_process()
     assert supervisor
     try:
-        run_worker(PolicySource(policies), data_dir, listener, supervisor=supervisor.sentinel)
+        run_worker(PolicySource(policies), data_dir, listener, workers=count, supervisor=supervisor.sentinel)
     except (PolicyError, LedgerError) as error:
         print(error, file=sys.stderr)
         sys.exit(_CANNOT_START)

@@ -4,29 +4,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.config.policy import Tenant
-from gateway.ledger.errors import LedgerError
 from gateway.model.errors import gateway_error
-from gateway.pipeline.identify import find_model, models_of
-from gateway.pipeline.keys import find_key, tenant_of
-from gateway.pipeline.runtime import Runtime
-from gateway.server.caller import headers_of
+from gateway.pipeline.models import find_model, models_of
 from gateway.server.errors import is_anthropic
-from gateway.wire.documents import Document, dump
-
-
-def runtime_of(request: Request) -> Runtime:
-    runtime: Runtime = request.app.state.runtime
-    return runtime
-
-
-def calling_tenant(request: Request) -> Tenant:
-    runtime = runtime_of(request)
-    return tenant_of(find_key(runtime.policy, headers_of(request.scope), runtime.clock.wall()))
-
-
-def json_response(body: object, status: int = 200) -> Response:
-    return Response(dump(body), status, media_type="application/json")
+from gateway.server.requests import calling_tenant, json_response, runtime_of
+from gateway.wire.documents import Document
 
 
 async def list_models(request: Request) -> Response:
@@ -45,11 +27,7 @@ async def get_model(request: Request) -> Response:
 
 
 async def get_record(request: Request) -> Response:
-    tenant = calling_tenant(request)
-    try:
-        record = await runtime_of(request).ledger.find(request.path_params["id"], tenant.name)
-    except LedgerError as error:
-        raise gateway_error("ledger_unavailable", str(error)) from None
+    record = await runtime_of(request).ledger.find(request.path_params["id"], calling_tenant(request).name)
     if record is None:
         raise gateway_error(
             "not_found", "No call of yours has this id. A call's record can take 2 s to appear after it has ended."

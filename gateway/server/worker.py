@@ -40,6 +40,7 @@ def run_worker(
     data_dir: Path,
     listener: socket.socket,
     *,
+    workers: int = 1,
     supervisor: int | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
@@ -48,7 +49,7 @@ def run_worker(
     call_log.install()
     try:
         with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
-            runner.run(_serve(source, data_dir, listener, call_log, supervisor, on_ready))
+            runner.run(_serve(source, data_dir, listener, call_log, workers, supervisor, on_ready))
     finally:
         call_log.close()
 
@@ -58,12 +59,13 @@ async def _serve(
     data_dir: Path,
     listener: socket.socket,
     call_log: Log,
+    workers: int,
     supervisor: int | None,
     on_ready: Callable[[], None],
 ) -> None:
     shutdown = Shutdown()
     _listen_for_signals(source, shutdown, supervisor)
-    async with open_runtime(source, data_dir, call_log) as runtime:
+    async with open_runtime(source, data_dir, call_log, workers) as runtime:
         config = uvicorn.Config(
             create_app(runtime),
             http=Connection,

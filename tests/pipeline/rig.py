@@ -13,6 +13,7 @@ from gateway.model.clock import Clock
 from gateway.pipeline.call import Call
 from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
+from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.upstream.upstreams import Upstreams
 from gateway.wire.apis import APIS
@@ -85,7 +86,9 @@ class Rig:
         router.post(host__regex=r"\.invalid$").mock(side_effect=self._answer)
         clock = Clock(self.now, lambda: START + self.now())
         upstreams = Upstreams(httpx.MockTransport(router.async_handler))
-        self.runtime = Runtime(compiled, upstreams, Traffic(compiled, clock), self.books, self.books, clock)
+        self.runtime = Runtime(
+            compiled, upstreams, Traffic(compiled, clock), Cache(compiled, clock), self.books, self.books, clock
+        )
         self.runtime.chance = lambda: 0.5
 
     def script(self, provider, *replies):

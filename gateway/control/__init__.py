@@ -1,0 +1,1 @@
+"""What runs beside the calls: the rollout guard, overrides, webhooks and the audit trail."""

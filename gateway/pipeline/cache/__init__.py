@@ -1,0 +1,1 @@
+"""Answers a call from the cache, or keeps its answer there."""

@@ -1,0 +1,48 @@
+"""Which model a call is for, and what that model's settings add to it."""
+
+from gateway.config.faults import closest
+from gateway.config.policy import Model, Policy, Tenant
+from gateway.model.errors import gateway_error
+from gateway.pipeline.call import Call
+
+_MOST_NAMES_TO_COMPARE = 200
+
+
+def choose_model(call: Call) -> None:
+    call.model = find_model(call.policy, call.tenant, call.request.model)
+    call.stops = tuple(dict.fromkeys(call.request.stops + call.model.stop))
+    call.deadline = call.started + call.total_timeout
+    _cap_output(call)
+
+
+def find_model(policy: Policy, tenant: Tenant, name: str) -> Model:
+    if (model := policy.find_model(name)) is None:
+        own = models_of(policy, tenant)
+        meant = closest(name, own) if len(own) <= _MOST_NAMES_TO_COMPARE else None
+        hint = f"Did you mean `{meant}`?" if meant else "GET /v1/models lists yours."
+        raise gateway_error("model_not_found", f"The gateway has no model `{name}`. {hint}")
+    if not tenant.may_use(model, name):
+        message = f"Tenant {tenant.name} may not use the model `{name}`. GET /v1/models lists those that it may."
+        raise gateway_error("forbidden", message)
+    return model
+
+
+def models_of(policy: Policy, tenant: Tenant) -> list[str]:
+    """The names that can be listed, which a pattern cannot."""
+    names = policy.models if tenant.models is None else sorted(name for name in tenant.models if "*" not in name)
+    found = ((name, policy.find_model(name)) for name in names)
+    return [name for name, model in found if model and any(tenant.may_reach(t.provider) for t in model.targets)]
+
+
+def _cap_output(call: Call) -> None:
+    call.output_cap = asked = call.request.output_cap
+    if not call.api.generates:
+        return
+    most = call.model.max_output_tokens
+    if most is not None and (asked is None or asked > most):
+        call.output_cap = most
+    elif asked is None and (call.api.needs_output_cap or call.options.max_cost is not None):
+        call.output_cap = call.model.default_output_tokens
+    call.reply.headers.pop("x-gateway-max-output-tokens", None)
+    if call.output_cap != asked:
+        call.reply.headers["x-gateway-max-output-tokens"] = str(call.output_cap)

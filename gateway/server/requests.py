@@ -1,0 +1,40 @@
+"""What the routes outside the pipeline share."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.config.policy import Key, Tenant
+from gateway.pipeline.keys import find_key, tenant_of
+from gateway.pipeline.runtime import Runtime
+from gateway.server.caller import HttpCaller, headers_of
+from gateway.wire.body import Body
+from gateway.wire.documents import Document, dump
+
+MAX_SMALL_BODY = 64 * 1024
+
+
+def runtime_of(request: Request) -> Runtime:
+    runtime: Runtime = request.app.state.runtime
+    return runtime
+
+
+def key_of(request: Request) -> Key:
+    runtime = runtime_of(request)
+    return find_key(runtime.policy, headers_of(request.scope), runtime.clock.wall())
+
+
+def calling_tenant(request: Request) -> Tenant:
+    return tenant_of(key_of(request))
+
+
+async def small_body(request: Request) -> bytes:
+    """Under the same limits on time as a call's."""
+    return await HttpCaller(request.scope, request.receive, request._send).read_body(MAX_SMALL_BODY)
+
+
+async def json_body(request: Request) -> Document:
+    return Body(await small_body(request)).fields
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(dump(body), status, media_type="application/json")
