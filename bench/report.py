@@ -18,7 +18,6 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from gateway.ledger import formats
-from gateway.ledger.budget_use import Budget
 from gateway.ledger.database import Database
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import month_of
@@ -26,6 +25,7 @@ from gateway.ledger.report import Query
 from gateway.ledger.rollups import roll_up
 from gateway.ledger.schema import AMOUNTS, COUNTS, LABELS
 from gateway.ledger.scope import Scope
+from gateway.model.budget import Budget
 
 ZONE = ZoneInfo("Asia/Kolkata")
 MONTH = month_of(date(2026, 3, 1), ZONE)
@@ -94,7 +94,7 @@ async def measure(data_dir: Path, calls: int, cost: int) -> float:
         if not query.where and (result.total.requests, result.total.cost) != (calls, cost):
             raise SystemExit(f"The report by {query.by} does not add up: {result.total}")
 
-    budgets = [Budget(f"tenant-{n}", 10**13, "month") for n in range(TENANTS)]
+    budgets = [Budget(f"tenant-{n}", 10**13, "month", ZONE) for n in range(TENANTS)]
     seconds = await median_seconds("by tenant, with budgets", partial(report, Query(MONTH, budgets=budgets)))
     for by in ("day,tenant", "provider,model,prompt_version", "tag:team", "user", "user,model"):
         await median_seconds(f"by {by}", partial(report, Query(MONTH, by)))

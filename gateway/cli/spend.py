@@ -48,7 +48,7 @@ Details = Annotated[
 ]
 LedgerUrl = Annotated[
     str | None,
-    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this PostgreSQL ledger."),
+    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this ledger, not the policy's."),
 ]
 WriteOff = Annotated[
     str | None,
@@ -87,9 +87,9 @@ def spend(
     now = datetime.now(UTC)
     try:
         settings = load_report_settings(policies)
-        url = Secret(ledger_url) if ledger_url else None
+        url = Secret(ledger_url) if ledger_url else settings.ledger
         period = read_period(month, first_day, last_day, settings.timezone, now)
-        query = Query(period, formats.fields_for(output_format, by))
+        query = Query(period, formats.fields_for(output_format, by), budgets=settings.budgets)
         if write_off:
             with reader.existing_ledger(data_dir, url, settings.timezone) as store:
                 reader.write_off(store, write_off, now.timestamp())

@@ -68,7 +68,14 @@ def as_document(report: Report) -> dict[str, Any]:
         "total": _figures(report.total, [*_FIGURES, *_MORE_FIGURES]),
         "forecast": _amount(report.forecast),
         "budgets": [
-            {"tenant": use.budget.tenant, "from": str(use.period.first), "to": str(use.period.last), **_budget(use)}
+            {
+                "tenant": use.budget.tenant,
+                "name": use.budget.name,
+                "part": use.part,
+                "from": str(use.period.first),
+                "to": str(use.period.last),
+                **_budget(use),
+            }
             for use in report.budgets
         ],
         "complete": report.arrival.complete,
@@ -80,7 +87,7 @@ def as_document(report: Report) -> dict[str, Any]:
 
 def _rows(report: Report, details: bool) -> Iterator[dict[str, Any]]:
     # A row has room for one budget, so it shows the one nearest to its limit.
-    fullest = {use.budget.tenant: use for use in sorted(report.budgets, key=lambda use: use.per_mille)}
+    fullest = {use.budget.tenant: use for use in sorted(report.budgets, key=lambda use: use.per_mille) if not use.part}
     for labels, totals, forecast in report.groups:
         row: dict[str, Any] = dict(zip(report.by, labels, strict=True)) | _figures(totals, _FIGURES)
         if details:

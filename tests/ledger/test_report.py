@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gateway.ledger import formats, sums
-from gateway.ledger.budget_use import Budget
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import read_period
 from gateway.ledger.sums import Totals
+from gateway.model.budget import Budget
 from gateway.model.money import UNIT
 from tests.ledger.books import attempt, costs, drained, finish, on_both, query
 
@@ -146,19 +146,22 @@ async def test_a_new_gateways_forecast_goes_by_its_own_days_but_at_least_one(led
 async def test_budget_used_is_for_each_budgets_own_period(ledger):
     for day, cost in {8: 1, 9: 2, 11: 4}.items():  # the 9th is a Monday
         attempts = [attempt(cost * UNIT, source="estimated", upper_bound=2 * cost * UNIT)]
-        finish(ledger, f"r{day}", at=f"2026-03-{day:02}T12:00:00Z", attempts=attempts)
+        finish(ledger, f"r{day}", at=f"2026-03-{day:02}T12:00:00Z", attempts=attempts, user=f"u{day}")
     finish(ledger, "other", tenant="globex", cost=8 * UNIT)
     await drained(ledger)
+    utc = ZoneInfo("UTC")
     budgets = [
-        Budget("acme", 10 * UNIT, "month"),
-        Budget("acme", 8 * UNIT, "week"),
-        Budget("acme", 20 * UNIT, "day", upper_bounds=True),
+        Budget("acme", 10 * UNIT, "month", utc),
+        Budget("acme", 8 * UNIT, "week", utc),
+        Budget("acme", 20 * UNIT, "day", utc, counts_upper_bounds=True),
         Budget("acme", UNIT, "day", ZoneInfo("Asia/Tokyo")),
-        Budget("globex", 0, "day"),
-        Budget(None, 100 * UNIT, "month"),
+        Budget("globex", 0, "day", utc),
+        Budget(None, 100 * UNIT, "month", utc),
+        Budget("acme", 5 * UNIT, "month", utc, each="user"),
+        Budget("acme", 5 * UNIT, "month", utc, only=("user", "u9")),
     ]
     result = await ledger.report(query(budgets=budgets), datetime(2026, 3, 11, 18, tzinfo=UTC))
-    assert [use.per_mille for use in result.budgets] == [700, 750, 400, 0, 1000, 150]
+    assert [use.per_mille for use in result.budgets] == [700, 750, 400, 0, 1000, 150, 800, 400]
     acme = formats.as_document(result)["groups"][0]
     assert (acme["budget_per"], acme["budget_spent"], acme["budget_used"]) == ("week", "6", "0.75")
     assert "acme week 2026-03-09 8.00 6.00 75.0%" in " ".join(formats.render(result, "table").split())

@@ -13,7 +13,7 @@ providers:
 models:
   support: {targets: [{provider: openai, price: free}]}
 tenants:
-  acme: {keys: ["${ANOTHER_SUCH_KEY}"]}
+  acme: {keys: ["${ANOTHER_SUCH_KEY}"], budgets: [{limit: 0.0001, per: month}]}
 """
 
 
@@ -41,13 +41,15 @@ async def test_the_default_is_this_month_by_tenant(ledger, spend):
     assert json.loads(spend("--format", "json").stdout) == [
         {"tenant": "acme", **figures, "estimated_cost": "0", "saved": "0"}
     ]
-    assert all(words in spend().stdout for words in ("0.00004275", "Month-end forecast", "so far have arrived"))
+    assert all(
+        words in spend().stdout for words in ("0.00004275", "42.7%", "Month-end forecast", "so far have arrived")
+    )
     assert json.loads(spend("--format", "json", "--details").stdout)[0]["reported_cost"] == "0.00004275"
 
 
 @on_postgres
 async def test_a_shared_ledger_is_read_with_no_data_folder_and_no_right_to_write(
-    server, open_ledger, spend, url, tmp_path, data_dir
+    server, open_ledger, spend, url, tmp_path, data_dir, policy
 ):
     with server.connect() as connection:
         connection.execute(f"CREATE USER finance PASSWORD '{server.password}' IN ROLE pg_read_all_data")
@@ -58,6 +60,8 @@ async def test_a_shared_ledger_is_read_with_no_data_folder_and_no_right_to_write
     await ledger.close()
     result = spend(*words)
     assert result.stdout.splitlines()[1].startswith("0.0004,openai,") and not data_dir.exists()
+    policy.write_text(f"{POLICY}ledger: {url.reveal()}")
+    assert spend(*words[2:]).stdout == result.stdout
     assert result.stderr == "Every replica's records for this period have arrived.\n"
 
 
