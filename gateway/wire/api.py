@@ -22,6 +22,7 @@ class Api(ABC):
     needs_output_cap: ClassVar[bool] = False
     takes_stops: ClassVar[bool] = False
     heartbeat: ClassVar[bytes] = b": keep-alive\n\n"
+    stream_type = "text/event-stream; charset=utf-8"
 
     @abstractmethod
     def read_request(self, body: Body) -> Request:
@@ -33,6 +34,10 @@ class Api(ABC):
 
     def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
         """Meters an unstreamed reply and returns it for the caller. Raises ReportedError or UnusableReply."""
+        reply = self.metered(raw, reading)
+        return dump(reply) if stops and self._cut(reply, stops, reading) else raw
+
+    def metered(self, raw: bytes, reading: Reading) -> Document:
         try:
             reply = self._parse_reply(raw)
         except ValueError:
@@ -46,7 +51,11 @@ class Api(ABC):
             raise ReportedError(reply)
         if not has_answer:
             raise UnusableReply("sent a reply with no answer in it")
-        return dump(reply) if stops and self._cut(reply, stops, reading) else raw
+        return reply
+
+    def estimated_count(self, tokens: int) -> bytes:
+        """The reply of a route that counts tokens, where no target does."""
+        return dump({"input_tokens": tokens})
 
     def relay(self, request: Request, reading: Reading, stops: Stops | None) -> StreamRelay:
         raise TypeError(f"{self.name} has no streams")

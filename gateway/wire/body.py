@@ -20,10 +20,11 @@ _join = msgspec.json.Encoder().encode
 
 
 class Body:
-    __slots__ = ("_parts", "fields", "size")
+    __slots__ = ("_parts", "fields", "raw", "size")
 
     def __init__(self, raw: bytes) -> None:
         raw = raw.removeprefix(b"\xef\xbb\xbf")
+        self.raw = raw
         self.size = len(raw)
         self.fields = _parse(raw)
         self._parts: dict[str, Any] = _split(raw)

@@ -1,10 +1,14 @@
 """What stays the same from one turn of a conversation to the next, in any format."""
 
 from gateway.wire.documents import Document, as_object, as_objects, as_text
+from gateway.wire.gemini.spelling import repeated
 
 
 def first_user_text(fields: Document) -> str:
     turns = fields.get("messages") or fields.get("input")
+    if turns is None:
+        first = next((turn for turn in repeated(fields.get("contents")) if turn.get("role") != "model"), {})
+        return "".join(as_text(part.get("text")) for part in repeated(first.get("parts")))
     if type(turns) is str:
         return turns
     for turn in as_objects(turns):

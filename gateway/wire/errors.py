@@ -1,5 +1,6 @@
 """Error bodies: reading any provider's, and writing them as each family of SDKs expects."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,29 @@ _OPENAI_TYPES = {
     403: "permission_error",
     429: "rate_limit_error",
 }
+_GOOGLE_STATUSES = {
+    401: "UNAUTHENTICATED",
+    402: "FAILED_PRECONDITION",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    409: "ABORTED",
+    429: "RESOURCE_EXHAUSTED",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+    529: "UNAVAILABLE",
+}
+
+_OVERFLOW_CODES = ("context_length_exceeded", "exceed_context_size_error")
+# Anchored, because messages also quote callers' text.
+_OVERFLOW_TEXT = re.compile(
+    r"(?:The model returned the following errors: )?"
+    r"(?:[Pp]rompt is too long|This (?:model|endpoint)'s maximum context length|input length and|Input is too long"
+    r"|The input token count .{0,24}exceeds|Unable to submit request because the input token count"
+    r"|Your input exceeds the context window)"
+)
+# Anthropic's own clients shorten the conversation when they read these words.
+_TOO_LONG = "prompt is too long"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +66,7 @@ def read_error(body: Any) -> ErrorReport:
         body = next(iter(as_objects(body)), None)
     error = as_object(body).get("error") or body
     fields = as_object(error) or as_object(body)
-    message = as_text(error) or fields.get("message") or fields.get("detail") or ""
+    message = as_text(error) or fields.get("message") or fields.get("Message") or fields.get("detail") or ""
     text = message if type(message) is str else dump(message).decode()
     statuses = (_as_status(fields.get(name)) for name in ("status_code", "code", "status"))
     kind = as_name(fields.get("type"))
@@ -62,8 +86,13 @@ def _as_status(value: Any) -> int | None:
     return value if type(value) is int and 400 <= value <= 599 else None
 
 
+def is_overflow(message: str, *labels: str | None) -> bool:
+    """Whether a provider's error, with its type and code, says that the prompt does not fit the model's window."""
+    return any(label in _OVERFLOW_CODES for label in labels) or _OVERFLOW_TEXT.match(message) is not None
+
+
 def openai_error(error: CallError) -> Document:
-    if _has_nested_message(error.provider_body):
+    if _family_of(error.provider_body) == "openai":
         return as_object(error.provider_body)
     usual = _OPENAI_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
     return {
@@ -71,18 +100,42 @@ def openai_error(error: CallError) -> Document:
             "message": error.message,
             "type": error.provider_type or usual,
             "param": error.param,
-            "code": error.code or error.provider_code,
+            "code": error.code or (_OVERFLOW_CODES[0] if _overflowed(error) else error.provider_code),
         }
     }
 
 
 def anthropic_error(error: CallError) -> Document:
-    if _has_nested_message(error.provider_body) and as_object(error.provider_body).get("type") == "error":
+    if _family_of(error.provider_body) == "anthropic":
         return as_object(error.provider_body)
+    if _overflowed(error):
+        message = error.message if _TOO_LONG in error.message else f"{_TOO_LONG}: {error.message}"
+        return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
     usual = _ANTHROPIC_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     kind = error.provider_type if error.provider_type in _ANTHROPIC_TYPES.values() else usual
     return {"type": "error", "error": {"type": kind, "message": error.message}}
 
 
-def _has_nested_message(body: Document | None) -> bool:
-    return bool(as_text(as_object(as_object(body).get("error")).get("message")))
+def google_error(error: CallError) -> Document:
+    if _family_of(error.provider_body) == "google":
+        return as_object(error.provider_body)
+    status = _GOOGLE_STATUSES.get(error.status, "INVALID_ARGUMENT" if error.status < 500 else "INTERNAL")
+    fields: Document = {"code": error.status, "message": error.message, "status": status}
+    if error.retry_after is not None:  # Google's clients look for the delay here, not in a header
+        delay = f"{error.retry_after:.3f}s"
+        fields["details"] = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+    return {"error": fields}
+
+
+def _overflowed(error: CallError) -> bool:
+    return error.code is None and is_overflow(error.message, error.provider_type, error.provider_code)
+
+
+def _family_of(body: Document | None) -> str | None:
+    """Whose SDKs can read a provider's error body as it is."""
+    fields = as_object(as_object(body).get("error"))
+    if body is None or not as_text(fields.get("message")):
+        return None
+    if body.get("type") == "error" and "code" not in fields:  # a Responses event has that type too, and a code
+        return "anthropic"
+    return "google" if type(fields.get("code")) is int and type(fields.get("status")) is str else "openai"

@@ -4,9 +4,13 @@ from typing import Any
 
 from gateway.rules.estimate import InputSize, input_size, text_tokens
 from gateway.wire.body import Body
-from gateway.wire.documents import dump
+from gateway.wire.documents import Document, as_object, dump
+from gateway.wire.gemini.spelling import SCHEMA_FIELDS, pick, repeated
 
 _PROMPT_FIELDS = ("messages", "input", "system", "instructions", "prediction", "prompt")
+_GEMINI_FIELDS = ("contents", "systemInstruction", "system_instruction")
+_GEMINI_ATTACHMENTS = ("inlineData", "inline_data", "fileData", "file_data")
+_GEMINI_TOOL_PARTS = ("functionCall", "function_call", "functionResponse", "function_response")
 _SCHEMA_FIELDS = ("tools", "functions", "response_format", "text", "output_config")
 
 _ATTACHMENTS = frozenset(
@@ -21,6 +25,33 @@ _NOT_TEXT = frozenset(
 
 def measure_input(body: Body) -> InputSize:
     fields = body.fields
+    if "contents" in fields or "generateContentRequest" in fields or "generate_content_request" in fields:
+        gemini, other = _measure_gemini(fields), _measure(fields)
+        # The format is not known here, and a stray field must not make a large prompt look small.
+        return InputSize(max(gemini.likely, other.likely), max(gemini.most, other.most))
+    return _measure(fields)
+
+
+def _measure_gemini(fields: Document) -> InputSize:
+    if "contents" not in fields:
+        fields = as_object(pick(fields, "generateContentRequest"))
+    config = as_object(pick(fields, "generationConfig"))
+    schemas = [fields.get("tools"), *(pick(config, name) for name in SCHEMA_FIELDS)]
+    texts, attachments = [dump(schema).decode() for schema in schemas if schema], 0
+    turns = [turn for name in _GEMINI_FIELDS for turn in repeated(fields.get(name))]
+    for part in (part for turn in turns for part in repeated(turn.get("parts"))):
+        for name, value in part.items():
+            if name in _GEMINI_ATTACHMENTS:
+                attachments += 1
+            elif name in _GEMINI_TOOL_PARTS:
+                attachments += len(repeated(as_object(value).get("parts")))
+                texts.append(dump({key: item for key, item in as_object(value).items() if key != "parts"}).decode())
+            elif name not in ("thought", "thoughtSignature", "thought_signature"):
+                texts.append(value if type(value) is str else dump(value).decode())
+    return input_size("".join(texts), messages=len(turns), attachments=attachments, token_ids=0, has_tools=any(schemas))
+
+
+def _measure(fields: Document) -> InputSize:
     prompt = [fields[name] for name in _PROMPT_FIELDS if name in fields]
     texts, attachments, token_ids = _collect(prompt)
     texts += [dump(schema).decode() for name in _SCHEMA_FIELDS if (schema := fields.get(name))]

@@ -1,6 +1,6 @@
 """Server-sent events, framed on bytes so that neither a split character nor U+2028 can break a line."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 MAX_EVENT_BYTES = 32 * 2**20
 
@@ -15,6 +15,12 @@ class Event(NamedTuple):
 class EventTooLarge(Exception):
     def __init__(self, earlier: list[Event]) -> None:
         self.earlier = earlier  # the whole events that came before it in the same piece
+
+
+class Framing(Protocol):
+    def feed(self, chunk: bytes) -> list[Event]: ...
+
+    def close(self) -> list[Event]: ...
 
 
 class Parser:

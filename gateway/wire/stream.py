@@ -1,11 +1,12 @@
 """The part of relaying a stream that every format shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, parse
 from gateway.wire.reading import Reading, ReportedError, TruncatedReply, UnusableReply
-from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Parser
+from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Framing, Parser
 
 _KEEP_ALIVES = (b"ping", b"keepalive")
 
@@ -27,7 +28,8 @@ class StreamRelay(ABC):
         self.stopped = False  # a stop sequence has ended the answer
         self.failure: ReportedError | UnusableReply | None = None
         self.events_sent = 0
-        self._parser = Parser()
+        self.rewrite: Callable[[bytes], bytes] | None = None  # has the last word on each of the caller's events
+        self._parser: Framing = Parser()
         self._out: list[bytes] = []
 
     @property
@@ -93,7 +95,7 @@ class StreamRelay(ABC):
             raise _BrokenEvent("sent an event that is not a JSON object")
 
     def _take(self) -> bytes:
-        out = b"".join(self._out)
+        out = b"".join(map(self.rewrite, self._out) if self.rewrite else self._out)
         self.events_sent += len(self._out)
         self._out.clear()
         return out

@@ -53,14 +53,15 @@ class Transcript:
         shorten(part, text)
         item = {"id": place.get("item_id"), "type": "message", "role": "assistant", **self._item}
         item |= {"status": "completed", "content": [*self._parts, part]}
-        response = {**self._response, "status": "completed", "output": [*self._items, item], "usage": _write(usage)}
+        output = [*self._items, item]
+        response = {**self._response, "status": "completed", "output": output, "usage": write_usage(usage)}
         yield {"type": "response.output_text.done", **place, "text": text, "logprobs": part["logprobs"]}
         yield {"type": "response.content_part.done", **place, "part": part}
         yield {"type": "response.output_item.done", "output_index": place.get("output_index"), "item": item}
         yield {"type": "response.completed", "response": response}
 
 
-def _write(usage: Usage) -> Document:
+def write_usage(usage: Usage) -> Document:
     return {
         "input_tokens": usage.input_tokens,
         "input_tokens_details": {

@@ -1,0 +1,142 @@
+from typing import Any
+
+from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Reasoning, Text, Tool, ToolResult, Turn
+from gateway.wire.documents import Document, as_count, as_object, as_text
+from gateway.wire.translate import given, media, schemas
+from gateway.wire.translate.crossing import Crossing, Unsupported
+
+SEAL_FIELD = "reasoning_signature"
+
+_SAMPLING = {name: name for name in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")}
+_CARRIED = frozenset(
+    {"model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop", "n", "gateway"}
+    | {"tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort", "reasoning"}
+    | {"cache_control", "modalities", *_SAMPLING}
+)
+HARMLESS = frozenset(
+    {"user", "safety_identifier", "metadata", "store", "service_tier", "prediction", "verbosity", "min_p"}
+    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "repetition_penalty"}
+)
+
+
+def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
+    given.check_fields(fields, crossing, _CARRIED, HARMLESS)
+    if fields.get("modalities") not in (None, ["text"]):
+        raise Unsupported("modalities", 'can only be ["text"] on this target.')
+    prompt = Prompt(sampling=given.sampling(fields, _SAMPLING), cache=given.cache_mark(fields))
+    for message in given.objects(fields.get("messages"), "messages"):
+        _read_message(message, prompt, crossing)
+    prompt.tools = [_read_tool(tool) for tool in given.objects(fields.get("tools"), "tools")]
+    read_tool_choice(fields, prompt)
+    output = given.an_object(fields.get("response_format"), "response_format")
+    prompt.json_output = read_json_output(output.get("type"), as_object(output.get("json_schema")), "response_format")
+    reasoning = given.an_object(fields.get("reasoning"), "reasoning")  # OpenRouter's form
+    effort = given.effort(fields.get("reasoning_effort") or reasoning.get("effort"), "reasoning_effort")
+    if effort or reasoning:
+        effort = "none" if reasoning.get("enabled") is False else effort
+        prompt.reasoning = Reasoning(
+            effort, as_count(reasoning.get("max_tokens")) or None, not reasoning.get("exclude")
+        )
+    return prompt
+
+
+def read_tool_choice(fields: Document, prompt: Prompt) -> None:
+    prompt.parallel_calls = fields.get("parallel_tool_calls") is not False
+    choice: Any = fields.get("tool_choice") or "auto"
+    if choice in ("auto", "none", "required"):
+        prompt.tool_choice = choice
+    elif name := as_text(as_object(as_object(choice).get("function") or choice).get("name")):
+        prompt.tool_choice, prompt.required_tool = "required", name
+    else:
+        raise Unsupported("tool_choice", "must be auto, none, required or one named tool on this target.")
+
+
+def read_json_output(kind: Any, details: Document, name: str) -> JsonOutput | None:
+    if kind in (None, "text"):
+        return None
+    if kind == "json_object":
+        return JsonOutput()
+    if kind != "json_schema":
+        raise given.unknown_kind(name, kind)
+    schema = given.an_object(details.get("schema"), "schema") or None
+    return JsonOutput(schema, as_text(details.get("name")) or "answer", as_text(details.get("description")))
+
+
+def read_function(function: Document) -> Tool:
+    schema = schemas.of_tool(given.an_object(function.get("parameters"), "parameters"))
+    description = given.text(function.get("description"), "description")
+    return Tool(given.text(function.get("name"), "name"), description, schema, function.get("strict") is True)
+
+
+def _read_tool(tool: Document) -> Tool:
+    if tool.get("type", "function") != "function":
+        raise given.unknown_kind("tools", tool.get("type"))
+    function = given.an_object(tool.get("function"), "function")
+    read = read_function(function)
+    read.cache = given.cache_mark(tool) or given.cache_mark(function)
+    return read
+
+
+def _read_message(message: Document, prompt: Prompt, crossing: Crossing) -> None:
+    role, content = message.get("role"), _read_content(message.get("content") or message.get("refusal"))
+    for name in ("function_call", "audio", "prefix"):
+        if message.get(name):
+            raise Unsupported(f"messages.{name}", given.NO_COUNTERPART)
+    if message.get("name") and role != "tool":
+        crossing.drop("messages.name")
+    parts: list[Part] = list(content)
+    if role in ("system", "developer"):
+        prompt.system += only_text(content, crossing)
+    elif role == "user":
+        prompt.turns.append(Turn("user", parts))
+    elif role == "tool":
+        parts = [ToolResult(given.result_id(message.get("tool_call_id"), "tool_call_id"), content)]
+        prompt.turns.append(Turn("user", parts))
+    elif role == "assistant":
+        if seal := as_text(message.get(SEAL_FIELD)):
+            parts[:0] = crossing.unseal(seal)
+        for call in given.objects(message.get("tool_calls"), "tool_calls"):
+            if not (function := as_object(call.get("function"))):
+                raise given.unknown_kind("tool_calls", call.get("type"))
+            mark = given.cache_mark(call)
+            parts += given.tool_call(crossing, call.get("id"), function.get("name"), function.get("arguments"), mark)
+        prompt.turns.append(Turn("assistant", parts))
+    else:
+        raise given.unknown_kind("messages", role)
+    if parts:
+        parts[-1].cache = parts[-1].cache or given.cache_mark(message)
+
+
+def only_text(content: list[Text | Media], crossing: Crossing) -> list[Text]:
+    if any(isinstance(part, Media) for part in content):
+        raise crossing.unsupported("messages", "has an attachment in its system text. Move it to a user's message.")
+    return [part for part in content if isinstance(part, Text)]
+
+
+def _read_content(content: Any) -> list[Text | Media]:
+    if type(content) is str:
+        return [Text(content)]
+    parts = []
+    for part in given.objects(content, "content"):
+        if part.get("type") != "thinking":  # Mistral's, which is for Mistral alone
+            parts.append(_read_part(part))
+            parts[-1].cache = given.cache_mark(part)
+    return parts
+
+
+def _read_part(part: Document) -> Text | Media:
+    kind = as_text(part.get("type"))
+    value = part.get(kind)
+    details = as_object(value)
+    if kind in ("text", "refusal"):
+        return Text(given.text(value, kind))
+    if kind == "image_url":
+        image = media.from_url(as_text(value) or as_text(details.get("url")), "image/jpeg", kind)
+        if isinstance(image, Media):
+            image.detail = as_text(details.get("detail")) or None
+        return image
+    if kind == "file":
+        return media.from_file(as_text(details.get("file_data")), as_text(details.get("filename")), kind)
+    if kind == "input_audio":
+        return media.from_data(f"audio/{as_text(details.get('format'))}", as_text(details.get("data")), kind)
+    raise given.unknown_kind("messages", kind)

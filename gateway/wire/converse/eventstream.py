@@ -1,0 +1,76 @@
+"""Amazon's binary framing: two lengths and their checksum, then headers, a payload and a checksum of it all."""
+
+from struct import Struct
+from zlib import crc32
+
+from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge
+
+EXCEPTION = b"exception:"  # before the name of an event that reports a failure
+DAMAGED = Event(b"damaged", b"{}")
+
+_PRELUDE = Struct(">III")
+_CHECKSUM_BYTES = 4
+# By the type of a header's value. Bytes (6) and strings (7) give their own length.
+_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+
+
+class EventStreamParser:
+    """Takes a stream in any pieces. After damage it gives `DAMAGED` and no more: the next frame is lost too."""
+
+    __slots__ = ("_buffer", "_damaged")
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._damaged = False
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events: list[Event] = []
+        buffer = self._buffer
+        if not self._damaged:
+            buffer += chunk
+        while len(buffer) >= _PRELUDE.size and not self._damaged:
+            size, headers_size, checksum = _PRELUDE.unpack_from(buffer)
+            event = DAMAGED
+            if crc32(buffer[:8]) == checksum and size >= _PRELUDE.size + headers_size + _CHECKSUM_BYTES:
+                if size > MAX_EVENT_BYTES:
+                    raise EventTooLarge(events)
+                if len(buffer) < size:
+                    break
+                event = _read_frame(bytes(buffer[:size]), _PRELUDE.size + headers_size)
+                del buffer[:size]
+            events.append(event)
+            self._damaged = event is DAMAGED
+        return events
+
+    def close(self) -> list[Event]:
+        """Half a frame is only where the line broke."""
+        return []
+
+
+def _read_frame(frame: bytes, payload_start: int) -> Event:
+    if crc32(frame[:-_CHECKSUM_BYTES]) != int.from_bytes(frame[-_CHECKSUM_BYTES:]):
+        return DAMAGED
+    try:
+        headers = _read_headers(frame[_PRELUDE.size : payload_start])
+    except LookupError:
+        return DAMAGED
+    payload = frame[payload_start:-_CHECKSUM_BYTES] or b"{}"
+    match headers.get(b":message-type"):
+        case b"exception":
+            return Event(EXCEPTION + headers.get(b":exception-type", b""), payload)
+        case b"error":
+            return Event(b"error", headers.get(b":error-code", b"") + b": " + headers.get(b":error-message", b""))
+    return Event(headers.get(b":event-type", b""), payload)
+
+
+def _read_headers(raw: bytes) -> dict[bytes, bytes]:
+    headers, position = {}, 0
+    while position < len(raw):
+        name_end = position + 1 + raw[position]
+        name, kind, start = raw[position + 1 : name_end], raw[name_end], name_end + 1
+        if kind in (6, 7):
+            start, position = start + 2, start + 2 + int.from_bytes(raw[start : start + 2])
+        else:
+            position = start + _VALUE_BYTES[kind]
+        headers[name] = raw[start:position]
+    return headers

@@ -1,0 +1,1 @@
+"""Google's generateContent, on the Gemini API and on Vertex."""

@@ -1,0 +1,76 @@
+from gateway.model.answer import Answer, Block
+from gateway.model.usage import Usage
+from gateway.wire.documents import Document, dump
+from gateway.wire.gemini.api import Gemini
+from gateway.wire.gemini.fields import write_usage
+from gateway.wire.gemini.framing import chunk
+from gateway.wire.translate.sides import AnswerWriter, parsed_arguments
+
+_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
+
+
+class GeminiAnswerWriter(AnswerWriter):
+    _is_first = True
+
+    def whole(self, answer: Answer, usage: Usage) -> Document:
+        parts = [part for block in answer.blocks if (part := self._part(block, block.text))]
+        return self._last(parts, answer, usage)
+
+    def opening(self) -> None:
+        """The format has no opening event."""
+
+    def begin(self, block: Block) -> None:
+        """Nor does it mark the start of a block."""
+
+    def extend(self, block: Block, text: str) -> None:
+        if block.kind != "call" and (part := self._part(block, text)):
+            self._send(self._response([part]))
+
+    def close(self, block: Block) -> None:
+        if block.kind == "call" and (part := self._part(block, "")):
+            self._send(self._response([part]))
+
+    def ending(self, answer: Answer, usage: Usage) -> None:
+        self._send(self._last([], answer, usage))
+        if self._as_array:
+            self.send(b"]")
+
+    @property
+    def _as_array(self) -> bool:
+        return isinstance(self.api, Gemini) and self.api.as_array
+
+    def _part(self, block: Block, text: str) -> Document | None:
+        if block.kind == "text":
+            return {"text": text}
+        if block.kind == "thought":
+            return {"text": text, "thought": True} if self.wants_thoughts else None
+        if block.cut_short:  # Google's SDK would run it
+            return None
+        call = {"id": block.call_id, "name": block.name, "args": parsed_arguments(block)}
+        # Even an empty seal tells a later call to Gemini that this one needs a placeholder.
+        return {"functionCall": call, "thoughtSignature": _as_bytes_field(block.seal or self.crossing.issuer.seal([]))}
+
+    def _last(self, parts: list[Document], answer: Answer, usage: Usage) -> Document:
+        if not parts or (answer.seal and "thoughtSignature" in parts[-1]):
+            parts.append({"text": ""})
+        if answer.seal:
+            parts[-1]["thoughtSignature"] = _as_bytes_field(answer.seal)
+        response = self._response(parts)
+        response["candidates"][0]["finishReason"] = _REASONS.get(answer.finish.reason, "STOP")
+        return response | {"usageMetadata": write_usage(usage)}
+
+    def _response(self, parts: list[Document]) -> Document:
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}],
+            "modelVersion": self.model,
+            "responseId": self.reading.id or self.crossing.request_id,
+        }
+
+    def _send(self, response: Document) -> None:
+        self.send(chunk(dump(response), as_array=self._as_array, first=self._is_first))
+        self._is_first = False
+
+
+def _as_bytes_field(seal: str) -> str:
+    """Some of Google's SDKs decode only the standard alphabet."""
+    return seal.replace("-", "+").replace("_", "/")

@@ -1,0 +1,117 @@
+from gateway.model.answer import Answer, Block
+from gateway.model.usage import Usage
+from gateway.wire.documents import Document, as_text, dump
+from gateway.wire.responses.transcript import write_usage
+from gateway.wire.sse import frame
+from gateway.wire.translate.seals import MARK, join_id
+from gateway.wire.translate.sides import AnswerWriter, parsed_arguments
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p")
+_ID_PREFIXES = {"text": "msg", "thought": "rs", "call": "fc"}
+
+
+class ResponsesAnswerWriter(AnswerWriter):
+    seals_thoughts = True
+    _index = -1
+    _sequence_number = -1
+
+    def whole(self, answer: Answer, usage: Usage) -> Document:
+        reason = _INCOMPLETE.get(answer.finish.reason)
+        return self._response() | {
+            "status": "incomplete" if reason else "completed",
+            "incomplete_details": {"reason": reason} if reason else None,
+            "output": [self._item(block, index) for index, block in enumerate(answer.blocks)],
+            "usage": write_usage(usage),
+        }
+
+    def opening(self) -> None:
+        self._event("created", response=self._response())
+        self._event("in_progress", response=self._response())
+
+    def begin(self, block: Block) -> None:
+        self._index += 1
+        item = self._item(block, self._index) | {"status": "in_progress"}
+        self._place: Document = {"item_id": item["id"], "output_index": self._index}
+        empty: Document = {"content": []} if block.kind == "text" else {}
+        self._event("output_item.added", output_index=self._index, item=item | empty)
+        if block.kind == "text":
+            self._event("content_part.added", **self._place, content_index=0, part=_text(""))
+
+    def extend(self, block: Block, text: str) -> None:
+        if block.kind == "text":
+            self._event("output_text.delta", **self._place, content_index=0, delta=text, logprobs=[])
+        elif block.kind == "thought":
+            if len(block.pieces) == 1:
+                self._event("reasoning_summary_part.added", **self._place, summary_index=0, part=_summary(""))
+            self._event("reasoning_summary_text.delta", **self._place, summary_index=0, delta=text)
+        elif block.name not in self.crossing.free_text_tools:  # whose text is known only once its JSON is whole
+            self._event("function_call_arguments.delta", **self._place, delta=text)
+
+    def close(self, block: Block) -> None:
+        item, text = self._item(block, self._index), block.text
+        if block.kind == "text":
+            self._event("output_text.done", **self._place, content_index=0, text=text, logprobs=[])
+            self._event("content_part.done", **self._place, content_index=0, part=_text(text))
+        elif block.kind == "thought" and text:
+            self._event("reasoning_summary_text.done", **self._place, summary_index=0, text=text)
+            self._event("reasoning_summary_part.done", **self._place, summary_index=0, part=_summary(text))
+        elif item["type"] == "custom_tool_call":
+            self._event("custom_tool_call_input.delta", **self._place, delta=item["input"])
+            self._event("custom_tool_call_input.done", **self._place, input=item["input"])
+        elif block.kind == "call":
+            self._event("function_call_arguments.done", **self._place, name=item["name"], arguments=text)
+        self._event("output_item.done", output_index=self._index, item=item)
+
+    def ending(self, answer: Answer, usage: Usage) -> None:
+        response = self.whole(answer, usage)
+        self._event(response["status"], response=response)
+
+    def _item(self, block: Block, index: int) -> Document:
+        # The mark lets a later untranslated call shed an id that its provider would not know.
+        item: Document = {"id": f"{_ID_PREFIXES[block.kind]}_{MARK}{self.crossing.new_id(index)}"}
+        if block.kind == "thought":
+            summary = [_summary(block.text)] if block.pieces else []
+            return item | {"type": "reasoning", "summary": summary, "encrypted_content": block.seal or None}
+        item["status"] = "incomplete" if block.cut_short else "completed"
+        if block.kind == "text":
+            return item | {"type": "message", "role": "assistant", "content": [_text(block.text)]}
+        item |= {"call_id": join_id(block.call_id, block.seal), "name": block.name}
+        if block.name in self.crossing.namespaces:
+            item["namespace"], item["name"] = self.crossing.namespaces[block.name]
+        if block.name in self.crossing.free_text_tools:
+            text = as_text(parsed_arguments(block).get("input")) if block.pieces else ""
+            return item | {"type": "custom_tool_call", "input": text}
+        return item | {"type": "function_call", "arguments": block.text}
+
+    def _response(self) -> Document:
+        fields = self.request.body.fields
+        return {
+            "id": f"resp_{self.crossing.new_id(-1)}",
+            "object": "response",
+            "created_at": self.crossing.created,
+            "model": self.model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+            "usage": None,
+            "store": False,
+            "tools": fields.get("tools") or [],
+            "tool_choice": fields.get("tool_choice") or "auto",
+            "parallel_tool_calls": fields.get("parallel_tool_calls") is not False,
+            **{name: fields[name] for name in _ECHOED if name in fields},
+        }
+
+    def _event(self, kind: str, **fields: object) -> None:
+        self._sequence_number += 1
+        kind = f"response.{kind}"
+        self.send(frame(kind.encode(), dump({"type": kind, "sequence_number": self._sequence_number, **fields})))
+
+
+def _text(text: str) -> Document:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _summary(text: str) -> Document:
+    return {"type": "summary_text", "text": text}

@@ -1,0 +1,76 @@
+"""What a model's name says about the settings that it takes. An unknown name is taken for a current model."""
+
+import re
+
+from gateway.model.prompt import Effort, Reasoning
+from gateway.wire.translate.crossing import Crossing
+
+_GPT = re.compile(r"(?:^|[/.]|chat)gpt-(\d)(?:\.(\d))?")
+_O_SERIES = re.compile(r"(?:^|/)o\d")
+_CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
+_GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?")
+_MISTRAL = re.compile(r"(?:mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
+_CURRENT = (99, 0)
+
+_BUDGETS: dict[Effort, int] = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
+_LARGEST_BUDGET = 24576
+
+
+def _version(pattern: re.Pattern[str], model: str) -> tuple[int, int] | None:
+    return (int(found[1]), int(found[2] or 0)) if (found := pattern.search(model)) else None
+
+
+def claude_version(model: str) -> tuple[int, int]:
+    return _version(_CLAUDE, model) or _CURRENT
+
+
+def gemini_version(model: str) -> tuple[int, int]:
+    return _version(_GEMINI, model) or _CURRENT
+
+
+def is_claude(model: str) -> bool:
+    return "claude" in model
+
+
+def is_mistral(model: str) -> bool:
+    return _MISTRAL.search(model) is not None
+
+
+def is_gpt_without_reasoning(model: str) -> bool:
+    return (_version(_GPT, model) or _CURRENT) < (5, 0)
+
+
+def rejects_sampling(model: str) -> bool:
+    return (_version(_GPT, model) or (0, 0)) >= (5, 0) or _O_SERIES.search(model) is not None or is_claude(model)
+
+
+def budget_of(reasoning: Reasoning) -> int:
+    return reasoning.budget or _BUDGETS.get(reasoning.effort or "medium", _LARGEST_BUDGET)
+
+
+def effort_of(reasoning: Reasoning) -> Effort | None:
+    if reasoning.effort or not reasoning.budget:
+        return reasoning.effort
+    return "low" if reasoning.budget < 4096 else "medium" if reasoning.budget < 16384 else "high"
+
+
+def openai_effort(reasoning: Reasoning | None, crossing: Crossing) -> Effort | None:
+    """The nearest level that the model is known to take."""
+    if reasoning is None or (effort := effort_of(reasoning)) is None:
+        return None
+    version = _version(_GPT, crossing.model) or (0, 0)
+    if is_gpt_without_reasoning(crossing.model) or (effort == "none" and version < (5, 1)):
+        crossing.drop("reasoning_effort")
+        return None
+    if effort in ("xhigh", "max"):
+        return "xhigh" if version >= (5, 2) else "high"
+    return "low" if effort == "minimal" else effort
+
+
+def sampling_for(values: dict[str, float], names: dict[str, str], crossing: Crossing) -> dict[str, float]:
+    """`names` gives the provider's name for each value that its API has."""
+    taken = {} if not values or rejects_sampling(crossing.model) else names
+    for name in values:
+        if name not in taken:
+            crossing.drop(name)
+    return {taken[name]: value for name, value in values.items() if name in taken}

@@ -1,0 +1,125 @@
+"""Takes other providers' signatures out of a conversation that is otherwise passed on untranslated."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from gateway.wire.body import REMOVED
+from gateway.wire.chat.read_prompt import SEAL_FIELD
+from gateway.wire.documents import Document, as_object, as_objects, as_text
+from gateway.wire.gemini.spelling import pick, repeated, spelled
+from gateway.wire.gemini.write_prompt import PLACEHOLDER_SIGNATURE
+from gateway.wire.translate.seals import MARK, split_id
+
+# Gives a signature as the provider issued it, or None if it is another's.
+Own: TypeAlias = Callable[[str], str | None]
+
+
+def _each(items: Any, edit: Callable[[Document], Document | None]) -> Any:
+    """A copy, without the entries for which `edit` gives None. What is malformed is the provider's to refuse."""
+    if type(items) is dict:
+        return edit(dict(items)) or items
+    if type(items) is not list:
+        return items
+    return [edited for item in items if (edited := edit(dict(item)) if type(item) is dict else item) is not None]
+
+
+def _unseal_ids(entry: Document) -> Document:
+    for name in ("id", "tool_call_id", "tool_use_id", "call_id"):
+        if type(entry.get(name)) is str:
+            entry[name] = split_id(entry[name])[0]
+    return entry
+
+
+def _chat(fields: Document, own: Own) -> Document:
+    def edit(message: Document) -> Document:
+        sealed = as_text(message.get(SEAL_FIELD)).startswith(MARK)
+        if sealed or any(MARK in as_text(call.get("id")) for call in as_objects(message.get("tool_calls"))):
+            message.pop(SEAL_FIELD, None)
+            message.pop("reasoning_content", None)
+        if "tool_calls" in message:
+            message["tool_calls"] = _each(message["tool_calls"], _unseal_ids)
+        return _unseal_ids(message)
+
+    return {"messages": _each(fields.get("messages"), edit)}
+
+
+def _messages(fields: Document, own: Own) -> Document:
+    def edit_block(block: Document) -> Document | None:
+        if block.get("type") not in ("thinking", "redacted_thinking"):
+            return _unseal_ids(block)
+        name = "signature" if block["type"] == "thinking" else "data"
+        signature = own(as_text(block.get(name)))
+        return None if signature is None else block | {name: signature}
+
+    def edit(message: Document) -> Document | None:
+        if not as_objects(message.get("content")):
+            return message
+        content = _each(message["content"], edit_block)
+        return message | {"content": content} if content else None
+
+    changes: Document = {"messages": _each(fields.get("messages"), edit)}
+    if as_object(fields.get("thinking")).get("type") == "enabled" and _began_without_thinking(changes["messages"]):
+        changes["thinking"] = REMOVED
+    return changes
+
+
+def _began_without_thinking(messages: Any) -> bool:
+    unsigned = False
+    for message in reversed(as_objects(messages)):
+        kinds = [block.get("type") for block in as_objects(message.get("content"))]
+        if message.get("role") == "assistant":
+            unsigned = "thinking" not in kinds and "redacted_thinking" not in kinds
+        elif message.get("role") == "user" and "tool_result" not in kinds:
+            break
+    return unsigned
+
+
+def _responses(fields: Document, own: Own) -> Document:
+    orphaned = False  # OpenAI refuses an item's id without the reasoning that came before it
+
+    def edit(item: Document) -> Document | None:
+        nonlocal orphaned
+        if item.get("type") == "reasoning":
+            signature = own(sealed) if (sealed := as_text(item.get("encrypted_content"))) else ""
+            orphaned = signature is None or MARK in as_text(item.get("id"))
+            return None if orphaned else item | {"encrypted_content": signature} if signature else item
+        is_output = item.get("type") in (None, "message", "function_call", "custom_tool_call") and len(item) > 2
+        if is_output and (orphaned or MARK in as_text(item.get("id"))):
+            item.pop("id", None)
+        return item | _unseal_ids({"call_id": item["call_id"]}) if "call_id" in item else item
+
+    return {"input": _each(fields.get("input"), edit)}
+
+
+def _gemini(fields: Document, own: Own) -> Document:
+    def edit_part(part: Document) -> Document:
+        name = spelled(part, "thoughtSignature")
+        if sealed := as_text(part.get(name)):
+            if signature := own(sealed) or (PLACEHOLDER_SIGNATURE if pick(part, "functionCall") else None):
+                part[name] = signature
+            else:
+                del part[name]
+        return part
+
+    def edit(content: Document) -> Document:
+        return content | {"parts": _each(content["parts"], edit_part)} if repeated(content.get("parts")) else content
+
+    return {"contents": _each(fields.get("contents"), edit)}
+
+
+_CLEANERS = {
+    "chat": _chat,
+    "messages": _messages,
+    "count_tokens": _messages,
+    "responses": _responses,
+    "compact": _responses,
+    "input_tokens": _responses,
+    "gemini": _gemini,
+    "gemini_count_tokens": _gemini,
+}
+
+
+def without_foreign_signatures(api_name: str, fields: Document, own: Own) -> Document:
+    """The top-level fields that must change."""
+    changes = _CLEANERS[api_name](fields, own) if api_name in _CLEANERS else {}
+    return {name: value for name, value in changes.items() if value != fields.get(name)}

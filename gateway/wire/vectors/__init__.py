@@ -1,0 +1,1 @@
+"""OpenAI's embeddings, served by providers with APIs of their own."""
