@@ -1,12 +1,13 @@
 """A policy's files as one tree, and the faults found in it so far."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from gateway.config.environment import expand
 from gateway.config.faults import Fault, PolicyError
-from gateway.config.files import policy_files, read_text
+from gateway.config.files import Stamp, policy_files, read_text, stamp
 from gateway.config.tree import KeyPath, Node, parse
 
 
@@ -15,6 +16,7 @@ class Document:
         """Raises at once if a file cannot be parsed, since what it defines would be reported as missing."""
         self.faults: list[Fault] = []
         self.warnings: list[Fault] = []
+        self.other_files: dict[Path, Stamp] = {}  # that the policy names, each as it was before it was read
         self.top: dict[str, Node] = {}
         self._root = Node(self.top, str(path), 0)
         self._environ = environ
@@ -31,6 +33,12 @@ class Document:
     def read(self, path: KeyPath) -> object:
         """Plain dictionaries, lists and text, with variables filled in."""
         return self._plain(*self.locate(path))
+
+    def read_file(self, file: Path) -> str:
+        self.other_files.setdefault(file, stamp(file))
+        if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises where a folder may not be entered)
+            raise PolicyError(Fault("There is no such file. Name it relative to the policy file.", str(file)))
+        return read_text(file)
 
     def locate(self, path: KeyPath) -> tuple[Node, KeyPath]:
         """The node at the path, or the nearest above it where the file uses a short form or leaves a key out."""
@@ -70,6 +78,9 @@ class Document:
             return [self._plain(child, (*path, index)) for index, child in enumerate(node.value)]
         if node.value is None:
             return None
+        # A version is the same text in every environment, and `${` is common in a prompt about code.
+        if path[0] == "prompts" and path[2:3] == ("versions",):
+            return node.value
         try:
             return expand(node.value, self._environ)
         except ValueError as error:

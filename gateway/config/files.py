@@ -3,8 +3,11 @@
 import codecs
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from gateway.config.faults import Fault, PolicyError
+
+Stamp: TypeAlias = tuple[object, ...]
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -34,6 +37,15 @@ def is_yaml(file: Path) -> bool:
 
 def holds_a_policy(path: Path) -> bool:
     return any(_yaml_files_under(path, set())) if path.is_dir() else path.exists()
+
+
+def stamp(file: Path) -> Stamp:
+    """Changes whenever the file does."""
+    try:
+        status = file.stat()
+    except (OSError, ValueError) as error:
+        return (file, str(error))
+    return (file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def read_text(file: Path) -> str:

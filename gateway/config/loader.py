@@ -15,10 +15,13 @@ from gateway.config.addresses import check_ledger_url, check_state_url, check_we
 from gateway.config.budgets import BudgetSection, compile_budgets
 from gateway.config.document import Document
 from gateway.config.faults import PolicyError, closest
+from gateway.config.files import Stamp
 from gateway.config.keys import KeyRing
 from gateway.config.models import compile_model, is_pattern, patterns_by_specificity
 from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Webhook
 from gateway.config.pricing import Pricing
+from gateway.config.prompt_schema import PromptSection
+from gateway.config.prompts import compile_prompt, warn_of_refusals
 from gateway.config.providers import compile_provider
 from gateway.config.section import Section, given
 from gateway.config.tenants import check_downgrade, compile_tenant
@@ -27,6 +30,7 @@ from gateway.config.validation import validate, validate_entries
 from gateway.config.values import OneOrMore
 from gateway.model.budget import Budget
 from gateway.model.secret import Secret
+from gateway.rules.rollout import Prompt
 
 S = TypeVar("S", bound=schema.ReportSection)
 
@@ -44,9 +48,14 @@ class _BudgetsOnly(Section):
     budgets: OneOrMore[BudgetSection] = Field([])
 
 
-def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
+def load_policy(
+    path: Path, environ: Mapping[str, str] = os.environ, other_files: dict[Path, Stamp] | None = None
+) -> Policy:
+    """Adds the files that the policy names to `other_files`, even if it has faults."""
     document = Document(path, environ, schema.NAMED_SECTIONS)
     policy = _compile(document)
+    if other_files is not None:
+        other_files |= document.other_files
     if document.faults:
         raise PolicyError(*document.faults)
     return policy
@@ -67,6 +76,18 @@ def load_report_settings(path: Path, environ: Mapping[str, str] = os.environ) ->
     return ReportSettings(settings.currency, settings.timezone, settings.usd_rate, settings.ledger, budgets)
 
 
+def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[str, Prompt]:
+    """Likewise needs no key. A prompt with a fault is left out, so that the others can still be rolled back."""
+    document = Document(path, environ, schema.NAMED_SECTIONS)
+    prompts = {}
+    for name, section in validate_entries(document, "prompts", PromptSection).items():
+        faults = len(document.faults)
+        prompt = compile_prompt(document, name, section)
+        if len(document.faults) == faults:
+            prompts[name] = prompt
+    return prompts
+
+
 def _compile(document: Document) -> Policy:
     """Goes on past every fault with whatever is sound, so that one run finds them all."""
     setting_names = [name for name in document.top if name not in schema.NAMED_SECTIONS]
@@ -81,6 +102,10 @@ def _compile(document: Document) -> Policy:
         name: compile_model(document, name, section, providers, pricing)
         for name, section in validate_entries(document, "models", schema.ModelSection).items()
     }
+    prompts = {
+        name: compile_prompt(document, name, section)
+        for name, section in validate_entries(document, "prompts", PromptSection).items()
+    }
 
     key_ring = KeyRing(document, settings.timezone)
     for name, operator in validate_entries(document, "operators", schema.OperatorSection).items():
@@ -88,6 +113,7 @@ def _compile(document: Document) -> Policy:
     tenants = {}
     for name, section in validate_entries(document, "tenants", schema.TenantSection).items():
         tenants[name] = compile_tenant(document, name, section, models, settings.timezone)
+        warn_of_refusals(document, tenants[name], models, prompts)
         for index, key in enumerate(section.keys):
             key_ring.add(("tenants", name, "keys", index), key, tenants[name])
 
@@ -101,6 +127,7 @@ def _compile(document: Document) -> Policy:
         models={name: model for name, model in models.items() if not is_pattern(name)},
         patterns=patterns_by_specificity(models.values()),
         tenants=tenants,
+        prompts=prompts,
         keys=key_ring.keys,
         currency=settings.currency,
         timezone=settings.timezone,

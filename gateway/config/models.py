@@ -45,9 +45,11 @@ def compile_model(
         timeouts=Timeouts(**given(section.timeouts)),
         circuit=Circuit(**given(section.circuit)),
         cache=Caching(**given(section.cache)) if section.cache else None,
-        stop=_stops(document, (*path, "stop"), section.stop),
-        **section.given("max_output_tokens", "default_output_tokens", "max_wait", "batch_max_wait"),
+        stop=compile_stops(document, (*path, "stop"), section.stop),
+        **section.given("max_output_tokens", "default_output_tokens", "max_wait", "batch_max_wait", "prompt"),
     )
+    if section.prompt:
+        check_reference(document, (*path, "prompt"), section.prompt, "prompts")
     _warn_of_unused_settings(document, path, section)
     return model
 
@@ -61,6 +63,19 @@ def pattern_for(name: str) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name)))
 
 
+def matches_a_pattern(document: Document, name: str) -> bool:
+    patterns = filter(is_pattern, document.names("models"))
+    return not is_pattern(name) and any(pattern_for(pattern).fullmatch(name) for pattern in patterns)
+
+
+def check_model_name(document: Document, path: KeyPath, name: str) -> None:
+    """For a name that stands where a caller's would."""
+    if is_pattern(name):
+        document.fault(path, "This cannot be a pattern. Name one model.")
+    elif not matches_a_pattern(document, name):
+        check_reference(document, path, name, "models")
+
+
 def patterns_by_specificity(models: Iterable[Model]) -> tuple[tuple[re.Pattern[str], Model], ...]:
     patterned = [model for model in models if is_pattern(model.name)]
     # The name breaks ties, so that the order of files and lines never matters.
@@ -68,7 +83,7 @@ def patterns_by_specificity(models: Iterable[Model]) -> tuple[tuple[re.Pattern[s
     return tuple((pattern_for(model.name), model) for model in patterned)
 
 
-def _stops(document: Document, path: KeyPath, stops: list[str]) -> tuple[str, ...]:
+def compile_stops(document: Document, path: KeyPath, stops: list[str]) -> tuple[str, ...]:
     if len(stops) > MAX_STOPS:
         document.fault(path, f"There are {len(stops)} stop sequences. Keep at most {MAX_STOPS}.")
     for index, stop in enumerate(stops):

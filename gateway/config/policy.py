@@ -12,6 +12,7 @@ from gateway.model.budget import Budget
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 from gateway.rules.prices import PriceList
+from gateway.rules.rollout import Prompt
 
 Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "simulated"]
 ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens"]
@@ -123,6 +124,7 @@ class Model:
     circuit: Circuit = Circuit()
     stop: tuple[str, ...] = ()
     cache: Caching | None = None
+    prompt: str | None = None  # applied when the caller names none
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,9 +137,13 @@ class Tenant:
     user_limits: Limits = Limits(burst=60)
     budgets: tuple[Budget, ...] = ()
     deny: frozenset[Unbounded] = frozenset()
+    prompts: frozenset[str] | None = None
 
     def may_use(self, model: Model, name: str) -> bool:
         return self.models is None or model.name in self.models or name in self.models
+
+    def may_use_prompt(self, name: str) -> bool:
+        return self.prompts is None or name in self.prompts
 
     def may_reach(self, provider: Provider) -> bool:
         return self.providers is None or provider.name in self.providers
@@ -200,6 +206,7 @@ class Policy:
     retention: float | None = None
     cache_store: Secret | None = None  # None: as `state`
     cache_max_bytes: int = 256 * 2**20
+    prompts: Mapping[str, Prompt] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
     def find_key(self, key: bytes) -> Key | None:

@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 from gateway.config.faults import Fault, PolicyError
-from gateway.config.files import policy_files
+from gateway.config.files import Stamp, policy_files, stamp
 from gateway.config.loader import load_policy
 from gateway.config.policy import Policy
 
-Fingerprint: TypeAlias = tuple[tuple[object, ...], ...]
+Fingerprint: TypeAlias = tuple[tuple[Stamp, ...], tuple[Stamp, ...]]
 
 
 class PolicySource:
@@ -20,13 +20,16 @@ class PolicySource:
 
     def __init__(self, path: Path, environ: Mapping[str, str] = os.environ, poll_every: float = 0.5) -> None:
         self.path = path
-        self.validate: Callable[[Policy, Policy], None] | None = None  # (old, new); raises PolicyError to refuse
+        self.checks: list[Callable[[Policy, Policy], None]] = []  # (old, new); each raises PolicyError to refuse
+        self.validate: Callable[[Policy, Policy], None] | None = None  # one more of them
         self._environ = environ
         self._poll_every = poll_every
         self._requested = asyncio.Event()
         # Taken before loading, so that an edit made meanwhile counts as a change.
-        self._loaded = self._last_seen = _fingerprint(path)
-        self.current = load_policy(path, environ)
+        own, _ = _fingerprint(path)
+        self._other_files: dict[Path, Stamp] = {}
+        self.current = load_policy(path, environ, self._other_files)
+        self._loaded = self._last_seen = own, tuple(self._other_files.values())
 
     def request_reload(self) -> None:
         """Reloads at once, changed or not. Call it on the event loop, as `loop.add_signal_handler` does."""
@@ -45,20 +48,22 @@ class PolicySource:
         """One look at the files. None if there is nothing new to say."""
         requested = self._requested.is_set()
         self._requested.clear()
-        previous, seen = self._last_seen, await asyncio.to_thread(_fingerprint, self.path)
+        previous, seen = self._last_seen, await asyncio.to_thread(_fingerprint, self.path, self._other_files)
         self._last_seen = seen
         # Half a file can be a valid policy, so files must hold still from one look to the next.
         if not requested and (seen == self._loaded or seen != previous):
             return None
-        result = await asyncio.to_thread(self._load)
-        if await asyncio.to_thread(_fingerprint, self.path) != seen:
+        named: dict[Path, Stamp] = {}
+        result = await asyncio.to_thread(self._load, named)
+        self._other_files, read = named, (seen[0], tuple(named.values()))
+        if await asyncio.to_thread(_fingerprint, self.path, named) != read:
             return None
-        self._loaded = seen
+        self._loaded = self._last_seen = read
         return result if isinstance(result, PolicyError) else self._adopt(result)
 
-    def _load(self) -> Policy | PolicyError:
+    def _load(self, other_files: dict[Path, Stamp]) -> Policy | PolicyError:
         try:
-            return load_policy(self.path, self._environ)
+            return load_policy(self.path, self._environ, other_files)
         except PolicyError as error:
             return error
         except Exception as error:
@@ -68,17 +73,18 @@ class PolicySource:
 
     def _adopt(self, policy: Policy) -> Policy | PolicyError:
         try:
-            if self.validate:
-                self.validate(self.current, policy)
+            for check in filter(None, (self.validate, *self.checks)):
+                check(self.current, policy)
         except PolicyError as error:
             return error
         self.current = policy
         return policy
 
 
-def _fingerprint(path: Path) -> Fingerprint:
+def _fingerprint(path: Path, other_files: Iterable[Path] = ()) -> Fingerprint:
+    """Of the policy's own files, and of those that it names."""
     try:
-        stats = [(file, file.stat()) for file in policy_files(path)]
-    except (OSError, PolicyError) as error:
-        return ((str(error),),)
-    return tuple((file, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats)
+        own = tuple(map(stamp, policy_files(path)))
+    except PolicyError as error:
+        own = ((str(error),),)
+    return own, tuple(map(stamp, other_files))

@@ -20,6 +20,7 @@ from gateway.config.policy import (
     TokenCounting,
     Unbounded,
 )
+from gateway.config.prompt_schema import PromptSection
 from gateway.config.section import Section, or_short_form
 from gateway.model.simulation import Simulation
 
@@ -161,6 +162,7 @@ class ModelSection(Section):
     circuit: CircuitSection | None = Field(None, description="When a failing target is left alone.")
     stop: v.OneOrMore[v.Verbatim] = Field([], description="Stop sequences that the gateway enforces on every answer.")
     cache: CacheSection | None = Field(None, description="Answers repeated calls for free. Default: off.")
+    prompt: v.Label | None = Field(None, description="A name from `prompts`, applied when the caller names none.")
 
 
 class KeySection(Section):
@@ -180,6 +182,7 @@ class TenantSection(Section):
     keys: v.OneOrMore[Key] = Field(description="Several, so that one can replace another without downtime.")
     models: v.OneOrMore[v.Label] | None = Field(None, description="The models that it may call. Default: all.")
     providers: v.OneOrMore[v.Label] | None = Field(None, description="Binds fallbacks too. Default: all.")
+    prompts: v.OneOrMore[v.Label] | None = Field(None, description="The prompts that it may use. Default: all.")
     cost_center: v.Label | None = Field(None, description="For spend reports.")
     limits: LimitsSection | None = Field(None, description="For the tenant as a whole.")
     user_limits: LimitsSection | None = Field(None, description="For each of its end users.")
@@ -245,5 +248,6 @@ NAMED_SECTIONS: dict[str, type[Section]] = {
     "providers": ProviderSection,
     "models": ModelSection,
     "tenants": TenantSection,
+    "prompts": PromptSection,
 }
 REQUIRED_SECTIONS = ("providers", "models", "tenants")

@@ -23,6 +23,7 @@ MAX_VALUES = 1_000_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"~", "null", "Null", "NULL"})
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|seq|map)")
+_VERSION_OR_PERCENTILE = re.compile(r"v?[0-9]{1,9}(\.[0-9]{1,9}){0,3}|p[0-9]{2}")
 _JOINED_PAIR = re.compile(r"([\w-]{1,24})[:=].")
 
 
@@ -31,10 +32,11 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     file: str
     line: int  # in a mapping, the line of the key
+    quoted: bool = False  # or a block of text
 
     def fault(self, path: KeyPath, message: str) -> Fault:
         # The first two parts are a section and an entry, whose name can be anything.
-        shown = (*path[:2], *takewhile(lambda part: isinstance(part, int) or is_words(part), path[2:]))
+        shown = (*path[:2], *takewhile(lambda part: isinstance(part, int) or _may_be_shown(part), path[2:]))
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in shown)
         return Fault(message, self.file, self.line, key.removeprefix("."))
 
@@ -73,7 +75,7 @@ class _TreeBuilder:
             raise self._error(event, "YAML tags are not supported. Put a value that starts with `!` in quotes.")
         values_before = self._values
         self._values += 1
-        node = Node(self._value(event, path), self._file, _line(event))
+        node = Node(self._value(event, path), self._file, _line(event), bool(getattr(event, "style", None)))
         if event.anchor:
             self._anchors[event.anchor] = node, self._values - values_before
         return node
@@ -133,6 +135,10 @@ class _TreeBuilder:
 
     def _error(self, event: yaml.Event, message: str) -> PolicyError:
         return PolicyError(Fault(message, self._file, _line(event)))
+
+
+def _may_be_shown(name: str) -> bool:
+    return is_words(name) or _VERSION_OR_PERCENTILE.fullmatch(name) is not None
 
 
 def _rejoin_number(mapping: dict[str, Node], digits: str, line: int) -> bool:

@@ -1,0 +1,102 @@
+"""The keys of the `prompts` section."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gateway.config import values as v
+from gateway.config.section import Section, or_short_form
+
+
+def _signed(text: str) -> float:
+    return -float(v.number(text[1:])) if text.startswith("-") else float(v.number(text))
+
+
+def _points(text: str) -> float | None:
+    if text.lower() in ("off", "false", "no"):
+        return None
+    # A bare 0.05 could mean five points or a twentieth of one.
+    if not text.endswith("%"):
+        raise ValueError("Write a percentage with its sign, such as 1% or 20%, or `off`.")
+    return float(v.number(text[:-1].strip())) / 100
+
+
+def _guard(value: object) -> object:
+    return value if not isinstance(value, str) or not value else {} if v.flag(value) else None
+
+
+Signed = Annotated[float, v.scalar(_signed, {"type": "number"})]
+Tolerance = Annotated[
+    float | None, v.scalar(_points, {"anyOf": [{"type": "string", "pattern": r"%$|^off$|\$\{"}, {"const": False}]})
+]
+
+
+class TextSection(Section):
+    text: v.Verbatim | None = Field(None, description="The text itself, which may also stand without this key.")
+    file: v.Text | None = Field(None, description="A file that holds it, relative to this policy file.")
+
+
+PromptText = Annotated[
+    TextSection,
+    BeforeValidator(lambda value: {"text": value} if isinstance(value, str) else value),
+    or_short_form({"type": "string"}),
+]
+
+
+class MessageSection(Section):
+    role: v.Choice[Literal["user", "assistant"]]
+    content: PromptText
+
+
+class ParametersSection(Section):
+    temperature: v.Number | None = None
+    top_p: v.Fraction | None = None
+    top_k: v.Count | None = None
+    max_tokens: v.PositiveCount | None = Field(None, description="The output cap, whatever the API calls it.")
+    seed: v.Count | None = None
+    presence_penalty: Signed | None = None
+    frequency_penalty: Signed | None = None
+    reasoning_effort: v.HeaderText | None = Field(None, description="Such as low or high.")
+
+
+class FieldsSection(Section):
+    chat: dict[str, Any] = Field({}, description="For chat completions, such as response_format.")
+    responses: dict[str, Any] = Field({}, description="For the Responses API.")
+    messages: dict[str, Any] = Field({}, description="For Anthropic's Messages API.")
+    gemini: dict[str, Any] = Field({}, description="For Gemini's API.")
+
+
+class VersionSection(Section):
+    system: PromptText | None = Field(None, description="Goes before the caller's own system text.")
+    messages: v.OneOrMore[MessageSection] = Field([], description="Go before the caller's first turn.")
+    model: v.Label | None = Field(None, description="A name from `models`, which replaces the caller's.")
+    parameters: ParametersSection | None = Field(None, description="Replace the caller's, in every API.")
+    fields: FieldsSection | None = Field(None, description="Any other fields of the body, by the API that is called.")
+    stop: v.OneOrMore[v.Verbatim] = Field([], description="Stop sequences, on top of the caller's and the model's.")
+
+
+class ShareSection(Section):
+    version: v.Label
+    percent: v.ExactPercent = Field(description="Of users, with at most two decimals. All shares sum to 100.")
+
+
+class PinSection(Section):
+    version: v.Label
+    users: v.OneOrMore[v.Label] | None = Field(None, description="End users. With `tenants`, only those tenants' own.")
+    tenants: v.OneOrMore[v.Label] | None = Field(None, description="Names from `tenants`.")
+
+
+class GuardSection(Section):
+    error_rate: Tolerance = Field(None, description="Points over the stable version's, or `off`. Default: 1%.")
+    p95: Tolerance = Field(None, description="How much slower than the stable version, or `off`. Default: 20%.")
+    cost: Tolerance = Field(None, description="How much dearer per call, or `off`. Default: 20%.")
+    negative_feedback: Tolerance = Field(None, description="Points of the rated calls, or `off`. Default: 1%.")
+
+
+class PromptSection(Section):
+    versions: dict[str, VersionSection] = Field(description="By MAJOR.MINOR.PATCH. One that has served cannot change.")
+    rollout: v.OneOrMore[ShareSection] = Field([], description="Needed with several versions. The last is stable.")
+    pins: v.OneOrMore[PinSection] = Field([], description="Users and tenants that get one version, whatever the share.")
+    guard: Annotated[
+        GuardSection | None, BeforeValidator(_guard), or_short_form({"enum": [True, False, "on", "off"]})
+    ] = Field(None, description="Rolls a worse candidate back. `true` takes the default tolerances.")

@@ -1,0 +1,56 @@
+"""What a version of a prompt consists of, and how much worse than the stable one it may be."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import orjson
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    system: str | None = None
+    messages: tuple[tuple[str, str], ...] = ()  # (role, text)
+    model: str | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # under names that are the same for every API
+    fields: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by API, under that API's own names
+    stop: tuple[str, ...] = ()
+
+    def to_text(self) -> str:
+        """Leaves out what is not set, so that a key added in a later release changes no stored digest."""
+        parts = {
+            "system": self.system,
+            "messages": self.messages,
+            "model": self.model,
+            "parameters": dict(sorted(self.parameters.items())),
+            # Deeper keys keep their order, which a model follows in a schema.
+            "fields": {api: dict(sorted(fields.items())) for api, fields in sorted(self.fields.items())},
+            "stop": self.stop,
+        }
+        return orjson.dumps({name: part for name, part in parts.items() if part}).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        parts = orjson.loads(text)
+        return cls(
+            parts.get("system"),
+            tuple((role, message) for role, message in parts.get("messages", ())),
+            parts.get("model"),
+            parts.get("parameters", {}),
+            parts.get("fields", {}),
+            tuple(parts.get("stop", ())),
+        )
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.to_text().encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """Tolerances as fractions. None: not watched."""
+
+    error_rate: float | None = 0.01  # added to the stable version's
+    p95: float | None = 0.2  # of the stable version's
+    cost: float | None = 0.2  # of the stable version's
+    negative_feedback: float | None = 0.01  # added to the stable version's
