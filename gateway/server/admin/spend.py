@@ -25,10 +25,12 @@ async def spend(request: Request) -> Response:
     now = datetime.fromtimestamp(runtime.clock.wall(), UTC)
     period = read_period(asked.get("month"), asked.get("from"), asked.get("to"), runtime.policy.timezone, now)
     where = {name: value or None for name, value in asked.items() if name not in _SETTINGS}
-    query = Query(period, formats.fields_for(form, asked.get("by", "tenant")), where)
+    budgets = [*runtime.policy.budgets, *(b for tenant in runtime.policy.tenants.values() for b in tenant.budgets)]
+    query = Query(period, formats.fields_for(form, asked.get("by", "tenant")), where, budgets)
     report = await runtime.ledger.report(query, now)
     text = await asyncio.to_thread(formats.render, report, form, details=asked.get("details") == "true")
-    return Response(text, media_type=_MEDIA_TYPES[form])
+    arrival = " ".join(report.arrival.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
+    return Response(text, headers={"x-gateway-records": arrival}, media_type=_MEDIA_TYPES[form])
 
 
 ROUTES = [Route("/admin/spend", spend)]
