@@ -1,0 +1,48 @@
+"""Load from wrk, and what it cost the server."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from bench.processes import KEY
+
+_SCRIPT = """
+wrk.method = "POST"
+wrk.body = io.open("body", "rb"):read("*a")
+function done(summary, latency)
+    local e = summary.errors
+    print("result", summary.requests, summary.duration, e.connect + e.read + e.write + e.status + e.timeout,
+          latency:percentile(50), latency:percentile(99))
+end
+"""
+
+
+@dataclass
+class Result:
+    calls: int
+    per_second: float
+    cpu_per_call: float  # seconds
+    p50: float
+    p99: float
+
+
+def run_load(server, body, connections, seconds):
+    if not shutil.which("wrk"):
+        raise SystemExit("The benchmark needs wrk on PATH.")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "body").write_bytes(orjson.dumps(body))
+        Path(folder, "script.lua").write_text(_SCRIPT)
+        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", "script.lua"]
+        command += ["-H", f"authorization: Bearer {KEY}", "-H", "content-type: application/json"]
+        before = server.cpu_seconds()
+        output = subprocess.check_output([*command, f"{server.url}/v1/chat/completions"], cwd=folder, text=True)
+        cpu = server.cpu_seconds() - before
+    calls, microseconds, failed, p50, p99 = map(float, re.search(r"^result\t(.*)", output, re.MULTILINE)[1].split())
+    if failed or not calls:
+        raise SystemExit(f"{failed:.0f} of {calls:.0f} calls failed, so the figures would mean nothing.")
+    return Result(int(calls), calls / microseconds * 1e6, cpu / calls, p50 / 1e6, p99 / 1e6)

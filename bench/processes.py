@@ -1,0 +1,76 @@
+"""Servers on loopback that end with their `with` block."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+KEY = "gw-bench-0123456789abcdef"
+GATEWAY = str(Path(sys.executable).with_name("gateway"))
+
+
+@dataclass
+class Server:
+    process: psutil.Process
+    port: int
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def cpu_seconds(self):
+        return sum(sum(process.cpu_times()[:2]) for process in (self.process, *self.process.children(recursive=True)))
+
+
+@contextlib.contextmanager
+def server(*command, **options):
+    """`{port}` in the command becomes a free port."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    words = [str(word).replace("{port}", str(port)) for word in command]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(words, stdout=log, start_new_session=True, **options)
+        try:
+            _wait_until_it_answers(process, port)
+            yield Server(psutil.Process(process.pid), port)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def module(name, *arguments):
+    return server(sys.executable, "-m", name, "{port}", *arguments)
+
+
+def redis():
+    return server("redis-server", "--bind", "127.0.0.1", "--port", "{port}", "--save", "")
+
+
+@contextlib.contextmanager
+def gateway(policy):
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "policy.yaml")
+        file.write_text(yaml.safe_dump(policy))
+        with server(GATEWAY, "serve", "--port", "{port}", "--policies", file, "--data-dir", folder) as running:
+            yield running
+
+
+def _wait_until_it_answers(process, port):
+    deadline = time.monotonic() + 180
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=180) as connection:
+            connection.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+            connection.recv(1)
+            return
+        time.sleep(0.02)
+    raise SystemExit(f"{process.args[0]} did not start.")
