@@ -1,56 +1,105 @@
-"""What a version of a prompt consists of, and how much worse than the stable one it may be."""
+"""A request in no provider's format. Each format reads into this and writes from it."""
 
-import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, TypeAlias
 
-import orjson
-
-
-@dataclass(frozen=True, slots=True)
-class Content:
-    system: str | None = None
-    messages: tuple[tuple[str, str], ...] = ()  # (role, text)
-    model: str | None = None
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # under names that are the same for every API
-    fields: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by API, under that API's own names
-    stop: tuple[str, ...] = ()
-
-    def to_text(self) -> str:
-        """Leaves out what is not set, so that a key added in a later release changes no stored digest."""
-        parts = {
-            "system": self.system,
-            "messages": self.messages,
-            "model": self.model,
-            "parameters": dict(sorted(self.parameters.items())),
-            # Deeper keys keep their order, which a model follows in a schema.
-            "fields": {api: dict(sorted(fields.items())) for api, fields in sorted(self.fields.items())},
-            "stop": self.stop,
-        }
-        return orjson.dumps({name: part for name, part in parts.items() if part}).decode()
-
-    @classmethod
-    def from_text(cls, text: str) -> Self:
-        parts = orjson.loads(text)
-        return cls(
-            parts.get("system"),
-            tuple((role, message) for role, message in parts.get("messages", ())),
-            parts.get("model"),
-            parts.get("parameters", {}),
-            parts.get("fields", {}),
-            tuple(parts.get("stop", ())),
-        )
-
-    def digest(self) -> str:
-        return hashlib.sha256(self.to_text().encode()).hexdigest()
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 @dataclass(frozen=True, slots=True)
-class Guard:
-    """Tolerances as fractions. None: not watched."""
+class CacheMark:
+    """Asks the provider to cache the prompt up to and including what is marked."""
 
-    error_rate: float | None = 0.01  # added to the stable version's
-    p95: float | None = 0.2  # of the stable version's
-    cost: float | None = 0.2  # of the stable version's
-    negative_feedback: float | None = 0.01  # added to the stable version's
+    ttl: str | None = None
+
+
+@dataclass(slots=True)
+class Text:
+    text: str
+    cache: CacheMark | None = None
+
+
+@dataclass(slots=True)
+class Media:
+    """An image, a document or a recording, with either `data` or `url`."""
+
+    media_type: str
+    data: str = ""  # base64
+    url: str = ""
+    name: str = ""
+    detail: str | None = None
+    cache: CacheMark | None = None
+
+
+@dataclass(slots=True)
+class Signed:
+    """Reasoning as its provider wants it back. Only that provider's format can read it."""
+
+    block: dict[str, Any]
+    cache: CacheMark | None = None
+
+
+@dataclass(slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, unless the model wrote something else
+    cache: CacheMark | None = None
+
+
+@dataclass(slots=True)
+class ToolResult:
+    call_id: str
+    content: list[Text | Media]
+    is_error: bool = False
+    name: str = ""
+    cache: CacheMark | None = None
+
+
+Part: TypeAlias = Text | Media | Signed | ToolCall | ToolResult
+
+
+@dataclass(slots=True)
+class Turn:
+    role: Literal["user", "assistant"]
+    parts: list[Part]
+
+
+@dataclass(slots=True)
+class Tool:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    strict: bool = False
+    cache: CacheMark | None = None
+
+
+@dataclass(slots=True)
+class JsonOutput:
+    schema: dict[str, Any] | None = None  # None: any object
+    name: str = "answer"
+    description: str = ""
+
+
+@dataclass(slots=True)
+class Reasoning:
+    """With neither an effort nor a budget, the model decides."""
+
+    effort: Effort | None = None
+    budget: int | None = None
+    shown: bool = True
+
+
+@dataclass(slots=True)
+class Prompt:
+    system: list[Text] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    continues_last_turn: bool = False
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    required_tool: str | None = None
+    parallel_calls: bool = True
+    json_output: JsonOutput | None = None
+    reasoning: Reasoning | None = None
+    sampling: dict[str, float] = field(default_factory=dict)  # under chat's names
+    cache: CacheMark | None = None  # wherever the prompt ends
