@@ -64,7 +64,7 @@ def check_ledger_url(url: str) -> None:
         raise ValueError("This is not a PostgreSQL URL. Write postgresql://user:password@host:5432/database.")
 
 
-def check_webhook_url(url: str) -> None:
+def check_http_url(url: str) -> None:
     _split(url.partition("?")[0])
 
 

@@ -1,5 +1,6 @@
 """A policy's files as one tree, and the faults found in it so far."""
 
+import hashlib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -17,6 +18,7 @@ class Document:
         self.faults: list[Fault] = []
         self.warnings: list[Fault] = []
         self.other_files: dict[Path, Stamp] = {}  # that the policy names, each as it was before it was read
+        self.digest = hashlib.sha256()
         self.top: dict[str, Node] = {}
         self._root = Node(self.top, str(path), 0)
         self._environ = environ
@@ -90,7 +92,9 @@ class Document:
 
     def _add_file(self, file: Path) -> bool:
         try:
-            documents = parse(read_text(file), str(file), self.faults)
+            text = read_text(file)
+            self.digest.update(text.encode(errors="replace"))
+            documents = parse(text, str(file), self.faults)
         except PolicyError as error:
             self.faults += error.faults
             return False

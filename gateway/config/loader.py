@@ -11,14 +11,14 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from gateway.config import schema
-from gateway.config.addresses import check_ledger_url, check_state_url, check_webhook_url
+from gateway.config.addresses import check_http_url, check_ledger_url, check_state_url
 from gateway.config.budgets import BudgetSection, compile_budgets
 from gateway.config.document import Document
 from gateway.config.faults import PolicyError, closest
 from gateway.config.files import Stamp
 from gateway.config.keys import KeyRing
 from gateway.config.models import compile_model, is_pattern, patterns_by_specificity
-from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Webhook
+from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Tracing, Webhook
 from gateway.config.pricing import Pricing
 from gateway.config.prompt_schema import PromptSection
 from gateway.config.prompts import compile_prompt, warn_of_refusals
@@ -136,6 +136,9 @@ def _compile(document: Document) -> Policy:
         budgets=budgets,
         webhook=Webhook(settings.webhook.url, settings.webhook.secret) if settings.webhook else None,
         **settings.given("ledger", "retention", "cache_store", "cache_max_bytes"),
+        tracing=Tracing(**settings.tracing.given()) if settings.tracing else None,
+        **settings.given("max_prompt_labels", "max_calls_in_flight", "shutdown_delay"),
+        digest=document.digest.hexdigest()[:12],
         warnings=tuple(map(str, document.warnings)),
         **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),
     )
@@ -163,7 +166,10 @@ def _check_settings(document: Document, settings: schema.SettingsSection) -> Non
     _check_url(document, ("state",), settings.state, check_state_url)
     _check_url(document, ("cache_store",), settings.cache_store, check_state_url)
     _check_url(document, ("ledger",), settings.ledger, check_ledger_url)
-    _check_url(document, ("webhook", "url"), settings.webhook.url if settings.webhook else None, check_webhook_url)
+    _check_url(document, ("webhook", "url"), settings.webhook.url if settings.webhook else None, check_http_url)
+    _check_url(
+        document, ("tracing", "endpoint"), settings.tracing.endpoint if settings.tracing else None, check_http_url
+    )
     if settings.state and not settings.ledger:
         message = (
             "`state` is shared and the ledger is not, so replicas on different machines would each keep a part of "

@@ -184,6 +184,14 @@ class Webhook:
     secret: Secret | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Tracing:
+    endpoint: Secret
+    headers: Mapping[str, Secret] = field(default_factory=dict)
+    sample: float = 1
+    service_name: str = "llm-gateway"
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Policy:
     providers: Mapping[str, Provider]
@@ -207,6 +215,11 @@ class Policy:
     cache_store: Secret | None = None  # None: as `state`
     cache_max_bytes: int = 256 * 2**20
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
+    tracing: Tracing | None = None
+    max_prompt_labels: int = 100
+    max_calls_in_flight: int = 10_000
+    shutdown_delay: float = 0
+    digest: str = ""  # of its files as written, before variables are filled in
     warnings: tuple[str, ...] = ()
 
     def find_key(self, key: bytes) -> Key | None:

@@ -211,6 +211,13 @@ class WebhookSection(Section):
     secret: v.Credential | None = Field(None, description="Signs each message.")
 
 
+class TracingSection(Section):
+    endpoint: v.SecretText = Field(description="An OTLP/HTTP collector, such as http://127.0.0.1:4318.")
+    headers: dict[str, v.SecretHeader] = Field({}, description="Sent with every export.")
+    sample: v.Fraction = Field(1, description="The share of calls traced, unless `traceparent` decides. Default: 100%.")
+    service_name: v.Label = Field("llm-gateway", description="Default: llm-gateway.")
+
+
 # May be empty, so that `state: ${REDIS_URL:-}` serves both a laptop and a cluster.
 OptionalUrl = Annotated[v.SecretText | None, BeforeValidator(lambda value: None if value == "" else value)]
 
@@ -234,6 +241,12 @@ class SettingsSection(ReportSection):
     cache_max_bytes: v.Size | None = Field(None, description="Of a cache that is in memory. Default: 256MiB.")
     retention: v.Retention | None = Field(None, description="How long single records are kept. Default: for good.")
     webhook: WebhookSection | None = Field(None, description="Is told of budget thresholds and rollbacks.")
+    tracing: TracingSection | None = Field(None, description="Exports OpenTelemetry spans. Default: off.")
+    max_prompt_labels: v.Count | None = Field(None, description="Callers' own prompt labels in metrics. Default: 100.")
+    max_calls_in_flight: v.PositiveCount | None = Field(None, description="Per worker; more are shed. Default: 10000.")
+    shutdown_delay: v.Duration | None = Field(
+        None, description="How long new calls are still served after readiness has failed. Default: 0."
+    )
     on_state_outage: v.Choice[Literal["degrade", "refuse"]] | None = Field(None, description="Default: degrade.")
     shutdown_grace: v.Duration | None = Field(None, description="How long calls may finish at exit. Default: 5m.")
     max_request_bytes: v.Size | None = Field(None, description="After decompression. Default: 32MiB.")

@@ -34,6 +34,7 @@ class AttemptRecord:
     response_id: str | None = None  # of a response that the provider keeps, which later calls may name
     status: int | None = None
     error_code: str | None = None
+    started_ms: float = 0  # since the call began
     duration_ms: float = 0
     usage: Usage = field(default_factory=Usage)
     usage_source: UsageSource = "none"
@@ -51,6 +52,7 @@ class AttemptRecord:
             "response_id": self.response_id,
             "status": self.status,
             "error_code": self.error_code,
+            "started_ms": self.started_ms,
             "duration_ms": self.duration_ms,
             **_tokens([self]),
             "service_tier": self.usage.service_tier,
@@ -86,7 +88,14 @@ class Record:
     duration_ms: float = 0
     first_token_ms: float | None = None
     queued_ms: float = 0
-    waited_for: str | None = None  # the limit that it queued under
+    waited_for: str | None = None  # the limit that it queued under, or that refused it
+    longest_gap_ms: float | None = None  # between a provider's chunks, after the first content
+    overhead_ms: float | None = None  # the gateway's own work between the body and admission
+    fallback: bool = False  # a target other than its first choice answered
+    stop_fired: bool = False  # the gateway cut the answer at a stop sequence
+    replica: str | None = None
+    policy_hash: str | None = None
+    model_entry: str | None = None  # the policy's name or pattern that `model` matched
     attempts: list[AttemptRecord] = field(default_factory=list)
 
     @property
@@ -129,6 +138,12 @@ class Record:
             "first_token_ms": self.first_token_ms,
             "queued_ms": self.queued_ms,
             "waited_for": self.waited_for,
+            "longest_gap_ms": self.longest_gap_ms,
+            "overhead_ms": self.overhead_ms,
+            "fallback": self.fallback,
+            "stop_fired": self.stop_fired,
+            "replica": self.replica,
+            "policy_hash": self.policy_hash,
             "attempts": [attempt.to_json() for attempt in self.attempts],
         }
 

@@ -24,6 +24,7 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
         if isinstance(verdict, Grant):
             call.record.waited_for = verdict.waited_for or call.record.waited_for
             return route, verdict
+        call.record.waited_for = verdict.limit
         if verdict.any_target:
             return _explain(call, verdict)
         refusals.append(_explain(call, verdict))

@@ -12,6 +12,7 @@ from gateway.upstream.failures import Failure, Remedy
 
 async def try_routes(call: Call, routes: list[Route]) -> None:
     """Returns when one has answered. Raises CallError."""
+    call.record.overhead_ms = round((call.runtime.clock.now() - call.received) * 1000, 3)
     call.targets = len(routes)
     call.runtime.traffic.note_call()
     plan = _Plan(call, routes)
@@ -26,7 +27,7 @@ async def try_routes(call: Call, routes: list[Route]) -> None:
         except Failure as failure:
             plan.note_failure(route, failure)
         else:
-            call.served_by = route
+            call.served_by, call.record.fallback = route, route is not routes[0]
             if not route.send_stops and not call.request.stops:
                 # Only the policy's stops count: one caller's odd ones must not change what others are sent.
                 call.runtime.upstreams.stops.note_refusal(route.target, route.model)

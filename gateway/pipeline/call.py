@@ -54,7 +54,7 @@ class Call:
         self.api = api
         self.tenant = tenant
         self.method, self.path = "POST", api.path  # at the provider
-        self.started = runtime.clock.now()
+        self.started = self.received = runtime.clock.now()
         wall_time = runtime.clock.wall()
         self.record = Record(
             request_id=new_request_id(wall_time),
@@ -65,6 +65,8 @@ class Call:
             currency=self.policy.currency,
             key_name=key.name,
             cost_center=tenant.cost_center,
+            replica=runtime.replica,
+            policy_hash=self.policy.digest,
         )
         self.reply = Reply(caller, api, self.record.request_id, runtime.clock)
         self.queued = 0.0

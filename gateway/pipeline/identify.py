@@ -15,6 +15,7 @@ LARGE_BODY = 2**20  # from here on, the work is done in a thread
 
 async def identify(call: Call) -> None:
     raw = await call.caller.read_body(call.policy.max_request_bytes)
+    call.received = call.runtime.clock.now()
     read = await asyncio.to_thread(_read, call.api, raw) if len(raw) > LARGE_BODY else _read(call.api, raw)
     use_request(call, *read)
     identify_user(call)

@@ -50,6 +50,7 @@ def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord
         provider_request_id=attempt.provider_request_id,
         response_id=attempt.response_id,
         status=attempt.status,
+        started_ms=round((attempt.started - call.started) * 1000, 1),
         duration_ms=call.milliseconds_since(attempt.started),
     )
     if not call.api.billed or not (may_be_billed or reading.usage or reading.generated_tokens):

@@ -10,6 +10,7 @@ _MOST_NAMES_TO_COMPARE = 200
 
 def choose_model(call: Call) -> None:
     call.model = find_model(call.policy, call.tenant, call.request.model)
+    call.record.model_entry = call.model.name
     call.stops = tuple(dict.fromkeys(call.request.stops + call.model.stop))
     call.deadline = call.started + call.total_timeout
     _cap_output(call)

@@ -30,21 +30,30 @@ async def relay_whole(call: Call, attempt: Attempt, body: AsyncIterable[bytes], 
 
 
 async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
-    reply, idle = call.reply, call.model.timeouts.idle
+    reply, idle, now = call.reply, call.model.timeouts.idle, call.runtime.clock.now
     relay = call.api.relay(call.request, attempt.reading, _stops_of(call))
     chunks = aiter(body)
     events = await _opening(call, attempt, relay, chunks)
     call.record.first_token_ms = call.milliseconds_since(call.started)
     await _note_stored_response(call, attempt)
     reply.has_content = True
-    while not relay.over:
-        if events:
-            watchdog.rest()  # A slow reader is not the provider's fault.
-            reply.events_sent = relay.events_sent
-            await reply.send_events(events)
-        watchdog.allow("idle", idle)
-        chunk = await anext(chunks, None)
-        events = relay.feed_end() if chunk is None else relay.feed(chunk)
+    longest_gap = 0.0
+    try:
+        while not relay.over:
+            if events:
+                watchdog.rest()  # A slow reader is not the provider's fault.
+                reply.events_sent = relay.events_sent
+                await reply.send_events(events)
+            watchdog.allow("idle", idle)
+            waiting_since = now()
+            try:
+                chunk = await anext(chunks, None)
+            finally:
+                longest_gap = max(longest_gap, now() - waiting_since)
+            events = relay.feed_end() if chunk is None else relay.feed(chunk)
+    finally:
+        call.record.longest_gap_ms = round(longest_gap * 1000, 1)
+    call.record.stop_fired = relay.stopped
     if relay.failure:
         reply.events_sent = relay.events_sent
         await reply.send_events(events)

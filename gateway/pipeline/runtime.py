@@ -1,3 +1,5 @@
+import os
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import random
@@ -10,6 +12,7 @@ from gateway.pipeline.rollouts import Rollouts
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.telemetry.logs import Log
+from gateway.telemetry.observers import Observers
 from gateway.upstream.upstreams import Upstreams
 
 if TYPE_CHECKING:
@@ -29,5 +32,7 @@ class Runtime:
     clock: Clock = field(default_factory=Clock)
     chance: Callable[[], float] = random
     rollouts: Rollouts = field(default_factory=Rollouts)
+    observers: Observers = field(default_factory=Observers)
+    replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     calls: set["Call"] = field(default_factory=set)  # in flight
     draining: bool = False

@@ -22,6 +22,7 @@ def settle(call: Call, ending: CallError | CallerLeft | None) -> None:
     line = orjson.dumps(record.to_json())
     runtime.ledger.finish(record.request_id, record.tenant, line)
     runtime.log.call(line)
+    runtime.observers.call_ended(record, call.caller.headers.get(b"traceparent"))
     if (record.attempts or ending is None) and (not record.stream or ending):
         call.reply.headers["x-gateway-cost"] = format_money(record.cost)
 
