@@ -46,7 +46,7 @@ class KeyRing:
             expires = section.expires.replace(tzinfo=section.expires.tzinfo or self._timezone).timestamp()
             if expires <= time.time():
                 self._document.warn((*path, "expires"), "This key has expired and is refused. Remove it.")
-        self.keys[digest] = Key(owner, section.name, expires)
+        self.keys[digest] = Key(owner, section.name, expires, digest)
         self._paths[digest] = path
 
     def _digest(self, path: KeyPath, text: str) -> bytes | None:

@@ -160,6 +160,7 @@ class Key:
     owner: Tenant | Operator
     name: str | None = None
     expires: float | None = None  # seconds since the epoch
+    digest: bytes = field(default=b"", repr=False)  # SHA-256
 
     def has_expired(self, now: float) -> bool:
         return self.expires is not None and now >= self.expires

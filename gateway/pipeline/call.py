@@ -52,6 +52,7 @@ class Call:
         self.policy = runtime.policy
         self.caller = caller
         self.api = api
+        self.key = key
         self.tenant = tenant
         self.method, self.path = "POST", api.path  # at the provider
         self.started = self.received = runtime.clock.now()

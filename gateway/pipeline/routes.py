@@ -45,6 +45,8 @@ def find_routes(call: Call) -> list[Route]:
     if call.api.name == "embeddings":
         # Vectors from different models cannot be compared.
         routes = [route for route in routes if route.model == routes[0].model]
+    if not (routes := [r for r in routes if call.runtime.overrides.allows(r.target.provider.name, r.model)]):
+        raise gateway_error("no_target", f"An operator has disabled every target of `{name}`. Use another model.")
     return _by_weight(call, routes) if any(route.target.weight for route in routes) else routes
 
 

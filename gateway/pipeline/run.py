@@ -55,12 +55,23 @@ async def run(call: Call, phases: Phases = model_call) -> None:
         await call.reply.fail(ending, reached_provider=bool(call.record.attempts))
 
 
-async def _ending_of(call: Call, phases: Phases) -> CallError | CallerLeft | None:
-    if call.runtime.draining:
+def _let_in(call: Call) -> None:
+    """Decided before the body is read."""
+    runtime = call.runtime
+    if runtime.draining or not runtime.ready:
         call.reply.headers["connection"] = "close"
-        return gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
-    call.runtime.calls.add(call)
+    if runtime.draining:
+        raise gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
+    runtime.overrides.check_caller(call.tenant, call.key)
+    if len(runtime.calls) >= (most := call.policy.max_calls_in_flight):
+        call.record.waited_for = "worker calls_in_flight"
+        raise gateway_error("rate_limited", f"This worker has {most:,} calls in flight. Try again.", retry_after=1)
+    runtime.calls.add(call)
+
+
+async def _ending_of(call: Call, phases: Phases) -> CallError | CallerLeft | None:
     try:
+        _let_in(call)
         await phases(call)
     except (CallError, CallerLeft) as ending:
         return ending.with_traceback(None)  # or its frames would keep the request's body alive

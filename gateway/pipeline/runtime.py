@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gateway.config.policy import Policy
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
+from gateway.pipeline.overrides import Overrides
 from gateway.pipeline.rollouts import Rollouts
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
@@ -32,7 +33,9 @@ class Runtime:
     clock: Clock = field(default_factory=Clock)
     chance: Callable[[], float] = random
     rollouts: Rollouts = field(default_factory=Rollouts)
+    overrides: Overrides = field(default_factory=Overrides)
     observers: Observers = field(default_factory=Observers)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     calls: set["Call"] = field(default_factory=set)  # in flight
+    ready: bool = True  # false from the start of a shutdown, while calls may still be served
     draining: bool = False

@@ -9,7 +9,7 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.runtime import Runtime
 from gateway.server import feedback, tenant
-from gateway.server.admin import prompts, spend
+from gateway.server.admin import incidents, prompts, spend
 from gateway.server.calls import call_routes
 from gateway.server.errors import on_error
 from gateway.server.requests import json_response, runtime_of
@@ -23,6 +23,7 @@ def create_app(runtime: Runtime) -> Starlette:
             *feedback.ROUTES,
             *spend.ROUTES,
             *prompts.ROUTES,
+            *incidents.ROUTES,
             Route("/healthz", _alive),
             Route("/readyz", _ready),
         ],
@@ -40,6 +41,7 @@ async def _alive(request: Request) -> Response:
 
 async def _ready(request: Request) -> Response:
     """Redis and the database are left out: their outage hits every replica, and none could take over."""
-    if runtime_of(request).draining:
+    runtime = runtime_of(request)
+    if runtime.draining or not runtime.ready:
         raise gateway_error("draining", "This replica is shutting down. Use another.")
     return json_response({"status": "ready"})

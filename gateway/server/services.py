@@ -10,6 +10,7 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
+from gateway.control.incidents import incident_control
 from gateway.control.prompts import prompt_control
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
@@ -48,6 +49,7 @@ async def open_runtime(source: PolicySource, data_dir: Path, call_log: Log, work
         _log_warnings(policy)
         source.validate = _refuse_what_needs_a_restart
         await stack.enter_async_context(prompt_control(runtime, source, None))
+        await stack.enter_async_context(incident_control(runtime))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
         yield runtime
 

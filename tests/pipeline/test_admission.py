@@ -62,3 +62,11 @@ async def test_a_queued_stream_gets_heartbeats(rig):
     gateway = rig(policy_for(FIRST, provider={"limits": {"rpm": 3}}, model={"max_wait": "30s"}))
     await gateway.call()
     assert (await gateway.call(stream=True)).text.startswith(": keep-alive\n\ndata: ")
+
+
+async def test_calls_past_the_number_in_flight_are_shed_at_once(rig):
+    gateway = rig(policy_for(FIRST, max_calls_in_flight=2))
+    gateway.script("first", says_json(chat_body(), before=5))
+    calls = await asyncio.gather(*(gateway.call() for _ in range(3)))
+    assert [(call.status, call.record["duration_ms"]) for call in calls] == [(200, 5000), (200, 5000), (429, 0)]
+    assert (await gateway.call()).status == 200
