@@ -81,6 +81,9 @@ class Admission:
     def _turn_away(self, ask: Ask, block: Block, wait: float, route: Route) -> Refusal | None:
         if self._is_hopeless(block, wait, ask.max_wait):
             return _refusal(block, wait, 0, route)
+        return self.refuse_if_full(ask, wait)
+
+    def refuse_if_full(self, ask: Ask, wait: float) -> Refusal | None:
         if self._queue.calls >= self.limits.max_calls:
             full = f"{self.limits.max_calls} calls"
         elif self._queue.bytes + ask.size > self.limits.max_bytes:
@@ -90,7 +93,7 @@ class Admission:
         return Refusal("queue_full", f"the {full} that may wait in the queue", wait or _GUESSED_RETRY_AFTER, 0, True)
 
     def _is_hopeless(self, block: Block, wait: float, time_left: float) -> bool:
-        if time_left <= 0 or block.reason in ("circuit_open", "state_unavailable"):
+        if time_left <= 0 or block.reason in ("circuit_open", "state_unavailable", "over_budget"):
             return True
         # Calls in flight usually give most of their output caps back, long before the bucket would refill.
         return wait > time_left and not (block.gate and block.gate.key in self._reserving)
@@ -108,6 +111,8 @@ def _refusal(block: Block, wait: float, waited: float, route: Route) -> Refusal:
     if block.gate:
         retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
         return Refusal("rate_limited", block.gate.words, retry_after, waited, block.gate.callers)
+    if block.reason == "over_budget":
+        return Refusal(block.reason, "a budget", None, waited, False)
     if block.reason == "state_unavailable":
         return Refusal(block.reason, "the shared state in Redis", block.retry_after, waited, True)
     if block.reason == "circuit_open":

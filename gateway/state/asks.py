@@ -4,15 +4,19 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from gateway.config.policy import Model, Target, Tenant
+from gateway.model.money import Money
 from gateway.model.usage import Usage
+from gateway.state.budgets.terms import Spender, Standing
 from gateway.state.claims import Claim
 
-Reason: TypeAlias = Literal["rate_limited", "too_large", "queue_full", "paused", "circuit_open", "state_unavailable"]
+Reason: TypeAlias = Literal[
+    "rate_limited", "too_large", "queue_full", "paused", "circuit_open", "state_unavailable", "over_budget"
+]
 
 
 @dataclass(slots=True)
 class Ask:
-    lease: str  # unique per attempt
+    lease: str  # `<request id>.<attempt>`
     tenant: Tenant
     user: str | None
     model: Model
@@ -25,6 +29,8 @@ class Ask:
     size: int  # body bytes
     first: bool  # no earlier attempt of this call was admitted
     max_wait: float
+    spender: Spender | None = None  # None: no budget applies
+    worst_case: Money = 0  # at this target's prices
 
 
 @dataclass(slots=True)
@@ -35,6 +41,7 @@ class Grant:
     claim: Claim
     granted_at: float
     settled: bool = False
+    over: tuple[Standing, ...] = ()  # the budgets that only warn, and have reached their limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +51,7 @@ class Refusal:
     retry_after: float | None
     waited: float
     any_target: bool  # the limit is the tenant's, the user's or the worker's, so another target cannot help
+    budget: Standing | None = None  # for "over_budget", whose `retry_after` runs to the reset
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +59,5 @@ class Result:
     usage: Usage | None  # reported or estimated; None: nothing was generated
     reached: bool  # whether the provider received the request
     health: Literal["ok", "failed", "neutral"]  # callers' mistakes, cancellations and 429s are neutral
+    cost: Money = 0
+    upper_bound: Money = 0  # never taken to be below `cost`

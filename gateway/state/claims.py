@@ -1,11 +1,14 @@
 """What `Traffic` and a store say to each other."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
 from gateway.config.policy import Circuit
+from gateway.model.money import Money
 from gateway.rules.health import Ending, Health
+from gateway.state.budgets.account import Account
 from gateway.state.gates import Gate
 
 Amounts: TypeAlias = Sequence[tuple[Gate, float]]
@@ -20,14 +23,22 @@ class Claim:
     circuit: Circuit
     costs: Amounts  # the narrowest scope first
     probe: int = 0  # a `Probe`, which the store sets when it admits the claim
+    accounts: tuple[Account, ...] = ()
+    worst_case: Money = 0  # held in each of them
+    insists: bool = False  # on an answer, even while the workers are putting Redis's figures back
+    short: Account | None = None  # set with OVER_BUDGET: the one without room, or None if the figures are not ready
+    short_for: float = math.inf  # until a hold there can expire
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    reason: Literal["rate_limited", "paused", "circuit_open", "state_unavailable"]
+    reason: Literal["rate_limited", "paused", "circuit_open", "state_unavailable", "over_budget"]
     wait: float  # until asking again is worthwhile, unless something is given back first
     retry_after: float | None  # None: not known, as for a slot
     gate: Gate | None = None
+
+
+OVER_BUDGET = Block("over_budget", 0, None)
 
 
 class Watcher(Protocol):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from gateway.model.clock import Clock
 from gateway.rules.buckets import Bucket
 from gateway.rules.health import Ending, Health
-from gateway.state.claims import Amounts, Block, Claim, Watcher, health_block
+from gateway.state.budgets.account import find_short
+from gateway.state.claims import OVER_BUDGET, Amounts, Block, Claim, Watcher, health_block
 from gateway.state.expiring import Expiring
 from gateway.state.gates import Gate
 
@@ -32,6 +33,9 @@ class MemoryStore:
         pass
 
     async def admit(self, claim: Claim) -> Block | None:
+        if claim.accounts and (short := find_short(claim.accounts, claim.worst_case, self.workers)):
+            claim.short = short
+            return OVER_BUDGET
         now = self._now()
         health = self._health.get(claim.route, now)
         block = health_block(health, now) if health else None
@@ -53,7 +57,7 @@ class MemoryStore:
         for gate, cost, bucket in buckets:
             bucket.take(cost, gate.lag, now)
             self._keep(gate, bucket, now)
-        self._take_slots(claim)
+        self._take_lease(claim)
         if health:
             claim.probe = int(health.let_through(claim.circuit.probe_every, now))
             self.set_health(claim.route, health)
@@ -67,7 +71,7 @@ class MemoryStore:
                 bucket = self._bucket(gate, now)
                 bucket.used = min(bucket.used + cost, gate.capacity / self.workers)
                 self._keep(gate, bucket, now)
-        self._take_slots(claim)
+        self._take_lease(claim)
 
     def known_block(self, route: str) -> Block | None:
         health = self.health(route)
@@ -146,7 +150,9 @@ class MemoryStore:
         self.set_health(route, health)
         self._watcher.nudge(route)
 
-    def _take_slots(self, claim: Claim) -> None:
+    def _take_lease(self, claim: Claim) -> None:
+        for account in claim.accounts:
+            account.held += claim.worst_case
         for gate, _ in claim.costs:
             if not gate.rate:
                 self._slots.setdefault(gate.key, set()).add(claim.lease)

@@ -1,16 +1,21 @@
-"""Pacing, pauses, circuits, the retry budget and shared notes, behind one object per worker."""
+"""Pacing, budgets, pauses, circuits, the retry budget and shared notes, behind one object per worker."""
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
-from gateway.config.policy import Policy
+from gateway.config.policy import Policy, Tenant
 from gateway.model.clock import Clock
 from gateway.rules.health import LONGEST_PAUSE, Ending, Probe
 from gateway.rules.rate_headers import read_quotas
 from gateway.rules.retry_budget import RetryWindow
 from gateway.state.admission import Admission
 from gateway.state.asks import Ask, Grant, Refusal, Result
+from gateway.state.budgets.accounts import Accounts
+from gateway.state.budgets.budgets import Budgets
+from gateway.state.budgets.sharing import Sharing
+from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
 from gateway.state.charges import corrections_of, costs_of
 from gateway.state.claims import Claim
 from gateway.state.gates import Gate, digest, named_gates, user_gates
@@ -25,27 +30,45 @@ log = logging.getLogger("gateway.state")
 
 
 class Traffic:
-    def __init__(self, policy: Policy, clock: Clock, workers: int = 1) -> None:
-        """`workers` divides the limits if Redis is away from the start. A faulty `state` URL is a ValueError."""
+    def __init__(
+        self,
+        policy: Policy,
+        clock: Clock,
+        workers: int = 1,
+        spent: ReadSpent | None = None,
+        on_threshold: Callable[[Alert], None] | None = None,
+        data_dir: Path | None = None,
+    ) -> None:
+        """`workers` divides the limits if Redis is away from the start. A faulty `state` URL is a ValueError.
+
+        `data_dir` is the ledger's. With it, alerts are remembered across restarts, and separate ledgers are told apart.
+        """
+        self._data_dir = data_dir
+        self._accounts = Accounts(policy, clock)
+        sharing = Sharing()
         self._policy = policy
         self._clock = clock
         self._state_url = policy.state
         self._queue = Queue(clock)
         self._store: MemoryStore | RedisStore
         if policy.state:
-            self._store = RedisStore(parse_address(policy.state.reveal()), clock, self._queue, workers)
+            self._store = RedisStore(parse_address(policy.state.reveal()), clock, self._queue, workers, self._accounts)
+            sharing = self._store.budgets
             self._store.refuses = policy.on_state_outage == "refuse"
         else:
             self._store = MemoryStore(clock, self._queue)
         self._admission = Admission(self._store, self._queue, policy.queue, clock)
+        self._budgets = Budgets(self._accounts, sharing, self._admission, self._queue, clock, spent, on_threshold)
         self._routes = Routes(policy)
         self._retries = RetryWindow()
 
     async def open(self) -> None:
         """An absent Redis is an outage like any other, and does not stop the worker from starting."""
+        await self._budgets.open(self._data_dir)
         await self._store.open()
 
     async def close(self) -> None:
+        await self._budgets.close()
         await self._store.close()
 
     def apply(self, policy: Policy) -> None:
@@ -54,6 +77,7 @@ class Traffic:
         self._policy = policy
         self._admission.limits = policy.queue
         self._routes.apply(policy)
+        self._budgets.apply(policy)
         if isinstance(self._store, RedisStore):
             self._store.refuses = policy.on_state_outage == "refuse"
 
@@ -70,6 +94,8 @@ class Traffic:
         if isinstance(costs, Gate):
             return Refusal("too_large", costs.words, None, 0, costs.callers)
         claim = Claim(ask.lease, route.scope if ask.billed else route.unbilled_scope, ask.model.circuit, costs)
+        if ask.spender and ask.billed:
+            return await self._budgets.admit(ask, ask.spender, claim, route)
         return await self._admission.admit(ask, claim, route)
 
     def observe(self, grant: Grant, headers: Mapping[str, str], retry_after: float | None, healthy: bool) -> None:
@@ -108,7 +134,34 @@ class Traffic:
             route.typical_output += (min(result.usage.output_tokens, 1_000_000) - route.typical_output) / 8
         ending: Ending = "unsent" if result.health == "neutral" and not result.reached else result.health
         self._admission.count_reserving(claim, -1)
+        self._budgets.settle(claim, result)
         self._store.settle(claim, corrections_of(ask, claim.costs, result), ending)
+
+    def booked(self, request_id: str) -> None:
+        """Call this in the same step as `ledger.finish`, for every call that had a spender."""
+        self._budgets.booked(request_id)
+
+    def has_budgets(self, spender: Spender) -> bool:
+        return bool(self._accounts.applying_to(spender))
+
+    async def downgrade_for(self, spender: Spender) -> str | None:
+        """The model of the highest `downgrade` that the spender has reached."""
+        return await self._budgets.downgrade_for(spender)
+
+    async def standings(
+        self,
+        tenant: Tenant | None,
+        key_name: str | None = None,
+        user: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> list[Standing]:
+        """All of a tenant's budgets, or for None the whole gateway's. The rest picks the value under `each`."""
+        spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._clock.wall())
+        return await self._budgets.standings(self._accounts.budgets_of(tenant), spender)
+
+    def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
+        """Replaces all earlier ones."""
+        self._budgets.set_top_ups(top_ups)
 
     def note_call(self) -> None:
         self._retries.note_call(self._policy.retry_budget.window, self._clock.now())

@@ -259,10 +259,3 @@ function operations.leave(worker)
   call('ZREM', prefix .. 'workers', worker)
   announce('workers', count_leases('workers'))
 end
-
-local replies = {}
-for index, operation in ipairs(cjson.decode(ARGV[2])) do
-  replies[index] = operations[operation[1]](unpack(operation, 2)) or 0
-end
-save_buckets()
-return cjson.encode(replies)

@@ -43,13 +43,15 @@ class Batcher:
         self._due = asyncio.Event()
         self._linger: asyncio.TimerHandle | None = None
 
-    def post(self, operation: Operation, repair: Operation | None = None) -> None:
+    def post(
+        self, operation: Operation, repair: Operation | None = None, on_reply: Callable[[Any], None] | None = None
+    ) -> None:
         if not self.up:
             if repair:
                 self._repairs.append(repair)
             return
         loop = asyncio.get_running_loop()
-        self._pending.append(_Entry(operation, repair, loop.time()))
+        self._pending.append(_Entry(operation, repair, loop.time(), None, on_reply))
         if self._linger is None:
             self._linger = loop.call_later(_LINGER, self._end_lingering)
 

@@ -8,15 +8,19 @@ from urllib.parse import quote, unquote
 
 from gateway.model.clock import Clock
 from gateway.rules.health import Ending, Health
-from gateway.state.claims import Amounts, Block, Claim, Watcher, refund_of
+from gateway.state.budgets.accounts import Accounts
+from gateway.state.claims import OVER_BUDGET, Amounts, Block, Claim, Watcher, refund_of
 from gateway.state.expiring import Expiring
 from gateway.state.gates import Gate
 from gateway.state.memory import MemoryStore
 from gateway.state.redis import operations
 from gateway.state.redis.address import Address
+from gateway.state.redis.batcher import TIMEOUT
 from gateway.state.redis.session import Session
+from gateway.state.redis.sharing import RedisSharing
 
-SCRIPT = files(__package__).joinpath("admission.lua").read_text(encoding="utf-8")
+_PARTS = ("admission.lua", "money.lua", "budgets.lua", "batch.lua")
+SCRIPT = "\n".join(files(__package__).joinpath(part).read_text(encoding="utf-8") for part in _PARTS)
 
 _RENEW_AFTER = operations.LEASE_TTL / 4
 # Notices tell of every change in a target's health. This is how long a lost one could go unnoticed.
@@ -26,7 +30,7 @@ _UNAVAILABLE = Block("state_unavailable", 1, 1)
 
 
 class RedisStore:
-    def __init__(self, address: Address, clock: Clock, watcher: Watcher, workers: int) -> None:
+    def __init__(self, address: Address, clock: Clock, watcher: Watcher, workers: int, accounts: Accounts) -> None:
         self.refuses = False  # while Redis is away
         self._now = clock.now
         self._watcher = watcher
@@ -34,6 +38,7 @@ class RedisStore:
         self._local.workers = workers
         self._session = Session(address, SCRIPT, self, workers)
         self._redis = self._session.batcher
+        self.budgets = RedisSharing(self._session, accounts, clock)
         self._leases: dict[str, tuple[Claim, float]] = {}  # those with slots, and when each was last renewed
         self._trusted: Expiring[bool] = Expiring(_MOST_TRACKED)  # routes that Redis lately found healthy
         self._health_changes = 0
@@ -51,19 +56,33 @@ class RedisStore:
 
     async def open(self) -> None:
         await self._session.open()
+        await self.budgets.synced(TIMEOUT)
 
     async def close(self) -> None:
         await self._session.close()
+        await self.budgets.synced(TIMEOUT)
 
     async def admit(self, claim: Claim) -> Block | None:
         route, now = claim.route, self._now()
-        if not claim.costs and self._redis.up and self._trusted.get(route, now) and not self._local.health(route):
+        is_unlimited = not (claim.costs or claim.accounts)
+        if is_unlimited and self._redis.up and self._trusted.get(route, now) and not self._local.health(route):
             return None
         changes = self._health_changes
-        reply = await self._redis.ask(operations.admit(claim), operations.release(claim), partial(self._undo, claim))
+        operation, repair = operations.admit(claim), operations.release(claim)
+        if claim.accounts:
+            operation, payment = self.budgets.admit(claim, operation), self.budgets.payment(claim)
+            repair = ("both", repair, payment) if repair else payment
+        reply = await self._redis.ask(operation, repair, partial(self._undo, claim))
         if reply is None:
             return await self._admit_alone(claim)
-        now = self._now()
+        if not claim.accounts:
+            return self._read_admit(reply, claim, changes)
+        block = self._read_admit(reply["rest"], claim, changes) if "rest" in reply else OVER_BUDGET
+        self.budgets.read_admit(reply, claim)
+        return block
+
+    def _read_admit(self, reply: Any, claim: Claim, changes: int) -> Block | None:
+        route, now = claim.route, self._now()
         block, claim.probe, health = operations.read_admit(reply, claim, now)
         # A notice that overtook the reply is the newer of the two.
         if changes == self._health_changes:
@@ -83,6 +102,8 @@ class RedisStore:
         has_news = ending == "failed" or self._local.health(claim.route) is not None
         self._local.settle(claim, corrections, ending)
         self._health_changes += has_news
+        if claim.accounts:
+            self.budgets.pay(claim)
         if has_slots or corrections or has_news or claim.probe:
             self._redis.post(operations.settle(claim, corrections, ending), operations.release(claim))
 
@@ -138,17 +159,23 @@ class RedisStore:
                 self._post_health(("pause", route, health.paused_until - now, 0))
         self._outage_gates.clear()
         self._outage_pauses.clear()
+        self.budgets.sync()
         self.nudge_all()
 
     def on_down(self) -> None:
+        self.budgets.on_down()
         self.nudge_all()
 
     def on_beat(self) -> None:
         self._renew(older_than=_RENEW_AFTER)
+        self.budgets.on_beat()
 
     def on_notice(self, notice: list[Any]) -> None:
         if notice[0] == "workers":
             self._local.workers = self.workers
+            return
+        if notice[0] in ("roll", "budget"):
+            self.budgets.on_notice(notice)
             return
         if notice[0] == "health":
             self._health_changes += 1
@@ -166,11 +193,18 @@ class RedisStore:
         return None
 
     def _undo(self, claim: Claim, reply: Any) -> None:
+        if claim.accounts:
+            if "rest" not in reply:
+                return
+            reply = reply["rest"]
+            self.budgets.pay(claim)
         block, claim.probe, _ = operations.read_admit(reply, claim, self._now())
         if block is None:
             self._redis.post(operations.settle(claim, refund_of(claim), "unsent"), operations.release(claim))
 
     def _track(self, claim: Claim) -> None:
+        if claim.accounts:
+            self.budgets.track(claim)
         if not all(gate.rate for gate, _ in claim.costs):
             self._leases[claim.lease] = (claim, self._now())
 

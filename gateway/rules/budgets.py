@@ -1,0 +1,55 @@
+"""What a budget is called, and where its thresholds lie."""
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+from urllib.parse import quote
+
+from gateway.model.budget import Budget
+from gateway.model.money import Money
+
+_ADJECTIVES = {"day": "daily", "week": "weekly", "month": "monthly"}
+_LONGEST_VALUE = 100
+
+
+@lru_cache(maxsize=4096)
+def budget_id(budget: Budget) -> str:
+    """Such as `acme/day/each=user`. It outlives a change of order, limit, time zone, alerts or downgrade."""
+    parts = ["*" if budget.tenant is None else _part(budget.tenant), budget.per]
+    if budget.each:
+        parts.append(f"each={_part(budget.each)}")
+    elif budget.only:
+        parts.append("=".join(map(_part, budget.only)))
+    if budget.name:
+        parts.append(f"name={_part(budget.name)}")
+    elif budget.on_limit == "warn":  # A soft limit often stands beside a hard one.
+        parts.append("warn")
+    return "/".join(parts)
+
+
+def field_of(budget: Budget) -> str | None:
+    return budget.only[0] if budget.only else budget.each
+
+
+def budget_words(budget: Budget, value: str | None) -> str:
+    """Such as "the daily budget of user u1 of tenant acme". `value` is a caller's text."""
+    title = f"the {_ADJECTIVES[budget.per]} budget" + (f' "{budget.name}"' if budget.name else "")
+    if budget.tenant is None:
+        return f"{title} of the whole gateway"
+    if (field := field_of(budget)) is None:
+        return f"{title} of tenant {budget.tenant}"
+    kind = field.replace(":", " ", 1)
+    if value is None:
+        return f"{title} for calls of tenant {budget.tenant} with no {'key name' if field == 'key' else kind}"
+    shown = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
+    return f"{title} of {kind}{'=' if kind != field else ' '}{shown} of tenant {budget.tenant}"
+
+
+@lru_cache(maxsize=4096)
+def share_of(limit: Money, percent: float) -> Money:
+    """The least spend that reaches this share."""
+    return math.ceil(limit * Fraction(str(percent)) / 100)
+
+
+def _part(text: str) -> str:
+    return quote(text, safe=":", errors="surrogatepass")

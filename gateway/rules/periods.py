@@ -1,0 +1,43 @@
+"""Calendar periods. A day is not always 24 hours long, and does not always begin at 00:00."""
+
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from gateway.model.budget import Per
+
+_DAY = timedelta(days=1)
+
+
+def start_of_day(day: date, zone: ZoneInfo) -> int:
+    """In epoch seconds."""
+    return int(datetime.combine(day, time(), zone).timestamp())
+
+
+def day_at(second: int, zone: ZoneInfo) -> date:
+    day = datetime.fromtimestamp(second, zone).date()
+    # Clocks that go back across midnight show the old date again, but the new day has begun.
+    return day + _DAY if second >= start_of_day(day + _DAY, zone) else day
+
+
+def days_around(day: date, per: Per) -> tuple[date, date]:
+    """The period's first day, and the first one after it. A week starts on Monday."""
+    if per == "day":
+        return day, day + _DAY
+    if per == "week":
+        monday = day - day.weekday() * _DAY
+        return monday, monday + 7 * _DAY
+    first = day.replace(day=1)
+    return first, (first + 31 * _DAY).replace(day=1)
+
+
+def period_at(moment: float, per: Per, zone: ZoneInfo) -> tuple[int, int]:
+    """The period's first second, and the first one after it."""
+    # A record's time is rounded to a microsecond, and both must fall on the same side of midnight.
+    return _period_at(int(moment + 5e-7), per, zone)
+
+
+@lru_cache(maxsize=1024)
+def _period_at(second: int, per: Per, zone: ZoneInfo) -> tuple[int, int]:
+    first, after = days_around(day_at(second, zone), per)
+    return start_of_day(first, zone), start_of_day(after, zone)

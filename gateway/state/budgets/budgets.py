@@ -1,0 +1,156 @@
+"""One worker's budgets."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from gateway.config.policy import Policy
+from gateway.model.budget import Budget
+from gateway.model.clock import Clock
+from gateway.rules.budgets import budget_id, field_of, share_of
+from gateway.state.admission import Admission
+from gateway.state.asks import Ask, Grant, Refusal, Result
+from gateway.state.budgets.account import Account
+from gateway.state.budgets.accounts import Accounts
+from gateway.state.budgets.alerts import Alerts
+from gateway.state.budgets.calls import OpenCall, OpenCalls
+from gateway.state.budgets.door import Door
+from gateway.state.budgets.folder import Folder
+from gateway.state.budgets.reader import Reader
+from gateway.state.budgets.sharing import Sharing
+from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
+from gateway.state.claims import Claim
+from gateway.state.queue import Queue
+from gateway.state.routes import Route
+
+log = logging.getLogger("gateway.state")
+
+
+class Budgets:
+    def __init__(
+        self,
+        accounts: Accounts,
+        sharing: Sharing,
+        admission: Admission,
+        queue: Queue,
+        clock: Clock,
+        spent: ReadSpent | None,
+        on_threshold: Callable[[Alert], None] | None,
+    ) -> None:
+        self._accounts = accounts
+        self._sharing = sharing
+        self._admission = admission
+        self._calls = OpenCalls()
+        self._in_flight: dict[int, OpenCall] = {}  # by the id of a claim
+        self._reader = Reader(spent, accounts, clock, sharing.offer)
+        self._alerts = Alerts(on_threshold, sharing, clock)
+        self._alerts.presumed = set(map(budget_id, _all_budgets(accounts.policy)))
+        self._door = Door(admission, queue, accounts, sharing, self._reader, self._alerts, clock)
+        accounts.on_change = self._on_change
+        accounts.on_upheaval = self._door.waiting.wake_all
+
+    async def open(self, data_dir: Path | None) -> None:
+        if data_dir is None:
+            return
+        folder = Folder(data_dir)
+        try:
+            name, was_used = await asyncio.to_thread(folder.open)
+        except OSError as error:
+            message = "Budgets cannot write to the data folder, so an alert may be repeated after a restart."
+            log.warning(message, extra={"fields": {"cause": error.strerror}})
+            return
+        self._alerts.folder = folder
+        if was_used:
+            self._alerts.presumed.clear()
+        if self._accounts.policy.ledger is None:
+            self._sharing.ledger_name = name
+
+    async def close(self) -> None:
+        await self._reader.close()
+        await self._alerts.close()
+
+    def apply(self, policy: Policy) -> None:
+        before, self._accounts.policy = self._accounts.policy, policy
+        if _subjects(policy) - _subjects(before):
+            self._accounts.doubts += 1
+            for call in self._calls:
+                self._join(call, self._accounts.of(call.spender))
+        self._door.waiting.wake_all()
+
+    def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
+        self._accounts.set_top_ups(top_ups)
+        self._door.waiting.wake_all()
+
+    async def admit(self, ask: Ask, spender: Spender, claim: Claim, route: Route) -> Grant | Refusal:
+        claim.worst_case = max(0, ask.worst_case)
+        policy = self._accounts.policy
+        if policy.budgets or self._accounts.budgets_of(spender.tenant):
+            verdict = await self._door.admit(ask, spender, claim, route)
+        else:
+            verdict = await self._admission.admit(ask, claim, route)
+        if isinstance(verdict, Refusal):
+            return verdict
+        call = self._in_flight[id(claim)] = self._calls.of(ask.lease, spender)
+        call.claims.append(claim)
+        if claim.accounts or call.accounts or policy is not self._accounts.policy:
+            self._join(call, claim.accounts if policy is self._accounts.policy else self._accounts.of(spender))
+            verdict.over = tuple(
+                account.standing(cap, 1)
+                for account in claim.accounts
+                for cap in account.caps
+                if cap.budget.on_limit == "warn" and account.spent >= cap.limit
+            )
+        return verdict
+
+    def settle(self, claim: Claim, result: Result) -> None:
+        """Before the store's own `settle`, which reports the new figures."""
+        if call := self._in_flight.pop(id(claim), None):
+            cost = max(0, result.cost)
+            call.settle(claim, cost, max(cost, result.upper_bound))
+            if not self._sharing.is_shared:
+                for account in claim.accounts:
+                    self._on_change(account)
+
+    def booked(self, request_id: str) -> None:
+        self._calls.book(request_id)
+
+    async def downgrade_for(self, spender: Spender) -> str | None:
+        budgets = [budget for budget in self._accounts.applying_to(spender) if budget.downgrade]
+        reached = [
+            step
+            for standing in (await self.standings(budgets, spender) if budgets else ())
+            if (step := standing.budget.downgrade) and standing.spent >= share_of(standing.limit, step.at)
+        ]
+        return max(reached, key=lambda step: step.at).model if reached else None
+
+    async def standings(self, budgets: Sequence[Budget], spender: Spender) -> list[Standing]:
+        accounts = [self._accounts.find(budget, spender) for budget in budgets]
+        await self._reader.refresh(accounts)
+        await self._sharing.fetch(accounts)
+        await self._reader.refresh(accounts)  # Redis's word can put an account in doubt.
+        return [
+            account.standing(self._accounts.cap(budget, account.subject), self._sharing.shares)
+            for budget, account in zip(budgets, accounts, strict=True)
+        ]
+
+    def _join(self, call: OpenCall, accounts: Sequence[Account]) -> None:
+        counts = [len(claim.accounts) for claim in call.claims]
+        for account in call.join(accounts):
+            if call.counted_in(account):
+                self._sharing.offer(account)
+        for claim, count in zip(call.claims, counts, strict=True):
+            if len(claim.accounts) > count:
+                self._sharing.hold(claim)
+
+    def _on_change(self, account: Account) -> None:
+        self._door.waiting.wake(account, self._sharing.shares)
+        self._alerts.check(account)
+
+
+def _all_budgets(policy: Policy) -> list[Budget]:
+    return [*policy.budgets, *(budget for tenant in policy.tenants.values() for budget in tenant.budgets)]
+
+
+def _subjects(policy: Policy) -> set[tuple[object, ...]]:
+    return {(b.tenant, field_of(b), b.only, b.per, b.timezone, b.counts_upper_bounds) for b in _all_budgets(policy)}

@@ -1,0 +1,104 @@
+"""Takes one attempt through its budgets: reads them, asks for the hold, and waits for others' holds to end."""
+
+import asyncio
+import math
+from dataclasses import replace
+
+from gateway.model.clock import Clock
+from gateway.state.admission import Admission
+from gateway.state.asks import Ask, Grant, Refusal
+from gateway.state.budgets.account import Account, Cap, find_short
+from gateway.state.budgets.accounts import Accounts
+from gateway.state.budgets.alerts import Alerts
+from gateway.state.budgets.reader import Reader
+from gateway.state.budgets.sharing import Sharing
+from gateway.state.budgets.terms import Spender
+from gateway.state.budgets.waiting import Waiting
+from gateway.state.claims import Claim
+from gateway.state.queue import Queue
+from gateway.state.routes import Route
+
+# While the workers put Redis's figures back. These add up to a little more than the longest roll call.
+_PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, *[0.2] * 17)
+
+
+class Door:
+    def __init__(
+        self,
+        admission: Admission,
+        queue: Queue,
+        accounts: Accounts,
+        sharing: Sharing,
+        reader: Reader,
+        alerts: Alerts,
+        clock: Clock,
+    ) -> None:
+        self.waiting = Waiting(queue)
+        self._admission = admission
+        self._queue = queue
+        self._accounts = accounts
+        self._sharing = sharing
+        self._reader = reader
+        self._alerts = alerts
+        self._clock = clock
+
+    async def admit(self, ask: Ask, spender: Spender, claim: Claim, route: Route) -> Grant | Refusal:
+        start = self._clock.now()
+        pauses = iter(_PAUSES)
+        awaited: Account | None = None
+        turn = ask
+        while True:
+            accounts = claim.accounts = tuple(self._accounts.of(spender))
+            changes = [account.changes for account in accounts]
+            verdict = None
+            try:
+                verdict = await self._ask(turn, claim, route)
+            finally:
+                if awaited and not isinstance(verdict, Grant) and claim.short is not awaited:
+                    self.waiting.wake(awaited, self._sharing.shares)  # The room that it was woken for is another's.
+            waited = self._clock.now() - start
+            if isinstance(verdict, Grant):
+                if awaited:
+                    verdict.ask, verdict.waited, verdict.waited_for = ask, waited, verdict.waited_for or "budget"
+                return verdict
+            if verdict and verdict.reason != "over_budget":
+                return verdict if turn is ask else replace(verdict, waited=waited)
+            if (short := claim.short) is None:
+                pause = next(pauses, None)
+                claim.insists = pause is None
+                await asyncio.sleep(pause or 0)
+            elif cap := short.tightest:
+                if waited >= ask.max_wait or not short.could_fit(claim.worst_case, cap.limit, self._sharing.shares):
+                    return self._refuse(short, cap, claim, waited)
+                if full := self._admission.refuse_if_full(ask, 0):
+                    return full
+                awaited = short
+                # An answer that crossed with a change may be out of date already.
+                if short.changes == changes[accounts.index(short)]:
+                    seconds = min(ask.max_wait - waited, claim.short_for)
+                    await self.waiting.wait(short, claim.worst_case, ask.size, seconds)
+            turn = replace(ask, max_wait=max(0, start + ask.max_wait - self._clock.now()))
+
+    async def _ask(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal | None:
+        accounts = claim.accounts
+        claim.short, claim.short_for = None, math.inf
+        for account in accounts:
+            account.users += 1
+        try:
+            await self._reader.refresh(accounts)
+            # A call that can never fit should not stand in line for a rate limit first.
+            short = find_short(accounts, claim.worst_case, 1) if self._queue.calls else None
+            if short and short.tightest and not short.could_fit(claim.worst_case, short.tightest.limit, 1):
+                claim.short = short
+                return None
+            return await self._admission.admit(ask, claim, route)
+        finally:
+            for account in accounts:
+                account.users -= 1
+
+    def _refuse(self, account: Account, cap: Cap, claim: Claim, waited: float) -> Refusal:
+        standing = account.standing(cap, self._sharing.shares)
+        if not standing.is_share or claim.worst_case > account.room(cap.limit, 1):
+            self._alerts.note_refusal(account, cap)
+        resets_in = max(0, account.subject.end - self._clock.wall())
+        return Refusal("over_budget", standing.words, resets_in, waited, False, standing)

@@ -1,0 +1,218 @@
+-- Budgets. An account is a hash, beside a sorted set of its holds. Its spend is the sum over the ledgers of:
+--   reported  what workers have settled. Each sends its running total, so a repeat adds nothing and a loss is made up.
+--   base      what the ledger has beyond that: from before the account was here, or from workers that died.
+--   floor     a total that a worker has read or remembers. It joins `base` after a roll call, when no report is on its
+--             way any more, so that no call counts twice.
+
+local EPOCH, ROLL, LONGEST_ROLL, EPOCH_TTL = prefix .. 'budgets:epoch', prefix .. 'budgets:roll', 3, 86400
+local accounts, rolling = {}, nil
+
+local function is_rolling()
+  if rolling == nil then rolling = call('EXISTS', ROLL) == 1 end
+  return rolling
+end
+
+local function listeners() return call('PUBLISH', channel, '["roll"]') end
+
+local function open_roll(expected)
+  call('HSET', ROLL, 'expected', max(expected, tonumber(call('HGET', ROLL, 'expected')) or 0))
+  if call('PTTL', ROLL) < 0 then call('PEXPIRE', ROLL, ms(LONGEST_ROLL)) end
+  rolling = true
+end
+
+local function total_of(book) return larger(plus(book.base, book.reported), book.floor) end
+
+local function spent_in(account)
+  local sum = ZERO
+  for _, book in pairs(account.books) do sum = plus(sum, total_of(book)) end
+  return sum
+end
+
+local function book_in(account, name)
+  account.books[name] = account.books[name] or {base = ZERO, reported = ZERO, floor = ZERO}
+  return account.books[name]
+end
+
+local function amount_of(hold) return money(string.match(hold, '%d+')) end
+
+local function drop_lapsed_holds(account)
+  local first = call('ZRANGE', account.holds, 0, 0, 'WITHSCORES')[2]
+  if not first then
+    account.held = ZERO
+  elseif tonumber(first) <= now then
+    for _, hold in ipairs(call('ZRANGEBYSCORE', account.holds, '-inf', now)) do
+      account.held = minus(account.held, amount_of(hold))
+    end
+    call('ZREMRANGEBYSCORE', account.holds, '-inf', now)
+    account.lapses, account.changed, account.freed = account.lapses + 1, true, true
+  end
+end
+
+-- Each is read once for the batch, and written once at its end.
+local function account_at(key, ttl)
+  local account = accounts[key]
+  if not account then
+    local held, lapses, books = unpack(call('HMGET', prefix .. key, 'held', 'lapses', 'books'))
+    account = {hash = prefix .. key, holds = prefix .. key .. ':holds', ttl = ttl, books = {}}
+    account.held, account.lapses = money(held), tonumber(lapses) or 0
+    for name, base, reported, floor in string.gmatch(books or '', '(%w*):(%d+):(%d+):(%d+)') do
+      account.books[name] = {base = money(base), reported = money(reported), floor = money(floor)}
+    end
+    drop_lapsed_holds(account)
+    accounts[key] = account
+  end
+  for _, book in pairs(account.books) do
+    if book.floor ~= ZERO and not is_rolling() then
+      book.base, book.floor, account.changed = minus(total_of(book), book.reported), ZERO, true
+    end
+  end
+  return account
+end
+
+local function figures_of(account)
+  local books = {}
+  for name, book in pairs(account.books) do books[#books + 1] = {name, text_of(total_of(book)), text_of(book.base)} end
+  return {text_of(account.held), account.lapses, books}
+end
+
+local function save_accounts()
+  for key, account in pairs(accounts) do
+    if account.changed then
+      local books = {}
+      for name, book in pairs(account.books) do
+        books[#books + 1] = table.concat({name, text_of(book.base), text_of(book.reported), text_of(book.floor)}, ':')
+      end
+      if #books == 0 and account.lapses == 0 and not less(ZERO, account.held) then
+        call('DEL', account.hash)
+      else
+        local held = text_of(account.held)
+        call('HSET', account.hash, 'held', held, 'lapses', account.lapses, 'books', table.concat(books, ' '))
+        call('PEXPIRE', account.hash, ms(account.ttl))
+      end
+      if account.holding then call('PEXPIRE', account.holds, ms(account.ttl)) end
+      if account.freed and call('EXISTS', prefix .. 'wanted:' .. key) == 1 then
+        announce('budget', key, figures_of(account))
+      end
+    end
+  end
+end
+
+local function take_hold(account, hold, ttl)
+  if call('ZADD', account.holds, now + ttl, hold) == 1 then account.held = plus(account.held, amount_of(hold)) end
+  account.changed, account.holding = true, true
+end
+
+-- What comes late may be in `base` already, if another worker has read it from the ledger since this one last looked.
+local function report(account, name, reporter, own, base_seen, is_late)
+  local more = own ~= '0' and minus(money(own), money(call('HGET', account.hash, reporter))) or ZERO
+  if more == ZERO then return end
+  call('HSET', account.hash, reporter, own)
+  local book = book_in(account, name)
+  book.reported, account.changed, account.freed = plus(book.reported, more), true, true
+  if is_late then book.base = minus(book.base, smaller(more, minus(book.base, money(base_seen)))) end
+end
+
+-- A hold is its amount and its lease. `epoch` is false from a worker that will wait no longer for the figures.
+function operations.admit_held(epoch, hold, terms, lease, ttl, ...)
+  if epoch and (call('GET', EPOCH) ~= epoch or is_rolling()) then return {unsure = true} end
+  local amount, reply, taken = amount_of(hold), {}, {}
+  for index, term in ipairs(terms) do
+    local key, key_ttl, limit, least, lapses = unpack(term)
+    local account = account_at(key, key_ttl)
+    local spent = spent_in(account)
+    taken[index] = account
+    if epoch and (less(spent, money(least)) or (lapses and lapses ~= account.lapses)) then reply.unsure = true end
+    if limit and amount ~= ZERO then
+      local room = minus(money(limit), spent)
+      if less(room, amount) then
+        if not reply.hopeless then reply.short, reply.hopeless = index, true end
+      elseif not reply.short and less(minus(room, account.held), amount) then
+        reply.short = index
+      end
+    end
+  end
+  if reply.short and not reply.hopeless then
+    reply.wait = (call('ZRANGE', taken[reply.short].holds, 0, 0, 'WITHSCORES')[2] or now) - now
+    want(terms[reply.short][1], reply.wait)
+  elseif not reply.short and not reply.unsure then
+    reply.rest = operations.admit(lease, ttl, ...) or 0
+    if reply.rest == 0 or not reply.rest.reason then
+      for _, account in ipairs(taken) do take_hold(account, hold, ttl) end
+    end
+  end
+  for index, account in ipairs(taken) do taken[index] = figures_of(account) end
+  reply.figures = taken
+  return reply
+end
+
+function operations.renew_hold(hold, ttl, keys)
+  for _, key in ipairs(keys) do take_hold(account_at(key[1], key[2]), hold, ttl) end
+end
+
+function operations.pay(hold, name, entries)
+  local figures = {}
+  for index, entry in ipairs(entries) do
+    local key, ttl, reporter, own, base_seen = unpack(entry)
+    local account = account_at(key, ttl)
+    local was_held = call('ZREM', account.holds, hold) == 1
+    if was_held then
+      account.held, account.changed, account.freed = minus(account.held, amount_of(hold)), true, true
+    end
+    report(account, name, reporter, own, base_seen, not was_held)
+    figures[index] = figures_of(account)
+  end
+  return figures
+end
+
+-- All that one worker knows of an account. `was_emptied` lets it put back the base that it last saw.
+function operations.offer(name, entry, totals, was_emptied)
+  local key, ttl, reporter, own, base_seen = unpack(entry)
+  local account = account_at(key, ttl)
+  report(account, name, reporter, own, base_seen, true)
+  if was_emptied and base_seen ~= '0' then
+    local book = book_in(account, name)
+    book.base, account.changed = larger(book.base, money(base_seen)), true
+  end
+  for _, total in ipairs(totals) do
+    local book, floor = book_in(account, total[1]), money(total[2])
+    if less(total_of(book), floor) then
+      book.floor, account.changed, account.freed = floor, true, true
+      local is_in_use = less(ZERO, book.reported) or less(ZERO, account.held)
+      if is_in_use and not is_rolling() and count_leases('workers') > 1 then
+        open_roll(min(listeners(), count_leases('workers')))
+      end
+    end
+  end
+end
+
+function operations.figures(keys)
+  local figures = {}
+  for index, key in ipairs(keys) do figures[index] = figures_of(account_at(key[1], key[2])) end
+  return figures
+end
+
+-- The epoch names this Redis's memory: a new one means that it was emptied. Subscriptions outlive FLUSHALL, so they
+-- tell how many workers have something to put back.
+function operations.greet(fresh_epoch, workers, was_away)
+  local epoch = call('GET', EPOCH)
+  if not epoch or was_away then open_roll(max(listeners(), workers)) end
+  call('SET', EPOCH, epoch or fresh_epoch, 'PX', ms(EPOCH_TTL))
+  return epoch or fresh_epoch
+end
+
+function operations.present(worker, epoch)
+  if not is_rolling() or call('GET', EPOCH) ~= epoch then return end
+  call('HSET', ROLL, worker, 1)
+  if call('HLEN', ROLL) > (tonumber(call('HGET', ROLL, 'expected')) or 0) then
+    call('DEL', ROLL)
+    rolling = false
+  end
+end
+
+-- An ACL may forbid INFO.
+function operations.eviction_policy()
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) == 'string' and string.match(info, '\nmaxmemory:(%d+)') ~= '0' then
+    return string.match(info, 'maxmemory_policy:(%S+)')
+  end
+end
