@@ -36,3 +36,10 @@ def assemble(api, raw):
     with _openai.responses.stream(model="m", input="hi") as stream:
         text = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
         return text, stream.get_final_response()
+
+
+def responses_text(raw):
+    """For any ending: the SDK has a final response only where the stream completed."""
+    _pending.append(raw)
+    with _openai.responses.stream(model="m", input="hi") as stream:
+        return "".join(event.delta for event in stream if event.type == "response.output_text.delta")

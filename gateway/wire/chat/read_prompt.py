@@ -11,11 +11,11 @@ _SAMPLING = {name: name for name in ("temperature", "top_p", "top_k", "seed", "f
 _CARRIED = frozenset(
     {"model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop", "n", "gateway"}
     | {"tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort", "reasoning"}
-    | {"cache_control", "modalities", *_SAMPLING}
+    | {"thinking", "cache_control", "modalities", *_SAMPLING}
 )
 HARMLESS = frozenset(
     {"user", "safety_identifier", "metadata", "store", "service_tier", "prediction", "verbosity", "min_p"}
-    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "repetition_penalty"}
+    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "repetition_penalty", "reasoning_format"}
 )
 
 
@@ -30,14 +30,20 @@ def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
     read_tool_choice(fields, prompt)
     output = given.an_object(fields.get("response_format"), "response_format")
     prompt.json_output = read_json_output(output.get("type"), as_object(output.get("json_schema")), "response_format")
-    reasoning = given.an_object(fields.get("reasoning"), "reasoning")  # OpenRouter's form
-    effort = given.effort(fields.get("reasoning_effort") or reasoning.get("effort"), "reasoning_effort")
-    if effort or reasoning:
-        effort = "none" if reasoning.get("enabled") is False else effort
-        prompt.reasoning = Reasoning(
-            effort, as_count(reasoning.get("max_tokens")) or None, not reasoning.get("exclude")
-        )
+    prompt.reasoning = _read_reasoning(fields)
     return prompt
+
+
+def _read_reasoning(fields: Document) -> Reasoning | None:
+    """`reasoning` is OpenRouter's form. `thinking` is DeepSeek's, and Anthropic's on its own chat endpoint."""
+    options = given.an_object(fields.get("reasoning"), "reasoning") | given.an_object(
+        fields.get("thinking"), "thinking"
+    )
+    effort = given.effort(fields.get("reasoning_effort") or options.get("effort"), "reasoning_effort")
+    if options.get("enabled") is False or options.get("type") == "disabled":
+        effort = "none"
+    budget = as_count(options.get("max_tokens") or options.get("budget_tokens")) or None
+    return Reasoning(effort, budget, not options.get("exclude")) if effort or options else None
 
 
 def read_tool_choice(fields: Document, prompt: Prompt) -> None:

@@ -95,7 +95,7 @@ class Gemini(_GoogleApi):
     def _meter(self, reply: Document, reading: Reading) -> bool:
         candidates = as_objects(reply.get("candidates"))
         if usage := replies.note_envelope(reply, reading):
-            usage.web_searches = sum(map(replies.searches_in, candidates))
+            usage.web_searches = sum(replies.searches_in(candidate, reading.model) for candidate in candidates)
         else:
             reading.generated_tokens = sum(replies.generated_tokens(replies.parts_of(it)) for it in candidates)
         blocked = replies.block_reason(reply)

@@ -52,9 +52,11 @@ def write_usage(usage: Usage) -> Document:
     return counts | {name: count for name, count in parts.items() if count}
 
 
-def searches_in(candidate: Document) -> int:
+def searches_in(candidate: Document, model: str | None) -> int:
+    """Gemini 2 is billed for each grounded answer, and later models for each query."""
     queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
-    return len(queries) if type(queries) is list else 0
+    count = len(queries) if type(queries) is list else 0
+    return min(count, 1) if model and model.startswith("gemini-2") else count
 
 
 def block_reason(reply: Document) -> str | None:

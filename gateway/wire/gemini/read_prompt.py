@@ -1,5 +1,6 @@
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Reasoning, Text, Tool, ToolResult, Turn
@@ -45,7 +46,7 @@ def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
     for content in _each(fields.get("systemInstruction"), "systemInstruction"):
         prompt.system += [Text(given.text(part.get("text"), "text")) for part in _each(content.get("parts"), "parts")]
     history = _History(crossing)
-    prompt.turns = [history.read(content) for content in _each(fields.get("contents"), "contents")]
+    prompt.turns = list(_joined(history.read(content) for content in _each(fields.get("contents"), "contents")))
     for tool in _each(fields.get("tools"), "tools"):
         if others := tool.keys() - {"functionDeclarations"}:
             raise given.unknown_kind("tools", min(others))
@@ -57,6 +58,18 @@ def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
         shown = bool(thinking.get("includeThoughts"))
         prompt.reasoning = Reasoning("none" if budget == 0 else effort, as_count(budget) or None, shown)
     return prompt
+
+
+def _joined(turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Google's SDKs keep a streamed answer in the pieces in which it came."""
+    for role, run in groupby(turns, lambda turn: turn.role):
+        parts: list[Part] = []
+        for is_text, group in groupby((part for turn in run for part in turn.parts), lambda it: isinstance(it, Text)):
+            if is_text and role == "assistant":
+                parts.append(Text("".join(part.text for part in group if isinstance(part, Text))))
+            else:
+                parts += group
+        yield Turn(role, parts)
 
 
 def _one(value: Any, name: str) -> Document:

@@ -39,7 +39,7 @@ class GeminiStream(StreamRelay):
         for candidate in as_objects(document.get("candidates")):
             state, parts = self._state_of(candidate), fields.parts_of(candidate)
             reading.generated_tokens += fields.generated_tokens(parts)
-            state.searches = fields.searches_in(candidate) or state.searches
+            state.searches = fields.searches_in(candidate, reading.model) or state.searches
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True

@@ -20,7 +20,9 @@ def fit(prompt: Prompt, crossing: Crossing, valid_id: re.Pattern[str]) -> None:
     prompt.system = [part for part in _without_empty_text(list(prompt.system)) if isinstance(part, Text)]
     prompt.turns = _alternating(prompt.turns)
     if not prompt.turns:
-        raise crossing.unsupported("messages", "has no user's message, which the target needs. Add one.")
+        if not prompt.system:
+            raise crossing.unsupported("messages", "holds nothing to answer. Add a user's message.")
+        prompt.turns, prompt.system = [Turn("user", list(prompt.system))], []  # only OpenAI answers system text alone
     for tool in prompt.tools:
         tool.name = _tool_name(tool.name, crossing)
     if prompt.required_tool:

@@ -83,9 +83,12 @@ def _responses(fields: Document, own: Own) -> Document:
             signature = own(sealed) if (sealed := as_text(item.get("encrypted_content"))) else ""
             orphaned = signature is None or MARK in as_text(item.get("id"))
             return None if orphaned else item | {"encrypted_content": signature} if signature else item
-        is_output = item.get("type") in (None, "message", "function_call", "custom_tool_call") and len(item) > 2
-        if is_output and (orphaned or MARK in as_text(item.get("id"))):
-            item.pop("id", None)
+        if "id" in item and (orphaned or MARK in as_text(item["id"])):
+            if item.get("role") == "assistant" and (parts := as_objects(item.get("content"))):
+                text = "".join(as_text(part.get("text") or part.get("refusal")) for part in parts)
+                return {"role": "assistant", "content": text}  # the only form that needs no id
+            if item.get("type") in ("function_call", "custom_tool_call"):
+                del item["id"]
         return item | _unseal_ids({"call_id": item["call_id"]}) if "call_id" in item else item
 
     return {"input": _each(fields.get("input"), edit)}
