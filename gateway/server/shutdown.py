@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
+from gateway.model.clock import Clock
 from gateway.model.errors import gateway_error
 from gateway.pipeline.runtime import Runtime
 
@@ -25,11 +27,18 @@ class Shutdown:
         self.begun.set()
 
     async def drain(self, runtime: Runtime) -> None:
+        delay, grace = runtime.policy.shutdown_delay, runtime.policy.shutdown_grace
+        fields = {"calls_in_flight": len(runtime.calls), "delay_seconds": delay, "grace_seconds": grace}
+        log.info("shutting down", extra={"fields": fields})
+        # A load balancer goes on sending calls until it has noticed.
+        runtime.ready = False
+        await self._wait(runtime.clock, delay, lambda: True)
         runtime.draining = True
-        grace = runtime.policy.shutdown_grace
-        log.info("shutting down", extra={"fields": {"calls_in_flight": len(runtime.calls), "grace_seconds": grace}})
-        deadline = runtime.clock.now() + grace
-        while runtime.calls and not self._hurried and runtime.clock.now() < deadline:  # noqa: ASYNC110
-            await asyncio.sleep(_LOOK_EVERY)
+        await self._wait(runtime.clock, grace, lambda: bool(runtime.calls))
         for call in list(runtime.calls):
             call.interrupt(gateway_error("draining", "This replica shut down before the call ended. Send it again."))
+
+    async def _wait(self, clock: Clock, seconds: float, has_reason: Callable[[], bool]) -> None:
+        deadline = clock.now() + seconds
+        while has_reason() and not self._hurried and clock.now() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_EVERY)

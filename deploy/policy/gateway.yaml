@@ -1,0 +1,14 @@
+# yaml-language-server: $schema=../../policies/policy.schema.json
+# What replicas share, and how they stop.
+version: 1
+
+state: ${REDIS_URL}
+ledger: ${LEDGER_URL}
+
+# Whatever stops the gateway must wait for both of these, and 30 s more. The files in deploy/ wait 6 minutes.
+shutdown_delay: 10s
+shutdown_grace: 5m
+
+operators:
+  admin: {key: "${ADMIN_KEY}", role: admin}
+  prometheus: {key: "${SCRAPE_KEY}", role: metrics}
