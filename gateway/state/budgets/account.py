@@ -51,6 +51,7 @@ class Account:
     others_held: Money = 0
     held_then: Money = 0
     own_then: Money = 0
+    spent_then: Money = 0
     lapses: int | None = None  # how often holds have expired
     changes: int = 0
 
@@ -74,7 +75,7 @@ class Account:
         if workers == 1:
             return left
         used = self.own - self.own_then + self.held - self.held_then
-        return min(left, (left + used) // workers - used)
+        return min(left, (limit - self.spent_then - self.others_held - self.held_then) // workers - used)
 
     def could_fit(self, amount: Money, limit: Money, workers: int) -> bool:
         """If the holds that this worker can see the end of came to nothing."""

@@ -43,23 +43,28 @@ class Door:
         self._clock = clock
 
     async def admit(self, ask: Ask, spender: Spender, claim: Claim, route: Route) -> Grant | Refusal:
+        awaited: set[Account] = set()
+        try:
+            return await self._keep_asking(ask, spender, claim, route, awaited)
+        finally:
+            for account in awaited:  # Room that it was woken for and did not take is another's.
+                self.waiting.wake(account, self._sharing.shares)
+
+    async def _keep_asking(
+        self, ask: Ask, spender: Spender, claim: Claim, route: Route, awaited: set[Account]
+    ) -> Grant | Refusal:
         start = self._clock.now()
         pauses = iter(_PAUSES)
-        awaited: Account | None = None
         turn = ask
         while True:
             accounts = claim.accounts = tuple(self._accounts.of(spender))
             changes = [account.changes for account in accounts]
-            verdict = None
-            try:
-                verdict = await self._ask(turn, claim, route)
-            finally:
-                if awaited and not isinstance(verdict, Grant) and claim.short is not awaited:
-                    self.waiting.wake(awaited, self._sharing.shares)  # The room that it was woken for is another's.
+            verdict = await self._ask(turn, claim, route)
             waited = self._clock.now() - start
             if isinstance(verdict, Grant):
+                verdict.ask = ask
                 if awaited:
-                    verdict.ask, verdict.waited, verdict.waited_for = ask, waited, verdict.waited_for or "budget"
+                    verdict.waited, verdict.waited_for = waited, verdict.waited_for or "budget"
                 return verdict
             if verdict and verdict.reason != "over_budget":
                 return verdict if turn is ask else replace(verdict, waited=waited)
@@ -72,7 +77,9 @@ class Door:
                     return self._refuse(short, cap, claim, waited)
                 if full := self._admission.refuse_if_full(ask, 0):
                     return full
-                awaited = short
+                for other in awaited - {short}:
+                    self.waiting.wake(other, self._sharing.shares)
+                awaited.add(short)
                 # An answer that crossed with a change may be out of date already.
                 if short.changes == changes[accounts.index(short)]:
                     seconds = min(ask.max_wait - waited, claim.short_for)

@@ -95,12 +95,15 @@ class Reader:
             account.read_every = SOON  # Calls did not wait for this reading, so it may have missed some.
         account.read_at = self._now() + account.read_every
         account.read_every = min(2 * account.read_every, RARELY if account.is_one_of_many else USUALLY)
-        if account.first_reading is None:
-            account.first_reading, account.alert_at = booked, 0
         # A call that ended during the reading may be in it, so only those that still go on are added.
         if (least := booked + account.unbooked) > account.here:
             account.here = least
             self._on_raise(account)
+        # Heartbeats keep Redis's word on the other accounts fresh, and a worker's share in an outage rests on that.
+        if account.first_reading is None or account.is_one_of_many:
+            account.spent_then = max(account.spent_then, account.spent - (account.own - account.own_then))
+        if account.first_reading is None:
+            account.first_reading, account.alert_at = booked, 0
         self._accounts.on_change(account)
 
     def _set_failing(self, cause: str | None) -> None:

@@ -39,7 +39,7 @@ def take_figures(account: Account, figures: Any, ledger_name: str) -> None:
         else:
             account.elsewhere[name] = max(account.elsewhere.get(name, 0), int(total))
     account.others_held = max(0, int(held) - account.held)
-    account.held_then, account.own_then = account.held, account.own
+    account.held_then, account.own_then, account.spent_then = account.held, account.own, account.spent
     if account.lapses is not None and lapses != account.lapses:
         account.read_after_doubt = -1  # A worker has died, and the ledger may have its calls.
     account.lapses = lapses

@@ -1,0 +1,314 @@
+import asyncio
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gateway.config.policy import QueueLimits, Tenant
+from gateway.model.budget import Downgrade
+from gateway.rules.budgets import budget_id
+from gateway.state.asks import Grant, Result
+from gateway.state.budgets import accounts, reader
+from gateway.state.budgets.terms import TopUp
+from tests.state.bank import Bank, budget, moment
+from tests.state.world import eventually
+
+
+@pytest.fixture
+def bank(world):
+    return Bank(world)
+
+
+async def test_a_burst_takes_only_the_holds_that_fit(bank):
+    await bank.start(budget(35))
+    verdicts = await asyncio.gather(*(bank.admit(10) for _ in range(20)))
+    grants = [verdict for verdict in verdicts if isinstance(verdict, Grant)]
+    assert len(grants) == 3 and await bank.balance() == (0, 30) and bank.books.readings == 1
+    for grant in grants:
+        bank.finish(grant, 9)
+    assert await bank.balance() == (27, 0)
+
+
+async def test_a_refusal_names_the_budget_what_is_left_and_the_reset(bank):
+    await bank.start(budget(1000, "month"), budget(10, each="user", name="trial", timezone=ZoneInfo("Asia/Kolkata")))
+    await bank.spend(6, user="ann")
+    await bank.grant(1, user="ann")
+    refusal = await bank.admit(5, user="ann", max_wait=1000)
+    assert (refusal.reason, refusal.any_target, refusal.waited) == ("over_budget", False, 0)
+    standing = refusal.budget
+    assert (standing.value, standing.limit, standing.spent, standing.held, standing.left) == ("ann", 10, 6, 1, 3)
+    assert standing.resets_at.isoformat() == "2031-01-16T00:00:00+05:30"
+    assert refusal.limit == 'the daily budget "trial" of user ann of tenant acme'
+    assert await bank.balance() == (6, 1)
+
+
+async def test_zero_means_zero_and_a_free_target_always_fits(bank):
+    await bank.start(budget(0))
+    assert (await bank.admit(1)).reason == "over_budget"
+    bank.finish(await bank.grant(0), 7)  # an overrun
+    await bank.grant(0)
+    assert await bank.balance() == (7, 0)
+
+
+async def test_the_hold_and_the_rate_limits_are_taken_together_or_not_at_all(bank):
+    await bank.start(budget(10), concurrency=1)
+    assert (await bank.admit(11)).reason == "over_budget"
+    await bank.grant(1)
+    assert (await bank.admit(1)).reason == "rate_limited"
+    assert await bank.balance() == (0, 1)
+    await bank.enqueue(1)
+    assert (await asyncio.wait_for(bank.admit(11, max_wait=1000), 10)).reason == "over_budget"
+
+
+async def test_settling_twice_changes_nothing(bank):
+    traffic = await bank.start(budget(10))
+    grant = await bank.grant(5)
+    bank.finish(grant, 3)
+    traffic.settle(grant, Result(None, True, "ok", 3))
+    traffic.booked(grant.ask.lease.split(".")[0])
+    assert await bank.balance() == (3, 0)
+
+
+async def test_amounts_past_two_to_the_53_are_exact(bank):
+    limit = 2**70 + 1
+    await bank.start(budget(limit))
+    await bank.spend(2**69 + 999_999_999)
+    await bank.spend(2**69 - 999_999_999)
+    assert (await bank.admit(2)).budget.left == 1
+    await bank.spend(1)
+    assert await bank.balance() == (limit, 0)
+
+
+async def test_scopes_count_only_their_own_calls(bank):
+    traffic = await bank.start(
+        budget(10, each="user"),
+        budget(10, only=("tag:team", "red")),
+        budget(10, each="key"),
+        budget(35, tenant=None),
+    )
+    await bank.spend(10, key_name="a", user="ann", tags={"team": "red"})
+    await bank.spend(10, key_name="b", tags={"team": "blue"})
+    for who, words in [
+        ({"key_name": "c", "user": "ann"}, "of user ann"),
+        ({"key_name": "c"}, "with no user"),
+        ({"key_name": "c", "user": "bo", "tags": {"team": "red"}}, "of tag team=red"),
+        ({"key_name": "a", "user": "bo"}, "of key a"),
+    ]:
+        assert words in (await bank.admit(1, **who)).limit
+    await bank.spend(10, tenant=Tenant("other"))
+    assert (await bank.admit(6, key_name="c", user="bo")).limit == "the daily budget of the whole gateway"
+    assert [one.spent for one in await traffic.standings(bank.tenant, "c", "ann")] == [10, 10, 0]
+    assert [one.spent for one in await traffic.standings(None)] == [30]
+
+
+async def test_a_call_is_charged_to_the_period_in_which_it_began(bank):
+    await bank.start(budget(10, "month"))
+    bank.wall = before = moment("2031-01-31T23:59:59.999Z")
+    first = await bank.grant(10)
+    assert (await bank.admit(1)).reason == "over_budget"
+    bank.wall = moment("2031-02-01T00:00Z")
+    await bank.spend(10)
+    bank.settle(first, 4)
+    bank.finish(await bank.grant(6, after=first), 5)
+    assert await bank.balance() == (10, 0)
+    bank.wall = before
+    assert await bank.balance() == (9, 0)
+
+
+async def test_a_budget_can_count_upper_bounds(bank):
+    await bank.start(budget(100), budget(100, counts_upper_bounds=True))
+    bank.books.add(bank.spender(), 1, 10)
+    bank.finish(await bank.grant(50), 2, 40)
+    assert [await bank.balance(index) for index in (0, 1)] == [(3, 0), (50, 0)]
+
+
+async def test_calls_that_only_holds_block_wait_and_are_woken_in_order(bank):
+    await bank.start(budget(25))
+    holder = await bank.grant(20)
+    first, second, large = await bank.enqueue(15), await bank.enqueue(15), await bank.enqueue(24)
+    bank.finish(await bank.grant(1), 0)  # A call that fits does not stand behind them.
+    bank.finish(holder, 2)
+    grant = await asyncio.wait_for(first, 10)
+    assert grant.waited_for == "budget" and not second.done()
+    assert (await asyncio.wait_for(large, 10)).reason == "over_budget"
+    bank.finish(grant, 2)
+    assert isinstance(await asyncio.wait_for(second, 10), Grant)
+
+
+async def test_a_waiter_that_leaves_passes_its_turn_on(bank):
+    traffic = await bank.start(budget(10))
+    holder = await bank.grant(10)
+    first, second = await bank.enqueue(10), await bank.enqueue(10)
+    bank.finish(holder, 0)
+    first.cancel()
+    assert isinstance(await asyncio.wait_for(second, 10), Grant)
+    assert traffic.status().queued_calls == 0 and await bank.balance() == (0, 10)
+
+
+async def test_waiting_is_bounded_in_time_and_number(bank):
+    await bank.start(budget(10), policy={"queue": QueueLimits(max_calls=1)})
+    await bank.grant(10)
+    waiter = await bank.enqueue(1, max_wait=0.05)
+    assert (await bank.admit(1, max_wait=5)).reason == "queue_full"
+    await bank.world.advance(1)
+    refusal = await asyncio.wait_for(waiter, 10)
+    assert (refusal.reason, refusal.waited, refusal.budget.held) == ("over_budget", 1, 10)
+
+
+@pytest.mark.parametrize("steps", range(8))
+async def test_a_call_cancelled_during_admission_holds_nothing(bank, steps):
+    await bank.start(budget(10))
+    await bank.spend(1)
+    task = asyncio.create_task(bank.admit(5))
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    task.cancel()
+    [verdict] = await asyncio.gather(task, return_exceptions=True)
+    if isinstance(verdict, Grant):
+        bank.finish(verdict, 0)
+    await bank.becomes((1, 0))
+
+
+async def test_a_new_budget_starts_from_the_ledger_and_the_calls_in_flight(bank):
+    traffic = await bank.start()
+    assert not traffic.has_budgets(bank.spender())
+    await bank.spend(30)
+    failed = await bank.grant(20)
+    bank.settle(failed, 5)
+    retry = await bank.grant(20, after=failed)
+    bank.configure(budget(60))
+    assert traffic.has_budgets(bank.spender()) and await bank.balance() == (35, 20)
+    assert (await bank.admit(6)).reason == "over_budget"
+    bank.finish(retry, 7)
+    bank.configure(budget(60), budget(50, "week"))
+    assert [await bank.balance(index) for index in (0, 1)] == [(42, 0), (42, 0)]
+
+
+async def test_a_budget_that_comes_back_counts_what_it_missed(bank):
+    await bank.start(budget(60))
+    await bank.spend(10)
+    bank.configure()
+    await bank.spend(20)
+    bank.configure(budget(60))
+    assert await bank.balance() == (30, 0)
+
+
+async def test_a_call_that_ends_during_a_reading_counts_once(bank):
+    await bank.start()
+    grant = await bank.grant(20)
+    bank.settle(grant, 5)
+    bank.configure(budget(60))
+    bank.books.may_answer.clear()
+    balance = asyncio.create_task(bank.balance())
+    await eventually(lambda: bank.books.readings)
+    bank.finish(grant)
+    bank.books.may_answer.set()
+    assert await balance == (5, 0)
+
+
+async def test_without_the_database_calls_go_on_under_the_cap_and_the_past_counts_later(bank, caplog):
+    await bank.start(budget(100))
+    bank.books.add(bank.spender(), 30)
+    bank.books.is_away = True
+    await bank.spend(60)
+    assert (await bank.admit(41)).reason == "over_budget"
+    assert bank.books.readings == 1 and "cannot read the ledger" in caplog.text
+    bank.books.is_away = False
+    await bank.world.advance(3)
+    await bank.becomes((90, 0))
+
+
+async def test_a_slow_database_delays_only_the_first_calls(bank, monkeypatch):
+    monkeypatch.setattr(reader, "LONGEST_WAIT", 0.02)
+    await bank.start(budget(100))
+    bank.books.add(bank.spender(), 30)
+    bank.books.may_answer.clear()
+    await bank.spend(1)
+    await bank.spend(1)
+    assert bank.books.readings == 1
+    bank.books.may_answer.set()
+    await bank.becomes((30, 0))
+    await bank.world.advance(3)
+    await bank.becomes((32, 0))
+
+
+async def test_a_flood_of_names_floods_neither_the_database_nor_memory(bank, monkeypatch):
+    monkeypatch.setattr(reader, "MOST_IN_LINE", 5)
+    monkeypatch.setattr(accounts, "MOST_ACCOUNTS", 20)
+    traffic = await bank.start(budget(10**6), budget(10, each="user"))
+    await bank.spend(10, user="ann")
+    holder = await bank.grant(10, user="bo")
+    before = bank.books.readings
+
+    async def call(number):
+        bank.finish(await bank.grant(1, user=f"u{number}"), 1)
+
+    await asyncio.gather(*map(call, range(200)))
+    assert bank.books.readings - before == 5
+    for number in range(200, 280):
+        await call(number)
+    assert len(traffic._accounts.by_key) <= 21
+    assert [(await bank.admit(1, user=user)).reason for user in ("ann", "bo")] == ["over_budget"] * 2
+    bank.finish(holder, 3)
+    assert await bank.balance() == (293, 0)
+
+
+async def test_a_warning_budget_refuses_nothing(bank):
+    await bank.start(budget(10, on_limit="warn"), budget(30))
+    grant = await bank.grant(15)
+    assert grant.over == ()
+    bank.finish(grant, 10)
+    assert [(one.limit, one.spent) for one in (await bank.grant(20)).over] == [(10, 10)]
+    assert (await bank.admit(1)).budget.limit == 30
+
+
+async def test_calls_move_to_the_model_of_the_highest_share_reached(bank):
+    traffic = await bank.start(budget(100, downgrade=Downgrade(50, "mid")), budget(100, downgrade=Downgrade(80, "low")))
+    models = []
+    for cost in (49, 1, 30):
+        await bank.spend(cost)
+        models.append(await traffic.downgrade_for(bank.spender()))
+    assert models == [None, "mid", "low"]
+    bank.configure(budget(100, "week"))
+    with pytest.raises(StopIteration) as done:  # Done at its first step, so it asked nobody.
+        traffic.downgrade_for(bank.spender()).send(None)
+    assert done.value.value is None
+
+
+async def test_a_top_up_is_for_one_value_and_one_period_and_outlives_a_new_limit(bank):
+    each = budget(10, each="user")
+    traffic = await bank.start(each)
+    await bank.grant(10, user="ann")
+    waiter = await bank.enqueue(5, user="ann")
+    traffic.set_top_ups([TopUp(budget_id(each), "ann", bank.wall, 5)])
+    assert isinstance(await asyncio.wait_for(waiter, 10), Grant)
+    bank.configure(budget(99), replace(each, limit=20))
+    assert [(await traffic.standings(bank.tenant, user=user))[1].limit for user in ("ann", "bo")] == [25, 20]
+    bank.wall += 86_400
+    assert (await traffic.standings(bank.tenant, user="ann"))[1].limit == 20
+
+
+async def test_each_threshold_is_raised_once_a_period_and_a_refusal_is_100_percent(bank):
+    traffic = await bank.start(budget(100))
+    for _ in range(2):
+        for cost in (79, 1, 5):
+            await bank.spend(cost)
+        await bank.admit(50)
+        await bank.admit(50)
+        await bank.spend(15)
+        bank.wall += 86_400
+    await bank.stop(traffic)
+    seen = [(alert.threshold, alert.standing.spent, alert.refused) for alert in bank.alerts]
+    assert seen == [(80, 80, False), (100, 85, True)] * 2
+
+
+@pytest.mark.parametrize("keeps_folder", [True, False])
+async def test_a_restart_repeats_no_alert(bank, tmp_path, keeps_folder):
+    bank.configure(budget(100, alerts=(50, 80, 100)))
+    for cost in (60, 1, 20):
+        traffic = await bank.add_worker(data_dir=tmp_path if keeps_folder else None)
+        await bank.spend(cost)
+        if keeps_folder:
+            await bank.admit(99)
+        await bank.stop(traffic)
+    assert [alert.threshold for alert in bank.alerts] == ([50, 100, 80] if keeps_folder else [50, 80])
