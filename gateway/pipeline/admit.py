@@ -1,19 +1,26 @@
 """Finds a target with room for the next attempt, waiting for one if that is worth it."""
 
 from gateway.model.errors import CallError, gateway_error
-from gateway.model.money import format_money
+from gateway.pipeline.budgets import over_budget, over_ceiling
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.meter import most_it_can_cost
 from gateway.state.asks import Ask, Grant, Refusal
 
 # When no target has room, the caller is told of the refusal that it can do most about.
-_MOST_HOPEFUL_FIRST = ("rate_limited", "no_target", "state_unavailable", "exceeds_rate_limit", "max_cost_exceeded")
+_MOST_HOPEFUL_FIRST = (
+    "rate_limited",
+    "no_target",
+    "state_unavailable",
+    "exceeds_rate_limit",
+    "max_cost_exceeded",
+    "budget_exceeded",
+)
 
 
 async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallError:
     refusals = []
     for route in routes:
-        if error := _over_ceiling(call, route):
+        if error := over_ceiling(call, route):
             refusals.append(error)
             continue
         began = call.runtime.clock.now()
@@ -23,11 +30,13 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
             call.queued += call.runtime.clock.now() - began
         if isinstance(verdict, Grant):
             call.record.waited_for = verdict.waited_for or call.record.waited_for
+            if verdict.over:
+                call.reply.headers["x-gateway-budget-warning"] = "; ".join(over.words for over in verdict.over)[:1024]
             return route, verdict
         call.record.waited_for = verdict.limit
         if verdict.any_target:
-            return _explain(call, verdict)
-        refusals.append(_explain(call, verdict))
+            return _explain(call, route, verdict)
+        refusals.append(_explain(call, route, verdict))
     return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))
 
 
@@ -50,23 +59,14 @@ def _ask(call: Call, route: Route, now: float) -> Ask:
         size=call.request.body.size,
         first=attempts == 0,
         max_wait=max(0, min(patience - call.queued, call.deadline - now)),
+        spender=call.spender,
+        worst_case=most_it_can_cost(call, route) if call.spender else 0,
     )
 
 
-def _over_ceiling(call: Call, route: Route) -> CallError | None:
-    if (ceiling := call.options.max_cost) is None:
-        return None
-    if (worst := call.record.cost + most_it_can_cost(call, route)) <= ceiling:
-        return None
-    currency = call.policy.currency
-    return gateway_error(
-        "max_cost_exceeded",
-        f"This call could cost up to {format_money(worst)} {currency}, which is above its max_cost of "
-        f"{format_money(ceiling)} {currency}. Lower max_tokens, shorten the input, or raise max_cost.",
-    )
-
-
-def _explain(call: Call, refusal: Refusal) -> CallError:
+def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
+    if refusal.budget:
+        return over_budget(call, route, refusal.budget)
     wait = refusal.retry_after or 1
     match refusal.reason:
         case "too_large":

@@ -13,6 +13,7 @@ from gateway.pipeline.reply import Reply
 from gateway.pipeline.runtime import Runtime
 from gateway.rules.estimate import InputSize
 from gateway.rules.prices import PriceList
+from gateway.state.budgets.terms import Spender
 from gateway.wire.api import Api
 from gateway.wire.request import Request
 
@@ -72,6 +73,7 @@ class Call:
         self.reply = Reply(caller, api, self.record.request_id, runtime.clock)
         self.queued = 0.0
         self.first_choice = True  # false once a budget has moved it to a cheaper model
+        self.spender: Spender | None = None  # None: no budget applies
         self.served_by: Route | None = None
         self.interruption: CallError | CallerLeft | None = None
         self._task = asyncio.current_task()

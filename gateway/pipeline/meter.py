@@ -29,16 +29,17 @@ def charged_usage(call: Call, reading: Reading) -> Usage:
     )
 
 
-def most_it_can_cost(call: Call, route: Route) -> Money:
-    if call.api.name == "embeddings":
-        output = 0
-    elif call.output_cap is None:
-        output = min(route.context_window or _LONGEST_ANSWER, _LONGEST_ANSWER) * call.request.choices
-    else:
-        output = call.output_cap * call.request.choices
+def most_it_can_cost(call: Call, route: Route, cap: int | None = None) -> Money:
+    """`cap` stands in for the call's own output cap."""
+    if (cap := cap or call.output_cap) is None:
+        cap = 0 if call.api.name == "embeddings" else min(route.context_window or _LONGEST_ANSWER, _LONGEST_ANSWER)
     fields = call.request.body.fields
     tier = "fast" if fields.get("speed") == "fast" else as_name(fields.get("service_tier"))
-    return worst_case(call.input_size.most, output, route.prices, tier)
+    # Google's image and speech models answer in that form unasked.
+    media = (
+        call.input_size.has_attachments or "modalities" in fields or "-image" in route.model or "-tts" in route.model
+    )
+    return worst_case(call.input_size.most, cap * call.request.choices, route.prices, tier, media=media)
 
 
 def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.attempts import try_routes
+from gateway.pipeline.budgets import downgraded, find_spender
 from gateway.pipeline.cache.phase import through_cache
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.caller import CallerLeft
@@ -26,11 +27,13 @@ Phases = Callable[[Call], Awaitable[None]]
 async def model_call(call: Call) -> None:
     await identify(call)
     apply_prompt(call)
+    find_spender(call)
     choose_model(call)
     if call.api.name in ("count_tokens", "input_tokens") and not speaks(permitted_targets(call)[0], call):
         call.reply.last_bytes = dump({"input_tokens": call.input_size.likely})
         return
-    await serve(call, await keep_to_holder(call, find_routes(call)))
+    routes = await downgraded(call, find_routes(call))
+    await serve(call, await keep_to_holder(call, routes))
 
 
 async def serve(call: Call, routes: list[Route]) -> None:

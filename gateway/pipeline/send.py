@@ -71,7 +71,7 @@ def _close(
     call.record.attempts.append(record)
     call.record.finish_reason = attempt.reading.finish_reason
     usage = None if record.usage_source == "none" else record.usage
-    call.runtime.traffic.settle(attempt.grant, Result(usage, reached, health))
+    call.runtime.traffic.settle(attempt.grant, Result(usage, reached, health, record.cost, record.cost_upper_bound))
 
 
 async def _converse(call: Call, attempt: Attempt) -> None:

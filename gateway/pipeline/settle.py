@@ -21,6 +21,8 @@ def settle(call: Call, ending: CallError | CallerLeft | None) -> None:
     record.queued_ms = round(call.queued * 1000, 1)
     line = orjson.dumps(record.to_json())
     runtime.ledger.finish(record.request_id, record.tenant, line)
+    if call.spender:
+        runtime.traffic.booked(record.request_id)
     runtime.log.call(line)
     runtime.observers.call_ended(record, call.caller.headers.get(b"traceparent"))
     if (record.attempts or ending is None) and (not record.stream or ending):

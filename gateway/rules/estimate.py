@@ -34,10 +34,15 @@ def utf8_size(text: str) -> int:
 class InputSize:
     likely: int
     most: int
+    has_attachments: bool = False
 
 
 def input_size(text: str, *, messages: int, attachments: int, token_ids: int, has_tools: bool) -> InputSize:
     likely = text_tokens(text) + messages * _PER_MESSAGE + attachments * _PER_ATTACHMENT + token_ids
     # No token is shorter than a byte.
     most = utf8_size(text) + (messages + 1) * _MOST_PER_MESSAGE + attachments * _MOST_PER_ATTACHMENT + token_ids
-    return InputSize(max(1, ceil(likely)), most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE)
+    return InputSize(
+        max(1, ceil(likely)),
+        most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE,
+        attachments > 0,
+    )

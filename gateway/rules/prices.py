@@ -56,14 +56,17 @@ def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList |
     return Bill((millionths + _MILLION // 2) // _MILLION, charges, unpriced)
 
 
-def worst_case(input_tokens: int, output_tokens: int, prices: PriceList, service_tier: str | None) -> Money:
-    """The most that text of this size can cost, on the standard tier or the one that was asked for."""
+def worst_case(
+    input_tokens: int, output_tokens: int, prices: PriceList, service_tier: str | None, *, media: bool = False
+) -> Money:
+    """The most that text (or with `media`, audio and images) can cost, on the standard tier or the one asked for."""
     # OpenAI serves a call that asks for `fast` as `priority`.
     tiers = ("fast", "priority") if service_tier == "fast" else (service_tier or "",)
     tariffs = [prices.standard, *(prices.service_tiers.get(tier, prices.standard) for tier in tiers)]
     millionths = max(
-        input_tokens * max(rates.input, rates.cache_write, rates.cache_write_1h)
-        + output_tokens * rates.output
+        input_tokens
+        * max(rates.input, rates.cache_write, rates.cache_write_1h, media * max(rates.input_audio, rates.input_image))
+        + output_tokens * max(rates.output, media * max(rates.output_audio, rates.output_image))
         + 1000 * rates.request
         for rates in (tariff.rates_for(input_tokens) for tariff in tariffs)
     )

@@ -5,9 +5,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway.model.errors import gateway_error
+from gateway.model.money import format_money
+from gateway.pipeline.keys import tenant_of
 from gateway.pipeline.models import find_model, models_of
+from gateway.pipeline.options import MAX_TEXT
 from gateway.server.errors import is_anthropic
-from gateway.server.requests import calling_tenant, json_response, runtime_of
+from gateway.server.requests import calling_tenant, json_response, key_of, runtime_of
+from gateway.state.budgets.terms import Standing
 from gateway.wire.documents import Document
 
 
@@ -35,6 +39,28 @@ async def get_record(request: Request) -> Response:
     return Response(record, media_type="application/json")
 
 
+async def get_budgets(request: Request) -> Response:
+    """A budget with `each` is shown for this key, and for the `user` and `tag:NAME` in the query."""
+    key, runtime, asked = key_of(request), runtime_of(request), request.query_params
+    tags = {name.removeprefix("tag:"): value[:MAX_TEXT] for name, value in asked.items() if name.startswith("tag:")}
+    user = asked.get("user", "")[:MAX_TEXT] or None
+    standings = await runtime.traffic.standings(tenant_of(key), key.name, user, tags)
+    return json_response({"currency": runtime.policy.currency, "budgets": [_standing(each) for each in standings]})
+
+
+def _standing(standing: Standing) -> Document:
+    budget = standing.budget
+    return {
+        "name": budget.name,
+        "field": budget.each or (budget.only[0] if budget.only else None),
+        "value": standing.value,
+        "per": budget.per,
+        **{name: format_money(getattr(standing, name)) for name in ("limit", "spent", "held", "left")},
+        "on_limit": budget.on_limit,
+        "resets_at": standing.resets_at.isoformat(),
+    }
+
+
 def _describe(request: Request, name: str) -> Document:
     if is_anthropic(request):
         return {"type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
@@ -44,5 +70,6 @@ def _describe(request: Request, name: str) -> Document:
 ROUTES = [
     Route("/v1/models", list_models),
     Route("/v1/models/{name:path}", get_model),
+    Route("/gateway/budget", get_budgets),
     Route("/gateway/requests/{id}", get_record),
 ]

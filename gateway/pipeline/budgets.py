@@ -1,0 +1,91 @@
+"""What budgets do to a call besides holding its money: refuse features, move it to a cheaper model, and explain."""
+
+from bisect import bisect_right
+from dataclasses import replace
+
+from gateway.model.errors import CallError, gateway_error
+from gateway.model.money import Money, format_money
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.identify import use_request
+from gateway.pipeline.meter import most_it_can_cost
+from gateway.pipeline.models import choose_model
+from gateway.pipeline.routes import find_routes
+from gateway.state.budgets.terms import Spender, Standing
+from gateway.wire.unbounded import held_context, server_tool
+
+_FINDERS = {"server_tools": server_tool, "provider_context": held_context}
+
+
+def find_spender(call: Call) -> None:
+    if not call.api.billed:
+        return
+    tenant, options = call.tenant, call.options
+    for feature in sorted(tenant.deny):
+        if field := _FINDERS[feature](call.request.body.fields):
+            message = f"Tenant {tenant.name} is denied {feature}, whose cost no budget can bound. Remove `{field}`."
+            raise gateway_error("forbidden", message)
+    if tenant.budgets or call.policy.budgets:
+        spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
+        call.spender = spender if call.runtime.traffic.has_budgets(spender) else None
+
+
+async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
+    """A call stays where it is if the other model cannot serve it, or would not be cheaper."""
+    if not (call.spender and call.api.generates):
+        return routes
+    name = await call.runtime.traffic.downgrade_for(call.spender)
+    asked = call.request
+    if name is None or name == asked.model or held_context(asked.body.fields):
+        return routes
+    price = _price_of_a_like_call(call, routes[0])
+    try:
+        use_request(call, replace(asked, model=name), call.input_size)
+        choose_model(call)
+        cheaper = find_routes(call)
+    except CallError:
+        cheaper = []
+    if cheaper and _price_of_a_like_call(call, cheaper[0]) < price:
+        call.first_choice = False
+        call.reply.headers["x-gateway-downgraded-from"] = asked.model
+        return cheaper
+    use_request(call, asked, call.input_size)
+    choose_model(call)
+    return routes
+
+
+def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
+    def amount(money: Money) -> str:
+        return f"{format_money(money)} {call.policy.currency}"
+
+    held = f", with {amount(standing.held)} held by calls in flight" if standing.held else ""
+    share = " for this worker while Redis is away" if standing.is_share else ""
+    return gateway_error(
+        "budget_exceeded",
+        f"This call could cost up to {amount(most_it_can_cost(call, route))}, but {standing.words} has "
+        f"{amount(standing.left)} left{share}{held}. It resets at {standing.resets_at.isoformat()}. "
+        + (_advice(call, route, standing.left) or "Wait for that, or have the budget raised."),
+    )
+
+
+def over_ceiling(call: Call, route: Route) -> CallError | None:
+    if (ceiling := call.options.max_cost) is None:
+        return None
+    spent, currency = call.record.cost, call.policy.currency
+    if (worst := spent + most_it_can_cost(call, route)) <= ceiling:
+        return None
+    return gateway_error(
+        "max_cost_exceeded",
+        f"This call could cost up to {format_money(worst)} {currency}, which is above its max_cost of "
+        f"{format_money(ceiling)} {currency}. "
+        + (_advice(call, route, ceiling - spent) or "Shorten the input, or raise max_cost."),
+    )
+
+
+def _advice(call: Call, route: Route, left: Money) -> str | None:
+    caps = range(1, (call.output_cap or 0) + 1)
+    fits = bisect_right(caps, left, key=lambda cap: most_it_can_cost(call, route, cap))
+    return f"A max_tokens of {fits} would fit." if fits else None
+
+
+def _price_of_a_like_call(call: Call, route: Route) -> Money:
+    return most_it_can_cost(call, route, 1000)
