@@ -2,7 +2,7 @@
 
 import typer
 
-from gateway.cli import check, demo, init, keys, reconcile, serve, simulate, spend
+from gateway.cli import check, demo, init, keys, prompts, reconcile, serve, simulate, spend
 
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",
@@ -17,6 +17,7 @@ app.command()(serve.serve)
 app.command()(check.check)
 app.add_typer(keys.app, name="keys")
 app.command()(spend.spend)
+app.add_typer(prompts.app, name="prompts")
 app.command()(reconcile.reconcile)
 app.command()(simulate.simulate)
 

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, Table, func, select
 
 from gateway.ledger.database import Database
-from gateway.ledger.schema import calls, days, responses, spend
+from gateway.ledger.schema import calls, days, feedback, prompt_calls, responses, spend
 
 ROWS_AT_ONCE = 5000
 # A monthly budget in a zone of its own needs the single amounts of the day in which its month began.
@@ -15,7 +15,8 @@ def prune(database: Database, retention: float, now: float) -> bool:
     with database.writing() as connection:
         if not database.backend.take_turn(connection, "retention", wait=False):
             return False
-        more = [_delete_before(connection, table, _before(now, retention)) for table in (responses, calls)]
+        tables = (feedback, prompt_calls, responses, calls)
+        more = [_delete_before(connection, table, _before(now, retention)) for table in tables]
         # Amounts go by whole days, marked first, so that no sum is taken over what is left of one.
         old = days.c.ends_at <= _before(now, max(retention, SHORTEST_FOR_AMOUNTS))
         connection.execute(days.update().where(old, days.c.itemised).values(itemised=False))

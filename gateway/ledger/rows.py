@@ -1,6 +1,7 @@
 """Turns a record's JSON into table rows, and refuses whatever a database would."""
 
 import re
+import zlib
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -9,10 +10,12 @@ import orjson
 
 from gateway.ledger.labels import storable
 from gateway.model.money import Money
+from gateway.model.observation import is_evidence
 
 Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
 
 YEARS = range(1970, 9999)
+LOTS = 1000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -28,6 +31,7 @@ class Booking(NamedTuple):
     call: Row
     spend: list[Row]
     responses: list[Row]
+    prompt_call: Row | None
 
 
 # Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
@@ -62,6 +66,9 @@ class _Record(_Billed, gc=False):
     model: str | None = None
     prompt: str | None = None
     prompt_version: str | None = None
+    assigned: bool = False
+    rollout_bucket: int | None = None
+    api: str = ""
     cache: str | None = None
     finish_reason: str | None = None
     duration_ms: float | None = None
@@ -132,7 +139,44 @@ def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
         for one in record.attempts
         if one.response_id
     ]
-    return Booking(text, call, _spend_rows(record, started_at), responses)
+    return Booking(text, call, _spend_rows(record, started_at), responses, _prompt_call(record, started_at))
+
+
+def call_to_vote_on(json: bytes) -> Row:
+    """The columns of `feedback` that come from the call."""
+    record = _decode(json)
+    return (
+        record.request_id,
+        to_milliseconds(record.started_at),
+        *map(storable, (record.prompt, record.prompt_version, _user_or_stand_in(record))),
+        is_evidence(record.assigned, record.cache, record.outcome),
+    )
+
+
+def _prompt_call(record: _Record, started_at: int) -> Row | None:
+    # Counting tokens is quick and free under any version, and would only dilute its figures.
+    if record.prompt is None or record.prompt_version is None or record.api.endswith("_tokens"):
+        return None
+    user = _user_or_stand_in(record)
+    return (
+        storable(record.prompt),
+        started_at,
+        record.request_id,
+        storable(record.prompt_version),
+        storable(user),
+        zlib.crc32(user.encode()) % LOTS,
+        is_evidence(record.assigned, record.cache, record.outcome),
+        *map(storable, (record.outcome, record.cache, record.finish_reason)),
+        orjson.dumps(record.tags).decode() if record.tags else None,
+        record.duration_ms,
+        record.first_token_ms,
+        *_in_range((record.input_tokens, record.output_tokens, _money(record.cost))),
+    )
+
+
+def _user_or_stand_in(record: _Record) -> str:
+    """Calls with no user that began with the same message got their version together, so they count as one user."""
+    return record.user or (record.request_id if record.rollout_bucket is None else f"bucket {record.rollout_bucket}")
 
 
 def _spend_rows(record: _Record, started_at: int) -> list[Row]:

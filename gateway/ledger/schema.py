@@ -5,7 +5,7 @@ Times are milliseconds since the epoch, and money is in billionths of the ledger
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "ledger_version"
 
 # The columns of `spend`, in its order.
@@ -57,8 +57,6 @@ calls = Table(
     Index("calls_by_time", "started_at"),
     Index("calls_by_tenant", "tenant", "started_at"),
     Index("calls_by_outcome", "outcome", "started_at"),
-    # Percentiles of a prompt's versions are read from this alone.
-    Index("calls_by_prompt", "prompt", "prompt_version", "started_at", "duration_ms", "first_token_ms"),
 )
 
 # The call behind each response that a provider keeps.
@@ -153,4 +151,101 @@ set_aside = Table(
     Column("started_at", BigInteger, nullable=False),  # if the line does not say, when it was found
     Column("reason", Text, nullable=False),
     Column("line", LargeBinary, nullable=False),
+)
+
+# The calls that have a prompt or a label, in the order in which its report reads them.
+prompt_calls = Table(
+    "prompt_calls",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("started_at", BigInteger, primary_key=True),
+    Column("request_id", Text, primary_key=True),
+    Column("version", Text, nullable=False),
+    Column("end_user", Text, nullable=False),  # or what stands in for one
+    Column("lot", Integer, nullable=False),  # a hash of the user, by which whole users can be sampled
+    Column("evidence", Boolean, nullable=False),  # the guard counts it
+    Column("outcome", Text, nullable=False),
+    Column("cache", Text),
+    Column("finish_reason", Text),
+    Column("tags", Text),
+    Column("duration_ms", Double),
+    Column("first_token_ms", Double),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cost", BigInteger, nullable=False),
+    Index("prompt_calls_by_time", "started_at"),
+    Index("prompt_calls_by_version", "prompt", "evidence", "version", "started_at", "lot", "end_user"),
+    sqlite_with_rowid=False,
+)
+
+# One vote per call. All but the last two columns are the call's.
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("started_at", BigInteger, nullable=False),
+    Column("prompt", Text),
+    Column("version", Text),
+    Column("end_user", Text, nullable=False),
+    Column("evidence", Boolean, nullable=False),
+    Column("positive", Boolean, nullable=False),
+    Column("given_at", BigInteger, nullable=False),
+    Index("feedback_by_time", "started_at"),
+    Index("feedback_by_version", "prompt", "evidence", "version", "given_at"),
+)
+
+# Versions that have served a call.
+prompt_versions = Table(
+    "prompt_versions",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("content", Text, nullable=False),
+    Column("first_served_at", BigInteger, nullable=False),
+    Column("edited_digest", Text),  # of the last edit that was alerted on
+)
+
+rollout_stages = Table(
+    "rollout_stages",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("shares", Text, nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("judged_since", BigInteger, nullable=False),
+)
+
+guard_looks = Table(
+    "guard_looks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("seen", BigInteger, nullable=False),
+    Column("looked_at", BigInteger, nullable=False),
+)
+
+# Those in force. The audit trail has the earlier ones.
+rollbacks = Table(
+    "rollbacks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("evidence", Text, nullable=False),  # JSON
+    Column("announced", Boolean, nullable=False),  # a worker has taken it to the webhook
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("details", Text, nullable=False),  # JSON
+    Index("audit_by_subject", "subject", "id"),
 )

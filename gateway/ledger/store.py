@@ -14,7 +14,7 @@ from gateway.ledger.journal import Position, opened_at
 from gateway.ledger.labels import storable
 from gateway.ledger.rollups import roll_up
 from gateway.ledger.rows import Row, started_at_of
-from gateway.ledger.schema import calls, in_flight, journals, responses, set_aside, spend
+from gateway.ledger.schema import calls, in_flight, journals, prompt_calls, responses, set_aside, spend
 
 _LOST_PER_TRANSACTION = 512
 
@@ -93,6 +93,7 @@ class Store:
         # If another replica is booking the same call, this transaction fails, and its next try finds the call present.
         bulk.insert(connection, calls, [booking.call for booking in new], skip_present=False)
         bulk.insert(connection, responses, [row for booking in new for row in booking.responses])
+        bulk.insert(connection, prompt_calls, [booking.prompt_call for booking in new if booking.prompt_call])
         amounts = [row for booking in new for row in booking.spend]
         bulk.insert(connection, spend, amounts)
         roll_up(connection, self.database.backend, amounts, self.timezone)

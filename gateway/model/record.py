@@ -79,6 +79,7 @@ class Record:
     prompt: str | None = None
     prompt_version: str | None = None
     assigned: bool = False  # the rollout chose the version, not the caller
+    rollout_bucket: int | None = None  # by which it did
     cache: str | None = None
     stream: bool = False
     status: int | None = None  # as sent to the caller
@@ -123,6 +124,7 @@ class Record:
             "prompt": self.prompt,
             "prompt_version": self.prompt_version,
             "assigned": self.assigned,
+            "rollout_bucket": self.rollout_bucket,
             "cache": self.cache,
             "outcome": self.outcome,
             "status": self.status,

@@ -3,9 +3,18 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import orjson
+
+VersionKey: TypeAlias = tuple[str, str]  # the prompt's name, and the version's number
+
+
+class Served(NamedTuple):
+    """A version's content as it was when it first served a call."""
+
+    digest: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,84 @@
-from gateway.model.errors import invalid
+"""Chooses a version of the call's prompt and writes it into the request, or notes the application's own label."""
+
+from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call
+from gateway.pipeline.identify import use_request
+from gateway.pipeline.models import find_model
+from gateway.rules.rollout import Prompt, Version, bucket_of
+from gateway.rules.templates import BadVariables
+from gateway.wire.conversation import first_user_text
+from gateway.wire.prompting import takes_prompts, with_prompt
 
 
 def apply_prompt(call: Call) -> None:
-    options = call.options
-    if options.prompt:
-        raise invalid(f"The prompt `{options.prompt}` is not in the policy. Send none, or have it added.")
-    if options.prompt_label:
-        call.record.prompt, call.record.prompt_version = options.prompt_label
-        call.reply.headers["x-gateway-prompt"] = "@".join(options.prompt_label)
+    if call.options.prompt_label:
+        _label(call, *call.options.prompt_label)
+    elif wanted := call.options.prompt or _default_prompt(call):
+        name, at, number = wanted.partition("@")
+        prompt = _find(call, name)
+        number = _resolve(call, prompt, number) if at else _assign(call, prompt)
+        # Named first, so that a call that this version makes impossible counts against it.
+        _name(call, name, number)
+        version = call.runtime.rollouts.as_served(name, prompt.versions[number])
+        _write(call, name, version)
+        call.runtime.rollouts.note_use(name, version)
+
+
+def _label(call: Call, name: str, version: str) -> None:
+    if call.options.prompt:
+        raise invalid("A call has either a `prompt` or a `prompt_label`. Send one of them.", "gateway.prompt_label")
+    if name in call.policy.prompts:
+        message = f"`{name}` is a prompt in the gateway's policy. Ask for it as `prompt`, or choose another label."
+        raise invalid(message, "gateway.prompt_label")
+    _name(call, name, version)
+
+
+def _default_prompt(call: Call) -> str | None:
+    if not call.policy.prompts or not takes_prompts(call.api):
+        return None
+    # Checked here as well as later, since the version may replace the model.
+    return find_model(call.policy, call.tenant, call.request.model).prompt
+
+
+def _find(call: Call, name: str) -> Prompt:
+    if not takes_prompts(call.api):
+        raise invalid("This API takes no prompt. Send none, or use `prompt_label` for reports.", "gateway.prompt")
+    if (prompt := call.policy.prompts.get(name)) is None:
+        message = f"The prompt `{name}` is not in the policy. Check its name, or have it added."
+        raise invalid(message, "gateway.prompt")
+    if not call.tenant.may_use_prompt(name):
+        message = f"Tenant {call.tenant.name} may not use the prompt `{name}`. Have it added to the tenant's `prompts`."
+        raise gateway_error("forbidden", message)
+    return prompt
+
+
+def _resolve(call: Call, prompt: Prompt, wanted: str) -> str:
+    if number := prompt.resolve(wanted, call.runtime.rollouts.rolled_back.get(prompt.name, ())):
+        return number
+    known = ", ".join(list(prompt.versions)[:10])
+    raise invalid(f"The prompt `{prompt.name}` has no version `{wanted}`. Its latest are {known}.", "gateway.prompt")
+
+
+def _assign(call: Call, prompt: Prompt) -> str:
+    user = call.options.user
+    if pinned := prompt.pinned(call.tenant.name, user):
+        return pinned
+    bucket = bucket_of(prompt.name, user or first_user_text(call.request.body.fields))
+    call.record.assigned, call.record.rollout_bucket = True, bucket
+    return prompt.assign(bucket, call.runtime.rollouts.rolled_back.get(prompt.name, ()))
+
+
+def _name(call: Call, name: str, version: str) -> None:
+    call.record.prompt, call.record.prompt_version = name, version
+    call.reply.headers["x-gateway-prompt"] = f"{name}@{version}"
+
+
+def _write(call: Call, name: str, version: Version) -> None:
+    variables = call.options.variables
+    try:
+        system = version.system(variables) if version.system else ""
+        messages = [(role, template(variables)) for role, template in version.messages]
+    except BadVariables as error:
+        message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
+        raise invalid(message, "gateway.variables") from None
+    use_request(call, with_prompt(call.api, call.request, version.content, system, messages))

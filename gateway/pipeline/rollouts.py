@@ -1,2 +1,26 @@
+"""What this worker knows of prompts beyond the policy. control/ keeps it in step with the ledger."""
+
+from gateway.model.version import Content, Served, VersionKey
+from gateway.rules.rollout import Version
+
+
 class Rollouts:
-    pass
+    def __init__(self) -> None:
+        self.rolled_back: dict[str, frozenset[str]] = {}  # versions, by prompt
+        self.served: dict[VersionKey, Served] = {}
+        self.unsaved: set[VersionKey] = set()  # first served here, and not yet in the ledger
+        self._restored: dict[tuple[str, str], Version] = {}  # by number and digest
+
+    def as_served(self, prompt: str, version: Version) -> Version:
+        """The policy's version, unless it has been edited since it first served a call."""
+        served = self.served.get((prompt, version.number))
+        if served is None or served.digest == version.digest:
+            return version
+        if (key := (version.number, served.digest)) not in self._restored:
+            self._restored[key] = Version.of(version.number, Content.from_text(served.text))
+        return self._restored[key]
+
+    def note_use(self, prompt: str, version: Version) -> None:
+        if (key := (prompt, version.number)) not in self.served:
+            self.served[key] = Served(version.digest, version.content.to_text())
+            self.unsaved.add(key)

@@ -1,3 +1,34 @@
+"""`POST /gateway/feedback`"""
+
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
-ROUTES: list[Route] = []
+from gateway.ledger.prompts.feedback import vote
+from gateway.model.errors import gateway_error, invalid
+from gateway.server.requests import calling_tenant, json_body, json_response, runtime_of
+
+_EXAMPLE = '{"request_id": "req_…", "rating": "up"}'
+
+
+async def give_feedback(request: Request) -> Response:
+    runtime, tenant = runtime_of(request), calling_tenant(request)
+    body = await json_body(request)
+    request_id, rating = body.get("request_id"), body.get("rating")
+    if type(request_id) is not str or not 0 < len(request_id) <= 256:
+        raise invalid(f"`request_id` must be a reply's x-gateway-request-id, as in {_EXAMPLE}.", "request_id")
+    if rating not in ("up", "down"):
+        raise invalid(f'`rating` must be "up" or "down", as in {_EXAMPLE}.', "rating")
+    if unknown := [name for name in body if name not in ("request_id", "rating") and body[name] is not None]:
+        raise invalid(f"`{unknown[0][:64]}` would not be stored. Send only {_EXAMPLE}.")
+    if (record := await runtime.ledger.find(request_id, tenant.name)) is None:
+        raise gateway_error(
+            "not_found", "No call of yours has this id. A call's record can take 2 s to appear after it has ended."
+        )
+    await runtime.ledger.write(partial(vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
+    return json_response({"request_id": request_id, "rating": rating})
+
+
+ROUTES = [Route("/gateway/feedback", give_feedback, methods=["POST"])]

@@ -1,3 +1,106 @@
+"""Prompts for operators: reports, history and differences, and rolling back or resuming."""
+
+from collections.abc import Callable
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
-ROUTES: list[Route] = []
+from gateway.ledger.prompts import rollbacks
+from gateway.ledger.prompts.report import USUAL_CALLS, PromptQuery, prompt_report, read_moment, version_diff
+from gateway.model.errors import gateway_error, invalid
+from gateway.server.admin.access import operator_of
+from gateway.server.requests import json_response, runtime_of, small_body
+from gateway.wire.body import Body
+
+_MOST_CALLS = 200_000  # a worker's memory and time are for calls; the command takes more
+_SETTINGS = ("since", "until", "tag", "against", "guard-only", "max-calls")
+
+
+async def list_prompts(request: Request) -> Response:
+    operator_of(request, "viewer")
+    runtime = runtime_of(request)
+    undone = await runtime.ledger.read(rollbacks.in_force)
+    prompts = [
+        {
+            "name": name,
+            "versions": list(prompt.versions),
+            "stable": prompt.stable,
+            "rollout": [{"version": version, "percent": buckets / 100} for version, buckets in prompt.shares],
+            "guarded": prompt.guard is not None,
+            "rollbacks": [rollback.to_json() for rollback in undone if rollback.prompt == name],
+            "report": f"/admin/prompts/{name}/report",
+        }
+        for name, prompt in runtime.policy.prompts.items()
+    ]
+    return json_response({"prompts": prompts})
+
+
+async def report(request: Request) -> Response:
+    operator_of(request, "viewer")
+    runtime, asked, name = runtime_of(request), request.query_params, request.path_params["name"]
+    if asked.keys() - set(_SETTINGS) or asked.get("guard-only", "true") not in ("true", "false"):
+        raise invalid(f"The parameters are {', '.join(_SETTINGS)}, and `guard-only` is true or false.")
+    now, prompt = runtime.clock.wall(), runtime.policy.prompts.get(name)
+    since, until = (read_moment(asked.get(end), runtime.policy.timezone, now) for end in ("since", "until"))
+    most = _number(request, "max-calls", _MOST_CALLS) or USUAL_CALLS
+    guard_only = asked.get("guard-only") == "true"
+    query = PromptQuery(name, since, until, asked.get("tag") or None, asked.get("against") or None, guard_only, most)
+    return json_response(await runtime.ledger.analyse(lambda db: prompt_report(db, prompt, query, now).to_json()))
+
+
+async def history(request: Request) -> Response:
+    operator_of(request, "viewer")
+    read = partial(rollbacks.history, prompt=request.path_params["name"], before=_number(request, "before", 2**31 - 1))
+    return json_response({"history": [entry.to_json() for entry in await runtime_of(request).ledger.read(read)]})
+
+
+async def difference(request: Request) -> Response:
+    operator_of(request, "viewer")
+    runtime, asked, name = runtime_of(request), request.query_params, request.path_params["name"]
+    if not (asked.get("from") and asked.get("to")):
+        raise invalid("Name two versions, as in ?from=1.0.0&to=1.1.0.")
+    prompt = runtime.policy.prompts.get(name)
+    text = await runtime.ledger.analyse(lambda db: version_diff(db, name, prompt, asked["from"], asked["to"]))
+    return json_response({"diff": text})
+
+
+async def roll_back(request: Request) -> Response:
+    return await _change(request, rollbacks.roll_back)
+
+
+async def resume(request: Request) -> Response:
+    return await _change(request, rollbacks.resume)
+
+
+async def _change(request: Request, change: Callable[..., list[str]]) -> Response:
+    operator, runtime = operator_of(request, "admin"), runtime_of(request)
+    if (prompt := runtime.policy.prompts.get(request.path_params["name"])) is None:
+        raise gateway_error("not_found", "The policy has no such prompt. GET /admin/prompts lists them.")
+    body = Body(await small_body(request) or b"{}").fields
+    # A misspelt `version` must not be taken for all versions.
+    if body.keys() - {"version", "reason"} or not all(value is None or type(value) is str for value in body.values()):
+        raise invalid('The body is empty, or like {"version": "1.1.0", "reason": "wrong tone"}.')
+    why = (body.get("version"), operator.name, body.get("reason") or "", runtime.clock.wall())
+    changed = await runtime.ledger.write(lambda connection: change(connection, prompt, *why))
+    return json_response({"prompt": prompt.name, "changed": changed})
+
+
+def _number(request: Request, name: str, most: int) -> int | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= most):
+        raise invalid(f"`{name}` must be a whole number from 1 to {most:,}.", name)
+    return int(text)
+
+
+ROUTES = [
+    Route("/admin/prompts", list_prompts),
+    Route("/admin/prompts/{name:path}/report", report),
+    Route("/admin/prompts/{name:path}/history", history),
+    Route("/admin/prompts/{name:path}/diff", difference),
+    Route("/admin/prompts/{name:path}/rollback", roll_back, methods=["POST"]),
+    Route("/admin/prompts/{name:path}/resume", resume, methods=["POST"]),
+    Route("/admin/prompts/{name}", report),
+]

@@ -1,0 +1,100 @@
+"""Keeps a worker's view of prompts and the ledger's in step, and tells people what they must know."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Protocol
+
+from sqlalchemy import Connection
+
+from gateway.config.policy import Webhook
+from gateway.control.immutability import edited, fault_for
+from gateway.ledger.prompts import rollbacks, stages, versions
+from gateway.model.version import Served, VersionKey
+from gateway.pipeline.runtime import Runtime
+
+log = logging.getLogger("gateway.prompts")
+
+# How long another replica's shares may stand before this worker enters its own again. That replica may be gone.
+_PATIENCE = 120.0
+
+
+class Alerts(Protocol):
+    def post(self, webhook: Webhook | None, event: str, text: str, fields: dict[str, Any], /) -> None: ...
+
+
+class PromptSync:
+    """Every method raises Unavailable, and can then be called again."""
+
+    def __init__(self, runtime: Runtime, alerts: Alerts | None) -> None:
+        self._runtime, self._alerts = runtime, alerts
+        self._stored: set[VersionKey] = set()
+        self._agreed: dict[str, tuple[str, float]] = {}  # each prompt's shares, and when the ledger last had them
+        self._edits_seen: set[tuple[str, str, str]] = set()
+
+    async def run_once(self) -> None:
+        """Reads first, so that a database that refuses writes can still be followed."""
+        undone, stored, shares = await self._runtime.ledger.read(self._read)
+        self._stored |= stored.keys()
+        self._runtime.rollouts.served |= stored
+        self._follow(undone)
+        await self.save_served()
+        await self._enter_stages(shares)
+        await self._report_edits()
+        if not all(rollback.announced for rollback in undone):
+            await self._announce_rollbacks()
+
+    async def save_served(self) -> None:
+        rollouts, now = self._runtime.rollouts, self._runtime.clock.wall()
+        if unsaved := {key: rollouts.served[key] for key in rollouts.unsaved}:
+            await self._runtime.ledger.write(partial(versions.save, served=unsaved, now=now))
+            rollouts.unsaved -= unsaved.keys()
+
+    def _read(
+        self, connection: Connection
+    ) -> tuple[list[rollbacks.Rollback], dict[VersionKey, Served], dict[str, str]]:
+        return rollbacks.in_force(connection), versions.load(connection, self._stored), stages.all_shares(connection)
+
+    def _follow(self, undone: list[rollbacks.Rollback]) -> None:
+        by_prompt: dict[str, frozenset[str]] = {}
+        for rollback in undone:
+            by_prompt[rollback.prompt] = by_prompt.get(rollback.prompt, frozenset()) | {rollback.version}
+        if by_prompt != self._runtime.rollouts.rolled_back:
+            self._runtime.rollouts.rolled_back = by_prompt
+            in_force = [f"{rollback.prompt}@{rollback.version}" for rollback in undone]
+            log.info("rollbacks changed", extra={"fields": {"in_force": in_force}})
+
+    async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
+        clock = self._runtime.clock
+        for name, prompt in self._runtime.policy.prompts.items():
+            shares = stages.shares_of(prompt)
+            if in_ledger.get(name) != shares:
+                agreed, when = self._agreed.get(name, ("", 0))
+                if agreed == shares and clock.now() - when < _PATIENCE:
+                    continue
+                await self._runtime.ledger.write(partial(stages.enter, prompt=prompt, now=clock.wall()))
+            self._agreed[name] = shares, clock.now()
+
+    async def _report_edits(self) -> None:
+        runtime = self._runtime
+        for name, version in list(edited(runtime.policy, runtime.rollouts.served)):
+            if (edit := (name, version.number, version.digest)) in self._edits_seen:
+                continue
+            note = partial(versions.note_edit, key=edit[:2], digest=version.digest, now=runtime.clock.wall())
+            is_first = await runtime.ledger.write(note)
+            self._edits_seen.add(edit)
+            fields = {"prompt": name, "version": version.number, "fault": str(fault_for(name, version))}
+            log.error("a served prompt version was edited; its stored content is served", extra={"fields": fields})
+            if is_first:
+                text = f"{name}@{version.number} was edited after it had served calls. Its stored content is served."
+                self._post("prompt.edit_ignored", f"{text} Undo the edit and add a version.", fields)
+
+    async def _announce_rollbacks(self) -> None:
+        for rollback in await self._runtime.ledger.write(rollbacks.claim_unannounced):
+            log.warning("prompt version rolled back", extra={"fields": rollback.to_json()})
+            text = f"{rollback.prompt}@{rollback.version} was rolled back by {rollback.actor}"
+            self._post("prompt.rollback", f"{text}: {rollback.reason}" if rollback.reason else text, rollback.to_json())
+
+    def _post(self, event: str, text: str, fields: dict[str, Any]) -> None:
+        if self._alerts:
+            self._alerts.post(self._runtime.policy.webhook, event, text, fields)

@@ -1,0 +1,62 @@
+"""Who changed what, when and why. Entries are never changed or pruned."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, select
+
+from gateway.ledger.labels import storable
+from gateway.ledger.schema import audit
+
+MAX_ENTRIES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    at: float  # seconds since the epoch
+    actor: str  # an operator's name, `cli:LOGIN`, `guard` or `policy`
+    action: str  # such as prompt.rollback
+    subject: str  # such as prompt:support-answer
+    reason: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    id: int | None = None  # once it is stored
+
+    def to_json(self) -> dict[str, Any]:
+        who_and_what = {"actor": self.actor, "action": self.action, "subject": self.subject}
+        return {"id": self.id, "at": iso(self.at), **who_and_what, "reason": self.reason, "details": self.details}
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def note(connection: Connection, entry: Entry) -> None:
+    """Call it in the transaction that makes the change, so that neither can stand without the other."""
+    connection.execute(
+        audit.insert().values(
+            at=int(entry.at * 1000),
+            actor=storable(entry.actor),
+            action=entry.action,
+            subject=storable(entry.subject),
+            reason=entry.reason.replace("\0", "␀"),
+            details=orjson.dumps(dict(entry.details)).decode(),
+        )
+    )
+
+
+def entries(
+    connection: Connection, subject: str | None = None, *, before: int | None = None, limit: int = 100
+) -> list[Entry]:
+    """Newest first. For the next page, pass the last one's id as `before`."""
+    query = select(audit).order_by(audit.c.id.desc()).limit(min(limit, MAX_ENTRIES))
+    if subject is not None:
+        query = query.where(audit.c.subject == storable(subject))
+    if before is not None:
+        query = query.where(audit.c.id < before)
+    return [
+        Entry(row.at / 1000, row.actor, row.action, row.subject, row.reason, orjson.loads(row.details), row.id)
+        for row in connection.execute(query)
+    ]

@@ -1,0 +1,141 @@
+"""A prompt's versions side by side."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection
+
+from gateway.config.values import duration
+from gateway.ledger.audit import iso
+from gateway.ledger.database import currency_of
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.prompts import observations, rollbacks, stages, versions
+from gateway.model.observation import Observation
+from gateway.rules.comparison import Comparison, compare
+from gateway.rules.rollout import Prompt
+from gateway.rules.verdict import verdict
+from gateway.rules.version_diff import diff
+
+USUAL_CALLS = 20_000
+MOST_CALLS = 2_000_000
+USUAL_DAYS = 7
+
+
+@dataclass(frozen=True, slots=True)
+class PromptQuery:
+    name: str
+    since: float | None = None  # None: a running rollout's present stage, within the last week
+    until: float | None = None
+    tag: str | None = None
+    against: str | None = None  # None: the stable version; for labels, the one that was seen first
+    guard_only: bool = False  # leaves out cache hits, and calls that the rollout did not assign
+    max_calls: int = USUAL_CALLS
+
+
+@dataclass(frozen=True, slots=True)
+class PromptReport:
+    query: PromptQuery
+    start: float
+    end: float
+    currency: str
+    comparison: Comparison
+    percents: Mapping[str, float]  # the policy's shares
+    rollbacks: list[rollbacks.Rollback]
+    verdict: str
+    notes: list[str]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each version, or each version and value of the tag."""
+        rolled_back = {rollback.version for rollback in self.rollbacks}
+        common = {"currency": self.currency, "from": iso(self.start), "to": iso(self.end)}
+        return [
+            row | {"percent": self.percents.get(row["version"]), "rolled_back": row["version"] in rolled_back} | common
+            for row in self.comparison.rows()
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "prompt": self.query.name,
+            "from": iso(self.start),
+            "to": iso(self.end),
+            "against": self.comparison.baseline,
+            "verdict": self.verdict,
+            "notes": self.notes,
+            "rollbacks": [rollback.to_json() for rollback in self.rollbacks],
+            "versions": self.rows(),
+        }
+
+
+def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQuery, now: float) -> PromptReport:
+    """`prompt` is None for an application's label. Raises BadQuery."""
+    end = now if query.until is None else query.until
+    start, notes = _start(connection, prompt, query, end)
+    if not 0 < query.max_calls <= MOST_CALLS:
+        raise BadQuery(f"A report reads from 1 to {MOST_CALLS:,} calls.")
+    span = int(start * 1000), int(end * 1000) + 1
+    calls = observations.between(connection, query.name, *span, query.max_calls + 1, evidence_only=query.guard_only)
+    if len(calls) > query.max_calls:
+        del calls[-1]
+        start = calls[-1].started_at / 1000
+        notes = [f"The window is cut to the latest {query.max_calls:,} calls. Raise `max-calls` for a longer one."]
+    if not calls and prompt is None:
+        raise BadQuery(f"The policy has no prompt {query.name!r}, and no call in this window has it as a label.")
+    percents = {version: buckets / 100 for version, buckets in prompt.shares} if prompt else {}
+    comparison = compare(calls, list(percents), _baseline(prompt, query, calls), query.tag)
+    undone = [one for one in rollbacks.in_force(connection, query.name) if prompt and one.version != prompt.stable]
+    sentence = verdict(comparison, {one.version: one.reason for one in undone if one.version in percents})
+    currency = currency_of(connection)
+    return PromptReport(query, start, end, currency, comparison, percents, undone, sentence, notes + comparison.notes)
+
+
+def version_diff(connection: Connection, name: str, prompt: Prompt | None, old: str, new: str) -> str:
+    """Of what is served: the stored content where there is any. Raises BadQuery."""
+    contents = []
+    for number in (old, new):
+        defined = prompt.versions.get(number) if prompt else None
+        if not (content := versions.content_of(connection, name, number) or (defined and defined.content)):
+            raise BadQuery(f"Neither the policy nor the ledger has a version {number!r} of {name!r}.")
+        contents.append(content)
+    return diff(f"{name}@{old}", contents[0], f"{name}@{new}", contents[1])
+
+
+def read_moment(text: str | None, timezone: ZoneInfo, now: float) -> float | None:
+    """A time in ISO 8601, or a duration that stands for so long ago. Raises BadQuery."""
+    if not text:
+        return None
+    try:
+        return now - duration(text)
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text)
+        if 1970 < moment.year < 9999:
+            return moment.replace(tzinfo=moment.tzinfo or timezone).timestamp()
+    except ValueError:
+        pass
+    raise BadQuery(
+        f"{text[:64]!r} is not a time. Write one like 2030-01-31 or 2030-01-31T18:00Z, or 24h for a day ago."
+    )
+
+
+def _start(connection: Connection, prompt: Prompt | None, query: PromptQuery, end: float) -> tuple[float, list[str]]:
+    if query.since is not None:
+        if query.since >= end:
+            raise BadQuery("The window ends before it begins. Check `since` and `until`.")
+        return query.since, []
+    start = end - USUAL_DAYS * 86400
+    stage = stages.find(connection, prompt.name) if prompt and prompt.candidates else None
+    if stage and start < stage.since / 1000 <= end:
+        return stage.since / 1000, ["The window begins at the rollout's last change. Set `since` for a longer one."]
+    return start, []
+
+
+def _baseline(prompt: Prompt | None, query: PromptQuery, calls: list[Observation]) -> str:
+    if query.against is None:
+        return prompt.stable if prompt else calls[-1].version
+    if query.against not in {*(call.version for call in calls), *(prompt.versions if prompt else ())}:
+        raise BadQuery(f"There is no version {query.against!r} to compare with in this window.")
+    return query.against

@@ -1,0 +1,57 @@
+"""A stage is a time in which a rollout's shares stay the same.
+
+Calls from two stages cannot be pooled: an outage after the candidate's share was raised would fall mostly on it.
+"""
+
+from dataclasses import dataclass
+
+import orjson
+from sqlalchemy import Connection, select
+
+from gateway.ledger import audit, bulk
+from gateway.ledger.labels import storable
+from gateway.ledger.prompts.versions import subject_of
+from gateway.ledger.schema import guard_looks, rollout_stages
+from gateway.rules.rollout import Prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    shares: str  # as `shares_of` writes them
+    since: int  # the last change of shares, or the last resume
+    judged_since: int  # the same, or a later rollback, which moves users too
+
+
+def shares_of(prompt: Prompt) -> str:
+    return orjson.dumps(
+        [{"version": v, "percent": buckets / 100, "digest": prompt.versions[v].digest} for v, buckets in prompt.shares]
+    ).decode()
+
+
+def find(connection: Connection, prompt: str, *, lock: bool = False) -> Stage | None:
+    columns = rollout_stages.c
+    query = select(columns.shares, columns.since, columns.judged_since).where(columns.prompt == storable(prompt))
+    row = connection.execute(query.with_for_update() if lock else query).first()
+    return Stage(*row) if row else None
+
+
+def all_shares(connection: Connection) -> dict[str, str]:
+    return {row.prompt: row.shares for row in connection.execute(select(rollout_stages))}
+
+
+def enter(connection: Connection, prompt: Prompt, now: float) -> None:
+    """Begins a stage, unless another worker already has with these shares."""
+    shares = shares_of(prompt)
+    bulk.insert(connection, rollout_stages, [(prompt.name, "", 0, 0)])
+    update = rollout_stages.update().where(rollout_stages.c.prompt == prompt.name, rollout_stages.c.shares != shares)
+    if connection.execute(update.values(shares=shares)).rowcount:
+        start_afresh(connection, prompt.name, now, report_too=True)
+        reason = ", ".join(f"{version} at {buckets / 100:g}%" for version, buckets in prompt.shares)
+        details = {"rollout": orjson.loads(shares)}
+        audit.note(connection, audit.Entry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details))
+
+
+def start_afresh(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
+    times = dict.fromkeys(("judged_since", "since") if report_too else ("judged_since",), int(now * 1000))
+    connection.execute(rollout_stages.update().filter_by(prompt=prompt).values(times))
+    connection.execute(guard_looks.delete().filter_by(prompt=prompt))

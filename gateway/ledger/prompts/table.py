@@ -1,0 +1,62 @@
+"""A prompt's report for a terminal: a column for each version."""
+
+from typing import Any
+
+from gateway.ledger.audit import iso
+from gateway.ledger.prompts.report import PromptReport
+from gateway.rules.verdict import amount
+
+_LINES = {
+    "requests": "Requests",
+    "users": "Users",
+    "error_rate": "Errors",
+    "p50_ms": "Duration, p50",
+    "p95_ms": "Duration, p95",
+    "first_token_p50_ms": "First token, p50",
+    "first_token_p95_ms": "First token, p95",
+    "input_tokens_per_call": "Input tokens per call",
+    "output_tokens_per_call": "Output tokens per call",
+    "cost_per_call": "Cost per call",
+    "truncation_rate": "Cut off at the cap",
+    "stop_rate": "Stopped",
+    "cache_hit_rate": "Cache hits",
+    "rated_rate": "Rated",
+    "negative_feedback_rate": "Thumbs down, of rated",
+}
+
+
+def render(report: PromptReport) -> str:
+    groups: dict[str | None, list[dict[str, Any]]] = {}
+    for row in report.rows():
+        groups.setdefault(row.get("tag_value"), []).append(row)
+    lines = [f"{report.query.name}, {iso(report.start)[:19]} to {iso(report.end)[:19]} UTC, in {report.currency}"]
+    for value, rows in groups.items():
+        heading = f"{report.query.tag}={'(none)' if value is None else value}" if report.query.tag else ""
+        lines += ["", *_table(heading, rows)]
+    legend = f"In brackets: the difference from {report.comparison.baseline}, and its 95% interval."
+    return "\n".join(map(printable, [*lines, "", report.verdict, legend, *report.notes])) + "\n"
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)
+
+
+def _table(heading: str, rows: list[dict[str, Any]]) -> list[str]:
+    cells = [[heading, *map(_title, rows)]]
+    cells += [[label, *(_cell(row, name) for row in rows)] for name, label in _LINES.items()]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["   ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def _title(row: dict[str, Any]) -> str:
+    state = "rolled back" if row["rolled_back"] else None if row["percent"] is None else f"{row['percent']:g}%"
+    return f"{row['version']} ({state})" if state else str(row["version"])
+
+
+def _cell(row: dict[str, Any], name: str) -> str:
+    if row[name] is None:
+        return "-"
+    if not (change := row["differences"].get(name)):
+        return amount(name, row[name])
+    value, low, high = (amount(name, change[part], signed=True) for part in ("difference", "low", "high"))
+    return f"{amount(name, row[name])} [{value}: {low} to {high}]"

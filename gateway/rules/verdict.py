@@ -1,0 +1,72 @@
+"""Comparisons and the guard's findings in plain sentences."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from gateway.model.money import format_money
+from gateway.rules.comparison import Comparison
+from gateway.rules.guard import LEAST_USERS, Finding
+
+# By the guard's name for each: the report's name, and a person's.
+_MEASURES = {
+    "error_rate": ("error_rate", "error rate"),
+    "p95": ("p95_ms", "p95 duration"),
+    "cost": ("cost_per_call", "cost per call"),
+    "negative_feedback": ("negative_feedback_rate", "negative feedback"),
+}
+
+
+def verdict(comparison: Comparison, rolled_back: Mapping[str, str]) -> str:
+    """A sentence for each version. `rolled_back` gives the reason by version."""
+    sentences = []
+    for version in comparison.versions:
+        if version in rolled_back:
+            reason = rolled_back[version].rstrip(".")
+            sentences.append(f"{version} is rolled back{': ' if reason else ''}{reason}.")
+        elif version != comparison.baseline:
+            sentences.append(_against_baseline(comparison, version))
+    return " ".join(sentences) or f"There is no version to compare with {comparison.baseline}."
+
+
+def explain(finding: Finding, stable: str) -> str:
+    name, words = _MEASURES[finding.measure]
+    ours, theirs = (_figure(name, value) for value in (finding.candidate, finding.stable))
+    return (
+        f"its {words} was {ours} against {theirs} for {stable}, over {finding.candidate_calls:,} calls by "
+        f"{finding.candidate_users:,} users"
+    )
+
+
+def amount(measure: str, value: float | str, *, signed: bool = False) -> str:
+    """A figure of a report's row, with its unit."""
+    sign = "+" if signed else ""
+    if isinstance(value, str):
+        return f"{Decimal(value):{sign}f}"
+    if measure.endswith("_rate"):
+        return f"{value:{sign}.1%}"
+    return f"{value:{sign},.0f}{' ms' if measure.endswith('_ms') else ''}"
+
+
+def _against_baseline(comparison: Comparison, version: str) -> str:
+    baseline = comparison.baseline
+    judged = [
+        (name, words, found.estimate)
+        for name, words in _MEASURES.values()
+        if (found := comparison.difference(version, name)) and found.users >= LEAST_USERS
+    ]
+    if not judged:
+        within = f" with the same `{comparison.tag}`" if comparison.tag else ""
+        return f"It is too early to compare {version} with {baseline}: each needs {LEAST_USERS} users{within}."
+    changes = [(e, f"{words} ({_figure(name, e.value, signed=True)})") for name, words, e in judged]
+    # Under a millionth is rounding.
+    worse = " and ".join(text for estimate, text in changes if estimate.low > 1e-6)
+    better = " and ".join(text for estimate, text in changes if estimate.high < -1e-6)
+    if worse:
+        return f"{version} looks worse than {baseline} in {worse}{f', but better in {better}' if better else ''}."
+    if better:
+        return f"{version} looks better than {baseline} in {better}."
+    return f"{version} shows no clear difference from {baseline}."
+
+
+def _figure(measure: str, value: float, *, signed: bool = False) -> str:
+    return amount(measure, format_money(round(value)) if measure == "cost_per_call" else value, signed=signed)

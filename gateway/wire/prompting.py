@@ -1,0 +1,129 @@
+"""Writes a version of a prompt into a request, in the format that the caller speaks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+
+from gateway.model.errors import invalid
+from gateway.model.version import Content
+from gateway.wire.api import Api
+from gateway.wire.body import REMOVED, Body
+from gateway.wire.documents import Document, as_object
+from gateway.wire.gemini.spelling import pick, repeated, spelled
+from gateway.wire.prompt_settings import settings_of
+from gateway.wire.request import Request
+
+_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_raw_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+# Routes that count tokens refuse most other settings.
+_COUNTED_FIELDS = ("tools", "tool_choice", "toolConfig", "thinking", "text")
+
+
+@dataclass(frozen=True, slots=True)
+class _Text:
+    system: str
+    messages: list[tuple[str, str]]
+
+    def turns(self) -> list[Document]:
+        return [{"role": role, "content": text} for role, text in self.messages]
+
+
+def takes_prompts(api: Api) -> bool:
+    return api.name in _FORMATS
+
+
+def with_prompt(api: Api, request: Request, content: Content, system: str, messages: list[tuple[str, str]]) -> Request:
+    """`system` and `messages` are the content's, filled in. Raises CallError."""
+    family, write = _FORMATS[api.name]
+    # A condition can leave a text empty, and providers refuse an empty message.
+    text = _Text(system if system.strip() else "", [message for message in messages if message[1].strip()])
+    if api.generates:
+        changes = write(request.body, text) | settings_of(family, content, request)
+    else:
+        own = content.fields.get(family, {})
+        counted = {name: own[name] for name in _COUNTED_FIELDS if name in own}
+        changes = _gemini_count(request, text, counted) if family == "gemini" else write(request.body, text) | counted
+    if content.model and family != "gemini":
+        changes["model"] = content.model
+    changed = api.read_request(Body(request.body.patched(changes)))
+    changed.model = content.model or request.model  # Gemini's is not in the body
+    return changed
+
+
+def _chat(body: Body, text: _Text) -> Document:
+    first = [{"role": "system", "content": text.system}] if text.system else []
+    return {"messages": [*first, *_after_instructions(body, "messages", text.turns())]}
+
+
+def _responses(body: Body, text: _Text) -> Document:
+    changes: Document = {}
+    own, given = body.fields.get("instructions"), body.fields.get("input")
+    if text.system:  # Not an input item, which the provider would keep and so repeat on every turn.
+        if own is not None and type(own) is not str:
+            raise invalid("`instructions` must be text.", "instructions")
+        changes["instructions"] = f"{text.system}\n\n{own}" if own else text.system
+    if text.messages and not body.fields.get("previous_response_id"):  # which holds them already
+        if type(given) is list:
+            changes["input"] = _after_instructions(body, "input", text.turns())
+        else:
+            changes["input"] = text.turns() + ([] if given is None else [{"role": "user", "content": given}])
+    return changes
+
+
+def _messages(body: Body, text: _Text) -> Document:
+    changes: Document = {"messages": [*text.turns(), *_items(body, "messages")]} if text.messages else {}
+    if text.system and (own := body.fields.get("system")):
+        blocks = own if type(own) is list else [{"type": "text", "text": own}]
+        changes["system"] = [{"type": "text", "text": text.system}, *blocks]
+    elif text.system:
+        changes["system"] = text.system
+    return changes
+
+
+def _gemini(body: Body, text: _Text) -> Document:
+    changes: Document = {}
+    if text.system:
+        own = as_object(pick(body.fields, "systemInstruction"))
+        parts = [{"text": text.system}, *repeated(own.get("parts"))]
+        # Under one spelling only, or the provider might obey the other.
+        changes = dict.fromkeys(("systemInstruction", "system_instruction"), REMOVED)
+        changes[spelled(body.fields, "systemInstruction")] = {**own, "parts": parts}
+    if text.messages:
+        turns = [{"role": "user" if role == "user" else "model", "parts": [{"text": t}]} for role, t in text.messages]
+        given = body.fields.get("contents")
+        changes["contents"] = [*turns, *(_items(body, "contents") if type(given) is list else repeated(given))]
+    return changes
+
+
+def _gemini_count(request: Request, text: _Text, counted: Document) -> Document:
+    """Only the long form of this request has room for system text."""
+    fields = request.body.fields
+    name = spelled(fields, "generateContentRequest")
+    inner = Body(msgspec.json.encode(as_object(fields.get(name)) or {"contents": fields.get("contents")}))
+    return {"contents": REMOVED, name: msgspec.Raw(inner.patched(_gemini(inner, text) | counted))}
+
+
+def _after_instructions(body: Body, name: str, turns: list[Document]) -> list[Any]:
+    roles = (as_object(item).get("role") for item in body.fields[name])
+    split, own = len(list(takewhile(lambda role: role in ("system", "developer"), roles))), _items(body, name)
+    return [*own[:split], *turns, *own[split:]]
+
+
+def _items(body: Body, name: str) -> list[msgspec.Raw]:
+    """As the bytes that came, so that a long number in a tool's input survives."""
+    return _raw_items(_raw_fields(body.raw)[name])
+
+
+_FORMATS: dict[str, tuple[str, Callable[[Body, _Text], Document]]] = {
+    "chat": ("chat", _chat),
+    "responses": ("responses", _responses),
+    "input_tokens": ("responses", _responses),
+    "messages": ("messages", _messages),
+    "count_tokens": ("messages", _messages),
+    "gemini": ("gemini", _gemini),
+    "gemini_count_tokens": ("gemini", _gemini),
+}
