@@ -1,12 +1,53 @@
 from gateway.config.policy import Policy
 from gateway.model.clock import Clock
+from gateway.state.cache.backend import Backend, tag
+from gateway.state.cache.flights import Flights
+from gateway.state.cache.memory import MemoryBackend
+from gateway.state.cache.redis import RedisBackend
+from gateway.state.redis.address import parse_address
 
 
 class Cache:
-    def __init__(self, policy: Policy, clock: Clock) -> None: ...
+    def __init__(self, policy: Policy, clock: Clock) -> None:
+        self.flights = Flights(policy.queue)
+        self.backend = _backend_for(policy, clock)
+        self._is_used = _is_used(policy)
 
-    async def open(self) -> None: ...
+    async def open(self) -> None:
+        if self._is_used:
+            await self.backend.open()
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        await self.backend.close()
 
-    def apply(self, policy: Policy) -> None: ...
+    def apply(self, policy: Policy) -> None:
+        """The store's address is fixed at the start."""
+        self.flights.limits = policy.queue
+        if isinstance(self.backend, MemoryBackend):
+            self.backend.resize(policy.cache_max_bytes)
+        elif isinstance(self.backend, RedisBackend) and _is_used(policy):
+            self.backend.link.start()
+
+    async def purge(
+        self, tenant: str | None = None, model: str | None = None, prompt: str | None = None, source: str | None = None
+    ) -> int:
+        """Removes the entries that match all that is given, and counts them. Raises CacheUnavailable.
+
+        `prompt` is a name or name@version, and `source` a document's id. With nothing given, everything goes.
+        """
+        named = {"tenant": tenant, "model": model, "prompt": prompt, "source": source}
+        return await self.backend.purge(frozenset(tag(kind, text) for kind, text in named.items() if text is not None))
+
+
+def _backend_for(policy: Policy, clock: Clock) -> Backend:
+    url = policy.cache_store or policy.state
+    if url is None:
+        return MemoryBackend(policy.cache_max_bytes, clock)
+    address = parse_address(url.reveal())
+    state = parse_address(policy.state.reveal()) if policy.state else None
+    beside_state = state is not None and (state.hosts, state.service) == (address.hosts, address.service)
+    return RedisBackend(address, beside_state=beside_state)
+
+
+def _is_used(policy: Policy) -> bool:
+    return any(model.cache for model in (*policy.models.values(), *(model for _, model in policy.patterns)))

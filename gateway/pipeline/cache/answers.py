@@ -1,0 +1,81 @@
+"""The cache for the APIs that generate. An entry is always a whole reply, however it came."""
+
+from gateway.config.policy import Caching
+from gateway.pipeline.cache.context import first_choices, is_from_first_choice, key_of
+from gateway.pipeline.cache.entry import Entry, Fetch, note_hit, pack, sparing_the_loop, unpack
+from gateway.pipeline.cache.sharing import Sharing
+from gateway.pipeline.call import Call, Route
+from gateway.state.cache.backend import MAX_VALUE_BYTES
+from gateway.wire.replay.base import Unfaithful, decode, encode
+from gateway.wire.replay.formats import replay_for
+
+# A stream repeats its envelope around every few characters.
+_MAX_STREAM_BYTES = 8 * MAX_VALUE_BYTES
+_FINISHED = (
+    *("stop", "tool_calls", "function_call", "eos", "eos_token"),
+    *("end_turn", "stop_sequence", "tool_use", "completed", "STOP"),
+)
+_CAPPED = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+
+
+async def cached_answer(call: Call, caching: Caching, routes: list[Route], fetch: Fetch) -> None:
+    choices = first_choices(routes)
+    key = await sparing_the_loop(call.request.body.size, key_of, call, caching, choices)
+
+    async def produce(_: list[bytes | None]) -> dict[str, bytes]:
+        sent = await _fetch_and_copy(call, fetch)
+        if sent is None or not is_from_first_choice(call, choices):
+            return {}
+        try:
+            return {key: await sparing_the_loop(len(sent), _packed, call, sent)}
+        except Unfaithful:
+            return {}
+
+    sharing = Sharing(call, [key], caching.ttl, produce)
+    if values := await sharing.find_or_produce():
+        if entry := unpack(values[0]):
+            call.reply.last_bytes = await sparing_the_loop(len(entry.body), _replayed, call, entry.body)
+            note_hit(call, [entry])
+        else:
+            await sharing.produce_afresh()
+
+
+async def _fetch_and_copy(call: Call, fetch: Fetch) -> bytes | None:
+    """All that the caller is sent, unless it is too much to keep."""
+    sent, reply = bytearray(), call.reply
+    limit = _MAX_STREAM_BYTES if call.request.stream else MAX_VALUE_BYTES
+
+    def tap(events: bytes) -> None:
+        if len(sent) + len(events) <= limit:
+            sent.extend(events)
+        else:
+            sent.clear()
+            reply.tap = None
+
+    reply.tap = tap
+    try:
+        await fetch()
+        fits = reply.tap is tap and len(sent) + len(reply.last_bytes) <= limit
+    finally:
+        reply.tap = None
+    return b"".join((sent, reply.last_bytes)) if fits else None
+
+
+def _packed(call: Call, sent: bytes) -> bytes:
+    """Raises Unfaithful."""
+    replay, attempt, request = replay_for(call.api), call.record.attempts[-1], call.request
+    reply = replay.assemble(replay.events(sent), attempt.usage) if request.stream else decode(sent)
+    # An answer that ends at the caller's own cap is all that was asked for: a classifier's one token, say.
+    own_cap = request.output_cap is not None and request.output_cap == call.output_cap
+    endings = replay.endings(reply)
+    if not endings or not all(ending in _FINISHED or (own_cap and ending in _CAPPED) for ending in endings):
+        raise Unfaithful
+    replay.stream(reply, request)  # so that no hit can fail
+    body = encode(reply) if request.stream else sent
+    now = call.runtime.clock.wall()
+    return pack(Entry(body, attempt.cost, attempt.provider, attempt.model, now, call.record.finish_reason))
+
+
+def _replayed(call: Call, body: bytes) -> bytes:
+    replay, request = replay_for(call.api), call.request
+    return replay.stream(decode(body), request) if request.stream else replay.whole(body, request)

@@ -1,0 +1,69 @@
+"""What is kept of an answer, and what a call's record and headers say about the cache."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import ParamSpec, TypeAlias, TypeVar
+
+import msgspec
+
+from gateway.model.money import Money
+from gateway.pipeline.call import Call
+
+Fetch: TypeAlias = Callable[[], Awaitable[None]]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_LARGE = 128 * 1024
+
+
+class Entry(msgspec.Struct, array_like=True):
+    body: bytes  # a whole reply, or one item of a batch of embeddings
+    cost: Money
+    provider: str
+    model: str
+    stored_at: float
+    finish_reason: str | None = None
+    # Of an embedding.
+    envelope: bytes = b""
+    tokens: int = 0
+    dimensions: int = 0
+
+
+pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Entry).decode
+
+
+def unpack(value: bytes | None) -> Entry | None:
+    try:
+        return None if value is None else _unpack(value)
+    except msgspec.DecodeError:
+        return None
+
+
+async def sparing_the_loop(
+    size: int, work: Callable[Arguments, Result], *arguments: Arguments.args, **named: Arguments.kwargs
+) -> Result:
+    return await asyncio.to_thread(work, *arguments, **named) if size > _LARGE else work(*arguments, **named)
+
+
+def note_bypass(call: Call, reason: str) -> None:
+    call.record.cache = call.reply.headers["x-gateway-cache"] = "bypass"
+    call.reply.headers["x-gateway-cache-reason"] = reason
+
+
+def note_miss(call: Call) -> None:
+    call.record.cache = call.reply.headers["x-gateway-cache"] = "miss"
+
+
+def note_hit(call: Call, entries: list[Entry]) -> None:
+    record, oldest = call.record, min(entries, key=lambda entry: entry.stored_at)
+    record.cache, record.finish_reason = "hit", oldest.finish_reason
+    record.saved = sum(entry.cost for entry in entries)
+    if record.stream:
+        record.first_token_ms = call.milliseconds_since(call.started)
+    call.reply.headers |= {
+        "x-gateway-cache": "hit",
+        "x-gateway-provider": oldest.provider,
+        "x-gateway-model": oldest.model,
+        "age": str(max(0, int(call.runtime.clock.wall() - oldest.stored_at))),
+    }

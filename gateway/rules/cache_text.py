@@ -1,0 +1,51 @@
+"""Which spellings of a text the cache takes for the same."""
+
+import re
+from collections.abc import Iterator
+
+# A regular expression holds the interpreter's lock, so a thread would not spare the event loop a longer one.
+LONGEST_NORMALISED = 2**20
+
+_FENCE = re.compile(r"`{3,}|~{3,}")
+_SPACES = re.compile(r"  (?<=\S  ) *")  # begins with a literal, which makes the search quick
+
+
+def normalised(text: str, *, any_case: bool = False) -> str:
+    """Line breaks, indentation and fenced code stay as they are."""
+    if len(text) > LONGEST_NORMALISED:
+        return text
+    text = text.strip()
+    if not any_case and "  " not in text:
+        return text
+    return "".join(piece if is_code else _prose(piece, any_case) for piece, is_code in _pieces(text))
+
+
+def without_end_marks(text: str) -> str:
+    return text.rstrip("?.! ")
+
+
+def _prose(text: str, any_case: bool) -> str:
+    if "  " in text:
+        text = _SPACES.sub(" ", text)
+    return text.lower() if any_case else text
+
+
+def _pieces(text: str) -> Iterator[tuple[str, bool]]:
+    """People open a fence in mid-line too. One that is never closed runs to the end."""
+    start, opener, first_line_end = 0, "", 0
+    for fence in _FENCE.finditer(text) if "```" in text or "~~~" in text else ():
+        if not opener:
+            yield text[start : fence.start()], False
+            start, opener = fence.start(), fence[0]
+            if first_line_end <= start:
+                first_line_end = text.find("\n", start) % (len(text) + 1)
+        elif fence[0].startswith(opener) and (fence.start() < first_line_end or _stands_alone(text, fence)):
+            # The fence itself goes with the prose, so that spaces after it are not taken for indentation.
+            yield text[start : fence.start()], True
+            start, opener = fence.start(), ""
+    yield text[start:], bool(opener)
+
+
+def _stands_alone(text: str, fence: re.Match[str]) -> bool:
+    before, after = text[max(0, fence.start() - 80) : fence.start()], text[fence.end() : fence.end() + 80]
+    return not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip()

@@ -1,0 +1,89 @@
+"""Values in this process, bounded in bytes. The one used longest ago goes first."""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gateway.model.clock import Clock
+from gateway.state.cache.backend import PURGES_REMEMBERED, Found, Lease, Tags
+
+_OVERHEAD = 400  # of a key and its place in the table
+_TAG_OVERHEAD = 120
+_PURGE_STEP = 2000
+
+
+class _Kept(NamedTuple):
+    value: bytes
+    tags: Tags
+    until: float
+    size: int
+
+
+class MemoryBackend:
+    def __init__(self, max_bytes: int, clock: Clock) -> None:
+        self.size = 0
+        self._max_bytes = max_bytes
+        self._now = clock.now
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._purges: deque[Tags] = deque(maxlen=PURGES_REMEMBERED)
+        self._stamp = 0
+
+    async def open(self) -> None:
+        """There is nothing to connect to."""
+
+    async def close(self) -> None:
+        self.resize(0)
+
+    def resize(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._make_room()
+
+    async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
+        now = self._now()
+        return Found([self._value(key, now) for key in keys], self._stamp)
+
+    async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None) -> bool:
+        missed = self._stamp - (stamp or 0)
+        if missed > len(self._purges) or any(self._purges[-1 - back] <= tags for back in range(missed)):
+            return False
+        until = self._now() + ttl
+        for key, value in values.items():
+            self._drop(key)
+            size = len(value) + _OVERHEAD + _TAG_OVERHEAD * len(tags)
+            if size <= self._max_bytes:
+                self._kept[key] = _Kept(value, tags, until, size)
+                self.size += size
+        self._make_room()
+        return True
+
+    def release(self, lease: Lease) -> None:
+        """No other process uses these values, so no lease is ever taken."""
+
+    async def purge(self, tags: Tags) -> int:
+        self._purges.append(tags)
+        self._stamp += 1
+        keys, removed, now = list(self._kept), 0, self._now()
+        for start in range(0, len(keys), _PURGE_STEP):
+            for key in keys[start : start + _PURGE_STEP]:
+                if (kept := self._kept.get(key)) and tags <= kept.tags:
+                    self._drop(key)
+                    removed += kept.until > now
+            await asyncio.sleep(0)
+        return removed
+
+    def _value(self, key: str, now: float) -> bytes | None:
+        kept = self._kept.get(key)
+        if kept is None or kept.until <= now:
+            self._drop(key)
+            return None
+        self._kept.move_to_end(key)
+        return kept.value
+
+    def _drop(self, key: str) -> None:
+        if kept := self._kept.pop(key, None):
+            self.size -= kept.size
+
+    def _make_room(self) -> None:
+        while self.size > self._max_bytes:
+            self.size -= self._kept.popitem(last=False)[1].size

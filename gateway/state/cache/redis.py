@@ -1,0 +1,126 @@
+"""Values on Redis, which all replicas share."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from math import ceil
+from typing import Any
+
+from gateway.state.cache.backend import MAX_VALUE_BYTES, PURGES_REMEMBERED, CacheUnavailable, Found, Lease, Tags
+from gateway.state.cache.link import Command, Link
+from gateway.state.redis.address import Address
+
+log = logging.getLogger("gateway.cache")
+
+SCRIPT = files(__package__).joinpath("cache.lua").read_text(encoding="utf-8")
+_SHA = hashlib.sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
+
+LEASE_MS = 4000  # renewed at every beat, so this is how long a dead replica holds others up
+# Redis does one thing at a time, and admission may be next in line.
+_KEYS_AT_ONCE = 32
+_SCAN_STEP = 250
+_FULL_AT = 0.8
+_MEMORY = re.compile(rb"^(used_memory|maxmemory):(\d+)", re.MULTILINE)
+
+
+class RedisBackend:
+    def __init__(self, address: Address, *, beside_state: bool) -> None:
+        self.link = Link(address, SCRIPT, self._on_beat)
+        self._prefix = f"{{{address.namespace}}}:cache:"
+        self._beside_state = beside_state
+        self._leases: set[Lease] = set()
+        self._full = False
+
+    async def open(self) -> None:
+        await self.link.open()
+
+    async def close(self) -> None:
+        await self.link.close()
+
+    async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
+        found = Found([], None)
+        wish = lease or Lease("", "")
+        if lease:
+            self._leases.add(lease)  # first, since a call that is cancelled may still have taken it
+        for start in range(0, len(keys) or 1, _KEYS_AT_ONCE):
+            names = [f"lease:{wish.name}", *(f"value:{key}" for key in keys[start : start + _KEYS_AT_ONCE])]
+            reply = await self.link.ask(self._script("get", names, wish.holder, LEASE_MS))
+            if reply is None:
+                return Found([None] * len(keys), None)
+            stamp, holder, *values = reply
+            found.values += values
+            found.stamp = int(stamp) if found.stamp is None else found.stamp
+            found.other_holder = holder.decode() if holder else found.other_holder
+        if lease and (found.other_holder or None not in found.values) and len(keys) <= _KEYS_AT_ONCE:
+            self._leases.discard(lease)  # it was not taken, so releasing it needs no command
+        return found
+
+    async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None) -> bool:
+        if stamp is None:
+            return True
+        # With no room, an empty put still tells whether the values are stale.
+        for group in [{}] if self._full else _groups(values):
+            arguments: Command = (stamp, PURGES_REMEMBERED, " ".join(tags), ceil(ttl * 1000), *group.values())
+            command = self._script("put", [f"value:{key}" for key in group], *arguments)
+            reply = await self.link.ask(command, sum(map(len, group.values())))
+            if not reply:
+                return reply is None
+        return True
+
+    def release(self, lease: Lease) -> None:
+        if lease in self._leases:
+            self._leases.remove(lease)
+            self._extend(lease, 0)
+
+    async def purge(self, tags: Tags) -> int:
+        await self.open()
+        named, removed, cursor = " ".join(sorted(tags)), 0, b"0"
+        await self._insist(self._script("announce", [], named, PURGES_REMEMBERED + 1))
+        while True:
+            cursor, keys = await self._insist(("SCAN", cursor, "MATCH", f"{self._prefix}value:*", "COUNT", _SCAN_STEP))
+            if names := [key.decode().removeprefix(self._prefix) for key in keys]:
+                removed += await self._insist(self._script("remove", names, named))
+            if cursor == b"0":
+                return removed
+
+    async def _insist(self, command: Command) -> Any:
+        """The link gives up on a silent server, which ends this wait too."""
+        reply = self.link.post(command)
+        if reply is None or (answer := await reply) is None:
+            raise CacheUnavailable("The cache's Redis did not answer, so some entries may be left. Purge again.")
+        return answer
+
+    def _script(self, operation: str, names: list[str], *arguments: str | bytes | int) -> Command:
+        keys = [self._prefix + name for name in ("purges", *names)]
+        return ("EVALSHA", _SHA, len(keys), *keys, operation, *arguments)
+
+    def _extend(self, lease: Lease, milliseconds: int) -> None:
+        self.link.post(self._script("extend", [f"lease:{lease.name}"], lease.holder, milliseconds))
+
+    async def _on_beat(self) -> None:
+        for lease in self._leases:
+            self._extend(lease, LEASE_MS)
+        reply = await self.link.ask(("INFO", "memory") if self._beside_state else ("PING",))
+        if reply and self._beside_state:
+            # A full server would refuse or evict limits and budgets, which matter more than any answer.
+            memory = {name: int(number) for name, number in _MEMORY.findall(reply)}
+            was_full, self._full = (
+                self._full,
+                0 < memory.get(b"maxmemory", 0) * _FULL_AT < memory.get(b"used_memory", 0),
+            )
+            if self._full and not was_full:
+                log.warning("Redis is nearly full, so no more answers are cached. Raise maxmemory or set cache_store.")
+
+
+def _groups(values: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:
+    group: dict[str, bytes] = {}
+    size = 0
+    for key, value in values.items():
+        if group and (size + len(value) > MAX_VALUE_BYTES or len(group) == _KEYS_AT_ONCE):
+            yield group
+            group, size = {}, 0
+        group[key] = value
+        size += len(value)
+    yield group
