@@ -1,0 +1,149 @@
+import asyncio
+
+import pytest
+
+from gateway.model.clock import Clock
+from gateway.state.cache import link
+from gateway.state.cache import redis as on_redis
+from gateway.state.cache.backend import PURGES_REMEMBERED, CacheUnavailable, Lease, tag
+from gateway.state.cache.memory import MemoryBackend
+from gateway.state.redis.address import parse_address
+from tests.support.redis_server import RedisServer
+
+ACME, GLOBEX, FAQ = (frozenset({tag("x", name)}) for name in ("acme", "globex", "faq"))
+
+
+@pytest.fixture
+async def connect(shared_redis, monkeypatch):
+    monkeypatch.setattr(link, "PATIENCE", 20)  # for a busy machine
+    shared_redis.client.flushall()
+    opened = []
+
+    async def connected(url=shared_redis.url):
+        opened.append(on_redis.RedisBackend(parse_address(url), beside_state=True))
+        await opened[-1].open()
+        return opened[-1]
+
+    yield connected
+    for backend in opened:
+        await backend.close()
+
+
+@pytest.fixture(params=["memory", "redis"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+async def replicas(kind, connect):
+    return [MemoryBackend(2**24, Clock())] * 2 if kind == "memory" else [await connect(), await connect()]
+
+
+async def put(backend, tags=ACME, ttl=600, **values):
+    return await backend.put(values, tags, ttl, (await backend.get([])).stamp)
+
+
+async def values(backend, *keys):
+    return (await backend.get(keys)).values
+
+
+async def until(probe):
+    async with asyncio.timeout(30):
+        while not await probe():  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+
+async def test_values_are_shared_in_order_until_they_expire(replicas):
+    one, other = replicas
+    many = {f"k{number}": bytes([number, 0, 255]) for number in range(100)}
+    await put(one, **many)
+    await put(one, ttl=0.01, brief=b"x")
+    await asyncio.sleep(0.03)
+    assert await values(other, "brief", *many, "absent") == [None, *many.values(), None]
+
+
+async def test_a_purge_removes_the_values_that_have_all_its_tags(replicas):
+    one, other = replicas
+    await put(one, ACME | FAQ, **{f"k{number}": b"x" for number in range(2500)})
+    await put(one, ACME, a=b"a")
+    await put(one, GLOBEX | FAQ, g=b"g")
+    assert await other.purge(ACME | FAQ) == 2500
+    assert await values(one, "k0", "k2499", "a", "g") == [None, None, b"a", b"g"]
+    assert await other.purge(frozenset()) == 2
+
+
+async def test_a_purge_stops_only_the_answers_in_flight_that_it_names(replicas):
+    one, other = replicas
+    await other.purge(ACME)
+    stamp = (await one.get(["a"])).stamp
+    await other.purge(ACME)
+    assert [await one.put({"a": b"x"}, ACME, 60, stamp), await one.put({"g": b"x"}, GLOBEX, 60, stamp)] == [False, True]
+    assert await values(one, "a", "g") == [None, b"x"]
+    for number in range(PURGES_REMEMBERED + 5):
+        await other.purge(frozenset({tag("x", str(number))}))
+    assert [await one.put({"a": b"x"}, ACME, 60, stamp), await put(one, a=b"x")] == [False, True]
+
+
+async def test_memory_drops_what_was_used_longest_ago():
+    memory, value = MemoryBackend(35_000, Clock()), bytes(10_000)
+    await put(memory, a=value, b=value, c=value)
+    await values(memory, "a")
+    await put(memory, d=value, huge=bytes(40_000))
+    assert await values(memory, "a", "b", "c", "d", "huge") == [value, None, value, value, None]
+    memory.resize(15_000)
+    assert await values(memory, "a", "c", "d") == [None, None, value] and memory.size <= 15_000
+
+
+async def test_a_lease_lasts_while_its_holder_lives(connect, shared_redis, monkeypatch):
+    monkeypatch.setattr(link, "_BEAT_EVERY", 0.02)
+    one, other, mine, yours = await connect(), await connect(), Lease("k", "me"), Lease("k", "you")
+    assert [(await one.get(["k"], mine)).other_holder, (await other.get(["k"], yours)).other_holder] == [None, "me"]
+    [name] = shared_redis.client.keys("*lease*")
+    shared_redis.client.persist(name)
+    await until(lambda: asyncio.to_thread(lambda: 0 < shared_redis.client.pttl(name) <= on_redis.LEASE_MS))
+    one.release(mine)
+    await one.get([])
+    assert (await other.get(["k"], yours)).other_holder is None
+
+
+async def test_namespaces_share_nothing(connect, shared_redis):
+    one, other = await connect(), await connect(f"{shared_redis.url}?namespace=other")
+    await put(one, a=b"x")
+    assert (await values(other, "a"), await other.purge(ACME), await values(one, "a")) == ([None], 0, [b"x"])
+
+
+async def test_a_frozen_or_absent_redis_is_a_miss_until_it_is_back(connect, monkeypatch):
+    async def works():
+        await put(backend, a=b"x")
+        return await values(backend, "a") == [b"x"]
+
+    with RedisServer() as server:
+        backend = await connect(server.url)
+        assert await works()
+        monkeypatch.setattr(link, "PATIENCE", 0.2)
+        server.freeze()
+        assert await values(backend, "a") == [None]
+        with pytest.raises(StopIteration):  # the next ones do not wait at all
+            backend.get(["a"]).send(None)
+        server.thaw()
+        await until(works)
+        server.kill()
+        assert await values(backend, "a") == [None]
+        with pytest.raises(CacheUnavailable, match="Purge again"):
+            await backend.purge(ACME)
+        server.start()
+        await until(works)
+        server.client.script_flush()
+        await until(works)
+
+
+async def test_answers_leave_room_for_the_state_and_a_full_server_can_be_purged(connect):
+    with RedisServer() as server:
+        await put(await connect(server.url), a=bytes(2**20))
+        server.client.config_set("maxmemory", int(server.client.info()["used_memory"] * 1.15))
+        backend = await connect(server.url)
+        await put(backend, b=b"x")
+        assert await values(backend, "b", "a") == [None, bytes(2**20)]
+        server.client.config_set("maxmemory", 1)
+        assert (await backend.get(["a", "b"], Lease("k", "me"))).values[0]
+        assert await backend.purge(ACME) == 1
