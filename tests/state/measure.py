@@ -1,4 +1,4 @@
-"""The figures in docs/pacing.md and docs/redis.md: python -m tests.state.measure cpu | rpm | tpm [REPLICAS]"""
+"""The figures in the docs: python -m tests.state.measure cpu | budgets | rpm | tpm [REPLICAS]"""
 
 import asyncio
 import re
@@ -12,6 +12,7 @@ import uvloop
 
 from gateway.model.clock import Clock
 from gateway.state.asks import Grant
+from tests.state.bank import Bank, budget
 from tests.state.world import NEUTRAL, World, tenant, used
 from tests.support.redis_server import RedisServer
 
@@ -36,6 +37,23 @@ async def cpu(url):
                 await asyncio.gather(*(caller(world, tenant(**chosen), 6400 // callers) for _ in range(callers)))
                 print(f"{store}, {name}, {callers} at once: {(time.process_time() - start) / 6400 * 1e6:.0f} µs")
                 await world.close()
+
+
+async def budgets(url):
+    async def caller(bank, calls):
+        for _ in range(calls):
+            grant = await bank.grant(1000, user="ann")
+            await asyncio.sleep(0)
+            bank.finish(grant, 100)
+
+    for store, state in (("memory", None), ("redis", url)):
+        for callers in (1, 64):
+            bank = Bank(World(state))
+            await bank.start(budget(10**15, "month"), budget(10**15, each="user"))
+            start = time.process_time()
+            await asyncio.gather(*(caller(bank, 6400 // callers) for _ in range(callers)))
+            print(f"{store}, 2 budgets, {callers} at once: {(time.process_time() - start) / 6400 * 1e6:.0f} µs")
+            await bank.world.close()
 
 
 async def pace(url, kind, replicas):
@@ -85,4 +103,5 @@ async def pace(url, kind, replicas):
 if __name__ == "__main__":
     with RedisServer() as server:
         what, replicas = [*sys.argv[1:], 1][:2]
-        uvloop.run(cpu(server.url) if what == "cpu" else pace(server.url, what, int(replicas)))
+        costs = {"cpu": cpu, "budgets": budgets}
+        uvloop.run(costs[what](server.url) if what in costs else pace(server.url, what, int(replicas)))

@@ -1,0 +1,157 @@
+"""Whatever happens, and in whatever order, spend equals the ledger and stays within the cap."""
+
+import asyncio
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from gateway.rules.periods import period_at
+from gateway.state.asks import Grant
+from gateway.state.redis import store
+from tests.state.bank import Bank, budget, moment
+from tests.state.world import World
+
+BERLIN = ZoneInfo("Europe/Berlin")
+SCALE = 2**55 + 1
+BUDGETS = (
+    budget(100 * SCALE, timezone=BERLIN),
+    budget(60 * SCALE, each="user", timezone=BERLIN),
+    budget(220 * SCALE, "week", timezone=BERLIN),
+)
+USERS = (None, "ann", "bo")
+picks, amounts, percents = st.integers(0, 99), st.integers(0, 50), st.sampled_from([100, 0, 37, 90])
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self, server):
+        super().__init__()
+        self.runner, self.server = asyncio.Runner(), server
+        self.world = World(server.url, server.client) if server else World()
+        self.bank = Bank(self.world)
+        self.bank.wall = moment("2031-10-25T23:59+02:00")  # The next day has 25 hours, and ends the week.
+        self.bank.configure(*BUDGETS)
+        self.flying, self.retried = [], []  # grants, and the costs of their calls' earlier attempts
+        for _ in range(2 if server else 1):
+            self.run(self.bank.add_worker())
+
+    def run(self, work):
+        return self.runner.run(work)
+
+    def teardown(self):
+        self.run(self.world.close())
+        self.runner.close()
+
+    def truth(self, cap, spender):
+        value = spender.user if cap.each else None
+        start, end = period_at(spender.at, cap.per, cap.timezone)
+
+        def counts(grant):
+            other = grant.ask.spender
+            return start <= other.at < end and (not cap.each or other.user == value)
+
+        spent = self.bank.books.total("acme", cap.each, value, start, end, False)
+        spent += sum(cost for grant, cost in self.retried if counts(grant))
+        return spent, sum(grant.ask.worst_case for grant in self.flying if counts(grant))
+
+    async def try_admit(self, worker, worst_case, spender, after=None):
+        await self.world.sync()
+        fits = all(sum(self.truth(cap, spender)) + worst_case <= cap.limit for cap in BUDGETS)
+        verdict = await self.bank.admit(worst_case, on=worker, after=after, user=spender.user)
+        assert isinstance(verdict, Grant) == fits
+        if fits:
+            self.flying.append(verdict)
+        return fits
+
+    def forget_attempts_of(self, grant):
+        self.retried = [one for one in self.retried if one[0].ask.spender is not grant.ask.spender]
+
+    def worker(self, pick):
+        return self.world.workers[pick % len(self.world.workers)]
+
+    @rule(pick=picks, calls=st.lists(st.tuples(amounts, st.sampled_from(USERS)), min_size=1, max_size=3))
+    def admit(self, pick, calls):
+        for offset, (amount, user) in enumerate(calls):
+            self.run(self.try_admit(self.worker(pick + offset), amount * SCALE, self.bank.spender(user=user)))
+
+    @precondition(lambda self: self.flying)
+    @rule(pick=picks, percent=percents, retries=st.booleans())
+    def settle(self, pick, percent, retries):
+        async def work():
+            grant = self.flying.pop(pick % len(self.flying))
+            self.bank.settle(grant, cost := grant.ask.worst_case * percent // 100)
+            self.retried.append((grant, cost))
+            worker = self.bank.worker_of(grant)
+            if not (retries and await self.try_admit(worker, grant.ask.worst_case, grant.ask.spender, grant)):
+                self.bank.finish(grant)
+                self.forget_attempts_of(grant)
+
+        self.run(work())
+
+    @rule(pick=picks, amount=amounts, steps=st.integers(0, 6))
+    def cancel(self, pick, amount, steps):
+        async def work():
+            task = asyncio.create_task(self.bank.admit(amount * SCALE, on=self.worker(pick), max_wait=1000))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            [verdict] = await asyncio.gather(task, return_exceptions=True)
+            if isinstance(verdict, Grant):
+                self.bank.finish(verdict, 0)
+            await self.world.sync()
+
+        self.run(work())
+
+    @rule(pick=picks, percent=percents)
+    def crash(self, pick, percent):
+        async def work():
+            await self.bank.stop(dead := self.worker(pick))
+            for grant in [grant for grant in self.flying if self.bank.worker_of(grant) is dead]:
+                self.flying.remove(grant)
+                self.bank.lose(grant, grant.ask.worst_case * percent // 100)
+                self.forget_attempts_of(grant)
+            await self.bank.outlive_leases()
+            await self.bank.add_worker()
+
+        self.run(work())
+
+    @rule(early=st.booleans())
+    def midnight(self, early):
+        self.bank.wall = period_at(self.bank.wall + 0.001, "day", BERLIN)[1] - 0.001 * early
+
+    @precondition(lambda self: self.server)
+    @rule()
+    def empty_redis(self):
+        client = self.server.client
+        client.delete("nothing", *client.keys(f"{{{self.world.url.rpartition('=')[2]}}}:*"))
+        for worker in self.world.workers:
+            self.run(worker._store._redis.ask(worker._store._session._beat))
+        for worker in self.world.workers:
+            self.run(self.try_admit(worker, 101 * SCALE, self.bank.spender()))
+
+    @invariant()
+    def spend_equals_the_ledger_and_is_within_the_cap(self):
+        async def work():
+            await self.world.sync()
+            for user in USERS:
+                truths = [self.truth(cap, self.bank.spender(user=user)) for cap in BUDGETS]
+                assert all(sum(truth) <= cap.limit for truth, cap in zip(truths, BUDGETS, strict=True))
+                for worker in self.world.workers:
+                    standings = await worker.standings(self.bank.tenant, user=user)
+                    assert [(one.spent, one.held) for one in standings] == truths
+
+        self.run(work())
+
+
+@pytest.mark.parametrize("kind", ["memory", "redis"])
+def test_spend_equals_the_ledger_and_stays_within_the_cap(kind, request, monkeypatch):
+    monkeypatch.setattr("gateway.state.budgets.reader.PAUSE", 0)
+    script = store.SCRIPT.replace("call('TIME')", "call('HMGET', 'clock', 'seconds', 'microseconds')")
+    monkeypatch.setattr(store, "SCRIPT", script)
+    server = request.getfixturevalue("shared_redis") if kind == "redis" else None
+    quick = settings(
+        max_examples=12, stateful_step_count=30, derandomize=True, deadline=None, suppress_health_check=HealthCheck
+    )
+    run_state_machine_as_test(lambda: History(server), settings=quick)
