@@ -9,7 +9,7 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.runtime import Runtime
 from gateway.server import feedback, tenant
-from gateway.server.admin import incidents, prompts, spend
+from gateway.server.admin import incidents, metrics, prompts, spend
 from gateway.server.calls import call_routes
 from gateway.server.errors import on_error
 from gateway.server.requests import json_response, runtime_of
@@ -21,6 +21,7 @@ def create_app(runtime: Runtime) -> Starlette:
             *call_routes(runtime),
             *tenant.ROUTES,
             *feedback.ROUTES,
+            *metrics.ROUTES,
             *spend.ROUTES,
             *prompts.ROUTES,
             *incidents.ROUTES,

@@ -10,6 +10,7 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
+from gateway.control.gauges import keep_gauges
 from gateway.control.incidents import incident_control
 from gateway.control.prompts import prompt_control
 from gateway.ledger.ledger import Ledger
@@ -18,17 +19,20 @@ from gateway.pipeline.runtime import Runtime
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.telemetry.logs import Log
+from gateway.telemetry.setup import open_observers
 from gateway.upstream.pool import Pool, load_authorities
 from gateway.upstream.upstreams import Upstreams
 
 log = logging.getLogger("gateway.server")
 
-_FIXED_AT_START = ("currency", "state", "cache_store", "ledger")
+_FIXED_AT_START = ("currency", "state", "cache_store", "ledger", "tracing")
 
 
 @asynccontextmanager
-async def open_runtime(source: PolicySource, data_dir: Path, call_log: Log, workers: int) -> AsyncIterator[Runtime]:
-    """Raises LedgerError."""
+async def open_runtime(
+    source: PolicySource, data_dir: Path, call_log: Log, workers: int, run: str | None = None
+) -> AsyncIterator[Runtime]:
+    """Raises LedgerError and PolicyError."""
     policy, clock = source.current, Clock()
     async with AsyncExitStack() as stack:
         ledger = Ledger(
@@ -46,6 +50,8 @@ async def open_runtime(source: PolicySource, data_dir: Path, call_log: Log, work
         stack.push_async_callback(upstreams.close)
 
         runtime = Runtime(policy, upstreams, traffic, cache, ledger, call_log, clock)
+        runtime.observers = await stack.enter_async_context(open_observers(policy, data_dir, run))
+        await stack.enter_async_context(keep_gauges(runtime))
         _log_warnings(policy)
         source.validate = _refuse_what_needs_a_restart
         await stack.enter_async_context(prompt_control(runtime, source, None))
@@ -60,6 +66,7 @@ def _refuse_what_needs_a_restart(old: Policy, new: Policy) -> None:
 
 
 def _on_reload(runtime: Runtime, result: Policy | PolicyError) -> None:
+    runtime.observers.reloaded(None if isinstance(result, PolicyError) else result)
     if isinstance(result, PolicyError):
         faults = [str(fault) for fault in result.faults]
         log.error("policy reload failed; the last good policy stays", extra={"fields": {"faults": faults}})

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -16,6 +17,7 @@ from gateway.config.faults import PolicyError
 from gateway.config.reload import PolicySource
 from gateway.ledger.errors import LedgerError
 from gateway.telemetry.logs import Log
+from gateway.telemetry.workers import folder_of, new_run
 
 log = logging.getLogger("gateway.server")
 
@@ -25,7 +27,9 @@ _REPLACE_AFTER = 1.0
 
 class Supervisor:
     def __init__(self, policies: Path, data_dir: Path, listener: socket.socket, count: int) -> None:
-        self._arguments = policies, data_dir, listener, count
+        run = new_run()
+        self._arguments = policies, data_dir, listener, count, run
+        self._metrics_folder = folder_of(data_dir, run)
         self._count = count
         self._workers: list[BaseProcess] = []
         self._stopping = False
@@ -36,6 +40,12 @@ class Supervisor:
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGHUP, lambda *_: self._signal_workers(signal.SIGHUP))
+        try:
+            return self._keep_workers()
+        finally:
+            shutil.rmtree(self._metrics_folder, ignore_errors=True)
+
+    def _keep_workers(self) -> bool:
         while self._workers or not self._stopping:
             while len(self._workers) < self._count and not self._stopping:
                 self._start_worker()
@@ -72,13 +82,13 @@ class Supervisor:
                     os.kill(worker.pid, number)
 
 
-def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int) -> None:
+def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int, run: str) -> None:
     from gateway.server.worker import run_worker
 
     supervisor = multiprocessing.parent_process()
     assert supervisor
     try:
-        run_worker(PolicySource(policies), data_dir, listener, workers=count, supervisor=supervisor.sentinel)
+        run_worker(PolicySource(policies), data_dir, listener, workers=count, run=run, supervisor=supervisor.sentinel)
     except (PolicyError, LedgerError) as error:
         print(error, file=sys.stderr)
         sys.exit(_CANNOT_START)

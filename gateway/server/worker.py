@@ -41,6 +41,7 @@ def run_worker(
     listener: socket.socket,
     *,
     workers: int = 1,
+    run: str | None = None,
     supervisor: int | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
@@ -49,7 +50,7 @@ def run_worker(
     call_log.install()
     try:
         with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
-            runner.run(_serve(source, data_dir, listener, call_log, workers, supervisor, on_ready))
+            runner.run(_serve(source, data_dir, listener, call_log, workers, run, supervisor, on_ready))
     finally:
         call_log.close()
 
@@ -60,12 +61,13 @@ async def _serve(
     listener: socket.socket,
     call_log: Log,
     workers: int,
+    run: str | None,
     supervisor: int | None,
     on_ready: Callable[[], None],
 ) -> None:
     shutdown = Shutdown()
     _listen_for_signals(source, shutdown, supervisor)
-    async with open_runtime(source, data_dir, call_log, workers) as runtime:
+    async with open_runtime(source, data_dir, call_log, workers, run) as runtime:
         config = uvicorn.Config(
             create_app(runtime),
             http=Connection,

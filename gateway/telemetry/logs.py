@@ -1,4 +1,7 @@
-"""One JSON object per line on standard output, written by a thread so that a slow reader never stalls a call."""
+"""One JSON object per line on standard output, written by a thread so that a slow reader never stalls a call.
+
+On a terminal the same lines are written for people to read.
+"""
 
 import logging
 import os
@@ -8,15 +11,26 @@ import threading
 import time
 import traceback
 from collections import deque
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
+from gateway.telemetry.terminal import readable
+
 MAX_WAITING_BYTES = 16 * 2**20
 _GATHER = 0.05
 # Up to this size a write to a pipe is atomic, so workers that share one do not garble each other's lines.
 _ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
+
+# A list, so that it can be emptied for the tasks that a call starts and that outlive it, such as Redis's reader.
+_request: ContextVar[list[str] | None] = ContextVar("request", default=None)
+
+
+def call_began(request_id: str) -> None:
+    """Until the call's own line is written, lines from this task, and the tasks and threads it starts, carry the id."""
+    _request.set([request_id])
 
 
 class Log(logging.Handler):
@@ -25,6 +39,8 @@ class Log(logging.Handler):
     def __init__(self, descriptor: int | None = None) -> None:
         super().__init__()
         self._descriptor = sys.stdout.fileno() if descriptor is None else descriptor
+        self._on_terminal = os.isatty(self._descriptor)
+        self._colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._lines: deque[bytes] = deque()
         self._queued = self._written = self._dropped = 0
         self._wake = threading.Event()
@@ -41,9 +57,13 @@ class Log(logging.Handler):
     def call(self, record: bytes) -> None:
         """`record` is the JSON of a call that has ended."""
         self._put(b'{"time":%b,"level":"info","event":"call",%b\n' % (orjson.dumps(datetime.now(UTC)), record[1:]))
+        if request := _request.get():
+            request.clear()
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = getattr(record, "fields", {})
+        for request_id in tuple(_request.get() or ()):
+            fields = {"request_id": request_id, **fields}
         if record.exc_info and record.exc_info[1]:
             fields = {**fields, **_describe(record.exc_info[1])}
         # Libraries put addresses and objects in a message's arguments and later lines, and those can hold secrets.
@@ -84,6 +104,8 @@ class Log(logging.Handler):
                 self._write(bytearray(_line("warning", "log lines dropped", {"count": dropped})))
 
     def _write(self, batch: bytearray) -> None:
+        if self._on_terminal:
+            batch = bytearray().join(readable(line, colour=self._colour) for line in bytes(batch).splitlines())
         while batch:
             try:
                 del batch[: os.write(self._descriptor, batch)]
@@ -96,7 +118,7 @@ class Log(logging.Handler):
 def _line(level: str, event: str, fields: dict[str, Any]) -> bytes:
     entry = {"time": datetime.now(UTC), "level": level, "event": event}
     try:
-        return orjson.dumps(entry | fields, default=str) + b"\n"
+        return orjson.dumps(entry | fields | entry, default=str) + b"\n"
     except orjson.JSONEncodeError:
         return orjson.dumps(entry | {"event": ascii(event), "fields": ascii(fields)}) + b"\n"
 

@@ -1,5 +1,45 @@
+"""Where the rest of the gateway reports what has happened."""
+
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gateway.config.policy import Policy
 from gateway.model.record import Record
+from gateway.telemetry import catalogue
+from gateway.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from gateway.telemetry.tracing import Tracer
+
+log = logging.getLogger("gateway.telemetry")
 
 
+@dataclass(slots=True)
 class Observers:
-    def call_ended(self, record: Record, traceparent: bytes | None) -> None: ...
+    metrics: Metrics | None = None
+    tracer: "Tracer | None" = None
+
+    def call_ended(self, record: Record, traceparent: bytes | None) -> None:
+        try:
+            if self.metrics:
+                self.metrics.count(record)
+            if self.tracer:
+                self.tracer.trace(record, traceparent)
+        except Exception:
+            # The call is paid for and its last bytes are still to be sent.
+            log.exception("a call is missing from metrics or traces")
+
+    def reloaded(self, policy: Policy | None) -> None:
+        """None: it was refused."""
+        if self.metrics:
+            self.metrics.reloaded(policy)
+        if self.tracer and policy:
+            self.tracer.policy = policy
+
+    def feedback_given(self, prompt: str | None, version: str | None, score: float) -> None:
+        """`score` is from 0 to 1."""
+        if self.metrics:
+            key = self.metrics.labels.version(prompt, version)
+            self.metrics.tally.add(catalogue.FEEDBACK, key)
+            self.metrics.tally.add(catalogue.SCORES, key, score)

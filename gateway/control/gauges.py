@@ -1,0 +1,107 @@
+"""The metrics that are read from the running gateway rather than counted from calls."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from gateway import __version__
+from gateway.config.policy import Tenant
+from gateway.pipeline.runtime import Runtime
+from gateway.telemetry import catalogue as metric
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.tally import Figures, combine, key_of
+
+log = logging.getLogger("gateway.telemetry")
+
+_TICK = 0.1
+_PUBLISH_EVERY = 0.5
+_READ_TIMEOUT = 2.0
+
+
+@asynccontextmanager
+async def keep_gauges(runtime: Runtime) -> AsyncIterator[None]:
+    metrics = runtime.observers.metrics
+    assert metrics
+    await metrics.publish(own_gauges(runtime, metrics))
+    tasks = [asyncio.create_task(_time_the_loop(metrics)), asyncio.create_task(_publish(runtime, metrics))]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def own_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
+    status, ledger = runtime.traffic.status(), runtime.ledger.health()
+    return {
+        metric.WORKERS: {key_of(__version__, runtime.policy.digest): 1},
+        metric.IN_FLIGHT: {"": len(runtime.calls)},
+        metric.QUEUE_DEPTH: {"": status.queued_calls},
+        metric.QUEUE_BYTES: {"": status.queued_bytes},
+        metric.REDIS_DOWN: {} if status.redis_up is None else {"": int(not status.redis_up)},
+        metric.LEDGER_BYTES: {"": ledger.undrained_bytes},
+        metric.LEDGER_DROPPED: {"": ledger.dropped_lines},
+        metric.LEDGER_LAG: {"": ledger.oldest_undrained_seconds},
+        metric.LEDGER_DOWN: {
+            "journal": int(not ledger.journal_writable),
+            "database": int(not ledger.database_writable),
+        },
+        metric.RELOAD_FAILED: {"": int(metrics.reload_failed)},
+    }
+
+
+async def shared_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
+    """What cannot be read in time is left out: a scrape matters most while Redis or the database is in trouble."""
+    figures: Figures = defaultdict(dict)
+    _read_rollouts(runtime, figures)
+    tenants = [None, *(tenant for tenant in runtime.policy.tenants.values() if tenant.budgets)]
+    readings = [_read_targets(runtime, metrics, figures), *(_read_budgets(runtime, t, figures) for t in tenants)]
+    timed = (asyncio.wait_for(reading, _READ_TIMEOUT) for reading in readings)
+    if causes := {type(error).__name__ for error in await asyncio.gather(*timed, return_exceptions=True) if error}:
+        log.warning("some gauges are missing from a scrape", extra={"fields": {"causes": sorted(causes)}})
+    return figures
+
+
+async def _read_targets(runtime: Runtime, metrics: Metrics, figures: Figures) -> None:
+    def key(provider: str, model: str | None, *more: str) -> str:
+        return key_of(provider, metrics.labels.upstream_model(model, answered=False) if model else "", *more)
+
+    snapshot = await runtime.traffic.snapshot()
+    for use in snapshot.limits:
+        for gauge, value in ((metric.LIMIT, use.limit), (metric.LIMIT_USE, use.used / use.capacity)):
+            combine(gauge, figures[gauge], key(use.provider, use.model, use.kind), value)
+    for target in snapshot.targets:
+        for gauge, value in ((metric.CIRCUIT_OPEN, int(target.circuit_open)), (metric.PAUSE, target.paused_for)):
+            combine(gauge, figures[gauge], key(target.provider, target.model), value)
+
+
+async def _read_budgets(runtime: Runtime, tenant: Tenant | None, figures: Figures) -> None:
+    for standing in await runtime.traffic.standings(tenant):
+        # Under `each` there is a figure for every user or tag value, and callers make those up.
+        if not standing.budget.each:
+            key = key_of(tenant.name if tenant else "*", standing.id, standing.budget.per, runtime.policy.currency)
+            figures[metric.BUDGET_LIMIT][key] = standing.limit
+            figures[metric.BUDGET_SPENT][key] = standing.spent
+            figures[metric.BUDGET_HELD][key] = standing.held
+
+
+def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
+    for name, prompt in runtime.policy.prompts.items():
+        for version, buckets in prompt.shares:
+            figures[metric.SHARE][key_of(name, version)] = buckets / 10_000
+
+
+async def _time_the_loop(metrics: Metrics) -> None:
+    loop = asyncio.get_running_loop()
+    while True:
+        due = loop.time() + _TICK
+        await asyncio.sleep(_TICK)
+        metrics.tally.observe(metric.LOOP_LAG, "", max(0, loop.time() - due))
+
+
+async def _publish(runtime: Runtime, metrics: Metrics) -> None:
+    while True:
+        await asyncio.sleep(_PUBLISH_EVERY)
+        await metrics.publish(own_gauges(runtime, metrics))

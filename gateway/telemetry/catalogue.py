@@ -1,0 +1,90 @@
+"""Every metric that the gateway exports."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from gateway.model.money import UNIT
+
+# A `summed` or `highest` gauge is each worker's own, and is combined in that way. A `shared` one describes what all
+# replicas have in common, and is read once, by the worker that answers the scrape.
+Kind: TypeAlias = Literal["counter", "histogram", "summed", "highest", "shared"]
+
+_STEPS = 53  # so that neighbours, once rounded, are still less than 1.2 times apart
+LATENCY = (0.005, 0.02, *(float(f"{0.05 * 12_000 ** (n / _STEPS):.4g}") for n in range(_STEPS + 1)), 1200.0, 3600.0)
+WAITS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+BRIEF = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Metric:
+    name: str
+    kind: Kind
+    labels: tuple[str, ...]
+    help: str
+    bounds: tuple[float, ...] = ()
+    scale: int = 1  # what is counted, per unit shown
+
+    @property
+    def accumulates(self) -> bool:
+        return self.kind in ("counter", "histogram")
+
+
+ALL: list[Metric] = []
+
+
+def _define(kind: Kind, name: str, labels: str, text: str, bounds: tuple[float, ...] = (), scale: int = 1) -> Metric:
+    advice = " Replicas share it: take the max, not the sum." if kind == "shared" else ""
+    ALL.append(Metric(f"gateway_{name}", kind, tuple(labels.split()), text + advice, bounds, scale))
+    return ALL[-1]
+
+
+_VERSION = "model prompt prompt_version"
+_MONEY = f"tenant {_VERSION} currency"
+_TARGET = "provider upstream_model"
+_BUDGET = "tenant budget per currency"
+
+REQUESTS = _define("counter", "requests_total", f"tenant {_VERSION} outcome", "Calls that have ended.")
+ERRORS = _define("counter", "errors_total", "model code fault", "Calls that failed or were refused, by cause.")
+DURATION = _define("histogram", "request_duration_seconds", f"{_VERSION} source", "Whole calls.", LATENCY)
+FIRST_TOKEN = _define(
+    "histogram", "first_token_seconds", f"{_VERSION} source", "To a stream's first content, or to its end.", LATENCY
+)
+GAP = _define("histogram", "longest_gap_seconds", "provider model", "Each stream's longest silence.", WAITS)
+OVERHEAD = _define("histogram", "overhead_seconds", "", "The gateway's work between the body and admission.", BRIEF)
+QUEUE_WAIT = _define("histogram", "queue_wait_seconds", "model", "Time spent waiting for admission.", WAITS)
+LIMITED = _define("counter", "limited_total", "scope owner kind result", "Calls that met a limit, by the last one.")
+ATTEMPTS = _define("counter", "attempts_total", f"{_TARGET} status result", "Attempts at providers.")
+FALLBACKS = _define("counter", "fallbacks_total", "model provider", "Calls answered by other than their first choice.")
+REPORTED = _define("counter", "reported_models_total", f"{_TARGET} reported_model", "Answers, by the model they name.")
+FINISHES = _define("counter", "finish_reasons_total", f"{_VERSION} reason", "Answers, by why they ended.")
+STOPS = _define("counter", "stops_fired_total", _VERSION, "Answers that the gateway cut at a stop sequence.")
+TOKENS = _define("counter", "tokens_total", f"tenant {_VERSION} kind", "Tokens. `input` and `output` are wholes.")
+COST = _define("counter", "cost_total", _MONEY, "Money spent, over all attempts.", scale=UNIT)
+ESTIMATED = _define("counter", "estimated_cost_total", _MONEY, "The part of the cost that is estimated.", scale=UNIT)
+SAVED = _define("counter", "saved_total", _MONEY, "Money that cache hits saved.", scale=UNIT)
+CACHE = _define("counter", "cache_results_total", f"{_VERSION} result", "Calls to models that have a cache.")
+FEEDBACK = _define("counter", "feedback_total", "prompt prompt_version", "Scores received.")
+SCORES = _define("counter", "feedback_score_total", "prompt prompt_version", "The sum of those scores.")
+RELOADS = _define("counter", "policy_reloads_total", "result", "Reloads of the policy, by each worker.")
+LOOP_LAG = _define("histogram", "event_loop_lag_seconds", "", "How late a timer fires.", BRIEF)
+
+WORKERS = _define("summed", "workers", "version policy_hash", "Running workers.")
+IN_FLIGHT = _define("summed", "calls_in_flight", "", "Calls being served, queued ones included.")
+QUEUE_DEPTH = _define("summed", "queue_depth", "", "Calls waiting for admission.")
+QUEUE_BYTES = _define("summed", "queue_bytes", "", "The size of the waiting calls' bodies.")
+LEDGER_BYTES = _define("summed", "ledger_undrained_bytes", "", "Records in journals and not yet in the database.")
+LEDGER_DROPPED = _define("summed", "ledger_dropped_lines", "", "Journal lines that running workers had to drop.")
+LEDGER_LAG = _define("highest", "ledger_lag_seconds", "", "The age of the oldest record not yet in the database.")
+LEDGER_DOWN = _define("highest", "ledger_unwritable", "part", "1 while the journal or the database refuses writes.")
+REDIS_DOWN = _define("highest", "redis_down", "", "1 while a worker cannot reach the Redis in `state`.")
+RELOAD_FAILED = _define("highest", "policy_reload_failed", "", "1 while the last reload stands refused.")
+
+LIMIT_USE = _define("shared", "limit_use_ratio", f"{_TARGET} kind", "How much of a bucket is taken; over 1 is debt.")
+LIMIT = _define("shared", "limit", f"{_TARGET} kind", "A limit, from the policy or the provider's headers.")
+CIRCUIT_OPEN = _define("shared", "circuit_open", _TARGET, "1 while a target's circuit is open.")
+PAUSE = _define("shared", "pause_seconds", _TARGET, "What is left of a pause that the provider asked for.")
+BUDGET_LIMIT = _define("shared", "budget_limit", _BUDGET, "A budget's limit, with its top-ups.", scale=UNIT)
+BUDGET_SPENT = _define("shared", "budget_spent", _BUDGET, "Spent in the current period.", scale=UNIT)
+BUDGET_HELD = _define("shared", "budget_held", _BUDGET, "Held for calls in flight.", scale=UNIT)
+SHARE = _define("shared", "rollout_share_ratio", "prompt prompt_version", "A version's share of users now.")
+ROLLBACK = _define("shared", "rollback_timestamp_seconds", "prompt prompt_version", "When a version was rolled back.")

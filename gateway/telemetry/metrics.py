@@ -1,0 +1,86 @@
+"""One worker's metrics, and its view of the whole replica's."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from gateway.config.policy import Policy
+from gateway.model.record import Record
+from gateway.telemetry import catalogue, exposition
+from gateway.telemetry.calls import count_call
+from gateway.telemetry.labels import Labels
+from gateway.telemetry.tally import Figures, Series, Tally
+from gateway.telemetry.workers import GAUGES, Seat, decode, encode
+
+log = logging.getLogger("gateway.telemetry")
+
+
+class Metrics:
+    def __init__(self, policy: Policy, run: str, folder: Path | None = None) -> None:
+        """`folder` is shared with the replica's other workers. With one, this blocks and can raise OSError."""
+        self.tally = Tally()
+        self.labels = Labels(policy, folder)
+        self.reload_failed = False
+        self._run = run
+        self._seat = Seat(folder) if folder else None
+        self._writing, self._scraping = asyncio.Lock(), asyncio.Lock()
+        self._can_write = True
+        inherited = self._seat.inherited() if self._seat else {}
+        for metric, series in self.tally.figures.items():
+            series.update(inherited.get(metric.name, {}))
+        for result in ("ok", "failed"):
+            self.tally.add(catalogue.RELOADS, result, 0)
+
+    def count(self, record: Record) -> None:
+        count_call(self.tally, self.labels, record)
+
+    def reloaded(self, policy: Policy | None) -> None:
+        self.reload_failed = policy is None
+        self.tally.add(catalogue.RELOADS, "failed" if policy is None else "ok")
+        if policy:
+            self.labels.apply(policy)
+
+    async def publish(self, own_gauges: Figures) -> None:
+        """Lets the other workers see this one's figures."""
+        if self._seat:
+            # Shielded, since a thread that outlived the lock would share its draft with the next.
+            await asyncio.shield(self._write(self._seat, own_gauges))
+
+    async def scrape(self, own_gauges: Figures, shared_gauges: Figures) -> bytes:
+        async with self._scraping:
+            # Counters come from the files alone. Were this worker's own fresher, the next scrape could see them fall.
+            await self.publish(own_gauges)
+            stored = await asyncio.to_thread(self._seat.read_all) if self._seat else {}
+            others = [decode(gauges) for gauges in stored.get(GAUGES, ())]
+            pieces = []
+            for metric in catalogue.ALL:
+                total: Series = {**own_gauges.get(metric, {}), **shared_gauges.get(metric, {})}
+                if metric.accumulates and not self._seat:
+                    total = self.tally.figures[metric].copy()
+                for content in stored.get(metric.name, ()):
+                    await exposition.add_up(metric, total, decode(content))
+                for gauges in others:
+                    await exposition.add_up(metric, total, gauges.get(metric.name, {}))
+                pieces += await exposition.render(metric, total, self._run)
+            return b"".join(pieces)
+
+    async def close(self) -> None:
+        if self._seat:
+            await self.publish({})
+            await asyncio.to_thread(self._seat.leave)
+
+    async def _write(self, seat: Seat, own_gauges: Figures) -> None:
+        async with self._writing:
+            contents = {GAUGES: encode({metric.name: series for metric, series in own_gauges.items()})}
+            for metric, series in self.tally.figures.items():
+                if series:
+                    contents[metric.name] = encode(series)
+                    await asyncio.sleep(0)
+            try:
+                await asyncio.to_thread(seat.write, contents)
+                self._can_write = True
+            except OSError as error:
+                if self._can_write:
+                    message = "Metrics cannot write to the data folder, so this worker's counters stand still."
+                    log.error(message, extra={"fields": {"cause": error.strerror}})
+                self._can_write = False

@@ -1,0 +1,130 @@
+"""Spans in OpenTelemetry's GenAI conventions. They are made from the record when a call ends, so they hold no text.
+
+Imported only if the policy has `tracing`.
+"""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
+from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from gateway import __version__
+from gateway.config.policy import Policy, Tracing
+from gateway.model.money import format_money
+from gateway.model.record import AttemptRecord, Record
+
+MOST_WAITING_SPANS = 8192
+_EXPORT_TIMEOUT = 3
+_LONGEST_VALUE = 256
+_OPERATIONS = {"messages": "chat", "responses": "chat", "gemini": "generate_content", "input_tokens": "count_tokens"}
+_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "vertex": "gcp.vertex_ai", "bedrock": "aws.bedrock"}
+
+
+class Tracer:
+    def __init__(self, settings: Tracing, policy: Policy) -> None:
+        self.policy = policy
+        exporter = OTLPSpanExporter(
+            _traces_url(settings.endpoint.reveal()),
+            headers={name: value.reveal() for name, value in settings.headers.items()},
+            timeout=_EXPORT_TIMEOUT,
+        )
+        self._provider = TracerProvider(
+            ParentBasedTraceIdRatio(float(settings.sample)),
+            Resource.create({"service.name": settings.service_name, "service.version": __version__}),
+            shutdown_on_exit=False,
+            span_limits=SpanLimits(max_attribute_length=_LONGEST_VALUE),
+        )
+        self._provider.add_span_processor(BatchSpanProcessor(exporter, MOST_WAITING_SPANS, schedule_delay_millis=1000))
+        self._tracer = self._provider.get_tracer("gateway", __version__)
+        self._propagator = TraceContextTextMapPropagator()
+
+    def trace(self, record: Record, traceparent: bytes | None) -> None:
+        parent = self._propagator.extract({"traceparent": traceparent.decode("latin-1")}) if traceparent else Context()
+        operation, began = _OPERATIONS.get(record.api, record.api), round(record.started_at * 1e9)
+        name = f"{operation} {record.model_entry or ''}".rstrip()
+        span = self._tracer.start_span(name, parent, SpanKind.SERVER, start_time=began)
+        if not span.is_recording():
+            return
+        within = set_span_in_context(span)
+        for attempt in record.attempts:
+            start, name = began + round(attempt.started_ms * 1e6), f"{operation} {_text(attempt.model)}"
+            child = self._tracer.start_span(name, within, SpanKind.CLIENT, start_time=start)
+            described = {"gen_ai.operation.name": operation, **self._of_attempt(attempt)}
+            if attempt is record.attempts[-1] and record.finish_reason:
+                described["gen_ai.response.finish_reasons"] = [_text(record.finish_reason)]
+            _end(child, described, attempt.error_code, start + round(attempt.duration_ms * 1e6))
+        described = {"gen_ai.operation.name": operation, **_of_call(record)}
+        _end(span, described, record.error_code, began + round(record.duration_ms * 1e6))
+
+    def close(self) -> None:
+        """Sends what is waiting. It blocks."""
+        self._provider.shutdown()
+
+    def _of_attempt(self, attempt: AttemptRecord) -> dict[str, Any]:
+        provider = self.policy.providers.get(attempt.provider)
+        kind = attempt.provider if provider is None or provider.kind == "compatible" else provider.kind
+        described = {
+            "gen_ai.provider.name": _PROVIDERS.get(kind, kind),
+            "gen_ai.request.model": attempt.model,
+            "gen_ai.response.model": attempt.reported_model,
+            "gen_ai.response.id": attempt.response_id,
+            "http.response.status_code": attempt.status,
+            "gateway.provider": attempt.provider,
+            "gateway.provider_request_id": attempt.provider_request_id,
+            "gateway.usage_source": attempt.usage_source,
+        }
+        if attempt.usage_source == "none":
+            return described
+        # On attempts alone: backends add tokens up over a trace, and would count them twice.
+        return described | {
+            "gen_ai.usage.input_tokens": attempt.usage.input_tokens,
+            "gen_ai.usage.output_tokens": attempt.usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": attempt.usage.cache_read_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": attempt.usage.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": attempt.usage.reasoning_tokens,
+        }
+
+
+def _of_call(record: Record) -> dict[str, Any]:
+    return {
+        "gen_ai.request.model": record.model,
+        "gen_ai.request.stream": record.stream,
+        "gen_ai.prompt.name": record.prompt,
+        "http.response.status_code": record.status,
+        "gateway.request_id": record.request_id,
+        "gateway.tenant": record.tenant,
+        "gateway.prompt_version": record.prompt_version,
+        "gateway.outcome": record.outcome,
+        "gateway.cache": record.cache,
+        "gateway.cost": format_money(record.cost),
+        "gateway.currency": record.currency,
+        "gateway.first_token_ms": record.first_token_ms,
+        "gateway.queued_ms": record.queued_ms,
+        "gateway.fallback": record.fallback,
+        "gateway.replica": record.replica,
+    }
+
+
+def _end(span: Span, described: dict[str, Any], error_code: str | None, at: int) -> None:
+    if error_code and error_code != "cancelled":
+        described["error.type"] = error_code
+        span.set_status(StatusCode.ERROR)
+    span.set_attributes({name: _text(v) if type(v) is str else v for name, v in described.items() if v is not None})
+    span.end(at)
+
+
+def _text(value: str) -> str:
+    """One lone surrogate would keep a whole batch from being encoded."""
+    return value[:_LONGEST_VALUE].encode(errors="replace").decode()
+
+
+def _traces_url(endpoint: str) -> str:
+    parts = urlsplit(endpoint)
+    return parts._replace(path=parts.path.rstrip("/").removesuffix("/v1/traces") + "/v1/traces").geturl()
