@@ -10,9 +10,11 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
+from gateway.control.budgets import alerts_to, spent_in
 from gateway.control.gauges import keep_gauges
 from gateway.control.incidents import incident_control
 from gateway.control.prompts import prompt_control
+from gateway.control.webhooks import Webhooks
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.pipeline.runtime import Runtime
@@ -40,21 +42,23 @@ async def open_runtime(
         )
         await asyncio.gather(ledger.open(), load_authorities())
         stack.push_async_callback(ledger.close)
-        traffic = Traffic(policy, clock, workers)
+        pool = Pool()
+        upstreams, webhooks = Upstreams(pool), Webhooks(pool, clock)
+        stack.push_async_callback(upstreams.close)
+        stack.push_async_callback(webhooks.close)
+        traffic = Traffic(policy, clock, workers, spent_in(ledger), alerts_to(webhooks, source), data_dir)
         await traffic.open()
         stack.push_async_callback(traffic.close)
         cache = Cache(policy, clock)
         await cache.open()
         stack.push_async_callback(cache.close)
-        upstreams = Upstreams(Pool())
-        stack.push_async_callback(upstreams.close)
 
         runtime = Runtime(policy, upstreams, traffic, cache, ledger, call_log, clock)
         runtime.observers = await stack.enter_async_context(open_observers(policy, data_dir, run))
         await stack.enter_async_context(keep_gauges(runtime))
         _log_warnings(policy)
-        source.validate = _refuse_what_needs_a_restart
-        await stack.enter_async_context(prompt_control(runtime, source, None))
+        source.checks.append(_refuse_what_needs_a_restart)
+        await stack.enter_async_context(prompt_control(runtime, source, webhooks))
         await stack.enter_async_context(incident_control(runtime))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
         yield runtime

@@ -11,7 +11,7 @@ def test_wider_scripts_take_more_tokens(letter, tokens):
 
 
 def test_messages_attachments_and_tools_have_flat_allowances():
-    assert input_size("a" * 400, messages=2, attachments=1, token_ids=3, has_tools=True) == InputSize(1711, 9103)
+    assert input_size("a" * 400, messages=2, attachments=1, token_ids=3, has_tools=True) == InputSize(1711, 9103, True)
 
 
 @settings(derandomize=True, deadline=None)
