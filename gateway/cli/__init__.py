@@ -2,7 +2,7 @@
 
 import typer
 
-from gateway.cli import check, demo, init, keys, prompts, reconcile, serve, simulate, spend
+from gateway.cli import check, demo, incident, init, keys, prompts, reconcile, serve, simulate, spend
 
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",
@@ -16,6 +16,8 @@ app.command()(init.init)
 app.command()(serve.serve)
 app.command()(check.check)
 app.add_typer(keys.app, name="keys")
+app.add_typer(incident.app, name="incident")
+app.command()(incident.audit)
 app.command()(spend.spend)
 app.add_typer(prompts.app, name="prompts")
 app.command()(reconcile.reconcile)

@@ -5,7 +5,7 @@ Times are milliseconds since the epoch, and money is in billionths of the ledger
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "ledger_version"
 
 # The columns of `spend`, in its order.
@@ -248,4 +248,16 @@ audit = Table(
     Column("reason", Text, nullable=False),
     Column("details", Text, nullable=False),  # JSON
     Index("audit_by_subject", "subject", "id"),
+)
+
+overrides = Table(
+    "overrides",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("terms", Text, nullable=False),  # JSON
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
 )

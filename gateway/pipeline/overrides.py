@@ -1,8 +1,40 @@
+"""What operators have disabled, as one worker knows it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+
 from gateway.config.policy import Key, Tenant
+from gateway.ledger.overrides import Override
+from gateway.model.errors import gateway_error
 
 
 class Overrides:
-    def check_caller(self, tenant: Tenant, key: Key) -> None: ...
+    def __init__(self) -> None:
+        # Set by what keeps this up to date, so that a worker can obey a change of its own before it answers.
+        self.refresh: Callable[[], Awaitable[None]] | None = None
+        self.carried_out: dict[str, float] = {}  # the ids of orders, and when each expires
+        self.replace(())
+
+    def replace(self, overrides: Iterable[Override]) -> None:
+        self._targets: set[tuple[str, str | None]] = set()
+        self._tenants: set[str] = set()
+        self._keys: set[bytes | tuple[str, str | None]] = set()
+        for override in overrides:
+            match override.kind, override.terms:
+                case "target", terms:
+                    self._targets.add((terms["provider"], terms.get("model")))
+                case "tenant", terms:
+                    self._tenants.add(terms["tenant"])
+                case "key", {"sha256": digits}:
+                    self._keys.add(bytes.fromhex(digits))
+                case "key", terms:
+                    self._keys.add((terms["tenant"], terms["key"]))
+
+    def check_caller(self, tenant: Tenant, key: Key) -> None:
+        """The reason is not given: it is for operators, and the caller may be who they are shutting out."""
+        if self._keys and (key.digest in self._keys or (tenant.name, key.name) in self._keys):
+            raise gateway_error("invalid_key", "This key has been disabled. Ask the gateway's operator for a new one.")
+        if tenant.name in self._tenants:
+            raise gateway_error("forbidden", f"Tenant {tenant.name} has been disabled. Ask the gateway's operator.")
 
     def allows(self, provider: str, model: str) -> bool:
-        return True
+        return not self._targets or self._targets.isdisjoint(((provider, None), (provider, model)))

@@ -1,3 +1,90 @@
+"""Incident controls and the audit trail. A body's fields are the arguments of the desk's operation."""
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
-ROUTES: list[Route] = []
+from gateway.control.incidents.desk import Desk
+from gateway.control.incidents.online import changing, desk_of
+from gateway.ledger.audit import MAX_ENTRIES
+from gateway.ledger.overrides import Override
+from gateway.model.errors import invalid
+from gateway.server.admin.access import operator_of
+from gateway.server.requests import json_body, json_response, runtime_of
+
+
+async def in_force(request: Request) -> Response:
+    desk = desk_of(runtime_of(request), operator_of(request, "viewer").name)
+    return json_response({"overrides": [each.to_json() for each in await desk.in_force()]})
+
+
+async def trail(request: Request) -> Response:
+    desk = desk_of(runtime_of(request), operator_of(request, "viewer").name)
+    if request.query_params.keys() - {"subject", "before", "limit"}:
+        raise invalid("The parameters are subject, before and limit.")
+    before, limit = _number(request, "before", 2**31 - 1), _number(request, "limit", MAX_ENTRIES)
+    entries = await desk.trail(request.query_params.get("subject"), before, limit or 100)
+    return json_response({"entries": [entry.to_json() for entry in entries]})
+
+
+async def purge(request: Request) -> Response:
+    async with changing(runtime_of(request), operator_of(request, "admin").name) as desk:
+        body = await json_body(request)
+        everything = body.pop("all", None)
+        if not isinstance(everything, bool | None):
+            raise invalid("`all` is true or false.", "all")
+        terms = _texts(body, (), ("tenant", "model", "prompt", "source"))
+        order, removed = await desk.purge(everything=bool(everything), **terms)
+    return json_response({**order.to_json(), "removed": removed})
+
+
+def _change(
+    path: str, operation: Callable[..., Awaitable[Override]], needed: list[str], optional: list[str], *fixed: str
+) -> Route:
+    async def endpoint(request: Request) -> Response:
+        async with changing(runtime_of(request), operator_of(request, "admin").name) as desk:
+            override = await operation(desk, *fixed, **_texts(await json_body(request), needed, optional))
+        return json_response(override.to_json())
+
+    return Route(f"/admin/incident/{path}", endpoint, methods=["POST"])
+
+
+def _texts(body: dict[str, Any], needed: Collection[str], optional: Collection[str]) -> dict[str, str]:
+    # A misspelt `model` must not be taken for the whole provider.
+    if body.keys() - {*needed, *optional, "reason"}:
+        raise invalid(f"The body has an unknown field. This route takes {', '.join((*needed, *optional, 'reason'))}.")
+    given = {name: value for name, value in body.items() if value is not None}
+    if isinstance(given.get("amount"), int | float):
+        given["amount"] = repr(given["amount"])
+    for name in (*needed, *given):
+        if not isinstance(given.get(name), str):
+            raise invalid(f"Give `{name}`, as a string.", name)
+    return {"reason": "", **given}
+
+
+def _number(request: Request, name: str, most: int) -> int | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= most):
+        raise invalid(f"`{name}` must be a whole number from 1 to {most:,}.", name)
+    return int(text)
+
+
+ROUTES = [
+    Route("/admin/incident", in_force),
+    Route("/admin/audit", trail),
+    _change("disable/target", Desk.disable_target, ["provider"], ["model"]),
+    _change("disable/tenant", Desk.disable_tenant, ["tenant"], []),
+    _change("disable/key", Desk.disable_key, ["key"], ["tenant"]),
+    _change("enable/target", Desk.enable_target, ["provider"], ["model"]),
+    _change("enable/tenant", Desk.enable_tenant, ["tenant"], []),
+    _change("enable/key", Desk.enable_key, ["key"], ["tenant"]),
+    _change("clear/pause", Desk.clear, ["provider"], ["model"], "pause"),
+    _change("clear/circuit", Desk.clear, ["provider"], ["model"], "circuit"),
+    _change("top-up", Desk.top_up, ["budget", "amount"], ["value"]),
+    _change("withdraw", Desk.withdraw_top_up, ["id"], []),
+    Route("/admin/incident/purge", purge, methods=["POST"]),
+]

@@ -1,0 +1,99 @@
+"""The desk of a command. It needs the ledger's address, but no provider's key and no running gateway."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from gateway.config import schema
+from gateway.config.document import Document
+from gateway.config.faults import PolicyError
+from gateway.config.loader import ReportSettings, load_report_settings
+from gateway.config.models import is_pattern
+from gateway.config.policy import Policy
+from gateway.config.validation import validate
+from gateway.control.incidents.desk import Desk
+from gateway.control.incidents.roster import KnownKey, Roster
+from gateway.ledger.database import Database
+from gateway.ledger.errors import LedgerError
+from gateway.ledger.overrides import Override
+from gateway.ledger.reader import existing_ledger
+from gateway.model.clock import Clock
+from gateway.state.cache.backend import CacheUnavailable
+from gateway.state.cache.store import Cache
+
+T = TypeVar("T")
+
+
+class _Books:
+    """Blocks, since a command has nothing else to do."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        with self._database.reading() as connection:
+            return work(connection)
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        with self._database.writing() as connection:
+            return work(connection)
+
+
+@contextmanager
+def offline_desk(policies: Path, data_dir: Path, actor: str) -> Iterator[Desk]:
+    """Raises PolicyError and LedgerError."""
+    settings = load_report_settings(policies)
+    roster = _read_roster(Document(policies, os.environ, schema.NAMED_SECTIONS), settings)
+    with existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
+        yield Desk(_Books(store.database), roster, actor, time.time(), partial(_purge_shared_cache, policies))
+
+
+def _read_roster(document: Document, settings: ReportSettings) -> Roster:
+    """Takes what can be read and ignores faults, so that a bad edit does not also disarm the controls."""
+    models: dict[str, set[str | None]] = {name: set() for name in document.names("providers")}
+    for name in document.names("models"):
+        for target in _items(document.read(("models", name)), "targets"):
+            if isinstance(target, dict) and (provider := str(target.get("provider"))) in models:
+                model = str(target.get("model") or name)
+                models[provider].add(None if "${" in model or is_pattern(model) else model)
+    tenants = document.names("tenants")
+    keys = [_key(tenant, entry) for tenant in tenants for entry in _items(document.read(("tenants", tenant)), "keys")]
+    return Roster(models, tenants, keys, settings.budgets)
+
+
+def _items(section: object, name: str) -> list[Any]:
+    value = section.get(name) if isinstance(section, dict) else None
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _key(tenant: str, entry: object) -> KnownKey:
+    fields = entry if isinstance(entry, dict) else {"key": entry}
+    name, text = str(fields.get("name") or "").strip() or None, str(fields.get("key") or "").strip()
+    if text.lower().startswith("sha256:"):
+        digits = text[len("sha256:") :].lower()
+        return KnownKey(tenant, name, digits if len(digits) == 64 and not digits.strip("0123456789abcdef") else None)
+    return KnownKey(tenant, name, None if "${" in text else hashlib.sha256(text.encode()).hexdigest())
+
+
+async def _purge_shared_cache(policies: Path, order: Override) -> int | None:
+    document = Document(policies, os.environ, schema.NAMED_SECTIONS)
+    given = {name: document.read((name,)) for name in ("state", "cache_store") if name in document.top}
+    if (stores := validate(document, (), schema.SettingsSection, given)) is None or document.faults:
+        raise PolicyError(*document.faults)
+    if not (stores.state or stores.cache_store):
+        return None
+    try:
+        cache = Cache(Policy({}, {}, (), {}, {}, state=stores.state, cache_store=stores.cache_store), Clock())
+        try:
+            return await cache.purge(**order.terms)
+        finally:
+            await cache.close()
+    except (CacheUnavailable, ValueError) as error:
+        raise LedgerError(str(error)) from None

@@ -1,0 +1,92 @@
+"""What operators have put in force beside the policy."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import orjson
+from sqlalchemy import Connection, select
+
+from gateway.ledger import bulk
+from gateway.ledger.audit import iso
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.schema import overrides, settings
+
+Kind: TypeAlias = Literal["target", "tenant", "key", "top_up", "pause", "circuit", "cache"]
+Terms: TypeAlias = dict[str, str]
+
+ORDERS: tuple[Kind, ...] = ("pause", "circuit", "cache")  # each worker carries these out once; the others stand
+MOST_OF_A_KIND = 1000
+_VERSION = "overrides_version"
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    kind: Kind
+    terms: Terms
+    at: float  # seconds since the epoch
+    actor: str
+    reason: str
+    expires_at: float | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    def holds_at(self, now: float) -> bool:
+        return self.expires_at is None or now < self.expires_at
+
+    def to_json(self) -> dict[str, Any]:
+        times = {"at": iso(self.at), "expires_at": iso(self.expires_at) if self.expires_at else None}
+        return {"id": self.id, "kind": self.kind, **self.terms, **times, "actor": self.actor, "reason": self.reason}
+
+
+@dataclass(frozen=True, slots=True)
+class Edition:
+    """All overrides at one moment. A later edition has a higher version."""
+
+    version: int = 0
+    overrides: tuple[Override, ...] = ()
+
+
+def read_unless(connection: Connection, known: int | None) -> Edition | None:
+    """None if that is still the version, which is quick to tell."""
+    version = _version(connection)
+    return None if version == known else Edition(version, tuple(stored(connection)))
+
+
+def stored(connection: Connection) -> list[Override]:
+    """Oldest first. Some may have expired."""
+    return [
+        Override(kind, orjson.loads(terms), at / 1000, actor, reason, expires_at and expires_at / 1000, name)
+        for name, kind, terms, at, expires_at, actor, reason in connection.execute(
+            select(overrides).order_by(overrides.c.at, overrides.c.id)
+        )
+    ]
+
+
+def begin_change(connection: Connection, now: float) -> list[Override]:
+    """Keeps other changes waiting until the transaction ends, and returns what has not expired."""
+    bulk.insert(connection, settings, [(_VERSION, "0")])
+    row = settings.update().where(settings.c.name == _VERSION)
+    before = int(connection.execute(row.values(value=settings.c.value).returning(settings.c.value)).scalar_one())
+    # From the clock, so that a database restored from a backup does not use a version twice.
+    connection.execute(row.values(value=str(max(before + 1, int(now * 1000)))))
+    connection.execute(overrides.delete().where(overrides.c.expires_at <= int(now * 1000)))
+    return stored(connection)
+
+
+def add(connection: Connection, new: Override, present: list[Override]) -> None:
+    if sum(each.kind == new.kind for each in present) >= MOST_OF_A_KIND:
+        raise BadQuery(
+            f"There are {MOST_OF_A_KIND:,} overrides of this kind already. Move lasting ones into the policy and lift "
+            "them, or wait for the others to expire."
+        )
+    times = int(new.at * 1000), new.expires_at and int(new.expires_at * 1000)
+    row = (new.id, new.kind, orjson.dumps(new.terms).decode(), *times, new.actor, new.reason)
+    bulk.insert(connection, overrides, [row], skip_present=False)
+
+
+def remove(connection: Connection, override: Override) -> None:
+    connection.execute(overrides.delete().filter_by(id=override.id))
+
+
+def _version(connection: Connection) -> int:
+    return int(connection.scalar(select(settings.c.value).filter_by(name=_VERSION)) or 0)
