@@ -161,6 +161,17 @@ async def test_a_fallbacks_answer_is_not_kept_but_a_weighted_twins_is(rig):
         assert [await ask(gateway), await ask(gateway)] == ["miss", "hit"]
 
 
+async def test_the_answer_of_a_model_that_a_budget_chose_is_not_kept(rig):
+    budget = {"limit": "0.0007", "per": "day", "downgrade": {"at": "50%", "model": "small"}}
+    policy = cached(tenant={"budgets": [budget]})
+    small = {"provider": "first", "model": "small-1", "price": "free"}
+    policy["models"]["small"] = {"targets": [small], "cache": {"ttl": "1h"}}
+    gateway = rig(policy)
+    await ask(gateway, max_tokens=20)
+    assert [await ask(gateway, max_tokens=20, seed=1) for _ in range(2)] == ["miss", "miss"]
+    assert [heard.json["model"] for heard in gateway.heard] == ["upstream", "small-1", "small-1"]
+
+
 async def test_usage_that_the_first_caller_never_saw_is_there_for_the_next(rig):
     gateway = rig(cached())
     gateway.script("first", Says(CHAT_EVENTS))

@@ -4,7 +4,8 @@ from gateway.pipeline.cache.entry import Fetch, note_bypass
 from gateway.pipeline.cache.sharing import cache_directives
 from gateway.pipeline.call import Call, Route
 from gateway.wire.replay.formats import REPLAYS
-from gateway.wire.replay.repeatable import names_held_state, temperature_is_zero, uses_server_tools
+from gateway.wire.replay.repeatable import names_held_state, temperature_is_zero
+from gateway.wire.unbounded import server_tool
 
 
 async def through_cache(call: Call, routes: list[Route], fetch: Fetch) -> None:
@@ -30,7 +31,7 @@ def _reason_to_bypass(call: Call, *, any_temperature: bool) -> str | None:
         return "temperature"
     if names_held_state(fields):
         return "provider_state"
-    if uses_server_tools(api, fields):
+    if server_tool(fields):  # it sees the world as it is now, and may change it
         return "server_tools"
     # Such a call is made only to warm the provider's own cache.
     return "no_output" if call.request.output_cap == 0 else None
