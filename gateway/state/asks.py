@@ -61,3 +61,4 @@ class Result:
     health: Literal["ok", "failed", "neutral"]  # callers' mistakes, cancellations and 429s are neutral
     cost: Money = 0
     upper_bound: Money = 0  # never taken to be below `cost`
+    may_go_on: bool = False  # the tenant's and user's slots stay with the call until its next attempt, or `booked`
