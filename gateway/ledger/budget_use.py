@@ -6,11 +6,12 @@ from datetime import timedelta
 from sqlalchemy import Connection
 
 from gateway.ledger.fields import read_field
-from gateway.ledger.period import Period, date_at, month_of
+from gateway.ledger.period import Period, date_at
 from gateway.ledger.scope import Scope
 from gateway.ledger.sums import add_up
 from gateway.model.budget import Budget
 from gateway.model.money import Money
+from gateway.rules.periods import days_around
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +38,8 @@ def budget_use(connection: Connection, budget: Budget, report: Period, now: int)
     zone = budget.timezone
     start, end = report.bounds()
     day = report.first if now < start else report.last if now >= end else date_at(now, zone)
-    monday = day - timedelta(days=day.weekday())
-    period = {
-        "day": Period(day, day, zone),
-        "week": Period(monday, monday + timedelta(days=6), zone),
-        "month": month_of(day, zone),
-    }[budget.per]
+    first, after = days_around(day, budget.per)
+    period = Period(first, after - timedelta(days=1), zone)
     scope = Scope(budget.tenant, *(budget.only or ()))
     by = [read_field(budget.each)] if budget.each else []
     groups = add_up(connection, period.bounds(), zone, by, scope.where()).groups.values()

@@ -3,11 +3,12 @@
 import calendar
 import re
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.rows import YEARS, to_milliseconds
+from gateway.ledger.rows import YEARS
+from gateway.rules.periods import day_at, start_of_day
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +23,11 @@ class Period:
 
 
 def start_of(day: date, timezone: ZoneInfo) -> int:
-    return to_milliseconds(datetime.combine(day, time(), timezone))
+    return start_of_day(day, timezone) * 1000
 
 
 def date_at(moment: int, timezone: ZoneInfo) -> date:
-    day = datetime.fromtimestamp(moment // 1000, timezone).date()
-    # Clocks that go back across midnight show the old date again, but the new day has begun.
-    following = day + timedelta(days=1)
-    return following if moment >= start_of(following, timezone) else day
+    return day_at(moment // 1000, timezone)
 
 
 def month_of(day: date, timezone: ZoneInfo) -> Period:

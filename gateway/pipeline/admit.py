@@ -40,9 +40,13 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
     return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))
 
 
+def patience_of(call: Call) -> float:
+    return call.model.batch_max_wait if call.options.priority == "batch" else call.model.max_wait
+
+
 def _ask(call: Call, route: Route, now: float) -> Ask:
-    batch = call.options.priority == "batch"
-    patience = call.model.batch_max_wait if batch else call.model.max_wait
+    # A 429 is free, whereas an attempt that is admitted too late to finish is billed.
+    last_start = call.deadline - call.total_timeout / 4
     attempts = len(call.record.attempts)
     cap = 0 if call.api.name == "embeddings" else call.output_cap
     return Ask(
@@ -55,10 +59,10 @@ def _ask(call: Call, route: Route, now: float) -> Ask:
         input_tokens=call.input_size.likely,
         output_cap=None if cap is None else cap * call.request.choices,
         billed=call.api.billed,
-        batch=batch,
+        batch=call.options.priority == "batch",
         size=call.request.body.size,
         first=attempts == 0,
-        max_wait=max(0, min(patience - call.queued, call.deadline - now)),
+        max_wait=max(0, min(patience_of(call) - call.queued, last_start - now)),
         spender=call.spender,
         worst_case=most_it_can_cost(call, route) if call.spender else 0,
     )

@@ -3,11 +3,14 @@
 import asyncio
 
 from gateway.model.errors import CallError
-from gateway.pipeline.admit import admit
+from gateway.pipeline.admit import admit, patience_of
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.send import send
 from gateway.rules.backoff import backoff
 from gateway.upstream.failures import Failure, Remedy
+
+# The SDKs would wait about this long themselves. A longer wait is the caller's to decide on.
+_LONGEST_HINT = 60
 
 
 async def try_routes(call: Call, routes: list[Route]) -> None:
@@ -80,7 +83,8 @@ class _Plan:
         runtime, retry = self._call.runtime, self._call.model.retry
         now = runtime.clock.now()
         moment = max(now + backoff(self._waits, retry.base, retry.cap, runtime.chance()), min(self._retry_at.values()))
-        if moment >= self._call.deadline or runtime.draining or not runtime.traffic.take_retry():
+        too_late = moment >= self._call.deadline or moment - now > max(_LONGEST_HINT, retry.cap, patience_of(self._call))
+        if too_late or runtime.draining or not runtime.traffic.take_retry():
             return []
         self._waits += 1
         await asyncio.sleep(moment - now)

@@ -181,3 +181,11 @@ async def test_an_attempt_is_in_the_journal_before_it_is_sent_and_an_abandoned_o
         ("lost", "0.000024"),
     ]
     assert (call.record["cost"], call.record["usage_source"]) == ("0.000412", "estimated")
+
+
+@pytest.mark.parametrize(("priority", "status", "waited"), [("interactive", 429, 0), ("batch", 200, 200)])
+async def test_a_hint_of_minutes_is_waited_out_only_by_a_batch_call(rig, priority, status, waited):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", throttled({"retry-after": "200"}), fitting_reply)
+    call = await gateway.call(gateway={"priority": priority})
+    assert (call.status, round(gateway.now())) == (status, waited)
