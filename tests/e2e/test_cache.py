@@ -87,3 +87,14 @@ def test_replicas_share_one_call_and_outlive_each_other_and_redis(launch, provid
     redis_server.freeze()
     reply = replicas[1].chat(temperature=0)
     assert (reply.status_code, reply.headers["x-gateway-cache"]) == (200, "miss")
+
+
+@pytest.mark.parametrize("first", range(3))
+def test_a_translated_gemini_answer_is_replayed_in_each_framing(serve, provider, first):
+    gateway = serve(policy_for(provider.url, model=dict(CACHE)))
+    methods = ["generateContent", "streamGenerateContent?alt=sse", "streamGenerateContent"]
+    ask = {"contents": [{"parts": [{"text": "Hello"}]}], "generationConfig": {"temperature": 0}}
+    gateway.post(f"/v1beta/models/chat:{methods[first]}", ask)
+    whole, events, array = (gateway.post(f"/v1beta/models/chat:{method}", ask) for method in methods)
+    assert [whole.json()] == [json.loads(events.text.removeprefix("data:"))] == array.json()
+    assert (whole.json()["candidates"][0]["content"]["parts"], len(provider.heard)) == ([{"text": "Hi there"}], 1)
