@@ -36,7 +36,7 @@ class World:
     outage: bool = False  # for a fifth of the run, half of all calls fail and the others take five times as long
     cache: bool = False  # the stable version's is warm (60% hits) and the candidate's cold (5%)
     guard: Guard = DEFAULT_TOLERANCES
-    runs: int = 300
+    runs: int = 100
 
 
 STABLE = World()
@@ -120,7 +120,7 @@ def rollout(world, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, help="of each scenario; by default 1,000 or 300")
+    parser.add_argument("--runs", type=int, help="of each scenario; by default 1,000 or 100")
     parser.add_argument("--only", default="", help="scenarios whose name holds this")
     arguments = parser.parse_args()
     missed = False

@@ -58,6 +58,8 @@ def _not_json(value: object) -> NoReturn:
 
 
 def _text(value: Any) -> str:
+    if type(value) is Undefined:  # of an `if` with no `else`; a missing variable is a _Missing
+        return ""
     return value if isinstance(value, str) else _json(value)
 
 

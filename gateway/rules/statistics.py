@@ -78,6 +78,7 @@ def chance_of_excess(group: Sequence[Tally], others: Sequence[Tally]) -> float:
     """How likely a group with this share of the users, drawn by lot, is to exceed the common mean by as much.
 
     This is Chernoff's bound, which needs no bell curve: it holds for rare errors, long tails and few users.
+    It lets the group's size vary, so for a given size it can fall a little short where every bad call is in the group.
     """
     everyone = [*group, *others]
     mean = sum(total for total, _ in everyone) / sum(count for _, count in everyone)

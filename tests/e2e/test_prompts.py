@@ -1,0 +1,95 @@
+import json
+import signal
+import subprocess
+
+from gateway.rules.rollout import bucket_of
+from tests.support.gateway import COMMAND, error_of, wait_for
+from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for
+from tests.support.provider import Provider
+from tests.support.replies import fitting_reply, says_error, says_json
+
+VIEWER_KEY = "gw-viewer-0123456789abcdef"
+
+
+def policy(url, name, new="new", **settings):
+    versions = {"1.0.0": {"system": "old"}, "1.1.0": {"system": new}}
+    rollout = [{"version": "1.1.0", "percent": 50}, {"version": "1.0.0", "percent": 50}]
+    prompts = {name: {"versions": versions, "rollout": rollout, "guard": True}}
+    rules = policy_for(url, model={"prompt": name}, prompts=prompts, **settings)
+    rules["operators"]["viewer"] = {"key": VIEWER_KEY, "role": "viewer"}
+    return rules
+
+
+def version_for_candidates(gateway, name):
+    user = next(user for n in range(99) if bucket_of(name, user := f"u{n}") < 5000)
+    return gateway.chat(user=user).headers["x-gateway-prompt"].partition("@")[2]
+
+
+def test_a_failing_candidate_is_rolled_back_and_the_webhook_is_told(serve):
+    def reply(heard):
+        return says_error(400) if heard.json["messages"][0]["content"] == "new" else fitting_reply(heard)
+
+    with Provider(reply) as provider, Provider(lambda _: says_json({})) as receiver:
+        gateway = serve(policy(provider.url, "guarded", webhook={"url": f"{receiver.url}/hook"}))
+        wait_for(lambda: gateway.get("/admin/prompts/guarded/history", VIEWER_KEY).json()["history"])
+        users = (f"u{n}" for n in range(10**6))
+        wait_for(lambda: gateway.chat(user=next(users)) and receiver.heard)
+        assert "guarded@1.1.0 was rolled back by guard: its error rate was 100.0%" in receiver.heard[0].json["text"]
+        assert version_for_candidates(gateway, "guarded") == "1.0.0"
+    assert "1.1.0 (rolled back)" in gateway.run("prompts", "report", "guarded")
+
+
+def test_operators_roll_back_and_resume_by_api_and_command(serve, provider):
+    gateway, path = serve(policy(provider.url, "team/faq")), "/admin/prompts/team/faq"
+    for key in (KEY, VIEWER_KEY):
+        assert error_of(gateway.post(f"{path}/rollback", b"", key)) == (403, "forbidden")
+    for body in ({"verison": "1.1.0"}, {"version": "9.0.0"}, {"version": "1.0.0"}, {"reason": "a\nb"}):
+        assert error_of(gateway.post(f"{path}/rollback", body, ADMIN_KEY)) == (400, "invalid_request")
+    changes = [gateway.post(f"{path}/rollback", {"reason": "tone"}, ADMIN_KEY).json()["changed"] for _ in range(2)]
+    assert changes == [["1.1.0"], []]
+    wait_for(lambda: version_for_candidates(gateway, "team/faq") == "1.0.0")
+    assert "Resumed 1.1.0" in gateway.run("prompts", "resume", "team/faq@1.1.0")
+    wait_for(lambda: version_for_candidates(gateway, "team/faq") == "1.1.0")
+    history = json.loads(gateway.run("prompts", "history", "team/faq", "--format", "json"))
+    changed = [(entry["actor"][:3], entry["reason"]) for entry in history if entry["actor"] != "policy"]
+    assert changed == [("cli", ""), ("adm", "tone")]
+    assert gateway.get(f"{path}/diff?from=1.0.0&to=1.1.0", VIEWER_KEY).json()["diff"].endswith("-  old\n+  new")
+    assert gateway.get("/admin/prompts", VIEWER_KEY).json()["prompts"][0]["stable"] == "1.0.0"
+
+
+def test_feedback_joins_a_tenants_own_call_to_its_labels_report(serve, provider):
+    gateway = serve(policy_for(provider.url))
+    replies = [gateway.chat(gateway={"prompt_label": f"own@v{n}", "tags": {"team": "web"}}) for n in (9, 10, 10)]
+    vote = {"request_id": replies[1].headers["x-gateway-request-id"], "rating": "down"}
+    assert error_of(gateway.post("/gateway/feedback", vote, OTHER_KEY)) == (404, "not_found")
+    for bad in ({"rating": 1}, {"rating": []}, {"request_id": None}, {"comment": "no"}):
+        assert error_of(gateway.post("/gateway/feedback", vote | bad)) == (400, "invalid_request")
+    assert gateway.post("/gateway/feedback", vote).json() == vote
+
+    def rows():
+        found = gateway.get("/admin/prompts/own/report?tag=team", ADMIN_KEY).json().get("versions", [])
+        return [(row["version"], row["tag_value"], row["rated_rate"], row["negative_feedback_rate"]) for row in found]
+
+    wait_for(lambda: rows() == [("v10", "web", 0.5, 1), ("v9", "web", 0, None)])
+    for query in ("since=soon", "max-calls=0", "against=v1", "by=team", "since=1h&until=2h"):
+        assert error_of(gateway.get(f"/admin/prompts/own/report?{query}", ADMIN_KEY)) == (400, "invalid_request")
+
+
+def test_an_edit_is_refused_by_reload_and_check_and_outlived_by_a_restart(launch, provider):
+    gateway = launch(policy(provider.url, "faq"))
+    assert version_for_candidates(gateway, "faq") == "1.1.0"
+    gateway.write(policy(provider.url, "faq", "edited"))
+    [failure, *_] = wait_for(lambda: gateway.logged("policy reload failed; the last good policy stays"))
+    assert "add a version" in failure["faults"][0]
+    gateway.process.send_signal(signal.SIGTERM)
+    gateway.process.wait(60)
+
+    paths = ["--policies", gateway.policy_file, "--data-dir", gateway.data_dir]
+    check = subprocess.run([COMMAND, "check", *paths], capture_output=True, text=True, timeout=120)
+    assert (check.returncode, "prompts.faq.versions.1.1.0: This version has served" in check.stderr) == (1, True)
+
+    gateway.start()
+    assert version_for_candidates(gateway, "faq") == "1.1.0"
+    assert provider.heard[-1].json["messages"][0]["content"] == "new"
+    assert gateway.logged("a served prompt version was edited; its stored content is served")
+    gateway.reload(policy(provider.url, "faq", "edited", heartbeat="20s"))

@@ -1,0 +1,69 @@
+import math
+from dataclasses import replace
+
+import pytest
+
+from bench.rollouts import ROUGH, World, rollout
+from gateway.model.observation import Observation
+from gateway.model.version import Guard
+from gateway.rules.guard import Look, judge
+from gateway.rules.statistics import chance_of_excess
+
+FIRST_LOOK = Look(0, 40)
+
+
+def calls(users, each=1, **fields):
+    usual = {"outcome": "ok", "duration_ms": 100, "cost": 1000, "vote": True}
+    return [Observation("v", f"u{n}", **usual | fields) for n in range(users) for _ in range(each)]
+
+
+@pytest.mark.parametrize(
+    ("worse", "measure"),
+    [
+        ({"outcome": "timeout"}, "error_rate"),
+        ({"outcome": "refused"}, "error_rate"),
+        ({"duration_ms": 121}, "p95"),
+        ({"duration_ms": 500, "outcome": "cancelled"}, "p95"),
+        ({"cost": 1201}, "cost"),
+        ({"vote": False}, "negative_feedback"),
+    ],
+)
+def test_each_measure_is_watched_unless_it_is_off(worse, measure):
+    assert judge(calls(30, **worse), calls(300), Guard(), FIRST_LOOK).measure == measure
+    assert judge(calls(30, **worse), calls(300), replace(Guard(), **{measure: None}), FIRST_LOOK) is None
+
+
+def test_a_version_at_its_tolerance_stays():
+    assert judge(calls(3000, duration_ms=120, cost=1200), calls(3000), Guard(), FIRST_LOOK) is None
+
+
+def test_there_is_no_verdict_under_thirty_users_on_either_side():
+    assert judge(calls(29, 100, outcome="error"), calls(300), Guard(), FIRST_LOOK) is None
+    assert judge(calls(300, outcome="error"), calls(29, 100), Guard(), FIRST_LOOK) is None
+
+
+def test_a_stable_version_that_fails_fast_and_free_is_not_cheaper():
+    stable = calls(300) + calls(300, 40, outcome="error", cost=0, duration_ms=1)
+    assert judge(calls(300), stable, Guard(), FIRST_LOOK) is None
+
+
+def test_all_looks_together_stay_within_the_allowance():
+    seen = spent = 0
+    while seen < 10**7:
+        look = next(look for news in range(10, 1001, 330) if (look := Look(seen, news)).is_due)
+        seen, spent = seen + look.news, spent + look.allowance
+    assert 0.99 < spent < 1
+
+
+@pytest.mark.parametrize(("drawn", "bad", "bad_drawn"), [(30, 5, 5), (30, 20, 8), (100, 60, 20), (300, 12, 11)])
+def test_the_bound_is_near_the_exact_chance_and_hardly_below_it(drawn, bad, bad_drawn):
+    ways = sum(math.comb(bad, k) * math.comb(1000 - bad, drawn - k) for k in range(bad_drawn, bad + 1))
+    group = [(n < bad_drawn, 1) for n in range(drawn)]
+    others = [(n < bad - bad_drawn, 1) for n in range(1000 - drawn)]
+    assert 0.9 <= chance_of_excess(group, others) / (ways / math.comb(1000, drawn)) < 20
+
+
+def test_simulated_rollouts_end_as_they_should():
+    assert not any(rollout(replace(ROUGH, calls=200), seed) for seed in range(10))
+    for world in (World(errors=0.1, calls=400), World(slower=2, calls=400)):
+        assert sum(bool(rollout(world, seed)) for seed in range(10)) >= 9
