@@ -1,0 +1,64 @@
+from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gateway.control.incidents.copies import FILE_NAME, Copies
+from gateway.control.incidents.desk import Desk
+from gateway.control.incidents.roster import KnownKey, Roster
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.overrides import Edition, Override
+from gateway.model.budget import Budget
+
+BERLIN = ZoneInfo("Europe/Berlin")
+MIDNIGHT = datetime(2027, 2, 1, tzinfo=BERLIN).timestamp()
+ROSTER = Roster(
+    models={"openai": {None}},
+    tenants=["acme", "beta"],
+    keys=[KnownKey("acme", "ci", None), KnownKey("beta", "ci", None)],
+    budgets=[Budget("acme", 10, "month", BERLIN), Budget("acme", 1, "day", BERLIN, each="user")],
+)
+
+
+@pytest.fixture
+async def desk(tmp_path):
+    ledger = Ledger(tmp_path, "USD")
+    await ledger.open()
+    yield Desk(ledger, ROSTER, "sam", MIDNIGHT - 60, purge_now=None)
+    await ledger.close()
+
+
+async def test_a_top_up_expires_at_midnight_in_the_budgets_zone(desk):
+    granted = await desk.top_up("acme/day/each=user", "0.5", "u1", reason="asked nicely")
+    assert await replace(desk, now=MIDNIGHT - 0.001).in_force() == [granted]
+    assert await replace(desk, now=MIDNIGHT).in_force() == []
+
+
+async def test_what_could_mean_several_things_is_refused(desk):
+    with pytest.raises(BadQuery, match="acme/month, acme/day/each=user"):
+        await desk.top_up("acme", "5", reason="launch")
+    with pytest.raises(BadQuery, match="for each user"):
+        await desk.top_up("acme/day/each=user", "5", reason="launch")
+    with pytest.raises(BadQuery, match="acme, beta"):
+        await desk.disable_key("ci", reason="leaked")
+    with pytest.raises(BadQuery, match="not a pattern"):
+        await desk.disable_target("openai", "gpt-*", reason="slow")
+    assert await desk.trail() == []
+
+
+async def test_disabling_twice_takes_one_enable_even_after_the_policy_has_lost_the_name(desk):
+    first = await desk.disable_target("openai", "gpt-9", reason="slow")
+    assert await desk.disable_target("openai", "gpt-9", reason="still slow") == first
+    await replace(desk, roster=Roster({}, [], [], [])).enable_target("openai", "gpt-9")
+    assert await desk.in_force() == []
+
+
+@pytest.mark.parametrize("damage", [b"", b"\xff\xfe", b'{"version": "x"}', b"[]"])
+async def test_a_damaged_copy_is_reported_and_replaced(tmp_path, caplog, damage):
+    copies, edition = Copies(tmp_path, None), Edition(7, (Override("tenant", {"tenant": "acme"}, 1.5, "sam", "é"),))
+    (tmp_path / FILE_NAME).write_bytes(damage)
+    assert await copies.from_disk() is None and "cannot be read" in caplog.text
+    await copies.save(edition)
+    assert await copies.from_disk() == edition
