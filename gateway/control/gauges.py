@@ -8,7 +8,9 @@ from contextlib import asynccontextmanager
 
 from gateway import __version__
 from gateway.config.policy import Tenant
+from gateway.ledger.prompts import rollbacks
 from gateway.pipeline.runtime import Runtime
+from gateway.rules.rollout import BUCKETS
 from gateway.telemetry import catalogue as metric
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tally import Figures, combine, key_of
@@ -55,9 +57,9 @@ def own_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
 async def shared_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
     """What cannot be read in time is left out: a scrape matters most while Redis or the database is in trouble."""
     figures: Figures = defaultdict(dict)
-    _read_rollouts(runtime, figures)
     tenants = [None, *(tenant for tenant in runtime.policy.tenants.values() if tenant.budgets)]
-    readings = [_read_targets(runtime, metrics, figures), *(_read_budgets(runtime, t, figures) for t in tenants)]
+    budgets = (_read_budgets(runtime, tenant, figures) for tenant in tenants)
+    readings = [_read_targets(runtime, metrics, figures), _read_rollouts(runtime, figures), *budgets]
     timed = (asyncio.wait_for(reading, _READ_TIMEOUT) for reading in readings)
     if causes := {type(error).__name__ for error in await asyncio.gather(*timed, return_exceptions=True) if error}:
         log.warning("some gauges are missing from a scrape", extra={"fields": {"causes": sorted(causes)}})
@@ -87,10 +89,16 @@ async def _read_budgets(runtime: Runtime, tenant: Tenant | None, figures: Figure
             figures[metric.BUDGET_HELD][key] = standing.held
 
 
-def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
-    for name, prompt in runtime.policy.prompts.items():
+async def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
+    prompts = runtime.policy.prompts
+    for name, prompt in prompts.items():
+        shares = dict.fromkeys(prompt.versions, 0)
         for version, buckets in prompt.shares:
-            figures[metric.SHARE][key_of(name, version)] = buckets / 10_000
+            shares[prompt.stable if version in runtime.rollouts.rolled_back.get(name, ()) else version] += buckets
+        figures[metric.SHARE] |= {key_of(name, version): buckets / BUCKETS for version, buckets in shares.items()}
+    if runtime.rollouts.rolled_back:
+        undone = await runtime.ledger.read(rollbacks.in_force, _READ_TIMEOUT)
+        figures[metric.ROLLBACK] = {key_of(one.prompt, one.version): one.at for one in undone if one.prompt in prompts}
 
 
 async def _time_the_loop(metrics: Metrics) -> None:

@@ -63,8 +63,7 @@ COST = _define("counter", "cost_total", _MONEY, "Money spent, over all attempts.
 ESTIMATED = _define("counter", "estimated_cost_total", _MONEY, "The part of the cost that is estimated.", scale=UNIT)
 SAVED = _define("counter", "saved_total", _MONEY, "Money that cache hits saved.", scale=UNIT)
 CACHE = _define("counter", "cache_results_total", f"{_VERSION} result", "Calls to models that have a cache.")
-FEEDBACK = _define("counter", "feedback_total", "prompt prompt_version", "Scores received.")
-SCORES = _define("counter", "feedback_score_total", "prompt prompt_version", "The sum of those scores.")
+FEEDBACK = _define("counter", "feedback_total", "prompt prompt_version rating", "Votes received, repeated ones too.")
 RELOADS = _define("counter", "policy_reloads_total", "result", "Reloads of the policy, by each worker.")
 LOOP_LAG = _define("histogram", "event_loop_lag_seconds", "", "How late a timer fires.", BRIEF)
 

@@ -4,10 +4,13 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import orjson
+
 from gateway.config.policy import Policy
 from gateway.model.record import Record
 from gateway.telemetry import catalogue
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.tally import key_of
 
 if TYPE_CHECKING:
     from gateway.telemetry.tracing import Tracer
@@ -37,9 +40,9 @@ class Observers:
         if self.tracer and policy:
             self.tracer.policy = policy
 
-    def feedback_given(self, prompt: str | None, version: str | None, score: float) -> None:
-        """`score` is from 0 to 1."""
+    def feedback_given(self, record: bytes, positive: bool) -> None:
+        """`record` is the JSON of the call that was voted on."""
         if self.metrics:
-            key = self.metrics.labels.version(prompt, version)
-            self.metrics.tally.add(catalogue.FEEDBACK, key)
-            self.metrics.tally.add(catalogue.SCORES, key, score)
+            call = orjson.loads(record)
+            version = self.metrics.labels.version(call.get("prompt"), call.get("prompt_version"))
+            self.metrics.tally.add(catalogue.FEEDBACK, key_of(version, "up" if positive else "down"))

@@ -1,8 +1,13 @@
+import asyncio
 import json
 import logging
 import os
+import pty
 from concurrent.futures import ThreadPoolExecutor
 
+import orjson
+
+from gateway.model.record import Record
 from gateway.telemetry import logs
 
 
@@ -36,3 +41,47 @@ def test_a_reader_that_stalls_blocks_nothing_and_is_told_what_it_missed(monkeypa
         lines = [json.loads(line) for line in text.result().splitlines()]
     kept = sum(line["event"] == "call" for line in lines)
     assert kept < 2000 and kept + sum(line.get("count", 0) for line in lines) == 5000
+
+
+async def test_lines_written_during_a_call_carry_its_id_and_later_ones_do_not(tmp_path):
+    logger, ended = logging.Logger("gateway.test"), asyncio.Event()
+
+    async def outlive():
+        await ended.wait()
+        logger.warning("later")
+
+    async def call(request_id):
+        logs.call_began(request_id)
+        lasting = asyncio.create_task(outlive())
+        await asyncio.to_thread(logger.warning, request_id)
+        logger.warning(request_id)
+        log.call(orjson.dumps({"request_id": request_id}))
+        return lasting
+
+    with (tmp_path / "log").open("wb") as file:
+        logger.addHandler(log := logs.Log(file.fileno()))
+        lasting = await asyncio.gather(call("a"), call("b"))
+        ended.set()
+        await asyncio.gather(*lasting)
+        log.close()
+    lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    found = sorted((line["event"], line.get("request_id")) for line in lines if line["event"] != "call")
+    assert found == [("a", "a")] * 2 + [("b", "b")] * 2 + [("later", None)] * 2
+
+
+def test_a_terminal_gets_short_lines_that_a_caller_cannot_control(monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    screen, terminal = pty.openpty()
+    log = logs.Log(terminal)
+    record = Record("req_1", 0, "acme", "chat", "refused", "USD", model="\x1b[2J\nx\x9b", status=404, duration_ms=1.5)
+    log.call(orjson.dumps(record.to_json()))
+    log.close()
+    shown = b""
+    while not shown.endswith(b"\n"):
+        shown += os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    assert shown.decode()[9:].rstrip() == (
+        r"info    call outcome=refused status=404 tenant=acme model=\x1b[2J\nx\x9b ms=1.5 tokens=0+0 cost=0 "
+        "request_id=req_1"
+    )

@@ -1,0 +1,128 @@
+# Percentiles come from buckets summed over all replicas, for calls that went to a provider: a cache hit or a refusal
+# would flatter them. Every alert has a minimum of traffic, and an entry in docs/runbook.md.
+groups:
+  - name: gateway-records
+    rules:
+      - record: gateway:request_duration_seconds:p50
+        expr: >-
+          histogram_quantile(0.5, sum by (le, prompt, prompt_version)
+          (rate(gateway_request_duration_seconds_bucket{source="provider"}[5m]))) >= 0
+      - record: gateway:request_duration_seconds:p95
+        expr: >-
+          histogram_quantile(0.95, sum by (le, prompt, prompt_version)
+          (rate(gateway_request_duration_seconds_bucket{source="provider"}[5m]))) >= 0
+      - record: gateway:first_token_seconds:p50
+        expr: >-
+          histogram_quantile(0.5, sum by (le, prompt, prompt_version)
+          (rate(gateway_first_token_seconds_bucket{source="provider"}[5m]))) >= 0
+      - record: gateway:first_token_seconds:p95
+        expr: >-
+          histogram_quantile(0.95, sum by (le, prompt, prompt_version)
+          (rate(gateway_first_token_seconds_bucket{source="provider"}[5m]))) >= 0
+      - record: gateway:model_duration_seconds:p95
+        expr: >-
+          histogram_quantile(0.95, sum by (le, model)
+          (rate(gateway_request_duration_seconds_bucket{source="provider"}[5m]))) >= 0
+      - record: gateway:requests:increase5m
+        expr: sum by (model) (increase(gateway_requests_total[5m]))
+      - record: gateway:attempts:increase5m
+        expr: sum by (provider, upstream_model) (increase(gateway_attempts_total[5m]))
+      # Every replica reports the same budgets. These count each once, and are safe to sum.
+      - record: gateway:budget_spent:max
+        expr: max by (tenant, budget, per, currency) (gateway_budget_spent)
+      - record: gateway:budget_limit:max
+        expr: max by (tenant, budget, per, currency) (gateway_budget_limit)
+
+  - name: gateway-alerts
+    rules:
+      - alert: GatewayErrorRate
+        expr: >-
+          sum by (model) (increase(gateway_errors_total{fault="service"}[5m])) / gateway:requests:increase5m > 0.05
+          and gateway:requests:increase5m >= 20
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.model }} fail."
+          runbook: docs/runbook.md#gatewayerrorrate
+      - alert: GatewaySlowP95
+        expr: >-
+          gateway:model_duration_seconds:p95 > 2
+          and gateway:model_duration_seconds:p95
+          > 2 * quantile_over_time(0.5, gateway:model_duration_seconds:p95[1d] offset 15m)
+          and sum by (model) (increase(gateway_request_duration_seconds_count{source="provider"}[5m])) >= 50
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The p95 of {{ $labels.model }} is over twice its usual value."
+          runbook: docs/runbook.md#gatewayslowp95
+      - alert: GatewayProvider429s
+        expr: >-
+          sum by (provider, upstream_model) (increase(gateway_attempts_total{status="429"}[5m]))
+          / gateway:attempts:increase5m > 0.05
+          and gateway:attempts:increase5m >= 20
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.provider }} is throttling {{ $labels.upstream_model }}."
+          runbook: docs/runbook.md#gatewayprovider429s
+      - alert: GatewayFallbackActive
+        expr: >-
+          sum by (model) (increase(gateway_fallbacks_total[5m])) / gateway:requests:increase5m > 0.1
+          and gateway:requests:increase5m >= 20
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Fallbacks answer {{ $value | humanizePercentage }} of calls to {{ $labels.model }}."
+          runbook: docs/runbook.md#gatewayfallbackactive
+      - alert: GatewayCircuitOpen
+        expr: >-
+          max by (provider, upstream_model) (gateway_circuit_open) == 1
+          and gateway:attempts:increase5m >= 3
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The circuit of {{ $labels.upstream_model }} at {{ $labels.provider }} is open."
+          runbook: docs/runbook.md#gatewaycircuitopen
+      - alert: GatewayBudgetAt80Percent
+        expr: >-
+          gateway:budget_spent:max / (gateway:budget_limit:max > 0) >= 0.8
+          and on () max_over_time(gateway:requests:increase5m[1h]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "The budget {{ $labels.budget }} is {{ $value | humanizePercentage }} spent."
+          runbook: docs/runbook.md#gatewaybudgetat80percent
+      - alert: GatewayRollback
+        expr: >-
+          time() - max by (prompt, prompt_version) (gateway_rollback_timestamp_seconds) < 3600
+          and on () max_over_time(gateway:requests:increase5m[1h]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.prompt }}@{{ $labels.prompt_version }} was rolled back."
+          runbook: docs/runbook.md#gatewayrollback
+      - alert: GatewayRedisDown
+        expr: >-
+          gateway_redis_down == 1
+          and on () max_over_time(gateway:requests:increase5m[1h]) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Redis."
+          runbook: docs/runbook.md#gatewayredisdown
+      - alert: GatewayLedgerBehind
+        expr: >-
+          (gateway_ledger_lag_seconds > 60 or max without (part) (gateway_ledger_unwritable) == 1)
+          and on () max_over_time(gateway:requests:increase5m[1h]) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The ledger of {{ $labels.instance }} is behind."
+          runbook: docs/runbook.md#gatewayledgerbehind
+      - alert: GatewayReloadFailed
+        expr: >-
+          gateway_policy_reload_failed == 1
+          and on () max_over_time(gateway:requests:increase5m[1h]) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} refused a policy and runs the last good one."
+          runbook: docs/runbook.md#gatewayreloadfailed

@@ -1,0 +1,277 @@
+# promtool test rules deploy/prometheus/rules_test.yml
+# Each alert is shown a series that should fire it, a sound one, and one with too little traffic.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: percentiles come from summed buckets, without cache hits, and an idle version has none
+    interval: 1m
+    input_series:
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="1",le="1"}'
+        values: 0+90x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="1",le="2"}'
+        values: 0+90x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="1",le="+Inf"}'
+        values: 0+90x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="b",source="provider",prompt="p",prompt_version="1",le="1"}'
+        values: 0+0x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="b",source="provider",prompt="p",prompt_version="1",le="2"}'
+        values: 0+10x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="b",source="provider",prompt="p",prompt_version="1",le="+Inf"}'
+        values: 0+10x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="cache",prompt="p",prompt_version="1",le="1"}'
+        values: 0+900x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="cache",prompt="p",prompt_version="1",le="2"}'
+        values: 0+900x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="cache",prompt="p",prompt_version="1",le="+Inf"}'
+        values: 0+900x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="2",le="1"}'
+        values: 0+0x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="2",le="2"}'
+        values: 0+0x10
+      - series: 'gateway_request_duration_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="2",le="+Inf"}'
+        values: 0+0x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="1",le="1"}'
+        values: 0+90x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="1",le="2"}'
+        values: 0+90x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="1",le="+Inf"}'
+        values: 0+90x10
+      - series: 'gateway_first_token_seconds_bucket{instance="b",source="provider",prompt="p",prompt_version="1",le="1"}'
+        values: 0+0x10
+      - series: 'gateway_first_token_seconds_bucket{instance="b",source="provider",prompt="p",prompt_version="1",le="2"}'
+        values: 0+10x10
+      - series: 'gateway_first_token_seconds_bucket{instance="b",source="provider",prompt="p",prompt_version="1",le="+Inf"}'
+        values: 0+10x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="cache",prompt="p",prompt_version="1",le="1"}'
+        values: 0+900x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="cache",prompt="p",prompt_version="1",le="2"}'
+        values: 0+900x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="cache",prompt="p",prompt_version="1",le="+Inf"}'
+        values: 0+900x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="2",le="1"}'
+        values: 0+0x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="2",le="2"}'
+        values: 0+0x10
+      - series: 'gateway_first_token_seconds_bucket{instance="a",source="provider",prompt="p",prompt_version="2",le="+Inf"}'
+        values: 0+0x10
+    promql_expr_test:
+      - expr: round(1000 * gateway:request_duration_seconds:p50)
+        eval_time: 10m
+        exp_samples: [{labels: '{prompt="p",prompt_version="1"}', value: 556}]
+      - expr: round(1000 * gateway:request_duration_seconds:p95)
+        eval_time: 10m
+        exp_samples: [{labels: '{prompt="p",prompt_version="1"}', value: 1500}]
+      - expr: round(1000 * gateway:first_token_seconds:p50)
+        eval_time: 10m
+        exp_samples: [{labels: '{prompt="p",prompt_version="1"}', value: 556}]
+      - expr: round(1000 * gateway:first_token_seconds:p95)
+        eval_time: 10m
+        exp_samples: [{labels: '{prompt="p",prompt_version="1"}', value: 1500}]
+
+  - name: error rate
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="bad"}', values: 0+100x20}
+      - {series: 'gateway_requests_total{model="sound"}', values: 0+100x20}
+      - {series: 'gateway_requests_total{model="quiet"}', values: 0+2x20}
+      - {series: 'gateway_errors_total{model="bad",fault="service"}', values: 0+10x20}
+      - {series: 'gateway_errors_total{model="sound",fault="service"}', values: 0+4x20}
+      - {series: 'gateway_errors_total{model="sound",fault="caller"}', values: 0+50x20}
+      - {series: 'gateway_errors_total{model="quiet",fault="service"}', values: 0+2x20}
+    alert_rule_test:
+      - {alertname: GatewayErrorRate, eval_time: 3m, exp_alerts: []}
+      - alertname: GatewayErrorRate
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {model: bad, severity: page}
+            exp_annotations:
+              summary: 10% of calls to bad fail.
+              runbook: docs/runbook.md#gatewayerrorrate
+
+  - name: p95, against the model's own past
+    interval: 1m
+    input_series:
+      - {series: 'gateway_request_duration_seconds_bucket{model="bad",source="provider",le="1"}', values: 0+100x60 6000x20}
+      - {series: 'gateway_request_duration_seconds_bucket{model="bad",source="provider",le="10"}', values: 0+100x81}
+      - {series: 'gateway_request_duration_seconds_bucket{model="bad",source="provider",le="+Inf"}', values: 0+100x81}
+      - {series: 'gateway_request_duration_seconds_count{model="bad",source="provider"}', values: 0+100x81}
+      - {series: 'gateway_request_duration_seconds_bucket{model="sound",source="provider",le="1"}', values: 0x81}
+      - {series: 'gateway_request_duration_seconds_bucket{model="sound",source="provider",le="10"}', values: 0+100x81}
+      - {series: 'gateway_request_duration_seconds_bucket{model="sound",source="provider",le="+Inf"}', values: 0+100x81}
+      - {series: 'gateway_request_duration_seconds_count{model="sound",source="provider"}', values: 0+100x81}
+      - {series: 'gateway_request_duration_seconds_bucket{model="quiet",source="provider",le="1"}', values: 0+2x60 120x20}
+      - {series: 'gateway_request_duration_seconds_bucket{model="quiet",source="provider",le="10"}', values: 0+2x81}
+      - {series: 'gateway_request_duration_seconds_bucket{model="quiet",source="provider",le="+Inf"}', values: 0+2x81}
+      - {series: 'gateway_request_duration_seconds_count{model="quiet",source="provider"}', values: 0+2x81}
+    alert_rule_test:
+      - {alertname: GatewaySlowP95, eval_time: 65m, exp_alerts: []}
+      - alertname: GatewaySlowP95
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: bad, severity: ticket}
+            exp_annotations:
+              summary: The p95 of bad is over twice its usual value.
+              runbook: docs/runbook.md#gatewayslowp95
+
+  - name: provider 429s
+    interval: 1m
+    input_series:
+      - {series: 'gateway_attempts_total{provider="bad",upstream_model="m",status="200"}', values: 0+90x20}
+      - {series: 'gateway_attempts_total{provider="bad",upstream_model="m",status="429"}', values: 0+10x20}
+      - {series: 'gateway_attempts_total{provider="sound",upstream_model="m",status="200"}', values: 0+99x20}
+      - {series: 'gateway_attempts_total{provider="sound",upstream_model="m",status="429"}', values: 0+1x20}
+      - {series: 'gateway_attempts_total{provider="quiet",upstream_model="m",status="429"}', values: 0+2x20}
+    alert_rule_test:
+      - {alertname: GatewayProvider429s, eval_time: 8m, exp_alerts: []}
+      - alertname: GatewayProvider429s
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {provider: bad, upstream_model: m, severity: ticket}
+            exp_annotations:
+              summary: bad is throttling m.
+              runbook: docs/runbook.md#gatewayprovider429s
+
+  - name: fallback active
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="bad"}', values: 0+100x20}
+      - {series: 'gateway_requests_total{model="sound"}', values: 0+100x20}
+      - {series: 'gateway_requests_total{model="quiet"}', values: 0+2x20}
+      - {series: 'gateway_fallbacks_total{model="bad"}', values: 0+50x20}
+      - {series: 'gateway_fallbacks_total{model="sound"}', values: 0+5x20}
+      - {series: 'gateway_fallbacks_total{model="quiet"}', values: 0+2x20}
+    alert_rule_test:
+      - {alertname: GatewayFallbackActive, eval_time: 8m, exp_alerts: []}
+      - alertname: GatewayFallbackActive
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {model: bad, severity: ticket}
+            exp_annotations:
+              summary: Fallbacks answer 50% of calls to bad.
+              runbook: docs/runbook.md#gatewayfallbackactive
+
+  - name: circuit open, once for all replicas
+    interval: 1m
+    input_series:
+      - {series: 'gateway_circuit_open{provider="bad",upstream_model="m",instance="a"}', values: 1x20}
+      - {series: 'gateway_circuit_open{provider="bad",upstream_model="m",instance="b"}', values: 1x20}
+      - {series: 'gateway_circuit_open{provider="sound",upstream_model="m",instance="a"}', values: 0x20}
+      - {series: 'gateway_circuit_open{provider="quiet",upstream_model="m",instance="a"}', values: 1x20}
+      - {series: 'gateway_attempts_total{provider="bad",upstream_model="m",status="500"}', values: 0+6x20}
+      - {series: 'gateway_attempts_total{provider="sound",upstream_model="m",status="200"}', values: 0+60x20}
+      - {series: 'gateway_attempts_total{provider="quiet",upstream_model="m",status="500"}', values: 5x20}
+    alert_rule_test:
+      - {alertname: GatewayCircuitOpen, eval_time: 3m, exp_alerts: []}
+      - alertname: GatewayCircuitOpen
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {provider: bad, upstream_model: m, severity: ticket}
+            exp_annotations:
+              summary: The circuit of m at bad is open.
+              runbook: docs/runbook.md#gatewaycircuitopen
+
+  - name: budget at 80%, once for all replicas
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="m"}', values: 0+10x20 200x80}
+      - {series: 'gateway_budget_spent{budget="bad",instance="a"}', values: 80x100}
+      - {series: 'gateway_budget_limit{budget="bad",instance="a"}', values: 100x100}
+      - {series: 'gateway_budget_spent{budget="bad",instance="b"}', values: 80x100}
+      - {series: 'gateway_budget_limit{budget="bad",instance="b"}', values: 100x100}
+      - {series: 'gateway_budget_spent{budget="sound",instance="a"}', values: 79x100}
+      - {series: 'gateway_budget_limit{budget="sound",instance="a"}', values: 100x100}
+      - {series: 'gateway_budget_spent{budget="sound",instance="b"}', values: 79x100}
+      - {series: 'gateway_budget_limit{budget="sound",instance="b"}', values: 100x100}
+    alert_rule_test:
+      - {alertname: GatewayBudgetAt80Percent, eval_time: 95m, exp_alerts: []}
+      - alertname: GatewayBudgetAt80Percent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {budget: bad, severity: ticket}
+            exp_annotations:
+              summary: The budget bad is 80% spent.
+              runbook: docs/runbook.md#gatewaybudgetat80percent
+
+  - name: rollback, for an hour
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="m"}', values: 0x10 10+10x90}
+      - {series: 'gateway_rollback_timestamp_seconds{prompt="p",prompt_version="v2"}', values: _x5 300x95}
+    alert_rule_test:
+      - {alertname: GatewayRollback, eval_time: 8m, exp_alerts: []}
+      - {alertname: GatewayRollback, eval_time: 70m, exp_alerts: []}
+      - alertname: GatewayRollback
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {prompt: p, prompt_version: v2, severity: ticket}
+            exp_annotations:
+              summary: p@v2 was rolled back.
+              runbook: docs/runbook.md#gatewayrollback
+
+  - name: Redis down
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="m"}', values: 0+10x20 200x80}
+      - {series: 'gateway_redis_down{instance="bad"}', values: 0x5 1x95}
+      - {series: 'gateway_redis_down{instance="sound"}', values: 0x100}
+    alert_rule_test:
+      - {alertname: GatewayRedisDown, eval_time: 6m, exp_alerts: []}
+      - {alertname: GatewayRedisDown, eval_time: 95m, exp_alerts: []}
+      - alertname: GatewayRedisDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: page}
+            exp_annotations:
+              summary: bad cannot reach Redis.
+              runbook: docs/runbook.md#gatewayredisdown
+
+  - name: ledger behind
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="m"}', values: 0+10x20 200x80}
+      - {series: 'gateway_ledger_lag_seconds{instance="bad"}', values: 0x5 90x95}
+      - {series: 'gateway_ledger_lag_seconds{instance="sound"}', values: 2x100}
+    alert_rule_test:
+      - {alertname: GatewayLedgerBehind, eval_time: 6m, exp_alerts: []}
+      - {alertname: GatewayLedgerBehind, eval_time: 95m, exp_alerts: []}
+      - alertname: GatewayLedgerBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: page}
+            exp_annotations:
+              summary: The ledger of bad is behind.
+              runbook: docs/runbook.md#gatewayledgerbehind
+
+  - name: reload failed
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="m"}', values: 0+10x20 200x80}
+      - {series: 'gateway_policy_reload_failed{instance="bad"}', values: 0x5 1x95}
+      - {series: 'gateway_policy_reload_failed{instance="sound"}', values: 0x100}
+    alert_rule_test:
+      - {alertname: GatewayReloadFailed, eval_time: 6m, exp_alerts: []}
+      - {alertname: GatewayReloadFailed, eval_time: 95m, exp_alerts: []}
+      - alertname: GatewayReloadFailed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: ticket}
+            exp_annotations:
+              summary: bad refused a policy and runs the last good one.
+              runbook: docs/runbook.md#gatewayreloadfailed
+
+  - name: journal unwritable
+    interval: 1m
+    input_series:
+      - {series: 'gateway_requests_total{model="m"}', values: 0+10x20 200x80}
+      - {series: 'gateway_ledger_unwritable{instance="bad",part="journal"}', values: 1x20}
+      - {series: 'gateway_ledger_unwritable{instance="sound",part="journal"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: GatewayLedgerBehind, eval_time: 3m, exp_alerts: []}
+      - alertname: GatewayLedgerBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: page}
+            exp_annotations:
+              summary: The ledger of bad is behind.
+              runbook: docs/runbook.md#gatewayledgerbehind

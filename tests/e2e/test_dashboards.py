@@ -1,0 +1,154 @@
+"""The dashboards' own queries, in a real Prometheus, against two replicas under mixed traffic."""
+
+import contextlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.gateway import Gateway, wait_for
+from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, PRICE, policy_for
+from tests.support.prometheus import Prometheus
+from tests.support.provider import Provider, Says
+from tests.support.redis_server import RedisServer
+from tests.support.replies import chat_body, chat_events, fitting_reply, says_error, says_json
+
+FOLDER = Path(__file__).parents[2] / "grafana/dashboards"
+BOARDS = {file.stem.removeprefix("gateway-"): json.loads(file.read_text()) for file in FOLDER.iterdir()}
+VALUES = {"__range": "1h", "__interval": "1m", "__rate_interval": "5m", "currency": "USD"}
+
+
+def as_told(heard):
+    if status := heard.json.get("fail"):
+        return says_error(status)
+    if heard.json.get("unmetered"):
+        return says_json(chat_body(usage=None))
+    if heard.json.get("stream"):
+        return Says(chat_events("Hi ", 0.01, "there", " STOP and more" if heard.json.get("rambles") else "."))
+    return says_json(chat_body(), before=heard.json.get("takes", 0))
+
+
+def policy(first, second, redis):
+    versions = {"1.0.0": {"system": "Be kind."}, "1.1.0": {"system": "Be brief."}}
+    rollout = [{"version": "1.1.0", "percent": 50}, {"version": "1.0.0", "percent": 50}]
+    made = policy_for(
+        first.url,
+        second.url,
+        provider={"limits": {"rpm": 60_000}},
+        model={"cache": {"ttl": "1h"}, "stop": ["STOP"], "circuit": {"failures": 1000}, "retry": {"attempts": 2}},
+        tenant={"budgets": [{"limit": 100, "per": "month"}]},
+        prompts={"faq": {"versions": versions, "rollout": rollout}},
+        state=redis.url,
+    )
+    target = {"provider": "first", "model": "scarce", "price": PRICE, "limits": {"rpm": 1}}
+    made["models"]["scarce"] = {"targets": [target], "max_wait": "1ms"}
+    return made
+
+
+def send_mixed_traffic(gateway):
+    def call(fields):
+        version, key, fields = fields
+        reply = gateway.chat(key, {"x-gateway-prompt": f"faq@{version}"}, **fields)
+        return gateway.record(reply, key)
+
+    slow = [("1.1.0", OTHER_KEY, {"takes": seconds}) for seconds in [0.1] * 7 + [0.7] * 2]
+    odd = [{"stream": True}, {"stream": True, "rambles": True}, {"unmetered": True}, {"fail": 500}, {"fail": 429}]
+    with ThreadPoolExecutor(9) as threads:
+        records = list(threads.map(call, slow))
+    for fields in [*odd, {"fail": 400}, *[{"temperature": 0}] * 3, *[{"model": "scarce"}] * 2]:
+        records.append(call(("1.0.0", KEY, fields)))
+    for record, rating in zip(records[9:11], ("up", "down"), strict=True):
+        gateway.post("/gateway/feedback", {"request_id": record["request_id"], "rating": rating}).raise_for_status()
+    return records
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dashboards")
+    with contextlib.ExitStack() as stack:
+        first, second, redis = map(stack.enter_context, (Provider(as_told), Provider(fitting_reply), RedisServer()))
+        one, other = (stack.enter_context(Gateway(folder / name, policy(first, second, redis))) for name in "ab")
+        prometheus = stack.enter_context(Prometheus(folder, one, other))
+
+        def has_seen(records):
+            return [value for _, value in prometheus.query("sum(gateway_requests_total)")] == [len(records)]
+
+        # Every series is new at its first scrape, and one replica restarts: `increase` would be wrong for both.
+        records = send_mixed_traffic(one) + send_mixed_traffic(other)
+        wait_for(lambda: has_seen(records))
+        other.process.terminate()
+        other.process.wait(30)
+        other.start()
+        later = send_mixed_traffic(one) + send_mixed_traffic(other)
+        one.post("/admin/prompts/faq/rollback", {}, ADMIN_KEY).raise_for_status()
+        wait_for(lambda: has_seen(records[: len(records) // 2] + later))
+        wait_for(lambda: prometheus.query("gateway_rollback_timestamp_seconds"))
+        yield SimpleNamespace(prometheus=prometheus, gateways=(one, other), records=records + later)
+
+
+def ask(world, expression):
+    return world.prometheus.query(re.sub(r"\$(\w+)", lambda name: VALUES.get(name[1], ".*"), expression))
+
+
+def column(world, board, title, heading, label):
+    [panel] = [panel for panel in BOARDS[board]["panels"] if panel["title"].startswith(title)]
+    headings = panel["transformations"][-1]["options"]["renameByName"]
+    [target] = [target for target in panel["targets"] if headings[f"Value #{target['refId']}"] == heading]
+    return {labels[label]: value for labels, value in ask(world, target["expr"])}
+
+
+@pytest.mark.parametrize("name", ["overview", "prompts", "providers", "spend"])
+def test_every_query_returns_data(world, name):
+    board = BOARDS[name]
+    queries = [(panel["title"], target["expr"]) for panel in board["panels"] for target in panel["targets"]]
+    queries += [(mark["name"], mark["expr"]) for mark in board["annotations"].get("list", ())]
+    for variable in board["templating"]["list"][1:]:
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        queries.append((label, f"count by ({label}) ({series}) unless on ({label}) vector(0)"))
+    assert len(queries) > 10 and [title for title, query in queries if not ask(world, query)] == []
+
+
+def test_spend_is_the_ledgers(world):
+    def booked():
+        rows = [row for gateway in world.gateways for row in gateway.get("/admin/spend", ADMIN_KEY).json()]
+        return sum(row["requests"] for row in rows) == len(world.records) and rows
+
+    rows = wait_for(booked)
+    fields = {"Cost": "cost", "Of which estimated": "estimated_cost", "Saved": "saved", "Calls": "requests"}
+    for heading, field in (fields | {"Input tokens": "input_tokens", "Output tokens": "output_tokens"}).items():
+        shown = column(world, "spend", "Tenants", heading, "tenant")
+        assert shown["one"] > 0
+        for tenant in ("one", "two"):
+            truth = sum(float(row[field]) for row in rows if row["tenant"] == tenant)
+            assert shown.get(tenant, 0) == pytest.approx(truth, abs=1e-10), heading
+
+
+def test_a_budget_is_shown_once_for_both_replicas(world):
+    assert column(world, "spend", "Budgets", "Limit", "tenant") == {"one": 100}
+    assert [value for _, value in ask(world, "sum(gateway:budget_limit:max)")] == [100]
+
+
+def test_percentiles_are_within_a_bucket_of_the_ledgers(world):
+    seconds = sorted(record["duration_ms"] / 1000 for record in world.records if record["prompt_version"] == "1.1.0")
+    assert len(seconds) == 36
+    for heading, truth in (("p50", seconds[17]), ("p95", seconds[34])):
+        shown = column(world, "prompts", "Side by side", heading, "prompt_version")["1.1.0"]
+        assert truth / 1.2 <= shown <= truth * 1.2
+
+
+def test_the_recording_rules_give_every_version_its_percentiles(world):
+    for metric, versions in (("request_duration", {"1.0.0", "1.1.0"}), ("first_token", {"1.0.0"})):
+        for rank in (50, 95):
+            rule = f'gateway:{metric}_seconds:p{rank}{{prompt="faq"}}'
+            wait_for(lambda: {labels["prompt_version"] for labels, _ in ask(world, rule)} == versions)  # noqa: B023
+
+
+def test_a_rollback_moves_the_share_and_raises_its_alert(world):
+    instance = f'instance="127.0.0.1:{world.gateways[0].port}"'
+    shares = ask(world, f"gateway_rollout_share_ratio{{{instance}}}")
+    assert {labels["prompt_version"]: value for labels, value in shares} == {"1.0.0": 1, "1.1.0": 0}
+    [(labels, _)] = wait_for(lambda: ask(world, 'ALERTS{alertname="GatewayRollback", alertstate="firing"}'))
+    assert labels["prompt_version"] == "1.1.0"
