@@ -23,6 +23,12 @@ def normalise_base_url(url: str, kind: Kind) -> str:
     path = re.sub("/+", "/", parts.path).rstrip("/")
     if kind == "anthropic":
         path = re.sub(r"/v1(/messages)?$", "", path)
+    elif kind in ("gemini", "vertex"):
+        if "/projects/" in path:
+            raise ValueError("End the URL before /v1, and give the project and the location as `project` and `region`.")
+        path = re.sub(r"/v1(beta1?|alpha)?(/models)?$", "", path)
+    elif kind == "bedrock":
+        path = path.removesuffix("/model")
     elif kind == "azure":
         if "/deployments/" in path:
             raise ValueError("End the URL before /openai, and give the deployment's name as the target's `model`.")

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 
 from gateway.config.document import Document
-from gateway.config.policy import Caching, Circuit, Limits, Model, Provider, Retry, Target, Timeouts
+from gateway.config.policy import Caching, Circuit, Model, Provider, Retry, Target, Timeouts
 from gateway.config.pricing import Pricing
+from gateway.config.providers import compile_limits
 from gateway.config.schema import ModelSection
 from gateway.config.section import given
 from gateway.config.tree import KeyPath
@@ -34,7 +35,7 @@ def compile_model(
                     provider=provider,
                     model=target.model,
                     price_book=pricing.book_for(target_path, name, target, provider),
-                    limits=Limits(**given(target.limits)),
+                    limits=compile_limits(target.limits, provider.kind),
                     **target.given("weight", "context_window", "max_stops"),
                 )
             )

@@ -14,8 +14,8 @@ from gateway.model.simulation import Simulation
 from gateway.rules.prices import PriceList
 from gateway.rules.rollout import Prompt
 
-Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "simulated"]
-ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens"]
+Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "gemini", "vertex", "bedrock", "simulated"]
+ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens", "gemini", "converse"]
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
 
 # What a budget's hold cannot bound.
@@ -39,12 +39,21 @@ class Limits:
     token_burst: float = 60
 
 
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """Where credentials that expire come from. Providers with equal ones share them, across reloads too."""
+
+    cloud: Literal["google", "aws", "entra"]
+    source: str | None = None  # Google's credentials file, or an AWS profile. None: the cloud's usual chain
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Provider:
     name: str
     kind: Kind
     # No trailing slash. openai and compatible: what goes before /chat/completions. anthropic: what goes before
-    # /v1/messages. azure: what goes before /openai.
+    # /v1/messages. azure: what goes before /openai. gemini and vertex: what goes before the version.
+    # bedrock: what goes before /model.
     base_url: str = field(repr=False)  # some proxies take a token in the path
     apis: frozenset[ApiName]
     api_key: Secret | None = None
@@ -55,6 +64,10 @@ class Provider:
     limits: Limits = Limits()
     token_counting: TokenCounting = "actual"
     simulation: Simulation | None = None
+    region: str | None = None  # vertex and bedrock
+    project: str | None = None  # vertex
+    identity: Identity | None = None  # where there is no `api_key`, and a cloud's credentials stand in
+    max_stops: int | None = None  # None: as its kind has it
 
 
 class PriceBook(Protocol):

@@ -10,7 +10,7 @@ from gateway.config.faults import closest, suggest
 from gateway.config.policy import PriceBook, Provider
 from gateway.config.price_book import TargetPrices
 from gateway.config.price_table import is_free
-from gateway.config.providers import KINDS
+from gateway.config.providers import KINDS, defaults_of
 from gateway.config.schema import PriceSection, ProviderSection, TargetSection, TariffSection
 from gateway.config.tree import KeyPath
 from gateway.rules.prices import STANDARD_TIERS
@@ -23,6 +23,7 @@ class Pricing:
         self._document = document
         self._usd_rate = usd_rate
         self._named = {name: section.catalogue for name, section in providers.items() if section.catalogue}
+        self._of_presets = {name: defaults_of(each).catalogue for name, each in providers.items() if each.preset}
         self._discounts = {name: section.discount for name, section in providers.items() if section.discount}
         for provider, discount in self._discounts.items():
             if discount < 1:
@@ -56,7 +57,8 @@ class Pricing:
         return book
 
     def _catalogue_for(self, provider: Provider) -> Catalogue | None:
-        name = self._named.get(provider.name) or catalogue_name_at(provider.base_url) or KINDS[provider.kind].catalogue
+        name = self._named.get(provider.name) or self._of_presets.get(provider.name)
+        name = name or catalogue_name_at(provider.base_url) or KINDS[provider.kind].catalogue
         return catalogue_named(name) if name and name != "none" else None
 
     def _check_table(self, path: KeyPath, table: PriceSection, needs_output: bool) -> None:

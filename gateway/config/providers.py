@@ -2,60 +2,80 @@
 
 import re
 import ssl
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import get_args
 
 from gateway.config.addresses import crosses_network_unencrypted, lacks_version, normalise_base_url
+from gateway.config.clouds import identity_of, region_of, regional_url
 from gateway.config.document import Document
-from gateway.config.policy import ApiName, Kind, Limits, Provider, TokenCounting
-from gateway.config.schema import ProviderSection
+from gateway.config.policy import ApiName, Kind, Limits, Provider
+from gateway.config.presets import PRESETS, Defaults
+from gateway.config.schema import LimitsSection, ProviderSection
 from gateway.config.section import given
 from gateway.config.tree import KeyPath
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 
-
-@dataclass(frozen=True, slots=True)
-class KindDefaults:
-    apis: tuple[ApiName, ...]
-    token_counting: TokenCounting = "actual"
-    base_url: str | None = None
-    catalogue: str | None = None
-
-
 _OPENAI_APIS: tuple[ApiName, ...] = ("chat", "responses", "embeddings")
+_COMMON_APIS: tuple[ApiName, ...] = (*_OPENAI_APIS, "messages", "count_tokens")
 
-KINDS: dict[Kind, KindDefaults] = {
-    "openai": KindDefaults(_OPENAI_APIS, "reserved", "https://api.openai.com/v1", "openai"),
-    "azure": KindDefaults(_OPENAI_APIS, "reserved", catalogue="azure"),
-    "compatible": KindDefaults(("chat", "embeddings")),
-    "anthropic": KindDefaults(("messages", "count_tokens"), "uncached", "https://api.anthropic.com", "anthropic"),
+KINDS: dict[Kind, Defaults] = {
+    "openai": Defaults("https://api.openai.com/v1", "openai", _OPENAI_APIS, "reserved"),
+    "azure": Defaults(None, "azure", _OPENAI_APIS, "reserved"),
+    "compatible": Defaults(),
+    "anthropic": Defaults("https://api.anthropic.com", "anthropic", ("messages", "count_tokens"), "uncached"),
+    "gemini": Defaults("https://generativelanguage.googleapis.com", "google", ("gemini", "embeddings")),
+    "vertex": Defaults(None, "google", ("gemini", "messages", "embeddings")),
+    "bedrock": Defaults(None, "aws", ("converse", "embeddings"), "uncached"),
     # Served inside the process. The reserved domain can never resolve.
-    "simulated": KindDefaults(get_args(ApiName), base_url="http://simulated.invalid/v1"),
+    "simulated": Defaults("http://simulated.invalid/v1", None, _COMMON_APIS, needs_key=False),
 }
 
-_ONLY_FOR_KIND = {"api_version": "azure", "simulation": "simulated"}
+_ONLY_FOR_KINDS = {
+    "api_version": ("azure",),
+    "auth": ("azure",),
+    "simulation": ("simulated",),
+    "preset": ("compatible",),
+    "region": ("vertex", "bedrock"),
+    "project": ("vertex",),
+    "credentials_file": ("vertex",),
+    "profile": ("bedrock",),
+}
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FRAMING_HEADERS = frozenset(
     {"host", "connection", "upgrade", "accept-encoding", "content-encoding", "content-length", "transfer-encoding"}
 )
 
 
+def defaults_of(section: ProviderSection) -> Defaults:
+    return PRESETS[section.preset] if section.preset else KINDS[section.kind]
+
+
+def compile_limits(section: LimitsSection | None, kind: Kind) -> Limits:
+    """What the Gemini API calls TPM counts input alone."""
+    limits = Limits(**given(section))
+    return replace(limits, tpm=None, input_tpm=limits.tpm) if kind == "gemini" and not limits.input_tpm else limits
+
+
 def compile_provider(document: Document, name: str, section: ProviderSection) -> Provider:
     path = ("providers", name)
-    defaults = KINDS[section.kind]
+    defaults = defaults_of(section)
     if not name.isascii():
         document.fault(path, "A provider's name goes into a reply header. Use ASCII characters only.")
-    for key, kind in _ONLY_FOR_KIND.items():
-        if key in section.model_fields_set and section.kind != kind:
-            document.fault((*path, key), f"This only applies to `kind: {kind}`. Remove it, or change the kind.")
+    for key, kinds in _ONLY_FOR_KINDS.items():
+        if key in section.model_fields_set and section.kind not in kinds:
+            named = " and ".join(f"`kind: {kind}`" for kind in kinds)
+            document.fault((*path, key), f"This only applies to {named}. Remove it, or change the kind.")
+    possible = defaults.apis if section.kind in ("gemini", "vertex", "bedrock") else _COMMON_APIS
+    if not set(section.apis or ()) <= set(possible):
+        document.fault((*path, "apis"), f"`kind: {section.kind}` can speak only {', '.join(possible)}. Name those.")
     if section.apis == []:
         document.fault((*path, "apis"), "This list is empty. Name an API, or remove it to get the kind's own.")
     base_url = _base_url(document, (*path, "base_url"), section)
-    if base_url == defaults.base_url and section.kind != "simulated" and not (section.api_key or section.headers):
-        document.fault(path, f"`api_key` is missing. Add `api_key: ${{{section.kind.upper()}_API_KEY}}`.")
+    if base_url == defaults.base_url and defaults.needs_key and not (section.api_key or section.headers):
+        vendor = section.preset or section.kind
+        document.fault(path, f"`api_key` is missing. Add `api_key: ${{{vendor.upper()}_API_KEY}}`.")
     return Provider(
         name=name,
         kind=section.kind,
@@ -65,17 +85,23 @@ def compile_provider(document: Document, name: str, section: ProviderSection) ->
         api_version=section.api_version,
         headers=_headers(document, (*path, "headers"), section.headers),
         tls=_tls(document, (*path, "ca_file"), section.ca_file) if section.ca_file else None,
-        stream_usage=section.stream_usage,
-        limits=Limits(**given(section.limits)),
+        stream_usage=defaults.stream_usage if section.stream_usage is None else section.stream_usage,
+        limits=compile_limits(section.limits, section.kind),
         token_counting=section.token_counting or defaults.token_counting,
         simulation=Simulation(**given(section.simulation)) if section.kind == "simulated" else None,
+        region=region_of(section),
+        project=section.project,
+        identity=identity_of(document, path, section),
+        max_stops=defaults.max_stops,
     )
 
 
 def _base_url(document: Document, path: KeyPath, section: ProviderSection) -> str:
-    default = KINDS[section.kind].base_url or ""
+    default = defaults_of(section).base_url or regional_url(section) or ""
     if section.base_url is None:
-        if not default:
+        if not default and section.kind == "bedrock":
+            document.fault(path[:-1], "`region` is missing. Add it, such as `region: us-east-1`.")
+        elif not default:
             document.fault(path, f"`base_url` is missing, and `kind: {section.kind}` has no default. Add it.")
         return default
     if section.kind == "simulated":
@@ -88,7 +114,8 @@ def _base_url(document: Document, path: KeyPath, section: ProviderSection) -> st
         return ""
     if section.kind in ("openai", "compatible") and lacks_version(section.base_url.reveal()):
         document.warn(path, "This path has no /v1. Add it, or end the URL in /chat/completions if it needs none.")
-    if section.api_key and crosses_network_unencrypted(url):
+    has_credential = section.api_key or section.auth or section.kind in ("vertex", "bedrock")
+    if has_credential and crosses_network_unencrypted(url):
         document.warn(path, "The provider's key will cross the network unencrypted. Use https:// if it has that.")
     return url
 

@@ -20,6 +20,7 @@ from gateway.config.policy import (
     TokenCounting,
     Unbounded,
 )
+from gateway.config.presets import PresetName
 from gateway.config.prompt_schema import PromptSection
 from gateway.config.section import Section, or_short_form
 from gateway.model.simulation import Simulation
@@ -50,13 +51,23 @@ class SimulationSection(Section):
 
 class ProviderSection(Section):
     kind: v.Choice[Kind] = Field(description="How the provider is addressed and authenticated.")
+    preset: v.Choice[PresetName] | None = Field(
+        None, description="Compatible only: a known server's address, quirks and prices."
+    )
     base_url: v.SecretText | None = Field(None, description="What the provider's own SDK takes as its base URL.")
     api_key: v.Credential | None = Field(None, description="The provider's key, usually as ${NAME}.")
     apis: v.OneOrMore[v.Choice[ApiName]] | None = Field(None, description="All that it speaks. Default: by kind.")
     api_version: v.HeaderText | None = Field(None, description="Azure only: selects the routes by deployment.")
+    auth: v.Choice[Literal["entra"]] | None = Field(None, description="Azure only: Entra tokens instead of a key.")
+    region: v.Region | None = Field(None, description="Bedrock's region, or Vertex's location (default: global).")
+    project: v.Project | None = Field(None, description="Vertex only: the Google Cloud project.")
+    credentials_file: v.SecretText | None = Field(None, description="Vertex only. Default: Google's own search.")
+    profile: v.Label | None = Field(None, description="Bedrock only: an AWS profile. Default: the usual chain.")
     headers: dict[str, v.SecretHeader] = Field({}, description="Sent with every call.")
     ca_file: v.Text | None = Field(None, description="PEM certificates to trust instead of the system's.")
-    stream_usage: v.Flag = Field(True, description="false for a server that refuses stream_options.include_usage.")
+    stream_usage: v.Flag | None = Field(
+        None, description="false for a server that refuses stream_options.include_usage."
+    )
     limits: LimitsSection | None = Field(None, description="The quota of this key, across all models.")
     token_counting: v.Choice[TokenCounting] | None = Field(
         None, description="How the provider charges a call to its token limit. Default: by kind."

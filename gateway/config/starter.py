@@ -12,38 +12,44 @@ TENANT = "default"
 class KnownProvider:
     name: str
     kind: str
-    key_variable: str
+    key_variable: str | None
     chat: tuple[str, ...]  # patterns for the names of its models
     embeddings: tuple[str, ...] = ()
-    base_url: str | None = None
-    url_variable: str | None = None
+    settings: tuple[tuple[str, str], ...] = ()  # other keys, and the variables that they are read from
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return (self.key_variable, self.url_variable) if self.url_variable else (self.key_variable,)
+        return tuple(filter(None, (self.key_variable, *(variable for _, variable in self.settings))))
 
 
 _OPENAI_MODELS = ("gpt-*", "o3*", "o4*"), ("text-embedding-*",)
+_BEDROCK_MODELS = ("*anthropic.claude-*", "*amazon.*")
 
 # OPENAI_BASE_URL and its like are not read: on a developer's machine they soon point at the gateway itself.
 KNOWN_PROVIDERS = (
     KnownProvider("openai", "openai", "OPENAI_API_KEY", *_OPENAI_MODELS),
-    KnownProvider("azure", "azure", "AZURE_OPENAI_API_KEY", *_OPENAI_MODELS, url_variable="AZURE_OPENAI_ENDPOINT"),
+    KnownProvider(
+        "azure", "azure", "AZURE_OPENAI_API_KEY", *_OPENAI_MODELS, settings=(("base_url", "AZURE_OPENAI_ENDPOINT"),)
+    ),
     KnownProvider("anthropic", "anthropic", "ANTHROPIC_API_KEY", ("claude-*",)),
+    KnownProvider("gemini", "gemini", "GEMINI_API_KEY", ("gemini-*",)),
     KnownProvider(
-        "gemini",
-        "compatible",
-        "GEMINI_API_KEY",
+        "vertex",
+        "vertex",
+        None,
         ("gemini-*",),
-        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        settings=(("project", "GOOGLE_CLOUD_PROJECT"), ("region", "GOOGLE_CLOUD_LOCATION")),
     ),
-    KnownProvider("mistral", "compatible", "MISTRAL_API_KEY", ("mistral-*",), base_url="https://api.mistral.ai/v1"),
     KnownProvider(
-        "deepseek", "compatible", "DEEPSEEK_API_KEY", ("deepseek-*",), base_url="https://api.deepseek.com/v1"
+        "bedrock", "bedrock", "AWS_BEARER_TOKEN_BEDROCK", _BEDROCK_MODELS, settings=(("region", "AWS_REGION"),)
     ),
-    KnownProvider("xai", "compatible", "XAI_API_KEY", ("grok-*",), base_url="https://api.x.ai/v1"),
-    KnownProvider("groq", "compatible", "GROQ_API_KEY", ("llama-*",), base_url="https://api.groq.com/openai/v1"),
-    KnownProvider("openrouter", "compatible", "OPENROUTER_API_KEY", ("*/*",), base_url="https://openrouter.ai/api/v1"),
+    KnownProvider("mistral", "compatible", "MISTRAL_API_KEY", ("mistral-*",)),
+    KnownProvider("deepseek", "compatible", "DEEPSEEK_API_KEY", ("deepseek-*",)),
+    KnownProvider("xai", "compatible", "XAI_API_KEY", ("grok-*",)),
+    KnownProvider("groq", "compatible", "GROQ_API_KEY", ("llama-*",)),
+    KnownProvider("fireworks", "compatible", "FIREWORKS_API_KEY", ("accounts/fireworks/*",)),
+    KnownProvider("openrouter", "compatible", "OPENROUTER_API_KEY", ("*/*",)),
+    KnownProvider("together", "compatible", "TOGETHER_API_KEY", ("*/*",)),
 )
 
 _SETTINGS = """\
@@ -99,13 +105,13 @@ def _providers(providers: list[KnownProvider]) -> str:
 
 
 def _provider(known: KnownProvider) -> str:
-    base_url = f"${{{known.url_variable}}}" if known.url_variable else known.base_url
     return "".join(
         (
             f"  {known.name}:\n",
             f"    kind: {known.kind}\n",
-            f"    base_url: {base_url}\n" if base_url else "",
-            f"    api_key: ${{{known.key_variable}}}\n",
+            f"    preset: {known.name}\n" if known.kind == "compatible" else "",
+            *(f"    {key}: ${{{variable}}}\n" for key, variable in known.settings),
+            f"    api_key: ${{{known.key_variable}}}\n" if known.key_variable else "",
             "    # limits: {rpm: 500, tpm: 200000}   # your quota; the gateway paces calls to stay under it\n",
         )
     )

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BeforeValidator, GetPydanticSchema, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
 from gateway.config.faults import closest
@@ -259,3 +259,17 @@ Choice = Annotated[
     GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), VARIABLE]}),
 ]
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list), GetPydanticSchema(get_pydantic_json_schema=_list_or_item)]
+
+
+def _matching(pattern: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(fix)
+        return text
+
+    return AfterValidator(check)
+
+
+# Both become a part of a provider's URL.
+Region = Annotated[Label, _matching(r"[a-z][a-z0-9-]{1,40}", "Write a region's id, such as us-east-1 or europe-west4.")]
+Project = Annotated[Label, _matching(r"[a-z0-9][a-z0-9.:-]{0,99}", "Write the project's id or number, not its name.")]

@@ -1,5 +1,6 @@
 from dataclasses import dataclass, field
 
+from gateway.model.money import Money
 from gateway.pipeline.call import Route
 from gateway.state.asks import Grant
 from gateway.upstream.pool import Exchange
@@ -8,7 +9,7 @@ from gateway.wire.reading import Reading
 
 @dataclass(slots=True)
 class Attempt:
-    """One request to one provider."""
+    """One request to one provider, or those that a batch of embeddings is split into."""
 
     route: Route
     grant: Grant
@@ -19,3 +20,5 @@ class Attempt:
     status: int | None = None
     provider_request_id: str | None = None
     response_id: str | None = None
+    settled_tokens: int = 0  # under the grants of a split batch's earlier requests
+    settled_cost: Money = 0

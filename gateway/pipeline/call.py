@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gateway.config.policy import Key, Model, Target, Tenant
 from gateway.model.errors import CallError
@@ -15,6 +15,7 @@ from gateway.rules.estimate import InputSize
 from gateway.rules.prices import PriceList
 from gateway.state.budgets.terms import Spender
 from gateway.wire.api import Api
+from gateway.wire.bridge import Bridge, ProviderFormat
 from gateway.wire.request import Request
 
 
@@ -25,7 +26,10 @@ class Route:
     target: Target
     model: str  # the name that the provider is sent
     prices: PriceList
+    format: ProviderFormat
+    owns_unmarked: bool = True  # whether signatures that the gateway has not sealed are taken to be this provider's
     send_stops: bool = True
+    bridge: Bridge = field(init=False)  # once the request is final
 
     @property
     def context_window(self) -> int | None:
@@ -55,7 +59,8 @@ class Call:
         self.api = api
         self.key = key
         self.tenant = tenant
-        self.method, self.path = "POST", api.path  # at the provider
+        self.method = "POST"
+        self.path: str | None = None  # at the provider, for a call without a body
         self.started = self.received = runtime.clock.now()
         wall_time = runtime.clock.wall()
         self.record = Record(

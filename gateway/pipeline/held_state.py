@@ -21,7 +21,7 @@ async def keep_to_holder(call: Call, routes: list[Route]) -> list[Route]:
     if (previous := fields.get("previous_response_id")) is not None:
         provider, _ = await find_holder(call, previous)
     elif fields.get("conversation") is not None:
-        provider = await _conversation_holder(call, named_conversation(fields), routes[0])
+        provider = await _conversation_holder(call, named_conversation(fields), _first_keeper(routes))
     else:
         return routes
     return at_provider(call, routes, provider)
@@ -64,6 +64,13 @@ async def note_holder(call: Call, route: Route, response_id: str) -> None:
     """Done before the caller sees the id, since its next call may reach another replica."""
     holder = orjson.dumps([route.target.provider.name, call.request.model]).decode()
     await call.runtime.traffic.remember(_key(call, response_id), holder, _KEPT_FOR)
+
+
+def _first_keeper(routes: list[Route]) -> Route:
+    if route := next((route for route in routes if route.format == "responses"), None):
+        return route
+    message = "No target of this model keeps conversations. Send the whole conversation as `input`."
+    raise invalid(message, "conversation")
 
 
 async def _conversation_holder(call: Call, conversation: str, first_choice: Route) -> str:

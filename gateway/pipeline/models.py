@@ -35,6 +35,11 @@ def models_of(policy: Policy, tenant: Tenant) -> list[str]:
     return [name for name, model in found if model and any(tenant.may_reach(t.provider) for t in model.targets)]
 
 
+def use_default_cap(call: Call) -> None:
+    call.output_cap = call.model.default_output_tokens
+    call.reply.headers["x-gateway-max-output-tokens"] = str(call.output_cap)
+
+
 def _cap_output(call: Call) -> None:
     call.output_cap = asked = call.request.output_cap
     if not call.api.generates:

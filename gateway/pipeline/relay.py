@@ -23,15 +23,16 @@ _compiled = lru_cache(256)(Stops)
 async def relay_whole(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
     raw = await read_at_most(body, MAX_REPLY_BYTES)
     arguments = raw, attempt.reading, _stops_of(call)
+    read = attempt.route.bridge.read_reply
     large = len(raw) > LARGE_BODY
-    reply = await asyncio.to_thread(call.api.read_reply, *arguments) if large else call.api.read_reply(*arguments)
+    reply = await asyncio.to_thread(read, *arguments) if large else read(*arguments)
     await _note_stored_response(call, attempt)
     call.reply.last_bytes = reply
 
 
 async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
     reply, idle, now = call.reply, call.model.timeouts.idle, call.runtime.clock.now
-    relay = call.api.relay(call.request, attempt.reading, _stops_of(call))
+    relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
     chunks = aiter(body)
     events = await _opening(call, attempt, relay, chunks)
     call.record.first_token_ms = call.milliseconds_since(call.started)
@@ -53,7 +54,6 @@ async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes],
             events = relay.feed_end() if chunk is None else relay.feed(chunk)
     finally:
         call.record.longest_gap_ms = round(longest_gap * 1000, 1)
-    call.record.stop_fired = relay.stopped
     if relay.failure:
         reply.events_sent = relay.events_sent
         await reply.send_events(events)
@@ -64,12 +64,14 @@ async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes],
 
 async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, chunks: AsyncIterator[bytes]) -> bytes:
     """Holds events back until the first content, so that the caller sees only the attempt that answers."""
+    bridge = attempt.route.bridge
     chunk = await anext(chunks, None)
-    while chunk is not None and not chunk.strip():
+    while chunk is not None and not (bridge.binary_stream or chunk.strip()):
         chunk = await anext(chunks, None)
-    if chunk and chunk.lstrip()[:1] in (b"{", b"[", b"<"):
+    # A binary frame opens with its length, and none is long enough to begin with one of these.
+    if chunk and (chunk if bridge.binary_stream else chunk.lstrip())[:1] in (b"{", b"[", b"<"):
         # Raises the error that is in it, and meters an answer.
-        call.api.read_reply(chunk + await read_at_most(chunks, MAX_REPLY_BYTES), attempt.reading, None)
+        bridge.read_reply(chunk + await read_at_most(chunks, MAX_REPLY_BYTES), attempt.reading, None)
         raise UnusableReply("answered a streamed call with a whole reply")
     held = bytearray()
     while True:
@@ -96,6 +98,6 @@ def _stops_of(call: Call) -> Stops | None:
 
 
 async def _note_stored_response(call: Call, attempt: Attempt) -> None:
-    if attempt.reading.id and is_stored(call):
+    if attempt.reading.id and is_stored(call) and not attempt.route.bridge.translated:
         attempt.response_id = attempt.reading.id
         await note_holder(call, attempt.route, attempt.reading.id)

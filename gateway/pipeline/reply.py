@@ -10,7 +10,6 @@ from gateway.wire.api import Api
 from gateway.wire.documents import dump
 
 _STREAM_HEADERS = {
-    "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
     "x-accel-buffering": "no",  # or nginx holds the events back
 }
@@ -48,19 +47,19 @@ class Reply:
             self.tap(events)
         self.silent_since = math.inf  # a caller who is not reading needs no heartbeat
         if self.status is None:
-            await self._start(200, self.attempt_headers | _STREAM_HEADERS)
+            await self._start_stream(self.attempt_headers)
         await self._caller.write(events)
         self.silent_since = self._now()
 
     async def send_heartbeat(self) -> None:
         self.silent_since = self._now()
         if self.status is None:
-            await self._start(200, _STREAM_HEADERS)
+            await self._start_stream({})
         await self._caller.write(self._api.heartbeat)
 
     async def finish(self, *, stream: bool) -> None:
         if self.status is None and stream:
-            await self._start(200, self.attempt_headers | _STREAM_HEADERS)
+            await self._start_stream(self.attempt_headers)
         elif self.status is None:
             await self._start_json(200, self.last_bytes, {})
         await self._caller.write(self.last_bytes, last=True)
@@ -72,6 +71,9 @@ class Reply:
         else:
             body = self._api.error_event(error, self.events_sent)
         await self._caller.write(body, last=True)
+
+    async def _start_stream(self, headers: dict[str, str]) -> None:
+        await self._start(200, {**headers, "content-type": self._api.stream_type, **_STREAM_HEADERS})
 
     async def _start_json(self, status: int, body: bytes, headers: dict[str, str]) -> None:
         framing = {"content-type": "application/json", "content-length": str(len(body))}

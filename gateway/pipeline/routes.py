@@ -1,22 +1,29 @@
 """Which targets may serve a call, and in what order."""
 
 import re
+from functools import lru_cache
 from itertools import groupby
 
-from gateway.config.policy import Target
+from gateway.config.policy import Model, Target
 from gateway.model.errors import gateway_error, invalid
 from gateway.model.rates import FREE
 from gateway.pipeline.call import Call, Route
 from gateway.rules.prices import PriceList, Tariff
 from gateway.rules.routing import rank
+from gateway.upstream.formats import format_for
+from gateway.wire.bridge import ProviderFormat
 from gateway.wire.conversation import first_user_text
 from gateway.wire.documents import as_text
 
 # A name that matched a pattern is the caller's own text, and some providers put it in the URL.
 _SAFE_NAME = re.compile(r"(?!.*\.\.)(?!.*//)[A-Za-z0-9@][A-Za-z0-9._:/@+-]*")
 _NO_CHARGE = PriceList(Tariff(FREE))
-_PART_OF = {"compact": "responses", "input_tokens": "responses", "stored_response": "responses"}
 _OPENING_CHARACTERS = 4096
+_FORMATS_THAT_SIGN = {
+    "messages": ("messages", "vertex_messages"),
+    "gemini": ("gemini", "vertex_gemini"),
+    "responses": ("responses",),
+}
 
 
 def permitted_targets(call: Call) -> list[Target]:
@@ -28,7 +35,24 @@ def permitted_targets(call: Call) -> list[Target]:
 
 
 def speaks(target: Target, call: Call) -> bool:
-    return _PART_OF.get(call.api.name, call.api.name) in target.provider.apis
+    return _way_to(target, call.model, call.api.name, call.request.model) is not None
+
+
+@lru_cache(4096)
+def _way_to(target: Target, model: Model, api: str, name: str) -> tuple[ProviderFormat, bool] | None:
+    """The target's format, and whether it owns the signatures that are not sealed.
+
+    Those belong to the model's first provider of the caller's format, whichever the tenant may use.
+    """
+    if (spoken := format_for(target.provider, api, target.model or name)) is None:
+        return None
+    if spoken not in (signing := _FORMATS_THAT_SIGN.get(api, ())):
+        return spoken, True
+    own = target.provider
+    first = next(t.provider for t in model.targets if format_for(t.provider, api, t.model or name) in signing)
+    # Anthropic and Google honour a signature under any key. OpenAI ties encrypted reasoning to the organisation.
+    same_service = api != "responses" and (own.kind, own.base_url) == (first.kind, first.base_url)
+    return spoken, own is first or same_service
 
 
 def find_routes(call: Call) -> list[Route]:
@@ -38,7 +62,7 @@ def find_routes(call: Call) -> list[Route]:
     permitted = permitted_targets(call)
     if not (targets := [target for target in permitted if speaks(target, call)]):
         spoken = ", ".join(sorted({api for target in permitted for api in target.provider.apis}))
-        raise invalid(f"The model `{name}` is not served over {call.api.path}. Its APIs are: {spoken}.", "model")
+        raise invalid(f"The model `{name}` is not served over {call.api.path}. Its providers speak: {spoken}.", "model")
     routes = [route for target in targets if (route := _priced(call, target))]
     if not routes:
         raise invalid(f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model")
@@ -53,7 +77,8 @@ def find_routes(call: Call) -> list[Route]:
 def _priced(call: Call, target: Target) -> Route | None:
     model = target.model or call.request.model
     prices = target.price_book.prices(model, call.record.started_at) if call.api.billed else _NO_CHARGE
-    return Route(target, model, prices) if prices else None
+    way = _way_to(target, call.model, call.api.name, call.request.model)
+    return Route(target, model, prices, *way) if prices and way else None
 
 
 def _by_weight(call: Call, routes: list[Route]) -> list[Route]:

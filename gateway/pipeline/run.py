@@ -6,20 +6,22 @@ from collections.abc import Awaitable, Callable
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.attempts import try_routes
+from gateway.pipeline.bridges import bridged
 from gateway.pipeline.budgets import downgraded, find_spender
 from gateway.pipeline.cache.phase import through_cache
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.held_state import keep_to_holder
-from gateway.pipeline.identify import identify
+from gateway.pipeline.identify import identify, use_request
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
 from gateway.pipeline.watch import watch_caller
-from gateway.wire.documents import dump
 
 log = logging.getLogger("gateway.pipeline")
+
+_COUNTING = ("count_tokens", "input_tokens", "gemini_count_tokens")
 
 Phases = Callable[[Call], Awaitable[None]]
 
@@ -29,17 +31,36 @@ async def model_call(call: Call) -> None:
     apply_prompt(call)
     find_spender(call)
     choose_model(call)
-    if call.api.name in ("count_tokens", "input_tokens") and not speaks(permitted_targets(call)[0], call):
-        call.reply.last_bytes = dump({"input_tokens": call.input_size.likely})
+    if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):
+        call.reply.last_bytes = call.api.estimated_count(call.input_size.likely)
         return
-    routes = await downgraded(call, find_routes(call))
+    routes = await _within_means(call, find_routes(call))
     await serve(call, await keep_to_holder(call, routes))
 
 
+async def _within_means(call: Call, routes: list[Route]) -> list[Route]:
+    """A budget does not move a call to a model that would refuse it."""
+    asked = call.request
+    if (cheaper := await downgraded(call, routes)) is routes:
+        return routes
+    try:
+        return await bridged(call, cheaper)
+    except CallError:
+        call.first_choice = True
+        del call.reply.headers["x-gateway-downgraded-from"]
+        use_request(call, asked, call.input_size)
+        choose_model(call)
+        return routes
+
+
 async def serve(call: Call, routes: list[Route]) -> None:
+    async def fetch() -> None:
+        # Only now: a hit needs no translation, and the cache may have left inputs out of the request.
+        await try_routes(call, await bridged(call, routes))
+
     watcher = asyncio.create_task(watch_caller(call))
     try:
-        await through_cache(call, routes, lambda: try_routes(call, routes))
+        await through_cache(call, routes, fetch)
     finally:
         watcher.cancel()
 

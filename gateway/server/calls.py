@@ -1,6 +1,7 @@
 """The routes that lead into the pipeline. They are plain ASGI: Starlette's responses can miss a disconnect."""
 
 from functools import partial
+from urllib.parse import parse_qsl
 
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
@@ -13,6 +14,7 @@ from gateway.pipeline.stored import stored_response_call
 from gateway.server.caller import HttpCaller
 from gateway.wire.api import Api
 from gateway.wire.apis import APIS
+from gateway.wire.gemini.api import gemini_api
 from gateway.wire.responses.stored import Compact, InputTokens, StoredResponse
 
 
@@ -23,6 +25,10 @@ def call_routes(runtime: Runtime) -> list[Route]:
         Route("/v1/responses/{id}", _StoredResponseCalls(runtime, ""), methods=["GET", "DELETE"]),
         Route("/v1/responses/{id}/cancel", _StoredResponseCalls(runtime, "/cancel"), methods=["POST"]),
         Route("/v1/responses/{id}/input_items", _StoredResponseCalls(runtime, "/input_items"), methods=["GET"]),
+        *(
+            Route(f"/{version}/models/{{resource:path}}", _GeminiCalls(runtime), methods=["POST"])
+            for version in ("v1", "v1beta")
+        ),
     ]
 
 
@@ -38,6 +44,19 @@ class _ModelCalls:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await run(_begin(self._runtime, self._api, HttpCaller(scope, receive, send)))
+
+
+class _GeminiCalls:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
+        api = gemini_api(scope["path_params"]["resource"], query.get("alt"))
+        caller = HttpCaller(scope, receive, send)
+        if key := query.get("key"):
+            caller.headers.setdefault(b"x-goog-api-key", key.encode())
+        await run(_begin(self._runtime, api, caller))
 
 
 class _StoredResponseCalls:

@@ -1,6 +1,7 @@
 """Errors outside the pipeline, in the format that the caller's SDK reads."""
 
 import logging
+import re
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -10,9 +11,27 @@ from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.model.errors import CallError, gateway_error, invalid
 from gateway.pipeline.reply import error_headers
 from gateway.wire.documents import dump
-from gateway.wire.errors import anthropic_error, openai_error
+from gateway.wire.errors import anthropic_error, google_error, openai_error
 
 log = logging.getLogger("gateway.server")
+
+_GOOGLE_PATH = re.compile(r"/(?:upload/|ws/|v1beta|v1alpha|v1/v1beta|v1/models/.+:[a-z]+[A-Z]\w+$)")
+_NOT_SERVED = {
+    "images": "images",
+    "videos": "videos",
+    "audio": "speech and transcription",
+    "files": "files",
+    "upload": "files",
+    "uploads": "files",
+    "batches": "batches",
+    "realtime": "realtime sessions",
+    "ws": "realtime sessions",
+}
+
+
+def is_google(request: Request) -> bool:
+    has_key = "x-goog-api-key" in request.headers or "key" in request.query_params
+    return has_key or _GOOGLE_PATH.match(request.scope["path"]) is not None
 
 
 def is_anthropic(request: Request) -> bool:
@@ -20,11 +39,14 @@ def is_anthropic(request: Request) -> bool:
 
 
 def error_response(request: Request, error: CallError) -> Response:
-    body = anthropic_error(error) if is_anthropic(request) else openai_error(error)
-    return Response(dump(body), error.status, error_headers(error), "application/json")
+    write = anthropic_error if is_anthropic(request) else google_error if is_google(request) else openai_error
+    return Response(dump(write(error)), error.status, error_headers(error), "application/json")
 
 
 async def on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and "sec-websocket-key" in request.headers:
+        message = "WebSocket sessions are not served, since the gateway cannot meter them. Make HTTP calls."
+        return error_response(request, gateway_error("not_found", message))
     if isinstance(error, HTTPException) and error.status_code == 405:
         allowed = (error.headers or {}).get("Allow", "")
         response = error_response(request, CallError(405, f"This route takes {allowed}.", "invalid_request"))
@@ -49,7 +71,10 @@ def _directions(path: str) -> str:
         return "The path has /v1 twice. Anthropic's SDKs add it themselves: remove /v1 from the base URL."
     if path.startswith(("/chat/", "/responses", "/embeddings", "/models")):
         return "The path lacks /v1. For OpenAI's SDKs, end the base URL with /v1."
+    if path.startswith(("/v1/v1beta/", "/v1beta/v1")):
+        return "The path has two versions. Google's SDKs add one themselves: remove it from the base URL."
+    what = next((_NOT_SERVED[part] for part in path.split("/") if part in _NOT_SERVED), None)
     return (
-        "The gateway does not serve this route, since it relays only what it can meter. Use /v1/chat/completions, "
-        "/v1/responses, /v1/embeddings or /v1/messages."
+        f"The gateway does not serve {what or 'this route'}, since it relays only what it can meter. Use "
+        "/v1/chat/completions, /v1/responses, /v1/embeddings, /v1/messages or /v1beta/models/MODEL:generateContent."
     )

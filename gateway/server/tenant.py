@@ -4,29 +4,33 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from gateway.config.policy import Tenant
 from gateway.model.errors import gateway_error
 from gateway.model.money import format_money
-from gateway.pipeline.keys import tenant_of
+from gateway.pipeline.keys import find_key, tenant_of
 from gateway.pipeline.models import find_model, models_of
 from gateway.pipeline.options import MAX_TEXT
-from gateway.server.errors import is_anthropic
+from gateway.server.caller import headers_of
+from gateway.server.errors import is_anthropic, is_google
 from gateway.server.requests import calling_tenant, json_response, key_of, runtime_of
 from gateway.state.budgets.terms import Standing
 from gateway.wire.documents import Document
 
 
 async def list_models(request: Request) -> Response:
-    names = models_of(runtime_of(request).policy, calling_tenant(request))
+    names = models_of(runtime_of(request).policy, _browsing_tenant(request))
     models = [_describe(request, name) for name in names]
     if is_anthropic(request):
         ends = {"first_id": names[0] if names else None, "last_id": names[-1] if names else None}
         return json_response({"data": models, "has_more": False, **ends})
+    if is_google(request):
+        return json_response({"models": models})
     return json_response({"object": "list", "data": models})
 
 
 async def get_model(request: Request) -> Response:
     name = request.path_params["name"][:256]
-    find_model(runtime_of(request).policy, calling_tenant(request), name)
+    find_model(runtime_of(request).policy, _browsing_tenant(request), name)
     return json_response(_describe(request, name))
 
 
@@ -61,15 +65,28 @@ def _standing(standing: Standing) -> Document:
     }
 
 
+def _browsing_tenant(request: Request) -> Tenant:
+    """Google's clients may put the key in the query."""
+    if not (key := request.query_params.get("key")):
+        return calling_tenant(request)
+    runtime, headers = runtime_of(request), {b"x-goog-api-key": key.encode()} | headers_of(request.scope)
+    return tenant_of(find_key(runtime.policy, headers, runtime.clock.wall()))
+
+
 def _describe(request: Request, name: str) -> Document:
     if is_anthropic(request):
         return {"type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    if is_google(request):
+        methods = ["generateContent", "countTokens"]
+        return {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": methods}
     return {"id": name, "object": "model", "created": 0, "owned_by": "gateway"}
 
 
 ROUTES = [
     Route("/v1/models", list_models),
     Route("/v1/models/{name:path}", get_model),
+    Route("/v1beta/models", list_models),
+    Route("/v1beta/models/{name:path}", get_model),
     Route("/gateway/budget", get_budgets),
     Route("/gateway/requests/{id}", get_record),
 ]

@@ -1,6 +1,7 @@
 """What a provider's failure means: for the caller, for another attempt, and for the target's health."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Literal
@@ -11,8 +12,8 @@ from gateway.config.policy import Provider
 from gateway.model.errors import CallError, gateway_error
 from gateway.rules.backoff import parse_duration
 from gateway.upstream.headers import without_secrets
-from gateway.wire.documents import as_object, as_objects, as_text, dump, parse
-from gateway.wire.errors import ErrorReport, read_error
+from gateway.wire.documents import Document, as_object, as_objects, as_text, dump, parse
+from gateway.wire.errors import ErrorReport, is_overflow, read_error
 
 
 class Remedy(Enum):
@@ -35,14 +36,23 @@ class Failure(Exception):
 _OUT_OF_FUNDS = frozenset(
     {"insufficient_quota", "credit_balance_exhausted", "billing_error", "billing_hard_limit_reached"}
     | {"organization_usage_limit_exceeded", "organization_spend_limit_exceeded", "project_spend_limit_exceeded"}
-    | {"enforced_spend_limit_reached"}
+    | {"enforced_spend_limit_reached", "ServiceQuotaExceededException"}
 )
-_NO_SUCH_MODEL = frozenset({"model_not_found", "DeploymentNotFound", "model_decommissioned"})
-_OVERFLOW = frozenset({"context_length_exceeded", "exceed_context_size_error"})
+_NO_SUCH_MODEL = frozenset(
+    {"model_not_found", "DeploymentNotFound", "model_decommissioned", "ResourceNotFoundException"}
+)
+# Google refuses a key with 400, and so does AWS at times.
+_BAD_CREDENTIAL = frozenset(
+    {"API_KEY_INVALID", "API_KEY_EXPIRED", "ExpiredTokenException", "UnrecognizedClientException"}
+    | {"InvalidSignatureException", "IncompleteSignatureException"}
+)
+# As in `ThrottlingException:http://internal.amazon.com/...`.
+_AWS_ERROR = re.compile(r"(?<![A-Za-z])[A-Za-z]{1,64}Exception")
 # Where a provider has no code for a case. Anchored, because messages also quote callers' text.
 _OUT_OF_FUNDS_TEXT = re.compile(r"You have reached your specified|Your credit balance is too low")
-_OVERFLOW_TEXT = re.compile(r"prompt is too long|This (?:model|endpoint)'s maximum context length|input length and")
-_ABOUT_STOPS = re.compile(r"\bstop(?:_sequences)?\b", re.IGNORECASE)
+_BAD_KEY_TEXT = re.compile(r"API key (?:not valid|expired)")
+_NO_SUCH_MODEL_TEXT = re.compile(r"model:|models/\S+ is not found|Publisher [Mm]odel ")
+_ABOUT_STOPS = re.compile(r"\bstop(?:_?sequences)?\b", re.IGNORECASE)
 # The status that an error inside a 200 would have had.
 _STATUS_OF = {
     "invalid_request_error": 400,
@@ -55,22 +65,33 @@ _STATUS_OF = {
 }
 
 
-def from_status(provider: Provider, status: int, raw: bytes, hint: float | None, sent_stops: bool) -> Failure:
+def from_status(
+    provider: Provider,
+    status: int,
+    headers: Mapping[str, str],
+    raw: bytes,
+    hint: float | None,
+    *,
+    sent_stops: bool,
+    tokens: tuple[str, ...],
+) -> Failure:
     if not 400 <= status <= 599:
         failure = unusable(provider, f"answered with status {status}, and redirects are not followed", billed=False)
         failure.remedy = Remedy.ELSEWHERE
         return failure
-    raw = without_secrets(provider, raw)
+    raw = without_secrets(provider, raw, tokens)
     try:
         body = parse(raw)
     except ValueError:
         body = "" if raw.lstrip().startswith(b"<") else raw.decode(errors="replace").strip()
+    if name := _AWS_ERROR.search(headers.get("x-amzn-errortype", "")):
+        body = {"message": read_error(body).message, "type": name[0]}
     return _classify(provider, status, body, hint, sent_stops)
 
 
-def from_body(provider: Provider, body: Any, sent_stops: bool) -> Failure:
+def from_body(provider: Provider, body: Any, *, sent_stops: bool, tokens: tuple[str, ...]) -> Failure:
     """An error inside a 200."""
-    body = parse(without_secrets(provider, dump(body)))
+    body = parse(without_secrets(provider, dump(body), tokens))
     report = read_error(body)
     status = report.status or _STATUS_OF.get(report.code or "") or _STATUS_OF.get(report.type or "") or 502
     failure = _classify(provider, status, body, None, sent_stops)
@@ -91,6 +112,11 @@ def from_network(provider: Provider, error: httpx.TransportError, *, billed: boo
     failure = unusable(provider, "broke off the connection before the answer was complete", billed=billed)
     failure.code = "connection_broken"
     return failure
+
+
+def no_credential(provider: Provider, why: str) -> Failure:
+    message = f"The gateway could not get a credential for provider {provider.name} ({why}). Tell its operator."
+    return Failure(gateway_error("provider_auth", message), "no_credential", Remedy.ELSEWHERE)
 
 
 def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> Failure:
@@ -121,30 +147,46 @@ def _classify(provider: Provider, status: int, body: Any, hint: float | None, se
         provider_body=as_object(body) or None,
     )
     labels = {report.code, report.type, as_text(as_object(report.fields.get("details")).get("error_code"))}
-    if labels & _OVERFLOW or _OVERFLOW_TEXT.match(report.message):
+    labels |= {as_text(detail.get("reason")) for detail in _details(report, "ErrorInfo")}
+    if is_overflow(report.message, *labels):
+        error.status = status if status < 500 else 400  # llama.cpp may say 500, which clients would repeat
         return Failure(error, code, Remedy.LARGER_WINDOW, "neutral")
     if labels & _OUT_OF_FUNDS or _OUT_OF_FUNDS_TEXT.match(report.message) or (status == 402 and hint is None):
         return Failure(error, code, Remedy.ELSEWHERE, "neutral")
-    if status in (401, 403, 407):
+    if _is_daily_quota(report):
+        error.retry_after = None  # the delay that Google states is not when the day ends
+        return Failure(error, "daily_quota", Remedy.ELSEWHERE, "neutral")
+    bad_key = bool(labels & _BAD_CREDENTIAL or _BAD_KEY_TEXT.match(report.message))
+    if status in (401, 403, 407) or bad_key:
         # The provider's own words stay out: they quote parts of the key. A caller can bring about a 403.
         message = f"Provider {provider.name} refused the gateway's credential ({status}). Tell the gateway's operator."
-        health: Literal["failed", "neutral"] = "neutral" if status == 403 else "failed"
+        health: Literal["failed", "neutral"] = "neutral" if status == 403 and not bad_key else "failed"
         return Failure(gateway_error("provider_auth", message), code, Remedy.ELSEWHERE, health)
-    if labels & _NO_SUCH_MODEL or (status == 404 and report.message.startswith("model:")):
+    if labels & _NO_SUCH_MODEL or (status == 404 and _NO_SUCH_MODEL_TEXT.match(report.message)):
         return Failure(error, code, Remedy.ELSEWHERE, "neutral")
     if status in (413, 429) and report.message.startswith("Request too large"):
         return Failure(error, code, Remedy.ELSEWHERE, "neutral")
     if status in (402, 429, 498):
         return Failure(error, code, Remedy.RETRY, "neutral")
-    if status == 408 or status >= 500:
+    if status == 408 or status >= 500 or "ModelStreamErrorException" in labels:
         return Failure(error, code, Remedy.RETRY)
+    # The model failed on this input, or Google does not serve the account's country or plan.
+    if labels & {"ModelErrorException", "FAILED_PRECONDITION"}:
+        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
     if sent_stops and status in (400, 422) and _ABOUT_STOPS.search(f"{report.param} {report.message}"):
         return Failure(error, code, Remedy.WITHOUT_STOPS, "neutral")
     return Failure(error, code, Remedy.NONE, "neutral")
 
 
 def _delay_in(report: ErrorReport) -> float | None:
-    for detail in as_objects(report.fields.get("details")):
-        if as_text(detail.get("@type")).endswith("google.rpc.RetryInfo"):
-            return parse_duration(as_text(detail.get("retryDelay")))
-    return None
+    return next((parse_duration(as_text(detail.get("retryDelay"))) for detail in _details(report, "RetryInfo")), None)
+
+
+def _is_daily_quota(report: ErrorReport) -> bool:
+    violations = (it for detail in _details(report, "QuotaFailure") for it in as_objects(detail.get("violations")))
+    return any("PerDay" in as_text(violation.get("quotaId")) for violation in violations)
+
+
+def _details(report: ErrorReport, kind: str) -> list[Document]:
+    details = as_objects(report.fields.get("details"))
+    return [detail for detail in details if as_text(detail.get("@type")).endswith(f"google.rpc.{kind}")]

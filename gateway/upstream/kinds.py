@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from gateway.config.policy import Kind, Provider
-
-_ANTHROPIC_VERSION = "2023-06-01"
+from gateway.wire.translate.families import is_claude
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    url: Callable[[Provider, str, str], str]  # (provider, path after /v1, model)
+    url: Callable[[Provider, str, str], str]  # (provider, the bridge's path, model)
     key_header: str = "authorization"
     key_prefix: str = "Bearer "
-    default_headers: tuple[tuple[str, str], ...] = ()
     knows_max_completion_tokens: bool = False
     max_stops: int = 4
     takes_blank_stops: bool = True
@@ -36,17 +34,30 @@ def _azure(provider: Provider, path: str, model: str) -> str:
     return f"{provider.base_url}/openai{deployment}{path}{version}"
 
 
+def _gemini(provider: Provider, path: str, model: str) -> str:
+    return f"{provider.base_url}/v1beta/models/{quote(model.removeprefix('models/'), safe='')}{path}"
+
+
+def _vertex(provider: Provider, path: str, model: str) -> str:
+    version, publisher = ("v1", "anthropic") if is_claude(model) else ("v1beta1", "google")
+    # An API key may stand for the project.
+    place = f"/projects/{provider.project}/locations/{provider.region}" if provider.project else ""
+    name = quote(model.removeprefix("models/"), safe="@")
+    return f"{provider.base_url}/{version}{place}/publishers/{publisher}/models/{name}{path}"
+
+
+def _bedrock(provider: Provider, path: str, model: str) -> str:
+    return f"{provider.base_url}/model/{quote(model, safe='')}{path}"
+
+
 DIALECTS: dict[Kind, Dialect] = {
     "openai": Dialect(_under_base, knows_max_completion_tokens=True),
     "azure": Dialect(_azure, "api-key", "", knows_max_completion_tokens=True),
     "compatible": Dialect(_under_base),
-    "anthropic": Dialect(
-        _anthropic,
-        "x-api-key",
-        "",
-        default_headers=(("anthropic-version", _ANTHROPIC_VERSION),),
-        max_stops=128,
-        takes_blank_stops=False,
-    ),
+    "anthropic": Dialect(_anthropic, "x-api-key", "", max_stops=128, takes_blank_stops=False),
+    "gemini": Dialect(_gemini, "x-goog-api-key", "", max_stops=5),
+    "vertex": Dialect(_vertex, "x-goog-api-key", "", max_stops=5, takes_blank_stops=False),
+    # The schema allows 2,500, but each model has its own limit. Most take four.
+    "bedrock": Dialect(_bedrock, takes_blank_stops=False),
     "simulated": Dialect(_under_base, knows_max_completion_tokens=True, takes_blank_stops=False),
 }

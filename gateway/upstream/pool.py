@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 from urllib import request as environment
@@ -30,6 +30,7 @@ class Exchange:
     tls: ssl.SSLContext | None = None
     connecting: bool = False  # while true, the provider cannot have seen the request
     finished: bool = False  # the reader has all that it needs
+    tokens: tuple[str, ...] = field(default=(), repr=False)  # the short-lived credentials that the request carried
 
 
 _exchange: ContextVar[Exchange] = ContextVar("exchange")

@@ -21,7 +21,7 @@ class StopSupport:
         dialect = DIALECTS[target.provider.kind]
         most = target.max_stops
         if most is None:
-            most = 0 if _TAKES_NONE.match(model) else dialect.max_stops
+            most = 0 if _TAKES_NONE.match(model) else target.provider.max_stops or dialect.max_stops
         return tuple(stop for stop in stops if dialect.takes_blank_stops or stop.strip())[:most]
 
     def note_refusal(self, target: Target, model: str) -> None:

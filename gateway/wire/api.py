@@ -35,7 +35,8 @@ class Api(ABC):
     def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
         """Meters an unstreamed reply and returns it for the caller. Raises ReportedError or UnusableReply."""
         reply = self.metered(raw, reading)
-        return dump(reply) if stops and self._cut(reply, stops, reading) else raw
+        reading.cut = bool(stops and self._cut(reply, stops, reading))
+        return dump(reply) if reading.cut else raw
 
     def metered(self, raw: bytes, reading: Reading) -> Document:
         try:

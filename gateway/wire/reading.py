@@ -11,6 +11,7 @@ class Reading:
     id: str | None = None
     model: str | None = None
     finish_reason: str | None = None
+    cut: bool = False  # the gateway ended the answer at a stop sequence
     service_tier: str | None = None  # as soon as the reply names it, so that an estimate is priced on it too
     usage: Usage | None = None  # until it is final, a count of 0 may only mean that none has come yet
     usage_is_final: bool = False

@@ -126,7 +126,7 @@ class ChatStream(StreamRelay):
         if state.closed:
             delta.pop("tool_calls", None)
             delta.pop("function_call", None)
-            self.reading.finish_reason = "stop"
+            self.reading.finish_reason, self.reading.cut = "stop", True
             if state.finished:
                 choice["finish_reason"] = "stop"
         return True

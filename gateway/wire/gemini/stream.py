@@ -96,7 +96,7 @@ class GeminiStream(StreamRelay):
         candidate.pop("logprobsResult", None)  # it would run ahead of the text
         if state.closed:
             fields.mark_stopped(candidate)
-            self.reading.finish_reason = "STOP"
+            self.reading.finish_reason, self.reading.cut = "STOP", True
         return True
 
     def _done(self, *, marked: bool) -> None:

@@ -90,7 +90,8 @@ class MessagesStream(StreamRelay):
             name, data = released.event
             self._out.append(frame(name, dump(released.document) if released.shortened else data))
         if self._gate.matched is not None:
-            self.stopped, self.reading.finish_reason = True, "stop_sequence"
+            self.stopped = self.reading.cut = True
+            self.reading.finish_reason = "stop_sequence"
 
     def _done(self, *, marked: bool) -> None:
         self.ended = self._owes_message_stop = self._has_stop_reason

@@ -68,7 +68,8 @@ class ResponsesStream(StreamRelay):
         for released in self._gate.push(passage, ends_text=starts_other or self.ended):
             self._release(released)
         if self._gate.matched is not None:
-            self.stopped, self.reading.finish_reason = True, "completed"
+            self.stopped = self.reading.cut = True
+            self.reading.finish_reason = "completed"
 
     def _release(self, passage: Passage) -> None:
         document = passage.document

@@ -18,6 +18,7 @@ class Bridge(ABC):
     translated = True
     needs_output_cap = False
     takes_stops = False
+    binary_stream = False
 
     @property
     @abstractmethod

@@ -14,6 +14,8 @@ from gateway.wire.translate.marking import marked_event, marked_reply
 from gateway.wire.translate.seals import MARK, Issuer
 
 _MARK = MARK.encode()
+# A body with none of these holds nothing signed.
+_SIGNS = (b'ignature"', b'thinking"', b'"reasoning"', b'"encrypted_content"')
 
 
 class Direct(Bridge):
@@ -34,7 +36,7 @@ class Direct(Bridge):
         body = self._request.body
         changes = self._changes(outgoing)
         changes["gateway"] = REMOVED
-        if not self._owns_unmarked or _MARK in body.raw:
+        if _MARK in body.raw or (not self._owns_unmarked and any(hint in body.raw for hint in _SIGNS)):
             cleaned = without_foreign_signatures(self._api.name, body.fields, partial(self._own, self._issuer()))
             self._dropped = ("thinking",) if "thinking" in cleaned else ()
             changes |= cleaned

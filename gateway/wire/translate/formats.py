@@ -50,6 +50,7 @@ class ProviderSide:
     answer_reader: Callable[[], AnswerReader]
     paths: tuple[str, str] | None = None  # unstreamed and streamed, where they follow the model's own address
     on_vertex: bool = False
+    binary_stream: bool = False
 
     def path(self, stream: bool) -> str:
         return self.paths[stream] if self.paths else self.api.path
@@ -71,5 +72,7 @@ PROVIDERS: dict[ProviderFormat, ProviderSide] = {
     "vertex_messages": ProviderSide(*_MESSAGES, (":rawPredict", ":streamRawPredict"), on_vertex=True),
     "gemini": ProviderSide(*_GEMINI),
     "vertex_gemini": ProviderSide(*_GEMINI, on_vertex=True),
-    "converse": ProviderSide(Converse(), ConversePrompt, ConverseAnswerReader, ("/converse", "/converse-stream")),
+    "converse": ProviderSide(
+        Converse(), ConversePrompt, ConverseAnswerReader, ("/converse", "/converse-stream"), binary_stream=True
+    ),
 }

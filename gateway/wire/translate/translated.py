@@ -31,6 +31,7 @@ class Translated(Bridge):
         self._caller, self._provider = caller, provider
         self._wants_thoughts = bool(prompt.reasoning and prompt.reasoning.shown)
         self.path = provider.path(request.stream)
+        self.binary_stream = provider.binary_stream
         self.takes_stops = provider.api.takes_stops
         # Claude's thinking budget is set against the cap, through Converse too.
         self.needs_output_cap = provider.api.needs_output_cap or bool(prompt.reasoning and is_claude(crossing.model))
@@ -51,7 +52,7 @@ class Translated(Bridge):
         composer.add(self._provider.answer_reader().whole(reply))
         composer.finish()
         if composer.cut:
-            reading.finish_reason = "stop"
+            reading.finish_reason, reading.cut = "stop", True
         return dump(writer.whole(composer.answer, usage_to_show(self._request, reading)))
 
     def relay(self, reading: Reading, stops: Stops | None) -> TranslatedStream:

@@ -1,6 +1,7 @@
 import struct
 from base64 import b64encode
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 from gateway.model.usage import Usage
@@ -71,6 +72,17 @@ class TranslatedEmbeddings(Bridge):
         tokens = usage_to_show(self._request, reading).input_tokens
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return dump({"object": "list", "data": data, "model": self._crossing.model, "usage": usage})
+
+    def tokens_in(self, raw: bytes) -> int | None:
+        """What the reply to one of `bodies` reports. Raises ReportedError or UnusableReply."""
+        _, tokens = self._read(raw)
+        return as_count(tokens) if is_count(tokens) else None
+
+    def shares(self, tokens: int) -> list[int]:
+        """Divides an estimate for the whole input between `bodies`."""
+        sizes = [sum(map(len, batch.texts)) for batch in self._batches]
+        whole = sum(sizes)
+        return [ceil(tokens * size / whole) for size in sizes]
 
     def _read(self, raw: bytes) -> tuple[list[Any], Any]:
         try:

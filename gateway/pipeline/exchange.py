@@ -1,0 +1,90 @@
+"""One request to a provider, as far as its status."""
+
+import asyncio
+
+import httpx
+
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.call import Call
+from gateway.pipeline.identify import LARGE_BODY
+from gateway.pipeline.relay import read_at_most
+from gateway.rules.backoff import retry_hint
+from gateway.upstream import failures, headers
+from gateway.upstream.failures import Remedy
+from gateway.upstream.kinds import DIALECTS
+from gateway.wire.reading import UnusableReply
+from gateway.wire.request import Outgoing
+
+_MAX_ERROR_BYTES = 256 * 1024
+_MAX_DROPPED_HEADER = 1024
+
+
+async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
+    """From the caller's untouched request, whatever earlier attempts were sent."""
+    if call.path:
+        return [b""]
+    request, route, shown = call.request, attempt.route, call.reply.attempt_headers
+    provider, bridge, cap = route.target.provider, route.bridge, call.output_cap
+    if cap is None and bridge.needs_output_cap:
+        cap = call.model.default_output_tokens
+        shown["x-gateway-max-output-tokens"] = str(cap)
+    outgoing = Outgoing(
+        model=route.model,
+        output_cap=None if cap == request.output_cap else cap,
+        stops=attempt.stops,
+        ask_for_usage=provider.stream_usage,
+        knows_max_completion_tokens=DIALECTS[provider.kind].knows_max_completion_tokens,
+    )
+    large = request.body.size > LARGE_BODY
+    bodies = await asyncio.to_thread(bridge.bodies, outgoing) if large else bridge.bodies(outgoing)
+    if dropped := bridge.dropped:
+        # Names can be the caller's own text.
+        names = ", ".join(name for name in dropped if name.isprintable())
+        shown["x-gateway-dropped"] = names[:_MAX_DROPPED_HEADER].strip()
+    return bodies
+
+
+async def ask(call: Call, attempt: Attempt, body: bytes) -> tuple[dict[str, str], httpx.AsyncByteStream]:
+    """The headers of a reply that is no error, and its body, which must be closed. Raises Failure."""
+    route = attempt.route
+    provider = route.target.provider
+    callers = {} if route.bridge.translated else call.caller.headers
+    response = await call.runtime.upstreams.send(
+        provider,
+        method=call.method,
+        path=call.path or route.bridge.path,
+        model=route.model,
+        headers=headers.for_provider(provider, route.format, callers, call.request.stream),
+        body=body,
+        exchange=attempt.exchange,
+    )
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    attempt.status = status = response.status_code
+    try:
+        came = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
+        shown = headers.for_caller(provider, came, attempt.exchange.tokens)
+        call.reply.attempt_headers |= shown
+        attempt.provider_request_id = next((shown[name] for name in headers.REQUEST_IDS if name in shown), None)
+        if not 200 <= status < 300:
+            raise await _failure(call, attempt, status, came, response.stream)
+        call.runtime.traffic.observe(attempt.grant, came, None, True)
+    except BaseException:
+        await response.stream.aclose()
+        raise
+    return came, response.stream
+
+
+async def _failure(
+    call: Call, attempt: Attempt, status: int, came: dict[str, str], body: httpx.AsyncByteStream
+) -> failures.Failure:
+    try:
+        raw = await read_at_most(body, _MAX_ERROR_BYTES)
+    except (httpx.TransportError, UnusableReply):
+        raw = b""  # The status says enough.
+    provider, hint = attempt.route.target.provider, retry_hint(came, call.runtime.clock.wall())
+    failure = failures.from_status(
+        provider, status, came, raw, hint, sent_stops=bool(attempt.stops), tokens=attempt.exchange.tokens
+    )
+    pause = failure.error.retry_after if failure.remedy is Remedy.RETRY else None
+    call.runtime.traffic.observe(attempt.grant, came, pause, False)
+    return failure

@@ -1,0 +1,89 @@
+"""Translated embeddings: one attempt, in as many requests as the provider needs, each admitted and paid for."""
+
+import asyncio
+from dataclasses import replace
+
+from gateway.model.errors import gateway_error
+from gateway.model.usage import Usage
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.budgets import over_budget
+from gateway.pipeline.call import Call
+from gateway.pipeline.exchange import ask
+from gateway.pipeline.identify import LARGE_BODY
+from gateway.pipeline.meter import meter, most_it_can_cost
+from gateway.pipeline.relay import MAX_REPLY_BYTES, read_at_most
+from gateway.state.asks import Grant, Result
+from gateway.upstream.failures import Failure, Remedy
+from gateway.wire.reading import ReportedError, UnusableReply
+from gateway.wire.vectors.bridge import TranslatedEmbeddings
+
+_BEDROCK_TOKENS = "x-amzn-bedrock-input-token-count"  # Cohere's replies have no count of their own
+
+
+async def send_parts(call: Call, attempt: Attempt, bridge: TranslatedEmbeddings, bodies: list[bytes]) -> None:
+    """However it ends, the reading holds all that may have been billed."""
+    reading, replies = attempt.reading, list[bytes]()
+    tokens, size, all_reported = 0, 0, True
+    for body, estimate in zip(bodies, bridge.shares(call.input_size.likely), strict=True):
+        if replies:
+            await _next_grant(call, attempt, len(replies), estimate)
+        before = reading.usage, reading.usage_is_final
+        reading.usage, reading.usage_is_final = Usage(input_tokens=tokens + estimate), False
+        try:
+            raw, reported = await _send_one(call, attempt, bridge, body)
+        except BaseException as error:
+            if attempt.exchange.connecting or isinstance(error, Failure | ReportedError):
+                reading.usage, reading.usage_is_final = before
+            raise
+        tokens += estimate if reported is None else reported
+        all_reported &= reported is not None
+        reading.usage, reading.usage_is_final = Usage(input_tokens=tokens), all_reported
+        replies.append(raw)
+        if (size := size + len(raw)) > MAX_REPLY_BYTES:
+            raise UnusableReply(f"sent replies of more than {MAX_REPLY_BYTES >> 20} MiB")
+    read, arguments = bridge.read_replies, (replies, reading, None)
+    call.reply.last_bytes = await asyncio.to_thread(read, *arguments) if size > LARGE_BODY else read(*arguments)
+
+
+async def _send_one(
+    call: Call, attempt: Attempt, bridge: TranslatedEmbeddings, body: bytes
+) -> tuple[bytes, int | None]:
+    attempt.status = None
+    headers, reply = await ask(call, attempt, body)
+    try:
+        raw = await read_at_most(reply, MAX_REPLY_BYTES)
+    finally:
+        await reply.aclose()
+    if (count := headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:
+        return raw, int(count)
+    return raw, await asyncio.to_thread(bridge.tokens_in, raw) if len(raw) > LARGE_BODY else bridge.tokens_in(raw)
+
+
+async def _next_grant(call: Call, attempt: Attempt, number: int, estimate: int) -> None:
+    """The last grant goes back first: under a concurrency of one, the batch would wait for itself."""
+    traffic, now, route = call.runtime.traffic, call.runtime.clock.now, attempt.route
+    so_far = meter(call, attempt, may_be_billed=True)
+    usage = Usage(input_tokens=so_far.usage.input_tokens - attempt.settled_tokens)
+    traffic.settle(attempt.grant, Result(usage, True, "ok", so_far.cost - attempt.settled_cost))
+    attempt.settled_tokens, attempt.settled_cost = so_far.usage.input_tokens, so_far.cost
+    last, began = attempt.grant.ask, now()
+    patience = call.model.batch_max_wait if last.batch else call.model.max_wait
+    wanted = replace(
+        last,
+        lease=f"{call.record.request_id}.{len(call.record.attempts)}-{number}",
+        input_tokens=estimate,
+        first=False,
+        max_wait=max(0, min(patience, call.deadline - began)),
+        worst_case=max(0, most_it_can_cost(call, route) - so_far.cost) if last.spender else 0,
+    )
+    try:
+        verdict = await traffic.admit(wanted)
+    finally:
+        call.queued += now() - began
+    if isinstance(verdict, Grant):
+        attempt.grant, call.record.waited_for = verdict, verdict.waited_for or call.record.waited_for
+        return
+    message = f"There is no room for the rest of this batch under {verdict.limit}. Try again with fewer texts."
+    no_room = gateway_error("rate_limited", message, retry_after=verdict.retry_after or 1)
+    error = over_budget(call, route, verdict.budget) if verdict.budget else no_room
+    raise Failure(error, verdict.reason, Remedy.NONE if verdict.any_target else Remedy.ELSEWHERE, "neutral")

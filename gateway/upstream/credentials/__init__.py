@@ -1,0 +1,1 @@
+"""Credentials that expire. Each cloud's library is imported only when a provider uses it."""

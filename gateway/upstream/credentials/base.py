@@ -1,0 +1,28 @@
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import httpx
+
+NETWORK_TIMEOUT = 5  # for each request that a cloud's library makes
+
+# Adds the credential's headers to a request, given its body and the provider's region.
+Sign: TypeAlias = Callable[[httpx.Request, bytes, str | None], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    sign: Sign
+    secrets: tuple[str, ...] = field(repr=False)
+    lifetime: float  # seconds from now
+
+
+# Blocks, and is never called twice at once.
+Source: TypeAlias = Callable[[], Credential]
+
+
+def bearer(token: str, lifetime: float, more: Mapping[str, str] | None = None) -> Credential:
+    if not (token and token.isascii() and token.isprintable()):
+        raise ValueError("the token cannot be sent in a header")
+    headers = {"authorization": f"Bearer {token}", **(more or {})}
+    return Credential(lambda request, body, region: request.headers.update(headers), (token,), lifetime)
