@@ -9,4 +9,5 @@ tenants:
     models: [chat, embeddings]          # leave it out to allow all
     cost_center: CC-104
     limits: {rpm: 300, tpm: 500000, concurrency: 50}
-    user_limits: {rpm: 60}              # for each end user that a call names
+    # A limit for each end user. All calls that name no user count as one user, and would share these 60.
+    # user_limits: {rpm: 60}

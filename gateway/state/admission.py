@@ -1,20 +1,19 @@
 """Gets one claim admitted: at once, after a wait in the queue, or not at all."""
 
-from gateway.config.policy import QueueLimits
+from functools import partial
+
 from gateway.model.clock import Clock
 from gateway.state.asks import Ask, Grant, Refusal
 from gateway.state.claims import Block, Claim, Store
 from gateway.state.lines import Line, Waiter
-from gateway.state.queue import Queue
+from gateway.state.queue import Queue, wake
+from gateway.state.refusals import blocked, crowded_out, name_of
+from gateway.state.room import Seat
 from gateway.state.routes import Route
-
-# For a wait that nobody can know, such as for a slot.
-_GUESSED_RETRY_AFTER = 1
 
 
 class Admission:
-    def __init__(self, store: Store, queue: Queue, limits: QueueLimits, clock: Clock) -> None:
-        self.limits = limits
+    def __init__(self, store: Store, queue: Queue, clock: Clock) -> None:
         self._store = store
         self._queue = queue
         self._now = clock.now
@@ -23,17 +22,17 @@ class Admission:
     async def admit(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal:
         queue = self._queue
         start = self._now()
-        waiter = queue.waiter(ask, claim) if queue.calls else None
+        waiter = queue.waiter(ask, claim) if queue.room.calls else None
         if waiter and (line := queue.line_ahead_of(waiter)):
             # A call whose target is down should fall back now, and not when it gets to the front.
             known = self._store.known_block(claim.route)
             if known and self._is_hopeless(known, known.wait, ask.max_wait):
-                return _refusal(known, 0, 0, route)
+                return blocked(known, 0, 0, route)
             block, wait = line.block, line.least_wait(waiter, start)
-            if refusal := self._turn_away(ask, block, wait, route):
-                return refusal
+            if isinstance(seat := self._seat(ask, waiter, block, wait, route), Refusal):
+                return seat
             queue.join(waiter, line)
-            return await self._wait(ask, waiter, block, route, start)
+            return await self._wait(ask, waiter, seat, block, route, start)
 
         nudges = queue.nudges
         if (answer := await self._store.admit(claim)) is None:
@@ -43,10 +42,10 @@ class Admission:
         # With Redis, a whole burst has asked before the first of it is told to wait.
         if (line := queue.line_ahead_of(waiter)) and line.block.gate is answer.gate:
             wait = max(wait, line.least_wait(waiter, self._now()))
-        if refusal := self._turn_away(ask, answer, wait, route):
-            return refusal
+        if isinstance(seat := self._seat(ask, waiter, answer, wait, route), Refusal):
+            return seat
         queue.hold(waiter, answer, nudges)
-        return await self._wait(ask, waiter, answer, route, start)
+        return await self._wait(ask, waiter, seat, answer, route, start)
 
     def count_reserving(self, claim: Claim, change: int) -> None:
         for gate, _ in claim.costs:
@@ -56,41 +55,37 @@ class Admission:
                 else:
                     del self._reserving[gate.key]
 
-    async def _wait(self, ask: Ask, waiter: Waiter, block: Block, route: Route, start: float) -> Grant | Refusal:
+    async def _wait(
+        self, ask: Ask, waiter: Waiter, seat: Seat, block: Block, route: Route, start: float
+    ) -> Grant | Refusal:
         queue = self._queue
         deadline = start + ask.max_wait
         try:
-            while await queue.turn(waiter, deadline - self._now()):
+            while not seat.lost_for and await queue.turn(waiter, deadline - self._now()):
                 nudges = queue.nudges
                 if (answer := await self._store.admit(waiter.claim)) is None:
-                    name = block.gate.name if block.gate else f"{route.owner} pause"
-                    return self._grant(ask, waiter.claim, self._now() - start, name)
+                    return self._grant(ask, waiter.claim, self._now() - start, name_of(block, route))
                 block, now = answer, self._now()
                 wait = block.wait if block.retry_after else 0
                 if self._is_hopeless(block, wait, deadline - now):
-                    return _refusal(block, wait, now - start, route)
+                    return blocked(block, wait, now - start, route)
                 queue.hold(waiter, block, nudges)
             line = waiter.flow.line if waiter.flow else None
         finally:
+            queue.room.leave(seat)
             queue.leave(waiter)
-        now = self._now()
+        now, wait = self._now(), 0
         if line:
-            return _refusal(line.block, max(line.least_wait(waiter, now), _due_in(line, now)), now - start, route)
-        return _refusal(block, 0, now - start, route)
+            block, wait = line.block, max(line.least_wait(waiter, now), _due_in(line, now))
+        if seat.lost_for:
+            return crowded_out(queue.room, seat.lost_for, block, wait, now - start)
+        return blocked(block, wait, now - start, route)
 
-    def _turn_away(self, ask: Ask, block: Block, wait: float, route: Route) -> Refusal | None:
+    def _seat(self, ask: Ask, waiter: Waiter, block: Block, wait: float, route: Route) -> Seat | Refusal:
         if self._is_hopeless(block, wait, ask.max_wait):
-            return _refusal(block, wait, 0, route)
-        return self.refuse_if_full(ask, wait)
-
-    def refuse_if_full(self, ask: Ask, wait: float) -> Refusal | None:
-        if self._queue.calls >= self.limits.max_calls:
-            full = f"{self.limits.max_calls} calls"
-        elif self._queue.bytes + ask.size > self.limits.max_bytes:
-            full = f"{self.limits.max_bytes} bytes"
-        else:
-            return None
-        return Refusal("queue_full", f"the {full} that may wait in the queue", wait or _GUESSED_RETRY_AFTER, 0, True)
+            return blocked(block, wait, 0, route)
+        room, seat = self._queue.room, Seat(ask.tenant.name, ask.size, partial(wake, waiter))
+        return crowded_out(room, full, block, wait, 0) if (full := room.take(seat)) else seat
 
     def _is_hopeless(self, block: Block, wait: float, time_left: float) -> bool:
         if time_left <= 0 or block.reason in ("circuit_open", "state_unavailable", "over_budget"):
@@ -105,19 +100,3 @@ class Admission:
 
 def _due_in(line: Line, now: float) -> float:
     return line.due - now if line.block.retry_after else 0
-
-
-def _refusal(block: Block, wait: float, waited: float, route: Route) -> Refusal:
-    if block.gate:
-        retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
-        return Refusal("rate_limited", block.gate.words, retry_after, waited, block.gate.callers)
-    if block.reason == "over_budget":
-        return Refusal(block.reason, "a budget", None, waited, False)
-    if block.reason == "state_unavailable":
-        return Refusal(block.reason, "the shared state in Redis", block.retry_after, waited, True)
-    if block.reason == "circuit_open":
-        return Refusal(block.reason, f"the open circuit of {route.owner}", block.retry_after, waited, False)
-    # `wait` runs to the next probe, and the pause may go on after that.
-    beyond_probe = (block.retry_after or 0) - block.wait
-    retry_after = (wait or block.wait) + beyond_probe
-    return Refusal(block.reason, f"the pause that {route.owner} asked for", retry_after, waited, False)

@@ -48,9 +48,10 @@ class Grant:
 class Refusal:
     reason: Reason
     limit: str  # such as "the 500 rpm of provider openai"
+    name: str  # such as "provider openai rpm". Like `waited_for`, it never holds a caller's text.
     retry_after: float | None
     waited: float
-    any_target: bool  # the limit is the tenant's, the user's or the worker's, so another target cannot help
+    any_target: bool  # another target cannot help: the limit is the tenant's or the user's, or Redis is away
     budget: Standing | None = None  # for "over_budget", whose `retry_after` runs to the reset
 
 

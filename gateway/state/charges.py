@@ -28,8 +28,8 @@ def costs_of(ask: Ask, gates: Iterable[Gate], typical_output: float) -> Amounts 
                 # Reserving a cap that the provider does not reserve would leave most of its quota unused.
                 output = round(typical_output) if cap is None else min(cap, round(typical_output))
                 certain, expected = _count(gate, ask.input_tokens, 0), _count(gate, ask.input_tokens, output)
-            if certain > gate.limit and not gate.learned:
-                return gate
+            if (written := gate.overruled if gate.learned else gate) and certain > written.limit:
+                return written
             if expected:
                 costs.append((gate, min(expected, gate.limit)))
     return costs

@@ -70,6 +70,12 @@ class Store(Protocol):
     def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
         """Frees the slots, and adds each correction to its bucket's use."""
 
+    def keep(self, claim: Claim) -> None:
+        """Goes on holding these slots, which were left out of the claim just settled under the same lease."""
+
+    def release(self, claim: Claim) -> None:
+        """Frees slots that were kept."""
+
     def tighten(self, remaining: Amounts) -> None:
         """Leaves at most this much in each bucket."""
 
@@ -94,6 +100,10 @@ def health_block(health: Health, now: float) -> Block | None:
     if wait := health.pause_wait(now):
         return Block("paused", wait, health.paused_until - now)
     return None
+
+
+def request_id_of(lease: str) -> str:
+    return lease.rpartition(".")[0] or lease
 
 
 def refund_of(claim: Claim) -> Amounts:

@@ -23,17 +23,19 @@ class Gate:
     key: str
     scope: str
     owner: str  # such as "provider openai"
+    label: str  # the same for records and metrics, so never with a caller's text
     kind: GateKind
     limit: int
     rate: float  # per second; 0 for concurrency slots
     capacity: float
     lag: float
     callers: bool  # a tenant's or a user's
-    learned: bool  # from the provider's headers
+    learned: bool = False  # from the provider's headers
+    overruled: "Gate | None" = None  # the target's own, higher limit, whose bucket this one has taken over
 
     @property
     def name(self) -> str:
-        return f"{self.owner} {self.kind}"
+        return f"{self.label} {self.kind}"
 
     @property
     def words(self) -> str:
@@ -41,7 +43,7 @@ class Gate:
         return f"the {self.limit} {unit} of {self.owner}"
 
 
-def make_gate(level: Level, scope: str, owner: str, kind: GateKind, limits: Limits, learned: bool = False) -> Gate:
+def make_gate(level: Level, scope: str, owner: str, label: str, kind: GateKind, limits: Limits) -> Gate:
     limit: int = getattr(limits, kind)
     callers = level in ("user", "tenant")
     rate, capacity, lag = 0.0, float(limit), 0.0
@@ -51,16 +53,17 @@ def make_gate(level: Level, scope: str, owner: str, kind: GateKind, limits: Limi
     if kind == "rpm" and not callers:
         # A bucket that holds one call is unused before every call, and would lose the lag each time.
         lag = min(CONNECTING_SECONDS, (capacity - 1) / rate)
-    return Gate(f"{scope}:{kind}", scope, owner, kind, limit, rate, capacity, lag, callers, learned)
+    return Gate(f"{scope}:{kind}", scope, owner, label, kind, limit, rate, capacity, lag, callers)
 
 
-def make_gates(level: Level, scope: str, owner: str, limits: Limits) -> tuple[Gate, ...]:
-    return tuple(make_gate(level, scope, owner, kind, limits) for kind in KINDS if getattr(limits, kind))
+def make_gates(level: Level, scope: str, owner: str, label: str, limits: Limits) -> tuple[Gate, ...]:
+    return tuple(make_gate(level, scope, owner, label, kind, limits) for kind in KINDS if getattr(limits, kind))
 
 
 @lru_cache(maxsize=4096)
 def named_gates(level: Level, name: str, limits: Limits) -> tuple[Gate, ...]:
-    return make_gates(level, f"{level}:{key_part(name)}", f"{level} {name}", limits)
+    owner = f"{level} {name}"
+    return make_gates(level, f"{level}:{key_part(name)}", owner, owner, limits)
 
 
 def user_gates(tenant: str, user: str | None, limits: Limits) -> tuple[Gate, ...]:
@@ -72,7 +75,11 @@ def user_gates(tenant: str, user: str | None, limits: Limits) -> tuple[Gate, ...
 
 @lru_cache(maxsize=4096)
 def _user_gates(tenant: str, user_digest: str, limits: Limits) -> tuple[Gate, ...]:
-    return make_gates("user", f"user:{key_part(tenant)}:{user_digest}", f"each user of tenant {tenant}", limits)
+    owner = label = f"each user of tenant {tenant}"
+    if not user_digest:
+        owner = f"tenant {tenant}'s calls that name no user, which all share one user's allowance"
+        label = f"unnamed users of tenant {tenant}"
+    return make_gates("user", f"user:{key_part(tenant)}:{user_digest}", owner, label, limits)
 
 
 def key_part(name: str) -> str:

@@ -22,17 +22,24 @@ class Party(NamedTuple):
     tenant: str
 
 
+FlowKey: TypeAlias = tuple[Party, bool, tuple[str, ...]]
+
+
 @dataclass(slots=True, eq=False)
 class Waiter:
     claim: Claim
     party: Party
-    size: int
+    is_retry: bool
     arrival: int
     scopes: tuple[str, ...]
     flow: "Flow | None" = None
     called: bool = False  # it is its turn to ask the store, or it is asking
     wake: asyncio.Future[None] | None = None
     ranks: "dict[Line, Rank]" = field(default_factory=dict)  # kept, so that coming back to a line loses no place
+
+    @property
+    def flow_key(self) -> FlowKey:
+        return (self.party, self.is_retry, self.scopes)
 
     @property
     def load(self) -> Load:
@@ -70,6 +77,8 @@ class Line:
     def rank_of(self, waiter: Waiter) -> Rank:
         if rank := waiter.ranks.get(self):
             return rank
+        if self._lets_ahead(waiter):
+            return (False, -1, waiter.arrival)
         party = waiter.party
         return (party.batch, max(self._rounds[party.batch], self._last_rounds.get(party, -1) + 1), waiter.arrival)
 
@@ -107,7 +116,7 @@ class Line:
             return 0
         turns = self._loads.get(waiter.party, {}).get(_CALLS, 0)
         ahead = 0.0
-        for party, load in self._loads.items():
+        for party, load in () if self._lets_ahead(waiter) else self._loads.items():
             if party.batch == waiter.party.batch:
                 ahead += load.get(gate.key, 0) * min(1, turns / load[_CALLS])
             elif waiter.party.batch:
@@ -115,6 +124,10 @@ class Line:
         # `due` is when the bucket has room for the sleeper's cost.
         room = min(self.sleeper.load.get(gate.key, 0), gate.capacity) if self.sleeper else gate.capacity
         return max(0, self.due - now + (ahead + min(cost, gate.capacity) - room) / gate.rate)
+
+    def _lets_ahead(self, waiter: Waiter) -> bool:
+        """A retry leads its own tenant's and user's lines, where the others may be waiting for the slot that it has."""
+        return waiter.is_retry and bool(self.block.gate and self.block.gate.callers)
 
 
 def add_load(total: Load, load: Load, sign: int) -> None:

@@ -85,16 +85,22 @@ class MemoryStore:
             self._keep(gate, bucket, now)
             if amount < 0:
                 self._watcher.nudge(gate.scope)
+        self.release(claim)
+        if (health := self._health.get(claim.route, now)) or ending == "failed":
+            health = health or Health()
+            health.end_call(ending, claim.probe, claim.circuit.failures, claim.circuit.probe_every, now)
+            self._change_health(claim.route, health)
+
+    def keep(self, claim: Claim) -> None:
+        """Slots in memory do not expire."""
+
+    def release(self, claim: Claim) -> None:
         for gate, _ in claim.costs:
             if not gate.rate and (leases := self._slots.get(gate.key)):
                 leases.discard(claim.lease)
                 if not leases:
                     del self._slots[gate.key]
                 self._watcher.nudge(gate.scope)
-        if (health := self._health.get(claim.route, now)) or ending == "failed":
-            health = health or Health()
-            health.end_call(ending, claim.probe, claim.circuit.failures, claim.circuit.probe_every, now)
-            self._change_health(claim.route, health)
 
     def tighten(self, remaining: Amounts) -> None:
         now = self._now()

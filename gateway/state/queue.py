@@ -4,10 +4,12 @@ import asyncio
 import itertools
 import math
 
+from gateway.config.policy import QueueLimits
 from gateway.model.clock import Clock
 from gateway.state.asks import Ask
 from gateway.state.claims import Block, Claim
-from gateway.state.lines import Flow, Line, Party, Waiter, add_load
+from gateway.state.lines import Flow, FlowKey, Line, Party, Waiter, add_load
+from gateway.state.room import Room
 
 # Timers are rounded to a millisecond, and one that fires early costs a wasted question.
 _TIMER_SLACK = 0.001
@@ -15,24 +17,23 @@ _MOST_NUDGES = 10_000
 
 
 class Queue:
-    def __init__(self, clock: Clock) -> None:
-        self.calls = 0
-        self.bytes = 0
+    def __init__(self, limits: QueueLimits, clock: Clock) -> None:
+        self.room = Room(limits)
         self.nudges = 0
         self._now = clock.now
         self._arrivals = itertools.count()
         self._lines: dict[str, Line] = {}
-        self._flows: dict[tuple[Party, tuple[str, ...]], Flow] = {}
+        self._flows: dict[FlowKey, Flow] = {}
         self._nudged: dict[str, int] = {}
         self._all_nudged = 0
 
     def waiter(self, ask: Ask, claim: Claim) -> Waiter:
         scopes = tuple(dict.fromkeys([*(gate.scope for gate, _ in claim.costs), claim.route]))
-        return Waiter(claim, Party(ask.batch, ask.tenant.name), ask.size, next(self._arrivals), scopes)
+        return Waiter(claim, Party(ask.batch, ask.tenant.name), not ask.first, next(self._arrivals), scopes)
 
     def line_ahead_of(self, waiter: Waiter) -> Line | None:
         """The line that the call would jump by asking now."""
-        flow = self._flows.get((waiter.party, waiter.scopes))
+        flow = self._flows.get(waiter.flow_key)
         if flow and flow.first is not waiter:
             return flow.line
         for scope in waiter.scopes:
@@ -41,11 +42,9 @@ class Queue:
         return None
 
     def join(self, waiter: Waiter, line: Line) -> None:
-        flow = waiter.flow = self._flows.setdefault((waiter.party, waiter.scopes), Flow(waiter.party))
+        flow = waiter.flow = self._flows.setdefault(waiter.flow_key, Flow(waiter.party))
         flow.waiters[waiter] = None
         add_load(flow.load, waiter.load, 1)
-        self.calls += 1
-        self.bytes += waiter.size
         if flow.line:
             flow.line.change_load(flow.party, waiter.load, 1)
         else:
@@ -80,8 +79,6 @@ class Queue:
         flow, waiter.flow = waiter.flow, None
         if flow is None or (line := flow.line) is None:
             return
-        self.calls -= 1
-        self.bytes -= waiter.size
         if flow.first is waiter:
             line.remove(flow)
         else:
@@ -89,7 +86,7 @@ class Queue:
         del flow.waiters[waiter]
         add_load(flow.load, waiter.load, -1)
         if not flow.waiters:
-            del self._flows[waiter.party, waiter.scopes]
+            del self._flows[waiter.flow_key]
         elif flow.line is None:
             line.add(flow)
         self._advance(line)
@@ -99,7 +96,7 @@ class Queue:
         if not waiter.called:
             loop = asyncio.get_running_loop()
             waiter.wake = loop.create_future()
-            timer = loop.call_later(seconds + 2 * _TIMER_SLACK, _wake, waiter)
+            timer = loop.call_later(seconds + 2 * _TIMER_SLACK, wake, waiter)
             try:
                 await waiter.wake
             finally:
@@ -138,7 +135,7 @@ class Queue:
             self._rouse(line)
             if (other := self.line_ahead_of(waiter)) is None:
                 waiter.called = True
-                _wake(waiter)
+                wake(waiter)
                 return
             line.remove(flow)
             other.add(flow)
@@ -147,6 +144,6 @@ class Queue:
             del self._lines[line.scope]
 
 
-def _wake(waiter: Waiter) -> None:
+def wake(waiter: Waiter) -> None:
     if waiter.wake and not waiter.wake.done():
         waiter.wake.set_result(None)

@@ -1,5 +1,6 @@
 """A route is a provider and an upstream model, however many of the policy's targets lead to it."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from gateway.config.policy import Limits, Policy, Target
 from gateway.rules.rate_headers import Quota, RateKind
 from gateway.state.gates import KINDS, Gate, key_part, make_gate, make_gates, named_gates
+
+log = logging.getLogger("gateway.state")
 
 MOST_ROUTES = 10_000
 
@@ -16,13 +19,19 @@ class Route:
     provider: str
     model: str
     scope: str
+    is_named: bool  # by the policy. Otherwise a caller chose the name, under a pattern.
     typical_output: float = 500  # a moving average, in tokens
     reported: dict[RateKind, int | None] = field(default_factory=dict)  # the limits that headers have mentioned
     gates: dict[Target, tuple[Gate, ...]] = field(default_factory=dict)  # the route's, then its provider's
+    mismatches: set[RateKind] = field(default_factory=set)  # those logged
 
     @property
     def owner(self) -> str:
         return f"model {self.model[:200]} at provider {self.provider}"
+
+    @property
+    def label(self) -> str:
+        return self.owner if self.is_named else f"model * at provider {self.provider}"
 
     @property
     def unbilled_scope(self) -> str:
@@ -52,6 +61,7 @@ class Routes:
                     self._named.setdefault((target.provider.name, name), []).append(target)
         for key, route in list(self._routes.items()):
             route.gates.clear()
+            route.is_named = key in self._named
             if route.provider not in policy.providers:
                 del self._routes[key]
         for key, targets in self._named.items():
@@ -62,7 +72,8 @@ class Routes:
         if route := self._routes.get(key):
             self._routes.move_to_end(key)
             return route
-        route = self._routes[key] = Route(provider, model, f"target:{key_part(provider)}:{key_part(model)}")
+        scope = f"target:{key_part(provider)}:{key_part(model)}"
+        route = self._routes[key] = Route(provider, model, scope, key in self._named)
         if len(self._routes) > MOST_ROUTES:
             self._routes.popitem(last=False)
         return route
@@ -72,11 +83,11 @@ class Routes:
             named = self._named.get((route.provider, route.model), ())
             own = _tightest([target.limits, *(other.limits for other in named)])
             shared = target.provider.limits
-            gates = route.gates[target] = (
-                *make_gates("target", route.scope, route.owner, own),
-                *_reported_gates(route, own, shared),
-                *named_gates("provider", route.provider, shared),
-            )
+            written = make_gates("target", route.scope, route.owner, route.label, own)
+            by_kind = {gate.kind: gate for gate in written}
+            for gate in _reported_gates(route, own, shared):
+                by_kind[gate.kind] = replace(gate, learned=True, overruled=by_kind.get(gate.kind))
+            gates = route.gates[target] = (*by_kind.values(), *named_gates("provider", route.provider, shared))
         return gates
 
 
@@ -92,6 +103,13 @@ def _tightest(all_limits: list[Limits]) -> Limits:
 def _reported_gates(route: Route, own: Limits, shared: Limits) -> Iterator[Gate]:
     """Headers speak of one model. They get a bucket of the route's to tighten, so as not to slow the other models."""
     for kind, reported in route.reported.items():
-        if not getattr(own, kind) and (limit := getattr(shared, kind) or reported):
-            limits = replace(shared, **{str(kind): limit})
-            yield make_gate("target", route.scope, route.owner, kind, limits, learned=True)
+        written = min(filter(None, (getattr(own, kind), getattr(shared, kind))), default=None)
+        is_lower = bool(reported and written and reported < written)
+        if is_lower and kind not in route.mismatches:
+            route.mismatches.add(kind)
+            message = "A provider reports a lower limit than the policy has. Calls are paced to the lower one."
+            fields = {"target": route.label, "limit": kind, "policy": written, "reported": reported}
+            log.warning(message, extra={"fields": fields})
+        if (is_lower or not getattr(own, kind)) and (limit := reported if is_lower else written or reported):
+            limits = replace(own if getattr(own, kind) else shared, **{str(kind): limit})
+            yield make_gate("target", route.scope, route.owner, route.label, kind, limits)

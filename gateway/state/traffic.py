@@ -17,8 +17,9 @@ from gateway.state.budgets.budgets import Budgets
 from gateway.state.budgets.sharing import Sharing
 from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
 from gateway.state.charges import corrections_of, costs_of
-from gateway.state.claims import Claim
+from gateway.state.claims import Claim, request_id_of
 from gateway.state.gates import Gate, digest, named_gates, user_gates
+from gateway.state.kept_slots import KeptSlots
 from gateway.state.memory import MemoryStore
 from gateway.state.queue import Queue
 from gateway.state.redis.address import parse_address
@@ -49,7 +50,7 @@ class Traffic:
         self._policy = policy
         self._clock = clock
         self._state_url = policy.state
-        self._queue = Queue(clock)
+        self._queue = Queue(policy.queue, clock)
         self._store: MemoryStore | RedisStore
         if policy.state:
             self._store = RedisStore(parse_address(policy.state.reveal()), clock, self._queue, workers, self._accounts)
@@ -57,7 +58,8 @@ class Traffic:
             self._store.refuses = policy.on_state_outage == "refuse"
         else:
             self._store = MemoryStore(clock, self._queue)
-        self._admission = Admission(self._store, self._queue, policy.queue, clock)
+        self._admission = Admission(self._store, self._queue, clock)
+        self._kept = KeptSlots(self._store)
         self._budgets = Budgets(self._accounts, sharing, self._admission, self._queue, clock, spent, on_threshold)
         self._routes = Routes(policy)
         self._retries = RetryWindow()
@@ -75,7 +77,7 @@ class Traffic:
         if policy.state != self._state_url and policy.state != self._policy.state:
             log.warning("`state` has changed. Restart the gateway to use the new value.")
         self._policy = policy
-        self._admission.limits = policy.queue
+        self._queue.room.limits = policy.queue
         self._routes.apply(policy)
         self._budgets.apply(policy)
         if isinstance(self._store, RedisStore):
@@ -92,11 +94,17 @@ class Traffic:
         )
         costs = costs_of(ask, gates, route.typical_output)
         if isinstance(costs, Gate):
-            return Refusal("too_large", costs.words, None, 0, costs.callers)
+            return Refusal("too_large", costs.words, costs.name, None, 0, costs.callers)
+        if not ask.first:
+            costs = self._kept.still_needed(ask.lease, costs)
         claim = Claim(ask.lease, route.scope if ask.billed else route.unbilled_scope, ask.model.circuit, costs)
         if ask.spender and ask.billed:
-            return await self._budgets.admit(ask, ask.spender, claim, route)
-        return await self._admission.admit(ask, claim, route)
+            verdict = await self._budgets.admit(ask, ask.spender, claim, route)
+        else:
+            verdict = await self._admission.admit(ask, claim, route)
+        if isinstance(verdict, Grant):
+            self._kept.note_grant(claim)
+        return verdict
 
     def observe(self, grant: Grant, headers: Mapping[str, str], retry_after: float | None, healthy: bool) -> None:
         """`retry_after` pauses the target. `healthy` from a probe ends a pause or closes the circuit."""
@@ -135,10 +143,16 @@ class Traffic:
         ending: Ending = "unsent" if result.health == "neutral" and not result.reached else result.health
         self._admission.count_reserving(claim, -1)
         self._budgets.settle(claim, result)
+        kept = self._kept.take_from(claim) if result.may_go_on else None
         self._store.settle(claim, corrections_of(ask, claim.costs, result), ending)
+        if kept:
+            self._store.keep(kept)
+        elif not result.may_go_on:
+            self._kept.release(request_id_of(claim.lease))
 
     def booked(self, request_id: str) -> None:
-        """Call this in the same step as `ledger.finish`, for every call that had a spender."""
+        """Call this in the same step as `ledger.finish`, for every call that was ever admitted."""
+        self._kept.release(request_id)
         self._budgets.booked(request_id)
 
     def has_budgets(self, spender: Spender) -> bool:
@@ -184,7 +198,7 @@ class Traffic:
 
     def status(self) -> Status:
         redis_up = self._store.available if self._state_url else None
-        return Status(redis_up, self._store.workers, self._queue.calls, self._queue.bytes)
+        return Status(redis_up, self._store.workers, self._queue.room.calls, self._queue.room.bytes)
 
     async def snapshot(self) -> Snapshot:
         return await take_snapshot(self.status(), self._policy, self._routes, self._store, self._clock)

@@ -15,7 +15,9 @@ async def end_calls(world, *results):
 async def test_five_failures_in_a_row_open_the_circuit(world):
     traffic = await world.start()
     await end_calls(world, *[FAILED] * 4, OK, *[FAILED] * 4, NEUTRAL, FAILED)
-    refusal = Refusal("circuit_open", "the open circuit of model m at provider p", 10, 0, False)
+    refusal = Refusal(
+        "circuit_open", "the open circuit of model m at provider p", "model m at provider p circuit", 10, 0, False
+    )
     assert await world.admit(max_wait=60) == refusal
     assert (await traffic.snapshot()).targets == [TargetHealth("p", "m", 5, True, 10, 0)]
     await world.grant(upstream_model="other")
@@ -63,7 +65,9 @@ async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
     for grant, hint in zip(grants, (1, 4, 2, None), strict=True):
         traffic.observe(grant, {}, hint, hint is None)
     traffic.settle(grants[3], OK)
-    refusal = Refusal("paused", "the pause that model m at provider p asked for", 4, 0, False)
+    refusal = Refusal(
+        "paused", "the pause that model m at provider p asked for", "model m at provider p pause", 4, 0, False
+    )
     assert await world.admit(tenant("globex"), max_wait=3) == refusal
     await world.advance(4)
     assert await world.count_grants(5) == 5

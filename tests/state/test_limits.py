@@ -11,7 +11,9 @@ async def test_a_burst_passes_and_the_rest_is_told_when_to_return(world):
     await world.start(rpm=600)
     assert await world.count_grants(30) == 10
     refusal = await world.admit()
-    assert refusal == Refusal("rate_limited", "the 600 rpm of provider p", pytest.approx(0.35), 0, False)
+    assert refusal == Refusal(
+        "rate_limited", "the 600 rpm of provider p", "provider p rpm", pytest.approx(0.35), 0, False
+    )
     await world.advance(0.34)
     assert await world.count_grants(5) == 0
     await world.advance(0.011)
@@ -43,7 +45,9 @@ async def test_a_call_over_the_burst_passes_and_leaves_a_debt(world):
 async def test_a_cap_over_the_minute_is_too_large_only_where_caps_are_charged(world, counting, is_refused):
     await world.start(tpm=1000, counting=counting)
     answer = await world.admit(cap=5000)
-    assert (answer == Refusal("too_large", "the 1000 tpm of provider p", None, 0, False)) is is_refused
+    assert (
+        answer == Refusal("too_large", "the 1000 tpm of provider p", "provider p tpm", None, 0, False)
+    ) is is_refused
     assert (await world.admit(tokens=1001)).reason == "too_large"
 
 
@@ -90,7 +94,9 @@ async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
     await world.start(rpm=180)
     acme = tenant(rpm=1)
     await world.grant(acme)
-    assert await world.admit(acme) == Refusal("rate_limited", "the 1 rpm of tenant acme", 60, 0, True)
+    assert await world.admit(acme) == Refusal(
+        "rate_limited", "the 1 rpm of tenant acme", "tenant acme rpm", 60, 0, True
+    )
     assert await world.count_grants(5, acme, first=False) == 2
 
 
@@ -205,3 +211,57 @@ async def test_a_note_expires(world):
     await world.advance(0.02)
     await asyncio.sleep(0.02)
     assert (await traffic.recall("k"), await traffic.claim("k", "new", 60)) == (None, "new")
+
+
+@pytest.mark.parametrize(
+    "written", [{"rpm": 600}, {"target": Limits(rpm=600)}, {"rpm": 600, "target": Limits(rpm=300)}]
+)
+async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(world, written, caplog):
+    traffic = await world.start(**written)
+    grant = await world.grant()
+    for limit in ("60", "61", "60"):
+        traffic.observe(
+            grant, {"x-ratelimit-limit-requests": limit, "x-ratelimit-remaining-requests": "59"}, None, True
+        )
+    for _ in range(3):
+        await world.advance(1.25)
+        assert await world.count_grants(20) == 1
+    assert (await world.admit()).limit == "the 60 rpm of model m at provider p"
+    assert await world.count_grants(4, upstream_model="other") == 4
+    traffic.observe(grant, {"x-ratelimit-limit-requests": "6000"}, None, True)
+    await world.advance(2)
+    limit = written.get("target", Limits(rpm=600)).rpm
+    assert await world.count_grants(20) == limit / 60
+    assert [record.fields for record in caplog.records if "lower limit" in record.message] == [
+        {"target": "model m at provider p", "limit": "rpm", "policy": limit, "reported": 60}
+    ]
+
+
+async def test_only_the_policys_limit_makes_a_call_too_large(world):
+    traffic = await world.start(target=Limits(tpm=6000))
+    traffic.observe(await world.grant(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, None, True)
+    assert (await world.admit(tokens=6001)).limit == "the 6000 tpm of model m at provider p"
+    assert await world.count_grants(3, tokens=2000) == 1
+
+
+async def test_names_hold_no_text_of_a_callers(world):
+    traffic = await world.start(target=Limits(concurrency=1))
+    chosen = {"upstream_model": "matched-a-pattern"}
+    holder = await world.grant(**chosen)
+    waiting = await world.enqueue(**chosen)
+    assert (await world.admit(**chosen)).name == "model * at provider p concurrency"
+    traffic.settle(holder, NEUTRAL)
+    grant = await asyncio.wait_for(waiting, 10)
+    assert grant.waited_for == "model * at provider p concurrency"
+    traffic.observe(grant, {}, 30, False)
+    assert (await world.admit(**chosen)).name == "model * at provider p pause"
+
+
+async def test_a_refusal_says_that_calls_with_no_user_share_an_allowance(world):
+    await world.start()
+    acme = tenant(each_user={"rpm": 1})
+    assert [await world.count_grants(2, acme, user=user) for user in (None, "ann")] == [1, 1]
+    refusal = await world.admit(acme)
+    assert refusal.limit == "the 1 rpm of tenant acme's calls that name no user, which all share one user's allowance"
+    assert refusal.name == "unnamed users of tenant acme rpm"
+    assert (await world.admit(acme, user="ann")).name == "each user of tenant acme rpm"

@@ -1,12 +1,16 @@
 import asyncio
 import logging
+import time
 
 import pytest
 import trustme
+import uvloop
 
 from gateway.model.clock import Clock
-from gateway.state.asks import Grant, Refusal
-from tests.state.world import OK, eventually
+from gateway.state.asks import Grant, Refusal, Result
+from gateway.state.redis.batcher import TIMEOUT
+from gateway.state.redis.patience import Patience
+from tests.state.world import OK, World, eventually, tenant
 from tests.support.redis_server import RedisServer, SentinelServer, free_port
 
 pytestmark = pytest.mark.usefixtures("quick_beats")
@@ -33,7 +37,7 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
     holder = await world.grant()
     server.freeze()
     traffic.settle(holder, OK)
-    refusal = Refusal("state_unavailable", "the shared state in Redis", 1, 0, True)
+    refusal = Refusal("state_unavailable", "the shared state in Redis", "worker state", 1, 0, True)
     assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 5) == [refusal] * 2
     # Done at its first step, so it waited for nothing.
     with pytest.raises(StopIteration) as done:
@@ -158,3 +162,47 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
             await redis_is(True, traffic)
             assert replica.client.info("replication")["role"] == "master"
             assert await world.count_grants(3) == 1
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_stall_of_the_event_loop_is_no_outage(server, caplog, run):
+    async def stall_at_each_step():
+        world = World(server.url)
+        await world.start(concurrency=9, policy=REFUSE)
+        calls = []
+        for _ in range(4):  # so that the stall finds calls sent, and calls about to be
+            calls.append(asyncio.create_task(world.admit()))
+            await asyncio.sleep(0)
+        time.sleep(TIMEOUT + 0.2)  # noqa: ASYNC251
+        verdicts = await asyncio.gather(*calls)
+        await world.close()
+        return verdicts
+
+    assert [type(verdict) for verdict in run(stall_at_each_step())] == [Grant] * 4
+    assert levels(caplog) == []
+
+
+async def test_silence_times_out_within_a_second_of_the_loops_time(monkeypatch):
+    loop = asyncio.get_running_loop()
+    start = now = loop.time()
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(loop, "time", lambda: now)
+        async with Patience(TIMEOUT):
+            while now < start + 1:
+                now += 0.001
+                await asyncio.sleep(0)
+    assert now >= start + TIMEOUT
+
+
+async def test_a_kept_slot_is_put_back_after_an_outage_and_can_be_freed_during_one(server, worlds):
+    world, acme = worlds(server.url), tenant(concurrency=2)
+    traffic = await world.start()
+    for name in "ab":
+        traffic.settle(await world.grant(acme, lease=f"{name}.0"), Result(None, True, "neutral", may_go_on=True))
+    server.kill()
+    await redis_is(False, traffic)
+    assert await world.count_grants(1, acme) == 0
+    traffic.booked("a")
+    server.start()
+    await redis_is(True, traffic)
+    assert await world.count_grants(3, acme) == 1

@@ -107,7 +107,7 @@ async def test_the_queue_is_bounded_in_calls_and_bytes(world):
     await world.grant()
     await world.enqueue(size=600)
     refusal = await world.admit(size=600, max_wait=9)
-    assert (refusal.reason, refusal.any_target) == ("queue_full", True)
+    assert (refusal.reason, refusal.any_target) == ("queue_full", False)
     assert refusal.limit == "the 1000 bytes that may wait in the queue"
     await world.enqueue(size=1)
     assert (await world.admit(size=1, max_wait=9)).limit == "the 2 calls that may wait in the queue"

@@ -66,8 +66,8 @@ class World:
     def ask(self, who=None, tokens=10, cap=0, **fields):
         defaults = dict(user=None, model=self.model, target=self.target, upstream_model="m", billed=True, batch=False)  # noqa: C408
         defaults |= {"size": 100, "first": True, "max_wait": 0}
-        lease = f"lease-{next(self._leases)}"
-        return Ask(lease, who or tenant(), input_tokens=tokens, output_cap=cap, **(defaults | fields))
+        defaults["lease"] = f"lease-{next(self._leases)}"
+        return Ask(tenant=who or tenant(), input_tokens=tokens, output_cap=cap, **(defaults | fields))
 
     async def admit(self, *args, on=None, **fields):
         return await (on or self.workers[0]).admit(self.ask(*args, **fields))

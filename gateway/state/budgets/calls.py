@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gateway.model.money import Money
 from gateway.state.budgets.account import Account
 from gateway.state.budgets.terms import Spender
-from gateway.state.claims import Claim
+from gateway.state.claims import Claim, request_id_of
 
 MOST_CALLS = 100_000
 
@@ -67,7 +67,7 @@ class OpenCalls:
         return iter(self._calls.values())
 
     def of(self, lease: str, spender: Spender) -> OpenCall:
-        request_id = lease.rpartition(".")[0] or lease
+        request_id = request_id_of(lease)
         if (call := self._calls.get(request_id)) is None:
             call = self._calls[request_id] = OpenCall(spender)
             if len(self._calls) > MOST_CALLS:

@@ -14,8 +14,9 @@ from gateway.state.budgets.reader import Reader
 from gateway.state.budgets.sharing import Sharing
 from gateway.state.budgets.terms import Spender
 from gateway.state.budgets.waiting import Waiting
-from gateway.state.claims import Claim
+from gateway.state.claims import OVER_BUDGET, Claim
 from gateway.state.queue import Queue
+from gateway.state.refusals import crowded_out
 from gateway.state.routes import Route
 
 # While the workers put Redis's figures back. These add up to a little more than the longest roll call.
@@ -33,9 +34,9 @@ class Door:
         alerts: Alerts,
         clock: Clock,
     ) -> None:
-        self.waiting = Waiting(queue)
+        self.waiting = Waiting(queue.room)
         self._admission = admission
-        self._queue = queue
+        self._room = queue.room
         self._accounts = accounts
         self._sharing = sharing
         self._reader = reader
@@ -75,15 +76,14 @@ class Door:
             elif cap := short.tightest:
                 if waited >= ask.max_wait or not short.could_fit(claim.worst_case, cap.limit, self._sharing.shares):
                     return self._refuse(short, cap, claim, waited)
-                if full := self._admission.refuse_if_full(ask, 0):
-                    return full
                 for other in awaited - {short}:
                     self.waiting.wake(other, self._sharing.shares)
                 awaited.add(short)
                 # An answer that crossed with a change may be out of date already.
                 if short.changes == changes[accounts.index(short)]:
                     seconds = min(ask.max_wait - waited, claim.short_for)
-                    await self.waiting.wait(short, claim.worst_case, ask.size, seconds)
+                    if full := await self.waiting.wait(short, claim.worst_case, ask, seconds):
+                        return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start)
             turn = replace(ask, max_wait=max(0, start + ask.max_wait - self._clock.now()))
 
     async def _ask(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal | None:
@@ -94,7 +94,7 @@ class Door:
         try:
             await self._reader.refresh(accounts)
             # A call that can never fit should not stand in line for a rate limit first.
-            short = find_short(accounts, claim.worst_case, 1) if self._queue.calls else None
+            short = find_short(accounts, claim.worst_case, 1) if self._room.calls else None
             if short and short.tightest and not short.could_fit(claim.worst_case, short.tightest.limit, 1):
                 claim.short = short
                 return None
@@ -108,4 +108,4 @@ class Door:
         if not standing.is_share or claim.worst_case > account.room(cap.limit, 1):
             self._alerts.note_refusal(account, cap)
         resets_in = max(0, account.subject.end - self._clock.wall())
-        return Refusal("over_budget", standing.words, resets_in, waited, False, standing)
+        return Refusal("over_budget", standing.words, "budget", resets_in, waited, False, standing)

@@ -5,33 +5,37 @@ They stand apart from the lines for rate limits, where a small call that fits wo
 
 import asyncio
 import math
+from functools import partial
 
 from gateway.model.money import Money
+from gateway.state.asks import Ask
 from gateway.state.budgets.account import Account
-from gateway.state.queue import Queue
+from gateway.state.room import Measure, Room, Seat
 
 _TIMER_SLACK = 0.002
 
 
 class Waiting:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    def __init__(self, room: Room) -> None:
+        self._room = room
         self._waiters: dict[Account, dict[asyncio.Future[None], Money]] = {}
 
-    async def wait(self, account: Account, amount: Money, size: int, seconds: float) -> None:
+    async def wait(self, account: Account, amount: Money, ask: Ask, seconds: float) -> Measure | None:
+        """Gives the queue's bound, if that kept the call out or ended its wait."""
         woken = asyncio.get_running_loop().create_future()
+        seat = Seat(ask.tenant.name, ask.size, partial(_wake, woken))
+        if full := self._room.take(seat):
+            return full
         waiters = self._waiters.setdefault(account, {})
         waiters[woken] = amount
-        self._queue.calls += 1
-        self._queue.bytes += size
         try:
             await asyncio.wait([woken], timeout=seconds + _TIMER_SLACK if math.isfinite(seconds) else None)
         finally:
-            self._queue.calls -= 1
-            self._queue.bytes -= size
+            self._room.leave(seat)
             del waiters[woken]
             if not waiters:
                 del self._waiters[account]
+        return seat.lost_for
 
     def wake(self, account: Account, workers: int) -> None:
         """In order of arrival, as many as there is room for, and those that can no longer hope."""
@@ -43,11 +47,14 @@ class Waiting:
                 room -= amount
             elif account.could_fit(amount, cap.limit, workers):
                 continue
-            if not woken.done():
-                woken.set_result(None)
+            _wake(woken)
 
     def wake_all(self) -> None:
         for waiters in self._waiters.values():
             for woken in waiters:
-                if not woken.done():
-                    woken.set_result(None)
+                _wake(woken)
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)

@@ -11,9 +11,11 @@ import orjson
 from redis.asyncio import Connection
 from redis.exceptions import NoScriptError
 
+from gateway.state.redis.patience import Patience
+
 Operation: TypeAlias = Sequence[Any]
 
-TIMEOUT = 0.9  # from the moment an operation is handed over
+TIMEOUT = 0.9  # from the moment a batch is sent
 # An operation that nobody waits for stays this long, to ride with one that somebody does.
 _LINGER = 0.004
 _LARGEST_BATCH = 500
@@ -24,7 +26,6 @@ _MOST_REPAIRS = 20_000
 class _Entry:
     operation: Operation
     repair: Operation | None
-    at: float
     reply: asyncio.Future[Any] | None = None
     if_abandoned: Callable[[Any], None] | None = None
 
@@ -51,7 +52,7 @@ class Batcher:
                 self._repairs.append(repair)
             return
         loop = asyncio.get_running_loop()
-        self._pending.append(_Entry(operation, repair, loop.time(), None, on_reply))
+        self._pending.append(_Entry(operation, repair, None, on_reply))
         if self._linger is None:
             self._linger = loop.call_later(_LINGER, self._end_lingering)
 
@@ -61,9 +62,8 @@ class Batcher:
         """None if Redis is away. If the caller is cancelled, the reply goes to `if_abandoned`."""
         if not self.up:
             return None
-        loop = asyncio.get_running_loop()
-        reply = loop.create_future()
-        self._pending.append(_Entry(operation, repair, loop.time(), reply, if_abandoned))
+        reply = asyncio.get_running_loop().create_future()
+        self._pending.append(_Entry(operation, repair, reply, if_abandoned))
         self._due.set()
         try:
             return await reply
@@ -98,7 +98,7 @@ class Batcher:
                 self._due.clear()
             if not sent:
                 continue
-            async with asyncio.timeout_at(sent[0].at + TIMEOUT):
+            async with Patience(TIMEOUT):
                 replies = await self.exchange(connection, [entry.operation for entry in sent])
             self._sent = []
             for entry, reply in zip(sent, replies, strict=True):

@@ -8,6 +8,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from gateway.state.redis.address import Address
+from gateway.state.redis.patience import Patience
 
 CONNECT_TIMEOUT = 2
 _SENTINEL_TIMEOUT = 0.5
@@ -35,7 +36,7 @@ class Connector:
         options |= {"socket_timeout": None, "socket_connect_timeout": CONNECT_TIMEOUT, "client_name": "gateway"}
         connection = Connection(**options) if address.tls is None else SSLConnection(**options, **address.tls)
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
+            async with Patience(CONNECT_TIMEOUT):
                 if isinstance(connection, SSLConnection):
                     # Loading certificate authorities takes tens of milliseconds.
                     await asyncio.to_thread(connection.ssl_context.get)

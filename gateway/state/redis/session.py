@@ -13,6 +13,7 @@ from redis.exceptions import RedisError
 from gateway.state.redis.address import Address
 from gateway.state.redis.batcher import TIMEOUT, Batcher
 from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
+from gateway.state.redis.patience import Patience
 
 log = logging.getLogger("gateway.state")
 
@@ -77,7 +78,7 @@ class Session:
             stack.push_async_callback(commands.disconnect, nowait=True)
             notices = await self._connector.connect(server)
             stack.push_async_callback(notices.disconnect, nowait=True)
-            async with asyncio.timeout(CONNECT_TIMEOUT):
+            async with Patience(CONNECT_TIMEOUT):
                 await notices.send_command("SUBSCRIBE", self._channel)
                 await notices.read_response()
                 # A write, so that a read-only or full server does not count as being back.
@@ -111,7 +112,7 @@ class Session:
 
     async def _listen(self, notices: Connection) -> None:
         while True:
-            async with asyncio.timeout(3 * BEAT_EVERY + TIMEOUT):
+            async with Patience(3 * BEAT_EVERY + TIMEOUT):
                 message = await notices.read_response()
             if message[0] == b"message":
                 notice = orjson.loads(message[2])

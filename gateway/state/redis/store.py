@@ -107,6 +107,16 @@ class RedisStore:
         if has_slots or corrections or has_news or claim.probe:
             self._redis.post(operations.settle(claim, corrections, ending), operations.release(claim))
 
+    def keep(self, claim: Claim) -> None:
+        self._track(claim)
+        self._redis.post(operations.renew(claim))
+
+    def release(self, claim: Claim) -> None:
+        self._leases.pop(claim.lease, None)
+        self._local.release(claim)
+        if release := operations.release(claim):
+            self._redis.post(release, release)
+
     def tighten(self, remaining: Amounts) -> None:
         self._local.tighten(remaining)
         self._redis.post(operations.tighten(remaining))

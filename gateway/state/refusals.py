@@ -1,0 +1,43 @@
+"""Puts what kept a call out into words, and into a name for records and metrics."""
+
+from gateway.state.asks import Refusal
+from gateway.state.claims import Block
+from gateway.state.room import Measure, Room
+from gateway.state.routes import Route
+
+# For a wait that nobody can know, such as for a slot.
+_GUESSED_RETRY_AFTER = 1
+
+
+def name_of(block: Block, route: Route) -> str:
+    if block.gate:
+        return block.gate.name
+    if block.reason == "over_budget":
+        return "budget"
+    if block.reason == "state_unavailable":
+        return "worker state"
+    return f"{route.label} {'circuit' if block.reason == 'circuit_open' else 'pause'}"
+
+
+def blocked(block: Block, wait: float, waited: float, route: Route) -> Refusal:
+    name = name_of(block, route)
+    if block.gate:
+        retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
+        return Refusal("rate_limited", block.gate.words, name, retry_after, waited, block.gate.callers)
+    if block.reason == "over_budget":
+        return Refusal(block.reason, "a budget", name, None, waited, False)
+    if block.reason == "state_unavailable":
+        return Refusal(block.reason, "the shared state in Redis", name, block.retry_after, waited, True)
+    if block.reason == "circuit_open":
+        return Refusal(block.reason, f"the open circuit of {route.owner}", name, block.retry_after, waited, False)
+    # `wait` runs to the next probe, and the pause may go on after that.
+    beyond_probe = (block.retry_after or 0) - block.wait
+    retry_after = (wait or block.wait) + beyond_probe
+    return Refusal(block.reason, f"the pause that {route.owner} asked for", name, retry_after, waited, False)
+
+
+def crowded_out(room: Room, measure: Measure, block: Block, wait: float, waited: float) -> Refusal:
+    """Another target may need no wait at all, unless the call was held up by its tenant's or user's limit."""
+    words = f"the {room.most(measure)} {measure} that may wait in the queue"
+    any_target = bool(block.gate and block.gate.callers)
+    return Refusal("queue_full", words, f"worker queued_{measure}", wait or _GUESSED_RETRY_AFTER, waited, any_target)

@@ -1,0 +1,61 @@
+import asyncio
+
+import pytest
+
+from gateway.state.asks import Grant, Result
+from tests.state.bank import Bank
+from tests.state.world import OK, tenant
+
+GOES_ON = Result(None, True, "failed", may_go_on=True)
+ONE_AT_A_TIME = [
+    tenant(concurrency=1),
+    tenant(each_user={"concurrency": 1}),
+    tenant(concurrency=1, rpm=600, tpm=10_000, each_user={"concurrency": 1, "tpm": 10_000}),
+]
+
+
+@pytest.mark.parametrize("acme", ONE_AT_A_TIME)
+@pytest.mark.parametrize("batch", [False, True])
+async def test_a_failed_call_keeps_its_slot_through_every_attempt(world, acme, batch):
+    traffic = await world.start(concurrency=1)
+    grant = await world.grant(acme, lease="call.0", batch=batch)
+    waiting = await world.enqueue(acme)
+    for attempt in (1, 2):
+        traffic.settle(grant, GOES_ON)
+        await world.sync()
+        grant = await world.grant(acme, lease=f"call.{attempt}", first=False, batch=batch)
+    assert not waiting.done()
+    traffic.settle(grant, OK)
+    assert isinstance(await asyncio.wait_for(waiting, 10), Grant)
+
+
+async def test_a_call_that_gives_up_frees_its_slot_when_it_is_booked(world):
+    traffic = await world.start(concurrency=1)
+    acme = tenant(concurrency=1)
+    traffic.settle(await world.grant(acme, lease="call.0"), GOES_ON)
+    await Bank(world).outlive_leases()
+    traffic.settle(await world.grant(tenant("globex")), OK)
+    waiting = await world.enqueue(acme)
+    traffic.booked("call")
+    assert isinstance(await asyncio.wait_for(waiting, 10), Grant)
+
+
+async def test_an_attempt_settled_after_its_call_was_booked_keeps_nothing(world):
+    traffic = await world.start()
+    acme = tenant(concurrency=1)
+    grant = await world.grant(acme, lease="call.0")
+    traffic.booked("call")
+    traffic.settle(grant, GOES_ON)
+    assert await world.count_grants(2, acme) == 1
+
+
+async def test_a_retry_that_must_wait_for_tokens_is_not_stuck_behind_those_who_want_its_slot(world):
+    traffic = await world.start()
+    acme = tenant(concurrency=2, tpm=1000)
+    failed, large = await world.grant(acme, lease="call.0"), await world.grant(acme, tokens=900)
+    waiting = [await world.enqueue(acme) for _ in range(2)]
+    traffic.settle(failed, GOES_ON)
+    retry = await world.enqueue(acme, tokens=500, lease="call.1", first=False)
+    traffic.settle(large, OK)
+    await asyncio.wait_for(asyncio.gather(retry, waiting[0]), 10)
+    assert isinstance(retry.result(), Grant) and not waiting[1].done()
