@@ -8,7 +8,7 @@ from gateway.config.policy import Limits, Policy, Provider
 from gateway.model.record import AttemptRecord, Record
 from gateway.model.usage import Usage
 from gateway.state.gates import make_gates, named_gates, user_gates
-from gateway.state.routes import Route
+from gateway.state.routes import Routes
 from gateway.telemetry import catalogue
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.observers import Observers
@@ -109,7 +109,7 @@ async def test_every_gate_is_known_by_its_name_and_by_its_words():
     limits = Limits(rpm=1, tpm=2, input_tpm=3, output_tpm=4, concurrency=5)
     for (scope, owner), gates in {
         ("provider", "first"): named_gates("provider", "first", limits),
-        ("target", "first"): make_gates("target", "", Route("first", "a at provider b\n", "").owner, limits),
+        ("target", "first"): make_gates("target", "", Routes(POLICY).find("first", "a at provider b\n").owner, limits),
         ("tenant", "acme"): named_gates("tenant", "acme", limits),
         ("user", "acme"): user_gates("acme", "ann", limits),
     }.items():
