@@ -1,4 +1,4 @@
-"""Which limit a call met, in labels. The record says so in words, and those can quote a caller."""
+"""Which limit a call met, in labels. The record gives its name or a sentence, which can quote a caller."""
 
 import re
 
@@ -7,8 +7,8 @@ from gateway.model.record import Record
 from gateway.telemetry.labels import OTHER
 from gateway.telemetry.tally import key_of
 
-_KINDS = "rpm|tpm|input_tpm|output_tpm|concurrency|concurrent calls"
-_OWNER = "(?P<scope>provider|tenant|each user|model) (?P<name>.*)"
+_KINDS = "rpm|tpm|input_tpm|output_tpm|concurrency|concurrent calls|circuit|pause"
+_OWNER = "(?P<scope>provider|tenant|each user|unnamed users|model) (?P<name>.*)"
 _FORMS = tuple(
     re.compile(form, re.DOTALL)
     for form in (
@@ -18,8 +18,8 @@ _FORMS = tuple(
         f"the (?P<kind>pause) that {_OWNER} asked for",
     )
 )
-_SCOPES = {"provider": "provider", "model": "target", "tenant": "tenant", "each user": "user"}
-_OF_THE_GATEWAY = {"in the queue": "queue", "calls_in_flight": "calls_in_flight", "in Redis": "redis"}
+_SCOPES = {"provider": "provider", "model": "target", "tenant": "tenant", "each user": "user", "unnamed users": "user"}
+_OF_THE_GATEWAY = {"queue": "queue", "calls_in_flight": "calls_in_flight", "state": "redis"}
 
 
 def limit_met(record: Record, policy: Policy) -> str:
@@ -33,4 +33,4 @@ def limit_met(record: Record, policy: Policy) -> str:
         return key_of(scope, provider if provider in policy.providers else OTHER, kind)
     if record.error_code == "budget_exceeded" or "budget" in words:
         return key_of("tenant", record.tenant, "budget")
-    return key_of("gateway", "", next((kind for end, kind in _OF_THE_GATEWAY.items() if words.endswith(end)), OTHER))
+    return key_of("gateway", "", next((kind for word, kind in _OF_THE_GATEWAY.items() if word in words), OTHER))

@@ -107,14 +107,32 @@ async def test_an_error_says_whose_fault_it_is(outcome, status, code, fault):
 
 async def test_every_gate_is_known_by_its_name_and_by_its_words():
     limits = Limits(rpm=1, tpm=2, input_tpm=3, output_tpm=4, concurrency=5)
+    route = Routes(POLICY).find("first", "a at provider b\n")
     for (scope, owner), gates in {
         ("provider", "first"): named_gates("provider", "first", limits),
-        ("target", "first"): make_gates("target", "", Routes(POLICY).find("first", "a at provider b\n").owner, limits),
+        ("target", "first"): make_gates("target", "", route.owner, route.label, limits),
         ("tenant", "acme"): named_gates("tenant", "acme", limits),
         ("user", "acme"): user_gates("acme", "ann", limits),
     }.items():
         seen = await scraped(*(record(waited_for=words) for gate in gates for words in (gate.name, gate.words)))
         assert seen.by("kind", "gateway_limited_total", scope=scope, owner=owner) == {gate.kind: 2 for gate in gates}
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("model * at provider first circuit", ("target", "first", "circuit")),
+        ("the pause that model m at provider first asked for", ("target", "first", "pause")),
+        ("unnamed users of tenant acme rpm", ("user", "acme", "rpm")),
+        ("budget", ("tenant", "acme", "budget")),
+        ("worker queued_bytes", ("gateway", "", "queue")),
+        ("worker calls_in_flight", ("gateway", "", "calls_in_flight")),
+        ("worker state", ("gateway", "", "redis")),
+    ],
+)
+async def test_other_limits_are_told_apart(name, labels):
+    [sample] = (await scraped(record(waited_for=name))).samples("gateway_limited_total")
+    assert tuple(sample.labels[label] for label in ("scope", "owner", "kind")) == labels
 
 
 async def test_votes_count_by_the_version_of_their_call():
