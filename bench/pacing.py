@@ -1,9 +1,10 @@
-"""Three times the quota for a minute, and an outage, through real replicas: python -m bench.pacing"""
+"""Three times the quota for a minute, and outages, through real replicas: python -m bench.pacing [SCENARIO ...]"""
 
 import asyncio
 import contextlib
 import sys
 from collections import Counter
+from functools import partial
 
 import aiohttp
 
@@ -13,12 +14,11 @@ SECONDS = 60
 OFFERED_PER_SECOND = 30
 # The simulator charges this call exactly 100 tokens.
 CALL = {"model": "chat", "max_tokens": 95, "messages": [{"role": "user", "content": "Hi"}]}
-# (limit, the calls that it allows in a minute: the refill and one burst)
-QUOTAS = [({"rpm": 600}, 610), ({"tpm": 30_000}, 600)]
+NEVER_OPENS = {"failures": 1_000_000}
 
 
 @contextlib.contextmanager
-def stage(replicas, limits, *simulation):
+def stage(replicas, limits, *simulation, **model):
     with contextlib.ExitStack() as stack:
         options = [f"--{name}={value}" for name, value in limits.items()]
         provider = stack.enter_context(
@@ -26,7 +26,7 @@ def stage(replicas, limits, *simulation):
         )
         policy = {
             "providers": {"p": {"kind": "openai", "base_url": provider.url, "limits": limits}},
-            "models": {"chat": {"targets": [{"provider": "p", "price": "free"}]}},
+            "models": {"chat": {"targets": [{"provider": "p", "price": "free"}], **model}},
             "tenants": {"bench": {"keys": [processes.KEY]}},
         }
         if replicas > 1:
@@ -55,19 +55,35 @@ async def offer(provider, gateways):
         return Counter(await calls), in_the_minute, await totals()
 
 
-def main():
-    for replicas in (1, 3):
-        for limits, allowed in QUOTAS:
-            with stage(replicas, limits) as servers:
-                _, in_the_minute, at_the_end = asyncio.run(offer(*servers))
-            refused, used = at_the_end["statuses"].get("429", 0), in_the_minute["statuses"]["200"] / allowed
-            print(f"{replicas} replicas, {limits}: {refused} 429s from the provider, {used:.1%} used", flush=True)
-        for failure in ("--error-status=503 --error-rate=1", "--error-status=503 --error-rate=0.4"):
-            with stage(replicas, {}, *failure.split()) as servers:
-                statuses, _, at_the_end = asyncio.run(offer(*servers))
-            ratio = at_the_end["calls"] / statuses.total()
-            print(f"{replicas} replicas, {failure}: {ratio:.3f} provider calls per caller's call", flush=True)
+def quota(replicas, limits, allowed):
+    """`allowed` is the calls that the limit allows in a minute: the refill and one burst."""
+    with stage(replicas, limits) as servers:
+        _, in_the_minute, at_the_end = asyncio.run(offer(*servers))
+    refused, used = at_the_end["statuses"].get("429", 0), in_the_minute["statuses"]["200"] / allowed
+    return f"{refused} 429s from the provider, {used:.1%} of {limits} used"
+
+
+def outage(replicas, **model):
+    with stage(replicas, {}, "--error-status=503", "--error-rate=1", **model) as servers:
+        statuses, _, at_the_end = asyncio.run(offer(*servers))
+    return f"{at_the_end['calls'] / statuses.total():.3f} provider calls per caller's call, statuses {dict(statuses)}"
+
+
+SCENARIOS = {
+    "rpm": partial(quota, limits={"rpm": 600}, allowed=610),
+    "tpm": partial(quota, limits={"tpm": 30_000}, allowed=600),
+    "outage": outage,
+    "retry-budget": partial(outage, circuit=NEVER_OPENS),
+}
+
+
+def main(names):
+    if unknown := [name for name in names if name not in SCENARIOS]:
+        sys.exit(f"There is no scenario {unknown[0]!r}. Choose from {', '.join(SCENARIOS)}.")
+    for name in names or SCENARIOS:
+        for replicas in (1, 3):
+            print(f"{name}, {replicas} replicas: {SCENARIOS[name](replicas)}", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main(sys.argv[1:])

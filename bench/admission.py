@@ -1,0 +1,54 @@
+"""CPU to admit and settle one call, without the HTTP server: python -m bench.admission"""
+
+import asyncio
+import time
+
+import uvloop
+
+from gateway.model.clock import Clock
+from tests.state.bank import Bank, budget
+from tests.state.world import World, tenant, used
+from tests.support.redis_server import RedisServer
+
+
+async def rate_limits(url):
+    async def caller(world, who, calls):
+        for _ in range(calls):
+            grant = await world.grant(who, cap=100)
+            await asyncio.sleep(0)
+            world.workers[0].settle(grant, used(12, 20))
+
+    limits = {"rpm": 10**9, "tpm": 10**11, "concurrency": 1000}
+    for store, state in (("memory", None), ("redis", url)):
+        for name, chosen in (("no limits", {}), ("6 limits", limits)):
+            for callers in (1, 64):
+                world = World(state)
+                world.clock = Clock()
+                await world.start(**chosen)
+                start = time.process_time()
+                await asyncio.gather(*(caller(world, tenant(**chosen), 6400 // callers) for _ in range(callers)))
+                print(f"{store}, {name}, {callers} at once: {(time.process_time() - start) / 6400 * 1e6:.0f} µs")
+                await world.close()
+
+
+async def budgets(url):
+    async def caller(bank, calls):
+        for _ in range(calls):
+            grant = await bank.grant(1000, user="ann")
+            await asyncio.sleep(0)
+            bank.finish(grant, 100)
+
+    for store, state in (("memory", None), ("redis", url)):
+        for callers in (1, 64):
+            bank = Bank(World(state))
+            await bank.start(budget(10**15, "month"), budget(10**15, each="user"))
+            start = time.process_time()
+            await asyncio.gather(*(caller(bank, 6400 // callers) for _ in range(callers)))
+            print(f"{store}, 2 budgets, {callers} at once: {(time.process_time() - start) / 6400 * 1e6:.0f} µs")
+            await bank.world.close()
+
+
+if __name__ == "__main__":
+    with RedisServer() as server:
+        uvloop.run(rate_limits(server.url))
+        uvloop.run(budgets(server.url))
