@@ -5,14 +5,17 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from gateway.control.incidents.copies import Copies
 from gateway.ledger.alarm import Alarm
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.overrides import ORDERS, Edition, Override, read_unless
 from gateway.model.money import to_money
-from gateway.pipeline.runtime import Runtime
 from gateway.state.budgets.terms import TopUp
+
+if TYPE_CHECKING:  # The commands import this package too, and should start fast.
+    from gateway.pipeline.runtime import Runtime
 
 log = logging.getLogger("gateway.incidents")
 
@@ -21,7 +24,7 @@ _COPY_EVERY = 10.0  # even if nothing has changed, since Redis may have come bac
 
 
 @asynccontextmanager
-async def incident_control(runtime: Runtime) -> AsyncIterator[None]:
+async def incident_control(runtime: "Runtime") -> AsyncIterator[None]:
     """What is in force holds from the first call on."""
     # Without `ledger`, replicas that share a Redis may each have a database, and overrides, of their own.
     copies = Copies(runtime.ledger._data_dir, runtime.traffic if runtime.policy.ledger else None)
@@ -37,7 +40,7 @@ async def incident_control(runtime: Runtime) -> AsyncIterator[None]:
 
 
 class _Follower:
-    def __init__(self, runtime: Runtime, copies: Copies) -> None:
+    def __init__(self, runtime: "Runtime", copies: Copies) -> None:
         self._runtime = runtime
         self._copies = copies
         self._edition: Edition | None = None
