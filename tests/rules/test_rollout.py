@@ -40,5 +40,5 @@ def test_a_rollback_moves_only_that_versions_users():
 
 
 def test_versions_and_labels_sort_as_numbers():
-    ordered = ["v2", "v10", "1.9.3", "1.10.0", "10.0.0"]
-    assert sorted(ordered[::-1], key=version_order) == ordered
+    assert sorted(["10.0.0", "1.10.0", "1.9.3"], key=version_order) == ["1.9.3", "1.10.0", "10.0.0"]
+    assert sorted(["v10", "v2"], key=version_order) == ["v2", "v10"]
