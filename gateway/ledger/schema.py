@@ -5,7 +5,7 @@ Times are milliseconds since the epoch, and money is in billionths of the ledger
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "ledger_version"
 
 # The columns of `spend`, in its order.
@@ -68,6 +68,14 @@ responses = Table(
     Column("request_id", Text, nullable=False),
     Column("started_at", BigInteger, nullable=False),
     Index("responses_by_time", "started_at"),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("provider", Text, nullable=False),
 )
 
 # What reports add up: a row for each call, and one more for each earlier attempt that was billed. It repeats the
@@ -161,7 +169,7 @@ prompt_calls = Table(
     Column("started_at", BigInteger, primary_key=True),
     Column("request_id", Text, primary_key=True),
     Column("version", Text, nullable=False),
-    Column("end_user", Text, nullable=False),  # or what stands in for one
+    Column("end_user", Text, nullable=False),  # a digest, or what stands in for a user
     Column("lot", Integer, nullable=False),  # a hash of the user, by which whole users can be sampled
     Column("evidence", Boolean, nullable=False),  # the guard counts it
     Column("outcome", Text, nullable=False),
@@ -260,4 +268,14 @@ overrides = Table(
     Column("expires_at", BigInteger),
     Column("actor", Text, nullable=False),
     Column("reason", Text, nullable=False),
+)
+
+# Of the console. No column leads back to a cookie or a key.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),  # of the cookie
+    Column("operator", Text, nullable=False),
+    Column("seal", Text, nullable=False),  # ties the cookie to the key that signed in
+    Column("expires_at", BigInteger, nullable=False),
 )

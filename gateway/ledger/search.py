@@ -1,0 +1,102 @@
+"""Finds calls for operators, across tenants.
+
+A search walks one index backwards, over a fixed number of calls at most, and says where to go on from. So it takes
+the same time on a ledger of any size, and booking a call pays for no further index.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import orjson
+from sqlalchemy import ColumnElement, Connection, Table, or_, select
+
+from gateway.ledger.labels import storable
+from gateway.ledger.schema import calls, in_flight, prompt_calls, spend
+
+Call: TypeAlias = dict[str, Any]  # a record's JSON
+
+FILTERS = ("tenant", "outcome", "model", "provider", "prompt", "user")
+MOST_EXAMINED = 20_000
+PAGE = 50
+
+# The first that a search names is walked, so the usually rarest comes first.
+_INDEXES = {
+    "user": spend.c.end_user,
+    "outcome": calls.c.outcome,
+    "tenant": calls.c.tenant,
+    "prompt": prompt_calls.c.prompt,
+}
+
+
+class Place(NamedTuple):
+    """Between two calls. A search goes on with those before it."""
+
+    started_at: int
+    request_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    calls: list[Call]  # the newest first
+    more: Place | None  # None: there are no older calls to examine
+
+
+def find(connection: Connection, request_id: str) -> tuple[Call, bool] | None:
+    """The call, and whether it has ended. Until then its record is the one that stands if its worker dies."""
+    if not request_id.isprintable():
+        return None
+    for table in (calls, in_flight):
+        if record := connection.scalar(select(table.c.record).where(table.c.request_id == request_id)):
+            return orjson.loads(record), table is calls
+    return None
+
+
+def search(connection: Connection, wanted: Mapping[str, str], before: Place | None = None) -> Found:
+    """`wanted` has names from FILTERS. A provider matches any of a call's attempts."""
+    # Nearly every call is `ok`, so that outcome narrows nothing down.
+    lead = next((name for name in _INDEXES if name in wanted and (name, wanted[name]) != ("outcome", "ok")), None)
+    table: Table = _INDEXES[lead].table if lead else calls
+    moment, request_id = table.c.started_at, table.c.request_id
+    walk = [_INDEXES[lead] == storable(wanted[lead])] if lead else []
+    if before:
+        walk.append(moment <= before.started_at)
+    floor = connection.scalar(select(moment).where(*walk).order_by(moment.desc()).offset(MOST_EXAMINED).limit(1))
+    if floor is not None:
+        walk.append(moment >= floor)
+    if before:
+        walk.append((moment < before.started_at) | (request_id < before.request_id))
+    query = select(moment, request_id, calls.c.record)
+    if table is not calls:
+        query = query.join_from(table, calls, calls.c.request_id == request_id)
+    if table is spend:
+        walk.append(spend.c.requests == 1)
+    mentions = [_mentions(name, value) for name, value in wanted.items() if name != lead]
+    query = query.where(*walk, *mentions).order_by(moment.desc(), request_id.desc()).limit(PAGE + 1)
+    rows = connection.execute(query).all()
+    more = Place(*rows[PAGE - 1][:2]) if len(rows) > PAGE else None if floor is None else Place(floor)
+    records = (orjson.loads(row.record) for row in rows[:PAGE])
+    return Found([call for call in records if all(_fits(call, *pair) for pair in wanted.items())], more)
+
+
+def troubled(connection: Connection, since: int, *, examined: int = 5000, most: int = 200) -> list[Call]:
+    """The newest calls that met an error or a limit, also those that a retry or a fallback then saved."""
+    moment = calls.c.started_at
+    floor = connection.scalar(select(moment).order_by(moment.desc()).offset(examined).limit(1)) or 0
+    marks = (calls.c.record.contains(f'"{name}":"', autoescape=True) for name in ("error_code", "waited_for"))
+    latest = select(moment, calls.c.record).order_by(moment.desc())
+    rows = set(connection.execute(latest.where(moment >= max(floor, since), or_(*marks)).limit(most)))
+    # Under heavy traffic those were only the last few seconds, but calls that failed for good have an index.
+    for outcome in ("error", "timeout"):
+        rows.update(connection.execute(latest.where(calls.c.outcome == outcome, moment >= since).limit(20)))
+    return [orjson.loads(record) for _, record in sorted(rows, reverse=True)]
+
+
+def _mentions(name: str, value: str) -> ColumnElement[bool]:
+    """Lets through a few calls too many, such as one with a tag of that name."""
+    return calls.c.record.contains(orjson.dumps({name: value}).decode()[1:-1], autoescape=True)
+
+
+def _fits(call: Call, name: str, value: str) -> bool:
+    holders = call["attempts"] if name == "provider" else [call]
+    return any(storable(holder.get(name)) == storable(value) for holder in holders)
