@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint bench pins
+.PHONY: run test lint bench dashboards pins
 
 run: $(INSTALLED)
 	$(BIN)/gateway demo
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m bench.speed
+
+dashboards: $(INSTALLED)
+	$(BIN)/python -m grafana.generate
 
 # Moves every pin to the newest version that pyproject.toml allows.
 pins:

@@ -2,7 +2,7 @@
 ARG PYTHON_IMAGE=python:3.12-slim
 
 FROM ${PYTHON_IMAGE} AS build
-ARG EXTRAS=postgres
+ARG EXTRAS=postgres,tracing
 WORKDIR /source
 COPY . .
 # The constraints are the versions that the tests ran with. The result holds no pip.

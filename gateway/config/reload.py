@@ -21,7 +21,6 @@ class PolicySource:
     def __init__(self, path: Path, environ: Mapping[str, str] = os.environ, poll_every: float = 0.5) -> None:
         self.path = path
         self.checks: list[Callable[[Policy, Policy], None]] = []  # (old, new); each raises PolicyError to refuse
-        self.validate: Callable[[Policy, Policy], None] | None = None  # one more of them
         self._environ = environ
         self._poll_every = poll_every
         self._requested = asyncio.Event()
@@ -73,7 +72,7 @@ class PolicySource:
 
     def _adopt(self, policy: Policy) -> Policy | PolicyError:
         try:
-            for check in filter(None, (self.validate, *self.checks)):
+            for check in self.checks:
                 check(self.current, policy)
         except PolicyError as error:
             return error

@@ -1,5 +1,6 @@
 """Turns a record's JSON into table rows, and refuses whatever a database would."""
 
+import hashlib
 import re
 import zlib
 from datetime import UTC, datetime, timedelta
@@ -176,7 +177,9 @@ def _prompt_call(record: _Record, started_at: int) -> Row | None:
 
 def _user_or_stand_in(record: _Record) -> str:
     """Calls with no user that began with the same message got their version together, so they count as one user."""
-    return record.user or (record.request_id if record.rollout_bucket is None else f"bucket {record.rollout_bucket}")
+    if record.user:  # A digest, since a third long label would not fit in an entry of a PostgreSQL index.
+        return hashlib.blake2b(record.user.encode(), digest_size=12).hexdigest()
+    return record.request_id if record.rollout_bucket is None else f"bucket {record.rollout_bucket}"
 
 
 def _spend_rows(record: _Record, started_at: int) -> list[Row]:

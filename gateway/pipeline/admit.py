@@ -20,7 +20,7 @@ _MOST_HOPEFUL_FIRST = (
 async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallError:
     refusals = []
     for route in routes:
-        if error := over_ceiling(call, route):
+        if error := _disabled_meanwhile(call, route) or over_ceiling(call, route):
             refusals.append(error)
             continue
         began = call.runtime.clock.now()
@@ -33,11 +33,17 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
             if verdict.over:
                 call.reply.headers["x-gateway-budget-warning"] = "; ".join(over.words for over in verdict.over)[:1024]
             return route, verdict
-        call.record.waited_for = verdict.limit
+        call.record.waited_for = verdict.name
         if verdict.any_target:
             return _explain(call, route, verdict)
         refusals.append(_explain(call, route, verdict))
     return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))
+
+
+def _disabled_meanwhile(call: Call, route: Route) -> CallError | None:
+    if call.runtime.overrides.allows(route.target.provider.name, route.model):
+        return None
+    return gateway_error("no_target", f"An operator has disabled the targets of `{call.request.model}`. Use another.")
 
 
 def patience_of(call: Call) -> float:

@@ -24,14 +24,14 @@ def find_spender(call: Call) -> None:
         if field := _FINDERS[feature](call.request.body.fields):
             message = f"Tenant {tenant.name} is denied {feature}, whose cost no budget can bound. Remove `{field}`."
             raise gateway_error("forbidden", message)
-    if tenant.budgets or call.policy.budgets:
-        spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
-        call.spender = spender if call.runtime.traffic.has_budgets(spender) else None
+    # Also under no budget, so that one which a reload adds counts the calls in flight.
+    call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
+    call.has_budgets = call.runtime.traffic.has_budgets(call.spender)
 
 
 async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
     """A call stays where it is if the other model cannot serve it, or would not be cheaper."""
-    if not (call.spender and call.api.generates):
+    if not (call.spender and call.has_budgets and call.api.generates):
         return routes
     name = await call.runtime.traffic.downgrade_for(call.spender)
     asked = call.request
@@ -57,13 +57,14 @@ def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
     def amount(money: Money) -> str:
         return f"{format_money(money)} {call.policy.currency}"
 
+    resets = f"It resets at {standing.resets_at.isoformat()}."
+    advice = _advice(call, route, standing.left) or "Wait for that, or have the budget raised."
     held = f", with {amount(standing.held)} held by calls in flight" if standing.held else ""
     share = " for this worker while Redis is away" if standing.is_share else ""
     return gateway_error(
         "budget_exceeded",
         f"This call could cost up to {amount(most_it_can_cost(call, route))}, but {standing.words} has "
-        f"{amount(standing.left)} left{share}{held}. It resets at {standing.resets_at.isoformat()}. "
-        + (_advice(call, route, standing.left) or "Wait for that, or have the budget raised."),
+        f"{amount(standing.left)} left{share}{held}. {resets} {advice}",
     )
 
 

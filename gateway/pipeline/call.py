@@ -78,7 +78,8 @@ class Call:
         self.reply = Reply(caller, api, self.record.request_id, runtime.clock)
         self.queued = 0.0
         self.first_choice = True  # false once a budget has moved it to a cheaper model
-        self.spender: Spender | None = None  # None: no budget applies
+        self.spender: Spender | None = None  # None: nothing is billed
+        self.has_budgets = False
         self.served_by: Route | None = None
         self.interruption: CallError | CallerLeft | None = None
         self._task = asyncio.current_task()

@@ -28,9 +28,11 @@ async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     if cap is None and bridge.needs_output_cap:
         cap = call.model.default_output_tokens
         shown["x-gateway-max-output-tokens"] = str(cap)
+    # A cap may be a prompt version's, which is written before it is known how the provider spells it.
+    is_callers_cap = cap == request.output_cap and call.record.prompt not in call.policy.prompts
     outgoing = Outgoing(
         model=route.model,
-        output_cap=None if cap == request.output_cap else cap,
+        output_cap=None if is_callers_cap else cap,
         stops=attempt.stops,
         ask_for_usage=provider.stream_usage,
         knows_max_completion_tokens=DIALECTS[provider.kind].knows_max_completion_tokens,

@@ -1,17 +1,26 @@
 """Calls that name what a provider keeps go to the provider that keeps it, and only for the tenant that made it."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import orjson
 
+from gateway.ledger.conversations import claim_conversation
 from gateway.ledger.errors import LedgerError
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call, Route
 from gateway.wire.documents import as_name
 from gateway.wire.responses.stored import named_conversation
 
-# As long as OpenAI keeps a response. The ledger answers for those that the shared state has forgotten.
-_KEPT_FOR = 30 * 86400
-_CONVERSATION_KEPT_FOR = 365 * 86400
+# The shared state only spares the ledger's database, and bridges the moments before a record is there.
+_NOTED_FOR = 3600
 _APIS = ("responses", "compact", "input_tokens")
+
+
+class Holder(NamedTuple):
+    provider: str
+    model: str  # the name that the response's caller used
+    tokens: int  # what a follow-up will read again
 
 
 async def keep_to_holder(call: Call, routes: list[Route]) -> list[Route]:
@@ -19,7 +28,9 @@ async def keep_to_holder(call: Call, routes: list[Route]) -> list[Route]:
         return routes
     fields = call.request.body.fields
     if (previous := fields.get("previous_response_id")) is not None:
-        provider, _ = await find_holder(call, previous)
+        provider, _, tokens = await find_holder(call, previous)
+        size = call.input_size
+        call.input_size = replace(size, likely=size.likely + tokens, most=size.most + tokens)
     elif fields.get("conversation") is not None:
         provider = await _conversation_holder(call, named_conversation(fields), _first_keeper(routes))
     else:
@@ -36,19 +47,18 @@ def at_provider(call: Call, routes: list[Route], provider: str) -> list[Route]:
     return held
 
 
-async def find_holder(call: Call, response_id: object) -> tuple[str, str]:
-    """The provider that keeps a response, and the model name that its caller used."""
+async def find_holder(call: Call, response_id: object) -> Holder:
     if name := as_name(response_id):
-        if known := await call.runtime.traffic.recall(_key(call, name)):
-            provider, model = orjson.loads(known)
-            return provider, model
+        if known := await call.runtime.traffic.recall(_key(call, "response", name)):
+            return Holder(*orjson.loads(known))
         try:
             line = await call.runtime.ledger.find_response(name, call.tenant.name)
         except LedgerError as error:
             raise gateway_error("ledger_unavailable", str(error)) from None
         if line:
             record = orjson.loads(line)
-            return next(a["provider"] for a in record["attempts"] if a["response_id"] == name), record["model"]
+            made = next(attempt for attempt in record["attempts"] if attempt["response_id"] == name)
+            return Holder(made["provider"], record["model"], made["input_tokens"] + made["output_tokens"])
     raise gateway_error(
         "not_found",
         "No stored response of yours has this id. Name one that was made through the gateway with `store` on, "
@@ -60,10 +70,10 @@ def is_stored(call: Call) -> bool:
     return call.api.name == "responses" and call.request.body.fields.get("store") is not False
 
 
-async def note_holder(call: Call, route: Route, response_id: str) -> None:
+async def note_holder(call: Call, route: Route, response_id: str, tokens: int) -> None:
     """Done before the caller sees the id, since its next call may reach another replica."""
-    holder = orjson.dumps([route.target.provider.name, call.request.model]).decode()
-    await call.runtime.traffic.remember(_key(call, response_id), holder, _KEPT_FOR)
+    holder = orjson.dumps([route.target.provider.name, call.request.model, tokens]).decode()
+    await call.runtime.traffic.remember(_key(call, "response", response_id), holder, _NOTED_FOR)
 
 
 def _first_keeper(routes: list[Route]) -> Route:
@@ -77,13 +87,19 @@ async def _conversation_holder(call: Call, conversation: str, first_choice: Rout
     """Conversations are made at the provider directly, so one belongs to the first tenant that names it."""
     if not as_name(conversation):
         raise invalid("`conversation` must be a conversation's id, or an object with that `id`.", "conversation")
-    claim = orjson.dumps([call.tenant.name, first_choice.target.provider.name]).decode()
-    holder = await call.runtime.traffic.claim(f"conversation:{conversation}", claim, _CONVERSATION_KEPT_FOR)
-    tenant, provider = orjson.loads(holder)
-    if tenant != call.tenant.name:
+    runtime, key = call.runtime, _key(call, "conversation", conversation)
+    if known := await runtime.traffic.recall(key):
+        return known
+    claim = conversation, call.tenant.name, first_choice.target.provider.name
+    try:
+        provider = await runtime.ledger.write(lambda connection: claim_conversation(connection, *claim))
+    except LedgerError as error:
+        raise gateway_error("ledger_unavailable", str(error)) from None
+    if provider is None:
         raise gateway_error("not_found", "No conversation of yours has this id. Check it, or begin another.")
-    return str(provider)
+    await runtime.traffic.remember(key, provider, _NOTED_FOR)
+    return provider
 
 
-def _key(call: Call, response_id: str) -> str:
-    return f"response:{orjson.dumps([call.tenant.name, response_id]).decode()}"
+def _key(call: Call, kind: str, name: str) -> str:
+    return orjson.dumps([kind, call.tenant.name, name]).decode()

@@ -47,7 +47,7 @@ def _cap_output(call: Call) -> None:
     most = call.model.max_output_tokens
     if most is not None and (asked is None or asked > most):
         call.output_cap = most
-    elif asked is None and (call.api.needs_output_cap or call.spender or call.options.max_cost is not None):
+    elif asked is None and (call.api.needs_output_cap or call.has_budgets or call.options.max_cost is not None):
         call.output_cap = call.model.default_output_tokens
     call.reply.headers.pop("x-gateway-max-output-tokens", None)
     if call.output_cap != asked:

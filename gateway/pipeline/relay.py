@@ -2,7 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from functools import lru_cache
+
+import httpx
 
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call
@@ -16,6 +19,7 @@ from gateway.wire.stream import StreamRelay
 
 MAX_REPLY_BYTES = 256 * 2**20
 _MAX_OPENING_BYTES = 4 * 2**20
+_WAIT_FOR_USAGE = 10
 
 _compiled = lru_cache(256)(Stops)
 
@@ -45,10 +49,16 @@ async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes],
                 watchdog.rest()  # A slow reader is not the provider's fault.
                 reply.events_sent = relay.events_sent
                 await reply.send_events(events)
-            watchdog.allow("idle", idle)
             waiting_since = now()
             try:
-                chunk = await anext(chunks, None)
+                if attempt.reading.finish_reason and call.request.choices == 1:
+                    watchdog.rest()
+                    chunk = await _after_the_answer(chunks, min(idle, _WAIT_FOR_USAGE))
+                else:
+                    watchdog.allow("idle", idle)
+                    chunk = await anext(chunks, None)
+            except httpx.TransportError:
+                chunk = None  # What has come decides whether the answer is whole, not how the line went.
             finally:
                 longest_gap = max(longest_gap, now() - waiting_since)
             events = relay.feed_end() if chunk is None else relay.feed(chunk)
@@ -59,7 +69,16 @@ async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes],
         await reply.send_events(events)
         raise relay.failure
     attempt.exchange.finished = relay.ended
+    await _note_stored_response(call, attempt)  # again, now that its size is known
     reply.last_bytes = events + relay.ending(charged_usage(call, attempt.reading))
+
+
+async def _after_the_answer(chunks: AsyncIterator[bytes], seconds: float) -> bytes | None:
+    """Only usage is still to come, and a whole answer is not failed for want of it."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await anext(chunks, None)
+    return None
 
 
 async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, chunks: AsyncIterator[bytes]) -> bytes:
@@ -100,4 +119,5 @@ def _stops_of(call: Call) -> Stops | None:
 async def _note_stored_response(call: Call, attempt: Attempt) -> None:
     if attempt.reading.id and is_stored(call) and not attempt.route.bridge.translated:
         attempt.response_id = attempt.reading.id
-        await note_holder(call, attempt.route, attempt.reading.id)
+        usage = charged_usage(call, attempt.reading)
+        await note_holder(call, attempt.route, attempt.reading.id, usage.input_tokens + usage.output_tokens)

@@ -18,6 +18,7 @@ from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
 from gateway.pipeline.watch import watch_caller
+from gateway.telemetry.logs import call_began
 
 log = logging.getLogger("gateway.pipeline")
 
@@ -67,6 +68,7 @@ async def serve(call: Call, routes: list[Route]) -> None:
 
 async def run(call: Call, phases: Phases = model_call) -> None:
     """The call is on the books before its last bytes go out."""
+    call_began(call.record.request_id)
     try:
         ending = await _ending_of(call, phases)
     except asyncio.CancelledError:

@@ -16,7 +16,7 @@ from gateway.pipeline.relay import relay_stream, relay_whole
 from gateway.pipeline.watchdog import Watchdog
 from gateway.state.asks import Grant, Result
 from gateway.upstream import failures
-from gateway.upstream.failures import Failure
+from gateway.upstream.failures import Failure, Remedy
 from gateway.upstream.pool import Exchange
 from gateway.wire.reading import ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.vectors.bridge import TranslatedEmbeddings
@@ -72,7 +72,8 @@ def _close(
     if usage and attempt.settled_tokens:
         usage = replace(usage, input_tokens=usage.input_tokens - attempt.settled_tokens)
     cost, upper_bound = record.cost - attempt.settled_cost, record.cost_upper_bound - attempt.settled_cost
-    call.runtime.traffic.settle(attempt.grant, Result(usage, reached, health, cost, upper_bound))
+    result = Result(usage, reached, health, cost, upper_bound, may_go_on=code is not None)
+    call.runtime.traffic.settle(attempt.grant, result)
 
 
 async def _converse(call: Call, attempt: Attempt) -> None:
@@ -92,8 +93,9 @@ async def _converse(call: Call, attempt: Attempt) -> None:
     except TimeoutError:
         timeout = ("total", call.total_timeout) if watchdog.hit_last_moment else (watchdog.name, watchdog.seconds)
         failure = failures.timed_out(provider, *timeout)
-        if attempt.status is None and watchdog.name == "attempt":
-            failure.health = "failed"  # With one target, this is the only timeout that a dead provider runs into.
+        # With one target, a dead provider runs into no other timeout. But time spent in the queue is not its fault.
+        if watchdog.name == "attempt" and call.runtime.clock.now() - attempt.started >= watchdog.seconds * 0.9:
+            failure.health = "failed"
         raise failure from None
     except httpx.TransportError as error:
         billed = attempt.status is not None or call.runtime.clock.now() - attempt.started > _TOO_SOON_TO_BILL
@@ -106,7 +108,10 @@ async def _converse(call: Call, attempt: Attempt) -> None:
         raise failure from None
     except UnusableReply as error:
         billed = call.reply.has_content or isinstance(error, TruncatedReply)
-        raise failures.unusable(provider, str(error), billed=billed) from None
+        failure = failures.unusable(provider, str(error), billed=billed)
+        if attempt.reading.usage_is_final:  # It was paid for in full, and would most likely come the same again.
+            failure.remedy = Remedy.ELSEWHERE
+        raise failure from None
 
 
 def _first_timeout(call: Call) -> tuple[str, float]:

@@ -21,7 +21,7 @@ def settle(call: Call, ending: CallError | CallerLeft | None) -> None:
     record.queued_ms = round(call.queued * 1000, 1)
     line = orjson.dumps(record.to_json())
     runtime.ledger.finish(record.request_id, record.tenant, line)
-    if call.spender:
+    if call.spender or record.attempts:
         runtime.traffic.booked(record.request_id)
     runtime.log.call(line)
     runtime.observers.call_ended(record, call.caller.headers.get(b"traceparent"))

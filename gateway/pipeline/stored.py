@@ -19,7 +19,7 @@ async def stored_response_call(call: Call, *, method: str, response_id: str, act
     parameters = parse_qsl(query)
     if ("stream", "true") in parameters:
         raise invalid("Only background responses can be streamed again, and those are not served. Remove `stream`.")
-    provider, model = await find_holder(call, response_id)
+    provider, model, _ = await find_holder(call, response_id)
     use_request(call, call.api.read_request(Body(dump({"model": model}))))
     identify_user(call)
     choose_model(call)

@@ -28,6 +28,7 @@ async def give_feedback(request: Request) -> Response:
             "not_found", "No call of yours has this id. A call's record can take 2 s to appear after it has ended."
         )
     await runtime.ledger.write(partial(vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
+    runtime.observers.feedback_given(record, rating == "up")
     return json_response({"request_id": request_id, "rating": rating})
 
 

@@ -20,7 +20,10 @@ def runtime_of(request: Request) -> Runtime:
 
 def key_of(request: Request) -> Key:
     runtime = runtime_of(request)
-    return find_key(runtime.policy, headers_of(request.scope), runtime.clock.wall())
+    key = find_key(runtime.policy, headers_of(request.scope), runtime.clock.wall())
+    if isinstance(key.owner, Tenant):
+        runtime.overrides.check_caller(key.owner, key)
+    return key
 
 
 def calling_tenant(request: Request) -> Tenant:

@@ -59,7 +59,7 @@ async def open_runtime(
         _log_warnings(policy)
         source.checks.append(_refuse_what_needs_a_restart)
         await stack.enter_async_context(prompt_control(runtime, source, webhooks))
-        await stack.enter_async_context(incident_control(runtime))
+        await stack.enter_async_context(incident_control(runtime, data_dir))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
         yield runtime
 

@@ -88,8 +88,7 @@ class Store(Protocol):
     async def read(self, gates: Sequence[Gate], routes: Sequence[str]) -> tuple[list[float], list[Health | None]]:
         """Each gate's use, and each route's health on this worker's clock."""
 
-    async def note(self, key: str, value: str, ttl: float, replace: bool) -> str:
-        """Returns the value that the key then has."""
+    async def note(self, key: str, value: str, ttl: float) -> None: ...
 
     async def recall(self, key: str) -> str | None: ...
 

@@ -127,12 +127,9 @@ class MemoryStore:
     async def read(self, gates: Sequence[Gate], routes: Sequence[str]) -> tuple[list[float], list[Health | None]]:
         return [self.used(gate) for gate in gates], [self.health(route) for route in routes]
 
-    async def note(self, key: str, value: str, ttl: float, replace: bool) -> str:
+    async def note(self, key: str, value: str, ttl: float) -> None:
         now = self._now()
-        if not replace and (holder := self._notes.get(key, now)) is not None:
-            return holder
         self._notes.put(key, value, now + ttl, now)
-        return value
 
     async def recall(self, key: str) -> str | None:
         return self._notes.get(key, self._now())

@@ -187,14 +187,10 @@ class Traffic:
         return self._retries.take_retry(budget.percent, floor, budget.window, self._clock.now())
 
     async def remember(self, key: str, value: str, ttl: float) -> None:
-        await self._store.note(digest(key), value, ttl, replace=True)
+        await self._store.note(digest(key), value, ttl)
 
     async def recall(self, key: str) -> str | None:
         return await self._store.recall(digest(key))
-
-    async def claim(self, key: str, value: str, ttl: float) -> str:
-        """Sets the key if it is absent, and returns its holder."""
-        return await self._store.note(digest(key), value, ttl, replace=False)
 
     def status(self) -> Status:
         redis_up = self._store.available if self._state_url else None

@@ -5,8 +5,10 @@ from typing import Any
 from gateway.wire.documents import Document, as_object, as_objects, as_text
 
 # Tools that the caller runs. Any other type counts as the provider's, so that a new one is not let through.
-_CALLERS_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "bash_", "text_editor_")
-_CALLERS_TOOLS += ("memory_",)
+_CALLERS_TOOLS = (
+    *("function", "custom", "namespace", "local_shell", "apply_patch", "computer"),
+    *("bash_", "text_editor_", "memory_"),
+)
 _SERVER_TOOL_FIELDS = ("web_search_options", "search_parameters", "mcp_servers", "plugins", "compound_custom")
 _HELD_CONTEXT_FIELDS = (
     "previous_response_id",

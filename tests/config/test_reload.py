@@ -95,7 +95,7 @@ async def test_the_server_can_refuse_a_change(file):
         raise PolicyError(f"{edition_of(old)} to {edition_of(new)} needs a restart")
 
     source = PolicySource(file, {})
-    source.validate = refuse
+    source.checks.append(refuse)
     file.write_text(edition("three"))
     assert str(await settle(source)) == "one to three needs a restart"
     assert edition_of(source.current) == "one"

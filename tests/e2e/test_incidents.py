@@ -124,6 +124,7 @@ def test_a_disabled_tenant_is_refused_without_being_told_why(site):
 def test_a_key_is_disabled_by_its_name_its_hash_or_itself(site, given, refused, spared):
     act(site.here, "disable/key", key=given)
     assert error_of(site.here.chat(refused)) == (401, "invalid_key") and site.here.chat(spared).is_success
+    assert site.here.get("/v1/models", refused).status_code == 401
     act(site.here, "enable/key", key=given)
     assert site.here.chat(refused).is_success
     assert refused not in site.here.get("/admin/audit", VIEWER_KEY).text + site.here.log

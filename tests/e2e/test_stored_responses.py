@@ -2,7 +2,7 @@ import openai
 import pytest
 
 from tests.support.gateway import error_of
-from tests.support.policies import OTHER_KEY, policy_for
+from tests.support.policies import KEY, OTHER_KEY, policy_for
 from tests.support.provider import Says
 from tests.support.replies import response_body, response_events, says_error, says_json
 
@@ -54,9 +54,12 @@ def test_a_conversation_belongs_to_the_first_tenant_that_names_it(serve, provide
 
 
 def test_the_holder_is_still_known_after_a_restart(launch, provider, backup):
-    provider.queue = [says_error(503)]
+    provider.queue = [says_error(503), says_json(response_body("Hi", "resp_2"))]
+    provider.usually = provider.queue[1]
     gateway = launch(policy_for(provider.url, backup.url))
     gateway.post("/v1/responses", {"model": "chat", "input": "Hello"})
+    gateway.post("/v1/responses", talk := {"model": "chat", "conversation": "conv_1"})
     gateway.kill()
     gateway.start()
+    assert [gateway.post("/v1/responses", talk, key).status_code for key in (OTHER_KEY, KEY)] == [404, 200]
     assert follow_up(gateway, "resp_1").headers["x-gateway-provider"] == "second"

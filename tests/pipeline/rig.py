@@ -18,7 +18,7 @@ from gateway.state.traffic import Traffic
 from gateway.upstream.upstreams import Upstreams
 from gateway.wire.apis import APIS
 from tests.support.policies import KEY
-from tests.support.provider import HANG, Heard
+from tests.support.provider import HANG, RESET, Heard
 from tests.support.replies import HELLO, fitting_reply
 
 FIRST, SECOND, THIRD = (f"https://{name}.invalid" for name in ("first", "second", "third"))
@@ -131,6 +131,8 @@ class _Steps(httpx.AsyncByteStream):
         for step in self._steps:
             if isinstance(step, bytes):
                 yield step
+            elif step is RESET:
+                raise httpx.ReadError("broke")
             else:
                 await _pause(step)
 

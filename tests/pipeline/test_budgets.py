@@ -7,7 +7,7 @@ import pytest
 from tests.pipeline.rig import FIRST, SECOND
 from tests.support.policies import policy_for
 from tests.support.provider import HANG, Says
-from tests.support.replies import chat_body, chat_events, chat_usage, says_error, says_json
+from tests.support.replies import chat_body, chat_events, chat_usage, response_body, says_error, says_json
 
 LONG_ANSWER = says_json(chat_body(usage=chat_usage(10, 1000)), before=1)  # costs 0.01002
 OVER = (402, "budget_exceeded")
@@ -115,3 +115,11 @@ def message(part):
 async def test_a_tenant_can_be_denied_what_a_hold_cannot_bound(rig, fields, named):
     call = await rig(policy_for(FIRST, tenant={"deny": ["server_tools", "provider_context"]})).call(**fields)
     assert (call.status, f"Remove `{named}`" in call.text) == ((403, True) if named else (200, False))
+
+
+async def test_a_follow_up_counts_the_response_that_it_continues(rig):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", says_json(response_body() | {"usage": {"input_tokens": 150_000, "output_tokens": 20}}))
+    await gateway.call("responses")
+    follow_up = {"previous_response_id": "resp_1", "max_output_tokens": 100, "gateway": {"max_cost": "0.3"}}
+    assert (await gateway.call("responses", **follow_up)).error == (402, "max_cost_exceeded")

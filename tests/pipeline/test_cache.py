@@ -92,7 +92,7 @@ async def test_shared_answers_cross_users_but_a_stored_response_does_not(rig):
         ({"headers": {b"cache-control": b"max-age=0, No-Store"}}, "no-store"),
         ({"web_search_options": {}}, "server_tools"),
         ({"api": "responses", "tools": [{"type": "mcp"}]}, "server_tools"),
-        ({"api": "responses", "conversation": "conv_1"}, "provider_state"),
+        ({"api": "responses", "input": [{"type": "item_reference", "id": "msg_1"}]}, "provider_state"),
         ({"api": "responses", "prompt": {"id": "pmpt_1"}}, "provider_state"),
         ({"api": "embeddings", "input": [{"image": "x"}]}, "input"),
     ],

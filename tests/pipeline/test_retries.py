@@ -189,3 +189,17 @@ async def test_a_hint_of_minutes_is_waited_out_only_by_a_batch_call(rig, priorit
     gateway.script("first", throttled({"retry-after": "200"}), fitting_reply)
     call = await gateway.call(gateway={"priority": priority})
     assert (call.status, round(gateway.now())) == (status, waited)
+
+
+async def test_an_unusable_reply_that_was_billed_is_not_bought_again(rig):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", says_json(chat_body(choices=[])))
+    call = await gateway.call()
+    assert (call.error, call.record["cost"]) == ((502, "provider_error"), "0.0004")
+
+
+async def test_a_failed_call_keeps_its_tenants_slot_for_its_fallback(rig):
+    gateway = rig(policy_for(FIRST, SECOND, tenant={"limits": {"concurrency": 1}}, model={"max_wait": "3s"}))
+    gateway.script("first", says_error(500, before=1), says_json(chat_body(), before=20))
+    failed, waiting = await asyncio.gather(gateway.call(), gateway.call())
+    assert (failed.providers, failed.record["duration_ms"], waiting.status) == (["first", "second"], 1000, 200)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.pipeline.rig import FIRST, SECOND
 from tests.support.policies import policy_for
-from tests.support.provider import HANG, Says
+from tests.support.provider import HANG, RESET, Says
 from tests.support.replies import chat_body, chat_events, fitting_reply, says_json
 
 SILENT = says_json(chat_body(), before=HANG)
@@ -63,3 +63,21 @@ async def test_a_dead_provider_opens_its_circuit_although_only_timeouts_show_it(
     gateway.script("first", SILENT)
     await asyncio.gather(*(gateway.call() for _ in range(5)))
     assert (await gateway.call()).error == (503, "no_target")
+
+
+async def test_a_timeout_that_queueing_caused_opens_no_circuit(rig):
+    gateway = rig(policy_for(FIRST, provider={"limits": {"rpm": 600}}, model={"timeouts": {"total": "30s"}}))
+    gateway.script("first", says_json(chat_body(), before=10))
+    calls = await asyncio.gather(*(gateway.call(gateway={"priority": "batch"}) for _ in range(400)))
+    assert {call.status for call in calls} == {200, 429, 504}
+    assert (await gateway.call()).status == 200
+
+
+@pytest.mark.parametrize("trouble", [RESET, HANG])
+@pytest.mark.parametrize(("events", "source"), [(3, "estimated"), (4, "reported")])
+async def test_a_finished_answer_is_whole_whatever_then_happens_to_the_line(rig, trouble, events, source):
+    gateway = rig(policy_for(FIRST))
+    gateway.script("first", Says([*chat_events("Whole")[:events], trouble]))
+    call = await gateway.call(stream=True)
+    assert (call.record["outcome"], call.record["usage_source"]) == ("ok", source)
+    assert call.text.endswith("[DONE]\n\n") and gateway.now() <= 10

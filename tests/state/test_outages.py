@@ -43,7 +43,8 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
     with pytest.raises(StopIteration) as done:
         world.admit().send(None)
     assert done.value.value == refusal
-    assert (await traffic.claim("k", "v", 60), await traffic.recall("k")) == ("v", "v")
+    await traffic.remember("k", "v", 60)
+    assert await traffic.recall("k") == "v"
     assert (await traffic.snapshot()).status.redis_up is False
     server.thaw()
     await redis_is(True, traffic)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gateway.control.incidents.copies import Copies
@@ -24,10 +25,10 @@ _COPY_EVERY = 10.0  # even if nothing has changed, since Redis may have come bac
 
 
 @asynccontextmanager
-async def incident_control(runtime: "Runtime") -> AsyncIterator[None]:
+async def incident_control(runtime: "Runtime", data_dir: Path) -> AsyncIterator[None]:
     """What is in force holds from the first call on."""
     # Without `ledger`, replicas that share a Redis may each have a database, and overrides, of their own.
-    copies = Copies(runtime.ledger._data_dir, runtime.traffic if runtime.policy.ledger else None)
+    copies = Copies(data_dir, runtime.traffic if runtime.policy.ledger else None)
     follower = _Follower(runtime, copies)
     await follower.start()
     runtime.overrides.refresh = follower.refresh

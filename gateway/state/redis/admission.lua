@@ -238,13 +238,7 @@ function operations.read(gates, routes)
   return {uses, healths}
 end
 
--- Replies with the holder's value if the note stays as it was.
-function operations.note(key, value, ttl, replace)
-  key = prefix .. 'note:' .. key
-  local holder = not replace and call('GET', key)
-  if holder then return holder end
-  call('SET', key, value, 'PX', ms(ttl))
-end
+function operations.note(key, value, ttl) call('SET', prefix .. 'note:' .. key, value, 'PX', ms(ttl)) end
 
 function operations.recall(key) return call('GET', prefix .. 'note:' .. key) end
 

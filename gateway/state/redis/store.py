@@ -141,11 +141,9 @@ class RedisStore:
             return await self._local.read(gates, routes)
         return list(reply[0]), [operations.read_health(health, self._now()) for health in reply[1]]
 
-    async def note(self, key: str, value: str, ttl: float, replace: bool) -> str:
-        reply = await self._redis.ask(("note", key, quote(value, errors="surrogatepass"), ttl, replace))
-        if isinstance(reply, str):
-            return unquote(reply, errors="surrogatepass")
-        return await self._local.note(key, value, ttl, replace or reply is not None)
+    async def note(self, key: str, value: str, ttl: float) -> None:
+        await self._redis.ask(("note", key, quote(value, errors="surrogatepass"), ttl))
+        await self._local.note(key, value, ttl)
 
     async def recall(self, key: str) -> str | None:
         reply = await self._redis.ask(("recall", key))

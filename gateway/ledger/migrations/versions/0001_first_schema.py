@@ -97,6 +97,12 @@ def upgrade() -> None:
         Column("record", LargeBinary, nullable=False),
     )
     op.create_table(
+        "conversations",
+        Column("id", Text, primary_key=True),
+        Column("tenant", Text, nullable=False),
+        Column("provider", Text, nullable=False),
+    )
+    op.create_table(
         "set_aside",
         Column("digest", Text, primary_key=True),
         Column("journal", Text, nullable=False),
