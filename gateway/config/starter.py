@@ -15,11 +15,12 @@ class KnownProvider:
     key_variable: str | None
     chat: tuple[str, ...]  # patterns for the names of its models
     embeddings: tuple[str, ...] = ()
+    url_variable: str | None = None
     settings: tuple[tuple[str, str], ...] = ()  # other keys, and the variables that they are read from
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.key_variable, *(variable for _, variable in self.settings))))
+        return tuple(filter(None, (self.key_variable, self.url_variable, *(variable for _, variable in self.settings))))
 
 
 _OPENAI_MODELS = ("gpt-*", "o3*", "o4*"), ("text-embedding-*",)
@@ -28,9 +29,7 @@ _BEDROCK_MODELS = ("*anthropic.claude-*", "*amazon.*")
 # OPENAI_BASE_URL and its like are not read: on a developer's machine they soon point at the gateway itself.
 KNOWN_PROVIDERS = (
     KnownProvider("openai", "openai", "OPENAI_API_KEY", *_OPENAI_MODELS),
-    KnownProvider(
-        "azure", "azure", "AZURE_OPENAI_API_KEY", *_OPENAI_MODELS, settings=(("base_url", "AZURE_OPENAI_ENDPOINT"),)
-    ),
+    KnownProvider("azure", "azure", "AZURE_OPENAI_API_KEY", *_OPENAI_MODELS, url_variable="AZURE_OPENAI_ENDPOINT"),
     KnownProvider("anthropic", "anthropic", "ANTHROPIC_API_KEY", ("claude-*",)),
     KnownProvider("gemini", "gemini", "GEMINI_API_KEY", ("gemini-*",)),
     KnownProvider(
@@ -49,7 +48,7 @@ KNOWN_PROVIDERS = (
     KnownProvider("groq", "compatible", "GROQ_API_KEY", ("llama-*",)),
     KnownProvider("fireworks", "compatible", "FIREWORKS_API_KEY", ("accounts/fireworks/*",)),
     KnownProvider("openrouter", "compatible", "OPENROUTER_API_KEY", ("*/*",)),
-    KnownProvider("together", "compatible", "TOGETHER_API_KEY", ("*/*",)),
+    KnownProvider("together", "compatible", "TOGETHER_API_KEY", ("meta-llama/Llama-*", "Qwen/*", "deepseek-ai/*")),
 )
 
 _SETTINGS = """\
@@ -110,6 +109,7 @@ def _provider(known: KnownProvider) -> str:
             f"  {known.name}:\n",
             f"    kind: {known.kind}\n",
             f"    preset: {known.name}\n" if known.kind == "compatible" else "",
+            f"    base_url: ${{{known.url_variable}}}\n" if known.url_variable else "",
             *(f"    {key}: ${{{variable}}}\n" for key, variable in known.settings),
             f"    api_key: ${{{known.key_variable}}}\n" if known.key_variable else "",
             "    # limits: {rpm: 500, tpm: 200000}   # your quota; the gateway paces calls to stay under it\n",
