@@ -4,12 +4,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from gateway.console import console_routes
 from gateway.ledger.errors import LedgerError
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.runtime import Runtime
 from gateway.server import feedback, tenant
-from gateway.server.admin import incidents, metrics, prompts, spend
+from gateway.server.admin import incidents, metrics, openapi, prompts, spend
 from gateway.server.calls import call_routes
 from gateway.server.errors import on_error
 from gateway.server.requests import json_response, runtime_of
@@ -25,6 +26,8 @@ def create_app(runtime: Runtime) -> Starlette:
             *spend.ROUTES,
             *prompts.ROUTES,
             *incidents.ROUTES,
+            *openapi.ROUTES,
+            *console_routes(runtime),
             Route("/healthz", _alive),
             Route("/readyz", _ready),
         ],

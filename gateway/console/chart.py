@@ -1,0 +1,84 @@
+"""The geometry of the spend chart. Across is in percent and down in pixels, so that its text keeps its size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from operator import add
+from typing import NamedTuple
+
+from gateway.console.words import money
+from gateway.ledger.period import Period, month_of
+from gateway.model.money import UNIT, Money, format_money
+
+TOP, BASE = 10, 190
+_MOST_DAYS = 125
+_MOST_LABELS = 8
+
+
+class Segment(NamedTuple):
+    series: int
+    top: float
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    period: Period
+    parts: list[Money]
+    left: float
+    width: float
+    segments: list[Segment]
+    label: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    unit: str
+    bars: list[Bar]
+    ticks: list[tuple[float, str]]
+    has_others: bool
+    peak: Bar
+
+
+def chart_of(period: Period, days: Mapping[date, list[Money]]) -> Chart | None:
+    """A bar for each day, or in a long period for each month with calls. None if nothing was spent."""
+    if not any(map(any, days.values())):
+        return None
+    blank, length = [0] * len(next(iter(days.values()))), (period.last - period.first).days + 1
+    columns: dict[Period, list[Money]] = {}
+    if is_daily := length <= _MOST_DAYS:
+        for day in (period.first + timedelta(days=n) for n in range(length)):
+            columns[Period(day, day, period.timezone)] = days.get(day, blank)
+    else:
+        for day, parts in sorted(days.items()):
+            month = month_of(day, period.timezone)
+            month = Period(max(month.first, period.first), min(month.last, period.last), period.timezone)
+            columns[month] = list(map(add, columns.get(month, blank), parts))
+    highest = max(map(sum, columns.values()))
+    step = _round_step(highest)
+    ceiling = -(-highest // step) * step
+    scale, slot, every = (BASE - TOP) / ceiling, 100 / len(columns), -(-len(columns) // _MOST_LABELS)
+    width = min(slot * 0.72, 10)
+    bars = []
+    for index, (span, parts) in enumerate(columns.items()):
+        label = f"{span.first.day} {span.first:%b}" if is_daily else f"{span.first:%b %Y}"
+        segments = [
+            Segment(n, BASE - sum(parts[: n + 1]) * scale, part * scale) for n, part in enumerate(parts) if part
+        ]
+        left = slot * index + (slot - width) / 2
+        bars.append(Bar(span, parts, left, width, segments, None if index % every else label))
+    ticks = [(BASE - amount * scale, _tick(amount, step)) for amount in range(0, ceiling + 1, step)]
+    peak = max(bars, key=lambda bar: sum(bar.parts))
+    return Chart("day" if is_daily else "month", bars, ticks, any(parts[-1] for parts in days.values()), peak)
+
+
+def _round_step(highest: Money) -> Money:
+    power: int = 10 ** max(0, len(str(highest)) - 2)
+    return next(power * factor for factor in (1, 2, 5, 10, 20, 50) if power * factor * 5 >= highest)
+
+
+def _tick(amount: Money, step: Money) -> str:
+    for size, suffix in ((10**9, "bn"), (10**6, "m"), (10**3, "k")):
+        if amount and step >= size * UNIT:
+            return f"{amount // (size * UNIT):,}{suffix}"
+    return money(amount, len(format_money(step).partition(".")[2])) if amount else "0"

@@ -1,0 +1,106 @@
+from collections.abc import Container
+from datetime import timedelta
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from gateway.console.pages.differences import diff_lines, measures_of
+from gateway.console.problems import Problem
+from gateway.console.reports.prompts import HISTORY, portable, prompt_page
+from gateway.console.visit import Visit, redirect
+from gateway.console.words import decimals_for, link
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.period import Period
+from gateway.ledger.prompts import rollbacks
+from gateway.ledger.prompts.report import PromptQuery, read_moment
+from gateway.ledger.report import Query, spend_report
+from gateway.rules.rollout import BUCKETS, Prompt
+
+_MOST_LABELS = 100
+_CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
+_DONE = {
+    "rollback": "Rolled back. Within seconds, every replica serves its users the stable version.",
+    "resume": "Resumed. Within seconds it has its share again, and the guard starts afresh.",
+}
+
+
+class Share(NamedTuple):
+    version: str
+    percent: float  # what it serves now
+    planned: float  # what the policy gives it
+    is_stable: bool
+    is_rolled_back: bool
+
+
+def split_of(prompt: Prompt, rolled_back: Container[str]) -> list[Share]:
+    """The stable version first."""
+    serving = dict.fromkeys(prompt.versions, 0)
+    for version, buckets in prompt.shares:
+        serving[prompt.stable if version in rolled_back else version] += buckets
+    shares = []
+    for version, buckets in reversed(prompt.shares):
+        is_stable = version == prompt.stable
+        percents = (100 * part / BUCKETS for part in (serving[version], buckets))
+        shares.append(
+            Share(version, next(percents), next(percents), is_stable, version in rolled_back and not is_stable)
+        )
+    return shares
+
+
+async def show(visit: Visit) -> Response:
+    name = visit.asked("name")
+    return await (_one(visit, name) if name else _all(visit))
+
+
+async def change(visit: Visit) -> Response:
+    form, now = visit.form, visit.now.timestamp()
+    if (prompt := visit.policy.prompts.get(form.get("name", ""))) is None:
+        raise Problem(404, "The policy has no such prompt", "It may just have been removed. Choose one under Prompts.")
+    if (action := form.get("action", "")) not in _CHANGES or not form.get("version"):
+        raise BadQuery("Choose a version to roll back or resume.")
+    why = (form["version"], visit.actor, form.get("reason", "").strip(), now)
+    await visit.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why))
+    return redirect(link("prompts", name=prompt.name, done=action))
+
+
+async def _all(visit: Visit) -> Response:
+    zone, prompts = visit.policy.timezone, visit.policy.prompts
+    today = visit.now.astimezone(zone).date()
+    query = Query(Period(today - timedelta(days=6), today, zone), "prompt")
+    report = await visit.console.analysts.run(spend_report, query, visit.now)
+    undone = await visit.runtime.ledger.read(rollbacks.in_force)
+    use = {name: totals for (name,), totals, _ in report.groups if name}
+    splits = {
+        name: split_of(prompt, {one.version for one in undone if one.prompt == name})
+        for name, prompt in prompts.items()
+    }
+    labels = sorted(use.keys() - prompts.keys(), key=lambda name: (-use[name].requests, name))[:_MOST_LABELS]
+    decimals = decimals_for(report.total.cost)
+    return await visit.page("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
+
+
+async def _one(visit: Visit, name: str) -> Response:
+    prompt, now, before = visit.policy.prompts.get(name), visit.now.timestamp(), visit.asked("before")
+    if before and not (before.isdecimal() and len(before) < 10):
+        raise BadQuery("That is not a place in the history. Open the prompt again under Prompts.")
+    query = PromptQuery(name, read_moment(visit.asked("since"), visit.policy.timezone, now))
+    versions = visit.asked("old"), visit.asked("new")
+    found = await visit.console.analysts.run(
+        prompt_page, prompt and portable(prompt), query, versions, int(before) if before else None, now
+    )
+    rows = sorted(found.report.rows(), key=lambda row: row["version"] != row["against"])
+    return await visit.page(
+        "prompt",
+        name=name,
+        prompt=prompt,
+        report=found.report,
+        split=split_of(prompt, {one.version for one in found.report.rollbacks}) if prompt else [],
+        rows=rows,
+        measures=measures_of(rows),
+        compared=found.compared,
+        diff=diff_lines(found.diff),
+        history=found.history[:HISTORY],
+        has_older=len(found.history) > HISTORY,
+        since=visit.asked("since"),
+        done=_DONE.get(visit.asked("done") or ""),
+    )

@@ -1,0 +1,105 @@
+"""What each provider is doing now. It is shown even while the ledger is down."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from starlette.responses import Response
+
+from gateway.console.pages.incidents import DONE
+from gateway.console.visit import Visit
+from gateway.control.incidents.desk import subject_of
+from gateway.control.incidents.online import desk_of
+from gateway.ledger import search
+from gateway.ledger.errors import Unavailable
+from gateway.ledger.overrides import Override
+from gateway.rules.budgets import budget_id
+from gateway.state.snapshot import LimitUse, Snapshot, TargetHealth
+
+_READ_TIME = 3.0
+_RECENT = 3600
+_MOST_ROWS = 15
+_MOST_PER_PROVIDER = 30  # callers choose the names that match a pattern
+_NEARLY_FULL = 0.9
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    name: str
+    state: tuple[str, str]  # its tone, and its words
+    limits: list[tuple[LimitUse, float]]  # each with the share in use, the fullest first
+    targets: list[tuple[TargetHealth, tuple[str, str]]]
+    left_out: int
+
+
+async def show(visit: Visit) -> Response:
+    runtime = visit.runtime
+    desk, since = desk_of(runtime, visit.actor), int((visit.now.timestamp() - _RECENT) * 1000)
+    try:
+        snapshot = await asyncio.wait_for(runtime.traffic.snapshot(), _READ_TIME)
+    except TimeoutError:
+        snapshot = None
+    try:
+        troubled = await runtime.ledger.analyse(lambda db: search.troubled(db, since), _READ_TIME)
+        overrides, trail, fault = await desk.in_force(), await desk.trail(limit=_MOST_ROWS), None
+    except Unavailable as error:
+        troubled, overrides, trail, fault = [], [], [], str(error)
+    cards = await asyncio.to_thread(cards_of, list(visit.policy.providers), snapshot, overrides) if snapshot else []
+    errors = [(call, one) for call in troubled for one in reversed(call["attempts"]) if one.get("error_code")]
+    return await visit.page(
+        "providers",
+        cards=cards,
+        status=runtime.traffic.status(),
+        in_flight=len(runtime.calls),
+        replica=runtime.replica,
+        policy=visit.policy,
+        errors=errors[:_MOST_ROWS],
+        waits=Counter(call["waited_for"] for call in troubled if call.get("waited_for")).most_common(3),
+        overrides=[(each, subject_of(each).partition(":")[2]) for each in overrides],
+        trail=trail,
+        fault=fault,
+        budgets=[budget_id(budget) for budget in desk.roster.budgets],
+        nearly_full=_NEARLY_FULL,
+        target_value=_target_value,
+        done=DONE.get(visit.asked("done") or ""),
+    )
+
+
+def cards_of(providers: list[str], snapshot: Snapshot, overrides: list[Override]) -> list[Card]:
+    disabled = {(each.terms["provider"], each.terms.get("model")) for each in overrides if each.kind == "target"}
+    cards = []
+    for name in providers:
+        limits = [(use, max(0, use.used) / use.capacity) for use in snapshot.limits if use.provider == name]
+        limits.sort(key=lambda pair: -pair[1])
+        targets = [
+            (target, _state_of(target, not disabled.isdisjoint([(name, None), (name, target.model)])))
+            for target in snapshot.targets
+            if target.provider == name
+        ]
+        targets.sort(key=lambda pair: (pair[1][0] == "good", pair[0].model))
+        states = {state for _, state in targets}
+        if (name, None) in disabled:
+            state = "off", "Disabled"
+        elif any(tone != "good" for tone, _ in states):
+            state = states.pop() if len(states) == 1 else ("warn", "Partly available")
+        else:
+            state = ("warn", "At its limit") if limits and limits[0][1] >= _NEARLY_FULL else ("good", "Healthy")
+        left_out = max(0, len(targets) - _MOST_PER_PROVIDER)
+        cards.append(Card(name, state, limits[:_MOST_PER_PROVIDER], targets[:_MOST_PER_PROVIDER], left_out))
+    return cards
+
+
+def _state_of(target: TargetHealth, is_disabled: bool) -> tuple[str, str]:
+    if is_disabled:
+        return "off", "Disabled"
+    if target.circuit_open:
+        return "bad", "Circuit open"
+    if target.paused_for:
+        return "warn", "Paused"
+    return ("warn", "Failing") if target.failures else ("good", "Circuit closed")
+
+
+def _target_value(provider: str, model: str = "") -> str:
+    """Both in one field, as `incidents.change` reads them."""
+    return f"{quote(provider, safe='')}/{model}"

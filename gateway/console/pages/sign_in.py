@@ -1,0 +1,67 @@
+import logging
+import re
+
+from starlette.responses import Response
+
+from gateway.console import sessions
+from gateway.console.browser import is_over_tls
+from gateway.console.throttle import client_of
+from gateway.console.visit import Visit, redirect
+from gateway.console.words import link
+
+log = logging.getLogger("gateway.console")
+
+_GENERATED_KEY = re.compile(r"gw-[0-9a-f]{48}")
+_OWN_PAGE = re.compile(r"/console/(spend|statement|prompts|providers|requests)(/[\w%-]+)?(\?[!-~]*)?", re.ASCII)
+_REFUSED = "That key does not open the console. Use an operator's key with the role viewer or admin."
+
+
+def ask_for_key(visit: Visit) -> Response:
+    """Sends someone who is not signed in to the form, and from there back to where they were going."""
+    scope = visit.request.scope
+    query = scope["query_string"].decode("latin-1")
+    wanted = scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
+    return redirect(link("sign-in", next=_own_page(wanted), ended=1 if visit.token else None))
+
+
+async def form(visit: Visit) -> Response:
+    notice = "Your session has ended. Sign in again to go on." if visit.asked("ended") else None
+    return await visit.page("sign_in", next=_own_page(visit.asked("next")), notice=notice, fault=None)
+
+
+async def submit(visit: Visit) -> Response:
+    request, throttle, clock = visit.request, visit.console.throttle, visit.runtime.clock
+    forwarded_for = ",".join(request.headers.getlist("x-forwarded-for"))
+    client = client_of(request.client.host if request.client else "", forwarded_for)
+    text, wanted = visit.form.get("key", "").strip(), _own_page(visit.form.get("next"))
+    wait = throttle.wait(client, clock.now())
+    # A generated key cannot be guessed, so its holder is let in even where a guesser shares their address.
+    key = visit.policy.find_key(text.encode()) if not wait or _GENERATED_KEY.fullmatch(text) else None
+    if key and (operator := sessions.operator_with(key, clock.wall())):
+        token = await visit.console.sessions.begin(key)
+        log.info("signed in", extra={"fields": {"operator": operator.name, "client": client.peer}})
+        return _with_cookie(visit, redirect(wanted or "/console/spend"), token, sessions.LIFETIME)
+    if wait:
+        fault = f"Too many wrong keys have come from your address. Try again in {-(-wait // 60)} min."
+        response = await visit.page("sign_in", 429, next=wanted, notice=None, fault=fault)
+        response.headers["retry-after"] = str(wait)
+        return response
+    throttle.failed(client, clock.now())
+    log.info("sign-in refused", extra={"fields": {"client": client.peer, "forwarded_for": client.forwarded_for}})
+    return await visit.page("sign_in", 403, next=wanted, notice=None, fault=_REFUSED)
+
+
+async def leave(visit: Visit) -> Response:
+    await visit.console.sessions.end(visit.token)
+    return _with_cookie(visit, redirect(link("sign-in")), "", 0)
+
+
+def _with_cookie(visit: Visit, response: Response, token: str, seconds: int) -> Response:
+    # Lax and not Strict, so that a link in an alert opens signed in. No GET changes anything.
+    secure = is_over_tls(visit.request)
+    response.set_cookie(sessions.COOKIE, token, seconds, path="/console", secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+def _own_page(path: str | None) -> str | None:
+    return path if path and _OWN_PAGE.fullmatch(path) else None

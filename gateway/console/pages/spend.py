@@ -1,0 +1,98 @@
+import asyncio
+from collections import Counter
+from datetime import timedelta
+
+from starlette.responses import Response
+
+from gateway.console.chart import chart_of
+from gateway.console.pages.selection import Selection
+from gateway.console.problems import Problem
+from gateway.console.reports import spend as reports
+from gateway.console.visit import Visit
+from gateway.console.words import decimals_for
+from gateway.control.incidents.online import desk_of
+from gateway.ledger.budget_use import BudgetUse
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.period import read_period
+from gateway.ledger.report import Query
+from gateway.model.budget import Budget
+from gateway.model.money import Money, to_money
+from gateway.rules.budgets import budget_id
+
+_USUAL_LAG = 2.0
+
+
+async def overview(visit: Visit) -> Response:
+    chosen = Selection.of(visit)
+    query = _query(visit, chosen)
+    found = await visit.console.analysts.run(reports.overview, query, chosen.stack, visit.now, _behind(visit))
+    uses = sorted(found.report.budgets, key=lambda use: use.per_mille)
+    return await visit.page(
+        "spend",
+        chosen=chosen,
+        found=found,
+        chart=await asyncio.to_thread(chart_of, chosen.period, found.days),
+        decimals=decimals_for(found.total.cost),
+        # A row has room for one budget, so as in the download it has the one nearest to its limit.
+        fullest={use.budget.tenant: use for use in uses if not use.part},
+        budgets=[use for use in reversed(uses) if use.budget.tenant == chosen.where.get("tenant")],
+        top_ups=await _top_ups(visit, chosen, uses),
+        statement_month=f"{min(chosen.period.last, max(chosen.today, chosen.period.first)):%Y-%m}",
+    )
+
+
+async def download(visit: Visit) -> Response:
+    chosen = Selection.of(visit)
+    if (form := visit.asked("format") or "csv") not in ("csv", "focus"):
+        raise BadQuery("The format of a download is csv or focus.")
+    content = await visit.console.analysts.run(reports.download, _query(visit, chosen), form, visit.now, _behind(visit))
+    name = f"spend-{chosen.period.first}-to-{chosen.period.last}{'-focus' if form == 'focus' else ''}.csv"
+    return Response(content, headers={"content-disposition": f'attachment; filename="{name}"'}, media_type="text/csv")
+
+
+async def statement(visit: Visit) -> Response:
+    if not (tenant := visit.asked("tenant")):
+        raise Problem(400, "A statement is for one tenant", "Open Spend, and choose Statement in a tenant's row.")
+    period = read_period(visit.asked("month"), None, None, visit.policy.timezone, visit.now)
+    parts = await visit.console.analysts.run(reports.statement, period, tenant, visit.now, _behind(visit))
+    report, total, _ = parts[0]
+    if not report.groups and tenant not in visit.policy.tenants:
+        advice = "The policy does not have it, and it made no call in that month. Choose a tenant under Spend."
+        raise Problem(404, "There is no such tenant", advice)
+    earlier, later = (f"{day:%Y-%m}" for day in (period.first - timedelta(days=1), period.last + timedelta(days=1)))
+    return await visit.page(
+        "statement",
+        tenant=tenant,
+        parts=parts,
+        report=report,
+        total=total,
+        decimals=decimals_for(total.cost),
+        earlier=earlier,
+        later=later if period.bounds()[1] <= visit.now.timestamp() * 1000 else None,
+    )
+
+
+def _query(visit: Visit, chosen: Selection) -> Query:
+    policy, budgets = visit.policy, list[Budget]()
+    if not chosen.where:
+        budgets += policy.budgets
+    # A budget is about all of a tenant's calls, so beside a part of them it would mislead.
+    if not chosen.where and chosen.by == "tenant":
+        budgets += [each for tenant in policy.tenants.values() for each in tenant.budgets if not each.each]
+    elif list(chosen.where) == ["tenant"] and (tenant := policy.tenants.get(chosen.where["tenant"] or "")):
+        budgets += tenant.budgets
+    return Query(chosen.period, chosen.fields, chosen.where, budgets)
+
+
+async def _top_ups(visit: Visit, chosen: Selection, uses: list[BudgetUse]) -> dict[Budget, Money]:
+    amounts: Counter[str] = Counter()
+    for override in await desk_of(visit.runtime, visit.actor).in_force():
+        if override.kind == "top_up" and "value" not in override.terms:
+            amounts[override.terms["budget"]] += to_money(override.terms["amount"])
+    present = [use.budget for use in uses if use.period.first <= chosen.today <= use.period.last]
+    return {budget: amounts[budget_id(budget)] for budget in present}
+
+
+def _behind(visit: Visit) -> dict[str, str]:
+    is_behind = visit.runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
+    return {f"of {visit.runtime.replica}": "its worker is behind"} if is_behind else {}

@@ -1,0 +1,48 @@
+"""The process that `Analysts` starts. It reads jobs from its worker's pipe and writes back each result or error."""
+
+import os
+import pickle
+import select
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from gateway.ledger.database import Database
+from gateway.ledger.errors import LedgerError, Unavailable, cause_of
+
+_IDLE_SECONDS = 3600
+_NICENESS = 5
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    # A terminal sends these to the whole group, and they are meant for the worker.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    jobs, results, database = sys.stdin.buffer, sys.stdout.buffer, None
+    while select.select([jobs], [], [], _IDLE_SECONDS)[0] and jobs.peek(1):
+        folder, url, seconds, work, arguments, named = pickle.load(jobs)
+        try:
+            database = database or Database(folder, url)
+            with database.reading(seconds) as connection:
+                answer = pickle.dumps((work(connection, *arguments, **named), None))
+        except Exception as error:
+            answer = pickle.dumps((None, _portable(error)))
+        results.write(answer)
+        results.flush()
+
+
+def _portable(error: Exception) -> Exception:
+    if isinstance(error, LedgerError):
+        return error
+    if isinstance(error, SQLAlchemyError | OSError):
+        return Unavailable(f"The ledger's database did not answer: {cause_of(error)}. Try again shortly.")
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return RuntimeError(f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}")
+
+
+if __name__ == "__main__":
+    main()

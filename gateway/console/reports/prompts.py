@@ -1,0 +1,45 @@
+"""What a prompt's page shows."""
+
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from gateway.ledger import audit
+from gateway.ledger.prompts import rollbacks
+from gateway.ledger.prompts.report import PromptQuery, PromptReport, prompt_report, version_diff
+from gateway.rules.rollout import Prompt
+
+HISTORY = 20
+
+
+@dataclass(frozen=True, slots=True)
+class PromptPage:
+    report: PromptReport
+    compared: tuple[str, str] | None  # the two versions of the diff
+    diff: str
+    history: list[audit.Entry]  # one more than HISTORY if there are older entries
+
+
+def portable(prompt: Prompt) -> Prompt:
+    """Without its compiled templates, which cannot be sent to another process."""
+    versions = {number: replace(version, system=None, messages=()) for number, version in prompt.versions.items()}
+    return replace(prompt, versions=versions, pins={})
+
+
+def prompt_page(
+    db: Connection,
+    prompt: Prompt | None,
+    query: PromptQuery,
+    asked: tuple[str | None, str | None],
+    before: int | None,
+    now: float,
+) -> PromptPage:
+    report = prompt_report(db, prompt, query, now)
+    history = rollbacks.history(db, query.name, before=before, limit=HISTORY + 1)
+    if prompt is None or len(prompt.versions) < 2:
+        return PromptPage(report, None, "", history)
+    other = next(number for number in (*prompt.candidates, *prompt.versions) if number != prompt.stable)
+    is_newer = list(prompt.versions).index(other) < list(prompt.versions).index(prompt.stable)
+    usual = (prompt.stable, other) if is_newer or prompt.candidates else (other, prompt.stable)
+    old, new = asked[0] or usual[0], asked[1] or usual[1]
+    return PromptPage(report, (old, new), version_diff(db, query.name, prompt, old, new), history)

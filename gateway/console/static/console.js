@@ -1,0 +1,32 @@
+// Every page works without this. It adds the notice while a page loads, and the Print and Go back buttons.
+const loading = document.querySelector("#loading");
+let timers = [];
+
+function settle() {
+  timers.forEach(clearTimeout);
+  loading.textContent = "";
+}
+
+function announce(...notices) {
+  settle();
+  timers = notices.map(([delay, text]) => setTimeout(() => (loading.textContent = text), delay));
+}
+
+function leaving() {
+  announce([300, "Loading…"], [4000, "Still loading. A shorter period or one tenant is quicker."], [65000, ""]);
+}
+
+addEventListener("pageshow", settle);
+addEventListener("keydown", (event) => event.key === "Escape" && settle());
+addEventListener("submit", leaving);
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='/']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if ("download" in link.dataset) announce([0, "Preparing the file. It will appear in your downloads."], [4000, ""]);
+  else leaving();
+});
+
+for (const button of document.querySelectorAll("[data-action]")) {
+  button.hidden = false;
+  button.addEventListener("click", () => (button.dataset.action === "print" ? print() : history.back()));
+}
