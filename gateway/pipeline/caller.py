@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 
@@ -16,10 +16,14 @@ class Caller(Protocol):
     async def read_body(self, limit: int) -> bytes:
         """Decompressed. Raises CallError or CallerLeft."""
 
-    async def left(self) -> None:
-        """Returns when the caller has closed the connection."""
+    def when_left(self, callback: Callable[[], None] | None) -> None:
+        """Sets what to do if the caller closes the connection. Raises CallerLeft if it already has."""
 
-    async def start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None: ...
+    async def respond(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        """The whole reply at once."""
+
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        """Opens a stream."""
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Waits while the caller is not reading."""

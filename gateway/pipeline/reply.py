@@ -1,7 +1,7 @@
 """What the caller is sent. The status is committed as late as possible, so that a failure can be a real HTTP error."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from gateway.model.clock import Clock
 from gateway.model.errors import CallError
@@ -9,6 +9,7 @@ from gateway.pipeline.caller import Caller
 from gateway.wire.api import Api
 from gateway.wire.documents import dump
 
+_JSON_HEADERS = {"content-type": "application/json"}
 _STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",  # or nginx holds the events back
@@ -47,39 +48,33 @@ class Reply:
             self.tap(events)
         self.silent_since = math.inf  # a caller who is not reading needs no heartbeat
         if self.status is None:
-            await self._start_stream(self.attempt_headers)
+            self._start_stream(self.attempt_headers)
         await self._caller.write(events)
         self.silent_since = self._now()
 
     async def send_heartbeat(self) -> None:
-        self.silent_since = self._now()
         if self.status is None:
-            await self._start_stream({})
+            self._start_stream({})
         await self._caller.write(self._api.heartbeat)
 
     async def finish(self, *, stream: bool) -> None:
-        if self.status is None and stream:
-            await self._start_stream(self.attempt_headers)
-        elif self.status is None:
-            await self._start_json(200, self.last_bytes, {})
+        if not stream:
+            return await self._respond(200, self.last_bytes, _JSON_HEADERS)
+        if self.status is None:
+            self._start_stream(self.attempt_headers)
         await self._caller.write(self.last_bytes, last=True)
 
     async def fail(self, error: CallError, *, reached_provider: bool) -> None:
         if self.status is None:
-            body = dump(self._api.error_body(error))
-            await self._start_json(error.status, body, error_headers(error, reached_provider=reached_provider))
+            headers = error_headers(error, reached_provider=reached_provider) | _JSON_HEADERS
+            await self._respond(error.status, dump(self._api.error_body(error)), headers)
         else:
-            body = self._api.error_event(error, self.events_sent)
-        await self._caller.write(body, last=True)
+            await self._caller.write(self._api.error_event(error, self.events_sent), last=True)
 
-    async def _start_stream(self, headers: dict[str, str]) -> None:
-        await self._start(200, {**headers, "content-type": self._api.stream_type, **_STREAM_HEADERS})
+    def _start_stream(self, headers: dict[str, str]) -> None:
+        self.status = 200
+        self._caller.start(200, {**self.headers, **headers, "content-type": self._api.stream_type, **_STREAM_HEADERS})
 
-    async def _start_json(self, status: int, body: bytes, headers: dict[str, str]) -> None:
-        framing = {"content-type": "application/json", "content-length": str(len(body))}
-        await self._start(status, self.attempt_headers | headers | framing)
-
-    async def _start(self, status: int, headers: dict[str, str]) -> None:
+    def _respond(self, status: int, body: bytes, headers: dict[str, str]) -> Awaitable[None]:
         self.status = status
-        pairs = (self.headers | headers).items()
-        await self._caller.start(status, [(n.encode(), text.encode("ascii", "backslashreplace")) for n, text in pairs])
+        return self._caller.respond(status, {**self.headers, **self.attempt_headers, **headers}, body)

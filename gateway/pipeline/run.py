@@ -17,7 +17,7 @@ from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
-from gateway.pipeline.watch import watch_caller
+from gateway.pipeline.watch import Watch
 from gateway.telemetry.logs import call_began
 
 log = logging.getLogger("gateway.pipeline")
@@ -59,11 +59,8 @@ async def serve(call: Call, routes: list[Route]) -> None:
         # Only now: a hit needs no translation, and the cache may have left inputs out of the request.
         await try_routes(call, await bridged(call, routes))
 
-    watcher = asyncio.create_task(watch_caller(call))
-    try:
+    with Watch(call):
         await through_cache(call, routes, fetch)
-    finally:
-        watcher.cancel()
 
 
 async def run(call: Call, phases: Phases = model_call) -> None:

@@ -6,21 +6,41 @@ from gateway.pipeline.call import Call
 from gateway.pipeline.caller import CallerLeft
 
 
-async def watch_caller(call: Call) -> None:
-    if call.request.stream and call.policy.heartbeat:
-        await _beat_until_left(call, call.policy.heartbeat)
-    else:
-        await call.caller.left()
-    call.interrupt(CallerLeft())
+class Watch:
+    """Ends the call when its caller leaves, and fills a stream's silences with heartbeats."""
 
+    __slots__ = ("_beat", "_call", "_timer")
 
-async def _beat_until_left(call: Call, every: float) -> None:
-    reply, now = call.reply, call.runtime.clock.now
-    while True:
-        since = reply.silent_since
-        try:
-            async with asyncio.timeout(min(every, since + every - now())):
-                return await call.caller.left()
-        except TimeoutError:
-            if reply.silent_since == since <= now():
-                await reply.send_heartbeat()
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._timer: asyncio.TimerHandle | None = None
+        self._beat: asyncio.Task[None] | None = None
+
+    def __enter__(self) -> None:
+        call = self._call
+        call.caller.when_left(self._on_left)
+        if call.request.stream and call.policy.heartbeat:
+            self._set_timer(call.policy.heartbeat)
+
+    def __exit__(self, *_: object) -> None:
+        self._call.caller.when_left(None)
+        if self._timer:
+            self._timer.cancel()
+        if self._beat:
+            self._beat.cancel()
+
+    def _on_left(self) -> None:
+        self._call.interrupt(CallerLeft())
+
+    def _set_timer(self, every: float) -> None:
+        since = self._call.reply.silent_since
+        wait = min(every, since + every - self._call.runtime.clock.now())
+        self._timer = asyncio.get_running_loop().call_later(wait, self._wake, every, since)
+
+    def _wake(self, every: float, since: float) -> None:
+        reply, now = self._call.reply, self._call.runtime.clock.now()
+        if reply.silent_since == since <= now:
+            reply.silent_since = now
+            if self._beat is None or self._beat.done():
+                self._beat = asyncio.create_task(reply.send_heartbeat())
+        self._set_timer(every)

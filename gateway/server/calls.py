@@ -43,7 +43,7 @@ class _ModelCalls:
         self._api = api
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await run(_begin(self._runtime, self._api, HttpCaller(scope, receive, send)))
+        await run(_begin(self._runtime, self._api, HttpCaller(scope)))
 
 
 class _GeminiCalls:
@@ -53,7 +53,7 @@ class _GeminiCalls:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
         api = gemini_api(scope["path_params"]["resource"], query.get("alt"))
-        caller = HttpCaller(scope, receive, send)
+        caller = HttpCaller(scope)
         if key := query.get("key"):
             caller.headers.setdefault(b"x-goog-api-key", key.encode())
         await run(_begin(self._runtime, api, caller))
@@ -72,4 +72,4 @@ class _StoredResponseCalls:
             action=self._action,
             query=scope["query_string"].decode("latin-1"),
         )
-        await run(_begin(self._runtime, StoredResponse(), HttpCaller(scope, receive, send)), phases)
+        await run(_begin(self._runtime, StoredResponse(), HttpCaller(scope)), phases)

@@ -1,9 +1,11 @@
 """The limits on a connection that uvicorn lacks: the size and time of a request's head, and a reader who stalls."""
 
 import asyncio
+from collections.abc import Callable
+from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from gateway.model.errors import CallError, invalid
 from gateway.pipeline.reply import error_headers
@@ -20,6 +22,8 @@ class _HeadTooLarge(Exception):
 
 
 class Connection(HttpToolsProtocol):
+    serving: RequestResponseCycle  # `cycle` is the newest request, which may be waiting behind this one
+    on_lost: Callable[[], None] | None = None
     _head_timer: asyncio.TimerHandle | None = None
     _stall_timer: asyncio.TimerHandle | None = None
     _in_body = False
@@ -34,6 +38,10 @@ class Connection(HttpToolsProtocol):
         self._cancel_head_timer()
         self.resume_writing()
         super().connection_lost(exc)
+        if self.cycle and not self.serving.response_complete:
+            self.serving.disconnected = True
+        if self.on_lost:
+            self.on_lost()
 
     def data_received(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
@@ -79,6 +87,10 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
         if self._stall_timer:
             self._stall_timer.cancel()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self.serving, cycle.scope["connection"] = cycle, self  # type: ignore[typeddict-unknown-key]
+        super()._start_asgi_task(cycle, app)
 
     def _feed(self, data: bytes) -> None:
         while data:

@@ -32,7 +32,7 @@ def calling_tenant(request: Request) -> Tenant:
 
 async def small_body(request: Request) -> bytes:
     """Under the same limits on time as a call's."""
-    return await HttpCaller(request.scope, request.receive, request._send).read_body(MAX_SMALL_BODY)
+    return await HttpCaller(request.scope).read_body(MAX_SMALL_BODY)
 
 
 async def json_body(request: Request) -> Document:

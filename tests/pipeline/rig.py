@@ -52,16 +52,24 @@ class Client:
     reply_headers: dict = field(default_factory=dict)
     text: str = ""
     record: dict | None = None
-    gone: asyncio.Event = field(default_factory=asyncio.Event)
+    on_left: object = None
 
     async def read_body(self, limit):
         return self.body
 
-    async def left(self):
-        await self.gone.wait()
+    def when_left(self, callback):
+        self.on_left = callback
 
-    async def start(self, status, headers):
-        self.status, self.reply_headers = status, {name.decode(): value.decode() for name, value in headers}
+    def leave(self):
+        if self.on_left:
+            self.on_left()
+
+    async def respond(self, status, headers, body):
+        self.start(status, headers)
+        await self.write(body)
+
+    def start(self, status, headers):
+        self.status, self.reply_headers = status, dict(headers)
 
     async def write(self, data, *, last=False):
         self.text += data.decode()
@@ -99,7 +107,7 @@ class Rig:
         prompt = {"input": "Hello"} if api in ("responses", "embeddings") else {"messages": HELLO}
         client = Client(json.dumps({"model": "chat", **prompt, **fields}).encode(), headers or {})
         if leave_after is not None:
-            asyncio.get_running_loop().call_later(leave_after, client.gone.set)
+            asyncio.get_running_loop().call_later(leave_after, client.leave)
 
         async def as_a_request():
             found = self.runtime.policy.find_key(key.encode())

@@ -18,17 +18,16 @@ async def connect(monkeypatch):
     caller_left = asyncio.Event()
 
     async def app(scope, receive, send):
-        client = caller.HttpCaller(scope, receive, send)
+        client = caller.HttpCaller(scope)
         try:
             await client.read_body(1000)
         except CallError as error:
-            await client.start(error.status, [])
-            await client.write(error.message.encode(), last=True)
+            await client.respond(error.status, {}, error.message.encode())
             return
-        await client.start(200, [])
+        client.when_left(caller_left.set)
+        client.start(200, {})
         await client.write(b"x" * 50_000_000)
-        await client.left()
-        caller_left.set()
+        await caller_left.wait()
 
     async def open_connection():
         reader, writer = await asyncio.open_connection(*listener.getsockname())
