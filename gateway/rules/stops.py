@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 
 class Stops:
-    __slots__ = ("_first_letters", "_longest", "_sequences")
+    __slots__ = ("_longest", "_sequences", "first_letters")
 
     def __init__(self, sequences: Iterable[str]) -> None:
         """There must be at least one sequence, and none may be empty."""
         self._sequences = sorted(sequences, key=len)
         self._longest = len(self._sequences[-1])
-        self._first_letters = {sequence[0] for sequence in self._sequences}
+        self.first_letters = {sequence[0] for sequence in self._sequences}
 
     def find(self, text: str) -> tuple[int, str] | None:
         """The match that starts earliest; of two that start together, the shorter."""
@@ -24,7 +24,7 @@ class Stops:
     def unfinished_match(self, text: str, before: int) -> int | None:
         """The first position before `before` from which the rest of the text could still grow into a match."""
         for start in range(max(0, len(text) - self._longest + 1), before):
-            if text[start] in self._first_letters:
+            if text[start] in self.first_letters:
                 tail = text[start:]
                 if any(sequence.startswith(tail) for sequence in self._sequences):
                     return start
@@ -40,6 +40,10 @@ class StopFilter:
         self._stops = stops
         self.held = ""
         self.matched: str | None = None
+
+    def lets_through(self, piece: str) -> bool:
+        """A quick way to know that `feed` would return the piece and change nothing."""
+        return not self.held and self.matched is None and self._stops.first_letters.isdisjoint(piece)
 
     def feed(self, piece: str, *, last: bool = False) -> str:
         """Returns the text that is now known to come before any stop. `last` gives up on unfinished matches."""

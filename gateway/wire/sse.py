@@ -1,9 +1,12 @@
 """Server-sent events, framed on bytes so that neither a split character nor U+2028 can break a line."""
 
+import re
 from typing import NamedTuple, Protocol
 
 MAX_EVENT_BYTES = 32 * 2**20
 
+# What nearly every read of a live stream holds.
+_ONE_EVENT = re.compile(rb"(?:event: ([^\r\n]*)\n)?data: ([^\r\n]*)\n\n").fullmatch
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -37,6 +40,9 @@ class Parser:
         self._at_start = True
 
     def feed(self, chunk: bytes) -> list[Event]:
+        between_events = not (self._line or self._name or self._after_cr or self._at_start) and self._data is None
+        if between_events and len(chunk) <= self._limit and (one := _ONE_EVENT(chunk)):
+            return [Event(one[1] or b"", one[2])]
         events: list[Event] = []
         for line in self._whole_lines(chunk):
             if line:

@@ -2,6 +2,7 @@ from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
 from gateway.rules.stops import StopFilter, Stops
 from gateway.wire.chat.fields import answer_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.chat.plain import plain_text
 from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects, dump
 from gateway.wire.logprobs import Logprobs
 from gateway.wire.measure import measure_output
@@ -34,6 +35,19 @@ class ChatStream(StreamRelay):
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _Choice] = {}
         self._envelope: Document = {}
+        self._is_under_way = False  # one choice is being written, so plain chunks can take a short cut
+
+    def _read_event(self, event: Event) -> None:
+        if self._is_under_way and not event.name and (text := plain_text(event.data, self.reading.service_tier)):
+            held = self._choices[0].filter
+            if not (self.failure or self.stopped) and (held is None or held.lets_through(text)):
+                self.reading.generated_tokens += text_tokens(text)
+                self._out.append(frame(b"", event.data))
+                return
+        super()._read_event(event)
+        first = self._choices.get(0)
+        is_known = self.has_content and self.reading.id and self.reading.model and self._asked_choices == 1
+        self._is_under_way = bool(is_known and first and not (first.finished or first.closed))
 
     def _meter(self, event: Event, document: Document) -> None:
         reading = self.reading
