@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import TypeAlias
 
 Money: TypeAlias = int
@@ -14,6 +15,7 @@ def to_money(amount: Decimal | Fraction | int | str) -> Money:
     return int((Fraction(amount) * UNIT * 2 + 1) // 2)
 
 
+@lru_cache(1024)  # A record repeats its cost, and all records repeat the rates.
 def format_money(amount: Money) -> str:
     """A plain decimal, with no exponent and no trailing zeros."""
     whole, billionths = divmod(abs(amount), UNIT)

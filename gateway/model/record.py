@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
 from gateway.model.money import Money, format_money
-from gateway.model.usage import Usage
+from gateway.model.usage import Usage, sum_of
 
 Outcome: TypeAlias = Literal["ok", "refused", "error", "timeout", "cancelled", "lost"]
 UsageSource: TypeAlias = Literal["reported", "estimated", "none"]
@@ -44,6 +44,7 @@ class AttemptRecord:
     unpriced: list[str] = field(default_factory=list)  # what was used but has no price of its own
 
     def to_json(self) -> dict[str, Any]:
+        usage = self.usage
         return {
             "provider": self.provider,
             "model": self.model,
@@ -54,11 +55,15 @@ class AttemptRecord:
             "error_code": self.error_code,
             "started_ms": self.started_ms,
             "duration_ms": self.duration_ms,
-            **_tokens([self]),
-            "service_tier": self.usage.service_tier,
+            "input_tokens": usage.input_tokens,
+            "cache_read_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "output_tokens": usage.output_tokens,
+            "reasoning_tokens": usage.reasoning_tokens,
+            "service_tier": usage.service_tier,
             "usage_source": self.usage_source,
             "cost": format_money(self.cost),
-            "charges": [charge.to_json() for charge in self.charges],
+            "charges": list(map(Charge.to_json, self.charges)),
             "unpriced": self.unpriced,
         }
 
@@ -101,15 +106,17 @@ class Record:
 
     @property
     def cost(self) -> Money:
-        return sum(attempt.cost for attempt in self.attempts)
+        return _total(self.attempts).cost
 
     @property
     def usage_source(self) -> UsageSource:
-        sources = [attempt.usage_source for attempt in self.attempts]
-        return "estimated" if "estimated" in sources else "reported" if "reported" in sources else "none"
+        return _total(self.attempts).usage_source
 
-    def to_json(self) -> dict[str, Any]:
-        """The public form. Money is a decimal string."""
+    def to_json(self, *further: AttemptRecord) -> dict[str, Any]:
+        """The public form, as it would be with any `further` attempts. Money is a decimal string."""
+        attempts = [*self.attempts, *further]
+        total = _total(attempts)
+        usage = total.usage
         return {
             "request_id": self.request_id,
             "started_at": datetime.fromtimestamp(self.started_at, UTC).isoformat(timespec="milliseconds"),
@@ -130,10 +137,14 @@ class Record:
             "status": self.status,
             "error_code": self.error_code,
             "finish_reason": self.finish_reason,
-            **_tokens(self.attempts),
-            "usage_source": self.usage_source,
-            "cost": format_money(self.cost),
-            "cost_upper_bound": format_money(sum(attempt.cost_upper_bound for attempt in self.attempts)),
+            "input_tokens": usage.input_tokens,
+            "cache_read_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "output_tokens": usage.output_tokens,
+            "reasoning_tokens": usage.reasoning_tokens,
+            "usage_source": total.usage_source,
+            "cost": format_money(total.cost),
+            "cost_upper_bound": format_money(total.cost_upper_bound),
             "saved": format_money(self.saved),
             "currency": self.currency,
             "duration_ms": self.duration_ms,
@@ -146,23 +157,19 @@ class Record:
             "stop_fired": self.stop_fired,
             "replica": self.replica,
             "policy_hash": self.policy_hash,
-            "attempts": [attempt.to_json() for attempt in self.attempts],
+            "attempts": list(map(AttemptRecord.to_json, attempts)),
         }
 
 
-def _tokens(attempts: list[AttemptRecord]) -> dict[str, int]:
-    whole_input = cache_read = cache_write = output = reasoning = 0
-    for attempt in attempts:
-        usage = attempt.usage
-        whole_input += usage.input_tokens
-        cache_read += usage.cache_read_tokens
-        cache_write += usage.cache_write_tokens
-        output += usage.output_tokens
-        reasoning += usage.reasoning_tokens
-    return {
-        "input_tokens": whole_input,
-        "cache_read_tokens": cache_read,
-        "cache_write_tokens": cache_write,
-        "output_tokens": output,
-        "reasoning_tokens": reasoning,
-    }
+def _total(attempts: list[AttemptRecord]) -> AttemptRecord:
+    if len(attempts) == 1:
+        return attempts[0]
+    sources = [attempt.usage_source for attempt in attempts]
+    return AttemptRecord(
+        provider="",
+        model="",
+        usage=sum_of([attempt.usage for attempt in attempts]),
+        usage_source="estimated" if "estimated" in sources else "reported" if "reported" in sources else "none",
+        cost=sum(attempt.cost for attempt in attempts),
+        cost_upper_bound=sum(attempt.cost_upper_bound for attempt in attempts),
+    )

@@ -30,10 +30,8 @@ class Usage:
     def with_side_calls_added(self) -> "Usage":
         if not self.side_calls:
             return self
-        parts = [self, *(call.usage for call in self.side_calls)]
-        total = Usage(service_tier=self.service_tier)
-        for name in COUNTS:
-            setattr(total, name, sum(getattr(part, name) for part in parts))
+        total = sum_of([self, *(call.usage for call in self.side_calls)])
+        total.service_tier = self.service_tier
         return total
 
 
@@ -46,3 +44,11 @@ class SideCall:
 
 
 COUNTS = tuple(field.name for field in fields(Usage) if field.type is int)
+
+
+def sum_of(parts: list[Usage]) -> Usage:
+    total = Usage()
+    for part in parts:
+        for name in COUNTS:
+            setattr(total, name, getattr(total, name) + getattr(part, name))
+    return total

@@ -59,7 +59,8 @@ class Reply:
 
     async def finish(self, *, stream: bool) -> None:
         if not stream:
-            return await self._respond(200, self.last_bytes, _JSON_HEADERS)
+            await self._respond(200, self.last_bytes, _JSON_HEADERS)
+            return
         if self.status is None:
             self._start_stream(self.attempt_headers)
         await self._caller.write(self.last_bytes, last=True)

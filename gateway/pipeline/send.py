@@ -55,8 +55,8 @@ def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
 
 def _write_ahead(call: Call, attempt: Attempt) -> None:
     """The record that stands if this process dies now."""
-    lost = replace(call.record, attempts=[*call.record.attempts, meter(call, attempt, may_be_billed=True)])
-    call.runtime.ledger.begin(lost.request_id, orjson.dumps(lost.to_json()))
+    lost = call.record.to_json(meter(call, attempt, may_be_billed=True))
+    call.runtime.ledger.begin(call.record.request_id, orjson.dumps(lost))
 
 
 def _close(

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from gateway.model.money import Money
 from gateway.model.rates import Rates
 from gateway.model.record import Charge
-from gateway.model.usage import Usage
+from gateway.model.usage import COUNTS, Usage
 
 # The names that providers give to the tier that has the ordinary price.
 STANDARD_TIERS = frozenset({"auto", "default", "on_demand", "standard", "standard_only"})
 
 _PER_THOUSAND = frozenset({"web_search", "file_search", "request"})
 _MILLION = 1_000_000
+_specially_priced = attrgetter(*set(COUNTS) - {"input_tokens", "output_tokens", "reasoning_tokens"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,9 @@ def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList |
         for charge in _charges(call.usage, own_prices or prices, unpriced):
             charge.model = call.model
             charges.append(charge)
-    millionths = sum(c.quantity * c.rate * (1000 if c.item in _PER_THOUSAND else 1) for c in charges)
+    millionths = 0
+    for charge in charges:
+        millionths += charge.quantity * charge.rate * (1000 if charge.item in _PER_THOUSAND else 1)
     return Bill((millionths + _MILLION // 2) // _MILLION, charges, unpriced)
 
 
@@ -60,17 +64,17 @@ def worst_case(
     input_tokens: int, output_tokens: int, prices: PriceList, service_tier: str | None, *, media: bool = False
 ) -> Money:
     """The most that text (or with `media`, audio and images) can cost, on the standard tier or the one asked for."""
+    rates = prices.standard.rates_for(input_tokens)
+    dearest_input, dearest_output = max(rates.input, rates.cache_write, rates.cache_write_1h), rates.output
+    if media:
+        dearest_input = max(dearest_input, rates.input_audio, rates.input_image)
+        dearest_output = max(dearest_output, rates.output_audio, rates.output_image)
+    worst = -(-(input_tokens * dearest_input + output_tokens * dearest_output + 1000 * rates.request) // _MILLION)
     # OpenAI serves a call that asks for `fast` as `priority`.
-    tiers = ("fast", "priority") if service_tier == "fast" else (service_tier or "",)
-    tariffs = [prices.standard, *(prices.service_tiers.get(tier, prices.standard) for tier in tiers)]
-    millionths = max(
-        input_tokens
-        * max(rates.input, rates.cache_write, rates.cache_write_1h, media * max(rates.input_audio, rates.input_image))
-        + output_tokens * max(rates.output, media * max(rates.output_audio, rates.output_image))
-        + 1000 * rates.request
-        for rates in (tariff.rates_for(input_tokens) for tariff in tariffs)
-    )
-    return -(-millionths // _MILLION)
+    for tier in ("fast", "priority") if service_tier == "fast" else (service_tier,):
+        if tier and (tariff := prices.service_tiers.get(tier)):
+            worst = max(worst, worst_case(input_tokens, output_tokens, PriceList(tariff), None, media=media))
+    return worst
 
 
 def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charge]:
@@ -95,6 +99,8 @@ def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charg
 
 def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
     """Each token appears under exactly one item, even where a provider's parts add up to more than their whole."""
+    if not any(_specially_priced(usage)):
+        return ("input", usage.input_tokens), ("output", usage.output_tokens)
     left = usage.input_tokens
     read = min(usage.cache_read_tokens, left)
     left -= read

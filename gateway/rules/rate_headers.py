@@ -17,6 +17,7 @@ _ANTHROPIC: tuple[tuple[RateKind, str, str], ...] = (
     ("output_tpm", "anthropic-ratelimit-output-tokens-limit", "anthropic-ratelimit-output-tokens-remaining"),
     ("tpm", "anthropic-ratelimit-tokens-limit", "anthropic-ratelimit-tokens-remaining"),
 )
+_NAMES = frozenset(name for row in (*_OPENAI, *_ANTHROPIC) for name in row[1:])
 # Well over a minute, since a reset can be rounded up to a second or be the end of a fixed window.
 _LONGEST_WINDOW = 3600
 
@@ -29,7 +30,9 @@ class Quota(NamedTuple):
 
 def read_quotas(headers: Mapping[str, str]) -> list[Quota]:
     """Junk and negative values count as absent."""
-    quotas = []
+    quotas: list[Quota] = []
+    if _NAMES.isdisjoint(headers):
+        return quotas
     for kind, limit_name, remaining_name, reset_name in _OPENAI:
         if (quota := _quota(kind, headers.get(limit_name), headers.get(remaining_name))) and not _is_daily(
             quota, headers.get(reset_name, "")

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from gateway.model.errors import CallError
 from gateway.pipeline.call import Call
 from gateway.pipeline.keys import find_key, tenant_of
 from gateway.pipeline.run import run
@@ -17,11 +18,22 @@ from gateway.wire.apis import APIS
 from gateway.wire.gemini.api import gemini_api
 from gateway.wire.responses.stored import Compact, InputTokens, StoredResponse
 
+_BY_PATH = {f"/v1{api.path}": api for api in (*APIS.values(), Compact(), InputTokens())}
+
+
+def begin_usual_call(runtime: Runtime, scope: Scope) -> Call | None:
+    """None leaves the request to the router, which also words any refusal."""
+    if scope.get("method") != "POST" or (api := _BY_PATH.get(scope["path"])) is None:
+        return None
+    try:
+        return _begin(runtime, api, HttpCaller(scope))
+    except CallError:
+        return None
+
 
 def call_routes(runtime: Runtime) -> list[Route]:
-    apis = (*APIS.values(), Compact(), InputTokens())
     return [
-        *(Route(f"/v1{api.path}", _ModelCalls(runtime, api), methods=["POST"]) for api in apis),
+        *(Route(path, _ModelCalls(runtime, api), methods=["POST"]) for path, api in _BY_PATH.items()),
         Route("/v1/responses/{id}", _StoredResponseCalls(runtime, ""), methods=["GET", "DELETE"]),
         Route("/v1/responses/{id}/cancel", _StoredResponseCalls(runtime, "/cancel"), methods=["POST"]),
         Route("/v1/responses/{id}/input_items", _StoredResponseCalls(runtime, "/input_items"), methods=["GET"]),

@@ -62,7 +62,7 @@ class Pool(httpx.AsyncBaseTransport):
         exchange: Exchange = request.extensions["exchange"]
         exchange.connecting = True
         _exchange.set(exchange)
-        url, proxy = self._address_of(request.url)
+        url, proxy = self._address_of(str(request.url))
         try:
             response = await self._session.request(
                 request.method,
@@ -82,8 +82,8 @@ class Pool(httpx.AsyncBaseTransport):
     async def aclose(self) -> None:
         await self._session.close()
 
-    def _work_out_address(self, address: httpx.URL) -> tuple[URL, str | None]:
-        url = URL(str(address), encoded=True)
+    def _work_out_address(self, address: str) -> tuple[URL, str | None]:
+        url = URL(address, encoded=True)
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if not proxy or environment.proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):  # type: ignore[attr-defined]
             return url, None

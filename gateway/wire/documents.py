@@ -60,7 +60,7 @@ def as_text(value: Any) -> str:
 
 
 def as_count(value: Any) -> int:
-    return int(value) if is_count(value) else 0
+    return int(value) if value and is_count(value) else 0
 
 
 def is_count(value: Any) -> bool:

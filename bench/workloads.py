@@ -1,0 +1,58 @@
+"""What is sent, and the policy that the gateway runs under."""
+
+import hashlib
+
+from bench.processes import KEY
+
+CHAT = {"model": "chat", "user": "u-17", "messages": [{"role": "user", "content": "What is the notice period? " * 35}]}
+STREAM = {**CHAT, "stream": True}
+
+
+def _tool(number):
+    properties = {f"field_{n}": {"type": "string", "description": "What to look for, in words. " * 3} for n in range(6)}
+    schema = {"type": "object", "properties": properties, "required": ["field_0"]}
+    function = {"name": f"tool_{number}", "description": "Looks something up. " * 15, "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+def _turn(number):
+    call = {"id": f"call_{number}", "type": "function", "function": {"name": "tool_1", "arguments": '{"field_0": "x"}'}}
+    source = 'def notice_period(contract):\n    return contract.terms["notice"]  # in days\n' * 45
+    return [
+        {"role": "assistant", "content": "I will read that file.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": source},
+    ]
+
+
+# 200 KB
+AGENT = {
+    **CHAT,
+    "messages": [*CHAT["messages"], *(message for number in range(40) for message in _turn(number))],
+    "tools": [_tool(number) for number in range(40)],
+}
+
+
+def _limits():
+    return {"rpm": 10**8, "tpm": 10**12, "concurrency": 10_000}
+
+
+def _tenant(key):
+    return {"keys": [key], "limits": _limits(), "budgets": [{"limit": 10**9, "per": "month"}]}
+
+
+def _prompt():
+    versions = {"1.0.0": {"system": "You answer for Acme."}, "1.1.0": {"system": "You answer for Acme. Be brief."}}
+    return {"versions": versions, "rollout": [{"version": "1.1.0", "percent": 10}, {"version": "1.0.0", "percent": 90}]}
+
+
+def policy(upstream, others=0, **settings):
+    """Everything is on. `others` adds that many tenants, keys and prompts."""
+    target = {"provider": "bench", "model": "bench", "price": {"input": 2, "output": 10}}
+    keys = (f"sha256:{hashlib.sha256(b'%d' % number).hexdigest()}" for number in range(others))
+    return {
+        "providers": {"bench": {"kind": "compatible", "base_url": upstream.url, "limits": _limits()}},
+        "models": {"chat": {"targets": [target], "stop": ["\n\nUser:"], "prompt": "support"}},
+        "tenants": {"bench": _tenant(KEY)} | {f"tenant-{number}": _tenant(key) for number, key in enumerate(keys)},
+        "prompts": {"support": _prompt()} | {f"prompt-{number}": _prompt() for number in range(others)},
+        **settings,
+    }
