@@ -29,6 +29,7 @@ from gateway.model.usage import Usage
 
 RUNS = 5
 TARGET_SECONDS = 1.0
+SECONDS_TO_SIGN_IN = 3
 FULL_RECORDS = 1_200_000
 KEY = "gw-bench-operator-0123456789"
 TODAY = datetime.now(ZONE).date()
@@ -55,7 +56,8 @@ SELECT prompt, started_at, request_id, prompt_version, end_user, substr(end_user
 
 def fill(data_dir: Path, calls: int) -> None:
     charges = [Charge("input", 100, 2 * 10**9), Charge("output", 20, 10**10)]
-    attempt = AttemptRecord("", "target-0", status=200, duration_ms=900, usage=Usage(100, 20), charges=charges)
+    usage = Usage(input_tokens=100, output_tokens=20)
+    attempt = AttemptRecord("", "target-0", status=200, duration_ms=900, usage=usage, charges=charges)
     record = json.dumps(Record("", time.time(), "", "chat", "ok", "USD", duration_ms=901, attempts=[attempt]).to_json())
     database = Database(data_dir)
     database.prepare("USD")
@@ -79,11 +81,13 @@ def policy() -> dict[str, object]:
     versions = {"1.0.0": {"system": "Answer."}, "1.1.0": {"system": "Answer briefly."}}
     rollout = [{"version": "1.1.0", "percent": 10}, {"version": "1.0.0", "percent": 90}]
     targets = [{"provider": f"provider-{n % 2}", "model": f"target-{n}", "price": "free"} for n in range(4)]
+    simulation = {"first_token": "1ms", "tokens_per_second": 0}
+    provider = {"kind": "simulated", "simulation": simulation, "limits": {"rpm": 600_000}}
     budgets = [{"limit": 1000, "per": "month"}]
     return {
         "timezone": ZONE.key,
         "operators": {"bench": {"key": KEY, "role": "admin"}},
-        "providers": {f"provider-{n}": {"kind": "simulated", "limits": {"rpm": 600_000}} for n in range(2)},
+        "providers": {f"provider-{n}": provider for n in range(2)},
         "models": {f"model-{n}": {"targets": [target]} for n, target in enumerate(targets)},
         "tenants": {f"tenant-{n}": {"keys": [f"{KEY}-{n}"], "budgets": budgets} for n in range(TENANTS)},
         "prompts": {f"prompt-{n}": {"versions": versions, "rollout": rollout} for n in range(4)},
@@ -147,8 +151,10 @@ def relay_times(url: str) -> str:
 def measure(url: str, calls: int) -> float:
     """Returns the time of the slowest page."""
     with httpx.Client(base_url=f"{url}/console/", timeout=120, trust_env=False) as client:
+        print(f"{'Sign-in, first after a start, once':<40}{seconds_for(client, 'sign-in'):8.3f} s")
+        time.sleep(SECONDS_TO_SIGN_IN)
         client.post("sign-in", data={"key": KEY})
-        print(f"{'The first page after a start':<40}{seconds_for(client, 'spend'):8.3f} s")
+        print(f"{'Spend, first after that, once':<40}{seconds_for(client, 'spend'):8.3f} s")
         medians = []
         for name, path in pages(calls).items():
             medians.append(statistics.median(seconds_for(client, path) for _ in range(RUNS)))
@@ -177,7 +183,7 @@ def measure(url: str, calls: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=10_000_000, help="10 million take about 8 GB of temporary disk")
+    parser.add_argument("--calls", type=int, default=10_000_000, help="10 million take about 7 GB of temporary disk")
     parser.add_argument("--keep", type=Path, help="a folder to keep the ledger in, and to reuse it from")
     options = parser.parse_args()
     if options.calls < 1000:
@@ -190,6 +196,9 @@ def main() -> None:
         print(f"{options.calls:,} calls by 5,000 users of {TENANTS} tenants; median of {RUNS} loads")
         with serving(folder) as url:
             slowest = measure(url, options.calls)
+        with serving(folder) as url, httpx.Client(base_url=f"{url}/console/", timeout=120, trust_env=False) as client:
+            client.post("sign-in", data={"key": KEY})
+            print(f"{'Spend, with no report process yet, once':<40}{seconds_for(client, 'spend'):8.3f} s")
     if slowest >= TARGET_SECONDS:
         raise SystemExit(f"The slowest page took {slowest:.2f} s; the target is under {TARGET_SECONDS:.0f} s.")
 

@@ -3,6 +3,7 @@
 A thread would not do: adding up rows in Python holds the interpreter lock, and every call would wait for it.
 """
 
+import asyncio
 import logging
 import pickle
 import subprocess
@@ -15,7 +16,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from gateway.ledger.errors import Unavailable
+from gateway.console.reports import spend
+from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.lane import Lane
 from gateway.ledger.ledger import REPORT_TIMEOUT
 from gateway.pipeline.runtime import Runtime
@@ -37,6 +39,17 @@ class Analysts:
         self._lane = Lane("console")
         self._idle: list[subprocess.Popen[bytes]] = []
         self._folder: Path | None = None
+        self._warming: asyncio.Task[None] | None = None
+
+    def warm_up(self) -> None:
+        """Starting one takes longer than most reports, so the first starts while its operator is signing in."""
+
+        async def start() -> None:
+            with suppress(LedgerError):
+                await self.run(spend.nothing)
+
+        if not any(each.poll() is None for each in self._idle[:]) and (not self._warming or self._warming.done()):
+            self._warming = asyncio.create_task(start())
 
     async def run(self, work: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
         """As `Ledger.analyse`. `work` is a module's function, and what goes in and out must be small enough to copy."""

@@ -74,7 +74,7 @@ def chart_of(period: Period, days: Mapping[date, list[Money]]) -> Chart | None:
 
 def _round_step(highest: Money) -> Money:
     power: int = 10 ** max(0, len(str(highest)) - 2)
-    return next(power * factor for factor in (1, 2, 5, 10, 20, 50) if power * factor * 5 >= highest)
+    return next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 6 >= highest)
 
 
 def _tick(amount: Money, step: Money) -> str:

@@ -60,7 +60,7 @@ def search(connection: Connection, wanted: Mapping[str, str], before: Place | No
     moment, request_id = table.c.started_at, table.c.request_id
     walk = [_INDEXES[lead] == storable(wanted[lead])] if lead else []
     if before:
-        walk.append(moment <= before.started_at)
+        walk.append(moment <= before.started_at if before.request_id else moment < before.started_at)
     floor = connection.scalar(select(moment).where(*walk).order_by(moment.desc()).offset(MOST_EXAMINED).limit(1))
     if floor is not None:
         walk.append(moment >= floor)

@@ -6,17 +6,15 @@ from starlette.responses import Response
 
 from gateway.console.pages.differences import diff_lines, measures_of
 from gateway.console.problems import Problem
-from gateway.console.reports.prompts import HISTORY, portable, prompt_page
+from gateway.console.reports.prompts import HISTORY, portable, prompt_page, use_of
 from gateway.console.visit import Visit, redirect
 from gateway.console.words import decimals_for, link
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import PromptQuery, read_moment
-from gateway.ledger.report import Query, spend_report
 from gateway.rules.rollout import BUCKETS, Prompt
 
-_MOST_LABELS = 100
 _CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
 _DONE = {
     "rollback": "Rolled back. Within seconds, every replica serves its users the stable version.",
@@ -37,14 +35,16 @@ def split_of(prompt: Prompt, rolled_back: Container[str]) -> list[Share]:
     serving = dict.fromkeys(prompt.versions, 0)
     for version, buckets in prompt.shares:
         serving[prompt.stable if version in rolled_back else version] += buckets
-    shares = []
-    for version, buckets in reversed(prompt.shares):
-        is_stable = version == prompt.stable
-        percents = (100 * part / BUCKETS for part in (serving[version], buckets))
-        shares.append(
-            Share(version, next(percents), next(percents), is_stable, version in rolled_back and not is_stable)
+    return [
+        Share(
+            version,
+            percent=100 * serving[version] / BUCKETS,
+            planned=100 * buckets / BUCKETS,
+            is_stable=version == prompt.stable,
+            is_rolled_back=version in rolled_back and version != prompt.stable,
         )
-    return shares
+        for version, buckets in reversed(prompt.shares)
+    ]
 
 
 async def show(visit: Visit) -> Response:
@@ -66,16 +66,15 @@ async def change(visit: Visit) -> Response:
 async def _all(visit: Visit) -> Response:
     zone, prompts = visit.policy.timezone, visit.policy.prompts
     today = visit.now.astimezone(zone).date()
-    query = Query(Period(today - timedelta(days=6), today, zone), "prompt")
-    report = await visit.console.analysts.run(spend_report, query, visit.now)
+    week = Period(today - timedelta(days=6), today, zone)
+    use = await visit.console.analysts.run(use_of, set(prompts), week, visit.now)
     undone = await visit.runtime.ledger.read(rollbacks.in_force)
-    use = {name: totals for (name,), totals, _ in report.groups if name}
     splits = {
         name: split_of(prompt, {one.version for one in undone if one.prompt == name})
         for name, prompt in prompts.items()
     }
-    labels = sorted(use.keys() - prompts.keys(), key=lambda name: (-use[name].requests, name))[:_MOST_LABELS]
-    decimals = decimals_for(report.total.cost)
+    labels = [name for name in use if name not in prompts]
+    decimals = decimals_for(sum(totals.cost for totals in use.values()))
     return await visit.page("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
 
 

@@ -84,7 +84,7 @@ def cards_of(providers: list[str], snapshot: Snapshot, overrides: list[Override]
         elif any(tone != "good" for tone, _ in states):
             state = states.pop() if len(states) == 1 else ("warn", "Partly available")
         else:
-            state = ("warn", "At its limit") if limits and limits[0][1] >= _NEARLY_FULL else ("good", "Healthy")
+            state = ("warn", "At its limit") if limits and limits[0][1] >= _NEARLY_FULL else ("good", "Available")
         left_out = max(0, len(targets) - _MOST_PER_PROVIDER)
         cards.append(Card(name, state, limits[:_MOST_PER_PROVIDER], targets[:_MOST_PER_PROVIDER], left_out))
     return cards

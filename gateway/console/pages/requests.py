@@ -2,10 +2,11 @@ from starlette.responses import Response
 
 from gateway.console.pages.timeline import bill_of, story_of, timeline_of
 from gateway.console.visit import Visit, redirect
-from gateway.console.words import call_link
+from gateway.console.words import call_link, decimals_to_show
 from gateway.ledger import search
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.prompts.report import read_moment
+from gateway.model.money import to_money
 
 _SEARCH_TIME = 10.0
 _LONGEST_FILTER = 1000
@@ -36,13 +37,16 @@ async def one(visit: Visit) -> Response:
     if not (found := await visit.runtime.ledger.read(lambda db: search.find(db, request_id))):
         return await visit.page("request_missing", 404, request_id=request_id[:100])
     call, has_ended = found
+    bills = [bill_of(attempt) for attempt in call["attempts"]]
+    amounts = [*(line.amount for bill in bills for line in bill), *(to_money(one["cost"]) for one in call["attempts"])]
     return await visit.page(
         "request",
         call=call,
         has_ended=has_ended,
         story=story_of(call),
         timeline=timeline_of(call),
-        bills=[bill_of(attempt) for attempt in call["attempts"]],
+        bills=bills,
+        decimals=decimals_to_show(amounts),
     )
 
 

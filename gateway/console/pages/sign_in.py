@@ -25,6 +25,7 @@ def ask_for_key(visit: Visit) -> Response:
 
 
 async def form(visit: Visit) -> Response:
+    visit.console.analysts.warm_up()
     notice = "Your session has ended. Sign in again to go on." if visit.asked("ended") else None
     return await visit.page("sign_in", next=_own_page(visit.asked("next")), notice=notice, fault=None)
 

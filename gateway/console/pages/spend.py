@@ -1,6 +1,8 @@
 import asyncio
 from collections import Counter
-from datetime import timedelta
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date, timedelta
 
 from starlette.responses import Response
 
@@ -26,7 +28,7 @@ async def overview(visit: Visit) -> Response:
     chosen = Selection.of(visit)
     query = _query(visit, chosen)
     found = await visit.console.analysts.run(reports.overview, query, chosen.stack, visit.now, _behind(visit))
-    uses = sorted(found.report.budgets, key=lambda use: use.per_mille)
+    uses = await _topped_up(visit, found.report.budgets, chosen.today)
     return await visit.page(
         "spend",
         chosen=chosen,
@@ -34,9 +36,8 @@ async def overview(visit: Visit) -> Response:
         chart=await asyncio.to_thread(chart_of, chosen.period, found.days),
         decimals=decimals_for(found.total.cost),
         # A row has room for one budget, so as in the download it has the one nearest to its limit.
-        fullest={use.budget.tenant: use for use in uses if not use.part},
-        budgets=[use for use in reversed(uses) if use.budget.tenant == chosen.where.get("tenant")],
-        top_ups=await _top_ups(visit, chosen, uses),
+        fullest={use.budget.tenant: (use, extra) for use, extra in uses if not use.part},
+        budgets=[(use, extra) for use, extra in reversed(uses) if use.budget.tenant == chosen.where.get("tenant")],
         statement_month=f"{min(chosen.period.last, max(chosen.today, chosen.period.first)):%Y-%m}",
     )
 
@@ -84,13 +85,17 @@ def _query(visit: Visit, chosen: Selection) -> Query:
     return Query(chosen.period, chosen.fields, chosen.where, budgets)
 
 
-async def _top_ups(visit: Visit, chosen: Selection, uses: list[BudgetUse]) -> dict[Budget, Money]:
+async def _topped_up(visit: Visit, uses: Sequence[BudgetUse], today: date) -> list[tuple[BudgetUse, Money]]:
+    """Each with its top-ups, which its limit then includes: it must not look used up while calls are served."""
     amounts: Counter[str] = Counter()
     for override in await desk_of(visit.runtime, visit.actor).in_force():
         if override.kind == "top_up" and "value" not in override.terms:
             amounts[override.terms["budget"]] += to_money(override.terms["amount"])
-    present = [use.budget for use in uses if use.period.first <= chosen.today <= use.period.last]
-    return {budget: amounts[budget_id(budget)] for budget in present}
+    raised = []
+    for use in uses:
+        extra = amounts[budget_id(use.budget)] if use.period.first <= today <= use.period.last else 0
+        raised.append((replace(use, budget=replace(use.budget, limit=use.budget.limit + extra)), extra))
+    return sorted(raised, key=lambda pair: pair[0].per_mille)
 
 
 def _behind(visit: Visit) -> dict[str, str]:

@@ -6,7 +6,9 @@ import select
 import signal
 import sys
 import traceback
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -22,7 +24,7 @@ def main() -> None:
     # A terminal sends these to the whole group, and they are meant for the worker.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    jobs, results, database = sys.stdin.buffer, sys.stdout.buffer, None
+    jobs, results, database = cast(BufferedReader, sys.stdin.buffer), sys.stdout.buffer, None
     while select.select([jobs], [], [], _IDLE_SECONDS)[0] and jobs.peek(1):
         folder, url, seconds, work, arguments, named = pickle.load(jobs)
         try:

@@ -1,15 +1,21 @@
 """What a prompt's page shows."""
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from sqlalchemy import Connection
 
 from gateway.ledger import audit
+from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import PromptQuery, PromptReport, prompt_report, version_diff
+from gateway.ledger.report import Query, spend_report
+from gateway.ledger.sums import Totals
 from gateway.rules.rollout import Prompt
 
 HISTORY = 20
+_MOST_LABELS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +30,13 @@ def portable(prompt: Prompt) -> Prompt:
     """Without its compiled templates, which cannot be sent to another process."""
     versions = {number: replace(version, system=None, messages=()) for number, version in prompt.versions.items()}
     return replace(prompt, versions=versions, pins={})
+
+
+def use_of(db: Connection, prompts: Set[str], period: Period, now: datetime) -> dict[str, Totals]:
+    """Of these prompts and of the busiest labels, the busiest first."""
+    groups = sorted(spend_report(db, Query(period, "prompt"), now).groups, key=lambda group: -group.totals.requests)
+    ranked = enumerate((name, totals) for (name,), totals, _ in groups if name)
+    return {name: totals for rank, (name, totals) in ranked if rank < _MOST_LABELS or name in prompts}
 
 
 def prompt_page(

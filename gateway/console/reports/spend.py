@@ -73,6 +73,10 @@ def statement(
     ]
 
 
+def nothing(db: Connection) -> None:
+    """Makes a process import what reports need."""
+
+
 def periods_to_compare(period: Period, today: date) -> tuple[Period, Period] | None:
     """The days of the period that are over, and as many before: for a month, the same days of the one before it."""
     zone, over = period.timezone, replace(period, last=min(period.last, today - timedelta(days=1)))

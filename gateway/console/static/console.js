@@ -22,7 +22,7 @@ addEventListener("submit", leaving);
 addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='/']");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  if ("download" in link.dataset) announce([0, "Preparing the file. It will appear in your downloads."], [4000, ""]);
+  if ("download" in link.dataset) announce([0, "The file will appear in your downloads. A large one takes a while."], [5000, ""]);
   else leaving();
 });
 

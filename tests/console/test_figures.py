@@ -1,0 +1,55 @@
+from datetime import date
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gateway.console import words
+from gateway.console.chart import BASE, TOP, chart_of
+from gateway.console.reports.spend import periods_to_compare
+from gateway.ledger.period import Period
+from gateway.model.money import to_money
+
+
+def period(first, last):
+    return Period(date.fromisoformat(first), date.fromisoformat(last), ZoneInfo("UTC"))
+
+
+@pytest.mark.parametrize(
+    ("amount", "shown"),
+    [
+        ("0", "0.00"),
+        ("0.004", "<0.01"),
+        ("0.005", "0.01"),
+        ("999.995", "1,000.00"),
+        ("9e15", "9,000,000,000,000,000.00"),
+    ],
+)
+def test_money_is_rounded_half_up_and_never_to_nothing(amount, shown):
+    assert words.money(to_money(amount)) == shown
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "today", "compared"),
+    [
+        ("2030-03-01", "2030-03-31", "2030-03-11", ["1–10 Mar 2030", "1–10 Feb 2030"]),
+        ("2030-03-01", "2030-03-31", "2030-03-31", ["1–30 Mar 2030", "February 2030"]),
+        ("2030-02-01", "2030-02-28", "2030-03-01", ["February 2030", "January 2030"]),
+        ("2030-01-03", "2030-01-09", "2030-02-01", ["3–9 Jan 2030", "27 Dec 2029 – 2 Jan 2030"]),
+        ("2030-03-01", "2030-03-31", "2030-03-01", []),
+    ],
+)
+def test_only_days_that_are_over_are_compared(first, last, today, compared):
+    assert list(map(words.days, periods_to_compare(period(first, last), date.fromisoformat(today)) or ())) == compared
+
+
+@pytest.mark.parametrize("cost", [1, 7, 61, 999, 10**9, 123 * 10**18])
+def test_bars_are_to_scale_and_fit_the_chart(cost):
+    days = {date(2030, 1, 1): [cost, 2 * cost, 0], date(2030, 1, 3): [cost, 0, 0]}
+    chart = chart_of(period("2030-01-01", "2030-01-03"), days)
+    (low, high), none, (same,) = (bar.segments for bar in chart.bars)
+    assert none == []
+    assert (low.top + low.height, high.top + high.height, high.height) == pytest.approx(
+        (BASE, low.top, 2 * same.height)
+    )
+    assert TOP - 0.01 <= high.top < BASE / 2
+    assert len({text for _, text in chart.ticks}) == len(chart.ticks) <= 7
