@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/python -m bench.speed
+	$(BIN)/python -m bench.speed --peers build/peers
 
 dashboards: $(INSTALLED)
 	$(BIN)/python -m grafana.generate

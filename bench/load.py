@@ -39,6 +39,7 @@ def run_load(server, body, connections, seconds):
         Path(folder, "script.lua").write_text(_SCRIPT)
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", "script.lua"]
         command += ["-H", f"authorization: Bearer {KEY}", "-H", "content-type: application/json"]
+        command += [f"-H{name}: {value}" for name, value in server.headers.items()]
         before = server.cpu_seconds()
         output = subprocess.check_output([*command, f"{server.url}/v1/chat/completions"], cwd=folder, text=True)
         cpu = server.cpu_seconds() - before

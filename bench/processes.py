@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -22,13 +22,26 @@ GATEWAY = str(Path(sys.executable).with_name("gateway"))
 class Server:
     process: psutil.Process
     port: int
+    start_time: float
+    headers: dict = field(default_factory=dict)  # that each call to it needs
 
     @property
     def url(self):
         return f"http://127.0.0.1:{self.port}"
 
     def cpu_seconds(self):
-        return sum(sum(process.cpu_times()[:2]) for process in (self.process, *self.process.children(recursive=True)))
+        return sum(sum(process.cpu_times()[:2]) for process in self._processes())
+
+    def memory(self):
+        return sum(process.memory_info().rss for process in self._processes())
+
+    def keep_to_core(self, core):
+        for thread in (thread for process in self._processes() for thread in process.threads()):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, [core])
+
+    def _processes(self):
+        return self.process, *self.process.children(recursive=True)
 
 
 @contextlib.contextmanager
@@ -38,10 +51,11 @@ def server(*command, **options):
         port = probe.getsockname()[1]
     words = [str(word).replace("{port}", str(port)) for word in command]
     with tempfile.TemporaryFile() as log:
+        began = time.monotonic()
         process = subprocess.Popen(words, stdout=log, start_new_session=True, **options)
         try:
             _wait_until_it_answers(process, port)
-            yield Server(psutil.Process(process.pid), port)
+            yield Server(psutil.Process(process.pid), port, time.monotonic() - began)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -60,7 +74,7 @@ def redis():
 def gateway(policy):
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "policy.yaml")
-        file.write_text(yaml.safe_dump(policy))
+        file.write_text(yaml.dump(policy, Dumper=yaml.CSafeDumper))
         with server(GATEWAY, "serve", "--port", "{port}", "--policies", file, "--data-dir", folder) as running:
             yield running
 

@@ -1,42 +1,158 @@
-"""CPU per call, beside a bare relay in the same run: python -m bench.speed"""
+"""The gateway beside a bare relay and its peers, in one run: python -m bench.speed [PART...] [--peers FOLDER]"""
 
-import sys
+import argparse
+import asyncio
+import contextlib
+import os
+import statistics
+from operator import attrgetter
+from pathlib import Path
 
-from bench import processes
+import orjson
+
+from bench import peers, processes, streams
 from bench.load import run_load
-from bench.upstream import CHUNKS
+from bench.workloads import AGENT, CHAT, LARGE_BODIES, policy
+from gateway.server.listener import allow_more_sockets
 
-SECONDS = 9
-CHAT = {"model": "chat", "user": "u-17", "messages": [{"role": "user", "content": "What is the notice period? " * 35}]}
+ROUNDS = 3
+SECONDS = 5
 
 
-def policy(upstream, **settings):
-    limits = {"rpm": 10**8, "tpm": 10**11, "concurrency": 10_000}
-    target = {"provider": "bench", "model": "bench", "price": {"input": 2, "output": 10}}
-    return {
-        "providers": {"bench": {"kind": "compatible", "base_url": upstream.url, "limits": limits}},
-        "models": {"chat": {"targets": [target], "stop": ["\n\nUser:"]}},
-        "tenants": {"bench": {"keys": [processes.KEY], "limits": dict(limits)}},
-        **settings,
+@contextlib.contextmanager
+def side_by_side(**relays):
+    """Each has the last core to itself while it is measured, and the load has the others."""
+    with contextlib.ExitStack() as stack:
+        running = {name: stack.enter_context(relay) for name, relay in relays.items() if relay}
+        for server in running.values():
+            server.keep_to_core(os.cpu_count() - 1)
+        yield running
+
+
+def medians(running, measure, key=None):
+    """The relays take turns, so that a noisy minute hits them alike. The first round warms them up."""
+    rounds = [{name: measure(server) for name, server in running.items()} for _ in range(ROUNDS + 1)][1:]
+    return {name: sorted((results[name] for results in rounds), key=key)[ROUNDS // 2] for name in running}
+
+
+def loads(running, body, connections=64):
+    return medians(running, lambda server: run_load(server, body, connections, SECONDS), attrgetter("cpu_per_call"))
+
+
+def verdict(what, value, most):
+    print(f"  {what}: {value:.3g}, target at most {most:.3g}: {'met' if value <= most else 'MISSED'}", flush=True)
+
+
+def compare(figures, **targets):
+    for name, most in targets.items():
+        if name in figures:
+            verdict(f"gateway / {name}", figures["gateway"] / figures[name], most)
+
+
+def contenders(upstream, scratch, *names):
+    everyone = {
+        "bare": processes.module("bench.bare_relay", upstream.url),
+        "gateway": processes.gateway(policy(upstream)),
     }
+    return everyone | {name: scratch and getattr(peers, name)(scratch, upstream) for name in names}
 
 
-def measure(name, relay):
-    with relay as running:
-        run_load(running, CHAT, 64, 2)
-        whole = run_load(running, CHAT, 64, SECONDS)
-        streamed = run_load(running, {**CHAT, "stream": True}, 64, SECONDS)
-    per_chunk = streamed.cpu_per_call / CHUNKS
-    print(f"{name:<20}{whole.cpu_per_call * 1e6:>12.0f}{whole.per_second:>12.0f}{per_chunk * 1e6:>12.1f}", flush=True)
+def chat(upstream, scratch):
+    """1 KB chat calls"""
+    relays = contenders(upstream, scratch, "portkey", "litellm")
+    with processes.redis() as redis:
+        relays["with_redis"] = processes.gateway(policy(upstream, state=f"redis://127.0.0.1:{redis.port}"))
+        with side_by_side(**relays) as running:
+            busy = loads({"direct": upstream, **running}, CHAT)
+            alone = {
+                name: run_load(server, CHAT, 1, SECONDS) for name, server in {"direct": upstream, **running}.items()
+            }
+    print(f"  {'':<11}{'CPU µs':>9}{'calls/s':>9}   added ms p50/p99 on 64 connections, and on one")
+    for name, result in busy.items():
+        added = (
+            f"{(runs[name].p50 - runs['direct'].p50) * 1e3:.2f}/{(runs[name].p99 - runs['direct'].p99) * 1e3:.2f}"
+            for runs in (busy, alone)
+        )
+        print(f"  {name:<11}{result.cpu_per_call * 1e6:>9.0f}{result.per_second:>9.0f}   {', '.join(added)}")
+    cpu = {name: result.cpu_per_call for name, result in busy.items()}
+    compare(cpu, bare=2, portkey=1 / 2, litellm=1 / 25)
+    verdict("share of the rate lost with Redis", 1 - cpu["gateway"] / cpu["with_redis"], 0.3)
+
+
+def agent(upstream, scratch):
+    """200 KB agent requests with 40 tools"""
+    with side_by_side(**contenders(upstream, scratch)) as running:
+        cpu = {name: result.cpu_per_call for name, result in loads(running, AGENT).items()}
+    print("  CPU µs:", {name: round(seconds * 1e6) for name, seconds in cpu.items()})
+    compare(cpu, bare=2)
+
+
+def chunks(upstream, scratch):
+    """50 streams of 50 chunks a second"""
+    with side_by_side(**contenders(upstream, scratch, "litellm")) as running:
+        cpu = medians(running, lambda server: asyncio.run(streams.cpu_per_chunk(server, 50)))
+    print("  CPU µs a chunk:", {name: round(seconds * 1e6) for name, seconds in cpu.items()})
+    compare(cpu, bare=1.5, litellm=1 / 15)
+
+
+def held(upstream, scratch):
+    """5,000 slow streams held open"""
+    with processes.module("bench.upstream", 10) as slow, processes.gateway(policy(slow)) as gateway:
+        verdict("KB each", asyncio.run(streams.memory_per_stream(gateway, 5000)) / 1000, 100)
+
+
+def tenants(upstream, scratch):
+    """1,000 and 10,000 tenants, keys and prompts"""
+    relays = {name: processes.gateway(policy(upstream, count)) for name, count in (("few", 1000), ("many", 10_000))}
+    with side_by_side(**relays) as running:
+        few, many = (result.cpu_per_call for result in loads(running, CHAT).values())
+        print(
+            f"  CPU µs: {few * 1e6:.0f} and {many * 1e6:.0f}; the larger starts in {running['many'].start_time:.1f} s"
+        )
+    verdict("many / few", many / few, 1.1)
+
+
+def start(upstream, scratch):
+    """Start to ready, and idle memory"""
+    times, memory = {}, {}
+    for _ in range(ROUNDS):
+        for name, relay in contenders(upstream, scratch, "litellm").items():
+            with relay or contextlib.nullcontext() as server:
+                if server:
+                    times.setdefault(name, []).append(server.start_time)
+                    memory[name] = server.memory()
+    times = {name: round(statistics.median(seconds), 2) for name, seconds in times.items()}
+    print("  seconds:", times)
+    compare(times, litellm=1 / 10)
+    print("  MB:", {name: round(size / 1e6) for name, size in memory.items()})
+    compare(memory, litellm=1 / 3)
+
+
+def stall(upstream, scratch):
+    """A stream's longest stall beside a 30 MB request"""
+    with side_by_side(gateway=processes.gateway(policy(upstream))) as running:
+        for shape, build in LARGE_BODIES.items():
+            seconds, status = asyncio.run(streams.longest_stall(running["gateway"], orjson.dumps(build())))
+            verdict(f"{shape}, answered {status}, ms", seconds * 1e3, 100)
+
+
+PARTS = {part.__name__: part for part in (chat, agent, chunks, held, tenants, start, stall)}
 
 
 def main():
-    print(f"{'':<20}{'µs a call':>12}{'calls/s':>12}{'µs a chunk':>12}")
-    with processes.module("bench.upstream", 0.02) as upstream, processes.redis() as redis:
-        measure("bare relay", processes.module("bench.bare_relay", upstream.url))
-        measure("gateway", processes.gateway(policy(upstream)))
-        measure("gateway with Redis", processes.gateway(policy(upstream, state=f"redis://127.0.0.1:{redis.port}")))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--peers", type=Path, help="a scratch folder to install LiteLLM and Portkey in")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    allow_more_sockets()
+    os.sched_setaffinity(0, range(max(1, os.cpu_count() - 1)))
+    with processes.module("bench.upstream", 0.02) as upstream:
+        for name in arguments.parts or PARTS:
+            print(PARTS[name].__doc__, flush=True)
+            PARTS[name](upstream, arguments.peers and arguments.peers.absolute())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -56,3 +56,16 @@ def policy(upstream, others=0, **settings):
         "prompts": {"support": _prompt()} | {f"prompt-{number}": _prompt() for number in range(others)},
         **settings,
     }
+
+
+def _with_content(content):
+    return {**CHAT, "messages": [{"role": "user", "content": content}]}
+
+
+# Each is about 30 MB.
+LARGE_BODIES = {
+    "an image": lambda: _with_content([{"type": "image_url", "image_url": {"url": "data:," + "A" * 30_000_000}}]),
+    "one text": lambda: _with_content("Quel est le préavis ? " * 1_300_000),
+    "a long history": lambda: {**AGENT, "messages": AGENT["messages"] * 185},
+    "tiny values": lambda: {**CHAT, "numbers": [1.5] * 7_500_000},
+}

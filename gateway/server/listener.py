@@ -8,7 +8,7 @@ _MOST_FILES = 2**20
 
 def listen(host: str, port: int) -> socket.socket:
     """Raises OSError."""
-    _allow_more_sockets()
+    allow_more_sockets()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -20,7 +20,7 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _allow_more_sockets() -> None:
+def allow_more_sockets() -> None:
     """A call takes two, so the usual soft limit of 1,024 would end at 500 streams."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
