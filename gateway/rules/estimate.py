@@ -18,6 +18,8 @@ _MOST_PER_MESSAGE = 12
 _MOST_FOR_PREAMBLE = 64
 # The instructions that a provider adds when a call has tools.
 _MOST_FOR_TOOL_USE = 600
+# Encoding more at once would keep the event loop waiting for the interpreter's lock.
+_STEP = 2**20
 
 
 def text_tokens(text: str) -> float:
@@ -27,7 +29,11 @@ def text_tokens(text: str) -> float:
 
 
 def utf8_size(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+    if text.isascii():
+        return len(text)
+    if len(text) <= _STEP:
+        return len(text.encode("utf-8", "surrogatepass"))
+    return sum(utf8_size(text[start : start + _STEP]) for start in range(0, len(text), _STEP))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +44,11 @@ class InputSize:
 
 
 def input_size(text: str, *, messages: int, attachments: int, token_ids: int, has_tools: bool) -> InputSize:
-    likely = text_tokens(text) + messages * _PER_MESSAGE + attachments * _PER_ATTACHMENT + token_ids
+    size = utf8_size(text)
+    likely = len(text) * _PER_CHARACTER + (size - len(text)) * _PER_EXTRA_BYTE
+    likely += messages * _PER_MESSAGE + attachments * _PER_ATTACHMENT + token_ids
     # No token is shorter than a byte.
-    most = utf8_size(text) + (messages + 1) * _MOST_PER_MESSAGE + attachments * _MOST_PER_ATTACHMENT + token_ids
+    most = size + (messages + 1) * _MOST_PER_MESSAGE + attachments * _MOST_PER_ATTACHMENT + token_ids
     return InputSize(
         max(1, ceil(likely)),
         most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE,

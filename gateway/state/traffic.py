@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.config.policy import Policy, Tenant
 from gateway.model.clock import Clock
@@ -23,9 +24,11 @@ from gateway.state.kept_slots import KeptSlots
 from gateway.state.memory import MemoryStore
 from gateway.state.queue import Queue
 from gateway.state.redis.address import parse_address
-from gateway.state.redis.store import RedisStore
 from gateway.state.routes import Routes
 from gateway.state.snapshot import Snapshot, Status, take_snapshot
+
+if TYPE_CHECKING:
+    from gateway.state.redis.store import RedisStore
 
 log = logging.getLogger("gateway.state")
 
@@ -53,7 +56,11 @@ class Traffic:
         self._queue = Queue(policy.queue, clock)
         self._store: MemoryStore | RedisStore
         if policy.state:
-            self._store = RedisStore(parse_address(policy.state.reveal()), clock, self._queue, workers, self._accounts)
+            from gateway.state.redis import store  # Its client takes a tenth of a second to import.
+
+            self._store = store.RedisStore(
+                parse_address(policy.state.reveal()), clock, self._queue, workers, self._accounts
+            )
             sharing = self._store.budgets
             self._store.refuses = policy.on_state_outage == "refuse"
         else:
@@ -80,7 +87,7 @@ class Traffic:
         self._queue.room.limits = policy.queue
         self._routes.apply(policy)
         self._budgets.apply(policy)
-        if isinstance(self._store, RedisStore):
+        if not isinstance(self._store, MemoryStore):
             self._store.refuses = policy.on_state_outage == "refuse"
 
     async def admit(self, ask: Ask) -> Grant | Refusal:

@@ -6,28 +6,27 @@ from typing import Any, Final
 import msgspec
 import orjson
 
-from gateway.model.errors import invalid
-from gateway.wire.documents import Document
-
-MAX_DEPTH = 256
-MAX_CONTAINERS = 1_000_000
-_PARSER_DEPTH = 1024
+from gateway.wire.request_json import parse_object, split_list
 
 REMOVED: Final = object()
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _join = msgspec.json.Encoder().encode
+
+
+class Kept(msgspec.Struct, gc=False):
+    """An item of one of the body's lists, which needs no parsing or writing to be put in another."""
+
+    raw: Any
+    value: Any
 
 
 class Body:
     __slots__ = ("_parts", "fields", "raw", "size")
 
     def __init__(self, raw: bytes) -> None:
-        raw = raw.removeprefix(b"\xef\xbb\xbf")
-        self.raw = raw
+        self.raw = raw = raw.removeprefix(b"\xef\xbb\xbf")  # as the caller sent it, whatever is changed later
         self.size = len(raw)
-        self.fields = _parse(raw)
-        self._parts: dict[str, Any] = _split(raw)
+        self.fields, self._parts = parse_object(raw)
 
     def patched(self, changes: Mapping[str, Any]) -> bytes:
         """Every other field keeps its place and its bytes, so that long numbers and key order survive."""
@@ -39,34 +38,27 @@ class Body:
                 parts[name] = value
         return _join(parts)
 
+    def items(self, name: str) -> list[Kept]:
+        part = self._parts[name]
+        return list(map(Kept, part if type(part) is list else split_list(part), self.fields[name]))
 
-def _parse(raw: bytes) -> Document:
-    if not raw or raw.isspace():
-        raise invalid("The request has no body. Send a JSON object.")
-    brackets = raw.count(b"{") + raw.count(b"[")
-    if brackets > MAX_CONTAINERS:
-        raise invalid(f"The body has more than {MAX_CONTAINERS:,} opening brackets. Send less in one call.")
-    # The parser's own depth limit is fixed. Wrapping the body uses up the difference, so that it enforces ours.
-    wraps = _PARSER_DEPTH - MAX_DEPTH if brackets > MAX_DEPTH else 0
-    try:
-        value = orjson.loads(b"".join((b"[" * wraps, raw, b"]" * wraps)) if wraps else raw)
-    except orjson.JSONDecodeError as error:
-        raise invalid(_explain(error.msg, max(0, error.pos - wraps))) from None
-    for _ in range(wraps):
-        value = value[0] if type(value) is list and len(value) == 1 else None
-    if type(value) is not dict:
-        raise invalid('The body must be one JSON object, such as {"model": …}.')
-    return value
+    def changed(self, changes: Mapping[str, Any]) -> "Body":
+        """As `Body(self.patched(changes))`, without parsing again what stays. A list may hold `items`."""
+        body = object.__new__(Body)
+        body.raw, body.size, body.fields, body._parts = self.raw, self.size, self.fields.copy(), self._parts.copy()
+        for name, value in changes.items():
+            if value is REMOVED:
+                body.fields.pop(name, None)
+                body._parts.pop(name, None)
+            elif type(value) is list:
+                items = [item if type(item) is Kept else body._added(item) for item in value]
+                body.fields[name], body._parts[name] = [item.value for item in items], [item.raw for item in items]
+            else:
+                added = body._added(value)
+                body.fields[name], body._parts[name] = added.value, added.raw
+        return body
 
-
-def _explain(fault: str, position: int) -> str:
-    if "depth" in fault or "recursion" in fault:
-        return f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
-    if "UTF-8" in fault:
-        return "The body is not UTF-8. Encode it as UTF-8, and if it is compressed, say so in Content-Encoding."
-    if "surrogate" in fault:
-        return (
-            f"The body has half of a surrogate pair near character {position}, as happens when a string is cut "
-            "in the middle of an emoji. Cut it at a whole character."
-        )
-    return f"The body is not valid JSON: {fault} at character {position}. Send one JSON object."
+    def _added(self, value: Any) -> Kept:
+        raw = _join(value)
+        self.size += len(raw)
+        return Kept(msgspec.Raw(raw), orjson.loads(raw))

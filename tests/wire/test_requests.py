@@ -3,10 +3,12 @@ import json
 import pytest
 
 from gateway.model.errors import CallError
+from gateway.wire import request_json
 from gateway.wire.apis import APIS
-from gateway.wire.body import MAX_CONTAINERS, MAX_DEPTH, REMOVED, Body
+from gateway.wire.body import REMOVED, Body
 from gateway.wire.measure import measure_input
 from gateway.wire.request import Outgoing
+from gateway.wire.request_json import MAX_DEPTH, MAX_MARKS
 from tests.wire.traffic import request
 
 
@@ -45,8 +47,9 @@ REFUSED = {
     "one JSON object": [b"[]", b"null", b'{"a":NaN}', b"{} {}", b'{"a":1e999}', nested(200) + b"],[" + nested(200)],
     "not UTF-8": [b'{"a":"\xff"}', "{}".encode("utf-16")],
     "half of a surrogate pair": [rb'{"a":"cut \ud83e"}', rb'{"a":"\udd14 cut"}'],
-    "more than 256 levels": [nested(MAX_DEPTH + 1), nested(100_000)],
-    "opening brackets": [b'{"a":[' + b"[]," * MAX_CONTAINERS + b"0]}"],
+    "more than 254 levels": [nested(MAX_DEPTH + 1), nested(100_000)],
+    "top level": [b"{%b}" % b",".join(b'"field %d":0' % number for number in range(100_000))],
+    "opening brackets": [b'{"a":[' + b"[]," * MAX_MARKS + b"0]}"],
 }
 
 
@@ -132,3 +135,33 @@ def test_all_of_a_tools_arguments_count_as_input(arguments):
 
 def test_token_ids_count_as_one_token_each():
     assert measure_input(request("embeddings", input=[[11, 22, 33], [44]]).body).likely == 4
+
+
+def outcome(raw):
+    try:
+        return Body(raw).fields
+    except CallError as error:
+        return error.message
+
+
+def test_a_body_parsed_in_steps_is_read_or_refused_like_any_other(monkeypatch):
+    deep = [b'{"a":[1,%b]}' % (b"[" * depth + b"]" * depth) for depth in (MAX_DEPTH - 2, MAX_DEPTH - 1)]
+    sound = b' { "a" : [ {"b": "\\u00e9 long text"}, 1.5, [null] ], "c": "more long text", "a2": {} } '
+    faulty = [
+        b'{"a":["long text \\ud83e"]}',
+        b'{"a":["long text \xff"]}',
+        b'{"a":[1e999,"long text"]}',
+        b"[1,2,3,4,5,6]",
+    ]
+    bodies = [sound, *deep, nested(MAX_DEPTH), nested(MAX_DEPTH + 1), *faulty]
+    at_once = list(map(outcome, bodies))
+    monkeypatch.setattr(request_json, "_STEP", 8)
+    assert list(map(outcome, bodies)) == at_once
+
+
+def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
+    body = Body(b'{"gone":1,"list":[{"n": 123456789012345678901234567890}],"same":1.10}')
+    changed = body.changed({"gone": REMOVED, "list": ["first", *body.items("list")], "new": ("x",)})
+    again = changed.changed({"list": changed.items("list")[1:]})
+    assert changed.fields == Body(changed.patched({})).fields
+    assert again.patched({}) == b'{"list":[{"n": 123456789012345678901234567890}],"same":1.10,"new":["x"]}'

@@ -1,0 +1,83 @@
+"""Parses a caller's JSON within stated limits, and says what is wrong with it."""
+
+from typing import Any
+
+import msgspec
+import orjson
+
+from gateway.model.errors import invalid
+from gateway.wire.documents import Document
+
+MAX_DEPTH = 254  # what orjson can write, which is also how it is checked
+# These two apply only to a body that is larger than one step.
+MAX_MARKS = 1_000_000
+MAX_FIELDS = 1_000
+# A parser holds the interpreter's lock for as long as it runs, so even a thread must feed it no more than this.
+_STEP = 2**20
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def parse_object(raw: bytes) -> tuple[Document, dict[str, Any]]:
+    """Its fields, both parsed and as the bytes that came. Raises CallError."""
+    if len(raw) <= _STEP:
+        return _parse_at_once(raw), _split(raw)
+    if _count_marks(raw) > MAX_MARKS:
+        raise invalid(f"The body has more than {MAX_MARKS:,} commas and opening brackets. Send less in one call.")
+    try:
+        if len(parts := _split(raw)) > MAX_FIELDS:
+            raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
+        return {name: _parse_part(part) for name, part in parts.items()}, parts
+    except (ValueError, TypeError, RecursionError):
+        return _parse_at_once(raw), _split(raw)  # which words the fault
+
+
+def _parse_at_once(raw: bytes) -> Document:
+    if not raw or raw.isspace():
+        raise invalid("The request has no body. Send a JSON object.")
+    try:
+        value = orjson.loads(raw)
+        if len(raw) > 2 * MAX_DEPTH:
+            orjson.dumps(value)
+    except orjson.JSONDecodeError as error:
+        raise invalid(_explain(error.msg, error.pos)) from None
+    except orjson.JSONEncodeError:
+        raise invalid(_explain("depth", 0)) from None
+    if type(value) is not dict:
+        raise invalid('The body must be one JSON object, such as {"model": …}.')
+    return value
+
+
+def _parse_part(part: msgspec.Raw) -> Any:
+    if len(part) > _STEP and memoryview(part)[0] == ord("["):
+        return [_parse_piece(memoryview(item), depth=2) for item in split_list(part)]
+    return _parse_piece(memoryview(part), depth=1)
+
+
+def _parse_piece(piece: memoryview, depth: int) -> Any:
+    if len(piece) > _STEP and _count_marks(piece, b"{[") + depth <= MAX_DEPTH:
+        return msgspec.json.decode(piece)  # several times quicker on one long text
+    value = orjson.loads(piece)
+    if len(piece) > 2 * (MAX_DEPTH - depth):
+        orjson.dumps([value] if depth == 1 else [[value]])
+    return value
+
+
+def _count_marks(raw: bytes | memoryview, marks: bytes = b"{[,") -> int:
+    others = bytes(set(range(256)) - set(marks))
+    steps = range(0, len(raw), _STEP)
+    return sum(len(bytes(raw[start : start + _STEP]).translate(None, others)) for start in steps)
+
+
+def _explain(fault: str, position: int) -> str:
+    if "depth" in fault or "recursion" in fault:
+        return f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
+    if "UTF-8" in fault:
+        return "The body is not UTF-8. Encode it as UTF-8, and if it is compressed, say so in Content-Encoding."
+    if "surrogate" in fault:
+        return (
+            f"The body has half of a surrogate pair near character {position}, as happens when a string is cut "
+            "in the middle of an emoji. Cut it at a whole character."
+        )
+    return f"The body is not valid JSON: {fault} at character {position}. Send one JSON object."
