@@ -15,6 +15,8 @@ import psutil
 import yaml
 
 KEY = "gw-bench-0123456789abcdef"
+# An installed package has its bytecode.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 GATEWAY = str(Path(sys.executable).with_name("gateway"))
 
 

@@ -6,6 +6,8 @@ import pytest
 for name in list(os.environ):
     if name.upper().endswith(("_PROXY", "_API_KEY", "_AUTH_TOKEN")) or name.startswith(("GATEWAY_", "AWS_", "AZURE_")):
         del os.environ[name]
+# Every process that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
 

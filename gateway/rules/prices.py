@@ -12,7 +12,7 @@ from gateway.model.usage import COUNTS, Usage
 # The names that providers give to the tier that has the ordinary price.
 STANDARD_TIERS = frozenset({"auto", "default", "on_demand", "standard", "standard_only"})
 
-_PER_THOUSAND = frozenset({"web_search", "file_search", "request"})
+PER_THOUSAND = frozenset({"web_search", "file_search", "request"})
 _MILLION = 1_000_000
 _specially_priced = attrgetter(*set(COUNTS) - {"input_tokens", "output_tokens", "reasoning_tokens"})
 
@@ -56,7 +56,7 @@ def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList |
             charges.append(charge)
     millionths = 0
     for charge in charges:
-        millionths += charge.quantity * charge.rate * (1000 if charge.item in _PER_THOUSAND else 1)
+        millionths += charge.quantity * charge.rate * (1000 if charge.item in PER_THOUSAND else 1)
     return Bill((millionths + _MILLION // 2) // _MILLION, charges, unpriced)
 
 

@@ -6,7 +6,7 @@ from gateway.console.words import duration
 from gateway.ledger.search import Call
 from gateway.model.money import Money, to_money
 from gateway.model.record import Charge
-from gateway.rules.prices import _PER_THOUSAND
+from gateway.rules.prices import PER_THOUSAND
 
 _SHORTEST_WAIT_MS = 5
 _ITEMS = {
@@ -85,7 +85,7 @@ def bill_of(attempt: dict[str, Any]) -> list[Line]:
     lines = []
     for found in attempt.get("charges", ()):
         charge = Charge(found["item"], found["quantity"], to_money(found["rate"]), found.get("model"))
-        per = 1000 if charge.item in _PER_THOUSAND else 1_000_000
+        per = 1000 if charge.item in PER_THOUSAND else 1_000_000
         title = _ITEMS.get(charge.item) or charge.item.replace("_", " ").capitalize()
         lines.append(Line(title, charge, per, (charge.quantity * charge.rate + per // 2) // per))
     return lines
