@@ -41,7 +41,7 @@ async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     bodies = await asyncio.to_thread(bridge.bodies, outgoing) if large else bridge.bodies(outgoing)
     if dropped := bridge.dropped:
         # Names can be the caller's own text.
-        names = ", ".join(name for name in dropped if name.isprintable())
+        names = ", ".join(name for name in dropped if name.isascii() and name.isprintable())
         shown["x-gateway-dropped"] = names[:_MAX_DROPPED_HEADER].strip()
     return bodies
 

@@ -20,6 +20,7 @@ _SAFE_NAME = re.compile(r"(?!.*\.\.)(?!.*//)[A-Za-z0-9@][A-Za-z0-9._:/@+-]*")
 _NO_CHARGE = PriceList(Tariff(FREE))
 _OPENING_CHARACTERS = 4096
 _FORMATS_THAT_SIGN = {
+    "chat": ("chat",),
     "messages": ("messages", "vertex_messages"),
     "gemini": ("gemini", "vertex_gemini"),
     "responses": ("responses",),
@@ -50,7 +51,7 @@ def _way_to(target: Target, model: Model, api: str, name: str) -> tuple[Provider
         return spoken, True
     own = target.provider
     first = next(t.provider for t in model.targets if format_for(t.provider, api, t.model or name) in signing)
-    # Anthropic and Google honour a signature under any key. OpenAI ties encrypted reasoning to the organisation.
+    # Most services honour a signature under any key. OpenAI ties encrypted reasoning to the organisation.
     same_service = api != "responses" and (own.kind, own.base_url) == (first.kind, first.base_url)
     return spoken, own is first or same_service
 

@@ -161,3 +161,35 @@ async def test_coheres_usage_is_read_from_a_header(rig):
     call = await gateway.call("embeddings")
     assert (call.record["input_tokens"], call.record["usage_source"]) == (77, "reported")
     assert json.loads(call.text)["usage"]["prompt_tokens"] == 77
+
+
+SIGNED_IN_CHAT = {
+    "signed text": {"reasoning_details": [{"type": "reasoning.text", "text": "Hm.", "signature": SIGNATURE}]},
+    "encrypted": {"reasoning_details": [{"type": "reasoning.encrypted", "data": SIGNATURE}]},
+    "on a call": {"tool_calls": [{"id": "a", "extra_content": {"google": {"thought_signature": SIGNATURE}}}]},
+}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("signed", SIGNED_IN_CHAT.values(), ids=SIGNED_IN_CHAT)
+@pytest.mark.parametrize("issuer", ["first", "second"])
+async def test_two_chat_providers_each_get_only_their_own_signatures(rig, issuer, signed, stream):
+    def only(provider):
+        return rig(across("compatible", "compatible", tenant={"providers": [provider]}))
+
+    gateway, holder = only(issuer), "delta" if stream else "message"
+    reply = {"choices": [{holder: {"role": "assistant", **signed}, "finish_reason": "stop"}]}
+    gateway.script(issuer, Says([b"data: %b\n\n" % json.dumps(reply).encode()]) if stream else says_json(reply))
+    text = (await gateway.call(stream=stream)).text
+    turn = json.loads(text.removeprefix("data: ").partition("\n")[0])["choices"][0][holder]
+    for provider in ("first", "second"):
+        gateway = only(provider)
+        await gateway.call(messages=[*HELLO, turn, *HELLO])
+        got = gateway.heard[-1]
+        assert (got.json["messages"][1] == {"role": "assistant", **signed}) == (provider == issuer)
+        assert (SIGNATURE.encode() in got.raw) == (provider == issuer) and b"gwseal" not in got.raw
+
+
+async def test_only_plain_names_are_listed_as_dropped(rig):
+    call = await rig(across("anthropic")).call(**{"思考": False, "a\r\nb": 0, "enable_thinking": False})
+    assert call.reply_headers["x-gateway-dropped"] == "enable_thinking"

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.answer import AnswerEvent, Delta, Finish, FinishReason
-from gateway.model.prompt import Signed
+from gateway.model.prompt import Media, Signed
 from gateway.wire.chat.fields import answer_text
 from gateway.wire.documents import Document, as_count, as_object, as_objects, as_text, dump
 from gateway.wire.translate.calls import CallQueue
@@ -44,6 +44,8 @@ class ChatAnswerReader(AnswerReader):
         self._refused |= bool(refusal)
         if text := answer_text(delta.get("content")) + refusal:
             yield from self._calls.after_calls(Delta("text", text))
+        for image in as_objects(delta.get("images")):  # OpenRouter's
+            yield Media("image/*", url=as_text(as_object(image.get("image_url")).get("url")))
         for call in as_objects(delta.get("tool_calls")):
             yield from self._read_call(call)
         if reason:

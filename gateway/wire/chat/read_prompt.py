@@ -1,12 +1,13 @@
 from typing import Any
 
-from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Reasoning, Text, Tool, ToolResult, Turn
+from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Reasoning, Signed, Text, Tool, ToolResult, Turn
 from gateway.wire.documents import Document, as_count, as_object, as_text
 from gateway.wire.translate import given, media, schemas
 from gateway.wire.translate.crossing import Crossing, Unsupported
 
 SEAL_FIELD = "reasoning_signature"
 
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
 _SAMPLING = {name: name for name in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")}
 _CARRIED = frozenset(
     {"model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop", "n", "gateway"}
@@ -106,6 +107,8 @@ def _read_message(message: Document, prompt: Prompt, crossing: Crossing) -> None
                 raise given.unknown_kind("tool_calls", call.get("type"))
             mark = given.cache_mark(call)
             parts += given.tool_call(crossing, call.get("id"), function.get("name"), function.get("arguments"), mark)
+        if any(map(message.get, _REASONING_FIELDS)) and not any(isinstance(part, Signed) for part in parts):
+            crossing.drop("earlier_reasoning")
         prompt.turns.append(Turn("assistant", parts))
     else:
         raise given.unknown_kind("messages", role)

@@ -1,11 +1,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gateway.model.prompt import JsonOutput, Media, Part, Signed, Text, Tool, ToolCall, ToolResult
+from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Signed, Text, Tool, ToolCall, ToolResult
 from gateway.wire.documents import Document
 from gateway.wire.messages.write_prompt import marked
 from gateway.wire.request import Outgoing
 from gateway.wire.translate import families, media, schemas
+from gateway.wire.translate.crossing import Crossing
 from gateway.wire.translate.fit import has_cache_marks, text_of
 from gateway.wire.translate.sides import PromptWriter
 
@@ -39,13 +40,15 @@ class ChatPrompt(PromptWriter):
         self._takes_marks = families.is_claude(crossing.model)
         if not self._takes_marks and has_cache_marks(prompt):
             crossing.drop("cache_control")
-        messages = [{"role": "system", "content": self._content(prompt.system)}] if prompt.system else []
+        system = system_text(prompt)
+        messages = [{"role": "system", "content": self._content(system)}] if system else []
         for turn in prompt.turns:
             messages += self._from_user(turn.parts) if turn.role == "user" else [self._from_assistant(turn.parts)]
         body: Document = {"messages": messages, **families.sampling_for(prompt.sampling, _SAMPLING, crossing)}
         if prompt.tools:
-            tools = [self._marked({"type": "function", "function": function(tool)}, tool) for tool in prompt.tools]
-            body["tools"] = tools
+            body["tools"] = [
+                self._marked({"type": "function", "function": function(tool, crossing)}, tool) for tool in prompt.tools
+            ]
             if prompt.required_tool:
                 body["tool_choice"] = {"type": "function", "function": {"name": prompt.required_tool}}
             elif prompt.tool_choice != "auto":
@@ -53,7 +56,7 @@ class ChatPrompt(PromptWriter):
             if not prompt.parallel_calls:
                 body["parallel_tool_calls"] = False
         if output := prompt.json_output:
-            with_schema = {"type": "json_schema", "json_schema": json_schema(output)}
+            with_schema = {"type": "json_schema", "json_schema": json_schema(output, crossing)}
             body["response_format"] = with_schema if output.schema else {"type": "json_object"}
         if effort := families.openai_effort(prompt.reasoning, crossing):
             body["reasoning_effort"] = effort
@@ -124,15 +127,31 @@ def result_text(result: ToolResult) -> str:
     return f"Error: {text_of(result)}" if result.is_error else text_of(result)
 
 
-def function(tool: Tool) -> Document:
+def system_text(prompt: Prompt) -> list[Text]:
+    """OpenAI refuses JSON mode unless the prompt has that word in it."""
+    if prompt.json_output is None or prompt.json_output.schema:
+        return prompt.system
+    parts = (*prompt.system, *(part for turn in prompt.turns for part in turn.parts))
+    has_word = any(isinstance(part, Text) and "json" in part.text.lower() for part in parts)
+    return prompt.system if has_word else [*prompt.system, Text("Answer in JSON.")]
+
+
+def function(tool: Tool, crossing: Crossing) -> Document:
     written: Document = {"name": tool.name, "parameters": tool.schema}
     if tool.description:
         written["description"] = tool.description
     if tool.strict and schemas.suits_strict_mode(tool.schema):
         written["strict"] = True
+    elif tool.strict:
+        crossing.drop("tools.strict")
     return written
 
 
-def json_schema(output: JsonOutput) -> Document:
-    written = {"name": output.name, "schema": output.schema, "strict": schemas.suits_strict_mode(output.schema or {})}
+def json_schema(output: JsonOutput, crossing: Crossing) -> Document:
+    schema = output.schema or {}
+    if schema.get("type", "object") != "object" and families.is_openais(crossing.model):
+        raise crossing.unsupported("response_format", "needs an object at the top of its schema here. Wrap it in one.")
+    written = {"name": output.name, "schema": schema, "strict": schemas.suits_strict_mode(schema)}
+    if schema and not written["strict"]:
+        crossing.drop("schema.strict")
     return written | {"description": output.description} if output.description else written

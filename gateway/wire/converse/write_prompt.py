@@ -1,12 +1,13 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gateway.model.prompt import CacheMark, Media, Part, Signed, Text, Tool, ToolCall, ToolResult
+from gateway.model.prompt import CacheMark, Media, Part, Signed, Text, Tool, ToolCall, ToolResult, Turn
 from gateway.wire.documents import Document, dump
+from gateway.wire.messages import demands
 from gateway.wire.messages.thinking import thinking_fields
-from gateway.wire.messages.write_prompt import IMAGE_TYPES, NEEDS_SCHEMA
+from gateway.wire.messages.write_prompt import IMAGE_TYPES
 from gateway.wire.request import MAX_OUTPUT_CAP, Outgoing
-from gateway.wire.translate import families, media, schemas
+from gateway.wire.translate import families, media
 from gateway.wire.translate.fit import arguments_of, has_cache_marks
 from gateway.wire.translate.sides import PromptWriter
 
@@ -28,6 +29,7 @@ _FORMATS = {kind: ("image", kind.removeprefix("image/")) for kind in IMAGE_TYPES
 _TAKES_NO_CACHE_POINTS = re.compile(
     r"\b(?:meta|mistral|cohere|ai21|deepseek|openai|qwen|writer|google|minimax)\.|titan"
 )
+_FILLER = {"text": "."}  # where Converse demands text, which may not be blank
 _NOT_IN_DOCUMENT_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 
 
@@ -48,13 +50,16 @@ class ConversePrompt(PromptWriter):
 
     def _write(self) -> Document:
         prompt, crossing = self.prompt, self.crossing
+        demands.check_last_turn(prompt, crossing)
         self._documents = 0
         self._takes_marks = not _TAKES_NO_CACHE_POINTS.search(crossing.model)
         if not self._takes_marks and has_cache_marks(prompt):
             crossing.drop("cache_control")
         # Converse cannot forbid calls, and refuses earlier ones unless it is given tools. They then go as text.
         self._has_tools = bool(prompt.tools) and prompt.tool_choice != "none"
-        messages: list[Document] = [{"role": it.role, "content": list(self._blocks(it.parts))} for it in prompt.turns]
+        messages = [self._message(turn) for turn in prompt.turns]
+        if prompt.turns[0].role != "user":
+            messages.insert(0, {"role": "user", "content": [_FILLER]})
         if not prompt.turns[-1].parts[-1].cache:
             messages[-1]["content"] += self._cache_point(prompt.cache)
         sampling = families.sampling_for(prompt.sampling, _SAMPLING, crossing)
@@ -70,6 +75,12 @@ class ConversePrompt(PromptWriter):
             body["outputConfig"] = config
         return body
 
+    def _message(self, turn: Turn) -> Document:
+        content = list(self._blocks(turn.parts))
+        if any("document" in block for block in content) and not any("text" in block for block in content):
+            content.append(_FILLER)
+        return {"role": turn.role, "content": content}
+
     def _tool_config(self) -> Document:
         prompt = self.prompt
         config: Document = {"tools": [block for tool in prompt.tools for block in self._tool(tool)]}
@@ -82,8 +93,8 @@ class ConversePrompt(PromptWriter):
         spec: Document = {"name": tool.name, "inputSchema": {"json": tool.schema}}
         if tool.description:
             spec["description"] = tool.description
-        if tool.strict:
-            spec |= {"inputSchema": {"json": schemas.for_claude(tool.schema)}, "strict": True}
+        if schema := demands.strict_schema(tool, self.crossing):
+            spec |= {"inputSchema": {"json": schema}, "strict": True}
         if tool.cache and "nova" in self.crossing.model:  # which caches messages only
             self.crossing.drop("tools.cache_control")
             return [{"toolSpec": spec}]
@@ -92,9 +103,7 @@ class ConversePrompt(PromptWriter):
     def _output_config(self) -> Document:
         config: Document = {}
         if output := self.prompt.json_output:
-            if output.schema is None:
-                raise self.crossing.unsupported("response_format", NEEDS_SCHEMA)
-            schema = {"name": output.name, "schema": dump(schemas.for_claude(output.schema)).decode()}
+            schema = {"name": output.name, "schema": dump(demands.output_schema(output, self.crossing)).decode()}
             config["textFormat"] = {"type": "json_schema", "structure": {"jsonSchema": schema}}
         is_claude = families.is_claude(self.crossing.model)
         if not is_claude and (effort := families.openai_effort(self.prompt.reasoning, self.crossing)):
@@ -121,12 +130,16 @@ class ConversePrompt(PromptWriter):
         content = list(self._blocks(result.content))
         if not self._has_tools:
             return [{"text": f"{'Error' if result.is_error else 'Result'} of {result.name}:"}, *content]
-        status = {"status": "error"} if result.is_error else {}
+        has_status = families.is_claude(self.crossing.model) or "nova" in self.crossing.model
+        status = {"status": "error"} if result.is_error and has_status else {}
+        if result.is_error and not has_status:
+            content.insert(0, {"text": "Error:"})
         return [{"toolResult": {"toolUseId": result.call_id, "content": content, **status}}]
 
     def _attachment(self, part: Media) -> Document:
         if part.url or part.media_type not in _FORMATS:
             raise media.refusal(part, self.crossing)
+        media.drop_detail(part, self.crossing)
         kind, file_format = _FORMATS[part.media_type]
         block = {"format": file_format, "source": {"bytes": part.data}}
         if kind == "document":  # each needs a name of its own, from few characters

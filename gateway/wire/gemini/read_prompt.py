@@ -26,6 +26,7 @@ FIELD_NAMES = SAMPLING | {
 
 _CARRIED = ("model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "gateway")
 _HARMLESS = ("labels", "serviceTier", "store", "safetySettings")
+_HARMLESS_FOR_TOOLS = ("includeServerSideToolInvocations",)
 _CARRIED_CONFIG = frozenset(
     {"maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", *SAMPLING.values()}
     | {"responseMimeType", "responseSchema", "responseJsonSchema"}
@@ -44,14 +45,19 @@ def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
         raise Unsupported("responseModalities", 'can only be ["TEXT"] on this target.')
     prompt = Prompt(sampling=given.sampling(config, SAMPLING), json_output=_read_json_output(config))
     for content in _each(fields.get("systemInstruction"), "systemInstruction"):
-        prompt.system += [Text(given.text(part.get("text"), "text")) for part in _each(content.get("parts"), "parts")]
+        for part in map(_read_content, filter(None, _each(content.get("parts"), "parts"))):
+            if not isinstance(part, Text):
+                raise Unsupported("systemInstruction", "has an attachment. Move it to a user's message.")
+            prompt.system.append(part)
     history = _History(crossing)
     prompt.turns = list(_joined(history.read(content) for content in _each(fields.get("contents"), "contents")))
     for tool in _each(fields.get("tools"), "tools"):
         if others := tool.keys() - {"functionDeclarations"}:
             raise given.unknown_kind("tools", min(others))
         prompt.tools += map(_read_function, _each(tool.get("functionDeclarations"), "functionDeclarations"))
-    _read_tool_choice(_one(fields.get("toolConfig"), "toolConfig"), prompt)
+    tool_config = _one(fields.get("toolConfig"), "toolConfig")
+    given.check_fields(tool_config, crossing, ("functionCallingConfig",), _HARMLESS_FOR_TOOLS, "toolConfig.")
+    _read_tool_choice(tool_config, prompt)
     if thinking := _one(config.get("thinkingConfig"), "thinkingConfig"):
         level, budget = as_text(thinking.get("thinkingLevel")).lower(), thinking.get("thinkingBudget")
         effort = given.effort(None if level in ("", "thinking_level_unspecified") else level, "thinkingLevel")
@@ -155,6 +161,8 @@ class _History:
 
 
 def _read_content(part: Document) -> Text | Media:
+    if part.get("videoMetadata"):  # names the clip to be watched
+        raise Unsupported("videoMetadata", given.NO_COUNTERPART)
     if "text" in part:
         return Text(given.text(part["text"], "text"))
     if blob := _one(part.get("inlineData"), "inlineData"):

@@ -2,7 +2,8 @@ from gateway.model.prompt import Media, Reasoning, Signed, Text, ToolCall, ToolR
 from gateway.wire.documents import Document
 from gateway.wire.gemini.read_prompt import SAMPLING
 from gateway.wire.request import Outgoing
-from gateway.wire.translate import families
+from gateway.wire.translate import families, media
+from gateway.wire.translate.crossing import Crossing
 from gateway.wire.translate.fit import arguments_of, has_cache_marks, text_of
 from gateway.wire.translate.sides import PromptWriter
 
@@ -33,6 +34,8 @@ class GeminiPrompt(PromptWriter):
             body |= self._tools()
         config: Document = families.sampling_for(prompt.sampling, SAMPLING, crossing)
         if output := prompt.json_output:
+            if prompt.tools and families.gemini_version(crossing.model) < (3, 0):
+                raise crossing.unsupported("response_format", "cannot go with tools before Gemini 3. Leave out one.")
             config["responseMimeType"] = "application/json"
             if output.schema:
                 config["responseJsonSchema"] = _schema(output.schema)
@@ -87,9 +90,9 @@ class GeminiPrompt(PromptWriter):
             elif isinstance(part, ToolResult):
                 response = {"error" if part.is_error else "output": text_of(part)}
                 parts.append({"functionResponse": {**self._id(part.call_id), "name": part.name, "response": response}})
-                attached += [_part(inner) for inner in part.content if isinstance(inner, Media)]
+                attached += [_part(inner, self.crossing) for inner in part.content if isinstance(inner, Media)]
             else:
-                parts.append(_part(part))
+                parts.append(_part(part, self.crossing))
         if "text" in signatures and (texts := [part for part in parts if "text" in part]):
             texts[-1]["thoughtSignature"] = signatures["text"]
         return {"role": "user" if turn.role == "user" else "model", "parts": parts + attached or [{"text": " "}]}
@@ -102,9 +105,10 @@ def _schema(schema: Document) -> Document:
     return {name: value for name, value in schema.items() if name != "$schema"}
 
 
-def _part(part: Text | Media) -> Document:
+def _part(part: Text | Media, crossing: Crossing) -> Document:
     if isinstance(part, Text):
         return {"text": part.text}
+    media.drop_detail(part, crossing)
     if part.url:
         return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
     return {"inlineData": {"mimeType": part.media_type, "data": part.data}}

@@ -1,13 +1,14 @@
 from gateway.model.prompt import CacheMark, Media, Part, Signed, Text, Tool, ToolCall
 from gateway.wire.documents import Document
+from gateway.wire.messages import demands
 from gateway.wire.messages.thinking import thinking_fields
 from gateway.wire.request import Outgoing
-from gateway.wire.translate import families, media, schemas
+from gateway.wire.translate import families, media
+from gateway.wire.translate.crossing import Crossing
 from gateway.wire.translate.fit import arguments_of
 from gateway.wire.translate.sides import PromptWriter
 
 VERTEX_VERSION = "vertex-2023-10-16"
-NEEDS_SCHEMA = "needs a schema on this target, which has no mode for JSON of any shape. Give one."
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -26,13 +27,14 @@ class MessagesPrompt(PromptWriter):
 
     def _write(self) -> Document:
         prompt = self.prompt
+        demands.check_last_turn(prompt, self.crossing)
         families.sampling_for(prompt.sampling, {}, self.crossing)  # the current API version refuses them all
         body: Document = {"system": [self._block(part) for part in prompt.system]} if prompt.system else {}
         body["messages"] = [
             {"role": it.role, "content": [self._block(part) for part in it.parts]} for it in prompt.turns
         ]
         if prompt.tools:
-            body["tools"] = [_tool(tool) for tool in prompt.tools]
+            body["tools"] = [_tool(tool, self.crossing) for tool in prompt.tools]
             choice: Document = {"type": "any" if prompt.tool_choice == "required" else prompt.tool_choice}
             if prompt.required_tool:
                 choice = {"type": "tool", "name": prompt.required_tool}
@@ -41,9 +43,8 @@ class MessagesPrompt(PromptWriter):
             if choice != {"type": "auto"}:
                 body["tool_choice"] = choice
         if output := prompt.json_output:
-            if output.schema is None:
-                raise self.crossing.unsupported("response_format", NEEDS_SCHEMA)
-            body["output_config"] = {"format": {"type": "json_schema", "schema": schemas.for_claude(output.schema)}}
+            schema = demands.output_schema(output, self.crossing)
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return marked(body, prompt.cache)
 
     def _block(self, part: Part) -> Document:
@@ -69,6 +70,7 @@ class MessagesPrompt(PromptWriter):
     def _attachment(self, part: Media) -> Document:
         if part.media_type not in (*IMAGE_TYPES, media.PDF) or (part.url and self.crossing.on_vertex):
             raise media.refusal(part, self.crossing)
+        media.drop_detail(part, self.crossing)
         inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
         source = {"type": "url", "url": part.url} if part.url else inline
         if part.media_type != media.PDF:
@@ -82,10 +84,10 @@ def marked(written: Document, mark: CacheMark | None) -> Document:
     return written
 
 
-def _tool(tool: Tool) -> Document:
+def _tool(tool: Tool, crossing: Crossing) -> Document:
     written: Document = {"name": tool.name, "input_schema": tool.schema}
     if tool.description:
         written["description"] = tool.description
-    if tool.strict:
-        written |= {"input_schema": schemas.for_claude(tool.schema), "strict": True}
+    if schema := demands.strict_schema(tool, crossing):
+        written |= {"input_schema": schema, "strict": True}
     return marked(written, tool.cache)

@@ -104,7 +104,9 @@ def _read_item(item: Document, prompt: Prompt, crossing: Crossing) -> None:
         prompt.tools += _read_tools(item.get("tools"), "", crossing)
     elif kind == "item_reference":
         raise Unsupported(
-            "input", "refers to an item that the target does not keep. Send `store: false` and whole items."
+            "input",
+            "refers to an item that the target does not keep. Send whole items. In the Vercel AI SDK, set "
+            "`providerOptions: { openai: { store: false } }`, or use `openai.chat(…)`.",
         )
     else:
         raise given.unknown_kind("input", kind)

@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 
 from gateway.model.prompt import Media, Signed, Text, ToolCall, ToolResult, Turn
-from gateway.wire.chat.write_prompt import CANNOT_CONTINUE, function, json_schema, result_text
+from gateway.wire.chat.write_prompt import CANNOT_CONTINUE, function, json_schema, result_text, system_text
 from gateway.wire.documents import Document
 from gateway.wire.request import Outgoing
 from gateway.wire.translate import families, media
@@ -28,17 +28,17 @@ class ResponsesPrompt(PromptWriter):
         if has_cache_marks(prompt):
             crossing.drop("cache_control")
         # Not `instructions`: JSON mode looks for the word "JSON" in the input alone.
-        items = [{"role": "system", "content": part.text} for part in prompt.system]
+        items = [{"role": "system", "content": part.text} for part in system_text(prompt)]
         items += [item for turn in prompt.turns for item in self._items(turn)]
         # A caller in another format could neither use nor delete a stored response.
         body: Document = {"input": items, "store": False, **families.sampling_for(prompt.sampling, _SAMPLING, crossing)}
         if prompt.tools:
-            body["tools"] = [{"type": "function", "strict": False, **function(tool)} for tool in prompt.tools]
+            body["tools"] = [{"type": "function", "strict": False, **function(tool, crossing)} for tool in prompt.tools]
             named = {"type": "function", "name": prompt.required_tool}
             body["tool_choice"] = named if prompt.required_tool else prompt.tool_choice
             body["parallel_tool_calls"] = prompt.parallel_calls
         if output := prompt.json_output:
-            with_schema = {"type": "json_schema", **json_schema(output)}
+            with_schema = {"type": "json_schema", **json_schema(output, crossing)}
             body["text"] = {"format": with_schema if output.schema else {"type": "json_object"}}
         effort = families.openai_effort(prompt.reasoning, crossing)
         if not families.is_gpt_without_reasoning(crossing.model):

@@ -15,7 +15,7 @@ from gateway.wire.translate.seals import MARK, Issuer
 
 _MARK = MARK.encode()
 # A body with none of these holds nothing signed.
-_SIGNS = (b'ignature"', b'thinking"', b'"reasoning"', b'"encrypted_content"')
+_SIGNS = (b'ignature"', b'thinking"', b'"reasoning"', b'"reasoning_details"', b'"encrypted_content"')
 
 
 class Direct(Bridge):

@@ -40,6 +40,10 @@ def is_gpt_without_reasoning(model: str) -> bool:
     return (_version(_GPT, model) or _CURRENT) < (5, 0)
 
 
+def is_openais(model: str) -> bool:
+    return (_GPT.search(model) or _O_SERIES.search(model)) is not None
+
+
 def rejects_sampling(model: str) -> bool:
     return (_version(_GPT, model) or (0, 0)) >= (5, 0) or _O_SERIES.search(model) is not None or is_claude(model)
 
@@ -70,6 +74,8 @@ def openai_effort(reasoning: Reasoning | None, crossing: Crossing) -> Effort | N
 def sampling_for(values: dict[str, float], names: dict[str, str], crossing: Crossing) -> dict[str, float]:
     """`names` gives the provider's name for each value that its API has."""
     taken = {} if not values or rejects_sampling(crossing.model) else names
+    if "seed" in values and is_mistral(crossing.model):  # Mistral refuses that name
+        taken = {name: theirs for name, theirs in taken.items() if name != "seed"}
     for name in values:
         if name not in taken:
             crossing.drop(name)

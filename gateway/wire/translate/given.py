@@ -10,16 +10,20 @@ from gateway.wire.translate.seals import split_id
 
 NO_COUNTERPART = "has no counterpart in the target's API. Remove it."
 _EFFORTS: tuple[Effort, ...] = get_args(Effort)
-_SAYS_NOTHING: tuple[Any, ...] = (None, False, "", [], {}, "auto", "default")
+_SAYS_NOTHING: tuple[Any, ...] = (None, "", [], {}, "auto", "default")
+# Off unless asked for. Any other field may be on by default, so that `false` or 0 says something.
+_USUALLY_OFF = ("logprobs", "top_logprobs", "responseLogprobs", "store", "background", "deferred", "echo", "min_p")
 
 
 def check_fields(
     fields: Document, crossing: Crossing, carried: Collection[str], harmless: Collection[str], within: str = ""
 ) -> None:
     for name, value in fields.items():
-        if name not in carried and value not in _SAYS_NOTHING:
-            if name not in harmless:
-                raise Unsupported(within + name, NO_COUNTERPART)
+        if name in carried or value in _SAYS_NOTHING:
+            continue
+        if value and name not in harmless:
+            raise Unsupported(within + name, NO_COUNTERPART)
+        if value or name not in _USUALLY_OFF:
             crossing.drop(within + name)
 
 

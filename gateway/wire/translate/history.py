@@ -8,6 +8,7 @@ from gateway.wire.chat.read_prompt import SEAL_FIELD
 from gateway.wire.documents import Document, as_object, as_objects, as_text
 from gateway.wire.gemini.spelling import pick, repeated, spelled
 from gateway.wire.gemini.write_prompt import PLACEHOLDER_SIGNATURE
+from gateway.wire.translate.marking import SIGNED_FIELDS, googles_extras
 from gateway.wire.translate.seals import MARK, split_id
 
 # Gives a signature as the provider issued it, or None if it is another's.
@@ -30,15 +31,41 @@ def _unseal_ids(entry: Document) -> Document:
     return entry
 
 
+def _own_details(details: list[Document], own: Own) -> list[Document] | None:
+    """One signature covers the entries around it, so they stay or go together."""
+    kept = []
+    for detail in details:
+        name = SIGNED_FIELDS.get(as_text(detail.get("type")), "")
+        signature = own(sealed) if (sealed := as_text(detail.get(name))) else ""
+        if signature is None:
+            return None
+        kept.append(detail | {name: signature} if signature else detail)
+    return kept
+
+
 def _chat(fields: Document, own: Own) -> Document:
+    def edit_holder(holder: Document) -> Document:
+        google = googles_extras(holder)
+        if sealed := as_text(google.get("thought_signature")):
+            if signature := own(sealed):
+                google = google | {"thought_signature": signature}
+                holder["extra_content"] = holder["extra_content"] | {"google": google}
+            else:
+                del holder["extra_content"]
+        return _unseal_ids(holder)
+
     def edit(message: Document) -> Document:
         sealed = as_text(message.get(SEAL_FIELD)).startswith(MARK)
         if sealed or any(MARK in as_text(call.get("id")) for call in as_objects(message.get("tool_calls"))):
             message.pop(SEAL_FIELD, None)
             message.pop("reasoning_content", None)
+        if details := as_objects(message.get("reasoning_details")):
+            message["reasoning_details"] = _own_details(details, own)
+            if message["reasoning_details"] is None:
+                del message["reasoning_details"]
         if "tool_calls" in message:
-            message["tool_calls"] = _each(message["tool_calls"], _unseal_ids)
-        return _unseal_ids(message)
+            message["tool_calls"] = _each(message["tool_calls"], edit_holder)
+        return edit_holder(message)
 
     return {"messages": _each(fields.get("messages"), edit)}
 

@@ -7,13 +7,15 @@ from gateway.wire.documents import Document, as_object, as_objects, as_text, dum
 from gateway.wire.gemini.fields import parts_of
 from gateway.wire.translate.seals import Issuer
 
-_SIGNED_FIELDS = {
+SIGNED_FIELDS = {
     "thinking": "signature",
     "signature_delta": "signature",
     "redacted_thinking": "data",
     "reasoning": "encrypted_content",
+    "reasoning.text": "signature",
+    "reasoning.encrypted": "data",
 }
-_HINTS = (b'ignature"', b'"redacted_thinking"', b'"encrypted_content"')
+_HINTS = (b'ignature"', b'"redacted_thinking"', b'"encrypted_content"', b'"reasoning.encrypted"')
 _DATA = b"data: "
 
 
@@ -38,11 +40,21 @@ def marked_event(event: bytes, issuer: Issuer) -> bytes:
         return event
 
 
+def googles_extras(holder: Document) -> Document:
+    """What Google's chat endpoint adds to a message or a call."""
+    return as_object(as_object(holder.get("extra_content")).get("google"))
+
+
 def _places(document: Document) -> Iterator[tuple[Document, str]]:
     lists: list[Any] = [document.get("content"), as_object(document.get("response") or document).get("output")]
     lists.append([document.get(name) for name in ("delta", "content_block", "item")])
+    for choice in as_objects(document.get("choices")):
+        message = as_object(choice.get("message") or choice.get("delta"))
+        lists.append(message.get("reasoning_details"))
+        for holder in (message, *as_objects(message.get("tool_calls"))):
+            yield googles_extras(holder), "thought_signature"
     for entry in (entry for entries in lists for entry in as_objects(entries)):
-        if name := _SIGNED_FIELDS.get(as_text(entry.get("type"))):
+        if name := SIGNED_FIELDS.get(as_text(entry.get("type"))):
             yield entry, name
     for candidate in as_objects(document.get("candidates")):
         yield from ((part, "thoughtSignature") for part in parts_of(candidate))

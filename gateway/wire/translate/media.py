@@ -65,6 +65,11 @@ def as_url(media: Media) -> str:
     return media.url or f"data:{media.media_type};base64,{media.data}"
 
 
+def drop_detail(media: Media, crossing: Crossing) -> None:
+    if media.detail not in (None, "auto"):
+        crossing.drop("detail")
+
+
 def refusal(media: Media, crossing: Crossing) -> Unsupported:
     how = "by URL. Send its data instead." if media.url else "in this place. Remove it."
     return crossing.unsupported("messages", f"holds {media.media_type[:80]}, which the target does not take {how}")

@@ -64,7 +64,7 @@ def for_claude(schema: Document) -> Document:
 
     def edit(node: Document) -> Document:
         if _is_object(node):
-            node.setdefault("additionalProperties", False)
+            node["additionalProperties"] = False
         if "oneOf" in node and "anyOf" not in node:
             node["anyOf"] = node.pop("oneOf")
         moved = [name for name in _BOUNDS if name in node and not (name == "minItems" and node[name] in (0, 1))]
@@ -74,6 +74,21 @@ def for_claude(schema: Document) -> Document:
         return node
 
     return as_object(_rewritten(schema, edit))
+
+
+def survives_closing(schema: Document) -> bool:
+    """A map, or an object of any shape, could only be empty once it is closed."""
+    survives = True
+
+    def check(node: Document) -> Document:
+        nonlocal survives
+        others = node.get("additionalProperties", not node.keys() & {"properties", "$ref", "anyOf", "oneOf", "allOf"})
+        if _is_object(node) and others is not False and not node.get("properties"):
+            survives = False
+        return node
+
+    _rewritten(schema, check)
+    return survives
 
 
 def suits_strict_mode(schema: Document) -> bool:

@@ -37,6 +37,8 @@ class TranslatedEmbeddings(Bridge):
             raise Unsupported("dimensions", "cannot be set for the target's model. Remove it.")
         if input_type and input_type not in TASKS:
             raise Unsupported("input_type", f"must be one of {', '.join(TASKS)}.")
+        if input_type and not embedder.takes_input_type:
+            crossing.drop("input_type")
         if fields.get("encoding_format") not in (None, "float", "base64"):
             raise Unsupported("encoding_format", "must be float or base64.")
         self.path = embedder.path

@@ -23,6 +23,7 @@ class Embedder:
     write: Callable[[Batch], Document]
     read: Callable[[Document], tuple[list[Any], Any]]  # the vectors, and the tokens if they are reported
     takes_dimensions: bool = True
+    takes_input_type: bool = True
 
 
 TASKS = {
@@ -41,7 +42,9 @@ def embedder_for(provider_format: str, model: str) -> Embedder:
     if provider_format == "converse" and "cohere" in model:
         return Embedder("/invoke", 96, _write_cohere, _read_cohere, takes_dimensions="-v3" not in model)
     if provider_format == "converse" and "nova" not in model and "twelvelabs" not in model:
-        return Embedder("/invoke", 1, _write_titan, _read_titan, takes_dimensions="-v1" not in model)
+        return Embedder(
+            "/invoke", 1, _write_titan, _read_titan, takes_dimensions="-v1" not in model, takes_input_type=False
+        )
     raise Unsupported("model", "has a target whose embeddings the gateway cannot request. Use another model.")
 
 
