@@ -12,6 +12,7 @@ from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from gateway.state.redis.address import Address
 from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
+from gateway.state.redis.patience import Patience
 
 log = logging.getLogger("gateway.cache")
 
@@ -73,7 +74,7 @@ class Link:
         if self._slow or (reply := self.post(command, size)) is None:
             return None
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with Patience(PATIENCE):
                 return await reply
         except TimeoutError:
             self._slow = bool(self._waiting)
@@ -96,7 +97,7 @@ class Link:
         connection = await self._connector.connect(server)
         tasks: list[asyncio.Task[None]] = []
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
+            async with Patience(CONNECT_TIMEOUT):
                 await connection.send_command("SCRIPT", "LOAD", self._script)
                 await connection.read_response()
             if self._alarmed:
@@ -118,7 +119,7 @@ class Link:
         while True:
             await self._due.wait()
             count = min(len(self._waiting), _LARGEST_BATCH)
-            async with asyncio.timeout(_GIVE_UP_AFTER):
+            async with Patience(_GIVE_UP_AFTER):
                 commands = [self._waiting[place].command for place in range(count)]
                 await connection.send_packed_command(connection.pack_commands(commands))
                 for _ in commands:

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -147,3 +148,15 @@ async def test_answers_leave_room_for_the_state_and_a_full_server_can_be_purged(
         server.client.config_set("maxmemory", 1)
         assert (await backend.get(["a", "b"], Lease("k", "me"))).values[0]
         assert await backend.purge(ACME) == 1
+
+
+@pytest.mark.parametrize("limit", ["PATIENCE", "_GIVE_UP_AFTER"])
+async def test_a_stall_of_the_event_loop_is_no_outage(connect, monkeypatch, caplog, limit):
+    backend = await connect()
+    await put(backend, a=b"x")
+    monkeypatch.setattr(link, limit, 0.5)
+    asking = asyncio.create_task(values(backend, "a"))
+    for _ in range(2):  # until both waits have begun
+        await asyncio.sleep(0)
+    time.sleep(0.7)  # noqa: ASYNC251
+    assert (await asking, caplog.messages) == ([b"x"], [])
