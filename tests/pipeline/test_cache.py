@@ -7,7 +7,7 @@ from gateway.config.loader import load_policy
 from tests.pipeline.rig import FIRST, SECOND
 from tests.support.policies import OTHER_KEY, policy_for
 from tests.support.provider import Says
-from tests.support.replies import chat_body, chat_chunk, chat_events, response_body, says_error, says_json
+from tests.support.replies import chat_body, chat_chunk, chat_events, message_body, response_body, says_error, says_json
 from tests.wire.replay.samples import CHAT_EVENTS, USAGE
 
 
@@ -221,3 +221,18 @@ async def test_a_purge_removes_what_it_names(rig, purge, left):
         await ask(gateway, **call)
     assert await gateway.runtime.cache.purge(**purge) == 4 - len(left)
     assert "".join([name for name, call in calls.items() if await ask(gateway, **call) == "hit"]) == left
+
+
+@pytest.mark.parametrize(
+    ("api", "reason", "expected"),
+    [
+        *(("messages", reason, "miss") for reason in ("abort", "a_new_reason")),
+        *(("chat", reason, "miss") for reason in ("pause_turn", "model_context_window_exceeded")),
+        *(("messages", reason, "hit") for reason in ("stop", "length")),
+        *(("chat", reason, "hit") for reason in ("end_turn", "max_tokens")),
+    ],
+)
+async def test_a_translated_answer_is_judged_by_the_providers_own_ending(rig, api, reason, expected):
+    gateway = rig(cached(kind="anthropic" if api == "chat" else "openai"))
+    gateway.script("first", says_json(message_body() | {"stop_reason": reason}) if api == "chat" else ending(reason))
+    assert [await ask(gateway, api, max_tokens=99) for _ in range(2)] == ["miss", expected]

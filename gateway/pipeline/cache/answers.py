@@ -67,8 +67,10 @@ def _packed(call: Call, sent: bytes) -> bytes:
     reply = replay.assemble(replay.events(sent), attempt.usage) if request.stream else decode(sent)
     # An answer that ends at the caller's own cap is all that was asked for: a classifier's one token, say.
     own_cap = request.output_cap is not None and request.output_cap == call.output_cap
+    whole = _FINISHED + _CAPPED if own_cap else _FINISHED
     endings = replay.endings(reply)
-    if not endings or not all(ending in _FINISHED or (own_cap and ending in _CAPPED) for ending in endings):
+    # The provider's own word too, since a translation has only `stop` or `length` for the likes of `abort`.
+    if not endings or not all(ending in whole for ending in (*endings, call.record.finish_reason)):
         raise Unfaithful
     replay.stream(reply, request)  # so that no hit can fail
     body = encode(reply) if request.stream else sent
