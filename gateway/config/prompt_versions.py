@@ -16,8 +16,10 @@ from gateway.rules.rollout import Version
 from gateway.rules.templates import BadTemplate, compile_template
 
 # What the version's other keys set, and what decides the shape of the reply that the caller waits for.
-_RESERVED_FIELDS = {"model", "messages", "input", "contents", "system", "instructions", "systeminstruction", "gateway"}
-_RESERVED_FIELDS |= {"stream", "stream_options", "background", "stop", "stop_sequences", "user", "previous_response_id"}
+_RESERVED_FIELDS = {
+    *("model", "messages", "input", "contents", "system", "instructions", "systeminstruction", "system_instruction"),
+    *("stream", "stream_options", "background", "stop", "stop_sequences", "user", "previous_response_id", "gateway"),
+}
 
 
 def compile_version(document: Document, path: KeyPath, section: VersionSection) -> Version:

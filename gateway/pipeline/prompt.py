@@ -1,26 +1,33 @@
 """Chooses a version of the call's prompt and writes it into the request, or notes the application's own label."""
 
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call
-from gateway.pipeline.identify import use_request
+from gateway.pipeline.identify import LARGE_BODY, use_request
 from gateway.pipeline.models import find_model
 from gateway.rules.rollout import Prompt, Version, bucket_of
 from gateway.rules.templates import BadVariables
 from gateway.wire.conversation import first_user_text
+from gateway.wire.measure import measure_input
 from gateway.wire.prompting import takes_prompts, with_prompt
 
+Result = TypeVar("Result")
 
-def apply_prompt(call: Call) -> None:
+
+async def apply_prompt(call: Call) -> None:
     if call.options.prompt_label:
         _label(call, *call.options.prompt_label)
     elif wanted := call.options.prompt or _default_prompt(call):
         name, at, number = wanted.partition("@")
         prompt = _find(call, name)
-        number = _resolve(call, prompt, number) if at else _assign(call, prompt)
+        number = _resolve(call, prompt, number) if at else await _assign(call, prompt)
         # Named first, so that a call that this version makes impossible counts against it.
         _name(call, name, number)
         version = call.runtime.rollouts.as_served(name, prompt.versions[number])
-        _write(call, name, version)
+        await _write(call, name, version)
         call.runtime.rollouts.note_use(name, version)
 
 
@@ -59,11 +66,12 @@ def _resolve(call: Call, prompt: Prompt, wanted: str) -> str:
     raise invalid(f"The prompt `{prompt.name}` has no version `{wanted}`. Its latest are {known}.", "gateway.prompt")
 
 
-def _assign(call: Call, prompt: Prompt) -> str:
+async def _assign(call: Call, prompt: Prompt) -> str:
     user = call.options.user
     if pinned := prompt.pinned(call.tenant.name, user):
         return pinned
-    bucket = bucket_of(prompt.name, user or first_user_text(call.request.body.fields))
+    body = call.request.body
+    bucket = await _run(0 if user else body.size, lambda: bucket_of(prompt.name, user or first_user_text(body.fields)))
     call.record.assigned, call.record.rollout_bucket = True, bucket
     return prompt.assign(bucket, call.runtime.rollouts.rolled_back.get(prompt.name, ()))
 
@@ -73,12 +81,22 @@ def _name(call: Call, name: str, version: str) -> None:
     call.reply.headers["x-gateway-prompt"] = f"{name}@{version}"
 
 
-def _write(call: Call, name: str, version: Version) -> None:
-    variables = call.options.variables
-    try:
+async def _write(call: Call, name: str, version: Version) -> None:
+    size, variables = call.request.body.size, call.options.variables
+
+    def fill_in() -> tuple[str, list[tuple[str, str]]]:
         system = version.system(variables) if version.system else ""
-        messages = [(role, template(variables)) for role, template in version.messages]
+        return system, [(role, template(variables)) for role, template in version.messages]
+
+    try:
+        system, messages = await _run(size, fill_in)
     except BadVariables as error:
         message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
         raise invalid(message, "gateway.variables") from None
-    use_request(call, with_prompt(call.api, call.request, version.content, system, messages))
+    size += len(system) + sum(len(text) for _, text in messages)
+    request = await _run(size, lambda: with_prompt(call.api, call.request, version.content, system, messages))
+    use_request(call, request, await _run(size, lambda: measure_input(request.body)))
+
+
+async def _run(size: int, work: Callable[[], Result]) -> Result:
+    return await asyncio.to_thread(work) if size > LARGE_BODY else work()

@@ -29,7 +29,7 @@ Phases = Callable[[Call], Awaitable[None]]
 
 async def model_call(call: Call) -> None:
     await identify(call)
-    apply_prompt(call)
+    await apply_prompt(call)
     find_spender(call)
     choose_model(call)
     if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):

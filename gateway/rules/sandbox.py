@@ -1,21 +1,28 @@
 """Jinja, cut down to what is safe on the event loop with values that a caller chose."""
 
-import json
+import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from time import thread_time
+from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, nodes, pass_context
+from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, nodes, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from gateway.rules.template_filters import (
+    FILTERS,
+    MAX_CHARACTERS,
+    MAX_LOOP_STEPS,
+    TESTS,
+    as_text,
+    items_of,
+    too_long,
+    too_many,
+)
 from gateway.rules.templates import BadTemplate, BadVariables, Template
 
-MAX_CHARACTERS = 8_000_000
-MAX_LOOP_STEPS = 10_000
-
-# None of these lets a number or a second value multiply the size of its result.
-FILTERS = ("capitalize", "default", "first", "float", "int", "items", "last", "length", "lower", "trim", "upper")
-_STEPS = "loop steps"  # not a name that a template can spell
+_MOST_CPU_SECONDS = 0.5
+_STEPS, _AS_TEXT = "loop steps", "as text"  # not names that a template can spell
 _REFUSED: dict[type[nodes.Node], str] = {
     **dict.fromkeys((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends, nodes.Block), "use another file"),
     **dict.fromkeys((nodes.Call, nodes.Macro, nodes.CallBlock), "call a function or a method"),
@@ -29,7 +36,9 @@ class _Missing(StrictUndefined):
 
     @property
     def _undefined_message(self) -> str:
-        return str(self._undefined_name)[:64]
+        if self._undefined_name is None:
+            return "needs the first or last item of a list that is empty"
+        return f"needs the variable `{str(self._undefined_name)[:64]}`"
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -47,59 +56,28 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self.undefined(name=argument) if found is None else found
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=_not_json)
-
-
-def _not_json(value: object) -> NoReturn:
-    if isinstance(value, Undefined):
-        raise UndefinedError(value._undefined_message)
-    raise TypeError
-
-
-def _text(value: Any) -> str:
-    if type(value) is Undefined:  # of an `if` with no `else`; a missing variable is a _Missing
-        return ""
-    return value if isinstance(value, str) else _json(value)
-
-
-def _join(values: Any, separator: str = "") -> str:
-    texts = [_text(value) for value in _items(values)]
-    if len(texts) * len(separator) > MAX_CHARACTERS:
-        raise _too_long()
-    return separator.join(texts)
-
-
-def _items(values: Any) -> Iterator[Any]:
-    if isinstance(values, str):
-        raise BadVariables("needs a list where a variable is text")
-    for count, value in enumerate(values):
-        if count == MAX_LOOP_STEPS:
-            raise _too_many()
-        yield value
-
-
 @pass_context
 def _counted(context: Context, values: Any) -> Iterator[Any]:
     steps = context[_STEPS]
-    for value in _items(values):
-        if next(steps, None) is None:
-            raise _too_many()
+    for value in items_of(values):
+        next(steps)
         yield value
 
 
-def _too_many() -> BadVariables:
-    return BadVariables(f"takes at most {MAX_LOOP_STEPS:,} items from lists")
-
-
-def _too_long() -> BadVariables:
-    return BadVariables(f"would be over {MAX_CHARACTERS:,} characters long")
+def _steps() -> Iterator[None]:
+    """Timed as well as counted, since each step may search or copy a long value."""
+    until = thread_time() + _MOST_CPU_SECONDS
+    for _ in range(MAX_LOOP_STEPS):
+        if thread_time() > until:
+            raise BadVariables("takes too long to fill in with lists and texts of this size")
+        yield
+    raise too_many()
 
 
 # `{#` opens an anchor in Markdown, so comments get marks that no text has.
 _SANDBOX = _Sandbox(
     undefined=_Missing,
-    finalize=_text,
+    finalize=as_text,
     keep_trailing_newline=True,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -107,8 +85,8 @@ _SANDBOX = _Sandbox(
     comment_end_string="#}\0",
 )
 _SANDBOX.globals.clear()
-_SANDBOX.filters = {name: _SANDBOX.filters[name] for name in FILTERS}
-_SANDBOX.filters |= {"tojson": _json, "join": _join, _STEPS: _counted}
+_SANDBOX.filters = FILTERS | {_STEPS: _counted, _AS_TEXT: as_text}
+_SANDBOX.tests.update(TESTS)
 
 
 def compile_in_sandbox(text: str) -> Template:
@@ -122,15 +100,15 @@ def compile_in_sandbox(text: str) -> Template:
 
     def render(variables: Mapping[str, Any]) -> str:
         values = {name: value for name, value in variables.items() if value is not None}
-        values[_STEPS] = iter(range(MAX_LOOP_STEPS))
+        values[_STEPS] = _steps()
         pieces, size = [], 0
         try:
             for piece in template.root_render_func(template.new_context(values, shared=True)):
                 pieces.append(piece)
                 if (size := size + len(piece)) > MAX_CHARACTERS:
-                    raise _too_long()
+                    raise too_long()
         except UndefinedError as error:
-            raise BadVariables(f"needs the variable `{error.message}`") from None
+            raise BadVariables(error.message) from None
         except BadVariables:
             raise
         except (TypeError, ValueError, ArithmeticError, LookupError, RecursionError):
@@ -145,12 +123,29 @@ def _checked(tree: nodes.Template) -> nodes.Template:
         if what := _REFUSED.get(type(node)):
             raise BadTemplate(f"A prompt cannot {what}. Work the value out in the application.", node.lineno)
         # Jinja would leave these for the first call that reaches them.
-        if isinstance(node, nodes.Filter) and node.name not in _SANDBOX.filters:
-            known = ", ".join(sorted(_SANDBOX.filters.keys() - {_STEPS}))
-            raise BadTemplate(f"There is no filter `{node.name}`. Use one of: {known}.", node.lineno)
+        if isinstance(node, nodes.Filter):
+            _check_filter(node)
         if isinstance(node, nodes.Test) and node.name not in _SANDBOX.tests:
             raise BadTemplate(f"There is no test `{node.name}`. Use one such as `defined`.", node.lineno)
         if isinstance(node, nodes.For):
-            node.iter = nodes.Filter(node.iter, _STEPS, [], [], None, None, lineno=node.lineno)
+            node.iter = _filtered(node.iter, _STEPS)
+        if isinstance(node, nodes.Concat):  # which would spell a list or an object as Python does
+            node.nodes = [_filtered(part, _AS_TEXT) for part in node.nodes]
     tree.set_environment(_SANDBOX)
     return tree
+
+
+def _check_filter(node: nodes.Filter) -> None:
+    if (function := FILTERS.get(node.name)) is None:
+        raise BadTemplate(f"There is no filter `{node.name}`. Use one of: {', '.join(sorted(FILTERS))}.", node.lineno)
+    implied = [None] * (2 if hasattr(function, "jinja_pass_arg") else 1)  # Jinja's own first argument, and the value
+    try:
+        inspect.signature(function).bind(*implied, *node.args, **{str(pair.key): pair.value for pair in node.kwargs})
+    except TypeError:
+        raise BadTemplate(
+            f"The filter `{node.name}` does not take these arguments. Remove them.", node.lineno
+        ) from None
+
+
+def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)

@@ -13,7 +13,7 @@ class BadTemplate(ValueError):
 
 
 class BadVariables(ValueError):
-    """Its text completes the sentence "The prompt …", and holds no variable's value."""
+    """Its text completes the sentence "The prompt …"."""
 
 
 def compile_template(text: str) -> Template:

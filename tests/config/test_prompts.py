@@ -55,6 +55,11 @@ def test_a_guard_has_default_tolerances(load, guard, expected):
         (one({"model": "n"}), "versions.1.0.0.model", "not defined"),
         (one({"parameters": {"temprature": 1}}), "versions.1.0.0.parameters.temprature", "`temperature`"),
         (one({"fields": {"chat": {"stream": True}}}), "versions.1.0.0.fields.chat.stream", "cannot be set"),
+        (
+            one({"fields": {"gemini": {"system_instruction": 1}}}),
+            "versions.1.0.0.fields.gemini.system_instruction",
+            "cannot",
+        ),
         (one({}, guard={"p95": 0.2}), "guard.p95", "20%"),
         (one({}, pins=[{"version": "1.0.0"}]), "pins[0]", "nobody"),
         (one({}, pins=[{"version": "1.0.0", "tenants": "acne"}]), "pins[0].tenants", "`acme`"),

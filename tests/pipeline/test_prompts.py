@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from gateway.rules.rollout import bucket_of
@@ -93,3 +95,19 @@ async def test_embeddings_go_without_the_default_prompt_and_refuse_a_named_one(r
     gateway = rig(policy())
     assert (await gateway.call("embeddings")).record["prompt"] is None
     assert (await gateway.call("embeddings", gateway={"prompt": "faq"})).error == (400, "invalid_request")
+
+
+@pytest.mark.parametrize(("question", "repeats", "on_the_loop"), [(9, 1, True), (2**20, 1, False), (9, 2000, False)])
+async def test_a_large_request_is_rewritten_off_the_event_loop(rig, monkeypatch, question, repeats, on_the_loop):
+    handed_over = []
+
+    async def at_once(work, *arguments):  # a thread would not keep virtual time
+        handed_over.append(work.__module__)
+        return work(*arguments)
+
+    monkeypatch.setattr(asyncio, "to_thread", at_once)
+    gateway = rig(policy({"system": "{% for _ in a %}{{ b }}{% endfor %}"}))
+    variables, messages = {"a": [0] * repeats, "b": "x" * 1000}, [{"role": "user", "content": "q" * question}]
+    await gateway.call(user=ON_NEW, messages=messages, gateway={"variables": variables})
+    assert [len(turn["content"]) for turn in gateway.heard[0].json["messages"]] == [1000 * repeats, question]
+    assert ("gateway.pipeline.prompt" not in handed_over) == on_the_loop
