@@ -11,7 +11,7 @@ from gateway.ledger.prompts import looks, observations, rollbacks, stages
 from gateway.model.clock import Clock
 from gateway.model.money import format_money
 from gateway.model.version import Guard
-from gateway.rules.guard import Finding, judge
+from gateway.rules.guard import Finding, judge, refusals_may_hide_a_fault
 from gateway.rules.rollout import Prompt
 from gateway.rules.verdict import explain
 
@@ -42,8 +42,14 @@ def _due_looks(prompts: list[Prompt], now: float, connection: Connection) -> lis
 
 
 def _look(prompt: Prompt, guard: Guard, due: looks.DueLook, connection: Connection) -> tuple[Finding, int] | None:
-    candidate, stable, start = observations.evidence(connection, prompt, due.version, due.stage.judged_since)
-    finding = judge(candidate, stable, guard, due.look, len(prompt.candidates))
+    read = partial(observations.evidence, connection, prompt, due.version, due.stage.judged_since)
+    candidate, stable, start = read()
+    twice = refusals_may_hide_a_fault([*candidate, *stable])
+    trials = len(prompt.candidates) * (2 if twice else 1)
+    finding = judge(candidate, stable, guard, due.look, trials)
+    if twice and not finding:
+        candidate, stable, start = read(refusals=False)
+        finding = judge(candidate, stable, guard, due.look, trials)
     return (finding, start) if finding else None
 
 

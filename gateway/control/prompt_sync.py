@@ -9,6 +9,8 @@ from sqlalchemy import Connection
 
 from gateway.config.policy import Webhook
 from gateway.control.immutability import edited, fault_for
+from gateway.control.prompt_copies import Copy, PromptCopies
+from gateway.ledger.errors import LedgerError
 from gateway.ledger.prompts import rollbacks, stages, versions
 from gateway.model.version import Served, VersionKey
 from gateway.pipeline.runtime import Runtime
@@ -26,18 +28,25 @@ class Alerts(Protocol):
 class PromptSync:
     """Every method raises Unavailable, and can then be called again."""
 
-    def __init__(self, runtime: Runtime, alerts: Alerts | None) -> None:
-        self._runtime, self._alerts = runtime, alerts
+    def __init__(self, runtime: Runtime, alerts: Alerts | None, copies: PromptCopies) -> None:
+        self._runtime, self._alerts, self._copies = runtime, alerts, copies
+        self._known_at = 0.0  # when the ledger gave the rollbacks that this worker follows
         self._stored: set[VersionKey] = set()
         self._agreed: dict[str, tuple[str, float]] = {}  # each prompt's shares, and when the ledger last had them
         self._edits_seen: set[tuple[str, str, str]] = set()
 
     async def run_once(self) -> None:
         """Reads first, so that a database that refuses writes can still be followed."""
-        undone, stored, shares = await self._runtime.ledger.read(self._read)
+        rollouts, now = self._runtime.rollouts, self._runtime.clock.wall()
+        try:
+            undone, stored, shares = await self._runtime.ledger.read(self._read)
+        except LedgerError:
+            await self._follow_copies()
+            raise
         self._stored |= stored.keys()
-        self._runtime.rollouts.served |= stored
-        self._follow(undone)
+        rollouts.served |= stored
+        self._follow(_by_prompt(undone), now)
+        await self._copies.save(Copy(now, rollouts.rolled_back, list(rollouts.served.items())))
         await self.save_served()
         await self._enter_stages(shares)
         await self._report_edits()
@@ -55,13 +64,20 @@ class PromptSync:
     ) -> tuple[list[rollbacks.Rollback], dict[VersionKey, Served], dict[str, str]]:
         return rollbacks.in_force(connection), versions.load(connection, self._stored), stages.all_shares(connection)
 
-    def _follow(self, undone: list[rollbacks.Rollback]) -> None:
-        by_prompt: dict[str, frozenset[str]] = {}
-        for rollback in undone:
-            by_prompt[rollback.prompt] = by_prompt.get(rollback.prompt, frozenset()) | {rollback.version}
-        if by_prompt != self._runtime.rollouts.rolled_back:
-            self._runtime.rollouts.rolled_back = by_prompt
-            in_force = [f"{rollback.prompt}@{rollback.version}" for rollback in undone]
+    async def _follow_copies(self) -> None:
+        rollouts = self._runtime.rollouts
+        if not self._known_at and (copy := await self._copies.from_disk()):
+            rollouts.served |= copy.served
+            rollouts.unsaved |= dict(copy.served).keys()  # in case the database comes back without them
+            self._follow(copy.rolled_back, copy.at)
+        if (copy := await self._copies.from_shared_state()) and copy.at > self._known_at:
+            self._follow(copy.rolled_back, copy.at)
+
+    def _follow(self, rolled_back: dict[str, frozenset[str]], known_at: float) -> None:
+        self._known_at = known_at
+        if rolled_back != self._runtime.rollouts.rolled_back:
+            self._runtime.rollouts.rolled_back = rolled_back
+            in_force = sorted(f"{name}@{number}" for name, numbers in rolled_back.items() for number in numbers)
             log.info("rollbacks changed", extra={"fields": {"in_force": in_force}})
 
     async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
@@ -98,3 +114,10 @@ class PromptSync:
     def _post(self, event: str, text: str, fields: dict[str, Any]) -> None:
         if self._alerts:
             self._alerts.post(self._runtime.policy.webhook, event, text, fields)
+
+
+def _by_prompt(undone: list[rollbacks.Rollback]) -> dict[str, frozenset[str]]:
+    by_prompt: dict[str, frozenset[str]] = {}
+    for rollback in undone:
+        by_prompt[rollback.prompt] = by_prompt.get(rollback.prompt, frozenset()) | {rollback.version}
+    return by_prompt

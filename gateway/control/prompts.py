@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
 from gateway.control.guard import guard_rollouts
 from gateway.control.immutability import new_edits
+from gateway.control.prompt_copies import PromptCopies
 from gateway.control.prompt_sync import Alerts, PromptSync
 from gateway.ledger.errors import LedgerError
 from gateway.pipeline.runtime import Runtime
@@ -20,7 +22,9 @@ INTERVAL = 1.0
 
 
 @asynccontextmanager
-async def prompt_control(runtime: Runtime, source: PolicySource, webhooks: Alerts | None) -> AsyncIterator[None]:
+async def prompt_control(
+    runtime: Runtime, source: PolicySource, webhooks: Alerts | None, data_dir: Path | None = None
+) -> AsyncIterator[None]:
     def refuse_edits(old: Policy, new: Policy) -> None:
         if faults := new_edits(old, new, runtime.rollouts.served):
             raise PolicyError(*faults)
@@ -28,7 +32,8 @@ async def prompt_control(runtime: Runtime, source: PolicySource, webhooks: Alert
     def guard() -> Awaitable[None]:
         return guard_rollouts(runtime.ledger, list(runtime.policy.prompts.values()), runtime.clock)
 
-    sync = PromptSync(runtime, webhooks)
+    # Without `ledger`, replicas that share a Redis may each have a database, and rollbacks, of their own.
+    sync = PromptSync(runtime, webhooks, PromptCopies(data_dir, runtime.traffic if runtime.policy.ledger else None))
     following = _Chore("following rollbacks", sync.run_once)
     await following.attempt()
     source.checks.append(refuse_edits)

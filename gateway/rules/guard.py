@@ -64,16 +64,21 @@ def news_in(counts_by_user: Iterable[int]) -> int:
     return sum(min(count, MOST_WEIGHT) for count in counts_by_user)
 
 
+def refusals_may_hide_a_fault(calls: Sequence[Observation]) -> bool:
+    """A tenant that is over its limits is refused under both versions, as fast as it can ask, and drowns the others."""
+    return sum(call.outcome == "refused" for call in calls) > len(calls) / 10
+
+
 def judge(
-    candidate: Sequence[Observation], stable: Sequence[Observation], guard: Guard, look: Look, candidates: int = 1
+    candidate: Sequence[Observation], stable: Sequence[Observation], guard: Guard, look: Look, trials: int = 1
 ) -> Finding | None:
-    """For calls of the same span of time that are all evidence. `candidates` is how many the rollout has."""
+    """For calls of the same span of time that are all evidence. `trials` share the look's allowance."""
     watched = {name: tolerance for name in _VALUES if (tolerance := getattr(guard, name)) is not None}
     for measure, tolerance in watched.items():
         ours, theirs = _by_user(measure, candidate), _by_user(measure, stable)
         if min(len(ours), len(theirs)) < LEAST_USERS:
             continue
-        threshold = FALSE_ALARMS * look.allowance / len(watched) / candidates
+        threshold = FALSE_ALARMS * look.allowance / len(watched) / trials
         if (chance := _chance(*_with_tolerance(measure, ours, theirs, tolerance))) < threshold:
             figure = _p95 if measure == "p95" else _mean
             sizes = len(ours), len(theirs), sum(map(len, ours)), sum(map(len, theirs))

@@ -12,12 +12,14 @@ import yaml
 from gateway.config.reload import PolicySource
 from gateway.control import prompts as control
 from gateway.control.guard import guard_rollouts
+from gateway.control.prompt_copies import FILE_NAME, PromptCopies
 from gateway.control.prompt_sync import PromptSync
-from gateway.ledger.errors import BadQuery
+from gateway.ledger.errors import BadQuery, LedgerError
 from gateway.ledger.prompts import feedback, observations, rollbacks
 from gateway.ledger.prompts.report import PromptQuery, prompt_report
 from gateway.model.clock import Clock
 from gateway.pipeline.rollouts import Rollouts
+from gateway.state.traffic import Traffic
 from tests.ledger.books import drained, finish, on_both, on_postgres, until
 from tests.support.policies import policy_for
 
@@ -36,7 +38,8 @@ def worker(tmp_path, open_ledger):
         source, posts = PolicySource(folder / "p.yaml"), []
         it = SimpleNamespace(policy=source.current, ledger=await open_ledger(), rollouts=Rollouts(), clock=Clock())
         it.source, it.posts, it.faq = source, posts, source.current.prompts["faq"]
-        it.sync = PromptSync(it, SimpleNamespace(post=lambda _, event, text, fields: posts.append((event, fields))))
+        alerts = SimpleNamespace(post=lambda _, event, text, fields: posts.append((event, fields)))
+        it.folder, it.sync = folder, PromptSync(it, alerts, PromptCopies(folder, None))
         await it.sync.run_once()
         return it
 
@@ -122,6 +125,23 @@ async def test_a_heavy_user_cannot_crowd_out_the_evidence(worker, monkeypatch):
     assert await rolled_back(one)
 
 
+async def test_a_tenant_whose_calls_are_all_refused_cannot_hide_a_fault(worker, monkeypatch):
+    monkeypatch.setattr(observations, "GUARD_CALLS", 200)
+    one = await worker(50)
+    await calls(one, OLD, 100)
+    await calls(one, NEW, 40, outcome="error")
+    for version in (OLD, NEW):
+        await calls(one, version, 250, name="out of budget", outcome="refused", attempts=[])
+    assert await rolled_back(one)
+
+
+async def test_refusals_that_only_the_candidate_meets_count_against_it(worker):
+    one = await worker()
+    await calls(one, OLD, 200)
+    await calls(one, NEW, 40, outcome="refused", attempts=[])
+    assert await rolled_back(one)
+
+
 @on_both
 async def test_a_call_has_one_vote_and_late_votes_are_judged(worker):
     one = await worker()
@@ -173,7 +193,7 @@ async def test_control_outlasts_a_database_that_is_down(worker, server, monkeypa
     monkeypatch.setattr(control, "INTERVAL", 0.02)
     one = await worker()
     await one.ledger.write(lambda db: rollbacks.roll_back(db, one.faq, None, "ana", "", time.time()))
-    running = control.prompt_control(one, one.source, None)
+    running = control.prompt_control(one, one.source, None, one.folder)
     with server.down():
         await running.__aenter__()
         one.rollouts.note_use("faq", one.faq.versions[OLD])
@@ -182,3 +202,33 @@ async def test_control_outlasts_a_database_that_is_down(worker, server, monkeypa
     finally:
         await running.__aexit__(None, None, None)
     assert "prompt control is failing" in caplog.messages
+
+
+@on_postgres
+async def test_a_worker_that_starts_with_no_database_follows_the_copies(worker, server, tmp_path, caplog):
+    one, edited = await worker(), await worker(text="edited")
+    redis = Traffic(one.policy, one.clock)  # in memory, and shared by being the same object
+    running = PromptSync(one, None, PromptCopies(one.folder, redis))
+
+    async def change(how):
+        await one.ledger.write(lambda db: how(db, one.faq, None, "ana", "", time.time()))
+        await running.run_once()
+
+    async def started(folder, shared):
+        edited.rollouts = Rollouts()
+        with pytest.raises(LedgerError):
+            await PromptSync(edited, None, PromptCopies(folder, shared)).run_once()
+        return edited.rollouts.rolled_back, edited.rollouts.as_served("faq", edited.faq.versions[NEW]).system({})
+
+    one.rollouts.note_use("faq", one.faq.versions[NEW])
+    await change(rollbacks.roll_back)
+    older = (one.folder / FILE_NAME).read_bytes()
+    with server.down():
+        assert await started(one.folder, None) == ({"faq": {NEW}}, "new")
+        (tmp_path / FILE_NAME).write_bytes(older[:-9])
+        assert await started(tmp_path, redis) == ({"faq": {NEW}}, "edited")
+        assert "the copy of prompts' state cannot be read" in caplog.messages
+    await change(rollbacks.resume)
+    (tmp_path / FILE_NAME).write_bytes(older)
+    with server.down():
+        assert await started(one.folder, None) == await started(tmp_path, redis) == ({}, "new")

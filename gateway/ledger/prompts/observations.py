@@ -34,21 +34,24 @@ def between(
 
 
 def evidence(
-    connection: Connection, prompt: Prompt, version: str, since: int
+    connection: Connection, prompt: Prompt, version: str, since: int, *, refusals: bool = True
 ) -> tuple[list[Observation], list[Observation], int]:
     """The candidate's calls and the stable version's, and the time from which both are taken."""
     shares = dict(prompt.shares)
     lots = -(-LOTS * _STABLE_USERS_PER_CANDIDATE * shares[version] // max(shares[prompt.stable], 1))
-    ours, our_start = _sample(connection, prompt.name, version, since, LOTS)
-    theirs, start = _sample(connection, prompt.name, prompt.stable, our_start, lots)
+    wanted = [] if refusals else [_c.outcome != "refused"]
+    ours, our_start = _sample(connection, prompt.name, version, since, wanted)
+    theirs, start = _sample(connection, prompt.name, prompt.stable, our_start, [*wanted, _c.lot < lots])
     return [call for call in ours if call.started_at >= start], theirs, start
 
 
-def _sample(connection: Connection, prompt: str, version: str, since: int, lots: int) -> tuple[list[Observation], int]:
+def _sample(
+    connection: Connection, prompt: str, version: str, since: int, wanted: list[ColumnElement[bool]]
+) -> tuple[list[Observation], int]:
     own = [_c.prompt == prompt, _c.evidence == True, _c.version == version]  # noqa: E712
     times = select(_c.started_at).where(*own, _c.started_at >= since).order_by(_c.started_at.desc())
     since = connection.scalar(times.offset(_GUARD_SCAN).limit(1)) or since
-    conditions = [*own, _c.started_at >= since, _c.lot < lots]
+    conditions = [*own, _c.started_at >= since, *wanted]
     calls = _latest(connection, conditions, GUARD_CALLS)
     if len(calls) < GUARD_CALLS:
         return calls, since

@@ -29,7 +29,7 @@ async def list_prompts(request: Request) -> Response:
             "stable": prompt.stable,
             "rollout": [{"version": version, "percent": buckets / 100} for version, buckets in prompt.shares],
             "guarded": prompt.guard is not None,
-            "rollbacks": [rollback.to_json() for rollback in undone if rollback.prompt == name],
+            "rollbacks": [one.to_json() for one in undone if one.prompt == name and one.version != prompt.stable],
             "report": f"/admin/prompts/{name}/report",
         }
         for name, prompt in runtime.policy.prompts.items()
