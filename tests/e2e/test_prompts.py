@@ -93,3 +93,16 @@ def test_an_edit_is_refused_by_reload_and_check_and_outlived_by_a_restart(launch
     assert provider.heard[-1].json["messages"][0]["content"] == "new"
     assert gateway.logged("a served prompt version was edited; its stored content is served")
     gateway.reload(policy(provider.url, "faq", "edited", heartbeat="20s"))
+
+
+def test_a_rollback_is_not_listed_once_its_version_is_the_stable_one(serve, provider):
+    def listed():
+        return [one["version"] for one in gateway.get("/admin/prompts", VIEWER_KEY).json()["prompts"][0]["rollbacks"]]
+
+    rules = policy(provider.url, "promoted")
+    gateway = serve(rules)
+    gateway.post("/admin/prompts/promoted/rollback", {}, ADMIN_KEY)
+    assert listed() == ["1.1.0"]
+    rules["prompts"]["promoted"]["rollout"].reverse()
+    gateway.reload(rules)
+    assert listed() == []
