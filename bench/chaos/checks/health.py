@@ -1,0 +1,81 @@
+"""The state of the replicas, and whether the run was hard enough to tell."""
+
+from collections import Counter
+from statistics import median
+
+from bench.chaos.checks.books import listed
+from bench.chaos.cluster import VICTIM
+from bench.chaos.provider import MISDEEDS
+from bench.chaos.run import FAULTS
+
+MIB = 2**20
+MOST_GROWTH = 8 * MIB
+
+
+def nothing_left(evidence):
+    counts = [(count, f"{count} {kind}") for kind, count in evidence.leftovers.items()]
+    return "; ".join(words for _, words in counts) + ".", [words for count, words in counts if count]
+
+
+def flat_memory(evidence):
+    """Over the second half of the calls. In the first, bounded tables are still filling."""
+    figures, breaches = [], []
+    for number, samples in enumerate(evidence.memory):
+        sizes = [_size_at(samples, evidence.plan.calls, share) for share in (0.25, 0.5, 0.75, 1)]
+        figures.append(f"Replica {number}: " + ", ".join(f"{size / MIB:.1f}" for size in sizes) + " MiB.")
+        if (growth := sizes[3] - sizes[1]) > MOST_GROWTH:
+            breaches.append(f"replica {number} grew by {growth / MIB:.1f} MiB")
+    return (
+        f"After each quarter of the calls. {' '.join(figures)} The second half may add {MOST_GROWTH // MIB}.",
+        breaches,
+    )
+
+
+def no_failure_within(evidence):
+    kills = [fault for fault in evidence.faults if fault.name == "replica_killed"]
+    breaches = [f"a replica logged {line[:2000]}" for line in evidence.tracebacks]
+    breaches += [f"call {one.call} failed within" for one in evidence.records if one.error_code == "internal_error"]
+    for reply in evidence.replies:
+        met_kill = reply.replica == VICTIM and any(reply.began < one.ended and reply.ended > one.began for one in kills)
+        if reply.ending == "hung" or (reply.ending == "cut" and not met_kill):
+            breaches.append(f"call {reply.call} {reply.ending} at replica {reply.replica}")
+    if len(evidence.replies) != evidence.plan.calls:
+        breaches.append(f"{len(evidence.replies)} of {evidence.plan.calls} calls ended")
+    endings = Counter(reply.ending for reply in evidence.replies)
+    errors = Counter(reply.error for reply in evidence.replies if reply.ending == "error")
+    return f"{listed(endings)}. Errors: {listed(errors)}.", breaches
+
+
+def covered(evidence):
+    """A gateway that refused every call would pass most of the other checks."""
+    faults = Counter(fault.name for fault in evidence.faults)
+    conduct = Counter(request.conduct for request in evidence.requests)
+    answered = [evidence.plan.call(reply.call) for reply in evidence.replies if reply.ending == "answered"]
+    routes = {(call.api, call.model, call.stream) for call in answered}
+    planned = {(call.api, call.model, call.stream) for call in map(evidence.plan.call, range(evidence.plan.calls))}
+    records = evidence.records
+    met = {
+        "calls lost in a kill": sum(record.outcome == "lost" for record in records),
+        "calls cancelled": sum(record.outcome == "cancelled" for record in records),
+        "calls rate-limited": sum(record.error_code == "rate_limited" for record in records),
+        "calls with a prompt": sum(bool(record.prompt_version) for record in records),
+        "stops fired": sum(record.stop_fired for record in records),
+        "cache hits": sum(reply.cache == "hit" for reply in evidence.replies),
+        "streams held back by their reader": sum(request.held_back for request in evidence.requests),
+        "further policies": len({record.policy_hash for record in records}) - 1,
+    }
+    absent = [name for name in FAULTS if not faults[name]] + [name for name in MISDEEDS if not conduct[name]]
+    absent += [name for name, count in met.items() if count < 1] + [f"an answer on {one}" for one in planned - routes]
+    if len(answered) < evidence.plan.calls / 2:
+        absent.append("answers to half of the calls")
+    misdeeds = sum(conduct[name] for name in MISDEEDS)
+    return (
+        f"{listed(faults)}; {misdeeds:,} misdeeds of the provider; {listed(Counter(met))}.",
+        [f"the run lacked: {name}" for name in absent],
+    )
+
+
+def _size_at(samples, calls, share):
+    """The median over the tenth of the calls before that point."""
+    before = [(done, size) for done, size in samples if done <= calls * share]
+    return median([size for done, size in before if done >= calls * (share - 0.1)] or [before[-1][1]])

@@ -1,0 +1,89 @@
+"""What each party to a run saw. The checks compare these accounts, and nothing else."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from msgspec import Struct
+
+from bench.chaos.plan import Plan
+
+
+class Request(Struct):
+    """As the provider saw it."""
+
+    serial: int
+    call: int
+    provider: str
+    conduct: str
+    text: str  # the answer, up to any stop sequence
+    usage: tuple[int, int]
+    completed: bool = False  # a sound answer went out, with that usage
+    held_back: bool = False  # the gateway stopped taking the answer
+
+
+class Reply(Struct):
+    """As the caller saw it."""
+
+    call: int
+    replica: int = 0
+    began: float = 0
+    ended: float = 0
+    ending: str = ""  # answered, error, left, cut (the connection broke) or hung
+    request_id: str | None = None
+    error: str | None = None
+    cache: str | None = None
+    text: str = ""
+    marks: frozenset[str] = frozenset()  # of the calls that its bytes name
+
+
+class Attempt(Struct):
+    provider: str
+    provider_request_id: str | None
+    started_ms: float
+    input_tokens: int
+    output_tokens: int
+    usage_source: str
+    cost: Decimal
+
+
+class Record(Struct):
+    """As the ledger has it."""
+
+    request_id: str
+    started_at: datetime
+    tenant: str
+    user: str | None
+    tags: dict[str, str]
+    outcome: str
+    error_code: str | None
+    prompt_version: str | None
+    stop_fired: bool
+    policy_hash: str
+    cost: Decimal
+    cost_upper_bound: Decimal
+    attempts: list[Attempt]
+
+    @property
+    def call(self):
+        return int(self.tags.get("call", -1))
+
+
+class Fault(Struct):
+    name: str
+    began: float
+    ended: float
+
+
+class Evidence(Struct):
+    plan: Plan
+    seconds: float
+    requests: list[Request]
+    replies: list[Reply]
+    records: list[Record]
+    report: tuple[int, Decimal]  # the calls and the cost in `gateway spend`
+    unbooked: dict[str, int]  # what has not become a record, by kind
+    faults: list[Fault]
+    outages: list[tuple[float, float]]  # when some replica was without Redis
+    leftovers: dict[str, int]  # by kind
+    memory: list[list[tuple[int, int]]]  # for each replica that was never killed: calls so far, and resident bytes
+    tracebacks: list[str]
