@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import os
-import tempfile
 from pathlib import Path
 
 import msgspec
 
+from gateway.control.files import write_whole
 from gateway.ledger.alarm import Alarm
 from gateway.model.version import Served, VersionKey
 from gateway.state.traffic import Traffic
@@ -29,8 +28,8 @@ class Copy(msgspec.Struct):
 class PromptCopies:
     """The data folder's has everything. The shared state's has the rollbacks, and reaches a replica that is new."""
 
-    def __init__(self, data_dir: Path | None, shared: Traffic | None) -> None:
-        self._file, self._shared = data_dir and data_dir / FILE_NAME, shared
+    def __init__(self, data_dir: Path, shared: Traffic | None) -> None:
+        self._file, self._shared = data_dir / FILE_NAME, shared
         self._written: object = None
         self._noted = Copy(0, {})
         self._alarm = Alarm("prompts' state cannot be copied to the data folder", "prompts' state is copied again")
@@ -39,7 +38,7 @@ class PromptCopies:
         if self._shared and (copy.rolled_back != self._noted.rolled_back or copy.at > self._noted.at + _NOTE_EVERY):
             self._noted = Copy(copy.at, copy.rolled_back)
             await self._shared.remember(_NOTE, msgspec.json.encode(self._noted).decode(), _NOTE_KEPT_FOR)
-        if not self._file or (content := (copy.rolled_back, copy.served)) == self._written:
+        if (content := (copy.rolled_back, copy.served)) == self._written:
             return
         try:
             await asyncio.to_thread(_write, self._file, copy)
@@ -51,9 +50,7 @@ class PromptCopies:
 
     async def from_disk(self) -> Copy | None:
         try:
-            return (
-                msgspec.json.decode(await asyncio.to_thread(self._file.read_bytes), type=Copy) if self._file else None
-            )
+            return msgspec.json.decode(await asyncio.to_thread(self._file.read_bytes), type=Copy)
         except FileNotFoundError:
             return None
         except (OSError, ValueError, msgspec.DecodeError) as error:
@@ -69,13 +66,4 @@ def _write(path: Path, copy: Copy) -> None:
     if not (copy.rolled_back or copy.served):
         path.unlink(missing_ok=True)
         return
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{FILE_NAME}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(msgspec.json.encode(copy))
-            file.flush()
-            os.fsync(descriptor)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, msgspec.json.encode(copy))

@@ -23,7 +23,7 @@ INTERVAL = 1.0
 
 @asynccontextmanager
 async def prompt_control(
-    runtime: Runtime, source: PolicySource, webhooks: Alerts | None, data_dir: Path | None = None
+    runtime: Runtime, source: PolicySource, webhooks: Alerts | None, data_dir: Path
 ) -> AsyncIterator[None]:
     def refuse_edits(old: Policy, new: Policy) -> None:
         if faults := new_edits(old, new, runtime.rollouts.served):

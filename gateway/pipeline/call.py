@@ -46,7 +46,7 @@ class Call:
     request: Request
     options: Options
     model: Model
-    input_size: InputSize
+    input_size = InputSize(0, 0)
     stops: tuple[str, ...]
     output_cap: int | None  # for each choice, whoever set it
     deadline: float

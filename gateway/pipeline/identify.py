@@ -5,7 +5,6 @@ import asyncio
 from gateway.pipeline.call import Call
 from gateway.pipeline.options import read_options
 from gateway.rules.estimate import InputSize
-from gateway.wire.api import Api
 from gateway.wire.body import Body
 from gateway.wire.measure import measure_input
 from gateway.wire.request import Request
@@ -16,14 +15,19 @@ LARGE_BODY = 2**20  # from here on, the work is done in a thread
 async def identify(call: Call) -> None:
     raw = await call.caller.read_body(call.policy.max_request_bytes)
     call.received = call.runtime.clock.now()
-    read = await asyncio.to_thread(_read, call.api, raw) if len(raw) > LARGE_BODY else _read(call.api, raw)
-    use_request(call, *read)
+    use_request(call, await asyncio.to_thread(_read, call, raw) if len(raw) > LARGE_BODY else _read(call, raw))
     identify_user(call)
+
+
+async def measure(call: Call) -> None:
+    """Once the prompt is in the request."""
+    body = call.request.body
+    call.input_size = await asyncio.to_thread(measure_input, body) if body.size > LARGE_BODY else measure_input(body)
 
 
 def use_request(call: Call, request: Request, input_size: InputSize | None = None) -> None:
     """From here on, this is the request that attempts are made from."""
-    call.request, call.input_size = request, input_size or measure_input(request.body)
+    call.request, call.input_size = request, input_size or call.input_size
     call.record.model, call.record.stream = request.model, request.stream
 
 
@@ -32,6 +36,5 @@ def identify_user(call: Call) -> None:
     call.record.user, call.record.tags = call.options.user, call.options.tags
 
 
-def _read(api: Api, raw: bytes) -> tuple[Request, InputSize]:
-    body = Body(raw)
-    return api.read_request(body), measure_input(body)
+def _read(call: Call, raw: bytes) -> Request:
+    return call.api.read_request(Body(raw))

@@ -11,7 +11,6 @@ from gateway.pipeline.models import find_model
 from gateway.rules.rollout import Prompt, Version, bucket_of
 from gateway.rules.templates import BadVariables
 from gateway.wire.conversation import first_user_text
-from gateway.wire.measure import measure_input
 from gateway.wire.prompting import takes_prompts, with_prompt
 
 Result = TypeVar("Result")
@@ -95,7 +94,7 @@ async def _write(call: Call, name: str, version: Version) -> None:
         raise invalid(message, "gateway.variables") from None
     size += len(system) + sum(len(text) for _, text in messages)
     request = await _run(size, lambda: with_prompt(call.api, call.request, version.content, system, messages))
-    use_request(call, request, await _run(size, lambda: measure_input(request.body)))
+    use_request(call, request)
 
 
 async def _run(size: int, work: Callable[[], Result]) -> Result:

@@ -12,7 +12,7 @@ from gateway.pipeline.cache.phase import through_cache
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.held_state import keep_to_holder
-from gateway.pipeline.identify import identify, use_request
+from gateway.pipeline.identify import identify, measure, use_request
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
@@ -30,6 +30,7 @@ Phases = Callable[[Call], Awaitable[None]]
 async def model_call(call: Call) -> None:
     await identify(call)
     await apply_prompt(call)
+    await measure(call)
     find_spender(call)
     choose_model(call)
     if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):

@@ -58,7 +58,7 @@ async def open_runtime(
         await stack.enter_async_context(keep_gauges(runtime))
         _log_warnings(policy)
         source.checks.append(_refuse_what_needs_a_restart)
-        await stack.enter_async_context(prompt_control(runtime, source, webhooks))
+        await stack.enter_async_context(prompt_control(runtime, source, webhooks, data_dir))
         await stack.enter_async_context(incident_control(runtime, data_dir))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
         yield runtime

@@ -16,9 +16,6 @@ from gateway.wire.gemini.spelling import pick, repeated, spelled
 from gateway.wire.prompt_settings import settings_of
 from gateway.wire.request import Request
 
-_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_raw_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
-
 # Routes that count tokens refuse most other settings.
 _COUNTED_FIELDS = ("tools", "tool_choice", "toolConfig", "thinking", "text")
 
@@ -49,7 +46,7 @@ def with_prompt(api: Api, request: Request, content: Content, system: str, messa
         changes = _gemini_count(request, text, counted) if family == "gemini" else write(request.body, text) | counted
     if content.model and family != "gemini":
         changes["model"] = content.model
-    changed = api.read_request(Body(request.body.patched(changes)))
+    changed = api.read_request(request.body.changed(changes))
     changed.model = content.model or request.model  # Gemini's is not in the body
     return changed
 
@@ -75,7 +72,7 @@ def _responses(body: Body, text: _Text) -> Document:
 
 
 def _messages(body: Body, text: _Text) -> Document:
-    changes: Document = {"messages": [*text.turns(), *_items(body, "messages")]} if text.messages else {}
+    changes: Document = {"messages": [*text.turns(), *body.items("messages")]} if text.messages else {}
     if text.system and (own := body.fields.get("system")):
         blocks = own if type(own) is list else [{"type": "text", "text": own}]
         changes["system"] = [{"type": "text", "text": text.system}, *blocks]
@@ -95,7 +92,7 @@ def _gemini(body: Body, text: _Text) -> Document:
     if text.messages:
         turns = [{"role": "user" if role == "user" else "model", "parts": [{"text": t}]} for role, t in text.messages]
         given = body.fields.get("contents")
-        changes["contents"] = [*turns, *(_items(body, "contents") if type(given) is list else repeated(given))]
+        changes["contents"] = [*turns, *(body.items("contents") if type(given) is list else repeated(given))]
     return changes
 
 
@@ -108,14 +105,11 @@ def _gemini_count(request: Request, text: _Text, counted: Document) -> Document:
 
 
 def _after_instructions(body: Body, name: str, turns: list[Document]) -> list[Any]:
+    if not turns:
+        return body.items(name)
     roles = (as_object(item).get("role") for item in body.fields[name])
-    split, own = len(list(takewhile(lambda role: role in ("system", "developer"), roles))), _items(body, name)
+    split, own = len(list(takewhile(lambda role: role in ("system", "developer"), roles))), body.items(name)
     return [*own[:split], *turns, *own[split:]]
-
-
-def _items(body: Body, name: str) -> list[msgspec.Raw]:
-    """As the bytes that came, so that a long number in a tool's input survives."""
-    return _raw_items(_raw_fields(body.raw)[name])
 
 
 _FORMATS: dict[str, tuple[str, Callable[[Body, _Text], Document]]] = {

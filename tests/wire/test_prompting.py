@@ -86,4 +86,4 @@ def test_fields_apply_to_their_own_api_and_keep_a_groups_other_settings():
 
 def test_the_callers_messages_keep_their_bytes():
     turn = b'{"role": "user", "id": 123456789012345678901234567890}'
-    assert turn in applied(APIS["messages"], b'{"model": "m", "messages": [%s]}' % turn).body.raw
+    assert turn in applied(APIS["messages"], b'{"model": "m", "messages": [%s]}' % turn).body.patched({})

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import os
-import tempfile
 from pathlib import Path
 
 import msgspec
 
+from gateway.control.files import write_whole
 from gateway.ledger.alarm import Alarm
 from gateway.ledger.overrides import Edition
 from gateway.state.traffic import Traffic
@@ -32,7 +31,7 @@ class Copies:
         text = msgspec.json.encode(edition)
         if edition.version != self._saved_version:
             try:
-                await asyncio.to_thread(self._write, text)
+                await asyncio.to_thread(write_whole, self._file, text)
             except OSError as error:
                 self._alarm.fail(error)
             else:
@@ -53,15 +52,3 @@ class Copies:
     async def from_shared_state(self) -> Edition | None:
         text = await self._shared.recall(_NOTE) if self._shared else None
         return msgspec.json.decode(text, type=Edition) if text else None
-
-    def _write(self, text: bytes) -> None:
-        descriptor, name = tempfile.mkstemp(dir=self._file.parent, prefix=f".{FILE_NAME}.")
-        draft = Path(name)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(descriptor)
-            draft.replace(self._file)
-        finally:
-            draft.unlink(missing_ok=True)

@@ -1,10 +1,14 @@
+from typing import TYPE_CHECKING, cast
+
 from gateway.config.policy import Policy
 from gateway.model.clock import Clock
 from gateway.state.cache.backend import Backend, tag
 from gateway.state.cache.flights import Flights
 from gateway.state.cache.memory import MemoryBackend
-from gateway.state.cache.redis import RedisBackend
 from gateway.state.redis.address import parse_address
+
+if TYPE_CHECKING:
+    from gateway.state.cache.redis import RedisBackend
 
 
 class Cache:
@@ -25,8 +29,8 @@ class Cache:
         self.flights.limits = policy.queue
         if isinstance(self.backend, MemoryBackend):
             self.backend.resize(policy.cache_max_bytes)
-        elif isinstance(self.backend, RedisBackend) and _is_used(policy):
-            self.backend.link.start()
+        elif _is_used(policy):
+            cast("RedisBackend", self.backend).link.start()
 
     async def purge(
         self, tenant: str | None = None, model: str | None = None, prompt: str | None = None, source: str | None = None
@@ -43,10 +47,12 @@ def _backend_for(policy: Policy, clock: Clock) -> Backend:
     url = policy.cache_store or policy.state
     if url is None:
         return MemoryBackend(policy.cache_max_bytes, clock)
+    from gateway.state.cache import redis  # Its client takes a tenth of a second to import.
+
     address = parse_address(url.reveal())
     state = parse_address(policy.state.reveal()) if policy.state else None
     beside_state = state is not None and (state.hosts, state.service) == (address.hosts, address.service)
-    return RedisBackend(address, beside_state=beside_state)
+    return redis.RedisBackend(address, beside_state=beside_state)
 
 
 def _is_used(policy: Policy) -> bool:
