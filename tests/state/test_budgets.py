@@ -302,6 +302,16 @@ async def test_each_threshold_is_raised_once_a_period_and_a_refusal_is_100_perce
     assert seen == [(80, 80, False), (100, 85, True)] * 2
 
 
+async def test_an_oversized_call_does_not_use_up_the_periods_last_alert(bank):
+    traffic = await bank.start(budget(100))
+    await bank.admit(500)
+    await bank.spend(10)
+    await bank.admit(95)
+    await bank.spend(90)
+    await bank.stop(traffic)
+    assert [(alert.threshold, alert.standing.spent) for alert in bank.alerts] == [(80, 100), (100, 100)]
+
+
 @pytest.mark.parametrize("keeps_folder", [True, False])
 async def test_a_restart_repeats_no_alert(bank, tmp_path, keeps_folder):
     bank.configure(budget(100, alerts=(50, 80, 100)))

@@ -48,6 +48,8 @@ class Alerts:
                     self._raise(account, cap, threshold, refused=False)
 
     def note_refusal(self, account: Account, cap: Cap) -> None:
+        if 2 * account.spent < cap.limit:
+            return  # It is the call that is large, and the period's one alert is still needed.
         was_full = (account.first_reading or 0) >= max(1, cap.limit) and budget_id(cap.budget) in self.presumed
         if self._on_threshold and 100 in cap.budget.alerts and not was_full:
             self._raise(account, cap, 100, refused=True)

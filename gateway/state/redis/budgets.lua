@@ -209,6 +209,14 @@ function operations.present(worker, epoch)
   end
 end
 
+-- Replies with the worker that was first, unless the alert is new.
+function operations.claim_alert(id, worker, ttl)
+  local key = prefix .. 'note:alert:' .. id
+  local first = call('GET', key)
+  if first then return first end
+  call('SET', key, worker, 'PX', ms(ttl))
+end
+
 -- An ACL may forbid INFO.
 function operations.eviction_policy()
   local info = redis.pcall('INFO', 'memory')

@@ -90,7 +90,7 @@ class RedisSharing(Sharing):
     async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
         if self._syncing:
             await asyncio.wait([self._syncing])
-        holder = await self._redis.ask(self._note(alert_id, account))
+        holder = await self._redis.ask(self._alert_claim(alert_id, account))
         if holder is None:
             return True if self._session.workers == 1 else None
         return holder in (0, self._worker)
@@ -152,7 +152,7 @@ class RedisSharing(Sharing):
                 if account.spent:
                     self._redis.post(self._offer(account, was_emptied))
                 for alert_id in account.told if was_emptied else ():
-                    self._redis.post(self._note(alert_id, account))
+                    self._redis.post(self._alert_claim(alert_id, account))
             if await self._redis.ask(("figures", ())) is None:
                 return
 
@@ -180,8 +180,8 @@ class RedisSharing(Sharing):
         entry = entry_of(account, self._worker, self._clock.wall())
         return ("offer", self.ledger_name, entry, totals_of(account, self.ledger_name), was_emptied)
 
-    def _note(self, alert_id: str, account: Account) -> Operation:
-        return ("note", f"alert:{alert_id}", self._worker, ttl_of(account, self._clock.wall()), False)
+    def _alert_claim(self, alert_id: str, account: Account) -> Operation:
+        return ("claim_alert", alert_id, self._worker, ttl_of(account, self._clock.wall()))
 
     def _keys(self, accounts: Sequence[Account]) -> list[tuple[str, int]]:
         return [(account.key, ttl_of(account, self._clock.wall())) for account in accounts]
