@@ -71,7 +71,8 @@ def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
 def over_ceiling(call: Call, route: Route) -> CallError | None:
     if (ceiling := call.options.max_cost) is None:
         return None
-    spent, currency = call.record.cost, call.policy.currency
+    # The provider may bill an abandoned attempt in full.
+    spent, currency = sum(attempt.cost_upper_bound for attempt in call.record.attempts), call.policy.currency
     if (worst := spent + most_it_can_cost(call, route)) <= ceiling:
         return None
     return gateway_error(

@@ -9,7 +9,7 @@ from gateway.model.usage import Usage
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.rules.prices import bill, worst_case
-from gateway.wire.documents import as_name
+from gateway.wire.premiums import asked_tiers, asks_for_media
 from gateway.wire.reading import Reading
 
 # For the upper bound of a call that has no cap, on a model whose window is not known.
@@ -34,12 +34,12 @@ def most_it_can_cost(call: Call, route: Route, cap: int | None = None) -> Money:
     if (cap := cap or call.output_cap) is None:
         cap = 0 if call.api.name == "embeddings" else min(route.context_window or _LONGEST_ANSWER, _LONGEST_ANSWER)
     fields = call.request.body.fields
-    tier = "fast" if fields.get("speed") == "fast" else as_name(fields.get("service_tier"))
     # Google's image and speech models answer in that form unasked.
     media = (
-        call.input_size.has_attachments or "modalities" in fields or "-image" in route.model or "-tts" in route.model
+        call.input_size.has_attachments or asks_for_media(fields) or "-image" in route.model or "-tts" in route.model
     )
-    return worst_case(call.input_size.most, cap * call.request.choices, route.prices, tier, media=media)
+    tokens = call.input_size.most, cap * call.request.choices
+    return max([worst_case(*tokens, route.prices, tier, media=media) for tier in asked_tiers(fields) or [""]])
 
 
 def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord:

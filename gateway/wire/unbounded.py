@@ -53,6 +53,8 @@ def held_context(fields: Document) -> str | None:
                 return found
             if value.get("type") == "document" and as_object(value.get("source")).get("type") == "url":
                 return "document"
+            if as_object(value.get("audio")).get("id"):
+                return "audio"
             pending += [item for name, item in value.items() if name not in _OPAQUE]
     return None
 

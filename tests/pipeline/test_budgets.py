@@ -92,6 +92,36 @@ async def test_the_hold_covers_audio_only_where_a_call_can_have_it(rig, fields, 
     assert (await gateway.call(max_tokens=1000, **fields)).status == status
 
 
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"service_tier": "flex"}, 200),
+        ({"service_tier": "priority"}, 402),
+        ({"serviceTier": "priority"}, 402),
+        ({"service_tier": "SERVICE_TIER_PRIORITY"}, 402),
+        ({"service_tier": "ultrafast", "speed": "fast"}, 402),
+        ({"generationConfig": {"responseModalities": ["TEXT"]}}, 200),
+        ({"generationConfig": {"responseModalities": ["TEXT", "AUDIO"]}}, 402),
+        ({"generation_config": {"response_modalities": ["AUDIO"]}}, 402),
+    ],
+)
+async def test_the_hold_covers_a_dearer_tier_or_medium_however_it_is_asked_for(rig, fields, status):
+    tiers = {"priority": {"input": 4, "output": 25}, "ultrafast": {"input": 8, "output": 60}}
+    if "speed" in fields:
+        del tiers["priority"]
+    price = {"input": 2, "output": 10, "output_audio": 80, "service_tiers": tiers}
+    assert (await rig(capped("0.02", target={"price": price})).call(max_tokens=1000, **fields)).status == status
+
+
+@pytest.mark.parametrize(("ceiling", "providers"), [("0.015", ["first"]), ("0.025", ["first", "second"])])
+async def test_max_cost_allows_for_an_abandoned_attempt_being_billed_in_full(rig, ceiling, providers):
+    gateway = rig(policy_for(FIRST, SECOND, model={"timeouts": {"attempt": "5s"}}))
+    gateway.script("first", says_json(chat_body(), before=HANG))
+    gateway.script("second", LONG_ANSWER)
+    call = await gateway.call(max_tokens=1000, gateway={"max_cost": ceiling})
+    assert call.providers == providers and float(call.record["cost_upper_bound"]) <= float(ceiling)
+
+
 def message(part):
     return {"messages": [{"role": "user", "content": [part]}]}
 
@@ -108,6 +138,7 @@ def message(part):
         ({"input": [{"id": "msg_1"}]}, "item_reference"),
         (message({"type": "file", "file": {"file_id": "file-1"}}), "file_id"),
         (message({"type": "document", "source": {"type": "url", "url": "https://a.invalid/b.pdf"}}), "document"),
+        ({"messages": [{"role": "assistant", "audio": {"id": "audio_1"}}]}, "audio"),
         (message({"type": "tool_use", "input": {"file_id": "ours"}}), None),
         ({"tools": [{"type": "function"}, {"name": "a", "input_schema": {}}, {"type": "bash_20250124"}]}, None),
     ],
