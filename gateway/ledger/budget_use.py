@@ -1,16 +1,20 @@
 """How much of each budget is used."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from sqlalchemy import Connection
 
+from gateway.ledger import overrides
 from gateway.ledger.fields import read_field
 from gateway.ledger.period import Period, date_at
 from gateway.ledger.scope import Scope
-from gateway.ledger.sums import add_up
+from gateway.ledger.sums import Labels, Totals, add_up
 from gateway.model.budget import Budget
-from gateway.model.money import Money
+from gateway.model.money import Money, to_money
+from gateway.rules.budgets import budget_id
 from gateway.rules.periods import days_around
 
 
@@ -18,12 +22,13 @@ from gateway.rules.periods import days_around
 class BudgetUse:
     budget: Budget
     period: Period
-    spent: Money  # under a budget with `each`, by whoever spent most
+    spent: Money  # under a budget with `each`, by whoever is nearest to the limit
+    limit: Money  # with its top-ups
 
     @property
     def per_mille(self) -> int:
         """Rounded down, so that 1,000 means used up. A limit of zero is used up from the start."""
-        return self.spent * 1000 // self.budget.limit if self.budget.limit else 1000
+        return self.spent * 1000 // self.limit if self.limit else 1000
 
     @property
     def part(self) -> str | None:
@@ -33,15 +38,29 @@ class BudgetUse:
         return "=".join(self.budget.only) if self.budget.only else None
 
 
-def budget_use(connection: Connection, budget: Budget, report: Period, now: int) -> BudgetUse:
-    """In the budget's present period, or for a report on other days, the one with the report's nearest day."""
+def budget_uses(connection: Connection, budgets: Sequence[Budget], report: Period, now: int) -> list[BudgetUse]:
+    """In each budget's present period, or for a report on other days, the one with the report's nearest day."""
+    top_ups = [one for one in overrides.stored(connection) if one.kind == "top_up" and one.holds_at(now / 1000)]
+    return [_use_of(connection, budget, _period_of(budget, report, now), top_ups) for budget in budgets]
+
+
+def _period_of(budget: Budget, report: Period, now: int) -> Period:
     zone = budget.timezone
     start, end = report.bounds()
     day = report.first if now < start else report.last if now >= end else date_at(now, zone)
     first, after = days_around(day, budget.per)
-    period = Period(first, after - timedelta(days=1), zone)
+    return Period(first, after - timedelta(days=1), zone)
+
+
+def _use_of(connection: Connection, budget: Budget, period: Period, top_ups: list[overrides.Override]) -> BudgetUse:
+    start, end = period.bounds()
+    extra: Counter[Labels] = Counter()
+    for top_up in top_ups:
+        if top_up.terms["budget"] == budget_id(budget) and start <= top_up.at * 1000 < end:
+            extra[(top_up.terms.get("value") or None,) if budget.each else ()] += to_money(top_up.terms["amount"])
     scope = Scope(budget.tenant, *(budget.only or ()))
     by = [read_field(budget.each)] if budget.each else []
-    groups = add_up(connection, period.bounds(), zone, by, scope.where()).groups.values()
-    amounts = (totals.cost_upper_bound if budget.counts_upper_bounds else totals.cost for totals in groups)
-    return BudgetUse(budget, period, max(amounts, default=0))
+    groups = add_up(connection, (start, end), period.timezone, by, scope.where()).groups or {(): Totals()}
+    figure = "cost_upper_bound" if budget.counts_upper_bounds else "cost"
+    uses = (BudgetUse(budget, period, getattr(sums, figure), budget.limit + extra[key]) for key, sums in groups.items())
+    return max(uses, key=lambda use: (use.per_mille, use.spent))

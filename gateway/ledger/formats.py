@@ -104,7 +104,7 @@ def _figures(totals: Totals, names: list[str]) -> dict[str, Any]:
 
 
 def _budget(use: BudgetUse) -> dict[str, str]:
-    limit, spent, used = map(format_money, (use.budget.limit, use.spent, use.per_mille * UNIT // 1000))
+    limit, spent, used = map(format_money, (use.limit, use.spent, use.per_mille * UNIT // 1000))
     return {"limit": limit, "per": use.budget.per, "spent": spent, "used": used}
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from gateway.ledger.arrival import Arrival, check_arrival
-from gateway.ledger.budget_use import BudgetUse, budget_use
+from gateway.ledger.budget_use import BudgetUse, budget_uses
 from gateway.ledger.database import currency_of
 from gateway.ledger.fields import DAY, read_fields, read_filter
 from gateway.ledger.forecast import outlook
@@ -74,7 +74,7 @@ def spend_report(
         groups=sorted(groups, key=_order),
         arrival=check_arrival(connection, period, moment, behind or {}),
         forecast=ahead.month_end(sums.total.cost) if ahead else None,
-        budgets=[budget_use(connection, budget, period, moment) for budget in budgets],
+        budgets=budget_uses(connection, budgets, period, moment),
         notes=[] if sums.exact else [_INEXACT],
     )
 

@@ -171,7 +171,7 @@ def _prompt_call(record: _Record, started_at: int) -> Row | None:
         orjson.dumps(record.tags).decode() if record.tags else None,
         record.duration_ms,
         record.first_token_ms,
-        *_in_range((record.input_tokens, record.output_tokens, _money(record.cost))),
+        *_in_range((record.input_tokens, record.output_tokens, read_money(record.cost))),
     )
 
 
@@ -193,7 +193,7 @@ def _spend_rows(record: _Record, started_at: int) -> list[Row]:
     rows: list[Row] = []
     # The last attempt takes what the earlier ones leave, so the rows always add up to the record.
     rest = _amounts(record)
-    uncertainty = max(0, _money(record.cost_upper_bound) - rest[-1])
+    uncertainty = max(0, read_money(record.cost_upper_bound) - rest[-1])
     for attempt in record.attempts[:-1]:
         amounts = _amounts(attempt)
         if any(amounts):
@@ -202,7 +202,8 @@ def _spend_rows(record: _Record, started_at: int) -> list[Row]:
             rows.append(labels + _target(attempt) + _in_range((0, *amounts, estimated, amounts[-1], 0)))
     last = record.attempts[-1] if record.attempts else None
     estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
-    numbers = (1, *rest, estimated, rest[-1] + uncertainty, _money(record.saved))
+    # A caller's output cap sets the bound, and must not be able to keep the call off the books.
+    numbers = (1, *rest, estimated, min(rest[-1] + uncertainty, _LARGEST), read_money(record.saved))
     rows.append(labels + _target(last) + _in_range(numbers))
     return rows
 
@@ -217,11 +218,11 @@ def _amounts(billed: _Billed) -> tuple[int, ...]:
         billed.cache_read_tokens,
         billed.cache_write_tokens,
         billed.output_tokens,
-        _money(billed.cost),
+        read_money(billed.cost),
     )
 
 
-def _money(decimal: str) -> Money:
+def read_money(decimal: str) -> Money:
     """Reads what `format_money` wrote, many times faster than `to_money`."""
     if decimal == "0":
         return 0

@@ -46,12 +46,12 @@ def _spend(report: Report) -> list[str]:
 
 
 def _budgets(report: Report) -> list[str]:
-    decimals = _decimals(amount for use in report.budgets for amount in (use.budget.limit, use.spent))
+    decimals = _decimals(amount for use in report.budgets for amount in (use.limit, use.spent))
     rows = [["budget", "per", "from", "limit", "spent", "used"]]
     for use in report.budgets:
         owner = "(whole gateway)" if use.budget.tenant is None else terminal_text(use.budget.tenant)
         owner += f", {terminal_text(use.part)}" if use.part else ""
-        amounts = [_fixed_point(amount, decimals) for amount in (use.budget.limit, use.spent)]
+        amounts = [_fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
         used = f"{use.per_mille // 10}.{use.per_mille % 10}%"
         rows.append([owner, use.budget.per, str(use.period.first), *amounts, used])
     return _lines(rows, 3)

@@ -48,7 +48,7 @@ def test_replicas_share_a_cap_an_alert_and_the_books_through_an_emptied_redis(la
         redis_server.client.flushall()
         assert [replica.chat(max_tokens=1000).status_code for replica in replicas] == [402, 402]
 
-        wait_for(lambda: replicas[0].get("/admin/spend", ADMIN_KEY).json()[0]["requests"] == 22)
+        wait_for(lambda: [row["requests"] for row in replicas[0].get("/admin/spend", ADMIN_KEY).json()] == [22])
         assert json.loads(replicas[1].run("spend", "--format", "json"))[0]["cost"] == "0.03006"
         assert sorted(heard.json["data"]["threshold"] for heard in backup.heard) == [80, 100]
         assert "webhook-signature" in backup.heard[0].headers
@@ -61,5 +61,6 @@ def test_the_spend_route_is_for_operators_and_explains_a_bad_query(serve, provid
     report = wait_for(lambda: "1+1" in (got := gateway.get("/admin/spend", ADMIN_KEY, params=query)).text and got)
     assert "'=1+1" in report.text and len(report.text.splitlines()) == 2 and report.headers["x-gateway-records"]
     assert error_of(gateway.get("/admin/spend", KEY)) == (403, "forbidden")
-    for query in ({"by": "colour"}, {"month": "May"}, {"format": "pdf"}, {"colour": "red"}):
+    unclear = {"tenant": ["one", "two"]}, {"by": ["model", "day"]}, {"details": "1"}
+    for query in ({"by": "colour"}, {"month": "May"}, {"format": "pdf"}, {"colour": "red"}, *unclear):
         assert error_of(gateway.get("/admin/spend", ADMIN_KEY, params=query)) == (400, "invalid_request")

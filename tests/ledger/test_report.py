@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger import formats, sums
+from gateway.ledger import formats, overrides, sums
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import read_period
 from gateway.ledger.sums import Totals
@@ -141,6 +141,29 @@ async def test_a_new_gateways_forecast_goes_by_its_own_days_but_at_least_one(led
     finish(ledger, "a", at="2026-03-20T00:00:00Z" if day == 23 else "2026-03-20T23:59:00Z", cost=6 * UNIT)
     await drained(ledger)
     assert (await ledger.report(query(), datetime(2026, 3, day, tzinfo=UTC))).forecast == expected * UNIT
+
+
+async def test_an_upper_bound_too_large_to_store_does_not_keep_the_call_off_the_books(ledger):
+    finish(ledger, "r", attempts=[attempt(7, source="estimated", upper_bound=2**70)])
+    assert (await report(ledger))["acme",].cost == 7
+
+
+@on_both
+async def test_budget_used_counts_the_top_ups_in_force(ledger):
+    for day, user, cost in [(10, "ann", 9), (11, "ann", 8), (11, "bob", 4)]:
+        finish(ledger, f"{user}{day}", at=f"2026-03-{day}T12:00:00Z", cost=cost * UNIT, user=user)
+    await drained(ledger)
+    now, utc = datetime(2026, 3, 11, 18, tzinfo=UTC), ZoneInfo("UTC")
+    for terms in ({"budget": "acme/day"}, {"budget": "acme/day"}, {"budget": "acme/day/each=user", "value": "ann"}):
+        top_up = overrides.Override("top_up", terms | {"amount": "15"}, now.timestamp(), "sre", "launch", 2e9)
+        await ledger.write(lambda connection, top_up=top_up: overrides.add(connection, top_up, []))
+    budgets = [Budget("acme", 10 * UNIT, "day", utc), Budget("acme", 5 * UNIT, "day", utc, each="user")]
+    today = await ledger.report(query(budgets=budgets), now)
+    shown = [(use["limit"], use["spent"], use["used"]) for use in formats.as_document(today)["budgets"]]
+    assert shown == [("40", "12", "0.3"), ("5", "4", "0.8")]  # Ann has spent more, but Bob is nearer to his limit.
+    assert "acme day 2026-03-11 40.00 12.00 30.0%" in " ".join(formats.render(today, "table").split())
+    yesterday = await ledger.report(query(last="2026-03-10", budgets=budgets), now)
+    assert [use.per_mille for use in yesterday.budgets] == [900, 1800]
 
 
 async def test_budget_used_is_for_each_budgets_own_period(ledger):

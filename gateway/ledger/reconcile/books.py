@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select
 from gateway.ledger.fields import read_fields
 from gateway.ledger.period import Period
 from gateway.ledger.reconcile.progress import Progress
+from gateway.ledger.rows import read_money
 from gateway.ledger.schema import calls
 from gateway.ledger.sums import add_up
 from gateway.model.money import Money
@@ -104,11 +105,11 @@ def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Ta
     query = select(calls.c.record).where(calls.c.started_at >= span[0], calls.c.started_at < span[1])
     for text in connection.scalars(query.execution_options(yield_per=2000)):
         record = _decode(text)
-        margin = max(0, _money(record.cost_upper_bound) - _money(record.cost))
+        margin = max(0, read_money(record.cost_upper_bound) - read_money(record.cost))
         # A record has one upper bound for all its attempts. It goes to the last that was estimated.
         record.attempts.sort(key=lambda attempt: attempt.usage_source == "estimated")
         for attempt in reversed(record.attempts):
-            figures = (_money(attempt.cost), attempt.input_tokens, attempt.output_tokens)
+            figures = (read_money(attempt.cost), attempt.input_tokens, attempt.output_tokens)
             booked = Booked(*figures, *(figures if attempt.usage_source == "estimated" else (0, 0, 0)), margin)
             margin = 0
             if any(booked):
@@ -120,8 +121,3 @@ def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Ta
             name = next(iter(names)) if len(names) == 1 else model
             names[name] = names[name].plus(unnamed)
     return targets
-
-
-def _money(decimal: str) -> Money:
-    whole, _, fraction = decimal.partition(".")
-    return int(whole + fraction.ljust(9, "0"))
