@@ -44,7 +44,8 @@ def dump(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)  # as orjson writes NaN
+        return json.dumps(finite, separators=(",", ":")).encode()
 
 
 def as_object(value: Any) -> Document:

@@ -62,7 +62,8 @@ class Direct(Bridge):
         if not signature.startswith(MARK):
             return signature if self._owns_unmarked else None
         blocks = issuer.open(signature)
-        return as_text(blocks[0].get("signature")) if blocks else None
+        opened = as_text(blocks[0].get("signature")) if blocks else ""
+        return opened if opened and opened.isascii() else None  # a caller can seal what no body may hold
 
 
 class DirectToVertexClaude(Direct):

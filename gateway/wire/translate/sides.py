@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import ClassVar
 
 from gateway.model.answer import Answer, AnswerEvent, Block
@@ -58,8 +59,9 @@ class AnswerWriter(ABC):
         self.wants_thoughts = wants_thoughts
         self.send: Callable[[bytes], None] = lambda event: None
 
-    @property
+    @cached_property
     def model(self) -> str:
+        """One name for the whole answer, though the provider may change its own midway."""
         return self.reading.model or self.crossing.model
 
     @abstractmethod

@@ -1,7 +1,7 @@
 import struct
 from base64 import b64encode
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, isfinite
 from typing import Any
 
 from gateway.model.usage import Usage
@@ -101,5 +101,7 @@ class TranslatedEmbeddings(Bridge):
         try:
             packed = struct.pack(f"<{len(vector)}f", *vector)
         except (struct.error, OverflowError):
-            raise UnusableReply("sent a vector that is not all numbers") from None
+            packed = b""
+        if not packed or not isfinite(sum(vector)) or bool in map(type, vector):
+            raise UnusableReply("sent a vector that is not all numbers")
         return b64encode(packed).decode() if self._request.body.fields.get("encoding_format") == "base64" else vector

@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of the parsers: python -m bench.fuzz [TARGET] --seconds N"""
