@@ -8,7 +8,9 @@ import uvloop
 
 from gateway.model.clock import Clock
 from gateway.state.asks import Grant, Refusal, Result
+from gateway.state.redis.address import parse_address
 from gateway.state.redis.batcher import TIMEOUT
+from gateway.state.redis.connector import Connector
 from gateway.state.redis.patience import Patience
 from tests.state.world import OK, World, eventually, tenant
 from tests.support.redis_server import RedisServer, SentinelServer, free_port
@@ -163,6 +165,25 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
             await redis_is(True, traffic)
             assert replica.client.info("replication")["role"] == "master"
             assert await world.count_grants(3) == 1
+
+
+async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
+    with SentinelServer(server) as sentinel:
+        connector = Connector(parse_address(sentinel.url))
+
+        async def watch():
+            await connector.locate()
+            await asyncio.Event().wait()
+
+        for steps in range(12):
+            await connector.locate()
+            task = asyncio.create_task(watch())
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task], timeout=5)
+            assert task.cancelled(), steps
+        await connector.close()
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])

@@ -27,7 +27,13 @@ class Connector:
     async def locate(self) -> tuple[str, int]:
         if self._sentinel is None:
             return self.address.hosts[0]
-        host, port = await self._sentinel.discover_master(self.address.service)
+        try:
+            host, port = await self._sentinel.discover_master(self.address.service)
+        finally:
+            # The client sends under `wait_for`, which on Python 3.11 can swallow a cancellation. Whoever cancelled
+            # this task would then wait for it for good, and never reconnect.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
         return host, port
 
     async def connect(self, server: tuple[str, int]) -> Connection:
