@@ -5,6 +5,7 @@ import pickle
 import select
 import signal
 import sys
+import threading
 import traceback
 from io import BufferedReader
 from pathlib import Path
@@ -24,6 +25,7 @@ def main() -> None:
     # A terminal sends these to the whole group, and they are meant for the worker.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_worker, daemon=True).start()
     jobs, results, database = cast(BufferedReader, sys.stdin.buffer), sys.stdout.buffer, None
     while select.select([jobs], [], [], _IDLE_SECONDS)[0] and jobs.peek(1):
         folder, url, seconds, work, arguments, named = pickle.load(jobs)
@@ -35,6 +37,14 @@ def main() -> None:
             answer = pickle.dumps((None, _portable(error)))
         results.write(answer)
         results.flush()
+
+
+def _end_with_the_worker() -> None:
+    """Even in the middle of a report. However the worker ends, its end of the pipe closes."""
+    pipe = select.poll()
+    pipe.register(sys.stdin, select.POLLHUP)
+    pipe.poll()
+    os._exit(0)
 
 
 def _portable(error: Exception) -> Exception:
