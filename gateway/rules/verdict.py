@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from gateway.model.money import format_money
 from gateway.rules.comparison import Comparison
 from gateway.rules.guard import LEAST_USERS, Finding
 
@@ -30,11 +29,13 @@ def verdict(comparison: Comparison, rolled_back: Mapping[str, str]) -> str:
 
 def explain(finding: Finding, stable: str) -> str:
     name, words = _MEASURES[finding.measure]
-    ours, theirs = (_figure(name, value) for value in (finding.candidate, finding.stable))
-    return (
-        f"its {words} was {ours} against {theirs} for {stable}, over {finding.candidate_calls:,} calls by "
-        f"{finding.candidate_users:,} users"
-    )
+    if name != "cost_per_call":
+        compared = f"{amount(name, finding.candidate)} against {amount(name, finding.stable)} for {stable}"
+    elif finding.stable:
+        compared = f"{finding.candidate / finding.stable - 1:,.1%} above that of {stable}"
+    else:
+        compared = f"above that of {stable}, whose calls were free"
+    return f"its {words} was {compared}, over {finding.candidate_calls:,} calls by {finding.candidate_users:,} users"
 
 
 def amount(measure: str, value: float | str, *, signed: bool = False) -> str:
@@ -57,7 +58,7 @@ def _against_baseline(comparison: Comparison, version: str) -> str:
     if not judged:
         within = f" with the same `{comparison.tag}`" if comparison.tag else ""
         return f"It is too early to compare {version} with {baseline}: each needs {LEAST_USERS} users{within}."
-    changes = [(e, f"{words} ({_figure(name, e.value, signed=True)})") for name, words, e in judged]
+    changes = [(e, f"{words} ({_change(comparison, version, name, e.value)})") for name, words, e in judged]
     # Under a millionth is rounding.
     worse = " and ".join(text for estimate, text in changes if estimate.low > 1e-6)
     better = " and ".join(text for estimate, text in changes if estimate.high < -1e-6)
@@ -68,5 +69,16 @@ def _against_baseline(comparison: Comparison, version: str) -> str:
     return f"{version} shows no clear difference from {baseline}."
 
 
-def _figure(measure: str, value: float, *, signed: bool = False) -> str:
-    return amount(measure, format_money(round(value)) if measure == "cost_per_call" else value, signed=signed)
+def _change(comparison: Comparison, version: str, measure: str, difference: float) -> str:
+    """A cost is given as a share of the baseline's, since a call's own is too small to mean much to a reader."""
+    if measure != "cost_per_call":
+        return amount(measure, difference, signed=True)
+    # Weighted as the difference is: what the baseline would have cost on this version's traffic.
+    costs = [
+        (group[version].requests, cost.value)
+        for group in comparison.groups.values()
+        if (cost := group[comparison.baseline].measures.get(measure))
+    ]
+    if not (whole := sum(requests * cost for requests, cost in costs)):
+        return "up from nothing"
+    return f"{difference * sum(requests for requests, _ in costs) / whole:+,.1%}"

@@ -8,6 +8,8 @@ from gateway.console.chart import BASE, TOP, chart_of
 from gateway.console.reports.spend import periods_to_compare
 from gateway.ledger.period import Period
 from gateway.model.money import to_money
+from gateway.rules.guard import Finding
+from gateway.rules.verdict import explain
 
 
 def period(first, last):
@@ -53,3 +55,12 @@ def test_bars_are_to_scale_and_fit_the_chart(cost):
     )
     assert TOP - 0.01 <= high.top < BASE / 2
     assert len({text for _, text in chart.ticks}) == len(chart.ticks) <= 7
+
+
+@pytest.mark.parametrize(
+    ("stable", "words"),
+    [(2_000_000, "130.0% above that of 1.0.0"), (0, "above that of 1.0.0, whose calls were free")],
+)
+def test_the_guard_gives_a_rise_in_cost_as_a_share(stable, words):
+    finding = Finding("cost", 4_600_000, stable, 0.2, 40, 50, 1200, 900, 0.0, 0.01)
+    assert explain(finding, "1.0.0") == f"its cost per call was {words}, over 1,200 calls by 40 users"
