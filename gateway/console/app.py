@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,6 +15,7 @@ from gateway.console.browser import check_origin, read_form, secured
 from gateway.console.pages import incidents, prompts, providers, requests, sign_in, spend
 from gateway.console.problems import Problem, problem_of
 from gateway.console.visit import Console, Visit, redirect
+from gateway.console.words import link
 from gateway.pipeline.runtime import Runtime
 
 log = logging.getLogger("gateway.console")
@@ -45,6 +47,7 @@ def create_console(runtime: Runtime) -> ASGIApp:
         route("/providers", providers.show),
         route("/providers", incidents.change, "POST", needs="admin"),
         route("/requests", requests.listing),
+        route("/{section}/", _without_slash),
         route("/requests/{id:path}", requests.one),
         route("/{rest:path}", _nowhere),
         route("/{rest:path}", _nowhere, "POST"),
@@ -76,6 +79,10 @@ async def _serve(visit: Visit, page: Page, needs: str | None) -> Response:
 
 async def _home(visit: Visit) -> Response:
     return redirect("/console/spend")
+
+
+async def _without_slash(visit: Visit) -> Response:
+    return redirect(link(quote(visit.request.path_params["section"]), visit.request.query_params))
 
 
 async def _nowhere(visit: Visit) -> Response:

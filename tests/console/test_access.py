@@ -12,6 +12,7 @@ from gateway.ledger.ledger import Ledger
 from gateway.ledger.sqlite import FILE_NAME
 from tests.console import company
 from tests.console.visitor import Visitor
+from tests.deploy.servers import running_nginx
 from tests.support.gateway import Gateway, wait_for
 from tests.support.policies import ADMIN_KEY, KEY
 from tests.support.postgres import running_postgres
@@ -91,6 +92,21 @@ def test_a_form_needs_its_own_sessions_token_and_the_consoles_origin(gateway, ad
     assert gateway.get("/admin/incident", ADMIN_KEY).json() == {"overrides": []}
 
 
+def test_a_form_sent_after_its_session_ended_says_that_nothing_was_changed(visitor):
+    answer = visitor.post("prompts", data={"action": "rollback"}, follow_redirects=True)
+    assert "nothing was changed" in answer.text
+
+
+def test_signing_out_drops_the_cookie_even_if_the_ledger_cannot_be_written(gateway, admin):
+    with closing(sqlite3.connect(gateway.data_dir / FILE_NAME, timeout=30)) as database:
+        database.execute("CREATE TRIGGER broken BEFORE DELETE ON sessions BEGIN SELECT json('not JSON'); END")
+        try:
+            assert admin.submit("sign-out").status_code == 303
+        finally:
+            database.execute("DROP TRIGGER broken")
+    assert not admin.is_signed_in
+
+
 def test_a_faulty_form_is_refused(visitor):
     assert visitor.post("sign-in", content=b"key=" + b"x" * 70_000).status_code == 413
     assert visitor.post("sign-in", content=b"key=\xff").status_code == 400
@@ -106,6 +122,14 @@ def test_wrong_keys_throttle_their_client_and_no_other(gateway, visitor):
         assert other.sign_in(ADMIN_KEY).status_code == 303
     assert visitor.sign_in("gw-" + "00" * 24).status_code == 429
     assert visitor.sign_in(company.GENERATED_KEY).status_code == 303
+
+
+def test_behind_the_shipped_nginx_a_client_cannot_choose_its_address(gateway, tmp_path):
+    with running_nginx(tmp_path, [gateway.port] * 2) as url, Visitor(url) as visitor:
+        before = len(gateway.logged("sign-in refused"))
+        assert visitor.sign_in("wrong").status_code == 403
+        (line,) = wait_for(lambda: gateway.logged("sign-in refused")[before:])
+        assert line["forwarded_for"] == "127.0.0.1"
 
 
 def test_the_throttle_ends_and_cannot_be_dodged_by_claiming_addresses():

@@ -94,6 +94,7 @@ def test_an_admin_rolls_back_and_resumes_by_keyboard(page, gateway):
         page.keyboard.press(key)
     page.keyboard.type("Too wordy\n")
     expect(page.get_by_text("1.1.0 is rolled back: Too wordy.")).to_be_visible()
+    expect(page).to_have_url("/console/prompts?name=support-answer")  # to be sent on, without the notice
     assert [(each["version"], each["actor"]) for each in rollbacks(gateway)] == [("1.1.0", "maya")]
     wait_for(lambda: versions_served() == {"1.0.0"})
     page.get_by_label("Reason for changing 1.1.0").fill("Fixed")

@@ -89,24 +89,28 @@ def test_callers_text_stays_text_and_pages_load_nothing_inline(viewer):
     [
         ("spend?from=2026-02-30", 400, "From '2026-02-30' is not a date"),
         ("spend?by=day", 400, "Group by one of"),
+        ("spend/download?tennant=docs", 400, "no filter 'tennant'"),
+        ("spend?prompt_version=1.1.0", 400, "no filter 'prompt_version'"),
         ("spend?by=tag:", 400, "needs the tag's name"),
         ("spend?from=1970-01-01&to=9998-12-31", 200, "Spend by month"),
         ("spend?month=1970-01&user=%00", 200, "None match these filters"),
         ("spend/download?format=xml", 400, "csv or focus"),
         ("statement", 400, "choose Statement"),
         ("statement?tenant=nobody", 404, "no such tenant"),
-        ("prompts?name=%00", 400, "no prompt"),
+        ("prompts?name=%00", 404, "no prompt"),
         ("prompts?name=support-answer&old=9", 400, "has a version '9'"),
         ("prompts?name=support-answer&before=x", 400, "not a place"),
         ("requests?before=99999999999999999999", 400, "not a place"),
         ("requests?until=soon", 400, "not a time"),
         ("requests?model=%25", 200, "No requests match"),
         ("requests/%00", 404, "x-gateway-request-id"),
+        ("requests/", 200, "Newest first"),
+        ("spend/", 200, "Download CSV"),
         ("nowhere", 404, "choose a section"),
     ],
 )
 def test_an_odd_address_gets_a_page_that_says_what_to_do(viewer, address, status, words):
-    page = viewer.get(address)
+    page = viewer.get(address, follow_redirects=True)
     assert page.status_code == status
     assert words in text_of(page.text)
 
@@ -130,8 +134,33 @@ def test_a_prompts_page_has_the_reports_verdict_intervals_and_diff(gateway, view
     new, old = report["versions"]
     change = "{difference:+,.0f} ms {low:+,.0f} ms to {high:+,.0f} ms".format(**new["differences"]["p50_ms"])
     assert report["verdict"] in page
+    dearer = Decimal(new["cost_per_call"]) / Decimal(old["cost_per_call"]) - 1
+    assert f"cost per call ({dearer:+.1%})" in page
     assert f"Duration, p50 {old['p50_ms']:,.0f} ms {new['p50_ms']:,.0f} ms {change} worse" in page
     assert "- Be brief. + Explain step by step." in page
+
+
+def test_a_label_with_no_recent_calls_offers_a_longer_window(viewer):
+    page = viewer.get("prompts", params={"name": MARKUP, "since": "1h"})
+    assert page.status_code == 404
+    assert "Versions side by side" in viewer.read(links_in(page.text)[-1])
+
+
+def test_a_resume_that_changed_nothing_says_so(admin):
+    answer = admin.submit("prompts", action="resume", name="support-answer", version="1.1.0", reason="late")
+    assert "Nothing was changed" in text_of(admin.send(answer.next_request).text)
+
+
+def test_blank_and_padded_labels_can_be_seen_and_lead_to_their_own_calls(gateway, viewer):
+    reply = gateway.chat(gateway={"user": " ", "tags": {"blank": ""}}, max_tokens=1)
+    call = reply.headers["x-gateway-request-id"]
+    wait_for(lambda: "(empty)" in viewer.read("spend", by="tag:blank", **LATELY))
+    links = links_in(viewer.get("spend", params=LATELY | {"by": "tag:blank"}).text)
+    assert sum(link.endswith("tag%3Ablank=") for link in links) == 1  # that of the calls without the tag
+    (own,) = (link for link in links_in(viewer.get(f"requests/{call}").text) if "user=" in link)
+    listing = viewer.get(own).text
+    assert [link for link in links_in(listing) if link.startswith("requests/")] == [f"requests/{call}"]
+    assert "(blank)" in listing
 
 
 def test_an_outage_shows_under_providers_and_its_circuit_can_be_closed(gateway, admin):
@@ -141,6 +170,10 @@ def test_an_outage_shows_under_providers_and_its_circuit_can_be_closed(gateway, 
     assert "west simulated Circuit open" in page
     assert "ok by a fallback" in page
     assert re.search(r"4,000 tokens a minute \d+%", page)
+    diverted = gateway.record(gateway.chat(model="fast"))["request_id"]
+    story = wait_for(lambda: "Answered" in (text := admin.get(f"requests/{diverted}").text) and text)
+    assert "model small-1 at provider west circuit" in story
+    assert "queued for 0 ms" not in story
     assert admin.submit("providers", action="clear-circuit", target="west/small-1").status_code == 303
     wait_for(lambda: "Circuit open" not in admin.read("providers"))
 

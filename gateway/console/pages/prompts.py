@@ -19,6 +19,7 @@ _CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
 _DONE = {
     "rollback": "Rolled back. Within seconds, every replica serves its users the stable version.",
     "resume": "Resumed. Within seconds it has its share again, and the guard starts afresh.",
+    "nothing": "Nothing was changed, since that had been done already. The history says by whom.",
 }
 
 
@@ -59,8 +60,8 @@ async def change(visit: Visit) -> Response:
     if (action := form.get("action", "")) not in _CHANGES or not form.get("version"):
         raise BadQuery("Choose a version to roll back or resume.")
     why = (form["version"], visit.actor, form.get("reason", "").strip(), now)
-    await visit.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why))
-    return redirect(link("prompts", name=prompt.name, done=action))
+    changed = await visit.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why))
+    return redirect(link("prompts", name=prompt.name, done=action if changed else "nothing"))
 
 
 async def _all(visit: Visit) -> Response:
@@ -84,9 +85,15 @@ async def _one(visit: Visit, name: str) -> Response:
         raise BadQuery("That is not a place in the history. Open the prompt again under Prompts.")
     query = PromptQuery(name, read_moment(visit.asked("since"), visit.policy.timezone, now))
     versions = visit.asked("old"), visit.asked("new")
-    found = await visit.console.analysts.run(
-        prompt_page, prompt and portable(prompt), query, versions, int(before) if before else None, now
-    )
+    try:
+        found = await visit.console.analysts.run(
+            prompt_page, prompt and portable(prompt), query, versions, int(before) if before else None, now
+        )
+    except BadQuery as error:
+        if prompt:
+            raise
+        # A label is known only by its calls, which may be older than the window.
+        return await visit.page("prompt_missing", 404, name=name, since=visit.asked("since"), cause=str(error))
     rows = sorted(found.report.rows(), key=lambda row: row["version"] != row["against"])
     return await visit.page(
         "prompt",

@@ -16,7 +16,7 @@ async def listing(visit: Visit) -> Response:
     # An id is often copied from a log, with its quotes.
     if request_id := (visit.asked("id") or "").strip(" \t\"',."):
         return redirect(call_link(request_id))
-    wanted = {name: value for name in search.FILTERS if (value := (visit.asked(name) or "").strip())}
+    wanted = {name: value for name in search.FILTERS if (value := _filter(visit, name))}
     if any(len(value) > _LONGEST_FILTER for value in wanted.values()):
         raise BadQuery(f"A filter has at most {_LONGEST_FILTER:,} characters. Shorten it.")
     before = _place(visit)
@@ -48,6 +48,12 @@ async def one(visit: Visit) -> Response:
         bills=bills,
         decimals=decimals_to_show(amounts),
     )
+
+
+def _filter(visit: Visit, name: str) -> str:
+    """Spaces around a name come from pasting, but those around a user may be the caller's own."""
+    value = visit.asked(name) or ""
+    return value if name == "user" else value.strip()
 
 
 def _place(visit: Visit) -> search.Place | None:

@@ -21,6 +21,7 @@ _TITLES = {
     "key": "Key",
     "cost_center": "Cost center",
 }
+_SETTINGS = ("month", "from", "to", "by", "format")
 _MOST_FILTERS = 10
 
 
@@ -36,6 +37,10 @@ class Selection:
         zone, asked = visit.policy.timezone, visit.request.query_params
         period = read_period(visit.asked("month"), visit.asked("from"), visit.asked("to"), zone, visit.now)
         where = {name: value or None for name, value in asked.items() if _is_field(name) and name != "tags"}
+        # A misspelt filter must not pass off everyone's spend as one tenant's.
+        if unknown := asked.keys() - {*where, *_SETTINGS}:
+            names = ", ".join(name for name in _TITLES if name != "tags")
+            raise BadQuery(f"There is no filter {min(unknown)[:64]!r}. Use any of {names} and tag:NAME.")
         by = visit.asked("by") or _next_field(where)
         if not _is_field(by) or len(where) > _MOST_FILTERS:
             raise BadQuery(f"Group by one of {', '.join(_TITLES)} or tag:NAME, with at most {_MOST_FILTERS} filters.")

@@ -1,5 +1,6 @@
 import logging
 import re
+from contextlib import suppress
 
 from starlette.responses import Response
 
@@ -8,25 +9,31 @@ from gateway.console.browser import is_over_tls
 from gateway.console.throttle import client_of
 from gateway.console.visit import Visit, redirect
 from gateway.console.words import link
+from gateway.ledger.errors import Unavailable
 
 log = logging.getLogger("gateway.console")
 
 _GENERATED_KEY = re.compile(r"gw-[0-9a-f]{48}")
 _OWN_PAGE = re.compile(r"/console/(spend|statement|prompts|providers|requests)(/[\w%-]+)?(\?[!-~]*)?", re.ASCII)
 _REFUSED = "That key does not open the console. Use an operator's key with the role viewer or admin."
+_ENDED = {
+    "page": "Your session has ended. Sign in again to go on.",
+    "form": "Your session had ended, so nothing was changed. Sign in, then make the change again.",
+}
 
 
 def ask_for_key(visit: Visit) -> Response:
     """Sends someone who is not signed in to the form, and from there back to where they were going."""
     scope = visit.request.scope
     query = scope["query_string"].decode("latin-1")
-    wanted = scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
-    return redirect(link("sign-in", next=_own_page(wanted), ended=1 if visit.token else None))
+    wanted = _own_page(scope["raw_path"].decode("latin-1") + (f"?{query}" if query else ""))
+    ended = "form" if wanted and visit.request.method == "POST" else "page" if visit.token else None
+    return redirect(link("sign-in", next=wanted, ended=ended))
 
 
 async def form(visit: Visit) -> Response:
     visit.console.analysts.warm_up()
-    notice = "Your session has ended. Sign in again to go on." if visit.asked("ended") else None
+    notice = _ENDED.get(visit.asked("ended") or "")
     return await visit.page("sign_in", next=_own_page(visit.asked("next")), notice=notice, fault=None)
 
 
@@ -53,7 +60,9 @@ async def submit(visit: Visit) -> Response:
 
 
 async def leave(visit: Visit) -> Response:
-    await visit.console.sessions.end(visit.token)
+    # With the ledger down the cookie must still go, or whoever uses this browser next would be signed in.
+    with suppress(Unavailable):
+        await visit.console.sessions.end(visit.token)
     return _with_cookie(visit, redirect(link("sign-in")), "", 0)
 
 

@@ -75,8 +75,11 @@ def story_of(call: Call) -> str:
         count = "An earlier attempt" if len(failed) == 1 else f"{len(failed)} earlier attempts"
         sentences.append(f"{count} failed at {' and '.join(dict.fromkeys(failed))}.")
     if limit := call.get("waited_for"):
-        queued = call["queued_ms"]
-        sentences.append(f"It queued for {duration(queued)} under {limit}." if queued else f"The limit was {limit}.")
+        # The record also names a limit that turned the call away, or on to a fallback, with no wait at all.
+        if (queued := call["queued_ms"] or 0) >= _SHORTEST_WAIT_MS:
+            sentences.append(f"It queued for {duration(queued)} under {limit}.")
+        else:
+            sentences.append(f"What stood in its way: {limit}.")
     return " ".join(sentences)
 
 

@@ -16,6 +16,13 @@ function leaving() {
   announce([300, "Loading…"], [4000, "Still loading. A shorter period or one tenant is quicker."], [65000, ""]);
 }
 
+// "Rolled back" is news once. It must not come back with a reload, a bookmark or a link that is sent on.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}
+
 addEventListener("pageshow", settle);
 addEventListener("keydown", (event) => event.key === "Escape" && settle());
 addEventListener("submit", leaving);
