@@ -26,7 +26,8 @@ class Shutdown:
         self._hurried = True
         self.begun.set()
 
-    async def drain(self, runtime: Runtime) -> None:
+    async def drain(self, runtime: Runtime, is_writing: Callable[[], bool]) -> None:
+        """A call is settled before its last bytes go out, and a slow reader may need the grace for those."""
         delay, grace = runtime.policy.shutdown_delay, runtime.policy.shutdown_grace
         fields = {"calls_in_flight": len(runtime.calls), "delay_seconds": delay, "grace_seconds": grace}
         log.info("shutting down", extra={"fields": fields})
@@ -34,7 +35,7 @@ class Shutdown:
         runtime.ready = False
         await self._wait(runtime.clock, delay, lambda: True)
         runtime.draining = True
-        await self._wait(runtime.clock, grace, lambda: bool(runtime.calls))
+        await self._wait(runtime.clock, grace, lambda: bool(runtime.calls) or is_writing())
         for call in list(runtime.calls):
             call.interrupt(gateway_error("draining", "This replica shut down before the call ended. Send it again."))
 

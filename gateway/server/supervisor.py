@@ -9,7 +9,8 @@ import signal
 import socket
 import sys
 import time
-from multiprocessing.connection import wait
+from functools import partial
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
@@ -31,11 +32,12 @@ class Supervisor:
         self._arguments = policies, data_dir, listener, count, run
         self._metrics_folder = folder_of(data_dir, run)
         self._count = count
-        self._workers: list[BaseProcess] = []
+        # Each with both ends of a pipe that is readable once it serves. Held open here, its death does not look so.
+        self._workers: dict[BaseProcess, tuple[Connection, Connection]] = {}
         self._stopping = False
 
     def run(self) -> bool:
-        """Returns after a shutdown; false if no worker could start."""
+        """Returns after a shutdown; false if a worker could not start and no other was serving."""
         Log().install()
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
@@ -46,28 +48,36 @@ class Supervisor:
             shutil.rmtree(self._metrics_folder, ignore_errors=True)
 
     def _keep_workers(self) -> bool:
+        gave_up = False
         while self._workers or not self._stopping:
             while len(self._workers) < self._count and not self._stopping:
                 self._start_worker()
             wait([worker.sentinel for worker in self._workers], timeout=1)
-            ended = [worker for worker in self._workers if not worker.is_alive()]
-            self._workers = [worker for worker in self._workers if worker not in ended]
-            if ended and not self._stopping:
-                # While others still serve the last good policy, a faulty one is no reason to give up.
-                if not self._workers and all(worker.exitcode == _CANNOT_START for worker in ended):
-                    return False
-                exits = [worker.exitcode for worker in ended]
+            if not (exits := self._reap()) or self._stopping:
+                continue
+            # While others still serve the last good policy, a faulty one is no reason to give up.
+            if gave_up := _CANNOT_START in exits and not any(ready.poll() for ready, _ in self._workers.values()):
+                self._stop()
+            else:
                 log.error("a worker ended and will be replaced", extra={"fields": {"exit_codes": exits}})
                 time.sleep(_REPLACE_AFTER)
-        return True
+        return not gave_up
+
+    def _reap(self) -> list[int | None]:
+        ended = [worker for worker in self._workers if not worker.is_alive()]
+        for worker in ended:
+            for end in self._workers.pop(worker):
+                end.close()
+        return [worker.exitcode for worker in ended]
 
     def _start_worker(self) -> None:
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=self._arguments)
+        ready, announce = multiprocessing.Pipe(duplex=False)
+        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(*self._arguments, announce))
         # Inherited, so that a reload does not kill a worker that is still starting.
         on_reload = signal.signal(signal.SIGHUP, signal.SIG_IGN)
         worker.start()
         signal.signal(signal.SIGHUP, on_reload)
-        self._workers.append(worker)
+        self._workers[worker] = ready, announce
         if self._stopping:
             worker.terminate()
 
@@ -76,19 +86,32 @@ class Supervisor:
         self._stopping = True
 
     def _signal_workers(self, number: int) -> None:
-        for worker in self._workers:
+        for worker in list(self._workers):
             if worker.pid and worker.is_alive():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(worker.pid, number)
 
 
-def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int, run: str) -> None:
+def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int, run: str, announce: Connection) -> None:
     from gateway.server.worker import run_worker
 
     supervisor = multiprocessing.parent_process()
     assert supervisor
     try:
-        run_worker(PolicySource(policies), data_dir, listener, workers=count, run=run, supervisor=supervisor.sentinel)
+        run_worker(
+            PolicySource(policies),
+            data_dir,
+            listener,
+            workers=count,
+            run=run,
+            supervisor=supervisor.sentinel,
+            on_ready=partial(_say_ready, announce),
+        )
     except (PolicyError, LedgerError) as error:
         print(error, file=sys.stderr)
         sys.exit(_CANNOT_START)
+
+
+def _say_ready(announce: Connection) -> None:
+    with contextlib.suppress(BrokenPipeError):  # The supervisor has died, which the worker is about to notice.
+        announce.send_bytes(b"")

@@ -34,6 +34,9 @@ class _Server(uvicorn.Server):
         """Left to `Shutdown`."""
         yield
 
+    def is_writing(self) -> bool:
+        return any(connection.transport.get_write_buffer_size() for connection in self.server_state.connections)
+
 
 def run_worker(
     source: PolicySource,
@@ -90,7 +93,7 @@ async def _serve(
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: shutdown.hurry())
         await shutdown.begun.wait()
-        await shutdown.drain(runtime)
+        await shutdown.drain(runtime, server.is_writing)
         server.should_exit = True
         await serving
     log.info("stopped")
