@@ -28,7 +28,7 @@ def count_call(tally: Tally, labels: Labels, record: Record) -> None:
     if record.waited_for:
         result = "refused" if record.outcome == "refused" else "passed"
         tally.add(metric.LIMITED, f"{limit_met(record, labels.policy)}\0{result}")
-    if record.fallback and record.attempts:
+    if record.fallback and record.attempts and not record.error_code:
         tally.add(metric.FALLBACKS, f"{model}\0{record.attempts[-1].provider}")
     if record.finish_reason:
         tally.add(metric.FINISHES, f"{version}\0{labels.finish_reasons.label(record.finish_reason)}")

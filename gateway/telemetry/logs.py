@@ -3,6 +3,7 @@
 On a terminal the same lines are written for people to read.
 """
 
+import contextlib
 import logging
 import os
 import select
@@ -11,8 +12,10 @@ import threading
 import time
 import traceback
 from collections import deque
+from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from numbers import Number
 from typing import Any
 
 import orjson
@@ -66,8 +69,10 @@ class Log(logging.Handler):
             fields = {"request_id": request_id, **fields}
         if record.exc_info and record.exc_info[1]:
             fields = {**fields, **_describe(record.exc_info[1])}
-        # Libraries put addresses and objects in a message's arguments and later lines, and those can hold secrets.
-        event = record.getMessage() if record.name.startswith("gateway") else str(record.msg).partition("\n")[0]
+        if record.name.startswith("gateway"):
+            event = record.getMessage()
+        else:
+            event, fields = _of_a_library(record), {"logger": record.name, **fields}
         self._put(_line(record.levelname.lower(), event, fields))
 
     def close(self) -> None:
@@ -121,6 +126,21 @@ def _line(level: str, event: str, fields: dict[str, Any]) -> bytes:
         return orjson.dumps(entry | fields | entry, default=str) + b"\n"
     except orjson.JSONEncodeError:
         return orjson.dumps(entry | {"event": ascii(event), "fields": ascii(fields)}) + b"\n"
+
+
+def _of_a_library(record: logging.LogRecord) -> str:
+    """A message's later lines and its arguments can hold secrets, so an argument other than a number shows its type."""
+
+    def shown(value: object) -> object:
+        return value if isinstance(value, Number | None) else f"<{type(value).__name__}>"
+
+    message, given = str(record.msg), record.args
+    with contextlib.suppress(TypeError, ValueError, KeyError):  # The library's own mistake leaves the template.
+        if isinstance(given, Mapping):  # which is also how logging holds one argument that is a dictionary
+            message %= {name: shown(value) for name, value in given.items()} if "%(" in message else shown(given)
+        elif given:
+            message %= tuple(map(shown, given))
+    return message.partition("\n")[0]
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

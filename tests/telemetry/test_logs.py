@@ -6,6 +6,7 @@ import pty
 from concurrent.futures import ThreadPoolExecutor
 
 import orjson
+import pytest
 
 from gateway.model.record import Record
 from gateway.telemetry import logs
@@ -26,6 +27,27 @@ def test_an_exception_is_logged_without_its_text(tmp_path):
     _, line = map(json.loads, text.splitlines())
     assert (line["event"], line["user"], line["exception"]) == ("it failed", 'a"\n', "ValueError")
     assert "a secret" not in text and "test_an_exception_is_logged_without_its_text" in line["frames"][0]
+
+
+@pytest.mark.parametrize(
+    ("message", "arguments", "event"),
+    [
+        ("Cancel %s running task(s) after %.1f s", (2, 3), "Cancel 2 running task(s) after 3.0 s"),
+        ("Cannot reach %s: %s", ("redis://:secret@host", OSError("secret")), "Cannot reach <str>: <OSError>"),
+        ("Got %(status)d from %(url)s", ({"status": 503, "url": "secret"},), "Got 503 from <str>"),
+        ("Sent %s", ({"secret": 1},), "Sent <dict>"),
+        ("100% full\nsecret", (), "100% full"),
+        ("Miscounted %d", (1, 2), "Miscounted %d"),
+    ],
+)
+def test_a_librarys_line_is_filled_in_without_any_text_it_was_given(tmp_path, message, arguments, event):
+    with (tmp_path / "log").open("wb") as file:
+        logger = logging.Logger("library")
+        logger.addHandler(log := logs.Log(file.fileno()))
+        logger.warning(message, *arguments)
+        log.close()
+    line = json.loads((tmp_path / "log").read_text())
+    assert (line["event"], line["logger"]) == (event, "library")
 
 
 def test_a_reader_that_stalls_blocks_nothing_and_is_told_what_it_missed(monkeypatch):

@@ -105,7 +105,12 @@ async def test_an_error_says_whose_fault_it_is(outcome, status, code, fault):
     assert seen.by("fault", "gateway_errors_total", code=code) == {fault: 1}
 
 
-async def test_every_gate_is_known_by_its_name_and_by_its_words():
+async def test_a_fallback_that_failed_too_has_not_answered():
+    seen = await scraped(record(fallback=True), record("error", fallback=True, status=502, error_code="provider_error"))
+    assert seen.total("gateway_fallbacks_total") == 1
+
+
+async def test_every_gate_is_known_by_its_name():
     limits = Limits(rpm=1, tpm=2, input_tpm=3, output_tpm=4, concurrency=5)
     route = Routes(POLICY).find("first", "a at provider b\n")
     for (scope, owner), gates in {
@@ -114,15 +119,15 @@ async def test_every_gate_is_known_by_its_name_and_by_its_words():
         ("tenant", "acme"): named_gates("tenant", "acme", limits),
         ("user", "acme"): user_gates("acme", "ann", limits),
     }.items():
-        seen = await scraped(*(record(waited_for=words) for gate in gates for words in (gate.name, gate.words)))
-        assert seen.by("kind", "gateway_limited_total", scope=scope, owner=owner) == {gate.kind: 2 for gate in gates}
+        seen = await scraped(*(record(waited_for=gate.name) for gate in gates))
+        assert seen.by("kind", "gateway_limited_total", scope=scope, owner=owner) == {gate.kind: 1 for gate in gates}
 
 
 @pytest.mark.parametrize(
     ("name", "labels"),
     [
         ("model * at provider first circuit", ("target", "first", "circuit")),
-        ("the pause that model m at provider first asked for", ("target", "first", "pause")),
+        ("model m at provider first pause", ("target", "first", "pause")),
         ("unnamed users of tenant acme rpm", ("user", "acme", "rpm")),
         ("budget", ("tenant", "acme", "budget")),
         ("worker queued_bytes", ("gateway", "", "queue")),

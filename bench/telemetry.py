@@ -1,4 +1,4 @@
-"""What metrics and traces cost, for 100 tenants and 20 prompts: python -m tests.telemetry.measure"""
+"""What metrics and traces cost, for 100 tenants and 20 prompts: python -m bench.telemetry"""
 
 import asyncio
 import gc
