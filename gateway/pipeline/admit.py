@@ -1,6 +1,7 @@
 """Finds a target with room for the next attempt, waiting for one if that is worth it."""
 
 from gateway.model.errors import CallError, gateway_error
+from gateway.pipeline.bridges import fit
 from gateway.pipeline.budgets import over_budget, over_ceiling
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.meter import most_it_can_cost
@@ -14,13 +15,14 @@ _MOST_HOPEFUL_FIRST = (
     "exceeds_rate_limit",
     "max_cost_exceeded",
     "budget_exceeded",
+    "invalid_request",
 )
 
 
 async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallError:
     refusals = []
     for route in routes:
-        if error := _disabled_meanwhile(call, route) or over_ceiling(call, route):
+        if error := await fit(call, route) or _disabled_meanwhile(call, route) or over_ceiling(call, route):
             refusals.append(error)
             continue
         began = call.runtime.clock.now()

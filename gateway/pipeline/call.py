@@ -29,7 +29,8 @@ class Route:
     format: ProviderFormat
     owns_unmarked: bool = True  # whether signatures that the gateway has not sealed are taken to be this provider's
     send_stops: bool = True
-    bridge: Bridge = field(init=False)  # once the request is final
+    bridge: Bridge = field(init=False)
+    fitted_to: Request | None = None  # the request that `bridge` is for
 
     @property
     def context_window(self) -> int | None:

@@ -20,11 +20,13 @@ def charged_usage(call: Call, reading: Reading) -> Usage:
     """Reported figures beat estimates, but an early count of output is only a placeholder."""
     if reading.usage and reading.usage_is_final:
         return reading.usage
-    known = reading.usage or Usage()
+    output = ceil(reading.generated_tokens)
+    if (known := reading.usage) is None:
+        return Usage(input_tokens=call.input_size.likely, output_tokens=output, service_tier=reading.service_tier)
     return replace(
         known,
         input_tokens=known.input_tokens or call.input_size.likely,
-        output_tokens=max(known.output_tokens, ceil(reading.generated_tokens)),
+        output_tokens=max(known.output_tokens, output),
         service_tier=known.service_tier or reading.service_tier,
     )
 

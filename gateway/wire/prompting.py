@@ -101,7 +101,7 @@ def _gemini_count(request: Request, text: _Text, counted: Document) -> Document:
     fields = request.body.fields
     name = spelled(fields, "generateContentRequest")
     inner = Body(msgspec.json.encode(as_object(fields.get(name)) or {"contents": fields.get("contents")}))
-    return {"contents": REMOVED, name: msgspec.Raw(inner.patched(_gemini(inner, text) | counted))}
+    return {"contents": REMOVED, name: msgspec.Raw(inner.changed(_gemini(inner, text) | counted).patched({}))}
 
 
 def _after_instructions(body: Body, name: str, turns: list[Document]) -> list[Any]:
