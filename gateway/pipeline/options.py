@@ -96,11 +96,12 @@ def _tags(value: Any) -> dict[str, str]:
         pairs = [item.partition("=") for item in value.split(",", MAX_TAGS + 1) if item.strip()]
         if not all(equals for _, equals, _ in pairs):
             raise fault
-        value = {name.strip(): text.strip() for name, _, text in pairs}
-    if type(value) is not dict or len(value) > MAX_TAGS or "" in value:
+        value = {name: text for name, _, text in pairs}
+    if type(value) is not dict or len(value) > MAX_TAGS or not all(map(str.strip, value)):
         raise fault
     try:
-        return {_text(name, MAX_TAG_NAME): _text(text) for name, text in value.items() if text is not None}
+        given = {name: text for name, text in value.items() if text is not None}
+        return {_text(name.strip(), MAX_TAG_NAME): _text(text).strip() for name, text in given.items()}
     except ValueError:
         raise fault from None
 

@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.config.policy import Key, Tenant
+from gateway.model.errors import invalid
 from gateway.pipeline.keys import find_key, tenant_of
 from gateway.pipeline.runtime import Runtime
 from gateway.server.caller import HttpCaller, headers_of
@@ -28,6 +29,14 @@ def key_of(request: Request) -> Key:
 
 def calling_tenant(request: Request) -> Tenant:
     return tenant_of(key_of(request))
+
+
+def query_number(request: Request, name: str, most: int) -> int | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= most):
+        raise invalid(f"`{name}` must be a whole number from 1 to {most:,}.", name)
+    return int(text)
 
 
 async def small_body(request: Request) -> bytes:

@@ -20,6 +20,7 @@ def test_the_body_wins_and_null_counts_as_absent():
     options = read_options(headers, {"user": "other", "gateway": {"user": None, "max_cost": 1e-05}})
     assert (options.user, options.tags, options.max_cost) == ("Zoë", {"feature": "search", "team": "a=b"}, 10_000)
     assert read_options(headers, {"gateway": {"user": 7}}).user == "7"
+    assert read_options(headers, {"gateway": {"tags": {" team ": " web", "none": None}}}).tags == {"team": "web"}
 
 
 @pytest.mark.parametrize("body", [{"user": "u"}, {"safety_identifier": "u"}, {"metadata": {"user_id": "u"}}])

@@ -13,7 +13,7 @@ from gateway.ledger.audit import MAX_ENTRIES
 from gateway.ledger.overrides import Override
 from gateway.model.errors import invalid
 from gateway.server.admin.access import operator_of
-from gateway.server.requests import json_body, json_response, runtime_of
+from gateway.server.requests import json_body, json_response, query_number, runtime_of
 
 
 async def in_force(request: Request) -> Response:
@@ -25,7 +25,7 @@ async def trail(request: Request) -> Response:
     desk = desk_of(runtime_of(request), operator_of(request, "viewer").name)
     if request.query_params.keys() - {"subject", "before", "limit"}:
         raise invalid("The parameters are subject, before and limit.")
-    before, limit = _number(request, "before", 2**31 - 1), _number(request, "limit", MAX_ENTRIES)
+    before, limit = query_number(request, "before", 2**31 - 1), query_number(request, "limit", MAX_ENTRIES)
     entries = await desk.trail(request.query_params.get("subject"), before, limit or 100)
     return json_response({"entries": [entry.to_json() for entry in entries]})
 
@@ -63,14 +63,6 @@ def _texts(body: dict[str, Any], needed: Collection[str], optional: Collection[s
         if not isinstance(given.get(name), str):
             raise invalid(f"Give `{name}`, as a string.", name)
     return {"reason": "", **given}
-
-
-def _number(request: Request, name: str, most: int) -> int | None:
-    if not (text := request.query_params.get(name)):
-        return None
-    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= most):
-        raise invalid(f"`{name}` must be a whole number from 1 to {most:,}.", name)
-    return int(text)
 
 
 ROUTES = [

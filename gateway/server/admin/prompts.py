@@ -11,7 +11,7 @@ from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import USUAL_CALLS, PromptQuery, prompt_report, read_moment, version_diff
 from gateway.model.errors import gateway_error, invalid
 from gateway.server.admin.access import operator_of
-from gateway.server.requests import json_response, runtime_of, small_body
+from gateway.server.requests import json_response, query_number, runtime_of, small_body
 from gateway.wire.body import Body
 
 _MOST_CALLS = 200_000  # a worker's memory and time are for calls; the command takes more
@@ -44,7 +44,7 @@ async def report(request: Request) -> Response:
         raise invalid(f"The parameters are {', '.join(_SETTINGS)}, and `guard-only` is true or false.")
     now, prompt = runtime.clock.wall(), runtime.policy.prompts.get(name)
     since, until = (read_moment(asked.get(end), runtime.policy.timezone, now) for end in ("since", "until"))
-    most = _number(request, "max-calls", _MOST_CALLS) or USUAL_CALLS
+    most = query_number(request, "max-calls", _MOST_CALLS) or USUAL_CALLS
     guard_only = asked.get("guard-only") == "true"
     query = PromptQuery(name, since, until, asked.get("tag") or None, asked.get("against") or None, guard_only, most)
     return json_response(await runtime.ledger.analyse(lambda db: prompt_report(db, prompt, query, now).to_json()))
@@ -52,7 +52,9 @@ async def report(request: Request) -> Response:
 
 async def history(request: Request) -> Response:
     operator_of(request, "viewer")
-    read = partial(rollbacks.history, prompt=request.path_params["name"], before=_number(request, "before", 2**31 - 1))
+    read = partial(
+        rollbacks.history, prompt=request.path_params["name"], before=query_number(request, "before", 2**31 - 1)
+    )
     return json_response({"history": [entry.to_json() for entry in await runtime_of(request).ledger.read(read)]})
 
 
@@ -85,14 +87,6 @@ async def _change(request: Request, change: Callable[..., list[str]]) -> Respons
     why = (body.get("version"), operator.name, body.get("reason") or "", runtime.clock.wall())
     changed = await runtime.ledger.write(lambda connection: change(connection, prompt, *why))
     return json_response({"prompt": prompt.name, "changed": changed})
-
-
-def _number(request: Request, name: str, most: int) -> int | None:
-    if not (text := request.query_params.get(name)):
-        return None
-    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= most):
-        raise invalid(f"`{name}` must be a whole number from 1 to {most:,}.", name)
-    return int(text)
 
 
 ROUTES = [
