@@ -17,6 +17,7 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.reload import PolicySource
 from gateway.ledger.errors import LedgerError
+from gateway.server.interpreter import tune_interpreter
 from gateway.telemetry.logs import Log
 from gateway.telemetry.workers import folder_of, new_run
 
@@ -93,6 +94,7 @@ class Supervisor:
 
 
 def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int, run: str, announce: Connection) -> None:
+    tune_interpreter()
     from gateway.server.worker import run_worker
 
     supervisor = multiprocessing.parent_process()
