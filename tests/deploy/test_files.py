@@ -10,7 +10,8 @@ import yaml
 from gateway.config.loader import load_policy
 from gateway.ledger.ledger import CLOSE_TIMEOUT
 from gateway.server.worker import KEEP_ALIVE
-from tests.deploy.servers import DEPLOY, program, shipped
+from tests.deploy.servers import DEPLOY, shipped
+from tests.support.prometheus import program
 
 UNIT = (DEPLOY / "systemd/gateway@.service").read_text("utf-8")
 COMPOSE = shipped("compose.yaml")

@@ -12,13 +12,15 @@ import httpx
 import openai
 import pytest
 
-from tests.deploy.servers import running_nginx, running_prometheus, shipped
+from tests.deploy.servers import running_nginx, shipped
 from tests.support.gateway import Gateway, error_of, wait_for
 from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for
 from tests.support.postgres import running_postgres
+from tests.support.prometheus import Prometheus
 from tests.support.provider import HANG, Provider, Says
 from tests.support.redis_server import RedisServer
 from tests.support.replies import HELLO, chat_events, fitting_reply, says_error
+from tests.support.together import start_together
 
 SCRAPE_KEY = "gw-scrape-0123456789abcdef"
 CALLERS = 8
@@ -34,9 +36,9 @@ def site(tmp_path_factory):
         policy |= shipped("policy/gateway.yaml") | {"shutdown_delay": "1s"}
         environ = {"REDIS_URL": redis.url, "LEDGER_URL": postgres.url(), "ADMIN_KEY": ADMIN_KEY}
         environ["SCRAPE_KEY"] = SCRAPE_KEY
-        replicas = [start(Gateway(folder / name, policy, environ=environ)) for name in ("first", "second")]
+        replicas = start_together(stack, *(Gateway(folder / name, policy, environ=environ) for name in "ab"))
         ports = [replica.port for replica in replicas]
-        prometheus = start(running_prometheus(folder, ports, SCRAPE_KEY))
+        prometheus = start(Prometheus(folder, ports, SCRAPE_KEY))
         url = start(running_nginx(folder, ports))
         sdk = start(openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0, timeout=60))
         yield SimpleNamespace(provider=provider, replicas=replicas, prometheus=prometheus, url=url, sdk=sdk)
@@ -117,14 +119,10 @@ def spend_when_complete(site, calls):
 
 
 def test_prometheus_scrapes_both_replicas_and_loads_the_rules(site):
-    def ask(path, **parameters):
-        answer = httpx.get(f"{site.prometheus}/api/v1/{path}", params=parameters, timeout=60)
-        return answer.json()["data"] if answer.is_success else {}
-
     assert {post(site).status_code for _ in range(4)} == {200}
     query = "count by (instance) (gateway_requests_total) and on (instance) up == 1"
-    wait_for(lambda: len(ask("query", query=query).get("result", [])) == 2)
-    assert ask("rules")["groups"]
+    wait_for(lambda: len(site.prometheus.query(query)) == 2)
+    assert site.prometheus.http.get("/api/v1/rules").json()["data"]["groups"]
 
 
 @pytest.mark.parametrize("status", [500, 503])

@@ -1,20 +1,24 @@
 """Incident controls, by command and by API, on two replicas that share PostgreSQL."""
 
+import asyncio
 import contextlib
 import hashlib
 import json
-import os
-import subprocess
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 
-from tests.support.gateway import COMMAND, Gateway, error_of, wait_for
+from gateway.control.incidents.offline import offline_desk
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.overrides import read_unless
+from tests.support.commands import command
+from tests.support.gateway import Gateway, error_of, wait_for
 from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for
 from tests.support.postgres import running_postgres
 from tests.support.provider import PROVIDER_KEY, Provider
 from tests.support.replies import fitting_reply, says_error
+from tests.support.together import start_together
 
 VIEWER_KEY = "gw-viewer-0123456789abcdef"
 NAMED_KEY = "gw-named-0123456789abcdef"
@@ -46,7 +50,7 @@ def site(postgres, tmp_path_factory):
         first, second = (stack.enter_context(Provider(fitting_reply)) for _ in range(2))
         policy = policy_with(first, second, ledger=postgres.new_schema())
         folders = [tmp_path_factory.mktemp("replica") for _ in range(2)]
-        here, there = (stack.enter_context(Gateway(folder, policy, environ=ENVIRON)) for folder in folders)
+        here, there = start_together(stack, *(Gateway(folder, policy, environ=ENVIRON) for folder in folders))
         yield SimpleNamespace(first=first, here=here, there=there, replicas=(here, there))
 
 
@@ -56,26 +60,19 @@ def act(gateway, path, **fields):
     return answer.json()
 
 
-def command(gateway, *words, status=0):
-    """Run with no provider's key in the environment."""
-    paths = ["--policies", gateway.policy_file, "--data-dir", gateway.data_dir]
-    environ = {**os.environ, "LOGNAME": "sam"}
-    done = subprocess.run([COMMAND, *words, *paths], capture_output=True, text=True, env=environ, timeout=120)
-    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-    return done.stdout + done.stderr
-
-
 def everywhere(site, probe, expected):
     for replica in site.replicas:
         wait_for(lambda replica=replica: probe(replica) == expected)
 
 
 def followed(site, change):
-    """Makes a change, and waits until both replicas have applied it."""
-    before = [len(replica.logged("overrides applied")) for replica in site.replicas]
+    """Makes a change, and waits until both replicas have applied it, and not just an earlier one."""
     result = change()
-    for replica, count in zip(site.replicas, before, strict=True):
-        wait_for(lambda replica=replica, count=count: len(replica.logged("overrides applied")) > count)
+    with offline_desk(site.here.policy_file, site.here.data_dir, "test") as desk:
+        edition = asyncio.run(desk.books.read(lambda connection: read_unless(connection, known=None)))
+    everywhere(
+        site, lambda replica: edition.version in [n["version"] for n in replica.logged("overrides applied")], True
+    )
     return result
 
 
@@ -236,12 +233,18 @@ def test_a_disabled_key_stays_so_through_restarts_without_the_database(postgres,
     wait_for(lambda: gateway.chat(NAMED_KEY).is_success and newcomer.chat(NAMED_KEY).is_success)
 
 
-def test_commands_work_on_sqlite_while_the_gateway_is_stopped(launch, provider):
-    gateway = launch(policy_with(provider, provider), environ=ENVIRON)
-    gateway.kill()
+def test_commands_work_on_sqlite_while_the_gateway_is_stopped(tmp_path, provider):
+    async def leave_a_ledger():
+        ledger = Ledger(gateway.data_dir, "USD")
+        await ledger.open()
+        await ledger.close()
+
+    gateway = Gateway(tmp_path, policy_with(provider, provider), environ=ENVIRON)
+    asyncio.run(leave_a_ledger())
     assert "Did you mean `one`?" in command(gateway, "incident", "disable", "tenant", "oen", "--reason", "x", status=1)
-    assert KEY not in command(gateway, "incident", "disable", "key", KEY, "--reason", "leaked")
-    gateway.start()
-    assert error_of(gateway.chat()) == (401, "invalid_key")
+    # In a process of its own, as an operator runs it.
+    assert KEY not in gateway.run("incident", "disable", "key", KEY, "--reason", "leaked")
+    with gateway:
+        assert error_of(gateway.chat()) == (401, "invalid_key")
     [entry] = json.loads(command(gateway, "audit", "--format", "json"))
     assert (entry["action"], entry["details"]["sha256"]) == ("key.disable", hashlib.sha256(KEY.encode()).hexdigest())

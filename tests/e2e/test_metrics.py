@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -25,7 +26,7 @@ def test_metrics_are_for_operators_and_promtool_finds_no_fault_in_them(serve, pr
 def test_every_scrape_has_all_workers_calls_and_a_replaced_worker_loses_none(launch, provider, redis_server):
     budget = {"budgets": [{"limit": 5, "per": "day"}]}
     policy = policy_for(provider.url, tenant=budget, state=redis_server.url, max_prompt_labels=5)
-    gateway = launch(policy, "--workers", "3")
+    gateway = launch(policy, "--workers", "2")
 
     def call(number):
         return gateway.chat(headers={"connection": "close", "x-gateway-prompt-label": f"p{number}@1"}).status_code
@@ -34,19 +35,20 @@ def test_every_scrape_has_all_workers_calls_and_a_replaced_worker_loses_none(lau
         with ThreadPoolExecutor(8) as threads:
             assert set(threads.map(call, numbers)) == {200}
 
-    wait_for(lambda: scrape(gateway).total("gateway_workers") == 3)
+    wait_for(lambda: scrape(gateway).total("gateway_workers") == 2)
     send(range(100))
     wait_for(lambda: all(scrape(gateway).total(REQUESTS) == 100 for _ in range(3)))
     assert [scrape(gateway).total(REQUESTS) for _ in range(10)] == [100] * 10
 
-    for worker in gateway.logged("listening")[:2]:
-        os.kill(worker["pid"], signal.SIGKILL)
-    wait_for(lambda: len(gateway.logged("listening")) == 5)
+    # The one that has counted more, since the kernel may give a worker hardly any calls.
+    [(busiest, _)] = Counter(call["replica"] for call in gateway.logged("call")).most_common(1)
+    os.kill(int(busiest.rpartition(":")[2]), signal.SIGKILL)
+    wait_for(lambda: len(gateway.logged("listening")) == 3)
     send(range(100, 120))
     seen = wait_for(lambda: (seen := scrape(gateway)).total(REQUESTS) >= 120 and seen)
     assert seen.total(REQUESTS) == 120 and seen.total("gateway_cost_total") == pytest.approx(0.048)
     assert len(seen.by("prompt", REQUESTS)) == 6 and seen.total(REQUESTS, prompt="other") == 115
-    assert (seen.total("gateway_workers"), seen.total("gateway_budget_limit")) == (3, 5)
+    assert (seen.total("gateway_workers"), seen.total("gateway_budget_limit")) == (2, 5)
 
     gateway.process.terminate()
     gateway.process.wait(30)

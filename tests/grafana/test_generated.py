@@ -1,11 +1,14 @@
 import json
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from typer.main import get_command
 
+from gateway.cli import app
 from gateway.telemetry.catalogue import ALL
 from grafana.generate import FOLDER, generate
 from tests.support.prometheus import RULES, program
@@ -59,6 +62,22 @@ def test_every_alert_has_a_test_and_a_runbook_entry():
     headings = re.findall(r"^## (Gateway\w+)$", (DOCS / "runbook.md").read_text("utf-8"), re.MULTILINE)
     assert alerts == {name: f"docs/runbook.md#{name.lower()}" for name in headings}
     assert set(alerts) == set(re.findall(r"alertname: (\w+)", RULES.with_name("rules_test.yml").read_text()))
+
+
+@pytest.mark.parametrize("page", ["runbook.md", "incidents.md"])
+def test_every_command_in_the_runbook_exists_and_takes_those_arguments(page):
+    lines = re.findall(r"`gateway ([^`]+)`", (DOCS / page).read_text("utf-8"))
+    assert len(lines) > 5
+    for words in map(shlex.split, lines):
+        command = get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("gateway", words)
+
+
+def test_every_panel_that_the_runbook_names_exists():
+    named = set(re.findall(r"(?<!\*)\*([A-Z][^*]+)\*(?!\*)", (DOCS / "runbook.md").read_text("utf-8")))
+    assert named and named <= {panel["title"] for board in BOARDS.values() for panel in board["panels"]}
 
 
 def test_every_metric_is_in_the_manual():

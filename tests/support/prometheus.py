@@ -1,5 +1,6 @@
 """A real Prometheus on loopback, and a reader for /metrics."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,7 +18,7 @@ RULES = Path(__file__).parents[2] / "deploy/prometheus/rules.yml"
 
 
 def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
 class Scrape:
@@ -43,17 +44,20 @@ def scrape(gateway):
 
 
 class Prometheus:
-    """A context manager. It scrapes the gateways and evaluates the project's rules every second."""
+    """A context manager. It runs the shipped configuration and rules, with other addresses and shorter intervals.
 
-    def __init__(self, folder, *gateways):
+    It waits 5 s before its first scrape, so start it before the gateways.
+    """
+
+    def __init__(self, folder, ports, key=ADMIN_KEY):
         self._program, self._folder = program("prometheus"), folder
-        job = {
-            "job_name": "gateway",
-            "authorization": {"credentials": ADMIN_KEY},
-            "static_configs": [{"targets": [f"127.0.0.1:{gateway.port}" for gateway in gateways]}],
-        }
-        every = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        config = {"global": every, "rule_files": [str(RULES)], "scrape_configs": [job]}
+        config = yaml.safe_load(RULES.with_name("prometheus.yml").read_text("utf-8"))
+        config["global"] = dict.fromkeys(("scrape_interval", "evaluation_interval"), "1s")
+        config["rule_files"] = [str(RULES.with_name(name)) for name in config["rule_files"]]
+        [job] = config["scrape_configs"]
+        job["authorization"]["credentials_file"] = str(folder / "key")
+        job["static_configs"] = [{"targets": [f"127.0.0.1:{port}" for port in ports]}]
+        (folder / "key").write_text(key)
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
 
     def __enter__(self):
