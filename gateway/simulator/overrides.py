@@ -16,6 +16,7 @@ class Overrides:
     error_status: int | None = None
     error_after: int | None = None
     retry_after: float | None = None
+    only_model: str | None = None
 
 
 NO_OVERRIDES = Overrides()
@@ -35,4 +36,5 @@ def read_overrides(body: Fields) -> Overrides:
         error_status=asked.integer("error_status", 400, 599),
         error_after=asked.integer("error_after", 0, MAX_OUTPUT_TOKENS),
         retry_after=asked.number("retry_after", 0, MAX_SECONDS),
+        only_model=asked.optional("only_model", str),
     )

@@ -15,7 +15,7 @@ from gateway.simulator.errors import Refusal
 from gateway.simulator.fields import Fields
 from gateway.simulator.frames import Frame
 from gateway.simulator.meter import Meter
-from gateway.simulator.overrides import MAX_OUTPUT_TOKENS, MAX_SECONDS, Overrides, read_overrides
+from gateway.simulator.overrides import MAX_OUTPUT_TOKENS, MAX_SECONDS, NO_OVERRIDES, Overrides, read_overrides
 from gateway.simulator.quota import Quota
 from gateway.simulator.reply import AT_ONCE, Pace, Reply
 from gateway.simulator.stats import Stats
@@ -53,6 +53,8 @@ class SimulatedProvider:
 
     def _serve(self, call: Call, overrides: Overrides) -> Reply:
         ask = call.ask
+        if overrides.only_model not in (None, ask.model):
+            overrides = NO_OVERRIDES
         answer = self._answer(ask, overrides)
         meter = self._admit(call)
         failure = self._failure(overrides)

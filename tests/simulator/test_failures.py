@@ -34,6 +34,12 @@ async def test_one_request_can_ask_for_an_error_and_the_next_is_served(simulator
     assert (await simulator.http.post("/v1/chat/completions", json=HELLO)).status_code == 200
 
 
+async def test_an_error_can_be_asked_of_one_model_only(simulator):
+    asked = {**HELLO, "simulate": {"error_status": 503, "only_model": "large"}}
+    for model, status in (("large", 503), ("small", 200)):
+        assert (await simulator.http.post("/v1/chat/completions", json={**asked, "model": model})).status_code == status
+
+
 @pytest.mark.parametrize(("after", "text"), [(0, ""), (2, "Simulated answer:"), (999, "Simulated answer: no")])
 async def test_a_chat_stream_can_fail_part_way(simulator, after, text):
     asked = {"simulate": {"error_after": after, "output_tokens": 3}}
