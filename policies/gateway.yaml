@@ -6,5 +6,5 @@ version: 1
 currency: USD
 timezone: UTC       # report days follow it
 
-# Limits are kept in this process. To share them between workers and replicas, name a Redis:
+# Limits are kept in this process. To share them between workers and replicas, name a Redis, and run `gateway serve`:
 # state: redis://127.0.0.1:6379/0

@@ -12,7 +12,23 @@ models:
         price: {input: 0.50, output: 2}
     max_output_tokens: 4096
     timeouts: {first_token: 30s, idle: 30s}
+    circuit: {failures: 5, probe_every: 3s}     # a failing target is left alone until a probe succeeds
     stop: ["\n\nUser:"]                 # the answer ends here, whether or not the provider obeys
+
+  faq:
+    targets:
+      - provider: simulated
+        model: simulated-large
+        price: {input: 2, output: 10}
+    # For calls with temperature 0. `shared` lets one tenant's users have each other's answers.
+    cache: {ttl: 1h, normalise: question, shared: true}
+
+  summaries:
+    targets:
+      - provider: simulated-strict
+        model: simulated-medium
+        price: {input: 1, output: 5}
+    batch_max_wait: 2m                  # how long a call with `priority: batch` may queue for the provider's quota
 
   embeddings:
     targets:

@@ -1,17 +1,24 @@
 # yaml-language-server: $schema=policy.schema.json
-# Where calls can go. These two are simulated inside the gateway: they need no key, and their answers are made up.
+# Where calls can go. These three are simulated inside the gateway: they need no key, and their answers are made up.
 providers:
   simulated:
     kind: simulated
-    limits: {rpm: 600, tpm: 1000000}    # the gateway paces calls to stay under these
+    limits: {rpm: 6000, tpm: 2000000}   # the gateway paces calls to stay under these
     simulation:
       first_token: 300ms
-      tokens_per_second: 80
+      tokens_per_second: 200
       error_rate: 0%                    # raise it to watch calls fall back
 
   simulated-backup:
     kind: simulated
-    simulation: {first_token: 600ms, tokens_per_second: 50}
+    simulation: {first_token: 500ms, tokens_per_second: 150}
+
+  simulated-strict:
+    kind: simulated
+    limits: {rpm: 540}                  # a tenth under its quota; remove this to see its 429s
+    simulation:
+      rpm: 600                          # the provider's own quota, which it enforces by the second
+      tokens_per_second: 200
 
   # Real ones look like this:
   # openai:

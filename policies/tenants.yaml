@@ -2,12 +2,30 @@
 # Who may call. Spend is reported by tenant.
 tenants:
   acme:
-    # `gateway demo` makes up this key for each run. In a policy of your own, list the `sha256:` line that
+    # `gateway demo` makes up these keys for each run. In a policy of your own, list the `sha256:` line that
     # `gateway keys new acme` prints, so that the file holds no secret.
     keys:
       - {name: demo, key: "${DEMO_KEY}"}
-    models: [chat, embeddings]          # leave it out to allow all
+    models: [chat, faq, embeddings]     # leave it out to allow all
     cost_center: CC-104
-    limits: {rpm: 300, tpm: 500000, concurrency: 50}
+    limits: {rpm: 3000, tpm: 2000000, concurrency: 200}
     # A limit for each end user. All calls that name no user count as one user, and would share these 60.
     # user_limits: {rpm: 60}
+    budgets:                            # all of them apply
+      - {limit: 50, per: month}
+      - {limit: 5, per: day, each: user}
+
+  globex:
+    keys:
+      - {name: demo, key: "${DEMO_GLOBEX_KEY}"}
+    cost_center: CC-210
+    budgets:
+      - {limit: 10, per: month, on_limit: warn}     # alerts, but refuses nothing
+
+  initech:
+    keys:
+      - {name: demo, key: "${DEMO_INITECH_KEY}"}
+    providers: [simulated]              # its calls go nowhere else, not even as a fallback
+    cost_center: CC-377
+    budgets:
+      - {name: trial, limit: 0.02, per: month}      # small enough for the demo to spend

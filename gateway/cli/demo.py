@@ -1,52 +1,104 @@
 """`gateway demo`"""
 
+import contextlib
 import os
 import shlex
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from gateway.cli.exits import fail
-from gateway.cli.options import DEFAULT_DATA_DIR, DataDir, Port
-from gateway.cli.serve import open_port
+from gateway.cli.options import DEFAULT_DATA_DIR, Port
 
 _WELCOME = """\
 The demo is at {address}. Its providers are simulated: no model is behind them, and its prices are invented.
 
-Key: {key}
+Tenant key:    {key}
 
   curl {address}/v1/chat/completions -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' \
 -d '{{"model": "chat", "messages": [{{"role": "user", "content": "Hello"}}]}}'
 
-Then see what it cost:
+Console:       {address}/console
+Operator key:  {operator_key}
 
-  {spend}
+Spend:         {spend}
+Log:           {log}
 
-Ctrl-C stops it. Its log follows.
+It serves until Ctrl-C.
 """
 
+DemoDataDir = Annotated[
+    Path, typer.Option("--data-dir", envvar="GATEWAY_DATA_DIR", help="Each run gets a new folder in its demo/.")
+]
+WithStory = Annotated[
+    bool, typer.Option("--story/--no-story", envvar="GATEWAY_STORY", help="Show the gateway at work, or only serve.")
+]
+Pause = Annotated[
+    int, typer.Option("--pause", envvar="GATEWAY_PAUSE", min=0, max=600, help="Seconds to read between the scenes.")
+]
 
-def demo(port: Port = 8080, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
+
+def demo(
+    port: Port = 8080, data_dir: DemoDataDir = DEFAULT_DATA_DIR, with_story: WithStory = True, pause: Pause = 5
+) -> None:
     """Serve the example policy in front of a simulated provider. It needs no key, Redis or database."""
-    from gateway.config.example import DEMO_VARIABLES, example_policies
+    from gateway.config.example import DEMO_VARIABLES, OPERATOR_VARIABLE, TENANT_VARIABLES, example_policies
     from gateway.config.faults import PolicyError
     from gateway.config.keys import new_key
     from gateway.config.reload import PolicySource
+    from gateway.demo.isolation import new_run_folder, refuse_shared_services
+    from gateway.demo.screen import Screen
+    from gateway.demo.story import Story
     from gateway.ledger.errors import LedgerError
-    from gateway.server.listener import address_of
+    from gateway.server.listener import address_of, listen
     from gateway.server.worker import run_worker
 
     keys = {name: new_key() for name in DEMO_VARIABLES}
-    policies, own_data = example_policies(), data_dir / "demo"  # invented spend stays out of the real ledger
-    listener = open_port("127.0.0.1", port)
-    spend = [_short(Path(sys.argv[0])), "spend", "--policies", _short(policies), "--data-dir", _short(own_data)]
-    welcome = _WELCOME.format(address=address_of(listener), key=keys["DEMO_KEY"], spend=shlex.join(spend))
     try:
-        source = PolicySource(policies, {**os.environ, **keys})
-        run_worker(source, own_data, listener, on_ready=lambda: typer.echo(welcome))
+        source = PolicySource(example_policies(), {**os.environ, **keys})
+        refuse_shared_services(source.current)
+    except PolicyError as error:
+        fail(error)
+    source.checks.append(lambda _, edited: refuse_shared_services(edited))
+    try:
+        listener = listen("127.0.0.1", port)
+    except OSError as error:
+        fail(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. `gateway demo --port 0` picks another.")
+    try:
+        folder = new_run_folder(data_dir)
+        log_path = folder / "gateway.log"
+        log_file = log_path.open("x")
+    except OSError as error:
+        fail(f"Cannot keep the demo's data in {data_dir}: {error.strerror}. Name another folder with --data-dir.")
+
+    address, screen = address_of(listener), Screen(sys.stdout.fileno())
+    spend = [_short(Path(sys.argv[0])), "spend", "--policies", _short(source.path), "--data-dir", _short(folder)]
+    welcome = _WELCOME.format(
+        address=address,
+        key=keys[TENANT_VARIABLES["acme"]],
+        operator_key=keys[OPERATOR_VARIABLE],
+        spend=shlex.join(spend),
+        log=_short(log_path),
+    )
+    story = Story(address, keys, lambda: source.current, screen, pause, on_end=lambda: screen.write(welcome))
+
+    def begin() -> None:
+        screen.write(welcome)
+        if with_story:
+            screen.write("Meanwhile, a story of about a minute. Its calls are real, and its figures are measured.\n")
+            story.start()
+
+    try:
+        # A worker logs to standard output, where a line for each call would drown the story.
+        with log_file, contextlib.redirect_stdout(log_file):
+            run_worker(source, folder, listener, on_ready=begin)
     except (PolicyError, LedgerError) as error:
         fail(error)
+    finally:
+        story.stop()
+    screen.write(f"\nStopped. This run's ledger and log stay in {_short(folder)}.\n")
 
 
 def _short(path: Path) -> str:

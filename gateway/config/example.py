@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-DEMO_VARIABLES = ("DEMO_KEY", "DEMO_OPERATOR_KEY")
+# The variables from which it reads its keys.
+TENANT_VARIABLES = {"acme": "DEMO_KEY", "globex": "DEMO_GLOBEX_KEY", "initech": "DEMO_INITECH_KEY"}
+OPERATOR_VARIABLE = "DEMO_OPERATOR_KEY"
+DEMO_VARIABLES = (*TENANT_VARIABLES.values(), OPERATOR_VARIABLE)
 
 
 def example_policies() -> Path:

@@ -21,9 +21,13 @@ SCHEMA = json.loads(json_schema_text())
 EDITOR = Draft202012Validator(SCHEMA)
 
 
+def files_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
 def test_the_example_is_valid_without_warnings():
     policy = load_policy(example_policies(), {name: name * 3 for name in DEMO_VARIABLES})
-    assert (set(policy.models), policy.warnings) == ({"chat", "embeddings"}, ())
+    assert (set(policy.models), policy.warnings) == ({"chat", "faq", "summaries", "embeddings"}, ())
 
 
 def test_the_wheel_holds_the_example(tmp_path):
@@ -33,7 +37,7 @@ def test_the_wheel_holds_the_example(tmp_path):
     code = "from gateway.config.example import example_policies; print(example_policies())"
     found = Path(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True, timeout=60).strip())
     assert found.is_relative_to(tmp_path)
-    assert {file.name for file in found.iterdir()} == {file.name for file in example_policies().iterdir()}
+    assert files_in(found) == files_in(example_policies())
 
 
 def test_the_schema_file_is_current():

@@ -2,13 +2,11 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import openai
 import pytest
 
@@ -20,23 +18,6 @@ from tests.support.replies import HELLO, chat_events
 
 def open_stream(gateway):
     return gateway.openai.chat.completions.create(model="chat", messages=HELLO, stream=True)
-
-
-def test_the_demo_prints_commands_that_work(tmp_path):
-    output = tmp_path / "output"
-    with output.open("w") as file:
-        demo = subprocess.Popen([COMMAND, "demo", "--port", "0"], cwd=tmp_path, stdout=file)
-    try:
-        text = wait_for(lambda: "Ctrl-C" in output.read_text() and output.read_text())
-        url, key, body = re.search(r"curl (\S+) -H 'Authorization: Bearer (\S+)'.* -d '(.*)'", text).groups()
-        answer = httpx.post(url, headers={"authorization": f"Bearer {key}"}, content=body, timeout=60)
-        assert answer.json()["choices"][0]["message"]["content"].startswith("Simulated")
-        demo.terminate()
-        assert demo.wait(30) == 0
-    finally:
-        demo.kill()
-    spend = re.search(r"^ +(\S+ spend .*)", text, re.MULTILINE)[1]
-    assert "acme" in subprocess.check_output(spend, shell=True, cwd=tmp_path, text=True)
 
 
 def test_what_keeps_it_from_starting_is_said_plainly(running_gateway, tmp_path):

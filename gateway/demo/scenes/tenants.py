@@ -1,0 +1,36 @@
+from typing import Any
+
+from gateway.demo.client import Surprise, soon
+from gateway.demo.stage import Stage, answers
+
+_CALLERS = (  # tenant, user, feature, calls
+    ("acme", "ana", "search", 5),
+    ("acme", "ben", "drafts", 3),
+    ("acme", "chi", "search", 2),
+    ("globex", "dev", "reports", 4),
+    ("globex", "eli", "drafts", 2),
+    ("initech", "fay", "agent", 3),
+)
+
+
+async def play(stage: Stage) -> None:
+    tenants = {tenant for tenant, *_ in _CALLERS}
+    stage.say(f"{len(tenants)} tenants call `chat`, each with its own key. Every call names a user and a feature tag.")
+    replies = await answers(
+        stage.chat(tenant, "chat", f"Help me with {feature}.", {"user": user, "tags": {"feature": feature}})
+        for tenant, user, feature, calls in _CALLERS
+        for _ in range(calls)
+    )
+
+    async def booked() -> list[Any]:
+        report = await stage.client.get("/admin/spend?by=tenant,user,tag:feature")
+        rows = [row for row in report if row["tag:feature"]]  # someone may be trying the curl line meanwhile
+        return rows if sum(row["requests"] for row in rows) >= len(replies) else []
+
+    if not (rows := await soon(booked)):
+        raise Surprise(f"{len(replies)} calls were answered, but the spend report does not have them all yet.")
+    for tenant in sorted(tenants):
+        own = [row for row in rows if row["tenant"] == tenant]
+        calls, cost = sum(row["requests"] for row in own), stage.money(*(row["cost"] for row in own))
+        users = ", ".join(f"{row['user']} ({row['tag:feature']})" for row in own)
+        stage.say(f"{tenant:<8}{calls:>3} calls  {cost:<13} {users}")
