@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import math
 import tempfile
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -58,6 +60,9 @@ class Replica(Gateway):
                     found.append((moment, None))
         return found
 
+    def lacked_redis_since(self, moment):
+        return any(back is None or back > moment for _, back in self.outages())
+
 
 class Cluster:
     """All that it starts ends with `stack`. Each fault is a context manager that returns once all is well again."""
@@ -110,13 +115,13 @@ class Cluster:
     @contextlib.contextmanager
     def redis_failed_over(self):
         sentinel = self.sentinel.client
-        wait_for(lambda: self.standby.client.info("replication")["master_link_status"] == "up", PATIENCE)
-        wait_for(lambda: sentinel.sentinel_slaves("main"), PATIENCE)
+        _wait("the standby to catch up", lambda: self.standby.client.info("replication")["master_link_status"] == "up")
+        _wait("the sentinel to find the standby", lambda: sentinel.sentinel_slaves("main"))
         with self._outage():
             self.redis.kill()
             sentinel.sentinel_set("main", "down-after-milliseconds", 1000)
             yield
-        wait_for(lambda: sentinel.sentinel_master("main")["port"] == self.standby.port, PATIENCE)
+        _wait("the failover", lambda: sentinel.sentinel_master("main")["port"] == self.standby.port)
         sentinel.sentinel_set("main", "down-after-milliseconds", _NEVER)
         self.redis, self.standby = self.standby, self.redis
         self._wait_for_redis()
@@ -137,16 +142,20 @@ class Cluster:
     @contextlib.contextmanager
     def _outage(self):
         """Lasts until every replica has noticed."""
+        began = time.time()
         yield
-        wait_for(lambda: all(map(_is_without_redis, self.replicas)), PATIENCE)
+        _wait("every replica to miss Redis", lambda: all(one.lacked_redis_since(began) for one in self.replicas))
 
     def _wait_for_redis(self):
-        wait_for(lambda: not any(map(_is_without_redis, self.replicas)), PATIENCE)
+        _wait("every replica to reconnect", lambda: not any(one.lacked_redis_since(math.inf) for one in self.replicas))
 
     def _follow(self):
         self.standby.client.replicaof("127.0.0.1", self.redis.port)
-        wait_for(lambda: self.redis.client.info("replication")["connected_slaves"], PATIENCE)
+        _wait("the standby to connect", lambda: self.redis.client.info("replication")["connected_slaves"])
 
 
-def _is_without_redis(replica):
-    return any(back is None for _, back in replica.outages())
+def _wait(what, probe):
+    try:
+        wait_for(probe, PATIENCE)
+    except AssertionError:
+        raise TimeoutError(f"The run waited {PATIENCE} s for {what}.") from None
