@@ -8,7 +8,7 @@ import pytest
 from gateway.wire.reading import UnusableReply
 from gateway.wire.translate.seals import Issuer
 from tests.wire.bridged import Attempt, Said, gemini_chunk
-from tests.wire.traffic import HI, framed
+from tests.wire.traffic import HI, chunk, framed
 from tests.wire.vendors import sse_data
 
 HALF_AN_EMOJI = "\ud83d"
@@ -26,6 +26,11 @@ def test_a_translated_stream_names_one_model_however_it_is_split():
     for pieces in (chunks, [b"".join(map(framed, chunks))]):
         events = sse_data(Attempt("responses", "gemini", stream=True).receive(pieces, ["<END>"]))
         assert {event["response"]["model"] for event in events if "response" in event} == {"m-1"}
+
+
+def test_a_translated_stream_keeps_one_id():
+    chunks = [chunk("a") | {"id": None}, chunk("b", "stop")]
+    assert len({event["responseId"] for event in sse_data(Attempt("gemini", "chat", stream=True).receive(chunks))}) == 1
 
 
 def test_nan_beside_half_an_emoji_is_still_written_as_json():

@@ -1,3 +1,5 @@
+from functools import cached_property
+
 from gateway.model.answer import Answer, Block
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, dump
@@ -39,6 +41,10 @@ class GeminiAnswerWriter(AnswerWriter):
     def _as_array(self) -> bool:
         return isinstance(self.api, Gemini) and self.api.as_array
 
+    @cached_property
+    def _id(self) -> str:
+        return self.reading.id or self.crossing.request_id
+
     def _part(self, block: Block, text: str) -> Document | None:
         if block.kind == "text":
             return {"text": text}
@@ -63,7 +69,7 @@ class GeminiAnswerWriter(AnswerWriter):
         return {
             "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}],
             "modelVersion": self.model,
-            "responseId": self.reading.id or self.crossing.request_id,
+            "responseId": self._id,
         }
 
     def _send(self, response: Document) -> None:
