@@ -125,9 +125,11 @@ def test_the_story_goes_as_planned_between_two_welcomes_and_no_log_line_drowns_i
     assert told.address.startswith("http://127.0.0.1:")
 
 
-def test_the_curl_line_works_throughout_and_the_console_is_where_it_says(told):
+def test_the_curl_line_works_throughout_and_the_operator_key_opens_the_console(told):
     assert [answer.split()[0] for answer in told.answers] == ["Simulated"] * 7
-    assert "Sign in" in httpx.get(f"{told.address}/console", follow_redirects=True, timeout=60).text
+    with httpx.Client(base_url=told.address, headers={"origin": told.address}, timeout=60) as browser:
+        browser.post("/console/sign-in", data={"key": told.operator_key})
+        assert "initech" in browser.get("/console", follow_redirects=True).text
 
 
 def test_spend_is_booked_by_tenant_user_and_tag(told):
