@@ -102,7 +102,8 @@ class _Body(httpx.AsyncByteStream):
         try:
             if chunk := await self._response.content.readany():
                 return chunk
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        # A RuntimeError is aiohttp's word for a connection that it closed between two reads, as over broken framing.
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, RuntimeError) as error:
             raise _as_httpx_error(error, self._exchange) from None
         raise StopAsyncIteration
 
