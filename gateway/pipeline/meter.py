@@ -21,6 +21,8 @@ def charged_usage(call: Call, reading: Reading) -> Usage:
     if reading.usage and reading.usage_is_final:
         return reading.usage
     output = ceil(reading.generated_tokens)
+    if call.output_cap:  # Text of long tokens is overestimated, and would cost more than was held for it.
+        output = min(output, call.output_cap * call.request.choices)
     if (known := reading.usage) is None:
         return Usage(input_tokens=call.input_size.likely, output_tokens=output, service_tier=reading.service_tier)
     return replace(

@@ -102,6 +102,15 @@ def test_a_caller_who_leaves_a_stream_closes_the_provider_and_pays_an_estimate(s
     assert Decimal(record["cost_upper_bound"]) > Decimal("0.005")
 
 
+def test_an_estimate_is_never_above_the_output_cap(serve, provider):
+    provider.usually = Says(message_events(" " * 4000, "last", HANG))
+    gateway = serve(policy_for(provider.url, kind="anthropic"))
+    with gateway.stream("/v1/messages", max_tokens=300) as response:
+        read_to(response, "last")
+    record = gateway.record(response)
+    assert (record["usage_source"], record["output_tokens"]) == ("estimated", 300)
+
+
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_caller_who_leaves_before_the_first_byte_closes_the_provider(serve, provider, stream):
     provider.usually = says_json(chat_body(), before=HANG)
