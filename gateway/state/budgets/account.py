@@ -48,6 +48,8 @@ class Account:
     # As of Redis's last word.
     elsewhere: dict[str, Money] = field(default_factory=dict)  # spent, by ledger
     base: Money = 0  # the part of `here` that no worker has reported as its own
+    counted: Money = 0  # what Redis had for this worker's ledger
+    heard: Money = 0  # the part of `own` that it has confirmed
     others_held: Money = 0
     held_then: Money = 0
     own_then: Money = 0

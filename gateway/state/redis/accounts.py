@@ -36,6 +36,7 @@ def take_figures(account: Account, figures: Any, ledger_name: str) -> None:
     for name, total, base in books:
         if name == ledger_name:
             account.here, account.base = max(account.here, int(total)), int(base)
+            account.counted = max(account.counted, int(total))
         else:
             account.elsewhere[name] = max(account.elsewhere.get(name, 0), int(total))
     account.others_held = max(0, int(held) - account.held)

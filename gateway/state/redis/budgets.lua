@@ -48,6 +48,29 @@ local function drop_lapsed_holds(account)
   end
 end
 
+-- Workers that are gone cannot put their totals back in an emptied Redis. Their part is the most that anybody remembers
+-- of the old count, less what the others had reported to it. A floor alone would hide what was spent since.
+local function remember(account, name, reporter, counted, heard)
+  if call('HSETNX', account.hash, 'recalled ' .. reporter, 1) == 0 or counted == '0' then return end
+  local most, sum = unpack(call('HMGET', account.hash, 'counted ' .. name, 'heard ' .. name))
+  most, sum = larger(money(most), money(counted)), plus(money(sum), money(heard))
+  call('HSET', account.hash, 'counted ' .. name, text_of(most), 'heard ' .. name, text_of(sum))
+  local book = book_in(account, name)
+  book.floor, account.changed = larger(book.floor, most), true
+end
+
+local function spent_by_the_gone(account, name)
+  local most, sum = unpack(call('HMGET', account.hash, 'counted ' .. name, 'heard ' .. name))
+  local gone = minus(money(most), money(sum))
+  -- A worker that has reported but not yet said what it remembers may be any of it.
+  for _, field in ipairs(gone ~= ZERO and call('HKEYS', account.hash) or {}) do
+    if string.match(field, '^%x+%.%d+$') and call('HEXISTS', account.hash, 'recalled ' .. field) == 0 then
+      gone = minus(gone, money(call('HGET', account.hash, field)))
+    end
+  end
+  return gone
+end
+
 -- Each is read once for the batch, and written once at its end.
 local function account_at(key, ttl)
   local account = accounts[key]
@@ -61,9 +84,10 @@ local function account_at(key, ttl)
     drop_lapsed_holds(account)
     accounts[key] = account
   end
-  for _, book in pairs(account.books) do
+  for name, book in pairs(account.books) do
     if book.floor ~= ZERO and not is_rolling() then
-      book.base, book.floor, account.changed = minus(total_of(book), book.reported), ZERO, true
+      book.base = larger(minus(total_of(book), book.reported), spent_by_the_gone(account, name))
+      book.floor, account.changed = ZERO, true
     end
   end
   return account
@@ -164,12 +188,13 @@ function operations.pay(hold, name, entries)
   return figures
 end
 
--- All that one worker knows of an account. `was_emptied` lets it put back the base that it last saw.
-function operations.offer(name, entry, totals, was_emptied)
+-- All that one worker knows of an account. `before` comes if Redis was emptied, with what it last confirmed.
+function operations.offer(name, entry, totals, before)
   local key, ttl, reporter, own, base_seen = unpack(entry)
   local account = account_at(key, ttl)
   report(account, name, reporter, own, base_seen, true)
-  if was_emptied and base_seen ~= '0' then
+  if before then remember(account, name, reporter, unpack(before)) end
+  if before and base_seen ~= '0' then
     local book = book_in(account, name)
     book.base, account.changed = larger(book.base, money(base_seen)), true
   end
@@ -183,6 +208,7 @@ function operations.offer(name, entry, totals, was_emptied)
       end
     end
   end
+  return account.books[name] and text_of(total_of(account.books[name]))
 end
 
 function operations.figures(keys)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from gateway.model.clock import Clock
+from gateway.model.money import Money
 from gateway.state.budgets.account import Account
 from gateway.state.budgets.accounts import Accounts
 from gateway.state.budgets.sharing import Sharing
@@ -34,6 +35,7 @@ class RedisSharing(Sharing):
         self._holds: dict[str, tuple[Claim, float]] = {}  # and when each was last renewed
         self._epoch = ""  # the one in which Redis has all that this worker knows
         self._outages, self._outages_made_up = 0, 0
+        self._before_outage: dict[Account, tuple[Money, Money]] = {}  # `counted` and `heard`
         self._syncing: asyncio.Task[None] | None = None
         self._must_sync = False
         self._knows_eviction = False
@@ -74,10 +76,10 @@ class RedisSharing(Sharing):
     def pay(self, claim: Claim) -> None:
         self._holds.pop(claim.lease, None)
         payment = self.payment(claim)
-        self._redis.post(payment, payment, partial(self._take, claim.accounts))
+        self._redis.post(payment, payment, partial(self._paid, claim.accounts, [one.own for one in claim.accounts]))
 
     def offer(self, account: Account) -> None:
-        self._redis.post(self._offer(account, was_emptied=False))
+        self._offer(account, was_emptied=False)
 
     def hold(self, claim: Claim) -> None:
         self.track(claim)
@@ -96,6 +98,8 @@ class RedisSharing(Sharing):
         return holder in (0, self._worker)
 
     def on_down(self) -> None:
+        if self._outages == self._outages_made_up:  # The first replies after it may come from an emptied Redis.
+            self._before_outage = {one: (one.counted, one.heard) for one in self._accounts.by_key.values()}
         self._outages += 1
         self._knows_eviction = False
         self._accounts.doubts += 1  # What this worker last heard of a quiet account may be hours old.
@@ -140,7 +144,7 @@ class RedisSharing(Sharing):
                 if outages != self._outages or not self._redis.up:
                     continue
                 self._accounts.doubts += bool(self._epoch) or was_away
-                self._epoch, self._outages_made_up = epoch, outages
+                self._epoch, self._outages_made_up, self._before_outage = epoch, outages, {}
                 self._accounts.on_upheaval()
             await self._redis.ask(("present", self._worker, epoch))
             await self._check_eviction()
@@ -150,7 +154,7 @@ class RedisSharing(Sharing):
         for accounts in _chunks(self._accounts.latest_first()):
             for account in accounts:
                 if account.spent:
-                    self._redis.post(self._offer(account, was_emptied))
+                    self._offer(account, was_emptied)
                 for alert_id in account.told if was_emptied else ():
                     self._redis.post(self._alert_claim(alert_id, account))
             if await self._redis.ask(("figures", ())) is None:
@@ -176,9 +180,20 @@ class RedisSharing(Sharing):
             take_figures(account, own_figures, self.ledger_name)
             self._accounts.on_change(account)
 
-    def _offer(self, account: Account, was_emptied: bool) -> Operation:
+    def _paid(self, accounts: Sequence[Account], reported: list[Money], figures: Any) -> None:
+        for account, own in zip(accounts, reported, strict=True):
+            account.heard = own
+        self._take(accounts, figures)
+
+    def _offer(self, account: Account, was_emptied: bool) -> None:
+        def confirmed(own: Money, total: Any) -> None:
+            account.heard, account.counted = own, max(account.counted, int(total))
+
         entry = entry_of(account, self._worker, self._clock.wall())
-        return ("offer", self.ledger_name, entry, totals_of(account, self.ledger_name), was_emptied)
+        usual = (0, 0) if self._before_outage else (account.counted, account.heard)
+        before = was_emptied and list(map(str, self._before_outage.get(account, usual)))
+        offer = ("offer", self.ledger_name, entry, totals_of(account, self.ledger_name), before)
+        self._redis.post(offer, None, partial(confirmed, account.own))
 
     def _alert_claim(self, alert_id: str, account: Account) -> Operation:
         return ("claim_alert", alert_id, self._worker, ttl_of(account, self._clock.wall()))
