@@ -1,11 +1,14 @@
 """Finds what a model will read in a request, and what it wrote in a reply, in any format."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from gateway.rules.estimate import InputSize, input_size, text_tokens
 from gateway.wire.body import Body
 from gateway.wire.documents import Document, as_object, dump
 from gateway.wire.gemini.spelling import SCHEMA_FIELDS, pick, repeated
+from gateway.wire.translate.seals import MARK
 
 _PROMPT_FIELDS = ("messages", "input", "system", "instructions", "prediction", "prompt")
 _GEMINI_FIELDS = ("contents", "systemInstruction", "system_instruction")
@@ -23,12 +26,26 @@ _NOT_TEXT = frozenset(
 )
 
 
+# A seal stands where a signature does, but unpacks into text that the provider is sent, at most three times as long.
+_SEALS = re.compile(MARK.encode() + rb'(?:[^"\\]++|\\.)*+').findall
+
+
 def measure_input(body: Body) -> InputSize:
-    fields = body.fields
+    size = _measure_fields(body.fields)
+    # JSON can spell any letter as an escape, so what is searched is the body written out again.
+    sealed = sum(map(len, _SEALS(dump(body.fields)))) if MARK.encode() in body.raw or b"\\u00" in body.raw else 0
+    return replace(size, most=size.most + 3 * sealed) if sealed else size
+
+
+def _measure_fields(fields: Document) -> InputSize:
     if "contents" in fields or "generateContentRequest" in fields or "generate_content_request" in fields:
         gemini, other = _measure_gemini(fields), _measure(fields)
         # The format is not known here, and a stray field must not make a large prompt look small.
-        return InputSize(max(gemini.likely, other.likely), max(gemini.most, other.most))
+        return InputSize(
+            max(gemini.likely, other.likely),
+            max(gemini.most, other.most),
+            gemini.has_attachments or other.has_attachments,
+        )
     return _measure(fields)
 
 

@@ -165,3 +165,10 @@ def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
     again = changed.changed({"list": changed.items("list")[1:]})
     assert changed.fields == Body(changed.patched({})).fields
     assert again.patched({}) == b'{"list":[{"n": 123456789012345678901234567890}],"same":1.10,"new":["x"]}'
+
+
+@pytest.mark.parametrize("seal", [b"gwseal01", rb"\u0067wseal01", rb"gwseal01\" "])
+def test_the_bound_on_input_covers_what_a_seal_can_unpack_into(seal):
+    thinking = b'{"type":"thinking","thinking":"","signature":"%b%b"}' % (seal, b"A" * 10_000)
+    size = measure_input(Body(b'{"messages":[{"role":"assistant","content":[%b]}]}' % thinking))
+    assert size.likely < 100 and size.most > 30_000
