@@ -5,7 +5,7 @@ from gateway.pipeline.bridges import fit
 from gateway.pipeline.budgets import over_budget, over_ceiling
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.meter import most_it_can_cost
-from gateway.state.asks import Ask, Grant, Refusal
+from gateway.state.asks import Ask, Grant, Refusal, Result
 
 # When no target has room, the caller is told of the refusal that it can do most about.
 _MOST_HOPEFUL_FIRST = (
@@ -31,6 +31,10 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
         finally:
             call.queued += call.runtime.clock.now() - began
         if isinstance(verdict, Grant):
+            if verdict.waited and (error := _disabled_meanwhile(call, route)):
+                call.runtime.traffic.settle(verdict, Result(None, reached=False, health="neutral"))
+                refusals.append(error)
+                continue
             call.record.waited_for = verdict.waited_for or call.record.waited_for
             if verdict.over:
                 call.reply.headers["x-gateway-budget-warning"] = "; ".join(over.words for over in verdict.over)[:1024]

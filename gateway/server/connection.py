@@ -81,7 +81,7 @@ class Connection(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._stall_timer = self.loop.call_later(STALLED_READER, self.transport.abort)
+        self._watch_reader(None)
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -91,6 +91,12 @@ class Connection(HttpToolsProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self.serving, cycle.scope["connection"] = cycle, self  # type: ignore[typeddict-unknown-key]
         super()._start_asgi_task(cycle, app)
+
+    def _watch_reader(self, unsent_before: int | None) -> None:
+        if (unsent := self.transport.get_write_buffer_size()) == unsent_before:
+            self.transport.abort()
+        else:
+            self._stall_timer = self.loop.call_later(STALLED_READER, self._watch_reader, unsent)
 
     def _feed(self, data: bytes) -> None:
         while data:

@@ -70,3 +70,11 @@ async def test_calls_past_the_number_in_flight_are_shed_at_once(rig):
     calls = await asyncio.gather(*(gateway.call() for _ in range(3)))
     assert [(call.status, call.record["duration_ms"]) for call in calls] == [(200, 5000), (200, 5000), (429, 0)]
     assert (await gateway.call()).status == 200
+
+
+async def test_a_call_that_queued_for_a_target_that_was_then_disabled_moves_on(rig, monkeypatch):
+    gateway = rig(policy_for(FIRST, SECOND, provider={"limits": {"rpm": 12}}))
+    monkeypatch.setattr(
+        type(gateway.runtime.overrides), "allows", lambda _, provider, model: provider != "first" or gateway.now() < 1
+    )
+    assert [(await gateway.call()).providers for _ in range(2)] == [["first"], ["second"]]

@@ -65,3 +65,13 @@ async def test_a_reader_that_stalls_is_cut_off(connect):
     _, writer, caller_left = await connect()
     writer.write(b"GET / HTTP/1.1\r\n\r\n")
     assert await asyncio.wait_for(caller_left.wait(), 20)
+
+
+async def test_a_slow_but_steady_reader_is_not(connect, monkeypatch):
+    monkeypatch.setattr(connection, "STALLED_READER", 1)
+    reader, writer, caller_left = await connect()
+    writer.write(b"GET / HTTP/1.1\r\n\r\n")
+    for _ in range(25):
+        await asyncio.sleep(0.05)
+        await reader.readexactly(1_000_000)
+    assert not caller_left.is_set()
