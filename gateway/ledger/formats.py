@@ -57,34 +57,6 @@ def as_csv(report: Report, *, details: bool = False) -> str:
     return out.getvalue()
 
 
-def as_document(report: Report) -> dict[str, Any]:
-    """All of a report, ready to be written as JSON."""
-    return {
-        "from": report.period.first.isoformat(),
-        "to": report.period.last.isoformat(),
-        "timezone": report.period.timezone.key,
-        "currency": report.currency,
-        "groups": list(_rows(report, details=True)),
-        "total": _figures(report.total, [*_FIGURES, *_MORE_FIGURES]),
-        "forecast": _amount(report.forecast),
-        "budgets": [
-            {
-                "tenant": use.budget.tenant,
-                "name": use.budget.name,
-                "part": use.part,
-                "from": str(use.period.first),
-                "to": str(use.period.last),
-                **_budget(use),
-            }
-            for use in report.budgets
-        ],
-        "complete": report.arrival.complete,
-        "final": report.arrival.final,
-        "statement": report.arrival.statement,
-        "notes": list(report.notes),
-    }
-
-
 def _rows(report: Report, details: bool) -> Iterator[dict[str, Any]]:
     # A row has room for one budget, so it shows the one nearest to its limit.
     fullest = {use.budget.tenant: use for use in sorted(report.budgets, key=lambda use: use.per_mille) if not use.part}

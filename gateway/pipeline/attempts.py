@@ -83,7 +83,9 @@ class _Plan:
         runtime, retry = self._call.runtime, self._call.model.retry
         now = runtime.clock.now()
         moment = max(now + backoff(self._waits, retry.base, retry.cap, runtime.chance()), min(self._retry_at.values()))
-        too_late = moment >= self._call.deadline or moment - now > max(_LONGEST_HINT, retry.cap, patience_of(self._call))
+        too_late = moment >= self._call.deadline or moment - now > max(
+            _LONGEST_HINT, retry.cap, patience_of(self._call)
+        )
         if too_late or runtime.draining or not runtime.traffic.take_retry():
             return []
         self._waits += 1

@@ -1,11 +1,9 @@
 """Fits the call's request to a route's format. A fallback is fitted only when its turn comes, which is seldom."""
 
-import asyncio
-
 from gateway.model.errors import CallError, invalid
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.identify import LARGE_BODY
 from gateway.pipeline.models import use_default_cap
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.wire.bridge import Unsupported, bridge
 
 MOST_REQUESTS = 256  # that one batch of embeddings may be split into
@@ -13,7 +11,7 @@ MOST_REQUESTS = 256  # that one batch of embeddings may be split into
 
 async def bridged(call: Call, routes: list[Route]) -> list[Route]:
     """The routes from the first that can honour the call. Raises CallError if none can."""
-    refusals = []
+    refusals: list[CallError] = []
     for route in routes:
         if (refusal := await fit(call, route)) is None:
             able = routes[len(refusals) :]
@@ -33,7 +31,7 @@ async def fit(call: Call, route: Route) -> CallError | None:
     """Gives the route its bridge, or says why it cannot honour the call."""
     if route.fitted_to is not call.request:
         try:
-            await asyncio.to_thread(_fit, call, route) if call.request.body.size > LARGE_BODY else _fit(call, route)
+            await sparing_the_loop(call.request.body.size, _fit, call, route)
         except Unsupported as error:
             return invalid(str(error), error.field)
     return None

@@ -1,13 +1,11 @@
 """One request to a provider, as far as its status."""
 
-import asyncio
-
 import httpx
 
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call
-from gateway.pipeline.identify import LARGE_BODY
 from gateway.pipeline.relay import read_at_most
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.backoff import retry_hint
 from gateway.upstream import failures, headers
 from gateway.upstream.failures import Remedy
@@ -37,8 +35,7 @@ async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
         ask_for_usage=provider.stream_usage,
         knows_max_completion_tokens=DIALECTS[provider.kind].knows_max_completion_tokens,
     )
-    large = request.body.size > LARGE_BODY
-    bodies = await asyncio.to_thread(bridge.bodies, outgoing) if large else bridge.bodies(outgoing)
+    bodies = await sparing_the_loop(request.body.size, bridge.bodies, outgoing)
     if dropped := bridge.dropped:
         # Names can be the caller's own text.
         names = ", ".join(name for name in dropped if name.isascii() and name.isprintable())

@@ -1,28 +1,25 @@
 """The first phase: read the request and its options."""
 
-import asyncio
-
 from gateway.pipeline.call import Call
 from gateway.pipeline.options import read_options
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.estimate import InputSize
 from gateway.wire.body import Body
 from gateway.wire.measure import measure_input
 from gateway.wire.request import Request
 
-LARGE_BODY = 2**20  # from here on, the work is done in a thread
-
 
 async def identify(call: Call) -> None:
     raw = await call.caller.read_body(call.policy.max_request_bytes)
     call.received = call.runtime.clock.now()
-    use_request(call, await asyncio.to_thread(_read, call, raw) if len(raw) > LARGE_BODY else _read(call, raw))
+    use_request(call, await sparing_the_loop(len(raw), _read, call, raw))
     identify_user(call)
 
 
 async def measure(call: Call) -> None:
     """Once the prompt is in the request."""
     body = call.request.body
-    call.input_size = await asyncio.to_thread(measure_input, body) if body.size > LARGE_BODY else measure_input(body)
+    call.input_size = await sparing_the_loop(body.size, measure_input, body)
 
 
 def use_request(call: Call, request: Request, input_size: InputSize | None = None) -> None:

@@ -1,6 +1,5 @@
 """Translated embeddings: one attempt, in as many requests as the provider needs, each admitted and paid for."""
 
-import asyncio
 from dataclasses import replace
 
 from gateway.model.errors import gateway_error
@@ -9,9 +8,9 @@ from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.budgets import over_budget
 from gateway.pipeline.call import Call
 from gateway.pipeline.exchange import ask
-from gateway.pipeline.identify import LARGE_BODY
 from gateway.pipeline.meter import meter, most_it_can_cost
 from gateway.pipeline.relay import MAX_REPLY_BYTES, read_at_most
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.state.asks import Grant, Result
 from gateway.upstream.failures import Failure, Remedy
 from gateway.wire.reading import ReportedError, UnusableReply
@@ -42,7 +41,7 @@ async def send_parts(call: Call, attempt: Attempt, bridge: TranslatedEmbeddings,
         if (size := size + len(raw)) > MAX_REPLY_BYTES:
             raise UnusableReply(f"sent replies of more than {MAX_REPLY_BYTES >> 20} MiB")
     read, arguments = bridge.read_replies, (replies, reading, None)
-    call.reply.last_bytes = await asyncio.to_thread(read, *arguments) if size > LARGE_BODY else read(*arguments)
+    call.reply.last_bytes = await sparing_the_loop(size, read, *arguments)
 
 
 async def _send_one(
@@ -56,7 +55,7 @@ async def _send_one(
         await reply.aclose()
     if (count := headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:
         return raw, int(count)
-    return raw, await asyncio.to_thread(bridge.tokens_in, raw) if len(raw) > LARGE_BODY else bridge.tokens_in(raw)
+    return raw, await sparing_the_loop(len(raw), bridge.tokens_in, raw)
 
 
 async def _next_grant(call: Call, attempt: Attempt, number: int, estimate: int) -> None:

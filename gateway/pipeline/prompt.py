@@ -1,19 +1,14 @@
 """Chooses a version of the call's prompt and writes it into the request, or notes the application's own label."""
 
-import asyncio
-from collections.abc import Callable
-from typing import TypeVar
-
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call
-from gateway.pipeline.identify import LARGE_BODY, use_request
+from gateway.pipeline.identify import use_request
 from gateway.pipeline.models import find_model
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.rollout import Prompt, Version, bucket_of
 from gateway.rules.templates import BadVariables
 from gateway.wire.conversation import first_user_text
 from gateway.wire.prompting import takes_prompts, with_prompt
-
-Result = TypeVar("Result")
 
 
 async def apply_prompt(call: Call) -> None:
@@ -70,7 +65,9 @@ async def _assign(call: Call, prompt: Prompt) -> str:
     if pinned := prompt.pinned(call.tenant.name, user):
         return pinned
     body = call.request.body
-    bucket = await _run(0 if user else body.size, lambda: bucket_of(prompt.name, user or first_user_text(body.fields)))
+    bucket = await sparing_the_loop(
+        0 if user else body.size, lambda: bucket_of(prompt.name, user or first_user_text(body.fields))
+    )
     call.record.assigned, call.record.rollout_bucket = True, bucket
     return prompt.assign(bucket, call.runtime.rollouts.rolled_back.get(prompt.name, ()))
 
@@ -88,14 +85,10 @@ async def _write(call: Call, name: str, version: Version) -> None:
         return system, [(role, template(variables)) for role, template in version.messages]
 
     try:
-        system, messages = await _run(size, fill_in)
+        system, messages = await sparing_the_loop(size, fill_in)
     except BadVariables as error:
         message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
         raise invalid(message, "gateway.variables") from None
     size += len(system) + sum(len(text) for _, text in messages)
-    request = await _run(size, lambda: with_prompt(call.api, call.request, version.content, system, messages))
+    request = await sparing_the_loop(size, with_prompt, call.api, call.request, version.content, system, messages)
     use_request(call, request)
-
-
-async def _run(size: int, work: Callable[[], Result]) -> Result:
-    return await asyncio.to_thread(work) if size > LARGE_BODY else work()

@@ -10,8 +10,8 @@ import httpx
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call
 from gateway.pipeline.held_state import is_stored, note_holder
-from gateway.pipeline.identify import LARGE_BODY
 from gateway.pipeline.meter import charged_usage
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.pipeline.watchdog import Watchdog
 from gateway.rules.stops import Stops
 from gateway.wire.reading import UnusableReply
@@ -26,10 +26,7 @@ _compiled = lru_cache(256)(Stops)
 
 async def relay_whole(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
     raw = await read_at_most(body, MAX_REPLY_BYTES)
-    arguments = raw, attempt.reading, _stops_of(call)
-    read = attempt.route.bridge.read_reply
-    large = len(raw) > LARGE_BODY
-    reply = await asyncio.to_thread(read, *arguments) if large else read(*arguments)
+    reply = await sparing_the_loop(len(raw), attempt.route.bridge.read_reply, raw, attempt.reading, _stops_of(call))
     await _note_stored_response(call, attempt)
     call.reply.last_bytes = reply
 

@@ -79,7 +79,7 @@ def _on_reload(runtime: Runtime, result: Policy | PolicyError) -> None:
     runtime.traffic.apply(result)
     runtime.cache.apply(result)
     runtime.ledger.reconfigure(timezone=result.timezone, retention=result.retention)
-    log.info("policy reloaded")
+    log.info("policy reloaded", extra={"fields": {"policy_hash": result.digest}})
     _log_warnings(result)
 
 

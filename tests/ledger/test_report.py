@@ -1,3 +1,4 @@
+import json
 import random
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
@@ -159,8 +160,8 @@ async def test_budget_used_counts_the_top_ups_in_force(ledger):
         await ledger.write(lambda connection, top_up=top_up: overrides.add(connection, top_up, []))
     budgets = [Budget("acme", 10 * UNIT, "day", utc), Budget("acme", 5 * UNIT, "day", utc, each="user")]
     today = await ledger.report(query(budgets=budgets), now)
-    shown = [(use["limit"], use["spent"], use["used"]) for use in formats.as_document(today)["budgets"]]
-    assert shown == [("40", "12", "0.3"), ("5", "4", "0.8")]  # Ann has spent more, but Bob is nearer to his limit.
+    shown = [(use.limit // UNIT, use.spent // UNIT, use.per_mille) for use in today.budgets]
+    assert shown == [(40, 12, 300), (5, 4, 800)]  # Ann has spent more, but Bob is nearer to his limit.
     assert "acme day 2026-03-11 40.00 12.00 30.0%" in " ".join(formats.render(today, "table").split())
     yesterday = await ledger.report(query(last="2026-03-10", budgets=budgets), now)
     assert [use.per_mille for use in yesterday.budgets] == [900, 1800]
@@ -185,7 +186,7 @@ async def test_budget_used_is_for_each_budgets_own_period(ledger):
     ]
     result = await ledger.report(query(budgets=budgets), datetime(2026, 3, 11, 18, tzinfo=UTC))
     assert [use.per_mille for use in result.budgets] == [700, 750, 400, 0, 1000, 150, 800, 400]
-    acme = formats.as_document(result)["groups"][0]
+    acme = json.loads(formats.as_json(result, details=True))[0]
     assert (acme["budget_per"], acme["budget_spent"], acme["budget_used"]) == ("week", "6", "0.75")
     assert "acme week 2026-03-09 8.00 6.00 75.0%" in " ".join(formats.render(result, "table").split())
     assert ",8,week,6,0.75,USD,True" in formats.render(result, "csv", details=True)

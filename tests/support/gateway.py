@@ -1,6 +1,7 @@
 """`gateway serve` as a real process, with the clients that applications use."""
 
 import contextlib
+import hashlib
 import json
 import os
 import signal
@@ -80,14 +81,15 @@ class Gateway:
         draft.replace(self.policy_file)
 
     def reload(self, policy):
-        def results():
-            return [line for line in self.logged() if line["event"].startswith("policy reload")]
-
-        before = len(results())
+        """The poll and the signal can each cause a reload, so the line to wait for is known by the policy's hash."""
+        before = len(self.logged())
         self.write(policy)
+        digest = hashlib.sha256(self.policy_file.read_bytes()).hexdigest()[:12]
         self.process.send_signal(signal.SIGHUP)
-        result = wait_for(lambda: results()[before:])[-1]
-        assert result["event"] == "policy reloaded", result
+        try:
+            wait_for(lambda: any(line.get("policy_hash") == digest for line in self.logged()[before:]))
+        except AssertionError:
+            raise AssertionError(self.logged()[before:]) from None
         return self
 
     @property

@@ -21,3 +21,12 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def time(self):
         return self._now
+
+    def run_in_executor(self, executor, work, *arguments):
+        """At once, since the clock would not wait for a thread."""
+        done = self.create_future()
+        try:
+            done.set_result(work(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+        return done

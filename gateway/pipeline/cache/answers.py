@@ -2,9 +2,10 @@
 
 from gateway.config.policy import Caching
 from gateway.pipeline.cache.context import first_choices, is_from_first_choice, key_of
-from gateway.pipeline.cache.entry import Entry, Fetch, note_hit, pack, sparing_the_loop, unpack
+from gateway.pipeline.cache.entry import Entry, Fetch, note_hit, pack, unpack
 from gateway.pipeline.cache.sharing import Sharing
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.state.cache.backend import MAX_VALUE_BYTES
 from gateway.wire.replay.base import Unfaithful, decode, encode
 from gateway.wire.replay.formats import replay_for

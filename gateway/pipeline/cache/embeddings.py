@@ -8,10 +8,11 @@ from typing import Any
 from gateway.config.policy import Caching
 from gateway.model.errors import gateway_error
 from gateway.pipeline.cache.context import first_choices, is_from_first_choice, key_of
-from gateway.pipeline.cache.entry import Entry, Fetch, note_bypass, note_hit, pack, sparing_the_loop, unpack
+from gateway.pipeline.cache.entry import Entry, Fetch, note_bypass, note_hit, pack, unpack
 from gateway.pipeline.cache.sharing import Sharing
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.identify import use_request
+from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.cache_key import part_keys
 from gateway.rules.cache_text import normalised
 from gateway.wire.body import Body

@@ -1,8 +1,7 @@
 """What is kept of an answer, and what a call's record and headers say about the cache."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import msgspec
 
@@ -10,10 +9,6 @@ from gateway.model.money import Money
 from gateway.pipeline.call import Call
 
 Fetch: TypeAlias = Callable[[], Awaitable[None]]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
-_LARGE = 128 * 1024
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -38,12 +33,6 @@ def unpack(value: bytes | None) -> Entry | None:
         return None if value is None else _unpack(value)
     except msgspec.DecodeError:
         return None
-
-
-async def sparing_the_loop(
-    size: int, work: Callable[Arguments, Result], *arguments: Arguments.args, **named: Arguments.kwargs
-) -> Result:
-    return await asyncio.to_thread(work, *arguments, **named) if size > _LARGE else work(*arguments, **named)
 
 
 def note_bypass(call: Call, reason: str) -> None:
