@@ -51,8 +51,8 @@ class Replica(Gateway):
         """When it lost Redis, and when it had it back or else None."""
         found = []
         for line in self.log.splitlines():
-            is_loss = "Redis is unavailable" in line
-            if is_loss or "Redis is back" in line or '"event":"listening"' in line:
+            is_loss = '"event":"Redis is unavailable' in line
+            if is_loss or '"event":"Redis is back' in line or '"event":"listening"' in line:
                 moment = datetime.fromisoformat(json.loads(line)["time"]).timestamp()
                 if found and found[-1][1] is None:
                     found[-1] = found[-1][0], moment
