@@ -18,6 +18,7 @@ from gateway.control.webhooks import Webhooks
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.pipeline.runtime import Runtime
+from gateway.server.heap import keep_trimming
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.telemetry.logs import Log
@@ -61,6 +62,7 @@ async def open_runtime(
         await stack.enter_async_context(prompt_control(runtime, source, webhooks, data_dir))
         await stack.enter_async_context(incident_control(runtime, data_dir))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
+        stack.callback(asyncio.create_task(keep_trimming()).cancel)
         yield runtime
 
 

@@ -16,6 +16,7 @@ from gateway import __version__
 from gateway.config.reload import PolicySource
 from gateway.server.app import create_app
 from gateway.server.connection import Connection
+from gateway.server.heap import share_one_heap
 from gateway.server.listener import BACKLOG, address_of
 from gateway.server.services import open_runtime
 from gateway.server.shutdown import Shutdown
@@ -49,6 +50,7 @@ def run_worker(
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     """Returns after a shutdown. `supervisor` is a descriptor that becomes readable when that process dies."""
+    share_one_heap()
     call_log = Log()
     call_log.install()
     try:
