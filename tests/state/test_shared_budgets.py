@@ -158,10 +158,26 @@ async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_
         server.start()
         await redis_is(True, bank)
     else:
-        server.client.delete("{gateway}:budgets:epoch")
+        server.client.delete(*server.client.keys("*:budgets:epoch"))
     for worker in (first, second):
         await bank.spend(3, on=worker)
     assert await bank.balance() == (139, 0)
+
+
+async def test_a_roll_call_from_before_an_outage_does_not_stand_in_for_the_one_after(own_bank, server):
+    bank = own_bank
+    worker = await bank.start(budget(100))
+    await bank.spend(10)
+    roll = server.client.keys("*:budgets:epoch")[0].replace(b"epoch", b"roll")
+    server.freeze()
+    await redis_is(False, bank)
+    server.thaw()
+    # Nothing here yields, so the worker finds this when it is back: two of three had answered, long ago.
+    server.client.hset(roll, mapping={"expected": 3, "another": 1, "a third": 1})
+    server.client.expire(roll, 600)
+    await redis_is(True, bank)
+    await worker._store.budgets.synced(20)
+    assert not server.client.hexists(roll, "another") and server.client.ttl(roll) <= 3
 
 
 async def test_separate_ledgers_add_up_after_everything_restarts(own_bank, server, tmp_path):

@@ -221,7 +221,12 @@ end
 -- tell how many workers have something to put back.
 function operations.greet(fresh_epoch, workers, was_away)
   local epoch = call('GET', EPOCH)
-  if not epoch or was_away then open_roll(max(listeners(), workers)) end
+  if not epoch or was_away then
+    -- A roll call from before the outage has stale answers, and would end before the others are back.
+    local expected = tonumber(call('HGET', ROLL, 'expected')) or 0
+    call('DEL', ROLL)
+    open_roll(max(listeners(), workers, expected))
+  end
   call('SET', EPOCH, epoch or fresh_epoch, 'PX', ms(EPOCH_TTL))
   return epoch or fresh_epoch
 end
