@@ -39,7 +39,7 @@ class HttpCaller:
         self._cycle: RequestResponseCycle = self._connection.serving
 
     async def read_body(self, limit: int) -> bytes:
-        declared, cycle = self.headers.get(b"content-length", b""), self._cycle
+        declared, cycle = self.headers.get(b"content-length", b"").lstrip(b"0"), self._cycle
         if (declared.isdigit() and int(declared) > limit) or len(cycle.body) > limit:
             raise too_large(limit)
         if cycle.more_body:

@@ -1,4 +1,4 @@
-"""The limits on a connection that uvicorn lacks: the size and time of a request's head, and a reader who stalls."""
+"""The limits on a connection that uvicorn lacks: a head's size and time, waiting requests, a reader who stalls."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,10 +15,11 @@ from gateway.wire.errors import openai_error
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_TIME = 30.0
 STALLED_READER = 120.0
+MAX_WAITING = 32  # pipelined requests
 
 
-class _HeadTooLarge(Exception):
-    pass
+class _OverLimit(Exception):
+    """Stops the parser."""
 
 
 class Connection(HttpToolsProtocol):
@@ -27,6 +28,7 @@ class Connection(HttpToolsProtocol):
     _head_timer: asyncio.TimerHandle | None = None
     _stall_timer: asyncio.TimerHandle | None = None
     _in_body = False
+    _is_ending = False  # what was asked so far is answered, and the rest ignored
     _head_bytes = 0  # as parsed
     _unparsed_bytes = 0  # the parser keeps one header to itself until it has all of it
 
@@ -44,10 +46,12 @@ class Connection(HttpToolsProtocol):
             self.on_lost()
 
     def data_received(self, data: bytes) -> None:
+        if self._is_ending:
+            return
         self._unparsed_bytes += len(data)
         self._unset_keepalive_if_required()
         self._feed(data)
-        if self.transport.is_closing():
+        if self._is_ending or self.transport.is_closing():
             return
         if self._unparsed_bytes > MAX_HEAD_BYTES:
             self._refuse_head()
@@ -66,9 +70,13 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._cancel_head_timer()
-        self._in_body, self._unparsed_bytes = True, 0
+        if len(self.pipeline) >= MAX_WAITING:
+            raise _OverLimit
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+        if self.pipeline:
+            self.flow.resume_reading()  # or the call being served would not see its caller leave
+        self._in_body, self._unparsed_bytes = True, 0
 
     def on_body(self, body: bytes) -> None:
         self._unparsed_bytes = 0
@@ -114,23 +122,33 @@ class Connection(HttpToolsProtocol):
     def _head_without_upgrade(self) -> bytes:
         """Java's client offers HTTP/2 on every plain connection, and the parser would skip that request's body."""
         lines = [b"%b: %b" % (name, value) for name, value in self.headers if name != b"upgrade"]
-        return b"\r\n".join([b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url), *lines, b"", b""])
+        first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"\r\n".join([first, *lines, b"", b""])
 
     def _refuse_head(self) -> None:
-        if max(self._head_bytes, self._unparsed_bytes) > MAX_HEAD_BYTES:
+        if self.pipeline or (self.cycle and not self.cycle.response_complete and not self._in_body):
+            self._end_after_earlier_requests()
+        elif max(self._head_bytes, self._unparsed_bytes) > MAX_HEAD_BYTES:
             message = f"The URL and headers are larger than {MAX_HEAD_BYTES:,} bytes. Put large values in the body."
             self._refuse(CallError(431, message, "request_too_large"))
         else:
             self._refuse(invalid("This is not a valid HTTP/1.1 request. If the base URL has https://, use http://."))
 
+    def _end_after_earlier_requests(self) -> None:
+        """A refusal now would be taken for an earlier request's answer, or land in the middle of it."""
+        if self._in_body:
+            self.pipeline.popleft()
+        last = self.pipeline[0][0] if self.pipeline else self.serving
+        last.keep_alive, self._is_ending = False, True
+
     def _count(self, size: int) -> None:
         self._head_bytes += size
         if self._head_bytes > MAX_HEAD_BYTES:
-            raise _HeadTooLarge
+            raise _OverLimit
 
     def _refuse(self, error: CallError) -> None:
         """The route may not be known yet, so the body is one that both families of SDKs read."""
-        if self.cycle is None or self.cycle.response_complete or not self.cycle.response_started:
+        if not (self._in_body and self.cycle.response_started):
             body = dump({"type": "error", **openai_error(error)})
             framing = {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
             head = "".join(f"{name}: {value}\r\n" for name, value in (error_headers(error) | framing).items())
