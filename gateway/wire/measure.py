@@ -102,7 +102,7 @@ def _collect(pending: list[Any]) -> tuple[list[str], int, int]:
             else:
                 pending += [item for name, item in value.items() if name not in _NOT_TEXT]
         elif type(value) is list:
-            if value and type(value[0]) is int and type(value[-1]) is int:
+            if value and type(value[0]) is int and set(map(type, value)) == {int}:
                 numbers += len(value)
             else:
                 pending += value

@@ -22,7 +22,7 @@ split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 def parse_object(raw: bytes) -> tuple[Document, dict[str, Any]]:
     """Its fields, both parsed and as the bytes that came. Raises CallError."""
     if len(raw) <= _STEP:
-        return _parse_at_once(raw), _split(raw)
+        return _parse_at_once(raw)
     if _count_marks(raw) > MAX_MARKS:
         raise invalid(f"The body has more than {MAX_MARKS:,} commas and opening brackets. Send less in one call.")
     try:
@@ -30,23 +30,23 @@ def parse_object(raw: bytes) -> tuple[Document, dict[str, Any]]:
             raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
         return {name: _parse_part(part) for name, part in parts.items()}, parts
     except (ValueError, TypeError, RecursionError):
-        return _parse_at_once(raw), _split(raw)  # which words the fault
+        return _parse_at_once(raw)  # which words the fault
 
 
-def _parse_at_once(raw: bytes) -> Document:
+def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any]]:
     if not raw or raw.isspace():
         raise invalid("The request has no body. Send a JSON object.")
     try:
         value = orjson.loads(raw)
         if len(raw) > 2 * MAX_DEPTH:
             orjson.dumps(value)
+        if type(value) is dict:
+            return value, _split(raw)
     except orjson.JSONDecodeError as error:
         raise invalid(_explain(error.msg, error.pos)) from None
-    except orjson.JSONEncodeError:
+    except (orjson.JSONEncodeError, RecursionError):  # the second from a value that a repeated name hides
         raise invalid(_explain("depth", 0)) from None
-    if type(value) is not dict:
-        raise invalid('The body must be one JSON object, such as {"model": …}.')
-    return value
+    raise invalid('The body must be one JSON object, such as {"model": …}.')
 
 
 def _parse_part(part: msgspec.Raw) -> Any:
@@ -57,11 +57,21 @@ def _parse_part(part: msgspec.Raw) -> Any:
 
 def _parse_piece(piece: memoryview, depth: int) -> Any:
     if len(piece) > _STEP and _count_marks(piece, b"{[") + depth <= MAX_DEPTH:
-        return msgspec.json.decode(piece)  # several times quicker on one long text
+        value = msgspec.json.decode(piece)  # several times quicker on one long text
+        if not _has_long_integer(value):
+            return value
     value = orjson.loads(piece)
     if len(piece) > 2 * (MAX_DEPTH - depth):
         orjson.dumps([value] if depth == 1 else [[value]])
     return value
+
+
+def _has_long_integer(value: Any) -> bool:
+    """One that orjson would have read as a float or refused, and cannot write."""
+    if type(value) is int:
+        return not -(2**63) <= value < 2**64
+    inside = value.values() if type(value) is dict else value if type(value) is list else ()
+    return any(map(_has_long_integer, inside))
 
 
 def _count_marks(raw: bytes | memoryview, marks: bytes = b"{[,") -> int:

@@ -153,10 +153,21 @@ def test_a_body_parsed_in_steps_is_read_or_refused_like_any_other(monkeypatch):
         b'{"a":[1e999,"long text"]}',
         b"[1,2,3,4,5,6]",
     ]
-    bodies = [sound, *deep, nested(MAX_DEPTH), nested(MAX_DEPTH + 1), *faulty]
+    long_integers = [b'{"a":{"b":[%d]}}' % number for number in (2**64 + 1, -(2**63) - 1, 10**400)]
+    bodies = [sound, *long_integers, *deep, nested(MAX_DEPTH), nested(MAX_DEPTH + 1), *faulty]
     at_once = list(map(outcome, bodies))
     monkeypatch.setattr(request_json, "_STEP", 8)
     assert list(map(outcome, bodies)) == at_once
+
+
+def test_depth_that_a_repeated_name_hides_is_refused():
+    with pytest.raises(CallError, match="nested more than"):
+        Body(b'{"a":%b,"a":1}' % (b"[" * 1020 + b"]" * 1020))
+
+
+def test_text_between_two_numbers_is_not_taken_for_token_ids():
+    content = [1, {"type": "text", "text": "word " * 2000}, 1]
+    assert measure_input(Body(json.dumps({"messages": [{"role": "user", "content": content}]}).encode())).most > 2000
 
 
 def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
