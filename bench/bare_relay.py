@@ -1,5 +1,6 @@
 """The floor: Starlette and uvicorn on the gateway's own transport, with no keys, parsing, limits or books."""
 
+import gc
 import sys
 from contextlib import asynccontextmanager
 
@@ -9,6 +10,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
+from gateway.server.interpreter import tune_interpreter
 from gateway.upstream.pool import Exchange, Pool
 
 
@@ -18,6 +20,7 @@ def create_app(upstream):
     @asynccontextmanager
     async def lifespan(app):
         async with Pool() as pool:
+            gc.freeze()
             yield {"pool": pool}
 
     async def pieces(stream):
@@ -45,4 +48,7 @@ def create_app(upstream):
 
 
 if __name__ == "__main__":
-    uvicorn.run(create_app(sys.argv[2]), port=int(sys.argv[1]), access_log=False, log_level="error", backlog=8192)
+    # Set up as a worker is, so that none of this counts to the gateway's credit.
+    tune_interpreter()
+    lean = {"access_log": False, "proxy_headers": False, "server_header": False, "log_level": "error"}
+    uvicorn.run(create_app(sys.argv[2]), port=int(sys.argv[1]), backlog=8192, **lean)

@@ -20,6 +20,20 @@ function done(summary, latency)
           latency:percentile(50), latency:percentile(99))
 end
 """
+_IN_TURN = """
+local calls, turn = {}, 0
+function init()
+    for line in io.lines("callers") do
+        wrk.headers["authorization"], wrk.headers["x-gateway-prompt"] = line:match("(.+),(.+)")
+        calls[#calls + 1] = wrk.format()
+    end
+    turn = os.time() * 7919  -- so that each round begins somewhere else
+end
+function request()
+    turn = turn % #calls + 1
+    return calls[turn]
+end
+"""
 
 
 @dataclass
@@ -31,12 +45,14 @@ class Result:
     p99: float
 
 
-def run_load(server, body, connections, seconds):
+def run_load(server, body, connections, seconds, callers=()):
+    """`callers` are pairs of a key and a prompt, which take turns."""
     if not shutil.which("wrk"):
         raise SystemExit("The benchmark needs wrk on PATH.")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "body").write_bytes(orjson.dumps(body))
-        Path(folder, "script.lua").write_text(_SCRIPT)
+        Path(folder, "script.lua").write_text(_SCRIPT + _IN_TURN if callers else _SCRIPT)
+        Path(folder, "callers").write_text("".join(f"Bearer {key},{prompt}\n" for key, prompt in callers))
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", "script.lua"]
         command += ["-H", f"authorization: Bearer {KEY}", "-H", "content-type: application/json"]
         command += [f"-H{name}: {value}" for name, value in server.headers.items()]

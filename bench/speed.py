@@ -12,7 +12,7 @@ import orjson
 
 from bench import peers, processes, streams
 from bench.load import run_load
-from bench.workloads import AGENT, CHAT, LARGE_BODIES, policy
+from bench.workloads import AGENT, CHAT, LARGE_BODIES, callers, policy
 from gateway.server.listener import allow_more_sockets
 
 ROUNDS = 3
@@ -35,8 +35,8 @@ def medians(running, measure, key=None):
     return {name: sorted((results[name] for results in rounds), key=key)[ROUNDS // 2] for name in running}
 
 
-def loads(running, body, connections=64):
-    return medians(running, lambda server: run_load(server, body, connections, SECONDS), attrgetter("cpu_per_call"))
+def loads(running, body):
+    return medians(running, lambda server: run_load(server, body, 64, SECONDS), attrgetter("cpu_per_call"))
 
 
 def verdict(what, value, most):
@@ -76,7 +76,7 @@ def chat(upstream, scratch):
         print(f"  {name:<11}{result.cpu_per_call * 1e6:>9.0f}{result.per_second:>9.0f}   {', '.join(added)}")
     cpu = {name: result.cpu_per_call for name, result in busy.items()}
     compare(cpu, bare=2, portkey=1 / 2, litellm=1 / 25)
-    verdict("share of the rate lost with Redis", 1 - cpu["gateway"] / cpu["with_redis"], 0.3)
+    verdict("share of a core's rate lost with Redis, by the gateway's CPU", 1 - cpu["gateway"] / cpu["with_redis"], 0.3)
 
 
 def agent(upstream, scratch):
@@ -102,10 +102,13 @@ def held(upstream, scratch):
 
 
 def tenants(upstream, scratch):
-    """1,000 and 10,000 tenants, keys and prompts"""
-    relays = {name: processes.gateway(policy(upstream, count)) for name, count in (("few", 1000), ("many", 10_000))}
+    """1,000 and 10,000 tenants, keys and prompts, all in use"""
+    counts = {"few": 1000, "many": 10_000}
+    relays = {name: processes.gateway(policy(upstream, count)) for name, count in counts.items()}
     with side_by_side(**relays) as running:
-        few, many = (result.cpu_per_call for result in loads(running, CHAT).values())
+        turns = {server.port: callers(counts[name]) for name, server in running.items()}
+        cpu = medians(running, lambda server: run_load(server, CHAT, 64, SECONDS, turns[server.port]).cpu_per_call)
+        few, many = cpu.values()
         print(
             f"  CPU µs: {few * 1e6:.0f} and {many * 1e6:.0f}; the larger starts in {running['many'].start_time:.1f} s"
         )

@@ -45,15 +45,20 @@ def _prompt():
     return {"versions": versions, "rollout": [{"version": "1.1.0", "percent": 10}, {"version": "1.0.0", "percent": 90}]}
 
 
+def callers(others):
+    """The key and the prompt of each tenant that `policy` adds."""
+    return [(f"{KEY}-{number}", f"prompt-{number}") for number in range(others)]
+
+
 def policy(upstream, others=0, **settings):
     """Everything is on. `others` adds that many tenants, keys and prompts."""
     target = {"provider": "bench", "model": "bench", "price": {"input": 2, "output": 10}}
-    keys = (f"sha256:{hashlib.sha256(b'%d' % number).hexdigest()}" for number in range(others))
+    keys = (f"sha256:{hashlib.sha256(key.encode()).hexdigest()}" for key, _ in callers(others))
     return {
         "providers": {"bench": {"kind": "compatible", "base_url": upstream.url, "limits": _limits()}},
         "models": {"chat": {"targets": [target], "stop": ["\n\nUser:"], "prompt": "support"}},
         "tenants": {"bench": _tenant(KEY)} | {f"tenant-{number}": _tenant(key) for number, key in enumerate(keys)},
-        "prompts": {"support": _prompt()} | {f"prompt-{number}": _prompt() for number in range(others)},
+        "prompts": {"support": _prompt()} | {name: _prompt() for _, name in callers(others)},
         **settings,
     }
 
