@@ -37,7 +37,7 @@ def leftovers(cluster, provider, calm_since):
             "budgets whose held sum is wrong": _wrong_sums(redis),
             "calls in flight or queued": gauges("gateway_calls_in_flight", "gateway_queue_depth"),
             "replicas that show money held": sum(bool(one.gauge("gateway_budget_held")) for one in cluster.replicas),
-            "requests open at the provider": provider.unfinished,
+            "requests open at the provider": len(provider.unfinished),
         },
         LEASE + _SETTLING,
     )

@@ -27,7 +27,7 @@ _MOST_FILLERS = 1024
 class Provider:
     def __init__(self, plan):
         self.requests = []
-        self.unfinished = 0
+        self.unfinished = {}  # requests, by connection
         self._plan = plan
         self._tries = Counter()
         self._idle = set()
@@ -52,11 +52,10 @@ class Provider:
                 finally:
                     self._idle.remove(writer)
                 body = await reader.readexactly(int(_LENGTH.search(head)[1]))
-                self.unfinished += 1
                 try:
                     await self._note(head, body, reader, writer).send()
                 finally:
-                    self.unfinished -= 1
+                    self.unfinished.pop(writer, None)
 
     def _note(self, head, body, reader, writer):
         _, provider, _, api, *_ = head.split(b" ")[1].decode().split("/")
@@ -70,6 +69,7 @@ class Provider:
         conduct = "floods" if call.manner == "stops reading" else pick(chance, _CONDUCT)
         request = Request(serial, call.number, provider, conduct, "".join(pieces), usage)
         self.requests.append(request)
+        self.unfinished[writer] = request
         if call.meets_stop:
             pieces += [STOP[:2], STOP[2:], " must not be shown"]
         return _Reply(request, call, api, pieces, chance, reader, writer)

@@ -11,7 +11,7 @@ import uvloop
 
 from bench.chaos import aftermath
 from bench.chaos.callers import Callers
-from bench.chaos.cluster import VICTIM, Cluster
+from bench.chaos.cluster import REPLICAS, VICTIM, Cluster
 from bench.chaos.evidence import Evidence, Fault
 from bench.chaos.provider import Provider
 
@@ -50,7 +50,7 @@ def run(plan, say=lambda _: None):
             say(f"{numbers.start:>7,} calls, {time.monotonic() - began:3.0f} s: {name or 'calm'}")
             sending = begin(callers.send(numbers, _SHORTEST_STRETCH))
             if name:
-                faults.append(_inflict(cluster, name, seconds))
+                faults.append(_inflict(cluster, provider, name, seconds))
             sending.result(time_limit(plan))
         complete(callers.finish())
         sampling.cancel()
@@ -91,13 +91,24 @@ def _stretches(plan):
         yield name, range(plan.calls * index // len(faults), plan.calls * (index + 1) // len(faults)), seconds
 
 
-def _inflict(cluster, name, seconds):
+def _inflict(cluster, provider, name, seconds):
     time.sleep(0.5)
+    if name == "replica_killed":
+        _wait_for_a_call_to_lose(provider)
     began = time.time()
     with getattr(cluster, name)():
         time.sleep(seconds)
         cluster.reload()
     return Fault(name, began, time.time())
+
+
+def _wait_for_a_call_to_lose(provider):
+    deadline = time.monotonic() + _SHORTEST_STRETCH
+    while time.monotonic() < deadline:
+        requests = provider.unfinished.copy().values()
+        if any(one.call % REPLICAS == VICTIM and one.conduct.startswith("stalls") for one in requests):
+            return
+        time.sleep(0.01)
 
 
 async def _sample_memory(processes, callers, memory):

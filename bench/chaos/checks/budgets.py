@@ -4,28 +4,40 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import NamedTuple
 
-from bench.chaos.cluster import REPLICAS
+from bench.chaos.cluster import REPLICAS, VICTIM
 from bench.chaos.policy import budgets_for
 
 # A replica logs an outage once it has closed its connections, and its calls go on before that.
 _LOGGED_WITHIN = 0.25
+# A call's cost goes to Redis with the replica's next batch.
+_SETTLED_WITHIN = 0.05
 
 
 class _Charge(NamedTuple):
     moment: float
     cost: Decimal
     outage: int | None
+    unsettled: bool  # its replica was killed before it could tell Redis
 
 
 def held_while_up(evidence):
-    """No attempt that began while Redis was up took its budget past the limit, whatever was spent before."""
-    breaches, accounts = [], _accounts(evidence)
+    """No attempt that began while Redis was up took its budget past the limit, whatever was spent before.
+
+    The one exception is what a killed replica had not settled, which a budget in constant use learns of only later.
+    """
+    breaches, excused, accounts = [], {}, _accounts(evidence)
     for name, (limit, charges) in accounts.items():
-        spent = 0
+        spent = unsettled = 0
         for charge in charges:
             spent += charge.cost
             if spent > limit and charge.cost and charge.outage is None:
-                breaches.append(f"{name} went to {spent} of {limit} at {charge.moment:.3f}")
+                if spent - unsettled > limit:
+                    breaches.append(f"{name} went to {spent} of {limit} at {charge.moment:.3f}")
+                else:
+                    excused[name] = (
+                        f"{name[0]} passed {limit} by {spent - limit}, after kills left {unsettled} unsettled."
+                    )
+            unsettled += charge.cost if charge.unsettled else 0
     calm = [_used(*account) for account in accounts.values() if not _outages_in(account[1])]
     refused = [record for record in evidence.records if record.error_code == "budget_exceeded"]
     ran_out = {_name_of(record) for record in refused if _used(*accounts.get(_name_of(record), (1, []))) > 0.5}
@@ -35,7 +47,8 @@ def held_while_up(evidence):
     return (
         f"{len(ran_out):,} of {len(accounts):,} budgets ran out, and refused {len(refused):,} calls. "
         f"{shared:,} attempts under them began while Redis was up. "
-        f"The fullest of the {len(calm):,} that met no outage is at {max(calm, default=0):.2%}."
+        f"The fullest of the {len(calm):,} that met no outage is at {max(calm, default=0):.2%}. "
+        + (" ".join(excused.values()) or "None needed the exception for a killed replica.")
     ), breaches
 
 
@@ -57,11 +70,18 @@ def bounded_while_away(evidence):
 
 def _accounts(evidence):
     budgets, outages, charges = budgets_for(evidence.plan), _merged(evidence.outages), defaultdict(list)
+    kills = [fault for fault in evidence.faults if fault.name == "replica_killed"]
+    unsettled = {record.call for record in evidence.records if record.outcome == "lost"} | {
+        reply.call
+        for reply in evidence.replies
+        if reply.replica == VICTIM
+        if any(reply.began < kill.began and reply.ended > kill.began - _SETTLED_WITHIN for kill in kills)
+    }
     for record in evidence.records:
         for attempt in record.attempts if record.tenant in budgets else ():
             moment = record.started_at.timestamp() + attempt.started_ms / 1000
             outage = next((index for index, (start, end) in enumerate(outages) if start <= moment <= end), None)
-            charges[_name_of(record)].append(_Charge(moment, attempt.cost, outage))
+            charges[_name_of(record)].append(_Charge(moment, attempt.cost, outage, record.call in unsettled))
     return {
         name: (Decimal(budgets[name[0]]["limit"]), sorted(found, key=lambda charge: charge.moment))
         for name, found in charges.items()

@@ -1,0 +1,151 @@
+"""The short form of the chaos run, and proof that each of its checks can fail."""
+
+import signal
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from bench.chaos.__main__ import report
+from bench.chaos.checks import CHECKS, books, budgets, health, isolation
+from bench.chaos.plan import Plan
+from bench.chaos.run import FEWEST_CALLS, run
+from tests.support.gateway import wait_for
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    return run(Plan(FEWEST_CALLS, seed=1))
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_the_gateway_holds_under_chaos(evidence, name):
+    figures, breaches = CHECKS[name](evidence)
+    assert not breaches, figures
+
+
+def plain_record(evidence, tenant="north"):
+    answered = {reply.call for reply in evidence.replies if reply.ending == "answered"}
+    return next(
+        record
+        for record in evidence.records
+        if record.tenant == tenant and record.call in answered and len(record.attempts) == 1 and not record.stop_fired
+    )
+
+
+def with_attempt(evidence, tenant="north", **changes):
+    record = plain_record(evidence, tenant)
+    changed = replace(record, attempts=[replace(record.attempts[0], **changes)])
+    return replace(evidence, records=[changed if one is record else one for one in evidence.records])
+
+
+def with_reply(evidence, change):
+    call = plain_record(evidence).call
+    return replace(evidence, replies=[change(one) if one.call == call else one for one in evidence.replies])
+
+
+def a_record_missing(evidence):
+    gone = plain_record(evidence)
+    return replace(evidence, records=[record for record in evidence.records if record is not gone])
+
+
+def a_record_twice(evidence):
+    return replace(evidence, records=[*evidence.records, plain_record(evidence)])
+
+
+def a_request_more(evidence):
+    call = plain_record(evidence).call
+    return replace(evidence, requests=[*evidence.requests, *(one for one in evidence.requests if one.call == call)])
+
+
+def a_wrong_report(evidence):
+    return replace(evidence, report=(evidence.report[0], evidence.report[1] + Decimal("1e-9")))
+
+
+def a_token_more(evidence):
+    return with_attempt(evidence, output_tokens=plain_record(evidence).attempts[0].output_tokens + 1)
+
+
+def a_needless_estimate(evidence):
+    return with_attempt(evidence, usage_source="estimated")
+
+
+def overspent_while_up(evidence):
+    return replace(with_attempt(evidence, "lasting", cost=Decimal(1)), outages=[], faults=[])
+
+
+def overspent_while_away(evidence):
+    return replace(with_attempt(evidence, "lasting", cost=Decimal(1)), outages=[(0, float("inf"))])
+
+
+def a_socket_left(evidence):
+    return replace(evidence, leftovers=evidence.leftovers | {"sockets": 1})
+
+
+def a_hit_from_another_tenant(evidence):
+    mark = evidence.plan.call(plain_record(evidence, "south").call).mark
+    return with_reply(evidence, lambda reply: replace(reply, cache="hit", marks=frozenset([mark])))
+
+
+def an_answer_cut_short(evidence):
+    return with_reply(evidence, lambda reply: replace(reply, text=reply.text[:-1]))
+
+
+def a_leak(evidence):
+    return replace(evidence, memory=[[(done, size + done * 2**15) for done, size in evidence.memory[0]]])
+
+
+def a_hung_call(evidence):
+    return with_reply(evidence, lambda reply: replace(reply, ending="hung"))
+
+
+def no_faults(evidence):
+    return replace(evidence, faults=[])
+
+
+@pytest.mark.parametrize(
+    ("check", "spoil", "words"),
+    [
+        (books.booked_once, a_record_missing, "has no record"),
+        (books.booked_once, a_record_twice, "has 2 records"),
+        (books.booked_once, a_request_more, "more often than is booked"),
+        (books.booked_once, a_wrong_report, "the spend report has"),
+        (books.usage_matches, a_token_more, "but the provider has"),
+        (books.usage_matches, a_needless_estimate, "its usage is estimated"),
+        (budgets.held_while_up, overspent_while_up, "'lasting'"),
+        (budgets.bounded_while_away, overspent_while_away, "'lasting'"),
+        (health.nothing_left, a_socket_left, "1 sockets"),
+        (isolation.own_answers, a_hit_from_another_tenant, "was shown the answer to ~south"),
+        (isolation.whole_answers, an_answer_cut_short, "succeeded with"),
+        (health.flat_memory, a_leak, "grew by"),
+        (health.no_failure_within, a_hung_call, "hung"),
+        (health.covered, no_faults, "redis_frozen"),
+    ],
+)
+def test_each_check_fails_on_spoiled_evidence(evidence, check, spoil, words):
+    _, breaches = check(spoil(evidence))
+    assert any(words in breach for breach in breaches), breaches
+
+
+def test_a_breach_fails_the_run(evidence, capsys):
+    assert report(a_socket_left(evidence)) == 1
+    assert "FAILED (1): No hold, slot or socket is left" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("evidence")  # which skips if a program is missing
+def test_an_interrupted_run_ends_all_that_it_started():
+    command = [sys.executable, "-m", "bench.chaos"]
+    with psutil.Popen(command, cwd=Path(__file__).parents[2], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            # PostgreSQL, two Redis servers, a sentinel, and a replica that is still starting.
+            wait_for(lambda: len(process.children()) >= 5, 120)
+            started = process.children(recursive=True)
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert "interrupted" in process.communicate(timeout=120)[1]
+    assert process.returncode == 1
+    assert not psutil.wait_procs(started, timeout=30)[1]
