@@ -29,6 +29,7 @@ class Connection(HttpToolsProtocol):
     _stall_timer: asyncio.TimerHandle | None = None
     _in_body = False
     _is_ending = False  # what was asked so far is answered, and the rest ignored
+    _closes_after_body = False
     _head_bytes = 0  # as parsed
     _unparsed_bytes = 0  # the parser keeps one header to itself until it has all of it
 
@@ -74,6 +75,10 @@ class Connection(HttpToolsProtocol):
             raise _OverLimit
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if not self.cycle.keep_alive:
+                # Closing on a body that is still coming resets the connection, and its sender never reads the refusal.
+                self.cycle.keep_alive = self._closes_after_body = True
+                self.cycle.on_response = self._on_last_response
         if self.pipeline:
             self.flow.resume_reading()  # or the call being served would not see its caller leave
         self._in_body, self._unparsed_bytes = True, 0
@@ -86,6 +91,10 @@ class Connection(HttpToolsProtocol):
         self._in_body, self._head_bytes = False, 0
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            if self._closes_after_body:
+                self.cycle.keep_alive = False
+                if self.cycle.response_complete:
+                    self.transport.close()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -99,6 +108,11 @@ class Connection(HttpToolsProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self.serving, cycle.scope["connection"] = cycle, self  # type: ignore[typeddict-unknown-key]
         super()._start_asgi_task(cycle, app)
+
+    def _on_last_response(self) -> None:
+        self.on_response_complete()
+        if not self.transport.is_closing():
+            self.transport.write_eof()
 
     def _watch_reader(self, unsent_before: int | None) -> None:
         if (unsent := self.transport.get_write_buffer_size()) == unsent_before:

@@ -49,3 +49,13 @@ def test_a_client_that_asks_before_sending_its_body_is_told_to_go_on(serve, prov
         assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
         connection.sendall(body)
         assert b"Hi there" in connection.makefile("rb").read()
+
+
+def test_a_refusal_reaches_a_client_that_sends_all_first_and_keeps_no_connection(serve, provider):
+    """As urllib does."""
+    gateway = serve(policy_for(provider.url) | {"max_request_bytes": 1_000_000})
+    large = request("connection: close", padding="x" * 20_000_000)
+    for sent, status in [(large, b"413"), (large.replace(KEY.encode(), b"wrong"), b"401"), (large[:1000], b"413")]:
+        with connect(gateway) as connection:
+            connection.sendall(sent)
+            assert connection.makefile("rb").read().split()[1] == status
