@@ -25,7 +25,9 @@ class Stage:
         """The story makes hundreds of calls, which nobody should find on a real bill."""
         policy = self.policy()
         versions = (version.content for prompt in policy.prompts.values() for version in prompt.versions.values())
-        for name in {model, *(version.model for version in versions if version.model)}:
+        budgets = (*policy.budgets, *(budget for owner in policy.tenants.values() for budget in owner.budgets))
+        cheaper = (budget.downgrade.model for budget in budgets if budget.downgrade)
+        for name in {model, *cheaper, *(version.model for version in versions if version.model)}:
             if real := [target.provider.name for target in self.model(name).targets if not target.provider.simulation]:
                 raise Surprise(f"`{name}` leads to the provider `{real[0]}`, and the story calls only simulated ones.")
         return await self.client.chat(tenant, model, text, options, **fields)

@@ -226,3 +226,15 @@ def test_what_keeps_it_from_starting_is_said_plainly(installed, told):
     installed.edit("gateway.yaml", "# state: redis://127.0.0.1:6379/0", f"webhook: {{url: '{told.address}'}}")
     assert "`webhook`, where the demo's invented calls would mix with real ones" in complaint()
     assert not (installed.folder / ".gateway").exists()
+
+
+def test_a_budget_does_not_move_the_story_to_a_real_provider(installed, provider):
+    real = f"providers:\n  real: {{kind: compatible, base_url: '{provider.url}'}}\n"
+    installed.edit("providers.yaml", "providers:\n", real)
+    installed.edit("models.yaml", "models:\n", "models:\n  cheap: {targets: [{provider: real, price: free}]}\n")
+    budget = "budgets: [{limit: 0.1, per: day, downgrade: {at: 1, model: cheap}}]\n"
+    (installed.policies / "downgrade.yaml").write_text(budget)
+    with installed.demo() as demo:
+        demo.await_text("The story is over")
+        assert "`cheap` leads to the provider `real`" in demo.text()
+    assert provider.heard == []
