@@ -85,7 +85,9 @@ def calls(count, now):
         took = chance.lognormvariate(7, 0.3) * longer
         size = 800_000_000 // count
         source = "estimated" if chance.random() < 0.015 else "reported"
-        made = attempt(chance.randrange(size, 4 * size), int(size / 9 * longer), source=source, duration_ms=took)
+        # Dearer by far more than chance, since which calls are kept depends on today's weekday and hour.
+        tokens_in = int(chance.randrange(size, 4 * size) * longer**2)
+        made = attempt(tokens_in, int(size / 9 * longer), source=source, duration_ms=took)
         is_hit = tenant in ("search", "docs", "support") and chance.random() < 0.2
         yield record(
             f"req_{int(at * 1000):012x}{chance.getrandbits(80):020x}",
