@@ -141,20 +141,25 @@ async def test_an_emptied_redis_refills_nothing_even_for_a_moment(own_bank, serv
     assert await bank.balance() == (46, 0)
 
 
-@pytest.mark.parametrize("loss", ["restart", "epoch"])
+@pytest.mark.parametrize("loss", ["everything", "since a snapshot", "nothing", "epoch"])
 async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_bank, server, loss):
     bank = own_bank
     first, second, departed = await bank.start(budget(1000)), await bank.add_worker(), await bank.add_worker()
-    for worker, cost in ((departed, 100), (first, 1), (second, 2)):
+    await bank.spend(40, on=departed)
+    if loss == "since a snapshot":
+        server.client.save()
+    for worker, cost in ((departed, 60), (first, 1), (second, 2)):
         await bank.spend(cost, on=worker)
     await bank.stop(departed)
     bank.books.is_away = True  # A reading of a busy ledger lags, so it cannot be what mends the count.
-    if loss == "restart":
+    if loss == "nothing":
+        server.client.save()
+    if loss != "epoch":
         server.kill()
         await redis_is(False, bank)
     await bank.spend(10, on=first)
     await bank.spend(20, on=second)
-    if loss == "restart":
+    if loss != "epoch":
         server.start()
         await redis_is(True, bank)
     else:

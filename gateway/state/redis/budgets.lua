@@ -48,27 +48,23 @@ local function drop_lapsed_holds(account)
   end
 end
 
--- Workers that are gone cannot put their totals back in an emptied Redis. Their part is the most that anybody remembers
--- of the old count, less what the others had reported to it. A floor alone would hide what was spent since.
-local function remember(account, name, reporter, counted, heard)
-  if call('HSETNX', account.hash, 'recalled ' .. reporter, 1) == 0 or counted == '0' then return end
-  local most, sum = unpack(call('HMGET', account.hash, 'counted ' .. name, 'heard ' .. name))
-  most, sum = larger(money(most), money(counted)), plus(money(sum), money(heard))
-  call('HSET', account.hash, 'counted ' .. name, text_of(most), 'heard ' .. name, text_of(sum))
-  local book = book_in(account, name)
-  book.floor, account.changed = larger(book.floor, most), true
-end
-
+-- Workers that are gone cannot put their totals back in a Redis that is empty or out of date. What it lacks of them is
+-- the most that anybody recalls of the count, less each worker's part in it. A floor alone would hide later spend.
 local function spent_by_the_gone(account, name)
-  local most, sum = unpack(call('HMGET', account.hash, 'counted ' .. name, 'heard ' .. name))
-  local gone = minus(money(most), money(sum))
-  -- A worker that has reported but not yet said what it remembers may be any of it.
-  for _, field in ipairs(gone ~= ZERO and call('HKEYS', account.hash) or {}) do
-    if string.match(field, '^%x+%.%d+$') and call('HEXISTS', account.hash, 'recalled ' .. field) == 0 then
-      gone = minus(gone, money(call('HGET', account.hash, field)))
+  local stored, parts, most = call('HGETALL', account.hash), {}, ZERO
+  for index = 1, #stored, 2 do
+    local field, value = stored[index], stored[index + 1]
+    local reporter = string.match(field, '^recalled ' .. name .. ' (.+)')
+    if reporter then
+      local counted, heard = string.match(value, '(%d+) (%d+)')
+      most, parts[reporter] = larger(most, money(counted)), heard
+      call('HDEL', account.hash, field)
+    elseif string.match(field, '^%x+%.%d+$') then
+      parts[field] = parts[field] or value
     end
   end
-  return gone
+  for _, part in pairs(parts) do most = minus(most, money(part)) end
+  return most
 end
 
 -- Each is read once for the batch, and written once at its end.
@@ -188,13 +184,18 @@ function operations.pay(hold, name, entries)
   return figures
 end
 
--- All that one worker knows of an account. `before` comes if Redis was emptied, with what it last confirmed.
-function operations.offer(name, entry, totals, before)
+-- All that one worker knows of an account. `was_emptied` lets it put back the base that it last saw. `before` is what
+-- Redis had last confirmed, if it may have forgotten: the count, and this worker's part in it.
+function operations.offer(name, entry, totals, was_emptied, before)
   local key, ttl, reporter, own, base_seen = unpack(entry)
   local account = account_at(key, ttl)
   report(account, name, reporter, own, base_seen, true)
-  if before then remember(account, name, reporter, unpack(before)) end
-  if before and base_seen ~= '0' then
+  if before and (before[1] ~= '0' or own ~= '0') then
+    call('HSET', account.hash, 'recalled ' .. name .. ' ' .. reporter, table.concat(before, ' '))
+    local book = book_in(account, name)
+    book.floor, account.changed = larger(book.floor, larger(money(before[1]), money(own))), true
+  end
+  if was_emptied and base_seen ~= '0' then
     local book = book_in(account, name)
     book.base, account.changed = larger(book.base, money(base_seen)), true
   end

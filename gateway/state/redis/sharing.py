@@ -79,7 +79,7 @@ class RedisSharing(Sharing):
         self._redis.post(payment, payment, partial(self._paid, claim.accounts, [one.own for one in claim.accounts]))
 
     def offer(self, account: Account) -> None:
-        self._offer(account, was_emptied=False)
+        self._offer(account)
 
     def hold(self, claim: Claim) -> None:
         self.track(claim)
@@ -98,7 +98,7 @@ class RedisSharing(Sharing):
         return holder in (0, self._worker)
 
     def on_down(self) -> None:
-        if self._outages == self._outages_made_up:  # The first replies after it may come from an emptied Redis.
+        if self._outages == self._outages_made_up:  # The first replies after it may come from a Redis that forgot.
             self._before_outage = {one: (one.counted, one.heard) for one in self._accounts.by_key.values()}
         self._outages += 1
         self._knows_eviction = False
@@ -154,7 +154,7 @@ class RedisSharing(Sharing):
         for accounts in _chunks(self._accounts.latest_first()):
             for account in accounts:
                 if account.spent:
-                    self._offer(account, was_emptied)
+                    self._offer(account, was_emptied, self._last_confirmed(account))
                 for alert_id in account.told if was_emptied else ():
                     self._redis.post(self._alert_claim(alert_id, account))
             if await self._redis.ask(("figures", ())) is None:
@@ -185,14 +185,16 @@ class RedisSharing(Sharing):
             account.heard = own
         self._take(accounts, figures)
 
-    def _offer(self, account: Account, was_emptied: bool) -> None:
+    def _last_confirmed(self, account: Account) -> list[str]:
+        usual = (0, 0) if self._before_outage else (account.counted, account.heard)
+        return list(map(str, self._before_outage.get(account, usual)))
+
+    def _offer(self, account: Account, was_emptied: bool = False, before: list[str] | None = None) -> None:
         def confirmed(own: Money, total: Any) -> None:
             account.heard, account.counted = own, max(account.counted, int(total))
 
         entry = entry_of(account, self._worker, self._clock.wall())
-        usual = (0, 0) if self._before_outage else (account.counted, account.heard)
-        before = was_emptied and list(map(str, self._before_outage.get(account, usual)))
-        offer = ("offer", self.ledger_name, entry, totals_of(account, self.ledger_name), before)
+        offer = ("offer", self.ledger_name, entry, totals_of(account, self.ledger_name), was_emptied, before or False)
         self._redis.post(offer, None, partial(confirmed, account.own))
 
     def _alert_claim(self, alert_id: str, account: Account) -> Operation:
