@@ -20,13 +20,15 @@ def nothing_left(evidence):
 def flat_memory(evidence):
     """Over the second half of the calls. In the first, bounded tables are still filling."""
     figures, breaches = [], []
+    # A short run ends before they are full, and meets its first reloads and outages in the second half.
+    most = MOST_GROWTH if evidence.plan.calls >= 20_000 else 3 * MOST_GROWTH
     for number, samples in enumerate(evidence.memory):
         sizes = [_size_at(samples, evidence.plan.calls, share) for share in (0.25, 0.5, 0.75, 1)]
         figures.append(f"Replica {number}: " + ", ".join(f"{size / MIB:.1f}" for size in sizes) + " MiB.")
-        if (growth := sizes[3] - sizes[1]) > MOST_GROWTH:
+        if (growth := sizes[3] - sizes[1]) > most:
             breaches.append(f"replica {number} grew by {growth / MIB:.1f} MiB")
     return (
-        f"After each quarter of the calls. {' '.join(figures)} The second half may add {MOST_GROWTH // MIB}.",
+        f"After each quarter of the calls. {' '.join(figures)} The second half may add {most // MIB}.",
         breaches,
     )
 
