@@ -16,7 +16,7 @@ from bench.workloads import AGENT, CHAT, LARGE_BODIES, callers, policy
 from gateway.server.listener import allow_more_sockets
 
 ROUNDS = 3
-SECONDS = 5
+SECONDS = 3
 
 
 @contextlib.contextmanager
