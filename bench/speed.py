@@ -107,6 +107,11 @@ def tenants(upstream, scratch):
     relays = {name: processes.gateway(policy(upstream, count)) for name, count in counts.items()}
     with side_by_side(**relays) as running:
         turns = {server.port: callers(counts[name]) for name, server in running.items()}
+        for name, server in running.items():
+            # A first call reads its budget from the ledger and stores its prompt version, which happens only once.
+            seconds = SECONDS
+            while run_load(server, CHAT, 64, seconds, turns[server.port]).calls < counts[name]:
+                seconds *= 3
         cpu = medians(running, lambda server: run_load(server, CHAT, 64, SECONDS, turns[server.port]).cpu_per_call)
         few, many = cpu.values()
         print(

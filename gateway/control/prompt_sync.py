@@ -7,18 +7,22 @@ from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
-from gateway.config.policy import Webhook
+from gateway.config.policy import Policy, Webhook
 from gateway.control.immutability import edited, fault_for
 from gateway.control.prompt_copies import Copy, PromptCopies
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.prompts import rollbacks, stages, versions
 from gateway.model.version import Served, VersionKey
 from gateway.pipeline.runtime import Runtime
+from gateway.rules.rollout import Prompt
 
 log = logging.getLogger("gateway.prompts")
 
 # How long another replica's shares may stand before this worker enters its own again. That replica may be gone.
 _PATIENCE = 120.0
+# Rollbacks are followed at every turn. Comparing every prompt with the ledger is spread out in a very large policy.
+_COMPARED_PER_SECOND = 250
+_STAGES_PER_TRANSACTION = 250
 
 
 class Alerts(Protocol):
@@ -33,13 +37,16 @@ class PromptSync:
         self._known_at = 0.0  # when the ledger gave the rollbacks that this worker follows
         self._stored: set[VersionKey] = set()
         self._agreed: dict[str, tuple[str, float]] = {}  # each prompt's shares, and when the ledger last had them
+        self._last_comparison: tuple[Policy | None, float] = None, 0
         self._edits_seen: set[tuple[str, str, str]] = set()
 
     async def run_once(self) -> None:
         """Reads first, so that a database that refuses writes can still be followed."""
-        rollouts, now = self._runtime.rollouts, self._runtime.clock.wall()
+        rollouts, policy, now = self._runtime.rollouts, self._runtime.policy, self._runtime.clock.wall()
+        compared, when = self._last_comparison
+        compare_all = policy is not compared or abs(now - when) >= len(policy.prompts) // _COMPARED_PER_SECOND
         try:
-            undone, stored, shares = await self._runtime.ledger.read(self._read)
+            undone, stored, shares = await self._runtime.ledger.read(partial(self._read, everything=compare_all))
         except LedgerError:
             await self._follow_copies()
             raise
@@ -48,8 +55,10 @@ class PromptSync:
         self._follow(_by_prompt(undone), now)
         await self._copies.save(Copy(now, rollouts.rolled_back, list(rollouts.served.items())))
         await self.save_served()
-        await self._enter_stages(shares)
-        await self._report_edits()
+        if compare_all:
+            await self._enter_stages(shares)
+            await self._report_edits()
+            self._last_comparison = policy, now
         if not all(rollback.announced for rollback in undone):
             await self._announce_rollbacks()
 
@@ -60,8 +69,10 @@ class PromptSync:
             rollouts.unsaved -= unsaved.keys()
 
     def _read(
-        self, connection: Connection
+        self, connection: Connection, *, everything: bool
     ) -> tuple[list[rollbacks.Rollback], dict[VersionKey, Served], dict[str, str]]:
+        if not everything:
+            return rollbacks.in_force(connection), {}, {}
         return rollbacks.in_force(connection), versions.load(connection, self._stored), stages.all_shares(connection)
 
     async def _follow_copies(self) -> None:
@@ -81,15 +92,19 @@ class PromptSync:
             log.info("rollbacks changed", extra={"fields": {"in_force": in_force}})
 
     async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
-        clock = self._runtime.clock
+        clock, due = self._runtime.clock, []
         for name, prompt in self._runtime.policy.prompts.items():
             shares = stages.shares_of(prompt)
             if in_ledger.get(name) != shares:
                 agreed, when = self._agreed.get(name, ("", 0))
-                if agreed == shares and clock.now() - when < _PATIENCE:
-                    continue
-                await self._runtime.ledger.write(partial(stages.enter, prompt=prompt, now=clock.wall()))
-            self._agreed[name] = shares, clock.now()
+                if agreed != shares or clock.now() - when >= _PATIENCE:
+                    due.append(prompt)
+            else:
+                self._agreed[name] = shares, clock.now()
+        for start in range(0, len(due), _STAGES_PER_TRANSACTION):
+            batch = due[start : start + _STAGES_PER_TRANSACTION]
+            await self._runtime.ledger.write(partial(_enter, prompts=batch, now=clock.wall()))
+            self._agreed |= {prompt.name: (stages.shares_of(prompt), clock.now()) for prompt in batch}
 
     async def _report_edits(self) -> None:
         runtime = self._runtime
@@ -114,6 +129,11 @@ class PromptSync:
     def _post(self, event: str, text: str, fields: dict[str, Any]) -> None:
         if self._alerts:
             self._alerts.post(self._runtime.policy.webhook, event, text, fields)
+
+
+def _enter(connection: Connection, prompts: list[Prompt], now: float) -> None:
+    for prompt in prompts:
+        stages.enter(connection, prompt=prompt, now=now)
 
 
 def _by_prompt(undone: list[rollbacks.Rollback]) -> dict[str, frozenset[str]]:
