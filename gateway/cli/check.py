@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from gateway.cli.exits import fail
 from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
 
 if TYPE_CHECKING:
@@ -25,8 +26,7 @@ def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DAT
         if faults := [*_redis_faults(policy, policies), *_edited_versions(policy, data_dir)]:
             raise PolicyError(*faults)
     except PolicyError as error:
-        typer.echo(f"{error}\n\nThe policy has {_counted(len(error.faults), 'fault')}.", err=True)
-        raise typer.Exit(1) from None
+        fail(f"{error}\n\nThe policy has {_counted(len(error.faults), 'fault')}.")
     for warning in policy.warnings:
         typer.echo(f"warning: {warning}", err=True)
     contents = [

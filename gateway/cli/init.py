@@ -3,10 +3,11 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
+from gateway.cli.exits import fail
 from gateway.cli.options import DEFAULT_POLICIES, Policies
 
 Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to write. Default: --policies.")]
@@ -44,14 +45,9 @@ def _write(path: Path, files: dict[Path, str]) -> None:
 
     try:
         if holds_a_policy(path):
-            _refuse(f"{path} already exists and is left as it is. Name a new folder: `gateway init my-policies`.")
+            fail(f"{path} already exists and is left as it is. Name a new folder: `gateway init my-policies`.")
         for file, text in files.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")
     except OSError as error:
-        _refuse(f"Cannot write to {path} ({error.strerror}). Name a folder that you can write to.")
-
-
-def _refuse(message: str) -> NoReturn:
-    typer.echo(message, err=True)
-    raise typer.Exit(1)
+        fail(f"Cannot write to {path} ({error.strerror}). Name a folder that you can write to.")

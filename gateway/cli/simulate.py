@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.serve import open_port
 from gateway.model.simulation import Simulation
 
 _DEFAULT = Simulation()
@@ -33,8 +34,7 @@ def simulate(
     seed: Annotated[int | None, typer.Option(help="Makes latencies, lengths and failures repeatable.")] = None,
 ) -> None:
     """Serve a simulated provider that speaks the OpenAI and Anthropic APIs."""
-    import socket
-
+    from gateway.server.listener import address_of
     from gateway.simulator.runner import serve
 
     simulation = Simulation(
@@ -47,12 +47,7 @@ def simulate(
         tpm=tpm,
         seed=seed,
     )
-    is_ipv6 = ":" in host
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
-    except OSError as error:
-        typer.echo(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port.", err=True)
-        raise typer.Exit(1) from None
-    address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
+    listener = open_port(host, port)
+    address = address_of(listener)
     typer.echo(f"Simulated provider at {address}/v1 (no model is behind it). Totals: {address}/stats")
     serve(simulation, listener)

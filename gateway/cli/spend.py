@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.exits import fail
 from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
 
 
@@ -95,8 +96,7 @@ def spend(
                 reader.write_off(store, write_off, now.timestamp())
         report = reader.read_spend(data_dir, url, query, now)
     except (PolicyError, LedgerError) as error:
-        typer.echo(str(error), err=True)
-        raise typer.Exit(1) from None
+        fail(error)
     # Files are UTF-8 whatever the locale. A table is for this terminal, which may not know every character.
     encoding = sys.stdout.encoding if output_format is Format.TABLE else "utf-8"
     typer.echo(formats.render(report, output_format, details=details).encode(encoding, "backslashreplace"), nl=False)
