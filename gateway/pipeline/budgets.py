@@ -1,10 +1,12 @@
 """What budgets do to a call besides holding its money: refuse features, move it to a cheaper model, and explain."""
 
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import replace
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money
+from gateway.pipeline.bridges import bridged
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.identify import use_request
 from gateway.pipeline.meter import most_it_can_cost
@@ -38,17 +40,16 @@ async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
     if name is None or name == asked.model or held_context(asked.body.fields):
         return routes
     price = _price_of_a_like_call(call, routes[0])
-    try:
-        use_request(call, replace(asked, model=name), call.input_size)
+    with suppress(CallError):
+        use_request(call, replace(asked, model=name))
         choose_model(call)
         cheaper = find_routes(call)
-    except CallError:
-        cheaper = []
-    if cheaper and _price_of_a_like_call(call, cheaper[0]) < price:
-        call.first_choice = False
-        call.reply.headers["x-gateway-downgraded-from"] = asked.model
-        return cheaper
-    use_request(call, asked, call.input_size)
+        if _price_of_a_like_call(call, cheaper[0]) < price:
+            able = await bridged(call, cheaper)
+            call.first_choice = False
+            call.reply.headers["x-gateway-downgraded-from"] = asked.model
+            return able
+    use_request(call, asked)
     choose_model(call)
     return routes
 

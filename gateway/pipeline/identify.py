@@ -3,7 +3,6 @@
 from gateway.pipeline.call import Call
 from gateway.pipeline.options import read_options
 from gateway.pipeline.threads import sparing_the_loop
-from gateway.rules.estimate import InputSize
 from gateway.wire.body import Body
 from gateway.wire.measure import measure_input
 from gateway.wire.request import Request
@@ -17,14 +16,14 @@ async def identify(call: Call) -> None:
 
 
 async def measure(call: Call) -> None:
-    """Once the prompt is in the request."""
+    """Once the request holds what will be sent."""
     body = call.request.body
     call.input_size = await sparing_the_loop(body.size, measure_input, body)
 
 
-def use_request(call: Call, request: Request, input_size: InputSize | None = None) -> None:
+def use_request(call: Call, request: Request) -> None:
     """From here on, this is the request that attempts are made from."""
-    call.request, call.input_size = request, input_size or call.input_size
+    call.request = request
     call.record.model, call.record.stream = request.model, request.stream
 
 

@@ -12,7 +12,7 @@ from gateway.pipeline.cache.phase import through_cache
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.held_state import keep_to_holder
-from gateway.pipeline.identify import identify, measure, use_request
+from gateway.pipeline.identify import identify, measure
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
@@ -36,23 +36,8 @@ async def model_call(call: Call) -> None:
     if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):
         call.reply.last_bytes = call.api.estimated_count(call.input_size.likely)
         return
-    routes = await _within_means(call, find_routes(call))
+    routes = await downgraded(call, find_routes(call))
     await serve(call, await keep_to_holder(call, routes))
-
-
-async def _within_means(call: Call, routes: list[Route]) -> list[Route]:
-    """A budget does not move a call to a model that would refuse it."""
-    asked = call.request
-    if (cheaper := await downgraded(call, routes)) is routes:
-        return routes
-    try:
-        return await bridged(call, cheaper)
-    except CallError:
-        call.first_choice = True
-        del call.reply.headers["x-gateway-downgraded-from"]
-        use_request(call, asked, call.input_size)
-        choose_model(call)
-        return routes
 
 
 async def serve(call: Call, routes: list[Route]) -> None:

@@ -11,12 +11,11 @@ from gateway.pipeline.cache.context import first_choices, is_from_first_choice, 
 from gateway.pipeline.cache.entry import Entry, Fetch, note_bypass, note_hit, pack, unpack
 from gateway.pipeline.cache.sharing import Sharing
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.identify import use_request
+from gateway.pipeline.identify import measure, use_request
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.cache_key import part_keys
 from gateway.rules.cache_text import normalised
 from gateway.wire.body import Body
-from gateway.wire.measure import measure_input
 from gateway.wire.reading import UnusableReply
 from gateway.wire.replay.vectors import inputs_of, put_together, take_apart
 
@@ -88,7 +87,8 @@ class _CachedBatch:
         if len(keys) < len(self._keys):
             body = await sparing_the_loop(body.size, lambda: Body(self._body.patched({"input": inputs})))
         if body is not call.request.body:
-            use_request(call, replace(call.request, body=body), await sparing_the_loop(body.size, measure_input, body))
+            use_request(call, replace(call.request, body=body))
+            await measure(call)
         await self._fetch()
         raw, attempt = call.reply.last_bytes, call.record.attempts[-1]
         try:
