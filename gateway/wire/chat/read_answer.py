@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway.model.answer import AnswerEvent, Delta, Finish, FinishReason
 from gateway.model.prompt import Media, Signed
@@ -11,10 +11,16 @@ from gateway.wire.translate.sides import AnswerReader
 _REASONS: dict[str, FinishReason] = {"length": "length", "model_length": "length", "content_filter": "content_filter"}
 
 
+class _Key(NamedTuple):
+    position: int
+    id: str
+    earlier: int = 0  # calls at this position that had no id to tell them apart
+
+
 class ChatAnswerReader(AnswerReader):
     def __init__(self) -> None:
         self._calls = CallQueue()
-        self._ids: dict[int, str] = {}  # the latest at each index
+        self._keys: dict[int, _Key] = {}  # of the latest call at each index
         self._thoughts: list[str] = []
         self._details: list[Document] = []
         self._refused = False
@@ -64,11 +70,14 @@ class ChatAnswerReader(AnswerReader):
             yield Signed({name: value for name, value in signed.items() if value})
         function, index = as_object(call.get("function")), as_count(call.get("index"))
         name, arguments = as_text(function.get("name")), function.get("arguments") or ""
-        # Some servers give every call the same index, or none, so a new id with a name starts a new call.
-        if index not in self._ids or (name and call.get("id")):
-            self._ids[index] = as_text(call.get("id"))
         written = arguments if type(arguments) is str else dump(arguments).decode()
-        yield from self._calls.add((index, self._ids[index]), self._ids[index], name, written)
+        call_id = as_text(call.get("id"))
+        # Some servers give every call the same index, or none, and Google's may give no id either.
+        if index not in self._keys or (name and call_id):
+            self._keys[index] = _Key(index, call_id)
+        elif name and not (key := self._keys[index]).id and written.startswith("{") and self._calls.is_whole(key):
+            self._keys[index] = _Key(index, "", key.earlier + 1)
+        yield from self._calls.add(self._keys[index], self._keys[index].id, name, written)
 
     def _note_detail(self, detail: Document) -> None:
         """A stream sends one entry in many pieces."""

@@ -37,9 +37,8 @@ def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
 
 def _read_reasoning(fields: Document) -> Reasoning | None:
     """`reasoning` is OpenRouter's form. `thinking` is DeepSeek's, and Anthropic's on its own chat endpoint."""
-    options = given.an_object(fields.get("reasoning"), "reasoning") | given.an_object(
-        fields.get("thinking"), "thinking"
-    )
+    options = given.an_object(fields.get("reasoning"), "reasoning")
+    options = options | given.an_object(fields.get("thinking"), "thinking")
     effort = given.effort(fields.get("reasoning_effort") or options.get("effort"), "reasoning_effort")
     if options.get("enabled") is False or options.get("type") == "disabled":
         effort = "none"
@@ -93,7 +92,7 @@ def _read_message(message: Document, prompt: Prompt, crossing: Crossing) -> None
         crossing.drop("messages.name")
     parts: list[Part] = list(content)
     if role in ("system", "developer"):
-        prompt.system += only_text(content, crossing)
+        given.add_instruction(prompt, content, crossing)
     elif role == "user":
         prompt.turns.append(Turn("user", parts))
     elif role == "tool":
@@ -116,12 +115,6 @@ def _read_message(message: Document, prompt: Prompt, crossing: Crossing) -> None
         parts[-1].cache = parts[-1].cache or given.cache_mark(message)
 
 
-def only_text(content: list[Text | Media], crossing: Crossing) -> list[Text]:
-    if any(isinstance(part, Media) for part in content):
-        raise crossing.unsupported("messages", "has an attachment in its system text. Move it to a user's message.")
-    return [part for part in content if isinstance(part, Text)]
-
-
 def _read_content(content: Any) -> list[Text | Media]:
     if type(content) is str:
         return [Text(content)]
@@ -140,10 +133,7 @@ def _read_part(part: Document) -> Text | Media:
     if kind in ("text", "refusal"):
         return Text(given.text(value, kind))
     if kind == "image_url":
-        image = media.from_url(as_text(value) or as_text(details.get("url")), "image/jpeg", kind)
-        if isinstance(image, Media):
-            image.detail = as_text(details.get("detail")) or None
-        return image
+        return media.image(as_text(value) or as_text(details.get("url")), as_text(details.get("detail")), kind)
     if kind == "file":
         return media.from_file(as_text(details.get("file_data")), as_text(details.get("filename")), kind)
     if kind == "input_audio":

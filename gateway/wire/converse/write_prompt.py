@@ -7,8 +7,8 @@ from gateway.wire.messages import demands
 from gateway.wire.messages.thinking import thinking_fields
 from gateway.wire.messages.write_prompt import IMAGE_TYPES
 from gateway.wire.request import MAX_OUTPUT_CAP, Outgoing
-from gateway.wire.translate import families, media
-from gateway.wire.translate.fit import arguments_of, has_cache_marks
+from gateway.wire.translate import arguments, families, media
+from gateway.wire.translate.fit import FILLER, has_cache_marks
 from gateway.wire.translate.sides import PromptWriter
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP"}
@@ -29,7 +29,7 @@ _FORMATS = {kind: ("image", kind.removeprefix("image/")) for kind in IMAGE_TYPES
 _TAKES_NO_CACHE_POINTS = re.compile(
     r"\b(?:meta|mistral|cohere|ai21|deepseek|openai|qwen|writer|google|minimax)\.|titan"
 )
-_FILLER = {"text": "."}  # where Converse demands text, which may not be blank
+_FILLER = {"text": FILLER}
 _NOT_IN_DOCUMENT_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 
 
@@ -119,7 +119,7 @@ class ConversePrompt(PromptWriter):
             elif isinstance(part, Signed):
                 yield {"reasoningContent": part.block}
             elif isinstance(part, ToolCall) and self._has_tools:
-                yield {"toolUse": {"toolUseId": part.id, "name": part.name, "input": arguments_of(part)}}
+                yield {"toolUse": {"toolUseId": part.id, "name": part.name, "input": arguments.for_provider(part)}}
             elif isinstance(part, ToolCall):
                 yield {"text": f"Called {part.name} with {part.arguments}"}
             else:

@@ -109,6 +109,8 @@ def _read_function(function: Document) -> Tool:
 def _read_tool_choice(config: Document, prompt: Prompt) -> None:
     calling = _one(config.get("functionCallingConfig"), "functionCallingConfig")
     mode, allowed = as_text(calling.get("mode")).upper(), calling.get("allowedFunctionNames")
+    if mode not in ("", "MODE_UNSPECIFIED", "AUTO", "VALIDATED", "ANY", "NONE"):
+        raise given.unknown_kind("functionCallingConfig.mode", mode)
     prompt.tool_choice = "required" if mode == "ANY" else "none" if mode == "NONE" else "auto"
     if allowed and type(allowed) is list:
         names = set(map(as_text, allowed))
@@ -154,7 +156,7 @@ class _History:
             call_id = call_id if call_id in waiting else waiting[0]
             waiting.remove(call_id)
         response = given.an_object(result.get("response"), "functionResponse.response")
-        only = next(iter(response)) if len(response) == 1 else None
+        only = next(iter(response)) if len(response) == 1 and response.get("error", True) else None
         value = response[only] if only in ("output", "result", "error") else response
         text = Text(value if type(value) is str else dump(value).decode())
         return ToolResult(call_id, [text, *map(_read_content, _each(result.get("parts"), "parts"))], only == "error")

@@ -6,12 +6,15 @@ from gateway.wire.documents import Document, dump
 from gateway.wire.gemini.api import Gemini
 from gateway.wire.gemini.fields import write_usage
 from gateway.wire.gemini.framing import chunk
-from gateway.wire.translate.sides import AnswerWriter, parsed_arguments
+from gateway.wire.translate import arguments
+from gateway.wire.translate.seals import in_standard_alphabet
+from gateway.wire.translate.sides import AnswerWriter
 
 _REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 
 
 class GeminiAnswerWriter(AnswerWriter):
+    hides_thoughts = True
     _is_first = True
 
     def whole(self, answer: Answer, usage: Usage) -> Document:
@@ -49,18 +52,19 @@ class GeminiAnswerWriter(AnswerWriter):
         if block.kind == "text":
             return {"text": text}
         if block.kind == "thought":
-            return {"text": text, "thought": True} if self.wants_thoughts else None
+            return {"text": text, "thought": True}
         if block.cut_short:  # Google's SDK would run it
             return None
-        call = {"id": block.call_id, "name": block.name, "args": parsed_arguments(block)}
+        call = {"id": block.call_id, "name": block.name, "args": arguments.for_caller(block)}
         # Even an empty seal tells a later call to Gemini that this one needs a placeholder.
-        return {"functionCall": call, "thoughtSignature": _as_bytes_field(block.seal or self.crossing.issuer.seal([]))}
+        seal = block.seal or self.crossing.issuer.seal([])
+        return {"functionCall": call, "thoughtSignature": in_standard_alphabet(seal)}
 
     def _last(self, parts: list[Document], answer: Answer, usage: Usage) -> Document:
         if not parts or (answer.seal and "thoughtSignature" in parts[-1]):
             parts.append({"text": ""})
         if answer.seal:
-            parts[-1]["thoughtSignature"] = _as_bytes_field(answer.seal)
+            parts[-1]["thoughtSignature"] = in_standard_alphabet(answer.seal)
         response = self._response(parts)
         response["candidates"][0]["finishReason"] = _REASONS.get(answer.finish.reason, "STOP")
         return response | {"usageMetadata": write_usage(usage)}
@@ -75,8 +79,3 @@ class GeminiAnswerWriter(AnswerWriter):
     def _send(self, response: Document) -> None:
         self.send(chunk(dump(response), as_array=self._as_array, first=self._is_first))
         self._is_first = False
-
-
-def _as_bytes_field(seal: str) -> str:
-    """Some of Google's SDKs decode only the standard alphabet."""
-    return seal.replace("-", "+").replace("_", "/")

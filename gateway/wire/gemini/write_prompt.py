@@ -2,16 +2,16 @@ from gateway.model.prompt import Media, Reasoning, Signed, Text, ToolCall, ToolR
 from gateway.wire.documents import Document
 from gateway.wire.gemini.read_prompt import SAMPLING
 from gateway.wire.request import Outgoing
-from gateway.wire.translate import families, media
+from gateway.wire.translate import arguments, families, media, schemas
 from gateway.wire.translate.crossing import Crossing
-from gateway.wire.translate.fit import arguments_of, has_cache_marks, text_of
+from gateway.wire.translate.fit import has_cache_marks, text_of
 from gateway.wire.translate.sides import PromptWriter
 
 # Gemini 3 refuses a call without a signature, and takes this one for a call that it did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_LARGEST_BUDGET = 24576
+_SEEDS = 2**31  # on either side of 0
 
 
 class GeminiPrompt(PromptWriter):
@@ -33,12 +33,15 @@ class GeminiPrompt(PromptWriter):
         if prompt.tools:
             body |= self._tools()
         config: Document = families.sampling_for(prompt.sampling, SAMPLING, crossing)
+        if not -_SEEDS <= config.get("seed", 0) < _SEEDS:
+            del config["seed"]
+            crossing.drop("seed")
         if output := prompt.json_output:
             if prompt.tools and families.gemini_version(crossing.model) < (3, 0):
                 raise crossing.unsupported("response_format", "cannot go with tools before Gemini 3. Leave out one.")
             config["responseMimeType"] = "application/json"
             if output.schema:
-                config["responseJsonSchema"] = _schema(output.schema)
+                config["responseJsonSchema"] = _schema(schemas.described(output))
         if prompt.reasoning and (thinking := self._thinking(prompt.reasoning)):
             config["thinkingConfig"] = thinking
         return body | {"generationConfig": config}
@@ -66,7 +69,7 @@ class GeminiPrompt(PromptWriter):
         config: Document = {"includeThoughts": True} if reasoning.shown and effort != "none" else {}
         # The Pro models cannot stop thinking, so they get their least.
         if effort and version < (3, 0):
-            config["thinkingBudget"] = max(128 * is_pro, min(_LARGEST_BUDGET, families.budget_of(reasoning)))
+            config["thinkingBudget"] = max(128 * is_pro, min(families.LARGEST_BUDGET, families.budget_of(reasoning)))
         elif effort in ("none", "minimal"):
             config["thinkingLevel"] = "LOW" if is_pro else "MINIMAL"
         elif effort:
@@ -82,7 +85,7 @@ class GeminiPrompt(PromptWriter):
             if isinstance(part, Signed):
                 signatures |= part.block
             elif isinstance(part, ToolCall):
-                call = {**self._id(part.id), "name": part.name, "args": arguments_of(part)}
+                call = {**self._id(part.id), "name": part.name, "args": arguments.for_provider(part)}
                 parts.append({"functionCall": call})
                 if signature := signatures.pop("call", PLACEHOLDER_SIGNATURE if owes_signature else None):
                     parts[-1]["thoughtSignature"] = signature

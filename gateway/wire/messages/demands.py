@@ -17,15 +17,15 @@ def output_schema(output: JsonOutput, crossing: Crossing) -> Document:
     if output.schema is None:
         reason = "needs a schema on this target, which has no mode for JSON of any shape. Give one."
     elif not schemas.survives_closing(output.schema):
-        reason = "has an object without named properties, which this target would leave empty. Name them."
+        reason = "has an object that does not name all its properties in one place, as this target needs. Name them."
     else:
-        return schemas.for_claude(output.schema)
+        return schemas.for_claude(schemas.described(output))
     raise crossing.unsupported("response_format", reason)
 
 
 def strict_schema(tool: Tool, crossing: Crossing) -> Document | None:
     """None if the tool's arguments are not to be enforced, or cannot be."""
-    if tool.strict and schemas.survives_closing(tool.schema):
+    if tool.strict and not schemas.is_combined(tool.schema) and schemas.survives_closing(tool.schema):
         return schemas.for_claude(tool.schema)
     if tool.strict:
         crossing.drop("tools.strict")

@@ -1,7 +1,6 @@
 from typing import Any
 
 from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Reasoning, Text, Tool, ToolResult, Turn
-from gateway.wire.chat.read_prompt import only_text
 from gateway.wire.documents import Document, as_count, as_object, as_text
 from gateway.wire.translate import given, media, schemas
 from gateway.wire.translate.crossing import Crossing, Unsupported
@@ -26,11 +25,11 @@ _HARMLESS_IN_TOOLS = ("defer_loading", "eager_input_streaming", "input_examples"
 def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
     given.check_fields(fields, crossing, _CARRIED, _HARMLESS)
     prompt = Prompt(sampling=given.sampling(fields, _SAMPLING), cache=given.cache_mark(fields))
-    prompt.system = only_text(_read_content(fields.get("system"), crossing), crossing)
+    given.add_instruction(prompt, _read_content(fields.get("system"), crossing), crossing)
     for message in given.objects(fields.get("messages"), "messages"):
         role, content = message.get("role"), message.get("content")
         if role == "system":
-            prompt.system += only_text(_read_content(content, crossing), crossing)
+            given.add_instruction(prompt, _read_content(content, crossing), crossing)
         elif role in ("user", "assistant"):
             prompt.turns.append(
                 Turn(role, [part for it in _blocks(content) for part in _read_block(it, role, crossing)])

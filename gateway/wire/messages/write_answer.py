@@ -2,8 +2,9 @@ from gateway.model.answer import Answer, Block
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, dump
 from gateway.wire.sse import frame
+from gateway.wire.translate import arguments
 from gateway.wire.translate.seals import join_id
-from gateway.wire.translate.sides import AnswerWriter, parsed_arguments
+from gateway.wire.translate.sides import AnswerWriter
 
 _REASONS = {
     "stop": "end_turn",
@@ -21,6 +22,7 @@ _DELTAS = {
 
 class MessagesAnswerWriter(AnswerWriter):
     seals_thoughts = True
+    hides_thoughts = True
     _index = -1
 
     def whole(self, answer: Answer, usage: Usage) -> Document:
@@ -42,7 +44,7 @@ class MessagesAnswerWriter(AnswerWriter):
             delta = {"type": "signature_delta", "signature": block.seal}
             self._event("content_block_delta", index=self._index, delta=delta)
         elif block.kind == "call":
-            parsed_arguments(block)  # a broken call must not pass for a whole one
+            arguments.for_caller(block)  # a broken call must not pass for a whole one
         self._event("content_block_stop", index=self._index)
 
     def ending(self, answer: Answer, usage: Usage) -> None:
@@ -70,8 +72,8 @@ def _block(block: Block) -> Document:
         return {"type": "text", "text": block.text}
     if block.kind == "thought":
         return {"type": "thinking", "thinking": block.text, "signature": block.seal}
-    arguments = parsed_arguments(block) if block.pieces else {}
-    return {"type": "tool_use", "id": join_id(block.call_id, block.seal), "name": block.name, "input": arguments}
+    given = arguments.for_caller(block) if block.pieces else {}
+    return {"type": "tool_use", "id": join_id(block.call_id, block.seal), "name": block.name, "input": given}
 
 
 def _stop(answer: Answer) -> Document:

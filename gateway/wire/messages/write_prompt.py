@@ -3,9 +3,8 @@ from gateway.wire.documents import Document
 from gateway.wire.messages import demands
 from gateway.wire.messages.thinking import thinking_fields
 from gateway.wire.request import Outgoing
-from gateway.wire.translate import families, media
+from gateway.wire.translate import arguments, families, media
 from gateway.wire.translate.crossing import Crossing
-from gateway.wire.translate.fit import arguments_of
 from gateway.wire.translate.sides import PromptWriter
 
 VERTEX_VERSION = "vertex-2023-10-16"
@@ -58,7 +57,7 @@ class MessagesPrompt(PromptWriter):
         elif isinstance(part, Media):
             block = self._attachment(part)
         elif isinstance(part, ToolCall):
-            block = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments_of(part)}
+            block = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments.for_provider(part)}
         else:
             block = {"type": "tool_result", "tool_use_id": part.call_id}
             if part.content:

@@ -86,7 +86,7 @@ def _read_item(item: Document, prompt: Prompt, crossing: Crossing) -> None:
     if kind == "message":
         role, content = item.get("role"), _read_content(item.get("content"))
         if role in ("system", "developer"):
-            prompt.system += chat.only_text(content, crossing)
+            given.add_instruction(prompt, content, crossing)
         elif role in ("user", "assistant"):
             prompt.turns.append(Turn(role, list(content)))
         else:
@@ -127,10 +127,7 @@ def _read_part(part: Document) -> Text | Media:
     if kind in ("input_text", "output_text", "text", "refusal"):
         return Text(given.text(part.get("refusal" if kind == "refusal" else "text"), "text"))
     if kind == "input_image":
-        image = media.from_url(as_text(part.get("image_url")), "image/jpeg", "input_image")
-        if isinstance(image, Media):
-            image.detail = as_text(part.get("detail")) or None
-        return image
+        return media.image(as_text(part.get("image_url")), as_text(part.get("detail")), "input_image")
     if kind == "input_file" and (url := as_text(part.get("file_url"))):
         return media.from_url(url, media.PDF, "input_file", name)
     if kind == "input_file":

@@ -1,10 +1,11 @@
 from gateway.model.answer import Answer, Block
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, as_text, dump
+from gateway.wire.documents import Document, dump
 from gateway.wire.responses.transcript import write_usage
 from gateway.wire.sse import frame
+from gateway.wire.translate import arguments
 from gateway.wire.translate.seals import MARK, join_id
-from gateway.wire.translate.sides import AnswerWriter, parsed_arguments
+from gateway.wire.translate.sides import AnswerWriter
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p")
@@ -80,8 +81,7 @@ class ResponsesAnswerWriter(AnswerWriter):
         if block.name in self.crossing.namespaces:
             item["namespace"], item["name"] = self.crossing.namespaces[block.name]
         if block.name in self.crossing.free_text_tools:
-            text = as_text(parsed_arguments(block).get("input")) if block.pieces else ""
-            return item | {"type": "custom_tool_call", "input": text}
+            return item | {"type": "custom_tool_call", "input": _free_text(block) if block.pieces else ""}
         return item | {"type": "function_call", "arguments": block.text}
 
     def _response(self) -> Document:
@@ -107,6 +107,12 @@ class ResponsesAnswerWriter(AnswerWriter):
         self._sequence_number += 1
         kind = f"response.{kind}"
         self.send(frame(kind.encode(), dump({"type": kind, "sequence_number": self._sequence_number, **fields})))
+
+
+def _free_text(call: Block) -> str:
+    """Arguments of another shape go whole, so that the tool's complaint shows the model its mistake."""
+    text = arguments.for_caller(call).get("input")
+    return text if type(text) is str else call.text
 
 
 def _text(text: str) -> Document:

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from gateway.model.answer import AnswerEvent, CallStart, Delta
-from gateway.wire.documents import parse
 from gateway.wire.reading import UnusableReply
+from gateway.wire.translate.arguments import object_in
 
 
 @dataclass(slots=True)
@@ -14,6 +14,9 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     started: bool = False
+
+    def is_whole(self) -> bool:
+        return object_in("".join(self.arguments)) is not None
 
 
 class CallQueue:
@@ -24,6 +27,9 @@ class CallQueue:
 
     def has_arguments(self, key: Hashable) -> bool:
         return key in self._calls and bool(self._calls[key].arguments)
+
+    def is_whole(self, key: Hashable) -> bool:
+        return key in self._calls and self._calls[key].is_whole()
 
     def add(self, key: Hashable, call_id: str, name: str, arguments: str) -> Iterator[AnswerEvent]:
         call = self._calls.setdefault(key, _Call())
@@ -61,10 +67,4 @@ class CallQueue:
         yield Delta("call", "".join(call.arguments))
 
     def _is_free(self) -> bool:
-        if self._live is None:
-            return True
-        try:
-            parse("".join(self._live.arguments).encode(errors="replace"))
-        except ValueError:
-            return False
-        return True
+        return self._live is None or self._live.is_whole()

@@ -52,6 +52,8 @@ class Composer:
         answer.seal = self._take_seal() if self._signed else ""
         if answer.finish.reason in ("stop", "tool_calls"):
             answer.finish = Finish("tool_calls" if self._call_ids else "stop")
+        if self.cut:
+            self._writer.reading.finish_reason, self._writer.reading.cut = "stop", True
 
     def _add_text(self, text: str, *, last: bool = False) -> None:
         if self._filter:
@@ -80,6 +82,9 @@ class Composer:
                 self._begin_call(event)
         elif self._open and self._open.kind == event.kind:
             self._extend(event.text)
+        elif event.kind == "thought" and self._writer.hides_thoughts and not self._writer.wants_thoughts:
+            if self._open and self._open.kind == "call":  # which is whole, however the answer ends
+                self._close()
         elif event.kind == "thought":
             self._close()
             self._give_signatures_a_block()

@@ -5,15 +5,16 @@ import re
 from gateway.model.prompt import Effort, Reasoning
 from gateway.wire.translate.crossing import Crossing
 
-_GPT = re.compile(r"(?:^|[/.]|chat)gpt-(\d)(?:\.(\d))?")
-_O_SERIES = re.compile(r"(?:^|/)o\d")
+# Fine-tunes and deployments put their own words first. In `cerebras-gpt-6.7b` the number is a size.
+_GPT = re.compile(r"(?:(?<![a-z])|chat)gpt-(?![\d.]+[bm]\b)(\d)(?:\.(\d))?")
+_O_SERIES = re.compile(r"(?:^|/|ft:)o\d")
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?")
 _MISTRAL = re.compile(r"(?:mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _CURRENT = (99, 0)
 
 _BUDGETS: dict[Effort, int] = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
-_LARGEST_BUDGET = 24576
+LARGEST_BUDGET = 24576
 
 
 def _version(pattern: re.Pattern[str], model: str) -> tuple[int, int] | None:
@@ -49,7 +50,7 @@ def rejects_sampling(model: str) -> bool:
 
 
 def budget_of(reasoning: Reasoning) -> int:
-    return reasoning.budget or _BUDGETS.get(reasoning.effort or "medium", _LARGEST_BUDGET)
+    return reasoning.budget or _BUDGETS.get(reasoning.effort or "medium", LARGEST_BUDGET)
 
 
 def effort_of(reasoning: Reasoning) -> Effort | None:

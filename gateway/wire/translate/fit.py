@@ -6,7 +6,6 @@ from hashlib import blake2s
 from itertools import count
 
 from gateway.model.prompt import CacheMark, Part, Prompt, Signed, Text, ToolCall, ToolResult, Turn
-from gateway.wire.documents import Document, parse
 from gateway.wire.translate.crossing import Crossing
 from gateway.wire.translate.families import is_mistral
 
@@ -14,6 +13,8 @@ PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+
+FILLER = "."  # where a provider demands text, which may not be blank
 
 
 def fit(prompt: Prompt, crossing: Crossing, valid_id: re.Pattern[str]) -> None:
@@ -30,15 +31,6 @@ def fit(prompt: Prompt, crossing: Crossing, valid_id: re.Pattern[str]) -> None:
     pairs = _Pairs(crossing, valid_id)
     for turn in prompt.turns:
         turn.parts = pairs.order_calls(turn.parts) if turn.role == "assistant" else pairs.order_results(turn.parts)
-
-
-def arguments_of(call: ToolCall) -> Document:
-    """For APIs that take only an object. A model must be able to see its own earlier mistake."""
-    try:
-        value = parse(call.arguments.encode())
-    except ValueError:
-        value = None
-    return value if type(value) is dict else {"invalid_json": call.arguments}
 
 
 def text_of(result: ToolResult) -> str:
@@ -67,6 +59,8 @@ def _alternating(turns: list[Turn]) -> list[Turn]:
             merged[-1].parts += _without_empty_text(turn.parts)
         elif parts := _without_empty_text(turn.parts):
             merged.append(Turn(turn.role, parts))
+    if merged and merged[-1].role == "assistant" and turns[-1].role == "user":
+        merged.append(Turn("user", [Text(FILLER)]))  # or the model would continue its last answer
     return merged
 
 

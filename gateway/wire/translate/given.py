@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, get_args
 
-from gateway.model.prompt import CacheMark, Effort, Part, ToolCall
+from gateway.model.prompt import CacheMark, Effort, Media, Part, Prompt, Text, ToolCall, Turn
 from gateway.wire.documents import Document, as_name, as_object, dump
 from gateway.wire.translate.crossing import Crossing, Unsupported
 from gateway.wire.translate.seals import split_id
@@ -73,6 +73,15 @@ def cache_mark(holder: Document) -> CacheMark | None:
     if control := holder.get("cache_control"):
         return CacheMark(as_name(as_object(control).get("ttl")))
     return CacheMark() if holder.get("prompt_cache_breakpoint") else None
+
+
+def add_instruction(prompt: Prompt, content: list[Text | Media], crossing: Crossing) -> None:
+    """System text moves to the front. An empty turn keeps its place, since after it the model is to answer anew."""
+    if any(isinstance(part, Media) for part in content):
+        raise crossing.unsupported("messages", "has an attachment in its system text. Move it to a user's message.")
+    prompt.system += [part for part in content if isinstance(part, Text)]
+    prompt.turns.append(Turn("user", []))
+    prompt.continues_last_turn = False
 
 
 def tool_call(crossing: Crossing, sealed_id: Any, name: Any, arguments: Any, cache: CacheMark | None) -> list[Part]:

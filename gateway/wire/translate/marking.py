@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.wire.documents import Document, as_object, as_objects, as_text, dump, parse
 from gateway.wire.gemini.fields import parts_of
-from gateway.wire.translate.seals import Issuer
+from gateway.wire.translate.seals import Issuer, in_standard_alphabet
 
 SIGNED_FIELDS = {
     "thinking": "signature",
@@ -26,8 +26,7 @@ def marked_reply(json: bytes, issuer: Issuer) -> bytes:
     document, changed = as_object(parse(json)), False
     for holder, name in _places(document):
         if signature := as_text(holder.get(name)):
-            seal = issuer.seal([{"signature": signature}])
-            holder[name], changed = seal.replace("-", "+").replace("_", "/"), True
+            holder[name], changed = in_standard_alphabet(issuer.seal([{"signature": signature}])), True
     return dump(document) if changed else json
 
 

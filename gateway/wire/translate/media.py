@@ -33,6 +33,14 @@ def from_url(url: str, usual_type: str, field: str, name: str = "") -> Text | Me
     return from_data(header[5:].partition(";")[0] or usual_type, data, field, name)
 
 
+def image(url: str, detail: str, field: str) -> Text | Media:
+    """As OpenAI's formats give one."""
+    read = from_url(url, "image/jpeg", field)
+    if isinstance(read, Media):
+        read.detail = detail or None
+    return read
+
+
 def from_file(data: str, name: str, field: str) -> Text | Media:
     """OpenAI's `file_data` is a data URL, or bare base64."""
     media_type = guess_type(name, PDF)

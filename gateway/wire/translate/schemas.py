@@ -1,15 +1,19 @@
 """JSON Schema in each provider's dialect. Only keywords are touched, never a property that has a keyword's name."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
-from gateway.wire.documents import Document, as_object, as_text, dump
+from gateway.model.prompt import JsonOutput
+from gateway.wire.documents import Document, as_object, as_objects, as_text, dump
 from gateway.wire.gemini.spelling import camel_cased
 
 _HOLDS_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_COMBINERS = ("anyOf", "oneOf", "allOf")
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _BOUNDS = (*_COUNTS, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems")
+_NUMBER = re.compile(r"-?[0-9]{1,18}(?:\.[0-9]{1,18})?")
 
 
 def _rewritten(schema: Any, edit: Callable[[Document], Document]) -> Any:
@@ -28,7 +32,25 @@ def _rewritten(schema: Any, edit: Callable[[Document], Document]) -> Any:
 
 
 def _is_object(node: Document) -> bool:
-    return node.get("type") == "object" or "properties" in node
+    kind = node.get("type")
+    return kind == "object" or (type(kind) is list and "object" in kind) or "properties" in node
+
+
+def is_combined(node: Document) -> bool:
+    """Whether other schemas have a say in its shape."""
+    return "$ref" in node or any(name in node for name in _COMBINERS)
+
+
+def _objects_among(branches: Any) -> int:
+    return sum(_is_object(branch) or is_combined(branch) for branch in as_objects(branches))
+
+
+def described(output: JsonOutput) -> Document:
+    """For APIs with no place for a description beside the schema."""
+    schema = output.schema or {}
+    if not output.description:
+        return schema
+    return schema | {"description": f"{output.description}\n\n{as_text(schema.get('description'))}".rstrip()}
 
 
 def of_tool(schema: Document) -> Document:
@@ -47,6 +69,10 @@ def from_openapi(schema: Document) -> Document:
         nullable, kind = node.pop("nullable", False), as_text(node.pop("type", None)).lower()
         if kind not in ("", "type_unspecified"):
             node["type"] = [kind, "null"] if nullable else kind
+        if node.get("format") == "enum":
+            del node["format"]
+        if kind in ("integer", "number") and type(node.get("enum")) is list:
+            node["enum"] = list(map(_unquoted, node["enum"]))
         if nullable and type(node.get("enum")) is list:
             node["enum"] = [*node["enum"], None]
         if nullable and type(node.get("anyOf")) is list:
@@ -59,11 +85,21 @@ def from_openapi(schema: Document) -> Document:
     return as_object(_rewritten(schema, edit))
 
 
+def _unquoted(value: Any) -> Any:
+    """Google's enums are lists of strings, whatever their type."""
+    if type(value) is not str or not _NUMBER.fullmatch(value):
+        return value
+    return float(value) if "." in value else int(value)
+
+
 def for_claude(schema: Document) -> Document:
     """Claude enforces only closed objects and no bounds. It is told the bounds in words."""
 
     def edit(node: Document) -> Document:
-        if _is_object(node):
+        if _is_object(node) and is_combined(node) and not node.get("properties"):
+            # Its branches name the properties, and closing it would forbid them all.
+            node = {name: node[name] for name in node if name not in ("type", "properties", "additionalProperties")}
+        elif _is_object(node):
             node["additionalProperties"] = False
         if "oneOf" in node and "anyOf" not in node:
             node["anyOf"] = node.pop("oneOf")
@@ -76,33 +112,36 @@ def for_claude(schema: Document) -> Document:
     return as_object(_rewritten(schema, edit))
 
 
-def survives_closing(schema: Document) -> bool:
-    """A map, or an object of any shape, could only be empty once it is closed."""
-    survives = True
+def _holds_everywhere(schema: Document, test: Callable[[Document], bool]) -> bool:
+    results = []
 
-    def check(node: Document) -> Document:
-        nonlocal survives
-        others = node.get("additionalProperties", not node.keys() & {"properties", "$ref", "anyOf", "oneOf", "allOf"})
-        if _is_object(node) and others is not False and not node.get("properties"):
-            survives = False
+    def note(node: Document) -> Document:
+        results.append(test(node))
         return node
 
-    _rewritten(schema, check)
-    return survives
+    _rewritten(schema, note)
+    return all(results)
+
+
+def survives_closing(schema: Document) -> bool:
+    """A closed map could only be empty, and closed objects that describe one value forbid each other's properties."""
+
+    def survives(node: Document) -> bool:
+        if node.get("properties"):
+            return "$ref" not in node and not any(_objects_among(node.get(name)) for name in _COMBINERS)
+        takes_others = node.get("additionalProperties", "properties" not in node and not is_combined(node))
+        return not (_is_object(node) and takes_others is not False) and _objects_among(node.get("allOf")) < 2
+
+    return _holds_everywhere(schema, survives)
 
 
 def suits_strict_mode(schema: Document) -> bool:
     """OpenAI enforces a schema only if every object is closed and requires all its properties."""
-    suits = _is_object(schema)
 
-    def check(node: Document) -> Document:
-        nonlocal suits
+    def suits(node: Document) -> bool:
         required = node.get("required")
         names = set(map(as_text, required)) if type(required) is list else set()
         is_open = node.get("additionalProperties") is not False or as_object(node.get("properties")).keys() != names
-        if (_is_object(node) and is_open) or "oneOf" in node or "allOf" in node:
-            suits = False
-        return node
+        return not ((_is_object(node) and is_open) or "oneOf" in node or "allOf" in node)
 
-    _rewritten(schema, check)
-    return suits
+    return _is_object(schema) and _holds_everywhere(schema, suits)

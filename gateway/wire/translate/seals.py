@@ -43,6 +43,11 @@ class Issuer:
             return None
 
 
+def in_standard_alphabet(seal: str) -> str:
+    """Some of Google's SDKs decode a signature, and know only that alphabet."""
+    return seal.replace("-", "+").replace("_", "/")
+
+
 def join_id(call_id: str, seal: str) -> str:
     return f"{call_id}_{seal}" if seal else call_id
 

@@ -10,8 +10,8 @@ from gateway.model.answer import Answer, AnswerEvent, Block
 from gateway.model.prompt import Prompt
 from gateway.model.usage import Usage
 from gateway.wire.api import Api
-from gateway.wire.documents import Document, parse
-from gateway.wire.reading import Reading, UnusableReply
+from gateway.wire.documents import Document
+from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request
 from gateway.wire.translate.crossing import Crossing
 from gateway.wire.translate.fit import PORTABLE_ID
@@ -52,6 +52,7 @@ class AnswerWriter(ABC):
     """Is either asked for the `whole` answer, or told of one block after another and then the `ending`."""
 
     seals_thoughts: ClassVar[bool] = False  # whether a block of reasoning has a standard field for a signature
+    hides_thoughts: ClassVar[bool] = False  # whether its callers expect no reasoning unless they ask for it
     carries_media: ClassVar[bool] = False
 
     def __init__(self, api: Api, request: Request, crossing: Crossing, reading: Reading, wants_thoughts: bool) -> None:
@@ -81,14 +82,3 @@ class AnswerWriter(ABC):
 
     @abstractmethod
     def ending(self, answer: Answer, usage: Usage) -> None: ...
-
-
-def parsed_arguments(call: Block) -> Document:
-    """For callers that take only an object. The finish reason tells them of a call that was cut short."""
-    try:
-        value = parse(call.text.encode(errors="replace"))
-    except ValueError:
-        value = None
-    if type(value) is not dict and not call.cut_short:
-        raise UnusableReply("sent a tool call whose arguments are not a JSON object")
-    return value if type(value) is dict else {}

@@ -60,8 +60,6 @@ class TranslatedStream(StreamRelay):
         self._open()
         self._composer.add(self._reader.rest())
         self._composer.finish()
-        if self._composer.cut:
-            self.reading.finish_reason, self.reading.cut = "stop", True
 
     def _write_ending(self, usage: Usage) -> None:
         self._writer.ending(self._composer.answer, usage.with_side_calls_added())

@@ -1,0 +1,44 @@
+"""A tool call's arguments, which OpenAI's formats hold as text and the others as an object."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from gateway.model.answer import Block
+from gateway.model.prompt import ToolCall
+from gateway.wire.documents import Document, parse
+from gateway.wire.reading import UnusableReply
+
+_LONG_NUMBER = re.compile(rb"[0-9]{19}").search
+
+
+def parse_long_integers(raw: bytes) -> Any:
+    """None if there is none. `parse` rounds what does not fit 64 bits, so a tool would get another id or amount."""
+    if _LONG_NUMBER(raw):
+        with suppress(ValueError, RecursionError):
+            return json.loads(raw)
+    return None
+
+
+def object_in(text: str) -> Document | None:
+    raw = text.encode(errors="replace")
+    try:
+        value = parse(raw)
+    except ValueError:
+        return None
+    return (parse_long_integers(raw) or value) if type(value) is dict else None
+
+
+def for_provider(call: ToolCall) -> Document:
+    """A model must be able to see its own earlier mistake."""
+    value = object_in(call.arguments)
+    return {"invalid_json": call.arguments} if value is None else value
+
+
+def for_caller(call: Block) -> Document:
+    """The finish reason tells the caller of a call that was cut short."""
+    value = object_in(call.text)
+    if value is None and not call.cut_short:
+        raise UnusableReply("sent a tool call whose arguments are not a JSON object")
+    return value or {}
