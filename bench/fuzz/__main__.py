@@ -46,7 +46,7 @@ def fuzz(name, seconds, folder):
 
     def mutate(data, most, seed):
         random = Random(seed)
-        if target.mutate and random.random() < 0.9:
+        if random.random() < 0.9:
             try:
                 if len(changed := target.mutate(data, random)) <= most:
                     return changed
@@ -54,9 +54,9 @@ def fuzz(name, seconds, folder):
                 pass
         return atheris.Mutate(data, most)
 
-    flags = [f"-max_total_time={seconds}", "-max_len=16384", "-timeout=20", "-print_final_stats=1"]
+    flags = [f"-max_total_time={seconds}", f"-max_len={target.most_bytes}", "-timeout=20", "-print_final_stats=1"]
     arguments = [sys.argv[0], *flags, f"-artifact_prefix={folder / name}-", str(corpus)]
-    atheris.Setup(arguments, target.check, custom_mutator=mutate)
+    atheris.Setup(arguments, target.check, **({"custom_mutator": mutate} if target.mutate else {}))
     atheris.Fuzz()
 
 

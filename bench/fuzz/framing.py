@@ -1,5 +1,6 @@
 """Server-sent events, and Amazon's binary event stream."""
 
+import re
 import struct
 from zlib import crc32
 
@@ -10,6 +11,7 @@ from gateway.wire.sse import Event, EventTooLarge, Parser, frame
 from tests.wire.bridged import amazon_event, amazon_frame
 
 TOO_LARGE = "too large"
+_PARSERS = (Parser, GeminiParser, lambda: Parser(limit=24))
 
 
 def events_of(parser, pieces):
@@ -23,13 +25,14 @@ def events_of(parser, pieces):
 
 
 def check_sse(data):
-    for make in (Parser, GeminiParser, lambda: Parser(limit=24)):
-        whole = events_of(make(), [data])
-        for pieces in (pieces_of(data), data.replace(b"\n\n", b"\n\n\0cut").split(b"\0cut")):
-            if b"".join(pieces) == data:
-                assert events_of(make(), pieces) == whole
-    for name, text in events_of(Parser(), [data]):
-        assert events_of(Parser(), [frame(name, text)]) == [Event(name, text.replace(b"\n", b" "))]
+    make = _PARSERS[crc32(data) // 3 % len(_PARSERS)]
+    whole = events_of(make(), [data])
+    assert events_of(make(), pieces_of(data)) == whole
+    if b"\n\n" in data:  # a piece that is one whole event takes a short cut
+        assert events_of(make(), re.split(rb"(?<=\n\n)", data)) == whole
+    if events := [event for event in whole if event is not TOO_LARGE]:
+        written = b"".join(frame(*event) for event in events)
+        assert events_of(Parser(), [written]) == [Event(name, text.replace(b"\n", b" ")) for name, text in events]
 
 
 def check_eventstream(data):
@@ -58,6 +61,6 @@ _STREAMS = [
     b'data: {}\n\n{"error": {\n  "code": 503\n}}\nerror: x\n\n',
 ]
 TARGETS = {
-    "sse": Target(check_sse, _STREAMS),
+    "sse": Target(check_sse, _STREAMS, most_bytes=128),
     "eventstream": Target(check_eventstream, [*_FRAMES, *(it[12:-4].partition(b"{")[0] for it in _FRAMES)]),
 }

@@ -4,46 +4,25 @@ import csv
 import io
 import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zlib import crc32
 from zoneinfo import ZoneInfo
 
 from openpyxl.utils.exceptions import IllegalCharacterError
 
-from bench.fuzz.target import Target
+from bench.fuzz.target import Target, scratch_folder
 from gateway.ledger.reconcile.table import FileError
 from tests.ledger.reconcile.samples import SAMPLES, read, workbook_of
 
 _LOCAL = "Kosten März;;\n\nDatum;Modell;Betrag\n10.03.2026;a;1.234,56 €\n;b;(0,125 €)\nSumme;;1.234,435 €\n"
-_TIMES = "Time\tModel\tCost (USD)\nMar 10, 2026 1:30 PM\ta\t$1,200.50\n2026-03-11T00:00:00+05:30\ta\t1e-3\n"
-_CELLS = [
-    "",
-    "Total",
-    "0",
-    "-0",
-    "1e999999",
-    "1E-999999",
-    "9" * 40,
-    "NaN",
-    "inf",
-    "²",
-    "٣",
-    "1,2,3",
-    "1 000",
-    "45000.5",
-]
-_CELLS += [
-    "0001-01-01T00:00:00+14:00",
-    "9999-12-31T23:59:59-14:00",
-    "9999-12-31",
-    "0001-01-01",
-    "2026-02-30",
-    '"',
-    "\0",
-]
-_CELLS += ["253402300799", "1773100800000", "1/2/3", "31 Dec 99", "20260310", "2026-03", "2026-03-10 24:00+99:99", "-"]
+# Without this line, every row is tried as a header under each separator, which takes most of the time.
+_DECLARED = "sep=,\n"
+_TIMES = "Timestamp\tModel\tCost (USD)\nMar 10, 2026 1:30 PM\ta\t$1,200.50\n2026-03-11T00:00:00+05:30\ta\t1e-3\n"
+_CELLS = ["", "Total", "0", "-0", "1e999999", "1E-999999", "9" * 40, "NaN", "inf", "²", "٣", "1,2,3", "1 000"]
+_CELLS += ["45000.5", "0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-14:00", "9999-12-31", "0001-01-01"]
+_CELLS += ["2026-02-30", '"', "\0", "253402300799", "1773100800000", "1/2/3", "31 Dec 99", "20260310", "2026-03"]
+_CELLS += ["2026-03-10 24:00+99:99", "-"]
 _TOLD = [{}, {"timezone": ZoneInfo("Pacific/Kiritimati")}, {"date_order": "dmy", "decimal_mark": ","}]
-_folder = TemporaryDirectory()
+_folder = scratch_folder()
 
 
 def result_of(content, told):
@@ -64,10 +43,11 @@ def check(data):
     found = result_of(data, told)
     if not (found and data.isascii() and b"\0" not in data):
         return
-    assert result_of(data.decode().encode("utf-16"), told) == found
-    if number % 16 == 0:  # a workbook takes far longer to write and read
+    if number % 8 == 1:
+        assert result_of(data.decode().encode("utf-16"), told) == found
+    elif number % 128 == 0:  # a workbook takes far longer to write and read
         try:
-            book = workbook_of(data.decode())
+            book = workbook_of(data.decode().removeprefix(_DECLARED))
         except (ValueError, csv.Error, IllegalCharacterError):
             return
         result_of(book, told)
@@ -76,12 +56,13 @@ def check(data):
 def mutate(data, random):
     """Changes one cell or one row."""
     lines = io.StringIO(data.decode()).readlines() or [""]
-    at = random.randrange(len(lines))
+    # A changed header is mostly refused, so that no row below it is read.
+    at = random.randrange(min(2, len(lines) - 1) if random.random() < 0.9 else 0, len(lines))
     cells = re.split(r"([,;\t\n])", lines[at])
     place = random.randrange(0, len(cells), 2)
     match random.randrange(5):
         case 0:
-            lines.insert(random.randrange(len(lines)), lines[at])
+            lines.insert(random.randint(at, len(lines)), lines[at])
         case 1:
             del lines[at]
         case kind:
@@ -92,4 +73,5 @@ def mutate(data, random):
     return "".join(lines).encode()
 
 
-TARGETS = {"reconcile": Target(check, [text.encode() for text in (*SAMPLES.values(), _LOCAL, _TIMES)], mutate)}
+_SEEDS = [*(_DECLARED + text for text in SAMPLES.values()), f"sep=;\n{_LOCAL}", _TIMES]
+TARGETS = {"reconcile": Target(check, [text.encode() for text in _SEEDS], mutate, most_bytes=1024)}
