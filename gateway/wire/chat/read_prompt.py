@@ -1,8 +1,9 @@
 from typing import Any
 
-from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Reasoning, Signed, Text, Tool, ToolResult, Turn
+from gateway.model.prompt import Media, Part, Prompt, Reasoning, Signed, Text, Tool, ToolResult, Turn
 from gateway.wire.documents import Document, as_count, as_object, as_text
-from gateway.wire.translate import given, media, schemas
+from gateway.wire.openai.read_settings import HARMLESS, read_function, read_json_output, read_tool_choice
+from gateway.wire.translate import given, media
 from gateway.wire.translate.crossing import Crossing, Unsupported
 
 SEAL_FIELD = "reasoning_signature"
@@ -13,10 +14,6 @@ _CARRIED = frozenset(
     {"model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop", "n", "gateway"}
     | {"tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort", "reasoning"}
     | {"thinking", "cache_control", "modalities", *_SAMPLING}
-)
-HARMLESS = frozenset(
-    {"user", "safety_identifier", "metadata", "store", "service_tier", "prediction", "verbosity", "min_p"}
-    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "repetition_penalty", "reasoning_format"}
 )
 
 
@@ -44,34 +41,6 @@ def _read_reasoning(fields: Document) -> Reasoning | None:
         effort = "none"
     budget = as_count(options.get("max_tokens") or options.get("budget_tokens")) or None
     return Reasoning(effort, budget, not options.get("exclude")) if effort or options else None
-
-
-def read_tool_choice(fields: Document, prompt: Prompt) -> None:
-    prompt.parallel_calls = fields.get("parallel_tool_calls") is not False
-    choice: Any = fields.get("tool_choice") or "auto"
-    if choice in ("auto", "none", "required"):
-        prompt.tool_choice = choice
-    elif name := as_text(as_object(as_object(choice).get("function") or choice).get("name")):
-        prompt.tool_choice, prompt.required_tool = "required", name
-    else:
-        raise Unsupported("tool_choice", "must be auto, none, required or one named tool on this target.")
-
-
-def read_json_output(kind: Any, details: Document, name: str) -> JsonOutput | None:
-    if kind in (None, "text"):
-        return None
-    if kind == "json_object":
-        return JsonOutput()
-    if kind != "json_schema":
-        raise given.unknown_kind(name, kind)
-    schema = given.an_object(details.get("schema"), "schema") or None
-    return JsonOutput(schema, as_text(details.get("name")) or "answer", as_text(details.get("description")))
-
-
-def read_function(function: Document) -> Tool:
-    schema = schemas.of_tool(given.an_object(function.get("parameters"), "parameters"))
-    description = given.text(function.get("description"), "description")
-    return Tool(given.text(function.get("name"), "name"), description, schema, function.get("strict") is True)
 
 
 def _read_tool(tool: Document) -> Tool:

@@ -1,18 +1,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gateway.model.prompt import JsonOutput, Media, Part, Prompt, Signed, Text, Tool, ToolCall, ToolResult
+from gateway.model.prompt import Media, Part, Signed, Text, Tool, ToolCall, ToolResult
 from gateway.wire.documents import Document
 from gateway.wire.messages.write_prompt import marked
+from gateway.wire.openai.write_settings import CANNOT_CONTINUE, function, json_schema, result_text, system_text
 from gateway.wire.request import Outgoing
-from gateway.wire.translate import families, media, schemas
-from gateway.wire.translate.crossing import Crossing
-from gateway.wire.translate.fit import has_cache_marks, text_of
+from gateway.wire.translate import families, media
+from gateway.wire.translate.fit import has_cache_marks
 from gateway.wire.translate.sides import PromptWriter
 
 _SAMPLING = {name: name for name in ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
-CANNOT_CONTINUE = "ends with an assistant's turn, which the target would answer and not continue. End with a user's."
 
 
 class ChatPrompt(PromptWriter):
@@ -21,9 +20,8 @@ class ChatPrompt(PromptWriter):
     def body(self, outgoing: Outgoing, stream: bool) -> Document:
         body = {"model": outgoing.model, **self.shared}
         if outgoing.output_cap is not None:
-            body["max_completion_tokens" if outgoing.knows_max_completion_tokens else "max_tokens"] = (
-                outgoing.output_cap
-            )
+            name = "max_completion_tokens" if outgoing.knows_max_completion_tokens else "max_tokens"
+            body[name] = outgoing.output_cap
         if outgoing.stops:
             body["stop"] = outgoing.stops
         if stream:
@@ -120,38 +118,3 @@ class ChatPrompt(PromptWriter):
 
     def _marked(self, written: Document, source: Text | Media | Tool) -> Document:
         return marked(written, source.cache) if self._takes_marks else written
-
-
-def result_text(result: ToolResult) -> str:
-    """OpenAI's formats have no flag for a tool that failed."""
-    return f"Error: {text_of(result)}" if result.is_error else text_of(result)
-
-
-def system_text(prompt: Prompt) -> list[Text]:
-    """OpenAI refuses JSON mode unless the prompt has that word in it."""
-    if prompt.json_output is None or prompt.json_output.schema:
-        return prompt.system
-    parts = (*prompt.system, *(part for turn in prompt.turns for part in turn.parts))
-    has_word = any(isinstance(part, Text) and "json" in part.text.lower() for part in parts)
-    return prompt.system if has_word else [*prompt.system, Text("Answer in JSON.")]
-
-
-def function(tool: Tool, crossing: Crossing) -> Document:
-    written: Document = {"name": tool.name, "parameters": tool.schema}
-    if tool.description:
-        written["description"] = tool.description
-    if tool.strict and schemas.suits_strict_mode(tool.schema):
-        written["strict"] = True
-    elif tool.strict:
-        crossing.drop("tools.strict")
-    return written
-
-
-def json_schema(output: JsonOutput, crossing: Crossing) -> Document:
-    schema = output.schema or {}
-    if schema.get("type", "object") != "object" and families.is_openais(crossing.model):
-        raise crossing.unsupported("response_format", "needs an object at the top of its schema here. Wrap it in one.")
-    written = {"name": output.name, "schema": schema, "strict": schemas.suits_strict_mode(schema)}
-    if schema and not written["strict"]:
-        crossing.drop("schema.strict")
-    return written | {"description": output.description} if output.description else written

@@ -18,7 +18,7 @@ class GeminiAnswerWriter(AnswerWriter):
     _is_first = True
 
     def whole(self, answer: Answer, usage: Usage) -> Document:
-        parts = [part for block in answer.blocks if (part := self._part(block, block.text))]
+        parts = [part for block in answer.blocks if (part := self._part(block))]
         return self._last(parts, answer, usage)
 
     def opening(self) -> None:
@@ -28,11 +28,11 @@ class GeminiAnswerWriter(AnswerWriter):
         """Nor does it mark the start of a block."""
 
     def extend(self, block: Block, text: str) -> None:
-        if block.kind != "call" and (part := self._part(block, text)):
-            self._send(self._response([part]))
+        if block.kind != "call":
+            self._send(self._response([_text(block, text)]))
 
     def close(self, block: Block) -> None:
-        if block.kind == "call" and (part := self._part(block, "")):
+        if block.kind == "call" and (part := self._part(block)):
             self._send(self._response([part]))
 
     def ending(self, answer: Answer, usage: Usage) -> None:
@@ -48,11 +48,9 @@ class GeminiAnswerWriter(AnswerWriter):
     def _id(self) -> str:
         return self.reading.id or self.crossing.request_id
 
-    def _part(self, block: Block, text: str) -> Document | None:
-        if block.kind == "text":
-            return {"text": text}
-        if block.kind == "thought":
-            return {"text": text, "thought": True}
+    def _part(self, block: Block) -> Document | None:
+        if block.kind != "call":
+            return _text(block, block.text)
         if block.cut_short:  # Google's SDK would run it
             return None
         call = {"id": block.call_id, "name": block.name, "args": arguments.for_caller(block)}
@@ -79,3 +77,7 @@ class GeminiAnswerWriter(AnswerWriter):
     def _send(self, response: Document) -> None:
         self.send(chunk(dump(response), as_array=self._as_array, first=self._is_first))
         self._is_first = False
+
+
+def _text(block: Block, text: str) -> Document:
+    return {"text": text, "thought": True} if block.kind == "thought" else {"text": text}

@@ -8,13 +8,12 @@ from gateway.wire.documents import Document, as_count, as_name, as_object, as_ob
 from gateway.wire.errors import anthropic_error
 from gateway.wire.measure import measure_output
 from gateway.wire.messages.stream import MessagesStream
+from gateway.wire.messages.thinking import LEAST_BUDGET, budget_below
 from gateway.wire.messages.usage import read_usage
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request, read_flag, read_integer, read_model, read_stops, require_list
 from gateway.wire.runs import text_runs
 from gateway.wire.sse import frame
-
-_LEAST_THINKING_BUDGET = 1024
 
 
 class _AnthropicApi(Api):
@@ -48,8 +47,8 @@ class Messages(_AnthropicApi):
             changes["max_tokens"] = cap
             thinking = as_object(request.body.fields.get("thinking"))
             # The budget must stay below the cap, or lowering the cap would turn a sound call into a 400.
-            if as_count(thinking.get("budget_tokens")) >= cap > _LEAST_THINKING_BUDGET:
-                changes["thinking"] = {**thinking, "budget_tokens": max(_LEAST_THINKING_BUDGET, cap * 3 // 4)}
+            if (budget := as_count(thinking.get("budget_tokens"))) >= cap > LEAST_BUDGET:
+                changes["thinking"] = {**thinking, "budget_tokens": budget_below(cap, budget)}
         if outgoing.stops or request.body.fields.get("stop_sequences"):
             changes["stop_sequences"] = outgoing.stops or REMOVED
         return changes

@@ -5,7 +5,12 @@ from gateway.wire.documents import Document
 from gateway.wire.translate import families
 from gateway.wire.translate.crossing import Crossing
 
-_LEAST_BUDGET = 1024
+LEAST_BUDGET = 1024
+
+
+def budget_below(cap: int, wanted: int) -> int:
+    """Claude refuses a budget that reaches the output cap."""
+    return max(LEAST_BUDGET, wanted if wanted < cap else cap * 3 // 4)
 
 
 def thinking_fields(prompt: Prompt, crossing: Crossing, cap: int) -> Document:
@@ -21,12 +26,10 @@ def thinking_fields(prompt: Prompt, crossing: Crossing, cap: int) -> Document:
             nearest = {"minimal": "low", "xhigh": "xhigh" if version >= (4, 7) else "high"}
             fields["output_config"] = {"effort": nearest.get(effort, effort)}
         return fields
-    if version < (3, 7) or forces_a_tool or cap <= _LEAST_BUDGET or _began_without_thinking(prompt):
+    if version < (3, 7) or forces_a_tool or cap <= LEAST_BUDGET or _began_without_thinking(prompt):
         crossing.drop("reasoning_effort")
         return {}
-    budget = families.budget_of(reasoning)
-    budget = budget if budget < cap else cap * 3 // 4
-    return {"thinking": {"type": "enabled", "budget_tokens": max(_LEAST_BUDGET, budget)}}
+    return {"thinking": {"type": "enabled", "budget_tokens": budget_below(cap, families.budget_of(reasoning))}}
 
 
 def _began_without_thinking(prompt: Prompt) -> bool:

@@ -27,9 +27,8 @@ def read_usage(usage: Document) -> Usage | None:
 def _read_tokens(usage: Document) -> Usage:
     lifetimes = as_object(usage.get("cache_creation"))
     long_lived = as_count(lifetimes.get("ephemeral_1h_input_tokens"))
-    written = as_count(usage.get("cache_creation_input_tokens")) or long_lived + as_count(
-        lifetimes.get("ephemeral_5m_input_tokens")
-    )
+    short_lived = as_count(lifetimes.get("ephemeral_5m_input_tokens"))
+    written = as_count(usage.get("cache_creation_input_tokens")) or long_lived + short_lived
     read = as_count(usage.get("cache_read_input_tokens"))
     return Usage(
         input_tokens=as_count(usage.get("input_tokens")) + read + written,

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.prompt import Media, Prompt, Reasoning, Text, Tool, ToolResult, Turn
-from gateway.wire.chat import read_prompt as chat
 from gateway.wire.documents import Document, as_object, as_text
+from gateway.wire.openai.read_settings import HARMLESS, read_function, read_json_output, read_tool_choice
 from gateway.wire.translate import given, media
 from gateway.wire.translate.crossing import Crossing, Unsupported
 
@@ -14,7 +14,7 @@ _CARRIED = frozenset(
     {"model", "input", "instructions", "stream", "stream_options", "max_output_tokens", "stop", "gateway", "include"}
     | {"tools", "tool_choice", "parallel_tool_calls", "text", "reasoning", "cache_control", *_SAMPLING}
 )
-_HARMLESS = chat.HARMLESS | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
+_HARMLESS = HARMLESS | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -31,11 +31,11 @@ def read_prompt(fields: Document, crossing: Crossing) -> Prompt:
     items = fields.get("input")
     for item in [{"role": "user", "content": items}] if type(items) is str else given.objects(items, "input"):
         _read_item(item, prompt, crossing)
-    chat.read_tool_choice(fields, prompt)
+    read_tool_choice(fields, prompt)
     text = given.an_object(fields.get("text"), "text")
     given.check_fields(text, crossing, ("format",), ("verbosity",), "text.")
     output = given.an_object(text.get("format"), "text.format")
-    prompt.json_output = chat.read_json_output(output.get("type"), output, "text.format")
+    prompt.json_output = read_json_output(output.get("type"), output, "text.format")
     reasoning = given.an_object(fields.get("reasoning"), "reasoning")
     given.check_fields(
         reasoning, crossing, ("effort", "summary", "generate_summary"), ("context", "mode"), "reasoning."
@@ -53,7 +53,7 @@ def _read_tools(tools: Any, namespace: str, crossing: Crossing) -> Iterator[Tool
         if kind == "namespace":
             yield from _read_tools(tool.get("tools"), given.text(tool.get("name"), "name"), crossing)
         elif kind in ("function", "custom"):
-            read = chat.read_function(tool)
+            read = read_function(tool)
             read.name, read.cache = _joined(namespace, read.name, crossing), given.cache_mark(tool)
             if tool.get("defer_loading"):
                 crossing.drop("tools.defer_loading")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, as_object, as_objects
 from gateway.wire.reading import UnusableReply
-from gateway.wire.responses.fields import shorten
+from gateway.wire.responses.fields import shorten, write_usage
 from gateway.wire.sse import MAX_EVENT_BYTES
 
 _PLACE = ("item_id", "output_index", "content_index")
@@ -59,16 +59,3 @@ class Transcript:
         yield {"type": "response.content_part.done", **place, "part": part}
         yield {"type": "response.output_item.done", "output_index": place.get("output_index"), "item": item}
         yield {"type": "response.completed", "response": response}
-
-
-def write_usage(usage: Usage) -> Document:
-    return {
-        "input_tokens": usage.input_tokens,
-        "input_tokens_details": {
-            "cached_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-        },
-        "output_tokens": usage.output_tokens,
-        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-    }

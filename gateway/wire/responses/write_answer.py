@@ -1,7 +1,7 @@
 from gateway.model.answer import Answer, Block
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, dump
-from gateway.wire.responses.transcript import write_usage
+from gateway.wire.responses.fields import write_usage
 from gateway.wire.sse import frame
 from gateway.wire.translate import arguments
 from gateway.wire.translate.seals import MARK, join_id

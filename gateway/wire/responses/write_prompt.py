@@ -2,8 +2,8 @@ import re
 from collections.abc import Iterator
 
 from gateway.model.prompt import Media, Signed, Text, ToolCall, ToolResult, Turn
-from gateway.wire.chat.write_prompt import CANNOT_CONTINUE, function, json_schema, result_text, system_text
 from gateway.wire.documents import Document
+from gateway.wire.openai.write_settings import CANNOT_CONTINUE, function, json_schema, result_text, system_text
 from gateway.wire.request import Outgoing
 from gateway.wire.translate import families, media
 from gateway.wire.translate.fit import has_cache_marks

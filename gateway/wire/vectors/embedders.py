@@ -73,9 +73,8 @@ def _write_vertex(batch: Batch) -> Document:
 def _read_vertex(reply: Document) -> tuple[list[Any], Any]:
     entries = [as_object(prediction.get("embeddings")) for prediction in as_objects(reply.get("predictions"))]
     counts = [as_object(entry.get("statistics")).get("token_count") for entry in entries]
-    return [entry.get("values") for entry in entries], sum(map(as_count, counts)) if all(
-        map(is_count, counts)
-    ) else None
+    tokens = sum(map(as_count, counts)) if all(map(is_count, counts)) else None
+    return [entry.get("values") for entry in entries], tokens
 
 
 def _write_titan(batch: Batch) -> Document:

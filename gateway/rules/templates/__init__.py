@@ -20,6 +20,8 @@ def compile_template(text: str) -> Template:
     """Raises BadTemplate. The result raises BadVariables."""
     if "{{" not in text and "{%" not in text:
         return lambda _: text
-    from gateway.rules.sandbox import compile_in_sandbox  # Jinja is slow to import, and many policies need none.
+    from gateway.rules.templates.sandbox import (
+        compile_in_sandbox,  # Jinja is slow to import, and many policies need none.
+    )
 
     return compile_in_sandbox(text)

@@ -9,7 +9,8 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, nodes, 
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gateway.rules.template_filters import (
+from gateway.rules.templates import BadTemplate, BadVariables, Template
+from gateway.rules.templates.filters import (
     FILTERS,
     MAX_CHARACTERS,
     MAX_LOOP_STEPS,
@@ -19,7 +20,6 @@ from gateway.rules.template_filters import (
     too_long,
     too_many,
 )
-from gateway.rules.templates import BadTemplate, BadVariables, Template
 
 _MOST_CPU_SECONDS = 0.5
 _STEPS, _AS_TEXT = "loop steps", "as text"  # not names that a template can spell
