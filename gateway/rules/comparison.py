@@ -41,6 +41,12 @@ class Comparison:
         estimate = weighted_sum((weight / requests, one.estimate) for weight, one in found)
         return Difference(estimate, max(one.users for _, one in found))
 
+    def baseline_figure(self, version: str, measure: str) -> float:
+        """What the baseline would have had on the version's traffic, in the groups that `difference` counts."""
+        groups = [group for group in self.groups.values() if self._within(group, version, measure)]
+        total = sum(group[version].requests * group[self.baseline].measures[measure].value for group in groups)
+        return total / sum(group[version].requests for group in groups) if groups else 0
+
     def rows(self) -> list[dict[str, Any]]:
         return [self._row(value, version) for value in self.groups for version in self.versions]
 

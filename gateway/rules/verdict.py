@@ -73,12 +73,6 @@ def _change(comparison: Comparison, version: str, measure: str, difference: floa
     """A cost is given as a share of the baseline's, since a call's own is too small to mean much to a reader."""
     if measure != "cost_per_call":
         return amount(measure, difference, signed=True)
-    # Weighted as the difference is: what the baseline would have cost on this version's traffic.
-    costs = [
-        (group[version].requests, cost.value)
-        for group in comparison.groups.values()
-        if (cost := group[comparison.baseline].measures.get(measure))
-    ]
-    if not (whole := sum(requests * cost for requests, cost in costs)):
+    if not (usual := comparison.baseline_figure(version, measure)):
         return "up from nothing"
-    return f"{difference * sum(requests for requests, _ in costs) / whole:+,.1%}"
+    return f"{difference / usual:+,.1%}"

@@ -37,6 +37,13 @@ def test_a_change_of_traffic_mix_is_no_regression_once_split():
     assert verdict(compare(calls, [], "old", "feature"), {}) == "new shows no clear difference from old."
 
 
+def test_a_group_that_cannot_be_compared_does_not_dilute_a_change_of_cost():
+    chat, essay = ({"tags": json.dumps({"feature": kind})} for kind in ("chat", "essay"))
+    calls = [call(version, n, cost=cost, **chat) for version, cost in (("old", 100), ("new", 150)) for n in range(40)]
+    calls += [call(version, "alone", cost=100_000, **essay) for version in ("old", "new")]
+    assert verdict(compare(calls, [], "old", "feature"), {}) == "new looks worse than old in cost per call (+50.0%)."
+
+
 def test_few_users_get_no_verdict():
     calls = [call("old", n) for n in range(99)] + [call("new", n % 3, outcome="error") for n in range(99)]
     assert "too early" in verdict(compare(calls, [], "old"), {})
