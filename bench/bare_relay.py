@@ -2,47 +2,40 @@
 
 import gc
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
-import httpx
 import uvicorn
 from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from gateway.server.interpreter import tune_interpreter
-from gateway.upstream.pool import Exchange, Pool
+from gateway.upstream.http.pool import Pool
+from gateway.upstream.network import Exchange
 
 
 def create_app(upstream):
-    url = httpx.URL(f"{upstream}/v1/chat/completions")
+    url, headers = f"{upstream}/v1/chat/completions", {b"content-type": b"application/json"}
 
     @asynccontextmanager
     async def lifespan(app):
-        async with Pool() as pool:
+        with closing(Pool()) as pool:
             gc.freeze()
             yield {"pool": pool}
 
-    async def pieces(stream):
+    async def pieces(reply):
         try:
-            async for piece in stream:
+            while piece := await reply.read():
                 yield piece
         finally:
-            await stream.aclose()
+            await reply.aclose()
 
     async def relay(request):
-        outgoing = httpx.Request(
-            "POST",
-            url,
-            headers={"content-type": "application/json"},
-            stream=httpx.ByteStream(await request.body()),
-            extensions={"exchange": Exchange(connect_timeout=5)},
-        )
-        reply = await request.state.pool.handle_async_request(outgoing)
+        reply = await request.state.pool.send("POST", url, headers, await request.body(), Exchange(connect_timeout=5))
         kind = reply.headers["content-type"]
         if kind == "text/event-stream":
-            return StreamingResponse(pieces(reply.stream), media_type=kind)
-        return Response(b"".join([piece async for piece in pieces(reply.stream)]), reply.status_code, media_type=kind)
+            return StreamingResponse(pieces(reply), media_type=kind)
+        return Response(b"".join([piece async for piece in pieces(reply)]), reply.status, media_type=kind)
 
     return Starlette(routes=[Route("/v1/chat/completions", relay, methods=["POST"])], lifespan=lifespan)
 

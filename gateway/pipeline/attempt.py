@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from gateway.model.money import Money
 from gateway.pipeline.call import Route
 from gateway.state.asks import Grant
-from gateway.upstream.pool import Exchange
+from gateway.upstream.network import Exchange
 from gateway.wire.reading import Reading
 
 

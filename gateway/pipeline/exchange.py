@@ -10,6 +10,7 @@ from gateway.rules.backoff import retry_hint
 from gateway.upstream import failures, headers
 from gateway.upstream.failures import Remedy
 from gateway.upstream.kinds import DIALECTS
+from gateway.upstream.network import Response
 from gateway.wire.reading import UnusableReply
 from gateway.wire.request import Outgoing
 
@@ -43,8 +44,8 @@ async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     return bodies
 
 
-async def ask(call: Call, attempt: Attempt, body: bytes) -> tuple[dict[str, str], httpx.AsyncByteStream]:
-    """The headers of a reply that is no error, and its body, which must be closed. Raises Failure."""
+async def ask(call: Call, attempt: Attempt, body: bytes) -> Response:
+    """A response that is no error, and must be closed. Raises Failure."""
     route = attempt.route
     provider = route.target.provider
     callers = {} if route.bridge.translated else call.caller.headers
@@ -57,27 +58,24 @@ async def ask(call: Call, attempt: Attempt, body: bytes) -> tuple[dict[str, str]
         body=body,
         exchange=attempt.exchange,
     )
-    assert isinstance(response.stream, httpx.AsyncByteStream)
-    attempt.status = status = response.status_code
+    attempt.status = response.status
     try:
-        came = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
-        shown = headers.for_caller(provider, came, attempt.exchange.tokens)
+        shown = headers.for_caller(provider, response.headers, attempt.exchange.tokens)
         call.reply.attempt_headers |= shown
-        attempt.provider_request_id = next((shown[name] for name in headers.REQUEST_IDS if name in shown), None)
-        if not 200 <= status < 300:
-            raise await _failure(call, attempt, status, came, response.stream)
-        call.runtime.traffic.observe(attempt.grant, came, None, True)
+        attempt.provider_request_id = headers.request_id_in(shown)
+        if not 200 <= response.status < 300:
+            raise await _failure(call, attempt, response)
+        call.runtime.traffic.observe(attempt.grant, response.headers, None, True)
     except BaseException:
-        await response.stream.aclose()
+        await response.aclose()
         raise
-    return came, response.stream
+    return response
 
 
-async def _failure(
-    call: Call, attempt: Attempt, status: int, came: dict[str, str], body: httpx.AsyncByteStream
-) -> failures.Failure:
+async def _failure(call: Call, attempt: Attempt, response: Response) -> failures.Failure:
+    status, came = response.status, response.headers
     try:
-        raw = await read_at_most(body, _MAX_ERROR_BYTES)
+        raw = await read_at_most(response, _MAX_ERROR_BYTES)
     except (httpx.TransportError, UnusableReply):
         raw = b""  # The status says enough.
     provider, hint = attempt.route.target.provider, retry_hint(came, call.runtime.clock.wall())

@@ -48,12 +48,12 @@ async def _send_one(
     call: Call, attempt: Attempt, bridge: TranslatedEmbeddings, body: bytes
 ) -> tuple[bytes, int | None]:
     attempt.status = None
-    headers, reply = await ask(call, attempt, body)
+    response = await ask(call, attempt, body)
     try:
-        raw = await read_at_most(reply, MAX_REPLY_BYTES)
+        raw = await read_at_most(response, MAX_REPLY_BYTES)
     finally:
-        await reply.aclose()
-    if (count := headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:
+        await response.aclose()
+    if (count := response.headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:
         return raw, int(count)
     return raw, await sparing_the_loop(len(raw), bridge.tokens_in, raw)
 

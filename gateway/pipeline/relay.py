@@ -1,7 +1,6 @@
 """From a provider's 200 to the caller. All but the last bytes go as they come."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -14,6 +13,7 @@ from gateway.pipeline.meter import charged_usage
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.pipeline.watchdog import Watchdog
 from gateway.rules.stops import Stops
+from gateway.upstream.network import Response
 from gateway.wire.reading import UnusableReply
 from gateway.wire.stream import StreamRelay
 
@@ -24,18 +24,17 @@ _WAIT_FOR_USAGE = 10
 _compiled = lru_cache(256)(Stops)
 
 
-async def relay_whole(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
-    raw = await read_at_most(body, MAX_REPLY_BYTES)
+async def relay_whole(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
+    raw = await read_at_most(response, MAX_REPLY_BYTES)
     reply = await sparing_the_loop(len(raw), attempt.route.bridge.read_reply, raw, attempt.reading, _stops_of(call))
     await _note_stored_response(call, attempt)
     call.reply.last_bytes = reply
 
 
-async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes], watchdog: Watchdog) -> None:
+async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
     reply, idle, now = call.reply, call.model.timeouts.idle, call.runtime.clock.now
     relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
-    chunks = aiter(body)
-    events = await _opening(call, attempt, relay, chunks)
+    events = await _opening(call, attempt, relay, response)
     call.record.first_token_ms = call.milliseconds_since(call.started)
     await _note_stored_response(call, attempt)
     reply.has_content = True
@@ -50,15 +49,15 @@ async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes],
             try:
                 if attempt.reading.finish_reason and call.request.choices == 1:
                     watchdog.rest()
-                    chunk = await _after_the_answer(chunks, min(idle, _WAIT_FOR_USAGE))
+                    chunk = await _after_the_answer(response, min(idle, _WAIT_FOR_USAGE))
                 else:
                     watchdog.allow("idle", idle)
-                    chunk = await anext(chunks, None)
+                    chunk = await response.read()
             except httpx.TransportError:
-                chunk = None  # What has come decides whether the answer is whole, not how the line went.
+                chunk = b""  # What has come decides whether the answer is whole, not how the line went.
             finally:
                 longest_gap = max(longest_gap, now() - waiting_since)
-            events = relay.feed_end() if chunk is None else relay.feed(chunk)
+            events = relay.feed(chunk) if chunk else relay.feed_end()
     finally:
         call.record.longest_gap_ms = round(longest_gap * 1000, 1)
     if relay.failure:
@@ -70,38 +69,38 @@ async def relay_stream(call: Call, attempt: Attempt, body: AsyncIterable[bytes],
     reply.last_bytes = events + relay.ending(charged_usage(call, attempt.reading))
 
 
-async def _after_the_answer(chunks: AsyncIterator[bytes], seconds: float) -> bytes | None:
+async def _after_the_answer(response: Response, seconds: float) -> bytes:
     """Only usage is still to come, and a whole answer is not failed for want of it."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            return await anext(chunks, None)
-    return None
+            return await response.read()
+    return b""
 
 
-async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, chunks: AsyncIterator[bytes]) -> bytes:
+async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, response: Response) -> bytes:
     """Holds events back until the first content, so that the caller sees only the attempt that answers."""
     bridge = attempt.route.bridge
-    chunk = await anext(chunks, None)
-    while chunk is not None and not (bridge.binary_stream or chunk.strip()):
-        chunk = await anext(chunks, None)
+    chunk = await response.read()
+    while chunk and not (bridge.binary_stream or chunk.strip()):
+        chunk = await response.read()
     # A binary frame opens with its length, and none is long enough to begin with one of these.
     if chunk and (chunk if bridge.binary_stream else chunk.lstrip())[:1] in (b"{", b"[", b"<"):
         # Raises the error that is in it, and meters an answer.
-        bridge.read_reply(chunk + await read_at_most(chunks, MAX_REPLY_BYTES), attempt.reading, None)
+        bridge.read_reply(chunk + await read_at_most(response, MAX_REPLY_BYTES), attempt.reading, None)
         raise UnusableReply("answered a streamed call with a whole reply")
     held = bytearray()
     while True:
-        held += relay.feed_end() if chunk is None else relay.feed(chunk)
+        held += relay.feed(chunk) if chunk else relay.feed_end()
         if relay.failure and not relay.has_content:
             raise relay.failure
         if relay.has_content or relay.over or len(held) > _MAX_OPENING_BYTES:
             return bytes(held)
-        chunk = await anext(chunks, None)
+        chunk = await response.read()
 
 
-async def read_at_most(body: AsyncIterable[bytes], limit: int) -> bytes:
+async def read_at_most(response: Response, limit: int) -> bytes:
     pieces, size = [], 0
-    async for piece in body:
+    while piece := await response.read():
         pieces.append(piece)
         size += len(piece)
         if size > limit:

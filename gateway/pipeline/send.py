@@ -17,7 +17,7 @@ from gateway.pipeline.watchdog import Watchdog
 from gateway.state.asks import Grant, Result
 from gateway.upstream import failures
 from gateway.upstream.failures import Failure, Remedy
-from gateway.upstream.pool import Exchange
+from gateway.upstream.network import Exchange
 from gateway.wire.reading import ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.vectors.bridge import TranslatedEmbeddings
 
@@ -85,11 +85,11 @@ async def _converse(call: Call, attempt: Attempt) -> None:
             bodies = await write_bodies(call, attempt)
             if isinstance(bridge := attempt.route.bridge, TranslatedEmbeddings):
                 return await send_parts(call, attempt, bridge, bodies)
-            _, reply = await ask(call, attempt, bodies[0])
+            response = await ask(call, attempt, bodies[0])
             try:
-                await (relay_stream if call.request.stream else relay_whole)(call, attempt, reply, watchdog)
+                await (relay_stream if call.request.stream else relay_whole)(call, attempt, response, watchdog)
             finally:
-                await reply.aclose()
+                await response.aclose()
     except TimeoutError:
         timeout = ("total", call.total_timeout) if watchdog.hit_last_moment else (watchdog.name, watchdog.seconds)
         failure = failures.timed_out(provider, *timeout)

@@ -23,7 +23,8 @@ from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
 from gateway.telemetry.logs import Log
 from gateway.telemetry.setup import open_observers
-from gateway.upstream.pool import Pool, load_authorities
+from gateway.upstream.http.dial import load_authorities
+from gateway.upstream.http.pool import Pool
 from gateway.upstream.upstreams import Upstreams
 
 log = logging.getLogger("gateway.server")
@@ -45,7 +46,7 @@ async def open_runtime(
         stack.push_async_callback(ledger.close)
         pool = Pool()
         upstreams, webhooks = Upstreams(pool), Webhooks(pool, clock)
-        stack.push_async_callback(upstreams.close)
+        stack.callback(pool.close)
         stack.push_async_callback(webhooks.close)
         traffic = Traffic(policy, clock, workers, spent_in(ledger), alerts_to(webhooks, source), data_dir)
         await traffic.open()

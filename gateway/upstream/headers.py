@@ -8,6 +8,8 @@ from gateway.config.policy import Provider
 from gateway.upstream.kinds import DIALECTS
 from gateway.wire.bridge import ProviderFormat
 
+USER_AGENT = f"llm-policy-gateway/{__version__}"
+
 _FROM_CALLERS: dict[ProviderFormat, tuple[bytes, ...]] = {
     "chat": (b"openai-beta",),
     "responses": (b"openai-beta",),
@@ -18,8 +20,8 @@ _FROM_CALLERS: dict[ProviderFormat, tuple[bytes, ...]] = {
 _ANTHROPIC_VERSION = "2023-06-01"
 _LISTS = (b"anthropic-beta", b"openai-beta")
 
-REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
-_TO_CALLERS = (*REQUEST_IDS, "openai-processing-ms", "openai-version", "x-simulated")
+_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+_TO_CALLERS = (*_REQUEST_IDS, "openai-processing-ms", "openai-version", "x-simulated")
 
 # Anything shorter is a placeholder such as `EMPTY`, and removing it would mangle ordinary words.
 _SHORTEST_SECRET = 8
@@ -42,7 +44,12 @@ def for_provider(
 
 
 def for_caller(provider: Provider, headers: Mapping[str, str], tokens: tuple[str, ...]) -> dict[str, str]:
-    return {name: text for name in _TO_CALLERS if (text := headers.get(name)) and _is_fit(provider, text, tokens)}
+    names = filter(headers.get, _TO_CALLERS)
+    return {name: headers[name] for name in names if _is_fit(provider, headers[name], tokens)}
+
+
+def request_id_in(headers: Mapping[str, str]) -> str | None:
+    return next(filter(None, map(headers.get, _REQUEST_IDS)), None)
 
 
 def without_secrets(provider: Provider, text: bytes, tokens: tuple[str, ...] = ()) -> bytes:
@@ -70,7 +77,7 @@ def _own_headers(
         "accept": f"{events}, application/json" if stream else "application/json",
         # A compressor would hold events back until it had a block's worth.
         "accept-encoding": "identity" if stream else "gzip",
-        "user-agent": f"llm-policy-gateway/{__version__}",
+        "user-agent": USER_AGENT,
     }
     if spoken == "messages":
         defaults["anthropic-version"] = _ANTHROPIC_VERSION

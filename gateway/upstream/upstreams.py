@@ -1,7 +1,7 @@
 """The way to every provider."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import lru_cache
 
 import httpx
@@ -11,21 +11,21 @@ from gateway.model.simulation import Simulation
 from gateway.upstream.credentials.keeper import Keeper, NoCredential
 from gateway.upstream.failures import no_credential
 from gateway.upstream.kinds import DIALECTS
-from gateway.upstream.pool import Exchange
+from gateway.upstream.network import Exchange, Network, Response, ThroughHttpx
 from gateway.upstream.stops import StopSupport
 
 _HASHED_IN_A_THREAD = 256 * 1024
 
 
 class Upstreams:
-    def __init__(self, network: httpx.AsyncBaseTransport) -> None:
+    def __init__(self, network: Network) -> None:
         self.stops = StopSupport()
         self._network = network
         # By name and settings, so that a reload does not refill a simulated provider's quota.
         self._simulated = lru_cache(256)(_simulated)
         self._keeper_of = lru_cache(256)(Keeper)
 
-    async def send(
+    def send(
         self,
         provider: Provider,
         *,
@@ -35,23 +35,18 @@ class Upstreams:
         headers: Mapping[bytes, bytes],
         body: bytes,
         exchange: Exchange,
-    ) -> httpx.Response:
-        """Returns once the headers have come. Raises httpx.TransportError, or Failure for want of a credential."""
-        request = httpx.Request(
-            method,
-            _url(provider, path, model),
-            headers=headers,
-            stream=httpx.ByteStream(body),
-            extensions={"exchange": exchange},
-        )
+    ) -> Awaitable[Response]:
+        """Done once the headers have come. Raises httpx.TransportError, or Failure for want of a credential."""
+        url = _url(provider, path, model)
         if provider.identity:
-            return await self._send_signed(provider, self._keeper_of(provider.identity), request, body, exchange)
-        transport = self._simulated(provider.name, provider.simulation) if provider.simulation else self._network
-        return await transport.handle_async_request(request)
+            request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body))
+            return self._send_signed(provider, self._keeper_of(provider.identity), request, body, exchange)
+        network = self._simulated(provider.name, provider.simulation) if provider.simulation else self._network
+        return network.send(method, url, headers, body, exchange)
 
     async def _send_signed(
         self, provider: Provider, keeper: Keeper, request: httpx.Request, body: bytes, exchange: Exchange
-    ) -> httpx.Response:
+    ) -> Response:
         exchange.connecting = True
         try:
             credential = await keeper.get()
@@ -62,21 +57,18 @@ class Upstreams:
         else:
             credential.sign(request, body, provider.region)
         exchange.connecting, exchange.tokens = False, credential.secrets
-        response = await self._network.handle_async_request(request)
-        if response.status_code in (401, 403):
+        response = await self._network.send(request.method, str(request.url), dict(request.headers.raw), body, exchange)
+        if response.status in (401, 403):
             keeper.note_refusal(credential)
         return response
 
-    async def close(self) -> None:
-        await self._network.aclose()
-
 
 @lru_cache(4096)
-def _url(provider: Provider, path: str, model: str) -> httpx.URL:
-    return httpx.URL(DIALECTS[provider.kind].url(provider, path, model))
+def _url(provider: Provider, path: str, model: str) -> str:
+    return DIALECTS[provider.kind].url(provider, path, model)
 
 
-def _simulated(name: str, simulation: Simulation) -> httpx.AsyncBaseTransport:
+def _simulated(name: str, simulation: Simulation) -> Network:
     from gateway.simulator.transport import SimulatedTransport
 
-    return SimulatedTransport(simulation)
+    return ThroughHttpx(SimulatedTransport(simulation))

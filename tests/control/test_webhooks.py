@@ -2,6 +2,7 @@ import asyncio
 import base64
 import json
 import logging
+from contextlib import closing
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -18,7 +19,7 @@ from gateway.model.clock import Clock
 from gateway.model.money import to_money
 from gateway.model.secret import Secret
 from gateway.state.budgets.terms import Alert, Standing
-from gateway.upstream.pool import Pool
+from gateway.upstream.http.pool import Pool
 from tests.state.world import eventually
 from tests.support.redis_server import free_port
 
@@ -53,7 +54,7 @@ async def receiver():
 
 @pytest.fixture
 async def webhooks():
-    async with Pool() as pool:
+    with closing(Pool()) as pool:
         webhooks = Webhooks(pool, Clock())
         yield webhooks
         await webhooks.close()
@@ -108,7 +109,7 @@ async def test_the_url_is_never_logged(webhooks, caplog):
     for url in (f"http://127.0.0.1:{free_port()}/T0P-SECRET", "http://127.0.0.1:T0P-SECRET/"):
         webhooks.post(Webhook(Secret(url)), "e", "text", {})
     await webhooks.close()
-    assert losses(caplog) == ["ConnectError", "InvalidURL"]
+    assert losses(caplog) == ["ConnectError", "ConnectError"]
     assert "T0P-SECRET" not in repr([vars(record) for record in caplog.records])
 
 

@@ -15,6 +15,7 @@ from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
+from gateway.upstream.network import ThroughHttpx
 from gateway.upstream.upstreams import Upstreams
 from gateway.wire.apis import APIS
 from tests.support.policies import KEY
@@ -93,7 +94,7 @@ class Rig:
         router = respx.Router(assert_all_called=False)
         router.post(host__regex=r"\.invalid$").mock(side_effect=self._answer)
         clock = Clock(self.now, lambda: START + self.now())
-        upstreams = Upstreams(httpx.MockTransport(router.async_handler))
+        upstreams = Upstreams(ThroughHttpx(httpx.MockTransport(router.async_handler)))
         self.runtime = Runtime(
             compiled, upstreams, Traffic(compiled, clock), Cache(compiled, clock), self.books, self.books, clock
         )

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from gateway.upstream.pool import Pool
+from gateway.upstream.http.pool import Pool
 from gateway.upstream.upstreams import Upstreams
 from tests.pipeline.rig import Rig
 
@@ -40,4 +40,4 @@ async def wired(tmp_path):
         return rig
 
     yield build
-    await pool.aclose()
+    pool.close()

@@ -1,30 +1,350 @@
+"""The HTTP client against scripted servers, on both event loops."""
+
 import asyncio
-from contextlib import aclosing
+import gzip
+import socket
+import ssl
+import zlib
+from contextlib import AsyncExitStack, closing, suppress
+from functools import wraps
+from inspect import signature
 
 import httpx
 import pytest
+import trustme
+import uvloop
 
-from gateway.upstream.pool import Exchange, Pool
+from gateway.upstream.http import connection
+from gateway.upstream.http import pool as pool_module
+from gateway.upstream.http.decoding import zstd
+from gateway.upstream.http.pool import Pool
+from gateway.upstream.network import Exchange
+
+CLOSE = object()
+OK = b"HTTP/1.1 200 OK\r\n"
+CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n"
 
 
-async def test_framing_that_breaks_between_two_reads_is_a_broken_connection():
-    may_break, closed = asyncio.Event(), asyncio.Event()
+def whole(body, headers=b""):
+    return b"%b%bcontent-length: %d\r\n\r\n%b" % (OK, headers, len(body), body)
 
-    async def answer(reader, writer):
-        await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nhi\r\n")
-        await may_break.wait()
-        writer.write(b"no length\r\n")
-        await reader.read()
-        writer.close()
-        closed.set()
 
-    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server, aclosing(Pool()) as pool:
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        response = await pool.handle_async_request(httpx.Request("GET", url, extensions={"exchange": Exchange(30)}))
-        assert await anext(response.stream) == b"hi"
-        may_break.set()
-        await asyncio.wait_for(closed.wait(), 30)
-        with pytest.raises(httpx.ReadError):
-            await anext(response.stream)
-        await response.aclose()
+class Site:
+    """Servers, and a pool that is made when first used, since it reads the environment."""
+
+    def __init__(self, stack):
+        self.heads, self.connections, self.closed = [], 0, asyncio.Event()
+        self._stack, self._pool = stack, None
+
+    async def serve(self, *answers, tls=None):
+        """Each answer is a list of steps: bytes to write, an event to wait for, or CLOSE. The last is repeated."""
+        answers = list(answers)
+
+        async def converse(reader, writer):
+            self.connections += 1
+            while True:
+                self.heads.append(await reader.readuntil(b"\r\n\r\n"))
+                for step in answers.pop(0) if len(answers) > 1 else answers[0]:
+                    if step is CLOSE:
+                        return
+                    if isinstance(step, bytes):
+                        writer.write(step)
+                    await (writer.drain() if isinstance(step, bytes) else step.wait())
+
+        return await self.listen(converse, tls)
+
+    async def proxy(self, answer=OK + b"\r\n", tls=None):
+        async def pipe(reader, writer):
+            with suppress(OSError), closing(writer):
+                while data := await reader.read(65536):
+                    writer.write(data)
+
+        async def tunnel(reader, writer):
+            self.heads.append(await reader.readuntil(b"\r\n\r\n"))
+            far = await asyncio.open_connection("127.0.0.1", int(self.heads[-1].split()[1].rpartition(b":")[2]))
+            writer.write(answer)
+            await asyncio.gather(pipe(reader, far[1]), pipe(far[0], writer))
+
+        return await self.listen(tunnel, tls)
+
+    async def listen(self, handle, tls):
+        async def guarded(reader, writer):
+            with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError), closing(writer):
+                await handle(reader, writer)
+            self.closed.set()
+
+        server = await asyncio.start_server(guarded, "127.0.0.1", 0, ssl=tls)
+        self._stack.callback(server.close)
+        return f"{'https' if tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+    async def send(self, url, exchange=None, headers=None, method="GET", body=b""):
+        self._pool = self._pool or self._stack.enter_context(closing(Pool()))
+        return await self._pool.send(method, url, headers or {}, body, exchange or Exchange(30))
+
+    async def get(self, *arguments, **options):
+        response, body = await self.send(*arguments, **options), b""
+        try:
+            while piece := await response.read():
+                body += piece
+        finally:
+            await response.aclose()
+        return body
+
+
+def on_both_loops(test):
+    @wraps(test)
+    def run(**arguments):
+        async def main():
+            async with AsyncExitStack() as stack, asyncio.timeout(60):
+                await test(Site(stack), **arguments)
+
+        asyncio.run(main())
+        uvloop.run(main())
+
+    run.__signature__ = signature(test).replace(parameters=list(signature(test).parameters.values())[1:])
+    return run
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_the_machine(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+def certified(name="127.0.0.1"):
+    """A server's context, and a client's that trusts it."""
+    authority, server, client = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert(name).configure_cert(server)
+    authority.configure_trust(client)
+    return server, client
+
+
+@on_both_loops
+async def test_a_request_has_only_what_it_was_given(site):
+    url = await site.serve([whole(b"hi", b"Set-Cookie: a=b \r\n")])
+    assert (await site.send(url)).headers == {"set-cookie": "a=b", "content-length": "2"}
+    await site.get(f"{url}/a b?q=é", headers={b"x-key": b"k"}, method="POST")
+    host = url.removeprefix("http://").encode()
+    assert (
+        site.heads[1] == b"POST /a%%20b?q=%%C3%%A9 HTTP/1.1\r\nhost: %b\r\nx-key: k\r\ncontent-length: 0\r\n\r\n" % host
+    )
+
+
+@pytest.mark.parametrize("value", [b"a\r\nb: c", b"a\nb", b"a\rb"])
+@on_both_loops
+async def test_a_header_cannot_add_another(site, value):
+    with pytest.raises(ValueError, match="line break"):
+        await site.send(await site.serve([whole(b"")]), headers={b"x": value})
+    assert not site.connections
+
+
+@pytest.mark.parametrize(
+    ("answer", "connections"),
+    [
+        ([whole(b"hi")], 1),
+        ([CHUNKED + b"1\r\nh\r\n1 \r\ni\r\n0\r\nx-trailer: 1\r\n\r\n"], 1),
+        ([b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nlink: x\r\n\r\n", whole(b"hi")], 1),
+        ([b"HTTP/1.1 200 OK\ncontent-length: 2\n\nhi"], 1),
+        ([whole(b"hi", b"connection: close\r\n")], 3),
+        ([b"HTTP/1.0 200 OK\r\n\r\nhi", CLOSE], 3),
+        ([whole(b"hi") + whole(b"somebody else's")], 3),
+        ([whole(b"hi") + b"HTTP/1.1 2"], 3),
+        ([whole(b"hi") + b"garbage"], 3),
+    ],
+)
+@on_both_loops
+async def test_a_connection_is_used_again_only_after_a_clean_end(site, answer, connections):
+    url = await site.serve(answer)
+    assert [await site.get(url) for _ in range(3)] == [b"hi"] * 3
+    assert site.connections == connections
+
+
+@pytest.mark.parametrize("later", [whole(b"unasked"), CLOSE])
+@on_both_loops
+async def test_an_idle_connection_that_speaks_or_closes_is_dropped(site, later):
+    go_on = asyncio.Event()
+    url = await site.serve([whole(b"one"), go_on, later], [whole(b"two")])
+    assert await site.get(url) == b"one"
+    go_on.set()
+    await site.closed.wait()
+    await asyncio.sleep(0.05)
+    assert await site.get(url) == b"two"
+
+
+@on_both_loops
+async def test_an_idle_connection_is_closed_in_time(site, monkeypatch):
+    monkeypatch.setattr(pool_module, "IDLE_TIME", 0.05)
+    url = await site.serve([whole(b"hi")])
+    await site.get(url)
+    await site.closed.wait()
+    assert (await site.get(url), site.connections) == (b"hi", 2)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [CLOSE],
+        [b"not HTTP\r\n\r\n"],
+        [OK + b"content-le", CLOSE],
+        [whole(b"hello")[:-1], CLOSE],
+        [CHUNKED + b"2\r\nhi\r\n", CLOSE],
+        [CHUNKED + b"2\r\nhi\r\nno length\r\n"],
+        [OK + b"content-length: 2\r\ncontent-length: 3\r\n\r\nhi!"],
+        [OK + b"content-length: 2\r\ntransfer-encoding: chunked\r\n\r\n0\r\n\r\n"],
+        [b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: h2c\r\n\r\n"],
+        [OK + b"x: " + b"y" * 2 * connection.MAX_HEAD_BYTES],
+        [b"HTTP/1.1 100 Continue\r\n\r\n" * connection.MAX_HEAD_BYTES],
+        [CHUNKED + b"0\r\nx: " + b"y" * 3 * connection.MAX_HEAD_BYTES],
+        [whole(b"not gzip", b"content-encoding: gzip\r\n")],
+    ],
+    ids=lambda answer: repr(answer[0])[:70] if answer[0] is not CLOSE else "nothing",
+)
+@on_both_loops
+async def test_a_broken_response_is_an_error_and_never_a_short_one(site, answer):
+    exchange = Exchange(30)
+    with pytest.raises(httpx.ReadError):
+        await site.get(await site.serve(answer), exchange)
+    assert not exchange.connecting
+
+
+@on_both_loops
+async def test_what_came_before_a_break_is_still_read(site):
+    response = await site.send(await site.serve([CHUNKED + b"2\r\nhi\r\n", CLOSE]))
+    await site.closed.wait()
+    assert await response.read() == b"hi"
+    with pytest.raises(httpx.ReadError):
+        await response.read()
+
+
+@on_both_loops
+async def test_giving_up_closes_the_connection(site):
+    url = await site.serve([], [CHUNKED])
+    waiting = asyncio.create_task(site.send(url))
+    while not site.heads:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    waiting.cancel()
+    await site.closed.wait()
+    site.closed.clear()
+    await (await site.send(url)).aclose()
+    await site.closed.wait()
+    assert site.connections == 2
+
+
+@on_both_loops
+async def test_closing_a_response_late_leaves_the_next_one_alone(site):
+    go_on = asyncio.Event()
+    url = await site.serve([whole(b"one")], [CHUNKED, go_on, b"3\r\ntwo\r\n0\r\n\r\n"])
+    first, second = await site.send(url), await site.send(url)
+    assert await first.read() == b"one"
+    await first.aclose()
+    go_on.set()
+    assert (await second.read(), site.connections) == (b"two", 1)
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@on_both_loops
+async def test_a_slow_reader_holds_the_sender_back(site, secure):
+    server, client = certified() if secure else (None, None)
+    url = await site.serve([whole(b"x" * 20_000_000)], [whole(b"hi")], tls=server)
+    response, sizes = await site.send(url, Exchange(30, client)), []
+    await asyncio.sleep(0.2)
+    while piece := await response.read():
+        sizes.append(len(piece))
+    assert sum(sizes) == 20_000_000 and sizes[0] < 10_000_000
+    assert (await site.get(url, Exchange(30, client)), site.connections) == (b"hi", 1)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [
+        (b"gzip", gzip.compress),
+        (b"GZIP", lambda data: gzip.compress(data[:5]) + gzip.compress(data[5:])),
+        (b"deflate", zlib.compress),
+        (b"deflate", lambda data: zlib.compress(data, wbits=-15)),
+        (b"zstd", lambda data: zstd.compress(data[:-5]) + zstd.compress(data[-5:])),
+    ],
+)
+@on_both_loops
+async def test_a_compressed_body_is_inflated_in_small_steps(site, encoding, compress):
+    text = b"0123456789abcdef" * 2**16
+    url = await site.serve([whole(compress(text), b"content-encoding: %b\r\n" % encoding)])
+    assert await site.get(url) == text
+    assert len(await (await site.send(url)).read()) <= len(text) / 4
+
+
+@on_both_loops
+async def test_trust_in_a_server_is_not_lent_to_another_request(site):
+    server, client = certified()
+    url = await site.serve([whole(b"hi")], tls=server)
+    assert await site.get(url, Exchange(30, client)) == b"hi"
+    with pytest.raises(httpx.ConnectError, match="not trusted"):
+        await site.get(url)
+
+
+@on_both_loops
+async def test_faults_before_the_request_say_what_they_were(site):
+    server, client = certified("other.invalid")
+    silent = socket.create_server(("127.0.0.1", 0))
+    unheard = socket.socket()
+    unheard.bind(("127.0.0.1", 0))
+
+    async def hang_up(reader, writer):
+        await reader.read(1)
+
+    faults = {
+        await site.serve([whole(b"")], tls=server): "not trusted",
+        (await site.listen(hang_up, None)).replace("http", "https"): "handshake failed",
+        f"http://127.0.0.1:{unheard.getsockname()[1]}": "refused",
+        f"https://127.0.0.1:{silent.getsockname()[1]}": "too long",
+        "ftp://127.0.0.1": "not an http",
+    }
+    with silent, unheard:
+        for url, fault in faults.items():
+            exchange = Exchange(0.05 if fault == "too long" else 30, client)
+            with pytest.raises((httpx.ConnectError, httpx.ConnectTimeout), match=fault):
+                await site.get(url, exchange)
+            assert exchange.connecting
+
+
+async def test_a_burst_shares_one_look_up_and_passes_over_a_dead_address(monkeypatch):
+    asked = []
+
+    def look_up(host, port, *_):
+        asked.append(host)
+        if len(asked) == 1:
+            raise socket.gaierror
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (ip, port)) for ip in ("127.0.0.2", "127.0.0.1")]
+
+    async with AsyncExitStack() as stack:
+        url = (await (site := Site(stack)).serve([whole(b"hi")])).replace("127.0.0.1", "provider.invalid")
+        monkeypatch.setattr(socket, "getaddrinfo", look_up)
+        with pytest.raises(httpx.ConnectError, match="does not resolve"):
+            await site.get(url)
+        assert await asyncio.gather(*(site.get(url) for _ in range(8))) == [b"hi"] * 8
+    assert asked == ["provider.invalid"] * 2
+
+
+@pytest.mark.parametrize("answer", [OK + b"\r\n", whole(b""), b"HTTP/1.0 200 OK\r\ncontent-length: 0\r\n\r\n"])
+@pytest.mark.parametrize("secure", [False, True])
+@on_both_loops
+async def test_a_proxy_gets_its_login_and_sees_nothing_inside_the_tunnel(site, monkeypatch, answer, secure):
+    server, client = certified()
+    url, proxy = await site.serve([whole(b"hi")], tls=server), await site.proxy(answer, server if secure else None)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.replace("://", "://me:p%40ss@"))
+    for _ in range(2):
+        assert await site.get(url, Exchange(30, client), {b"x-key": b"k"}) == b"hi"
+    connect, first, second = site.heads
+    assert connect.startswith(b"CONNECT 127.0.0.1:") and b"proxy-authorization: Basic bWU6cEBzcw==" in connect
+    assert first == second and b"x-key" in first and b"proxy-" not in first and b"x-key" not in connect
+
+
+@on_both_loops
+async def test_a_tunnel_is_verified_and_a_proxys_refusal_is_named(site, monkeypatch):
+    url = await site.serve([whole(b"hi")], tls=certified()[0])
+    monkeypatch.setenv("HTTPS_PROXY", await site.proxy())
+    with pytest.raises(httpx.ConnectError, match="not trusted"):
+        await site.get(url)
+    monkeypatch.setenv("HTTPS_PROXY", await site.serve([b"HTTP/1.1 407 Who\r\ncontent-length: 0\r\n\r\n"]))
+    with closing(Pool()) as pool, pytest.raises(httpx.ConnectError, match="the proxy refused"):
+        await pool.send("GET", url, {}, b"", Exchange(30))

@@ -1,0 +1,68 @@
+"""What the gateway needs of an HTTP client. Faults are httpx's: ConnectError, ConnectTimeout and ReadError."""
+
+import ssl
+from collections.abc import Mapping
+from typing import Protocol
+
+import httpx
+import msgspec
+
+
+class Exchange(msgspec.Struct, gc=False):
+    """What a request and its network tell each other."""
+
+    connect_timeout: float
+    tls: ssl.SSLContext | None = None
+    connecting: bool = False  # while true, the provider cannot have seen the request
+    finished: bool = False  # the reader has all that it needs
+    tokens: tuple[str, ...] = ()  # the short-lived credentials that the request carried
+
+    def __repr__(self) -> str:
+        return "Exchange(…)"
+
+
+class Response(Protocol):
+    status: int
+    headers: dict[str, str]  # names are in lower case
+
+    async def read(self) -> bytes:
+        """The next piece of the body, decompressed. Empty at the end."""
+
+    async def aclose(self) -> None:
+        """Never suspends, so a cancellation cannot interrupt it."""
+
+
+class Network(Protocol):
+    async def send(
+        self, method: str, url: str, headers: Mapping[bytes, bytes], body: bytes, exchange: Exchange
+    ) -> Response:
+        """Returns once the headers have come. The response must be closed."""
+
+
+class ThroughHttpx:
+    """Any httpx transport as a network, such as the simulator's or a mock."""
+
+    def __init__(self, transport: httpx.AsyncBaseTransport) -> None:
+        self._transport = transport
+
+    async def send(
+        self, method: str, url: str, headers: Mapping[bytes, bytes], body: bytes, exchange: Exchange
+    ) -> Response:
+        request = httpx.Request(method, url, headers=headers, content=body, extensions={"exchange": exchange})
+        return _HttpxResponse(await self._transport.handle_async_request(request))
+
+
+class _HttpxResponse:
+    def __init__(self, response: httpx.Response) -> None:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self.status, self.headers = response.status_code, dict(response.headers)
+        self._stream, self._pieces = response.stream, aiter(response.stream)
+
+    async def read(self) -> bytes:
+        async for piece in self._pieces:
+            if piece:
+                return piece
+        return b""
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
