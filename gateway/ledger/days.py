@@ -33,6 +33,8 @@ def assign_days(connection: Connection, backend: Backend, moments: Collection[in
     start, _ = _day_around(min(moments), zone)
     _, end = _day_around(max(moments), zone)
     known = days_within(connection, start, end)
+    if (day := _day_of(min(moments), known)) and max(moments) < day.ends_at:
+        return dict.fromkeys(moments, day.starts_at)
     if not all(_day_of(moment, known) for moment in moments):
         backend.take_turn(connection, "new day")
         known = days_within(connection, start, end)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from gateway.ledger.errors import LedgerError
-from gateway.ledger.labels import storable
+from gateway.ledger.labels import MAX_LENGTH
 
 BEGIN = b"B"
 FINISH = b"F"
@@ -23,6 +23,7 @@ FINISH = b"F"
 FOLDER_NAME = "journals"
 _VERSION = 1
 _SEGMENT_NAME = re.compile(r"(\d+)\.v(\d+)")
+_LINE_START = re.compile(rb"([%b%b])\t([^\t\0]{0,%d})\t" % (BEGIN, FINISH, MAX_LENGTH)).match
 BATCH_BYTES = 512 * 1024
 
 
@@ -39,13 +40,9 @@ def decode_line(line: bytes) -> tuple[bytes, str, bytes]:
     """Raises ValueError for anything that `encode_line` did not write in full."""
     if not line.endswith(b"\n"):
         raise ValueError("the line was cut short")
-    parts = line[:-1].split(b"\t", 2)
-    if len(parts) != 3 or parts[0] not in (BEGIN, FINISH):
+    if not (start := _LINE_START(line)):
         raise ValueError("not a journal line")
-    request_id = parts[1].decode()
-    if storable(request_id) != request_id:
-        raise ValueError("not a request id")
-    return parts[0], request_id, parts[2]
+    return start[1], start[2].decode(), line[start.end() : -1]
 
 
 def opened_at(name: str) -> int | None:

@@ -1,8 +1,10 @@
 import hashlib
+from functools import lru_cache
 
 MAX_LENGTH = 256  # Two labels of four-byte characters still fit in an entry of a PostgreSQL index.
 
 
+@lru_cache(4096)  # Most labels repeat from call to call.
 def storable(text: str | None) -> str | None:
     """Text that either database can hold and index. Different texts stay different, and the record keeps the original.
 

@@ -4,7 +4,8 @@ import hashlib
 import re
 import zlib
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import orjson
@@ -27,7 +28,7 @@ _STARTED_AT = re.compile(rb'"started_at": ?"([^"]{1,40})"')
 _Tokens = Annotated[int, msgspec.Meta(ge=-(2**36), le=2**36)]
 
 
-class Booking(NamedTuple):
+class Booking(msgspec.Struct, gc=False):
     record: str
     call: Row
     spend: list[Row]
@@ -222,6 +223,7 @@ def _amounts(billed: _Billed) -> tuple[int, ...]:
     )
 
 
+@lru_cache(64)  # A record repeats its cost.
 def read_money(decimal: str) -> Money:
     """Reads what `format_money` wrote, many times faster than `to_money`."""
     if decimal == "0":

@@ -1,8 +1,10 @@
 """The one account of a call, from which the ledger and the log are fed. It holds no prompt or answer text."""
 
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
+
+import msgspec
 
 from gateway.model.money import Money, format_money
 from gateway.model.usage import Usage, sum_of
@@ -11,8 +13,7 @@ Outcome: TypeAlias = Literal["ok", "refused", "error", "timeout", "cancelled", "
 UsageSource: TypeAlias = Literal["reported", "estimated", "none"]
 
 
-@dataclass(slots=True)
-class Charge:
+class Charge(msgspec.Struct, gc=False):
     """One line of an attempt's bill."""
 
     item: str  # a field of Rates
@@ -25,8 +26,7 @@ class Charge:
         return {**line, "model": self.model} if self.model else line
 
 
-@dataclass(slots=True)
-class AttemptRecord:
+class AttemptRecord(msgspec.Struct, gc=False):
     provider: str
     model: str
     reported_model: str | None = None
@@ -36,40 +36,30 @@ class AttemptRecord:
     error_code: str | None = None
     started_ms: float = 0  # since the call began
     duration_ms: float = 0
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = msgspec.field(default_factory=Usage)
     usage_source: UsageSource = "none"
     cost: Money = 0
     cost_upper_bound: Money = 0
-    charges: list[Charge] = field(default_factory=list)
-    unpriced: list[str] = field(default_factory=list)  # what was used but has no price of its own
+    charges: list[Charge] = []
+    unpriced: list[str] = []  # what was used but has no price of its own
 
     def to_json(self) -> dict[str, Any]:
-        usage = self.usage
-        return {
-            "provider": self.provider,
-            "model": self.model,
-            "reported_model": self.reported_model,
-            "provider_request_id": self.provider_request_id,
-            "response_id": self.response_id,
-            "status": self.status,
-            "error_code": self.error_code,
-            "started_ms": self.started_ms,
-            "duration_ms": self.duration_ms,
-            "input_tokens": usage.input_tokens,
-            "cache_read_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-            "output_tokens": usage.output_tokens,
-            "reasoning_tokens": usage.reasoning_tokens,
-            "service_tier": usage.service_tier,
-            "usage_source": self.usage_source,
-            "cost": format_money(self.cost),
-            "charges": list(map(Charge.to_json, self.charges)),
-            "unpriced": self.unpriced,
-        }
+        usage, form = self.usage, msgspec.structs.asdict(self)
+        del form["usage"], form["cost_upper_bound"]
+        form["input_tokens"] = usage.input_tokens
+        form["cache_read_tokens"] = usage.cache_read_tokens
+        form["cache_write_tokens"] = usage.cache_write_tokens
+        form["output_tokens"] = usage.output_tokens
+        form["reasoning_tokens"] = usage.reasoning_tokens
+        form["service_tier"] = usage.service_tier
+        form["cost"] = format_money(self.cost)
+        form["charges"] = list(map(Charge.to_json, self.charges))
+        return form
 
 
-@dataclass(slots=True)
-class Record:
+class Record(msgspec.Struct, gc=False):
+    """Every field but `model_entry` is public under its own name."""
+
     request_id: str
     started_at: float  # seconds since the epoch
     tenant: str
@@ -79,7 +69,7 @@ class Record:
     key_name: str | None = None
     cost_center: str | None = None
     user: str | None = None
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = {}
     model: str | None = None
     prompt: str | None = None
     prompt_version: str | None = None
@@ -102,7 +92,7 @@ class Record:
     replica: str | None = None
     policy_hash: str | None = None
     model_entry: str | None = None  # the policy's name or pattern that `model` matched
-    attempts: list[AttemptRecord] = field(default_factory=list)
+    attempts: list[AttemptRecord] = []
 
     @property
     def cost(self) -> Money:
@@ -116,49 +106,26 @@ class Record:
         """The public form, as it would be with any `further` attempts. Money is a decimal string."""
         attempts = [*self.attempts, *further]
         total = _total(attempts)
-        usage = total.usage
-        return {
-            "request_id": self.request_id,
-            "started_at": datetime.fromtimestamp(self.started_at, UTC).isoformat(timespec="milliseconds"),
-            "tenant": self.tenant,
-            "key_name": self.key_name,
-            "cost_center": self.cost_center,
-            "user": self.user,
-            "tags": self.tags,
-            "api": self.api,
-            "model": self.model,
-            "stream": self.stream,
-            "prompt": self.prompt,
-            "prompt_version": self.prompt_version,
-            "assigned": self.assigned,
-            "rollout_bucket": self.rollout_bucket,
-            "cache": self.cache,
-            "outcome": self.outcome,
-            "status": self.status,
-            "error_code": self.error_code,
-            "finish_reason": self.finish_reason,
-            "input_tokens": usage.input_tokens,
-            "cache_read_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-            "output_tokens": usage.output_tokens,
-            "reasoning_tokens": usage.reasoning_tokens,
-            "usage_source": total.usage_source,
-            "cost": format_money(total.cost),
-            "cost_upper_bound": format_money(total.cost_upper_bound),
-            "saved": format_money(self.saved),
-            "currency": self.currency,
-            "duration_ms": self.duration_ms,
-            "first_token_ms": self.first_token_ms,
-            "queued_ms": self.queued_ms,
-            "waited_for": self.waited_for,
-            "longest_gap_ms": self.longest_gap_ms,
-            "overhead_ms": self.overhead_ms,
-            "fallback": self.fallback,
-            "stop_fired": self.stop_fired,
-            "replica": self.replica,
-            "policy_hash": self.policy_hash,
-            "attempts": list(map(AttemptRecord.to_json, attempts)),
-        }
+        usage, form = total.usage, msgspec.structs.asdict(self)
+        del form["model_entry"], form["attempts"]
+        second, millisecond = divmod(round(self.started_at * 1e6) // 1000, 1000)
+        form["started_at"] = f"{_to_the_second(second)}.{millisecond:03d}+00:00"
+        form["input_tokens"] = usage.input_tokens
+        form["cache_read_tokens"] = usage.cache_read_tokens
+        form["cache_write_tokens"] = usage.cache_write_tokens
+        form["output_tokens"] = usage.output_tokens
+        form["reasoning_tokens"] = usage.reasoning_tokens
+        form["usage_source"] = total.usage_source
+        form["cost"] = format_money(total.cost)
+        form["cost_upper_bound"] = format_money(total.cost_upper_bound)
+        form["saved"] = format_money(self.saved)
+        form["attempts"] = list(map(AttemptRecord.to_json, attempts))
+        return form
+
+
+@lru_cache(256)
+def _to_the_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
 def _total(attempts: list[AttemptRecord]) -> AttemptRecord:

@@ -1,8 +1,7 @@
-from dataclasses import dataclass, fields
+import msgspec
 
 
-@dataclass(slots=True)
-class Usage:
+class Usage(msgspec.Struct, gc=False):
     """What an attempt consumed, in the same terms for every provider.
 
     `input_tokens` and `output_tokens` are wholes; the token counts listed under each are parts of it.
@@ -35,15 +34,14 @@ class Usage:
         return total
 
 
-@dataclass(frozen=True, slots=True)
-class SideCall:
+class SideCall(msgspec.Struct, frozen=True, gc=False):
     """Work that a provider bills beside the main call, such as a compaction or an advisor model's turn."""
 
     model: str | None  # None: the same model
     usage: Usage
 
 
-COUNTS = tuple(field.name for field in fields(Usage) if field.type is int)
+COUNTS = tuple(field.name for field in msgspec.structs.fields(Usage) if field.type is int)
 
 
 def sum_of(parts: list[Usage]) -> Usage:

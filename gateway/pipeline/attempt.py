@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+import msgspec
 
 from gateway.model.money import Money
 from gateway.pipeline.call import Route
@@ -7,8 +7,7 @@ from gateway.upstream.network import Exchange
 from gateway.wire.reading import Reading
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(msgspec.Struct, gc=False):
     """One request to one provider, or those that a batch of embeddings is split into."""
 
     route: Route
@@ -16,7 +15,8 @@ class Attempt:
     started: float
     exchange: Exchange
     stops: tuple[str, ...]  # those that the provider is told about
-    reading: Reading = field(default_factory=Reading)
+    worst_case: Money
+    reading: Reading = msgspec.field(default_factory=Reading)
     status: int | None = None
     provider_request_id: str | None = None
     response_id: str | None = None

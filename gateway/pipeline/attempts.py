@@ -15,7 +15,7 @@ _LONGEST_HINT = 60
 
 async def try_routes(call: Call, routes: list[Route]) -> None:
     """Returns when one has answered. Raises CallError."""
-    call.record.overhead_ms = round((call.runtime.clock.now() - call.received) * 1000, 3)
+    call.record.overhead_ms = round((call.runtime.clock.now() - call.received) * 1e6) / 1000
     call.targets = len(routes)
     call.runtime.traffic.note_call()
     plan = _Plan(call, routes)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money

@@ -37,6 +37,11 @@ class Route:
         return self.target.context_window or self.target.price_book.context_window(self.model)
 
 
+def milliseconds(seconds: float) -> float:
+    """To one decimal. `round` would go through text for that, which is many times slower."""
+    return round(seconds * 10_000) / 10
+
+
 def new_request_id(wall_time: float) -> str:
     """Ordered by time, so that the ledger's index grows at one end."""
     return f"req_{int(wall_time * 1000):012x}{os.urandom(10).hex()}"
@@ -96,4 +101,4 @@ class Call:
             self._task.cancel()
 
     def milliseconds_since(self, moment: float) -> float:
-        return round((self.runtime.clock.now() - moment) * 1000, 1)
+        return milliseconds(self.runtime.clock.now() - moment)

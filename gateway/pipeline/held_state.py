@@ -1,9 +1,9 @@
 """Calls that name what a provider keeps go to the provider that keeps it, and only for the tenant that made it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
+from msgspec.structs import replace
 
 from gateway.ledger.conversations import claim_conversation
 from gateway.ledger.errors import LedgerError

@@ -1,13 +1,15 @@
 """What an attempt cost: as the provider reported it, or else by estimate."""
 
-from dataclasses import replace
+from functools import partial
 from math import ceil
+
+from msgspec.structs import replace
 
 from gateway.model.money import Money
 from gateway.model.record import AttemptRecord
 from gateway.model.usage import Usage
 from gateway.pipeline.attempt import Attempt
-from gateway.pipeline.call import Call, Route
+from gateway.pipeline.call import Call, Route, milliseconds
 from gateway.rules.prices import bill, worst_case
 from gateway.wire.premiums import asked_tiers, asks_for_media
 from gateway.wire.reading import Reading
@@ -42,8 +44,10 @@ def most_it_can_cost(call: Call, route: Route, cap: int | None = None) -> Money:
     media = (
         call.input_size.has_attachments or asks_for_media(fields) or "-image" in route.model or "-tts" in route.model
     )
-    tokens = call.input_size.most, cap * call.request.choices
-    return max([worst_case(*tokens, route.prices, tier, media=media) for tier in asked_tiers(fields) or [""]])
+    most = 0
+    for tier in asked_tiers(fields) or ("",):
+        most = max(most, worst_case(call.input_size.most, cap * call.request.choices, route.prices, tier, media=media))
+    return most
 
 
 def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord:
@@ -55,18 +59,20 @@ def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord
         provider_request_id=attempt.provider_request_id,
         response_id=attempt.response_id,
         status=attempt.status,
-        started_ms=round((attempt.started - call.started) * 1000, 1),
+        started_ms=milliseconds(attempt.started - call.started),
         duration_ms=call.milliseconds_since(attempt.started),
     )
     if not call.api.billed or not (may_be_billed or reading.usage or reading.generated_tokens):
         return record
     usage = charged_usage(call, reading)
-    when = call.record.started_at
-    priced = bill(usage, route.prices, lambda model: route.target.price_book.side_call_prices(model, when))
-    record.usage = usage.with_side_calls_added()
+    if usage.side_calls:
+        prices_of = partial(route.target.price_book.side_call_prices, when=call.record.started_at)
+        priced, record.usage = bill(usage, route.prices, prices_of), usage.with_side_calls_added()
+    else:
+        priced, record.usage = bill(usage, route.prices), usage
     record.cost, record.charges, record.unpriced = priced.cost, priced.charges, priced.unpriced
     if usage is reading.usage:
         record.usage_source, record.cost_upper_bound = "reported", priced.cost
     else:
-        record.usage_source, record.cost_upper_bound = "estimated", max(priced.cost, most_it_can_cost(call, route))
+        record.usage_source, record.cost_upper_bound = "estimated", max(priced.cost, attempt.worst_case)
     return record

@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
+
+import msgspec
 
 from gateway.config.faults import suggest
 from gateway.model.errors import invalid
@@ -23,13 +24,12 @@ _AMOUNT = re.compile(r"(\d{1,12}\.?\d{0,20}|\.\d{1,20})(e-?\d{1,2})?", re.ASCII 
 _LABEL = re.compile(r"([\w.:/+-]{1,64})@([\w.:/+-]{1,64})", re.ASCII)
 
 
-@dataclass(slots=True)
-class Options:
+class Options(msgspec.Struct, gc=False):
     user: str | None = None
     prompt: str | None = None
-    variables: Document = field(default_factory=dict)
+    variables: Document = {}
     prompt_label: tuple[str, str] | None = None
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = {}
     max_cost: Money | None = None
     priority: str = "interactive"
     scope: str | None = None
@@ -37,7 +37,9 @@ class Options:
 
 
 def read_options(headers: Mapping[bytes, bytes], body: Document) -> Options:
-    given: Document = {name: _decoded(headers[header]) for name, header in _HEADERS.items() if headers.get(header)}
+    given: Document = {}
+    for header in filter(headers.get, _HEADERS):
+        given[_HEADERS[header]] = _decoded(headers[header])
     if (in_body := body.get("gateway")) is not None:
         if type(in_body) is not dict:
             raise invalid('`gateway` must be an object, such as {"user": "u-17"}.', "gateway")
@@ -144,5 +146,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "sources": _sources,
 }
 _HEADERS = {
-    name: f"x-gateway-{name.replace('_', '-')}".encode() for name in _READERS if name not in ("variables", "sources")
+    f"x-gateway-{name.replace('_', '-')}".encode(): name for name in _READERS if name not in ("variables", "sources")
 }

@@ -7,7 +7,7 @@ from functools import lru_cache
 import httpx
 
 from gateway.pipeline.attempt import Attempt
-from gateway.pipeline.call import Call
+from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.held_state import is_stored, note_holder
 from gateway.pipeline.meter import charged_usage
 from gateway.pipeline.threads import sparing_the_loop
@@ -59,7 +59,7 @@ async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdo
                 longest_gap = max(longest_gap, now() - waiting_since)
             events = relay.feed(chunk) if chunk else relay.feed_end()
     finally:
-        call.record.longest_gap_ms = round(longest_gap * 1000, 1)
+        call.record.longest_gap_ms = milliseconds(longest_gap)
     if relay.failure:
         reply.events_sent = relay.events_sent
         await reply.send_events(events)

@@ -1,11 +1,11 @@
 """One attempt, from the journal entry that comes before it to its place in the record."""
 
 import asyncio
-from dataclasses import replace
 from typing import Literal
 
 import httpx
 import orjson
+from msgspec.structs import replace
 
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
@@ -28,7 +28,9 @@ _TOO_SOON_TO_BILL = 1.0
 async def send(call: Call, route: Route, grant: Grant) -> None:
     """Raises Failure. However it ends, the attempt is costed and its grant is given back."""
     exchange = Exchange(call.model.timeouts.connect, route.target.provider.tls)
-    attempt = Attempt(route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route))
+    attempt = Attempt(
+        route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route), grant.ask.worst_case
+    )
     call.reply.attempt_headers = {
         "x-gateway-provider": route.target.provider.name,
         "x-gateway-model": route.model,

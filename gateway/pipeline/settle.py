@@ -5,7 +5,7 @@ import orjson
 from gateway.model.errors import CallError
 from gateway.model.money import format_money
 from gateway.model.record import Outcome
-from gateway.pipeline.call import Call
+from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.caller import CallerLeft
 
 
@@ -18,7 +18,7 @@ def settle(call: Call, ending: CallError | CallerLeft | None) -> None:
         record.status = call.reply.status or ending.status
         record.error_code = ending.code or ending.provider_code or ending.provider_type or f"http_{ending.status}"
     record.duration_ms = call.milliseconds_since(call.started)
-    record.queued_ms = round(call.queued * 1000, 1)
+    record.queued_ms = milliseconds(call.queued)
     line = orjson.dumps(record.to_json())
     runtime.ledger.finish(record.request_id, record.tenant, line)
     if call.spender or record.attempts:

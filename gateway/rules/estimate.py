@@ -1,7 +1,8 @@
 """Token counts without a tokenizer: no provider's is available offline, and any would be too slow for every call."""
 
-from dataclasses import dataclass
 from math import ceil
+
+import msgspec
 
 # Common tokenizers fit about four characters of English in a token. UTF-8 width is a cheap stand-in for the script:
 # this comes to 0.55 tokens a character for Cyrillic and Arabic, and 0.85 for Chinese and Hindi.
@@ -36,8 +37,7 @@ def utf8_size(text: str) -> int:
     return sum(utf8_size(text[start : start + _STEP]) for start in range(0, len(text), _STEP))
 
 
-@dataclass(frozen=True, slots=True)
-class InputSize:
+class InputSize(msgspec.Struct, frozen=True, gc=False):
     likely: int
     most: int
     has_attachments: bool = False

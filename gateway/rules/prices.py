@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+import msgspec
+
 from gateway.model.money import Money
 from gateway.model.rates import Rates
 from gateway.model.record import Charge
@@ -36,8 +38,7 @@ class PriceList:
     service_tiers: Mapping[str, Tariff] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Bill:
+class Bill(msgspec.Struct, gc=False):
     cost: Money
     charges: list[Charge]
     unpriced: list[str]

@@ -1,32 +1,41 @@
 """A caller's JSON body: parsed to be read, and passed on as the bytes that came, a few top-level fields aside."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
 import orjson
 
+from gateway.wire.documents import Document
 from gateway.wire.request_json import parse_object, split_list
+from gateway.wire.translate.seals import MARK
 
 REMOVED: Final = object()
 
+_MARK = MARK.encode()
 _join = msgspec.json.Encoder().encode
 
 
-class Kept(msgspec.Struct, gc=False):
-    """An item of one of the body's lists, which needs no parsing or writing to be put in another."""
+class Inserted(msgspec.Struct, gc=False):
+    """Items to add to one of the body's lists: `first` before all its own, and `inside` before the one at `at`."""
 
-    raw: Any
-    value: Any
+    first: list[Document]
+    inside: Sequence[Document] = ()
+    at: int = 0
+
+    def into(self, items: list[Any]) -> list[Any]:
+        return [*self.first, *items[: self.at], *self.inside, *items[self.at :]]
 
 
 class Body:
-    __slots__ = ("_parts", "fields", "raw", "size")
+    __slots__ = ("_parts", "fields", "may_hold_seals", "raw", "size")
 
     def __init__(self, raw: bytes) -> None:
         self.raw = raw = raw.removeprefix(b"\xef\xbb\xbf")  # as the caller sent it, whatever is changed later
         self.size = len(raw)
-        self.fields, self._parts = parse_object(raw)
+        self.fields, self._parts, rewritten = parse_object(raw)
+        # JSON can spell any letter as an escape, which writing it out again undoes.
+        self.may_hold_seals = _MARK in rewritten if rewritten else _MARK in raw or b"\\u00" in raw
 
     def patched(self, changes: Mapping[str, Any]) -> bytes:
         """Every other field keeps its place and its bytes, so that long numbers and key order survive."""
@@ -38,27 +47,23 @@ class Body:
                 parts[name] = value
         return _join(parts)
 
-    def items(self, name: str) -> list[Kept]:
-        part = self._parts[name]
-        return list(map(Kept, part if type(part) is list else split_list(part), self.fields[name]))
-
     def changed(self, changes: Mapping[str, Any]) -> "Body":
-        """As `Body(self.patched(changes))`, without parsing again what stays. A list may hold `items`."""
+        """As `Body(self.patched(changes))`, without parsing again what stays. A value may be `Inserted`."""
         body = object.__new__(Body)
-        body.raw, body.size, body.fields, body._parts = self.raw, self.size, self.fields.copy(), self._parts.copy()
+        body.raw, body.size, body.may_hold_seals = self.raw, self.size, self.may_hold_seals
+        body.fields, body._parts = fields, parts = self.fields.copy(), self._parts.copy()
         for name, value in changes.items():
             if value is REMOVED:
-                body.fields.pop(name, None)
-                body._parts.pop(name, None)
-            elif type(value) is list:
-                items = [item if type(item) is Kept else body._added(item) for item in value]
-                body.fields[name], body._parts[name] = [item.value for item in items], [item.raw for item in items]
+                fields.pop(name, None)
+                parts.pop(name, None)
+            elif type(value) is Inserted:
+                written = msgspec.Raw(_join(parts[name])) if type(parts[name]) is list else parts[name]
+                # Unless something goes between them, the items need not be told apart.
+                own = split_list(written) if value.at or not fields[name] else [msgspec.Raw(memoryview(written)[1:-1])]
+                fields[name], parts[name] = value.into(fields[name]), value.into(own)
+                body.size += len(_join((value.first, value.inside)))
             else:
-                added = body._added(value)
-                body.fields[name], body._parts[name] = added.value, added.raw
+                raw = _join(value)
+                fields[name], parts[name] = orjson.loads(raw), msgspec.Raw(raw)
+                body.size += len(raw)
         return body
-
-    def _added(self, value: Any) -> Kept:
-        raw = _join(value)
-        self.size += len(raw)
-        return Kept(msgspec.Raw(raw), orjson.loads(raw))

@@ -1,8 +1,9 @@
 """Finds what a model will read in a request, and what it wrote in a reply, in any format."""
 
 import re
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.rules.estimate import InputSize, input_size, text_tokens
 from gateway.wire.body import Body
@@ -32,8 +33,7 @@ _SEALS = re.compile(MARK.encode() + rb'(?:[^"\\]++|\\.)*+').findall
 
 def measure_input(body: Body) -> InputSize:
     size = _measure_fields(body.fields)
-    # JSON can spell any letter as an escape, so what is searched is the body written out again.
-    sealed = sum(map(len, _SEALS(dump(body.fields)))) if MARK.encode() in body.raw or b"\\u00" in body.raw else 0
+    sealed = sum(map(len, _SEALS(dump(body.fields)))) if body.may_hold_seals else 0
     return replace(size, most=size.most + 3 * sealed) if sealed else size
 
 
@@ -69,9 +69,9 @@ def _measure_gemini(fields: Document) -> InputSize:
 
 
 def _measure(fields: Document) -> InputSize:
-    prompt = [fields[name] for name in _PROMPT_FIELDS if name in fields]
-    texts, attachments, token_ids = _collect(prompt)
-    texts += [dump(schema).decode() for name in _SCHEMA_FIELDS if (schema := fields.get(name))]
+    texts, attachments, token_ids = _collect(list(filter(None, map(fields.get, _PROMPT_FIELDS))))
+    for schema in filter(None, map(fields.get, _SCHEMA_FIELDS)):
+        texts.append(dump(schema).decode())
     turns = fields.get("messages") or fields.get("input")
     return input_size(
         "".join(texts),
@@ -89,18 +89,19 @@ def measure_output(value: Any) -> float:
 def _collect(pending: list[Any]) -> tuple[list[str], int, int]:
     texts: list[str] = []
     attachments = numbers = 0
-    while pending:
-        value = pending.pop()
-        if type(value) is str:
-            texts.append(value)
-        elif type(value) is dict:
+    for value in pending:  # which grows meanwhile
+        if type(value) is dict:
             kind = value.get("type")
             if type(kind) is str and kind in _ATTACHMENTS and not _is_plain_text(value.get("source")):
                 attachments += 1
-            elif type(value.get("input")) is dict:  # a tool's arguments are read as JSON, whatever their keys
+            elif "input" in value and type(value["input"]) is dict:  # a tool's arguments are read as JSON
                 texts.append(dump(value).decode())
             else:
-                pending += [item for name, item in value.items() if name not in _NOT_TEXT]
+                for name in value:
+                    if name not in _NOT_TEXT:
+                        (texts if type(item := value[name]) is str else pending).append(item)
+        elif type(value) is str:
+            texts.append(value)
         elif type(value) is list:
             if value and type(value[0]) is int and set(map(type, value)) == {int}:
                 numbers += len(value)

@@ -5,34 +5,33 @@ from typing import Any
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, as_count, as_object, is_count
 
+_CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+
 
 def read_usage(value: Any, input_name: str, output_name: str) -> Usage | None:
     """`input_name` and `output_name` are the totals' fields. None if neither is there."""
-    usage = as_object(value)
-    if not (is_count(usage.get(input_name)) or is_count(usage.get(output_name))):
+    if type(usage := value) is not dict:
         return None
-    read = as_object(usage.get(f"{input_name}_details"))
-    written = as_object(usage.get(f"{output_name}_details"))
-    input_tokens, output_tokens = as_count(usage.get(input_name)), as_count(usage.get(output_name))
+    said_input, said_output = usage.get(input_name), usage.get(output_name)
+    if not ((has_input := is_count(said_input)) or is_count(said_output)):
+        return None
+    input_tokens, output_tokens = as_count(said_input), as_count(said_output)
     # Google's endpoint counts thinking in the total alone.
     uncounted = max(0, as_count(usage.get("total_tokens")) - input_tokens - output_tokens)
-    if not is_count(usage.get(input_name)):
+    if not has_input:
         input_tokens, uncounted = uncounted, 0
     result = Usage(input_tokens=input_tokens, output_tokens=output_tokens + uncounted, reasoning_tokens=uncounted)
-    result.cache_read_tokens = as_count(
-        read.get("cached_tokens")
-        or usage.get("prompt_cache_hit_tokens")
-        or usage.get("num_cached_tokens")
-        or usage.get("cached_tokens")
-    )
+    read = as_object(usage.get(f"{input_name}_details"))
+    if cached := read.get("cached_tokens") or next(filter(None, map(usage.get, _CACHED_FIELDS)), None):
+        result.cache_read_tokens = as_count(cached)
     if read:
         _read_input_details(read, result)
-    if written:
+    if written := as_object(usage.get(f"{output_name}_details")):
         result.reasoning_tokens = as_count(written.get("reasoning_tokens")) or uncounted
         result.output_audio_tokens = as_count(written.get("audio_tokens"))
         result.output_image_tokens = as_count(written.get("image_tokens"))
-    if tools := as_object(usage.get("server_tool_use_details") or usage.get("server_tool_use")):
-        result.web_searches = as_count(tools.get("web_search_requests"))
+    if tools := usage.get("server_tool_use_details") or usage.get("server_tool_use"):
+        result.web_searches = as_count(as_object(tools).get("web_search_requests"))
     return result
 
 

@@ -1,16 +1,16 @@
 """Writes a version of a prompt into a request, in the format that the caller speaks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.model.errors import invalid
 from gateway.model.version import Content
 from gateway.wire.api import Api
-from gateway.wire.body import REMOVED, Body
+from gateway.wire.body import REMOVED, Body, Inserted
 from gateway.wire.documents import Document, as_object
 from gateway.wire.gemini.spelling import pick, repeated, spelled
 from gateway.wire.prompt_settings import settings_of
@@ -20,8 +20,7 @@ from gateway.wire.request import Request
 _COUNTED_FIELDS = ("tools", "tool_choice", "toolConfig", "thinking", "text")
 
 
-@dataclass(frozen=True, slots=True)
-class _Text:
+class _Text(msgspec.Struct, frozen=True, gc=False):
     system: str
     messages: list[tuple[str, str]]
 
@@ -38,6 +37,8 @@ def with_prompt(api: Api, request: Request, content: Content, system: str, messa
     family, write = _FORMATS[api.name]
     # A condition can leave a text empty, and providers refuse an empty message.
     text = _Text(system if system.strip() else "", [message for message in messages if message[1].strip()])
+    if api.generates and not (content.fields or content.parameters or content.stop or content.model):
+        return replace(request, body=request.body.changed(write(request.body, text)))
     if api.generates:
         changes = write(request.body, text) | settings_of(family, content, request)
     else:
@@ -53,7 +54,7 @@ def with_prompt(api: Api, request: Request, content: Content, system: str, messa
 
 def _chat(body: Body, text: _Text) -> Document:
     first = [{"role": "system", "content": text.system}] if text.system else []
-    return {"messages": [*first, *_after_instructions(body, "messages", text.turns())]}
+    return {"messages": _around_instructions(first, body.fields["messages"], text)}
 
 
 def _responses(body: Body, text: _Text) -> Document:
@@ -65,14 +66,14 @@ def _responses(body: Body, text: _Text) -> Document:
         changes["instructions"] = f"{text.system}\n\n{own}" if own else text.system
     if text.messages and not body.fields.get("previous_response_id"):  # which holds them already
         if type(given) is list:
-            changes["input"] = _after_instructions(body, "input", text.turns())
+            changes["input"] = _around_instructions([], given, text)
         else:
             changes["input"] = text.turns() + ([] if given is None else [{"role": "user", "content": given}])
     return changes
 
 
 def _messages(body: Body, text: _Text) -> Document:
-    changes: Document = {"messages": [*text.turns(), *body.items("messages")]} if text.messages else {}
+    changes: Document = {"messages": Inserted(text.turns())} if text.messages else {}
     if text.system and (own := body.fields.get("system")):
         blocks = own if type(own) is list else [{"type": "text", "text": own}]
         changes["system"] = [{"type": "text", "text": text.system}, *blocks]
@@ -92,7 +93,7 @@ def _gemini(body: Body, text: _Text) -> Document:
     if text.messages:
         turns = [{"role": "user" if role == "user" else "model", "parts": [{"text": t}]} for role, t in text.messages]
         given = body.fields.get("contents")
-        changes["contents"] = [*turns, *(body.items("contents") if type(given) is list else repeated(given))]
+        changes["contents"] = Inserted(turns) if type(given) is list else [*turns, *repeated(given)]
     return changes
 
 
@@ -104,12 +105,12 @@ def _gemini_count(request: Request, text: _Text, counted: Document) -> Document:
     return {"contents": REMOVED, name: msgspec.Raw(inner.changed(_gemini(inner, text) | counted).patched({}))}
 
 
-def _after_instructions(body: Body, name: str, turns: list[Document]) -> list[Any]:
-    if not turns:
-        return body.items(name)
-    roles = (as_object(item).get("role") for item in body.fields[name])
-    split, own = len(list(takewhile(lambda role: role in ("system", "developer"), roles))), body.items(name)
-    return [*own[:split], *turns, *own[split:]]
+def _around_instructions(first: list[Document], own: list[Any], text: _Text) -> Inserted:
+    """The version's turns go after the system messages that the caller's begin with."""
+    if not text.messages:
+        return Inserted(first)
+    instructions = takewhile(lambda item: as_object(item).get("role") in ("system", "developer"), own)
+    return Inserted(first, text.turns(), len(list(instructions)))
 
 
 _FORMATS: dict[str, tuple[str, Callable[[Body, _Text], Document]]] = {

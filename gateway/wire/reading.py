@@ -1,11 +1,11 @@
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from gateway.model.usage import Usage
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(msgspec.Struct, gc=False):
     """What is known about a provider's reply so far."""
 
     id: str | None = None

@@ -1,7 +1,8 @@
 """What the gateway needs to know about a request in any format, and the checks that the formats share."""
 
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from gateway.model.errors import invalid
 from gateway.wire.body import Body
@@ -18,8 +19,7 @@ _GUARDED_FIELDS = frozenset(
 )
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct, gc=False):
     body: Body
     model: str
     stream: bool = False
@@ -29,8 +29,7 @@ class Request:
     wants_usage: bool = True
 
 
-@dataclass(slots=True)
-class Outgoing:
+class Outgoing(msgspec.Struct, gc=False):
     """How one attempt differs from the caller's request."""
 
     model: str
@@ -41,9 +40,10 @@ class Outgoing:
 
 
 def read_model(fields: Document) -> str:
-    for name in fields:
-        if name not in _GUARDED_FIELDS and (meant := name.casefold()) in _GUARDED_FIELDS:
-            raise invalid(f"Field names are case-sensitive. Write `{meant}`, not `{name}`.", meant)
+    if (names := "".join(fields)) != names.casefold():
+        for name in fields:
+            if name not in _GUARDED_FIELDS and (meant := name.casefold()) in _GUARDED_FIELDS:
+                raise invalid(f"Field names are case-sensitive. Write `{meant}`, not `{name}`.", meant)
     model = fields.get("model")
     if type(model) is not str or not 0 < len(model) <= MAX_MODEL_NAME or not model.isprintable():
         raise invalid(
@@ -54,10 +54,11 @@ def read_model(fields: Document) -> str:
 
 
 def read_flag(fields: Document, name: str) -> bool:
-    value = fields.get(name)
-    if value is not None and type(value) is not bool:
+    if (value := fields.get(name)) is None:
+        return False
+    if type(value) is not bool:
         raise invalid(f"`{name}` must be true or false.", name)
-    return bool(value)
+    return value
 
 
 def read_integer(fields: Document, name: str, least: int = 1, most: int = MAX_OUTPUT_CAP) -> int | None:

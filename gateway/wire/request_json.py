@@ -19,8 +19,8 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-def parse_object(raw: bytes) -> tuple[Document, dict[str, Any]]:
-    """Its fields, both parsed and as the bytes that came. Raises CallError."""
+def parse_object(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
+    """Its fields, parsed and as the bytes that came, and unless it is large, all written anew. Raises CallError."""
     if len(raw) <= _STEP:
         return _parse_at_once(raw)
     if _count_marks(raw) > MAX_MARKS:
@@ -28,20 +28,19 @@ def parse_object(raw: bytes) -> tuple[Document, dict[str, Any]]:
     try:
         if len(parts := _split(raw)) > MAX_FIELDS:
             raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
-        return {name: _parse_part(part) for name, part in parts.items()}, parts
+        return {name: _parse_part(part) for name, part in parts.items()}, parts, None
     except (ValueError, TypeError, RecursionError):
         return _parse_at_once(raw)  # which words the fault
 
 
-def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any]]:
+def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
     if not raw or raw.isspace():
         raise invalid("The request has no body. Send a JSON object.")
     try:
         value = orjson.loads(raw)
-        if len(raw) > 2 * MAX_DEPTH:
-            orjson.dumps(value)
         if type(value) is dict:
-            return value, _split(raw)
+            rewritten = orjson.dumps(value)
+            return value, _split(raw), rewritten
     except orjson.JSONDecodeError as error:
         raise invalid(_explain(error.msg, error.pos)) from None
     except (orjson.JSONEncodeError, RecursionError):  # the second from a value that a repeated name hides

@@ -5,7 +5,7 @@ import pytest
 from gateway.model.errors import CallError
 from gateway.wire import request_json
 from gateway.wire.apis import APIS
-from gateway.wire.body import REMOVED, Body
+from gateway.wire.body import REMOVED, Body, Inserted
 from gateway.wire.measure import measure_input
 from gateway.wire.request import Outgoing
 from gateway.wire.request_json import MAX_DEPTH, MAX_MARKS
@@ -171,11 +171,12 @@ def test_text_between_two_numbers_is_not_taken_for_token_ids():
 
 
 def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
-    body = Body(b'{"gone":1,"list":[{"n": 123456789012345678901234567890}],"same":1.10}')
-    changed = body.changed({"gone": REMOVED, "list": ["first", *body.items("list")], "new": ("x",)})
-    again = changed.changed({"list": changed.items("list")[1:]})
-    assert changed.fields == Body(changed.patched({})).fields
-    assert again.patched({}) == b'{"list":[{"n": 123456789012345678901234567890}],"same":1.10,"new":["x"]}'
+    body = Body(b'{"gone":1,"list":[{"n": 123456789012345678901234567890}],"same":1.10,"none":[ ]}')
+    changed = body.changed({"gone": REMOVED, "list": Inserted([1]), "new": ("x",), "none": Inserted([], [1])})
+    again = changed.changed({"list": Inserted([0], [2], at=1)})
+    assert [one.fields for one in (changed, again)] == [Body(one.patched({})).fields for one in (changed, again)]
+    expected = b'{"list":[0,1,2,{"n": 123456789012345678901234567890}],"same":1.10,"none":[1],"new":["x"]}'
+    assert again.patched({}) == expected
 
 
 @pytest.mark.parametrize("seal", [b"gwseal01", rb"\u0067wseal01", rb"gwseal01\" "])

@@ -1,9 +1,10 @@
 """The cache for embeddings: one entry for each input."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.config.policy import Caching
 from gateway.model.errors import gateway_error

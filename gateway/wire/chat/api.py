@@ -30,13 +30,13 @@ class Chat(Api):
         stream_options = fields.get("stream_options")
         if stream_options is not None and type(stream_options) is not dict:
             raise invalid('`stream_options` must be an object, such as {"include_usage": true}.', "stream_options")
-        # Servers differ on which cap wins when there are two, so count on the larger.
-        caps = [cap for name in _CAP_FIELDS if (cap := read_integer(fields, name))]
+        cap, older_cap = read_integer(fields, "max_completion_tokens"), read_integer(fields, "max_tokens")
         return Request(
             body,
             model,
             stream=read_flag(fields, "stream"),
-            output_cap=max(caps, default=None),
+            # Servers differ on which cap wins when there are two, so count on the larger.
+            output_cap=max(cap, older_cap) if cap and older_cap else cap or older_cap,
             choices=read_integer(fields, "n", most=MAX_CHOICES) or 1,
             stops=read_stops(fields, "stop"),
             wants_usage=read_flag(stream_options or {}, "include_usage"),
@@ -46,7 +46,7 @@ class Chat(Api):
         fields = request.body.fields
         changes: dict[str, Any] = {"model": outgoing.model}
         if (cap := outgoing.output_cap) is not None:
-            given = {name: min(cap, int(fields[name])) for name in _CAP_FIELDS if fields.get(name)}
+            given = {name: min(cap, int(fields[name])) for name in filter(fields.get, _CAP_FIELDS)}
             if not outgoing.knows_max_completion_tokens:
                 given.setdefault("max_tokens", min(given.values(), default=cap))
             changes |= given or {"max_completion_tokens": cap}

@@ -13,7 +13,6 @@ from gateway.wire.translate.history import without_foreign_signatures
 from gateway.wire.translate.marking import marked_event, marked_reply
 from gateway.wire.translate.seals import MARK, Issuer
 
-_MARK = MARK.encode()
 # A body with none of these holds nothing signed.
 _SIGNS = (b'ignature"', b'thinking"', b'"reasoning"', b'"reasoning_details"', b'"encrypted_content"')
 
@@ -36,7 +35,7 @@ class Direct(Bridge):
         body = self._request.body
         changes = self._changes(outgoing)
         changes["gateway"] = REMOVED
-        if _MARK in body.raw or (not self._owns_unmarked and any(hint in body.raw for hint in _SIGNS)):
+        if body.may_hold_seals or (not self._owns_unmarked and any(hint in body.raw for hint in _SIGNS)):
             cleaned = without_foreign_signatures(self._api.name, body.fields, partial(self._own, self._issuer()))
             self._dropped = ("thinking",) if "thinking" in cleaned else ()
             changes |= cleaned

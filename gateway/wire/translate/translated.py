@@ -1,4 +1,4 @@
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gateway.rules.stops import Stops
 from gateway.wire.api import Api
