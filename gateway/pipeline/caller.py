@@ -25,5 +25,8 @@ class Caller(Protocol):
     def start(self, status: int, headers: Mapping[str, str]) -> None:
         """Opens a stream."""
 
+    def write_at_once(self, data: bytes) -> bool:
+        """False, with nothing written, while the caller is not reading."""
+
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Waits while the caller is not reading."""

@@ -1,13 +1,10 @@
 """From a provider's 200 to the caller. All but the last bytes go as they come."""
 
-import asyncio
-from contextlib import suppress
 from functools import lru_cache
 
-import httpx
-
 from gateway.pipeline.attempt import Attempt
-from gateway.pipeline.call import Call, milliseconds
+from gateway.pipeline.call import Call
+from gateway.pipeline.flow import Flow
 from gateway.pipeline.held_state import is_stored, note_holder
 from gateway.pipeline.meter import charged_usage
 from gateway.pipeline.threads import sparing_the_loop
@@ -19,7 +16,6 @@ from gateway.wire.stream import StreamRelay
 
 MAX_REPLY_BYTES = 256 * 2**20
 _MAX_OPENING_BYTES = 4 * 2**20
-_WAIT_FOR_USAGE = 10
 
 _compiled = lru_cache(256)(Stops)
 
@@ -32,49 +28,18 @@ async def relay_whole(call: Call, attempt: Attempt, response: Response, watchdog
 
 
 async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
-    reply, idle, now = call.reply, call.model.timeouts.idle, call.runtime.clock.now
     relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
-    events = await _opening(call, attempt, relay, response)
+    flow = Flow(call, relay, watchdog, await _opening(call, attempt, relay, response))
     call.record.first_token_ms = call.milliseconds_since(call.started)
     await _note_stored_response(call, attempt)
-    reply.has_content = True
-    longest_gap = 0.0
-    try:
-        while not relay.over:
-            if events:
-                watchdog.rest()  # A slow reader is not the provider's fault.
-                reply.events_sent = relay.events_sent
-                await reply.send_events(events)
-            waiting_since = now()
-            try:
-                if attempt.reading.finish_reason and call.request.choices == 1:
-                    watchdog.rest()
-                    chunk = await _after_the_answer(response, min(idle, _WAIT_FOR_USAGE))
-                else:
-                    watchdog.allow("idle", idle)
-                    chunk = await response.read()
-            except httpx.TransportError:
-                chunk = b""  # What has come decides whether the answer is whole, not how the line went.
-            finally:
-                longest_gap = max(longest_gap, now() - waiting_since)
-            events = relay.feed(chunk) if chunk else relay.feed_end()
-    finally:
-        call.record.longest_gap_ms = milliseconds(longest_gap)
+    call.reply.has_content = True
+    await flow.run(response)
     if relay.failure:
-        reply.events_sent = relay.events_sent
-        await reply.send_events(events)
+        await flow.send_unsent()
         raise relay.failure
     attempt.exchange.finished = relay.ended
     await _note_stored_response(call, attempt)  # again, now that its size is known
-    reply.last_bytes = events + relay.ending(charged_usage(call, attempt.reading))
-
-
-async def _after_the_answer(response: Response, seconds: float) -> bytes:
-    """Only usage is still to come, and a whole answer is not failed for want of it."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            return await response.read()
-    return b""
+    call.reply.last_bytes = flow.unsent + relay.ending(charged_usage(call, attempt.reading))
 
 
 async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, response: Response) -> bytes:

@@ -52,6 +52,15 @@ class Reply:
         await self._caller.write(events)
         self.silent_since = self._now()
 
+    def send_at_once(self, events: bytes, now: float) -> bool:
+        """As `send_events`, unless that would have to wait or to open the stream."""
+        if self.status is None or not self._caller.write_at_once(events):
+            return False
+        if self.tap:
+            self.tap(events)
+        self.silent_since = now
+        return True
+
     async def send_heartbeat(self) -> None:
         if self.status is None:
             self._start_stream({})

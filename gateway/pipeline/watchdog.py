@@ -32,6 +32,10 @@ class Watchdog:
         if self._deadline < self._wakes_at:
             self._set_timer()
 
+    def put_off(self, now: float) -> None:
+        """Starts the timeout that is running again."""
+        self._deadline = min(now + self.seconds, self._last_moment)
+
     def rest(self) -> None:
         """Until the next `allow`, only the last moment counts."""
         self._deadline = self._last_moment

@@ -68,6 +68,14 @@ class HttpCaller:
     def start(self, status: int, headers: Mapping[str, str]) -> None:
         self._send(self._head(status, headers, b"transfer-encoding: chunked" if self._is_chunked() else b""))
 
+    def write_at_once(self, data: bytes) -> bool:
+        cycle = self._cycle
+        if cycle.flow.write_paused:
+            return False
+        if data and not cycle.transport.is_closing():
+            cycle.transport.write(b"%x\r\n%b\r\n" % (len(data), data) if cycle.chunked_encoding else data)
+        return True
+
     async def write(self, data: bytes, *, last: bool = False) -> None:
         cycle = self._cycle
         if cycle.flow.write_paused:

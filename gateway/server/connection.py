@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import httptools
@@ -31,7 +32,7 @@ class Connection(HttpToolsProtocol):
     _is_ending = False  # what was asked so far is answered, and the rest ignored
     _closes_after_body = False
     _head_bytes = 0  # as parsed
-    _unparsed_bytes = 0  # the parser keeps one header to itself until it has all of it
+    _unparsed_bytes = 0  # since the last whole head or piece of body
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -60,18 +61,16 @@ class Connection(HttpToolsProtocol):
             # Half a head, or the rest of a body that was already refused. Either has stopped the keep-alive timer.
             self._head_timer = self.loop.call_later(HEAD_TIME, self.transport.close)
 
-    def on_url(self, url: bytes) -> None:
-        self._count(len(url))
-        super().on_url(url)
-
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._count(len(name) + len(value) + 4)
         if not self._in_body:  # A trailer must not pass for a header.
-            super().on_header(name, value)
+            self.headers.append((name := name.lower(), value := value.rstrip(b" \t")))
+            if name == b"expect":
+                self.expect_100_continue = value.lower() == b"100-continue"
 
     def on_headers_complete(self) -> None:
         self._cancel_head_timer()
-        if len(self.pipeline) >= MAX_WAITING:
+        self._head_bytes = len(self.url) + 4 * len(self.headers) + sum(map(len, chain.from_iterable(self.headers)))
+        if self._head_bytes > MAX_HEAD_BYTES or len(self.pipeline) >= MAX_WAITING:
             raise _OverLimit
         if not self.parser.should_upgrade():
             super().on_headers_complete()
@@ -154,11 +153,6 @@ class Connection(HttpToolsProtocol):
             self.pipeline.popleft()
         last = self.pipeline[0][0] if self.pipeline else self.serving
         last.keep_alive, self._is_ending = False, True
-
-    def _count(self, size: int) -> None:
-        self._head_bytes += size
-        if self._head_bytes > MAX_HEAD_BYTES:
-            raise _OverLimit
 
     def _refuse(self, error: CallError) -> None:
         """The route may not be known yet, so the body is one that both families of SDKs read."""

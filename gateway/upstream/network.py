@@ -1,7 +1,8 @@
 """What the gateway needs of an HTTP client. Faults are httpx's: ConnectError, ConnectTimeout and ReadError."""
 
 import ssl
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import httpx
@@ -21,15 +22,26 @@ class Exchange(msgspec.Struct, gc=False):
         return "Exchange(…)"
 
 
-class Response(Protocol):
+class Response(ABC):
+    __slots__ = ()
+
     status: int
     headers: dict[str, str]  # names are in lower case
 
+    @abstractmethod
     async def read(self) -> bytes:
         """The next piece of the body, decompressed. Empty at the end."""
 
+    @abstractmethod
     async def aclose(self) -> None:
         """Never suspends, so a cancellation cannot interrupt it."""
+
+    async def push(self, take: Callable[[bytes], bool]) -> bool:
+        """Gives `take` each piece for as long as it returns True. False if the body ended first."""
+        while piece := await self.read():
+            if not take(piece):
+                return True
+        return False
 
 
 class Network(Protocol):
@@ -52,7 +64,7 @@ class ThroughHttpx:
         return _HttpxResponse(await self._transport.handle_async_request(request))
 
 
-class _HttpxResponse:
+class _HttpxResponse(Response):
     def __init__(self, response: httpx.Response) -> None:
         assert isinstance(response.stream, httpx.AsyncByteStream)
         self.status, self.headers = response.status_code, dict(response.headers)

@@ -40,9 +40,8 @@ class Parser:
         self._at_start = True
 
     def feed(self, chunk: bytes) -> list[Event]:
-        between_events = not (self._line or self._name or self._after_cr or self._at_start) and self._data is None
-        if between_events and len(chunk) <= self._limit and (one := _ONE_EVENT(chunk)):
-            return [Event(one[1] or b"", one[2])]
+        if one := self.as_one_event(chunk):
+            return [Event(*one)]
         events: list[Event] = []
         for line in self._whole_lines(chunk):
             if line:
@@ -55,6 +54,12 @@ class Parser:
         if self._line:
             self._check_size(self._line, events)
         return events
+
+    def as_one_event(self, chunk: bytes) -> tuple[bytes, ...] | None:
+        """Its name and data, if the chunk is exactly one event. It then need not be fed."""
+        between_events = not (self._line or self._name or self._after_cr or self._at_start) and self._data is None
+        one = _ONE_EVENT(chunk) if between_events and len(chunk) <= self._limit else None
+        return one.groups(b"") if one else None
 
     def close(self) -> list[Event]:
         """Some servers leave out the blank line after their last event."""

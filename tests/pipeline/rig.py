@@ -72,8 +72,12 @@ class Client:
     def start(self, status, headers):
         self.status, self.reply_headers = status, dict(headers)
 
-    async def write(self, data, *, last=False):
+    def write_at_once(self, data):
         self.text += data.decode()
+        return True
+
+    async def write(self, data, *, last=False):
+        self.write_at_once(data)
 
     @property
     def error(self):

@@ -217,6 +217,35 @@ async def test_what_came_before_a_break_is_still_read(site):
         await response.read()
 
 
+@pytest.mark.parametrize("enough", [b"a", b"ab", b"abc", None])
+@on_both_loops
+async def test_pieces_are_pushed_until_the_taker_has_enough_and_the_rest_can_be_read(site, enough):
+    turns, taken = [asyncio.Event() for _ in range(3)], bytearray()
+    steps = [CHUNKED + b"1\r\na\r\n", turns[0], b"1\r\nb\r\n", turns[1], b"1\r\nc\r\n", turns[2], b"0\r\n\r\n"]
+    response = await site.send(await site.serve(steps))
+
+    def take(piece):
+        taken.extend(piece)
+        turns[len(taken) - 1].set()
+        return taken != enough
+
+    assert (await response.push(take), taken) == (enough is not None, enough or b"abc")
+    for turn in turns:
+        turn.set()
+    while piece := await response.read():
+        taken += piece
+    assert taken == b"abc"
+
+
+@on_both_loops
+async def test_a_takers_fault_is_raised_where_it_was_pushed(site):
+    go_on = asyncio.Event()
+    response = await site.send(await site.serve([CHUNKED, go_on, b"1\r\na\r\n"]))
+    go_on.set()
+    with pytest.raises(ZeroDivisionError):
+        await response.push(lambda piece: 1 / 0)
+
+
 @on_both_loops
 async def test_giving_up_closes_the_connection(site):
     url = await site.serve([], [CHUNKED])

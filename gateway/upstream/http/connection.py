@@ -1,70 +1,15 @@
-"""One connection, which carries one request at a time, and the response that is being read from it."""
+"""One connection, which carries one request at a time."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any
 
 import httptools
-import httpx
 
+from gateway.upstream.http.incoming import Incoming
 from gateway.upstream.network import Exchange
 
 MAX_HEAD_BYTES = 256 * 1024  # and of whatever else is not body, such as trailers
-_READ_AHEAD = 256 * 1024
-# The end of an HTTP body can trail its last event. Waiting for it, off the call's path, saves the connection.
-_LINGER = 0.25
-
-
-class Incoming:
-    __slots__ = ("_waiter", "connection", "exchange", "headers", "is_whole", "pieces", "size", "status")
-
-    def __init__(self, connection: "Connection", exchange: Exchange) -> None:
-        self.status = 0  # until the head has come
-        self.headers: dict[str, str] = {}
-        self.connection: Connection | None = connection  # until no more will come
-        self.exchange = exchange
-        self.pieces: list[bytes] = []
-        self.size = 0
-        self.is_whole = False
-        self._waiter: asyncio.Future[None] | None = None
-
-    async def wait_for_head(self) -> None:
-        try:
-            while not self.status:
-                await self._news()
-        except BaseException:
-            await self.aclose()
-            raise
-
-    async def read(self) -> bytes:
-        while not self.pieces:
-            if self.is_whole:
-                return b""
-            await self._news()
-        if self.size > _READ_AHEAD and self.connection:
-            self.connection.transport.resume_reading()
-        data, self.pieces, self.size = b"".join(self.pieces), [], 0
-        return data
-
-    async def aclose(self) -> None:
-        if self.connection and self.exchange.finished:
-            self.connection.loop.call_later(_LINGER, self._hang_up)
-        elif self.connection:
-            self._hang_up()
-
-    def wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def _news(self) -> asyncio.Future[None]:
-        if self.connection is None:
-            raise httpx.ReadError("the connection broke")
-        self._waiter = self.connection.loop.create_future()
-        return self._waiter
-
-    def _hang_up(self) -> None:
-        if self.connection:
-            self.connection.abort()
 
 
 class Connection(asyncio.Protocol):
@@ -114,20 +59,14 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self.abort()
+        if self._overhead > MAX_HEAD_BYTES:
+            return self.abort()
         if not response.is_whole:
-            response.wake()
-            if self._overhead > MAX_HEAD_BYTES:
-                self.abort()
-            elif response.size > _READ_AHEAD:
-                self.transport.pause_reading()
+            return response.on_progress(len(data))
         # A server may answer before it has read the request, and would take the rest for another.
-        elif self._is_reusable and self.when_idle and not self.transport.get_write_buffer_size():
-            if response.size > _READ_AHEAD:
-                self.transport.resume_reading()
-            self.when_idle(self)
-        else:
-            self.abort()
-        return None
+        if self._is_reusable and self.when_idle and not self.transport.get_write_buffer_size():
+            return self.when_idle(self)
+        return self.abort()
 
     def on_message_begin(self) -> None:
         if self._response is None:
@@ -146,7 +85,6 @@ class Connection(asyncio.Protocol):
     def on_body(self, piece: bytes) -> None:
         assert self._response
         self._response.pieces.append(piece)
-        self._response.size += len(piece)
         self._overhead = 0
 
     def on_message_complete(self) -> None:
@@ -157,5 +95,5 @@ class Connection(asyncio.Protocol):
 
     def _end(self) -> None:
         if response := self._response:
-            self._response = response.connection = None
-            response.wake()
+            self._response = None
+            response.on_end()

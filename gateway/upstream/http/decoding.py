@@ -18,7 +18,7 @@ ENCODINGS = ("gzip", "x-gzip", "deflate", "zstd")
 _STEP = 256 * 1024
 
 
-class Inflated:
+class Inflated(Response):
     def __init__(self, response: Response, encoding: str) -> None:
         self.status, self.headers = response.status, response.headers
         self._response = response

@@ -7,7 +7,7 @@ from gateway.wire.documents import Document, as_count, as_name, as_object, as_ob
 from gateway.wire.logprobs import Logprobs
 from gateway.wire.measure import measure_output
 from gateway.wire.reading import Reading, ReportedError, UnusableReply
-from gateway.wire.sse import Event, frame
+from gateway.wire.sse import Event, Parser, frame
 from gateway.wire.stream import StreamRelay
 
 MAX_CHOICES = 128
@@ -30,6 +30,7 @@ class _Choice:
 class ChatStream(StreamRelay):
     def __init__(self, reading: Reading, stops: Stops | None, choices: int, wants_usage: bool) -> None:
         super().__init__(reading)
+        self._parser = self._sse = Parser()
         self._stops = stops
         self._asked_choices = choices
         self._owes_usage = self._wants_usage = wants_usage
@@ -37,13 +38,25 @@ class ChatStream(StreamRelay):
         self._envelope: Document = {}
         self._is_under_way = False  # one choice is being written, so plain chunks can take a short cut
 
+    def feed(self, chunk: bytes) -> bytes:
+        if self._is_under_way and not self.rewrite and (one := self._sse.as_one_event(chunk)) and self._is_plain(*one):
+            self.events_sent += 1
+            return chunk
+        return super().feed(chunk)
+
+    def _is_plain(self, name: bytes, data: bytes) -> bool:
+        """Whether the event is only text that passes unchanged. If so, it has been metered."""
+        if name or self.over or not (text := plain_text(data, self.reading.service_tier)):
+            return False
+        if (held := self._choices[0].filter) and not held.lets_through(text):
+            return False
+        self.reading.generated_tokens += text_tokens(text)
+        return True
+
     def _read_event(self, event: Event) -> None:
-        if self._is_under_way and not event.name and (text := plain_text(event.data, self.reading.service_tier)):
-            held = self._choices[0].filter
-            if not (self.failure or self.stopped) and (held is None or held.lets_through(text)):
-                self.reading.generated_tokens += text_tokens(text)
-                self._out.append(frame(b"", event.data))
-                return
+        if self._is_under_way and self._is_plain(*event):
+            self._out.append(frame(b"", event.data))
+            return
         super()._read_event(event)
         first = self._choices.get(0)
         is_known = self.has_content and self.reading.id and self.reading.model and self._asked_choices == 1
