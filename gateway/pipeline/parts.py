@@ -1,6 +1,6 @@
 """Translated embeddings: one attempt, in as many requests as the provider needs, each admitted and paid for."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gateway.model.errors import gateway_error
 from gateway.model.usage import Usage

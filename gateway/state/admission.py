@@ -36,7 +36,8 @@ class Admission:
 
         nudges = queue.nudges
         if (answer := await self._store.admit(claim)) is None:
-            return self._grant(ask, claim, 0, None)
+            self.count_reserving(claim, 1)
+            return Grant(0, None, ask, claim, route, self._now())
         waiter = waiter or queue.waiter(ask, claim)
         wait = answer.wait if answer.retry_after else 0
         # With Redis, a whole burst has asked before the first of it is told to wait.
@@ -49,7 +50,9 @@ class Admission:
 
     def count_reserving(self, claim: Claim, change: int) -> None:
         for gate, _ in claim.costs:
-            if gate.callers and gate.rate and gate.kind != "rpm":
+            if not gate.callers:
+                break  # Theirs come first.
+            if gate.counts_input or gate.counts_output:
                 if count := self._reserving.get(gate.key, 0) + change:
                     self._reserving[gate.key] = count
                 else:
@@ -64,7 +67,9 @@ class Admission:
             while not seat.lost_for and await queue.turn(waiter, deadline - self._now()):
                 nudges = queue.nudges
                 if (answer := await self._store.admit(waiter.claim)) is None:
-                    return self._grant(ask, waiter.claim, self._now() - start, name_of(block, route))
+                    self.count_reserving(waiter.claim, 1)
+                    now = self._now()
+                    return Grant(now - start, name_of(block, route), ask, waiter.claim, route, now)
                 block, now = answer, self._now()
                 wait = block.wait if block.retry_after else 0
                 if self._is_hopeless(block, wait, deadline - now):
@@ -92,10 +97,6 @@ class Admission:
             return True
         # Calls in flight usually give most of their output caps back, long before the bucket would refill.
         return wait > time_left and not (block.gate and block.gate.key in self._reserving)
-
-    def _grant(self, ask: Ask, claim: Claim, waited: float, waited_for: str | None) -> Grant:
-        self.count_reserving(claim, 1)
-        return Grant(waited, waited_for, ask, claim, self._now())
 
 
 def _due_in(line: Line, now: float) -> float:

@@ -3,19 +3,21 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from msgspec import Struct
+
 from gateway.config.policy import Model, Target, Tenant
 from gateway.model.money import Money
 from gateway.model.usage import Usage
 from gateway.state.budgets.terms import Spender, Standing
 from gateway.state.claims import Claim
+from gateway.state.routes import Route
 
 Reason: TypeAlias = Literal[
     "rate_limited", "too_large", "queue_full", "paused", "circuit_open", "state_unavailable", "over_budget"
 ]
 
 
-@dataclass(slots=True)
-class Ask:
+class Ask(Struct):
     lease: str  # `<request id>.<attempt>`
     tenant: Tenant
     user: str | None
@@ -33,12 +35,12 @@ class Ask:
     worst_case: Money = 0  # at this target's prices
 
 
-@dataclass(slots=True)
-class Grant:
+class Grant(Struct, eq=False):
     waited: float
     waited_for: str | None  # such as "provider openai rpm"
     ask: Ask
     claim: Claim
+    route: Route
     granted_at: float
     settled: bool = False
     over: tuple[Standing, ...] = ()  # the budgets that only warn, and have reached their limits
@@ -55,8 +57,7 @@ class Refusal:
     budget: Standing | None = None  # for "over_budget", whose `retry_after` runs to the reset
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Struct, frozen=True):
     usage: Usage | None  # reported or estimated; None: nothing was generated
     reached: bool  # whether the provider received the request
     health: Literal["ok", "failed", "neutral"]  # callers' mistakes, cancellations and 429s are neutral

@@ -1,9 +1,11 @@
 """What `Traffic` and a store say to each other."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
+
+from msgspec import Struct
 
 from gateway.config.policy import Circuit
 from gateway.model.money import Money
@@ -14,10 +16,10 @@ from gateway.state.gates import Gate
 Amounts: TypeAlias = Sequence[tuple[Gate, float]]
 
 
-@dataclass(slots=True)
-class Claim:
+class Claim(Struct, eq=False):
     """Everything that one attempt takes, in one atomic step and under one lease."""
 
+    request_id: str
     lease: str
     route: str  # the scope of the target's pause and circuit
     circuit: Circuit
@@ -28,6 +30,7 @@ class Claim:
     insists: bool = False  # on an answer, even while the workers are putting Redis's figures back
     short: Account | None = None  # set with OVER_BUDGET: the one without room, or None if the figures are not ready
     short_for: float = math.inf  # until a hold there can expire
+    notices_seen: int = 0  # `Accounts.notices` when it last asked
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,10 @@ OVER_BUDGET = Block("over_budget", 0, None)
 
 
 class Watcher(Protocol):
+    @property
+    def awaited(self) -> Container[str]:
+        """The scopes in which calls wait. It is always the same object."""
+
     def nudge(self, scope: str) -> None:
         """Something was given back in this scope."""
 
@@ -99,10 +106,6 @@ def health_block(health: Health, now: float) -> Block | None:
     if wait := health.pause_wait(now):
         return Block("paused", wait, health.paused_until - now)
     return None
-
-
-def request_id_of(lease: str) -> str:
-    return lease.rpartition(".")[0] or lease
 
 
 def refund_of(claim: Claim) -> Amounts:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, TypeAlias
 from urllib.parse import quote
 
-from gateway.config.policy import Limits
+from gateway.config.policy import Limits, Tenant
 from gateway.rules.rate_headers import RateKind
 
 GateKind: TypeAlias = RateKind | Literal["concurrency"]
@@ -30,6 +30,9 @@ class Gate:
     capacity: float
     lag: float
     callers: bool  # a tenant's or a user's
+    counts_input: bool
+    counts_output: bool
+    text: str  # as admission.lua takes it
     learned: bool = False  # from the provider's headers
     overruled: "Gate | None" = None  # the target's own, higher limit, whose bucket this one has taken over
 
@@ -53,14 +56,15 @@ def make_gate(level: Level, scope: str, owner: str, label: str, kind: GateKind, 
     if kind == "rpm" and not callers:
         # A bucket that holds one call is unused before every call, and would lose the lag each time.
         lag = min(CONNECTING_SECONDS, (capacity - 1) / rate)
-    return Gate(f"{scope}:{kind}", scope, owner, label, kind, limit, rate, capacity, lag, callers)
+    counts = kind in ("tpm", "input_tpm"), kind in ("tpm", "output_tpm")
+    text = f"{scope} {kind} {rate} {capacity} {lag}"
+    return Gate(f"{scope}:{kind}", scope, owner, label, kind, limit, rate, capacity, lag, callers, *counts, text)
 
 
 def make_gates(level: Level, scope: str, owner: str, label: str, limits: Limits) -> tuple[Gate, ...]:
     return tuple(make_gate(level, scope, owner, label, kind, limits) for kind in KINDS if getattr(limits, kind))
 
 
-@lru_cache(maxsize=4096)
 def named_gates(level: Level, name: str, limits: Limits) -> tuple[Gate, ...]:
     owner = f"{level} {name}"
     return make_gates(level, f"{level}:{key_part(name)}", owner, owner, limits)
@@ -68,8 +72,6 @@ def named_gates(level: Level, name: str, limits: Limits) -> tuple[Gate, ...]:
 
 def user_gates(tenant: str, user: str | None, limits: Limits) -> tuple[Gate, ...]:
     """Calls that name no user share one allowance, or leaving the name out would be a way round the limit."""
-    if not (limits.rpm or limits.tpm or limits.input_tpm or limits.output_tpm or limits.concurrency):
-        return ()
     return _user_gates(tenant, digest(user) if user else "", limits)
 
 
@@ -80,6 +82,18 @@ def _user_gates(tenant: str, user_digest: str, limits: Limits) -> tuple[Gate, ..
         owner = f"tenant {tenant}'s calls that name no user, which all share one user's allowance"
         label = f"unnamed users of tenant {tenant}"
     return make_gates("user", f"user:{key_part(tenant)}:{user_digest}", owner, label, limits)
+
+
+class TenantGates:
+    """What a tenant's limits come to, worked out once."""
+
+    __slots__ = ("gates", "has_slots", "limits_users", "tenant")
+
+    def __init__(self, tenant: Tenant) -> None:
+        self.tenant = tenant
+        self.gates = named_gates("tenant", tenant.name, tenant.limits)
+        self.limits_users = any(getattr(tenant.user_limits, kind) for kind in KINDS)
+        self.has_slots = bool(tenant.limits.concurrency or tenant.user_limits.concurrency)
 
 
 def key_part(name: str) -> str:

@@ -1,6 +1,7 @@
 """State in this process: the whole of it without Redis, and a worker's share of it while Redis is away."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from gateway.model.clock import Clock
@@ -12,6 +13,7 @@ from gateway.state.expiring import Expiring
 from gateway.state.gates import Gate
 
 MOST_ENTRIES = 100_000
+_KEEP_UNUSED = 60  # seconds, so that a tenant with few calls does not get new buckets for each
 
 
 class MemoryStore:
@@ -21,7 +23,8 @@ class MemoryStore:
         self.workers = 1  # every limit is divided by this
         self._now = clock.now
         self._watcher = watcher
-        self._buckets: Expiring[Bucket] = Expiring(MOST_ENTRIES)
+        self._awaited = watcher.awaited
+        self._buckets: OrderedDict[str, Bucket] = OrderedDict()  # the one used longest ago first
         self._slots: dict[str, set[str]] = {}
         self._health: Expiring[Health] = Expiring(MOST_ENTRIES)
         self._notes: Expiring[str] = Expiring(MOST_ENTRIES)
@@ -33,7 +36,8 @@ class MemoryStore:
         pass
 
     async def admit(self, claim: Claim) -> Block | None:
-        if claim.accounts and (short := find_short(claim.accounts, claim.worst_case, self.workers)):
+        workers = self.workers
+        if claim.accounts and (short := find_short(claim.accounts, claim.worst_case, workers)):
             claim.short = short
             return OVER_BUDGET
         now = self._now()
@@ -42,21 +46,21 @@ class MemoryStore:
         if block and block.reason == "circuit_open":
             return block
         full = None
-        buckets = []
+        takings = []
         for gate, cost in claim.costs:
             if gate.rate:
-                bucket = self._bucket(gate, now)
-                buckets.append((gate, cost, bucket))
-                wait = bucket.wait_for(cost, gate.rate / self.workers, gate.capacity / self.workers, now)
-                if wait > (block.wait if block else 0):
-                    block = Block("rate_limited", wait, wait, gate)
-            elif not full and len(self._slots.get(gate.key, ())) >= max(1, gate.limit // self.workers):
+                bucket, capacity = self._bucket(gate, now), gate.capacity / workers
+                takings.append((bucket, cost, gate.lag))
+                if bucket.used + cost > capacity:
+                    wait = bucket.wait_for(cost, capacity, now)
+                    if wait > (block.wait if block else 0):
+                        block = Block("rate_limited", wait, wait, gate)
+            elif not full and (leases := self._slots.get(gate.key)) and len(leases) >= gate.limit // workers:
                 full = Block("rate_limited", math.inf, None, gate)
         if block or full:
             return block or full
-        for gate, cost, bucket in buckets:
-            bucket.take(cost, gate.lag, now)
-            self._keep(gate, bucket, now)
+        for bucket, cost, lag in takings:
+            bucket.take(cost, lag, now)
         self._take_lease(claim)
         if health:
             claim.probe = int(health.let_through(claim.circuit.probe_every, now))
@@ -68,9 +72,8 @@ class MemoryStore:
         now = self._now()
         for gate, cost in claim.costs:
             if gate.rate:
-                bucket = self._bucket(gate, now)
-                bucket.used = min(bucket.used + cost, gate.capacity / self.workers)
-                self._keep(gate, bucket, now)
+                bucket, capacity = self._bucket(gate, now), gate.capacity / self.workers
+                bucket.used = used if (used := bucket.used + cost) < capacity else capacity
         self._take_lease(claim)
 
     def known_block(self, route: str) -> Block | None:
@@ -81,9 +84,8 @@ class MemoryStore:
         now = self._now()
         for gate, amount in corrections:
             bucket = self._bucket(gate, now)
-            bucket.used = max(0, bucket.used + amount)
-            self._keep(gate, bucket, now)
-            if amount < 0:
+            bucket.used = used if (used := bucket.used + amount) > 0 else 0.0
+            if amount < 0 and gate.scope in self._awaited:
                 self._watcher.nudge(gate.scope)
         self.release(claim)
         if (health := self._health.get(claim.route, now)) or ending == "failed":
@@ -100,14 +102,14 @@ class MemoryStore:
                 leases.discard(claim.lease)
                 if not leases:
                     del self._slots[gate.key]
-                self._watcher.nudge(gate.scope)
+                if gate.scope in self._awaited:
+                    self._watcher.nudge(gate.scope)
 
     def tighten(self, remaining: Amounts) -> None:
         now = self._now()
         for gate, left in remaining:
             bucket = self._bucket(gate, now)
             bucket.used = max(bucket.used, (gate.capacity - left) / self.workers)
-            self._keep(gate, bucket, now)
 
     def pause(self, route: str, seconds: float, probe: int) -> None:
         health = self.health(route) or Health()
@@ -161,10 +163,14 @@ class MemoryStore:
                 self._slots.setdefault(gate.key, set()).add(claim.lease)
 
     def _bucket(self, gate: Gate, now: float) -> Bucket:
-        if bucket := self._buckets.get(gate.key, now):
+        buckets = self._buckets
+        if (bucket := buckets.get(gate.key)) is not None:
+            buckets.move_to_end(gate.key)
             bucket.refill(gate.rate / self.workers, now)
             return bucket
-        return Bucket(0, now)
-
-    def _keep(self, gate: Gate, bucket: Bucket, now: float) -> None:
-        self._buckets.put(gate.key, bucket, bucket.unused_at(gate.rate / self.workers), now)
+        # Two out for each one in shrinks the table without a long sweep.
+        for _ in range(min(2, len(buckets))):
+            if len(buckets) >= MOST_ENTRIES or next(iter(buckets.values())).unused_at() + _KEEP_UNUSED <= now:
+                buckets.popitem(last=False)
+        bucket = buckets[gate.key] = Bucket(0.0, now, gate.rate / self.workers)
+        return bucket

@@ -23,6 +23,7 @@ class Queue:
         self._now = clock.now
         self._arrivals = itertools.count()
         self._lines: dict[str, Line] = {}
+        self.awaited = self._lines.keys()
         self._flows: dict[FlowKey, Flow] = {}
         self._nudged: dict[str, int] = {}
         self._all_nudged = 0

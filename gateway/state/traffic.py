@@ -18,8 +18,8 @@ from gateway.state.budgets.budgets import Budgets
 from gateway.state.budgets.sharing import Sharing
 from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
 from gateway.state.charges import corrections_of, costs_of
-from gateway.state.claims import Claim, request_id_of
-from gateway.state.gates import Gate, digest, named_gates, user_gates
+from gateway.state.claims import Claim
+from gateway.state.gates import Gate, TenantGates, digest, user_gates
 from gateway.state.kept_slots import KeptSlots
 from gateway.state.memory import MemoryStore
 from gateway.state.queue import Queue
@@ -69,6 +69,7 @@ class Traffic:
         self._kept = KeptSlots(self._store)
         self._budgets = Budgets(self._accounts, sharing, self._admission, self._queue, clock, spent, on_threshold)
         self._routes = Routes(policy)
+        self._tenants: dict[str, TenantGates] = {}
         self._retries = RetryWindow()
 
     async def open(self) -> None:
@@ -86,6 +87,7 @@ class Traffic:
         self._policy = policy
         self._queue.room.limits = policy.queue
         self._routes.apply(policy)
+        self._tenants.clear()
         self._budgets.apply(policy)
         if not isinstance(self._store, MemoryStore):
             self._store.refuses = policy.on_state_outage == "refuse"
@@ -93,24 +95,27 @@ class Traffic:
     async def admit(self, ask: Ask) -> Grant | Refusal:
         """Waits up to `ask.max_wait`. Every grant must be settled."""
         tenant = ask.tenant
+        own = self._tenants.get(tenant.name)
+        if own is None or own.tenant is not tenant:
+            own = self._tenants[tenant.name] = TenantGates(tenant)
         route = self._routes.find(ask.target.provider.name, ask.upstream_model)
-        gates = (
-            user_gates(tenant.name, ask.user, tenant.user_limits)
-            + named_gates("tenant", tenant.name, tenant.limits)
-            + self._routes.gates(route, ask.target)
-        )
+        gates = own.gates + self._routes.gates(route, ask.target)
+        if own.limits_users:
+            gates = user_gates(tenant.name, ask.user, tenant.user_limits) + gates
         costs = costs_of(ask, gates, route.typical_output)
         if isinstance(costs, Gate):
             return Refusal("too_large", costs.words, costs.name, None, 0, costs.callers)
+        request_id = ask.lease.rpartition(".")[0] or ask.lease
         if not ask.first:
-            costs = self._kept.still_needed(ask.lease, costs)
-        claim = Claim(ask.lease, route.scope if ask.billed else route.unbilled_scope, ask.model.circuit, costs)
+            costs = self._kept.still_needed(request_id, costs)
+        scope = route.scope if ask.billed else route.unbilled_scope
+        claim = Claim(request_id, ask.lease, scope, ask.model.circuit, costs)
         if ask.spender and ask.billed:
             verdict = await self._budgets.admit(ask, ask.spender, claim, route)
         else:
             verdict = await self._admission.admit(ask, claim, route)
-        if isinstance(verdict, Grant):
-            self._kept.note_grant(claim)
+        if own.has_slots and isinstance(verdict, Grant):
+            self._kept.note_grant(request_id)
         return verdict
 
     def observe(self, grant: Grant, headers: Mapping[str, str], retry_after: float | None, healthy: bool) -> None:
@@ -125,7 +130,7 @@ class Traffic:
             claim.probe = 0
         if not ask.billed or not (quotas := read_quotas(headers)):
             return
-        route = self._routes.find(ask.target.provider.name, ask.upstream_model)
+        route = grant.route
         route.learn(quotas)
         # The figures date from the call's arrival, and the provider has been refilling since.
         age = self._clock.now() - grant.granted_at
@@ -145,7 +150,7 @@ class Traffic:
         grant.settled = True
         ask, claim = grant.ask, grant.claim
         if result.usage and result.health == "ok" and ask.billed:
-            route = self._routes.find(ask.target.provider.name, ask.upstream_model)
+            route = grant.route
             route.typical_output += (min(result.usage.output_tokens, 1_000_000) - route.typical_output) / 8
         ending: Ending = "unsent" if result.health == "neutral" and not result.reached else result.health
         self._admission.count_reserving(claim, -1)
@@ -155,7 +160,7 @@ class Traffic:
         if kept:
             self._store.keep(kept)
         elif not result.may_go_on:
-            self._kept.release(request_id_of(claim.lease))
+            self._kept.release(claim.request_id)
 
     def booked(self, request_id: str) -> None:
         """Call this in the same step as `ledger.finish`, for every call that was ever admitted."""
@@ -167,7 +172,10 @@ class Traffic:
 
     async def downgrade_for(self, spender: Spender) -> str | None:
         """The model of the highest `downgrade` that the spender has reached."""
-        return await self._budgets.downgrade_for(spender)
+        for budget in self._accounts.applying_to(spender):
+            if budget.downgrade:
+                return await self._budgets.downgrade_for(spender)
+        return None
 
     async def standings(
         self,

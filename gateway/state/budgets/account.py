@@ -55,7 +55,7 @@ class Account:
     own_then: Money = 0
     spent_then: Money = 0
     lapses: int | None = None  # how often holds have expired
-    changes: int = 0
+    last_notice: int = 0  # `Accounts.notices` when Redis last announced a change in it
 
     # Readings of the ledger.
     first_reading: Money | None = None
@@ -63,6 +63,7 @@ class Account:
     read_after_doubt: int = -1
     read_at: float = 0  # when the next is due
     read_every: float = 0
+    is_suspect: bool = False  # the next follows up a doubt or a failure
 
     told: tuple[str, ...] = ()  # the alerts that have been raised
     alert_at: Money | float = 0  # no alert is due below this spend

@@ -1,6 +1,7 @@
 """The table of accounts, and which of them a call counts in."""
 
 import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
@@ -20,15 +21,22 @@ class Accounts:
     def __init__(self, policy: Policy, clock: Clock) -> None:
         self.policy = policy
         self.doubts = 0  # raised when every account should be read from the ledger again
+        self.notices = 0  # from Redis, of changes in accounts
         self.on_change: Callable[[Account], None] = lambda _: None
         self.on_upheaval: Callable[[], None] = lambda: None
         self.by_key: dict[str, Account] = {}
         self._wall = clock.wall
         self._few: OrderedDict[tuple[object, ...], Account] = OrderedDict()
         self._many: OrderedDict[tuple[object, ...], Account] = OrderedDict()  # these cannot push out the few
+        # By tenant, for those whose calls all count in the same accounts: from when, until when, and which.
+        self._usual: dict[str, tuple[int, float, tuple[Account, ...]]] = {}
         self._top_ups: dict[tuple[str, str | None], list[TopUp]] = {}
         self._version = 0
         self._serials = itertools.count()
+
+    def apply(self, policy: Policy) -> None:
+        self.policy = policy
+        self._usual.clear()
 
     def few(self) -> list[Account]:
         return list(self._few.values())
@@ -42,17 +50,29 @@ class Accounts:
             value = top_up.value if "/each=" in top_up.budget_id else None
             self._top_ups.setdefault((top_up.budget_id, value), []).append(top_up)
         self._version += 1
+        self._usual.clear()
 
     def budgets_of(self, tenant: Tenant | None) -> tuple[Budget, ...]:
         """By the present policy, even for a call that began under an earlier one."""
         return self.policy.budgets if tenant is None else self.policy.tenants.get(tenant.name, tenant).budgets
 
-    def applying_to(self, spender: Spender) -> list[Budget]:
+    def applying_to(self, spender: Spender) -> tuple[Budget, ...]:
         own = self.budgets_of(spender.tenant)
-        return [*(b for b in own if not b.only or spender.value_of(b.only[0]) == b.only[1]), *self.policy.budgets]
+        for budget in own:
+            if budget.only:
+                return (*_matching(own, spender), *self.policy.budgets)
+        return own + self.policy.budgets
 
-    def of(self, spender: Spender) -> list[Account]:
-        return list(dict.fromkeys(self.find(budget, spender) for budget in self.applying_to(spender)))
+    def of(self, spender: Spender) -> tuple[Account, ...]:
+        name = spender.tenant.name
+        if (usual := self._usual.get(name)) and usual[0] <= spender.at < usual[1]:
+            for account in usual[2]:
+                self._few.move_to_end(account.subject)
+            return usual[2]
+        accounts = self._find_all(spender)
+        if (tenant := self.policy.tenants.get(name)) and not any(map(field_of, tenant.budgets)):
+            self._note_as_usual(name, accounts)
+        return accounts
 
     def find(self, budget: Budget, spender: Spender) -> Account:
         value = spender.value_of(budget.each) if budget.each else budget.only and budget.only[1]
@@ -71,6 +91,15 @@ class Accounts:
     def cap(self, budget: Budget, subject: Subject) -> Cap:
         top_ups = self._top_ups.get((budget_id(budget), subject.value if budget.each else None), ())
         return Cap(budget, budget.limit + sum(one.amount for one in top_ups if subject.start <= one.at < subject.end))
+
+    def _find_all(self, spender: Spender) -> tuple[Account, ...]:
+        return tuple(dict.fromkeys([self.find(budget, spender) for budget in self.applying_to(spender)]))
+
+    def _note_as_usual(self, name: str, accounts: tuple[Account, ...]) -> None:
+        if all(self._few.get(account.subject) is account for account in accounts):
+            start = max((account.subject.start for account in accounts), default=0)
+            end = min((account.subject.end for account in accounts), default=math.inf)
+            self._usual[name] = (start, end - 1, accounts)  # The last second is left to `period_at`, which rounds.
 
     def _set_caps(self, account: Account, siblings: tuple[Budget, ...]) -> None:
         account.caps = tuple(self.cap(one, account.subject) for one in siblings if _covers(one, account.subject))
@@ -97,6 +126,12 @@ class Accounts:
                 table.move_to_end(oldest.subject)
             else:
                 del table[oldest.subject], self.by_key[oldest.key]
+                if not oldest.is_one_of_many:
+                    self._usual.clear()
+
+
+def _matching(budgets: tuple[Budget, ...], spender: Spender) -> list[Budget]:
+    return [budget for budget in budgets if not budget.only or spender.value_of(budget.only[0]) == budget.only[1]]
 
 
 def _covers(budget: Budget, subject: Subject) -> bool:

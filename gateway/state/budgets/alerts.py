@@ -37,9 +37,10 @@ class Alerts:
         self._hour, self._this_hour = 0, 0
 
     def check(self, account: Account) -> None:
-        if self._on_threshold is None or (spent := account.spent) < account.alert_at:
+        """For an account whose spend has reached its `alert_at`."""
+        if self._on_threshold is None:
             return
-        account.alert_at = math.inf
+        spent, account.alert_at = account.spent, math.inf
         for cap in account.caps:
             for threshold in cap.budget.alerts:
                 if spent < (amount := max(1, share_of(cap.limit, threshold))):

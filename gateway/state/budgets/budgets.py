@@ -41,8 +41,9 @@ class Budgets:
         self._accounts = accounts
         self._sharing = sharing
         self._admission = admission
+        self._now = clock.now
         self._calls = OpenCalls()
-        self._in_flight: dict[int, OpenCall] = {}  # by the id of a claim
+        self._in_flight: dict[Claim, OpenCall] = {}
         self._reader = Reader(spent, accounts, clock, sharing.offer)
         self._alerts = Alerts(on_threshold, sharing, clock)
         self._alerts.presumed = set(map(budget_id, _all_budgets(accounts.policy)))
@@ -71,7 +72,8 @@ class Budgets:
         await self._alerts.close()
 
     def apply(self, policy: Policy) -> None:
-        before, self._accounts.policy = self._accounts.policy, policy
+        before = self._accounts.policy
+        self._accounts.apply(policy)
         if _subjects(policy) - _subjects(before):
             self._accounts.doubts += 1
             for call in self._calls:
@@ -85,27 +87,30 @@ class Budgets:
     async def admit(self, ask: Ask, spender: Spender, claim: Claim, route: Route) -> Grant | Refusal:
         claim.worst_case = max(0, ask.worst_case)
         policy = self._accounts.policy
-        if policy.budgets or self._accounts.budgets_of(spender.tenant):
-            verdict = await self._door.admit(ask, spender, claim, route)
+        claim.accounts = self._accounts.of(spender)
+        if claim.accounts:
+            start = self._now()
+            verdict = await self._door.ask(ask, claim, route)
+            if not isinstance(verdict, Grant):
+                verdict = await self._door.keep_asking(ask, spender, claim, route, verdict, start)
         else:
             verdict = await self._admission.admit(ask, claim, route)
-        if isinstance(verdict, Refusal):
+        if not isinstance(verdict, Grant):
             return verdict
-        call = self._in_flight[id(claim)] = self._calls.of(ask.lease, spender)
-        call.claims.append(claim)
-        if claim.accounts or call.accounts or policy is not self._accounts.policy:
-            self._join(call, claim.accounts if policy is self._accounts.policy else self._accounts.of(spender))
-            verdict.over = tuple(
-                account.standing(cap, 1)
-                for account in claim.accounts
-                for cap in account.caps
-                if cap.budget.on_limit == "warn" and account.spent >= cap.limit
-            )
+        call = self._in_flight[claim] = self._calls.add(claim, spender)
+        if policy is not self._accounts.policy:
+            self._join(call, self._accounts.of(spender))
+        elif call.accounts != claim.accounts:
+            self._join(call, claim.accounts)
+        for account in claim.accounts:
+            for cap in account.caps:
+                if cap.budget.on_limit == "warn" and account.spent >= cap.limit:
+                    verdict.over += (account.standing(cap, 1),)
         return verdict
 
     def settle(self, claim: Claim, result: Result) -> None:
         """Before the store's own `settle`, which reports the new figures."""
-        if call := self._in_flight.pop(id(claim), None):
+        if (call := self._in_flight.pop(claim, None)) is not None:
             cost = max(0, result.cost)
             call.settle(claim, cost, max(cost, result.upper_bound))
             if not self._sharing.is_shared:
@@ -144,8 +149,10 @@ class Budgets:
                 self._sharing.hold(claim)
 
     def _on_change(self, account: Account) -> None:
-        self._door.waiting.wake(account, self._sharing.shares)
-        self._alerts.check(account)
+        if account in self._door.waiting.accounts:
+            self._door.waiting.wake(account, self._sharing.shares)
+        if account.spent >= account.alert_at:
+            self._alerts.check(account)
 
 
 def _all_budgets(policy: Policy) -> list[Budget]:

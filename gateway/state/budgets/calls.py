@@ -2,21 +2,21 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gateway.model.money import Money
 from gateway.state.budgets.account import Account
 from gateway.state.budgets.terms import Spender
-from gateway.state.claims import Claim, request_id_of
+from gateway.state.claims import Claim
 
 MOST_CALLS = 100_000
 
 
-@dataclass(slots=True, eq=False)
-class OpenCall:
+class OpenCall(Struct, eq=False):
     spender: Spender
-    accounts: list[Account] = field(default_factory=list)
-    claims: list[Claim] = field(default_factory=list)  # in flight
+    accounts: tuple[Account, ...]
+    claims: list[Claim]  # in flight
     cost: Money = 0  # of its settled attempts
     upper_bound: Money = 0
     is_booked: bool = False
@@ -30,7 +30,7 @@ class OpenCall:
         for account in new:
             account.users += 1
             self._add(account, self.counted_in(account))
-        self.accounts += new
+        self.accounts += tuple(new)
         for claim in self.claims:
             for account in self.accounts:
                 if account not in claim.accounts:
@@ -50,7 +50,7 @@ class OpenCall:
         self.is_booked = True
         for account in self.accounts:
             account.users -= 1
-            account.unbooked -= self.counted_in(account)
+            account.unbooked -= self.upper_bound if account.subject.upper_bounds else self.cost
 
     def _add(self, account: Account, amount: Money) -> None:
         account.here += amount
@@ -66,12 +66,16 @@ class OpenCalls:
     def __iter__(self) -> Iterator[OpenCall]:
         return iter(self._calls.values())
 
-    def of(self, lease: str, spender: Spender) -> OpenCall:
-        request_id = request_id_of(lease)
-        if (call := self._calls.get(request_id)) is None:
-            call = self._calls[request_id] = OpenCall(spender)
-            if len(self._calls) > MOST_CALLS:
-                self._calls.popitem(last=False)[1].book()
+    def add(self, claim: Claim, spender: Spender) -> OpenCall:
+        """A first attempt brings the call into its accounts. After a later one, `join` does."""
+        if (call := self._calls.get(claim.request_id)) is not None:
+            call.claims.append(claim)
+            return call
+        call = self._calls[claim.request_id] = OpenCall(spender, claim.accounts, [claim])
+        for account in claim.accounts:
+            account.users += 1
+        if len(self._calls) > MOST_CALLS:
+            self._calls.popitem(last=False)[1].book()
         return call
 
     def book(self, request_id: str) -> None:

@@ -1,8 +1,11 @@
 """Takes one attempt through its budgets: reads them, asks for the hold, and waits for others' holds to end."""
 
 import asyncio
+import dataclasses
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from gateway.model.clock import Clock
 from gateway.state.admission import Admission
@@ -43,56 +46,15 @@ class Door:
         self._alerts = alerts
         self._clock = clock
 
-    async def admit(self, ask: Ask, spender: Spender, claim: Claim, route: Route) -> Grant | Refusal:
-        awaited: set[Account] = set()
-        try:
-            return await self._keep_asking(ask, spender, claim, route, awaited)
-        finally:
-            for account in awaited:  # Room that it was woken for and did not take is another's.
-                self.waiting.wake(account, self._sharing.shares)
-
-    async def _keep_asking(
-        self, ask: Ask, spender: Spender, claim: Claim, route: Route, awaited: set[Account]
-    ) -> Grant | Refusal:
-        start = self._clock.now()
-        pauses = iter(_PAUSES)
-        turn = ask
-        while True:
-            accounts = claim.accounts = tuple(self._accounts.of(spender))
-            changes = [account.changes for account in accounts]
-            verdict = await self._ask(turn, claim, route)
-            waited = self._clock.now() - start
-            if isinstance(verdict, Grant):
-                verdict.ask = ask
-                if awaited:
-                    verdict.waited, verdict.waited_for = waited, verdict.waited_for or "budget"
-                return verdict
-            if verdict and verdict.reason != "over_budget":
-                return verdict if turn is ask else replace(verdict, waited=waited)
-            if (short := claim.short) is None:
-                pause = next(pauses, None)
-                claim.insists = pause is None
-                await asyncio.sleep(pause or 0)
-            elif cap := short.tightest:
-                if waited >= ask.max_wait or not short.could_fit(claim.worst_case, cap.limit, self._sharing.shares):
-                    return self._refuse(short, cap, claim, waited)
-                for other in awaited - {short}:
-                    self.waiting.wake(other, self._sharing.shares)
-                awaited.add(short)
-                # An answer that crossed with a change may be out of date already.
-                if short.changes == changes[accounts.index(short)]:
-                    seconds = min(ask.max_wait - waited, claim.short_for)
-                    if full := await self.waiting.wait(short, claim.worst_case, ask, seconds):
-                        return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start)
-            turn = replace(ask, max_wait=max(0, start + ask.max_wait - self._clock.now()))
-
-    async def _ask(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal | None:
+    async def ask(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal | None:
+        """Once. None: `claim.short` can never fit it."""
         accounts = claim.accounts
-        claim.short, claim.short_for = None, math.inf
+        claim.notices_seen = self._accounts.notices
         for account in accounts:
             account.users += 1
         try:
-            await self._reader.refresh(accounts)
+            if self._reader.start_due(accounts):
+                await self._reader.wait_for(accounts)
             # A call that can never fit should not stand in line for a rate limit first.
             short = find_short(accounts, claim.worst_case, 1) if self._room.calls else None
             if short and short.tightest and not short.could_fit(claim.worst_case, short.tightest.limit, 1):
@@ -102,6 +64,54 @@ class Door:
         finally:
             for account in accounts:
                 account.users -= 1
+
+    async def keep_asking(
+        self, ask: Ask, spender: Spender, claim: Claim, route: Route, answer: Refusal | None, start: float
+    ) -> Grant | Refusal:
+        """`answer` is the first, which was asked for at `start`."""
+        if answer and answer.reason != "over_budget":
+            return answer
+        awaited: set[Account] = set()
+        pauses = iter(_PAUSES)
+        try:
+            while (refusal := await self._wait(ask, claim, start, pauses, awaited)) is None:
+                claim.accounts, claim.short, claim.short_for = self._accounts.of(spender), None, math.inf
+                turn = replace(ask, max_wait=max(0, start + ask.max_wait - self._clock.now()))
+                verdict = await self.ask(turn, claim, route)
+                waited = self._clock.now() - start
+                if isinstance(verdict, Grant):
+                    verdict.ask = ask
+                    if awaited:
+                        verdict.waited, verdict.waited_for = waited, verdict.waited_for or "budget"
+                    return verdict
+                if verdict and verdict.reason != "over_budget":
+                    return dataclasses.replace(verdict, waited=waited)
+            return refusal
+        finally:
+            for account in awaited:  # Room that it was woken for and did not take is another's.
+                self.waiting.wake(account, self._sharing.shares)
+
+    async def _wait(
+        self, ask: Ask, claim: Claim, start: float, pauses: Iterator[float], awaited: set[Account]
+    ) -> Refusal | None:
+        """Until asking again is worthwhile."""
+        if (short := claim.short) is None:
+            pause = next(pauses, None)
+            claim.insists = pause is None
+            await asyncio.sleep(pause or 0)
+        elif cap := short.tightest:
+            waited = self._clock.now() - start
+            if waited >= ask.max_wait or not short.could_fit(claim.worst_case, cap.limit, self._sharing.shares):
+                return self._refuse(short, cap, claim, waited)
+            for other in awaited - {short}:
+                self.waiting.wake(other, self._sharing.shares)
+            awaited.add(short)
+            # An answer that crossed with a change may be out of date already.
+            if short.last_notice <= claim.notices_seen:
+                seconds = min(ask.max_wait - waited, claim.short_for)
+                if full := await self.waiting.wait(short, claim.worst_case, ask, seconds):
+                    return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start)
+        return None
 
     def _refuse(self, account: Account, cap: Cap, claim: Claim, waited: float) -> Refusal:
         standing = account.standing(cap, self._sharing.shares)

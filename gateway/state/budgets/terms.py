@@ -1,9 +1,11 @@
 """What the rest of the gateway and the budgets say to each other."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
+
+from msgspec import Struct, field
 
 from gateway.config.policy import Tenant
 from gateway.model.budget import Budget
@@ -14,8 +16,7 @@ from gateway.rules.budgets import budget_id, budget_words
 ReadSpent: TypeAlias = Callable[[str | None, str | None, str | None, float, float, bool], Awaitable[Money]]
 
 
-@dataclass(slots=True)
-class Spender:
+class Spender(Struct):
     tenant: Tenant
     key_name: str | None = None
     user: str | None = None

@@ -19,6 +19,7 @@ class Waiting:
     def __init__(self, room: Room) -> None:
         self._room = room
         self._waiters: dict[Account, dict[asyncio.Future[None], Money]] = {}
+        self.accounts = self._waiters.keys()
 
     async def wait(self, account: Account, amount: Money, ask: Ask, seconds: float) -> Measure | None:
         """Gives the queue's bound, if that kept the call out or ended its wait."""

@@ -117,7 +117,7 @@ class RedisSharing(Sharing):
         if notice[0] == "roll":
             self.sync()
         elif account := self._accounts.by_key.get(notice[1]):
-            account.changes += 1
+            account.last_notice = self._accounts.notices = self._accounts.notices + 1
             self._take([account], [notice[2]])
 
     def sync(self) -> None:

@@ -34,6 +34,7 @@ class RedisStore:
         self.refuses = False  # while Redis is away
         self._now = clock.now
         self._watcher = watcher
+        self.awaited = watcher.awaited
         self._local = MemoryStore(clock, self)
         self._local.workers = workers
         self._session = Session(address, SCRIPT, self, workers)
