@@ -145,8 +145,7 @@ class MemoryStore:
         return self._health.get(route, self._now())
 
     def set_health(self, route: str, health: Health | None) -> None:
-        now = self._now()
-        if health is None or health.is_clean(now):
+        if health is None or health.is_clean(now := self._now()):
             self._health.drop(route)
         else:
             self._health.put(route, health, health.forget_at(now), now)

@@ -14,13 +14,32 @@ local function announce(...) call('PUBLISH', channel, cjson.encode({...})) end
 
 -- Waking. A refused call leaves a mark, so that nothing is published while nobody waits.
 
+local unwanted = {}
+
 local function want(scope, seconds)
+  unwanted[scope] = nil
   local key = prefix .. 'wanted:' .. scope
   if call('PTTL', key) < seconds * 1000 then call('SET', key, 1, 'PX', ms(seconds + 1)) end
 end
 
 local function nudge(scope)
+  if unwanted[scope] then return end
+  unwanted[scope] = true
   if call('DEL', prefix .. 'wanted:' .. scope) == 1 then announce('nudge', scope) end
+end
+
+-- A gate comes as one string, which costs far less to decode than a list, and is taken apart once for the batch.
+
+local gates = {}
+
+local function gate_of(text)
+  local gate = gates[text]
+  if not gate then
+    local scope, kind, rate, capacity, lag = string.match(text, '(%S+) (%S+) (%S+) (%S+) (%S+)')
+    gate = {key = scope .. ':' .. kind, scope = scope, rate = rate + 0, capacity = capacity + 0, lag = lag + 0}
+    gates[text] = gate
+  end
+  return gate
 end
 
 -- Buckets. Each is read once for the batch, and written once at its end.
@@ -58,23 +77,47 @@ local function save_buckets()
   end
 end
 
--- Slots: a sorted set of leases, scored by when each expires.
+-- Slots: a sorted set of leases, scored by when each expires. Each is counted once for the batch.
+
+local counts, lifetimes, expiries = {}, {}, {}
+
+-- In whole seconds: to add to a small set, Redis parses every score in it that has a fraction.
+local function expiry(ttl)
+  expiries[ttl] = expiries[ttl] or string.format('%d', now + ttl)
+  return expiries[ttl]
+end
 
 local function count_leases(key)
-  call('ZREMRANGEBYSCORE', prefix .. key, '-inf', now)
-  return call('ZCARD', prefix .. key)
+  if not counts[key] then
+    call('ZREMRANGEBYSCORE', prefix .. key, '-inf', expiry(0))
+    counts[key] = call('ZCARD', prefix .. key)
+  end
+  return counts[key]
 end
 
 local function hold_lease(key, lease, ttl)
-  local added = call('ZADD', prefix .. key, now + ttl, lease)
-  call('PEXPIRE', prefix .. key, ms(ttl))
+  local added = call('ZADD', prefix .. key, expiry(ttl), lease)
+  counts[key], lifetimes[key] = counts[key] and counts[key] + added, ttl
   return added
+end
+
+local function end_lease(key, lease)
+  local removed = call('ZREM', prefix .. key, lease)
+  counts[key] = counts[key] and counts[key] - removed
+  return removed
+end
+
+local function save_lifetimes()
+  for key, ttl in pairs(lifetimes) do call('PEXPIRE', prefix .. key, ms(ttl)) end
 end
 
 -- Health. A healthy target has no key.
 
+local healthy = {}
+
 local function load_health(route)
-  local stored = call('GET', prefix .. 'health:' .. route)
+  local stored = not healthy[route] and call('GET', prefix .. 'health:' .. route)
+  healthy[route] = not stored
   if not stored then return false end
   local health = cjson.decode(stored)
   health.now = now
@@ -94,6 +137,7 @@ local function save_health(route, health)
     local ttl = max(now, health.paused_until, health.circuit_probe_at) - now + FORGET_AFTER
     call('SET', key, cjson.encode(health), 'PX', ms(ttl))
   end
+  healthy[route] = not health
   announce('health', route, health)
   return health
 end
@@ -125,7 +169,7 @@ local function end_call(route, ending, probe, threshold, probe_every)
   save_health(route, health)
 end
 
--- Operations. One that returns nothing replies 0.
+-- Operations. One that returns nothing replies 0. In `costs` and `corrections`, each gate is followed by its amount.
 
 local operations = {}
 
@@ -137,18 +181,18 @@ local function find_block(health, costs)
     wait = min(health.paused_until, health.pause_probe_at) - now
     if wait > 0 then block = {reason = 'paused', wait = wait, retry_after = health.paused_until - now} end
   end
-  for index, gate in ipairs(costs) do
-    local key, _, rate, capacity, _, cost = unpack(gate)
-    if rate > 0 then
-      local bucket = bucket_at(key, rate)
-      local shortfall = bucket.used + min(cost, capacity) - capacity
-      local wait = bucket.since - now + shortfall / rate
+  for place = 2, #costs, 2 do
+    local gate = gate_of(costs[place - 1])
+    if gate.rate > 0 then
+      local bucket, cost = bucket_at(gate.key, gate.rate), costs[place]
+      local shortfall = cost < gate.capacity and bucket.used + cost - gate.capacity or bucket.used
+      local wait = bucket.since - now + shortfall / gate.rate
       if shortfall > ROUNDING and (not block or wait > block.wait) then
-        block = {reason = 'rate_limited', wait = wait, retry_after = wait, gate = index}
+        block = {reason = 'rate_limited', wait = wait, retry_after = wait, gate = place / 2}
       end
-    elseif not full and count_leases(key) >= capacity then
-      local expires = call('ZRANGE', prefix .. key, 0, 0, 'WITHSCORES')[2]
-      full = {reason = 'rate_limited', wait = expires - now, gate = index}
+    elseif not full and count_leases(gate.key) >= gate.capacity then
+      local expires = call('ZRANGE', prefix .. gate.key, 0, 0, 'WITHSCORES')[2]
+      full = {reason = 'rate_limited', wait = expires - now, gate = place / 2}
     end
   end
   return block or full
@@ -158,18 +202,18 @@ function operations.admit(lease, ttl, route, probe_every, costs)
   local health = load_health(route)
   local block = find_block(health, costs)
   if block then
-    if block.gate then want(costs[block.gate][2], block.wait) end
+    if block.gate then want(gate_of(costs[2 * block.gate - 1]).scope, block.wait) end
     block.health = health
     return block
   end
-  for _, gate in ipairs(costs) do
-    local key, _, rate, _, lag, cost = unpack(gate)
-    if rate > 0 then
-      local bucket = buckets[key]
-      if bucket.used == 0 then bucket.since = now + lag end
-      set_used(bucket, bucket.used + cost)
+  for place = 2, #costs, 2 do
+    local gate = gates[costs[place - 1]]
+    if gate.rate > 0 then
+      local bucket = buckets[gate.key]
+      if bucket.used == 0 then bucket.since = now + gate.lag end
+      bucket.used, bucket.changed = bucket.used + costs[place], true
     else
-      hold_lease(key, lease, ttl)
+      hold_lease(gate.key, lease, ttl)
     end
   end
   if not health then return end
@@ -181,25 +225,26 @@ function operations.admit(lease, ttl, route, probe_every, costs)
 end
 
 function operations.release(lease, slots)
-  for _, slot in ipairs(slots) do
-    if call('ZREM', prefix .. slot[1], lease) == 1 then nudge(slot[2]) end
+  for index = 1, #slots do
+    local gate = gate_of(slots[index])
+    if end_lease(gate.key, lease) == 1 then nudge(gate.scope) end
   end
 end
 
 function operations.settle(lease, slots, corrections, ...)
   operations.release(lease, slots)
-  for _, correction in ipairs(corrections) do
-    local key, scope, rate, amount = unpack(correction)
-    local bucket = bucket_at(key, rate)
+  for place = 2, #corrections, 2 do
+    local gate, amount = gate_of(corrections[place - 1]), corrections[place]
+    local bucket = bucket_at(gate.key, gate.rate)
     set_used(bucket, bucket.used + amount)
-    if amount < 0 then nudge(scope) end
+    if amount < 0 then nudge(gate.scope) end
   end
   end_call(...)
 end
 
 -- Also puts back the leases that a restart lost, and those granted during an outage.
 function operations.renew(lease, ttl, slots)
-  for _, slot in ipairs(slots) do hold_lease(slot[1], lease, ttl) end
+  for _, slot in ipairs(slots) do hold_lease(gate_of(slot).key, lease, ttl) end
 end
 
 function operations.tighten(floors)
@@ -229,9 +274,9 @@ function operations.clear_circuit(route)
   save_health(route, health)
 end
 
-function operations.read(gates, routes)
+function operations.read(limits, routes)
   local uses, healths = {}, {}
-  for index, gate in ipairs(gates) do
+  for index, gate in ipairs(limits) do
     uses[index] = gate[2] > 0 and bucket_at(gate[1], gate[2]).used or count_leases(gate[1])
   end
   for index, route in ipairs(routes) do healths[index] = load_health(route) end
@@ -250,6 +295,6 @@ function operations.beat(worker, ttl)
 end
 
 function operations.leave(worker)
-  call('ZREM', prefix .. 'workers', worker)
+  end_lease('workers', worker)
   announce('workers', count_leases('workers'))
 end

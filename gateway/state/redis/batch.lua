@@ -10,5 +10,6 @@ end
 local replies = {}
 for index, operation in ipairs(cjson.decode(ARGV[2])) do replies[index] = run(operation) or 0 end
 save_buckets()
+save_lifetimes()
 save_accounts()
 return cjson.encode(replies)

@@ -4,16 +4,18 @@ import asyncio
 import hashlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import orjson
+from msgspec import Struct
 from redis.asyncio import Connection
 from redis.exceptions import NoScriptError
 
 from gateway.state.redis.patience import Patience
 
 Operation: TypeAlias = Sequence[Any]
+# Few are ever sent, so one that takes work to make comes as a function.
+Repair: TypeAlias = Operation | Callable[[], Operation | None] | None
 
 TIMEOUT = 0.9  # from the moment a batch is sent
 # An operation that nobody waits for stays this long, to ride with one that somebody does.
@@ -22,12 +24,11 @@ _LARGEST_BATCH = 500
 _MOST_REPAIRS = 20_000
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(Struct):
     operation: Operation
-    repair: Operation | None
+    repair: Repair
     reply: asyncio.Future[Any] | None = None
-    if_abandoned: Callable[[Any], None] | None = None
+    on_reply: Callable[[Any], None] | None = None  # if nobody waits for `reply`
 
 
 class Batcher:
@@ -44,20 +45,16 @@ class Batcher:
         self._due = asyncio.Event()
         self._linger: asyncio.TimerHandle | None = None
 
-    def post(
-        self, operation: Operation, repair: Operation | None = None, on_reply: Callable[[Any], None] | None = None
-    ) -> None:
+    def post(self, operation: Operation, repair: Repair = None, on_reply: Callable[[Any], None] | None = None) -> None:
         if not self.up:
-            if repair:
-                self._repairs.append(repair)
+            self._keep(repair)
             return
-        loop = asyncio.get_running_loop()
         self._pending.append(_Entry(operation, repair, None, on_reply))
         if self._linger is None:
-            self._linger = loop.call_later(_LINGER, self._end_lingering)
+            self._linger = asyncio.get_running_loop().call_later(_LINGER, self._end_lingering)
 
     async def ask(
-        self, operation: Operation, repair: Operation | None = None, if_abandoned: Callable[[Any], None] | None = None
+        self, operation: Operation, repair: Repair = None, if_abandoned: Callable[[Any], None] | None = None
     ) -> Any:
         """None if Redis is away. If the caller is cancelled, the reply goes to `if_abandoned`."""
         if not self.up:
@@ -81,8 +78,7 @@ class Batcher:
     def suspend(self) -> None:
         self.up = False
         for entry in (*self._sent, *self._pending):
-            if entry.repair:
-                self._repairs.append(entry.repair)
+            self._keep(entry.repair)
             if entry.reply and not entry.reply.done():
                 entry.reply.set_result(None)
         self._sent = []
@@ -104,8 +100,8 @@ class Batcher:
             for entry, reply in zip(sent, replies, strict=True):
                 if entry.reply and not entry.reply.done():
                     entry.reply.set_result(reply)
-                elif entry.if_abandoned:
-                    entry.if_abandoned(reply)
+                elif entry.on_reply:
+                    entry.on_reply(reply)
 
     async def exchange(self, connection: Connection, operations: list[Operation]) -> Any:
         body = orjson.dumps(operations)
@@ -115,6 +111,10 @@ class Batcher:
         except NoScriptError:
             await connection.send_command("EVAL", self._script, *self._arguments, body)
             return orjson.loads(await connection.read_response())
+
+    def _keep(self, repair: Repair) -> None:
+        if operation := repair() if callable(repair) else repair:
+            self._repairs.append(operation)
 
     def _end_lingering(self) -> None:
         self._linger = None

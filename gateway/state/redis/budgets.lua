@@ -5,7 +5,12 @@
 --             way any more, so that no call counts twice.
 
 local EPOCH, ROLL, LONGEST_ROLL, EPOCH_TTL = prefix .. 'budgets:epoch', prefix .. 'budgets:roll', 3, 86400
-local accounts, rolling = {}, nil
+local accounts, rolling, known_epoch = {}, nil, nil
+
+local function current_epoch()
+  if known_epoch == nil then known_epoch = call('GET', EPOCH) end
+  return known_epoch
+end
 
 local function is_rolling()
   if rolling == nil then rolling = call('EXISTS', ROLL) == 1 end
@@ -72,7 +77,7 @@ local function account_at(key, ttl)
   local account = accounts[key]
   if not account then
     local held, lapses, books = unpack(call('HMGET', prefix .. key, 'held', 'lapses', 'books'))
-    account = {hash = prefix .. key, holds = prefix .. key .. ':holds', ttl = ttl, books = {}}
+    account = {hash = prefix .. key, holds = prefix .. key .. ':holds', ttl = ttl, books = {}, parts = {}}
     account.held, account.lapses = money(held), tonumber(lapses) or 0
     for name, base, reported, floor in string.gmatch(books or '', '(%w*):(%d+):(%d+):(%d+)') do
       account.books[name] = {base = money(base), reported = money(reported), floor = money(floor)}
@@ -95,8 +100,11 @@ local function figures_of(account)
   return {text_of(account.held), account.lapses, books}
 end
 
+-- Of a batch's grants in an account only the last gets the figures, as they are at the end. Likewise its payments.
 local function save_accounts()
   for key, account in pairs(accounts) do
+    if account.last_grant then account.last_grant[account.place_in_grant] = figures_of(account) end
+    if account.last_payment then account.last_payment[account.place_in_payment] = figures_of(account) end
     if account.changed then
       local books = {}
       for name, book in pairs(account.books) do
@@ -117,16 +125,18 @@ local function save_accounts()
   end
 end
 
-local function take_hold(account, hold, ttl)
-  if call('ZADD', account.holds, now + ttl, hold) == 1 then account.held = plus(account.held, amount_of(hold)) end
+local function take_hold(account, hold, amount, ttl)
+  if call('ZADD', account.holds, expiry(ttl), hold) == 1 then account.held = plus(account.held, amount) end
   account.changed, account.holding = true, true
 end
 
 -- What comes late may be in `base` already, if another worker has read it from the ledger since this one last looked.
 local function report(account, name, reporter, own, base_seen, is_late)
-  local more = own ~= '0' and minus(money(own), money(call('HGET', account.hash, reporter))) or ZERO
+  if own == '0' then return end
+  local more = minus(money(own), money(account.parts[reporter] or call('HGET', account.hash, reporter)))
   if more == ZERO then return end
   call('HSET', account.hash, reporter, own)
+  account.parts[reporter] = own
   local book = book_in(account, name)
   book.reported, account.changed, account.freed = plus(book.reported, more), true, true
   if is_late then book.base = minus(book.base, smaller(more, minus(book.base, money(base_seen)))) end
@@ -134,7 +144,7 @@ end
 
 -- A hold is its amount and its lease. `epoch` is false from a worker that will wait no longer for the figures.
 function operations.admit_held(epoch, hold, terms, lease, ttl, ...)
-  if epoch and (call('GET', EPOCH) ~= epoch or is_rolling()) then return {unsure = true} end
+  if epoch and (current_epoch() ~= epoch or is_rolling()) then return {unsure = true} end
   local amount, reply, taken = amount_of(hold), {}, {}
   for index, term in ipairs(terms) do
     local key, key_ttl, limit, least, lapses = unpack(term)
@@ -156,17 +166,23 @@ function operations.admit_held(epoch, hold, terms, lease, ttl, ...)
     want(terms[reply.short][1], reply.wait)
   elseif not reply.short and not reply.unsure then
     reply.rest = operations.admit(lease, ttl, ...) or 0
-    if reply.rest == 0 or not reply.rest.reason then
-      for _, account in ipairs(taken) do take_hold(account, hold, ttl) end
+  end
+  local is_granted = reply.rest == 0 or (reply.rest and not reply.rest.reason)
+  for index = 1, #taken do
+    local account = taken[index]
+    if is_granted then
+      take_hold(account, hold, amount, ttl)
+      account.last_grant, account.place_in_grant, taken[index] = taken, index, false
+    else
+      taken[index] = figures_of(account)
     end
   end
-  for index, account in ipairs(taken) do taken[index] = figures_of(account) end
   reply.figures = taken
   return reply
 end
 
 function operations.renew_hold(hold, ttl, keys)
-  for _, key in ipairs(keys) do take_hold(account_at(key[1], key[2]), hold, ttl) end
+  for _, key in ipairs(keys) do take_hold(account_at(key[1], key[2]), hold, amount_of(hold), ttl) end
 end
 
 function operations.pay(hold, name, entries)
@@ -179,7 +195,7 @@ function operations.pay(hold, name, entries)
       account.held, account.changed, account.freed = minus(account.held, amount_of(hold)), true, true
     end
     report(account, name, reporter, own, base_seen, not was_held)
-    figures[index] = figures_of(account)
+    account.last_payment, account.place_in_payment, figures[index] = figures, index, false
   end
   return figures
 end
@@ -221,19 +237,20 @@ end
 -- The epoch names this Redis's memory: a new one means that it was emptied. Subscriptions outlive FLUSHALL, so they
 -- tell how many workers have something to put back.
 function operations.greet(fresh_epoch, workers, was_away)
-  local epoch = call('GET', EPOCH)
+  local epoch = current_epoch()
   if not epoch or was_away then
     -- A roll call from before the outage has stale answers, and would end before the others are back.
     local expected = tonumber(call('HGET', ROLL, 'expected')) or 0
     call('DEL', ROLL)
     open_roll(max(listeners(), workers, expected))
   end
-  call('SET', EPOCH, epoch or fresh_epoch, 'PX', ms(EPOCH_TTL))
-  return epoch or fresh_epoch
+  known_epoch = epoch or fresh_epoch
+  call('SET', EPOCH, known_epoch, 'PX', ms(EPOCH_TTL))
+  return known_epoch
 end
 
 function operations.present(worker, epoch)
-  if not is_rolling() or call('GET', EPOCH) ~= epoch then return end
+  if not is_rolling() or current_epoch() ~= epoch then return end
   call('HSET', ROLL, worker, 1)
   if call('HLEN', ROLL) > (tonumber(call('HGET', ROLL, 'expected')) or 0) then
     call('DEL', ROLL)

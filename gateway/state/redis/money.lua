@@ -3,9 +3,17 @@
 
 local UNIT, ZERO = 1e9, {0, 0}
 
+-- A batch repeats most of its amounts. None is ever changed in place.
+local parsed = {['0'] = ZERO}
+
 local function money(text)
-  if not text or text == '0' then return ZERO end
-  return {tonumber(string.sub(text, 1, -10)) or 0, tonumber(string.sub(text, -9))}
+  if not text then return ZERO end
+  local amount = parsed[text]
+  if not amount then
+    amount = {tonumber(string.sub(text, 1, -10)) or 0, tonumber(string.sub(text, -9))}
+    parsed[text] = amount
+  end
+  return amount
 end
 
 local function text_of(a)
@@ -16,6 +24,7 @@ end
 local function less(a, b) return a[1] < b[1] or (a[1] == b[1] and a[2] < b[2]) end
 
 local function plus(a, b)
+  if a == ZERO then return b end
   local part = a[2] + b[2]
   if part >= UNIT then return {a[1] + b[1] + 1, part - UNIT} end
   return {a[1] + b[1], part}

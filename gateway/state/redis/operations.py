@@ -10,8 +10,7 @@ LEASE_TTL = 20
 
 
 def admit(claim: Claim) -> Operation:
-    costs = [(gate.key, gate.scope, gate.rate, gate.capacity, gate.lag, cost) for gate, cost in claim.costs]
-    return ("admit", claim.lease, LEASE_TTL, claim.route, claim.circuit.probe_every, costs)
+    return ("admit", claim.lease, LEASE_TTL, claim.route, claim.circuit.probe_every, _flat(claim.costs))
 
 
 def read_admit(reply: Any, claim: Claim, now: float) -> tuple[Block | None, int, Health | None]:
@@ -26,10 +25,9 @@ def read_admit(reply: Any, claim: Claim, now: float) -> tuple[Block | None, int,
 
 
 def settle(claim: Claim, corrections: Amounts, ending: Ending) -> Operation:
-    changes = [(gate.key, gate.scope, gate.rate, amount) for gate, amount in corrections]
     circuit = claim.circuit
     verdict = (claim.route, ending, claim.probe, circuit.failures, circuit.probe_every)
-    return ("settle", claim.lease, _slots(claim), changes, *verdict)
+    return ("settle", claim.lease, _slots(claim), _flat(corrections), *verdict)
 
 
 def release(claim: Claim) -> Operation | None:
@@ -54,5 +52,12 @@ def read_health(fields: Any, now: float) -> Health | None:
     return Health(fields["failures"], *(moment + shift if moment else 0 for moment in moments))
 
 
-def _slots(claim: Claim) -> list[tuple[str, str]]:
-    return [(gate.key, gate.scope) for gate, _ in claim.costs if not gate.rate]
+def _slots(claim: Claim) -> list[str]:
+    return [gate.text for gate, _ in claim.costs if not gate.rate]
+
+
+def _flat(amounts: Amounts) -> list[str | float]:
+    flat: list[str | float] = []
+    for gate, amount in amounts:
+        flat += gate.text, amount
+    return flat

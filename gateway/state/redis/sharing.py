@@ -55,10 +55,12 @@ class RedisSharing(Sharing):
 
     def read_admit(self, reply: Any, claim: Claim) -> None:
         """After the claim's holds are taken here, if it was admitted."""
-        self._take(claim.accounts, reply.get("figures", ()))
         if "figures" not in reply:
             self.sync()
-        elif "unsure" in reply:
+            return
+        if any(reply["figures"]):
+            self._take(claim.accounts, reply["figures"])
+        if "unsure" in reply:
             for account in claim.accounts:
                 account.read_after_doubt = -1
                 self.offer(account)
@@ -177,13 +179,16 @@ class RedisSharing(Sharing):
 
     def _take(self, accounts: Sequence[Account], figures: Any) -> None:
         for account, own_figures in zip(accounts, figures, strict=False):
-            take_figures(account, own_figures, self.ledger_name)
-            self._accounts.on_change(account)
+            if own_figures:  # Otherwise a later reply of the same batch has them.
+                take_figures(account, own_figures, self.ledger_name)
+                self._accounts.on_change(account)
 
     def _paid(self, accounts: Sequence[Account], reported: list[Money], figures: Any) -> None:
-        for account, own in zip(accounts, reported, strict=True):
-            account.heard = own
-        self._take(accounts, figures)
+        # An earlier payment of the batch has no figures, and a running total that the last one includes.
+        if any(figures):
+            for account, own in zip(accounts, reported, strict=True):
+                account.heard = own
+            self._take(accounts, figures)
 
     def _last_confirmed(self, account: Account) -> list[str]:
         usual = (0, 0) if self._before_outage else (account.counted, account.heard)

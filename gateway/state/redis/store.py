@@ -15,7 +15,7 @@ from gateway.state.gates import Gate
 from gateway.state.memory import MemoryStore
 from gateway.state.redis import operations
 from gateway.state.redis.address import Address
-from gateway.state.redis.batcher import TIMEOUT
+from gateway.state.redis.batcher import TIMEOUT, Operation
 from gateway.state.redis.session import Session
 from gateway.state.redis.sharing import RedisSharing
 
@@ -64,35 +64,19 @@ class RedisStore:
         await self.budgets.synced(TIMEOUT)
 
     async def admit(self, claim: Claim) -> Block | None:
-        route, now = claim.route, self._now()
-        is_unlimited = not (claim.costs or claim.accounts)
-        if is_unlimited and self._redis.up and self._trusted.get(route, now) and not self._local.health(route):
+        if not (claim.costs or claim.accounts) and self._is_trusted(claim.route):
             return None
         changes = self._health_changes
-        operation, repair = operations.admit(claim), operations.release(claim)
+        operation = operations.admit(claim)
         if claim.accounts:
-            operation, payment = self.budgets.admit(claim, operation), self.budgets.payment(claim)
-            repair = ("both", repair, payment) if repair else payment
-        reply = await self._redis.ask(operation, repair, partial(self._undo, claim))
+            operation = self.budgets.admit(claim, operation)
+        reply = await self._redis.ask(operation, partial(self._giving_back, claim), partial(self._undo, claim))
         if reply is None:
             return await self._admit_alone(claim)
         if not claim.accounts:
             return self._read_admit(reply, claim, changes)
         block = self._read_admit(reply["rest"], claim, changes) if "rest" in reply else OVER_BUDGET
         self.budgets.read_admit(reply, claim)
-        return block
-
-    def _read_admit(self, reply: Any, claim: Claim, changes: int) -> Block | None:
-        route, now = claim.route, self._now()
-        block, claim.probe, health = operations.read_admit(reply, claim, now)
-        # A notice that overtook the reply is the newer of the two.
-        if changes == self._health_changes:
-            self._local.set_health(route, health)
-            if not claim.costs and health is None:
-                self._trusted.put(route, True, now + _TRUST_FOR, now)
-        if block is None:
-            self._local.record(claim)
-            self._track(claim)
         return block
 
     def known_block(self, route: str) -> Block | None:
@@ -106,7 +90,7 @@ class RedisStore:
         if claim.accounts:
             self.budgets.pay(claim)
         if has_slots or corrections or has_news or claim.probe:
-            self._redis.post(operations.settle(claim, corrections, ending), operations.release(claim))
+            self._redis.post(operations.settle(claim, corrections, ending), partial(operations.release, claim))
 
     def keep(self, claim: Claim) -> None:
         self._track(claim)
@@ -191,6 +175,29 @@ class RedisStore:
             self._local.set_health(notice[1], operations.read_health(notice[2], self._now()))
         self._watcher.nudge(notice[1])
 
+    def _is_trusted(self, route: str) -> bool:
+        return self._redis.up and bool(self._trusted.get(route, self._now())) and not self._local.health(route)
+
+    def _read_admit(self, reply: Any, claim: Claim, changes: int) -> Block | None:
+        route, now = claim.route, self._now()
+        block, claim.probe, health = operations.read_admit(reply, claim, now)
+        # A notice that overtook the reply is the newer of the two.
+        if changes == self._health_changes:
+            self._local.set_health(route, health)
+            if not claim.costs and health is None:
+                self._trusted.put(route, True, now + _TRUST_FOR, now)
+        if block is None:
+            self._local.record(claim)
+            self._track(claim)
+        return block
+
+    def _giving_back(self, claim: Claim) -> Operation | None:
+        release = operations.release(claim)
+        if not claim.accounts:
+            return release
+        payment = self.budgets.payment(claim)
+        return ("both", release, payment) if release else payment
+
     async def _admit_alone(self, claim: Claim) -> Block | None:
         if self.refuses:
             return _UNAVAILABLE
@@ -214,8 +221,10 @@ class RedisStore:
     def _track(self, claim: Claim) -> None:
         if claim.accounts:
             self.budgets.track(claim)
-        if not all(gate.rate for gate, _ in claim.costs):
-            self._leases[claim.lease] = (claim, self._now())
+        for gate, _ in claim.costs:
+            if not gate.rate:
+                self._leases[claim.lease] = (claim, self._now())
+                break
 
     def _renew(self, older_than: float) -> None:
         now = self._now()
