@@ -17,7 +17,7 @@ def count_call(tally: Tally, labels: Labels, record: Record) -> None:
     model = labels.model(record)
     version = f"{model}\0{labels.version(record.prompt, record.prompt_version, may_add=bool(record.model_entry))}"
     account = f"{record.tenant}\0{version}"
-    tally.add(metric.REQUESTS, f"{account}\0{record.outcome}")
+    tally.figures[metric.REQUESTS][f"{account}\0{record.outcome}"] += 1
     _count_times(tally, record, model, version)
     for attempt in record.attempts:
         _count_attempt(tally, labels, attempt)
@@ -71,16 +71,18 @@ def _count_attempt(tally: Tally, labels: Labels, attempt: AttemptRecord) -> None
 
 def _count_usage(tally: Tally, attempt: AttemptRecord, account: str, currency: str) -> None:
     usage = attempt.usage
-    for kind, count in (
-        ("input", usage.input_tokens),
-        ("output", usage.output_tokens),
-        ("cache_read", usage.cache_read_tokens),
-        ("cache_write", usage.cache_write_tokens),
-        ("reasoning", usage.reasoning_tokens),
-    ):
-        if count > 0:
-            tally.add(metric.TOKENS, f"{account}\0{kind}", count)
-    tally.add(metric.COST, f"{account}\0{currency}", attempt.cost)
+    tokens = tally.figures[metric.TOKENS]
+    if usage.input_tokens > 0:
+        tokens[f"{account}\0input"] += usage.input_tokens
+    if usage.output_tokens > 0:
+        tokens[f"{account}\0output"] += usage.output_tokens
+    if usage.cache_read_tokens > 0:
+        tokens[f"{account}\0cache_read"] += usage.cache_read_tokens
+    if usage.cache_write_tokens > 0:
+        tokens[f"{account}\0cache_write"] += usage.cache_write_tokens
+    if usage.reasoning_tokens > 0:
+        tokens[f"{account}\0reasoning"] += usage.reasoning_tokens
+    tally.figures[metric.COST][f"{account}\0{currency}"] += attempt.cost
     if attempt.usage_source == "estimated":
         tally.add(metric.ESTIMATED, f"{account}\0{currency}", attempt.cost)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gateway.config.policy import Policy
 from gateway.model.record import Record
-from gateway.telemetry.tally import key_of
+from gateway.telemetry.tally import SEPARATOR, key_of
 
 OTHER = "other"
 MOST_MODELS = 100
@@ -23,8 +23,10 @@ class FirstSeen:
         self._file = file
 
     def label(self, value: str) -> str:
+        if value in self.values:
+            return value
         # A worker gets to the file at most `most` times in its life, since each visit adds a value.
-        if value not in self.values and len(self.values) < self.most and _PLAIN.fullmatch(value):
+        if len(self.values) < self.most and _PLAIN.fullmatch(value):
             self.values.update(list(dict.fromkeys(self._offer(value)))[: self.most])
         return value if value in self.values else OTHER
 
@@ -63,7 +65,7 @@ class Labels:
     def version(self, prompt: str | None, version: str | None, *, may_add: bool = True) -> str:
         """Two values: the prompt and its version."""
         if prompt is None:
-            return key_of("", "")
+            return SEPARATOR
         version = version or ""
         if (known := self.policy.prompts.get(prompt)) and version in known.versions:
             return f"{prompt}\0{version}"

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import select
+import stat
 import sys
 import threading
 import time
@@ -26,6 +27,8 @@ MAX_WAITING_BYTES = 16 * 2**20
 _GATHER = 0.05
 # Up to this size a write to a pipe is atomic, so workers that share one do not garble each other's lines.
 _ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
+# A write to a file always is. Fewer of them take the interpreter's lock from the calls less often.
+_FILE_WRITE = 2**18
 
 # A list, so that it can be emptied for the tasks that a call starts and that outlive it, such as Redis's reader.
 _request: ContextVar[list[str] | None] = ContextVar("request", default=None)
@@ -43,6 +46,7 @@ class Log(logging.Handler):
         super().__init__()
         self._descriptor = sys.stdout.fileno() if descriptor is None else descriptor
         self._on_terminal = os.isatty(self._descriptor)
+        self._largest_write = _FILE_WRITE if stat.S_ISREG(os.fstat(self._descriptor).st_mode) else _ATOMIC_WRITE
         self._colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._lines: deque[bytes] = deque()
         self._queued = self._written = self._dropped = 0
@@ -100,7 +104,7 @@ class Log(logging.Handler):
             self._wake.clear()
             while self._lines:
                 batch = bytearray(self._lines.popleft())
-                while self._lines and len(batch) + len(self._lines[0]) <= _ATOMIC_WRITE:
+                while self._lines and len(batch) + len(self._lines[0]) <= self._largest_write:
                     batch += self._lines.popleft()
                 self._written += len(batch)
                 self._write(batch)

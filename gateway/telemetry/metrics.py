@@ -14,6 +14,9 @@ from gateway.telemetry.workers import GAUGES, Seat, decode, encode
 
 log = logging.getLogger("gateway.telemetry")
 
+# Counting calls in a row, while the code and its tables are in the processor's cache, is faster than one by one.
+_COUNTED_TOGETHER = 32
+
 
 class Metrics:
     def __init__(self, policy: Policy, run: str, folder: Path | None = None) -> None:
@@ -22,6 +25,7 @@ class Metrics:
         self.labels = Labels(policy, folder)
         self.reload_failed = False
         self._run = run
+        self._uncounted: list[Record] = []
         self._seat = Seat(folder) if folder else None
         self._writing, self._scraping = asyncio.Lock(), asyncio.Lock()
         self._can_write = True
@@ -32,9 +36,13 @@ class Metrics:
             self.tally.add(catalogue.RELOADS, result, 0)
 
     def count(self, record: Record) -> None:
-        count_call(self.tally, self.labels, record)
+        """The record must not change afterwards."""
+        self._uncounted.append(record)
+        if len(self._uncounted) >= _COUNTED_TOGETHER:
+            self._catch_up()
 
     def reloaded(self, policy: Policy | None) -> None:
+        self._catch_up()
         self.reload_failed = policy is None
         self.tally.add(catalogue.RELOADS, "failed" if policy is None else "ok")
         if policy:
@@ -42,6 +50,7 @@ class Metrics:
 
     async def publish(self, own_gauges: Figures) -> None:
         """Lets the other workers see this one's figures."""
+        self._catch_up()
         if self._seat:
             # Shielded, since a thread that outlived the lock would share its draft with the next.
             await asyncio.shield(self._write(self._seat, own_gauges))
@@ -69,6 +78,14 @@ class Metrics:
             await self.publish({})
             await asyncio.to_thread(self._seat.leave)
 
+    def _catch_up(self) -> None:
+        records, self._uncounted = self._uncounted, []
+        for record in records:
+            try:
+                count_call(self.tally, self.labels, record)
+            except Exception:
+                log.exception("a call is missing from metrics", extra={"fields": {"request_id": record.request_id}})
+
     async def _write(self, seat: Seat, own_gauges: Figures) -> None:
         async with self._writing:
             contents = {GAUGES: encode({metric.name: series for metric, series in own_gauges.items()})}
@@ -81,6 +98,6 @@ class Metrics:
                 self._can_write = True
             except OSError as error:
                 if self._can_write:
-                    message = "Metrics cannot write to the data folder, so this worker's counters stand still."
+                    message = "The data folder and shared memory both refuse metrics, so counters stand still."
                     log.error(message, extra={"fields": {"cause": error.strerror}})
                 self._can_write = False

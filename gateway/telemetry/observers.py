@@ -24,14 +24,14 @@ class Observers:
     tracer: "Tracer | None" = None
 
     def call_ended(self, record: Record, traceparent: bytes | None) -> None:
-        try:
-            if self.metrics:
-                self.metrics.count(record)
-            if self.tracer:
+        if self.metrics:
+            self.metrics.count(record)
+        if self.tracer:
+            try:
                 self.tracer.trace(record, traceparent)
-        except Exception:
-            # The call is paid for and its last bytes are still to be sent.
-            log.exception("a call is missing from metrics or traces")
+            except Exception:
+                # The call is paid for and its last bytes are still to be sent.
+                log.exception("a call is missing from traces")
 
     def reloaded(self, policy: Policy | None) -> None:
         """None: it was refused."""

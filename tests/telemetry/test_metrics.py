@@ -1,6 +1,8 @@
 import asyncio
+import errno
 import os
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,7 @@ from gateway.model.record import AttemptRecord, Record
 from gateway.model.usage import Usage
 from gateway.state.gates import make_gates, named_gates, user_gates
 from gateway.state.routes import Routes
-from gateway.telemetry import catalogue
+from gateway.telemetry import catalogue, workers
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.observers import Observers
 from tests.support.prometheus import Scrape
@@ -174,3 +176,33 @@ async def test_workers_gauges_are_summed_or_the_highest_and_a_dead_workers_lapse
     os.utime(tmp_path / "run/1.gauges", (0, 0))
     assert await figures() == [2, 3, 1]
     await asyncio.gather(one.close(), other.close())
+
+
+async def test_workers_go_on_counting_when_the_disk_is_full(tmp_path, monkeypatch):
+    folder, memory = tmp_path / "metrics/run", tmp_path / "memory"
+    memory.mkdir()
+    monkeypatch.setattr(workers, "_MEMORY", memory)
+    one, other = Metrics(POLICY, "run", folder), Metrics(POLICY, "run", folder)
+    await scraped(record(), metrics=other)
+    write_bytes = Path.write_bytes
+
+    def write_unless_on_disk(path, content):
+        if folder in path.parents:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
+
+    with monkeypatch.context() as full:
+        full.setattr(Path, "write_bytes", write_unless_on_disk)
+        await scraped(record(), metrics=other)
+        assert (await scraped(record(), metrics=one)).total("gateway_requests_total") == 3
+    await other.close()
+    successor = Metrics(POLICY, "run", folder)
+    assert (await scraped(record(), metrics=successor)).total("gateway_requests_total") == 4
+    await asyncio.gather(one.close(), successor.close())
+    assert not any(memory.iterdir())
+
+
+async def test_a_record_that_cannot_be_counted_does_not_take_others_with_it(caplog):
+    seen = await scraped(record(duration_ms=None), record("error"), record("error"))
+    assert seen.total("gateway_requests_total", outcome="error") == 2
+    assert "missing from metrics" in caplog.text
