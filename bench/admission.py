@@ -25,8 +25,8 @@ async def rate_limits(url):
                 world = World(state)
                 world.clock = Clock()
                 await world.start(**chosen)
-                start = time.process_time()
-                await asyncio.gather(*(caller(world, tenant(**chosen), 6400 // callers) for _ in range(callers)))
+                who, start = tenant(**chosen), time.process_time()
+                await asyncio.gather(*(caller(world, who, 6400 // callers) for _ in range(callers)))
                 print(f"{store}, {name}, {callers} at once: {(time.process_time() - start) / 6400 * 1e6:.0f} µs")
                 await world.close()
 

@@ -322,3 +322,43 @@ async def test_a_restart_repeats_no_alert(bank, tmp_path, keeps_folder):
             await bank.admit(99)
         await bank.stop(traffic)
     assert [alert.threshold for alert in bank.alerts] == ([50, 100, 80] if keeps_folder else [50, 80])
+
+
+async def test_routine_readings_are_put_off_only_for_a_while_and_only_far_from_the_limit(bank, monkeypatch):
+    monkeypatch.setattr(reader, "ROUTINE_BURST", 0)
+    await bank.start(budget(100))
+    await bank.spend(10)
+    bank.books.add(bank.spender(), 20)
+    await bank.world.advance(reader.USUALLY)
+    assert await bank.balance() == (10, 0) and bank.books.readings == 1
+    await bank.world.advance(reader.RARELY)
+    await bank.becomes((30, 0))
+    await bank.spend(20)
+    bank.books.add(bank.spender(), 5)
+    await bank.world.advance(reader.USUALLY)
+    await bank.becomes((55, 0))
+
+
+async def test_a_reading_that_failed_is_never_put_off(bank, monkeypatch):
+    monkeypatch.setattr(reader, "ROUTINE_BURST", 0)
+    await bank.start(budget(100))
+    bank.books.add(bank.spender(), 20)
+    bank.books.is_away = True
+    await bank.spend(1)
+    bank.books.is_away = False
+    await bank.world.advance(reader.SOON)
+    await bank.becomes((21, 0))
+
+
+async def test_a_tenants_next_call_meets_a_top_up_a_new_limit_and_a_new_period(bank):
+    traffic = await bank.start(daily := budget(10))
+    await bank.spend(10)
+    traffic.set_top_ups([TopUp(budget_id(daily), None, bank.wall, 5)])
+    await bank.spend(5)
+    assert (await bank.admit(1)).budget.limit == 15
+    bank.configure(budget(12))
+    assert (await bank.admit(3)).budget.limit == 17
+    bank.wall = moment("2031-01-16T00:00Z")
+    await bank.spend(12)
+    bank.wall -= 0.001
+    assert (await bank.admit(3)).budget.spent == 15

@@ -196,7 +196,7 @@ async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):
     assert sum(traffic.take_retry() for _ in range(50)) == 10
 
 
-async def test_notes_are_kept_and_a_claim_has_one_holder(world):
+async def test_notes_are_kept_whatever_their_text(world):
     traffic = await world.start()
     assert await traffic.recall("k") is None
     for value in ("first", "", "0", "उत्तर \ud800 %41"):
@@ -264,3 +264,30 @@ async def test_a_refusal_says_that_calls_with_no_user_share_an_allowance(world):
     assert refusal.limit == "the 1 rpm of tenant acme's calls that name no user, which all share one user's allowance"
     assert refusal.name == "unnamed users of tenant acme rpm"
     assert (await world.admit(acme, user="ann")).name == "each user of tenant acme rpm"
+
+
+async def test_slots_freed_and_taken_in_one_round_trip_are_counted_exactly(world):
+    traffic = await world.start(concurrency=3)
+    first, _, _ = [await world.grant() for _ in range(3)]
+    refused = asyncio.create_task(world.admit())
+    await asyncio.sleep(0)
+    traffic.settle(first, NEUTRAL)
+    assert await world.count_grants(5) == 1 and isinstance(await refused, Refusal)
+
+
+async def test_a_lowered_limit_does_not_bring_back_what_had_drained(worlds):
+    world = worlds()
+    traffic = await world.start(tpm=60_000)
+    await world.grant(tokens=5000)
+    await world.advance(10)
+    traffic.apply(world.configure(tpm=60))
+    assert await world.use("tpm") == 0
+
+
+async def test_a_flood_of_users_fills_no_memory_and_frees_no_bucket_in_use(worlds, monkeypatch):
+    monkeypatch.setattr("gateway.state.memory.MOST_ENTRIES", 20)
+    world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=100)
+    traffic = await world.start()
+    answers = [await world.admit(acme, user=f"u{number}") for number in range(300)]
+    assert sum(not isinstance(answer, Refusal) for answer in answers) == 100
+    assert len(traffic._store._buckets) <= 20

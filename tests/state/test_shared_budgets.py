@@ -243,6 +243,36 @@ async def test_what_a_cut_off_worker_spent_counts_once_though_another_read_it_fi
     assert await bank.balance() == (52, 0)
 
 
+async def test_overlapping_outages_never_lose_spend_and_count_at_most_the_smaller_twice(own_bank, monkeypatch):
+    bank, exchange, cut_off = own_bank, Batcher.exchange, set()
+    steady, early, late = await bank.start(budget(1000)), await bank.add_worker(), await bank.add_worker()
+
+    async def partition(self, connection, operations):
+        if self in cut_off:
+            raise ConnectionError
+        return await exchange(self, connection, operations)
+
+    async def spend_alone(worker, cost):
+        await bank.balance(on=worker)
+        cut_off.add(worker._store._redis)
+        await eventually(lambda: not worker.status().redis_up or worker._store.on_beat())
+        await bank.spend(cost, on=worker)
+        steady._accounts.doubts += 1  # so that it reads this from the ledger
+        await bank.spend(1, on=steady)
+        await bank.spend(1, on=steady)
+
+    monkeypatch.setattr(Batcher, "exchange", partition)
+    await bank.spend(10, on=steady)
+    await spend_alone(early, 20)
+    await spend_alone(late, 30)
+    for worker in (early, late):
+        cut_off.remove(worker._store._redis)
+        await eventually(lambda worker=worker: worker.status().redis_up)
+        await bank.spend(1, on=worker)
+    spent, _ = await bank.balance()
+    assert 66 <= spent <= 66 + 20
+
+
 async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_none(own_bank, server):
     bank = own_bank
     workers = [await bank.start(budget(100)), await bank.add_worker()]

@@ -4,11 +4,10 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from redis.asyncio import Connection
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, ResponseError
 
 from gateway.state.redis.address import Address
 from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
@@ -150,8 +149,4 @@ class Link:
             await self._on_beat()
             self._tried.set()
             await asyncio.sleep(_BEAT_EVERY)
-            current = server
-            with suppress(RedisError, OSError):  # losing the sentinels alone is no outage
-                current = await self._connector.locate()
-            if current != server:
-                raise ConnectionError("Sentinel has named another server.")
+            await self._connector.confirm(server)

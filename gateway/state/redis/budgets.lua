@@ -101,6 +101,7 @@ local function figures_of(account)
 end
 
 -- Of a batch's grants in an account only the last gets the figures, as they are at the end. Likewise its payments.
+-- Of the grants in a batch only the last gets an account's figures, as they are at its end. Likewise of the payments.
 local function save_accounts()
   for key, account in pairs(accounts) do
     if account.last_grant then account.last_grant[account.place_in_grant] = figures_of(account) end
@@ -131,6 +132,7 @@ local function take_hold(account, hold, amount, ttl)
 end
 
 -- What comes late may be in `base` already, if another worker has read it from the ledger since this one last looked.
+-- Where others' late reports have lowered `base` meanwhile, too little is taken off, which is the safe side for a cap.
 local function report(account, name, reporter, own, base_seen, is_late)
   if own == '0' then return end
   local more = minus(money(own), money(account.parts[reporter] or call('HGET', account.hash, reporter)))

@@ -1,11 +1,13 @@
 """Opens connections to the Redis server that takes writes. They never retry or time out by themselves."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from redis.asyncio import Connection, Sentinel, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
 
 from gateway.state.redis.address import Address
 from gateway.state.redis.patience import Patience
@@ -35,6 +37,14 @@ class Connector:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError
         return host, port
+
+    async def confirm(self, server: tuple[str, int]) -> None:
+        """A server that the sentinels have replaced goes on taking writes until they can reach it."""
+        current = server
+        with suppress(RedisError, OSError):  # losing the sentinels alone is no outage
+            current = await self.locate()
+        if current != server:
+            raise ConnectionError("Sentinel has named another server.")
 
     async def connect(self, server: tuple[str, int]) -> Connection:
         address = self.address

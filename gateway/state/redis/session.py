@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import secrets
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any, Protocol
 
 import orjson
 from redis.asyncio import Connection
-from redis.exceptions import RedisError
 
 from gateway.state.redis.address import Address
 from gateway.state.redis.batcher import TIMEOUT, Batcher
@@ -131,14 +130,9 @@ class Session:
             self._listener.on_beat()
 
     async def _watch(self, server: tuple[str, int]) -> None:
-        """A server that the sentinels have replaced goes on taking writes until they can reach it."""
         while True:
             await asyncio.sleep(BEAT_EVERY)
-            current = server
-            with suppress(RedisError, OSError):  # losing the sentinels alone is no outage
-                current = await self._connector.locate()
-            if current != server:
-                raise ConnectionError("Sentinel has named another server.")
+            await self._connector.confirm(server)
 
     def _count_workers(self, count: int) -> None:
         if count > self.workers or asyncio.get_running_loop().time() >= self._recount_at:
