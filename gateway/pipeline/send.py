@@ -1,11 +1,11 @@
 """One attempt, from the journal entry that comes before it to its place in the record."""
 
 import asyncio
-from dataclasses import replace
 from typing import Literal
 
 import httpx
 import orjson
+from msgspec.structs import replace
 
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
@@ -17,7 +17,7 @@ from gateway.pipeline.watchdog import Watchdog
 from gateway.state.asks import Grant, Result
 from gateway.upstream import failures
 from gateway.upstream.failures import Failure, Remedy
-from gateway.upstream.pool import Exchange
+from gateway.upstream.network import Exchange
 from gateway.wire.reading import ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.vectors.bridge import TranslatedEmbeddings
 
@@ -28,7 +28,9 @@ _TOO_SOON_TO_BILL = 1.0
 async def send(call: Call, route: Route, grant: Grant) -> None:
     """Raises Failure. However it ends, the attempt is costed and its grant is given back."""
     exchange = Exchange(call.model.timeouts.connect, route.target.provider.tls)
-    attempt = Attempt(route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route))
+    attempt = Attempt(
+        route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route), grant.ask.worst_case
+    )
     call.reply.attempt_headers = {
         "x-gateway-provider": route.target.provider.name,
         "x-gateway-model": route.model,
@@ -85,11 +87,11 @@ async def _converse(call: Call, attempt: Attempt) -> None:
             bodies = await write_bodies(call, attempt)
             if isinstance(bridge := attempt.route.bridge, TranslatedEmbeddings):
                 return await send_parts(call, attempt, bridge, bodies)
-            _, reply = await ask(call, attempt, bodies[0])
+            response = await ask(call, attempt, bodies[0])
             try:
-                await (relay_stream if call.request.stream else relay_whole)(call, attempt, reply, watchdog)
+                await (relay_stream if call.request.stream else relay_whole)(call, attempt, response, watchdog)
             finally:
-                await reply.aclose()
+                await response.aclose()
     except TimeoutError:
         timeout = ("total", call.total_timeout) if watchdog.hit_last_moment else (watchdog.name, watchdog.seconds)
         failure = failures.timed_out(provider, *timeout)

@@ -1,5 +1,6 @@
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gateway.model.answer import AnswerEvent, CallStart
 from gateway.rules.stops import Stops
