@@ -5,6 +5,7 @@ from gateway.pipeline.bridges import fit
 from gateway.pipeline.budgets import over_budget, over_ceiling
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.meter import most_it_can_cost
+from gateway.pipeline.routes import all_disabled
 from gateway.state.asks import Ask, Grant, Refusal, Result
 
 # When no target has room, the caller is told of the refusal that it can do most about.
@@ -47,9 +48,7 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
 
 
 def _disabled_meanwhile(call: Call, route: Route) -> CallError | None:
-    if call.runtime.overrides.allows(route.target.provider.name, route.model):
-        return None
-    return gateway_error("no_target", f"An operator has disabled the targets of `{call.request.model}`. Use another.")
+    return None if call.runtime.overrides.allows(route.target.provider.name, route.model) else all_disabled(call)
 
 
 def patience_of(call: Call) -> float:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gateway.model.errors import gateway_error
 from gateway.model.usage import Usage
+from gateway.pipeline.admit import patience_of
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.budgets import over_budget
 from gateway.pipeline.call import Call
@@ -40,8 +41,7 @@ async def send_parts(call: Call, attempt: Attempt, bridge: TranslatedEmbeddings,
         replies.append(raw)
         if (size := size + len(raw)) > MAX_REPLY_BYTES:
             raise UnusableReply(f"sent replies of more than {MAX_REPLY_BYTES >> 20} MiB")
-    read, arguments = bridge.read_replies, (replies, reading, None)
-    call.reply.last_bytes = await sparing_the_loop(size, read, *arguments)
+    call.reply.last_bytes = await sparing_the_loop(size, bridge.read_replies, replies, reading, None)
 
 
 async def _send_one(
@@ -66,13 +66,12 @@ async def _next_grant(call: Call, attempt: Attempt, number: int, estimate: int) 
     traffic.settle(attempt.grant, Result(usage, True, "ok", so_far.cost - attempt.settled_cost))
     attempt.settled_tokens, attempt.settled_cost = so_far.usage.input_tokens, so_far.cost
     last, began = attempt.grant.ask, now()
-    patience = call.model.batch_max_wait if last.batch else call.model.max_wait
     wanted = replace(
         last,
         lease=f"{call.record.request_id}.{len(call.record.attempts)}-{number}",
         input_tokens=estimate,
         first=False,
-        max_wait=max(0, min(patience, call.deadline - began)),
+        max_wait=max(0, min(patience_of(call), call.deadline - began)),
         worst_case=max(0, most_it_can_cost(call, route) - so_far.cost) if last.spender else 0,
     )
     try:

@@ -8,6 +8,7 @@ from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.rollout import Prompt, Version, bucket_of
 from gateway.rules.templates import BadVariables
 from gateway.wire.conversation import first_user_text
+from gateway.wire.documents import Document
 from gateway.wire.prompting import takes_prompts, with_prompt
 
 
@@ -64,12 +65,17 @@ async def _assign(call: Call, prompt: Prompt) -> str:
     user = call.options.user
     if pinned := prompt.pinned(call.tenant.name, user):
         return pinned
-    body = call.request.body
-    bucket = await sparing_the_loop(
-        0 if user else body.size, lambda: bucket_of(prompt.name, user or first_user_text(body.fields))
-    )
+    if user:
+        bucket = bucket_of(prompt.name, user)
+    else:
+        body = call.request.body
+        bucket = await sparing_the_loop(body.size, _bucket_of_conversation, prompt, body.fields)
     call.record.assigned, call.record.rollout_bucket = True, bucket
     return prompt.assign(bucket, call.runtime.rollouts.rolled_back.get(prompt.name, ()))
+
+
+def _bucket_of_conversation(prompt: Prompt, fields: Document) -> int:
+    return bucket_of(prompt.name, first_user_text(fields))
 
 
 def _name(call: Call, name: str, version: str) -> None:
@@ -78,17 +84,21 @@ def _name(call: Call, name: str, version: str) -> None:
 
 
 async def _write(call: Call, name: str, version: Version) -> None:
-    size, variables = call.request.body.size, call.options.variables
-
-    def fill_in() -> tuple[str, list[tuple[str, str]]]:
-        system = version.system(variables) if version.system else ""
-        return system, [(role, template(variables)) for role, template in version.messages]
-
+    size = call.request.body.size
     try:
-        system, messages = await sparing_the_loop(size, fill_in)
+        system, messages, added = await sparing_the_loop(size, _fill_in, version, call.options.variables)
     except BadVariables as error:
         message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
         raise invalid(message, "gateway.variables") from None
-    size += len(system) + sum(len(text) for _, text in messages)
-    request = await sparing_the_loop(size, with_prompt, call.api, call.request, version.content, system, messages)
-    use_request(call, request)
+    arguments = call.api, call.request, version.content, system, messages
+    use_request(call, await sparing_the_loop(size + added, with_prompt, *arguments))
+
+
+def _fill_in(version: Version, variables: Document) -> tuple[str, list[tuple[str, str]], int]:
+    """The system text, the messages, and the length of them all."""
+    system, messages = version.system(variables) if version.system else "", []
+    length = len(system)
+    for role, template in version.messages:
+        messages.append((role, text := template(variables)))
+        length += len(text)
+    return system, messages, length

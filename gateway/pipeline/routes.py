@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from gateway.config.policy import Model, Target
-from gateway.model.errors import gateway_error, invalid
+from gateway.model.errors import CallError, gateway_error, invalid
 from gateway.model.rates import FREE
 from gateway.pipeline.call import Call, Route
 from gateway.rules.prices import PriceList, Tariff
@@ -60,26 +60,43 @@ def find_routes(call: Call) -> list[Route]:
     name = call.request.model
     if name != call.model.name and not _SAFE_NAME.fullmatch(name):
         raise invalid("A model's name may hold only letters, digits and . _ : / @ + -. Check its spelling.", "model")
-    permitted = permitted_targets(call)
-    if not (targets := [target for target in permitted if speaks(target, call)]):
-        spoken = ", ".join(sorted({api for target in permitted for api in target.provider.apis}))
-        raise invalid(f"The model `{name}` is not served over {call.api.path}. Its providers speak: {spoken}.", "model")
-    routes = [route for target in targets if (route := _priced(call, target))]
+    routes, has_weights = list[Route](), False
+    vectors_of = None  # Those of different models cannot be compared.
+    for target in call.model.targets:
+        if not (call.tenant.may_reach(target.provider) and (route := _priced(call, target))):
+            continue
+        if call.api.name == "embeddings" and route.model != (vectors_of := vectors_of or route.model):
+            continue
+        if call.runtime.overrides.allows(target.provider.name, route.model):
+            routes.append(route)
+            has_weights |= bool(target.weight)
     if not routes:
-        raise invalid(f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model")
-    if call.api.name == "embeddings":
-        # Vectors from different models cannot be compared.
-        routes = [route for route in routes if route.model == routes[0].model]
-    if not (routes := [r for r in routes if call.runtime.overrides.allows(r.target.provider.name, r.model)]):
-        raise gateway_error("no_target", f"An operator has disabled every target of `{name}`. Use another model.")
-    return _by_weight(call, routes) if any(route.target.weight for route in routes) else routes
+        raise _why_no_route(call)
+    return _by_weight(call, routes) if has_weights else routes
+
+
+def all_disabled(call: Call) -> CallError:
+    message = f"An operator has disabled every target of `{call.request.model}`. Use another model."
+    return gateway_error("no_target", message)
+
+
+def _why_no_route(call: Call) -> CallError:
+    name, permitted = call.request.model, permitted_targets(call)
+    if not any(speaks(target, call) for target in permitted):
+        spoken = ", ".join(sorted({api for target in permitted for api in target.provider.apis}))
+        message = f"The model `{name}` is not served over {call.api.path}. Its providers speak: {spoken}."
+        return invalid(message, "model")
+    if not any(_priced(call, target) for target in permitted):
+        return invalid(f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model")
+    return all_disabled(call)
 
 
 def _priced(call: Call, target: Target) -> Route | None:
+    if (way := _way_to(target, call.model, call.api.name, call.request.model)) is None:
+        return None
     model = target.model or call.request.model
     prices = target.price_book.prices(model, call.record.started_at) if call.api.billed else _NO_CHARGE
-    way = _way_to(target, call.model, call.api.name, call.request.model)
-    return Route(target, model, prices, *way) if prices and way else None
+    return Route(target, model, prices, *way) if prices else None
 
 
 def _by_weight(call: Call, routes: list[Route]) -> list[Route]:

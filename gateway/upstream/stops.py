@@ -2,6 +2,7 @@
 
 import re
 from collections import OrderedDict
+from functools import lru_cache
 
 from gateway.config.policy import Target
 from gateway.upstream.kinds import DIALECTS
@@ -16,15 +17,18 @@ class StopSupport:
         self._refused: OrderedDict[tuple[str, str], None] = OrderedDict()
 
     def accepted(self, target: Target, model: str, stops: tuple[str, ...]) -> tuple[str, ...]:
-        if not stops or (target.provider.name, model) in self._refused:
-            return ()
-        dialect = DIALECTS[target.provider.kind]
-        most = target.max_stops
-        if most is None:
-            most = 0 if _TAKES_NONE.match(model) else target.provider.max_stops or dialect.max_stops
-        return tuple(stop for stop in stops if dialect.takes_blank_stops or stop.strip())[:most]
+        return _takes(target, model, stops) if stops and (target.provider.name, model) not in self._refused else ()
 
     def note_refusal(self, target: Target, model: str) -> None:
         self._refused[target.provider.name, model] = None
         if len(self._refused) > _REMEMBERED:
             self._refused.popitem(last=False)
+
+
+@lru_cache(256)
+def _takes(target: Target, model: str, stops: tuple[str, ...]) -> tuple[str, ...]:
+    dialect = DIALECTS[target.provider.kind]
+    most = target.max_stops
+    if most is None:
+        most = 0 if _TAKES_NONE.match(model) else target.provider.max_stops or dialect.max_stops
+    return tuple(stop for stop in stops if dialect.takes_blank_stops or stop.strip())[:most]

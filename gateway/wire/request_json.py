@@ -1,5 +1,6 @@
 """Parses a caller's JSON within stated limits, and says what is wrong with it."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -15,6 +16,9 @@ MAX_FIELDS = 1_000
 # A parser holds the interpreter's lock for as long as it runs, so even a thread must feed it no more than this.
 _STEP = 2**20
 
+_NOT_AN_OBJECT = 'The body must be one JSON object, such as {"model": …}.'
+_POSITION = re.compile(r" \(byte \d+\)|: line \d+ column.*")
+
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -29,8 +33,12 @@ def parse_object(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
         if len(parts := _split(raw)) > MAX_FIELDS:
             raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
         return {name: _parse_part(part) for name, part in parts.items()}, parts, None
-    except (ValueError, TypeError, RecursionError):
-        return _parse_at_once(raw)  # which words the fault
+    except msgspec.ValidationError as error:
+        raise invalid(_NOT_AN_OBJECT if "`object`" in str(error) else _explain(str(error))) from None
+    except (orjson.JSONEncodeError, RecursionError):
+        raise invalid(_explain("depth")) from None
+    except ValueError as error:  # A position would count from the start of some piece.
+        raise invalid(_explain(_POSITION.sub("", str(error).removeprefix("JSON is malformed: ")))) from None
 
 
 def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
@@ -44,8 +52,8 @@ def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
     except orjson.JSONDecodeError as error:
         raise invalid(_explain(error.msg, error.pos)) from None
     except (orjson.JSONEncodeError, RecursionError):  # the second from a value that a repeated name hides
-        raise invalid(_explain("depth", 0)) from None
-    raise invalid('The body must be one JSON object, such as {"model": …}.')
+        raise invalid(_explain("depth")) from None
+    raise invalid(_NOT_AN_OBJECT)
 
 
 def _parse_part(part: msgspec.Raw) -> Any:
@@ -79,14 +87,15 @@ def _count_marks(raw: bytes | memoryview, marks: bytes = b"{[,") -> int:
     return sum(len(bytes(raw[start : start + _STEP]).translate(None, others)) for start in steps)
 
 
-def _explain(fault: str, position: int) -> str:
+def _explain(fault: str, position: int | None = None) -> str:
+    where = "" if position is None else f" near character {position}"
     if "depth" in fault or "recursion" in fault:
         return f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
-    if "UTF-8" in fault:
+    if "utf-8" in fault.lower():
         return "The body is not UTF-8. Encode it as UTF-8, and if it is compressed, say so in Content-Encoding."
     if "surrogate" in fault:
         return (
-            f"The body has half of a surrogate pair near character {position}, as happens when a string is cut "
+            f"The body has half of a surrogate pair{where}, as happens when a string is cut "
             "in the middle of an emoji. Cut it at a whole character."
         )
-    return f"The body is not valid JSON: {fault} at character {position}. Send one JSON object."
+    return f"The body is not valid JSON: {fault}{where}. Send one JSON object."
