@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, select, text
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, select, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from gateway.ledger import schema
@@ -41,7 +41,7 @@ class Database:
                 if is_current:
                     self._check_currency(connection, currency)
             if not is_current:
-                self._upgrade(currency)
+                self._create_or_upgrade(currency)
         except SQLAlchemyError as error:
             raise self.backend.failure_to_open(error) from None
         self.is_prepared = True
@@ -55,23 +55,26 @@ class Database:
             self.backend.begin(connection, seconds, writing=writing)
             yield connection
 
-    def _upgrade(self, currency: str) -> None:
-        from gateway.ledger import migrations  # Alembic is slow to import and seldom needed.
-
-        known = migrations.known_revisions()
+    def _create_or_upgrade(self, currency: str) -> None:
         with self.writing(MIGRATION_TIMEOUT) as connection:
             self.backend.check_suitable(connection)
             self.backend.take_turn(connection, "migration")
-            revision = revision_of(connection)
-            if revision is not None and revision not in known:
-                raise LedgerError(
-                    f"The ledger {self.backend.name} was written by a newer release (schema {revision}). "
-                    f"Upgrade the gateway, or {self.backend.how_to_start_anew}."
-                )
-            migrations.upgrade(connection)
-            if revision is None:
-                connection.execute(schema.settings.insert().values(name="currency", value=currency))
+            # Read again, since another worker may have had its turn first.
+            if (revision := revision_of(connection)) is None:
+                _create(connection, currency)
+            elif revision != schema.REVISION:
+                self._upgrade(connection, revision)
             self._check_currency(connection, currency)
+
+    def _upgrade(self, connection: Connection, revision: str) -> None:
+        from gateway.ledger import migrations  # Alembic is slow to import and seldom needed.
+
+        if revision not in migrations.known_revisions():
+            raise LedgerError(
+                f"The ledger {self.backend.name} was written by a newer release (schema {revision}). "
+                f"Upgrade the gateway, or {self.backend.how_to_start_anew}."
+            )
+        migrations.upgrade(connection)
 
     def _check_currency(self, connection: Connection, currency: str) -> None:
         if (stored := currency_of(connection)) != currency:
@@ -92,3 +95,17 @@ def revision_of(connection: Connection) -> str | None:
 def currency_of(connection: Connection) -> str:
     query = select(schema.settings.c.value).where(schema.settings.c.name == "currency")
     return str(connection.execute(query).scalar_one())
+
+
+def _create(connection: Connection, currency: str) -> None:
+    """What the migrations would build. Unchecked, so that another program's table is never taken for the ledger's."""
+    schema.metadata.create_all(connection, checkfirst=False)
+    version = Table(
+        schema.VERSION_TABLE,
+        MetaData(),
+        Column("version_num", String(32), nullable=False),
+        PrimaryKeyConstraint("version_num", name=f"{schema.VERSION_TABLE}_pkc"),
+    )
+    version.create(connection)
+    connection.execute(version.insert().values(version_num=schema.REVISION))
+    connection.execute(schema.settings.insert().values(name="currency", value=currency))

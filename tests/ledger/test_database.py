@@ -1,28 +1,45 @@
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import inspect, text
 from sqlalchemy.exc import IntegrityError
 
 from gateway.ledger import migrations, schema
-from gateway.ledger.database import Database
+from gateway.ledger.database import Database, revision_of
 from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.sqlite import FILE_NAME
 from tests.ledger.books import drained, finish, on_both, outcomes, rows
 
 
+def tables_of(connection):
+    seen = inspect(connection)
+    return {
+        name: (
+            [{**column, "type": str(column["type"])} for column in seen.get_columns(name)],
+            seen.get_pk_constraint(name),
+            seen.get_indexes(name),
+            seen.get_table_options(name) if connection.dialect.name == "sqlite" else None,
+        )
+        for name in seen.get_table_names()
+    }
+
+
 @on_both
-async def test_the_migrations_build_the_schema_that_the_code_uses(ledger, data_dir, url):
-    database = Database(data_dir, url)
-    with database.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
-    database.close()
-    assert migrations.known_revisions()[0] == schema.REVISION
+def test_a_new_ledger_is_what_the_migrations_would_build(data_dir, url):
+    data_dir.mkdir(exist_ok=True)
+    with closing(Database(data_dir, url)) as database:
+        with database.writing() as connection:
+            migrations.upgrade(connection)
+            migrated = tables_of(connection), revision_of(connection)
+            connection.rollback()
+        with database.reading() as connection:
+            assert tables_of(connection) == {}
+        database.prepare("USD")
+        with database.reading() as connection:
+            assert (tables_of(connection), revision_of(connection)) == migrated
 
 
 @on_both
