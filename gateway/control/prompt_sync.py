@@ -14,7 +14,6 @@ from gateway.ledger.errors import LedgerError
 from gateway.ledger.prompts import rollbacks, stages, versions
 from gateway.model.version import Served, VersionKey
 from gateway.pipeline.runtime import Runtime
-from gateway.rules.rollout import Prompt
 
 log = logging.getLogger("gateway.prompts")
 
@@ -103,7 +102,7 @@ class PromptSync:
                 self._agreed[name] = shares, clock.now()
         for start in range(0, len(due), _STAGES_PER_TRANSACTION):
             batch = due[start : start + _STAGES_PER_TRANSACTION]
-            await self._runtime.ledger.write(partial(_enter, prompts=batch, now=clock.wall()))
+            await self._runtime.ledger.write(partial(stages.enter, prompts=batch, now=clock.wall()))
             self._agreed |= {prompt.name: (stages.shares_of(prompt), clock.now()) for prompt in batch}
 
     async def _report_edits(self) -> None:
@@ -129,11 +128,6 @@ class PromptSync:
     def _post(self, event: str, text: str, fields: dict[str, Any]) -> None:
         if self._alerts:
             self._alerts.post(self._runtime.policy.webhook, event, text, fields)
-
-
-def _enter(connection: Connection, prompts: list[Prompt], now: float) -> None:
-    for prompt in prompts:
-        stages.enter(connection, prompt=prompt, now=now)
 
 
 def _by_prompt(undone: list[rollbacks.Rollback]) -> dict[str, frozenset[str]]:

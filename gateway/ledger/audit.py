@@ -33,18 +33,20 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def note(connection: Connection, entry: Entry) -> None:
+def note(connection: Connection, *changes: Entry) -> None:
     """Call it in the transaction that makes the change, so that neither can stand without the other."""
-    connection.execute(
-        audit.insert().values(
-            at=int(entry.at * 1000),
-            actor=storable(entry.actor),
-            action=entry.action,
-            subject=storable(entry.subject),
-            reason=entry.reason.replace("\0", "␀"),
-            details=orjson.dumps(dict(entry.details)).decode(),
-        )
-    )
+    rows = [
+        {
+            "at": int(entry.at * 1000),
+            "actor": storable(entry.actor),
+            "action": entry.action,
+            "subject": storable(entry.subject),
+            "reason": entry.reason.replace("\0", "␀"),
+            "details": orjson.dumps(dict(entry.details)).decode(),
+        }
+        for entry in changes
+    ]
+    connection.execute(audit.insert(), rows)
 
 
 def entries(

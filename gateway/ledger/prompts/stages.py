@@ -3,10 +3,11 @@
 Calls from two stages cannot be pooled: an outage after the candidate's share was raised would fall mostly on it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import orjson
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from gateway.ledger import audit, bulk
 from gateway.ledger.labels import storable
@@ -39,16 +40,25 @@ def all_shares(connection: Connection) -> dict[str, str]:
     return {row.prompt: row.shares for row in connection.execute(select(rollout_stages))}
 
 
-def enter(connection: Connection, prompt: Prompt, now: float) -> None:
-    """Begins a stage, unless another worker already has with these shares."""
-    shares = shares_of(prompt)
-    bulk.insert(connection, rollout_stages, [(prompt.name, "", 0, 0)])
-    update = rollout_stages.update().where(rollout_stages.c.prompt == prompt.name, rollout_stages.c.shares != shares)
-    if connection.execute(update.values(shares=shares)).rowcount:
-        start_afresh(connection, prompt.name, now, report_too=True)
-        reason = ", ".join(f"{version} at {buckets / 100:g}%" for version, buckets in prompt.shares)
-        details = {"rollout": orjson.loads(shares)}
-        audit.note(connection, audit.Entry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details))
+def enter(connection: Connection, prompts: Sequence[Prompt], now: float) -> None:
+    """Begins a stage for each, unless another worker already has with these shares."""
+    name, wanted = rollout_stages.c.prompt, {prompt.name: shares_of(prompt) for prompt in prompts}
+    bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0) for prompt in sorted(wanted)])
+    query = select(name, rollout_stages.c.shares).where(name.in_(wanted)).order_by(name).with_for_update()
+    stored = {row.prompt: row.shares for row in connection.execute(query)}
+    if not (changed := [prompt for prompt in prompts if stored[prompt.name] != wanted[prompt.name]]):
+        return
+    since = int(now * 1000)
+    update = rollout_stages.update().where(name == bindparam("name")).values(since=since, judged_since=since)
+    connection.execute(update, [{"name": prompt.name, "shares": wanted[prompt.name]} for prompt in changed])
+    connection.execute(guard_looks.delete().where(guard_looks.c.prompt.in_([prompt.name for prompt in changed])))
+    audit.note(connection, *(_audit_entry(prompt, wanted[prompt.name], now) for prompt in changed))
+
+
+def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.Entry:
+    reason = ", ".join(f"{version} at {buckets / 100:g}%" for version, buckets in prompt.shares)
+    details = {"rollout": orjson.loads(shares)}
+    return audit.Entry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details)
 
 
 def start_afresh(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
