@@ -1,5 +1,6 @@
 """Keeps a worker's view of prompts and the ledger's in step, and tells people what they must know."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
 from functools import partial
@@ -92,7 +93,9 @@ class PromptSync:
 
     async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
         clock, due = self._runtime.clock, []
-        for name, prompt in self._runtime.policy.prompts.items():
+        for count, (name, prompt) in enumerate(self._runtime.policy.prompts.items(), 1):
+            if count % _STAGES_PER_TRANSACTION == 0:
+                await asyncio.sleep(0)
             shares = stages.shares_of(prompt)
             if in_ledger.get(name) != shares:
                 agreed, when = self._agreed.get(name, ("", 0))
