@@ -3,6 +3,7 @@
 import typer
 
 from gateway.cli import check, demo, incident, init, keys, prompts, reconcile, serve, simulate, spend
+from gateway.server.interpreter import tune_interpreter
 
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",
@@ -25,4 +26,5 @@ app.command()(simulate.simulate)
 
 
 def main() -> None:
+    tune_interpreter()
     app()

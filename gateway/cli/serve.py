@@ -7,7 +7,6 @@ import typer
 
 from gateway.cli.exits import fail
 from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port
-from gateway.server.interpreter import tune_interpreter
 
 Workers = Annotated[
     int, typer.Option("--workers", envvar="GATEWAY_WORKERS", min=1, max=256, help="Processes. More need `state`.")
@@ -22,7 +21,6 @@ def serve(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Run the gateway."""
-    tune_interpreter()
     from gateway.config.faults import PolicyError
     from gateway.config.reload import PolicySource
     from gateway.ledger.errors import LedgerError
