@@ -103,7 +103,7 @@ def _provider_names(policies: Path) -> list[str]:
     from gateway.config.document import Document
     from gateway.config.schema import NAMED_SECTIONS
 
-    return Document(policies, os.environ, NAMED_SECTIONS).names("providers")
+    return list(Document(policies, os.environ, NAMED_SECTIONS).names("providers"))
 
 
 def _zone(name: str | None) -> ZoneInfo | None:

@@ -28,9 +28,15 @@ class Document:
         if not all(complete):
             raise PolicyError(*self.faults)
 
-    def names(self, section: str) -> list[str]:
+    def close(self) -> None:
+        """Frees the tree an entry at a time. All at once, a large one would hold up the event loop."""
+        for section in self.top.values():
+            while isinstance(section.value, dict) and section.value:
+                section.value.popitem()
+
+    def names(self, section: str) -> Collection[str]:
         node = self.top.get(section)
-        return list(node.value) if node and isinstance(node.value, dict) else []
+        return node.value.keys() if node and isinstance(node.value, dict) else []
 
     def read(self, path: KeyPath) -> object:
         """Plain dictionaries, lists and text, with variables filled in."""
@@ -44,7 +50,8 @@ class Document:
 
     def locate(self, path: KeyPath) -> tuple[Node, KeyPath]:
         """The node at the path, or the nearest above it where the file uses a short form or leaves a key out."""
-        node, found = self._root, list[str | int]()
+        node = self._root
+        found: list[str | int] = []
         for part in path:
             if isinstance(part, int):
                 if not isinstance(node.value, list):

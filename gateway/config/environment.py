@@ -10,6 +10,8 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(
 
 def expand(text: str, environ: Mapping[str, str]) -> str:
     """Raises ValueError with the fix. A variable's value is only ever text: it is not expanded or parsed again."""
+    if "${" not in text:
+        return text
 
     def value_of(reference: re.Match[str]) -> str:
         name, default = reference["name"], reference["default"]

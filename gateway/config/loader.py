@@ -1,7 +1,9 @@
 """From files to a compiled policy, or to a list of everything that is wrong with them."""
 
+import gc
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -52,8 +54,8 @@ def load_policy(
     path: Path, environ: Mapping[str, str] = os.environ, other_files: dict[Path, Stamp] | None = None
 ) -> Policy:
     """Adds the files that the policy names to `other_files`, even if it has faults."""
-    document = Document(path, environ, schema.NAMED_SECTIONS)
-    policy = _compile(document)
+    with _without_collections(), closing(Document(path, environ, schema.NAMED_SECTIONS)) as document:
+        policy = _compile(document)
     if other_files is not None:
         other_files |= document.other_files
     if document.faults:
@@ -80,12 +82,24 @@ def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[st
     """Likewise needs no key. A prompt with a fault is left out, so that the others can still be rolled back."""
     document = Document(path, environ, schema.NAMED_SECTIONS)
     prompts = {}
-    for name, section in validate_entries(document, "prompts", PromptSection).items():
+    for name, section in validate_entries(document, "prompts", PromptSection):
         faults = len(document.faults)
         prompt = compile_prompt(document, name, section)
         if len(document.faults) == faults:
             prompts[name] = prompt
     return prompts
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The collector would walk a large policy's tree again and again, find nothing, and stop every call meanwhile."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _compile(document: Document) -> Policy:
@@ -95,23 +109,23 @@ def _compile(document: Document) -> Policy:
     _check_required_sections(document, setting_names)
     _check_settings(document, settings)
 
-    provider_sections = validate_entries(document, "providers", schema.ProviderSection)
+    provider_sections = dict(validate_entries(document, "providers", schema.ProviderSection))
     providers = {name: compile_provider(document, name, section) for name, section in provider_sections.items()}
     pricing = Pricing(document, provider_sections, Decimal(1) if settings.currency == "USD" else settings.usd_rate)
     models = {
         name: compile_model(document, name, section, providers, pricing)
-        for name, section in validate_entries(document, "models", schema.ModelSection).items()
+        for name, section in validate_entries(document, "models", schema.ModelSection)
     }
     prompts = {
         name: compile_prompt(document, name, section)
-        for name, section in validate_entries(document, "prompts", PromptSection).items()
+        for name, section in validate_entries(document, "prompts", PromptSection)
     }
 
     key_ring = KeyRing(document, settings.timezone)
-    for name, operator in validate_entries(document, "operators", schema.OperatorSection).items():
+    for name, operator in validate_entries(document, "operators", schema.OperatorSection):
         key_ring.add(("operators", name, "key"), operator.key, Operator(name, operator.role))
     tenants = {}
-    for name, section in validate_entries(document, "tenants", schema.TenantSection).items():
+    for name, section in validate_entries(document, "tenants", schema.TenantSection):
         tenants[name] = compile_tenant(document, name, section, models, settings.timezone)
         warn_of_refusals(document, tenants[name], models, prompts)
         for index, key in enumerate(section.keys):

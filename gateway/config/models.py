@@ -73,7 +73,7 @@ def check_model_name(document: Document, path: KeyPath, name: str) -> None:
     """For a name that stands where a caller's would."""
     if is_pattern(name):
         document.fault(path, "This cannot be a pattern. Name one model.")
-    elif not matches_a_pattern(document, name):
+    elif name not in document.names("models") and not matches_a_pattern(document, name):
         check_reference(document, path, name, "models")
 
 

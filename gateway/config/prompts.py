@@ -47,7 +47,8 @@ def warn_of_refusals(
         if name and not tenant.may_use_prompt(name):
             message = f"Calls to `{model_name}` get the prompt `{name}`, and will be refused. Add it here."
             document.warn((*path, "prompts"), message)
-    for prompt in (prompts[name] for name in prompts if name in (tenant.prompts or ()) or name in defaults.values()):
+    used = {*(tenant.prompts or ()), *filter(None, defaults.values())}
+    for prompt in (prompts[name] for name in sorted(used) if name in prompts):
         for number, buckets in prompt.shares:
             wanted = prompt.versions[number].content.model if buckets and number in prompt.versions else None
             if wanted and wanted in models and not tenant.may_use(models[wanted], wanted):

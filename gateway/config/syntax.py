@@ -6,8 +6,9 @@ import yaml
 
 from gateway.config.faults import Fault
 
-_NOT_YAML = re.compile("[^\t\n\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_YAML = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _LOOKS_LIKE_A_SPACE = re.compile(r"^[ -]*(?:[\w.-]+: *)?([\xa0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
+_STEP = 50_000
 
 # Tried on the lines that the parser points to, in order.
 _BY_LINE = (
@@ -30,13 +31,24 @@ _BY_PROBLEM = (
 
 
 def find_stray_character(text: str, file: str) -> Fault | None:
-    if found := _NOT_YAML.search(text):
+    if found := _search_in_steps(_NOT_YAML, text):
         message = f"This line holds the control character U+{ord(found[0]):04X}. Remove it, and save as UTF-8 text."
-    elif found := _LOOKS_LIKE_A_SPACE.search(text):
+    elif not text.isascii() and (found := _search_in_steps(_LOOKS_LIKE_A_SPACE, text)):
         message = f"This line holds U+{ord(found[1]):04X}, which only looks like a space. Type an ordinary one."
     else:
         return None
     return Fault(message, file, text.count("\n", 0, found.start()) + 1)
+
+
+def _search_in_steps(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """Some lines at a time, since a search keeps the interpreter's lock from the event loop until it ends."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _STEP) + 1 or len(text)
+        if found := pattern.search(text, start, end):
+            return found
+        start = end
+    return None
 
 
 def explain_syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Fault:

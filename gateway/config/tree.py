@@ -27,7 +27,7 @@ _VERSION_OR_PERCENTILE = re.compile(r"v?[0-9]{1,9}(\.[0-9]{1,9}){0,3}|p[0-9]{2}"
 _JOINED_PAIR = re.compile(r"([\w-]{1,24})[:=].")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes four times as long to make, and a large policy has a million.
 class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     file: str
@@ -55,7 +55,7 @@ def parse(text: str, file: str, faults: list[Fault]) -> list[Node]:
 
 class _TreeBuilder:
     def __init__(self, text: str, file: str, faults: list[Fault]) -> None:
-        self._events: Iterator[yaml.Event] = yaml.parse(text, _LOADER)
+        self._events: Iterator[yaml.Event] = iter(_LOADER(text).get_event, None)
         self._file = file
         self._faults = faults
         self._anchors: dict[str, tuple[Node, int]] = {}  # each with the number of values that it stands for
@@ -64,18 +64,18 @@ class _TreeBuilder:
     def documents(self) -> Iterator[Node]:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                yield self._node(event, ())
+                yield self._node(event, (), _line(event))
 
-    def _node(self, event: yaml.NodeEvent, path: KeyPath) -> Node:
+    def _node(self, event: yaml.NodeEvent, path: KeyPath, line: int) -> Node:
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event)
+            return replace(self._alias(event), line=line)
         if len(path) > MAX_DEPTH:
             raise self._error(event, f"This is nested more than {MAX_DEPTH} deep. Check the brackets.")
         if (tag := getattr(event, "tag", None)) and not _STANDARD_TAG.fullmatch(tag):
             raise self._error(event, "YAML tags are not supported. Put a value that starts with `!` in quotes.")
         values_before = self._values
         self._values += 1
-        node = Node(self._value(event, path), self._file, _line(event), bool(getattr(event, "style", None)))
+        node = Node(self._value(event, path), self._file, line, bool(getattr(event, "style", None)))
         if event.anchor:
             self._anchors[event.anchor] = node, self._values - values_before
         return node
@@ -94,7 +94,7 @@ class _TreeBuilder:
         if isinstance(event, yaml.ScalarEvent):
             return None if not event.style and event.value in _NULLS else event.value
         if isinstance(event, yaml.SequenceStartEvent):
-            return [self._node(item, (*path, index)) for index, item in enumerate(self._children())]
+            return [self._node(item, (*path, index), _line(item)) for index, item in enumerate(self._children())]
         return self._mapping(path)
 
     def _children(self) -> Iterator[yaml.NodeEvent]:
@@ -110,7 +110,7 @@ class _TreeBuilder:
                 message = "A key must be plain text. Put a name that starts with `*`, `[` or `{` in quotes."
                 raise self._error(key, message)
             name = key.value
-            node = replace(self._node(next(children), (*path, name)), line=_line(key))
+            node = self._node(next(children), (*path, name), _line(key))
             if name == "<<":
                 inherited = self._merged(node, path) | inherited
             elif node.value == "" and name[:1].isdecimal() and _rejoin_number(own, name, node.line):
@@ -122,7 +122,7 @@ class _TreeBuilder:
                 self._faults.append(node.fault((*path, name), message))
             else:
                 own[name] = node
-        return inherited | own
+        return inherited | own if inherited else own
 
     def _merged(self, node: Node, path: KeyPath) -> dict[str, Node]:
         merged: dict[str, Node] = {}

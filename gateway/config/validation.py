@@ -1,6 +1,7 @@
 """Checks a part of a document against its schema, and says what is wrong in the policy's own terms."""
 
 import re
+from collections.abc import Iterator
 from typing import TypeVar, get_args
 
 from pydantic import ValidationError
@@ -14,6 +15,8 @@ from gateway.config.tree import KeyPath
 from gateway.config.values import label, single
 
 S = TypeVar("S", bound=Section)
+
+_MOST_COMPARISONS = 50_000
 
 
 def validate(document: Document, path: KeyPath, schema: type[S], value: object) -> S | None:
@@ -32,9 +35,8 @@ def validate(document: Document, path: KeyPath, schema: type[S], value: object) 
     return None
 
 
-def validate_entries(document: Document, section: str, schema: type[S]) -> dict[str, S]:
+def validate_entries(document: Document, section: str, schema: type[S]) -> Iterator[tuple[str, S]]:
     """The sound entries. Each is checked alone, so that a fault in one hides nothing in another."""
-    entries = {}
     for name in document.names(section):
         path = (section, name)
         try:
@@ -43,13 +45,14 @@ def validate_entries(document: Document, section: str, schema: type[S]) -> dict[
         except ValueError as error:
             document.fault(path, str(error))
         if entry := validate(document, path, schema, document.read(path)):
-            entries[name] = entry
-    return entries
+            yield name, entry
 
 
 def check_reference(document: Document, path: KeyPath, name: str, section: str) -> None:
     if name not in (names := document.names(section)):
-        document.fault(path, f"`{document.as_written(path)}` is not defined under `{section}`. {suggest(name, names)}")
+        # Each suggestion reads every name, and one lost file can leave thousands of references without theirs.
+        fix = suggest(name, names) if len(document.faults) * len(names) < _MOST_COMPARISONS else "Define it there."
+        document.fault(path, f"`{document.as_written(path)}` is not defined under `{section}`. {fix}")
 
 
 def _report_unknown_key(document: Document, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:

@@ -63,7 +63,7 @@ def _read_roster(document: Document, settings: ReportSettings) -> Roster:
             if isinstance(target, dict) and (provider := str(target.get("provider"))) in models:
                 model = str(target.get("model") or name)
                 models[provider].add(None if "${" in model or is_pattern(model) else model)
-    tenants = document.names("tenants")
+    tenants = list(document.names("tenants"))
     keys = [_key(tenant, entry) for tenant in tenants for entry in _items(document.read(("tenants", tenant)), "keys")]
     return Roster(models, tenants, keys, settings.budgets)
 
