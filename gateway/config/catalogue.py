@@ -96,7 +96,7 @@ def catalogue_name_at(base_url: str) -> str | None:
 
 
 def _providers() -> "list[types.Provider]":
-    # Takes up to a second, which a policy that needs no catalogue does not pay.
+    # Takes over a tenth of a second, which a policy that needs no catalogue does not pay.
     from genai_prices import data
 
     return data.providers

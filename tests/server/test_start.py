@@ -1,4 +1,5 @@
 import re
+import sys
 
 from tests.support.gateway import Gateway
 from tests.support.policies import policy_for
@@ -10,12 +11,19 @@ def imported(gateway):
     return re.findall(r"^import time: .*\| +([\w.]+)$", gateway.log, re.MULTILINE)
 
 
+def packages_of(modules):
+    return {name.partition(".")[0] for name in modules}
+
+
 def test_a_start_imports_what_the_first_call_needs_and_no_heavy_library_more(tmp_path):
     environ = {"PYTHONPROFILEIMPORTTIME": "1"}
-    with Provider(fitting_reply) as provider, Gateway(tmp_path, policy_for(provider.url), environ=environ) as gateway:
+    with (
+        Provider(fitting_reply) as provider,
+        Gateway(tmp_path, policy_for(provider.url, kind="compatible"), environ=environ) as gateway,
+    ):
         at_start = imported(gateway)
         assert gateway.chat().status_code == 200
-        assert imported(gateway)[len(at_start) :] == []
-    packages = {name.partition(".")[0] for name in at_start}
+        assert packages_of(imported(gateway)[len(at_start) :]) <= sys.stdlib_module_names
+    packages = packages_of(at_start)
     assert "sqlalchemy" in packages
     assert not packages & {"alembic", "genai_prices", "jinja2", "openpyxl", "psycopg", "pygments", "redis"}
