@@ -1,11 +1,12 @@
 import asyncio
 import queue
+import threading
 
 import pytest
 
 from gateway.config.policy import Identity
 from gateway.upstream.credentials.base import bearer
-from gateway.upstream.credentials.keeper import Keeper, NoCredential
+from gateway.upstream.credentials.keeper import GIVE_UP_AFTER, MOST_THREADS, Keeper, NoCredential
 
 
 class Bench:
@@ -72,3 +73,31 @@ async def test_a_fetch_that_hangs_fails_its_calls_and_is_not_joined_by_another(b
 async def test_a_token_that_would_break_a_header_is_refused(bench):
     with pytest.raises(NoCredential, match="ValueError"):
         await bench.token("one\r\nx-more: two")
+
+
+@pytest.mark.parametrize(("hanging", "recovers"), [(MOST_THREADS - 1, True), (MOST_THREADS, False)])
+async def test_fetches_that_never_end_are_left_behind_up_to_a_bound(bench, hanging, recovers):
+    release, opened = threading.Event(), asyncio.Queue()
+    loop, hangs = asyncio.get_running_loop(), iter(range(hanging))
+
+    def opener(_):
+        if next(hangs, None) is not None:
+            loop.call_soon_threadsafe(opened.put_nowait, None)
+            release.wait(60)
+        return lambda: bearer("fresh", 3600)
+
+    bench.keeper = Keeper(Identity("aws"), opener)
+    try:
+        for _ in range(hanging):
+            call = asyncio.create_task(bench.token())
+            await opened.get()
+            bench.skipped += GIVE_UP_AFTER
+            with pytest.raises(NoCredential):
+                await call
+        if recovers:
+            assert await bench.token() == "fresh"
+        else:
+            with pytest.raises(NoCredential, match="within 10 s"):
+                await bench.token()
+    finally:
+        release.set()

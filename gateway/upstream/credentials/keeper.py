@@ -15,6 +15,9 @@ log = logging.getLogger("gateway.upstream")
 
 TIMEOUT = 10.0
 PAUSE = 5.0  # between two fetches, whatever asks for them
+# A library can wait for good, as botocore does for a `credential_process`. Its thread cannot be ended, only left.
+GIVE_UP_AFTER = 60.0
+MOST_THREADS = 8
 _RENEW_BEFORE = 240.0
 _LAST_SECONDS = 10.0  # for the request's way, and for clocks that differ
 
@@ -39,15 +42,16 @@ class Keeper:
         self._credential: Credential | None = None
         self._good_until = self._renew_at = self._began = self._ended = -math.inf
         self._fetched: asyncio.Event | None = None  # while a fetch is under way
+        self._threads = 0
         self._fault = "it had already expired"
 
     async def get(self) -> Credential:
         """Raises NoCredential."""
         now = self._loop.time
+        if self._fetched and now() >= self._began + GIVE_UP_AFTER and self._threads < MOST_THREADS:
+            self._source = self._fetched = None
         if now() >= max(self._renew_at, self._ended + PAUSE) and self._fetched is None:
-            self._fetched, self._began = asyncio.Event(), now()
-            # Not the loop's executor: a token endpoint that hangs must hold up neither other work nor the exit.
-            threading.Thread(target=self._fetch, args=(self._source,), name="credentials", daemon=True).start()
+            self._begin_fetch()
         if now() >= self._good_until and self._fetched:
             try:
                 async with asyncio.timeout_at(self._began + TIMEOUT):
@@ -63,7 +67,15 @@ class Keeper:
         if credential is self._credential:
             self._source, self._renew_at = None, -math.inf
 
-    def _fetch(self, source: Source | None) -> None:
+    def _begin_fetch(self) -> None:
+        self._fetched, self._began = asyncio.Event(), self._loop.time()
+        self._threads += 1
+        # Not the loop's executor: a token endpoint that hangs must hold up neither other work nor the exit.
+        threading.Thread(
+            target=self._fetch, args=(self._source, self._fetched), name="credentials", daemon=True
+        ).start()
+
+    def _fetch(self, source: Source | None, fetched: asyncio.Event) -> None:
         outcome: Credential | str
         try:
             source = source or self._open(self._identity)
@@ -71,9 +83,12 @@ class Keeper:
         except Exception as error:
             source, outcome = None, type(error).__name__
         with contextlib.suppress(RuntimeError):  # the worker has ended
-            self._loop.call_soon_threadsafe(self._keep, source, outcome)
+            self._loop.call_soon_threadsafe(self._keep, source, outcome, fetched)
 
-    def _keep(self, source: Source | None, outcome: Credential | str) -> None:
+    def _keep(self, source: Source | None, outcome: Credential | str, fetched: asyncio.Event) -> None:
+        self._threads -= 1
+        if fetched is not self._fetched:
+            return
         self._source, self._ended = source, self._loop.time()
         if isinstance(outcome, str):
             self._fault = outcome
@@ -82,6 +97,5 @@ class Keeper:
             self._credential, self._fault = outcome, "it had already expired"
             self._good_until = self._ended + outcome.lifetime - min(_LAST_SECONDS, outcome.lifetime / 10)
             self._renew_at = self._ended + outcome.lifetime - min(_RENEW_BEFORE, outcome.lifetime / 2)
-        assert self._fetched
-        self._fetched.set()
+        fetched.set()
         self._fetched = None
