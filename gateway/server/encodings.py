@@ -1,9 +1,10 @@
 """Compressed requests. No more than the limit is ever inflated."""
 
-import gzip
-import io
 import sys
 import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from gateway.model.errors import CallError, gateway_error, invalid
 
@@ -11,6 +12,12 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+_GZIP = partial(zlib.decompressobj, zlib.MAX_WBITS | 16)
+_DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {b"gzip": _GZIP, b"x-gzip": _GZIP, b"zstd": zstd.ZstdDecompressor}
+# Both formats may be joined end to end. A body of a million empty parts would keep a thread busy for ten seconds.
+MOST_PARTS = 1024
+_STEP = 2**16
 
 
 def too_large(limit: int) -> CallError:
@@ -22,13 +29,27 @@ def decode(raw: bytes, encoding: bytes, limit: int) -> bytes:
     name = encoding.strip().lower()
     if name == b"identity":
         return raw
-    if name not in (b"gzip", b"x-gzip", b"zstd"):
+    if name not in _DECOMPRESSORS:
         raise invalid("This Content-Encoding is not supported. Use gzip, zstd or none.")
     try:
-        with zstd.ZstdFile(io.BytesIO(raw)) if name == b"zstd" else gzip.GzipFile(fileobj=io.BytesIO(raw)) as file:
-            body = file.read(limit + 1)
-    except (OSError, EOFError, zlib.error, zstd.ZstdError):
+        return _inflate(memoryview(raw), _DECOMPRESSORS[name], limit)
+    except (EOFError, zlib.error, zstd.ZstdError):
         raise invalid(f"The body is not whole {name.decode()} data. Check it against Content-Encoding.") from None
-    if len(body) > limit:
-        raise too_large(limit)
-    return body
+
+
+def _inflate(raw: memoryview, decompressor: Callable[[], Any], limit: int) -> bytes:
+    pieces: list[bytes] = []
+    size = used = 0
+    for _ in range(MOST_PARTS):
+        part = decompressor()
+        while not part.eof:
+            if not (step := raw[used : used + _STEP]):
+                raise EOFError
+            pieces.append(part.decompress(step, limit + 1 - size))
+            size += len(pieces[-1])
+            used += len(step)
+            if size > limit:
+                raise too_large(limit)
+        if (used := used - len(part.unused_data)) == len(raw):
+            return b"".join(pieces)
+    raise invalid(f"The body is compressed in more than {MOST_PARTS:,} parts. Compress it in one.")
