@@ -1,5 +1,6 @@
 """`gateway serve`"""
 
+import signal
 import socket
 from typing import Annotated
 
@@ -21,6 +22,8 @@ def serve(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Run the gateway."""
+    # Until there is a policy to reload, this signal would end the process. The watch sees any edit made meanwhile.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from gateway.config.faults import PolicyError
     from gateway.config.reload import PolicySource
     from gateway.ledger.errors import LedgerError
@@ -34,9 +37,10 @@ def serve(
         elif source.current.state is None:
             fail("Several workers would each apply the limits in full. Set `state: redis://…`, or use --workers 1.")
         else:
+            from gateway.server.fixed_settings import fixed_in
             from gateway.server.supervisor import Supervisor
 
-            if not Supervisor(policies, data_dir, open_port(host, port), workers).run():
+            if not Supervisor(policies, fixed_in(source.current), data_dir, open_port(host, port), workers).run():
                 fail("No worker could start.")
     except (PolicyError, LedgerError) as error:
         fail(error)

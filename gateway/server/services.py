@@ -18,6 +18,7 @@ from gateway.control.webhooks import Webhooks
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.pipeline.runtime import Runtime
+from gateway.server.fixed_settings import fixed_in, refuse_changes
 from gateway.server.heap import keep_trimming
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
@@ -27,8 +28,6 @@ from gateway.upstream.pool import Pool, load_authorities
 from gateway.upstream.upstreams import Upstreams
 
 log = logging.getLogger("gateway.server")
-
-_FIXED_AT_START = ("currency", "state", "cache_store", "ledger", "tracing")
 
 
 @asynccontextmanager
@@ -58,17 +57,12 @@ async def open_runtime(
         runtime.observers = await stack.enter_async_context(open_observers(policy, data_dir, run))
         await stack.enter_async_context(keep_gauges(runtime))
         _log_warnings(policy)
-        source.checks.append(_refuse_what_needs_a_restart)
+        source.checks.append(lambda old, new: refuse_changes(fixed_in(old), new))
         await stack.enter_async_context(prompt_control(runtime, source, webhooks, data_dir))
         await stack.enter_async_context(incident_control(runtime, data_dir))
         stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
         stack.callback(asyncio.create_task(keep_trimming()).cancel)
         yield runtime
-
-
-def _refuse_what_needs_a_restart(old: Policy, new: Policy) -> None:
-    if changed := [name for name in _FIXED_AT_START if getattr(old, name) != getattr(new, name)]:
-        raise PolicyError(*(f"`{name}` cannot change in a running gateway. Undo that, or restart." for name in changed))
 
 
 def _on_reload(runtime: Runtime, result: Policy | PolicyError) -> None:

@@ -17,6 +17,7 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.reload import PolicySource
 from gateway.ledger.errors import LedgerError
+from gateway.server.fixed_settings import Fixed, refuse_changes
 from gateway.server.interpreter import tune_interpreter
 from gateway.telemetry.logs import Log
 from gateway.telemetry.workers import folder_of, new_run
@@ -28,9 +29,9 @@ _REPLACE_AFTER = 1.0
 
 
 class Supervisor:
-    def __init__(self, policies: Path, data_dir: Path, listener: socket.socket, count: int) -> None:
+    def __init__(self, policies: Path, fixed: Fixed, data_dir: Path, listener: socket.socket, count: int) -> None:
         run = new_run()
-        self._arguments = policies, data_dir, listener, count, run
+        self._arguments = policies, fixed, data_dir, listener, count, run
         self._metrics_folder = folder_of(data_dir, run)
         self._count = count
         # Each with both ends of a pipe that is readable once it serves. Held open here, its death does not look so.
@@ -93,15 +94,20 @@ class Supervisor:
                     os.kill(worker.pid, number)
 
 
-def _work(policies: Path, data_dir: Path, listener: socket.socket, count: int, run: str, announce: Connection) -> None:
+def _work(
+    policies: Path, fixed: Fixed, data_dir: Path, listener: socket.socket, count: int, run: str, announce: Connection
+) -> None:
     tune_interpreter()
     from gateway.server.worker import run_worker
 
     supervisor = multiprocessing.parent_process()
     assert supervisor
     try:
+        source = PolicySource(policies)
+        # A replacement must not take up the edit that the others refused, and with it other limits or another ledger.
+        refuse_changes(fixed, source.current)
         run_worker(
-            PolicySource(policies),
+            source,
             data_dir,
             listener,
             workers=count,

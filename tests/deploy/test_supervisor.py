@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.gateway import COMMAND
+from tests.support.gateway import COMMAND, Gateway, wait_for
 from tests.support.policies import policy_for
 from tests.support.redis_server import RedisServer
 
@@ -27,3 +27,28 @@ def test_workers_that_cannot_start_are_not_replaced_for_ever(policy_file):
             os.killpg(process.pid, signal.SIGKILL)
             raise
     assert process.returncode == 1 and b"it is a file" in complaint and b"will be replaced" not in log
+
+
+def test_a_replacement_does_not_start_on_an_edit_that_needs_a_restart(policy_file, tmp_path):
+    policy = yaml.safe_load(policy_file.read_text())
+    with Gateway(tmp_path / "replica", policy, "--workers", "2") as gateway:
+        wait_for(lambda: len(gateway.logged("listening")) == 2)
+        gateway.write({**policy, "state": None})
+        os.kill(gateway.logged("listening")[0]["pid"], signal.SIGKILL)
+        wait_for(lambda: "\n`state` cannot change" in gateway.log or len(gateway.logged("listening")) > 2)
+        assert len(gateway.logged("listening")) == 2 and gateway.get("/readyz").is_success
+        gateway.write(policy)
+        wait_for(lambda: len(gateway.logged("listening")) == 3)
+
+
+def test_a_reload_signal_during_the_start_does_not_end_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "policy.yaml")
+    command = [COMMAND, "serve", "--port", "0", "--policies", pipe, "--data-dir", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            with pipe.open("w") as policy:  # opens once the gateway is reading it
+                process.send_signal(signal.SIGHUP)
+                policy.write(yaml.safe_dump(policy_for("http://127.0.0.1:1")))
+            assert any(b'"listening"' in line for line in process.stdout)
+        finally:
+            process.kill()
