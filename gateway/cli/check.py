@@ -1,6 +1,5 @@
 """`gateway check`"""
 
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +22,7 @@ def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DAT
 
     try:
         policy = load_policy(policies)
-        if faults := [*_redis_faults(policy, policies), *_edited_versions(policy, data_dir)]:
+        if faults := _edited_versions(policy, data_dir):
             raise PolicyError(*faults)
     except PolicyError as error:
         fail(f"{error}\n\nThe policy has {_counted(len(error.faults), 'fault')}.")
@@ -36,19 +35,6 @@ def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DAT
         *([_counted(len(policy.prompts), "prompt")] if policy.prompts else []),
     ]
     typer.echo("\n".join([f"The policy is valid: {', '.join(contents)}.", *capacity_lines(policy)]))
-
-
-def _redis_faults(policy: "Policy", path: Path) -> Iterator["Fault"]:
-    from gateway.config.document import Document
-    from gateway.config.schema import NAMED_SECTIONS
-    from gateway.state.redis.address import parse_address
-
-    for key, url in (("state", policy.state), ("cache_store", policy.cache_store)):
-        try:
-            if url:
-                parse_address(url.reveal())
-        except ValueError as error:
-            yield Document(path, {}, NAMED_SECTIONS).locate((key,))[0].fault((key,), str(error))
 
 
 def _edited_versions(policy: "Policy", data_dir: Path) -> list["Fault"]:

@@ -7,14 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 from gateway.config.policy import Kind
 
 _OPENAI_ROUTE = re.compile(r"/(chat/completions|responses|embeddings)$")
-_HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
-_LOGIN = r"(?:[^/?#\s]*@)?"
-_OPTIONS = r"(?:\?[^#\s]*)?"
-_STATE_URL = re.compile(
-    rf"rediss?://{_LOGIN}(?P<host>{_HOST})(?:/[0-9]*)?{_OPTIONS}"
-    rf"|redis\+sentinel://{_LOGIN}(?P<hosts>{_HOST}(?:,{_HOST})*)/[^/?#\s]+(?:/[0-9]*)?{_OPTIONS}",
-    re.ASCII,
-)
+HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
 
 
 def normalise_base_url(url: str, kind: Kind) -> str:
@@ -54,19 +47,8 @@ def crosses_network_unencrypted(url: str) -> bool:
     return parts.scheme == "http" and not local
 
 
-def check_state_url(url: str) -> None:
-    if not (match := _STATE_URL.fullmatch(url)):
-        raise ValueError(
-            "This is not a Redis URL. Write redis://host:6379/0, rediss://host:6379/0 or "
-            "redis+sentinel://host:26379,host:26379/service/0, and percent-encode any / ? # in a password."
-        )
-    ports = re.findall(r":([0-9]+)(?:,|$)", match["host"] or match["hosts"])
-    if not all(0 < int(port) < 65536 for port in ports):
-        raise ValueError("The port is out of range. Write one from 1 to 65535.")
-
-
 def check_ledger_url(url: str) -> None:
-    if not re.fullmatch(r"postgres(ql)?(\+psycopg)?://\S*", url):
+    if not re.fullmatch(r"postgres(ql)?://\S*", url):
         raise ValueError("This is not a PostgreSQL URL. Write postgresql://user:password@host:5432/database.")
 
 
@@ -86,6 +68,6 @@ def _split(url: str) -> SplitResult:
         raise ValueError("The URL holds a user or password. Move it to `api_key` or `headers`.")
     if parts.query or parts.fragment:
         raise ValueError("The URL has a ? or # part. Remove it; Azure's version goes in `api_version`.")
-    if not (port_is_valid and re.fullmatch(_HOST, parts.netloc) and re.fullmatch("[!-~]+", url)):
+    if not (port_is_valid and re.fullmatch(HOST, parts.netloc) and re.fullmatch("[!-~]+", url)):
         raise ValueError("The URL needs a host, and no spaces or non-ASCII characters. Write it like https://host/v1.")
     return parts

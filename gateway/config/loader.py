@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from gateway.config import schema
-from gateway.config.addresses import check_http_url, check_ledger_url, check_state_url
+from gateway.config.addresses import check_http_url, check_ledger_url
 from gateway.config.budgets import BudgetSection, compile_budgets
 from gateway.config.document import Document
 from gateway.config.faults import PolicyError, closest
@@ -25,6 +25,7 @@ from gateway.config.pricing import Pricing
 from gateway.config.prompt_schema import PromptSection
 from gateway.config.prompts import compile_prompt, warn_of_refusals
 from gateway.config.providers import compile_provider
+from gateway.config.redis_url import parse_address
 from gateway.config.section import Section, given
 from gateway.config.tenants import check_downgrade, compile_tenant
 from gateway.config.tree import KeyPath
@@ -177,8 +178,8 @@ def _check_settings(document: Document, settings: schema.SettingsSection) -> Non
     currency_is_sound = not any(fault.key == "currency" for fault in document.faults)
     if currency_is_sound and settings.currency == "USD" and settings.usd_rate not in (None, 1):
         document.fault(("usd_rate",), "The policy's currency is USD. Remove this, or set `currency`.")
-    _check_url(document, ("state",), settings.state, check_state_url)
-    _check_url(document, ("cache_store",), settings.cache_store, check_state_url)
+    _check_url(document, ("state",), settings.state, parse_address)
+    _check_url(document, ("cache_store",), settings.cache_store, parse_address)
     _check_url(document, ("ledger",), settings.ledger, check_ledger_url)
     _check_url(document, ("webhook", "url"), settings.webhook.url if settings.webhook else None, check_http_url)
     _check_url(
@@ -194,7 +195,7 @@ def _check_settings(document: Document, settings: schema.SettingsSection) -> Non
         document.warn(("webhook",), "Its messages are not signed. Add `secret`, unless the receiver is Slack.")
 
 
-def _check_url(document: Document, path: KeyPath, url: Secret | None, check: Callable[[str], None]) -> None:
+def _check_url(document: Document, path: KeyPath, url: Secret | None, check: Callable[[str], object]) -> None:
     try:
         if url:
             check(url.reveal())

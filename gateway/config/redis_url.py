@@ -1,12 +1,19 @@
-"""Reads a `state` URL. It can hold passwords, so no message repeats a value from it."""
+"""Reads a `state` or `cache_store` URL. It can hold passwords, so no message repeats a value from it."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-from gateway.config.addresses import check_state_url
+from gateway.config.addresses import HOST
 
+_LOGIN = r"(?:[^/?#\s]*@)?"
+_QUERY = r"(?:\?[^#\s]*)?"
+_URL = re.compile(
+    rf"rediss?://{_LOGIN}(?P<host>{HOST})(?:/[0-9]*)?{_QUERY}"
+    rf"|redis\+sentinel://{_LOGIN}(?P<hosts>{HOST}(?:,{HOST})*)/[^/?#\s]+(?:/[0-9]*)?{_QUERY}",
+    re.ASCII,
+)
 _PARTS = re.compile(r"(?P<scheme>[^:]+)://(?:(?P<login>[^/?]*)@)?(?P<hosts>[^/?]+)(?P<path>[^?]*)\??(?P<query>.*)")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _OPTIONS = ("namespace", "ssl", *_TLS_FILES, "sentinel_username", "sentinel_password")
@@ -26,7 +33,7 @@ class Address:
 
 def parse_address(url: str) -> Address:
     """Each fault is a ValueError that names the fix."""
-    check_state_url(url)
+    _check_form(url)
     parts = _PARTS.fullmatch(url)
     assert parts
     has_sentinels = parts["scheme"] == "redis+sentinel"
@@ -49,6 +56,17 @@ def parse_address(url: str) -> Address:
         login={"username": unquote(user) or None, "password": unquote(password) or None},
         sentinel_login={"username": options.get("sentinel_username"), "password": options.get("sentinel_password")},
     )
+
+
+def _check_form(url: str) -> None:
+    if not (match := _URL.fullmatch(url)):
+        raise ValueError(
+            "This is not a Redis URL. Write redis://host:6379/0, rediss://host:6379/0 or "
+            "redis+sentinel://host:26379,host:26379/service/0, and percent-encode any / ? # in a password."
+        )
+    ports = re.findall(r":([0-9]+)(?:,|$)", match["host"] or match["hosts"])
+    if not all(0 < int(port) < 65536 for port in ports):
+        raise ValueError("The port is out of range. Write one from 1 to 65535.")
 
 
 def _options(query: str) -> dict[str, str]:

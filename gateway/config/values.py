@@ -134,6 +134,8 @@ def size(text: str) -> int:
         return whole_number(digits, least=1)
     if unit not in _BYTES or not digits or (count := int(number(digits.strip()) * _BYTES[unit])) < 1:
         raise ValueError("This is not a size. Write a number of bytes above 0, or one such as 512KiB or 32MiB.")
+    if count > _LARGEST:
+        raise ValueError("This size is too large. Write one of at most 1000000GB.")
     return count
 
 

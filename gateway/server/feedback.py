@@ -7,8 +7,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway.ledger.prompts.feedback import vote
-from gateway.model.errors import gateway_error, invalid
+from gateway.model.errors import invalid
 from gateway.server.requests import calling_tenant, json_body, json_response, runtime_of
+from gateway.server.tenant import own_record
 
 _EXAMPLE = '{"request_id": "req_…", "rating": "up"}'
 
@@ -23,10 +24,7 @@ async def give_feedback(request: Request) -> Response:
         raise invalid(f'`rating` must be "up" or "down", as in {_EXAMPLE}.', "rating")
     if unknown := [name for name in body if name not in ("request_id", "rating") and body[name] is not None]:
         raise invalid(f"`{unknown[0][:64]}` would not be stored. Send only {_EXAMPLE}.")
-    if (record := await runtime.ledger.find(request_id, tenant.name)) is None:
-        raise gateway_error(
-            "not_found", "No call of yours has this id. A call's record can take 2 s to appear after it has ended."
-        )
+    record = await own_record(request, tenant, request_id)
     await runtime.ledger.write(partial(vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
     runtime.observers.feedback_given(record, rating == "up")
     return json_response({"request_id": request_id, "rating": rating})

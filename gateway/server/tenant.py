@@ -35,12 +35,17 @@ async def get_model(request: Request) -> Response:
 
 
 async def get_record(request: Request) -> Response:
-    record = await runtime_of(request).ledger.find(request.path_params["id"], calling_tenant(request).name)
+    record = await own_record(request, calling_tenant(request), request.path_params["id"])
+    return Response(record, media_type="application/json")
+
+
+async def own_record(request: Request, tenant: Tenant, request_id: str) -> bytes:
+    record = await runtime_of(request).ledger.find(request_id, tenant.name)
     if record is None:
         raise gateway_error(
             "not_found", "No call of yours has this id. A call's record can take 2 s to appear after it has ended."
         )
-    return Response(record, media_type="application/json")
+    return record
 
 
 async def get_budgets(request: Request) -> Response:

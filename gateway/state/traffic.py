@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gateway.config.policy import Policy, Tenant
+from gateway.config.redis_url import parse_address
 from gateway.model.clock import Clock
 from gateway.rules.health import LONGEST_PAUSE, Ending, Probe
 from gateway.rules.rate_headers import read_quotas
@@ -23,7 +24,6 @@ from gateway.state.gates import Gate, digest, named_gates, user_gates
 from gateway.state.kept_slots import KeptSlots
 from gateway.state.memory import MemoryStore
 from gateway.state.queue import Queue
-from gateway.state.redis.address import parse_address
 from gateway.state.routes import Routes
 from gateway.state.snapshot import Snapshot, Status, take_snapshot
 

@@ -31,14 +31,6 @@ def test_a_provider_that_counts_actual_tokens_is_not_bound_by_the_cap(check):
     assert len(check(provider={"limits": {"tpm": 200_000}}).stdout.splitlines()) == 1
 
 
-@pytest.mark.parametrize("key", ["state", "cache_store"])
-def test_a_bad_redis_option_is_a_fault_with_its_line(check, key):
-    result = check(**{key: "redis://:hunter2@127.0.0.1:1/0?colour=red"})
-    assert result.exit_code == 1
-    assert f"policy.yaml:14: {key}: The Redis URL has an unknown option" in result.stderr
-    assert "hunter2" not in result.output
-
-
 def test_it_creates_no_ledger_and_says_what_it_could_not_compare(check, tmp_path):
     result = check(prompts={"faq": {"versions": {"1.0.0": {"system": "Hello"}}}})
     assert (result.exit_code, "no ledger" in result.stdout, (tmp_path / "data").exists()) == (0, True, False)

@@ -68,6 +68,8 @@ def test_required_sections(faults, section):
         ({"state": []}, "one value"),
         ({"usd_rate": "0.9"}, "currency is USD"),
         ({"version": 2}, "not supported"),
+        ({"ledger": "postgresql+psycopg://db/books"}, "Write postgresql://"),
+        ({"max_request_bytes": "999999999999GiB"}, "too large"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused(fault, changes, cause):

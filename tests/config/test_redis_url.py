@@ -1,6 +1,7 @@
 import pytest
 
-from gateway.state.redis.address import parse_address
+from gateway.config.redis_url import parse_address
+from tests.config.policies import policy_text
 
 
 def test_a_plain_url_takes_the_defaults():
@@ -29,3 +30,9 @@ def test_a_faulty_option_is_explained_and_not_repeated(query, message):
     with pytest.raises(ValueError, match=message) as caught:
         parse_address(f"redis://cache/0?{query}")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("key", ["state", "cache_store"])
+def test_a_bad_option_is_a_fault_of_the_policy_for_every_command(fault, key):
+    found = str(fault(policy_text(**{key: "redis://:hunter2@127.0.0.1:1/0?colour=red"})))
+    assert f"policy.yaml:14: {key}: The Redis URL has an unknown option" in found and "hunter2" not in found

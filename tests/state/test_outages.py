@@ -6,9 +6,9 @@ import pytest
 import trustme
 import uvloop
 
+from gateway.config.redis_url import parse_address
 from gateway.model.clock import Clock
 from gateway.state.asks import Grant, Refusal, Result
-from gateway.state.redis.address import parse_address
 from gateway.state.redis.batcher import TIMEOUT
 from gateway.state.redis.connector import Connector
 from gateway.state.redis.patience import Patience

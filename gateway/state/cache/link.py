@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from redis.asyncio import Connection
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
-from gateway.state.redis.address import Address
+from gateway.config.redis_url import Address
 from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
 from gateway.state.redis.patience import Patience
 

@@ -8,9 +8,9 @@ from importlib.resources import files
 from math import ceil
 from typing import Any
 
+from gateway.config.redis_url import Address
 from gateway.state.cache.backend import MAX_VALUE_BYTES, PURGES_REMEMBERED, CacheUnavailable, Found, Lease, Tags
 from gateway.state.cache.link import Command, Link
-from gateway.state.redis.address import Address
 
 log = logging.getLogger("gateway.cache")
 

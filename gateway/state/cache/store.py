@@ -1,11 +1,11 @@
 from typing import TYPE_CHECKING, cast
 
 from gateway.config.policy import Policy
+from gateway.config.redis_url import parse_address
 from gateway.model.clock import Clock
 from gateway.state.cache.backend import Backend, tag
 from gateway.state.cache.flights import Flights
 from gateway.state.cache.memory import MemoryBackend
-from gateway.state.redis.address import parse_address
 
 if TYPE_CHECKING:
     from gateway.state.cache.redis import RedisBackend

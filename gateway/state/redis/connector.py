@@ -7,7 +7,7 @@ from redis.asyncio import Connection, Sentinel, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from gateway.state.redis.address import Address
+from gateway.config.redis_url import Address
 from gateway.state.redis.patience import Patience
 
 CONNECT_TIMEOUT = 2

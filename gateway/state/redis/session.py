@@ -10,7 +10,7 @@ import orjson
 from redis.asyncio import Connection
 from redis.exceptions import RedisError
 
-from gateway.state.redis.address import Address
+from gateway.config.redis_url import Address
 from gateway.state.redis.batcher import TIMEOUT, Batcher
 from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
 from gateway.state.redis.patience import Patience

@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, unquote
 
+from gateway.config.redis_url import Address
 from gateway.model.clock import Clock
 from gateway.rules.health import Ending, Health
 from gateway.state.budgets.accounts import Accounts
@@ -14,7 +15,6 @@ from gateway.state.expiring import Expiring
 from gateway.state.gates import Gate
 from gateway.state.memory import MemoryStore
 from gateway.state.redis import operations
-from gateway.state.redis.address import Address
 from gateway.state.redis.batcher import TIMEOUT
 from gateway.state.redis.session import Session
 from gateway.state.redis.sharing import RedisSharing

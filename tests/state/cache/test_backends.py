@@ -3,12 +3,12 @@ import time
 
 import pytest
 
+from gateway.config.redis_url import parse_address
 from gateway.model.clock import Clock
 from gateway.state.cache import link
 from gateway.state.cache import redis as on_redis
 from gateway.state.cache.backend import PURGES_REMEMBERED, CacheUnavailable, Lease, tag
 from gateway.state.cache.memory import MemoryBackend
-from gateway.state.redis.address import parse_address
 from tests.support.redis_server import RedisServer
 
 ACME, GLOBEX, FAQ = (frozenset({tag("x", name)}) for name in ("acme", "globex", "faq"))
