@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import aiohttp
-import orjson
+import httpx
 
 from gateway.config.example import OPERATOR_VARIABLE, TENANT_VARIABLES
 
@@ -43,17 +42,16 @@ class Reply:
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession, keys: Mapping[str, str]) -> None:
-        self._session = session
+    def __init__(self, http: httpx.AsyncClient, keys: Mapping[str, str]) -> None:
+        self._http = http
         self._keys = keys
         self.answered = 0
 
     async def chat(self, tenant: str, model: str, text: str, options: Mapping[str, Any], **fields: Any) -> Reply:
         messages = [{"role": "user", "content": text}]
         body = {"model": model, "messages": messages, "max_tokens": 100, "gateway": options, **fields}
-        async with self._session.post("/v1/chat/completions", json=body, headers=self._as(tenant)) as response:
-            content = await response.read()
-        reply = Reply(tenant, response.status, response.headers, "" if response.ok else _message(content))
+        response = await self._http.post("/v1/chat/completions", json=body, headers=self._as(tenant))
+        reply = Reply(tenant, response.status_code, response.headers, "" if response.is_success else _message(response))
         if reply.header("error") == "draining":
             raise Stopping
         self.answered += reply.ok
@@ -61,11 +59,10 @@ class Client:
 
     async def get(self, path: str, tenant: str | None = None) -> Any:
         """As the tenant, or else as the operator."""
-        async with self._session.get(path, headers=self._as(tenant)) as response:
-            content = await response.read()
-        if not response.ok:
-            raise Surprise(f"GET {path} got {response.status}: {_message(content)}")
-        return orjson.loads(content)
+        response = await self._http.get(path, headers=self._as(tenant))
+        if not response.is_success:
+            raise Surprise(f"GET {path} got {response.status_code}: {_message(response)}")
+        return response.json()
 
     async def records(self, replies: list[Reply]) -> list[Any]:
         return [await self._record(reply) for reply in replies]
@@ -75,19 +72,18 @@ class Client:
         while True:
             await asyncio.sleep(_LOOK_EVERY)
             try:
-                async with self._session.get("/readyz") as response:
-                    await response.read()
-            except (aiohttp.ClientError, TimeoutError):
+                response = await self._http.get("/readyz")
+            except httpx.TransportError:
                 continue  # A scene will meet the same trouble, and say so.
-            if not response.ok:
+            if not response.is_success:
                 raise Stopping
 
     async def _record(self, reply: Reply) -> Any:
         path = f"/gateway/requests/{reply.header('request-id')}"
 
         async def find() -> Any:
-            async with self._session.get(path, headers=self._as(reply.tenant)) as response:
-                return orjson.loads(await response.read()) if response.ok else None
+            response = await self._http.get(path, headers=self._as(reply.tenant))
+            return response.json() if response.is_success else None
 
         return await soon(find) or await self.get(path, reply.tenant)
 
@@ -110,8 +106,8 @@ def all_answered(replies: list[Reply]) -> list[Reply]:
     return replies
 
 
-def _message(content: bytes) -> str:
+def _message(response: httpx.Response) -> str:
     try:
-        return str(orjson.loads(content)["error"]["message"])
+        return str(response.json()["error"]["message"])
     except (ValueError, LookupError, TypeError):
-        return content[:200].decode(errors="replace")
+        return response.text[:200]

@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 
-import aiohttp
+import httpx
 
 from gateway.config.policy import Policy
 from gateway.demo.client import Client, Stopping, Surprise
@@ -58,8 +58,9 @@ class Story:
             self._loop.run_until_complete(self._task)
 
     async def _tell_until_shutdown(self) -> None:
-        async with aiohttp.ClientSession(self._address) as session:
-            client = Client(session, self._keys)
+        # Without `trust_env`, since a proxy named in the environment must not get calls meant for loopback.
+        async with httpx.AsyncClient(base_url=self._address, timeout=_LONGEST_SCENE, trust_env=False) as http:
+            client = Client(http, self._keys)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     watch = tasks.create_task(client.watch_for_shutdown())
