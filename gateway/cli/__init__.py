@@ -2,7 +2,7 @@
 
 import typer
 
-from gateway.cli import check, demo, incident, init, keys, prompts, reconcile, serve, simulate, spend
+from gateway.cli import audit, check, demo, incident, init, keys, prompts, reconcile, serve, simulate, spend
 from gateway.server.interpreter import tune_interpreter
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app.command()(serve.serve)
 app.command()(check.check)
 app.add_typer(keys.app, name="keys")
 app.add_typer(incident.app, name="incident")
-app.command()(incident.audit)
+app.command()(audit.audit)
 app.command()(spend.spend)
 app.add_typer(prompts.app, name="prompts")
 app.command()(reconcile.reconcile)

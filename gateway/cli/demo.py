@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail
+from gateway.cli.exits import fail, failing_plainly
 from gateway.cli.options import DEFAULT_DATA_DIR, Port
 
 _WELCOME = """\
@@ -45,22 +45,18 @@ def demo(
 ) -> None:
     """Serve the example policy in front of a simulated provider. It needs no key, Redis or database."""
     from gateway.config.example import DEMO_VARIABLES, OPERATOR_VARIABLE, TENANT_VARIABLES, example_policies
-    from gateway.config.faults import PolicyError
     from gateway.config.keys import new_key
     from gateway.config.reload import PolicySource
     from gateway.demo.isolation import new_run_folder, refuse_shared_services
     from gateway.demo.screen import Screen
     from gateway.demo.story import Story
-    from gateway.ledger.errors import LedgerError
     from gateway.server.listener import address_of, listen
     from gateway.server.worker import run_worker
 
     keys = {name: new_key() for name in DEMO_VARIABLES}
-    try:
+    with failing_plainly():
         source = PolicySource(example_policies(), {**os.environ, **keys})
         refuse_shared_services(source.current)
-    except PolicyError as error:
-        fail(error)
     source.checks.append(lambda _, edited: refuse_shared_services(edited))
     try:
         listener = listen("127.0.0.1", port)
@@ -92,10 +88,8 @@ def demo(
 
     try:
         # A worker logs to standard output, where a line for each call would drown the story.
-        with log_file, contextlib.redirect_stdout(log_file):
+        with failing_plainly(), log_file, contextlib.redirect_stdout(log_file):
             run_worker(source, folder, listener, on_ready=begin)
-    except (PolicyError, LedgerError) as error:
-        fail(error)
     finally:
         story.stop()
     screen.write(f"\nStopped. This run's ledger and log stay in {_short(folder)}.\n")

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,19 @@ import typer
 DEFAULT_POLICIES = Path("policies")
 DEFAULT_DATA_DIR = Path(".gateway")
 
+
+class Listing(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+ListingFormat = Annotated[Listing, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False)]
+Limit = Annotated[int, typer.Option(envvar="GATEWAY_LIMIT", min=1, max=1000, help="How many of the latest to show.")]
+Reason = Annotated[str, typer.Option(envvar="GATEWAY_REASON", help="For the audit trail.")]
+LedgerUrl = Annotated[
+    str | None,
+    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this ledger, not the policy's."),
+]
 Policies = Annotated[
     Path, typer.Option("--policies", envvar="GATEWAY_POLICIES", help="A policy file, or a folder of them.")
 ]

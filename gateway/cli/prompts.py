@@ -1,20 +1,25 @@
-"""`gateway prompts`. These work on the ledger's database, whether or not a gateway is running."""
+"""`gateway prompts`. These commands work on the ledger's database, whether or not a gateway is running."""
 
-import getpass
-import json
-import logging
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.exits import fail
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
+from gateway.cli.exits import fail, failing_plainly
+from gateway.cli.options import (
+    DEFAULT_DATA_DIR,
+    DEFAULT_POLICIES,
+    DataDir,
+    Limit,
+    Listing,
+    ListingFormat,
+    Policies,
+    Reason,
+)
+from gateway.cli.terminal import actor, change_line, show, show_json, show_lines
 
 if TYPE_CHECKING:
     from gateway.ledger.store import Store
@@ -23,14 +28,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Compare a prompt's versions, and roll one back.", no_args_is_help=True)
 
 
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
 Name = Annotated[str, typer.Argument(help="A prompt of the policy, or an application's label.")]
 Target = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="With no version, every candidate.")]
-OutputFormat = Annotated[Format, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False)]
 Since = Annotated[str | None, typer.Option(envvar="GATEWAY_SINCE", help="A date or time, or 24h for a day ago.")]
 Until = Annotated[str | None, typer.Option(envvar="GATEWAY_UNTIL", help="Likewise; now if absent.")]
 Tag = Annotated[str | None, typer.Option(envvar="GATEWAY_TAG", help="Compare within each value of this tag.")]
@@ -40,14 +39,12 @@ GuardOnly = Annotated[
     typer.Option("--guard-only", envvar="GATEWAY_GUARD_ONLY", help="Only calls that the rollout assigned, less hits."),
 ]
 MaxCalls = Annotated[int | None, typer.Option(envvar="GATEWAY_MAX_CALLS", min=1, help="The latest 20,000 if absent.")]
-Reason = Annotated[str, typer.Option(envvar="GATEWAY_REASON", help="For the audit trail.")]
-Limit = Annotated[int, typer.Option(envvar="GATEWAY_LIMIT", min=1, max=1000, help="How many of the latest to show.")]
 
 
 @app.command()
 def report(
     name: Name,
-    output_format: OutputFormat = Format.TABLE,
+    output_format: ListingFormat = Listing.TABLE,
     since: Since = None,
     until: Until = None,
     tag: Tag = None,
@@ -68,11 +65,11 @@ def report(
         query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or USUAL_CALLS)
         with store.database.reading(reader.REPORT_TIMEOUT) as connection:
             result = prompt_report(connection, prompts.get(name), query, now)
-    if output_format is Format.JSON:
-        typer.echo(json.dumps(result.rows(), indent=2))
+    if output_format is Listing.JSON:
+        show_json(result.rows())
         typer.echo("\n".join([result.verdict, *result.notes]), err=True)
     else:
-        _show(table.render(result))
+        show(table.render(result))
     if behind:
         typer.echo("The latest calls of a worker have not reached the ledger yet.", err=True)
 
@@ -86,7 +83,7 @@ def rollback(
 
     with _opened(policies, data_dir) as (store, prompts), store.database.writing() as connection:
         prompt, version = _find(prompts, target)
-        changed = rollbacks.roll_back(connection, prompt, version, _actor(), reason, time.time())
+        changed = rollbacks.roll_back(connection, prompt, version, actor(), reason, time.time())
     done = f"Rolled back {', '.join(changed)}. Its users get {prompt.stable} within seconds."
     typer.echo(done if changed else "That is rolled back already.")
 
@@ -99,7 +96,7 @@ def resume(
     from gateway.ledger.prompts import rollbacks
 
     with _opened(policies, data_dir) as (store, prompts), store.database.writing() as connection:
-        changed = rollbacks.resume(connection, *_find(prompts, target), _actor(), reason, time.time())
+        changed = rollbacks.resume(connection, *_find(prompts, target), actor(), reason, time.time())
     done = f"Resumed {', '.join(changed)}. It gets its share again within seconds."
     typer.echo(done if changed else "That is not rolled back.")
 
@@ -107,41 +104,35 @@ def resume(
 @app.command()
 def history(
     name: Name,
-    output_format: OutputFormat = Format.TABLE,
+    output_format: ListingFormat = Listing.TABLE,
     limit: Limit = 100,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Show each change of a prompt's rollout, newest first."""
-    from gateway.ledger.audit import iso
-    from gateway.ledger.prompts import rollbacks, table
+    from gateway.ledger.prompts import rollbacks
 
     with _opened(policies, data_dir) as (store, _), store.database.reading() as connection:
         entries = rollbacks.history(connection, name, limit=limit)
-    if output_format is Format.JSON:
-        typer.echo(json.dumps([entry.to_json() for entry in entries], indent=2))
+    if output_format is Listing.JSON:
+        show_json([entry.to_json() for entry in entries])
         return
     for entry in entries:
         what = f"{entry.action.removeprefix('prompt.')} {entry.details.get('version', '')}".strip()
-        _show(table.printable(f"{iso(entry.at)[:19]}Z  {entry.actor:12}  {what:18}  {entry.reason}".rstrip()) + "\n")
+        show_lines(change_line(entry.at, entry.actor, f"{what:18}", entry.reason).rstrip())
     if not entries:
         typer.echo("The ledger has no change of a prompt with this name.")
 
 
 @contextmanager
 def _opened(policies: Path, data_dir: Path) -> Iterator[tuple["Store", dict[str, "Prompt"]]]:
-    from gateway.config.faults import PolicyError
     from gateway.config.loader import load_prompts, load_report_settings
-    from gateway.ledger.errors import LedgerError
     from gateway.ledger.reader import existing_ledger
 
-    logging.getLogger("gateway.ledger").addHandler(logging.NullHandler())
-    try:
+    with failing_plainly():
         settings = load_report_settings(policies)
         with existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
             yield store, load_prompts(policies)
-    except (PolicyError, LedgerError) as error:
-        fail(error)
 
 
 def _find(prompts: dict[str, "Prompt"], target: str) -> tuple["Prompt", str | None]:
@@ -151,14 +142,3 @@ def _find(prompts: dict[str, "Prompt"], target: str) -> tuple["Prompt", str | No
     if name not in prompts:
         fail(f"The policy has no prompt {name!r}, or `gateway check` finds a fault in it. {suggest(name, prompts)}")
     return prompts[name], version if at else None
-
-
-def _actor() -> str:
-    try:
-        return f"cli:{getpass.getuser()}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return "cli"
-
-
-def _show(text: str) -> None:
-    typer.echo(text.encode(sys.stdout.encoding, "backslashreplace"), nl=False)

@@ -1,9 +1,7 @@
 """`gateway reconcile`"""
 
-import logging
 import os
 import re
-import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -13,9 +11,9 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
-from gateway.cli.exits import fail
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
-from gateway.cli.spend import LedgerUrl
+from gateway.cli.exits import fail, failing_plainly
+from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, LedgerUrl, Policies
+from gateway.cli.terminal import show
 
 
 class Format(StrEnum):
@@ -66,9 +64,7 @@ def reconcile(
     ledger_url: LedgerUrl = None,
 ) -> None:
     """Compare a provider's export, as CSV or xlsx, with the ledger by day and model."""
-    from gateway.config.faults import PolicyError
     from gateway.config.loader import load_report_settings
-    from gateway.ledger.errors import LedgerError
     from gateway.ledger.reconcile import formats
     from gateway.ledger.reconcile.export import Told
     from gateway.ledger.reconcile.progress import showing_progress
@@ -76,24 +72,19 @@ def reconcile(
     from gateway.ledger.reconcile.table import FileError
     from gateway.model.secret import Secret
 
-    # The ledger's log lines are for a server. What matters here is in the notes.
-    logging.getLogger("gateway.ledger").addHandler(logging.NullHandler())
     mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
     told = Told(_zone(timezone), date_order, mark, _currency(currency), _rate(rate), sheet)
-    try:
+    with failing_plainly():
         policy = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else policy.ledger
         settings = Settings(data_dir, url, policy.timezone, policy.currency, policy.usd_rate, _provider_names(policies))
-        with showing_progress(lambda status: typer.echo(status, err=True)) as progress:
-            result = reconcile_file(file, told, providers or (), settings, datetime.now(UTC), progress)
-    except FileError as error:
-        fail(f"{file}: {error}")
-    except (PolicyError, LedgerError) as error:
-        fail(error)
+        try:
+            with showing_progress(lambda status: typer.echo(status, err=True)) as progress:
+                result = reconcile_file(file, told, providers or (), settings, datetime.now(UTC), progress)
+        except FileError as error:
+            fail(f"{file}: {error}")
     render = {Format.TABLE: formats.as_table, Format.CSV: formats.as_csv, Format.JSON: formats.as_json}[output_format]
-    # Files are UTF-8 whatever the locale. A table is for this terminal, which may not know every character.
-    encoding = sys.stdout.encoding if output_format is Format.TABLE else "utf-8"
-    typer.echo(render(result).encode(encoding, "backslashreplace"), nl=False)
+    show(render(result), as_file=output_format is not Format.TABLE)
     if output_format is not Format.TABLE:
         typer.echo(formats.notes_of(result), err=True)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail
+from gateway.cli.exits import fail, failing_plainly
 from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port
 
 Workers = Annotated[
@@ -24,11 +24,9 @@ def serve(
     """Run the gateway."""
     # Until there is a policy to reload, this signal would end the process. The watch sees any edit made meanwhile.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    from gateway.config.faults import PolicyError
     from gateway.config.reload import PolicySource
-    from gateway.ledger.errors import LedgerError
 
-    try:
+    with failing_plainly():
         source = PolicySource(policies)
         if workers == 1:
             from gateway.server.worker import run_worker
@@ -42,8 +40,6 @@ def serve(
 
             if not Supervisor(policies, fixed_in(source.current), data_dir, open_port(host, port), workers).run():
                 fail("No worker could start.")
-    except (PolicyError, LedgerError) as error:
-        fail(error)
 
 
 def open_port(host: str, port: int) -> socket.socket:
@@ -53,3 +49,5 @@ def open_port(host: str, port: int) -> socket.socket:
         return listen(host, port)
     except OSError as error:
         fail(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port.")
+    except TypeError:  # what `socket` raises for a name that it cannot encode
+        fail(f"{host!r} is not a host. Give --host an address, such as 127.0.0.1, 0.0.0.0 or ::1.")

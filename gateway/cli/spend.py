@@ -1,15 +1,14 @@
 """`gateway spend`"""
 
-import logging
-import sys
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
+from gateway.cli.exits import failing_plainly
+from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, LedgerUrl, Policies
+from gateway.cli.terminal import show
 
 
 class Format(StrEnum):
@@ -47,10 +46,6 @@ Details = Annotated[
     bool,
     typer.Option("--details", envvar="GATEWAY_DETAILS", help="Add the forecast, budget used and more to CSV and JSON."),
 ]
-LedgerUrl = Annotated[
-    str | None,
-    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this ledger, not the policy's."),
-]
 WriteOff = Annotated[
     str | None,
     typer.Option(
@@ -75,18 +70,14 @@ def spend(
     write_off: WriteOff = None,
 ) -> None:
     """Show what calls cost. Days follow the policy's time zone."""
-    from gateway.config.faults import PolicyError
     from gateway.config.loader import load_report_settings
     from gateway.ledger import formats, reader
-    from gateway.ledger.errors import LedgerError
     from gateway.ledger.period import read_period
     from gateway.ledger.report import Query
     from gateway.model.secret import Secret
 
-    # The ledger's log lines are for a server. What matters here is in the report.
-    logging.getLogger("gateway.ledger").addHandler(logging.NullHandler())
     now = datetime.now(UTC)
-    try:
+    with failing_plainly():
         settings = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else settings.ledger
         period = read_period(month, first_day, last_day, settings.timezone, now)
@@ -95,11 +86,7 @@ def spend(
             with reader.existing_ledger(data_dir, url, settings.timezone) as store:
                 reader.write_off(store, write_off, now.timestamp())
         report = reader.read_spend(data_dir, url, query, now)
-    except (PolicyError, LedgerError) as error:
-        fail(error)
-    # Files are UTF-8 whatever the locale. A table is for this terminal, which may not know every character.
-    encoding = sys.stdout.encoding if output_format is Format.TABLE else "utf-8"
-    typer.echo(formats.render(report, output_format, details=details).encode(encoding, "backslashreplace"), nl=False)
+    show(formats.render(report, output_format, details=details), as_file=output_format is not Format.TABLE)
     if output_format is not Format.TABLE:
         typer.echo("\n".join([report.arrival.statement, *report.notes]), err=True)
     if report.currency != settings.currency:

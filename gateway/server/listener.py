@@ -10,7 +10,7 @@ def listen(host: str, port: int) -> socket.socket:
     """Raises OSError."""
     allow_more_sockets()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    listener = socket.create_server((host.strip("[]"), port), family=family, backlog=BACKLOG)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
