@@ -44,8 +44,8 @@ def demo(
     port: Port = 8080, data_dir: DemoDataDir = DEFAULT_DATA_DIR, with_story: WithStory = True, pause: Pause = 5
 ) -> None:
     """Serve the example policy in front of a simulated provider. It needs no key, Redis or database."""
+    from gateway.config.compile.keys import new_key
     from gateway.config.example import DEMO_VARIABLES, OPERATOR_VARIABLE, TENANT_VARIABLES, example_policies
-    from gateway.config.keys import new_key
     from gateway.config.reload import PolicySource
     from gateway.demo.isolation import new_run_folder, refuse_shared_services
     from gateway.demo.screen import Screen

@@ -16,9 +16,9 @@ Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to w
 def init(folder: Folder = None, policies: Policies = DEFAULT_POLICIES) -> None:
     """Write a starter policy for the provider keys in the environment, and print a new tenant key."""
     from gateway.config import starter
-    from gateway.config.files import is_yaml
-    from gateway.config.json_schema import SCHEMA_FILE, json_schema_text
-    from gateway.config.keys import hashed, new_key
+    from gateway.config.compile.keys import hashed, new_key
+    from gateway.config.schema.json_schema import SCHEMA_FILE, json_schema_text
+    from gateway.config.source.files import is_yaml
 
     path = folder or policies
     key = new_key()
@@ -41,7 +41,7 @@ def init(folder: Folder = None, policies: Policies = DEFAULT_POLICIES) -> None:
 
 
 def _write(path: Path, files: dict[Path, str]) -> None:
-    from gateway.config.files import holds_a_policy
+    from gateway.config.source.files import holds_a_policy
 
     try:
         if holds_a_policy(path):

@@ -15,7 +15,7 @@ def new(
     policies: Policies = DEFAULT_POLICIES,
 ) -> None:
     """Print a new key once, and the line for the policy. No file is changed."""
-    from gateway.config.keys import hashed, new_key
+    from gateway.config.compile.keys import hashed, new_key
 
     key = new_key()
     typer.echo(f"A key for tenant `{tenant}`, shown only this once:\n\n  {key}\n")

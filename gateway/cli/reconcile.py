@@ -91,8 +91,8 @@ def reconcile(
 
 def _provider_names(policies: Path) -> list[str]:
     """Only the names, so that finance needs no provider's key."""
-    from gateway.config.document import Document
-    from gateway.config.schema import NAMED_SECTIONS
+    from gateway.config.schema.top import NAMED_SECTIONS
+    from gateway.config.source.document import Document
 
     return list(Document(policies, os.environ, NAMED_SECTIONS).names("providers"))
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from gateway.config.faults import Fault, PolicyError
-from gateway.config.files import Stamp, policy_files, stamp
 from gateway.config.loader import load_policy
 from gateway.config.policy import Policy
+from gateway.config.source.files import Stamp, policy_files, stamp
 
 Fingerprint: TypeAlias = tuple[tuple[Stamp, ...], tuple[Stamp, ...]]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gateway.config.json_schema import SCHEMA_FILE
+from gateway.config.schema.json_schema import SCHEMA_FILE
 
 TENANT = "default"
 

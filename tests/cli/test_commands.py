@@ -76,8 +76,9 @@ def test_a_warning_does_not_fail_check(run, tmp_path):
     assert result.stderr.startswith("warning: p.yaml:13: tenants.acme.keys[0]:")
 
 
-def test_the_line_from_keys_new_admits_its_key(run, load):
+def test_the_line_from_keys_new_admits_its_key(run, tmp_path):
     result = run("keys", "new", "acme")
-    policy = load(with_tenant(f"    keys:\n    {result.stdout.splitlines()[-1]}"))
+    (tmp_path / "policy.yaml").write_text(with_tenant(f"    keys:\n    {result.stdout.splitlines()[-1]}"))
+    policy = load_policy(tmp_path / "policy.yaml", {})
     assert policy.find_key(key_in(result).encode()).owner.name == "acme"
     assert key_in(run("keys", "new", "acme")) != key_in(result)

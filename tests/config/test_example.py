@@ -12,8 +12,8 @@ from jsonschema import Draft202012Validator
 
 from gateway.config import starter
 from gateway.config.example import DEMO_VARIABLES, example_policies
-from gateway.config.json_schema import SCHEMA_FILE, json_schema_text
 from gateway.config.loader import load_policy
+from gateway.config.schema.json_schema import SCHEMA_FILE, json_schema_text
 from tests.config.policies import policy_text
 
 ROOT = Path(__file__).parents[2]
@@ -41,7 +41,7 @@ def test_the_wheel_holds_the_example(tmp_path):
 
 
 def test_the_schema_file_is_current():
-    fix = f"Run: python -m gateway.config.json_schema > policies/{SCHEMA_FILE}"
+    fix = f"Run: python -m gateway.config.schema.json_schema > policies/{SCHEMA_FILE}"
     assert (example_policies() / SCHEMA_FILE).read_text() == json_schema_text(), fix
     Draft202012Validator.check_schema(SCHEMA)
 

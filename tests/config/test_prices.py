@@ -5,7 +5,7 @@ import pytest
 from genai_prices import Usage as LibraryUsage
 from genai_prices import data
 
-from gateway.config.catalogue import catalogue_named
+from gateway.config.prices.catalogue import catalogue_named
 from gateway.model.money import format_money, to_money
 from gateway.model.usage import SideCall, Usage
 from gateway.rules.prices import bill

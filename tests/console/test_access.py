@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.config.keys import hashed
+from gateway.config.compile.keys import hashed
 from gateway.config.policy import Key, Operator
 from gateway.console import sessions, throttle
 from gateway.ledger.errors import Unavailable

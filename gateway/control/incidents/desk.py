@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
-from gateway.config import values
+from gateway.config.schema import readers
 from gateway.control.incidents.roster import KnownKey, Roster
 from gateway.ledger import audit, overrides
 from gateway.ledger.errors import BadQuery
@@ -78,7 +78,7 @@ class Desk:
         if not found.each and value is not None:
             raise BadQuery("This budget has no `each`. Leave the value out.")
         try:
-            money = to_money(values.amount(amount))
+            money = to_money(readers.amount(amount))
         except ValueError as error:
             raise BadQuery(f"The amount cannot be used. {error}") from None
         if money <= 0:

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from gateway.config import schema
-from gateway.config.document import Document
+from gateway.config.compile.models import is_pattern
 from gateway.config.faults import PolicyError
 from gateway.config.loader import ReportSettings, load_report_settings
-from gateway.config.models import is_pattern
 from gateway.config.policy import Policy
-from gateway.config.validation import validate
+from gateway.config.schema.top import NAMED_SECTIONS, SettingsSection
+from gateway.config.schema.validation import validate
+from gateway.config.source.document import Document
 from gateway.control.incidents.desk import Desk
 from gateway.control.incidents.roster import KnownKey, Roster
 from gateway.ledger.database import Database
@@ -50,7 +50,7 @@ class _Books:
 def offline_desk(policies: Path, data_dir: Path, actor: str) -> Iterator[Desk]:
     """Raises PolicyError and LedgerError."""
     settings = load_report_settings(policies)
-    roster = _read_roster(Document(policies, os.environ, schema.NAMED_SECTIONS), settings)
+    roster = _read_roster(Document(policies, os.environ, NAMED_SECTIONS), settings)
     with existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
         yield Desk(_Books(store.database), roster, actor, time.time(), partial(_purge_shared_cache, policies))
 
@@ -83,9 +83,9 @@ def _key(tenant: str, entry: object) -> KnownKey:
 
 
 async def _purge_shared_cache(policies: Path, order: Override) -> int | None:
-    document = Document(policies, os.environ, schema.NAMED_SECTIONS)
+    document = Document(policies, os.environ, NAMED_SECTIONS)
     given = {name: document.read((name,)) for name in ("state", "cache_store") if name in document.top}
-    if (stores := validate(document, (), schema.SettingsSection, given)) is None or document.faults:
+    if (stores := validate(document, (), SettingsSection, given)) is None or document.faults:
         raise PolicyError(*document.faults)
     if not (stores.state or stores.cache_store):
         return None

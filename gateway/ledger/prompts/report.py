@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
-from gateway.config.values import duration
+from gateway.config.schema.readers import duration
 from gateway.ledger.audit import iso
 from gateway.ledger.database import currency_of
 from gateway.ledger.errors import BadQuery

@@ -1,4 +1,4 @@
-"""The JSON Schema that editors use. `python -m gateway.config.json_schema` prints it."""
+"""The JSON Schema that editors use. `python -m gateway.config.schema.json_schema` prints it."""
 
 import json
 from typing import Any
@@ -7,7 +7,7 @@ from pydantic import create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from gateway.config.schema import NAMED_SECTIONS, SettingsSection
+from gateway.config.schema.top import NAMED_SECTIONS, SettingsSection
 
 SCHEMA_FILE = "policy.schema.json"
 

@@ -1,22 +1,12 @@
-"""The kinds of value in a policy, each read from its text. No message repeats a value, since it may be a secret."""
+"""Reads each kind of value from its text. No message repeats a value, since it may be a secret."""
 
 import re
-from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
-
-from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, WithJsonSchema
-from pydantic_core import core_schema
 
 from gateway.config.faults import closest
 from gateway.model.secret import Secret
-
-T = TypeVar("T")
-
-NO_VALUE = "This is empty. Give it a value, or remove it."
-VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 _LARGEST = 10**15  # exact in a double, which is all that a Redis script has
 _DECIMAL = r"(?:[0-9]{1,20}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
@@ -36,23 +26,17 @@ _SECONDS = {
 _DURATION_PART = re.compile(rf"({_DECIMAL})\s*([a-z]+)\s*")
 _BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def single(value: object) -> str:
     if value is not None and not isinstance(value, str):
         raise ValueError("This takes one value, not a list or a mapping. Put text with brackets or `: ` in quotes.")
     if not (text := (value or "").strip()):
-        raise ValueError(NO_VALUE)
+        raise ValueError("This is empty. Give it a value, or remove it.")
     if text[0] in "“”‘’„" and text[-1] in "“”‘’":
         raise ValueError('This is in typographic quotes, which YAML takes for part of the value. Use plain ones: "')
     return text
-
-
-def scalar(read: Callable[[str], object], json_schema: dict[str, Any]) -> GetPydanticSchema:
-    """Annotates a type with how it is read, and with what an editor should accept for it."""
-    validator = core_schema.no_info_plain_validator_function(lambda value: read(single(value)))
-    return GetPydanticSchema(lambda *_: validator, lambda *_: dict(json_schema))
 
 
 def number(text: str) -> Decimal:
@@ -120,7 +104,7 @@ def positive_duration(text: str) -> float:
 
 
 def duration_or_off(text: str) -> float | None:
-    if _FLAGS.get(text.lower()) is False:
+    if FLAGS.get(text.lower()) is False:
         return None
     try:
         return positive_duration(text)
@@ -158,9 +142,9 @@ def fraction(text: str) -> float:
 
 
 def flag(text: str) -> bool:
-    if text.lower() not in _FLAGS:
+    if text.lower() not in FLAGS:
         raise ValueError("Write true or false.")
-    return _FLAGS[text.lower()]
+    return FLAGS[text.lower()]
 
 
 def label(text: str) -> str:
@@ -206,72 +190,3 @@ def moment(text: str) -> datetime:
         return datetime.fromisoformat(text.upper())
     except ValueError:
         raise ValueError("This is not a date. Write it like 2030-01-31 or 2030-01-31T18:00:00Z.") from None
-
-
-def _as_list(value: object) -> object:
-    # An empty `models:` must never be taken for an absent one, which allows everything.
-    if value == "":
-        raise ValueError("This is empty. List its items, write [] for none, or remove it.")
-    return value if isinstance(value, list) else [value]
-
-
-def _list_or_item(schema: Any, handler: Any) -> dict[str, Any]:
-    as_list = handler(schema)
-    return {"anyOf": [as_list, as_list["items"]]}
-
-
-def numeric(kind: str, **bounds: int) -> dict[str, Any]:
-    return {"anyOf": [{"type": kind, **bounds}, {"type": "string", "pattern": r"^[0-9.]|\$\{"}]}
-
-
-_TEXT = {"type": ["string", "number"], "minLength": 1}
-_DURATION = {"anyOf": [{"type": "string", "pattern": r"^([0-9.]+ *[A-Za-z]+ *)+$|\$\{"}, {"const": 0}]}
-
-Text = Annotated[str, scalar(str, _TEXT)]
-Label = Annotated[str, scalar(label, _TEXT)]
-HeaderText = Annotated[str, scalar(header_text, _TEXT)]
-SecretText = Annotated[Secret, scalar(Secret, _TEXT)]
-SecretHeader = Annotated[
-    Secret, scalar(lambda text: Secret(header_text(text)), {"type": ["string", "number", "boolean"]})
-]
-Credential = Annotated[Secret, scalar(credential, _TEXT)]
-Count = Annotated[int, scalar(whole_number, numeric("integer", minimum=0))]
-PositiveCount = Annotated[int, scalar(lambda text: whole_number(text, 1), numeric("integer", minimum=1))]
-ErrorStatus = Annotated[int, scalar(lambda text: whole_number(text, 400, 599), numeric("integer", minimum=400))]
-Number = Annotated[float, scalar(lambda text: float(number(text)), numeric("number", minimum=0))]
-Amount = Annotated[Decimal, scalar(amount, numeric("number", minimum=0))]
-ExchangeRate = Annotated[Decimal, scalar(exchange_rate, numeric("number", exclusiveMinimum=0))]
-Percent = Annotated[float, scalar(percent, numeric("number", minimum=0, maximum=100))]
-ExactPercent = Annotated[Decimal, scalar(exact_percent, numeric("number", minimum=0, maximum=100))]
-Retention = Annotated[float, scalar(retention, _DURATION)]
-Fraction = Annotated[float, scalar(fraction, numeric("number", minimum=0, maximum=1))]
-Size = Annotated[int, scalar(size, numeric("integer", minimum=1))]
-Duration = Annotated[float, scalar(duration, _DURATION)]
-PositiveDuration = Annotated[float, scalar(positive_duration, _DURATION)]
-DurationOrOff = Annotated[float | None, scalar(duration_or_off, {"anyOf": [_DURATION, {"enum": ["off", False]}]})]
-Flag = Annotated[bool, scalar(flag, {"anyOf": [{"type": "boolean"}, {"enum": list(_FLAGS)}, VARIABLE]})]
-Currency = Annotated[str, scalar(currency, {"type": "string", "pattern": r"^[A-Za-z]{3}$|\$\{"})]
-Timezone = Annotated[ZoneInfo, scalar(timezone, {"type": "string"})]
-Moment = Annotated[datetime, scalar(moment, {"type": "string"})]
-Verbatim = Annotated[str, WithJsonSchema(_TEXT)]
-
-Choice = Annotated[
-    T,
-    BeforeValidator(lambda value: single(value).lower()),
-    GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), VARIABLE]}),
-]
-OneOrMore = Annotated[list[T], BeforeValidator(_as_list), GetPydanticSchema(get_pydantic_json_schema=_list_or_item)]
-
-
-def _matching(pattern: str, fix: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(fix)
-        return text
-
-    return AfterValidator(check)
-
-
-# Both become a part of a provider's URL.
-Region = Annotated[Label, _matching(r"[a-z][a-z0-9-]{1,40}", "Write a region's id, such as us-east-1 or europe-west4.")]
-Project = Annotated[Label, _matching(r"[a-z0-9][a-z0-9.:-]{0,99}", "Write the project's id or number, not its name.")]

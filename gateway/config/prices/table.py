@@ -3,7 +3,7 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from gateway.config.schema import PriceSection, RatesSection, TariffSection
+from gateway.config.schema.prices import PriceSection, RatesSection, TariffSection
 from gateway.model.money import UNIT, Money, to_money
 from gateway.model.rates import Rates
 from gateway.rules.prices import PriceList, Tariff

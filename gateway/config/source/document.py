@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gateway.config.environment import expand
 from gateway.config.faults import Fault, PolicyError
-from gateway.config.files import Stamp, policy_files, read_text, stamp
-from gateway.config.tree import KeyPath, Node, parse
+from gateway.config.source.environment import expand
+from gateway.config.source.files import Stamp, policy_files, read_text, stamp
+from gateway.config.source.tree import KeyPath, Node, parse
 
 
 class Document:

@@ -4,12 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gateway.config import values as v
-from gateway.config.section import Section, or_short_form
+from gateway.config.schema import readers
+from gateway.config.schema import values as v
+from gateway.config.schema.section import Section, or_short_form
 
 
 def _signed(text: str) -> float:
-    return -float(v.number(text[1:])) if text.startswith("-") else float(v.number(text))
+    return -float(readers.number(text[1:])) if text.startswith("-") else float(readers.number(text))
 
 
 def _points(text: str) -> float | None:
@@ -18,11 +19,11 @@ def _points(text: str) -> float | None:
     # A bare 0.05 could mean five points or a twentieth of one.
     if not text.endswith("%"):
         raise ValueError("Write a percentage with its sign, such as 1% or 20%, or `off`.")
-    return float(v.number(text[:-1].strip())) / 100
+    return float(readers.number(text[:-1].strip())) / 100
 
 
 def _guard(value: object) -> object:
-    return value if not isinstance(value, str) or not value else {} if v.flag(value) else None
+    return value if not isinstance(value, str) or not value else {} if readers.flag(value) else None
 
 
 Signed = Annotated[float, v.scalar(_signed, {"type": "number"})]

@@ -5,12 +5,12 @@ from typing import Any
 
 import orjson
 
-from gateway.config.document import Document
+from gateway.config.compile.models import check_model_name, compile_stops
 from gateway.config.faults import Fault, PolicyError
-from gateway.config.models import check_model_name, compile_stops
-from gateway.config.prompt_schema import TextSection, VersionSection
-from gateway.config.section import given
-from gateway.config.tree import KeyPath, Node
+from gateway.config.schema.prompts import TextSection, VersionSection
+from gateway.config.schema.section import given
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath, Node
 from gateway.model.version import Content
 from gateway.rules.rollout import Version
 from gateway.rules.templates import BadTemplate, compile_template

@@ -4,15 +4,17 @@ import time
 from collections.abc import Mapping
 from decimal import Decimal
 
-from gateway.config.catalogue import Catalogue, catalogue_name_at, catalogue_named, catalogue_names
-from gateway.config.document import Document
+from gateway.config.compile.providers import KINDS, defaults_of
 from gateway.config.faults import closest, suggest
 from gateway.config.policy import PriceBook, Provider
-from gateway.config.price_book import TargetPrices
-from gateway.config.price_table import is_free
-from gateway.config.providers import KINDS, defaults_of
-from gateway.config.schema import PriceSection, ProviderSection, TargetSection, TariffSection
-from gateway.config.tree import KeyPath
+from gateway.config.prices.book import TargetPrices
+from gateway.config.prices.catalogue import Catalogue, catalogue_name_at, catalogue_named, catalogue_names
+from gateway.config.prices.table import is_free
+from gateway.config.schema.models import TargetSection
+from gateway.config.schema.prices import PriceSection, TariffSection
+from gateway.config.schema.providers import ProviderSection
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 from gateway.rules.prices import STANDARD_TIERS
 
 _ADD_A_PRICE = "Add `price: {input: ..., output: ...}` per million tokens, or `price: free`."

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from zoneinfo import ZoneInfo
 
-from gateway.config.budgets import compile_budgets
-from gateway.config.document import Document
-from gateway.config.models import is_pattern, matches_a_pattern
+from gateway.config.compile.budgets import compile_budgets
+from gateway.config.compile.models import is_pattern, matches_a_pattern
 from gateway.config.policy import Limits, Model, Tenant
-from gateway.config.schema import LimitsSection, TenantSection
-from gateway.config.section import given
-from gateway.config.tree import KeyPath
-from gateway.config.validation import check_reference
+from gateway.config.schema.limits import LimitsSection
+from gateway.config.schema.section import given
+from gateway.config.schema.tenants import TenantSection
+from gateway.config.schema.validation import check_reference
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 
 
 def compile_tenant(

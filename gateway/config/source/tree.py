@@ -13,7 +13,7 @@ from typing import TypeAlias
 import yaml
 
 from gateway.config.faults import Fault, PolicyError, is_words
-from gateway.config.syntax import explain_syntax_error, find_stray_character
+from gateway.config.source.syntax import explain_syntax_error, find_stray_character
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 

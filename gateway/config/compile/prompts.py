@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from itertools import product
 
-from gateway.config.document import Document
+from gateway.config.compile.prompt_versions import compile_version
 from gateway.config.faults import suggest
 from gateway.config.policy import Model, Tenant
-from gateway.config.prompt_schema import PromptSection
-from gateway.config.prompt_versions import compile_version
-from gateway.config.tree import KeyPath
-from gateway.config.validation import check_reference
+from gateway.config.schema.prompts import PromptSection
+from gateway.config.schema.validation import check_reference
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 from gateway.model.version import Guard
 from gateway.rules.rollout import BUCKETS, VERSION, Prompt, version_order
 

@@ -4,14 +4,14 @@ import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 
-from gateway.config.document import Document
+from gateway.config.compile.providers import compile_limits
 from gateway.config.policy import Caching, Circuit, Model, Provider, Retry, Target, Timeouts
-from gateway.config.pricing import Pricing
-from gateway.config.providers import compile_limits
-from gateway.config.schema import ModelSection
-from gateway.config.section import given
-from gateway.config.tree import KeyPath
-from gateway.config.validation import check_reference
+from gateway.config.prices.pricing import Pricing
+from gateway.config.schema.models import ModelSection
+from gateway.config.schema.section import given
+from gateway.config.schema.validation import check_reference
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1024

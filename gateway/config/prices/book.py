@@ -3,9 +3,9 @@
 from decimal import Decimal
 from functools import lru_cache
 
-from gateway.config.catalogue import LONGEST_NAME, Catalogue
-from gateway.config.price_table import complete, is_free, without_fees
-from gateway.config.schema import PriceSection
+from gateway.config.prices.catalogue import LONGEST_NAME, Catalogue
+from gateway.config.prices.table import complete, is_free, without_fees
+from gateway.config.schema.prices import PriceSection
 from gateway.rules.discount import discounted
 from gateway.rules.prices import PriceList
 

@@ -3,10 +3,10 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from gateway.config.document import Document
 from gateway.config.policy import Identity
-from gateway.config.schema import ProviderSection
-from gateway.config.tree import KeyPath
+from gateway.config.schema.providers import ProviderSection
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 
 # The modules that each needs, and the extra that installs them.
 _LIBRARIES = {

@@ -7,12 +7,12 @@ from typing import TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.document import Document
 from gateway.config.faults import closest, is_words, suggest
-from gateway.config.schema import NAMED_SECTIONS
-from gateway.config.section import Section
-from gateway.config.tree import KeyPath
-from gateway.config.values import label, single
+from gateway.config.schema.readers import label, single
+from gateway.config.schema.section import Section
+from gateway.config.schema.top import NAMED_SECTIONS
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 
 S = TypeVar("S", bound=Section)
 

@@ -6,10 +6,10 @@ import secrets
 import time
 from zoneinfo import ZoneInfo
 
-from gateway.config.document import Document
 from gateway.config.policy import Key, Operator, Tenant
-from gateway.config.schema import KeySection
-from gateway.config.tree import KeyPath
+from gateway.config.schema.tenants import KeySection
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 
 _SHORTEST_SAFE_KEY = 16
 _HASH_PREFIX = "sha256:"

@@ -7,13 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from gateway.config.addresses import crosses_network_unencrypted, lacks_version, normalise_base_url
-from gateway.config.clouds import identity_of, region_of, regional_url
-from gateway.config.document import Document
+from gateway.config.compile.clouds import identity_of, region_of, regional_url
 from gateway.config.policy import ApiName, Kind, Limits, Provider
 from gateway.config.presets import PRESETS, Defaults
-from gateway.config.schema import LimitsSection, ProviderSection
-from gateway.config.section import given
-from gateway.config.tree import KeyPath
+from gateway.config.schema.limits import LimitsSection
+from gateway.config.schema.providers import ProviderSection
+from gateway.config.schema.section import given
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 

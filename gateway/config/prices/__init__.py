@@ -1,0 +1,1 @@
+"""Each target's prices, from the policy and the catalogue."""
