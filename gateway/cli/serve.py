@@ -8,6 +8,7 @@ import typer
 
 from gateway.cli.exits import fail, failing_plainly
 from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port
+from gateway.server.interpreter import loading_for_good
 
 Workers = Annotated[
     int, typer.Option("--workers", envvar="GATEWAY_WORKERS", min=1, max=256, help="Processes. More need `state`.")
@@ -24,12 +25,14 @@ def serve(
     """Run the gateway."""
     # Until there is a policy to reload, this signal would end the process. The watch sees any edit made meanwhile.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    from gateway.config.reload import PolicySource
-
     with failing_plainly():
-        source = PolicySource(policies)
+        with loading_for_good():
+            from gateway.config.reload import PolicySource
+
+            source = PolicySource(policies)
         if workers == 1:
-            from gateway.server.worker import run_worker
+            with loading_for_good():
+                from gateway.server.worker import run_worker
 
             run_worker(source, data_dir, open_port(host, port))
         elif source.current.state is None:

@@ -1,5 +1,7 @@
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def tune_interpreter() -> None:
@@ -10,3 +12,14 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.001)
     # httpx imports its own command line, with Rich and Pygments, unless that fails. None makes it fail.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """For modules and a first policy, in which the collector would find nothing, now or later."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()

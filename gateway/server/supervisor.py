@@ -18,7 +18,7 @@ from gateway.config.faults import PolicyError
 from gateway.config.reload import PolicySource
 from gateway.ledger.errors import LedgerError
 from gateway.server.fixed_settings import Fixed, refuse_changes
-from gateway.server.interpreter import tune_interpreter
+from gateway.server.interpreter import loading_for_good, tune_interpreter
 from gateway.telemetry.logs import Log
 from gateway.telemetry.workers import folder_of, new_run
 
@@ -98,7 +98,8 @@ def _work(
     policies: Path, fixed: Fixed, data_dir: Path, listener: socket.socket, count: int, run: str, announce: Connection
 ) -> None:
     tune_interpreter()
-    from gateway.server.worker import run_worker
+    with loading_for_good():
+        from gateway.server.worker import run_worker
 
     supervisor = multiprocessing.parent_process()
     assert supervisor
