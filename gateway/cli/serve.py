@@ -1,13 +1,14 @@
 """`gateway serve`"""
 
+import signal
 import socket
 from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail
+from gateway.cli.exits import fail, failing_plainly
 from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port
-from gateway.server.interpreter import tune_interpreter
+from gateway.server.interpreter import loading_for_good
 
 Workers = Annotated[
     int, typer.Option("--workers", envvar="GATEWAY_WORKERS", min=1, max=256, help="Processes. More need `state`.")
@@ -22,26 +23,26 @@ def serve(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Run the gateway."""
-    tune_interpreter()
-    from gateway.config.faults import PolicyError
-    from gateway.config.reload import PolicySource
-    from gateway.ledger.errors import LedgerError
+    # Until there is a policy to reload, this signal would end the process. The watch sees any edit made meanwhile.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with failing_plainly():
+        with loading_for_good():
+            from gateway.config.reload import PolicySource
 
-    try:
-        source = PolicySource(policies)
+            source = PolicySource(policies)
         if workers == 1:
-            from gateway.server.worker import run_worker
+            with loading_for_good():
+                from gateway.server.worker import run_worker
 
             run_worker(source, data_dir, open_port(host, port))
         elif source.current.state is None:
             fail("Several workers would each apply the limits in full. Set `state: redis://…`, or use --workers 1.")
         else:
+            from gateway.server.fixed_settings import fixed_in
             from gateway.server.supervisor import Supervisor
 
-            if not Supervisor(policies, data_dir, open_port(host, port), workers).run():
+            if not Supervisor(policies, fixed_in(source.current), data_dir, open_port(host, port), workers).run():
                 fail("No worker could start.")
-    except (PolicyError, LedgerError) as error:
-        fail(error)
 
 
 def open_port(host: str, port: int) -> socket.socket:
@@ -51,3 +52,5 @@ def open_port(host: str, port: int) -> socket.socket:
         return listen(host, port)
     except OSError as error:
         fail(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port.")
+    except TypeError:  # what `socket` raises for a name that it cannot encode
+        fail(f"{host!r} is not a host. Give --host an address, such as 127.0.0.1, 0.0.0.0 or ::1.")

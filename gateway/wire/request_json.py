@@ -17,7 +17,7 @@ MAX_FIELDS = 1_000
 _STEP = 2**20
 
 _NOT_AN_OBJECT = 'The body must be one JSON object, such as {"model": …}.'
-_POSITION = re.compile(r" \(byte \d+\)|: line \d+ column.*")
+_FAULT = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\)|: line \d+.*)?", re.DOTALL).fullmatch
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -29,16 +29,20 @@ def parse_object(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
         return _parse_at_once(raw)
     if _count_marks(raw) > MAX_MARKS:
         raise invalid(f"The body has more than {MAX_MARKS:,} commas and opening brackets. Send less in one call.")
+    parts = None
     try:
         if len(parts := _split(raw)) > MAX_FIELDS:
             raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
         return {name: _parse_part(part) for name, part in parts.items()}, parts, None
-    except msgspec.ValidationError as error:
-        raise invalid(_NOT_AN_OBJECT if "`object`" in str(error) else _explain(str(error))) from None
     except (orjson.JSONEncodeError, RecursionError):
         raise invalid(_explain("depth")) from None
-    except ValueError as error:  # A position would count from the start of some piece.
-        raise invalid(_explain(_POSITION.sub("", str(error).removeprefix("JSON is malformed: ")))) from None
+    except ValueError as error:
+        if parts is None and isinstance(error, msgspec.ValidationError):
+            raise invalid(_NOT_AN_OBJECT) from None
+        fault = _FAULT(str(error))
+        assert fault
+        # Later, a position would count from the start of some piece.
+        raise invalid(_explain(fault[1], int(fault[2]) if fault[2] and parts is None else None)) from None
 
 
 def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:

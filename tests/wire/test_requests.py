@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -140,24 +141,27 @@ def test_token_ids_count_as_one_token_each():
 def outcome(raw):
     try:
         return Body(raw).fields
-    except CallError as error:
-        return error.message
+    except CallError as error:  # The parsers word a fault of syntax differently.
+        return re.sub(r"(?<=not valid JSON).*| near character \d+", "", error.message)
 
 
 def test_a_body_parsed_in_steps_is_read_or_refused_like_any_other(monkeypatch):
     deep = [b'{"a":[1,%b]}' % (b"[" * depth + b"]" * depth) for depth in (MAX_DEPTH - 2, MAX_DEPTH - 1)]
     sound = b' { "a" : [ {"b": "\\u00e9 long text"}, 1.5, [null] ], "c": "more long text", "a2": {} } '
     faulty = [
-        b'{"a":["long text \\ud83e"]}',
+        b'{"a":["long text \\ud83e"],"b":"more"}',
         b'{"a":["long text \xff"]}',
         b'{"a":[1e999,"long text"]}',
         b"[1,2,3,4,5,6]",
+        b'{"a":["cut short',
     ]
     long_integers = [b'{"a":{"b":[%d]}}' % number for number in (2**64 + 1, -(2**63) - 1, 10**400)]
     bodies = [sound, *long_integers, *deep, nested(MAX_DEPTH), nested(MAX_DEPTH + 1), *faulty]
     at_once = list(map(outcome, bodies))
     monkeypatch.setattr(request_json, "_STEP", 8)
     assert list(map(outcome, bodies)) == at_once
+    with pytest.raises(CallError, match="not valid JSON: invalid character near character 17"):
+        Body(b'{"a":"some","b":[?]}')
 
 
 def test_depth_that_a_repeated_name_hides_is_refused():

@@ -1,0 +1,74 @@
+"""Compiles the `tenants` section."""
+
+from collections.abc import Mapping
+from zoneinfo import ZoneInfo
+
+from gateway.config.compile.budgets import compile_budgets
+from gateway.config.compile.models import is_pattern, matches_a_pattern
+from gateway.config.policy import Limits, Model, Tenant
+from gateway.config.schema.limits import LimitsSection
+from gateway.config.schema.section import given
+from gateway.config.schema.tenants import TenantSection
+from gateway.config.schema.validation import check_reference
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
+
+
+def compile_tenant(
+    document: Document, name: str, section: TenantSection, models: Mapping[str, Model], timezone: ZoneInfo
+) -> Tenant:
+    path = ("tenants", name)
+    tenant = Tenant(
+        name=name,
+        models=None if section.models is None else frozenset(section.models),
+        providers=None if section.providers is None else frozenset(section.providers),
+        prompts=None if section.prompts is None else frozenset(section.prompts),
+        cost_center=section.cost_center,
+        limits=_limits(section.limits),
+        user_limits=_limits(section.user_limits),
+        budgets=compile_budgets(document, name, section.budgets, timezone),
+        deny=frozenset(section.deny),
+    )
+    _check_budgets(document, tenant, section, models)
+    # Not a fault: refusing the edit that removes a tenant's last key would leave that key working.
+    if not section.keys:
+        document.warn((*path, "keys"), "This tenant has no key, so it cannot call. `gateway keys new` makes one.")
+    for index, provider in enumerate(section.providers or ()):
+        check_reference(document, (*path, "providers", index), provider, "providers")
+    for index, prompt in enumerate(section.prompts or ()):
+        check_reference(document, (*path, "prompts", index), prompt, "prompts")
+    for index, model_name in enumerate(section.models or ()):
+        if model := models.get(model_name):
+            if not any(tenant.may_reach(target.provider) for target in model.targets):
+                message = "This tenant's `providers` rule out every target of this model. Add one of them there."
+                document.warn((*path, "models", index), message)
+        elif not matches_a_pattern(document, model_name):
+            check_reference(document, (*path, "models", index), model_name, "models")
+    return tenant
+
+
+def _check_budgets(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+    key_names = [key.name for key in section.keys]
+    for index, budget in enumerate(tenant.budgets):
+        path = ("tenants", tenant.name, "budgets", index)
+        if budget.each == "key" and len(set(key_names)) < len(key_names):
+            document.warn((*path, "each"), "Keys with the same `name`, or with none, share one allowance. Name them.")
+        # Not a fault, for the same reason as a tenant with no key.
+        if budget.only and budget.only[0] == "key" and budget.only[1] not in key_names:
+            document.warn((*path, "key"), "No key of this tenant has this `name`, so this budget caps nothing.")
+        if budget.downgrade:
+            name = budget.downgrade.model
+            check_downgrade(document, path, name)
+            if name in models and not tenant.may_use(models[name], name):
+                document.fault((*path, "downgrade", "model"), "This tenant may not use it. Add it to its `models`.")
+
+
+def check_downgrade(document: Document, path: KeyPath, name: str) -> None:
+    if is_pattern(name):
+        document.fault((*path, "downgrade", "model"), "This cannot be a pattern. Name one model.")
+    else:
+        check_reference(document, (*path, "downgrade", "model"), name, "models")
+
+
+def _limits(section: LimitsSection | None) -> Limits:
+    return Limits(**{"burst": Tenant("").limits.burst, **given(section)})

@@ -1,0 +1,110 @@
+"""Checks a part of a document against its schema, and says what is wrong in the policy's own terms."""
+
+import re
+from collections.abc import Iterator
+from typing import TypeVar, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gateway.config.faults import closest, is_words, suggest
+from gateway.config.schema.readers import label, single
+from gateway.config.schema.section import Section
+from gateway.config.schema.top import NAMED_SECTIONS
+from gateway.config.source.document import Document
+from gateway.config.source.tree import KeyPath
+
+S = TypeVar("S", bound=Section)
+
+_MOST_COMPARISONS = 50_000
+
+
+def validate(document: Document, path: KeyPath, schema: type[S], value: object) -> S | None:
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        problems = error.errors(include_url=False)
+    misspelt = {
+        _report_unknown_key(document, path, schema, problem["loc"])
+        for problem in problems
+        if problem["type"] == "extra_forbidden"
+    }
+    for problem in problems:
+        if problem["type"] != "extra_forbidden" and not (problem["type"] == "missing" and problem["loc"] in misspelt):
+            document.fault((*path, *problem["loc"]), _explain(problem))
+    return None
+
+
+def validate_entries(document: Document, section: str, schema: type[S]) -> Iterator[tuple[str, S]]:
+    """The sound entries. Each is checked alone, so that a fault in one hides nothing in another."""
+    for name in document.names(section):
+        path = (section, name)
+        try:
+            if label(single(name)) != name:
+                raise ValueError("This name has a space at its start or end. Remove the space.")
+        except ValueError as error:
+            document.fault(path, str(error))
+        if entry := validate(document, path, schema, document.read(path)):
+            yield name, entry
+
+
+def check_reference(document: Document, path: KeyPath, name: str, section: str) -> None:
+    if name not in (names := document.names(section)):
+        # Each suggestion reads every name, and one lost file can leave thousands of references without theirs.
+        fix = suggest(name, names) if len(document.faults) * len(names) < _MOST_COMPARISONS else "Define it there."
+        document.fault(path, f"`{document.as_written(path)}` is not defined under `{section}`. {fix}")
+
+
+def _report_unknown_key(document: Document, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:
+    """Returns the path of the key that was probably meant."""
+    parent, name = inner[:-1], str(inner[-1])
+    section = _section_at(schema, parent)
+    known = list(section.model_fields)
+    if not path and not parent:
+        known += NAMED_SECTIONS
+    meant = closest(name, known)
+    node, found = document.locate((*path, *inner))
+    shown = found if meant or is_words(name) else found[:-1]
+    fix = suggest(name, known)
+    if name in NAMED_SECTIONS and not meant:
+        fix = "It belongs at the top level: remove its indentation."
+    elif name == "sha256" and "key" in known:
+        meant, fix = "key", 'Write "sha256:..." in quotes, with no space after the colon.'
+    elif homes := _headings_with(section, name):
+        meant, fix = None, f"It belongs under {' or '.join(f'`{home}`' for home in homes)}: indent it there."
+    document.faults.append(node.fault(shown, f"Unknown key. {fix}"))
+    return (*parent, meant or name)
+
+
+def _headings_with(section: type[Section], name: str) -> list[str]:
+    inner = {heading: _section_in(field.annotation) for heading, field in section.model_fields.items()}
+    return [heading for heading, schema in inner.items() if schema and name in schema.model_fields]
+
+
+def _section_at(schema: type[Section], path: KeyPath) -> type[Section]:
+    for part in path:
+        if isinstance(part, str) and part in schema.model_fields:
+            schema = _section_in(schema.model_fields[part].annotation) or schema
+    return schema
+
+
+def _section_in(annotation: object) -> type[Section] | None:
+    if arguments := get_args(annotation):
+        return next(filter(None, map(_section_in, arguments)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None
+
+
+def _explain(problem: ErrorDetails) -> str:
+    match problem["type"]:
+        case "value_error":
+            return str(problem["ctx"]["error"])
+        case "missing":
+            return f"`{problem['loc'][-1]}` is missing. Add it."
+        case "literal_error":
+            choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
+            return f"This value is not supported. {suggest(str(problem['input']), choices)}"
+        case "string_type":
+            return "This must be text. Put it in quotes."
+        case "model_type" | "dict_type":
+            return "This must be a mapping. Write `key: value` lines, indented under it and with no dashes."
+    return f"{problem['msg']}."
