@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gateway.ledger.reconcile.currencies import SIGN
-from gateway.ledger.reconcile.dates import is_date
+from gateway.ledger.reconcile.dates import is_date, is_over_a_day
 from gateway.ledger.reconcile.header import Found
 from gateway.ledger.reconcile.layouts import Layout
 from gateway.ledger.reconcile.numbers import is_number
@@ -21,7 +21,9 @@ _TOTAL = re.compile(
 )
 _UNIT = re.compile(rf"[(\[]?(in )?(?P<currency>{SIGN.pattern})[)\]]?", re.IGNORECASE)
 _CURRENCY = re.compile(rf"([a-z]{{3}}|{SIGN.pattern})\.?", re.IGNORECASE)
-_DAY_SECONDS = 25 * 3600  # with daylight saving
+_SCALE = re.compile(
+    r"\bin (cents|thousands|millions|lakhs?|crores?|tausend|milliers|miles)\b|['’]000s?\b", re.IGNORECASE
+)
 _is_date = lru_cache(maxsize=4096)(is_date)
 
 
@@ -43,7 +45,8 @@ class Body:
 def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
     layout, body = found.layout, Body()
     figure_columns = layout.figure_columns
-    skipped: list[int] = []
+    skipped, repeated, seen = list[int](), list[int](), set[int]()
+    _refuse_scaled_figures(found.titles)
     if found.titles:
         notes.append(f"{rows_named([row.number for row in found.titles])}: above the header, so not counted.")
     widths = _Widths(layout.header) if found.table.separator else None
@@ -61,7 +64,11 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
         elif has_day or (_has_digits(figures) and (entry.model or any(map(is_number, figures)))):
             if widths:
                 widths.check(row)
-            _check_bucket(row, layout)
+            if layout.bucket_end is not None and is_over_a_day(days[0], row.cell(layout.bucket_end)):
+                raise FileError(f"Row {row.number} covers more than a day. Export the figures by day.")
+            if (digest := hash(tuple(row.cells))) in seen and has_day:
+                repeated.append(row.number)
+            seen.add(digest)
             body.entries.append(entry)
             if currency := text_of(row.cell(layout.currency)):
                 body.currencies.add(_currency(row.number, currency))
@@ -77,7 +84,15 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
             )
     if skipped:
         notes.append(f"{rows_named(skipped)}: no date and no figure, so not counted.")
+    if repeated:
+        notes.append(f"{rows_named(repeated)}: the same as an earlier row, and counted again. Do two exports overlap?")
     return body
+
+
+def _refuse_scaled_figures(titles: list[Row]) -> None:
+    for row in titles:
+        if scale := _SCALE.search(" ".join(map(text_of, row.cells))):
+            raise FileError(f"Row {row.number} says {scale[0]!r}. Give the figures in whole units, and remove that.")
 
 
 def _says_total(row: Row, entry: Entry, has_day: bool) -> bool:
@@ -110,13 +125,6 @@ def _currency(number: int, text: str) -> str:
     if match := _CURRENCY.fullmatch(text):
         return match[1].upper()
     raise FileError(f"Row {number}: {quoted(text)} is not a currency. Write its code, such as USD.")
-
-
-def _check_bucket(row: Row, layout: Layout) -> None:
-    # The first ten digits are seconds, also where the time is in milliseconds.
-    start, end = (text_of(row.cell(column))[:10] for column in (layout.days[0], layout.bucket_end))
-    if start.isdecimal() and end.isdecimal() and int(end) - int(start) > _DAY_SECONDS:
-        raise FileError(f"Row {row.number} covers more than a day. Export the figures by day.")
 
 
 class _Widths:

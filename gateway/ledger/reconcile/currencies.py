@@ -46,6 +46,7 @@ SIGN = re.compile(
     ),
     re.IGNORECASE,
 )
+_IN_BRACKETS = re.compile(r"\[\$([^\]-]*)[^\]]*\]")
 _IN_A_TITLE = re.compile(rf"(?:\bin|currency|währung|devise|moneda|\()[\s:=]*({SIGN.pattern})", re.IGNORECASE)
 
 
@@ -60,7 +61,9 @@ def currency_in_title(text: str) -> str | None:
 @lru_cache(maxsize=256)
 def currency_in_number_format(number_format: str) -> str | None:
     # In [$€-407] the dollar is only syntax, and [$-407] names a language and no currency.
-    return currency_in(re.sub(r"\[\$([^\]-]*)[^\]]*\]", r" \1 ", number_format).replace("\\", ""))
+    if (named := _IN_BRACKETS.search(number_format)) and (sign := named[1].strip()):
+        return currency_in(sign) or sign.upper()  # One that is not known here must not pass for the ledger's.
+    return currency_in(_IN_BRACKETS.sub(" ", number_format).replace("\\", ""))
 
 
 def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:

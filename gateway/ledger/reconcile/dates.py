@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.reconcile.table import Cell, FileError, quoted, text_of
 
 _YEARS = range(2020, 2100)
+_LONGEST_DAY = timedelta(hours=25)  # with daylight saving
 _SERIAL_ZERO = datetime.fromisoformat("1899-12-30")
 # English, German, French, Spanish, Italian, Portuguese and Dutch. A name may be cut short.
 _MONTHS = [
@@ -38,6 +40,18 @@ def is_date(cell: Cell) -> bool:
     return bool(_readings(cell))
 
 
+def has_offset(cell: Cell) -> bool:
+    return any(moment.tzinfo for moment in _readings(cell).values())
+
+
+@lru_cache(maxsize=4096)
+def is_over_a_day(start: Cell, end: Cell) -> bool:
+    """Under every order of day and month that fits both."""
+    starts, ends = _readings(start), _readings(end)
+    spans = [_zoned(ends[order]) - _zoned(starts[order]) for order in starts.keys() & ends.keys()]
+    return bool(spans) and min(map(abs, spans)) > _LONGEST_DAY
+
+
 def read_days(
     cells: Mapping[Cell, int], order: str | None, timezone: ZoneInfo | None, notes: list[str]
 ) -> dict[Cell, date]:
@@ -50,11 +64,25 @@ def read_days(
                 f"Row {row}: {quoted(cell)} is not a day from {_YEARS[0]} to {_YEARS[-1]}. "
                 "Write it like 2026-03-31, or remove the row."
             )
+    _refuse_half_converted(cells, readings)
     order = order or _settle_order(cells, readings)
     for cell, row in cells.items():
         if order not in readings[cell]:
             raise FileError(f"Row {row}: {quoted(cell)} is not a day in the order {order}. Check --date-order.")
     return _in_zone({cell: moments[order] for cell, moments in readings.items()}, timezone, notes)
+
+
+def _refuse_half_converted(cells: Mapping[Cell, int], readings: dict[Cell, dict[str, datetime]]) -> None:
+    """A spreadsheet that expects the other order takes 11/03 for the wrong date, and leaves 13/03 as text."""
+    typed = [cell for cell in cells if isinstance(cell, datetime)]
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    is_half_converted = all(cell.day <= 12 for cell in typed) and all(len(readings[cell]) == 1 for cell in texts)
+    if texts and is_half_converted and (swapped := next((cell for cell in typed if cell.day != cell.month), None)):
+        raise FileError(
+            f"Row {cells[swapped]} has the date {swapped.day} {swapped:%B}, but row {cells[texts[0]]} has the text "
+            f"{quoted(texts[0])}. The spreadsheet may have swapped day and month wherever it could. "
+            "Give the original CSV file, or write all dates like 2026-03-31."
+        )
 
 
 def _settle_order(cells: Mapping[Cell, int], readings: dict[Cell, dict[str, datetime]]) -> str:
@@ -91,6 +119,10 @@ def _in_zone(moments: dict[Cell, datetime], told: ZoneInfo | None, notes: list[s
             notes.append(f"The file's days begin at midnight {other.tzname()}, but the ledger's are cut in {zone}.")
         return {cell: moment.date() for cell, moment in moments.items()}
     return {cell: (moment.astimezone(zone) if moment.tzinfo else moment).date() for cell, moment in moments.items()}
+
+
+def _zoned(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def _readings(cell: Cell) -> dict[str, datetime]:

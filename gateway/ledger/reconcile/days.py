@@ -4,7 +4,7 @@ from datetime import date
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.reconcile.body import Entry
-from gateway.ledger.reconcile.dates import is_date, read_days
+from gateway.ledger.reconcile.dates import has_offset, is_date, read_days
 from gateway.ledger.reconcile.layouts import Layout
 from gateway.ledger.reconcile.table import Cell, FileError, rows_named
 
@@ -32,13 +32,12 @@ def days_of(
     entries: list[Entry], layout: Layout, order: str | None, timezone: ZoneInfo | None, notes: list[str]
 ) -> list[date | None]:
     """None for a row without one, which can only be a total."""
+    columns = {index: _cells_in(entries, index) for index in range(len(layout.days))}
+    # OpenAI's second column names its zone, and a spreadsheet cannot round it as it does the Unix time in the first.
+    if len(columns) == 2 and all(map(has_offset, columns[1])):
+        del columns[0]
     faults = []
-    for index in range(len(layout.days)):
-        cells: dict[Cell, int] = {}
-        for entry in entries:
-            cell = entry.days[index]
-            if is_date(cell) if entry.is_total else any(entry.days):
-                cells.setdefault(cell, entry.row)
+    for index, cells in columns.items():
         try:
             days = read_days(cells, order, timezone, notes)
         except FileError as fault:
@@ -48,3 +47,13 @@ def days_of(
             notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
         return [days.get(entry.days[index]) for entry in entries]
     raise faults[-1]
+
+
+def _cells_in(entries: list[Entry], index: int) -> dict[Cell, int]:
+    """Each distinct cell of one column of days, with its first row."""
+    cells: dict[Cell, int] = {}
+    for entry in entries:
+        cell = entry.days[index]
+        if is_date(cell) if entry.is_total else any(entry.days):
+            cells.setdefault(cell, entry.row)
+    return cells

@@ -50,6 +50,10 @@ def read_export(path: Path, told: Told, progress: Progress) -> Export:
     notes: list[str] = []
     found = find_table(open_tables(path, notes), told.sheet, told.currency)
     layout, body = found.layout, read_body(found, notes, progress)
+    if others := " or ".join(quoted(layout.title(column)) for column in layout.other_costs):
+        notes.append(
+            f"The cost is read from the column {quoted(layout.title(layout.figures['cost'][0]))}, not {others}."
+        )
     entries = with_days_filled_down(body.entries if layout.vendor else with_day_totals_marked(body.entries), notes)
     progress.status = f"Adding up {len(entries):,} rows"
     days = days_of(entries, layout, told.date_order, told.timezone, notes)

@@ -10,7 +10,7 @@ from gateway.ledger.reconcile.table import FileError, Row, quoted, text_of
 Measure: TypeAlias = Literal["cost", "input_tokens", "output_tokens"]
 
 # Each list is in order of preference.
-_DAY = "usage_date_utc start_time start_time_iso usage_date date day datum tag fecha data jour billing_date timestamp"
+_DAY = "usage_date_utc start_time start_time_iso usage_date date day billing_date timestamp datum fecha jour tag data"
 _MODEL = "model model_version model_name model_id modell modèle modele modelo modello line_item"
 _COST = (
     "amount_value cost costs total_cost billed_cost spend kosten coût cout costo coste custo amount betrag montant "
@@ -43,6 +43,12 @@ class Layout:
     def figure_columns(self) -> list[int]:
         return [column for columns in self.figures.values() for column in columns]
 
+    @property
+    def other_costs(self) -> list[int]:
+        """Columns that could also have been taken for the cost."""
+        costs = [column for column, name in enumerate(_names(self.header)) if name in _COST.split()]
+        return [column for column in costs if column not in self.figures.get("cost", costs)]
+
     def title(self, column: int) -> str:
         return text_of(self.header.cell(column))
 
@@ -60,7 +66,7 @@ def recognise(header: Row, currency: str | None) -> Layout | None:
         days = [_only(header, days)]
     model = _only(header, models) if (models := _columns(names, _MODEL)) else None
     has_line_items = model is not None and names[model] == "line_item"
-    currencies, ends = _columns(names, _CURRENCY), _columns(names, "end_time")
+    currencies, ends = _columns(names, _CURRENCY), _columns(names, "end_time end_time_iso")
     return Layout(
         header, vendor, days, model, has_line_items, figures, next(iter(currencies), None), next(iter(ends), None)
     )

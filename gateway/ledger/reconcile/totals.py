@@ -55,6 +55,9 @@ def check_totals(
         scopes = [(sums[end] - sums[start], counts[end] - counts[start]) for start, end in spans]
         scopes += [by_group[key] for key in (days[here], *_names_in(entry.model)) if key in by_group]
         scopes, stated = [scope for scope in scopes if scope[1]], number.value
+        if days[here] and days[here] not in by_group:
+            # A day without use. Any other figure that no label calls a total would be that day's spend, and be lost.
+            scopes = [(_ZERO, 0), *(scopes if entry.is_labelled else ())]
         if not any(abs(added - stated) <= half_unit * count + half_unit_of([stated]) for added, count in scopes):
             nearest = min((added for added, _ in scopes), key=lambda added: abs(added - stated))
             lacks = "" if entry.is_labelled else f"with no {'model' if days[here] else 'date'} it can only be a total; "

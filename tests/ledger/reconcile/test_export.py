@@ -65,6 +65,8 @@ Summe;;1.237,19 €
         PLAIN.replace("2026-03-14", "date,model,cost\n2026-03-14") + "Exported by Ana\n",
         PLAIN.replace("2026-03-10,gpt-4o-mini", ",gpt-4o-mini"),
         PLAIN.replace("cost\n", "cost\n,,USD\n"),
+        PLAIN + "2026-03-12,,0\n2026-03-31,Total,1237.185\n",
+        PLAIN.replace("date", "timestamp").replace("\n", ",tag\n"),
     ],
 )
 def test_a_file_gives_the_same_sums_however_it_was_saved(tmp_path, content):
@@ -148,6 +150,36 @@ def test_a_spoilt_epoch_gives_way_to_the_iso_column_and_quiet_days_count(tmp_pat
     assert (str(export.first), str(export.last)) == ("2026-03-10", "2026-03-15")
 
 
+def test_a_unix_time_that_a_spreadsheet_rounded_does_not_move_the_day(tmp_path):
+    rounded = OPENAI_COST.replace("1773100800,1773187200", "1773100000,1773190000")
+    assert sums(read(tmp_path, rounded)) == sums(read(tmp_path, OPENAI_COST))
+
+
+def test_dates_that_a_spreadsheet_converted_only_where_it_could_are_refused(tmp_path):
+    with pytest.raises(FileError, match=r"Row 2 has the date 3 November.*row 3.*swapped"):
+        read(tmp_path, workbook_of("date,model,cost\n2026-11-03,m,1\n13/03/2026,m,2"))
+    typed_in = workbook_of("date,model,cost\n2026-03-11,m,1\n2026-03-13,m,2\n14/03/2026,m,3")
+    assert sums(read(tmp_path, typed_in)) == {"03-11 m": "1", "03-13 m": "2", "03-14 m": "3"}
+
+
+def test_a_choice_between_columns_and_a_row_that_comes_twice_are_noted(tmp_path):
+    row = "2026-03-10,m,1000,2\n"
+    assert read(tmp_path, f"date,model,amount,total\n{row}{row}").notes == [
+        "Row 3: the same as an earlier row, and counted again. Do two exports overlap?",
+        "The cost is read from the column 'amount', not 'total'.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("number_format", "signs"),
+    [("[$QAR] 0.00", {"QAR"}), ("[$฿-41E]0.00", {"฿"}), ("[$$-409]0.00", {"$"}), ("[$-407]0.00", set())],
+)
+def test_a_cells_format_gives_its_currency_even_a_rare_one(tmp_path, number_format, signs):
+    book = workbook_of(PLAIN)
+    book.active["C2"].number_format = number_format
+    assert read(tmp_path, book).currency_signs == signs
+
+
 def test_milliseconds_a_row_of_units_and_a_stray_full_stop_change_nothing(tmp_path):
     for clean, changed in [
         (OPENAI_COST, OPENAI_COST.replace("1773100800,1773187200", "1773100800000,1773187200000")),
@@ -183,6 +215,10 @@ def test_every_row_that_is_not_counted_is_named(tmp_path):
         (PLAIN + "Total,,1300\n", "Row 5.*1300, but the rows add up to 1237.185"),
         (PLAIN + ",,7\n", "Row 5.*no date"),
         (PLAIN + "2026-03-10,,7\n", "Row 5.*no model"),
+        (PLAIN + "2026-03-15,,1237.185\n", "Row 5.*no model"),
+        (f"USD, in thousands\n{PLAIN}", "Row 1 says 'in thousands'"),
+        ("start_time_iso,end_time_iso,cost\n2026-03-10T00:00Z,2026-03-17T00:00Z,5", "more than a day"),
+        (OPENAI_COST.replace("+00:00", "+05:30"), "--timezone"),
         (PLAIN + ",gpt-5,7\n", "Row 5 has no date"),
         (PLAIN + "2026-03-15,m,12,50\n", "Row 5 has more cells"),
         (PLAIN + "2026-03-15;m;12\n", "Row 5 does not fit"),
