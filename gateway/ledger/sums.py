@@ -20,6 +20,7 @@ from gateway.ledger.schema import AMOUNTS, COUNTS, ROLLUPS, spend
 from gateway.model.money import UNIT, Money
 
 MAX_GROUPS = 500_000
+_ROWS_AT_ONCE = 5000
 
 Labels: TypeAlias = tuple[str | None, ...]
 
@@ -121,17 +122,23 @@ class _Adder:
         keys = [table.c[name] for name in self._keys]
         sums = map(func.sum, [*(table.c[name] for name in COUNTS), *halves])
         conditions = [field.condition(table, value) for field, value in self._where.items()]
-        query = select(*keys, *sums).where(when, *conditions).group_by(*keys).limit(MAX_GROUPS + 1)
+        query = select(*keys, *sums).where(when, *conditions).group_by(*keys)
+        # Many sets of tags can fall into one group, as when each call has a trace id, so their number has no limit.
+        is_folded = any(field.tag is not None for field in (*self._by, *self._tags))
+        query = query.execution_options(yield_per=_ROWS_AT_ONCE) if is_folded else query.limit(MAX_GROUPS + 1)
         day = date_at(moment, self._zone).isoformat()
-        for count, row in enumerate(self._connection.execute(query)):
-            if max(count, len(self.groups)) >= MAX_GROUPS:
-                raise BadQuery(f"The report has over {MAX_GROUPS:,} groups. Choose a shorter period or fewer fields.")
-            values = dict(zip(self._keys, row, strict=False), day=day)
-            # A sum over no rows is one row of nulls.
-            if row[-1] is not None and all(field.label(values) == value for field, value in self._tags.items()):
-                labels = tuple([field.label(values) for field in self._by])
-                totals, earlier = _totals(row[len(keys) :]), self.groups.get(labels)
-                self.groups[labels] = totals if earlier is None else earlier.plus(totals)
+        with self._connection.execute(query) as rows:
+            for row in rows:
+                values = dict(zip(self._keys, row, strict=False), day=day)
+                # A sum over no rows is one row of nulls.
+                if row[-1] is not None and all(field.label(values) == value for field, value in self._tags.items()):
+                    self._count(tuple([field.label(values) for field in self._by]), _totals(row[len(keys) :]))
+
+    def _count(self, labels: Labels, totals: Totals) -> None:
+        earlier = self.groups.get(labels)
+        self.groups[labels] = totals if earlier is None else earlier.plus(totals)
+        if len(self.groups) > MAX_GROUPS:
+            raise BadQuery(f"The report has over {MAX_GROUPS:,} groups. Choose a shorter period or fewer fields.")
 
 
 def _totals(sums: Sequence[Any]) -> Totals:

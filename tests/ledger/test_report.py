@@ -124,6 +124,18 @@ async def test_a_report_with_too_many_groups_is_refused_not_cut(ledger, monkeypa
         await report(ledger, "user")
 
 
+@on_both
+async def test_a_tag_that_differs_on_every_call_does_not_stop_reports_by_another(ledger, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_GROUPS", 2)
+    for n in range(6):
+        finish(ledger, f"r{n}", cost=10**n, tags={"trace": str(n), **({"team": "web"} if n % 2 else {})})
+    await drained(ledger)
+    assert await costs(ledger, "tag:team") == {"web": 101010, "None": 10101}
+    assert await costs(ledger, where={"tag:team": None}) == {"acme": 10101}
+    with pytest.raises(BadQuery, match="over 2 groups"):
+        await costs(ledger, "tag:trace")
+
+
 async def test_the_forecast_continues_the_past_week_even_across_the_months_start(ledger):
     now = datetime(2026, 3, 3, tzinfo=UTC)
     for days in range(1, 20):
