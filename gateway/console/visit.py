@@ -10,9 +10,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from gateway.config.policy import Operator, Policy
 from gateway.console import sessions
-from gateway.console.analysts import Analysts
 from gateway.console.render import render
 from gateway.console.throttle import Throttle
+from gateway.control.analysts.pool import Analysts, analysts_of
 from gateway.pipeline.runtime import Runtime
 
 
@@ -23,7 +23,6 @@ class Console:
         self.runtime = runtime
         self.sessions = sessions.Sessions(runtime)
         self.throttle = Throttle()
-        self.analysts = Analysts(runtime)
 
 
 @dataclass(slots=True)
@@ -36,6 +35,10 @@ class Visit:
     @property
     def runtime(self) -> Runtime:
         return self.console.runtime
+
+    @property
+    def analysts(self) -> Analysts:
+        return analysts_of(self.request)
 
     @property
     def policy(self) -> Policy:

@@ -26,6 +26,10 @@ class BudgetUse:
     limit: Money  # with its top-ups
 
     @property
+    def top_up(self) -> Money:
+        return self.limit - self.budget.limit
+
+    @property
     def per_mille(self) -> int:
         """Rounded down, so that 1,000 means used up. A limit of zero is used up from the start."""
         return self.spent * 1000 // self.limit if self.limit else 1000

@@ -1,3 +1,9 @@
+import re
+from collections.abc import Callable
+
+_OPTION = re.compile(r"--(from|to|month|by)\b")
+
+
 class LedgerError(Exception):
     """The ledger cannot do what was asked. The message gives the cause and the fix."""
 
@@ -8,6 +14,11 @@ class BadQuery(LedgerError):
 
 class Unavailable(LedgerError):
     """The database is down, locked or slow. The same request may work later."""
+
+
+def with_options_as(spell: Callable[[str], str], error: LedgerError) -> str:
+    """Messages name the command's options, which a page or a URL spells in its own way."""
+    return _OPTION.sub(lambda option: spell(option[1]), str(error))
 
 
 def cause_of(error: BaseException) -> str:

@@ -75,8 +75,10 @@ def read_field(name: str) -> Field:
     kind, _, tag = name.partition(":")
     if kind in ("tag", "tags"):
         if not tag:
-            raise BadQuery(f"--by {name} needs the tag's name, such as tag:team. For all tags together, give tags.")
+            raise BadQuery(
+                f"The field {name} needs the tag's name, such as tag:team. For all tags together, give tags."
+            )
         return Field(name, "tags", tag)
     close = difflib.get_close_matches(name.lower(), _NAMES, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
-    raise BadQuery(f"--by has no field {name!r}. {hint}Choose from {', '.join(_NAMES)}.")
+    raise BadQuery(f"There is no field {name[:64]!r}. {hint}Choose from {', '.join(_NAMES)}.")

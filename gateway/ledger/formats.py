@@ -3,14 +3,19 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
+from sqlalchemy import Connection
+
 from gateway.ledger import focus
+from gateway.ledger.arrival import Arrival
 from gateway.ledger.budget_use import BudgetUse
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.fields import read_fields
-from gateway.ledger.report import Report
+from gateway.ledger.report import Query, Report, spend_report
 from gateway.ledger.sums import Totals
 from gateway.ledger.table import as_table
 from gateway.ledger.text import spreadsheet_text
@@ -22,7 +27,15 @@ _BUDGET = ["budget_limit", "budget_per", "budget_spent", "budget_used"]
 _DETAILS = [*_MORE_FIGURES, "forecast", *_BUDGET, "currency", "complete"]
 
 
-def fields_for(format_name: str, by: str) -> list[str]:
+def spend_file(
+    connection: Connection, query: Query, format_name: str, now: datetime, behind: Mapping[str, str], *, details: bool
+) -> tuple[bytes, Arrival]:
+    """The report and its text in one step, for a process that hands back only the result."""
+    report = spend_report(connection, replace(query, by=fields_for(format_name, query.by)), now, behind)
+    return render(report, format_name, details=details).encode(), report.arrival
+
+
+def fields_for(format_name: str, by: str | Sequence[str]) -> list[str]:
     """What to group a report by, so that it can be given in that format."""
     fields = read_fields(by)
     return focus.fields_with(fields) if format_name == "focus" else [field.name for field in fields]

@@ -36,6 +36,7 @@ def policy():
     for name, limit in _LIMITS.items():
         tenants[name]["budgets"] = [{"limit": limit, "per": "month"}]
     tenants["support"]["budgets"].append({"limit": 20, "per": "day", "each": "user"})
+    tenants["newcomer"] = {"keys": [f"{KEY}-newcomer"], "budgets": [{"limit": 1, "per": "month", "each": "user"}]}
     tenants["sandbox"]["keys"] = [KEY, {"key": f"{KEY}-ci", "name": "ci"}]
     return {
         "operators": {

@@ -209,6 +209,23 @@ def test_a_top_up_shows_beside_its_budget_and_a_purge_needs_a_scope(gateway, adm
     assert "Purged cache maya stale" in admin.read("providers")
 
 
+def test_a_users_top_up_shows_in_the_limit_that_the_share_is_taken_of(gateway, admin):
+    budget = {"budget": "newcomer/month/each=user", "value": "ana", "amount": "0.5", "reason": "launch"}
+    assert gateway.chat(f"{KEY}-newcomer", user="ana", max_tokens=1).is_success
+    granted = gateway.post("/admin/incident/top-up", budget, ADMIN_KEY).json()
+    try:
+        wait_for(lambda: "of 1.50 a month, with a top-up of 0.50" in admin.read("spend", tenant="newcomer"))
+    finally:
+        gateway.post("/admin/incident/withdraw", {"id": granted["id"]}, ADMIN_KEY)
+
+
+@pytest.mark.parametrize(
+    ("query", "words"), [("tennant=docs", "There is no field 'tennant'. Did"), ("to=2030-01-01", "`to` needs `from`")]
+)
+def test_the_apis_errors_name_its_own_parameters(gateway, query, words):
+    assert gateway.get(f"/admin/spend?{query}", ADMIN_KEY).json()["error"]["message"].startswith(words)
+
+
 def alter(gateway, script):
     with closing(sqlite3.connect(gateway.data_dir / FILE_NAME, timeout=30)) as database:
         database.executescript(script)
@@ -246,8 +263,10 @@ def test_a_new_gateway_says_what_to_do_and_its_report_process_is_replaced_and_en
         (first,) = worker.children()
         first.kill()
         wait_for(lambda: first.status() == psutil.STATUS_ZOMBIE)
+        assert gateway.get("/admin/spend", ADMIN_KEY).json() == []
+        (second,) = worker.children()
         assert "No prompts yet" in admin.read("prompts")
         assert "nothing to charge" in admin.read("statement", tenant="one")
-        (second,) = worker.children()
+        assert worker.children() == [second]
         gateway.process.kill()
         wait_for(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE)

@@ -6,9 +6,10 @@ from starlette.responses import Response
 
 from gateway.console.pages.differences import diff_lines, measures_of
 from gateway.console.problems import Problem
-from gateway.console.reports.prompts import HISTORY, portable, prompt_page, use_of
+from gateway.console.reports.prompts import HISTORY, prompt_page, use_of
 from gateway.console.visit import Visit, redirect
 from gateway.console.words import decimals_for, link
+from gateway.control.analysts.pool import portable
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
@@ -68,7 +69,7 @@ async def _all(visit: Visit) -> Response:
     zone, prompts = visit.policy.timezone, visit.policy.prompts
     today = visit.now.astimezone(zone).date()
     week = Period(today - timedelta(days=6), today, zone)
-    use = await visit.console.analysts.run(use_of, set(prompts), week, visit.now)
+    use = await visit.analysts.run(use_of, set(prompts), week, visit.now)
     undone = await visit.runtime.ledger.read(rollbacks.in_force)
     splits = {
         name: split_of(prompt, {one.version for one in undone if one.prompt == name})
@@ -86,8 +87,8 @@ async def _one(visit: Visit, name: str) -> Response:
     query = PromptQuery(name, read_moment(visit.asked("since"), visit.policy.timezone, now))
     versions = visit.asked("old"), visit.asked("new")
     try:
-        found = await visit.console.analysts.run(
-            prompt_page, prompt and portable(prompt), query, versions, int(before) if before else None, now
+        found = await visit.analysts.run(
+            prompt_page, portable(prompt), query, versions, int(before) if before else None, now
         )
     except BadQuery as error:
         if prompt:

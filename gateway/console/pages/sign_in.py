@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from gateway.console import sessions
 from gateway.console.browser import is_over_tls
+from gateway.console.reports import spend
 from gateway.console.throttle import client_of
 from gateway.console.visit import Visit, redirect
 from gateway.console.words import link
@@ -32,7 +33,7 @@ def ask_for_key(visit: Visit) -> Response:
 
 
 async def form(visit: Visit) -> Response:
-    visit.console.analysts.warm_up()
+    visit.analysts.warm_up(spend.nothing)  # while the operator looks for their key
     notice = _ENDED.get(visit.asked("ended") or "")
     return await visit.page("sign_in", next=_own_page(visit.asked("next")), notice=notice, fault=None)
 

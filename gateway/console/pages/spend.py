@@ -1,8 +1,5 @@
 import asyncio
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
-from datetime import date, timedelta
+from datetime import timedelta
 
 from starlette.responses import Response
 
@@ -12,23 +9,18 @@ from gateway.console.problems import Problem
 from gateway.console.reports import spend as reports
 from gateway.console.visit import Visit
 from gateway.console.words import decimals_for
-from gateway.control.incidents.online import desk_of
-from gateway.ledger.budget_use import BudgetUse
 from gateway.ledger.errors import BadQuery
+from gateway.ledger.formats import spend_file
 from gateway.ledger.period import read_period
 from gateway.ledger.report import Query
 from gateway.model.budget import Budget
-from gateway.model.money import Money, to_money
-from gateway.rules.budgets import budget_id
-
-_USUAL_LAG = 2.0
 
 
 async def overview(visit: Visit) -> Response:
     chosen = Selection.of(visit)
     query = _query(visit, chosen)
-    found = await visit.console.analysts.run(reports.overview, query, chosen.stack, visit.now, _behind(visit))
-    uses = await _topped_up(visit, found.report.budgets, chosen.today)
+    found = await visit.analysts.run(reports.overview, query, chosen.stack, visit.now, visit.analysts.behind())
+    uses = sorted(found.report.budgets, key=lambda use: use.per_mille)
     return await visit.page(
         "spend",
         chosen=chosen,
@@ -36,8 +28,8 @@ async def overview(visit: Visit) -> Response:
         chart=await asyncio.to_thread(chart_of, chosen.period, found.days),
         decimals=decimals_for(found.total.cost),
         # A row has room for one budget, so as in the download it has the one nearest to its limit.
-        fullest={use.budget.tenant: (use, extra) for use, extra in uses if not use.part},
-        budgets=[(use, extra) for use, extra in reversed(uses) if use.budget.tenant == chosen.where.get("tenant")],
+        fullest={use.budget.tenant: use for use in uses if not use.part},
+        budgets=[use for use in reversed(uses) if use.budget.tenant == chosen.where.get("tenant")],
         statement_month=f"{min(chosen.period.last, max(chosen.today, chosen.period.first)):%Y-%m}",
     )
 
@@ -46,7 +38,8 @@ async def download(visit: Visit) -> Response:
     chosen = Selection.of(visit)
     if (form := visit.asked("format") or "csv") not in ("csv", "focus"):
         raise BadQuery("The format of a download is csv or focus.")
-    content = await visit.console.analysts.run(reports.download, _query(visit, chosen), form, visit.now, _behind(visit))
+    query, behind = _query(visit, chosen), visit.analysts.behind()
+    content, _ = await visit.analysts.run(spend_file, query, form, visit.now, behind, details=True)
     name = f"spend-{chosen.period.first}-to-{chosen.period.last}{'-focus' if form == 'focus' else ''}.csv"
     return Response(content, headers={"content-disposition": f'attachment; filename="{name}"'}, media_type="text/csv")
 
@@ -55,7 +48,7 @@ async def statement(visit: Visit) -> Response:
     if not (tenant := visit.asked("tenant")):
         raise Problem(400, "A statement is for one tenant", "Open Spend, and choose Statement in a tenant's row.")
     period = read_period(visit.asked("month"), None, None, visit.policy.timezone, visit.now)
-    parts = await visit.console.analysts.run(reports.statement, period, tenant, visit.now, _behind(visit))
+    parts = await visit.analysts.run(reports.statement, period, tenant, visit.now, visit.analysts.behind())
     report, total, _ = parts[0]
     if not report.groups and tenant not in visit.policy.tenants:
         advice = "The policy does not have it, and it made no call in that month. Choose a tenant under Spend."
@@ -83,21 +76,3 @@ def _query(visit: Visit, chosen: Selection) -> Query:
     elif list(chosen.where) == ["tenant"] and (tenant := policy.tenants.get(chosen.where["tenant"] or "")):
         budgets += tenant.budgets
     return Query(chosen.period, chosen.fields, chosen.where, budgets)
-
-
-async def _topped_up(visit: Visit, uses: Sequence[BudgetUse], today: date) -> list[tuple[BudgetUse, Money]]:
-    """Each with its top-ups, which its limit then includes: it must not look used up while calls are served."""
-    amounts: Counter[str] = Counter()
-    for override in await desk_of(visit.runtime, visit.actor).in_force():
-        if override.kind == "top_up" and "value" not in override.terms:
-            amounts[override.terms["budget"]] += to_money(override.terms["amount"])
-    raised = []
-    for use in uses:
-        extra = amounts[budget_id(use.budget)] if use.period.first <= today <= use.period.last else 0
-        raised.append((replace(use, budget=replace(use.budget, limit=use.budget.limit + extra)), extra))
-    return sorted(raised, key=lambda pair: pair[0].per_mille)
-
-
-def _behind(visit: Visit) -> dict[str, str]:
-    is_behind = visit.runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
-    return {f"of {visit.runtime.replica}": "its worker is behind"} if is_behind else {}

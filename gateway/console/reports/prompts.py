@@ -1,7 +1,7 @@
 """What a prompt's page shows."""
 
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import Connection
@@ -24,12 +24,6 @@ class PromptPage:
     compared: tuple[str, str] | None  # the two versions of the diff
     diff: str
     history: list[audit.Entry]  # one more than HISTORY if there are older entries
-
-
-def portable(prompt: Prompt) -> Prompt:
-    """Without its compiled templates, which cannot be sent to another process."""
-    versions = {number: replace(version, system=None, messages=()) for number, version in prompt.versions.items()}
-    return replace(prompt, versions=versions, pins={})
 
 
 def use_of(db: Connection, prompts: Set[str], period: Period, now: datetime) -> dict[str, Totals]:

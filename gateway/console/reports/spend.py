@@ -1,4 +1,4 @@
-"""What the spend page, its downloads and a statement show. Every figure is a spend report's."""
+"""What the spend page and a statement show. Every figure is a spend report's."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,8 +7,6 @@ from datetime import date, datetime, timedelta
 
 from sqlalchemy import Connection
 
-from gateway.ledger import focus, formats
-from gateway.ledger.fields import read_fields
 from gateway.ledger.period import Period, month_of
 from gateway.ledger.report import Group, Query, Report, spend_report
 from gateway.ledger.sums import Labels, Totals
@@ -53,12 +51,6 @@ def overview(db: Connection, query: Query, stack: str, now: datetime, behind: Ma
     change = _change(db, report, query.where, shown, now)
     left_out = len(report.groups) - len(shown)
     return Overview(replace(report, groups=shown), report.total, left_out, change, *_stacked(daily), tags)
-
-
-def download(db: Connection, query: Query, form: str, now: datetime, behind: Mapping[str, str]) -> bytes:
-    if form == "focus":
-        query = replace(query, by=focus.fields_with(read_fields(query.by)))
-    return formats.render(spend_report(db, query, now, behind), form, details=True).encode()
 
 
 def statement(

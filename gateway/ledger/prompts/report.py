@@ -91,6 +91,10 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     return PromptReport(query, start, end, currency, comparison, percents, undone, sentence, notes + comparison.notes)
 
 
+def report_as_json(connection: Connection, prompt: Prompt | None, query: PromptQuery, now: float) -> dict[str, Any]:
+    return prompt_report(connection, prompt, query, now).to_json()
+
+
 def version_diff(connection: Connection, name: str, prompt: Prompt | None, old: str, new: str) -> str:
     """Of what is served: the stored content where there is any. Raises BadQuery."""
     contents = []

@@ -7,14 +7,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from gateway.control.analysts.pool import analysts_of, portable
 from gateway.ledger.prompts import rollbacks
-from gateway.ledger.prompts.report import USUAL_CALLS, PromptQuery, prompt_report, read_moment, version_diff
+from gateway.ledger.prompts.report import USUAL_CALLS, PromptQuery, read_moment, report_as_json, version_diff
 from gateway.model.errors import gateway_error, invalid
 from gateway.server.admin.access import operator_of
 from gateway.server.requests import json_response, query_number, runtime_of, small_body
 from gateway.wire.body import Body
 
-_MOST_CALLS = 200_000  # a worker's memory and time are for calls; the command takes more
+_MOST_CALLS = 200_000  # a replica's memory and time are for calls; the command takes more
 _SETTINGS = ("since", "until", "tag", "against", "guard-only", "max-calls")
 
 
@@ -47,7 +48,7 @@ async def report(request: Request) -> Response:
     most = query_number(request, "max-calls", _MOST_CALLS) or USUAL_CALLS
     guard_only = asked.get("guard-only") == "true"
     query = PromptQuery(name, since, until, asked.get("tag") or None, asked.get("against") or None, guard_only, most)
-    return json_response(await runtime.ledger.analyse(lambda db: prompt_report(db, prompt, query, now).to_json()))
+    return json_response(await analysts_of(request).run(report_as_json, portable(prompt), query, now))
 
 
 async def history(request: Request) -> Response:

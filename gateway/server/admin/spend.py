@@ -1,11 +1,12 @@
-import asyncio
 from datetime import UTC, datetime
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.ledger import formats
+from gateway.control.analysts.pool import analysts_of
+from gateway.ledger.errors import BadQuery, with_options_as
+from gateway.ledger.formats import spend_file
 from gateway.ledger.period import read_period
 from gateway.ledger.report import Query
 from gateway.model.errors import invalid
@@ -28,15 +29,19 @@ async def spend(request: Request) -> Response:
         )
     if (details := asked.get("details", "false")) not in ("true", "false"):
         raise invalid("`details` must be true or false.", "details")
-    now = datetime.fromtimestamp(runtime.clock.wall(), UTC)
-    period = read_period(asked.get("month"), asked.get("from"), asked.get("to"), runtime.policy.timezone, now)
+    policy, now = runtime.policy, datetime.fromtimestamp(runtime.clock.wall(), UTC)
     where = {name: value or None for name, value in asked.items() if name not in _SETTINGS}
-    budgets = [*runtime.policy.budgets, *(b for tenant in runtime.policy.tenants.values() for b in tenant.budgets)]
-    query = Query(period, formats.fields_for(form, asked.get("by", "tenant")), where, budgets)
-    report = await runtime.ledger.report(query, now)
-    text = await asyncio.to_thread(formats.render, report, form, details=details == "true")
-    arrival = " ".join(report.arrival.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
-    return Response(text, headers={"x-gateway-records": arrival}, media_type=_MEDIA_TYPES[form])
+    budgets = [*policy.budgets, *(budget for tenant in policy.tenants.values() for budget in tenant.budgets)]
+    try:
+        period = read_period(asked.get("month"), asked.get("from"), asked.get("to"), policy.timezone, now)
+        query, analysts = Query(period, asked.get("by", "tenant"), where, budgets), analysts_of(request)
+        content, arrival = await analysts.run(
+            spend_file, query, form, now, analysts.behind(), details=details == "true"
+        )
+    except BadQuery as error:
+        raise invalid(with_options_as("`{}`".format, error)) from None
+    records = " ".join(arrival.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
+    return Response(content, headers={"x-gateway-records": records}, media_type=_MEDIA_TYPES[form])
 
 
 ROUTES = [Route("/admin/spend", spend)]

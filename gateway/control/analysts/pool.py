@@ -1,7 +1,4 @@
-"""Runs heavy reports in other processes.
-
-A thread would not do: adding up rows in Python holds the interpreter lock, and every call would wait for it.
-"""
+"""A worker's end: starts the processes, and hands them jobs."""
 
 import asyncio
 import logging
@@ -9,26 +6,33 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
+from starlette.requests import Request
 
-from gateway.console.reports import spend
+from gateway.control.analysts.process import IDLE_SECONDS
 from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.lane import Lane
 from gateway.ledger.ledger import REPORT_TIMEOUT
 from gateway.pipeline.runtime import Runtime
+from gateway.rules.rollout import Prompt
 
-log = logging.getLogger("gateway.console")
+log = logging.getLogger("gateway.reports")
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # -P keeps a file in the working folder from standing in for a module.
-_COMMAND = [sys.executable, "-P", "-m", "gateway.console.reports.analyst"]
+_COMMAND = [sys.executable, "-P", "-m", "gateway.control.analysts.process"]
+# Not one that is about to end, which a report that is fetched every hour would meet.
+_REUSED_FOR = IDLE_SECONDS - 60
+_USUAL_LAG = 2.0
 
 
 class Analysts:
@@ -37,18 +41,18 @@ class Analysts:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lane = Lane("console")
-        self._idle: list[subprocess.Popen[bytes]] = []
+        self._idle: list[tuple[subprocess.Popen[bytes], float]] = []  # each with when its last job ended
         self._folder: Path | None = None
         self._warming: asyncio.Task[None] | None = None
 
-    def warm_up(self) -> None:
-        """Starting one takes longer than most reports, so the first starts while its operator is signing in."""
+    def warm_up(self, work: Callable[[Connection], None]) -> None:
+        """Starting one takes longer than most reports. `work` makes it import what they need."""
 
         async def start() -> None:
             with suppress(LedgerError):
-                await self.run(spend.nothing)
+                await self.run(work)
 
-        if not any(each.poll() is None for each in self._idle[:]) and (not self._warming or self._warming.done()):
+        if not any(each.poll() is None for each, _ in self._idle[:]) and (not self._warming or self._warming.done()):
             self._warming = asyncio.create_task(start())
 
     async def run(self, work: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
@@ -58,6 +62,11 @@ class Analysts:
         job = (self._folder, self._runtime.policy.ledger, REPORT_TIMEOUT, work, arguments, named)
         result: T = await self._lane.run(lambda: self._ask(pickle.dumps(job)), REPORT_TIMEOUT)
         return result
+
+    def behind(self) -> dict[str, str]:
+        """For a spend report, since another process cannot see how far this worker's journal is drained."""
+        is_behind = self._runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
+        return {f"of {self._runtime.replica}": "its worker is behind"} if is_behind else {}
 
     def _ask(self, job: bytes) -> Any:
         process = self._take()
@@ -76,7 +85,7 @@ class Analysts:
             ) from None
         finally:
             watchdog.cancel()
-        self._idle.append(process)
+        self._idle.append((process, time.monotonic()))
         if isinstance(error, RuntimeError):
             log.error("a report failed", extra={"fields": {"cause": str(error)}})  # its type and place, no more
         if error:
@@ -85,10 +94,29 @@ class Analysts:
 
     def _take(self) -> subprocess.Popen[bytes]:
         with suppress(IndexError):
-            while (process := self._idle.pop()).poll() is not None:
+            while True:
+                process, idle_since = self._idle.pop()
+                if process.poll() is None and time.monotonic() - idle_since < _REUSED_FOR:
+                    return process
                 _dismiss(process)
-            return process
         return subprocess.Popen(_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+
+def analysts_of(request: Request) -> Analysts:
+    """Those of the worker that serves this request."""
+    state = request.app.state
+    if not hasattr(state, "analysts"):
+        state.analysts = Analysts(state.runtime)
+    analysts: Analysts = state.analysts
+    return analysts
+
+
+def portable(prompt: Prompt | None) -> Prompt | None:
+    """Without its compiled templates, which cannot be sent to another process."""
+    if prompt is None:
+        return None
+    versions = {number: replace(version, system=None, messages=()) for number, version in prompt.versions.items()}
+    return replace(prompt, versions=versions, pins={})
 
 
 def _dismiss(process: subprocess.Popen[bytes]) -> None:

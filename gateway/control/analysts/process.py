@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from gateway.ledger.database import Database
 from gateway.ledger.errors import LedgerError, Unavailable, cause_of
 
-_IDLE_SECONDS = 3600
+IDLE_SECONDS = 3600
 _NICENESS = 5
 
 
@@ -27,7 +27,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_worker, daemon=True).start()
     jobs, results, database = cast(BufferedReader, sys.stdin.buffer), sys.stdout.buffer, None
-    while select.select([jobs], [], [], _IDLE_SECONDS)[0] and jobs.peek(1):
+    while select.select([jobs], [], [], IDLE_SECONDS)[0] and jobs.peek(1):
         folder, url, seconds, work, arguments, named = pickle.load(jobs)
         try:
             database = database or Database(folder, url)
