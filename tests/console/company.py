@@ -74,11 +74,10 @@ def record(request_id, at, tenant="support", outcome="ok", **fields):
 
 
 def calls(count, now):
+    """The same calls at the same ages, whatever the date. They reach back over all of the month before."""
     chance = random.Random(8)
     for number in range(count):
         at = now - 60 - 62 * 86400 * chance.random() ** 1.15
-        if time.gmtime(at).tm_wday > 4 and chance.random() < 0.55:
-            continue
         (tenant,) = chance.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
         user = chance.randrange(400)
         version = ("1.1.0" if user < 80 else "1.0.0") if tenant == "support" else None
@@ -86,7 +85,6 @@ def calls(count, now):
         took = chance.lognormvariate(7, 0.3) * longer
         size = 800_000_000 // count
         source = "estimated" if chance.random() < 0.015 else "reported"
-        # Dearer by far more than chance, since which calls are kept depends on today's weekday and hour.
         tokens_in = int(chance.randrange(size, 4 * size) * longer**2)
         made = attempt(tokens_in, int(size / 9 * longer), source=source, duration_ms=took)
         is_hit = tenant in ("search", "docs", "support") and chance.random() < 0.2
@@ -122,7 +120,7 @@ async def book(ledger, records):
             await asyncio.sleep(0.02)
 
 
-def fill(data_dir, count=3000):
+def fill(data_dir, count=2500):
     async def write():
         ledger = Ledger(data_dir, "USD")
         await ledger.open()

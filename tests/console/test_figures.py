@@ -1,15 +1,18 @@
-from datetime import date
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from gateway.console import words
 from gateway.console.chart import BASE, TOP, chart_of
-from gateway.console.reports.spend import periods_to_compare
+from gateway.console.reports.spend import overview, periods_to_compare
+from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import Period
+from gateway.ledger.report import Query
 from gateway.model.money import to_money
 from gateway.rules.guard import Finding
 from gateway.rules.verdict import explain
+from tests.console.company import attempt, book, record
 
 
 def period(first, last):
@@ -38,6 +41,7 @@ def test_money_is_rounded_half_up_and_never_to_nothing(amount, shown):
         ("2030-02-01", "2030-02-28", "2030-03-01", ["February 2030", "January 2030"]),
         ("2030-01-03", "2030-01-09", "2030-02-01", ["3–9 Jan 2030", "27 Dec 2029 – 2 Jan 2030"]),
         ("2030-03-01", "2030-03-31", "2030-03-01", []),
+        ("2030-03-02", "2030-03-11", "2030-03-11", ["2–10 Mar 2030", "21 Feb – 1 Mar 2030"]),
     ],
 )
 def test_only_days_that_are_over_are_compared(first, last, today, compared):
@@ -64,3 +68,17 @@ def test_bars_are_to_scale_and_fit_the_chart(cost):
 def test_the_guard_gives_a_rise_in_cost_as_a_share(stable, words):
     finding = Finding("cost", 4_600_000, stable, 0.2, 40, 50, 1200, 900, 0.0, 0.01)
     assert explain(finding, "1.0.0") == f"its cost per call was {words}, over 1,200 calls by 40 users"
+
+
+async def test_change_leaves_out_what_was_spent_today(tmp_path):
+    now, ledger = datetime(2030, 3, 3, 12, tzinfo=UTC), Ledger(tmp_path, "USD")
+    tokens = {"2030-02-02": 1, "2030-02-03": 10, "2030-03-02": 3, "2030-03-03": 100}
+    moments = {day: datetime.fromisoformat(f"{day}T06:00Z").timestamp() for day in tokens}
+    await ledger.open()
+    try:
+        await book(ledger, [record(day, moments[day], attempts=[attempt(count, 0)]) for day, count in tokens.items()])
+        query = Query(period("2030-03-01", "2030-03-31"), ["tenant"])
+        found = await ledger.read(lambda db: overview(db, query, "tenant", now, {}))
+    finally:
+        await ledger.close()
+    assert found.change.total == (2000, 6000)

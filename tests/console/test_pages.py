@@ -44,12 +44,14 @@ def test_a_download_is_the_apis_file(gateway, viewer, form):
 
 
 def test_change_compares_with_as_many_days_before(gateway, viewer):
-    def cost(first, last):
-        days = {"from": str(TODAY - timedelta(days=first)), "to": str(TODAY - timedelta(days=last))}
+    def ago(first, last):
+        return {"from": str(TODAY - timedelta(days=first)), "to": str(TODAY - timedelta(days=last))}
+
+    def cost(days):
         return Decimal(gateway.get("/admin/spend", ADMIN_KEY, params=days | {"tenant": "docs"}).json()[0]["cost"])
 
-    percent = round(100 * (cost(9, 1) / cost(18, 10) - 1))
-    shown = re.search(r"docs [\d.,]+ ([+−]?\d+)% ", viewer.read("spend", **LATELY))[1]
+    percent = round(100 * (cost(ago(9, 1)) / cost(ago(18, 10)) - 1))
+    shown = re.search(r"docs [\d.,]+ ([+−]?\d+)% ", viewer.read("spend", **ago(9, 1)))[1]
     assert int(shown.replace("−", "-")) == percent
 
 
@@ -105,7 +107,7 @@ def test_callers_text_stays_text_and_pages_load_nothing_inline(viewer):
         ("requests?model=%25", 200, "No requests match"),
         ("requests/%00", 404, "x-gateway-request-id"),
         ("requests/", 200, "Newest first"),
-        ("spend/", 200, "Download CSV"),
+        ("spend/?from=2020-01-01", 200, "Download CSV"),
         ("nowhere", 404, "choose a section"),
     ],
 )
