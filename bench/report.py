@@ -103,8 +103,8 @@ async def measure(data_dir: Path, calls: int, cost: int) -> float:
     )
     scopes = {
         "gateway": Scope(),
-        "user": Scope.user("tenant-7", "user-7"),
-        "tag": Scope.tag("tenant-7", "team", "team-0"),
+        "user": Scope("tenant-7", "user", "user-7"),
+        "tag": Scope("tenant-7", "tag:team", "team-0"),
     }
     for name, scope in scopes.items():
         for zone in (ZONE, ZoneInfo("UTC")):

@@ -1,13 +1,13 @@
 """Figures, times and addresses as pages write them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.period import Period, month_of
 from gateway.ledger.text import terminal_text
-from gateway.model.money import UNIT, Money, format_money
+from gateway.model.money import UNIT, Money
 
 NOTHING = "–"
 
@@ -15,11 +15,6 @@ NOTHING = "–"
 def decimals_for(total: Money) -> int:
     """Cents, unless so little was spent that they would hide it. One page keeps to one number."""
     return 2 if not total or total >= 10 * UNIT else 4 if total >= UNIT // 100 else 6
-
-
-def decimals_to_show(amounts: Iterable[Money]) -> int:
-    """So that none of them is rounded."""
-    return max([2, *(len(format_money(amount).partition(".")[2]) for amount in amounts)])
 
 
 def money(amount: Money | None, decimals: int = 2) -> str:

@@ -1,11 +1,10 @@
 """A report as text. Labels come from callers, so none is trusted."""
 
-import csv
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection
@@ -13,6 +12,7 @@ from sqlalchemy import Connection
 from gateway.ledger import focus
 from gateway.ledger.arrival import Arrival
 from gateway.ledger.budget_use import BudgetUse
+from gateway.ledger.columns import for_spreadsheets
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.fields import read_fields
 from gateway.ledger.report import Query, Report, spend_report
@@ -59,15 +59,13 @@ def as_json(report: Report, *, details: bool = False) -> str:
 
 
 def as_csv(report: Report, *, details: bool = False) -> str:
-    # Without the byte order mark, Excel reads UTF-8 as the local code page.
-    out = io.StringIO()
-    out.write("\ufeff")
-    writer = csv.writer(out)
-    writer.writerow([*map(spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])])
+    header = [*map(spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])]
     texts = set(report.by) - {"day"}
-    for row in _rows(report, details):
-        writer.writerow([spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()])
-    return out.getvalue()
+    rows = (
+        [spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()]
+        for row in _rows(report, details)
+    )
+    return for_spreadsheets(chain([header], rows))
 
 
 def _rows(report: Report, details: bool) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Whose spend a budget counts."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import orjson
 
@@ -20,18 +19,6 @@ class Scope:
     tenant: str | None = None
     field: str | None = None  # as in a report
     value: str | None = None
-
-    @classmethod
-    def key(cls, tenant: str, key_name: str | None) -> Self:
-        return cls(tenant, "key", key_name)
-
-    @classmethod
-    def user(cls, tenant: str, user: str | None) -> Self:
-        return cls(tenant, "user", user)
-
-    @classmethod
-    def tag(cls, tenant: str, name: str, value: str | None) -> Self:
-        return cls(tenant, f"tag:{name}", value)
 
     def where(self) -> dict[Field, str | None]:
         where: dict[Field, str | None] = {} if self.tenant is None else {read_field("tenant"): self.tenant}

@@ -1,13 +1,12 @@
-"""A report as plain text that never wraps or shortens a cell, so no figure is cut and nothing is read as markup."""
+"""A report for a terminal."""
 
 from collections.abc import Iterable
 
-from rich.cells import cell_len
-
+from gateway.ledger.columns import decimals_to_show, fixed_point, ruled
 from gateway.ledger.report import Report
 from gateway.ledger.sums import Totals
 from gateway.ledger.text import terminal_text
-from gateway.model.money import UNIT, Money, format_money
+from gateway.model.money import Money
 
 _COUNTS = ["requests", "input_tokens", "output_tokens"]
 _AMOUNTS = ["cost", "reported_cost", "estimated_cost", "saved"]
@@ -18,7 +17,7 @@ def as_table(report: Report) -> str:
     days = f"from {period.first} to {period.last} ({period.timezone.key})"
     parts = [[f"Spend in {report.currency} {days}"], _spend(report)] if report.groups else [[f"No calls {days}."]]
     if report.forecast:
-        parts.append([f"Month-end forecast: {_fixed_point(report.forecast, 2)} {report.currency}"])
+        parts.append([f"Month-end forecast: {fixed_point(report.forecast, 2)} {report.currency}"])
     if report.budgets:
         parts.append(_budgets(report))
     parts.append([report.arrival.statement, *report.notes])
@@ -26,54 +25,32 @@ def as_table(report: Report) -> str:
 
 
 def _spend(report: Report) -> list[str]:
-    decimals = _decimals(getattr(group.totals, name) for group in report.groups for name in _AMOUNTS)
+    decimals = decimals_to_show(getattr(group.totals, name) for group in report.groups for name in _AMOUNTS)
     has_forecasts = report.groups[0].forecast is not None
 
     def row(labels: Iterable[str], totals: Totals, forecast: Money | None) -> list[str]:
         cells = [*labels, *(f"{getattr(totals, name):,}" for name in _COUNTS)]
-        cells += [_fixed_point(getattr(totals, name), decimals) for name in _AMOUNTS]
-        return [*cells, "" if forecast is None else _fixed_point(forecast, 2)] if has_forecasts else cells
+        cells += [fixed_point(getattr(totals, name), decimals) for name in _AMOUNTS]
+        return [*cells, "" if forecast is None else fixed_point(forecast, 2)] if has_forecasts else cells
 
-    header, rule, *body, footer = _lines(
+    return ruled(
         [
             [*map(terminal_text, report.by), *_COUNTS, *_AMOUNTS, *(["forecast"] if has_forecasts else [])],
             *(row(map(terminal_text, labels), totals, forecast) for labels, totals, forecast in report.groups),
             row(["total", *[""] * (len(report.by) - 1)], report.total, None),
         ],
         len(report.by),
+        has_total=True,
     )
-    return [header, rule, *body, rule, footer]
 
 
 def _budgets(report: Report) -> list[str]:
-    decimals = _decimals(amount for use in report.budgets for amount in (use.limit, use.spent))
+    decimals = decimals_to_show(amount for use in report.budgets for amount in (use.limit, use.spent))
     rows = [["budget", "per", "from", "limit", "spent", "used"]]
     for use in report.budgets:
         owner = "(whole gateway)" if use.budget.tenant is None else terminal_text(use.budget.tenant)
         owner += f", {terminal_text(use.part)}" if use.part else ""
-        amounts = [_fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
+        amounts = [fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
         used = f"{use.per_mille // 10}.{use.per_mille % 10}%"
         rows.append([owner, use.budget.per, str(use.period.first), *amounts, used])
-    return _lines(rows, 3)
-
-
-def _decimals(amounts: Iterable[Money]) -> int:
-    return max(2, *(len(format_money(amount).partition(".")[2]) for amount in amounts))
-
-
-def _fixed_point(amount: Money, decimals: int) -> str:
-    whole, billionths = divmod(abs(amount), UNIT)
-    return f"{'-' if amount < 0 else ''}{whole:,}." + f"{billionths:09d}"[:decimals]
-
-
-def _lines(rows: list[list[str]], labels: int) -> list[str]:
-    """With a rule under the first."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        cells = []
-        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - cell_len(cell))
-            cells.append(cell + padding if index < labels else padding + cell)
-        lines.append("  ".join(cells).rstrip())
-    return lines
+    return ruled(rows, 3)

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.control.incidents.copies import FILE_NAME, Copies
+from gateway.control.incidents.copies import FILE_NAME, OverrideCopies
 from gateway.control.incidents.desk import Desk
 from gateway.control.incidents.roster import KnownKey, Roster
 from gateway.ledger.errors import BadQuery
@@ -57,7 +57,10 @@ async def test_disabling_twice_takes_one_enable_even_after_the_policy_has_lost_t
 
 @pytest.mark.parametrize("damage", [b"", b"\xff\xfe", b'{"version": "x"}', b"[]"])
 async def test_a_damaged_copy_is_reported_and_replaced(tmp_path, caplog, damage):
-    copies, edition = Copies(tmp_path, None), Edition(7, (Override("tenant", {"tenant": "acme"}, 1.5, "sam", "é"),))
+    copies, edition = (
+        OverrideCopies(tmp_path, None),
+        Edition(7, (Override("tenant", {"tenant": "acme"}, 1.5, "sam", "é"),)),
+    )
     (tmp_path / FILE_NAME).write_bytes(damage)
     assert await copies.from_disk() is None and "cannot be read" in caplog.text
     await copies.save(edition)

@@ -21,7 +21,7 @@ async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_led
     values = [None, "a", 'é"\0']
     scopes = [Scope(), Scope("acme"), Scope("nobody")]
     for value in values:
-        scopes += [Scope.key("acme", value), Scope.user("acme", value), Scope.tag("acme", "team", value)]
+        scopes += [Scope("acme", "key", value), Scope("acme", "user", value), Scope("acme", "tag:team", value)]
     calls = []
 
     def add_calls():
@@ -32,7 +32,7 @@ async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_led
             attempts = [attempt(first, source="estimated", upper_bound=3 * first), attempt(last)]
             labels = {"tenant": tenant, "key_name": key, "user": user, "tags": {"team": team} if team else {}}
             finish(ledger, f"r{len(calls)}", at=at.isoformat(), attempts=attempts, **labels)
-            within = [Scope.key(tenant, key), Scope.user(tenant, user), Scope.tag(tenant, "team", team)]
+            within = [Scope(tenant, "key", key), Scope(tenant, "user", user), Scope(tenant, "tag:team", team)]
             calls.append((at, [Scope(), Scope(tenant), *within], (first + last, 3 * first + last)))
 
     add_calls()

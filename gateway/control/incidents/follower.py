@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.control.incidents.copies import Copies
+from gateway.control.incidents.copies import OverrideCopies
 from gateway.ledger.alarm import Alarm
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.overrides import ORDERS, Edition, Override, read_unless
@@ -28,7 +28,7 @@ _COPY_EVERY = 10.0  # even if nothing has changed, since Redis may have come bac
 async def incident_control(runtime: "Runtime", data_dir: Path) -> AsyncIterator[None]:
     """What is in force holds from the first call on."""
     # Without `ledger`, replicas that share a Redis may each have a database, and overrides, of their own.
-    copies = Copies(data_dir, runtime.traffic if runtime.policy.ledger else None)
+    copies = OverrideCopies(data_dir, runtime.traffic if runtime.policy.ledger else None)
     follower = _Follower(runtime, copies)
     await follower.start()
     runtime.overrides.refresh = follower.refresh
@@ -41,7 +41,7 @@ async def incident_control(runtime: "Runtime", data_dir: Path) -> AsyncIterator[
 
 
 class _Follower:
-    def __init__(self, runtime: "Runtime", copies: Copies) -> None:
+    def __init__(self, runtime: "Runtime", copies: OverrideCopies) -> None:
         self._runtime = runtime
         self._copies = copies
         self._edition: Edition | None = None

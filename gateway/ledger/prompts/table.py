@@ -3,6 +3,7 @@
 from typing import Any
 
 from gateway.ledger.audit import iso
+from gateway.ledger.columns import aligned
 from gateway.ledger.prompts.report import PromptReport
 from gateway.rules.verdict import amount
 
@@ -44,8 +45,7 @@ def printable(text: str) -> str:
 def _table(heading: str, rows: list[dict[str, Any]]) -> list[str]:
     cells = [[heading, *map(_title, rows)]]
     cells += [[label, *(_cell(row, name) for row in rows)] for name, label in _LINES.items()]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["   ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+    return aligned([list(map(printable, line)) for line in cells], len(cells[0]), "   ")
 
 
 def _title(row: dict[str, Any]) -> str:

@@ -1,16 +1,14 @@
 """A reconciliation as a table, CSV or JSON. Models' names come from a file and from providers, so none is trusted."""
 
-import csv
-import io
 import json
 from collections.abc import Callable
+from functools import partial
 
-from rich.cells import cell_len, set_cell_size
-
+from gateway.ledger.columns import decimals_to_show, fixed_point, for_spreadsheets, ruled
 from gateway.ledger.reconcile.compare import Reconciliation
 from gateway.ledger.reconcile.lines import Figures, Line
 from gateway.ledger.text import spreadsheet_text, terminal_text
-from gateway.model.money import UNIT, format_money
+from gateway.model.money import format_money
 
 _COLUMNS = ["day", "model", "measure", "unit", *Figures._fields]
 
@@ -21,13 +19,8 @@ def as_json(result: Reconciliation) -> str:
 
 
 def as_csv(result: Reconciliation) -> str:
-    # Without the byte order mark, Excel reads UTF-8 as the local code page.
-    out = io.StringIO()
-    out.write("\ufeff")
-    csv.writer(out).writerows(
-        [_COLUMNS, *(_values(one, spreadsheet_text(one.model), result.unit) for one in result.lines)]
-    )
-    return out.getvalue()
+    rows = (_values(line, spreadsheet_text(line.model), result.unit) for line in result.lines)
+    return for_spreadsheets([_COLUMNS, *rows])
 
 
 def notes_of(result: Reconciliation) -> str:
@@ -57,15 +50,13 @@ def _section(measure: str, lines: list[Line], unit: str) -> list[str]:
     wanted = {"estimated": has_estimates, "upper_bound": has_estimates and measure == "cost"}
     wanted["rounding"] = any(line.figures.rounding for line in lines)
     names = [name for name in Figures._fields if name in always or wanted[name]]
-    show = _money_in_full(lines) if measure == "cost" else "{:,}".format
+    decimals = decimals_to_show(figure or 0 for line in lines for figure in line.figures)
+    show: Callable[[int], str] = partial(fixed_point, decimals=decimals) if measure == "cost" else "{:,}".format
     rows = [
         ["day", "model", *names],
         *([str(one.day), terminal_text(one.model), *(show(getattr(one.figures, n)) for n in names)] for one in lines),
         ["total", "", *(show(total[name]) for name in names)],
     ]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    header, *body, footer = (_aligned(row, widths) for row in rows)
-    rule = "  ".join("-" * width for width in widths)
     unit = unit if measure == "cost" else measure.replace("_", " ")
     open_lines = sum(bool(line.figures.unexplained) for line in lines)
     verdict = (
@@ -73,15 +64,4 @@ def _section(measure: str, lines: list[Line], unit: str) -> list[str]:
         f"Lines with an unexplained difference: {open_lines}."
     )
     heading = [] if measure == "cost" else [unit.capitalize()]
-    return ["\n".join([*heading, header, rule, *body, rule, footer]), verdict]
-
-
-def _money_in_full(lines: list[Line]) -> Callable[[int], str]:
-    """With as many decimals as the finest amount needs."""
-    decimals = max(2, *(len(format_money(one or 0).partition(".")[2]) for line in lines for one in line.figures))
-    return lambda amount: f"{'-' * (amount < 0)}{abs(amount) // UNIT:,}." + f"{abs(amount) % UNIT:09d}"[:decimals]
-
-
-def _aligned(row: list[str], widths: list[int]) -> str:
-    labels = map(set_cell_size, row[:2], widths)
-    return "  ".join([*labels, *map(str.rjust, row[2:], widths[2:])])
+    return ["\n".join([*heading, *ruled(rows, 2, has_total=True)]), verdict]

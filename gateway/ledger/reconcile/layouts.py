@@ -29,7 +29,6 @@ class Layout:
     vendor: str | None
     days: list[int]  # OpenAI gives each day twice, and either may have been spoilt by a spreadsheet
     model: int | None
-    has_line_items: bool
     figures: dict[Measure, list[int]]  # the columns that add up to each
     currency: int | None
     bucket_end: int | None
@@ -65,11 +64,8 @@ def recognise(header: Row, currency: str | None) -> Layout | None:
     else:
         days = [_only(header, days)]
     model = _only(header, models) if (models := _columns(names, _MODEL)) else None
-    has_line_items = model is not None and names[model] == "line_item"
     currencies, ends = _columns(names, _CURRENCY), _columns(names, "end_time end_time_iso")
-    return Layout(
-        header, vendor, days, model, has_line_items, figures, next(iter(currencies), None), next(iter(ends), None)
-    )
+    return Layout(header, vendor, days, model, figures, next(iter(currencies), None), next(iter(ends), None))
 
 
 def what_is_missing(header: Row) -> str | None:
