@@ -65,3 +65,9 @@ async def test_a_damaged_copy_is_reported_and_replaced(tmp_path, caplog, damage)
     assert await copies.from_disk() is None and "cannot be read" in caplog.text
     await copies.save(edition)
     assert await copies.from_disk() == edition
+
+
+@pytest.mark.parametrize("reason", ["a\0", "x" * 1001, b"caf\xe9".decode(errors="surrogateescape")], ids=len)
+async def test_a_reason_that_no_database_can_hold_is_refused(desk, reason):
+    with pytest.raises(BadQuery, match="A reason or a name"):
+        await desk.disable_tenant("acme", reason=reason)

@@ -1,5 +1,6 @@
 """The operations, for commands, the API and the console alike. Each raises BadQuery or Unavailable."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 MAX_TEXT = 1000
 ORDER_KEPT_FOR = 86400.0  # for a worker that cannot reach the database meanwhile
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")  # Bytes of a command line that are not UTF-8 become surrogates.
 _NAMING_TERMS = ("provider", "tenant", "budget", "model", "key", "sha256")
 
 
@@ -174,5 +176,5 @@ def _demanded(reason: str) -> str:
 
 
 def _check_texts(*texts: str) -> None:
-    if any(len(text) > MAX_TEXT or "\0" in text for text in texts):
-        raise BadQuery(f"A reason or a name has at most {MAX_TEXT:,} characters, and no NUL. Shorten it.")
+    if any(len(text) > MAX_TEXT or _UNSTORABLE.search(text) for text in texts):
+        raise BadQuery(f"A reason or a name is UTF-8, with no NUL and at most {MAX_TEXT:,} characters. Correct it.")
