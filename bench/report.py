@@ -17,11 +17,11 @@ from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from gateway.ledger import formats
 from gateway.ledger.database import Database
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import month_of
-from gateway.ledger.report import Query
+from gateway.ledger.reports import formats
+from gateway.ledger.reports.spend import Query
 from gateway.ledger.rollups import roll_up
 from gateway.ledger.schema import AMOUNTS, COUNTS, LABELS
 from gateway.ledger.scope import Scope

@@ -77,10 +77,11 @@ def spend(
     """Show what calls cost. Days follow the policy's time zone."""
     from gateway.config.faults import PolicyError
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import formats, reader
+    from gateway.ledger import reader
     from gateway.ledger.errors import LedgerError
     from gateway.ledger.period import read_period
-    from gateway.ledger.report import Query
+    from gateway.ledger.reports import formats
+    from gateway.ledger.reports.spend import Query
     from gateway.model.secret import Secret
 
     # The ledger's log lines are for a server. What matters here is in the report.

@@ -20,7 +20,7 @@ from gateway.ledger.errors import LedgerError, Unavailable, cause_of
 from gateway.ledger.journal import BEGIN, FINISH, Journal, encode_line
 from gateway.ledger.lane import Lane
 from gateway.ledger.recent import RecentRecords
-from gateway.ledger.report import Query, Report, spend_report
+from gateway.ledger.reports.spend import Query, Report, spend_report
 from gateway.ledger.rows import to_milliseconds
 from gateway.ledger.scope import Scope
 from gateway.ledger.store import Store

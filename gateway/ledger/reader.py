@@ -13,9 +13,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from gateway.ledger.adoption import adopt
 from gateway.ledger.database import Database, currency_of, revision_of
 from gateway.ledger.errors import BadQuery, LedgerError, cause_of
-from gateway.ledger.fields import read_fields
 from gateway.ledger.journal import Journal
-from gateway.ledger.report import Query, Report, spend_report
+from gateway.ledger.reports.fields import read_fields
+from gateway.ledger.reports.spend import Query, Report, spend_report
 from gateway.ledger.schema import journals
 from gateway.ledger.sqlite import FILE_NAME
 from gateway.ledger.store import Store

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import orjson
 
-from gateway.ledger.fields import Field, read_field
 from gateway.ledger.labels import storable
+from gateway.ledger.reports.fields import Field, read_field
 from gateway.ledger.rows import Row
 from gateway.ledger.schema import spend
 

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 from gateway.ledger.appender import Appender
 from gateway.ledger.backlog import Backlog
 from gateway.ledger.database import Database
+from gateway.ledger.reports.sums import add_up
 from gateway.ledger.schema import spend
 from gateway.ledger.scope import Scope
-from gateway.ledger.sums import add_up
 from gateway.model.money import Money
 
 TIMEOUT = 5.0

@@ -8,7 +8,7 @@ from gateway.console.chart import BASE, TOP, chart_of
 from gateway.console.reports.spend import overview, periods_to_compare
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import Period
-from gateway.ledger.report import Query
+from gateway.ledger.reports.spend import Query
 from gateway.model.money import to_money
 from gateway.rules.guard import Finding
 from gateway.rules.verdict import explain

@@ -12,7 +12,7 @@ import pytest
 from sqlalchemy import text
 
 from gateway.ledger.period import Period
-from gateway.ledger.report import Query
+from gateway.ledger.reports.spend import Query
 from gateway.ledger.sqlite import FILE_NAME
 from gateway.model.record import AttemptRecord, Charge, Record
 from gateway.model.usage import Usage

@@ -4,9 +4,9 @@ from gateway.console.pages.timeline import bill_of, story_of, timeline_of
 from gateway.console.visit import Visit, redirect
 from gateway.console.words import call_link
 from gateway.ledger import search
-from gateway.ledger.columns import decimals_to_show
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.prompts.report import read_moment
+from gateway.ledger.reports.columns import decimals_to_show
 from gateway.model.money import to_money
 
 _SEARCH_TIME = 10.0

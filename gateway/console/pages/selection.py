@@ -8,7 +8,7 @@ from gateway.console.visit import Visit
 from gateway.console.words import link
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period, month_of, read_period
-from gateway.ledger.sums import Labels
+from gateway.ledger.reports.sums import Labels
 
 # In the order of a drill-down.
 _TITLES = {

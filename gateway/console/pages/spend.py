@@ -10,9 +10,9 @@ from gateway.console.reports import spend as reports
 from gateway.console.visit import Visit
 from gateway.console.words import decimals_for
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.formats import spend_file
 from gateway.ledger.period import read_period
-from gateway.ledger.report import Query
+from gateway.ledger.reports.formats import spend_file
+from gateway.ledger.reports.spend import Query
 from gateway.model.budget import Budget
 
 

@@ -10,8 +10,8 @@ from gateway.ledger import audit
 from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import PromptQuery, PromptReport, prompt_report, version_diff
-from gateway.ledger.report import Query, spend_report
-from gateway.ledger.sums import Totals
+from gateway.ledger.reports.spend import Query, spend_report
+from gateway.ledger.reports.sums import Totals
 from gateway.rules.rollout import Prompt
 
 HISTORY = 20

@@ -8,9 +8,9 @@ from datetime import date, datetime, timedelta
 from sqlalchemy import Connection
 
 from gateway.ledger.period import Period, month_of
-from gateway.ledger.report import Group, Query, Report, spend_report
-from gateway.ledger.sums import Labels, Totals
-from gateway.ledger.tag_names import tag_names
+from gateway.ledger.reports.spend import Group, Query, Report, spend_report
+from gateway.ledger.reports.sums import Labels, Totals
+from gateway.ledger.reports.tag_names import tag_names
 from gateway.model.money import Money
 
 MOST_ROWS = 100

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gateway.ledger.audit import iso
-from gateway.ledger.columns import aligned
 from gateway.ledger.prompts.report import PromptReport
+from gateway.ledger.reports.columns import aligned
 from gateway.rules.verdict import amount
 
 _LINES = {

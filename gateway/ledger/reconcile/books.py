@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 from sqlalchemy import Connection, select
 
-from gateway.ledger.fields import read_fields
 from gateway.ledger.period import Period
 from gateway.ledger.reconcile.progress import Progress
+from gateway.ledger.reports.fields import read_fields
+from gateway.ledger.reports.sums import add_up
 from gateway.ledger.rows import read_money
 from gateway.ledger.schema import calls
-from gateway.ledger.sums import add_up
 from gateway.model.money import Money
 
 _Target: TypeAlias = tuple[str, str]  # a provider, and the model that it was asked for

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from gateway.ledger.columns import decimals_to_show, fixed_point, for_spreadsheets, ruled
 from gateway.ledger.reconcile.compare import Reconciliation
 from gateway.ledger.reconcile.lines import Figures, Line
+from gateway.ledger.reports.columns import decimals_to_show, fixed_point, for_spreadsheets, ruled
 from gateway.ledger.text import spreadsheet_text, terminal_text
 from gateway.model.money import format_money
 

@@ -7,7 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from gateway.ledger.arrival import check_arrival
 from gateway.ledger.database import currency_of
 from gateway.ledger.period import Period
 from gateway.ledger.reader import REPORT_TIMEOUT, existing_ledger, gather_journals
@@ -17,6 +16,7 @@ from gateway.ledger.reconcile.currencies import settle_currency
 from gateway.ledger.reconcile.export import Export, Told, read_export
 from gateway.ledger.reconcile.progress import Progress
 from gateway.ledger.reconcile.table import FileError
+from gateway.ledger.reports.arrival import check_arrival
 from gateway.ledger.rows import to_milliseconds
 from gateway.model.secret import Secret
 

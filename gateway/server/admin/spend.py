@@ -6,9 +6,9 @@ from starlette.routing import Route
 
 from gateway.control.analysts.pool import analysts_of
 from gateway.ledger.errors import BadQuery, with_options_as
-from gateway.ledger.formats import spend_file
 from gateway.ledger.period import read_period
-from gateway.ledger.report import Query
+from gateway.ledger.reports.formats import spend_file
+from gateway.ledger.reports.spend import Query
 from gateway.model.errors import invalid
 from gateway.server.admin.access import operator_of
 from gateway.server.requests import runtime_of

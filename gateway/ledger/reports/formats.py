@@ -9,15 +9,15 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from gateway.ledger import focus
-from gateway.ledger.arrival import Arrival
-from gateway.ledger.budget_use import BudgetUse
-from gateway.ledger.columns import for_spreadsheets
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.fields import read_fields
-from gateway.ledger.report import Query, Report, spend_report
-from gateway.ledger.sums import Totals
-from gateway.ledger.table import as_table
+from gateway.ledger.reports import focus
+from gateway.ledger.reports.arrival import Arrival
+from gateway.ledger.reports.budget_use import BudgetUse
+from gateway.ledger.reports.columns import for_spreadsheets
+from gateway.ledger.reports.fields import read_fields
+from gateway.ledger.reports.spend import Query, Report, spend_report
+from gateway.ledger.reports.sums import Totals
+from gateway.ledger.reports.table import as_table
 from gateway.ledger.text import spreadsheet_text
 from gateway.model.money import UNIT, Money, format_money
 

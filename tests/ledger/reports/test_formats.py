@@ -6,12 +6,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger.arrival import Arrival
-from gateway.ledger.formats import as_csv, as_json, fields_for, render
 from gateway.ledger.period import Period
-from gateway.ledger.report import Group, Report
-from gateway.ledger.sums import Totals
-from gateway.ledger.table import as_table
+from gateway.ledger.reports.arrival import Arrival
+from gateway.ledger.reports.formats import as_csv, as_json, fields_for, render
+from gateway.ledger.reports.spend import Group, Report
+from gateway.ledger.reports.sums import Totals
+from gateway.ledger.reports.table import as_table
 
 MARCH = Period(date(2026, 3, 1), date(2026, 3, 31), ZoneInfo("UTC"))
 

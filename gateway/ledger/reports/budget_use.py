@@ -8,10 +8,10 @@ from datetime import timedelta
 from sqlalchemy import Connection
 
 from gateway.ledger import overrides
-from gateway.ledger.fields import read_field
 from gateway.ledger.period import Period, date_at
+from gateway.ledger.reports.fields import read_field
+from gateway.ledger.reports.sums import Labels, Totals, add_up
 from gateway.ledger.scope import Scope
-from gateway.ledger.sums import Labels, Totals, add_up
 from gateway.model.budget import Budget
 from gateway.model.money import Money, to_money
 from gateway.rules.budgets import budget_id

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from gateway.ledger.arrival import Arrival, check_arrival
-from gateway.ledger.budget_use import BudgetUse, budget_uses
 from gateway.ledger.database import currency_of
-from gateway.ledger.fields import DAY, read_fields, read_filter
-from gateway.ledger.forecast import outlook
 from gateway.ledger.period import Period
+from gateway.ledger.reports.arrival import Arrival, check_arrival
+from gateway.ledger.reports.budget_use import BudgetUse, budget_uses
+from gateway.ledger.reports.fields import DAY, read_fields, read_filter
+from gateway.ledger.reports.forecast import outlook
+from gateway.ledger.reports.sums import Labels, Totals, add_up
 from gateway.ledger.rows import to_milliseconds
-from gateway.ledger.sums import Labels, Totals, add_up
 from gateway.model.budget import Budget
 from gateway.model.money import Money
 

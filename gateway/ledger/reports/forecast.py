@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from sqlalchemy import Connection, func, select
 
-from gateway.ledger.fields import Field
 from gateway.ledger.period import Period, date_at, month_of, start_of
+from gateway.ledger.reports.fields import Field
+from gateway.ledger.reports.sums import Labels, add_up
 from gateway.ledger.schema import spend
-from gateway.ledger.sums import Labels, add_up
 from gateway.model.money import UNIT, Money
 
 _DAY_MS = 86_400_000

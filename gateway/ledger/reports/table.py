@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gateway.ledger.columns import decimals_to_show, fixed_point, ruled
-from gateway.ledger.report import Report
-from gateway.ledger.sums import Totals
+from gateway.ledger.reports.columns import decimals_to_show, fixed_point, ruled
+from gateway.ledger.reports.spend import Report
+from gateway.ledger.reports.sums import Totals
 from gateway.ledger.text import terminal_text
 from gateway.model.money import Money
 

@@ -5,10 +5,10 @@ import io
 import json
 from datetime import UTC, date, datetime
 
-from gateway.ledger.fields import Field, read_fields
 from gateway.ledger.period import Period, month_of
-from gateway.ledger.report import Report
-from gateway.ledger.sums import Totals
+from gateway.ledger.reports.fields import Field, read_fields
+from gateway.ledger.reports.spend import Report
+from gateway.ledger.reports.sums import Totals
 from gateway.ledger.text import without_formulas
 from gateway.model.money import Money, format_money
 

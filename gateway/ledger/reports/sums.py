@@ -14,8 +14,8 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from gateway.ledger.days import days_within
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.fields import DAY, Field
 from gateway.ledger.period import date_at, start_of
+from gateway.ledger.reports.fields import DAY, Field
 from gateway.ledger.schema import AMOUNTS, COUNTS, ROLLUPS, spend
 from gateway.model.money import UNIT, Money
 

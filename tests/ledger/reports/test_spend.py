@@ -6,10 +6,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger import formats, overrides, sums
+from gateway.ledger import overrides
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import read_period
-from gateway.ledger.sums import Totals
+from gateway.ledger.reports import formats, sums
+from gateway.ledger.reports.sums import Totals
 from gateway.model.budget import Budget
 from gateway.model.money import UNIT
 from tests.ledger.books import attempt, costs, drained, finish, on_both, query

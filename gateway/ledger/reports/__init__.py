@@ -1,0 +1,1 @@
+"""The spend report, its parts and its formats."""
