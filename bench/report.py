@@ -17,11 +17,11 @@ from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from gateway.ledger import formats
 from gateway.ledger.database import Database
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import month_of
-from gateway.ledger.report import Query
+from gateway.ledger.reports import formats
+from gateway.ledger.reports.spend import Query, spend_report
 from gateway.ledger.rollups import roll_up
 from gateway.ledger.schema import AMOUNTS, COUNTS, LABELS
 from gateway.ledger.scope import Scope
@@ -89,7 +89,7 @@ async def measure(data_dir: Path, calls: int, cost: int) -> float:
     await ledger.open()
 
     async def report(query: Query) -> None:
-        result = await ledger.report(query, NOW)
+        result = await ledger.analyse(lambda db: spend_report(db, query, NOW, {}))
         formats.as_csv(result, details=True)
         if not query.where and (result.total.requests, result.total.cost) != (calls, cost):
             raise SystemExit(f"The report by {query.by} does not add up: {result.total}")
@@ -103,8 +103,8 @@ async def measure(data_dir: Path, calls: int, cost: int) -> float:
     )
     scopes = {
         "gateway": Scope(),
-        "user": Scope.user("tenant-7", "user-7"),
-        "tag": Scope.tag("tenant-7", "team", "team-0"),
+        "user": Scope("tenant-7", "user", "user-7"),
+        "tag": Scope("tenant-7", "tag:team", "team-0"),
     }
     for name, scope in scopes.items():
         for zone in (ZONE, ZoneInfo("UTC")):

@@ -71,9 +71,10 @@ def spend(
 ) -> None:
     """Show what calls cost. Days follow the policy's time zone."""
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import formats, reader
+    from gateway.ledger import reader
     from gateway.ledger.period import read_period
-    from gateway.ledger.report import Query
+    from gateway.ledger.reports import formats
+    from gateway.ledger.reports.spend import Query
     from gateway.model.secret import Secret
 
     now = datetime.now(UTC)

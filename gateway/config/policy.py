@@ -232,6 +232,7 @@ class Policy:
     tracing: Tracing | None = None
     max_prompt_labels: int = 100
     max_calls_in_flight: int = 10_000
+    max_bytes_in_flight: int = 2**30
     shutdown_delay: float = 0
     digest: str = ""  # of its files as written, before variables are filled in
     warnings: tuple[str, ...] = ()

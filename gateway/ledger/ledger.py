@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -20,7 +20,6 @@ from gateway.ledger.errors import LedgerError, Unavailable, cause_of
 from gateway.ledger.journal import BEGIN, FINISH, Journal, encode_line
 from gateway.ledger.lane import Lane
 from gateway.ledger.recent import RecentRecords
-from gateway.ledger.report import Query, Report, spend_report
 from gateway.ledger.rows import to_milliseconds
 from gateway.ledger.scope import Scope
 from gateway.ledger.store import Store
@@ -34,7 +33,6 @@ ADOPTION_TIMEOUT = 10.0
 CLOSE_TIMEOUT = 10.0
 FIND_TIMEOUT = 3.0
 REPORT_TIMEOUT = 60.0
-_USUAL_LAG = 2.0
 _UTC = ZoneInfo("UTC")
 
 
@@ -62,8 +60,8 @@ class Ledger:
         timezone: ZoneInfo = _UTC,
         retention: float | None = None,
     ) -> None:
-        self._data_dir = data_dir.absolute()
-        self._database = Database(self._data_dir, url)
+        self.data_dir = data_dir.absolute()
+        self._database = Database(self.data_dir, url)
         self._store = Store(self._database, currency, timezone)
         self._retention = retention
         self._recent = RecentRecords()
@@ -118,14 +116,8 @@ class Ledger:
         """By calls that have ended and began at `start` or later, but before `end`. A number is in epoch seconds."""
         self._check_prepared()
         first, after = (to_milliseconds(at) if isinstance(at, datetime) else round(at * 1000) for at in (start, end))
-        books = spent.Spent(self._database, self._data_dir, self._store.currency, self._appender)
+        books = spent.Spent(self._database, self.data_dir, self._store.currency, self._appender)
         return await self._budgets.run(lambda: books.between(first, after, scope, upper_bounds), spent.TIMEOUT)
-
-    async def report(self, query: Query, now: datetime | None = None) -> Report:
-        is_behind = self.health().oldest_undrained_seconds > _USUAL_LAG
-        behind = {self._drain.journal.name: "its worker is behind"} if is_behind else {}
-        moment = now or datetime.now(UTC)
-        return await self.analyse(lambda connection: spend_report(connection, query, moment, behind))
 
     async def analyse(self, work: Callable[[Connection], T], seconds: float = REPORT_TIMEOUT) -> T:
         """As `read`, for heavy work, which then waits only for other reports."""
@@ -173,16 +165,16 @@ class Ledger:
 
     def _start_journal(self) -> None:
         try:
-            self._data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-            journal = Journal.create(self._data_dir)
+            self.data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+            journal = Journal.create(self.data_dir)
             self._appender = Appender(journal)
         except OSError as error:
-            cause = "it is a file" if self._data_dir.is_file() else cause_of(error)
+            cause = "it is a file" if self.data_dir.is_file() else cause_of(error)
             raise LedgerError(
-                f"Cannot write to the data folder {self._data_dir}: {cause}. "
+                f"Cannot write to the data folder {self.data_dir}: {cause}. "
                 "Make it a folder that this user can write to, or name another with --data-dir."
             ) from None
-        self._drain = Drain(self._data_dir, journal, self._appender, self._store, self._retention)
+        self._drain = Drain(self.data_dir, journal, self._appender, self._store, self._retention)
 
     def _close(self) -> None:
         self._drain.join(CLOSE_TIMEOUT)

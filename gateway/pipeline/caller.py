@@ -13,8 +13,8 @@ class Caller(Protocol):
     def headers(self) -> Mapping[bytes, bytes]:
         """Names are in lower case."""
 
-    async def read_body(self, limit: int) -> bytes:
-        """Decompressed. Raises CallError or CallerLeft."""
+    async def read_body(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
+        """Decompressed. `on_growth` is told its size as pieces come. Raises CallError or CallerLeft."""
 
     def when_left(self, callback: Callable[[], None] | None) -> None:
         """Sets what to do if the caller closes the connection. Raises CallerLeft if it already has."""

@@ -9,7 +9,8 @@ from gateway.wire.request import Request
 
 
 async def identify(call: Call) -> None:
-    raw = await call.caller.read_body(call.policy.max_request_bytes)
+    raw = await call.caller.read_body(call.policy.max_request_bytes, call.make_room)
+    call.make_room(len(raw))
     call.received = call.runtime.clock.now()
     use_request(call, await sparing_the_loop(len(raw), _read, call, raw))
     identify_user(call)

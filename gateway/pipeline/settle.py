@@ -12,6 +12,7 @@ from gateway.pipeline.caller import CallerLeft
 def settle(call: Call, ending: CallError | CallerLeft | None) -> None:
     record, runtime = call.record, call.runtime
     runtime.calls.discard(call)
+    runtime.body_bytes -= call.body_bytes
     record.outcome = _outcome(call, ending)
     record.status = call.reply.status or (200 if ending is None else None)
     if isinstance(ending, CallError):

@@ -38,12 +38,12 @@ class HttpCaller:
         self._connection: Connection = scope["connection"]
         self._cycle: RequestResponseCycle = self._connection.serving
 
-    async def read_body(self, limit: int) -> bytes:
+    async def read_body(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
         declared, cycle = self.headers.get(b"content-length", b"").lstrip(b"0"), self._cycle
         if (declared.isdigit() and int(declared) > limit) or len(cycle.body) > limit:
             raise too_large(limit)
         if cycle.more_body:
-            raw = await self._wait_for_body(limit)
+            raw = await self._wait_for_body(limit, on_growth)
         else:
             raw, cycle.body = bytes(cycle.body), bytearray()
         encoding = self.headers.get(b"content-encoding")
@@ -86,7 +86,7 @@ class HttpCaller:
         if last:
             self._complete()
 
-    async def _wait_for_body(self, limit: int) -> bytes:
+    async def _wait_for_body(self, limit: int, on_growth: Callable[[int], None] | None) -> bytes:
         now = asyncio.get_running_loop().time
         last_moment, pieces, size = now() + UPLOAD_TIME, [], 0
         try:
@@ -97,6 +97,8 @@ class HttpCaller:
                         raise too_large(limit)
                     if not message["more_body"]:
                         return b"".join(pieces)
+                    if on_growth:
+                        on_growth(size)
                     pause.reschedule(min(now() + UPLOAD_PAUSE, last_moment))
         except TimeoutError:
             raise invalid(

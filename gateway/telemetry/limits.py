@@ -13,7 +13,7 @@ _NAME = re.compile(
     re.DOTALL,
 )
 _SCOPES = {"provider": "provider", "model": "target", "tenant": "tenant", "each user": "user", "unnamed users": "user"}
-_OF_THE_GATEWAY = {"queue": "queue", "calls_in_flight": "calls_in_flight", "state": "redis"}
+_OF_THE_GATEWAY = {word: word for word in ("queue", "calls_in_flight", "bytes_in_flight")} | {"state": "redis"}
 
 
 def limit_met(record: Record, policy: Policy) -> str:

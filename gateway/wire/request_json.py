@@ -97,7 +97,7 @@ def _explain(fault: str, position: int | None = None) -> str:
         return f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
     if "utf-8" in fault.lower():
         return "The body is not UTF-8. Encode it as UTF-8, and if it is compressed, say so in Content-Encoding."
-    if "surrogate" in fault:
+    if "surrogate" in fault or "end of hex escape" in fault:
         return (
             f"The body has half of a surrogate pair{where}, as happens when a string is cut "
             "in the middle of an emoji. Cut it at a whole character."

@@ -44,12 +44,14 @@ def test_a_download_is_the_apis_file(gateway, viewer, form):
 
 
 def test_change_compares_with_as_many_days_before(gateway, viewer):
-    def cost(first, last):
-        days = {"from": str(TODAY - timedelta(days=first)), "to": str(TODAY - timedelta(days=last))}
+    def ago(first, last):
+        return {"from": str(TODAY - timedelta(days=first)), "to": str(TODAY - timedelta(days=last))}
+
+    def cost(days):
         return Decimal(gateway.get("/admin/spend", ADMIN_KEY, params=days | {"tenant": "docs"}).json()[0]["cost"])
 
-    percent = round(100 * (cost(9, 1) / cost(18, 10) - 1))
-    shown = re.search(r"docs [\d.,]+ ([+−]?\d+)% ", viewer.read("spend", **LATELY))[1]
+    percent = round(100 * (cost(ago(9, 1)) / cost(ago(18, 10)) - 1))
+    shown = re.search(r"docs [\d.,]+ ([+−]?\d+)% ", viewer.read("spend", **ago(9, 1)))[1]
     assert int(shown.replace("−", "-")) == percent
 
 
@@ -105,7 +107,7 @@ def test_callers_text_stays_text_and_pages_load_nothing_inline(viewer):
         ("requests?model=%25", 200, "No requests match"),
         ("requests/%00", 404, "x-gateway-request-id"),
         ("requests/", 200, "Newest first"),
-        ("spend/", 200, "Download CSV"),
+        ("spend/?from=2020-01-01", 200, "Download CSV"),
         ("nowhere", 404, "choose a section"),
     ],
 )
@@ -209,6 +211,23 @@ def test_a_top_up_shows_beside_its_budget_and_a_purge_needs_a_scope(gateway, adm
     assert "Purged cache maya stale" in admin.read("providers")
 
 
+def test_a_users_top_up_shows_in_the_limit_that_the_share_is_taken_of(gateway, admin):
+    budget = {"budget": "newcomer/month/each=user", "value": "ana", "amount": "0.5", "reason": "launch"}
+    assert gateway.chat(f"{KEY}-newcomer", user="ana", max_tokens=1).is_success
+    granted = gateway.post("/admin/incident/top-up", budget, ADMIN_KEY).json()
+    try:
+        wait_for(lambda: "of 1.50 a month, with a top-up of 0.50" in admin.read("spend", tenant="newcomer"))
+    finally:
+        gateway.post("/admin/incident/withdraw", {"id": granted["id"]}, ADMIN_KEY)
+
+
+@pytest.mark.parametrize(
+    ("query", "words"), [("tennant=docs", "There is no field 'tennant'. Did"), ("to=2030-01-01", "`to` needs `from`")]
+)
+def test_the_apis_errors_name_its_own_parameters(gateway, query, words):
+    assert gateway.get(f"/admin/spend?{query}", ADMIN_KEY).json()["error"]["message"].startswith(words)
+
+
 def alter(gateway, script):
     with closing(sqlite3.connect(gateway.data_dir / FILE_NAME, timeout=30)) as database:
         database.executescript(script)
@@ -246,8 +265,10 @@ def test_a_new_gateway_says_what_to_do_and_its_report_process_is_replaced_and_en
         (first,) = worker.children()
         first.kill()
         wait_for(lambda: first.status() == psutil.STATUS_ZOMBIE)
+        assert gateway.get("/admin/spend", ADMIN_KEY).json() == []
+        (second,) = worker.children()
         assert "No prompts yet" in admin.read("prompts")
         assert "nothing to charge" in admin.read("statement", tenant="one")
-        (second,) = worker.children()
+        assert worker.children() == [second]
         gateway.process.kill()
         wait_for(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE)

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from contextlib import closing
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import orjson
@@ -12,7 +12,7 @@ import pytest
 from sqlalchemy import text
 
 from gateway.ledger.period import Period
-from gateway.ledger.report import Query
+from gateway.ledger.reports.spend import Query, spend_report
 from gateway.ledger.sqlite import FILE_NAME
 from gateway.model.record import AttemptRecord, Charge, Record
 from gateway.model.usage import Usage
@@ -70,8 +70,12 @@ def query(by="tenant", first="2026-03-01", last="2026-03-31", zone="UTC", **opti
     return Query(Period(date.fromisoformat(first), date.fromisoformat(last), ZoneInfo(zone)), by, **options)
 
 
+async def report_of(ledger, asked, now=None):
+    return await ledger.analyse(lambda db: spend_report(db, asked, now or datetime.now(UTC), {}))
+
+
 async def costs(ledger, *arguments, **options):
-    report = await ledger.report(query(*arguments, **options))
+    report = await report_of(ledger, query(*arguments, **options))
     return {",".join(map(str, group.labels)): group.totals.cost for group in report.groups}
 
 

@@ -15,6 +15,7 @@ from tests.ledger.books import (
     on_both,
     outcomes,
     query,
+    report_of,
     rows,
     sql,
     until,
@@ -63,8 +64,8 @@ async def test_a_full_disk_is_loud_and_what_waited_in_memory_arrives_whole(start
     assert sql(data_dir, "SELECT * FROM set_aside") == []
     assert health["spent"] == (50 - health["dropped_lines"]) * 400_000
     ledger = await open_ledger()
-    assert "may be lost for good between 2026-03-10 12:00:00" in (await ledger.report(query())).arrival.statement
-    assert (await ledger.report(query(first="2026-03-11"))).arrival.complete
+    assert "may be lost for good between 2026-03-10 12:00:00" in (await report_of(ledger, query())).arrival.statement
+    assert (await report_of(ledger, query(first="2026-03-11"))).arrival.complete
     assert [entry for entry in log.splitlines() if "database" not in entry] == [
         "ledger journal cannot be written",
         "ledger is dropping records",

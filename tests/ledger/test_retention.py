@@ -6,7 +6,7 @@ import pytest
 
 from gateway.ledger import drain, retention
 from gateway.ledger.scope import Scope
-from tests.ledger.books import attempt, costs, drained, finish, on_both, query, rows, until_rows
+from tests.ledger.books import attempt, costs, drained, finish, on_both, query, report_of, rows, until_rows
 
 KOLKATA = ZoneInfo("Asia/Kolkata")
 OLD = {"first": "2020-03-01", "last": "2020-03-31"}
@@ -60,6 +60,6 @@ async def test_a_change_of_zone_loses_nothing_and_says_when_days_cannot_be_split
     assert await costs(ledger, "day", zone="Asia/Kolkata", **OLD) == {"2020-03-11": 111, "2020-03-12": 1000}
     ledger.reconfigure(timezone=KOLKATA, retention=60)
     await until_rows(ledger, LEFT, [(0, 0, 0)])
-    report = await ledger.report(query("day", zone="Asia/Kolkata", **OLD))
+    report = await report_of(ledger, query("day", zone="Asia/Kolkata", **OLD))
     assert [group.totals.cost for group in report.groups] == [11, 100, 1000] and "another time zone" in report.notes[0]
     assert await ledger.spent(Scope(), datetime(2020, 3, 10, 22, tzinfo=UTC), time.time(), False) == 1111

@@ -55,7 +55,7 @@ class Client:
     record: dict | None = None
     on_left: object = None
 
-    async def read_body(self, limit):
+    async def read_body(self, limit, on_growth):
         return self.body
 
     def when_left(self, callback):

@@ -71,7 +71,7 @@ def compile_policy(document: Document) -> Policy:
         webhook=Webhook(settings.webhook.url, settings.webhook.secret) if settings.webhook else None,
         **settings.given("ledger", "retention", "cache_store", "cache_max_bytes"),
         tracing=Tracing(**settings.tracing.given()) if settings.tracing else None,
-        **settings.given("max_prompt_labels", "max_calls_in_flight", "shutdown_delay"),
+        **settings.given("max_prompt_labels", "max_calls_in_flight", "max_bytes_in_flight", "shutdown_delay"),
         digest=document.digest.hexdigest()[:12],
         warnings=tuple(map(str, document.warnings)),
         **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),

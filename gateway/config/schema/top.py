@@ -68,6 +68,9 @@ class SettingsSection(ReportSection):
     webhook: WebhookSection | None = Field(None, description="Is told of budget thresholds and rollbacks.")
     tracing: TracingSection | None = Field(None, description="Exports OpenTelemetry spans. Default: off.")
     max_prompt_labels: v.Count | None = Field(None, description="Callers' own prompt labels in metrics. Default: 100.")
+    max_bytes_in_flight: v.Size | None = Field(
+        None, description="Of request bodies, per worker; larger calls are shed past it. Default: 1GiB."
+    )
     max_calls_in_flight: v.PositiveCount | None = Field(None, description="Per worker; more are shed. Default: 10000.")
     shutdown_delay: v.Duration | None = Field(
         None, description="How long new calls are still served after readiness has failed. Default: 0."

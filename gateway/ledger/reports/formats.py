@@ -1,18 +1,23 @@
 """A report as text. Labels come from callers, so none is trusted."""
 
-import csv
-import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
 from typing import Any
 
-from gateway.ledger import focus
-from gateway.ledger.budget_use import BudgetUse
+from sqlalchemy import Connection
+
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.fields import read_fields
-from gateway.ledger.report import Report
-from gateway.ledger.sums import Totals
-from gateway.ledger.table import as_table
+from gateway.ledger.reports import focus
+from gateway.ledger.reports.arrival import Arrival
+from gateway.ledger.reports.budget_use import BudgetUse
+from gateway.ledger.reports.columns import for_spreadsheets
+from gateway.ledger.reports.fields import read_fields
+from gateway.ledger.reports.spend import Query, Report, spend_report
+from gateway.ledger.reports.sums import Totals
+from gateway.ledger.reports.table import as_table
 from gateway.ledger.text import spreadsheet_text
 from gateway.model.money import UNIT, Money, format_money
 
@@ -22,7 +27,15 @@ _BUDGET = ["budget_limit", "budget_per", "budget_spent", "budget_used"]
 _DETAILS = [*_MORE_FIGURES, "forecast", *_BUDGET, "currency", "complete"]
 
 
-def fields_for(format_name: str, by: str) -> list[str]:
+def spend_file(
+    connection: Connection, query: Query, format_name: str, now: datetime, behind: Mapping[str, str], *, details: bool
+) -> tuple[bytes, Arrival]:
+    """The report and its text in one step, for a process that hands back only the result."""
+    report = spend_report(connection, replace(query, by=fields_for(format_name, query.by)), now, behind)
+    return render(report, format_name, details=details).encode(), report.arrival
+
+
+def fields_for(format_name: str, by: str | Sequence[str]) -> list[str]:
     """What to group a report by, so that it can be given in that format."""
     fields = read_fields(by)
     return focus.fields_with(fields) if format_name == "focus" else [field.name for field in fields]
@@ -46,15 +59,13 @@ def as_json(report: Report, *, details: bool = False) -> str:
 
 
 def as_csv(report: Report, *, details: bool = False) -> str:
-    # Without the byte order mark, Excel reads UTF-8 as the local code page.
-    out = io.StringIO()
-    out.write("\ufeff")
-    writer = csv.writer(out)
-    writer.writerow([*map(spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])])
+    header = [*map(spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])]
     texts = set(report.by) - {"day"}
-    for row in _rows(report, details):
-        writer.writerow([spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()])
-    return out.getvalue()
+    rows = (
+        [spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()]
+        for row in _rows(report, details)
+    )
+    return for_spreadsheets(chain([header], rows))
 
 
 def _rows(report: Report, details: bool) -> Iterator[dict[str, Any]]:

@@ -6,18 +6,19 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger import formats, overrides, sums
+from gateway.ledger import overrides
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import read_period
-from gateway.ledger.sums import Totals
+from gateway.ledger.reports import formats, sums
+from gateway.ledger.reports.sums import Totals
 from gateway.model.budget import Budget
 from gateway.model.money import UNIT
-from tests.ledger.books import attempt, costs, drained, finish, on_both, query
+from tests.ledger.books import attempt, costs, drained, finish, on_both, query, report_of
 
 
 async def report(ledger, *arguments, **options):
     await drained(ledger)
-    result = await ledger.report(query(*arguments, **options))
+    result = await report_of(ledger, query(*arguments, **options))
     assert not result.notes
     return {group.labels: group.totals._replace(cost_upper_bound=0) for group in result.groups}
 
@@ -124,24 +125,36 @@ async def test_a_report_with_too_many_groups_is_refused_not_cut(ledger, monkeypa
         await report(ledger, "user")
 
 
+@on_both
+async def test_a_tag_that_differs_on_every_call_does_not_stop_reports_by_another(ledger, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_GROUPS", 2)
+    for n in range(6):
+        finish(ledger, f"r{n}", cost=10**n, tags={"trace": str(n), **({"team": "web"} if n % 2 else {})})
+    await drained(ledger)
+    assert await costs(ledger, "tag:team") == {"web": 101010, "None": 10101}
+    assert await costs(ledger, where={"tag:team": None}) == {"acme": 10101}
+    with pytest.raises(BadQuery, match="over 2 groups"):
+        await costs(ledger, "tag:trace")
+
+
 async def test_the_forecast_continues_the_past_week_even_across_the_months_start(ledger):
     now = datetime(2026, 3, 3, tzinfo=UTC)
     for days in range(1, 20):
         finish(ledger, f"r{days}", at=(now - timedelta(days)).isoformat(), cost=(2 if days <= 7 else 50) * UNIT)
     await drained(ledger)
-    result = await ledger.report(query(), now)
+    result = await report_of(ledger, query(), now)
     assert result.forecast == result.groups[0].forecast == 31 * 2 * UNIT
-    by_day = await ledger.report(query("day"), now)
+    by_day = await report_of(ledger, query("day"), now)
     assert by_day.forecast == result.forecast and by_day.groups[0].forecast is None
-    assert (await ledger.report(query(), datetime(2026, 4, 1, tzinfo=UTC))).forecast is None
-    assert (await ledger.report(query(first="2026-03-02"), now)).forecast is None
+    assert (await report_of(ledger, query(), datetime(2026, 4, 1, tzinfo=UTC))).forecast is None
+    assert (await report_of(ledger, query(first="2026-03-02"), now)).forecast is None
 
 
 @pytest.mark.parametrize(("day", "expected"), [(21, 6 + 11 * 6), (23, 6 + 9 * 2)])
 async def test_a_new_gateways_forecast_goes_by_its_own_days_but_at_least_one(ledger, day, expected):
     finish(ledger, "a", at="2026-03-20T00:00:00Z" if day == 23 else "2026-03-20T23:59:00Z", cost=6 * UNIT)
     await drained(ledger)
-    assert (await ledger.report(query(), datetime(2026, 3, day, tzinfo=UTC))).forecast == expected * UNIT
+    assert (await report_of(ledger, query(), datetime(2026, 3, day, tzinfo=UTC))).forecast == expected * UNIT
 
 
 async def test_an_upper_bound_too_large_to_store_does_not_keep_the_call_off_the_books(ledger):
@@ -159,11 +172,11 @@ async def test_budget_used_counts_the_top_ups_in_force(ledger):
         top_up = overrides.Override("top_up", terms | {"amount": "15"}, now.timestamp(), "sre", "launch", 2e9)
         await ledger.write(lambda connection, top_up=top_up: overrides.add(connection, top_up, []))
     budgets = [Budget("acme", 10 * UNIT, "day", utc), Budget("acme", 5 * UNIT, "day", utc, each="user")]
-    today = await ledger.report(query(budgets=budgets), now)
+    today = await report_of(ledger, query(budgets=budgets), now)
     shown = [(use.limit // UNIT, use.spent // UNIT, use.per_mille) for use in today.budgets]
     assert shown == [(40, 12, 300), (5, 4, 800)]  # Ann has spent more, but Bob is nearer to his limit.
     assert "acme day 2026-03-11 40.00 12.00 30.0%" in " ".join(formats.render(today, "table").split())
-    yesterday = await ledger.report(query(last="2026-03-10", budgets=budgets), now)
+    yesterday = await report_of(ledger, query(last="2026-03-10", budgets=budgets), now)
     assert [use.per_mille for use in yesterday.budgets] == [900, 1800]
 
 
@@ -184,7 +197,7 @@ async def test_budget_used_is_for_each_budgets_own_period(ledger):
         Budget("acme", 5 * UNIT, "month", utc, each="user"),
         Budget("acme", 5 * UNIT, "month", utc, only=("user", "u9")),
     ]
-    result = await ledger.report(query(budgets=budgets), datetime(2026, 3, 11, 18, tzinfo=UTC))
+    result = await report_of(ledger, query(budgets=budgets), datetime(2026, 3, 11, 18, tzinfo=UTC))
     assert [use.per_mille for use in result.budgets] == [700, 750, 400, 0, 1000, 150, 800, 400]
     acme = json.loads(formats.as_json(result, details=True))[0]
     assert (acme["budget_per"], acme["budget_spent"], acme["budget_used"]) == ("week", "6", "0.75")

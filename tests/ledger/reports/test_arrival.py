@@ -4,7 +4,7 @@ import pytest
 
 from gateway.ledger import reader, schema
 from gateway.ledger.rows import to_milliseconds
-from tests.ledger.books import begin, connect, drained, finish, on_both, query
+from tests.ledger.books import begin, connect, drained, finish, on_both, query, report_of
 
 APRIL = datetime(2026, 4, 2, tzinfo=UTC)
 
@@ -29,7 +29,7 @@ async def test_a_period_is_complete_once_every_replica_has_passed_its_end(ledger
     row = {"name": "far", "opened_at": at("02-01T00:00"), "segment": 1, "byte_offset": 0}
     row |= {"complete_until": at(heard), "closed_at": at(closed)}
     await ledger.write(lambda connection: connection.execute(schema.journals.insert(), row))
-    arrival = (await ledger.report(query(), datetime.fromisoformat(f"2026-{now}Z"))).arrival
+    arrival = (await report_of(ledger, query(), datetime.fromisoformat(f"2026-{now}Z"))).arrival
     assert (arrival.complete, arrival.final) == (complete, final)
     assert ("The journal far" in arrival.statement) is not complete
 
@@ -38,10 +38,10 @@ async def test_a_period_is_complete_once_every_replica_has_passed_its_end(ledger
 async def test_a_period_is_not_final_while_one_of_its_calls_runs(ledger):
     begin(ledger, "a")
     await drained(ledger)
-    assert "have not ended: 1" in (await ledger.report(query(), APRIL)).arrival.statement
+    assert "have not ended: 1" in (await report_of(ledger, query(), APRIL)).arrival.statement
     finish(ledger, "a")
     await drained(ledger)
-    assert (await ledger.report(query(), APRIL)).arrival.final
+    assert (await report_of(ledger, query(), APRIL)).arrival.final
 
 
 async def test_a_command_waits_for_a_running_worker_and_leaves_its_open_calls_alone(ledger, data_dir, monkeypatch):
