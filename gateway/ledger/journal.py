@@ -24,7 +24,7 @@ FOLDER_NAME = "journals"
 _VERSION = 1
 _SEGMENT_NAME = re.compile(r"(\d+)\.v(\d+)")
 _LINE_START = re.compile(rb"([%b%b])\t([^\t\0]{0,%d})\t" % (BEGIN, FINISH, MAX_LENGTH)).match
-BATCH_BYTES = 2**21
+BATCH_BYTES = 2**20
 
 
 class Position(NamedTuple):

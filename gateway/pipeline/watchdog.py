@@ -34,7 +34,8 @@ class Watchdog:
 
     def put_off(self, now: float) -> None:
         """Starts the timeout that is running again."""
-        self._deadline = min(now + self.seconds, self._last_moment)
+        later = now + self.seconds
+        self._deadline = later if later < self._last_moment else self._last_moment
 
     def rest(self) -> None:
         """Until the next `allow`, only the last moment counts."""

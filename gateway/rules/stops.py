@@ -41,10 +41,6 @@ class StopFilter:
         self.held = ""
         self.matched: str | None = None
 
-    def lets_through(self, piece: str) -> bool:
-        """A quick way to know that `feed` would return the piece and change nothing."""
-        return not self.held and self.matched is None and self._stops.first_letters.isdisjoint(piece)
-
     def feed(self, piece: str, *, last: bool = False) -> str:
         """Returns the text that is now known to come before any stop. `last` gives up on unfinished matches."""
         if self.matched is not None:

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 MAX_EVENT_BYTES = 32 * 2**20
 
 # What nearly every read of a live stream holds.
-_ONE_EVENT = re.compile(rb"(?:event: ([^\r\n]*)\n)?data: ([^\r\n]*)\n\n").fullmatch
+_ONE_EVENT = re.compile(rb"(?:event: (.*)\n)?data: (.*)\n\n").fullmatch
+_CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -29,7 +30,7 @@ class Framing(Protocol):
 class Parser:
     """Takes a stream in any pieces, in time linear in its length. Comments, `id` and `retry` are dropped."""
 
-    __slots__ = ("_after_cr", "_at_start", "_data", "_limit", "_line", "_name")
+    __slots__ = ("_after_cr", "_at_start", "_data", "_is_between_events", "_limit", "_line", "_name")
 
     def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
         self._limit = limit
@@ -38,11 +39,13 @@ class Parser:
         self._data: bytes | bytearray | None = None
         self._after_cr = False
         self._at_start = True
+        self._is_between_events = False
 
     def feed(self, chunk: bytes) -> list[Event]:
         if one := self.as_one_event(chunk):
-            return [Event(*one)]
+            return [Event(one[1] or b"", one[2])]
         events: list[Event] = []
+        self._is_between_events = False
         for line in self._whole_lines(chunk):
             if line:
                 self._check_size(line, events)
@@ -53,13 +56,13 @@ class Parser:
             self._name, self._data = b"", None
         if self._line:
             self._check_size(self._line, events)
+        else:
+            self._is_between_events = not (self._name or self._after_cr or self._at_start) and self._data is None
         return events
 
-    def as_one_event(self, chunk: bytes) -> tuple[bytes, ...] | None:
-        """Its name and data, if the chunk is exactly one event. It then need not be fed."""
-        between_events = not (self._line or self._name or self._after_cr or self._at_start) and self._data is None
-        one = _ONE_EVENT(chunk) if between_events and len(chunk) <= self._limit else None
-        return one.groups(b"") if one else None
+    def as_one_event(self, chunk: bytes) -> re.Match[bytes] | None:
+        """The groups are its name and data, if the chunk is exactly one event. It then need not be fed."""
+        return _ONE_EVENT(chunk) if self._is_between_events and _CR not in chunk and len(chunk) <= self._limit else None
 
     def close(self) -> list[Event]:
         """Some servers leave out the blank line after their last event."""

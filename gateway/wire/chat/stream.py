@@ -32,35 +32,39 @@ class ChatStream(StreamRelay):
         super().__init__(reading)
         self._parser = self._sse = Parser()
         self._stops = stops
+        self._first_letters = stops.first_letters if stops else set()
         self._asked_choices = choices
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _Choice] = {}
         self._envelope: Document = {}
-        self._is_under_way = False  # one choice is being written, so plain chunks can take a short cut
+        self._is_under_way = (
+            False  # one choice is being written, with nothing held, so plain chunks can take a short cut
+        )
 
     def feed(self, chunk: bytes) -> bytes:
-        if self._is_under_way and not self.rewrite and (one := self._sse.as_one_event(chunk)) and self._is_plain(*one):
+        one = self._is_under_way and not self.rewrite and self._sse.as_one_event(chunk)
+        if one and not one[1] and self._is_plain(one[2]):
             self.events_sent += 1
             return chunk
         return super().feed(chunk)
 
-    def _is_plain(self, name: bytes, data: bytes) -> bool:
+    def _is_plain(self, data: bytes) -> bool:
         """Whether the event is only text that passes unchanged. If so, it has been metered."""
-        if name or self.over or not (text := plain_text(data, self.reading.service_tier)):
-            return False
-        if (held := self._choices[0].filter) and not held.lets_through(text):
+        text = plain_text(data, self.reading.service_tier)
+        if not text or not self._first_letters.isdisjoint(text):
             return False
         self.reading.generated_tokens += text_tokens(text)
         return True
 
     def _read_event(self, event: Event) -> None:
-        if self._is_under_way and self._is_plain(*event):
+        if self._is_under_way and not event.name and self._is_plain(event.data):
             self._out.append(frame(b"", event.data))
             return
+        self._is_under_way = False
         super()._read_event(event)
-        first = self._choices.get(0)
-        is_known = self.has_content and self.reading.id and self.reading.model and self._asked_choices == 1
-        self._is_under_way = bool(is_known and first and not (first.finished or first.closed))
+        if (first := self._choices.get(0)) and not (first.finished or first.closed or self.over):
+            is_known = self.has_content and self.reading.id and self.reading.model and self._asked_choices == 1
+            self._is_under_way = bool(is_known and not (first.filter and first.filter.held))
 
     def _meter(self, event: Event, document: Document) -> None:
         reading = self.reading

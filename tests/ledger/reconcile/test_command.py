@@ -2,9 +2,9 @@ import csv
 import io
 import json
 import threading
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from gateway.cli import app
