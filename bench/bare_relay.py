@@ -1,9 +1,13 @@
-"""The floor: Starlette and uvicorn on the gateway's own transport, with no keys, parsing, limits or books."""
+"""The floor: Starlette and uvicorn with no keys, parsing, limits or books: bare_relay PORT UPSTREAM [aiohttp]
+
+It calls the provider with the gateway's own client, or else with aiohttp, the quickest of the usual ones.
+"""
 
 import gc
 import sys
 from contextlib import asynccontextmanager, closing
 
+import aiohttp
 import uvicorn
 from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
@@ -14,28 +18,42 @@ from gateway.upstream.http.pool import Pool
 from gateway.upstream.network import Exchange
 
 
-def create_app(upstream):
-    url, headers = f"{upstream}/v1/chat/completions", {b"content-type": b"application/json"}
+@asynccontextmanager
+async def own_client(url):
+    async def post(body):
+        reply = await pool.send("POST", url, {b"content-type": b"application/json"}, body, Exchange(connect_timeout=5))
+        return reply.headers["content-type"], reply.read
 
+    with closing(Pool()) as pool:
+        yield post
+
+
+@asynccontextmanager
+async def usual_client(url):
+    async def post(body):
+        reply = await session.post(url, data=body, headers={"content-type": "application/json"})
+        return reply.headers["content-type"], reply.content.readany
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        yield post
+
+
+def create_app(client):
     @asynccontextmanager
     async def lifespan(app):
-        with closing(Pool()) as pool:
+        async with client as post:
             gc.freeze()
-            yield {"pool": pool}
+            yield {"post": post}
 
-    async def pieces(reply):
-        try:
-            while piece := await reply.read():
-                yield piece
-        finally:
-            await reply.aclose()
+    async def pieces(read):
+        while piece := await read():
+            yield piece
 
     async def relay(request):
-        reply = await request.state.pool.send("POST", url, headers, await request.body(), Exchange(connect_timeout=5))
-        kind = reply.headers["content-type"]
+        kind, read = await request.state.post(await request.body())
         if kind == "text/event-stream":
-            return StreamingResponse(pieces(reply), media_type=kind)
-        return Response(b"".join([piece async for piece in pieces(reply)]), reply.status, media_type=kind)
+            return StreamingResponse(pieces(read), media_type=kind)
+        return Response(b"".join([piece async for piece in pieces(read)]), media_type=kind)
 
     return Starlette(routes=[Route("/v1/chat/completions", relay, methods=["POST"])], lifespan=lifespan)
 
@@ -44,4 +62,5 @@ if __name__ == "__main__":
     # Set up as a worker is, so that none of this counts to the gateway's credit.
     tune_interpreter()
     lean = {"access_log": False, "proxy_headers": False, "server_header": False, "log_level": "error"}
-    uvicorn.run(create_app(sys.argv[2]), port=int(sys.argv[1]), backlog=8192, **lean)
+    client = (usual_client if "aiohttp" in sys.argv[3:] else own_client)(f"{sys.argv[2]}/v1/chat/completions")
+    uvicorn.run(create_app(client), port=int(sys.argv[1]), backlog=8192, **lean)

@@ -32,7 +32,8 @@ class Server:
         return f"http://127.0.0.1:{self.port}"
 
     def cpu_seconds(self):
-        return sum(sum(process.cpu_times()[:2]) for process in self._processes())
+        """From each process's CPU clock, whose id Linux derives from its own. /proc counts only in hundredths."""
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._processes())
 
     def memory(self):
         return sum(process.memory_info().rss for process in self._processes())

@@ -15,7 +15,7 @@ from bench.load import run_load
 from bench.workloads import AGENT, CHAT, LARGE_BODIES, callers, policy
 from gateway.server.listener import allow_more_sockets
 
-ROUNDS = 3
+ROUNDS = 5
 SECONDS = 3
 
 
@@ -47,11 +47,14 @@ def compare(figures, **targets):
     for name, most in targets.items():
         if name in figures:
             verdict(f"gateway / {name}", figures["gateway"] / figures[name], most)
+    if "bare" in targets:
+        print(f"  gateway / on_aiohttp: {figures['gateway'] / figures['on_aiohttp']:.3g}, no target")
 
 
 def contenders(upstream, scratch, *names):
     everyone = {
         "bare": processes.module("bench.bare_relay", upstream.url),
+        "on_aiohttp": processes.module("bench.bare_relay", upstream.url, "aiohttp"),
         "gateway": processes.gateway(policy(upstream)),
     }
     return everyone | {name: scratch and getattr(peers, name)(scratch, upstream) for name in names}
@@ -77,6 +80,7 @@ def chat(upstream, scratch):
     cpu = {name: result.cpu_per_call for name, result in busy.items()}
     compare(cpu, bare=2, portkey=1 / 2, litellm=1 / 25)
     verdict("share of a core's rate lost with Redis, by the gateway's CPU", 1 - cpu["gateway"] / cpu["with_redis"], 0.3)
+    verdict("and in calls a second", 1 - busy["with_redis"].per_second / busy["gateway"].per_second, 0.3)
 
 
 def agent(upstream, scratch):

@@ -1,7 +1,6 @@
 """The one object that carries a call through every phase."""
 
 import asyncio
-import os
 from dataclasses import dataclass, field
 
 from gateway.config.policy import Key, Model, Target, Tenant
@@ -10,6 +9,7 @@ from gateway.model.record import Record
 from gateway.pipeline.caller import Caller, CallerLeft
 from gateway.pipeline.options import Options
 from gateway.pipeline.reply import Reply
+from gateway.pipeline.request_ids import new_request_id
 from gateway.pipeline.runtime import Runtime
 from gateway.rules.estimate import InputSize
 from gateway.rules.prices import PriceList
@@ -42,11 +42,6 @@ class Route:
 def milliseconds(seconds: float) -> float:
     """To one decimal. `round` would go through text for that, which is many times slower."""
     return round(seconds * 10_000) / 10
-
-
-def new_request_id(wall_time: float) -> str:
-    """Ordered by time, so that the ledger's index grows at one end."""
-    return f"req_{int(wall_time * 1000):012x}{os.urandom(10).hex()}"
 
 
 class Call:
