@@ -6,6 +6,7 @@ from gateway.model.errors import CallError
 from gateway.pipeline.admit import admit, patience_of
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.send import send
+from gateway.pipeline.turns import take_turns
 from gateway.rules.backoff import backoff
 from gateway.upstream.failures import Failure, Remedy
 
@@ -20,6 +21,7 @@ async def try_routes(call: Call, routes: list[Route]) -> None:
     call.runtime.traffic.note_call()
     plan = _Plan(call, routes)
     while candidates := plan.untried or await plan.wait_to_retry():
+        await take_turns(call)
         admitted = await admit(call, candidates)
         if isinstance(admitted, CallError):
             plan.note_refusal(candidates, admitted)

@@ -17,6 +17,7 @@ from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
+from gateway.pipeline.turns import take_turns
 from gateway.pipeline.watch import Watch
 from gateway.telemetry.logs import call_began
 
@@ -29,6 +30,7 @@ Phases = Callable[[Call], Awaitable[None]]
 
 async def model_call(call: Call) -> None:
     await identify(call)
+    await take_turns(call, after_network=True)
     await apply_prompt(call)
     await measure(call)
     find_spender(call)
@@ -58,6 +60,7 @@ async def run(call: Call, phases: Phases = model_call) -> None:
         settle(call, CallerLeft())
         raise
     settle(call, ending)
+    await take_turns(call)
     if ending is None:
         await call.reply.finish(stream=call.record.stream)
     elif isinstance(ending, CallError):

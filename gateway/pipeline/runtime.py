@@ -38,5 +38,6 @@ class Runtime:
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     calls: set["Call"] = field(default_factory=set)  # in flight
     body_bytes: int = 0  # of their requests
+    taking_turns: int = 0  # of them
     ready: bool = True  # false from the start of a shutdown, while calls may still be served
     draining: bool = False

@@ -13,6 +13,7 @@ from gateway.pipeline.exchange import ask, write_bodies
 from gateway.pipeline.meter import meter
 from gateway.pipeline.parts import send_parts
 from gateway.pipeline.relay import relay_stream, relay_whole
+from gateway.pipeline.turns import take_turns
 from gateway.pipeline.watchdog import Watchdog
 from gateway.state.asks import Grant, Result
 from gateway.upstream import failures
@@ -38,7 +39,9 @@ async def send(call: Call, route: Route, grant: Grant) -> None:
     }
     try:
         _write_ahead(call, attempt)
+        await take_turns(call)
         await _converse(call, attempt)
+        await take_turns(call, after_network=True)
     except Failure as failure:
         _close(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
         raise

@@ -14,7 +14,7 @@ class Exchange(msgspec.Struct, gc=False):
 
     connect_timeout: float
     tls: ssl.SSLContext | None = None
-    connecting: bool = False  # while true, the provider cannot have seen the request
+    connecting: bool = True  # while true, the provider cannot have seen the request
     finished: bool = False  # the reader has all that it needs
     tokens: tuple[str, ...] = ()  # the short-lived credentials that the request carried
 
@@ -60,6 +60,7 @@ class ThroughHttpx:
     async def send(
         self, method: str, url: str, headers: Mapping[bytes, bytes], body: bytes, exchange: Exchange
     ) -> Response:
+        exchange.connecting = False
         request = httpx.Request(method, url, headers=headers, content=body, extensions={"exchange": exchange})
         return _HttpxResponse(await self._transport.handle_async_request(request))
 

@@ -56,7 +56,7 @@ class Upstreams:
             await asyncio.to_thread(credential.sign, request, body, provider.region)
         else:
             credential.sign(request, body, provider.region)
-        exchange.connecting, exchange.tokens = False, credential.secrets
+        exchange.tokens = credential.secrets
         response = await self._network.send(request.method, str(request.url), dict(request.headers.raw), body, exchange)
         if response.status in (401, 403):
             keeper.note_refusal(credential)
