@@ -74,10 +74,10 @@ def follow(words):
 def unknown_words(page):
     for words in command_lines(page):
         command, rest = follow(words)
+        known = {"--help", *(name for param in command.params for name in (*param.opts, *param.secondary_opts))}
         if hasattr(command, "commands"):
-            yield from (word for word in rest[:1] if word not in ("--help", "…"))
+            yield from (word for word in rest[:1] if word not in (*known, "…"))
         else:
-            known = {"--help", *(name for param in command.params for name in (*param.opts, *param.secondary_opts))}
             given = (word.strip("[]").partition("=")[0] for word in rest)
             yield from (word for word in given if re.match(r"--?[a-z]", word) and word not in known)
 

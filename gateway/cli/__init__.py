@@ -1,7 +1,10 @@
 """The `gateway` command. Each command imports what it needs when it runs, so that the others start fast."""
 
+from typing import Annotated
+
 import typer
 
+from gateway import __version__
 from gateway.cli import audit, check, demo, incident, init, keys, prompts, reconcile, serve, simulate, spend
 from gateway.server.interpreter import tune_interpreter
 
@@ -23,6 +26,19 @@ app.command()(spend.spend)
 app.add_typer(prompts.app, name="prompts")
 app.command()(reconcile.reconcile)
 app.command()(simulate.simulate)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"gateway {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the release and exit.")] = False,
+) -> None:
+    """Holds the options that come before a command."""
 
 
 def main() -> None:

@@ -3,6 +3,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
+from gateway import __version__
 from gateway.cli import app
 from gateway.config.loader import load_policy
 from gateway.config.starter import KNOWN_PROVIDERS
@@ -26,6 +27,11 @@ def run(tmp_path, monkeypatch):
 def key_in(result):
     (key,) = re.findall(r"gw-[0-9a-f]{48}", result.stdout)
     return key
+
+
+def test_version_names_the_release_and_runs_no_command(run, tmp_path):
+    assert run("--version").output == run("--version", "init").output == f"gateway {__version__}\n"
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("path", ["policies", "deep/folder", "one.yaml"])
