@@ -2,8 +2,10 @@
 
 import asyncio
 import gzip
+import random
 import socket
 import ssl
+import tracemalloc
 import zlib
 from contextlib import AsyncExitStack, closing, suppress
 from functools import wraps
@@ -53,11 +55,12 @@ class Site:
 
         return await self.listen(converse, tls)
 
-    async def proxy(self, answer=OK + b"\r\n", tls=None):
+    async def proxy(self, answer=OK + b"\r\n", tls=None, step=65536):
         async def pipe(reader, writer):
             with suppress(OSError), closing(writer):
-                while data := await reader.read(65536):
+                while data := await reader.read(step):
                     writer.write(data)
+                    await asyncio.sleep(0)
 
         async def tunnel(reader, writer):
             self.heads.append(await reader.readuntil(b"\r\n\r\n"))
@@ -146,6 +149,8 @@ async def test_a_header_cannot_add_another(site, value):
         ([CHUNKED + b"1\r\nh\r\n1 \r\ni\r\n0\r\nx-trailer: 1\r\n\r\n"], 1),
         ([b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nlink: x\r\n\r\n", whole(b"hi")], 1),
         ([b"HTTP/1.1 200 OK\ncontent-length: 2\n\nhi"], 1),
+        ([whole(b"hi", b"set-cookie: a=b\x01c\r\n")], 1),  # as some firewalls add
+        ([OK + b"content-length : 2\r\n\r\nhi"], 1),
         ([whole(b"hi", b"connection: close\r\n")], 3),
         ([b"HTTP/1.0 200 OK\r\n\r\nhi", CLOSE], 3),
         ([whole(b"hi") + whole(b"somebody else's")], 3),
@@ -197,6 +202,12 @@ async def test_an_idle_connection_is_closed_in_time(site, monkeypatch):
         [b"HTTP/1.1 100 Continue\r\n\r\n" * connection.MAX_HEAD_BYTES],
         [CHUNKED + b"0\r\nx: " + b"y" * 3 * connection.MAX_HEAD_BYTES],
         [whole(b"not gzip", b"content-encoding: gzip\r\n")],
+        [OK + b"content-encoding: gzip\r\n\r\n" + gzip.compress(b"hello" * 999, mtime=0)[:-12], CLOSE],
+        [whole(zstd.compress(b"hello" * 999)[:-1], b"content-encoding: zstd\r\n")],
+        [b"HTTP/1.1 199 Soon\r\ncontent-length: 2\r\n\r\nno" + whole(b"hi")],
+        [OK + b"content-length : 3\r\n\r\nhi", CLOSE],
+        [OK + b"transfer-encoding :\r\n chunked\r\n\r\n2\r\nhi\r\n", CLOSE],
+        [OK + b"x: a\r\n b\r\ncontent-length: 3\r\n\r\nhi", CLOSE],
     ],
     ids=lambda answer: repr(answer[0])[:70] if answer[0] is not CLOSE else "nothing",
 )
@@ -282,6 +293,68 @@ async def test_a_slow_reader_holds_the_sender_back(site, secure):
         sizes.append(len(piece))
     assert sum(sizes) == 20_000_000 and sizes[0] < 10_000_000
     assert (await site.get(url, Exchange(30, client)), site.connections) == (b"hi", 1)
+
+
+@pytest.mark.parametrize("head", [OK + b"\r\n", OK + b"content-length: 400000\r\n\r\n"], ids=["to the end", "counted"])
+@pytest.mark.parametrize("secure", [False, True])
+@on_both_loops
+async def test_a_slow_reader_gets_all_that_came_before_the_server_hung_up(site, secure, head):
+    server, client = certified() if secure else (None, None)
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        for piece in (head + b"x" * 300_000, b"y" * 100_000):
+            writer.write(piece)
+            await asyncio.sleep(0.03)
+        writer.transport.abort()
+
+    response, size = await site.send(await site.listen(answer, server), Exchange(30, client)), 0
+    await site.closed.wait()
+    await asyncio.sleep(0.03)
+    while piece := await response.read():
+        size += len(piece)
+    assert size == 400_000
+
+
+@on_both_loops
+async def test_tls_records_may_come_in_any_pieces(site, monkeypatch):
+    server, client = certified()
+    url = await site.serve([whole(b"x" * 3000)], tls=server)
+    monkeypatch.setenv("HTTPS_PROXY", await site.proxy(step=3))
+    assert [await site.get(url, Exchange(30, client)) for _ in range(2)] == [b"x" * 3000] * 2
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@on_both_loops
+async def test_a_large_request_arrives_whole_and_is_never_encrypted_all_at_once(site, secure):
+    server, client = certified() if secure else (None, None)
+    body, go_on = random.Random(0).randbytes(1001) * 20_000, asyncio.Event()
+
+    async def digest(reader, writer):
+        site.connections += 1
+        while await reader.readuntil(b"\r\n\r\n") and await go_on.wait():
+            writer.write(whole(b"%d" % zlib.crc32(await reader.readexactly(len(body)))))
+
+    url = await site.listen(digest, server)
+    tracemalloc.start()
+    try:
+        first = asyncio.create_task(site.get(url, Exchange(30, client), method="POST", body=body))
+        await asyncio.sleep(0.2)
+        assert tracemalloc.get_traced_memory()[1] < len(body) / 2
+    finally:
+        tracemalloc.stop()
+    go_on.set()
+    assert await first == await site.get(url, Exchange(30, client), body=body) == b"%d" % zlib.crc32(body)
+    assert site.connections == 1
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@on_both_loops
+async def test_no_request_queues_behind_one_that_was_answered_before_it_was_read(site, secure):
+    server, client = certified() if secure else (None, None)
+    url = await site.serve([whole(b"too large"), asyncio.Event()], [whole(b"hi")], tls=server)
+    assert await site.get(url, Exchange(30, client), method="POST", body=b"x" * 30_000_000) == b"too large"
+    assert await asyncio.wait_for(site.get(url, Exchange(30, client)), 10) == b"hi"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from gateway.upstream.http.incoming import Incoming
 from gateway.upstream.network import Exchange
 
 MAX_HEAD_BYTES = 256 * 1024  # and of whatever else is not body, such as trailers
+_WRITE_STEP = 256 * 1024  # TLS encrypts all that it is given at once, on the event loop.
 
 
 class Connection(asyncio.Protocol):
@@ -22,17 +23,26 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self._parser: Any = httptools.HttpResponseParser(self)
-        # Slips that some servers make. None moves the end of a response, which is what would be dangerous.
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
+        # Slips that some servers make. Two lengths for one response, which would be dangerous, stay an error.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
         self._response: Incoming | None = None
         self._headers: dict[str, str] = {}
         self._overhead = 0  # bytes since the request or the last piece of body
         self._is_reusable = False
+        self._unsent: memoryview | None = None  # of a large request
+        self._is_full = False
 
     def send(self, head: bytes, body: bytes, exchange: Exchange) -> Incoming:
         self._response = response = Incoming(self, exchange)
         self._overhead = 0
-        self.transport.writelines((head, body))
+        if 0 < len(body) <= _WRITE_STEP:
+            self.transport.writelines((head, body))
+        else:
+            self.transport.write(head)
+            self._unsent = memoryview(body) if body else None
+            self._write_some()
         return response
 
     def abort(self) -> None:
@@ -41,6 +51,16 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
+        if hasattr(transport, "set_read_buffer_limits"):
+            # While reading is paused TLS reads on, and uvloop's drops what it holds once it meets the end of the line.
+            transport.set_read_buffer_limits(high=1, low=0)
+
+    def pause_writing(self) -> None:
+        self._is_full = True
+
+    def resume_writing(self) -> None:
+        self._is_full = False
+        self.loop.call_soon(self._write_some)
 
     def connection_lost(self, error: Exception | None) -> None:
         if (response := self._response) and response.status and not error:
@@ -48,6 +68,7 @@ class Connection(asyncio.Protocol):
             response.is_whole = not is_chunked and "content-length" not in response.headers
         self._end()
         self._parser = None  # which points back here, and would leave both to the collector
+        self._unsent = None
         if self.when_lost:
             self.when_lost(self)
 
@@ -64,7 +85,7 @@ class Connection(asyncio.Protocol):
         if not response.is_whole:
             return response.on_progress(len(data))
         # A server may answer before it has read the request, and would take the rest for another.
-        if self._is_reusable and self.when_idle and not self.transport.get_write_buffer_size():
+        if self._is_reusable and self.when_idle and not (self._unsent or self.transport.get_write_buffer_size()):
             return self.when_idle(self)
         return self.abort()
 
@@ -74,7 +95,7 @@ class Connection(asyncio.Protocol):
         self._headers = {}
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").rstrip()
+        self._headers[name.decode("latin-1").rstrip().lower()] = value.decode("latin-1").rstrip()
 
     def on_headers_complete(self) -> None:
         assert self._response
@@ -84,6 +105,8 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, piece: bytes) -> None:
         assert self._response
+        if not self._response.status:
+            raise ValueError("a body before the answer")
         self._response.pieces.append(piece)
         self._overhead = 0
 
@@ -92,6 +115,13 @@ class Connection(asyncio.Protocol):
         if self._response.status:
             self._response.is_whole, self._is_reusable = True, self._parser.should_keep_alive()
             self._end()
+
+    def _write_some(self) -> None:
+        if (unsent := self._unsent) and not (self._is_full or self.transport.is_closing()):
+            self._unsent = unsent[_WRITE_STEP:] or None
+            self.transport.write(unsent[:_WRITE_STEP])
+            if not self._is_full:
+                self.loop.call_soon(self._write_some)
 
     def _end(self) -> None:
         if response := self._response:

@@ -33,8 +33,10 @@ class Inflated(Response):
                 await asyncio.sleep(0)
             elif piece := await self._response.read():
                 self._unread = piece
-            else:
+            elif self._decoder is None or self._decoder.eof:
                 return b""
+            else:
+                raise httpx.ReadError(f"the body's {self._encoding} data is cut short")
             try:
                 if data := self._inflate():
                     return data
