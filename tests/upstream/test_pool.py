@@ -328,7 +328,7 @@ async def test_tls_records_may_come_in_any_pieces(site, monkeypatch):
 @on_both_loops
 async def test_a_large_request_arrives_whole_and_is_never_encrypted_all_at_once(site, secure):
     server, client = certified() if secure else (None, None)
-    body, go_on = random.Random(0).randbytes(1001) * 20_000, asyncio.Event()
+    body, go_on = random.Random(0).randbytes(1001) * 32_000, asyncio.Event()
 
     async def digest(reader, writer):
         site.connections += 1
@@ -340,7 +340,7 @@ async def test_a_large_request_arrives_whole_and_is_never_encrypted_all_at_once(
     try:
         first = asyncio.create_task(site.get(url, Exchange(30, client), method="POST", body=body))
         await asyncio.sleep(0.2)
-        assert tracemalloc.get_traced_memory()[1] < len(body) / 2
+        assert tracemalloc.get_traced_memory()[1] < len(body) * 0.7
     finally:
         tracemalloc.stop()
     go_on.set()
@@ -348,12 +348,13 @@ async def test_a_large_request_arrives_whole_and_is_never_encrypted_all_at_once(
     assert site.connections == 1
 
 
+@pytest.mark.parametrize(("status", "size"), [(b"200", 30_000_000), (b"413", 4_000_000)])
 @pytest.mark.parametrize("secure", [False, True])
 @on_both_loops
-async def test_no_request_queues_behind_one_that_was_answered_before_it_was_read(site, secure):
+async def test_no_request_queues_behind_one_that_was_answered_before_it_was_read(site, secure, status, size):
     server, client = certified() if secure else (None, None)
-    url = await site.serve([whole(b"too large"), asyncio.Event()], [whole(b"hi")], tls=server)
-    assert await site.get(url, Exchange(30, client), method="POST", body=b"x" * 30_000_000) == b"too large"
+    url = await site.serve([whole(b"early").replace(b"200", status), asyncio.Event()], [whole(b"hi")], tls=server)
+    assert await site.get(url, Exchange(30, client), method="POST", body=b"x" * size) == b"early"
     assert await asyncio.wait_for(site.get(url, Exchange(30, client)), 10) == b"hi"
 
 

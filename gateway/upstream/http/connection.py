@@ -10,7 +10,10 @@ from gateway.upstream.http.incoming import Incoming
 from gateway.upstream.network import Exchange
 
 MAX_HEAD_BYTES = 256 * 1024  # and of whatever else is not body, such as trailers
-_WRITE_STEP = 256 * 1024  # TLS encrypts all that it is given at once, on the event loop.
+# TLS encrypts all that it is given at once, on the event loop. Yet a step must fill the socket: while the loop waits
+# for room it sees an early refusal, which a write that meets the server's reset would lose.
+_WRITE_STEP = 4 * 2**20
+_SURELY_SENT = 256 * 1024
 
 
 class Connection(asyncio.Protocol):
@@ -31,12 +34,13 @@ class Connection(asyncio.Protocol):
         self._headers: dict[str, str] = {}
         self._overhead = 0  # bytes since the request or the last piece of body
         self._is_reusable = False
+        self._body_bytes = 0
         self._unsent: memoryview | None = None  # of a large request
         self._is_full = False
 
     def send(self, head: bytes, body: bytes, exchange: Exchange) -> Incoming:
         self._response = response = Incoming(self, exchange)
-        self._overhead = 0
+        self._overhead, self._body_bytes = 0, len(body)
         if 0 < len(body) <= _WRITE_STEP:
             self.transport.writelines((head, body))
         else:
@@ -85,7 +89,9 @@ class Connection(asyncio.Protocol):
         if not response.is_whole:
             return response.on_progress(len(data))
         # A server may answer before it has read the request, and would take the rest for another.
-        if self._is_reusable and self.when_idle and not (self._unsent or self.transport.get_write_buffer_size()):
+        # TLS does not tell how much it has still to send, so every refusal of a large request counts as early.
+        is_early = self._unsent or (response.status >= 300 and self._body_bytes > _SURELY_SENT)
+        if self._is_reusable and self.when_idle and not (is_early or self.transport.get_write_buffer_size()):
             return self.when_idle(self)
         return self.abort()
 

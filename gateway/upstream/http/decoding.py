@@ -14,11 +14,16 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-ENCODINGS = ("gzip", "x-gzip", "deflate", "zstd")
+_ENCODINGS = ("gzip", "x-gzip", "deflate", "zstd")
 _STEP = 256 * 1024
 
 
-class Inflated(Response):
+def decoded(response: Response) -> Response:
+    encoding = response.headers.get("content-encoding")
+    return _Inflated(response, encoding.lower()) if encoding and encoding.lower() in _ENCODINGS else response
+
+
+class _Inflated(Response):
     def __init__(self, response: Response, encoding: str) -> None:
         self.status, self.headers = response.status, response.headers
         self._response = response

@@ -11,7 +11,7 @@ import httpx
 
 from gateway.upstream.http.address import Way, address_of
 from gateway.upstream.http.connection import Connection
-from gateway.upstream.http.decoding import ENCODINGS, Inflated
+from gateway.upstream.http.decoding import decoded
 from gateway.upstream.http.dial import Dialler
 from gateway.upstream.network import Exchange, Response
 
@@ -44,9 +44,7 @@ class Pool:
         exchange.connecting = False
         response = connection.send(b"%b%b%b%b\r\n" % (method.encode(), opening, lines, length), body, exchange)
         await response.wait_for_head()
-        if (encoding := response.headers.get("content-encoding")) and encoding.lower() in ENCODINGS:
-            return Inflated(response, encoding.lower())
-        return response
+        return decoded(response)
 
     def close(self) -> None:
         if self._sweep:
