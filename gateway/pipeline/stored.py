@@ -13,6 +13,7 @@ from gateway.wire.body import Body
 from gateway.wire.documents import dump
 
 _PASSED_ON = frozenset({"include", "include[]", "after", "before", "limit", "order"})
+_LONGEST_QUERY = 2048  # URLs are cached, and one that is too long to send would count against the provider.
 
 
 async def stored_response_call(call: Call, *, method: str, response_id: str, action: str, query: str) -> None:
@@ -24,6 +25,8 @@ async def stored_response_call(call: Call, *, method: str, response_id: str, act
     identify_user(call)
     choose_model(call)
     passed = urlencode([(name, value) for name, value in parameters if name in _PASSED_ON])
+    if len(passed) > _LONGEST_QUERY:
+        raise invalid(f"The query is longer than {_LONGEST_QUERY:,} characters. Check `include`, `after` and `before`.")
     call.method = method
     call.path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"
     await serve(call, at_provider(call, find_routes(call), provider)[:1])

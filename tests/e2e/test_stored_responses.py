@@ -47,6 +47,15 @@ def test_the_other_routes_follow_the_same_rule_and_bill_nothing_twice(serve, pro
     assert (len(provider.heard), len(backup.heard)) == (1, 5)
 
 
+def test_a_long_query_is_the_callers_fault_and_not_the_providers(serve, provider):
+    provider.usually = says_json(response_body("Hi", "resp_query"))
+    responses = serve(policy_for(provider.url)).openai.responses
+    responses.create(model="chat", input="Hello")
+    with pytest.raises(openai.BadRequestError, match="query"):
+        responses.retrieve("resp_query", extra_query={"after": "a" * 3000})
+    assert len(provider.heard) == 1
+
+
 def test_a_conversation_belongs_to_the_first_tenant_that_names_it(serve, provider):
     gateway, body = serve(policy_for(provider.url)), {"model": "chat", "conversation": {"id": "conv_1"}}
     assert gateway.post("/v1/responses", body).is_success
