@@ -36,7 +36,7 @@ class Flow:
                 self._longest_gap = max(self._longest_gap, self._now() - self._waiting_since)
                 self._call.record.longest_gap_ms = milliseconds(self._longest_gap)
             if not goes_on:
-                self.unsent = self._relay.feed_end()
+                self.unsent += self._relay.feed_end()  # Events can have come just as a wait ran out.
 
     async def send_unsent(self) -> None:
         if events := self.unsent:

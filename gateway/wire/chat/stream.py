@@ -37,9 +37,8 @@ class ChatStream(StreamRelay):
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _Choice] = {}
         self._envelope: Document = {}
-        self._is_under_way = (
-            False  # one choice is being written, with nothing held, so plain chunks can take a short cut
-        )
+        # One choice is being written, with nothing held, so plain chunks can take a short cut.
+        self._is_under_way = False
 
     def feed(self, chunk: bytes) -> bytes:
         one = self._is_under_way and not self.rewrite and self._sse.as_one_event(chunk)
