@@ -58,6 +58,7 @@ class MemoryStore:
             elif not full and (leases := self._slots.get(gate.key)) and len(leases) >= gate.limit // workers:
                 full = Block("rate_limited", math.inf, None, gate)
         if block or full:
+            self._drop_unused(claim)
             return block or full
         for bucket, cost, lag in takings:
             bucket.take(cost, lag, now)
@@ -160,6 +161,12 @@ class MemoryStore:
         for gate, _ in claim.costs:
             if not gate.rate:
                 self._slots.setdefault(gate.key, set()).add(claim.lease)
+
+    def _drop_unused(self, claim: Claim) -> None:
+        """Refused calls are under no limit, so their buckets must not push out those that count something."""
+        for gate, _ in claim.costs:
+            if (bucket := self._buckets.get(gate.key)) is not None and not bucket.used:
+                del self._buckets[gate.key]
 
     def _bucket(self, gate: Gate, now: float) -> Bucket:
         buckets = self._buckets

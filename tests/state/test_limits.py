@@ -284,6 +284,16 @@ async def test_a_lowered_limit_does_not_bring_back_what_had_drained(worlds):
     assert await world.use("tpm") == 0
 
 
+async def test_calls_that_are_refused_push_out_nobodys_bucket(worlds, monkeypatch):
+    monkeypatch.setattr("gateway.state.memory.MOST_ENTRIES", 20)
+    world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=2)
+    await world.start()
+    answers = [await world.admit(acme, user=f"u{number}") for number in range(50)]
+    assert sum(not isinstance(answer, Refusal) for answer in answers) == 2
+    await world.advance(31)
+    assert isinstance(await world.admit(acme, user="u0"), Refusal)
+
+
 async def test_a_flood_of_users_fills_no_memory_and_frees_no_bucket_in_use(worlds, monkeypatch):
     monkeypatch.setattr("gateway.state.memory.MOST_ENTRIES", 20)
     world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=100)

@@ -100,7 +100,6 @@ local function figures_of(account)
   return {text_of(account.held), account.lapses, books}
 end
 
--- Of a batch's grants in an account only the last gets the figures, as they are at the end. Likewise its payments.
 -- Of the grants in a batch only the last gets an account's figures, as they are at its end. Likewise of the payments.
 local function save_accounts()
   for key, account in pairs(accounts) do
