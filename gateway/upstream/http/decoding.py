@@ -14,11 +14,16 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-ENCODINGS = ("gzip", "x-gzip", "deflate", "zstd")
+_ENCODINGS = ("gzip", "x-gzip", "deflate", "zstd")
 _STEP = 256 * 1024
 
 
-class Inflated(Response):
+def decoded(response: Response) -> Response:
+    encoding = response.headers.get("content-encoding")
+    return _Inflated(response, encoding.lower()) if encoding and encoding.lower() in _ENCODINGS else response
+
+
+class _Inflated(Response):
     def __init__(self, response: Response, encoding: str) -> None:
         self.status, self.headers = response.status, response.headers
         self._response = response
@@ -33,8 +38,10 @@ class Inflated(Response):
                 await asyncio.sleep(0)
             elif piece := await self._response.read():
                 self._unread = piece
-            else:
+            elif self._decoder is None or self._decoder.eof:
                 return b""
+            else:
+                raise httpx.ReadError(f"the body's {self._encoding} data is cut short")
             try:
                 if data := self._inflate():
                     return data
