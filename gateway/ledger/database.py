@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, select, text
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import InternalError, ProgrammingError, SQLAlchemyError
 
 from gateway.ledger import schema
 from gateway.ledger.backend import Backend
-from gateway.ledger.errors import LedgerError
+from gateway.ledger.errors import LedgerError, cause_of
 from gateway.ledger.postgres import Postgres
 from gateway.ledger.sqlite import Sqlite
 from gateway.model.secret import Secret
@@ -74,7 +74,13 @@ class Database:
                 f"The ledger {self.backend.name} was written by a newer release (schema {revision}). "
                 f"Upgrade the gateway, or {self.backend.how_to_start_anew}."
             )
-        migrations.upgrade(connection)
+        try:
+            migrations.upgrade(connection)
+        except (ProgrammingError, InternalError) as error:  # PostgreSQL's refusals of a user who may only read
+            raise LedgerError(
+                f"The ledger {self.backend.name} is an older release's (schema {revision}), and cannot be upgraded: "
+                f"{cause_of(error)}. Use the release that the gateway runs, or a user who may change its tables."
+            ) from None
 
     def _check_currency(self, connection: Connection, currency: str) -> None:
         if (stored := currency_of(connection)) != currency:

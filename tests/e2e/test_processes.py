@@ -11,7 +11,7 @@ import openai
 import pytest
 
 from tests.support.gateway import COMMAND, error_of, wait_for
-from tests.support.policies import policy_for
+from tests.support.policies import ADMIN_KEY, policy_for
 from tests.support.provider import HANG, Says
 from tests.support.replies import HELLO, chat_events
 
@@ -75,3 +75,11 @@ def test_workers_share_limits_are_replaced_and_stop_together(launch, provider, r
     wait_for(lambda: len(gateway.logged("policy reloaded")) == 2)
     gateway.process.terminate()
     assert gateway.process.wait(30) == 0 and len(gateway.logged("stopped")) == 2
+
+
+def test_a_clean_stop_leaves_the_ledger_in_one_file_even_after_a_report(launch, provider):
+    gateway = launch(policy_for(provider.url))
+    assert gateway.chat().is_success and gateway.get("/admin/spend", ADMIN_KEY).is_success
+    gateway.process.terminate()
+    assert gateway.process.wait(60) == 0
+    assert [file.name for file in gateway.data_dir.glob("ledger*")] == ["ledger.sqlite3"]

@@ -11,7 +11,8 @@ from gateway.ledger.database import Database, revision_of
 from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.sqlite import FILE_NAME
-from tests.ledger.books import drained, finish, on_both, outcomes, rows
+from gateway.model.secret import Secret
+from tests.ledger.books import drained, finish, on_both, on_postgres, outcomes, rows
 
 
 def tables_of(connection):
@@ -62,6 +63,20 @@ async def test_a_newer_releases_ledger_is_refused(ledger, open_ledger, data_dir)
     await ledger.write(lambda connection: connection.execute(text("UPDATE ledger_version SET version_num = '9999'")))
     with pytest.raises(LedgerError, match="newer release"):
         await open_ledger()
+
+
+@on_postgres
+async def test_a_user_who_cannot_upgrade_an_older_ledger_is_told_which_release_to_use(ledger, url, data_dir):
+    for statement in (
+        "UPDATE ledger_version SET version_num = '0003'",
+        "DROP TABLE sessions",
+        "CREATE ROLE finance",
+        "GRANT SELECT ON ALL TABLES IN SCHEMA public TO finance",
+    ):
+        await ledger.write(lambda db, statement=statement: db.execute(text(statement)))
+    reader = Secret(f"{url.reveal()}?options=-c%20role%3Dfinance")
+    with closing(Database(data_dir, reader)) as database, pytest.raises(LedgerError, match="older release's"):
+        database.prepare("USD")
 
 
 async def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(open_ledger, data_dir):

@@ -35,6 +35,8 @@ def main() -> None:
                 answer = pickle.dumps((work(connection, *arguments, **named), None))
         except Exception as error:
             answer = pickle.dumps((None, _portable(error)))
+        if database:
+            database.close()  # or a worker that stops could not fold SQLite's log into the one file
         results.write(answer)
         results.flush()
 
