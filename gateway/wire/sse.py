@@ -55,7 +55,7 @@ class Parser:
                 events.append(Event(self._name, bytes(self._data)))
             self._name, self._data = b"", None
         if self._line:
-            self._check_size(self._line, events)
+            self._check_size(self._line, events, len(_BOM) if self._at_start and self._line.startswith(_BOM) else 0)
         else:
             self._is_between_events = not (self._name or self._after_cr or self._at_start) and self._data is None
         return events
@@ -69,8 +69,8 @@ class Parser:
         self._after_cr = False
         return self.feed(b"\n\n")
 
-    def _check_size(self, line: bytes | bytearray, earlier: list[Event]) -> None:
-        if len(line) + len(self._data or b"") > self._limit + len(b"data: "):
+    def _check_size(self, line: bytes | bytearray, earlier: list[Event], uncounted: int = 0) -> None:
+        if len(line) - uncounted + len(self._data or b"") > self._limit + len(b"data: "):
             raise EventTooLarge(earlier)
 
     def _whole_lines(self, chunk: bytes) -> list[bytes]:

@@ -71,10 +71,10 @@ async def test_a_user_who_cannot_upgrade_an_older_ledger_is_told_which_release_t
         "UPDATE ledger_version SET version_num = '0003'",
         "DROP TABLE sessions",
         "CREATE ROLE finance",
-        "GRANT SELECT ON ALL TABLES IN SCHEMA public TO finance",
+        "GRANT pg_read_all_data TO finance",
     ):
         await ledger.write(lambda db, statement=statement: db.execute(text(statement)))
-    reader = Secret(f"{url.reveal()}?options=-c%20role%3Dfinance")
+    reader = Secret(f"{url.reveal()}%20-crole%3Dfinance")
     with closing(Database(data_dir, reader)) as database, pytest.raises(LedgerError, match="older release's"):
         database.prepare("USD")
 

@@ -52,6 +52,17 @@ def test_any_bytes_parse_alike_however_they_are_split(parts):
         assert parsed(pieces, limit=12) == parsed([raw], limit=12)
 
 
+def test_a_byte_order_mark_does_not_count_towards_the_cap():
+    raw = b"\xef\xbb\xbfdata: 1234\n\n"
+    assert all(parsed(pieces, limit=4) == [Event(b"", b"1234")] for pieces in splits(raw))
+
+
+def test_the_gateways_own_chunks_keep_the_id_whatever_else_has_arrived():
+    said = {"id": "c1", "choices": [{"index": 0, "delta": {"content": "a<END>"}}]}
+    raw = b"".join(map(framed, [said, {"id": "", "choices": []}]))
+    assert relay("chat", [raw], ["<END>"], stream_options={"include_usage": True}).raw.count(b'"id":"c1"') == 3
+
+
 @pytest.mark.parametrize("excess", [b"data: 12345", b"data: 12\ndata: 34\ndata: 5\n\n", b": an endless comment"])
 def test_an_event_over_the_cap_is_refused_after_those_before_it(excess):
     assert parsed([b"data: 1234\n\n" + excess], limit=4) == [Event(b"", b"1234"), "too large"]

@@ -68,7 +68,8 @@ class ChatStream(StreamRelay):
     def _meter(self, event: Event, document: Document) -> None:
         reading = self.reading
         if reading.id is None or reading.model is None:
-            self._envelope = {name: document[name] for name in _ENVELOPE if name in document}
+            if not self.over:
+                self._envelope |= {name: document[name] for name in _ENVELOPE if name in document}
             reading.id = reading.id or as_name(document.get("id"))
             reading.model = reading.model or as_name(document.get("model"))
         if (tier := document.get("service_tier")) and tier != reading.service_tier:
