@@ -26,6 +26,22 @@ def test_whole_calls_without_ids_stay_apart(caller, index):
     assert len({call[0] for call in heard.calls}) == 2
 
 
+@pytest.mark.parametrize(
+    ("fragments", "expected"),
+    [
+        ([("look", ""), ("", '{"k":1}'), ("look", ""), ("", '{"k":2}')], [("look", {"k": 1}), ("look", {"k": 2})]),
+        ([("now", ""), ("look", '{"k":1}')], [("now", {}), ("look", {"k": 1})]),
+        ([("look", '{"k":1}'), ("now", "")], [("look", {"k": 1}), ("now", {})]),
+        ([("look", "{}"), ("look", ' {"k":1}')], [("look", {}), ("look", {"k": 1})]),
+    ],
+    ids=["name before arguments", "first has none", "last has none", "leading space"],
+)
+def test_calls_without_ids_stay_apart_however_they_are_cut(fragments, expected):
+    calls = [{"index": 0, "function": {"name": name, "arguments": text}} for name, text in fragments]
+    heard = hear("messages", from_chat("messages", *(chunk({"tool_calls": [call]}) for call in calls)), True)
+    assert [tuple(call[1:]) for call in heard.calls] == expected
+
+
 def test_a_name_that_is_repeated_on_every_fragment_starts_no_new_call():
     calls = [{"index": 0, "function": {"name": "look", "arguments": it}} for it in ("", '{"k":', "{}", "}", "")]
     heard = hear("messages", from_chat("messages", *(chunk({"tool_calls": [call]}) for call in calls)), True)
@@ -64,6 +80,29 @@ def test_a_conversation_does_not_come_to_end_with_the_assistant(caller, provider
     body = sent(caller, provider, fields, model="claude-haiku-4-5")
     turns = body.get("messages") or body.get("input") or body["contents"]
     assert [turn["role"] for turn in turns[-2:]] in (["assistant", "user"], ["model", "user"])
+
+
+@pytest.mark.parametrize("asking", [{"role": "system", "content": "Now sum up."}, {"role": "user", "content": " "}])
+@pytest.mark.parametrize(("caller", "provider"), [pair for pair in TRANSLATED if pair[0] != "gemini"])
+def test_the_next_turn_repeats_what_the_model_was_sent_in_place_of_a_question(caller, provider, asking):
+    """Otherwise two answers become one turn, whose signed thinking Claude takes for edited."""
+
+    def turns(*messages):
+        body = sent(caller, provider, {"input" if caller == "responses" else "messages": [*HI, GREETING, *messages]})
+        return body.get("messages") or body.get("input") or body["contents"]
+
+    earlier = turns(asking)
+    assert turns(asking, GREETING, *HI)[: len(earlier)] == earlier
+
+
+def test_nothing_comes_between_calls_and_their_results():
+    (first, one), (second, other) = calling("a"), calling("b")
+    messages = [*HI, first, {"role": "system", "content": "Be brief."}, second, one, other]
+    turns = sent("chat", "messages", OPENING["chat"] | {"messages": messages})["messages"]
+    assert [[block["type"] for block in turn["content"]] for turn in turns[1:]] == [
+        ["tool_use"] * 2,
+        ["tool_result"] * 2,
+    ]
 
 
 @pytest.mark.parametrize("arguments", [{"patch": "*** End"}, {"input": ["*** End"]}])

@@ -21,6 +21,7 @@ class ChatAnswerReader(AnswerReader):
     def __init__(self) -> None:
         self._calls = CallQueue()
         self._keys: dict[int, _Key] = {}  # of the latest call at each index
+        self._bare_name: dict[int, str] = {}  # one that came at that index, and no arguments since
         self._thoughts: list[str] = []
         self._details: list[Document] = []
         self._refused = False
@@ -73,11 +74,19 @@ class ChatAnswerReader(AnswerReader):
         written = arguments if type(arguments) is str else dump(arguments).decode()
         call_id = as_text(call.get("id"))
         # Some servers give every call the same index, or none, and Google's may give no id either.
-        if index not in self._keys or (name and call_id):
-            self._keys[index] = _Key(index, call_id)
-        elif name and not (key := self._keys[index]).id and written.startswith("{") and self._calls.is_whole(key):
-            self._keys[index] = _Key(index, "", key.earlier + 1)
-        yield from self._calls.add(self._keys[index], self._keys[index].id, name, written)
+        key = self._keys.get(index)
+        if key is None or (name and call_id):
+            key = _Key(index, call_id)
+        elif not key.id and self._begins_another(key, name := name or self._bare_name.get(index, ""), written):
+            key = _Key(index, "", key.earlier + 1)
+        self._keys[index], self._bare_name[index] = key, "" if written.strip() else name
+        yield from self._calls.add(key, key.id, name, written)
+
+    def _begins_another(self, key: _Key, name: str, arguments: str) -> bool:
+        """The same name alone shows nothing, since some servers repeat it on every fragment."""
+        if not name or not (latest := self._calls.name_of(key)):
+            return False
+        return name != latest or (arguments.lstrip().startswith("{") and self._calls.is_whole(key))
 
     def _note_detail(self, detail: Document) -> None:
         """A stream sends one entry in many pieces."""

@@ -28,6 +28,9 @@ class CallQueue:
     def has_arguments(self, key: Hashable) -> bool:
         return key in self._calls and bool(self._calls[key].arguments)
 
+    def name_of(self, key: Hashable) -> str:
+        return self._calls[key].name if key in self._calls else ""
+
     def is_whole(self, key: Hashable) -> bool:
         return key in self._calls and self._calls[key].is_whole()
 

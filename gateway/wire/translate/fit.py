@@ -57,11 +57,16 @@ def _alternating(turns: list[Turn]) -> list[Turn]:
     for turn in turns:
         if merged and merged[-1].role == turn.role:
             merged[-1].parts += _without_empty_text(turn.parts)
-        elif parts := _without_empty_text(turn.parts):
+        elif (parts := _without_empty_text(turn.parts)) or (merged and _is_an_answer(merged[-1])):
             merged.append(Turn(turn.role, parts))
-    if merged and merged[-1].role == "assistant" and turns[-1].role == "user":
-        merged.append(Turn("user", [Text(FILLER)]))  # or the model would continue its last answer
+    for turn in merged:
+        # Without this turn the model would continue its last answer, and later find two answers run into one.
+        turn.parts = turn.parts or [Text(FILLER)]
     return merged
+
+
+def _is_an_answer(turn: Turn) -> bool:
+    return turn.role == "assistant" and not any(isinstance(part, ToolCall) for part in turn.parts)
 
 
 def _digest(text: str) -> str:
