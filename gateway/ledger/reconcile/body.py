@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gateway.ledger.reconcile.currencies import SIGN
-from gateway.ledger.reconcile.dates import is_date, is_over_a_day
+from gateway.ledger.reconcile.dates import is_date, is_over_a_day, looks_rounded
 from gateway.ledger.reconcile.header import Found
 from gateway.ledger.reconcile.layouts import Layout
 from gateway.ledger.reconcile.numbers import is_number
 from gateway.ledger.reconcile.progress import Progress
+from gateway.ledger.reconcile.scales import refuse_scaled_figures
 from gateway.ledger.reconcile.table import MAX_ROWS, Cell, FileError, Row, quoted, rows_named, text_of, too_many_rows
 
 # A word on its own, so that a model called total-recall-7b is not taken for one.
@@ -21,9 +22,6 @@ _TOTAL = re.compile(
 )
 _UNIT = re.compile(rf"[(\[]?(in )?(?P<currency>{SIGN.pattern})[)\]]?", re.IGNORECASE)
 _CURRENCY = re.compile(rf"([a-z]{{3}}|{SIGN.pattern})\.?", re.IGNORECASE)
-_SCALE = re.compile(
-    r"\bin (cents|thousands|millions|lakhs?|crores?|tausend|milliers|miles)\b|['’]000s?\b", re.IGNORECASE
-)
 _is_date = lru_cache(maxsize=4096)(is_date)
 
 
@@ -46,7 +44,7 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
     layout, body = found.layout, Body()
     figure_columns = layout.figure_columns
     skipped, repeated, seen = list[int](), list[int](), set[int]()
-    _refuse_scaled_figures(found.titles)
+    refuse_scaled_figures(found.titles, are_costs="cost" in layout.figures)
     if found.titles:
         notes.append(f"{rows_named([row.number for row in found.titles])}: above the header, so not counted.")
     widths = _Widths(layout.header) if found.table.separator else None
@@ -64,7 +62,7 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
         elif has_day or (_has_digits(figures) and (entry.model or any(map(is_number, figures)))):
             if widths:
                 widths.check(row)
-            if layout.bucket_end is not None and is_over_a_day(days[0], row.cell(layout.bucket_end)):
+            if _covers_several_days(row, layout):
                 raise FileError(f"Row {row.number} covers more than a day. Export the figures by day.")
             if (digest := hash(tuple(row.cells))) in seen and has_day:
                 repeated.append(row.number)
@@ -89,10 +87,12 @@ def read_body(found: Found, notes: list[str], progress: Progress) -> Body:
     return body
 
 
-def _refuse_scaled_figures(titles: list[Row]) -> None:
-    for row in titles:
-        if scale := _SCALE.search(" ".join(map(text_of, row.cells))):
-            raise FileError(f"Row {row.number} says {scale[0]!r}. Give the figures in whole units, and remove that.")
+def _covers_several_days(row: Row, layout: Layout) -> bool:
+    columns = zip(layout.days, layout.bucket_ends, strict=True)
+    buckets = [(row.cell(start), row.cell(end)) for start, end in columns if end is not None]
+    if len(buckets) == 2 and all(map(looks_rounded, buckets[0])):
+        del buckets[0]
+    return any(is_over_a_day(*bucket) for bucket in buckets)
 
 
 def _says_total(row: Row, entry: Entry, has_day: bool) -> bool:

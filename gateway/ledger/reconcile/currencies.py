@@ -46,6 +46,8 @@ SIGN = re.compile(
     ),
     re.IGNORECASE,
 )
+_CODE = re.compile(r"[A-Z]{3}")
+_WITH_ONE_SIGN = ("USD", "EUR", "GBP")
 _IN_BRACKETS = re.compile(r"\[\$([^\]-]*)[^\]]*\]")
 _IN_A_TITLE = re.compile(rf"(?:\bin|currency|währung|devise|moneda|\()[\s:=]*({SIGN.pattern})", re.IGNORECASE)
 
@@ -62,14 +64,14 @@ def currency_in_title(text: str) -> str | None:
 def currency_in_number_format(number_format: str) -> str | None:
     # In [$€-407] the dollar is only syntax, and [$-407] names a language and no currency.
     if (named := _IN_BRACKETS.search(number_format)) and (sign := named[1].strip()):
-        return currency_in(sign) or sign.upper()  # One that is not known here must not pass for the ledger's.
+        return currency_in(sign) or sign  # One that is not known here must not pass for the ledger's.
     return currency_in(_IN_BRACKETS.sub(" ", number_format).replace("\\", ""))
 
 
 def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
     """From every sign and code found in the file, and --currency."""
     found = sorted(set(signs))
-    meanings = [set(_SIGNS.get(sign, sign).split()) for sign in found]
+    meanings = [_meanings_of(sign, {*found, told or ""}) for sign in found]
     if not meanings:
         if told or ledger == "USD":
             return told or ledger
@@ -77,6 +79,9 @@ def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
             f"It names no currency. The ledger is in {ledger}, but providers mostly bill in USD. "
             f"Say which it is with --currency USD or --currency {ledger}."
         )
+    if unknown := [sign for sign, meaning in zip(found, meanings, strict=True) if not meaning]:
+        other = f"which is not {told}" if told else "a sign that is not known here"
+        raise FileError(f"Its amounts are marked {unknown[0]}, {other}. Say which currency it is with --currency CODE.")
     possible = set.intersection(*meanings)
     if not possible:
         raise FileError(f"It mixes currencies: {', '.join(found)}. Save the rows of each in a file of their own.")
@@ -89,3 +94,10 @@ def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
         options = " or ".join(f"--currency {code}" for code in sorted(likely))
         raise FileError(f"The sign {found[0]} stands for several currencies. Say which with {options}.")
     return likely.pop()
+
+
+def _meanings_of(sign: str, named: set[str]) -> set[str]:
+    if sign in _SIGNS or _CODE.fullmatch(sign):
+        return set(_SIGNS.get(sign, sign).split())
+    # A local sign, such as Ft, stands for whichever currency is named beside it.
+    return {code for code in named if _CODE.fullmatch(code) and code not in _WITH_ONE_SIGN}

@@ -45,6 +45,12 @@ def has_offset(cell: Cell) -> bool:
 
 
 @lru_cache(maxsize=4096)
+def looks_rounded(cell: Cell) -> bool:
+    """A Unix time that ends in three zeros. Of true midnights, only one in five does."""
+    return bool(re.fullmatch(r"\d{7}000(000)?([.,]0+)?", text_of(cell)))
+
+
+@lru_cache(maxsize=4096)
 def is_over_a_day(start: Cell, end: Cell) -> bool:
     """Under every order of day and month that fits both."""
     starts, ends = _readings(start), _readings(end)

@@ -1,10 +1,11 @@
 """Gives each row its day."""
 
+from collections.abc import Collection
 from datetime import date
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.reconcile.body import Entry
-from gateway.ledger.reconcile.dates import has_offset, is_date, read_days
+from gateway.ledger.reconcile.dates import has_offset, is_date, looks_rounded, read_days
 from gateway.ledger.reconcile.layouts import Layout
 from gateway.ledger.reconcile.table import Cell, FileError, rows_named
 
@@ -33,8 +34,7 @@ def days_of(
 ) -> list[date | None]:
     """None for a row without one, which can only be a total."""
     columns = {index: _cells_in(entries, index) for index in range(len(layout.days))}
-    # OpenAI's second column names its zone, and a spreadsheet cannot round it as it does the Unix time in the first.
-    if len(columns) == 2 and all(map(has_offset, columns[1])):
+    if len(columns) == 2 and _is_better(columns[1], than_unix_times=columns[0]):
         del columns[0]
     faults = []
     for index, cells in columns.items():
@@ -47,6 +47,11 @@ def days_of(
             notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
         return [days.get(entry.days[index]) for entry in entries]
     raise faults[-1]
+
+
+def _is_better(iso_times: Collection[Cell], than_unix_times: Collection[Cell]) -> bool:
+    """OpenAI's second column may name its zone, and a spreadsheet cannot round it as it does the first."""
+    return all(map(is_date if all(map(looks_rounded, than_unix_times)) else has_offset, iso_times))
 
 
 def _cells_in(entries: list[Entry], index: int) -> dict[Cell, int]:

@@ -31,7 +31,7 @@ class Layout:
     model: int | None
     figures: dict[Measure, list[int]]  # the columns that add up to each
     currency: int | None
-    bucket_end: int | None
+    bucket_ends: list[int | None]  # for each of `days`
 
     @property
     def name(self) -> str:
@@ -63,9 +63,12 @@ def recognise(header: Row, currency: str | None) -> Layout | None:
         days = _columns(names, "start_time") + _columns(names, "start_time_iso")
     else:
         days = [_only(header, days)]
+    ends = [
+        _first(names, "end_time_iso end_time" if names[day] == "start_time_iso" else "end_time end_time_iso")
+        for day in days
+    ]
     model = _only(header, models) if (models := _columns(names, _MODEL)) else None
-    currencies, ends = _columns(names, _CURRENCY), _columns(names, "end_time end_time_iso")
-    return Layout(header, vendor, days, model, figures, next(iter(currencies), None), next(iter(ends), None))
+    return Layout(header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
 
 
 def what_is_missing(header: Row) -> str | None:
@@ -91,6 +94,10 @@ def _names(header: Row) -> list[str]:
 def _columns(names: list[str], choices: str) -> list[int]:
     best = next((choice for choice in choices.split() if choice in names), None)
     return [column for column, name in enumerate(names) if name == best]
+
+
+def _first(names: list[str], choices: str) -> int | None:
+    return next(iter(_columns(names, choices)), None)
 
 
 def _figures(header: Row, names: list[str], currency: str | None) -> dict[Measure, list[int]]:

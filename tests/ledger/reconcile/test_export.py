@@ -1,4 +1,5 @@
 import io
+import re
 import zipfile
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -150,9 +151,60 @@ def test_a_spoilt_epoch_gives_way_to_the_iso_column_and_quiet_days_count(tmp_pat
     assert (str(export.first), str(export.last)) == ("2026-03-10", "2026-03-15")
 
 
-def test_a_unix_time_that_a_spreadsheet_rounded_does_not_move_the_day(tmp_path):
-    rounded = OPENAI_COST.replace("1773100800,1773187200", "1773100000,1773190000")
+def with_unix_times_rounded(text, digits):
+    return re.sub(r"\b17\d{8}\b", lambda time: str(round(int(time[0]), digits - 10)), text)
+
+
+@pytest.mark.parametrize("offset", ["+00:00", ""])
+@pytest.mark.parametrize("digits", [3, 5, 6])
+def test_a_unix_time_that_a_spreadsheet_rounded_does_not_move_the_day(tmp_path, digits, offset):
+    rounded = with_unix_times_rounded(OPENAI_COST.replace("+00:00", offset), digits)
     assert sums(read(tmp_path, rounded)) == sums(read(tmp_path, OPENAI_COST))
+
+
+@pytest.mark.parametrize("unix_times", ["1770000000,1770000000", "1.77E+09,1.77E+09"])
+def test_a_week_is_not_taken_for_a_day_where_its_unix_times_are_spoilt(tmp_path, unix_times):
+    weekly = OPENAI_COST.replace("1773100800,1773187200", unix_times).replace("2026-03-11T", "2026-03-17T")
+    with pytest.raises(FileError, match="Row 2 covers more than a day"):
+        read(tmp_path, weekly)
+
+
+@pytest.mark.parametrize(
+    "title", ["Budget 12'000", "Costs in USD; tokens in millions", "Usage in thousands of tokens", "Order 000123"]
+)
+def test_a_title_that_does_not_scale_the_cost_is_only_a_title(tmp_path, title):
+    assert sums(read(tmp_path, f"{title}\n{PLAIN}")) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("title", "figure"),
+    [
+        ("USD '000", "cost"),
+        ("Spend ($000)", "cost"),
+        ("Spend (000s)", "cost"),
+        ("Token costs in cents", "cost"),
+        ("Cost of tokens in thousands", "cost"),
+        ("Tokens in millions; USD in thousands", "cost"),
+        ("Tokens and dollars in thousands", "cost"),
+        ("Tokens in millions", "input_tokens"),
+    ],
+)
+def test_a_title_that_scales_the_figures_is_refused(tmp_path, title, figure):
+    with pytest.raises(FileError, match="Row 1 says"):
+        read(tmp_path, f"{title}\ndate,model,{figure}\n2026-03-10,m,5\n")
+
+
+@pytest.mark.parametrize(("sign", "code"), [("Ft", "HUF"), ("lei", "RON"), ("Fr.", "CHF"), ("฿", "THB")])
+def test_a_local_sign_in_a_cells_format_is_explained_by_a_code(tmp_path, sign, code):
+    book = workbook_of(PLAIN)
+    book.active["C2"].number_format = f"#,##0.00 [${sign}-40E]"
+    signs = read(tmp_path, book).currency_signs
+    assert settle_currency(signs, code, "USD") == settle_currency({*signs, code}, None, "USD") == code
+    with pytest.raises(FileError, match=f"marked {sign}.*Say which.*--currency"):
+        settle_currency(signs, None, code)
+    for others, told in [(set(), "USD"), ({"$"}, None), ({"EUR"}, code)]:
+        with pytest.raises(FileError):
+            settle_currency(signs | others, told, "USD")
 
 
 def test_dates_that_a_spreadsheet_converted_only_where_it_could_are_refused(tmp_path):
