@@ -87,7 +87,8 @@ class Keeper:
 
     def _keep(self, source: Source | None, outcome: Credential | str, fetched: asyncio.Event) -> None:
         self._threads -= 1
-        if fetched is not self._fetched:
+        # One that was left behind still counts if it is the first to succeed, or a slow source would never serve.
+        if self._fetched is None or (fetched is not self._fetched and isinstance(outcome, str)):
             return
         self._source, self._ended = source, self._loop.time()
         if isinstance(outcome, str):
@@ -97,5 +98,5 @@ class Keeper:
             self._credential, self._fault = outcome, "it had already expired"
             self._good_until = self._ended + outcome.lifetime - min(_LAST_SECONDS, outcome.lifetime / 10)
             self._renew_at = self._ended + outcome.lifetime - min(_RENEW_BEFORE, outcome.lifetime / 2)
-        fetched.set()
+        self._fetched.set()
         self._fetched = None
