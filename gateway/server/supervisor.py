@@ -4,7 +4,6 @@ import contextlib
 import logging
 import multiprocessing
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -20,7 +19,7 @@ from gateway.ledger.errors import LedgerError
 from gateway.server.fixed_settings import Fixed, refuse_changes
 from gateway.server.interpreter import loading_for_good, tune_interpreter
 from gateway.telemetry.logs import Log
-from gateway.telemetry.workers import folder_of, new_run
+from gateway.telemetry.workers import folder_of, new_run, remove_folder
 
 log = logging.getLogger("gateway.server")
 
@@ -47,7 +46,7 @@ class Supervisor:
         try:
             return self._keep_workers()
         finally:
-            shutil.rmtree(self._metrics_folder, ignore_errors=True)
+            remove_folder(self._metrics_folder)
 
     def _keep_workers(self) -> bool:
         gave_up = False

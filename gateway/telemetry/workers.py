@@ -30,6 +30,14 @@ def folder_of(data_dir: Path, run: str) -> Path:
     return data_dir / "metrics" / run
 
 
+def remove_folder(folder: Path) -> None:
+    """With its spare, which killed workers leave, and which only the link in this folder names."""
+    with contextlib.suppress(OSError):
+        if (spare := (folder / _SPARE).readlink()).name.startswith(_SPARE_PREFIX):
+            shutil.rmtree(spare)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def encode(series: Series) -> bytes:
     return msgspec.json.encode(series)
 
@@ -126,6 +134,4 @@ def _sweep(parent: Path) -> None:
     for folder in parent.iterdir():
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER:
-                if (spare := (folder / _SPARE).resolve()).name.startswith(_SPARE_PREFIX):
-                    shutil.rmtree(spare, ignore_errors=True)
-                shutil.rmtree(folder)
+                remove_folder(folder)

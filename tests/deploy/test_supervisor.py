@@ -52,3 +52,16 @@ def test_a_reload_signal_during_the_start_does_not_end_it(tmp_path):
             assert any(b'"listening"' in line for line in process.stdout)
         finally:
             process.kill()
+
+
+def test_metrics_that_killed_workers_left_in_memory_go_with_the_replica(policy_file, tmp_path):
+    (left := tmp_path / "gateway-metrics-left").mkdir()
+    with Gateway(tmp_path / "replica", yaml.safe_load(policy_file.read_text()), "--workers", "2") as gateway:
+        wait_for(lambda: len(gateway.logged("listening")) == 2)
+        # The workers do not know this folder, so like killed ones they leave it.
+        (link,) = (run / "spare" for run in (tmp_path / "replica").rglob("metrics/*"))
+        link.unlink()
+        link.symlink_to(left)
+        gateway.process.terminate()
+        gateway.process.wait(60)
+    assert not left.exists()
