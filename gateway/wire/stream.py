@@ -81,18 +81,25 @@ class StreamRelay(ABC):
             document = parse(event.data)
         except ValueError:
             document = None
-        if type(document) is dict:
-            # What has already arrived after a stop or an error is metered too: the provider bills it.
-            passing = not self.over
+        if type(document) is dict and self.over:
+            self._meter_late(event, document)
+        elif type(document) is dict:
             self._meter(event, document)
-            if passing:
-                self._pass_on(event, document)
+            self._pass_on(event, document)
         elif event.name == b"error":
             raise ReportedError(event.data.decode(errors="replace"))
         elif event.data.strip() == b"[DONE]":
             self._done(marked=True)
         elif event.data.strip() and event.name not in _KEEP_ALIVES:
             raise _BrokenEvent("sent an event that is not a JSON object")
+
+    def _meter_late(self, event: Event, document: Document) -> None:
+        """The provider bills what has already arrived after a stop or an error. It must not rename the answer."""
+        names = self.reading.id, self.reading.model
+        try:
+            self._meter(event, document)
+        finally:
+            self.reading.id, self.reading.model = names
 
     def _take(self) -> bytes:
         out = b"".join(map(self.rewrite, self._out) if self.rewrite else self._out)

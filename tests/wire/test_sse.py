@@ -63,6 +63,13 @@ def test_the_gateways_own_chunks_keep_the_id_whatever_else_has_arrived():
     assert relay("chat", [raw], ["<END>"], stream_options={"include_usage": True}).raw.count(b'"id":"c1"') == 3
 
 
+def test_what_arrives_behind_a_stop_is_metered_but_does_not_rename_the_answer():
+    said = {"choices": [{"index": 0, "delta": {"content": "a<END>"}}]}
+    late = {"id": "c2", "model": "m2", "choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
+    reading = relay("chat", [framed(said) + framed(late)], ["<END>"]).reading
+    assert (reading.id, reading.model, reading.usage.input_tokens) == (None, None, 9)
+
+
 @pytest.mark.parametrize("excess", [b"data: 12345", b"data: 12\ndata: 34\ndata: 5\n\n", b": an endless comment"])
 def test_an_event_over_the_cap_is_refused_after_those_before_it(excess):
     assert parsed([b"data: 1234\n\n" + excess], limit=4) == [Event(b"", b"1234"), "too large"]
