@@ -58,8 +58,9 @@ def run_load(server, body, connections, seconds, callers=()):
         command += [f"-H{name}: {value}" for name, value in server.headers.items()]
         before = server.cpu_seconds()
         output = subprocess.check_output([*command, f"{server.url}/v1/chat/completions"], cwd=folder, text=True)
-        cpu = server.cpu_seconds() - before
+        cpu = server.cpu_seconds_once_idle() - before
     calls, microseconds, failed, p50, p99 = map(float, re.search(r"^result\t(.*)", output, re.MULTILINE)[1].split())
     if failed or not calls:
         raise SystemExit(f"{failed:.0f} of {calls:.0f} calls failed, so the figures would mean nothing.")
-    return Result(int(calls), calls / microseconds * 1e6, cpu / calls, p50 / 1e6, p99 / 1e6)
+    # wrk leaves a call unanswered on each connection, and the server has worked on those too.
+    return Result(int(calls), calls / microseconds * 1e6, cpu / (calls + connections), p50 / 1e6, p99 / 1e6)

@@ -35,6 +35,16 @@ class Server:
         """From each process's CPU clock, whose id Linux derives from its own. /proc counts only in hundredths."""
         return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._processes())
 
+    def cpu_seconds_once_idle(self):
+        """Work that outlasts a load, such as draining the journal, counts for it, and not against the next server."""
+        time.sleep(0.6)
+        for _ in range(100):
+            before = self.cpu_seconds()
+            time.sleep(0.1)
+            if (after := self.cpu_seconds()) - before < 0.02:
+                break
+        return after
+
     def memory(self):
         return sum(process.memory_info().rss for process in self._processes())
 

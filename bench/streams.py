@@ -35,7 +35,7 @@ async def cpu_per_chunk(server, streams):
     async with _session(server) as session:
         before = server.cpu_seconds()
         await asyncio.gather(*map(read, range(streams)))
-    return (server.cpu_seconds() - before) / (streams * CHUNKS)
+    return (server.cpu_seconds_once_idle() - before) / (streams * CHUNKS)
 
 
 async def memory_per_stream(server, streams):
