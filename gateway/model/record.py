@@ -44,14 +44,10 @@ class AttemptRecord(msgspec.Struct, gc=False):
     unpriced: list[str] = []  # what was used but has no price of its own
 
     def to_json(self) -> dict[str, Any]:
-        usage, form = self.usage, msgspec.structs.asdict(self)
+        form = msgspec.structs.asdict(self)
         del form["usage"], form["cost_upper_bound"]
-        form["input_tokens"] = usage.input_tokens
-        form["cache_read_tokens"] = usage.cache_read_tokens
-        form["cache_write_tokens"] = usage.cache_write_tokens
-        form["output_tokens"] = usage.output_tokens
-        form["reasoning_tokens"] = usage.reasoning_tokens
-        form["service_tier"] = usage.service_tier
+        _add_tokens(form, self.usage)
+        form["service_tier"] = self.usage.service_tier
         form["cost"] = format_money(self.cost)
         form["charges"] = list(map(Charge.to_json, self.charges))
         return form
@@ -106,21 +102,25 @@ class Record(msgspec.Struct, gc=False):
         """The public form, as it would be with any `further` attempts. Money is a decimal string."""
         attempts = [*self.attempts, *further]
         total = _total(attempts)
-        usage, form = total.usage, msgspec.structs.asdict(self)
+        form = msgspec.structs.asdict(self)
         del form["model_entry"], form["attempts"]
         second, millisecond = divmod(round(self.started_at * 1e6) // 1000, 1000)
         form["started_at"] = f"{_to_the_second(second)}.{millisecond:03d}+00:00"
-        form["input_tokens"] = usage.input_tokens
-        form["cache_read_tokens"] = usage.cache_read_tokens
-        form["cache_write_tokens"] = usage.cache_write_tokens
-        form["output_tokens"] = usage.output_tokens
-        form["reasoning_tokens"] = usage.reasoning_tokens
+        _add_tokens(form, total.usage)
         form["usage_source"] = total.usage_source
         form["cost"] = format_money(total.cost)
         form["cost_upper_bound"] = format_money(total.cost_upper_bound)
         form["saved"] = format_money(self.saved)
         form["attempts"] = list(map(AttemptRecord.to_json, attempts))
         return form
+
+
+def _add_tokens(form: dict[str, Any], usage: Usage) -> None:
+    form["input_tokens"] = usage.input_tokens
+    form["cache_read_tokens"] = usage.cache_read_tokens
+    form["cache_write_tokens"] = usage.cache_write_tokens
+    form["output_tokens"] = usage.output_tokens
+    form["reasoning_tokens"] = usage.reasoning_tokens
 
 
 @lru_cache(256)

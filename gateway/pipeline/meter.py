@@ -65,11 +65,8 @@ def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord
     if not call.api.billed or not (may_be_billed or reading.usage or reading.generated_tokens):
         return record
     usage = charged_usage(call, reading)
-    if usage.side_calls:
-        prices_of = partial(route.target.price_book.side_call_prices, when=call.record.started_at)
-        priced, record.usage = bill(usage, route.prices, prices_of), usage.with_side_calls_added()
-    else:
-        priced, record.usage = bill(usage, route.prices), usage
+    priced = bill(usage, route.prices, partial(route.target.price_book.side_call_prices, when=call.record.started_at))
+    record.usage = usage.with_side_calls_added()
     record.cost, record.charges, record.unpriced = priced.cost, priced.charges, priced.unpriced
     if usage is reading.usage:
         record.usage_source, record.cost_upper_bound = "reported", priced.cost

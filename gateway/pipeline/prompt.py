@@ -86,19 +86,15 @@ def _name(call: Call, name: str, version: str) -> None:
 async def _write(call: Call, name: str, version: Version) -> None:
     size = call.request.body.size
     try:
-        system, messages, added = await sparing_the_loop(size, _fill_in, version, call.options.variables)
+        system, messages = await sparing_the_loop(size, _fill_in, version, call.options.variables)
     except BadVariables as error:
         message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
         raise invalid(message, "gateway.variables") from None
-    arguments = call.api, call.request, version.content, system, messages
-    use_request(call, await sparing_the_loop(size + added, with_prompt, *arguments))
+    size += len(system) + sum(len(text) for _, text in messages)
+    request = await sparing_the_loop(size, with_prompt, call.api, call.request, version.content, system, messages)
+    use_request(call, request)
 
 
-def _fill_in(version: Version, variables: Document) -> tuple[str, list[tuple[str, str]], int]:
-    """The system text, the messages, and the length of them all."""
-    system, messages = version.system(variables) if version.system else "", []
-    length = len(system)
-    for role, template in version.messages:
-        messages.append((role, text := template(variables)))
-        length += len(text)
-    return system, messages, length
+def _fill_in(version: Version, variables: Document) -> tuple[str, list[tuple[str, str]]]:
+    system = version.system(variables) if version.system else ""
+    return system, [(role, template(variables)) for role, template in version.messages]

@@ -69,22 +69,21 @@ class HttpCaller:
         self._send(self._head(status, headers, b"transfer-encoding: chunked" if self._is_chunked() else b""))
 
     def write_at_once(self, data: bytes) -> bool:
-        cycle = self._cycle
-        if cycle.flow.write_paused:
+        if self._cycle.flow.write_paused:
             return False
-        if data and not cycle.transport.is_closing():
-            cycle.transport.write(b"%x\r\n%b\r\n" % (len(data), data) if cycle.chunked_encoding else data)
+        self._send(self._framed(data))
         return True
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         cycle = self._cycle
         if cycle.flow.write_paused:
             await cycle.flow.drain()
-        if cycle.chunked_encoding:
-            data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")
-        self._send(data)
+        self._send(self._framed(data) + (b"0\r\n\r\n" if last and cycle.chunked_encoding else b""))
         if last:
             self._complete()
+
+    def _framed(self, data: bytes) -> bytes:
+        return b"%x\r\n%b\r\n" % (len(data), data) if data and self._cycle.chunked_encoding else data
 
     async def _wait_for_body(self, limit: int, on_growth: Callable[[int], None] | None) -> bytes:
         now = asyncio.get_running_loop().time

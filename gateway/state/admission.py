@@ -36,8 +36,7 @@ class Admission:
 
         nudges = queue.nudges
         if (answer := await self._store.admit(claim)) is None:
-            self.count_reserving(claim, 1)
-            return Grant(0, None, ask, claim, route, self._now())
+            return self._grant(ask, claim, route, 0, None)
         waiter = waiter or queue.waiter(ask, claim)
         wait = answer.wait if answer.retry_after else 0
         # With Redis, a whole burst has asked before the first of it is told to wait.
@@ -67,9 +66,7 @@ class Admission:
             while not seat.lost_for and await queue.turn(waiter, deadline - self._now()):
                 nudges = queue.nudges
                 if (answer := await self._store.admit(waiter.claim)) is None:
-                    self.count_reserving(waiter.claim, 1)
-                    now = self._now()
-                    return Grant(now - start, name_of(block, route), ask, waiter.claim, route, now)
+                    return self._grant(ask, waiter.claim, route, self._now() - start, name_of(block, route))
                 block, now = answer, self._now()
                 wait = block.wait if block.retry_after else 0
                 if self._is_hopeless(block, wait, deadline - now):
@@ -97,6 +94,10 @@ class Admission:
             return True
         # Calls in flight usually give most of their output caps back, long before the bucket would refill.
         return wait > time_left and not (block.gate and block.gate.key in self._reserving)
+
+    def _grant(self, ask: Ask, claim: Claim, route: Route, waited: float, waited_for: str | None) -> Grant:
+        self.count_reserving(claim, 1)
+        return Grant(waited, waited_for, ask, claim, route, self._now())
 
 
 def _due_in(line: Line, now: float) -> float:

@@ -13,7 +13,6 @@ Document: TypeAlias = dict[str, Any]
 _MAX_COUNT = 10**10
 # Whatever is read must be writable again within the interpreter's recursion limit.
 _MAX_DEPTH = 512
-_NUMBERS = (int, float)
 
 
 def parse(raw: bytes) -> Any:
@@ -62,11 +61,11 @@ def as_text(value: Any) -> str:
 
 
 def as_count(value: Any) -> int:
-    return int(value) if type(value) in _NUMBERS and 0 <= value <= _MAX_COUNT else 0
+    return int(value) if value and is_count(value) else 0
 
 
 def is_count(value: Any) -> bool:
-    return type(value) in _NUMBERS and 0 <= value <= _MAX_COUNT
+    return type(value) in (int, float) and 0 <= value <= _MAX_COUNT
 
 
 def as_name(value: Any) -> str | None:

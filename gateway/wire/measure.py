@@ -94,7 +94,7 @@ def _collect(pending: list[Any]) -> tuple[list[str], int, int]:
             kind = value.get("type")
             if type(kind) is str and kind in _ATTACHMENTS and not _is_plain_text(value.get("source")):
                 attachments += 1
-            elif "input" in value and type(value["input"]) is dict:  # a tool's arguments are read as JSON
+            elif type(value.get("input")) is dict:  # a tool's arguments are read as JSON, whatever their keys
                 texts.append(dump(value).decode())
             else:
                 for name in value:

@@ -28,9 +28,10 @@ class _Choice:
 
 
 class ChatStream(StreamRelay):
+    _parser: Parser
+
     def __init__(self, reading: Reading, stops: Stops | None, choices: int, wants_usage: bool) -> None:
         super().__init__(reading)
-        self._parser = self._sse = Parser()
         self._stops = stops
         self._first_letters = stops.first_letters if stops else set()
         self._asked_choices = choices
@@ -41,7 +42,7 @@ class ChatStream(StreamRelay):
         self._is_under_way = False
 
     def feed(self, chunk: bytes) -> bytes:
-        one = self._is_under_way and not self.rewrite and self._sse.as_one_event(chunk)
+        one = self._is_under_way and not self.rewrite and self._parser.as_one_event(chunk)
         if one and not one[1] and self._is_plain(one[2]):
             self.events_sent += 1
             return chunk
