@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from contextlib import closing
 from pathlib import Path
 
@@ -66,6 +67,7 @@ class Drain(threading.Thread):
                 self.alarm.clear()
             except Exception as error:  # Whatever it is, the records are safe in the journal and must be tried again.
                 self.database_failed(error)
+                traceback.clear_frames(error.__traceback__)  # A driver's error is in a cycle, and would keep the batch.
             self.first_round_done.set()
             self._stopping.wait(INTERVAL)
         self._wind_up()

@@ -1,18 +1,32 @@
 import asyncio
+import gc
 import socket
 import sys
 import traceback
 import tracemalloc
+from contextlib import contextmanager
 
 import pytest
 
 from gateway.ledger import postgres
 from gateway.ledger.errors import LedgerError, Unavailable
-from gateway.ledger.journal import Journal
+from gateway.ledger.journal import BATCH_BYTES, Journal
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.scope import Scope
 from gateway.model.secret import Secret
 from tests.ledger.books import costs, drained, finish, line, on_postgres, rows, until
+
+
+@contextmanager
+def tracing_memory_without_collections():
+    """A worker collects cycles seldom, so what waits for the collector counts as held."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 @on_postgres
@@ -77,18 +91,21 @@ async def test_a_server_that_never_answers_holds_up_neither_the_start_nor_the_st
 @on_postgres
 async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(server, ledger, monkeypatch):
     monkeypatch.setattr("gateway.ledger.recent.MAX_BYTES", 100_000)
-    record = line("ID", cost=1, error_code="x" * 10_000)
+    record, held = line("ID", cost=1, error_code="x" * 10_000), []
     with server.down():
         await until(lambda: finish(ledger, "first", cost=1) and not ledger.health().database_writable)
-        tracemalloc.start()
-        try:
+        with tracing_memory_without_collections():
             for n in range(2000):
                 ledger.finish(f"r{n}", "acme", record.replace(b"ID", b"r%d" % n))
-            await asyncio.sleep(0.1)
-            _, peak = tracemalloc.get_traced_memory()
-        finally:
-            tracemalloc.stop()
-        assert peak < ledger.health().undrained_bytes / 3
+            read = Journal.read
+
+            def note_and_read(*arguments, **options):
+                held.append(tracemalloc.get_traced_memory()[0])
+                return read(*arguments, **options)
+
+            monkeypatch.setattr(Journal, "read", note_and_read)
+            await until(lambda: len(held) >= 10)
+        assert max(held) < 2 * BATCH_BYTES < ledger.health().undrained_bytes / 10
         with pytest.raises(Unavailable):
             await ledger.find("r0", "acme")
     await drained(ledger)
