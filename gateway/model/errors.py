@@ -66,5 +66,11 @@ def gateway_error(code: Code, message: str, *, retry_after: float | None = None)
     return CallError(STATUS[code], message, code, retry_after)
 
 
+def drop_frames(error: BaseException) -> None:
+    """Once it is handled. A frame that holds its own error would keep the request alive until a collection."""
+    while earlier := error.with_traceback(None).__context__:
+        error = earlier
+
+
 def invalid(message: str, param: str | None = None) -> CallError:
     return CallError(400, message, "invalid_request", param=param)
