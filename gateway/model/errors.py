@@ -1,7 +1,9 @@
 """Why a call failed, in the terms that its caller is told."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
+
+_Error = TypeVar("_Error", bound=BaseException)
 
 Code: TypeAlias = Literal[
     "invalid_request",
@@ -66,10 +68,12 @@ def gateway_error(code: Code, message: str, *, retry_after: float | None = None)
     return CallError(STATUS[code], message, code, retry_after)
 
 
-def drop_frames(error: BaseException) -> None:
-    """Once it is handled. A frame that holds its own error would keep the request alive until a collection."""
-    while earlier := error.with_traceback(None).__context__:
-        error = earlier
+def without_frames(error: _Error) -> _Error:
+    """For one that is kept. It and its frames would hold each other, and the request, until a collection."""
+    link: BaseException | None = error
+    while link is not None:
+        link = link.with_traceback(None).__context__
+    return error
 
 
 def invalid(message: str, param: str | None = None) -> CallError:

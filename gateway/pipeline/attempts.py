@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway.model.errors import CallError, drop_frames
+from gateway.model.errors import CallError, without_frames
 from gateway.pipeline.admit import admit, patience_of
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.send import send
@@ -30,8 +30,7 @@ async def try_routes(call: Call, routes: list[Route]) -> None:
         try:
             await send(call, route, grant)
         except Failure as failure:
-            drop_frames(failure)
-            plan.note_failure(route, failure)
+            plan.note_failure(route, without_frames(failure))
         else:
             call.served_by, call.record.fallback = route, route is not routes[0]
             if not route.send_stops and not call.request.stops:

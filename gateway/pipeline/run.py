@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from gateway.model.errors import CallError, drop_frames, gateway_error
+from gateway.model.errors import CallError, gateway_error, without_frames
 from gateway.pipeline.attempts import try_routes
 from gateway.pipeline.bridges import bridged
 from gateway.pipeline.budgets import downgraded, find_spender
@@ -86,8 +86,7 @@ async def _ending_of(call: Call, phases: Phases) -> CallError | CallerLeft | Non
         _let_in(call)
         await phases(call)
     except (CallError, CallerLeft) as ending:
-        drop_frames(ending)
-        return ending
+        return without_frames(ending)
     except asyncio.CancelledError:
         task = asyncio.current_task()
         if call.interruption is None or not task or task.uncancel():

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, parse
 from gateway.wire.reading import Reading, ReportedError, TruncatedReply, UnusableReply
@@ -71,7 +72,7 @@ class StreamRelay(ABC):
                 self._read_event(event)
             except (ReportedError, UnusableReply) as failure:
                 if not was_over:
-                    self.failure = failure
+                    self.failure = without_frames(failure)
             if self.failure:  # none of this reaches the caller, so it must not rule out another attempt
                 self.has_content, self.ended = had_content, False
         return self._take()

@@ -48,6 +48,7 @@ def test_an_error_after_the_opening_leaves_room_for_another_attempt(api, error):
     opening, *rest = EVENTS[api](["late"])
     out = relay(api, [b"".join(map(framed, [opening, error, *rest]))])
     assert read_error(out.relay.failure.body).message == "busy"
+    assert out.relay.failure.__traceback__ is None  # whose frames would keep the call alive
     assert (out.events, out.relay.has_content, out.relay.ended) == ([opening], False, False)
 
 

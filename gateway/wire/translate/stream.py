@@ -1,3 +1,4 @@
+from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.rules.stops import Stops
 from gateway.wire.documents import Document
@@ -49,7 +50,7 @@ class TranslatedStream(StreamRelay):
                 self._finish()
                 self.has_content = self.ended = True
         except UnusableReply as failure:
-            self.failure = failure
+            self.failure = without_frames(failure)
 
     def _open(self) -> None:
         if not self._opened:
