@@ -5,8 +5,23 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gateway.ledger import drain, retention
+from gateway.ledger.conversations import claim_conversation
+from gateway.ledger.schema import journals
 from gateway.ledger.scope import Scope
-from tests.ledger.books import attempt, costs, drained, finish, on_both, query, report_of, rows, until_rows
+from tests.ledger.books import (
+    attempt,
+    costs,
+    drained,
+    finish,
+    journal_line,
+    leave_journal,
+    on_both,
+    query,
+    report_of,
+    rows,
+    until,
+    until_rows,
+)
 
 KOLKATA = ZoneInfo("Asia/Kolkata")
 OLD = {"first": "2020-03-01", "last": "2020-03-31"}
@@ -63,3 +78,45 @@ async def test_a_change_of_zone_loses_nothing_and_says_when_days_cannot_be_split
     report = await report_of(ledger, query("day", zone="Asia/Kolkata", **OLD))
     assert [group.totals.cost for group in report.groups] == [11, 100, 1000] and "another time zone" in report.notes[0]
     assert await ledger.spent(Scope(), datetime(2020, 3, 10, 22, tzinfo=UTC), time.time(), False) == 1111
+
+
+@on_both
+async def test_old_journals_go_unless_a_report_names_them(open_ledger):
+    ledger = await open_ledger()
+    then = int(datetime(2020, 3, 10, tzinfo=UTC).timestamp() * 1000)
+    last_year = int((time.time() - 365 * 86400) * 1000)
+    closed = {"opened_at": then, "segment": 1, "byte_offset": 0, "closed_at": then, "gap_from": None, "gap_until": None}
+    kinds = {f"x-finished-{n}": {} for n in range(5)} | {
+        "x-gap": {"gap_from": then, "gap_until": then + 1000},
+        "x-recent": {"closed_at": last_year},
+        "x-silent": {"closed_at": None},
+    }
+    await ledger.write(lambda db: db.execute(journals.insert(), [closed | kinds[n] | {"name": n} for n in kinds]))
+    before = (await report_of(ledger, query(**OLD))).arrival
+    assert len(before.missing) == 2
+    ledger.reconfigure(timezone=KOLKATA, retention=60)
+    left = "SELECT name FROM journals WHERE name LIKE 'x-%' ORDER BY name"
+    await until_rows(ledger, left, [("x-gap",), ("x-recent",), ("x-silent",)])
+    assert (await report_of(ledger, query(**OLD))).arrival == before
+
+
+@on_both
+async def test_a_copy_of_a_journal_is_not_booked_again_after_its_records_are_gone(open_ledger, data_dir):
+    content = journal_line(b"F", "old", at="2020-03-10T12:00:00Z", cost=7)
+    folder = leave_journal(data_dir, content, name="20200310T120000Z_host_1_00000000")
+    ledger = await open_ledger(retention=0.001)
+    await until(lambda: not folder.exists())
+    await until_rows(ledger, LEFT, [(0, 0, 0)])
+    leave_journal(data_dir / "backup", content, name=folder.name).rename(folder)
+    await until(lambda: not folder.exists())
+    assert await costs(ledger, **OLD) == {"acme": 7}
+
+
+@on_both
+async def test_a_conversation_stays_its_tenants_after_its_records_are_gone(open_ledger):
+    ledger = await open_ledger(retention=0.001)
+    assert await ledger.write(lambda db: claim_conversation(db, "conv_1", "acme", "openai")) == "openai"
+    finish(ledger, "old", at="2020-03-10T12:00:00Z")
+    await drained(ledger)
+    await until_rows(ledger, LEFT, [(0, 0, 0)])
+    assert await ledger.write(lambda db: claim_conversation(db, "conv_1", "other", "openai")) is None
