@@ -41,6 +41,9 @@ class Accounts:
     def few(self) -> list[Account]:
         return list(self._few.values())
 
+    def count_few(self) -> int:
+        return len(self._few)
+
     def latest_first(self) -> list[Account]:
         return [*reversed(self._few.values()), *reversed(self._many.values())]
 

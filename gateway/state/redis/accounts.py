@@ -1,11 +1,17 @@
 """Accounts as budgets.lua takes them, and its figures."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from gateway.state.budgets.account import Account
 from gateway.state.claims import Claim
 
 _KEEP_AFTER_END = 86_400
+CHUNK = 200  # Work on many accounts must not hold up the calls that share the connection.
+
+
+def chunks(accounts: list[Account]) -> Iterator[list[Account]]:
+    return (accounts[start : start + CHUNK] for start in range(0, len(accounts), CHUNK))
 
 
 def hold_of(claim: Claim) -> str:

@@ -5,7 +5,8 @@
 --             way any more, so that no call counts twice.
 
 local EPOCH, ROLL, LONGEST_ROLL, EPOCH_TTL = prefix .. 'budgets:epoch', prefix .. 'budgets:roll', 3, 86400
-local accounts, rolling, known_epoch = {}, nil, nil
+local CHANGES, CHANGES_KEPT = prefix .. 'budgets:changes', 10
+local accounts, rolling, known_epoch, watched = {}, nil, nil, nil
 
 local function current_epoch()
   if known_epoch == nil then known_epoch = call('GET', EPOCH) end
@@ -100,12 +101,19 @@ local function figures_of(account)
   return {text_of(account.held), account.lapses, books}
 end
 
+-- Changes are listed only while some worker asks for them.
+local function note_change(key)
+  if watched == nil then watched = call('EXISTS', CHANGES) == 1 end
+  if watched then call('ZADD', CHANGES, ms(now), key) end
+end
+
 -- Of the grants in a batch only the last gets an account's figures, as they are at its end. Likewise of the payments.
 local function save_accounts()
   for key, account in pairs(accounts) do
     if account.last_grant then account.last_grant[account.place_in_grant] = figures_of(account) end
     if account.last_payment then account.last_payment[account.place_in_payment] = figures_of(account) end
     if account.changed then
+      note_change(key)
       local books = {}
       for name, book in pairs(account.books) do
         books[#books + 1] = table.concat({name, text_of(book.base), text_of(book.reported), text_of(book.floor)}, ':')
@@ -233,6 +241,18 @@ function operations.figures(keys)
   local figures = {}
   for index, key in ipairs(keys) do figures[index] = figures_of(account_at(key[1], key[2])) end
   return figures
+end
+
+-- The accounts that have changed, unless the list does not reach back to `since` or has more than `most`. Times are
+-- milliseconds. The member 'start' has the one from which the list is whole.
+function operations.changes(since, most)
+  local moment = tonumber(ms(now))
+  local start = max(tonumber(call('ZSCORE', CHANGES, 'start')) or moment, moment - CHANGES_KEPT * 1000)
+  call('ZADD', CHANGES, start, 'start')
+  call('ZREMRANGEBYSCORE', CHANGES, '-inf', start - 1)
+  call('PEXPIRE', CHANGES, ms(CHANGES_KEPT))
+  local can_tell = start <= since and since <= moment and call('ZCOUNT', CHANGES, since, '+inf') <= most
+  return {at = moment, keys = can_tell and call('ZRANGEBYSCORE', CHANGES, since, '+inf') or nil}
 end
 
 -- The epoch names this Redis's memory: a new one means that it was emptied. Subscriptions outlive FLUSHALL, so they

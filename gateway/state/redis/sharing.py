@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,15 +14,15 @@ from gateway.state.budgets.account import Account
 from gateway.state.budgets.accounts import Accounts
 from gateway.state.budgets.sharing import Sharing
 from gateway.state.claims import Claim
-from gateway.state.redis.accounts import entry_of, hold_of, take_figures, term_of, totals_of, ttl_of
+from gateway.state.redis.accounts import chunks, entry_of, hold_of, take_figures, term_of, totals_of, ttl_of
 from gateway.state.redis.batcher import Operation
 from gateway.state.redis.operations import LEASE_TTL
 from gateway.state.redis.session import Session
+from gateway.state.redis.watch import Watch
 
 log = logging.getLogger("gateway.state")
 
 _RENEW_AFTER = LEASE_TTL / 4
-_CHUNK = 200  # A long restore must not hold up the calls that share the connection.
 
 
 class RedisSharing(Sharing):
@@ -31,6 +31,7 @@ class RedisSharing(Sharing):
         self._redis = session.batcher
         self._accounts = accounts
         self._clock = clock
+        self._watch = Watch(self._redis, accounts, clock, self._refresh)
         self._worker = secrets.token_hex(6)
         self._holds: dict[str, tuple[Claim, float]] = {}  # and when each was last renewed
         self._epoch = ""  # the one in which Redis has all that this worker knows
@@ -111,9 +112,7 @@ class RedisSharing(Sharing):
         self._renew(older_than=_RENEW_AFTER)
         if self._accounts.by_key:
             self.sync()
-            # The fresher these are, the truer each worker's share in an outage.
-            for accounts in _chunks([one for one in self._accounts.few() if one.subject.end > self._clock.wall()]):
-                self._redis.post(("figures", self._keys(accounts)), None, partial(self._take, accounts))
+            self._watch.on_beat()
 
     def on_notice(self, notice: list[Any]) -> None:
         if notice[0] == "roll":
@@ -153,7 +152,7 @@ class RedisSharing(Sharing):
 
     async def _restore(self, was_emptied: bool) -> None:
         self._renew(older_than=0)
-        for accounts in _chunks(self._accounts.latest_first()):
+        for accounts in chunks(self._accounts.latest_first()):
             for account in accounts:
                 if account.spent:
                     self._offer(account, was_emptied, self._last_confirmed(account))
@@ -176,6 +175,9 @@ class RedisSharing(Sharing):
         for claim, renewed in self._holds.values():
             if now - renewed >= older_than:
                 self.hold(claim)
+
+    def _refresh(self, accounts: Sequence[Account]) -> None:
+        self._redis.post(("figures", self._keys(accounts)), None, partial(self._take, accounts))
 
     def _take(self, accounts: Sequence[Account], figures: Any) -> None:
         for account, own_figures in zip(accounts, figures, strict=False):
@@ -207,7 +209,3 @@ class RedisSharing(Sharing):
 
     def _keys(self, accounts: Sequence[Account]) -> list[tuple[str, int]]:
         return [(account.key, ttl_of(account, self._clock.wall())) for account in accounts]
-
-
-def _chunks(accounts: list[Account]) -> Iterator[list[Account]]:
-    return (accounts[start : start + _CHUNK] for start in range(0, len(accounts), _CHUNK))
