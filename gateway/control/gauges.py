@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from gateway import __version__
-from gateway.config.policy import Tenant
 from gateway.ledger.prompts import rollbacks
 from gateway.pipeline.runtime import Runtime
 from gateway.rules.rollout import BUCKETS
@@ -20,6 +19,7 @@ log = logging.getLogger("gateway.telemetry")
 _TICK = 0.1
 _PUBLISH_EVERY = 0.5
 _READ_TIMEOUT = 2.0
+_AT_ONCE = 100
 
 
 @asynccontextmanager
@@ -31,6 +31,8 @@ async def keep_gauges(runtime: Runtime) -> AsyncIterator[None]:
     try:
         yield
     finally:
+        if metrics.budget_reading:
+            tasks.append(metrics.budget_reading[0])
         for task in tasks:
             task.cancel()
 
@@ -57,9 +59,8 @@ def own_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
 async def shared_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
     """What cannot be read in time is left out: a scrape matters most while Redis or the database is in trouble."""
     figures: Figures = defaultdict(dict)
-    tenants = [None, *(tenant for tenant in runtime.policy.tenants.values() if tenant.budgets)]
-    budgets = (_read_budgets(runtime, tenant, figures) for tenant in tenants)
-    readings = [_read_targets(runtime, metrics, figures), _read_rollouts(runtime, figures), *budgets]
+    readings = [_read_targets(runtime, metrics, figures), _read_rollouts(runtime, figures)]
+    readings.append(_join_budget_reading(runtime, metrics, figures))
     timed = (asyncio.wait_for(reading, _READ_TIMEOUT) for reading in readings)
     if causes := {type(error).__name__ for error in await asyncio.gather(*timed, return_exceptions=True) if error}:
         log.warning("some gauges are missing from a scrape", extra={"fields": {"causes": sorted(causes)}})
@@ -79,19 +80,36 @@ async def _read_targets(runtime: Runtime, metrics: Metrics, figures: Figures) ->
             combine(gauge, figures[gauge], key(target.provider, target.model), value)
 
 
-async def _read_budgets(runtime: Runtime, tenant: Tenant | None, figures: Figures) -> None:
-    for standing in await runtime.traffic.standings(tenant):
-        # Under `each` there is a figure for every user or tag value, and callers make those up.
-        if not standing.budget.each:
-            key = key_of(tenant.name if tenant else "*", standing.id, standing.budget.per, runtime.policy.currency)
+async def _join_budget_reading(runtime: Runtime, metrics: Metrics, figures: Figures) -> None:
+    """A first reading of thousands asks the ledger for each, so it goes on when a scrape stops waiting for it."""
+    if metrics.budget_reading is None or metrics.budget_reading[0].done():
+        so_far: Figures = defaultdict(dict)
+        metrics.budget_reading = asyncio.create_task(_read_budgets(runtime, so_far)), so_far
+    reading, so_far = metrics.budget_reading
+    try:
+        await asyncio.shield(reading)
+    finally:
+        figures.update(so_far)
+
+
+async def _read_budgets(runtime: Runtime, figures: Figures) -> None:
+    """A few tenants at a time, so that neither the loop, Redis nor the ledger keeps calls waiting."""
+    policy = runtime.policy
+    tenants = [None, *policy.tenants.values()]
+    for start in range(0, len(tenants), _AT_ONCE):
+        for standing in await runtime.traffic.fixed_standings(tenants[start : start + _AT_ONCE]):
+            key = key_of(standing.budget.tenant or "*", standing.id, standing.budget.per, policy.currency)
             figures[metric.BUDGET_LIMIT][key] = standing.limit
             figures[metric.BUDGET_SPENT][key] = standing.spent
             figures[metric.BUDGET_HELD][key] = standing.held
+        await asyncio.sleep(0)
 
 
 async def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
     prompts = runtime.policy.prompts
-    for name, prompt in prompts.items():
+    for number, (name, prompt) in enumerate(prompts.items(), 1):
+        if number % _AT_ONCE == 0:
+            await asyncio.sleep(0)
         shares = dict.fromkeys(prompt.versions, 0)
         for version, buckets in prompt.shares:
             shares[prompt.stable if version in runtime.rollouts.rolled_back.get(name, ()) else version] += buckets

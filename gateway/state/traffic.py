@@ -186,7 +186,17 @@ class Traffic:
     ) -> list[Standing]:
         """All of a tenant's budgets, or for None the whole gateway's. The rest picks the value under `each`."""
         spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._clock.wall())
-        return await self._budgets.standings(self._accounts.budgets_of(tenant), spender)
+        return await self._budgets.standings([(budget, spender) for budget in self._accounts.budgets_of(tenant)])
+
+    async def fixed_standings(self, tenants: Iterable[Tenant | None]) -> list[Standing]:
+        """As `standings`, in one round trip. Leaves out budgets under `each`, whose values callers make up."""
+        wanted = [
+            (budget, Spender(tenant or Tenant(""), at=self._clock.wall()))
+            for tenant in tenants
+            for budget in self._accounts.budgets_of(tenant)
+            if not budget.each
+        ]
+        return await self._budgets.standings(wanted)
 
     def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
         """Replaces all earlier ones."""

@@ -121,22 +121,22 @@ class Budgets:
         self._calls.book(request_id)
 
     async def downgrade_for(self, spender: Spender) -> str | None:
-        budgets = [budget for budget in self._accounts.applying_to(spender) if budget.downgrade]
+        wanted = [(budget, spender) for budget in self._accounts.applying_to(spender) if budget.downgrade]
         reached = [
             step
-            for standing in (await self.standings(budgets, spender) if budgets else ())
+            for standing in (await self.standings(wanted) if wanted else ())
             if (step := standing.budget.downgrade) and standing.spent >= share_of(standing.limit, step.at)
         ]
         return max(reached, key=lambda step: step.at).model if reached else None
 
-    async def standings(self, budgets: Sequence[Budget], spender: Spender) -> list[Standing]:
-        accounts = [self._accounts.find(budget, spender) for budget in budgets]
+    async def standings(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Standing]:
+        accounts = [self._accounts.find(budget, spender) for budget, spender in wanted]
         await self._reader.refresh(accounts)
         await self._sharing.fetch(accounts)
         await self._reader.refresh(accounts)  # Redis's word can put an account in doubt.
         return [
             account.standing(self._accounts.cap(budget, account.subject), self._sharing.shares)
-            for budget, account in zip(budgets, accounts, strict=True)
+            for (budget, _), account in zip(wanted, accounts, strict=True)
         ]
 
     def _join(self, call: OpenCall, accounts: Sequence[Account]) -> None:
