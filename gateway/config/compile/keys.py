@@ -13,7 +13,7 @@ from gateway.config.source.tree import KeyPath
 
 _SHORTEST_SAFE_KEY = 16
 _HASH_PREFIX = "sha256:"
-_DIGEST = "[0-9A-Fa-f]{64}"
+_DIGEST = re.compile("[0-9A-Fa-f]{64}")
 
 
 def new_key() -> str:
@@ -24,6 +24,10 @@ def new_key() -> str:
 def hashed(key: str) -> str:
     """The form that goes into a policy."""
     return _HASH_PREFIX + hashlib.sha256(key.encode()).hexdigest()
+
+
+# What hashing an unset shell variable gives, with and without echo's line break.
+_HASHES_OF_NOTHING = (hashed(""), hashed("\n"))
 
 
 class KeyRing:
@@ -53,17 +57,16 @@ class KeyRing:
         if not text.lower().startswith(_HASH_PREFIX):
             if "," in text:
                 self._document.fault(path, "This holds a comma. Give each key its own entry in the list.")
-            elif re.fullmatch(_DIGEST, self._document.as_written(path)):
+            elif _DIGEST.fullmatch(self._document.as_written(path)):
                 self._document.warn(path, "This is taken as the key itself. If it is a hash, put `sha256:` before it.")
             elif len(text) < _SHORTEST_SAFE_KEY:
                 self._document.warn(path, "This key is short enough to guess. Make one with `gateway keys new`.")
             return hashlib.sha256(text.encode()).digest()
         digits = text[len(_HASH_PREFIX) :]
-        if not re.fullmatch(_DIGEST, digits):
+        if not _DIGEST.fullmatch(digits):
             self._document.fault(path, "`sha256:` takes 64 hexadecimal digits. Copy the whole hash again.")
             return None
-        # What hashing an unset shell variable gives, with and without echo's line break.
-        if text.lower() in (hashed(""), hashed("\n")):
+        if text.lower() in _HASHES_OF_NOTHING:
             self._document.fault(path, "This is the hash of an empty key. Make a key with `gateway keys new`.")
             return None
         return bytes.fromhex(digits)

@@ -45,8 +45,7 @@ def _text(document: Document, path: KeyPath, section: TextSection) -> str:
     if (section.text is None) == (section.file is None):
         document.fault(path, "Write the text itself, or {file: NAME}.")
         return ""
-    node, found = document.locate(path)
-    file = Path(node.file).parent / section.file if section.file else None
+    file = Path(document.locate(path)[0].file).parent / section.file if section.file else None
     try:
         # Whether an editor ends the file with a line break must not make it another version.
         text = document.read_file(file).rstrip("\n") if file else section.text or ""
@@ -56,6 +55,7 @@ def _text(document: Document, path: KeyPath, section: TextSection) -> str:
         return ""
     except BadTemplate as error:
         if file:
+            node, found = document.locate(path)
             document.faults.append(Fault(str(error), str(file), error.line, node.fault(found, "").key))
         else:
             document.fault(path, f"In line {error.line} of this text: {error}")

@@ -7,11 +7,12 @@ from gateway.config.compile.budgets import compile_budgets
 from gateway.config.compile.models import is_pattern, matches_a_pattern
 from gateway.config.policy import Limits, Model, Tenant
 from gateway.config.schema.limits import LimitsSection
-from gateway.config.schema.section import given
 from gateway.config.schema.tenants import TenantSection
 from gateway.config.schema.validation import check_reference
 from gateway.config.source.document import Document
 from gateway.config.source.tree import KeyPath
+
+_NO_LIMITS = Tenant("").limits
 
 
 def compile_tenant(
@@ -71,4 +72,4 @@ def check_downgrade(document: Document, path: KeyPath, name: str) -> None:
 
 
 def _limits(section: LimitsSection | None) -> Limits:
-    return Limits(**{"burst": Tenant("").limits.burst, **given(section)})
+    return Limits(**{"burst": _NO_LIMITS.burst, **section.given()}) if section else _NO_LIMITS

@@ -69,11 +69,15 @@ class FieldsSection(Section):
 
 class VersionSection(Section):
     system: PromptText | None = Field(None, description="Goes before the caller's own system text.")
-    messages: v.OneOrMore[MessageSection] = Field([], description="Go before the caller's first turn.")
+    messages: v.OneOrMore[MessageSection] = Field(
+        default_factory=list, description="Go before the caller's first turn."
+    )
     model: v.Label | None = Field(None, description="A name from `models`, which replaces the caller's.")
     parameters: ParametersSection | None = Field(None, description="Replace the caller's, in every API.")
     fields: FieldsSection | None = Field(None, description="Any other fields of the body, by the API that is called.")
-    stop: v.OneOrMore[v.Verbatim] = Field([], description="Stop sequences, on top of the caller's and the model's.")
+    stop: v.OneOrMore[v.Verbatim] = Field(
+        default_factory=list, description="Stop sequences, on top of the caller's and the model's."
+    )
 
 
 class ShareSection(Section):
@@ -96,8 +100,12 @@ class GuardSection(Section):
 
 class PromptSection(Section):
     versions: dict[str, VersionSection] = Field(description="By MAJOR.MINOR.PATCH. One that has served cannot change.")
-    rollout: v.OneOrMore[ShareSection] = Field([], description="Needed with several versions. The last is stable.")
-    pins: v.OneOrMore[PinSection] = Field([], description="Users and tenants that get one version, whatever the share.")
+    rollout: v.OneOrMore[ShareSection] = Field(
+        default_factory=list, description="Needed with several versions. The last is stable."
+    )
+    pins: v.OneOrMore[PinSection] = Field(
+        default_factory=list, description="Users and tenants that get one version, whatever the share."
+    )
     guard: Annotated[
         GuardSection | None, BeforeValidator(_guard), or_short_form({"enum": [True, False, "on", "off"]})
     ] = Field(None, description="Rolls a worse candidate back. `true` takes the default tolerances.")

@@ -26,6 +26,9 @@ _SECONDS = {
 _DURATION_PART = re.compile(rf"({_DECIMAL})\s*([a-z]+)\s*")
 _BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_JOINER = re.compile(r"(?<=[^ -~])[\u200c\u200d]")  # a part of Persian and Indic spelling, and of emoji
+_FOREIGN_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%|\$env:\w+|os\.environ/\w+")
+_VISIBLE_ASCII = re.compile(r"[!-~]+")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -39,7 +42,14 @@ def single(value: object) -> str:
     return text
 
 
+def _is_bare_digits(text: str) -> bool:
+    """As most numbers are. They are below `_LARGEST`, and need none of the checks for other forms."""
+    return len(text) <= 15 and text.isascii() and text.isdigit()
+
+
 def number(text: str) -> Decimal:
+    if _is_bare_digits(text):
+        return Decimal(text)
     if text.startswith(("-", "−")):
         raise ValueError("This cannot be negative. Write a number of 0 or more.")
     if "," in text:
@@ -52,6 +62,8 @@ def number(text: str) -> Decimal:
 
 
 def whole_number(text: str, least: int = 0, most: int = _LARGEST) -> int:
+    if _is_bare_digits(text) and least <= int(text) <= most:
+        return int(text)
     if _GROUPED.fullmatch(text):
         text = re.sub(r"\D", "", text)
     if re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", text):
@@ -148,8 +160,7 @@ def flag(text: str) -> bool:
 
 
 def label(text: str) -> str:
-    # The two joiners are a part of Persian and Indic spelling, and of emoji.
-    if len(text) > 200 or not re.sub(r"(?<=[^ -~])[\u200c\u200d]", "", text).isprintable():
+    if len(text) > 200 or not (text.isprintable() or _JOINER.sub("", text).isprintable()):
         raise ValueError("This must be one line of at most 200 visible characters. Retype or shorten it.")
     return text
 
@@ -161,9 +172,9 @@ def header_text(text: str) -> str:
 
 
 def credential(text: str) -> Secret:
-    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%|\$env:\w+|os\.environ/\w+", text):
+    if _FOREIGN_VARIABLE.fullmatch(text):
         raise ValueError("This looks like an environment variable in another notation. Write ${NAME}.")
-    if not re.fullmatch(r"[!-~]+", text) or text[0] == text[-1] in "\"'":
+    if not _VISIBLE_ASCII.fullmatch(text) or text[0] == text[-1] in "\"'":
         raise ValueError("A key has no spaces, line breaks, surrounding quotes or non-ASCII characters. Copy it again.")
     return Secret(text)
 

@@ -13,6 +13,8 @@ class Section(BaseModel):
     def _without_nulls(cls, value: object) -> object:
         """A key that is `null` counts as absent, and a heading with nothing under it as an empty section."""
         if isinstance(value, dict):
+            if None not in value.values():
+                return value
             return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
         return {} if value in ("", None) else value
 

@@ -35,8 +35,12 @@ class TenantSection(Section):
     cost_center: v.Label | None = Field(None, description="For spend reports.")
     limits: LimitsSection | None = Field(None, description="For the tenant as a whole.")
     user_limits: LimitsSection | None = Field(None, description="For each of its end users.")
-    budgets: v.OneOrMore[BudgetSection] = Field([], description="Caps on its spend. All of them apply.")
-    deny: v.OneOrMore[v.Choice[Unbounded]] = Field([], description="Features whose cost a budget cannot bound.")
+    budgets: v.OneOrMore[BudgetSection] = Field(
+        default_factory=list, description="Caps on its spend. All of them apply."
+    )
+    deny: v.OneOrMore[v.Choice[Unbounded]] = Field(
+        default_factory=list, description="Features whose cost a budget cannot bound."
+    )
 
 
 class OperatorSection(Section):

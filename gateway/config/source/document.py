@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from gateway.config.faults import Fault, PolicyError
@@ -82,7 +81,11 @@ class Document:
 
     def _plain(self, node: Node, path: KeyPath) -> object:
         if isinstance(node.value, dict):
-            return {name: self._plain(child, (*path, name)) for name, child in node.value.items()}
+            plain: dict[str, object] = {}
+            for name, child in node.value.items():
+                value = child.value  # Most are text with no variable, and are not worth a call and a path.
+                plain[name] = value if type(value) is str and "${" not in value else self._plain(child, (*path, name))
+            return plain
         if isinstance(node.value, list):
             return [self._plain(child, (*path, index)) for index, child in enumerate(node.value)]
         if node.value is None:
@@ -118,7 +121,7 @@ class Document:
         if name not in self._named_sections:
             self._define(self.top, (name,), node)
             return
-        entries = self.top.setdefault(name, replace(node, value={})).value
+        entries = self.top.setdefault(name, Node({}, node.file, node.line, node.quoted)).value
         if isinstance(node.value, dict) and isinstance(entries, dict):
             for entry_name, entry in node.value.items():
                 self._define(entries, (name, entry_name), entry)

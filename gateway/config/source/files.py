@@ -1,6 +1,7 @@
 """Finds a policy's files and decodes them, however an editor or a shell saved them."""
 
 import codecs
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -10,6 +11,7 @@ from gateway.config.faults import Fault, PolicyError
 Stamp: TypeAlias = tuple[object, ...]
 
 MAX_FILE_BYTES = 16 * 2**20
+_SMALL_FILE_BYTES = 2**15
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = (
@@ -51,7 +53,9 @@ def stamp(file: Path) -> Stamp:
 def read_text(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
+            # Asking for the most at once would set that much memory aside for each small file.
+            if len(content := stream.read(_SMALL_FILE_BYTES)) == _SMALL_FILE_BYTES:
+                content += stream.read(MAX_FILE_BYTES + 1 - _SMALL_FILE_BYTES)
     except OSError as error:
         raise _unreadable(file, error) from None
     if len(content) > MAX_FILE_BYTES:
@@ -71,14 +75,17 @@ def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    for entry in sorted(folder.iterdir()):
+    with os.scandir(folder) as listing:  # which tells folders from files with no further system call
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
         # Editors keep their drafts under hidden names, and Kubernetes its second copy of a ConfigMap.
         if entry.name.startswith("."):
             continue
-        if entry.is_dir():
-            yield from _yaml_files_under(entry, seen)
-        elif is_yaml(entry):
-            yield entry
+        path = folder / entry.name
+        if path.is_dir() if entry.is_symlink() else entry.is_dir():  # Only a Path puts up with a link to itself.
+            yield from _yaml_files_under(path, seen)
+        elif is_yaml(path):
+            yield path
 
 
 def _encoding_of(content: bytes) -> str:

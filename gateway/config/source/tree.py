@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import yaml
+from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
 from gateway.config.faults import Fault, PolicyError, is_words
 from gateway.config.source.syntax import explain_syntax_error, find_stray_character
@@ -54,33 +55,43 @@ def parse(text: str, file: str, faults: list[Fault]) -> list[Node]:
 
 
 class _TreeBuilder:
+    """A large policy has half a million events, so each passes through as few calls as it can."""
+
     def __init__(self, text: str, file: str, faults: list[Fault]) -> None:
-        self._events: Iterator[yaml.Event] = iter(_LOADER(text).get_event, None)
+        self._events: Iterator[Any] = iter(_LOADER(text).get_event, None)
         self._file = file
         self._faults = faults
         self._anchors: dict[str, tuple[Node, int]] = {}  # each with the number of values that it stands for
         self._values = 0
+        self._path: list[str | int] = []  # of the node that is being built
 
     def documents(self) -> Iterator[Node]:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                yield self._node(event, (), _line(event))
+                yield self._node(event, _line(event))
 
-    def _node(self, event: yaml.NodeEvent, path: KeyPath, line: int) -> Node:
-        if isinstance(event, yaml.AliasEvent):
-            return replace(self._alias(event), line=line)
-        if len(path) > MAX_DEPTH:
+    def _node(self, event: Any, line: int) -> Node:
+        kind = type(event)
+        if kind is AliasEvent:
+            original = self._alias(event)
+            return Node(original.value, original.file, line, original.quoted)
+        if len(self._path) > MAX_DEPTH:
             raise self._error(event, f"This is nested more than {MAX_DEPTH} deep. Check the brackets.")
-        if (tag := getattr(event, "tag", None)) and not _STANDARD_TAG.fullmatch(tag):
+        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             raise self._error(event, "YAML tags are not supported. Put a value that starts with `!` in quotes.")
         values_before = self._values
         self._values += 1
-        node = Node(self._value(event, path), self._file, line, bool(getattr(event, "style", None)))
+        if kind is not ScalarEvent:
+            node = Node(self._mapping() if kind is MappingStartEvent else self._list(), self._file, line)
+        elif event.style:
+            node = Node(event.value, self._file, line, quoted=True)
+        else:
+            node = Node(None if event.value in _NULLS else event.value, self._file, line)
         if event.anchor:
             self._anchors[event.anchor] = node, self._values - values_before
         return node
 
-    def _alias(self, event: yaml.AliasEvent) -> Node:
+    def _alias(self, event: AliasEvent) -> Node:
         if event.anchor not in self._anchors:
             message = "This alias has no `&anchor` above it in this file. Put a value that starts with `*` in quotes."
             raise self._error(event, message)
@@ -90,29 +101,32 @@ class _TreeBuilder:
             raise self._error(event, f"The aliases expand to more than {MAX_VALUES:,} values. Nest fewer of them.")
         return node
 
-    def _value(self, event: yaml.NodeEvent, path: KeyPath) -> str | list[Node] | dict[str, Node] | None:
-        if isinstance(event, yaml.ScalarEvent):
-            return None if not event.style and event.value in _NULLS else event.value
-        if isinstance(event, yaml.SequenceStartEvent):
-            return [self._node(item, (*path, index), _line(item)) for index, item in enumerate(self._children())]
-        return self._mapping(path)
+    def _list(self) -> list[Node]:
+        items: list[Node] = []
+        for event in self._events:
+            if type(event) is SequenceEndEvent:
+                break
+            self._path.append(len(items))
+            items.append(self._node(event, event.start_mark.line + 1))
+            self._path.pop()
+        return items
 
-    def _children(self) -> Iterator[yaml.NodeEvent]:
-        while isinstance(event := next(self._events), yaml.NodeEvent):
-            yield event
-
-    def _mapping(self, path: KeyPath) -> dict[str, Node]:
+    def _mapping(self) -> dict[str, Node]:
         own: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
-        children = self._children()
-        for key in children:
-            if not isinstance(key, yaml.ScalarEvent):
+        events, path = self._events, self._path
+        for key in events:
+            if type(key) is not ScalarEvent:
+                if type(key) is MappingEndEvent:
+                    break
                 message = "A key must be plain text. Put a name that starts with `*`, `[` or `{` in quotes."
                 raise self._error(key, message)
             name = key.value
-            node = self._node(next(children), (*path, name), _line(key))
+            path.append(name)
+            node = self._node(next(events), key.start_mark.line + 1)
+            path.pop()
             if name == "<<":
-                inherited = self._merged(node, path) | inherited
+                inherited = self._merged(node, tuple(path)) | inherited
             elif node.value == "" and name[:1].isdecimal() and _rejoin_number(own, name, node.line):
                 continue
             elif node.value == "" and (pair := _JOINED_PAIR.match(name)):
