@@ -3,6 +3,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gateway.config.collector import collector_paused
+
 
 def tune_interpreter() -> None:
     """The sooner it is called, the more of the start it shortens too."""
@@ -17,9 +19,6 @@ def tune_interpreter() -> None:
 @contextmanager
 def loading_for_good() -> Iterator[None]:
     """For modules and a first policy, in which the collector would find nothing, now or later."""
-    gc.disable()
-    try:
+    with collector_paused():
         yield
         gc.freeze()
-    finally:
-        gc.enable()
