@@ -1,9 +1,8 @@
 """From files to a compiled policy, or to a list of everything that is wrong with them."""
 
-import gc
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -12,8 +11,10 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from gateway.config.addresses import check_ledger_url
+from gateway.config.collector import collector_paused
 from gateway.config.compile.budgets import compile_budgets
 from gateway.config.compile.prompts import compile_prompt
+from gateway.config.compile.reuse import Reusable
 from gateway.config.compile.settings import check_url, read_settings
 from gateway.config.compile.whole import compile_policy
 from gateway.config.faults import PolicyError
@@ -45,11 +46,17 @@ class _BudgetsOnly(Section):
 
 
 def load_policy(
-    path: Path, environ: Mapping[str, str] = os.environ, other_files: dict[Path, Stamp] | None = None
+    path: Path,
+    environ: Mapping[str, str] = os.environ,
+    other_files: dict[Path, Stamp] | None = None,
+    reusable: Reusable | None = None,
 ) -> Policy:
-    """Adds the files that the policy names to `other_files`, even if it has faults."""
-    with _without_collections(), closing(Document(path, environ, NAMED_SECTIONS)) as document:
-        policy = compile_policy(document)
+    """Adds the files that the policy names to `other_files`, even if it has faults.
+
+    A load that is given the same `reusable` as the last one is quicker, and has the same result.
+    """
+    with collector_paused(), closing(Document(path, environ, NAMED_SECTIONS)) as document:
+        policy = compile_policy(document, reusable or Reusable())
     if other_files is not None:
         other_files |= document.other_files
     if document.faults:
@@ -82,15 +89,3 @@ def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[st
         if len(document.faults) == faults:
             prompts[name] = prompt
     return prompts
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The collector would walk a large policy's tree again and again, find nothing, and stop every call meanwhile."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

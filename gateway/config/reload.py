@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+from gateway.config.compile.reuse import Reusable
 from gateway.config.faults import Fault, PolicyError
 from gateway.config.loader import load_policy
 from gateway.config.policy import Policy
@@ -24,10 +25,11 @@ class PolicySource:
         self._environ = environ
         self._poll_every = poll_every
         self._requested = asyncio.Event()
+        self._reusable = Reusable()
         # Taken before loading, so that an edit made meanwhile counts as a change.
         own, _ = _fingerprint(path)
         self._other_files: dict[Path, Stamp] = {}
-        self.current = load_policy(path, environ, self._other_files)
+        self.current = load_policy(path, environ, self._other_files, self._reusable)
         self._loaded = self._last_seen = own, tuple(self._other_files.values())
 
     def request_reload(self) -> None:
@@ -62,7 +64,7 @@ class PolicySource:
 
     def _load(self, other_files: dict[Path, Stamp]) -> Policy | PolicyError:
         try:
-            return load_policy(self.path, self._environ, other_files)
+            return load_policy(self.path, self._environ, other_files, self._reusable)
         except PolicyError as error:
             return error
         except Exception as error:

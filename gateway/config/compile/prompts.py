@@ -18,6 +18,7 @@ _NAME = re.compile(r"[\w.:/+-]{1,64}", re.ASCII)
 
 
 def compile_prompt(document: Document, name: str, section: PromptSection) -> Prompt:
+    """A reload may reuse the result, so reuse.py must know of whatever this reads beyond the section."""
     path = ("prompts", name)
     if not _NAME.fullmatch(name):
         document.fault(path, "This name goes into a header. Use at most 64 ASCII letters, digits and _ . : / + -")
@@ -41,6 +42,8 @@ def warn_of_refusals(
     document: Document, tenant: Tenant, models: Mapping[str, Model], prompts: Mapping[str, Prompt]
 ) -> None:
     """For lists of a tenant's that refuse what its other list sends it to."""
+    if not (tenant.models or tenant.prompts):
+        return
     path = ("tenants", tenant.name)
     defaults = {model.name: model.prompt for name in tenant.models or () if (model := models.get(name))}
     for model_name, name in defaults.items():

@@ -15,11 +15,9 @@ from gateway.config.source.tree import KeyPath
 _NO_LIMITS = Tenant("").limits
 
 
-def compile_tenant(
-    document: Document, name: str, section: TenantSection, models: Mapping[str, Model], timezone: ZoneInfo
-) -> Tenant:
-    path = ("tenants", name)
-    tenant = Tenant(
+def compile_tenant(document: Document, name: str, section: TenantSection, timezone: ZoneInfo) -> Tenant:
+    """A reload may reuse the result, so whatever depends on other entries belongs in `check_tenant`."""
+    return Tenant(
         name=name,
         models=None if section.models is None else frozenset(section.models),
         providers=None if section.providers is None else frozenset(section.providers),
@@ -30,6 +28,10 @@ def compile_tenant(
         budgets=compile_budgets(document, name, section.budgets, timezone),
         deny=frozenset(section.deny),
     )
+
+
+def check_tenant(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+    path = ("tenants", tenant.name)
     _check_budgets(document, tenant, section, models)
     # Not a fault: refusing the edit that removes a tenant's last key would leave that key working.
     if not section.keys:
@@ -45,7 +47,6 @@ def compile_tenant(
                 document.warn((*path, "models", index), message)
         elif not matches_a_pattern(document, model_name):
             check_reference(document, (*path, "models", index), model_name, "models")
-    return tenant
 
 
 def _check_budgets(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:

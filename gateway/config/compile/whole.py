@@ -5,24 +5,24 @@ from decimal import Decimal
 from gateway.config.compile.budgets import compile_budgets
 from gateway.config.compile.keys import KeyRing
 from gateway.config.compile.models import compile_model, is_pattern, patterns_by_specificity
-from gateway.config.compile.prompts import compile_prompt, warn_of_refusals
+from gateway.config.compile.prompts import warn_of_refusals
 from gateway.config.compile.providers import compile_provider
+from gateway.config.compile.reuse import Reusable, compile_prompts, compile_tenants
 from gateway.config.compile.settings import check_settings, read_settings
-from gateway.config.compile.tenants import check_downgrade, compile_tenant
+from gateway.config.compile.tenants import check_downgrade, check_tenant
 from gateway.config.faults import closest
 from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Tracing, Webhook
 from gateway.config.prices.pricing import Pricing
 from gateway.config.schema.models import ModelSection
-from gateway.config.schema.prompts import PromptSection
 from gateway.config.schema.providers import ProviderSection
 from gateway.config.schema.section import given
-from gateway.config.schema.tenants import OperatorSection, TenantSection
+from gateway.config.schema.tenants import OperatorSection
 from gateway.config.schema.top import NAMED_SECTIONS, REQUIRED_SECTIONS, SettingsSection
 from gateway.config.schema.validation import validate_entries
 from gateway.config.source.document import Document
 
 
-def compile_policy(document: Document) -> Policy:
+def compile_policy(document: Document, reusable: Reusable) -> Policy:
     """Goes on past every fault with whatever is sound, so that one run finds them all."""
     setting_names = [name for name in document.top if name not in NAMED_SECTIONS]
     settings = read_settings(document, SettingsSection, setting_names)
@@ -36,20 +36,18 @@ def compile_policy(document: Document) -> Policy:
         name: compile_model(document, name, section, providers, pricing)
         for name, section in validate_entries(document, "models", ModelSection)
     }
-    prompts = {
-        name: compile_prompt(document, name, section)
-        for name, section in validate_entries(document, "prompts", PromptSection)
-    }
+    prompts = compile_prompts(document, reusable)
 
     key_ring = KeyRing(document, settings.timezone)
     for name, operator in validate_entries(document, "operators", OperatorSection):
         key_ring.add(("operators", name, "key"), operator.key, Operator(name, operator.role))
     tenants = {}
-    for name, section in validate_entries(document, "tenants", TenantSection):
-        tenants[name] = compile_tenant(document, name, section, models, settings.timezone)
-        warn_of_refusals(document, tenants[name], models, prompts)
+    for tenant, section in compile_tenants(document, settings.timezone, reusable):
+        tenants[tenant.name] = tenant
+        check_tenant(document, tenant, section, models)
+        warn_of_refusals(document, tenant, models, prompts)
         for index, key in enumerate(section.keys):
-            key_ring.add(("tenants", name, "keys", index), key, tenants[name])
+            key_ring.add(("tenants", tenant.name, "keys", index), key, tenant)
 
     budgets = compile_budgets(document, None, settings.budgets, settings.timezone)
     for index, budget in enumerate(budgets):

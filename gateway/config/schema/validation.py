@@ -37,6 +37,13 @@ def validate(document: Document, path: KeyPath, schema: type[S], value: object) 
 
 def validate_entries(document: Document, section: str, schema: type[S]) -> Iterator[tuple[str, S]]:
     """The sound entries. Each is checked alone, so that a fault in one hides nothing in another."""
+    for name, value in read_entries(document, section):
+        if entry := validate(document, (section, name), schema, value):
+            yield name, entry
+
+
+def read_entries(document: Document, section: str) -> Iterator[tuple[str, object]]:
+    """Checks only their names and variables."""
     for name in document.names(section):
         path = (section, name)
         try:
@@ -44,8 +51,7 @@ def validate_entries(document: Document, section: str, schema: type[S]) -> Itera
                 raise ValueError("This name has a space at its start or end. Remove the space.")
         except ValueError as error:
             document.fault(path, str(error))
-        if entry := validate(document, path, schema, document.read(path)):
-            yield name, entry
+        yield name, document.read(path)
 
 
 def check_reference(document: Document, path: KeyPath, name: str, section: str) -> None:

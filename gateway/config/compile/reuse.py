@@ -1,0 +1,94 @@
+"""Compiles tenants and prompts, of which there can be thousands, reusing those that a reload finds unchanged.
+
+An entry is known by a digest of its values, with variables filled in. Only what follows from those values alone is
+reused. Whatever refers to another entry, a file, a line or the time is worked out again.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import cast
+from zoneinfo import ZoneInfo
+
+import orjson
+
+from gateway.config.compile.models import check_model_name
+from gateway.config.compile.prompts import compile_prompt
+from gateway.config.compile.tenants import compile_tenant
+from gateway.config.policy import Tenant
+from gateway.config.schema.prompts import PromptSection
+from gateway.config.schema.tenants import TenantSection
+from gateway.config.schema.validation import read_entries, validate
+from gateway.config.source.document import Document
+from gateway.rules.rollout import Prompt, Version
+
+_ONLY_FOR_COMPILING = ("limits", "user_limits", "budgets")
+
+
+@dataclass(slots=True)
+class Reusable:
+    """The entries of the last load that compiled with no fault or warning, by digest. A load replaces them."""
+
+    tenants: dict[bytes, Tenant] = field(default_factory=dict)
+    prompts: dict[bytes, Prompt] = field(default_factory=dict)
+
+
+def compile_tenants(
+    document: Document, timezone: ZoneInfo, reusable: Reusable
+) -> Iterator[tuple[Tenant, TenantSection]]:
+    """Each with what is left to check of its section: its keys, and the names that it refers to."""
+    kept = {}
+    for name, value in read_entries(document, "tenants"):
+        digest, notes = _digest(name, value, timezone.key), document.count_notes()
+        if tenant := reusable.tenants.get(digest):
+            written = cast("dict[str, object]", value)
+            value = {key: item for key, item in written.items() if key not in _ONLY_FOR_COMPILING}
+        if section := validate(document, ("tenants", name), TenantSection, value):
+            tenant = tenant or compile_tenant(document, name, section, timezone)
+            if document.count_notes() == notes:
+                kept[digest] = tenant
+            yield tenant, section
+    reusable.tenants = kept
+
+
+def compile_prompts(document: Document, reusable: Reusable) -> dict[str, Prompt]:
+    prompts, kept = {}, {}
+    for name, value in read_entries(document, "prompts"):
+        digest, notes = _digest(name, value), document.count_notes()
+        if prompt := reusable.prompts.get(digest):
+            prompts[name] = kept[digest] = _revisit(document, prompt)
+        elif section := validate(document, ("prompts", name), PromptSection, value):
+            prompts[name] = compile_prompt(document, name, section)
+            if document.count_notes() == notes and _follows_from_its_values(section):
+                kept[digest] = prompts[name]
+    reusable.prompts = kept
+    return prompts
+
+
+def _follows_from_its_values(section: PromptSection) -> bool:
+    """Not so with a file, with a pin that names a tenant, or with `fields`, where quotes change the meaning."""
+    for version in section.versions.values():
+        texts = [version.system, *(message.content for message in version.messages)]
+        if version.fields or any(text and text.file for text in texts):
+            return False
+    return not any(pin.tenants for pin in section.pins)
+
+
+def _revisit(document: Document, prompt: Prompt) -> Prompt:
+    """Its models may be gone, and its versions may have moved to other lines."""
+    moved = {}
+    for number, old in prompt.versions.items():
+        path = ("prompts", prompt.name, "versions", number)
+        if old.content.model:
+            check_model_name(document, (*path, "model"), old.content.model)
+        node = document.locate(path)[0]
+        if (place := (node.file, node.line)) != old.defined_at:
+            moved[number] = Version(number, old.content, old.digest, old.system, old.messages, place)
+    return replace(prompt, versions={**prompt.versions, **moved}) if moved else prompt
+
+
+def _digest(*values: object) -> bytes:
+    try:
+        return hashlib.sha256(orjson.dumps(values)).digest()
+    except orjson.JSONEncodeError:  # a variable that is not UTF-8
+        return hashlib.sha256(ascii(values).encode()).digest()
