@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -24,10 +25,14 @@ class PromptCopies(Copies[Copy]):
         self._written: object = None
         self._noted = Copy(0, {})
 
-    async def save(self, copy: Copy) -> None:
-        if copy.rolled_back != self._noted.rolled_back or copy.at > self._noted.at + _NOTE_EVERY:
-            self._noted = Copy(copy.at, copy.rolled_back)
+    async def save(
+        self, at: float, rolled_back: dict[str, frozenset[str]], served: Mapping[VersionKey, Served], replaced: int
+    ) -> None:
+        """`served` loses no entry, so its size and how many were `replaced` show a change without a look at each."""
+        if rolled_back != self._noted.rolled_back or at > self._noted.at + _NOTE_EVERY:
+            self._noted = Copy(at, rolled_back)
             await self._to_shared_state(self._noted)
-        content = copy.rolled_back, copy.served
-        if content != self._written and await self._to_disk(copy if any(content) else None):
-            self._written = content
+        if (state := (rolled_back, len(served), replaced)) != self._written:
+            copy = Copy(at, rolled_back, list(served.items())) if rolled_back or served else None
+            if await self._to_disk(copy):
+                self._written = state

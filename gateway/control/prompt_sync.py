@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from gateway.config.policy import Policy, Webhook
 from gateway.control.immutability import edited, fault_for
-from gateway.control.prompt_copies import Copy, PromptCopies
+from gateway.control.prompt_copies import PromptCopies
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.prompts import rollbacks, stages, versions
 from gateway.model.version import Served, VersionKey
@@ -36,6 +36,7 @@ class PromptSync:
         self._runtime, self._alerts, self._copies = runtime, alerts, copies
         self._known_at = 0.0  # when the ledger gave the rollbacks that this worker follows
         self._stored: set[VersionKey] = set()
+        self._replaced = 0  # served versions whose content here gave way to what was stored
         self._agreed: dict[str, tuple[str, float]] = {}  # each prompt's shares, and when the ledger last had them
         self._last_comparison: tuple[Policy | None, float] = None, 0
         self._edits_seen: set[tuple[str, str, str]] = set()
@@ -50,10 +51,10 @@ class PromptSync:
         except LedgerError:
             await self._follow_copies()
             raise
-        self._stored |= stored.keys()
-        rollouts.served |= stored
+        self._stored.update(stored)
+        self._take_over(stored.items())
         self._follow(_by_prompt(undone), now)
-        await self._copies.save(Copy(now, rollouts.rolled_back, list(rollouts.served.items())))
+        await self._copies.save(now, rollouts.rolled_back, rollouts.served, self._replaced)
         await self.save_served()
         if compare_all:
             await self._enter_stages(shares)
@@ -78,11 +79,18 @@ class PromptSync:
     async def _follow_copies(self) -> None:
         rollouts = self._runtime.rollouts
         if not self._known_at and (copy := await self._copies.from_disk()):
-            rollouts.served |= copy.served
+            self._take_over(copy.served)
             rollouts.unsaved |= dict(copy.served).keys()  # in case the database comes back without them
             self._follow(copy.rolled_back, copy.at)
         if (copy := await self._copies.from_shared_state()) and copy.at > self._known_at:
             self._follow(copy.rolled_back, copy.at)
+
+    def _take_over(self, stored: Iterable[tuple[VersionKey, Served]]) -> None:
+        served = self._runtime.rollouts.served
+        for key, content in stored:
+            if served.setdefault(key, content) != content:
+                served[key] = content
+                self._replaced += 1
 
     def _follow(self, rolled_back: dict[str, frozenset[str]], known_at: float) -> None:
         self._known_at = known_at
@@ -92,8 +100,9 @@ class PromptSync:
             log.info("rollbacks changed", extra={"fields": {"in_force": in_force}})
 
     async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
-        clock, due = self._runtime.clock, []
-        for count, (name, prompt) in enumerate(self._runtime.policy.prompts.items(), 1):
+        clock, prompts, due = self._runtime.clock, self._runtime.policy.prompts, []
+        self._agreed = {name: agreed for name, agreed in self._agreed.items() if name in prompts}
+        for count, (name, prompt) in enumerate(prompts.items(), 1):
             if count % _STAGES_PER_TRANSACTION == 0:
                 await asyncio.sleep(0)
             shares = stages.shares_of(prompt)

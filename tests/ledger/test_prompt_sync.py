@@ -1,0 +1,70 @@
+"""What following the ledger costs when nothing happens. Work is counted, not timed."""
+
+import tracemalloc
+from types import SimpleNamespace
+
+import pytest
+
+from gateway.control.prompt_copies import FILE_NAME, PromptCopies
+from gateway.control.prompt_sync import PromptSync
+from gateway.ledger.prompts import versions
+from gateway.model.clock import Clock
+from gateway.model.version import Content, Served
+from gateway.pipeline.rollouts import Rollouts
+from gateway.rules.rollout import BUCKETS, Prompt, Version
+
+VERSION = Version.of("1.0.0", Content("Hello"))
+
+
+@pytest.fixture
+def worker(ledger, tmp_path):
+    async def start(count):
+        names = [f"prompt-{n}" for n in range(count)]
+        prompts = {name: Prompt(name, {"1.0.0": VERSION}, (("1.0.0", BUCKETS),)) for name in names}
+        policy = SimpleNamespace(prompts=prompts, webhook=None)
+        it = SimpleNamespace(policy=policy, ledger=ledger, rollouts=Rollouts(), clock=Clock(lambda: 1, lambda: 1))
+        it.copies = PromptCopies(tmp_path, None)
+        it.sync = PromptSync(it, None, it.copies)
+        for name in names:
+            it.rollouts.note_use(name, VERSION)
+        await it.sync.run_once()
+        return it
+
+    return start
+
+
+async def test_an_idle_turn_copies_nothing_that_grows_with_the_prompts(worker):
+    it = await worker(count := 2000)
+    it.policy = SimpleNamespace(**vars(it.policy))  # as after a reload, so that the stored versions are read back
+    await it.sync.run_once()
+    undone = [], {}, {}
+
+    async def read(_):
+        return undone  # with no thread, whose memory would be counted too
+
+    it.ledger = SimpleNamespace(read=read)
+    turn = it.sync.run_once()
+    tracemalloc.start()
+    try:
+        await turn
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * count  # a pointer for each
+
+
+async def test_the_copy_follows_a_version_that_is_new_or_gives_way_and_is_otherwise_left_alone(worker, tmp_path):
+    it = await worker(1)
+    (tmp_path / FILE_NAME).unlink()
+    await it.sync.run_once()
+    assert await it.copies.from_disk() is None
+
+    key, first = ("late", "1.0.0"), Served("digest", '{"system":"Stored first"}')
+    it.rollouts.note_use("late", VERSION)
+    await it.sync.run_once()
+    assert dict((await it.copies.from_disk()).served)[key].digest == VERSION.digest
+
+    await it.ledger.write(lambda db: db.execute(versions.versions.delete()))
+    await it.ledger.write(lambda db: versions.save(db, {key: first}, 1))
+    await it.sync.run_once()
+    assert dict((await it.copies.from_disk()).served)[key] == first
