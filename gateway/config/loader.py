@@ -55,12 +55,14 @@ def load_policy(
 
     A load that is given the same `reusable` as the last one is quicker, and has the same result.
     """
-    with collector_paused(), closing(Document(path, environ, NAMED_SECTIONS)) as document:
-        policy = compile_policy(document, reusable or Reusable())
+    reusable = reusable or Reusable()
+    with collector_paused(), closing(Document(path, environ, NAMED_SECTIONS, reusable.trees)) as document:
+        policy = compile_policy(document, reusable)
     if other_files is not None:
         other_files |= document.other_files
     if document.faults:
         raise PolicyError(*document.faults)
+    reusable.trees = document.trees
     return policy
 
 

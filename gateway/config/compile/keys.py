@@ -55,6 +55,7 @@ class KeyRing:
 
     def _digest(self, path: KeyPath, text: str) -> bytes | None:
         if not text.lower().startswith(_HASH_PREFIX):
+            self._document.forget_key(path)
             if "," in text:
                 self._document.fault(path, "This holds a comma. Give each key its own entry in the list.")
             elif _DIGEST.fullmatch(self._document.as_written(path)):

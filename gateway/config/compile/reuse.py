@@ -19,7 +19,7 @@ from gateway.config.policy import Tenant
 from gateway.config.schema.prompts import PromptSection
 from gateway.config.schema.tenants import TenantSection
 from gateway.config.schema.validation import read_entries, validate
-from gateway.config.source.document import Document
+from gateway.config.source.document import Document, Trees
 from gateway.rules.rollout import Prompt, Version
 
 _ONLY_FOR_COMPILING = ("limits", "user_limits", "budgets")
@@ -27,9 +27,10 @@ _ONLY_FOR_COMPILING = ("limits", "user_limits", "budgets")
 
 @dataclass(slots=True)
 class Reusable:
-    """The entries of the last load that compiled with no fault or warning, by digest. A load replaces them."""
+    """What one load leaves for the next. Nothing that had a fault or a warning of its own is among it."""
 
-    tenants: dict[bytes, Tenant] = field(default_factory=dict)
+    trees: Trees = field(default_factory=dict)
+    tenants: dict[bytes, Tenant] = field(default_factory=dict)  # by digest
     prompts: dict[bytes, Prompt] = field(default_factory=dict)
 
 

@@ -45,7 +45,7 @@ class BudgetSection(Section):
     on_limit: v.Choice[Literal["refuse", "warn"]] = Field("refuse", description="Default: refuse.")
     downgrade: DowngradeSection | None = Field(None, description="Moves calls to a cheaper model near the limit.")
     alerts: v.OneOrMore[v.Percent] = Field(
-        default_factory=lambda: [80, 100], description="Shares that fire the webhook. Default: 80%, 100%."
+        default_factory=lambda: list[float]((80, 100)), description="Shares that fire the webhook. Default: 80%, 100%."
     )
     count: v.Choice[Literal["cost", "upper_bound"]] = Field(
         "cost", description="upper_bound counts a call with estimated usage at the most that it can have cost."

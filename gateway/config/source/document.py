@@ -4,32 +4,45 @@ import hashlib
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 from gateway.config.faults import Fault, PolicyError
-from gateway.config.source.environment import expand
+from gateway.config.source.environment import expand, is_only_a_variable
 from gateway.config.source.files import Stamp, policy_files, read_text, stamp
 from gateway.config.source.tree import KeyPath, Node, parse
 
+Trees: TypeAlias = dict[str, tuple[bytes, list[Node]]]  # by file, each with the digest of its text
+
+# A tree takes ten times its text's memory. That pays only for thousands of short files, which are slow to parse.
+_LONGEST_KEPT = 2000
+
 
 class Document:
-    def __init__(self, path: Path, environ: Mapping[str, str], named_sections: Collection[str]) -> None:
-        """Raises at once if a file cannot be parsed, since what it defines would be reported as missing."""
+    def __init__(
+        self, path: Path, environ: Mapping[str, str], named_sections: Collection[str], trees: Trees | None = None
+    ) -> None:
+        """Raises at once if a file cannot be parsed, since what it defines would be reported as missing.
+
+        `trees` are those of an earlier document that had no fault.
+        """
         self.faults: list[Fault] = []
         self.warnings: list[Fault] = []
         self.other_files: dict[Path, Stamp] = {}  # that the policy names, each as it was before it was read
         self.digest = hashlib.sha256()
+        self.trees: Trees = {}
         self.top: dict[str, Node] = {}
         self._root = Node(self.top, str(path), 0)
         self._environ = environ
         self._named_sections = named_sections
         self._unexpanded: set[KeyPath] = set()
-        complete = [self._add_file(file) for file in policy_files(path)]
+        complete = [self._add_file(file, trees or {}) for file in policy_files(path)]
         if not all(complete):
             raise PolicyError(*self.faults)
 
     def close(self) -> None:
         """Frees the tree an entry at a time. All at once, a large one would hold up the event loop."""
-        for section in self.top.values():
+        # The other sections may still belong to one of `trees`.
+        for section in (node for name, node in self.top.items() if name in self._named_sections):
             while isinstance(section.value, dict) and section.value:
                 section.value.popitem()
 
@@ -68,6 +81,12 @@ class Document:
         value = self.locate(path)[0].value
         return value if isinstance(value, str) else ""
 
+    def forget_key(self, path: KeyPath) -> None:
+        """A file that spells a key out must not stay in memory."""
+        node, _ = self.locate(path)
+        if not is_only_a_variable(str(node.value)):
+            self.trees.pop(node.file, None)
+
     def fault(self, path: KeyPath, message: str) -> None:
         self._note(self.faults, path, message)
 
@@ -103,11 +122,9 @@ class Document:
             self._unexpanded.add(path)
             return node.value
 
-    def _add_file(self, file: Path) -> bool:
+    def _add_file(self, file: Path, earlier: Trees) -> bool:
         try:
-            text = read_text(file)
-            self.digest.update(text.encode(errors="replace"))
-            documents = parse(text, str(file), self.faults)
+            documents = self._parse(str(file), read_text(file), earlier)
         except PolicyError as error:
             self.faults += error.faults
             return False
@@ -119,6 +136,17 @@ class Document:
                 self.faults.append(document.fault((), "A policy file is a mapping, with keys such as `providers:`."))
                 return False
         return True
+
+    def _parse(self, file: str, text: str, earlier: Trees) -> list[Node]:
+        self.digest.update(content := text.encode(errors="replace"))
+        if len(text) > _LONGEST_KEPT:
+            return parse(text, file, self.faults)
+        digest = hashlib.sha256(content).digest()
+        known, documents = earlier.get(file, (None, []))
+        if known != digest:
+            documents = parse(text, file, self.faults)
+        self.trees[file] = digest, documents
+        return documents
 
     def _add_top_level(self, name: str, node: Node) -> None:
         if name not in self._named_sections:

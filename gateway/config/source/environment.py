@@ -28,6 +28,11 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
     return _REFERENCE.sub(value_of, text)
 
 
+def is_only_a_variable(text: str) -> bool:
+    found = _REFERENCE.fullmatch(text)
+    return bool(found and found["name"] and not found["default"])
+
+
 def _how_to_set(name: str, state: str) -> str:
     if name in DEMO_VARIABLES:
         return (

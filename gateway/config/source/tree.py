@@ -116,9 +116,9 @@ class _TreeBuilder:
         inherited: dict[str, Node] = {}
         events, path = self._events, self._path
         for key in events:
-            if type(key) is not ScalarEvent:
-                if type(key) is MappingEndEvent:
-                    break
+            if (kind := type(key)) is MappingEndEvent:
+                break
+            if kind is not ScalarEvent:
                 message = "A key must be plain text. Put a name that starts with `*`, `[` or `{` in quotes."
                 raise self._error(key, message)
             name = key.value
