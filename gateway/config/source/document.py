@@ -35,7 +35,7 @@ class Document:
         self._environ = environ
         self._named_sections = named_sections
         self._unexpanded: set[KeyPath] = set()
-        complete = [self._add_file(file, trees or {}) for file in policy_files(path)]
+        complete = [self._add_file(Path(file), trees or {}) for file in policy_files(path)]
         if not all(complete):
             raise PolicyError(*self.faults)
 

@@ -9,9 +9,12 @@ from typing import TypeAlias
 from gateway.config.faults import Fault, PolicyError
 
 Stamp: TypeAlias = tuple[object, ...]
+# A folder is looked at twice a second, and making a Path of each entry would take most of that look.
+File: TypeAlias = Path | os.DirEntry[str]
 
 MAX_FILE_BYTES = 16 * 2**20
 _SMALL_FILE_BYTES = 2**15
+_SUFFIXES = (".yaml", ".yml")
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = (
@@ -20,12 +23,12 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def policy_files(path: Path) -> list[Path]:
+def policy_files(path: Path) -> list[File]:
     try:
         if not path.exists():
             message = "There is no such file or folder. Name one with --policies, or write one with `gateway init`."
             raise PolicyError(Fault(message, str(path)))
-        files = list(_yaml_files_under(path, set())) if path.is_dir() else [path]
+        files: list[File] = list(_yaml_files_under(path, set())) if path.is_dir() else [path]
     except OSError as error:
         raise _unreadable(error.filename or path, error) from None
     if not files:
@@ -34,20 +37,20 @@ def policy_files(path: Path) -> list[Path]:
 
 
 def is_yaml(file: Path) -> bool:
-    return file.suffix.lower() in (".yaml", ".yml")
+    return file.suffix.lower() in _SUFFIXES
 
 
 def holds_a_policy(path: Path) -> bool:
     return any(_yaml_files_under(path, set())) if path.is_dir() else path.exists()
 
 
-def stamp(file: Path) -> Stamp:
+def stamp(file: File) -> Stamp:
     """Changes whenever the file does."""
     try:
         status = file.stat()
     except (OSError, ValueError) as error:
-        return (file, str(error))
-    return (file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return (os.fspath(file), str(error))
+    return (os.fspath(file), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def read_text(file: Path) -> str:
@@ -71,7 +74,7 @@ def read_text(file: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
-def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[File]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
@@ -81,11 +84,11 @@ def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
         # Editors keep their drafts under hidden names, and Kubernetes its second copy of a ConfigMap.
         if entry.name.startswith("."):
             continue
-        path = folder / entry.name
-        if path.is_dir() if entry.is_symlink() else entry.is_dir():  # Only a Path puts up with a link to itself.
-            yield from _yaml_files_under(path, seen)
-        elif is_yaml(path):
-            yield path
+        # Only a Path puts up with a link that leads to itself.
+        if (Path(entry) if entry.is_symlink() else entry).is_dir():
+            yield from _yaml_files_under(Path(entry), seen)
+        elif entry.name.lower().endswith(_SUFFIXES):
+            yield entry
 
 
 def _encoding_of(content: bytes) -> str:
