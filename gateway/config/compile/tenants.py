@@ -7,18 +7,17 @@ from gateway.config.compile.budgets import compile_budgets
 from gateway.config.compile.models import is_pattern, matches_a_pattern
 from gateway.config.policy import Limits, Model, Tenant
 from gateway.config.schema.limits import LimitsSection
-from gateway.config.schema.section import given
 from gateway.config.schema.tenants import TenantSection
 from gateway.config.schema.validation import check_reference
 from gateway.config.source.document import Document
 from gateway.config.source.tree import KeyPath
 
+_NO_LIMITS = Tenant("").limits
 
-def compile_tenant(
-    document: Document, name: str, section: TenantSection, models: Mapping[str, Model], timezone: ZoneInfo
-) -> Tenant:
-    path = ("tenants", name)
-    tenant = Tenant(
+
+def compile_tenant(document: Document, name: str, section: TenantSection, timezone: ZoneInfo) -> Tenant:
+    """A reload may reuse the result, so whatever depends on other entries belongs in `check_tenant`."""
+    return Tenant(
         name=name,
         models=None if section.models is None else frozenset(section.models),
         providers=None if section.providers is None else frozenset(section.providers),
@@ -29,6 +28,10 @@ def compile_tenant(
         budgets=compile_budgets(document, name, section.budgets, timezone),
         deny=frozenset(section.deny),
     )
+
+
+def check_tenant(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+    path = ("tenants", tenant.name)
     _check_budgets(document, tenant, section, models)
     # Not a fault: refusing the edit that removes a tenant's last key would leave that key working.
     if not section.keys:
@@ -44,7 +47,6 @@ def compile_tenant(
                 document.warn((*path, "models", index), message)
         elif not matches_a_pattern(document, model_name):
             check_reference(document, (*path, "models", index), model_name, "models")
-    return tenant
 
 
 def _check_budgets(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
@@ -71,4 +73,4 @@ def check_downgrade(document: Document, path: KeyPath, name: str) -> None:
 
 
 def _limits(section: LimitsSection | None) -> Limits:
-    return Limits(**{"burst": Tenant("").limits.burst, **given(section)})
+    return Limits(**{"burst": _NO_LIMITS.burst, **section.given()}) if section else _NO_LIMITS

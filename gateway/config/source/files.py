@@ -1,6 +1,7 @@
 """Finds a policy's files and decodes them, however an editor or a shell saved them."""
 
 import codecs
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -8,8 +9,12 @@ from typing import TypeAlias
 from gateway.config.faults import Fault, PolicyError
 
 Stamp: TypeAlias = tuple[object, ...]
+# A folder is looked at twice a second, and making a Path of each entry would take most of that look.
+File: TypeAlias = Path | os.DirEntry[str]
 
 MAX_FILE_BYTES = 16 * 2**20
+_SMALL_FILE_BYTES = 2**15
+_SUFFIXES = (".yaml", ".yml")
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = (
@@ -18,12 +23,12 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def policy_files(path: Path) -> list[Path]:
+def policy_files(path: Path) -> list[File]:
     try:
         if not path.exists():
             message = "There is no such file or folder. Name one with --policies, or write one with `gateway init`."
             raise PolicyError(Fault(message, str(path)))
-        files = list(_yaml_files_under(path, set())) if path.is_dir() else [path]
+        files: list[File] = list(_yaml_files_under(path, set())) if path.is_dir() else [path]
     except OSError as error:
         raise _unreadable(error.filename or path, error) from None
     if not files:
@@ -32,26 +37,28 @@ def policy_files(path: Path) -> list[Path]:
 
 
 def is_yaml(file: Path) -> bool:
-    return file.suffix.lower() in (".yaml", ".yml")
+    return file.suffix.lower() in _SUFFIXES
 
 
 def holds_a_policy(path: Path) -> bool:
     return any(_yaml_files_under(path, set())) if path.is_dir() else path.exists()
 
 
-def stamp(file: Path) -> Stamp:
+def stamp(file: File) -> Stamp:
     """Changes whenever the file does."""
     try:
         status = file.stat()
     except (OSError, ValueError) as error:
-        return (file, str(error))
-    return (file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return (os.fspath(file), str(error))
+    return (os.fspath(file), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def read_text(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
+            # Asking for the most at once would set that much memory aside for each small file.
+            if len(content := stream.read(_SMALL_FILE_BYTES)) == _SMALL_FILE_BYTES:
+                content += stream.read(MAX_FILE_BYTES + 1 - _SMALL_FILE_BYTES)
     except OSError as error:
         raise _unreadable(file, error) from None
     if len(content) > MAX_FILE_BYTES:
@@ -67,17 +74,20 @@ def read_text(file: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
-def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[File]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    for entry in sorted(folder.iterdir()):
+    with os.scandir(folder) as listing:  # which tells folders from files with no further system call
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
         # Editors keep their drafts under hidden names, and Kubernetes its second copy of a ConfigMap.
         if entry.name.startswith("."):
             continue
-        if entry.is_dir():
-            yield from _yaml_files_under(entry, seen)
-        elif is_yaml(entry):
+        # Only a Path puts up with a link that leads to itself.
+        if (Path(entry) if entry.is_symlink() else entry).is_dir():
+            yield from _yaml_files_under(Path(entry), seen)
+        elif entry.name.lower().endswith(_SUFFIXES):
             yield entry
 
 
