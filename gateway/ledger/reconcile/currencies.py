@@ -68,6 +68,12 @@ def currency_in_number_format(number_format: str) -> str | None:
     return currency_in(_IN_BRACKETS.sub(" ", number_format).replace("\\", ""))
 
 
+def refuse_local_sign_among_others(marks: set[str]) -> None:
+    """`marks` are the amounts' own. A heading can explain a local sign, but another row's currency cannot."""
+    if len(marks) > 1 and any(map(_is_local, marks)):
+        raise _mixture(marks)
+
+
 def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
     """From every sign and code found in the file, and --currency."""
     found = sorted(set(signs))
@@ -84,7 +90,7 @@ def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
         raise FileError(f"Its amounts are marked {unknown[0]}, {other}. Say which currency it is with --currency CODE.")
     possible = set.intersection(*meanings)
     if not possible:
-        raise FileError(f"It mixes currencies: {', '.join(found)}. Save the rows of each in a file of their own.")
+        raise _mixture(found)
     if told:
         if told not in possible:
             raise FileError(f"Its amounts are marked {found[0]}, which is not {told}. Leave out --currency.")
@@ -97,7 +103,15 @@ def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
 
 
 def _meanings_of(sign: str, named: set[str]) -> set[str]:
-    if sign in _SIGNS or _CODE.fullmatch(sign):
+    if not _is_local(sign):
         return set(_SIGNS.get(sign, sign).split())
     # A local sign, such as Ft, stands for whichever currency is named beside it.
     return {code for code in named if _CODE.fullmatch(code) and code not in _WITH_ONE_SIGN}
+
+
+def _is_local(sign: str) -> bool:
+    return sign not in _SIGNS and not _CODE.fullmatch(sign)
+
+
+def _mixture(signs: Iterable[str]) -> FileError:
+    return FileError(f"It mixes currencies: {', '.join(sorted(signs))}. Save the rows of each in a file of their own.")

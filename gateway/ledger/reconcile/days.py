@@ -43,7 +43,7 @@ def days_of(
         except FileError as fault:
             faults.append(fault)
             continue
-        if timezone and timezone.key != "UTC" and "utc" in layout.title(layout.days[index]).lower():
+        if timezone and timezone.key != "UTC" and _is_in_utc(layout.title(layout.days[index]), cells):
             notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
         return [days.get(entry.days[index]) for entry in entries]
     raise faults[-1]
@@ -52,6 +52,11 @@ def days_of(
 def _is_better(iso_times: Collection[Cell], than_unix_times: Collection[Cell]) -> bool:
     """OpenAI's second column may name its zone, and a spreadsheet cannot round it as it does the first."""
     return all(map(is_date if all(map(looks_rounded, than_unix_times)) else has_offset, iso_times))
+
+
+def _is_in_utc(title: str, cells: Collection[Cell]) -> bool:
+    """OpenAI's ISO times repeat its Unix times, so they are UTC where they name no zone."""
+    return "utc" in title.lower() or (title.lower() == "start_time_iso" and not any(map(has_offset, cells)))
 
 
 def _cells_in(entries: list[Entry], index: int) -> dict[Cell, int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.reconcile.body import Entry, read_body
-from gateway.ledger.reconcile.currencies import currency_in, currency_in_title
+from gateway.ledger.reconcile.currencies import currency_in, currency_in_title, refuse_local_sign_among_others
 from gateway.ledger.reconcile.days import days_of, with_days_filled_down
 from gateway.ledger.reconcile.files import open_tables
 from gateway.ledger.reconcile.header import Found, find_table
@@ -71,7 +71,9 @@ def read_export(path: Path, told: Told, progress: Progress) -> Export:
         columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
         for index, (measure, column) in enumerate(columns):
             numbers = _numbers(entries, index, found, told.decimal_mark, notes)
-            signs.update(number.currency for number in numbers if number and number.currency)
+            marks = {number.currency for number in numbers if number and number.currency}
+            refuse_local_sign_among_others(marks)
+            signs |= marks
             if measure == "cost":
                 half_unit = half_unit_of(one.value for key, one in zip(keys, numbers, strict=True) if key and one)
             for key, number in zip(keys, numbers, strict=True):

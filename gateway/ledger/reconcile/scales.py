@@ -2,25 +2,23 @@
 
 import re
 
-from gateway.ledger.reconcile.currencies import SIGN
 from gateway.ledger.reconcile.table import FileError, Row, text_of
 
-# `'000` and `$000` are scales. `12'000` is a number.
-_SCALE = re.compile(
-    r"\bin (cents|thousands|millions|lakhs?|crores?|tausend|milliers|miles)\b|(?<!\d)['’$€£(]000s?\b", re.IGNORECASE
+_MANY = r"\b[ie]n[:; ]+(thousands|millions|lakhs?|crores?|tausend|milliers|miles)\b"
+# `'000` and `$000` are scales. `12'000` and `(000-4711)` are numbers.
+_SCALE = re.compile(rf"{_MANY}|\b[ie]n[:; ]+cents\b|(?<!\d)['’$€£(]000s?\b(?![-/]\d)", re.IGNORECASE)
+# Only these wordings, since no list holds every word for money: "Token fees in thousands" scales the costs.
+_SCALE_OF_TOKENS = re.compile(
+    rf"{_MANY} of tokens\b"
+    r"|(^|[;,.] |\()(all |input |(input and )?output )?(tokens|token counts?) (are )?"
+    rf"\(?({_MANY}|['’(]000s?)(?=[;,.)]|$)",
+    re.IGNORECASE,
 )
-_BETWEEN_CLAUSES = re.compile(r"[;,.]\s")
-_MORE_THAN_TOKENS = re.compile(rf"cost|spend|amount|price|charge|cents|\band\b|[&/]|{SIGN.pattern}", re.IGNORECASE)
 
 
 def refuse_scaled_figures(titles: list[Row], *, are_costs: bool) -> None:
     for row in titles:
-        for clause in _BETWEEN_CLAUSES.split("; ".join(map(text_of, row.cells))):
-            if (scale := _SCALE.search(clause)) and not (are_costs and _is_only_about_tokens(clause)):
-                raise FileError(
-                    f"Row {row.number} says {scale[0]!r}. Give the figures in whole units, and remove that."
-                )
-
-
-def _is_only_about_tokens(clause: str) -> bool:
-    return "token" in clause.lower() and not _MORE_THAN_TOKENS.search(clause)
+        title = "; ".join(filter(None, map(text_of, row.cells)))
+        if scale := _SCALE.search(_SCALE_OF_TOKENS.sub(" ", title) if are_costs else title):
+            said = " ".join(re.split("[:; ]+", scale[0]))
+            raise FileError(f"Row {row.number} says {said!r}. Give the figures in whole units, and remove that.")
