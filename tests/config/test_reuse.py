@@ -145,9 +145,10 @@ async def test_a_reload_parses_and_compiles_only_what_has_changed(folder, monkey
 
 @pytest.mark.parametrize("written", [KEY, [{"key": KEY}], f"${{UNSET:-{KEY}}}", "${KEY}", [KEY, {"kye": 1}]])
 def test_no_key_is_kept_for_the_next_load(folder, written):
-    (folder / "more.yaml").write_text(yaml.safe_dump({"tenants": {"more": {"keys": written}}}))
     edit(folder / "tenants.yaml", ', "${KEY}"', "")
-    outcome(folder, ENVIRON, reusable := Reusable())
+    load_policy(folder, ENVIRON, None, reusable := Reusable())
+    (folder / "more.yaml").write_text(yaml.safe_dump({"tenants": {"more": {"keys": written}}}))
+    outcome(folder, ENVIRON, reusable)
     assert reusable.tenants and KEY not in repr(reusable)
 
 
@@ -163,3 +164,20 @@ def test_nothing_of_earlier_editions_piles_up(folder):
         sizes.add((len(reusable.trees), len(reusable.tenants), len(reusable.prompts)))
     assert sizes == {(4, 3, 2)}
     assert [template() is not None for template in templates] == [False] * 4 + [True]
+
+
+def test_a_fault_that_an_unset_variable_hid_is_reported_once_the_text_is_literal(folder):
+    reusable = Reusable()
+    edit(folder / "prompts.yaml", "model: other}}}", 'model: other}}, rollout: {version: "${V}", percent: 100}}')
+    assert "is not set" in str(outcome(folder, ENVIRON, reusable))
+    edit(folder / "prompts.yaml", "${V}", "$${V}")
+    assert "is not under `versions`" in str(outcome(folder, ENVIRON, reusable))
+
+
+def test_a_refused_edit_does_not_make_the_next_reload_start_afresh(folder):
+    reusable = Reusable()
+    old = load_policy(folder, ENVIRON, None, reusable)
+    edit(folder / "tenants.yaml", "tenants:", "tennants:")
+    assert "tennants" in str(outcome(folder, ENVIRON, reusable))
+    edit(folder / "tenants.yaml", "tennants:", "tenants:")
+    assert load_policy(folder, ENVIRON, None, reusable).tenants["acme"] is old.tenants["acme"]

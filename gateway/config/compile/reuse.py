@@ -27,7 +27,10 @@ _ONLY_FOR_COMPILING = ("limits", "user_limits", "budgets")
 
 @dataclass(slots=True)
 class Reusable:
-    """What one load leaves for the next. Nothing that had a fault or a warning of its own is among it."""
+    """What one load leaves for the next: nothing with a warning of its own, and nothing once there is a fault.
+
+    One fault can hide another, and whole sections.
+    """
 
     trees: Trees = field(default_factory=dict)
     tenants: dict[bytes, Tenant] = field(default_factory=dict)  # by digest
@@ -40,29 +43,31 @@ def compile_tenants(
     """Each with what is left to check of its section: its keys, and the names that it refers to."""
     kept = {}
     for name, value in read_entries(document, "tenants"):
-        digest, notes = _digest(name, value, timezone.key), document.count_notes()
+        digest, warnings = _digest(name, value, timezone.key), len(document.warnings)
         if tenant := reusable.tenants.get(digest):
             written = cast("dict[str, object]", value)
             value = {key: item for key, item in written.items() if key not in _ONLY_FOR_COMPILING}
         if section := validate(document, ("tenants", name), TenantSection, value):
             tenant = tenant or compile_tenant(document, name, section, timezone)
-            if document.count_notes() == notes:
+            if len(document.warnings) == warnings:
                 kept[digest] = tenant
             yield tenant, section
-    reusable.tenants = kept
+    if not document.faults:
+        reusable.tenants = kept
 
 
 def compile_prompts(document: Document, reusable: Reusable) -> dict[str, Prompt]:
     prompts, kept = {}, {}
     for name, value in read_entries(document, "prompts"):
-        digest, notes = _digest(name, value), document.count_notes()
+        digest, warnings = _digest(name, value), len(document.warnings)
         if prompt := reusable.prompts.get(digest):
             prompts[name] = kept[digest] = _revisit(document, prompt)
         elif section := validate(document, ("prompts", name), PromptSection, value):
             prompts[name] = compile_prompt(document, name, section)
-            if document.count_notes() == notes and _follows_from_its_values(section):
+            if len(document.warnings) == warnings and _follows_from_its_values(section):
                 kept[digest] = prompts[name]
-    reusable.prompts = kept
+    if not document.faults:
+        reusable.prompts = kept
     return prompts
 
 

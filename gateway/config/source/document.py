@@ -93,9 +93,6 @@ class Document:
     def warn(self, path: KeyPath, message: str) -> None:
         self._note(self.warnings, path, message)
 
-    def count_notes(self) -> int:
-        return len(self.faults) + len(self.warnings)
-
     def _note(self, notes: list[Fault], path: KeyPath, message: str) -> None:
         node, found = self.locate(path)
         if found not in self._unexpanded:
