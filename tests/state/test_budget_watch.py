@@ -88,10 +88,10 @@ async def test_a_share_in_an_outage_allows_for_what_others_spent_and_hold(fleet)
     assert (await fleet.bank.admit(21, on=fleet.idle, tenant=TENANTS[0])).budget.left == 20
 
 
-@pytest.mark.parametrize("fault", ["evicted", "too old", "clock set back"])
+@pytest.mark.parametrize("fault", ["evicted", "too old", "clock set far back"])
 async def test_without_a_whole_list_of_changes_all_are_read_a_chunk_at_a_time(fleet, fault):
-    if fault == "clock set back":
-        await fleet.bank.world.advance(-5)
+    if fault == "clock set far back":
+        await fleet.bank.world.advance(-15)
     await fleet.spend(30, TENANTS[:3])
     if fault == "evicted":
         fleet.client.delete(fleet.changes)
@@ -121,10 +121,34 @@ async def test_spend_that_its_own_worker_does_not_announce_raises_the_alert_with
 
 async def test_the_list_of_changes_is_bounded_and_kept_only_while_a_worker_asks(fleet):
     await fleet.spend(1, TENANTS[:3])
-    assert fleet.client.zcard(fleet.changes) == 4
+    assert fleet.client.zcard(fleet.changes) == 3 + 2
     for _ in range(6):
         await fleet.beat()
-    assert fleet.client.zrange(fleet.changes, 0, -1) == [b"start"] and fleet.client.ttl(fleet.changes) > 0
+    assert fleet.client.zrange(fleet.changes, 0, -1) == [b"start", b"asked"] and fleet.client.ttl(fleet.changes) > 0
     fleet.client.delete(fleet.changes)
     await fleet.spend(1, TENANTS[:3])
     assert not fleet.client.exists(fleet.changes)
+
+
+@pytest.mark.parametrize("seconds", [1, 5, 11])
+async def test_a_change_is_not_missed_when_the_clock_is_set_back_a_little(fleet, seconds):
+    await fleet.bank.world.advance(-seconds)
+    await fleet.spend(30, TENANTS[:3])
+    await fleet.beat()
+    assert fleet.known() == [31] * 3 + [1] * 9
+
+
+async def test_heartbeats_are_cheap_again_soon_after_the_clock_is_set_far_back(fleet):
+    await fleet.bank.world.advance(-600)
+    await fleet.beat()
+    assert len(await fleet.beat()) == CHUNK
+
+
+async def test_all_are_read_after_an_outage_since_another_server_has_another_list(fleet):
+    await fleet.beat()
+    await fleet.spend(30, TENANTS[:3])
+    await fleet.bank.world.sync()
+    fleet.client.zrem(fleet.changes, *(account.key for account in fleet.idle._accounts.few()))
+    fleet.idle._store.on_down()
+    await fleet.beat()
+    assert fleet.known() == [31] * 3 + [1] * 9

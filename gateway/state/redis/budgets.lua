@@ -6,7 +6,7 @@
 
 local EPOCH, ROLL, LONGEST_ROLL, EPOCH_TTL = prefix .. 'budgets:epoch', prefix .. 'budgets:roll', 3, 86400
 local CHANGES, CHANGES_KEPT = prefix .. 'budgets:changes', 10
-local accounts, rolling, known_epoch, watched = {}, nil, nil, nil
+local accounts, rolling, known_epoch, asked_at = {}, nil, nil, nil
 
 local function current_epoch()
   if known_epoch == nil then known_epoch = call('GET', EPOCH) end
@@ -101,10 +101,10 @@ local function figures_of(account)
   return {text_of(account.held), account.lapses, books}
 end
 
--- Changes are listed only while some worker asks for them.
+-- Changes are listed only while some worker asks for them. A clock that is set back must not date one too early.
 local function note_change(key)
-  if watched == nil then watched = call('EXISTS', CHANGES) == 1 end
-  if watched then call('ZADD', CHANGES, ms(now), key) end
+  if asked_at == nil then asked_at = tonumber(call('ZSCORE', CHANGES, 'asked')) or false end
+  if asked_at then call('ZADD', CHANGES, max(asked_at, tonumber(ms(now))), key) end
 end
 
 -- Of the grants in a batch only the last gets an account's figures, as they are at its end. Likewise of the payments.
@@ -244,11 +244,14 @@ function operations.figures(keys)
 end
 
 -- The accounts that have changed, unless the list does not reach back to `since` or has more than `most`. Times are
--- milliseconds. The member 'start' has the one from which the list is whole.
+-- milliseconds. The member 'start' has the one from which the list is whole, and 'asked' that of the last question.
+-- If the clock is set back, the list waits for it, or begins anew if that would take long.
 function operations.changes(since, most)
-  local moment = tonumber(ms(now))
-  local start = max(tonumber(call('ZSCORE', CHANGES, 'start')) or moment, moment - CHANGES_KEPT * 1000)
-  call('ZADD', CHANGES, start, 'start')
+  local moment, kept = tonumber(ms(now)), CHANGES_KEPT * 1000
+  local last = tonumber(call('ZSCORE', CHANGES, 'asked')) or moment
+  if last > moment + kept then call('DEL', CHANGES) else moment = max(moment, last) end
+  local start = max(tonumber(call('ZSCORE', CHANGES, 'start')) or moment, moment - kept)
+  call('ZADD', CHANGES, start, 'start', moment, 'asked')
   call('ZREMRANGEBYSCORE', CHANGES, '-inf', start - 1)
   call('PEXPIRE', CHANGES, ms(CHANGES_KEPT))
   local can_tell = start <= since and since <= moment and call('ZCOUNT', CHANGES, since, '+inf') <= most

@@ -105,6 +105,7 @@ class RedisSharing(Sharing):
             self._before_outage = {one: (one.counted, one.heard) for one in self._accounts.by_key.values()}
         self._outages += 1
         self._knows_eviction = False
+        self._watch.on_down()
         self._accounts.doubts += 1  # What this worker last heard of a quiet account may be hours old.
         self._accounts.on_upheaval()
 

@@ -29,6 +29,10 @@ class Watch:
         if self._accounts.count_few() > CHUNK and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._read_changed())
 
+    def on_down(self) -> None:
+        """The next server may have another clock, and a list that lacks the last changes."""
+        self._since = 0
+
     async def _read_changed(self) -> None:
         if (reply := await self._redis.ask(("changes", self._since, self._accounts.count_few()))) is None:
             return
