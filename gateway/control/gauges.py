@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from gateway import __version__
+from gateway.config.policy import Policy, Tenant
 from gateway.ledger.prompts import rollbacks
 from gateway.pipeline.runtime import Runtime
 from gateway.rules.rollout import BUCKETS
@@ -31,8 +32,8 @@ async def keep_gauges(runtime: Runtime) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        if metrics.budget_reading:
-            tasks.append(metrics.budget_reading[0])
+        if metrics.budget_refresh:
+            tasks.append(metrics.budget_refresh)
         for task in tasks:
             task.cancel()
 
@@ -57,13 +58,17 @@ def own_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
 
 
 async def shared_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
-    """What cannot be read in time is left out: a scrape matters most while Redis or the database is in trouble."""
+    """Does without what cannot be read in time: a scrape matters most while Redis or the database is in trouble."""
     figures: Figures = defaultdict(dict)
-    readings = [_read_targets(runtime, metrics, figures), _read_rollouts(runtime, figures)]
-    readings.append(_join_budget_reading(runtime, metrics, figures))
+    readings = [
+        _read_targets(runtime, metrics, figures),
+        _read_rollouts(runtime, figures),
+        _join_refresh(runtime, metrics),
+    ]
     timed = (asyncio.wait_for(reading, _READ_TIMEOUT) for reading in readings)
     if causes := {type(error).__name__ for error in await asyncio.gather(*timed, return_exceptions=True) if error}:
-        log.warning("some gauges are missing from a scrape", extra={"fields": {"causes": sorted(causes)}})
+        log.warning("some gauges in a scrape are missing or old", extra={"fields": {"causes": sorted(causes)}})
+    await _note_budgets(runtime, figures)
     return figures
 
 
@@ -80,29 +85,34 @@ async def _read_targets(runtime: Runtime, metrics: Metrics, figures: Figures) ->
             combine(gauge, figures[gauge], key(target.provider, target.model), value)
 
 
-async def _join_budget_reading(runtime: Runtime, metrics: Metrics, figures: Figures) -> None:
-    """A first reading of thousands asks the ledger for each, so it goes on when a scrape stops waiting for it."""
-    if metrics.budget_reading is None or metrics.budget_reading[0].done():
-        so_far: Figures = defaultdict(dict)
-        metrics.budget_reading = asyncio.create_task(_read_budgets(runtime, so_far)), so_far
-    reading, so_far = metrics.budget_reading
-    try:
-        await asyncio.shield(reading)
-    finally:
-        figures.update(so_far)
+async def _join_refresh(runtime: Runtime, metrics: Metrics) -> None:
+    """A refresh of thousands of budgets may ask the ledger for each, so it goes on when a scrape stops waiting."""
+    if metrics.budget_refresh is None or metrics.budget_refresh.done():
+        metrics.budget_refresh = asyncio.create_task(_refresh_budgets(runtime))
+    await asyncio.shield(metrics.budget_refresh)
 
 
-async def _read_budgets(runtime: Runtime, figures: Figures) -> None:
-    """A few tenants at a time, so that neither the loop, Redis nor the ledger keeps calls waiting."""
-    policy = runtime.policy
-    tenants = [None, *policy.tenants.values()]
-    for start in range(0, len(tenants), _AT_ONCE):
-        for standing in await runtime.traffic.fixed_standings(tenants[start : start + _AT_ONCE]):
-            key = key_of(standing.budget.tenant or "*", standing.id, standing.budget.per, policy.currency)
+async def _refresh_budgets(runtime: Runtime) -> None:
+    for tenants in _slices_of_tenants(runtime.policy):
+        await runtime.traffic.refresh_standings(tenants)
+        await asyncio.sleep(0)
+
+
+async def _note_budgets(runtime: Runtime, figures: Figures) -> None:
+    """Refreshed or not, since a series that goes missing would end its alert."""
+    for tenants in _slices_of_tenants(runtime.policy):
+        for standing in runtime.traffic.known_standings(tenants):
+            key = key_of(standing.budget.tenant or "*", standing.id, standing.budget.per, runtime.policy.currency)
             figures[metric.BUDGET_LIMIT][key] = standing.limit
             figures[metric.BUDGET_SPENT][key] = standing.spent
             figures[metric.BUDGET_HELD][key] = standing.held
         await asyncio.sleep(0)
+
+
+def _slices_of_tenants(policy: Policy) -> Iterator[list[Tenant | None]]:
+    """Few at a time, so that neither the loop, Redis nor the ledger keeps calls waiting. None is the whole gateway."""
+    tenants = [None, *policy.tenants.values()]
+    return (tenants[start : start + _AT_ONCE] for start in range(0, len(tenants), _AT_ONCE))
 
 
 async def _read_rollouts(runtime: Runtime, figures: Figures) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gateway.config.policy import Policy, Tenant
 from gateway.config.redis_url import parse_address
+from gateway.model.budget import Budget
 from gateway.model.clock import Clock
 from gateway.rules.health import LONGEST_PAUSE, Ending, Probe
 from gateway.rules.rate_headers import read_quotas
@@ -188,15 +189,13 @@ class Traffic:
         spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._clock.wall())
         return await self._budgets.standings([(budget, spender) for budget in self._accounts.budgets_of(tenant)])
 
-    async def fixed_standings(self, tenants: Iterable[Tenant | None]) -> list[Standing]:
-        """As `standings`, in one round trip. Leaves out budgets under `each`, whose values callers make up."""
-        wanted = [
-            (budget, Spender(tenant or Tenant(""), at=self._clock.wall()))
-            for tenant in tenants
-            for budget in self._accounts.budgets_of(tenant)
-            if not budget.each
-        ]
-        return await self._budgets.standings(wanted)
+    async def refresh_standings(self, tenants: Iterable[Tenant | None]) -> None:
+        """Brings `known_standings` up to date, with one round trip to Redis."""
+        await self._budgets.refresh(self._fixed_budgets(tenants))
+
+    def known_standings(self, tenants: Iterable[Tenant | None]) -> list[Standing]:
+        """As this worker last heard them. Leaves out budgets under `each`, whose values callers make up."""
+        return self._budgets.known_standings(self._fixed_budgets(tenants))
 
     def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
         """Replaces all earlier ones."""
@@ -233,3 +232,11 @@ class Traffic:
         route = self._routes.find(provider, model)
         for scope in (route.scope, route.unbilled_scope):
             self._store.clear_circuit(scope)
+
+    def _fixed_budgets(self, tenants: Iterable[Tenant | None]) -> list[tuple[Budget, Spender]]:
+        return [
+            (budget, Spender(tenant or Tenant(""), at=self._clock.wall()))
+            for tenant in tenants
+            for budget in self._accounts.budgets_of(tenant)
+            if not budget.each
+        ]

@@ -24,7 +24,7 @@ class Metrics:
         self.tally = Tally()
         self.labels = Labels(policy, folder)
         self.reload_failed = False
-        self.budget_reading: tuple[asyncio.Task[None], Figures] | None = None  # the latest, and what it has so far
+        self.budget_refresh: asyncio.Task[None] | None = None  # the latest, which scrapes share
         self._run = run
         self._uncounted: list[Record] = []
         self._seat = Seat(folder) if folder else None

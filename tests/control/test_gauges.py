@@ -1,6 +1,5 @@
 import asyncio
 from dataclasses import replace
-from types import SimpleNamespace
 
 from gateway.config.policy import Tenant
 from gateway.control import gauges
@@ -20,42 +19,79 @@ class SlowLedger:
 
     def __init__(self):
         self.waiting = self.longest_line = 0
-        self._turn = asyncio.Lock()
+        self.turn = asyncio.Lock()
 
     async def spent(self, tenant, *_):
         self.waiting += 1
         self.longest_line = max(self.longest_line, self.waiting)
-        async with self._turn:
+        async with self.turn:
             await asyncio.sleep(SECONDS_A_READING)
         self.waiting -= 1
         return int(tenant)
 
 
-async def scraper_of(ledger):
-    bank, tenants = Bank(World(None)), {}
-    bank.configure()
-    for name in map(str, range(TENANTS)):
-        tenants[name] = Tenant(name, budgets=(budget(10**9, tenant=name), budget(9, tenant=name, each="user")))
-    policy = bank.world.policy = replace(bank.world.policy, tenants=tenants)
-    traffic, metrics = await bank.add_worker(ledger), Metrics(policy, "run")
-    runtime = SimpleNamespace(policy=policy, traffic=traffic, rollouts=Rollouts())
+class Scraped:
+    async def start(self, tenants):
+        bank = Bank(World(None))
+        bank.configure()
+        self.ledger, self.metrics = SlowLedger(), Metrics(bank.world.policy, "run")
+        self.policy, self.traffic, self.rollouts = bank.world.policy, await bank.add_worker(self.ledger), Rollouts()
+        self.reload(tenants)
+        return self
 
-    async def scrape():
-        series = (await gauges.shared_gauges(runtime, metrics))[BUDGET_SPENT]
-        return sorted((int(key.partition("\0")[0]), spent) for key, spent in series.items())
+    def reload(self, tenants):
+        budgets = {
+            name: (budget(10**9, tenant=name), budget(9, tenant=name, each="user")) for name in map(str, tenants)
+        }
+        self.policy = replace(self.policy, tenants={name: Tenant(name, budgets=budgets[name]) for name in budgets})
+        self.traffic.apply(self.policy)
 
-    return scrape
+    async def scrape(self):
+        """The tenants that it shows, each of which has its right spend."""
+        series = (await gauges.shared_gauges(self, self.metrics))[BUDGET_SPENT]
+        assert all(key.partition("\0")[0] == str(spent) for key, spent in series.items())
+        return sorted(series.values())
 
 
-def test_first_scrapes_of_many_budgets_leave_the_ledger_free_for_calls_and_a_later_one_is_whole():
-    async def scenario():
-        ledger = SlowLedger()
-        scrape = await scraper_of(ledger)
-        first, beside_it = await asyncio.gather(scrape(), scrape())
-        assert 0 < len(first) < TENANTS and beside_it == first
-        await asyncio.sleep(TENANTS * SECONDS_A_READING)
-        assert await scrape() == [(number, number) for number in range(TENANTS)]
-        assert ledger.longest_line <= 100
+def on_virtual_time(scenario):
+    def test():
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            runner.run(scenario())
 
-    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        runner.run(scenario())
+    return test
+
+
+@on_virtual_time
+async def test_first_scrapes_of_many_budgets_leave_the_ledger_free_for_calls_and_a_later_one_is_whole():
+    it = await Scraped().start(range(TENANTS))
+    first, beside_it = await asyncio.gather(it.scrape(), it.scrape())
+    assert 0 < len(first) < TENANTS and beside_it == first
+    await asyncio.sleep(TENANTS * SECONDS_A_READING)
+    assert await it.scrape() == list(range(TENANTS))
+    assert it.ledger.longest_line <= 100
+
+
+@on_virtual_time
+async def test_budgets_stay_in_the_scrape_while_they_are_read_again_as_after_an_outage_of_redis():
+    it = await Scraped().start(range(TENANTS))
+    await it.scrape()
+    await asyncio.sleep(TENANTS * SECONDS_A_READING)
+    it.traffic._accounts.doubts += 1
+    assert await it.scrape() == list(range(TENANTS))
+
+
+@on_virtual_time
+async def test_a_database_that_hangs_keeps_only_unread_budgets_out_of_the_scrape():
+    it = await Scraped().start([1, 2])
+    await it.scrape()
+    await it.ledger.turn.acquire()
+    it.reload([0, 1, 2])
+    assert await it.scrape() == [1, 2]
+
+
+@on_virtual_time
+async def test_a_scrape_that_joins_a_reading_from_before_a_reload_follows_the_new_policy():
+    it = await Scraped().start(range(TENANTS))
+    assert 0 in await it.scrape()
+    it.reload([1, 2])
+    assert await it.scrape() == [1, 2]

@@ -78,9 +78,7 @@ class Accounts:
         return accounts
 
     def find(self, budget: Budget, spender: Spender) -> Account:
-        value = spender.value_of(budget.each) if budget.each else budget.only and budget.only[1]
-        start, end = period_at(spender.at, budget.per, budget.timezone)
-        subject = (budget.tenant, field_of(budget), value, start, end, budget.counts_upper_bounds)
+        subject = _subject_of(budget, spender)
         table = self._many if subject in self._many else self._few
         if account := table.get(subject):
             table.move_to_end(subject)
@@ -90,6 +88,10 @@ class Accounts:
         if account.caps_from[0] != self._version or account.caps_from[1] is not siblings:
             self._set_caps(account, siblings)
         return account
+
+    def peek(self, budget: Budget, spender: Spender) -> Account | None:
+        subject = _subject_of(budget, spender)
+        return self._few.get(subject) or self._many.get(subject)
 
     def cap(self, budget: Budget, subject: Subject) -> Cap:
         top_ups = self._top_ups.get((budget_id(budget), subject.value if budget.each else None), ())
@@ -131,6 +133,13 @@ class Accounts:
                 del table[oldest.subject], self.by_key[oldest.key]
                 if not oldest.is_one_of_many:
                     self._usual.clear()
+
+
+def _subject_of(budget: Budget, spender: Spender) -> tuple[str | None, str | None, str | None, int, int, bool]:
+    """A plain tuple is quicker to make than a `Subject`, and equal to it."""
+    value = spender.value_of(budget.each) if budget.each else budget.only and budget.only[1]
+    start, end = period_at(spender.at, budget.per, budget.timezone)
+    return budget.tenant, field_of(budget), value, start, end, budget.counts_upper_bounds
 
 
 def _matching(budgets: tuple[Budget, ...], spender: Spender) -> list[Budget]:

@@ -130,14 +130,26 @@ class Budgets:
         return max(reached, key=lambda step: step.at).model if reached else None
 
     async def standings(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Standing]:
+        accounts = await self.refresh(wanted)
+        return [self._standing(budget, account) for (budget, _), account in zip(wanted, accounts, strict=True)]
+
+    def known_standings(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Standing]:
+        """Leaves out those whose first reading has not ended, since they would look unspent."""
+        return [
+            self._standing(budget, account)
+            for budget, spender in wanted
+            if (account := self._accounts.peek(budget, spender)) and account.read_at
+        ]
+
+    async def refresh(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Account]:
         accounts = [self._accounts.find(budget, spender) for budget, spender in wanted]
         await self._reader.refresh(accounts)
         await self._sharing.fetch(accounts)
         await self._reader.refresh(accounts)  # Redis's word can put an account in doubt.
-        return [
-            account.standing(self._accounts.cap(budget, account.subject), self._sharing.shares)
-            for (budget, _), account in zip(wanted, accounts, strict=True)
-        ]
+        return accounts
+
+    def _standing(self, budget: Budget, account: Account) -> Standing:
+        return account.standing(self._accounts.cap(budget, account.subject), self._sharing.shares)
 
     def _join(self, call: OpenCall, accounts: Sequence[Account]) -> None:
         counts = [len(claim.accounts) for claim in call.claims]
