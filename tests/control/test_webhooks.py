@@ -21,7 +21,7 @@ from gateway.model.secret import Secret
 from gateway.state.budgets.terms import Alert, Standing
 from gateway.upstream.http.pool import Pool
 from tests.state.world import eventually
-from tests.support.redis_server import free_port
+from tests.support.ports import free_port
 
 
 class Receiver:

@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from tests.support.gateway import wait_for
+from tests.support.ports import free_port
 from tests.support.prometheus import program
-from tests.support.redis_server import free_port
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 _NGINX_MAIN = """

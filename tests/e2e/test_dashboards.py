@@ -13,7 +13,7 @@ from tests.support.gateway import Gateway, wait_for
 from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, PRICE, policy_for
 from tests.support.prometheus import Prometheus
 from tests.support.provider import Provider, Says
-from tests.support.redis_server import RedisServer, free_port
+from tests.support.redis_server import RedisServer
 from tests.support.replies import chat_body, chat_events, fitting_reply, says_error, says_json
 from tests.support.together import start_together
 
@@ -72,7 +72,6 @@ def world(tmp_path_factory):
     with contextlib.ExitStack() as stack:
         first, second, redis = map(stack.enter_context, (Provider(as_told), Provider(fitting_reply), RedisServer()))
         one, other = (Gateway(folder / name, policy(first, second, redis)) for name in "ab")
-        one.port, other.port = free_port(), free_port()
         prometheus, *_ = start_together(stack, Prometheus(folder, [one.port, other.port]), one, other)
 
         def has_seen(records):

@@ -15,6 +15,7 @@ import httpx
 import yaml
 
 from tests.support.policies import KEY
+from tests.support.ports import free_port
 from tests.support.replies import HELLO
 
 COMMAND = str(Path(sys.executable).with_name("gateway"))
@@ -41,7 +42,7 @@ class Gateway:
         self.policy_file, self.data_dir, self._log_file = folder / "policy.yaml", folder / "data", folder / "log"
         self._arguments, self._environ = arguments, {**os.environ, **(environ or {})}
         self._paths = ["--policies", str(self.policy_file), "--data-dir", str(self.data_dir)]
-        self.port, self.process = 0, None
+        self.port, self.process = free_port(), None
         self._log_file.touch()
         self.write(policy)
 
@@ -67,7 +68,6 @@ class Gateway:
         wait_for(lambda: self.process.poll() is not None or len(self.logged("listening")) > before)
         assert self.process.poll() is None, self.log
         self.url = self.logged("listening")[-1]["address"]
-        self.port = int(self.url.rpartition(":")[2])
 
     def kill(self):
         if self.process.poll() is None:

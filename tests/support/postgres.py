@@ -10,7 +10,6 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -19,6 +18,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ports import free_port
+
 USER = "gateway"
 _WAIT = 60
 
@@ -26,8 +27,7 @@ _WAIT = 60
 class PostgresServer:
     def __init__(self, programs, folder):
         self.password = secrets.token_hex(8)
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
+        self.port = free_port()
         self._programs, self._folder = programs, folder
         self._numbers = itertools.count()
         self._process = None

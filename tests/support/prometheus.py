@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.gateway import wait_for
 from tests.support.policies import ADMIN_KEY
-from tests.support.redis_server import free_port
+from tests.support.ports import free_port
 
 RULES = Path(__file__).parents[2] / "deploy/prometheus/rules.yml"
 

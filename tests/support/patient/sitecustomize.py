@@ -1,0 +1,9 @@
+"""Loaded by a gateway that a test starts. While a file exists, no pause of Redis counts as an outage."""
+
+import os
+from pathlib import Path
+
+from gateway.state.redis.patience import Patience
+
+_FILE, _usual = Path(os.environ["TEST_PATIENT_WHILE"]), Patience.__init__
+Patience.__init__ = lambda self, seconds: _usual(self, 60 if _FILE.exists() else seconds)
