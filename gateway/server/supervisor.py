@@ -74,10 +74,10 @@ class Supervisor:
     def _start_worker(self) -> None:
         ready, announce = multiprocessing.Pipe(duplex=False)
         worker = multiprocessing.get_context("spawn").Process(target=_work, args=(*self._arguments, announce))
-        # Inherited, so that a reload does not kill a worker that is still starting.
-        on_reload = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        # Inherited, so that a reload does not kill a worker that is still starting. Here it is only put off.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         worker.start()
-        signal.signal(signal.SIGHUP, on_reload)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._workers[worker] = ready, announce
         if self._stopping:
             worker.terminate()
@@ -96,6 +96,9 @@ class Supervisor:
 def _work(
     policies: Path, fixed: Fixed, data_dir: Path, listener: socket.socket, count: int, run: str, announce: Connection
 ) -> None:
+    # The policy is yet to be read, so a reload that was asked for until now has nothing to add.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     tune_interpreter()
     with loading_for_good():
         from gateway.server.worker import run_worker

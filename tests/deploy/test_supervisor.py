@@ -1,10 +1,13 @@
+import multiprocessing
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 import yaml
 
+from gateway.server.supervisor import Supervisor
 from tests.support.gateway import COMMAND, Gateway, wait_for
 from tests.support.policies import policy_for
 from tests.support.redis_server import RedisServer
@@ -38,7 +41,13 @@ def test_a_replacement_does_not_start_on_an_edit_that_needs_a_restart(policy_fil
         wait_for(lambda: "\n`state` cannot change" in gateway.log or len(gateway.logged("listening")) > 2)
         assert len(gateway.logged("listening")) == 2 and gateway.get("/readyz").is_success
         gateway.write(policy)
-        wait_for(lambda: len(gateway.logged("listening")) == 3)
+
+        def is_replaced_despite_reloads():
+            gateway.process.send_signal(signal.SIGHUP)
+            time.sleep(0.1)
+            return len(gateway.logged("listening")) == 3
+
+        wait_for(is_replaced_despite_reloads)
 
 
 def test_a_reload_signal_during_the_start_does_not_end_it(tmp_path):
@@ -52,6 +61,19 @@ def test_a_reload_signal_during_the_start_does_not_end_it(tmp_path):
             assert any(b'"listening"' in line for line in process.stdout)
         finally:
             process.kill()
+
+
+def test_a_reload_signal_is_not_lost_while_a_worker_is_being_started(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        multiprocessing.get_context("spawn").Process, "start", lambda _: signal.raise_signal(signal.SIGHUP)
+    )
+    received = []
+    before = signal.signal(signal.SIGHUP, lambda number, _: received.append(number))
+    try:
+        Supervisor(tmp_path, None, tmp_path, None, 2)._start_worker()
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert received == [signal.SIGHUP]
 
 
 def test_metrics_that_killed_workers_left_in_memory_go_with_the_replica(policy_file, tmp_path):
