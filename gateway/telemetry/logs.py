@@ -24,6 +24,7 @@ import orjson
 from gateway.telemetry.terminal import readable
 
 MAX_WAITING_BYTES = 16 * 2**20
+CLOSE_TIMEOUT = 2.0
 _GATHER = 0.05
 # Up to this size a write to a pipe is atomic, so workers that share one do not garble each other's lines.
 _ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
@@ -82,7 +83,7 @@ class Log(logging.Handler):
     def close(self) -> None:
         self._closing = True
         self._wake.set()
-        self._writer.join(2)
+        self._writer.join(CLOSE_TIMEOUT)
         super().close()
 
     def _put(self, line: bytes) -> None:

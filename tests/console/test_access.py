@@ -1,5 +1,5 @@
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +16,7 @@ from tests.deploy.servers import running_nginx
 from tests.support.gateway import Gateway, wait_for
 from tests.support.policies import ADMIN_KEY, KEY
 from tests.support.postgres import running_postgres
+from tests.support.together import start_together
 
 PAGES = [
     "spend",
@@ -147,7 +148,9 @@ def test_the_throttle_ends_and_cannot_be_dodged_by_claiming_addresses():
 def test_replicas_on_postgres_share_sessions_until_sign_out_or_the_keys_removal(tmp_path):
     with running_postgres() as server:
         policy = company.policy() | {"ledger": server.new_schema()}
-        with Gateway(tmp_path / "a", policy) as a, Gateway(tmp_path / "b", policy) as b, Visitor(a.url) as first:
+        with ExitStack() as stack:
+            a, b = start_together(stack, *(Gateway(tmp_path / name, policy) for name in "ab"))
+            first = stack.enter_context(Visitor(a.url))
 
             def on_b(token, page="requests"):
                 return b.http.get(f"/console/{page}", headers={"cookie": f"{sessions.COOKIE}={token}"})

@@ -254,6 +254,14 @@ def test_when_the_ledger_fails_spend_says_so_and_providers_still_shows_quotas(ga
     assert "4,000 tokens a minute" in providers
 
 
+def has_ended(process):
+    """Its parent can tell only once its last thread is gone."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_new_gateway_says_what_to_do_and_its_report_process_is_replaced_and_ends_with_it(tmp_path):
     with Gateway(tmp_path, policy_for("http://127.0.0.1:1")) as gateway, Visitor(gateway.url) as admin:
         worker = psutil.Process(gateway.process.pid)
@@ -264,11 +272,11 @@ def test_a_new_gateway_says_what_to_do_and_its_report_process_is_replaced_and_en
         assert "send a call through the gateway" in admin.read("spend")
         (first,) = worker.children()
         first.kill()
-        wait_for(lambda: first.status() == psutil.STATUS_ZOMBIE)
+        wait_for(lambda: has_ended(first))
         assert gateway.get("/admin/spend", ADMIN_KEY).json() == []
         (second,) = worker.children()
         assert "No prompts yet" in admin.read("prompts")
         assert "nothing to charge" in admin.read("statement", tenant="one")
         assert worker.children() == [second]
         gateway.process.kill()
-        wait_for(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE)
+        wait_for(lambda: has_ended(second))

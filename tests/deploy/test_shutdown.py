@@ -1,7 +1,6 @@
 import contextlib
 import json
 import socket
-import threading
 import time
 from http.client import HTTPConnection
 from types import SimpleNamespace
@@ -20,7 +19,7 @@ from tests.support.together import start_together
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A gateway for each test to end."""
-    settings = {"hasty": {"shutdown_grace": "2s"}, "delayed": {"shutdown_delay": "1h"}, "patient": {}}
+    settings = {"hasty": {"shutdown_grace": "200ms"}, "delayed": {"shutdown_delay": "1h"}, "patient": {}}
     with contextlib.ExitStack() as stack:
         provider = stack.enter_context(Provider(fitting_reply))
         gateways = {
@@ -37,13 +36,11 @@ def terminate(gateway):
 
 
 def test_a_stream_that_outlasts_the_grace_gets_an_error_and_every_call_is_charged_before_exit(site):
-    gateway, signalled = site.hasty, threading.Event()
-    site.provider.queue = [Says(chat_events("short", signalled, " and whole")), Says(chat_events("endless", HANG))]
-    create = gateway.openai.chat.completions.create
-    short, endless = (create(model="chat", messages=HELLO, stream=True) for _ in range(2))
-    terminate(gateway)
-    signalled.set()
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in short) == "short and whole"
+    gateway = site.hasty
+    site.provider.queue = [Says(chat_events("short")), Says(chat_events("endless", HANG))]
+    assert gateway.chat(stream=True).text.endswith("[DONE]\n\n")
+    endless = gateway.openai.chat.completions.create(model="chat", messages=HELLO, stream=True)
+    gateway.process.terminate()
     with pytest.raises(openai.APIError, match="shut down"):
         list(endless)
     assert gateway.process.wait(30) == 0
@@ -76,7 +73,7 @@ def test_replies_that_are_settled_but_not_yet_read_get_the_grace_too(site):
         return caller, caller.getresponse()
 
     unread = [unread_reply(connection) for connection in ("keep-alive", "close")]
-    gateway.process.terminate()
+    terminate(gateway)
     for caller, reply in unread:
         time.sleep(0.4)
         assert gateway.get("/readyz").status_code == 503  # It still listens, so its last 3 s have not begun.

@@ -27,7 +27,7 @@ CALLERS = 8
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def shared_site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     with contextlib.ExitStack() as stack:
         start = stack.enter_context
@@ -40,12 +40,20 @@ def site(tmp_path_factory):
         ports = [replica.port for replica in replicas]
         prometheus = start(Prometheus(folder, ports, SCRAPE_KEY))
         url = start(running_nginx(folder, ports))
-        sdk = start(openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0, timeout=60))
-        yield SimpleNamespace(provider=provider, replicas=replicas, prometheus=prometheus, url=url, sdk=sdk)
+        yield SimpleNamespace(provider=provider, replicas=replicas, prometheus=prometheus, url=url)
 
 
-def open_stream(site, text="Hello"):
-    return site.sdk.chat.completions.create(model="chat", messages=[{"role": "user", "content": text}], stream=True)
+@pytest.fixture
+def site(shared_site):
+    """With both replicas up, whatever an earlier test did to them."""
+    for replica in shared_site.replicas:
+        if replica.process.poll() is not None:
+            replica.start()
+    return shared_site
+
+
+def open_stream(sdk, text):
+    return sdk.chat.completions.create(model="chat", messages=[{"role": "user", "content": text}], stream=True)
 
 
 def text_of(stream):
@@ -62,8 +70,10 @@ def test_a_rolling_restart_under_streaming_load_fails_no_call_and_repeats_none(s
     numbers, answers, stop = itertools.count(), [], threading.Event()
 
     def keep_calling():
-        while not stop.is_set():
-            answers.append(text_of(open_stream(site, f"load {next(numbers)}")))
+        # A client each: in a shared pool, one thread can close the connection that another has just begun to use.
+        with openai.OpenAI(base_url=f"{site.url}/v1", api_key=KEY, max_retries=0, timeout=60) as sdk:
+            while not stop.is_set():
+                answers.append(text_of(open_stream(sdk, f"load {next(numbers)}")))
 
     def let_calls_pass():
         goal = len(answers) + 3 * CALLERS

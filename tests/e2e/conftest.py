@@ -8,6 +8,7 @@ from tests.support.policies import policy_for
 from tests.support.provider import Provider
 from tests.support.redis_server import RedisServer
 from tests.support.replies import fitting_reply
+from tests.support.together import start_together
 
 
 @pytest.fixture
@@ -39,6 +40,7 @@ def serve(running_gateway):
     """Loads a policy into the gateway that tests share. It makes one attempt a call, and its circuits stay closed."""
 
     def load(policy):
+        policy.setdefault("retry_budget", {"floor": 1_000_000})  # or earlier tests' retries would count
         for model in policy["models"].values():
             model.setdefault("retry", {"attempts": len(model["targets"])})
             model["circuit"] = {"failures": 1_000_000}
@@ -48,10 +50,19 @@ def serve(running_gateway):
 
 
 @pytest.fixture
-def launch(tmp_path):
-    """Starts a gateway for this test alone."""
-    numbers = itertools.count()
+def launch_several(tmp_path):
+    """Starts gateways for this test alone, all at once."""
+    folders = (tmp_path / f"gateway-{number}" for number in itertools.count())
+
+    def start(count, policy, *arguments, **options):
+        gateways = (Gateway(next(folders), policy, *arguments, **options).wait_long_for_redis() for _ in range(count))
+        return start_together(stack, *gateways)
+
     with contextlib.ExitStack() as stack:
-        yield lambda policy, *arguments, **options: stack.enter_context(
-            Gateway(tmp_path / f"gateway-{next(numbers)}", policy, *arguments, **options)
-        )
+        yield start
+
+
+@pytest.fixture
+def launch(launch_several):
+    """Starts a gateway for this test alone."""
+    return lambda *arguments, **options: launch_several(1, *arguments, **options)[0]

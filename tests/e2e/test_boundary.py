@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from gateway.server.encodings import zstd
-from tests.support.gateway import error_of, wait_for
+from tests.support.gateway import error_of
 from tests.support.policies import KEY, OTHER_KEY, PRICE, policy_for
 from tests.support.provider import PROVIDER_KEY, Provider, Says
 from tests.support.replies import HELLO, chat_body, chat_events, fitting_reply, says_error, says_json, sse
@@ -67,7 +67,7 @@ def test_secrets_cookies_and_text_stay_out_of_replies_logs_and_records(serve, pr
     shown = "".join(response.text + str(response.headers.multi_items()) for response in responses)
     assert PROVIDER_KEY[:12] not in shown and "cookie" not in shown + str(provider.heard[1].headers)
     ids = [response.headers["x-gateway-request-id"] for response in responses]
-    wait_for(lambda: ids[-1] in gateway.log)
+    gateway.logged_call(responses[-1])
     assert [line["request_id"] for line in gateway.logged("call") if line["request_id"] in ids] == ids
     kept = gateway.log + str([gateway.record(response) for response in responses])
     assert not [text for text in (PROVIDER_KEY, KEY, "A private") if text in kept]

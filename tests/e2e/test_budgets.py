@@ -2,7 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.gateway import error_of, wait_for
-from tests.support.policies import ADMIN_KEY, KEY, policy_for
+from tests.support.policies import ADMIN_KEY, KEY, policy_for, zone_at_noon
 from tests.support.postgres import running_postgres
 from tests.support.provider import HANG, Says
 from tests.support.replies import HELLO, chat_body, chat_events, chat_usage, says_json
@@ -16,10 +16,11 @@ def budgets(gateway, **query):
 
 def test_a_new_budget_and_a_restart_start_from_the_ledger(launch, provider):
     provider.queue = [LONG_ANSWER, Says(chat_events("first", HANG))]
-    gateway = launch(policy_for(provider.url))
+    zone = zone_at_noon()
+    gateway = launch(policy_for(provider.url, timezone=zone))
     gateway.chat(user="u1")
     capped = [{"limit": 1, "per": "month"}, {"limit": "0.015", "per": "month", "each": "user"}]
-    gateway.reload(policy_for(provider.url, tenant={"budgets": capped}))
+    gateway.reload(policy_for(provider.url, tenant={"budgets": capped}, timezone=zone))
     assert error_of(gateway.chat(user="u1", max_tokens=1000)) == (402, "budget_exceeded")
     in_flight = gateway.openai.chat.completions.create(model="chat", messages=HELLO, stream=True, max_tokens=1000)
     assert budgets(gateway)[0]["held"].startswith("0.010")
@@ -30,17 +31,20 @@ def test_a_new_budget_and_a_restart_start_from_the_ledger(launch, provider):
     assert shown == [(None, "0.010032", "0"), ("u1", "0.01002", "0")]
 
 
-def test_replicas_share_a_cap_an_alert_and_the_books_through_an_emptied_redis(launch, provider, backup, redis_server):
+def test_replicas_share_a_cap_an_alert_and_the_books_through_an_emptied_redis(
+    launch_several, provider, backup, redis_server
+):
     provider.usually, backup.usually = LONG_ANSWER, says_json({})
     with running_postgres() as postgres:
         policy = policy_for(
             provider.url,
             tenant={"budgets": {"limit": "0.035", "per": "month"}},
+            timezone=zone_at_noon(),
             state=redis_server.url,
             ledger=postgres.new_database(),
             webhook={"url": f"{backup.url}/hook", "secret": "a-webhook-secret"},
         )
-        replicas = [launch(policy), launch(policy)]
+        replicas = launch_several(2, policy)
         with ThreadPoolExecutor(20) as threads:
             statuses = threads.map(lambda number: replicas[number % 2].chat(max_tokens=1000).status_code, range(20))
         assert sorted(statuses) == [200] * 3 + [402] * 17

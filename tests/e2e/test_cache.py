@@ -64,8 +64,8 @@ def test_large_calls_and_batches_are_cached(serve, provider):
     assert len(provider.heard[-1].json["input"]) == 500
 
 
-def test_replicas_share_one_call_and_outlive_each_other_and_redis(launch, provider, redis_server):
-    replicas = [launch(policy_for(provider.url, model=CACHE, cache_store=redis_server.url)) for _ in range(2)]
+def test_replicas_share_one_call_and_outlive_each_other_and_redis(launch_several, provider, redis_server):
+    replicas = launch_several(2, policy_for(provider.url, model=CACHE, cache_store=redis_server.url))
     go = threading.Event()
     provider.queue = [says_json(chat_body(), before=go), says_json({}, before=HANG)]
 
@@ -84,6 +84,7 @@ def test_replicas_share_one_call_and_outlive_each_other_and_redis(launch, provid
         replicas[0].kill()
         assert replicas[1].chat(temperature=0, seed=1).headers["x-gateway-cache"] == "miss"
 
+    replicas[1].wait_as_usual_for_redis()
     redis_server.freeze()
     reply = replicas[1].chat(temperature=0)
     assert (reply.status_code, reply.headers["x-gateway-cache"]) == (200, "miss")

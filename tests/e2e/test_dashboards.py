@@ -75,7 +75,9 @@ def world(tmp_path_factory):
         prometheus, *_ = start_together(stack, Prometheus(folder, [one.port, other.port]), one, other)
 
         def has_seen(records):
-            return [value for _, value in prometheus.query("sum(gateway_requests_total)")] == [len(records)]
+            """The last count of each run, since a restarted replica can reach the count that it had before."""
+            total = prometheus.query("sum(last_over_time(gateway_requests_total[1h]))")
+            return [value for _, value in total] == [len(records)]
 
         # Every series is new at its first scrape, and one replica restarts: `increase` would be wrong for both.
         records = send_mixed_traffic(one) + send_mixed_traffic(other)
@@ -85,7 +87,7 @@ def world(tmp_path_factory):
         other.start()
         later = send_mixed_traffic(one) + send_mixed_traffic(other)
         one.post("/admin/prompts/faq/rollback", {}, ADMIN_KEY).raise_for_status()
-        wait_for(lambda: has_seen(records[: len(records) // 2] + later))
+        wait_for(lambda: has_seen(records + later))
         wait_for(lambda: prometheus.query("gateway_rollback_timestamp_seconds"))
         yield SimpleNamespace(prometheus=prometheus, gateways=(one, other), records=records + later)
 
@@ -94,11 +96,18 @@ def ask(world, expression):
     return world.prometheus.query(re.sub(r"\$(\w+)", lambda name: VALUES.get(name[1], ".*"), expression))
 
 
+def soon(world, expression):
+    """A scrape that takes over a second fails, which hides its gauges until the next."""
+    with contextlib.suppress(AssertionError):
+        return wait_for(lambda: ask(world, expression))
+    return ask(world, expression)
+
+
 def column(world, board, title, heading, label):
     [panel] = [panel for panel in BOARDS[board]["panels"] if panel["title"].startswith(title)]
     headings = panel["transformations"][-1]["options"]["renameByName"]
     [target] = [target for target in panel["targets"] if headings[f"Value #{target['refId']}"] == heading]
-    return {labels[label]: value for labels, value in ask(world, target["expr"])}
+    return {labels[label]: value for labels, value in soon(world, target["expr"])}
 
 
 @pytest.mark.parametrize("name", ["overview", "prompts", "providers", "spend"])
@@ -109,7 +118,9 @@ def test_every_query_returns_data(world, name):
     for variable in board["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         queries.append((label, f"count by ({label}) ({series}) unless on ({label}) vector(0)"))
-    assert len(queries) > 10 and [title for title, query in queries if not ask(world, query)] == []
+    assert len(queries) > 10
+    for title, query in queries:
+        assert soon(world, query), title
 
 
 def test_spend_is_the_ledgers(world):
@@ -129,7 +140,7 @@ def test_spend_is_the_ledgers(world):
 
 def test_a_budget_is_shown_once_for_both_replicas(world):
     assert column(world, "spend", "Budgets", "Limit", "tenant") == {"one": 100}
-    assert [value for _, value in ask(world, "sum(gateway:budget_limit:max)")] == [100]
+    assert [value for _, value in soon(world, "sum(gateway:budget_limit:max)")] == [100]
 
 
 def test_percentiles_are_within_a_bucket_of_the_ledgers(world):
@@ -149,7 +160,7 @@ def test_the_recording_rules_give_every_version_its_percentiles(world):
 
 def test_a_rollback_moves_the_share_and_raises_its_alert(world):
     instance = f'instance="127.0.0.1:{world.gateways[0].port}"'
-    shares = ask(world, f"gateway_rollout_share_ratio{{{instance}}}")
+    shares = soon(world, f"gateway_rollout_share_ratio{{{instance}}}")
     assert {labels["prompt_version"]: value for labels, value in shares} == {"1.0.0": 1, "1.1.0": 0}
     [(labels, _)] = wait_for(lambda: ask(world, 'ALERTS{alertname="GatewayRollback", alertstate="firing"}'))
     assert labels["prompt_version"] == "1.1.0"

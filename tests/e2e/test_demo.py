@@ -27,7 +27,8 @@ class Installation:
         self.folder, self.policies = root / "my work", root / "site" / "gateway" / "example_policies"
         self.environ = {**os.environ, "PYTHONPATH": str(root / "site")}
         self.folder.mkdir()
-        shutil.copytree(Path(gateway.__file__).parent, self.policies.parent)
+        unfinished = shutil.ignore_patterns("*.pyc.*")  # Another test's process may be about to rename one.
+        shutil.copytree(Path(gateway.__file__).parent, self.policies.parent, ignore=unfinished)
         shutil.copytree(example_policies(), self.policies, dirs_exist_ok=True)
 
     def edit(self, name, old, new):

@@ -41,8 +41,8 @@ def upstream():
 
 
 @pytest.fixture(scope="module")
-def gateway(upstream, tmp_path_factory):
-    policy = policy_for(upstream.url, heartbeat="200ms")
+def policy(upstream):
+    policy = policy_for(upstream.url)
     policy["tenants"]["one"]["budgets"] = {"limit": 100, "per": "month"}
     policy["tenants"]["two"]["budgets"] = {"limit": "0.0001", "per": "month"}
     policy["prompts"] = {"house": {"versions": {"1.0.0": {"system": "House style."}}}}
@@ -51,9 +51,22 @@ def gateway(upstream, tmp_path_factory):
         entry = {"targets": [{"provider": name, "model": model, "price": PRICE}], "retry": {"attempts": 1}}
         policy["models"][name] = entry
         policy["models"][f"{name}-ruled"] = entry | {"stop": ["<END>"], "prompt": "house", "cache": {"ttl": "1h"}}
+    return policy
+
+
+@pytest.fixture(scope="module")
+def gateway(policy, tmp_path_factory):
     with Gateway(tmp_path_factory.mktemp("clients"), policy) as running:
         running.google = google_client(running.url)
         yield running
+
+
+@pytest.fixture
+def quick_heartbeats(gateway, policy):
+    """Not for every test, since a heartbeat that comes before a refusal turns its status into 200."""
+    gateway.reload(policy | {"heartbeat": "20ms"})
+    yield
+    gateway.reload(policy)
 
 
 def google_client(url, key=KEY, **options):
@@ -146,13 +159,14 @@ def test_budgets_prompts_stops_and_the_cache_hold(gateway, upstream, caller, tar
     assert (again.headers["x-gateway-cache"], hear(caller, again.content, False).text) == ("hit", "one ")
 
 
+@pytest.mark.usefixtures("quick_heartbeats")
 @pytest.mark.parametrize("version", ["v1", "v1beta"])
 def test_googles_sdk_lists_counts_and_streams_through_heartbeats(gateway, upstream, version):
     client = google_client(gateway.url, api_version=version)
     assert "models/bedrock" in [model.name for model in client.models.list()]
     assert client.models.get(model="bedrock").name == "models/bedrock"
     upstream.queue = [says_json({"totalTokens": 4242}), slow := saying(Said(["a", "b"]), "chat", True)]
-    slow.before = 0.5
+    slow.before = 0.2
     assert client.models.count_tokens(model="gemini", contents="hi").total_tokens == 4242
     assert 0 < client.models.count_tokens(model="bedrock", contents="hi").total_tokens < 100
     assert "".join(it.text or "" for it in client.models.generate_content_stream(model="openai", contents="hi")) == "ab"
@@ -175,7 +189,7 @@ def test_a_key_in_the_query_works_and_is_neither_logged_nor_passed_on(gateway, u
     )
     assert upstream.heard[-1].path == "/v1beta/models/up:streamGenerateContent?alt=sse"
     assert gateway.http.get(f"/v1beta/models?key={KEY}").json()["models"]
-    assert gateway.record(response)["outcome"] == "ok" and KEY not in gateway.log
+    assert gateway.logged_call(response)["outcome"] == "ok" and KEY not in gateway.log
 
 
 def test_embeddings_reach_gemini_in_as_many_requests_as_it_needs(gateway, upstream):

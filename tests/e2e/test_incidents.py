@@ -14,7 +14,7 @@ from gateway.ledger.ledger import Ledger
 from gateway.ledger.overrides import read_unless
 from tests.support.commands import command
 from tests.support.gateway import Gateway, error_of, wait_for
-from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for
+from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for, zone_at_noon
 from tests.support.postgres import running_postgres
 from tests.support.provider import PROVIDER_KEY, Provider
 from tests.support.replies import fitting_reply, says_error
@@ -48,7 +48,7 @@ def site(postgres, tmp_path_factory):
     """With no Redis, so that every circuit and cache is a replica's own."""
     with contextlib.ExitStack() as stack:
         first, second = (stack.enter_context(Provider(fitting_reply)) for _ in range(2))
-        policy = policy_with(first, second, ledger=postgres.new_schema())
+        policy = policy_with(first, second, ledger=postgres.new_schema(), timezone=zone_at_noon())
         folders = [tmp_path_factory.mktemp("replica") for _ in range(2)]
         here, there = start_together(stack, *(Gateway(folder, policy, environ=ENVIRON) for folder in folders))
         yield SimpleNamespace(first=first, here=here, there=there, replicas=(here, there))
@@ -65,14 +65,19 @@ def everywhere(site, probe, expected):
         wait_for(lambda replica=replica: probe(replica) == expected)
 
 
-def followed(site, change):
-    """Makes a change, and waits until both replicas have applied it, and not just an earlier one."""
-    result = change()
+def catch_up(site):
+    """Waits until both replicas have applied the latest change, and not just an earlier one."""
     with offline_desk(site.here.policy_file, site.here.data_dir, "test") as desk:
         edition = asyncio.run(desk.books.read(lambda connection: read_unless(connection, known=None)))
-    everywhere(
-        site, lambda replica: edition.version in [n["version"] for n in replica.logged("overrides applied")], True
-    )
+    if edition.version:
+        everywhere(
+            site, lambda replica: edition.version in [n["version"] for n in replica.logged("overrides applied")], True
+        )
+
+
+def followed(site, change):
+    result = change()
+    catch_up(site)
     return result
 
 
@@ -124,6 +129,7 @@ def test_a_key_is_disabled_by_its_name_its_hash_or_itself(site, given, refused, 
     assert site.here.get("/v1/models", refused).status_code == 401
     act(site.here, "enable/key", key=given)
     assert site.here.chat(refused).is_success
+    site.here.logged_call(site.here.chat(spared))
     assert refused not in site.here.get("/admin/audit", VIEWER_KEY).text + site.here.log
 
 
@@ -144,7 +150,7 @@ def test_a_pause_or_a_circuit_is_cleared_on_every_worker_and_only_once(site, wha
         followed(site, lambda: act(site.here, f"clear/{what}", provider="first", **names))
         assert [served_by(replica) for replica in site.replicas] == ["first", "first"]
 
-    everywhere(site, served_by, "first")
+    catch_up(site)
     break_first()
     clear()
     break_first()
@@ -170,6 +176,7 @@ def test_a_purge_reaches_caches_in_memory_and_spares_what_it_does_not_name(site)
         asks = [(KEY, "handbook"), (KEY, "prices"), (OTHER_KEY, "handbook")]
         return [[cache_of(replica, *ask) for ask in asks] for replica in site.replicas]
 
+    catch_up(site)
     look()
     purged = followed(site, lambda: act(site.here, "purge", tenant="one", source="handbook"))
     assert purged["removed"] == 1 and look() == [["miss", "hit", "hit"]] * 2

@@ -4,8 +4,6 @@ import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.support.gateway import wait_for
 from tests.support.policies import ADMIN_KEY, KEY, policy_for
 from tests.support.prometheus import program, scrape
@@ -41,14 +39,21 @@ def test_every_scrape_has_all_workers_calls_and_a_replaced_worker_loses_none(lau
     assert [scrape(gateway).total(REQUESTS) for _ in range(10)] == [100] * 10
 
     # The one that has counted more, since the kernel may give a worker hardly any calls.
+    wait_for(lambda: len(gateway.logged("call")) == 100)
     [(busiest, _)] = Counter(call["replica"] for call in gateway.logged("call")).most_common(1)
     os.kill(int(busiest.rpartition(":")[2]), signal.SIGKILL)
     wait_for(lambda: len(gateway.logged("listening")) == 3)
     send(range(100, 120))
-    seen = wait_for(lambda: (seen := scrape(gateway)).total(REQUESTS) >= 120 and seen)
-    assert seen.total(REQUESTS) == 120 and seen.total("gateway_cost_total") == pytest.approx(0.048)
-    assert len(seen.by("prompt", REQUESTS)) == 6 and seen.total(REQUESTS, prompt="other") == 115
-    assert (seen.total("gateway_workers"), seen.total("gateway_budget_limit")) == (2, 5)
+
+    def figures(seen):
+        cost, others = round(seen.total("gateway_cost_total"), 9), seen.total(REQUESTS, prompt="other")
+        return seen.total(REQUESTS), cost, len(seen.by("prompt", REQUESTS)), others
+
+    # A worker publishes one metric after another, so a scrape can have its newest calls without their cost.
+    wait_for(lambda: figures(scrape(gateway)) == (120, 0.048, 6, 115))
+    wait_for(lambda: scrape(gateway).total("gateway_workers") == 2)
+    wait_for(lambda: scrape(gateway).total("gateway_budget_limit") == 5)
+    assert figures(scrape(gateway)) == (120, 0.048, 6, 115)
 
     gateway.process.terminate()
     gateway.process.wait(30)
@@ -71,5 +76,6 @@ def test_gauges_follow_a_circuit_a_refused_policy_and_an_outage_of_redis(launch,
     assert seen.total("gateway_policy_reload_failed") == 0
     assert seen.total("gateway_policy_reloads_total", result="failed") == 1
 
+    gateway.wait_as_usual_for_redis()
     redis_server.freeze()
     wait_for(lambda: scrape(gateway).total("gateway_redis_down") == 1)

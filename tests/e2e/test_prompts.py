@@ -91,7 +91,7 @@ def test_an_edit_is_refused_by_reload_and_check_and_outlived_by_a_restart(launch
     gateway.start()
     assert version_for_candidates(gateway, "faq") == "1.1.0"
     assert provider.heard[-1].json["messages"][0]["content"] == "new"
-    assert gateway.logged("a served prompt version was edited; its stored content is served")
+    wait_for(lambda: gateway.logged("a served prompt version was edited; its stored content is served"))
     gateway.reload(policy(provider.url, "faq", "edited", heartbeat="20s"))
 
 

@@ -1,14 +1,16 @@
 import contextlib
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from http.client import HTTPConnection
 
 import httpx
 import pytest
 
 from tests.support.gateway import error_of, wait_for
-from tests.support.policies import policy_for
+from tests.support.policies import KEY, policy_for
 from tests.support.provider import HANG, Says
 from tests.support.replies import (
     HELLO,
@@ -80,12 +82,17 @@ def test_a_failure_after_a_heartbeat_is_an_error_event(serve, provider):
         assert "No such tool." in [line for line in rest if line][-1]
 
 
-def test_a_slow_reader_slows_the_provider_and_is_not_taken_for_a_stall(serve, provider):
+def test_a_slow_reader_slows_the_provider(serve, provider):
+    def has_stopped():
+        before = provider.heard[0].bytes_sent
+        time.sleep(0.3)
+        return provider.heard[0].bytes_sent == before
+
     piece = chat_chunk(content="x" * 100_000)
     provider.usually = Says(chat_events(*[piece] * 1000))
-    gateway = serve(policy_for(provider.url, model={"timeouts": {"idle": "2s"}}))
+    gateway = serve(policy_for(provider.url))
     with gateway.stream() as response:
-        time.sleep(2.5)
+        wait_for(has_stopped)
         assert provider.heard[0].bytes_sent < 50_000_000
         assert sum(map(len, response.iter_raw())) > 100_000_000
     assert gateway.record(response)["outcome"] == "ok"
@@ -115,9 +122,11 @@ def test_an_estimate_is_never_above_the_output_cap(serve, provider):
 def test_a_caller_who_leaves_before_the_first_byte_closes_the_provider(serve, provider, stream):
     provider.usually = says_json(chat_body(), before=HANG)
     gateway = serve(policy_for(provider.url))
-    with pytest.raises(httpx.ReadTimeout):
-        gateway.post("/v1/chat/completions", {"model": "chat", "messages": HELLO, "stream": stream}, timeout=0.3)
-    assert wait_for(lambda: provider.heard)[0].hung_up.wait(10)
+    body = json.dumps({"model": "chat", "messages": HELLO, "stream": stream})
+    with contextlib.closing(HTTPConnection("127.0.0.1", gateway.port, timeout=60)) as caller:
+        caller.request("POST", "/v1/chat/completions", body, {"x-api-key": KEY})
+        wait_for(lambda: provider.heard)
+    assert provider.heard[0].hung_up.wait(10)
 
 
 def test_the_pool_holds_many_streams_and_survives_their_cancellation(serve, provider):

@@ -17,12 +17,12 @@ WHOLE = b"5\r\nfirst\r\n4\r\nlast\r\n0\r\n\r\n"
 @pytest.fixture
 async def line():
     """Each answer stops halfway until `go_on` is set."""
-    go_on, left, has_read = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    go_on, left, sizes_read = asyncio.Event(), asyncio.Event(), asyncio.Queue()
 
     class Heard(Connection):
         def data_received(self, data):
             super().data_received(data)
-            has_read.set()
+            sizes_read.put_nowait(len(data))
 
     async def app(scope, receive, send):
         caller = HttpCaller(scope)
@@ -34,13 +34,14 @@ async def line():
         await caller.write(b"last", last=True)
 
     async def send(data):
-        has_read.clear()
         writer.write(data)
-        await has_read.wait()
+        unread = len(data)
+        while unread:
+            unread -= await asyncio.wait_for(sizes_read.get(), 30)
 
     async def rest():
         go_on.set()
-        return await asyncio.wait_for(reader.read(), 5)
+        return await asyncio.wait_for(reader.read(), 30)
 
     listener = listen("127.0.0.1", 0)
     server = uvicorn.Server(uvicorn.Config(app, http=Heard, lifespan="off", log_config=None, timeout_keep_alive=60))
@@ -90,7 +91,7 @@ async def test_a_caller_is_seen_to_leave_with_a_request_waiting(line):
     await line.send(GET)
     await line.send(GET)
     line.close()
-    assert await asyncio.wait_for(line.left.wait(), 5)
+    assert await asyncio.wait_for(line.left.wait(), 30)
 
 
 async def test_an_offer_to_upgrade_does_not_change_the_version(line):

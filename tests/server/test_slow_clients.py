@@ -1,6 +1,7 @@
-"""The time limits on a connection, shortened, on a real socket."""
+"""The time limits on a connection. A test shortens only the limit that it is about."""
 
 import asyncio
+import socket
 
 import pytest
 import uvicorn
@@ -8,13 +9,15 @@ import uvicorn
 from gateway.model.errors import CallError
 from gateway.server import caller, connection
 from gateway.server.listener import listen
+from tests.pipeline.rig import FIRST, Client, Rig
+from tests.support.policies import policy_for
+from tests.support.provider import Says
+from tests.support.replies import chat_events
+from tests.support.virtual_time import VirtualLoop
 
 
 @pytest.fixture
-async def connect(monkeypatch):
-    for module, name in [(connection, "HEAD_TIME"), (connection, "STALLED_READER"), (caller, "UPLOAD_PAUSE")]:
-        monkeypatch.setattr(module, name, 0.1)
-    monkeypatch.setattr(caller, "UPLOAD_TIME", 0.3)
+async def connect():
     caller_left = asyncio.Event()
 
     async def app(scope, receive, send):
@@ -31,6 +34,7 @@ async def connect(monkeypatch):
 
     async def open_connection():
         reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**17)
         writers.append(writer)
         return reader, writer, caller_left
 
@@ -45,14 +49,16 @@ async def connect(monkeypatch):
 
 
 @pytest.mark.parametrize("sent", [b"", b"POST / HTTP/1.1\r\nhost: "])
-async def test_a_head_that_never_ends_closes_the_connection(connect, sent):
+async def test_a_head_that_never_ends_closes_the_connection(connect, sent, monkeypatch):
+    monkeypatch.setattr(connection, "HEAD_TIME", 0.1)
     reader, writer, _ = await connect()
     writer.write(sent)
     assert await asyncio.wait_for(reader.read(), 20) == b""
 
 
 @pytest.mark.parametrize("trickles", [False, True])
-async def test_a_slow_upload_is_told_so(connect, trickles):
+async def test_a_slow_upload_is_told_so(connect, trickles, monkeypatch):
+    monkeypatch.setattr(caller, "UPLOAD_TIME" if trickles else "UPLOAD_PAUSE", 0.1)
     reader, writer, _ = await connect()
     writer.write(b"POST / HTTP/1.1\r\ncontent-length: 1000\r\n\r\n{")
     reply = asyncio.create_task(asyncio.wait_for(reader.readuntil(b"too slowly"), 20))
@@ -61,17 +67,37 @@ async def test_a_slow_upload_is_told_so(connect, trickles):
     assert reply.result().startswith(b"HTTP/1.1 400")
 
 
-async def test_a_reader_that_stalls_is_cut_off(connect):
+async def test_a_reader_that_stalls_is_cut_off(connect, monkeypatch):
+    monkeypatch.setattr(connection, "STALLED_READER", 0.1)
     _, writer, caller_left = await connect()
     writer.write(b"GET / HTTP/1.1\r\n\r\n")
     assert await asyncio.wait_for(caller_left.wait(), 20)
 
 
 async def test_a_slow_but_steady_reader_is_not(connect, monkeypatch):
-    monkeypatch.setattr(connection, "STALLED_READER", 1)
+    loop, skipped = asyncio.get_running_loop(), 0
+    monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
     reader, writer, caller_left = await connect()
     writer.write(b"GET / HTTP/1.1\r\n\r\n")
-    for _ in range(25):
-        await asyncio.sleep(0.05)
-        await reader.readexactly(1_000_000)
+    for _ in range(3):
+        await reader.readexactly(12_000_000)  # more than the kernel's buffers take
+        skipped += connection.STALLED_READER
+        await asyncio.sleep(0.01)
     assert not caller_left.is_set()
+
+
+def test_a_slow_reader_is_not_taken_for_a_stalled_provider(tmp_path, monkeypatch):
+    async def write_slowly(client, data, *, last=False):
+        await asyncio.sleep(10)
+        client.text += data.decode()
+
+    async def stream():
+        rig = Rig(tmp_path, policy_for(FIRST, model={"timeouts": {"idle": "2s"}}))
+        rig.script("first", Says(chat_events("one", 1, "two", 1, "three")))
+        return await rig.call(stream=True)
+
+    monkeypatch.setattr(Client, "write_at_once", lambda *_: False)
+    monkeypatch.setattr(Client, "write", write_slowly)
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        call = runner.run(stream())
+    assert (call.record["outcome"], "three" in call.text) == ("ok", True) and call.record["duration_ms"] > 30_000

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,22 @@ def error_of(response):
     return response.status_code, response.headers.get("x-gateway-error")
 
 
+class _PoolPerThread(httpx.BaseTransport):
+    """In a shared pool, one thread can take the reply to another for a hang-up, and close that connection."""
+
+    def __init__(self):
+        self._pools = {}
+
+    def handle_request(self, request):
+        if (thread := threading.get_ident()) not in self._pools:
+            self._pools[thread] = httpx.HTTPTransport(verify=False, limits=httpx.Limits())  # There is no TLS to verify.
+        return self._pools[thread].handle_request(request)
+
+    def close(self):
+        for pool in list(self._pools.values()):
+            pool.close()
+
+
 class Gateway:
     """A context manager."""
 
@@ -43,6 +60,7 @@ class Gateway:
         self._arguments, self._environ = arguments, {**os.environ, **(environ or {})}
         self._paths = ["--policies", str(self.policy_file), "--data-dir", str(self.data_dir)]
         self.port, self.process = free_port(), None
+        self._patience_file = folder / "patient"
         self._log_file.touch()
         self.write(policy)
 
@@ -52,7 +70,7 @@ class Gateway:
         except BaseException:
             self.kill()
             raise
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, limits=httpx.Limits())
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, transport=_PoolPerThread())
         return self
 
     def __exit__(self, *_):
@@ -74,6 +92,17 @@ class Gateway:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+
+    def wait_long_for_redis(self):
+        """Before the start. A Redis that the machine holds up for a few seconds then does not count as away."""
+        self._patience_file.touch()
+        folders = [str(Path(__file__).with_name("patient")), self._environ.get("PYTHONPATH")]
+        self._environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        self._environ["TEST_PATIENT_WHILE"] = str(self._patience_file)
+        return self
+
+    def wait_as_usual_for_redis(self):
+        self._patience_file.unlink()
 
     def write(self, policy):
         draft = self.policy_file.with_suffix(".draft")
@@ -99,6 +128,11 @@ class Gateway:
     def logged(self, event=None):
         mark = f'"event":"{event}"' if event else '"event":"policy'
         return [json.loads(line) for line in self.log.split("\n")[:-1] if mark in line]
+
+    def logged_call(self, response):
+        """Waits for it, since a thread writes the log."""
+        request_id = response.headers["x-gateway-request-id"]
+        return wait_for(lambda: [line for line in self.logged("call") if line["request_id"] == request_id])[0]
 
     def run(self, *words):
         done = subprocess.run([COMMAND, *words, *self._paths], capture_output=True, env=self._environ, timeout=120)

@@ -1,6 +1,7 @@
 """Policies for tests. At these prices, 100 tokens in and 20 out cost 0.0004."""
 
 import copy
+from datetime import UTC, datetime
 
 from tests.support.provider import PROVIDER_KEY
 
@@ -8,6 +9,11 @@ KEY = "gw-tenant-one-0123456789abcdef"
 OTHER_KEY = "gw-tenant-two-0123456789abcdef"
 ADMIN_KEY = "gw-admin-0123456789abcdef"
 PRICE = {"input": 2, "output": 10, "cache_read": "0.2", "cache_write": "2.5", "cache_write_1h": 4}
+
+
+def zone_at_noon():
+    """A time zone in which no day or month ends for hours."""
+    return f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
 
 
 def policy_for(*urls, kind="openai", provider=None, target=None, model=None, tenant=None, **settings):

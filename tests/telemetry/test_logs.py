@@ -12,6 +12,11 @@ from gateway.model.record import Record
 from gateway.telemetry import logs
 
 
+@pytest.fixture(autouse=True)
+def closing_waits_for_every_line(monkeypatch):
+    monkeypatch.setattr(logs, "CLOSE_TIMEOUT", 60)
+
+
 def test_an_exception_is_logged_without_its_text(tmp_path):
     with (tmp_path / "log").open("wb") as file:
         log = logs.Log(file.fileno())

@@ -23,6 +23,7 @@ from gateway.upstream.http.pool import Pool
 from gateway.upstream.network import Exchange
 
 CLOSE = object()
+HALF_CLOSE = object()  # looks the same to the client, but `closed` waits until the client has closed too
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n"
 
@@ -39,7 +40,7 @@ class Site:
         self._stack, self._pool = stack, None
 
     async def serve(self, *answers, tls=None):
-        """Each answer is a list of steps: bytes to write, an event to wait for, or CLOSE. The last is repeated."""
+        """Each answer is a list of steps: bytes to write, an event to wait for, or a close. The last is repeated."""
         answers = list(answers)
 
         async def converse(reader, writer):
@@ -49,6 +50,9 @@ class Site:
                 for step in answers.pop(0) if len(answers) > 1 else answers[0]:
                     if step is CLOSE:
                         return
+                    if step is HALF_CLOSE:
+                        writer.write_eof()
+                        continue
                     if isinstance(step, bytes):
                         writer.write(step)
                     await (writer.drain() if isinstance(step, bytes) else step.wait())
@@ -165,7 +169,7 @@ async def test_a_connection_is_used_again_only_after_a_clean_end(site, answer, c
     assert site.connections == connections
 
 
-@pytest.mark.parametrize("later", [whole(b"unasked"), CLOSE])
+@pytest.mark.parametrize("later", [whole(b"unasked"), HALF_CLOSE])
 @on_both_loops
 async def test_an_idle_connection_that_speaks_or_closes_is_dropped(site, later):
     go_on = asyncio.Event()
@@ -173,7 +177,6 @@ async def test_an_idle_connection_that_speaks_or_closes_is_dropped(site, later):
     assert await site.get(url) == b"one"
     go_on.set()
     await site.closed.wait()
-    await asyncio.sleep(0.05)
     assert await site.get(url) == b"two"
 
 

@@ -1,4 +1,4 @@
-"""Loaded by a gateway that a test starts. While a file exists, no pause of Redis counts as an outage."""
+"""Loaded by a gateway that a test starts. While a file exists, Redis has 10 s to answer."""
 
 import os
 from pathlib import Path
@@ -6,4 +6,4 @@ from pathlib import Path
 from gateway.state.redis.patience import Patience
 
 _FILE, _usual = Path(os.environ["TEST_PATIENT_WHILE"]), Patience.__init__
-Patience.__init__ = lambda self, seconds: _usual(self, 60 if _FILE.exists() else seconds)
+Patience.__init__ = lambda self, seconds: _usual(self, 10 if _FILE.exists() else seconds)
