@@ -17,7 +17,8 @@ from tests.support.virtual_time import VirtualLoop
 
 
 @pytest.fixture
-async def connect():
+async def connect(monkeypatch):
+    """It takes `monkeypatch` so that the server stops before a clock that a test has moved on is put back."""
     caller_left = asyncio.Event()
 
     async def app(scope, receive, send):
