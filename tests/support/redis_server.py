@@ -1,5 +1,6 @@
 """Real Redis servers and sentinels on loopback. TEST_REDIS_SERVER names another program, such as valkey-server."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -86,6 +87,12 @@ class SentinelServer(RedisServer):
         super().__init__(*settings, password=password)
         self.url = f"redis+sentinel://127.0.0.1:{self.port}/main/0"
         self._primary = primary
+
+    def start(self):
+        """Held up for 2 s, a sentinel would do nothing for 30, and then find every replica too stale to promote."""
+        super().start()
+        with contextlib.suppress(redis.ResponseError):  # Redis 6 has no such setting.
+            self.client.execute_command("SENTINEL", "DEBUG", "tilt-trigger", 3_600_000, "tilt-period", 1)
 
     def _own_settings(self):
         return [
