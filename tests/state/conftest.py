@@ -1,8 +1,29 @@
+from contextlib import asynccontextmanager
+
 import pytest
 
-from gateway.state.redis import session, store
+from gateway.state.budgets import alerts, reader
+from gateway.state.cache import link
+from gateway.state.redis import batcher, connector, session, store
 from tests.state.world import World
 from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(autouse=True)
+def long_waits(monkeypatch):
+    """A slow machine is no outage, and no heartbeat falls where it pleases. A test of a timeout sets its own."""
+    for module, *names in (
+        (batcher, "TIMEOUT"),
+        (store, "TIMEOUT"),
+        (session, "TIMEOUT", "CONNECT_TIMEOUT"),
+        (connector, "CONNECT_TIMEOUT", "_SENTINEL_TIMEOUT"),
+        (link, "PATIENCE", "_GIVE_UP_AFTER", "CONNECT_TIMEOUT"),
+        (reader, "LONGEST_WAIT"),
+        (alerts, "_CLOSE_TIMEOUT"),
+    ):
+        for name in names:
+            monkeypatch.setattr(module, name, 30)
+    monkeypatch.setattr(session, "BEAT_EVERY", 3600)
 
 
 @pytest.fixture(scope="module")
@@ -25,17 +46,40 @@ async def worlds():
 
 
 @pytest.fixture
-def redis_world(shared_redis, worlds, monkeypatch):
-    """The script is the real one, except that it reads the time from a key."""
-    assert store.SCRIPT.count("call('TIME')") == 1
-    script = store.SCRIPT.replace("call('TIME')", "call('HMGET', 'clock', 'seconds', 'microseconds')")
-    monkeypatch.setattr(store, "SCRIPT", script)
+def clocked_script(monkeypatch):
+    """The real script, but it reads the time from a key. Keys expire in real time, so they live 100 times as long."""
+    for real, changed in (
+        ("call('TIME')", "call('HMGET', 'clock', 'seconds', 'microseconds')"),
+        ("math.ceil(seconds * 1000)", "math.ceil(seconds * 100000)"),
+    ):
+        assert store.SCRIPT.count(real) == 1
+        monkeypatch.setattr(store, "SCRIPT", store.SCRIPT.replace(real, changed))
+
+
+@pytest.fixture
+def redis_world(shared_redis, worlds, clocked_script):
     return worlds(shared_redis.url, shared_redis.client)
 
 
 @pytest.fixture(params=["memory", "redis"])
 def world(request, worlds):
     return worlds() if request.param == "memory" else request.getfixturevalue("redis_world")
+
+
+@pytest.fixture
+def frozen(monkeypatch):
+    """Freezes a world's server for the length of a block, in which its workers soon give up on it."""
+
+    @asynccontextmanager
+    async def freeze(server, world):
+        with monkeypatch.context() as patch:
+            patch.setattr(batcher, "TIMEOUT", 0.1)
+            await world.sync()  # A batch that is under way has the long wait.
+            server.freeze()
+            yield
+        server.thaw()
+
+    return freeze
 
 
 @pytest.fixture

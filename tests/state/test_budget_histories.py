@@ -10,7 +10,6 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from gateway.rules.periods import period_at
 from gateway.state.asks import Grant
-from gateway.state.redis import store
 from tests.state.bank import Bank, budget, moment
 from tests.state.world import World
 
@@ -146,10 +145,8 @@ class History(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("kind", ["memory", "redis"])
-def test_spend_equals_the_ledger_and_stays_within_the_cap(kind, request, monkeypatch):
+def test_spend_equals_the_ledger_and_stays_within_the_cap(kind, request, monkeypatch, clocked_script):
     monkeypatch.setattr("gateway.state.budgets.reader.PAUSE", 0)
-    script = store.SCRIPT.replace("call('TIME')", "call('HMGET', 'clock', 'seconds', 'microseconds')")
-    monkeypatch.setattr(store, "SCRIPT", script)
     server = request.getfixturevalue("shared_redis") if kind == "redis" else None
     quick = settings(
         max_examples=12, stateful_step_count=30, derandomize=True, deadline=None, suppress_health_check=HealthCheck

@@ -148,8 +148,11 @@ async def test_a_waiter_that_leaves_passes_its_turn_on(bank):
 async def test_waiting_is_bounded_in_time_and_number(bank):
     await bank.start(budget(10), policy={"queue": QueueLimits(max_calls=1)})
     await bank.grant(10)
-    waiter = await bank.enqueue(1, max_wait=0.05)
+    patient = await bank.enqueue(1)
     assert (await bank.admit(1, max_wait=5)).reason == "queue_full"
+    patient.cancel()
+    await asyncio.wait([patient])
+    waiter = await bank.enqueue(1, max_wait=0.05)
     await bank.world.advance(1)
     refusal = await asyncio.wait_for(waiter, 10)
     assert (refusal.reason, refusal.waited, refusal.budget.held) == ("over_budget", 1, 10)

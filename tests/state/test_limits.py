@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
@@ -180,10 +181,11 @@ async def test_cancelling_at_any_step_leaks_nothing(world, steps):
 
 async def test_an_uncontended_call_starts_no_task(world):
     traffic = await world.start(rpm=600, concurrency=5)
-    before = asyncio.all_tasks()
-    grant = await world.grant(max_wait=10)
-    traffic.settle(grant, NEUTRAL)
-    assert (asyncio.all_tasks(), grant.waited, grant.waited_for) == (before, 0, None)
+    loop = asyncio.get_running_loop()
+    with patch.object(loop, "create_task", wraps=loop.create_task) as create_task:
+        grant = await world.grant(max_wait=10)
+        traffic.settle(grant, NEUTRAL)
+    assert (create_task.call_count, grant.waited, grant.waited_for) == (0, 0, None)
 
 
 async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):
@@ -206,7 +208,7 @@ async def test_notes_are_kept_whatever_their_text(world):
 
 async def test_a_note_expires(world):
     traffic = await world.start()
-    await traffic.remember("k", "old", 0.01)
+    await traffic.remember("k", "old", 0.0001)
     await world.advance(0.02)
     await asyncio.sleep(0.02)
     assert await traffic.recall("k") is None

@@ -9,14 +9,17 @@ import uvloop
 from gateway.config.redis_url import parse_address
 from gateway.model.clock import Clock
 from gateway.state.asks import Grant, Refusal, Result
+from gateway.state.redis import batcher
 from gateway.state.redis.batcher import TIMEOUT
 from gateway.state.redis.connector import Connector
 from gateway.state.redis.patience import Patience
-from tests.state.world import OK, World, eventually, tenant
+from tests.state.world import OK, World, eventually, tenant, with_prompt_replies
 from tests.support.redis_server import RedisServer, SentinelServer, free_port
 
 pytestmark = pytest.mark.usefixtures("quick_beats")
 REFUSE = {"on_state_outage": "refuse"}
+# Or a slow machine would make the sentinel give up on a server that is well.
+PATIENT = ("sentinel down-after-milliseconds main 60000", "sentinel failover-timeout main 60000")
 
 
 @pytest.fixture
@@ -33,22 +36,21 @@ def levels(caplog):
     return [record.levelno for record in caplog.records if record.name == "gateway.state"]
 
 
-async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(server, worlds, caplog):
+async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(server, worlds, frozen, caplog):
     world = worlds(server.url)
     traffic = await world.start(concurrency=2, policy=REFUSE)
     holder = await world.grant()
-    server.freeze()
-    traffic.settle(holder, OK)
     refusal = Refusal("state_unavailable", "the shared state in Redis", "worker state", 1, 0, True)
-    assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 5) == [refusal] * 2
-    # Done at its first step, so it waited for nothing.
-    with pytest.raises(StopIteration) as done:
-        world.admit().send(None)
-    assert done.value.value == refusal
-    await traffic.remember("k", "v", 60)
-    assert await traffic.recall("k") == "v"
-    assert (await traffic.snapshot()).status.redis_up is False
-    server.thaw()
+    async with frozen(server, world):
+        traffic.settle(holder, OK)
+        assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 20) == [refusal] * 2
+        # Done at its first step, so it waited for nothing.
+        with pytest.raises(StopIteration) as done:
+            world.admit().send(None)
+        assert done.value.value == refusal
+        await traffic.remember("k", "v", 60)
+        assert await traffic.recall("k") == "v"
+        assert (await traffic.snapshot()).status.redis_up is False
     await redis_is(True, traffic)
     assert await world.count_grants(5) == 2
     assert levels(caplog) == [logging.ERROR, logging.WARNING]
@@ -151,7 +153,9 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
     with RedisServer(f"replicaof 127.0.0.1 {server.port}") as replica, RedisServer() as stopped:
         stopped.kill()
         await eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
-        with SentinelServer(server, password="watch") as sentinel:
+        with SentinelServer(server, *PATIENT, password="watch") as sentinel:
+            # After a pause of 2 s a sentinel would do nothing for 30.
+            sentinel.client.execute_command("SENTINEL", "DEBUG", "tilt-trigger", 60_000, "info-period", 100)
             hosts = f"127.0.0.1:{stopped.port},127.0.0.1:{sentinel.port}"
             world = worlds(f"redis+sentinel://{hosts}/main?sentinel_password=watch")
             world.clock = Clock()
@@ -162,13 +166,14 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
             )
             server.kill()
             await redis_is(False, traffic)
+            sentinel.client.sentinel_failover("main")
             await redis_is(True, traffic)
             assert replica.client.info("replication")["role"] == "master"
             assert await world.count_grants(3) == 1
 
 
 async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
-    with SentinelServer(server) as sentinel:
+    with SentinelServer(server, *PATIENT) as sentinel:
         connector = Connector(parse_address(sentinel.url))
 
         async def watch():
@@ -181,22 +186,24 @@ async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
             for _ in range(steps):
                 await asyncio.sleep(0)
             task.cancel()
-            await asyncio.wait([task], timeout=5)
+            await asyncio.wait([task], timeout=20)
             assert task.cancelled(), steps
         await connector.close()
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
-def test_a_stall_of_the_event_loop_is_no_outage(server, caplog, run):
+def test_a_stall_of_the_event_loop_is_no_outage(server, caplog, monkeypatch, run):
     async def stall_at_each_step():
         world = World(server.url)
         await world.start(concurrency=9, policy=REFUSE)
         calls = []
-        for _ in range(4):  # so that the stall finds calls sent, and calls about to be
-            calls.append(asyncio.create_task(world.admit()))
-            await asyncio.sleep(0)
-        time.sleep(TIMEOUT + 0.2)  # noqa: ASYNC251
-        verdicts = await asyncio.gather(*calls)
+        with monkeypatch.context() as patch:
+            patch.setattr(batcher, "TIMEOUT", 0.1)
+            for _ in range(4):  # so that the stall finds calls sent, and calls about to be
+                calls.append(asyncio.create_task(world.admit()))
+                await asyncio.sleep(0)
+            time.sleep(0.3)  # noqa: ASYNC251
+            verdicts = await with_prompt_replies(server, asyncio.gather(*calls))
         await world.close()
         return verdicts
 

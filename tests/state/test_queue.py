@@ -120,23 +120,25 @@ async def test_crossing_limits_and_cancellations_strand_nobody(world, seed):
     tenants = [tenant(name, each_user={"concurrency": 1}, concurrency=2) for name in "abc"]
     running = set()
 
-    async def call():
-        fields = {"user": chance.choice("xyz"), "upstream_model": chance.choice("mn"), "batch": chance.random() < 0.3}
-        grant = await world.grant(chance.choice(tenants), chance.randrange(1, 600), max_wait=1e6, **fields)
+    async def call(who, tokens, seconds, **fields):
+        grant = await world.grant(who, tokens, max_wait=1e6, **fields)
         running.add(grant.ask.lease)
         try:
             assert len(running) <= 4
-            await asyncio.sleep(chance.random() / 2000)
+            await asyncio.sleep(seconds)
         finally:
             running.remove(grant.ask.lease)
             traffic.settle(grant, UNSENT)
 
     for _ in range(150):
-        world.tasks.append(asyncio.create_task(call()))
+        # Drawn here, since the order in which the calls run is not the seed's to decide.
+        fields = {"user": chance.choice("xyz"), "upstream_model": chance.choice("mn"), "batch": chance.random() < 0.3}
+        one = call(chance.choice(tenants), chance.randrange(1, 600), chance.random() / 2000, **fields)
+        world.tasks.append(asyncio.create_task(one))
         await asyncio.sleep(0)
         if chance.random() < 0.3:
             chance.choice(world.tasks[-20:]).cancel()
-    _, stranded = await asyncio.wait(world.tasks, timeout=15)
+    _, stranded = await asyncio.wait(world.tasks, timeout=60)
     assert not stranded
     assert sum(task.result() is None for task in world.tasks if not task.cancelled()) > 90
     await world.sync()

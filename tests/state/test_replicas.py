@@ -39,7 +39,7 @@ async def test_a_slot_freed_elsewhere_wakes_the_queue_without_polling(redis_worl
     for _ in range(20):
         await world.enqueue(on=second)
     await asyncio.sleep(0.2)
-    assert scripts_run(shared_redis) - before <= 4, "only heartbeats are due"
+    assert scripts_run(shared_redis) - before == 0
     first.settle(holder, OK)
     assert isinstance(await asyncio.wait_for(head, 10), Grant)
 

@@ -169,14 +169,13 @@ async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_
     assert await bank.balance() == (139, 0)
 
 
-async def test_a_roll_call_from_before_an_outage_does_not_stand_in_for_the_one_after(own_bank, server):
+async def test_a_roll_call_from_before_an_outage_does_not_stand_in_for_the_one_after(own_bank, server, frozen):
     bank = own_bank
     worker = await bank.start(budget(100))
     await bank.spend(10)
     roll = server.client.keys("*:budgets:epoch")[0].replace(b"epoch", b"roll")
-    server.freeze()
-    await redis_is(False, bank)
-    server.thaw()
+    async with frozen(server, bank.world):
+        await redis_is(False, bank)
     # Nothing here yields, so the worker finds this when it is back: two of three had answered, long ago.
     server.client.hset(roll, mapping={"expected": 3, "another": 1, "a third": 1})
     server.client.expire(roll, 600)

@@ -34,6 +34,16 @@ async def eventually(check, seconds=20):
         await asyncio.sleep(0.002)
 
 
+async def with_prompt_replies(server, work):
+    """Awaits `work`, and holds the loop at each turn until Redis has answered, so that Redis is never the slow one."""
+    work = asyncio.ensure_future(work)
+    while not work.done():
+        server.client.ping()
+        server.client.ping()  # The first may overtake another connection's command.
+        await asyncio.sleep(0)
+    return work.result()
+
+
 class World:
     def __init__(self, url=None, clock_holder=None):
         self.url = url and f"{url}{'&' if '?' in url else '?'}namespace=n{secrets.token_hex(4)}"

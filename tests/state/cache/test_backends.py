@@ -9,14 +9,14 @@ from gateway.state.cache import link
 from gateway.state.cache import redis as on_redis
 from gateway.state.cache.backend import PURGES_REMEMBERED, CacheUnavailable, Lease, tag
 from gateway.state.cache.memory import MemoryBackend
+from tests.state.world import eventually, with_prompt_replies
 from tests.support.redis_server import RedisServer
 
 ACME, GLOBEX, FAQ = (frozenset({tag("x", name)}) for name in ("acme", "globex", "faq"))
 
 
 @pytest.fixture
-async def connect(shared_redis, monkeypatch):
-    monkeypatch.setattr(link, "PATIENCE", 20)  # for a busy machine
+async def connect(shared_redis):
     shared_redis.client.flushall()
     opened = []
 
@@ -97,6 +97,7 @@ async def test_memory_drops_what_was_used_longest_ago():
 
 async def test_a_lease_lasts_while_its_holder_lives(connect, shared_redis, monkeypatch):
     monkeypatch.setattr(link, "_BEAT_EVERY", 0.02)
+    monkeypatch.setattr(on_redis, "LEASE_MS", 60_000)
     one, other, mine, yours = await connect(), await connect(), Lease("k", "me"), Lease("k", "you")
     assert [(await one.get(["k"], mine)).other_holder, (await other.get(["k"], yours)).other_holder] == [None, "me"]
     [name] = shared_redis.client.keys("*lease*")
@@ -118,6 +119,7 @@ async def test_a_frozen_or_absent_redis_is_a_miss_until_it_is_back(connect, monk
         await put(backend, a=b"x")
         return await values(backend, "a") == [b"x"]
 
+    monkeypatch.setattr(link, "_RECONNECT_EVERY", 0.02)
     with RedisServer() as server:
         backend = await connect(server.url)
         assert await works()
@@ -140,7 +142,10 @@ async def test_a_frozen_or_absent_redis_is_a_miss_until_it_is_back(connect, monk
 
 async def test_answers_leave_room_for_the_state_and_a_full_server_can_be_purged(connect):
     with RedisServer() as server:
-        await put(await connect(server.url), a=bytes(2**20))
+        await put(writer := await connect(server.url), a=bytes(2**20))
+        # Its buffers count as used, and Redis would shrink them at a time of its own.
+        await writer.close()
+        await eventually(lambda: server.client.info()["connected_clients"] == 1)
         server.client.config_set("maxmemory", int(server.client.info()["used_memory"] * 1.15))
         backend = await connect(server.url)
         await put(backend, b=b"x")
@@ -151,12 +156,13 @@ async def test_answers_leave_room_for_the_state_and_a_full_server_can_be_purged(
 
 
 @pytest.mark.parametrize("limit", ["PATIENCE", "_GIVE_UP_AFTER"])
-async def test_a_stall_of_the_event_loop_is_no_outage(connect, monkeypatch, caplog, limit):
+async def test_a_stall_of_the_event_loop_is_no_outage(connect, shared_redis, monkeypatch, caplog, limit):
     backend = await connect()
     await put(backend, a=b"x")
-    monkeypatch.setattr(link, limit, 0.5)
-    asking = asyncio.create_task(values(backend, "a"))
-    for _ in range(2):  # until both waits have begun
-        await asyncio.sleep(0)
-    time.sleep(0.7)  # noqa: ASYNC251
-    assert (await asking, caplog.messages) == ([b"x"], [])
+    with monkeypatch.context() as patch:
+        patch.setattr(link, limit, 0.1)
+        asking = asyncio.create_task(values(backend, "a"))
+        for _ in range(2):  # until both waits have begun
+            await asyncio.sleep(0)
+        time.sleep(0.2)  # noqa: ASYNC251
+        assert (await with_prompt_replies(shared_redis, asking), caplog.messages) == ([b"x"], [])
