@@ -11,6 +11,8 @@ import orjson
 import pytest
 from sqlalchemy import text
 
+from gateway.ledger import ledger as ledger_module
+from gateway.ledger import postgres, spent, sqlite
 from gateway.ledger.period import Period
 from gateway.ledger.reports.spend import Query, spend_report
 from gateway.ledger.sqlite import FILE_NAME
@@ -21,6 +23,17 @@ NOON = "2026-03-10T12:00:00+00:00"
 
 on_both = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
+gives_up_on_locks = pytest.mark.usefixtures("short_lock_waits")
+
+
+def lengthen_waits(assign=setattr):
+    """So that work which is only slow succeeds. A test of a timeout sets its own."""
+    for name in ("PREPARE_TIMEOUT", "ADOPTION_TIMEOUT", "CLOSE_TIMEOUT", "FIND_TIMEOUT"):
+        assign(ledger_module, name, 30)
+    assign(spent, "TIMEOUT", 30)
+    assign(sqlite, "LOCK_TIMEOUT", 30)
+    assign(postgres, "LOCK_TIMEOUT", 30)
+    assign(postgres, "_DEFAULTS", postgres._DEFAULTS | {"connect_timeout": 30})
 
 
 def attempt(cost=400_000, provider="openai", source="reported", tokens=(100, 20), response_id=None, upper_bound=None):
@@ -54,7 +67,7 @@ def finish(ledger, request_id, **fields):
 
 
 def connect(data_dir):
-    return closing(sqlite3.connect(data_dir / FILE_NAME, isolation_level=None))
+    return closing(sqlite3.connect(data_dir / FILE_NAME, timeout=30, isolation_level=None))
 
 
 def sql(data_dir, statement):
@@ -63,7 +76,7 @@ def sql(data_dir, statement):
 
 
 async def rows(ledger, statement):
-    return await ledger.read(lambda connection: [tuple(row) for row in connection.execute(text(statement))])
+    return await ledger.read(lambda connection: [tuple(row) for row in connection.execute(text(statement))], 30)
 
 
 def query(by="tenant", first="2026-03-01", last="2026-03-31", zone="UTC", **options):

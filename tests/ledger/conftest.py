@@ -7,15 +7,22 @@ import pytest
 from gateway.ledger import drain, postgres, sqlite
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
+from tests.ledger.books import lengthen_waits
 from tests.support.postgres import running_postgres
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
+def quick_rounds_and_long_waits(monkeypatch):
     monkeypatch.setattr(drain, "INTERVAL", 0.01)
     monkeypatch.setattr(drain, "ADOPTION_INTERVAL", 0.01)
-    monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.3)
-    monkeypatch.setattr(postgres, "LOCK_TIMEOUT", 0.3)
+    lengthen_waits(monkeypatch.setattr)
+
+
+@pytest.fixture
+def short_lock_waits(monkeypatch):
+    """Only for a test that holds a lock itself, and in which nothing else competes for one."""
+    monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.05)
+    monkeypatch.setattr(postgres, "LOCK_TIMEOUT", 0.05)
 
 
 @pytest.fixture(scope="session")

@@ -53,9 +53,10 @@ async def test_ledgers_opened_at_the_same_moment_all_work(open_ledger, data_dir)
 
 @on_both
 async def test_another_currency_is_refused(ledger, open_ledger, data_dir):
+    await ledger.close()  # or it could be adopting the refused one's journal
     with pytest.raises(LedgerError, match=r"kept in USD, but the policy's currency is INR\. Set `currency: USD`"):
         await open_ledger("INR")
-    assert len(list((data_dir / "journals").iterdir())) == 1
+    assert list((data_dir / "journals").iterdir()) == []
 
 
 @on_both

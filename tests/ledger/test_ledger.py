@@ -3,10 +3,22 @@ import threading
 
 import pytest
 
-from gateway.ledger import appender, lookup, recent
+from gateway.ledger import appender, drain, lookup, recent
 from gateway.ledger import ledger as ledger_module
 from gateway.ledger.errors import LedgerError
-from tests.ledger.books import attempt, begin, connect, drained, finish, line, on_both, outcomes, sql, until
+from tests.ledger.books import (
+    attempt,
+    begin,
+    connect,
+    drained,
+    finish,
+    gives_up_on_locks,
+    line,
+    on_both,
+    outcomes,
+    sql,
+    until,
+)
 
 
 async def test_a_record_is_found_at_once_on_its_worker_and_only_by_its_tenant(ledger):
@@ -80,6 +92,7 @@ async def test_old_records_leave_memory_and_come_from_the_database(ledger, data_
     assert await ledger.find("r19", "acme") == records[19]
 
 
+@gives_up_on_locks
 async def test_calls_go_on_while_the_database_is_locked_and_arrive_later(ledger, data_dir, caplog):
     with connect(data_dir) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
@@ -94,6 +107,7 @@ async def test_calls_go_on_while_the_database_is_locked_and_arrive_later(ledger,
     assert caplog.messages == ["ledger database cannot be written", "ledger database can be written again"]
 
 
+@gives_up_on_locks
 async def test_a_worker_starts_and_stops_while_the_database_is_locked(ledger, open_ledger, data_dir):
     await ledger.close()
     with connect(data_dir) as blocker:
@@ -181,7 +195,10 @@ async def test_a_call_is_booked_once_and_a_different_second_record_is_set_aside(
     assert sql(data_dir, "SELECT line FROM set_aside") == [(second,)]
 
 
-async def test_the_database_says_until_when_a_worker_is_complete(ledger, data_dir):
+async def test_the_database_says_until_when_a_worker_is_complete(open_ledger, data_dir, monkeypatch):
+    # A round that began just before the call may book it, and then only the next heartbeat covers its time.
+    monkeypatch.setattr(drain, "HEARTBEAT_INTERVAL", 0.1)
+    ledger = await open_ledger()
     finish(ledger, "a", at=None)
     await drained(ledger)
     await until(lambda: sql(data_dir, "SELECT complete_until >= started_at FROM journals, calls") == [(1,)])

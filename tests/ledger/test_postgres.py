@@ -8,13 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from gateway.ledger import postgres
 from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.journal import BATCH_BYTES, Journal
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.scope import Scope
 from gateway.model.secret import Secret
-from tests.ledger.books import costs, drained, finish, line, on_postgres, rows, until
+from tests.ledger.books import costs, drained, finish, gives_up_on_locks, line, on_postgres, rows, until
 
 
 @contextmanager
@@ -30,8 +29,7 @@ def tracing_memory_without_collections():
 
 
 @on_postgres
-async def test_replicas_that_write_to_the_same_sums_at_once_lose_nothing(open_ledger, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(postgres, "LOCK_TIMEOUT", 30)
+async def test_replicas_that_write_to_the_same_sums_at_once_lose_nothing(open_ledger, tmp_path, caplog):
     replicas = await asyncio.gather(*(open_ledger(folder=tmp_path / str(n)) for n in range(4)))
     for n in range(1000):
         finish(replicas[n % 4], f"r{n}", at=f"2026-03-{1 + n * 7 % 25:02}T12:00:00Z", user=str(n % 3), cost=999_999_999)
@@ -113,6 +111,7 @@ async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(se
 
 
 @on_postgres
+@gives_up_on_locks
 async def test_records_wait_while_a_table_is_locked(server, ledger, url):
     with server.connect(url.reveal()) as blocker, blocker.transaction():
         blocker.execute("LOCK TABLE daily IN EXCLUSIVE MODE")

@@ -8,7 +8,7 @@ import pytest
 from gateway.ledger import appender, drain, spent
 from gateway.ledger.journal import Journal
 from gateway.ledger.scope import Scope
-from tests.ledger.books import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both
+from tests.ledger.books import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
 
 START = datetime(2026, 3, 6, tzinfo=UTC)
 EVER = (0, 2**32)
@@ -87,5 +87,5 @@ async def test_a_dead_workers_calls_count_before_they_are_booked(ledger, data_di
         hidden.folder.rename(hidden.folder.with_name("1_dead"))
         assert [await ledger.spent(Scope("acme"), *EVER, upper) for upper in (False, True)] == [11, 501]
         hidden.unlock()
-    await asyncio.sleep(0.02)
+    await until(lambda: not hidden.folder.with_name("1_dead").exists())
     assert await ledger.spent(Scope("acme"), *EVER, True) == 501

@@ -13,7 +13,7 @@ from gateway.ledger import appender, drain
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.scope import Scope
 from gateway.model.secret import Secret
-from tests.ledger.books import begin, finish
+from tests.ledger.books import begin, finish, lengthen_waits
 
 
 async def calls(ledger):
@@ -52,6 +52,7 @@ async def full_disk(ledger):
 
 
 async def main(scenario, data_dir, url=None):
+    lengthen_waits()
     drain.INTERVAL = 0.01
     appender.SEGMENT_BYTES = 50_000
     ledger = Ledger(Path(data_dir), "USD", url=url and Secret(url))

@@ -1,10 +1,22 @@
 import json
+from datetime import datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from tests.ledger.books import attempt, connect, finish, journal_line, leave_journal, on_postgres, sql
+from tests.ledger.books import (
+    NOON,
+    attempt,
+    connect,
+    finish,
+    gives_up_on_locks,
+    journal_line,
+    leave_journal,
+    on_postgres,
+    sql,
+)
 
 POLICY = """
 timezone: Asia/Kolkata
@@ -33,8 +45,10 @@ def spend(policy, data_dir):
     return run
 
 
-async def test_the_default_is_this_month_by_tenant(ledger, spend):
-    finish(ledger, "now", at=None, cost=42_750)
+async def test_the_default_is_this_month_by_tenant(ledger, spend, monkeypatch):
+    now = datetime.fromisoformat(NOON) + timedelta(minutes=1)
+    monkeypatch.setattr("gateway.cli.spend.datetime", Mock(wraps=datetime, now=now.astimezone))
+    finish(ledger, "now", cost=42_750)
     finish(ledger, "long ago", at="2020-01-01T00:00:00Z")
     await ledger.close()
     figures = {"requests": 1, "input_tokens": 100, "output_tokens": 20, "cost": "0.00004275"}
@@ -95,6 +109,7 @@ async def test_what_a_killed_gateway_left_is_included_once(ledger, spend, data_d
         assert "could not be booked: 1" in result.stderr
 
 
+@gives_up_on_locks
 async def test_a_locked_database_gives_a_report_that_says_what_it_lacks(ledger, spend, data_dir):
     await ledger.close()
     leave_journal(data_dir, journal_line(b"F", "a"))
