@@ -1,6 +1,8 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # Nothing in a test may look for real credentials or go through a proxy.
 for name in list(os.environ):
@@ -9,6 +11,12 @@ for name in list(os.environ):
 # Every process that a test starts would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+
+settings.register_profile("steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("steady")
+# Hypothesis mixes in the constants of whichever of our modules are imported, so its examples would depend on the tests
+# that ran before. It has no setting for this.
+pytest.MonkeyPatch().setattr(providers, "is_local_module_file", lambda _: False)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -101,10 +101,10 @@ async def test_a_reload_follows_prompt_files_even_missing_ones(tmp_path):
     (tmp_path / "a.md").write_text("second")
     [loaded] = await settled()
     assert loaded.prompts["faq"].versions["1.0.0"].content.system == "second"
-    policy.write_text(one({"system": {"file": "b.md"}}))
+    policy.write_text(one({"system": {"file": "other.md"}}))  # another size, as the file's time may be the same
     [error] = await settled()
     assert isinstance(error, PolicyError)
-    (tmp_path / "b.md").write_text("third")
+    (tmp_path / "other.md").write_text("third")
     [loaded] = await settled()
     assert loaded.prompts["faq"].versions["1.0.0"].content.system == "third"
 

@@ -17,11 +17,14 @@ KEY, LEAKED_KEY, OPERATOR_KEY = (f"gw-fixture-{name}-0123456789" for name in ("a
 PROMPT = {"prompt": "faq", "variables": {"company": "Acme"}}
 
 
+def copy_in(folder):
+    shutil.copytree(RELEASE / "data", folder / "data")
+    return Gateway(folder, (RELEASE / "policy.yaml").read_text())
+
+
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    shutil.copytree(RELEASE / "data", folder / "data")
-    with Gateway(folder, (RELEASE / "policy.yaml").read_text()) as running:
+    with copy_in(tmp_path_factory.mktemp("release")) as running:
         yield running
 
 
@@ -38,7 +41,8 @@ def test_its_records_open(gateway, request_id, outcome, cost):
     assert (record["outcome"], record["cost"], record["currency"]) == (outcome, cost, "EUR")
 
 
-def test_its_spend_adds_up(gateway):
+def test_its_spend_adds_up(tmp_path):
+    gateway = copy_in(tmp_path)  # its own, without the calls that other tests make
     [row] = json.loads(gateway.run("spend", "--month", "2026-12", "--by", "cost_center,tag:team", "--format", "json"))
     assert (row["cost_center"], row["tag:team"], row["requests"]) == ("CC-104", "web", 4)
     assert (row["cost"], row["saved"]) == ("0.0010494", "0.0004734")
