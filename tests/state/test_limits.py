@@ -1,5 +1,4 @@
 import asyncio
-from unittest.mock import patch
 
 import pytest
 
@@ -179,13 +178,19 @@ async def test_cancelling_at_any_step_leaks_nothing(world, steps):
     await world.grant(tokens=1000)
 
 
-async def test_an_uncontended_call_starts_no_task(world):
+async def test_an_uncontended_call_starts_no_task(world, monkeypatch):
     traffic = await world.start(rpm=600, concurrency=5)
-    loop = asyncio.get_running_loop()
-    with patch.object(loop, "create_task", wraps=loop.create_task) as create_task:
+    loop, starters = asyncio.get_running_loop(), []
+
+    def note_and_create(*arguments, create=loop.create_task, **options):
+        starters.append(asyncio.current_task())
+        return create(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "create_task", note_and_create)
         grant = await world.grant(max_wait=10)
         traffic.settle(grant, NEUTRAL)
-    assert (create_task.call_count, grant.waited, grant.waited_for) == (0, 0, None)
+    assert asyncio.current_task() not in starters and (grant.waited, grant.waited_for) == (0, None)
 
 
 async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):

@@ -164,6 +164,10 @@ async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_
         await redis_is(True, bank)
     else:
         server.client.delete(*server.client.keys("*:budgets:epoch"))
+    if loss == "since a snapshot":  # The roll call waits for the departed worker, so its time is cut short.
+        for worker in (first, second):
+            await worker._store.budgets.synced(20)
+        server.client.delete("nothing", *server.client.keys("*:budgets:roll"))
     for worker in (first, second):
         await bank.spend(3, on=worker)
     assert await bank.balance() == (139, 0)
