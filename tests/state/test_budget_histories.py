@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from gateway.rules.periods import period_at
 from gateway.state.asks import Grant
 from tests.state.bank import Bank, budget, moment
-from tests.state.world import World
+from tests.state.world import World, eventually
 
 BERLIN = ZoneInfo("Europe/Berlin")
 SCALE = 2**55 + 1
@@ -124,7 +124,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def empty_redis(self):
         client = self.server.client
-        client.delete("nothing", *client.keys(f"{{{self.world.url.rpartition('=')[2]}}}:*"))
+        client.delete("nothing", *client.keys(f"{self.world.prefix}*"))
         for worker in self.world.workers:
             self.run(worker._store._redis.ask(worker._store._session._beat))
         for worker in self.world.workers:
@@ -140,6 +140,10 @@ class History(RuleBasedStateMachine):
                 for worker in self.world.workers:
                     standings = await worker.standings(self.bank.tenant, user=user)
                     assert [(one.spent, one.held) for one in standings] == truths
+            if self.server:
+                # A payment during a roll call can hide a dead worker's spend until the ledger is next read.
+                await self.world.sync()
+                await eventually(lambda: not self.server.client.exists(f"{self.world.prefix}budgets:roll"))
 
         self.run(work())
 

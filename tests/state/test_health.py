@@ -10,6 +10,7 @@ from tests.state.world import FAILED, NEUTRAL, OK, UNSENT, tenant
 async def end_calls(world, *results):
     for result in results:
         world.workers[0].settle(await world.grant(), result)
+    await world.hear_notices()
 
 
 async def test_five_failures_in_a_row_open_the_circuit(world):
@@ -96,6 +97,7 @@ async def test_a_probe_can_shorten_a_pause(world):
 async def test_clearing_a_pause_wakes_those_who_wait(world):
     traffic = await world.start()
     traffic.observe(await world.grant(), {}, 50, False)
+    await world.hear_notices()
     waiting = [await world.enqueue() for _ in range(3)]
     traffic.clear_pause("p", "m")
     grants = await asyncio.wait_for(asyncio.gather(*waiting), 10)

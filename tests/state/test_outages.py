@@ -59,6 +59,7 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
 async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, worlds):
     world = worlds(server.url)
     first, second = await world.start(rpm=6, burst=120, concurrency=100), await world.add_worker()
+    await world.sync()  # A heartbeat's reply from before the second joined would lower the count again.
     await eventually(lambda: first.status().workers == 2)
     grants = [await world.grant() for _ in range(2)]
     server.kill()

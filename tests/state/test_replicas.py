@@ -35,6 +35,7 @@ async def test_a_slot_freed_elsewhere_wakes_the_queue_without_polling(redis_worl
     first, second = await world.start(concurrency=1), await world.add_worker()
     holder = await world.grant()
     head = await world.enqueue(on=second)
+    await world.hear_notices()
     before = scripts_run(shared_redis)
     for _ in range(20):
         await world.enqueue(on=second)
@@ -84,7 +85,7 @@ async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_worl
     await world.grant(on=dying)
     # Closing gives back no slot, just like a crash.
     await dying.close()
-    (key,) = shared_redis.client.keys("{" + world.url.rpartition("=")[2] + "}:provider:p:concurrency")
+    key = f"{world.prefix}provider:p:concurrency"
     for _ in range(2):
         assert await world.count_grants(1) == 0
         await world.advance(15)

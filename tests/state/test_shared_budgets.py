@@ -281,7 +281,9 @@ async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_n
     workers = [await bank.start(budget(100)), await bank.add_worker()]
     for grant in [await bank.grant(45, on=worker) for worker in workers]:
         bank.finish(grant, 45)
-    await eventually(lambda: bank.alerts)
+    # Redis cannot decide between two claims if it is emptied between them.
+    assert [await bank.balance(on=worker) for worker in workers] == [(90, 0)] * 2
+    await eventually(lambda: bank.alerts and not any(worker._budgets._alerts._pending for worker in workers))
     server.client.flushall()
     workers.append(await bank.add_worker())
     await asyncio.gather(*(bank.admit(50, on=worker) for worker in workers))

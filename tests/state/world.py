@@ -46,7 +46,9 @@ async def with_prompt_replies(server, work):
 
 class World:
     def __init__(self, url=None, clock_holder=None):
-        self.url = url and f"{url}{'&' if '?' in url else '?'}namespace=n{secrets.token_hex(4)}"
+        namespace = f"n{secrets.token_hex(4)}"
+        self.url = url and f"{url}{'&' if '?' in url else '?'}namespace={namespace}"
+        self.prefix = f"{{{namespace}}}:"  # of its keys
         self.workers = []
         self.tasks = []
         self.now = 1000.0
@@ -108,6 +110,16 @@ class World:
     async def sync(self):
         for worker in self.workers:
             await worker.recall("anything")
+
+    async def hear_notices(self):
+        """They come on a connection of their own, so `sync` does not wait for them."""
+        await self.sync()
+        if self._clock_holder:
+            mark = secrets.token_hex(4)
+            self._clock_holder.publish(f"{self.prefix}notices:0", f'["nudge", "{mark}"]')
+            await eventually(lambda: all(mark in worker._queue._nudged for worker in self.workers))
+            for worker in self.workers:
+                await worker._store.budgets.synced(20)  # which a notice may have started
 
     async def advance(self, seconds):
         await self.sync()
