@@ -156,7 +156,7 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
         await eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
         with SentinelServer(server, *PATIENT, password="watch") as sentinel:
             # After a pause of 2 s a sentinel would do nothing for 30.
-            sentinel.client.execute_command("SENTINEL", "DEBUG", "tilt-trigger", 60_000, "info-period", 100)
+            sentinel.client.execute_command("SENTINEL", "DEBUG", "tilt-trigger", 60_000)
             hosts = f"127.0.0.1:{stopped.port},127.0.0.1:{sentinel.port}"
             world = worlds(f"redis+sentinel://{hosts}/main?sentinel_password=watch")
             world.clock = Clock()
@@ -200,9 +200,11 @@ def test_a_stall_of_the_event_loop_is_no_outage(server, caplog, monkeypatch, run
         calls = []
         with monkeypatch.context() as patch:
             patch.setattr(batcher, "TIMEOUT", 0.1)
+            server.freeze()  # or it may have answered before the stall
             for _ in range(4):  # so that the stall finds calls sent, and calls about to be
                 calls.append(asyncio.create_task(world.admit()))
                 await asyncio.sleep(0)
+            server.thaw()
             time.sleep(0.3)  # noqa: ASYNC251
             verdicts = await with_prompt_replies(server, asyncio.gather(*calls))
         await world.close()
