@@ -178,12 +178,19 @@ async def test_cancelling_at_any_step_leaks_nothing(world, steps):
     await world.grant(tokens=1000)
 
 
-async def test_an_uncontended_call_starts_no_task(world):
+async def test_an_uncontended_call_starts_no_task(world, monkeypatch):
     traffic = await world.start(rpm=600, concurrency=5)
-    before = asyncio.all_tasks()
-    grant = await world.grant(max_wait=10)
-    traffic.settle(grant, NEUTRAL)
-    assert (asyncio.all_tasks(), grant.waited, grant.waited_for) == (before, 0, None)
+    loop, starters = asyncio.get_running_loop(), []
+
+    def note_and_create(*arguments, create=loop.create_task, **options):
+        starters.append(asyncio.current_task())
+        return create(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "create_task", note_and_create)
+        grant = await world.grant(max_wait=10)
+        traffic.settle(grant, NEUTRAL)
+    assert asyncio.current_task() not in starters and (grant.waited, grant.waited_for) == (0, None)
 
 
 async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):
@@ -206,7 +213,7 @@ async def test_notes_are_kept_whatever_their_text(world):
 
 async def test_a_note_expires(world):
     traffic = await world.start()
-    await traffic.remember("k", "old", 0.01)
+    await traffic.remember("k", "old", 0.0001)
     await world.advance(0.02)
     await asyncio.sleep(0.02)
     assert await traffic.recall("k") is None

@@ -164,19 +164,22 @@ async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_
         await redis_is(True, bank)
     else:
         server.client.delete(*server.client.keys("*:budgets:epoch"))
+    if loss == "since a snapshot":  # The roll call waits for the departed worker, so its time is cut short.
+        for worker in (first, second):
+            await worker._store.budgets.synced(20)
+        server.client.delete("nothing", *server.client.keys("*:budgets:roll"))
     for worker in (first, second):
         await bank.spend(3, on=worker)
     assert await bank.balance() == (139, 0)
 
 
-async def test_a_roll_call_from_before_an_outage_does_not_stand_in_for_the_one_after(own_bank, server):
+async def test_a_roll_call_from_before_an_outage_does_not_stand_in_for_the_one_after(own_bank, server, frozen):
     bank = own_bank
     worker = await bank.start(budget(100))
     await bank.spend(10)
     roll = server.client.keys("*:budgets:epoch")[0].replace(b"epoch", b"roll")
-    server.freeze()
-    await redis_is(False, bank)
-    server.thaw()
+    async with frozen(server, bank.world):
+        await redis_is(False, bank)
     # Nothing here yields, so the worker finds this when it is back: two of three had answered, long ago.
     server.client.hset(roll, mapping={"expected": 3, "another": 1, "a third": 1})
     server.client.expire(roll, 600)
@@ -278,7 +281,9 @@ async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_n
     workers = [await bank.start(budget(100)), await bank.add_worker()]
     for grant in [await bank.grant(45, on=worker) for worker in workers]:
         bank.finish(grant, 45)
-    await eventually(lambda: bank.alerts)
+    # Redis cannot decide between two claims if it is emptied between them.
+    assert [await bank.balance(on=worker) for worker in workers] == [(90, 0)] * 2
+    await eventually(lambda: bank.alerts and not any(worker._budgets._alerts._pending for worker in workers))
     server.client.flushall()
     workers.append(await bank.add_worker())
     await asyncio.gather(*(bank.admit(50, on=worker) for worker in workers))
