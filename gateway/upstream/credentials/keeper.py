@@ -42,6 +42,7 @@ class Keeper:
         self._credential: Credential | None = None
         self._good_until = self._renew_at = self._began = self._ended = -math.inf
         self._fetched: asyncio.Event | None = None  # while a fetch is under way
+        self._awaited: set[asyncio.Event] = set()  # the fetches that have begun since the last credential came
         self._threads = 0
         self._fault = "it had already expired"
 
@@ -69,6 +70,7 @@ class Keeper:
 
     def _begin_fetch(self) -> None:
         self._fetched, self._began = asyncio.Event(), self._loop.time()
+        self._awaited.add(self._fetched)
         self._threads += 1
         # Not the loop's executor: a token endpoint that hangs must hold up neither other work nor the exit.
         threading.Thread(
@@ -87,16 +89,20 @@ class Keeper:
 
     def _keep(self, source: Source | None, outcome: Credential | str, fetched: asyncio.Event) -> None:
         self._threads -= 1
+        is_awaited = fetched in self._awaited
+        self._awaited.discard(fetched)
         # One that was left behind still counts if it is the first to succeed, or a slow source would never serve.
-        if self._fetched is None or (fetched is not self._fetched and isinstance(outcome, str)):
+        if not is_awaited or (fetched is not self._fetched and isinstance(outcome, str)):
             return
         self._source, self._ended = source, self._loop.time()
         if isinstance(outcome, str):
             self._fault = outcome
             log.warning("no credential", extra={"fields": {"cloud": self._identity.cloud, "reason": outcome}})
         else:
+            self._awaited.clear()
             self._credential, self._fault = outcome, "it had already expired"
             self._good_until = self._ended + outcome.lifetime - min(_LAST_SECONDS, outcome.lifetime / 10)
             self._renew_at = self._ended + outcome.lifetime - min(_RENEW_BEFORE, outcome.lifetime / 2)
-        self._fetched.set()
-        self._fetched = None
+        if self._fetched:
+            self._fetched.set()
+            self._fetched = None
