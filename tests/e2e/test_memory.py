@@ -2,12 +2,13 @@
 
 import json
 import signal
+from contextlib import closing
+from http.client import HTTPConnection
 
-import httpx
 import pytest
 
 from tests.support.gateway import Gateway, wait_for
-from tests.support.policies import policy_for
+from tests.support.policies import KEY, policy_for
 from tests.support.provider import HANG, RESET, Provider, Says
 from tests.support.replies import HELLO, chat_chunk, chat_events, fitting_reply, says_error, says_json, sse
 
@@ -107,6 +108,8 @@ def test_a_call_that_reaches_no_provider_is_freed(gateway, text):
 
 def test_a_call_is_freed_when_its_caller_leaves_before_the_answer(gateway, provider):
     provider.queue.append(Says([], before=HANG))
-    with pytest.raises(httpx.ReadTimeout):
-        gateway.post(CHAT, {"model": "patient", "messages": HELLO}, timeout=0.3)
+    heard = len(provider.heard)
+    with closing(HTTPConnection("127.0.0.1", gateway.port, timeout=60)) as caller:
+        caller.request("POST", CHAT, json.dumps({"model": "patient", "messages": HELLO}), {"x-api-key": KEY})
+        wait_for(lambda: provider.heard[heard:])
     assert_nothing_is_kept(gateway)

@@ -22,6 +22,32 @@ async def test_limits_hold_across_replicas(redis_world):
         await world.advance(60)
 
 
+async def test_a_late_reply_to_a_heartbeat_does_not_undo_the_news_of_another_worker(
+    redis_world, quick_beats, monkeypatch
+):
+    first = await redis_world.start()
+    session, answered, may_arrive, counts = first._store._session, asyncio.Event(), asyncio.Event(), []
+    ask = session.batcher.ask
+
+    async def late_with_heartbeats(operation):
+        if operation[0] != "beat":
+            return await ask(operation)
+        if answered.is_set():
+            counts.append(session.workers)
+        reply = await ask(operation)
+        answered.set()
+        await may_arrive.wait()
+        return reply
+
+    monkeypatch.setattr(session.batcher, "ask", late_with_heartbeats)
+    await answered.wait()
+    await redis_world.add_worker()
+    await eventually(lambda: session.workers == 2)
+    may_arrive.set()
+    await eventually(lambda: counts)
+    assert counts[0] == 2
+
+
 async def test_a_worker_that_stops_is_no_longer_counted(redis_world):
     first, second = await redis_world.start(), await redis_world.add_worker()
     await eventually(lambda: first.status().workers == 2)

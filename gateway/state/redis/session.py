@@ -125,7 +125,9 @@ class Session:
             await asyncio.sleep(BEAT_EVERY)
             # Otherwise a subscription that a firewall dropped would look like a quiet one.
             await notices.send_command("PING")
-            if workers := await self.batcher.ask(self._beat):
+            before = self.workers
+            # A notice that came meanwhile, on the other connection, may be newer than the reply.
+            if (workers := await self.batcher.ask(self._beat)) and self.workers == before:
                 self._count_workers(workers)
             self._listener.on_beat()
 
