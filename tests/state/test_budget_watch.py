@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gateway.config.policy import Tenant
-from gateway.state.redis import accounts, session, store, watch
+from gateway.state.redis import accounts, watch
 from gateway.state.redis.batcher import Batcher
 from tests.state.bank import Bank, budget
 from tests.state.world import eventually
@@ -48,11 +48,6 @@ class Fleet:
 
 @pytest.fixture
 async def fleet(redis_world, shared_redis, monkeypatch):
-    expiry = "call('PEXPIRE', CHANGES, ms(CHANGES_KEPT))"  # the one time that is on the real clock
-    assert expiry in store.SCRIPT
-    monkeypatch.setattr(store, "SCRIPT", store.SCRIPT.replace(expiry, expiry.replace("CHANGES_KEPT", "3600")))
-    monkeypatch.setattr(session, "BEAT_EVERY", 3600)
-    monkeypatch.setattr("gateway.state.redis.batcher.TIMEOUT", 3600)
     for module in (accounts, watch):
         monkeypatch.setattr(module, "CHUNK", CHUNK)
     bank = Bank(redis_world)

@@ -247,7 +247,7 @@ end
 -- milliseconds. The member 'start' has the one from which the list is whole, and 'asked' that of the last question.
 -- If the clock is set back, the list waits for it, or begins anew if that would take long.
 function operations.changes(since, most)
-  local moment, kept = tonumber(ms(now)), CHANGES_KEPT * 1000
+  local moment, kept = tonumber(ms(now)), tonumber(ms(CHANGES_KEPT))
   local last = tonumber(call('ZSCORE', CHANGES, 'asked')) or moment
   if last > moment + kept then call('DEL', CHANGES) else moment = max(moment, last) end
   local start = max(tonumber(call('ZSCORE', CHANGES, 'start')) or moment, moment - kept)
