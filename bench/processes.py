@@ -26,6 +26,7 @@ class Server:
     port: int
     start_time: float
     headers: dict = field(default_factory=dict)  # that each call to it needs
+    policy_file: Path | None = None
 
     @property
     def url(self):
@@ -89,6 +90,7 @@ def gateway(policy):
         file = Path(folder, "policy.yaml")
         file.write_text(yaml.dump(policy, Dumper=yaml.CSafeDumper))
         with server(GATEWAY, "serve", "--port", "{port}", "--policies", file, "--data-dir", folder) as running:
+            running.policy_file = file
             yield running
 
 

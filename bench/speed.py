@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import os
 import statistics
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -144,11 +145,28 @@ def stall(upstream, scratch):
     """A stream's longest stall beside a 30 MB request"""
     with side_by_side(gateway=processes.gateway(policy(upstream))) as running:
         for shape, build in LARGE_BODIES.items():
-            seconds, status = asyncio.run(streams.longest_stall(running["gateway"], orjson.dumps(build())))
+            send = partial(streams.send_body, orjson.dumps(build()))
+            seconds, status = asyncio.run(streams.longest_stall(running["gateway"], send))
             verdict(f"{shape}, answered {status}, ms", seconds * 1e3, 100)
 
 
-PARTS = {part.__name__: part for part in (chat, agent, chunks, held, tenants, start, stall)}
+def upkeep(upstream, scratch):
+    """Editing a policy of 10,000 tenants, keys and prompts, and scraping it, beside a stream"""
+    scraper = "gw-bench-scraper-0123456789"
+    large = policy(upstream, 10_000, operators={"scraper": {"key": scraper, "role": "metrics"}})
+    with side_by_side(gateway=processes.gateway(large)) as running:
+        server = running["gateway"]
+        edits = [partial(streams.revoke, server.policy_file, key) for key, _ in callers(ROUNDS)]
+        stalls, seconds = zip(*(asyncio.run(streams.longest_stall(server, edit)) for edit in edits), strict=True)
+        verdict("slowest edit, s", max(seconds), 3)
+        verdict("longest stall beside an edit, ms", max(stalls) * 1e3, 100)
+        scrapes = [partial(streams.scrape, scraper)] * 2 * ROUNDS
+        stalls, budgets = zip(*(asyncio.run(streams.longest_stall(server, one)) for one in scrapes), strict=True)
+        print("  budgets in each scrape:", *budgets)
+        verdict("longest stall beside a scrape, ms", max(stalls) * 1e3, 100)
+
+
+PARTS = {part.__name__: part for part in (chat, agent, chunks, held, tenants, start, stall, upkeep)}
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Loads that wrk cannot make: streams read to their end, and streams held open."""
+"""Loads that wrk cannot make: streams read to their end, held open, or disturbed."""
 
 import asyncio
 import io
@@ -11,6 +11,7 @@ import orjson
 from bench.processes import KEY
 from bench.upstream import CHUNKS
 from bench.workloads import STREAM
+from gateway.config.compile.keys import hashed
 
 
 def _session(server):
@@ -55,19 +56,47 @@ async def memory_per_stream(server, streams):
     return grown / streams
 
 
-async def longest_stall(server, body):
-    """The longest gap between a stream's chunks, beyond the usual one, while another call sends this body."""
+async def longest_stall(server, disturb):
+    """The longest gap between a stream's chunks, beyond the usual one, during `disturb(session)`, and its result."""
 
-    async def disturb():
+    async def once_streaming():
         await asyncio.sleep(0.2)
-        async with session.post("/v1/chat/completions", data=aiohttp.BytesIOPayload(io.BytesIO(body))) as reply:
-            await reply.read()
-            return reply.status
+        return await disturb(session)
 
     async with _session(server) as session:
-        large, gaps = asyncio.create_task(disturb()), []
-        while not large.done():
+        disturbing, gaps = asyncio.create_task(once_streaming()), []
+        while not disturbing.done():
             reply = await _post(session, orjson.dumps(STREAM))
             arrivals = [time.monotonic() async for _ in reply.content.iter_any()]
             gaps += [later - earlier for earlier, later in itertools.pairwise(arrivals)]
-    return max(gaps) - sorted(gaps)[len(gaps) // 2], large.result()
+    return max(gaps) - sorted(gaps)[len(gaps) // 2], disturbing.result()
+
+
+async def send_body(body, session):
+    async with session.post("/v1/chat/completions", data=aiohttp.BytesIOPayload(io.BytesIO(body))) as reply:
+        await reply.read()
+        return reply.status
+
+
+async def scrape(key, session):
+    """How many budgets it shows."""
+    async with session.get("/metrics", headers={"authorization": f"Bearer {key}"}, raise_for_status=True) as reply:
+        return (await reply.read()).count(b"\ngateway_budget_limit")
+
+
+async def revoke(file, key, session):
+    """The seconds from replacing a key in the policy until it is refused."""
+
+    async def is_accepted():
+        async with session.get("/v1/models", headers={"authorization": f"Bearer {key}"}) as reply:
+            return reply.status != 401
+
+    assert await is_accepted()
+    draft = file.with_suffix(".draft")
+    draft.write_text(file.read_text().replace(hashed(key), hashed(f"{key}-replaced")))
+    draft.replace(file)
+    began = time.monotonic()
+    async with asyncio.timeout(60):
+        while await is_accepted():  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    return time.monotonic() - began
