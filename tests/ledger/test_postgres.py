@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import socket
 import sys
 import traceback
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from gateway.config.collector import collector_paused
 from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.ledger.journal import BATCH_BYTES, Journal
 from gateway.ledger.ledger import Ledger
@@ -19,13 +19,12 @@ from tests.ledger.books import costs, drained, finish, gives_up_on_locks, line, 
 @contextmanager
 def tracing_memory_without_collections():
     """A worker collects cycles seldom, so what waits for the collector counts as held."""
-    gc.disable()
     tracemalloc.start()
     try:
-        yield
+        with collector_paused():
+            yield
     finally:
         tracemalloc.stop()
-        gc.enable()
 
 
 @on_postgres

@@ -77,7 +77,6 @@ class Bank:
         worker = await self.world.add_worker(spent=books.spent, on_threshold=self.alerts.append, **options)
         self._books_of[worker] = books
         if self.world.url and worker.status().redis_up:
-            await self.world.sync()  # A heartbeat's reply from before it joined would lower the count again.
             await eventually(lambda: all(one.status().workers >= len(self.world.workers) for one in self.world.workers))
         return worker
 

@@ -43,7 +43,7 @@ class Fleet:
 
     @property
     def changes(self):
-        return f"{{{self.bank.world.url.rpartition('=')[2]}}}:budgets:changes"
+        return f"{self.bank.world.prefix}budgets:changes"
 
 
 @pytest.fixture

@@ -59,7 +59,6 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
 async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, worlds):
     world = worlds(server.url)
     first, second = await world.start(rpm=6, burst=120, concurrency=100), await world.add_worker()
-    await world.sync()  # A heartbeat's reply from before the second joined would lower the count again.
     await eventually(lambda: first.status().workers == 2)
     grants = [await world.grant() for _ in range(2)]
     server.kill()
@@ -155,8 +154,6 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
         stopped.kill()
         await eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
         with SentinelServer(server, *PATIENT, password="watch") as sentinel:
-            # After a pause of 2 s a sentinel would do nothing for 30.
-            sentinel.client.execute_command("SENTINEL", "DEBUG", "tilt-trigger", 60_000)
             hosts = f"127.0.0.1:{stopped.port},127.0.0.1:{sentinel.port}"
             world = worlds(f"redis+sentinel://{hosts}/main?sentinel_password=watch")
             world.clock = Clock()

@@ -101,24 +101,3 @@ async def test_fetches_that_never_end_are_left_behind_up_to_a_bound(bench, hangi
                 await bench.token()
     finally:
         release.set()
-
-
-async def test_a_credential_that_comes_after_its_fetch_was_left_behind_is_used(bench):
-    gates, loop = asyncio.Queue(), asyncio.get_running_loop()
-
-    def fetch():
-        loop.call_soon_threadsafe(gates.put_nowait, gate := threading.Event())
-        gate.wait(60)
-        return bearer("slow", 3600)
-
-    bench.keeper = Keeper(Identity("aws"), lambda _: fetch)
-    call, first = asyncio.create_task(bench.token()), await gates.get()
-    bench.skipped += GIVE_UP_AFTER
-    with pytest.raises(NoCredential):
-        await call
-    call, second = asyncio.create_task(bench.token()), await gates.get()
-    first.set()
-    try:
-        assert await call == "slow"
-    finally:
-        second.set()

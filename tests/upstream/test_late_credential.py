@@ -39,6 +39,15 @@ class Fetches:
         await asyncio.to_thread(thread.join)
 
 
+async def test_a_credential_that_comes_after_its_fetch_was_left_behind_is_used(monkeypatch):
+    fetches = Fetches(monkeypatch)
+    slow = await fetches.leave_one_behind()
+    call, second = await fetches.begin()
+    await fetches.end(slow, "slow")
+    assert (await call).secrets[0] == "slow"
+    await fetches.end(second)
+
+
 async def test_a_late_credential_is_used_although_the_next_fetch_has_failed(monkeypatch):
     fetches = Fetches(monkeypatch)
     slow = await fetches.leave_one_behind()
