@@ -68,6 +68,7 @@ class Provider:
     project: str | None = None  # vertex
     identity: Identity | None = None  # where there is no `api_key`, and a cloud's credentials stand in
     max_stops: int | None = None  # None: as its kind has it
+    shared_ids: frozenset[str] = frozenset()  # of what it keeps, which every tenant may name
 
 
 class PriceBook(Protocol):

@@ -4,11 +4,11 @@ from sqlalchemy import Connection, select
 
 from gateway.ledger import bulk
 from gateway.ledger.labels import storable
-from gateway.ledger.schema import conversations
+from gateway.ledger.schema import owned_ids
 
 
 def claim_conversation(connection: Connection, conversation: str, tenant: str, provider: str) -> str | None:
     """The provider that keeps it, or None if another tenant named it first."""
-    bulk.insert(connection, conversations, [(conversation, storable(tenant), provider)])
-    holder = connection.execute(select(conversations).where(conversations.c.id == conversation)).one()
+    bulk.insert(connection, owned_ids, [(conversation, storable(tenant), provider, None)])
+    holder = connection.execute(select(owned_ids).where(owned_ids.c.id == conversation)).one()
     return str(holder.provider) if holder.tenant == storable(tenant) else None

@@ -1,6 +1,8 @@
 import re
 from collections.abc import Callable
 
+from gateway.model.errors import CallError, gateway_error
+
 _OPTION = re.compile(r"--(from|to|month|by)\b")
 
 
@@ -26,3 +28,9 @@ def cause_of(error: BaseException) -> str:
     original = getattr(error, "orig", None) or error
     words = getattr(original, "strerror", None) or str(original) or type(original).__name__
     return words.partition("\n")[0]
+
+
+def unrecordable() -> CallError:
+    """Return the refusal for a call that the journal cannot take."""
+    message = "This replica cannot record calls, so it sends none. Try again, and tell the gateway's operator."
+    return gateway_error("ledger_unavailable", message, retry_after=1)

@@ -95,9 +95,13 @@ class Ledger:
         """For a policy that has been reloaded."""
         self._store.timezone, self._drain.retention = timezone, retention
 
-    def begin(self, request_id: str, line: bytes) -> None:
-        """Notes the record that stands if this process dies before the next `begin` or `finish` for the call."""
+    def begin(self, request_id: str, line: bytes) -> bool:
+        """Note the record that stands if this process dies before the call's next `begin` or `finish`.
+
+        Return whether it is safely on disk. An attempt must not be sent if it is not.
+        """
         self._appender.append(encode_line(BEGIN, request_id, line))
+        return not self._appender.alarm.raised
 
     def finish(self, request_id: str, tenant: str, line: bytes) -> None:
         self._appender.append(encode_line(FINISH, request_id, line))

@@ -34,6 +34,7 @@ class Booking(msgspec.Struct, gc=False):
     spend: list[Row]
     responses: list[Row]
     prompt_call: Row | None
+    made_ids: list[tuple[str, str, str, int]]  # each with its tenant, its provider and when its call began
 
 
 # Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
@@ -50,6 +51,7 @@ class _Attempt(_Billed, gc=False):
     provider: str
     model: str
     response_id: str | None = None
+    made_ids: tuple[str, ...] = ()
 
 
 class _Record(_Billed, gc=False):
@@ -141,7 +143,8 @@ def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
         for one in record.attempts
         if one.response_id
     ]
-    return Booking(text, call, _spend_rows(record, started_at), responses, _prompt_call(record, started_at))
+    made_ids = [(name, record.tenant, one.provider, started_at) for one in record.attempts for name in one.made_ids]
+    return Booking(text, call, _spend_rows(record, started_at), responses, _prompt_call(record, started_at), made_ids)
 
 
 def call_to_vote_on(json: bytes) -> Row:

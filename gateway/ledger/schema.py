@@ -5,7 +5,7 @@ Times are milliseconds since the epoch, and money is in billionths of the ledger
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "ledger_version"
 
 # The columns of `spend`, in its order.
@@ -70,12 +70,15 @@ responses = Table(
     Index("responses_by_time", "started_at"),
 )
 
-conversations = Table(
+# Which tenant owns each id that a provider keeps. In SQL it has the name under which release 0.1.0 writes to it.
+owned_ids = Table(
     "conversations",
     metadata,
     Column("id", Text, primary_key=True),
     Column("tenant", Text, nullable=False),
     Column("provider", Text, nullable=False),
+    Column("expires_at", BigInteger),  # when the provider has forgotten it. Null: perhaps never
+    Index("conversations_by_expiry", "expires_at"),
 )
 
 # What reports add up: a row for each call, and one more for each earlier attempt that was billed. It repeats the

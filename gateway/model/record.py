@@ -32,6 +32,7 @@ class AttemptRecord(msgspec.Struct, gc=False):
     reported_model: str | None = None
     provider_request_id: str | None = None
     response_id: str | None = None  # of a response that the provider keeps, which later calls may name
+    made_ids: list[str] = []  # of what else it keeps, such as items and containers
     status: int | None = None
     error_code: str | None = None
     started_ms: float = 0  # since the call began

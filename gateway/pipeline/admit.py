@@ -13,6 +13,7 @@ _MOST_HOPEFUL_FIRST = (
     "rate_limited",
     "no_target",
     "state_unavailable",
+    "ledger_unavailable",
     "exceeds_rate_limit",
     "max_cost_exceeded",
     "budget_exceeded",
@@ -96,6 +97,9 @@ def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
         case "state_unavailable":
             message = "The gateway cannot reach the Redis that holds its limits. Try again shortly."
             return gateway_error("state_unavailable", message, retry_after=wait)
+        case "spend_unknown":
+            message = f"The gateway cannot read what has been spent of {refusal.limit}. Try again shortly."
+            return gateway_error("ledger_unavailable", message, retry_after=wait)
         case _:
             message = f"There is no room for this call under {refusal.limit}. Try again in {wait:.1f} s."
             return gateway_error("rate_limited", message, retry_after=wait)

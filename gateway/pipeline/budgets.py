@@ -1,4 +1,4 @@
-"""What budgets do to a call besides holding its money: refuse features, move it to a cheaper model, and explain."""
+"""What budgets do to a call besides holding its money: move it to a cheaper model, and explain a refusal."""
 
 from bisect import bisect_right
 from contextlib import suppress
@@ -14,19 +14,13 @@ from gateway.pipeline.meter import most_it_can_cost
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.routes import find_routes
 from gateway.state.budgets.terms import Spender, Standing
-from gateway.wire.unbounded import held_context, server_tool
-
-_FINDERS = {"server_tools": server_tool, "provider_context": held_context}
+from gateway.wire.held_context import held_context
 
 
 def find_spender(call: Call) -> None:
     if not call.api.billed:
         return
     tenant, options = call.tenant, call.options
-    for feature in sorted(tenant.deny):
-        if field := _FINDERS[feature](call.request.body.fields):
-            message = f"Tenant {tenant.name} is denied {feature}, whose cost no budget can bound. Remove `{field}`."
-            raise gateway_error("forbidden", message)
     # Also under no budget, so that one which a reload adds counts the calls in flight.
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
     call.has_budgets = call.runtime.traffic.has_budgets(call.spender)

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from gateway.ledger.conversations import claim_conversation
 from gateway.ledger.errors import LedgerError
 from gateway.model.errors import gateway_error, invalid
+from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.meter import charged_usage
 from gateway.wire.documents import as_name
 from gateway.wire.responses.stored import named_conversation
 
@@ -70,7 +72,15 @@ def is_stored(call: Call) -> bool:
     return call.api.name == "responses" and call.request.body.fields.get("store") is not False
 
 
-async def note_holder(call: Call, route: Route, response_id: str, tokens: int) -> None:
+async def note_reply(call: Call, attempt: Attempt) -> None:
+    """Note what the provider keeps of the reply so far."""
+    if attempt.reading.id and is_stored(call) and not attempt.route.bridge.translated:
+        attempt.response_id = attempt.reading.id
+        usage = charged_usage(call, attempt.reading)
+        await _note_holder(call, attempt.route, attempt.reading.id, usage.input_tokens + usage.output_tokens)
+
+
+async def _note_holder(call: Call, route: Route, response_id: str, tokens: int) -> None:
     """Done before the caller sees the id, since its next call may reach another replica."""
     holder = orjson.dumps([route.target.provider.name, call.request.model, tokens]).decode()
     await call.runtime.traffic.remember(_key(call, "response", response_id), holder, _NOTED_FOR)

@@ -4,7 +4,6 @@ from gateway.pipeline.call import Call
 from gateway.pipeline.options import read_options
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.wire.body import Body
-from gateway.wire.measure import measure_input
 from gateway.wire.request import Request
 
 
@@ -14,12 +13,6 @@ async def identify(call: Call) -> None:
     call.received = call.runtime.clock.now()
     use_request(call, await sparing_the_loop(len(raw), _read, call, raw))
     identify_user(call)
-
-
-async def measure(call: Call) -> None:
-    """Once the request holds what will be sent."""
-    body = call.request.body
-    call.input_size = await sparing_the_loop(body.size, measure_input, body)
 
 
 def use_request(call: Call, request: Request) -> None:

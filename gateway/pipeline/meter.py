@@ -10,8 +10,8 @@ from gateway.model.record import AttemptRecord
 from gateway.model.usage import Usage
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route, milliseconds
-from gateway.rules.prices import bill, worst_case
-from gateway.wire.premiums import asked_tiers, asks_for_media
+from gateway.pipeline.estimate import cost_bound
+from gateway.rules.prices import bill
 from gateway.wire.reading import Reading
 
 # For the upper bound of a call that has no cap, on a model whose window is not known.
@@ -39,15 +39,7 @@ def most_it_can_cost(call: Call, route: Route, cap: int | None = None) -> Money:
     """`cap` stands in for the call's own output cap."""
     if (cap := cap or call.output_cap) is None:
         cap = 0 if call.api.name == "embeddings" else min(route.context_window or _LONGEST_ANSWER, _LONGEST_ANSWER)
-    fields = call.request.body.fields
-    # Google's image and speech models answer in that form unasked.
-    media = (
-        call.input_size.has_attachments or asks_for_media(fields) or "-image" in route.model or "-tts" in route.model
-    )
-    most = 0
-    for tier in asked_tiers(fields) or ("",):
-        most = max(most, worst_case(call.input_size.most, cap * call.request.choices, route.prices, tier, media=media))
-    return most
+    return cost_bound(call, route, cap * call.request.choices)
 
 
 def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord:
@@ -58,6 +50,7 @@ def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord
         reported_model=reading.model,
         provider_request_id=attempt.provider_request_id,
         response_id=attempt.response_id,
+        made_ids=reading.made_ids,
         status=attempt.status,
         started_ms=milliseconds(attempt.started - call.started),
         duration_ms=call.milliseconds_since(attempt.started),

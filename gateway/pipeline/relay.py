@@ -5,7 +5,7 @@ from functools import lru_cache
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call
 from gateway.pipeline.flow import Flow
-from gateway.pipeline.held_state import is_stored, note_holder
+from gateway.pipeline.held_state import note_reply
 from gateway.pipeline.meter import charged_usage
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.pipeline.watchdog import Watchdog
@@ -23,7 +23,7 @@ _compiled = lru_cache(256)(Stops)
 async def relay_whole(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
     raw = await read_at_most(response, MAX_REPLY_BYTES)
     reply = await sparing_the_loop(len(raw), attempt.route.bridge.read_reply, raw, attempt.reading, _stops_of(call))
-    await _note_stored_response(call, attempt)
+    await note_reply(call, attempt)
     call.reply.last_bytes = reply
 
 
@@ -31,14 +31,14 @@ async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdo
     relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
     flow = Flow(call, relay, watchdog, await _opening(call, attempt, relay, response))
     call.record.first_token_ms = call.milliseconds_since(call.started)
-    await _note_stored_response(call, attempt)
+    await note_reply(call, attempt)
     call.reply.has_content = True
     await flow.run(response)
     if relay.failure:
         await flow.send_unsent()
         raise relay.failure
     attempt.exchange.finished = relay.ended
-    await _note_stored_response(call, attempt)  # again, now that its size is known
+    await note_reply(call, attempt)  # again, now that its size is known
     call.reply.last_bytes = flow.unsent + relay.ending(charged_usage(call, attempt.reading))
 
 
@@ -75,10 +75,3 @@ async def read_at_most(response: Response, limit: int) -> bytes:
 
 def _stops_of(call: Call) -> Stops | None:
     return _compiled(call.stops) if call.stops else None
-
-
-async def _note_stored_response(call: Call, attempt: Attempt) -> None:
-    if attempt.reading.id and is_stored(call) and not attempt.route.bridge.translated:
-        attempt.response_id = attempt.reading.id
-        usage = charged_usage(call, attempt.reading)
-        await note_holder(call, attempt.route, attempt.reading.id, usage.input_tokens + usage.output_tokens)

@@ -11,10 +11,12 @@ from gateway.pipeline.budgets import downgraded, find_spender
 from gateway.pipeline.cache.phase import through_cache
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.caller import CallerLeft
+from gateway.pipeline.estimate import measure
 from gateway.pipeline.held_state import keep_to_holder
-from gateway.pipeline.identify import identify, measure
+from gateway.pipeline.identify import identify
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
+from gateway.pipeline.restrictions import check_restrictions
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
 from gateway.pipeline.turns import take_turns
@@ -33,6 +35,7 @@ async def model_call(call: Call) -> None:
     await take_turns(call, after_network=True)
     await apply_prompt(call)
     await measure(call)
+    check_restrictions(call)
     find_spender(call)
     choose_model(call)
     if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):

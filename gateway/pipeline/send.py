@@ -7,6 +7,7 @@ import httpx
 import orjson
 from msgspec.structs import replace
 
+from gateway.ledger.errors import unrecordable
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.exchange import ask, write_bodies
@@ -32,13 +33,15 @@ async def send(call: Call, route: Route, grant: Grant) -> None:
     attempt = Attempt(
         route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route), grant.ask.worst_case
     )
+    if not _write_ahead(call, attempt):
+        call.runtime.traffic.settle(grant, Result(None, reached=False, health="neutral"))
+        raise unrecordable()
     call.reply.attempt_headers = {
         "x-gateway-provider": route.target.provider.name,
         "x-gateway-model": route.model,
         "x-gateway-attempts": str(len(call.record.attempts) + 1),
     }
     try:
-        _write_ahead(call, attempt)
         await take_turns(call)
         await _converse(call, attempt)
         await take_turns(call, after_network=True)
@@ -58,10 +61,10 @@ def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
     return call.runtime.upstreams.stops.accepted(route.target, route.model, call.stops)
 
 
-def _write_ahead(call: Call, attempt: Attempt) -> None:
-    """The record that stands if this process dies now."""
+def _write_ahead(call: Call, attempt: Attempt) -> bool:
+    """Write the record that stands if this process dies now, and return whether that worked."""
     lost = call.record.to_json(meter(call, attempt, may_be_billed=True))
-    call.runtime.ledger.begin(call.record.request_id, orjson.dumps(lost))
+    return call.runtime.ledger.begin(call.record.request_id, orjson.dumps(lost))
 
 
 def _close(

@@ -13,7 +13,14 @@ from gateway.state.claims import Claim
 from gateway.state.routes import Route
 
 Reason: TypeAlias = Literal[
-    "rate_limited", "too_large", "queue_full", "paused", "circuit_open", "state_unavailable", "over_budget"
+    "rate_limited",
+    "too_large",
+    "queue_full",
+    "paused",
+    "circuit_open",
+    "state_unavailable",
+    "over_budget",
+    "spend_unknown",
 ]
 
 

@@ -9,6 +9,7 @@ class Reading(msgspec.Struct, gc=False):
     """What is known about a provider's reply so far."""
 
     id: str | None = None
+    made_ids: list[str] = []  # of what else the provider keeps for later calls, such as items and containers
     model: str | None = None
     finish_reason: str | None = None
     cut: bool = False  # the gateway ended the answer at a stop sequence

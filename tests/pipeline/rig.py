@@ -34,6 +34,7 @@ class Books:
 
     def begin(self, request_id, line):
         self.begun.append(json.loads(line))
+        return True
 
     def finish(self, request_id, tenant, line):
         assert request_id not in self.finished

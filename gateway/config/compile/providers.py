@@ -94,6 +94,7 @@ def compile_provider(document: Document, name: str, section: ProviderSection) ->
         project=section.project,
         identity=identity_of(document, path, section),
         max_stops=defaults.max_stops,
+        shared_ids=frozenset(section.shared_ids),
     )
 
 

@@ -54,4 +54,7 @@ class ProviderSection(Section):
         None, description="Whose catalogue prices apply, such as groq, or `none`. Default: by base URL, then kind."
     )
     discount: v.ExactPercent | None = Field(None, description="Comes off every price of this provider, such as 15%.")
+    shared_ids: v.OneOrMore[v.Label] = Field(
+        default_factory=list, description="Ids of files, vector stores and the like that every tenant may name."
+    )
     simulation: SimulationSection | None = Field(None, description="How a simulated provider behaves.")

@@ -12,7 +12,8 @@ from gateway.pipeline.cache.context import first_choices, is_from_first_choice, 
 from gateway.pipeline.cache.entry import Entry, Fetch, note_bypass, note_hit, pack, unpack
 from gateway.pipeline.cache.sharing import Sharing
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.identify import measure, use_request
+from gateway.pipeline.estimate import measure
+from gateway.pipeline.identify import use_request
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.rules.cache_key import part_keys
 from gateway.rules.cache_text import normalised

@@ -5,7 +5,7 @@ from gateway.pipeline.cache.sharing import cache_directives
 from gateway.pipeline.call import Call, Route
 from gateway.wire.replay.formats import REPLAYS
 from gateway.wire.replay.repeatable import names_held_state, temperature_is_zero
-from gateway.wire.unbounded import server_tool
+from gateway.wire.server_tools import server_tool
 
 
 async def through_cache(call: Call, routes: list[Route], fetch: Fetch) -> None:
