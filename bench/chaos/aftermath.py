@@ -92,7 +92,7 @@ def _leases(redis, expiring_after):
 def _wrong_sums(redis):
     """An expired hold stays in its budget's sum until that is next used. Any other amount would stay for good."""
     wrong = 0
-    for key in redis.scan_iter("*:budget:*", 1000, "hash"):
+    for key in redis.scan_iter("*:spend:*", 1000, "hash"):
         held, holds = redis.pipeline().hget(key, "held").zrange(key + b":holds", 0, -1).execute()
         wrong += int(held or 0) != sum(int(hold.split()[0]) for hold in holds)
     return wrong

@@ -40,6 +40,7 @@ class Ask(Struct):
     max_wait: float
     spender: Spender | None = None  # None: no budget applies
     worst_case: Money = 0  # at this target's prices
+    least_cost: Money | None = None  # the smallest hold that will do where the worst case does not fit
 
 
 class Grant(Struct, eq=False):
@@ -51,6 +52,11 @@ class Grant(Struct, eq=False):
     granted_at: float
     settled: bool = False
     over: tuple[Standing, ...] = ()  # the budgets that only warn, and have reached their limits
+
+    @property
+    def held(self) -> Money:
+        """What the attempt may cost: its worst case, or less if it named a `least_cost` and a budget was short."""
+        return self.claim.held if self.claim.accounts else self.ask.worst_case
 
 
 @dataclass(frozen=True, slots=True)

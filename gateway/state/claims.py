@@ -26,7 +26,9 @@ class Claim(Struct, eq=False):
     costs: Amounts  # the narrowest scope first
     probe: int = 0  # a `Probe`, which the store sets when it admits the claim
     accounts: tuple[Account, ...] = ()
-    worst_case: Money = 0  # held in each of them
+    worst_case: Money = 0
+    least_cost: Money = 0  # the smallest hold that will do; at most `worst_case`
+    held: Money = 0  # in each account; the store sets it when it admits the claim
     insists: bool = False  # on an answer, even while the workers are putting Redis's figures back
     short: Account | None = None  # set with OVER_BUDGET: the one without room, or None if the figures are not ready
     short_for: float = math.inf  # until a hold there can expire

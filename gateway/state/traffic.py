@@ -171,6 +171,10 @@ class Traffic:
     def has_budgets(self, spender: Spender) -> bool:
         return bool(self._accounts.applying_to(spender))
 
+    def is_capped(self, spender: Spender) -> bool:
+        """Whether any budget with `on_limit: refuse` applies."""
+        return any(budget.on_limit == "refuse" for budget in self._accounts.applying_to(spender))
+
     async def downgrade_for(self, spender: Spender) -> str | None:
         """The model of the highest `downgrade` that the spender has reached."""
         for budget in self._accounts.applying_to(spender):

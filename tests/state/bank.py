@@ -88,10 +88,11 @@ class Bank:
     def spender(self, tenant=None, **who):
         return Spender(tenant or self.tenant, at=self.wall, **who)
 
-    async def admit(self, worst_case, on=None, max_wait=0, after=None, **who):
+    async def admit(self, worst_case, on=None, max_wait=0, after=None, least_cost=None, **who):
         """`after` is the call's earlier attempt."""
         worker, spender = on or self.world.workers[0], after.ask.spender if after else self.spender(**who)
         ask = self.world.ask(spender.tenant, spender=spender, worst_case=worst_case, max_wait=max_wait)
+        ask.least_cost = least_cost
         ask.lease = after.ask.lease + "1" if after else f"req{next(self._numbers)}.0"
         verdict = await worker.admit(ask)
         if isinstance(verdict, Grant):

@@ -205,7 +205,7 @@ async def test_separate_ledgers_add_up_after_everything_restarts(own_bank, serve
 async def test_an_evicted_account_is_put_back(own_bank, server):
     await own_bank.start(budget(100))
     await own_bank.spend(95)
-    server.client.delete(*server.client.keys("*:budget:*"))
+    server.client.delete(*server.client.keys("*:spend:*"))
     assert (await own_bank.admit(10)).budget.spent == 95
 
 
@@ -299,7 +299,7 @@ async def test_every_key_expires_and_none_holds_a_users_name(own_bank, server):
     for number in range(5):
         own_bank.finish(await own_bank.grant(1, user=f"spends nothing {number}"), 0)
     await own_bank.world.sync()
-    assert len(server.client.keys("*:budget:*")) == 2
+    assert len(server.client.keys("*:spend:*")) == 2
     assert all(server.client.pttl(key) != -1 and b"annabel" not in key for key in server.client.scan_iter())
 
 

@@ -103,3 +103,12 @@ def find_short(accounts: Sequence[Account], amount: Money, workers: int) -> Acco
                 return account
             short = short or account
     return short
+
+
+def size_hold(accounts: Sequence[Account], worst_case: Money, least_cost: Money, workers: int) -> Money:
+    """The worst case if it fits. Otherwise the least cost and half of the room beyond it, so other calls keep some."""
+    room = worst_case
+    for account in accounts if least_cost < worst_case else ():
+        if cap := account.tightest:
+            room = min(room, account.room(cap.limit, workers))
+    return worst_case if room == worst_case else least_cost + max(0, room - least_cost) // 2

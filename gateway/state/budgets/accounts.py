@@ -116,7 +116,7 @@ class Accounts:
         table = self._many if is_one_of_many else self._few
         self._make_room(table)
         owner = "*" if subject.tenant is None else key_part(subject.tenant)
-        key = f"budget:{owner}:{subject.start}:{digest(ascii(tuple(subject)))}"
+        key = f"spend:{owner}:{subject.start}:{digest(ascii(tuple(subject)))}"
         account = Account(subject, key, next(self._serials), is_one_of_many=is_one_of_many)
         table[subject] = self.by_key[key] = account
         return account

@@ -85,7 +85,8 @@ class Budgets:
         self._door.waiting.wake_all()
 
     async def admit(self, ask: Ask, spender: Spender, claim: Claim, route: Route) -> Grant | Refusal:
-        claim.worst_case = max(0, ask.worst_case)
+        claim.held = claim.worst_case = max(0, ask.worst_case)
+        claim.least_cost = max(0, ask.worst_case if ask.least_cost is None else min(ask.least_cost, ask.worst_case))
         policy = self._accounts.policy
         claim.accounts = self._accounts.of(spender)
         if claim.accounts:

@@ -34,7 +34,7 @@ class OpenCall(Struct, eq=False):
         for claim in self.claims:
             for account in self.accounts:
                 if account not in claim.accounts:
-                    account.held += claim.worst_case
+                    account.held += claim.held
                     claim.accounts = (*claim.accounts, account)
         return new
 
@@ -43,7 +43,7 @@ class OpenCall(Struct, eq=False):
         self.cost += cost
         self.upper_bound += upper_bound
         for account in claim.accounts:
-            account.held -= claim.worst_case
+            account.held -= claim.held
             self._add(account, upper_bound if account.subject.upper_bounds else cost)
 
     def book(self) -> None:

@@ -56,8 +56,8 @@ class Door:
             if self._reader.start_due(accounts):
                 await self._reader.wait_for(accounts)
             # A call that can never fit should not stand in line for a rate limit first.
-            short = find_short(accounts, claim.worst_case, 1) if self._room.calls else None
-            if short and short.tightest and not short.could_fit(claim.worst_case, short.tightest.limit, 1):
+            short = find_short(accounts, claim.least_cost, 1) if self._room.calls else None
+            if short and short.tightest and not short.could_fit(claim.least_cost, short.tightest.limit, 1):
                 claim.short = short
                 return None
             return await self._admission.admit(ask, claim, route)
@@ -101,7 +101,7 @@ class Door:
             await asyncio.sleep(pause or 0)
         elif cap := short.tightest:
             waited = self._clock.now() - start
-            if waited >= ask.max_wait or not short.could_fit(claim.worst_case, cap.limit, self._sharing.shares):
+            if waited >= ask.max_wait or not short.could_fit(claim.least_cost, cap.limit, self._sharing.shares):
                 return self._refuse(short, cap, claim, waited)
             for other in awaited - {short}:
                 self.waiting.wake(other, self._sharing.shares)
@@ -109,13 +109,13 @@ class Door:
             # An answer that crossed with a change may be out of date already.
             if short.last_notice <= claim.notices_seen:
                 seconds = min(ask.max_wait - waited, claim.short_for)
-                if full := await self.waiting.wait(short, claim.worst_case, ask, seconds):
+                if full := await self.waiting.wait(short, claim.least_cost, ask, seconds):
                     return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start)
         return None
 
     def _refuse(self, account: Account, cap: Cap, claim: Claim, waited: float) -> Refusal:
         standing = account.standing(cap, self._sharing.shares)
-        if not standing.is_share or claim.worst_case > account.room(cap.limit, 1):
+        if not standing.is_share or claim.least_cost > account.room(cap.limit, 1):
             self._alerts.note_refusal(account, cap)
         resets_in = max(0, account.subject.end - self._clock.wall())
         return Refusal("over_budget", standing.words, "budget", resets_in, waited, False, standing)

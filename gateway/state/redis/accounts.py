@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.state.budgets.account import Account
-from gateway.state.claims import Claim
 
 _KEEP_AFTER_END = 86_400
 CHUNK = 200  # Work on many accounts must not hold up the calls that share the connection.
@@ -12,10 +11,6 @@ CHUNK = 200  # Work on many accounts must not hold up the calls that share the c
 
 def chunks(accounts: list[Account]) -> Iterator[list[Account]]:
     return (accounts[start : start + CHUNK] for start in range(0, len(accounts), CHUNK))
-
-
-def hold_of(claim: Claim) -> str:
-    return f"{claim.worst_case} {claim.lease}"
 
 
 def ttl_of(account: Account, wall: float) -> int:

@@ -39,17 +39,19 @@ local function book_in(account, name)
   return account.books[name]
 end
 
-local function amount_of(hold) return money(string.match(hold, '%d+')) end
+local function end_hold(account, lease)
+  if call('ZREM', account.holds, lease) == 0 then return false end
+  account.held = minus(account.held, money(call('HGET', account.hash, 'hold ' .. lease)))
+  call('HDEL', account.hash, 'hold ' .. lease)
+  return true
+end
 
 local function drop_lapsed_holds(account)
   local first = call('ZRANGE', account.holds, 0, 0, 'WITHSCORES')[2]
   if not first then
     account.held = ZERO
   elseif tonumber(first) <= now then
-    for _, hold in ipairs(call('ZRANGEBYSCORE', account.holds, '-inf', now)) do
-      account.held = minus(account.held, amount_of(hold))
-    end
-    call('ZREMRANGEBYSCORE', account.holds, '-inf', now)
+    for _, lease in ipairs(call('ZRANGEBYSCORE', account.holds, '-inf', now)) do end_hold(account, lease) end
     account.lapses, account.changed, account.freed = account.lapses + 1, true, true
   end
 end
@@ -133,8 +135,11 @@ local function save_accounts()
   end
 end
 
-local function take_hold(account, hold, amount, ttl)
-  if call('ZADD', account.holds, expiry(ttl), hold) == 1 then account.held = plus(account.held, amount) end
+local function take_hold(account, lease, amount, ttl)
+  if call('ZADD', account.holds, expiry(ttl), lease) == 1 then
+    account.held = plus(account.held, amount)
+    call('HSET', account.hash, 'hold ' .. lease, text_of(amount))
+  end
   account.changed, account.holding = true, true
 end
 
@@ -151,18 +156,19 @@ local function report(account, name, reporter, own, base_seen, is_late)
   if is_late then book.base = minus(book.base, smaller(more, minus(book.base, money(base_seen)))) end
 end
 
--- A hold is its amount and its lease. `epoch` is false from a worker that will wait no longer for the figures.
-function operations.admit_held(epoch, hold, terms, lease, ttl, ...)
+-- `epoch` is false from a worker that will wait no longer for the figures.
+function operations.admit_held(epoch, worst_case, least_cost, terms, lease, ttl, ...)
   if epoch and (current_epoch() ~= epoch or is_rolling()) then return {unsure = true} end
-  local amount, reply, taken = amount_of(hold), {}, {}
+  local amount, least_room, reply, taken = money(least_cost), money(worst_case), {}, {}
   for index, term in ipairs(terms) do
     local key, key_ttl, limit, least, lapses = unpack(term)
     local account = account_at(key, key_ttl)
     local spent = spent_in(account)
     taken[index] = account
     if epoch and (less(spent, money(least)) or (lapses and lapses ~= account.lapses)) then reply.unsure = true end
-    if limit and amount ~= ZERO then
+    if limit then
       local room = minus(money(limit), spent)
+      least_room = smaller(least_room, minus(room, account.held))
       if less(room, amount) then
         if not reply.hopeless then reply.short, reply.hopeless = index, true end
       elseif not reply.short and less(minus(room, account.held), amount) then
@@ -177,10 +183,16 @@ function operations.admit_held(epoch, hold, terms, lease, ttl, ...)
     reply.rest = operations.admit(lease, ttl, ...) or 0
   end
   local is_granted = reply.rest == 0 or (reply.rest and not reply.rest.reason)
+  if less(least_room, money(worst_case)) then
+    amount = plus(amount, half(minus(least_room, amount)))
+    reply.held = text_of(amount)
+  else
+    amount = least_room
+  end
   for index = 1, #taken do
     local account = taken[index]
     if is_granted then
-      take_hold(account, hold, amount, ttl)
+      take_hold(account, lease, amount, ttl)
       account.last_grant, account.place_in_grant, taken[index] = taken, index, false
     else
       taken[index] = figures_of(account)
@@ -190,19 +202,17 @@ function operations.admit_held(epoch, hold, terms, lease, ttl, ...)
   return reply
 end
 
-function operations.renew_hold(hold, ttl, keys)
-  for _, key in ipairs(keys) do take_hold(account_at(key[1], key[2]), hold, amount_of(hold), ttl) end
+function operations.renew_hold(lease, amount, ttl, keys)
+  for _, key in ipairs(keys) do take_hold(account_at(key[1], key[2]), lease, money(amount), ttl) end
 end
 
-function operations.pay(hold, name, entries)
+function operations.pay(lease, name, entries)
   local figures = {}
   for index, entry in ipairs(entries) do
     local key, ttl, reporter, own, base_seen = unpack(entry)
     local account = account_at(key, ttl)
-    local was_held = call('ZREM', account.holds, hold) == 1
-    if was_held then
-      account.held, account.changed, account.freed = minus(account.held, amount_of(hold)), true, true
-    end
+    local was_held = end_hold(account, lease)
+    if was_held then account.changed, account.freed = true, true end
     report(account, name, reporter, own, base_seen, not was_held)
     account.last_payment, account.place_in_payment, figures[index] = figures, index, false
   end

@@ -38,5 +38,8 @@ local function minus(a, b)
   return {a[1] - b[1], part}
 end
 
+-- Rounds down.
+local function half(a) return {math.floor(a[1] / 2), math.floor((a[1] % 2 * UNIT + a[2]) / 2)} end
+
 local function larger(a, b) return less(a, b) and b or a end
 local function smaller(a, b) return less(a, b) and a or b end

@@ -14,7 +14,7 @@ from gateway.state.budgets.account import Account
 from gateway.state.budgets.accounts import Accounts
 from gateway.state.budgets.sharing import Sharing
 from gateway.state.claims import Claim
-from gateway.state.redis.accounts import chunks, entry_of, hold_of, take_figures, term_of, totals_of, ttl_of
+from gateway.state.redis.accounts import chunks, entry_of, take_figures, term_of, totals_of, ttl_of
 from gateway.state.redis.batcher import Operation
 from gateway.state.redis.operations import LEASE_TTL
 from gateway.state.redis.session import Session
@@ -52,7 +52,8 @@ class RedisSharing(Sharing):
     def admit(self, claim: Claim, plain: Operation) -> Operation:
         epoch = self._epoch if self._outages == self._outages_made_up else ""
         terms = [term_of(account, self._clock.wall()) for account in claim.accounts]
-        return ("admit_held", False if claim.insists else epoch, hold_of(claim), terms, *plain[1:])
+        amounts = (str(claim.worst_case), str(claim.least_cost))
+        return ("admit_held", False if claim.insists else epoch, *amounts, terms, *plain[1:])
 
     def read_admit(self, reply: Any, claim: Claim) -> None:
         """After the claim's holds are taken here, if it was admitted."""
@@ -71,7 +72,7 @@ class RedisSharing(Sharing):
     def payment(self, claim: Claim) -> Operation:
         """Ends the hold and reports the spend. It is safe to repeat."""
         entries = [entry_of(account, self._worker, self._clock.wall()) for account in claim.accounts]
-        return ("pay", hold_of(claim), self.ledger_name, entries)
+        return ("pay", claim.lease, self.ledger_name, entries)
 
     def track(self, claim: Claim) -> None:
         self._holds[claim.lease] = (claim, self._clock.now())
@@ -86,7 +87,7 @@ class RedisSharing(Sharing):
 
     def hold(self, claim: Claim) -> None:
         self.track(claim)
-        self._redis.post(("renew_hold", hold_of(claim), LEASE_TTL, self._keys(claim.accounts)))
+        self._redis.post(("renew_hold", claim.lease, str(claim.held), LEASE_TTL, self._keys(claim.accounts)))
 
     async def fetch(self, accounts: Sequence[Account]) -> None:
         if accounts:

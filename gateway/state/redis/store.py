@@ -75,6 +75,7 @@ class RedisStore:
             return await self._admit_alone(claim)
         if not claim.accounts:
             return self._read_admit(reply, claim, changes)
+        claim.held = int(reply.get("held", claim.worst_case))
         block = self._read_admit(reply["rest"], claim, changes) if "rest" in reply else OVER_BUDGET
         self.budgets.read_admit(reply, claim)
         return block
