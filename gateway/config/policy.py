@@ -113,7 +113,7 @@ class Timeouts:
 
 @dataclass(frozen=True, slots=True)
 class Circuit:
-    failures: int = 5
+    failures: int | None = None  # in a row. None: the target is judged by its failure rate
     probe_every: float = 10
 
 

@@ -21,7 +21,7 @@ _MOST_HOPEFUL_FIRST = (
 )
 
 
-async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallError:
+async def admit(call: Call, routes: list[Route], *, last_resort: bool = False) -> tuple[Route, Grant] | CallError:
     refusals = []
     for route in routes:
         if error := await fit(call, route) or _disabled_meanwhile(call, route) or over_ceiling(call, route):
@@ -29,7 +29,7 @@ async def admit(call: Call, routes: list[Route]) -> tuple[Route, Grant] | CallEr
             continue
         began = call.runtime.clock.now()
         try:
-            verdict = await call.runtime.traffic.admit(_ask(call, route, began))
+            verdict = await call.runtime.traffic.admit(_ask(call, route, began, last_resort))
         finally:
             call.queued += call.runtime.clock.now() - began
         if isinstance(verdict, Grant):
@@ -56,7 +56,7 @@ def patience_of(call: Call) -> float:
     return call.model.batch_max_wait if call.options.priority == "batch" else call.model.max_wait
 
 
-def _ask(call: Call, route: Route, now: float) -> Ask:
+def _ask(call: Call, route: Route, now: float, last_resort: bool) -> Ask:
     # A 429 is free, whereas an attempt that is admitted too late to finish is billed.
     last_start = call.deadline - call.total_timeout / 4
     attempts = len(call.record.attempts)
@@ -75,6 +75,8 @@ def _ask(call: Call, route: Route, now: float) -> Ask:
         size=call.request.body.size,
         first=attempts == 0,
         max_wait=max(0, min(patience_of(call) - call.queued, last_start - now)),
+        is_stream=call.request.stream,
+        is_last_resort=last_resort,
         spender=call.spender,
         worst_case=most_it_can_cost(call, route) if call.spender else 0,
     )

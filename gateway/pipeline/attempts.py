@@ -8,21 +8,26 @@ from gateway.pipeline.call import Call, Route
 from gateway.pipeline.send import send
 from gateway.pipeline.turns import take_turns
 from gateway.rules.backoff import backoff
+from gateway.state.asks import Grant
+from gateway.state.circuits import TargetCondition
 from gateway.upstream.failures import Failure, Remedy
 
 # The SDKs would wait about this long themselves. A longer wait is the caller's to decide on.
 _LONGEST_HINT = 60
+# Falling back to a target that fails this share of its own calls draws on the retry budget. Below it, a call's attempts
+# at any number of targets average less than 1.25.
+_FAILING = 0.2
 
 
 async def try_routes(call: Call, routes: list[Route]) -> None:
     """Returns when one has answered. Raises CallError."""
     call.record.overhead_ms = round((call.runtime.clock.now() - call.received) * 1e6) / 1000
     call.targets = len(routes)
-    call.runtime.traffic.note_call()
+    call.runtime.traffic.note_call(call.model)
     plan = _Plan(call, routes)
     while candidates := plan.untried or await plan.wait_to_retry():
         await take_turns(call)
-        admitted = await admit(call, candidates)
+        admitted = await plan.admit(candidates)
         if isinstance(admitted, CallError):
             plan.note_refusal(candidates, admitted)
             continue
@@ -52,6 +57,22 @@ class _Plan:
         self._attempts_left = call.model.retry.attempts
         self._waits = 0
         self._overflowed = False
+        self._has_probed = False  # A call makes one attempt at most at the targets whose circuits are open.
+
+    async def admit(self, routes: list[Route]) -> tuple[Route, Grant] | CallError:
+        """Admit the next attempt. A call that nothing else can serve passes an open circuit, as its last resort."""
+        call, verdict = self._call, None
+        if call.record.attempts or not all(map(self._is_open, routes)):
+            verdict = await admit(call, routes)
+        if not (isinstance(verdict, tuple) or call.record.attempts) and (shut := list(filter(self._is_open, routes))):
+            verdict = await admit(call, sorted(shut, key=self._preference), last_resort=True)
+        assert verdict
+        if isinstance(verdict, tuple):
+            route = verdict[0]
+            self._has_probed |= self._is_open(route)
+            others = (other for other in self.untried if other is not route)
+            call.has_fallback = self._attempts_left > 1 and not all(map(self._is_open, others))
+        return verdict
 
     def note_refusal(self, routes: list[Route], error: CallError) -> None:
         self._retry_at = {route: moment for route, moment in self._retry_at.items() if route not in routes}
@@ -78,6 +99,8 @@ class _Plan:
         self._attempts_left -= 1
         if failure.remedy is Remedy.NONE or call.reply.has_content or not self._attempts_left or now >= call.deadline:
             self.untried, self._retry_at = [], {}
+        elif failure.remedy in (Remedy.RETRY, Remedy.ELSEWHERE):
+            self._spare_failing_targets()
 
     async def wait_to_retry(self) -> list[Route]:
         if not self._retry_at:
@@ -88,11 +111,42 @@ class _Plan:
         too_late = moment >= self._call.deadline or moment - now > max(
             _LONGEST_HINT, retry.cap, patience_of(self._call)
         )
-        if too_late or runtime.draining or not runtime.traffic.take_retry():
+        if too_late or runtime.draining or not runtime.traffic.take_retry(self._call.model):
             return []
         self._waits += 1
         await asyncio.sleep(moment - now)
         return [route for route, ready in self._retry_at.items() if ready <= moment]
+
+    def _spare_failing_targets(self) -> None:
+        """Keep an outage of several targets from multiplying the calls that they get."""
+        call = self._call
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if not self._is_open(route)}
+        if self._has_probed:
+            self.untried = [route for route in self.untried if not self._is_open(route)]
+        # An open circuit lets only its probes through, so those need no budget.
+        failing = [route for route in self.untried if self._is_failing(route) and not self._is_open(route)]
+        first = next((route for route in self.untried if not self._is_open(route)), None)
+        if first in failing and not call.runtime.traffic.take_retry(call.model):
+            self.untried = [route for route in self.untried if route not in failing]
+
+    def _is_open(self, route: Route) -> bool:
+        call = self._call
+        provider = route.target.provider.name
+        return call.runtime.traffic.is_circuit_open(provider, route.model, call.tenant, billed=call.api.billed)
+
+    def _is_failing(self, route: Route) -> bool:
+        return self._condition(route).failure_rate >= _FAILING
+
+    def _preference(self, route: Route) -> tuple[float, float]:
+        """Order targets by how often they fail. Those that are alike take turns, so that each is probed."""
+        condition = self._condition(route)
+        return round(condition.failure_rate, 2), condition.last_tried
+
+    def _condition(self, route: Route) -> TargetCondition:
+        call = self._call
+        return call.runtime.traffic.condition(
+            route.target.provider.name, route.model, call.tenant, billed=call.api.billed
+        )
 
     def _keep_larger_than(self, window: int | None) -> None:
         def is_larger(route: Route) -> bool:

@@ -54,6 +54,7 @@ class Call:
     output_cap: int | None  # for each choice, whoever set it
     deadline: float
     targets: int  # how many may serve it
+    has_fallback = False  # whether another target can be tried if the present attempt fails
 
     def __init__(self, runtime: Runtime, caller: Caller, api: Api, key: Key, tenant: Tenant) -> None:
         self.runtime = runtime

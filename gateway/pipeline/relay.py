@@ -31,6 +31,7 @@ async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdo
     relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
     flow = Flow(call, relay, watchdog, await _opening(call, attempt, relay, response))
     call.record.first_token_ms = call.milliseconds_since(call.started)
+    call.runtime.traffic.note_first_content(attempt.grant)
     await note_reply(call, attempt)
     call.reply.has_content = True
     await flow.run(response)

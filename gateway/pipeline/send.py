@@ -1,7 +1,6 @@
 """One attempt, from the journal entry that comes before it to its place in the record."""
 
 import asyncio
-from typing import Literal
 
 import httpx
 import orjson
@@ -16,6 +15,7 @@ from gateway.pipeline.parts import send_parts
 from gateway.pipeline.relay import relay_stream, relay_whole
 from gateway.pipeline.turns import take_turns
 from gateway.pipeline.watchdog import Watchdog
+from gateway.rules.health import Ending
 from gateway.state.asks import Grant, Result
 from gateway.upstream import failures
 from gateway.upstream.failures import Failure, Remedy
@@ -36,6 +36,7 @@ async def send(call: Call, route: Route, grant: Grant) -> None:
     if not _write_ahead(call, attempt):
         call.runtime.traffic.settle(grant, Result(None, reached=False, health="neutral"))
         raise unrecordable()
+    call.runtime.traffic.note_sent(grant)
     call.reply.attempt_headers = {
         "x-gateway-provider": route.target.provider.name,
         "x-gateway-model": route.model,
@@ -67,9 +68,7 @@ def _write_ahead(call: Call, attempt: Attempt) -> bool:
     return call.runtime.ledger.begin(call.record.request_id, orjson.dumps(lost))
 
 
-def _close(
-    call: Call, attempt: Attempt, health: Literal["ok", "failed", "neutral"], code: str | None, *, may_be_billed: bool
-) -> None:
+def _close(call: Call, attempt: Attempt, health: Ending, code: str | None, *, may_be_billed: bool) -> None:
     reached = not attempt.exchange.connecting
     accepted = attempt.status is None or attempt.status < 300
     record = meter(call, attempt, may_be_billed=may_be_billed and reached and accepted)
@@ -89,7 +88,7 @@ async def _converse(call: Call, attempt: Attempt) -> None:
     watchdog = Watchdog(call.runtime.clock, call.deadline)
     try:
         with watchdog:
-            watchdog.allow(*_first_timeout(call))
+            watchdog.allow(*_first_timeout(call, attempt.grant))
             bodies = await write_bodies(call, attempt)
             if isinstance(bridge := attempt.route.bridge, TranslatedEmbeddings):
                 return await send_parts(call, attempt, bridge, bodies)
@@ -103,7 +102,7 @@ async def _converse(call: Call, attempt: Attempt) -> None:
         failure = failures.timed_out(provider, *timeout)
         # With one target, a dead provider runs into no other timeout. But time spent in the queue is not its fault.
         if watchdog.name == "attempt" and call.runtime.clock.now() - attempt.started >= watchdog.seconds * 0.9:
-            failure.health = "failed"
+            failure.health = "timeout"
         raise failure from None
     except httpx.TransportError as error:
         billed = attempt.status is not None or call.runtime.clock.now() - attempt.started > _TOO_SOON_TO_BILL
@@ -122,8 +121,12 @@ async def _converse(call: Call, attempt: Attempt) -> None:
         raise failure from None
 
 
-def _first_timeout(call: Call) -> tuple[str, float]:
+def _first_timeout(call: Call, grant: Grant) -> tuple[str, float]:
     timeouts = call.model.timeouts
     if call.request.stream:
-        return "first_token", timeouts.first_token
-    return "attempt", timeouts.attempt or call.total_timeout / min(call.targets, 2)
+        name, seconds = "first_token", timeouts.first_token
+    else:
+        name, seconds = "attempt", timeouts.attempt or call.total_timeout / min(call.targets, 2)
+    if grant.probe_timeout and grant.probe_timeout < seconds and call.has_fallback:
+        return "probe", grant.probe_timeout
+    return name, seconds

@@ -4,7 +4,7 @@ from functools import partial
 
 from gateway.model.clock import Clock
 from gateway.state.asks import Ask, Grant, Refusal
-from gateway.state.claims import Block, Claim, Store
+from gateway.state.claims import Block, Claim, Store, health_block
 from gateway.state.lines import Line, Waiter
 from gateway.state.queue import Queue, wake
 from gateway.state.refusals import blocked, crowded_out, name_of
@@ -25,7 +25,8 @@ class Admission:
         waiter = queue.waiter(ask, claim) if queue.room.calls else None
         if waiter and (line := queue.line_ahead_of(waiter)):
             # A call whose target is down should fall back now, and not when it gets to the front.
-            known = self._store.known_block(claim.route)
+            health = self._store.health(claim.route)
+            known = health and health_block(health, claim, start)
             if known and self._is_hopeless(known, known.wait, ask.max_wait):
                 return blocked(known, 0, 0, route)
             block, wait = line.block, line.least_wait(waiter, start)

@@ -8,6 +8,8 @@ from msgspec import Struct
 from gateway.config.policy import Model, Target, Tenant
 from gateway.model.money import Money
 from gateway.model.usage import Usage
+from gateway.rules.health import Ending
+from gateway.rules.outages import Unanswered
 from gateway.state.budgets.terms import Spender, Standing
 from gateway.state.claims import Claim
 from gateway.state.routes import Route
@@ -38,6 +40,8 @@ class Ask(Struct):
     size: int  # body bytes
     first: bool  # no earlier attempt of this call was admitted
     max_wait: float
+    is_stream: bool = False
+    is_last_resort: bool = False  # no other target can serve the call, so an open circuit does not hold it back
     spender: Spender | None = None  # None: no budget applies
     worst_case: Money = 0  # at this target's prices
     least_cost: Money | None = None  # the smallest hold that will do where the worst case does not fit
@@ -51,6 +55,8 @@ class Grant(Struct, eq=False):
     route: Route
     granted_at: float
     settled: bool = False
+    unanswered: Unanswered | None = None  # until its first content
+    probe_timeout: float | None = None  # for the first content of a probe of a target that has stopped answering
     over: tuple[Standing, ...] = ()  # the budgets that only warn, and have reached their limits
 
     @property
@@ -73,7 +79,7 @@ class Refusal:
 class Result(Struct, frozen=True):
     usage: Usage | None  # reported or estimated; None: nothing was generated
     reached: bool  # whether the provider received the request
-    health: Literal["ok", "failed", "neutral"]  # callers' mistakes, cancellations and 429s are neutral
+    health: Ending
     cost: Money = 0
     upper_bound: Money = 0  # never taken to be below `cost`
     may_go_on: bool = False  # the tenant's and user's slots stay with the call until its next attempt, or `booked`

@@ -25,6 +25,8 @@ class Claim(Struct, eq=False):
     circuit: Circuit
     costs: Amounts  # the narrowest scope first
     probe: int = 0  # a `Probe`, which the store sets when it admits the claim
+    tenant: str = ""
+    is_last_resort: bool = False  # it passes an open circuit
     accounts: tuple[Account, ...] = ()
     worst_case: Money = 0
     least_cost: Money = 0  # the smallest hold that will do; at most `worst_case`
@@ -73,8 +75,8 @@ class Store(Protocol):
     async def admit(self, claim: Claim) -> Block | None:
         """Takes all of the claim or none. Cancelling it takes none."""
 
-    def known_block(self, route: str) -> Block | None:
-        """A pause or open circuit that is known without asking anyone."""
+    def health(self, route: str) -> Health | None:
+        """Return the route's pause and open circuits, as far as they are known without asking anyone."""
 
     def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
         """Frees the slots, and adds each correction to its bucket's use."""
@@ -90,7 +92,9 @@ class Store(Protocol):
 
     def pause(self, route: str, seconds: float, probe: int) -> None: ...
 
-    def pass_probe(self, route: str, probe: int) -> None: ...
+    def pass_probe(self, route: str, tenant: str, probe: int) -> None: ...
+
+    def open_circuit(self, route: str, who: str, seconds: float) -> None: ...
 
     def clear_circuit(self, route: str) -> None: ...
 
@@ -102,8 +106,8 @@ class Store(Protocol):
     async def recall(self, key: str) -> str | None: ...
 
 
-def health_block(health: Health, now: float) -> Block | None:
-    if wait := health.circuit_wait(now):
+def health_block(health: Health, claim: Claim, now: float) -> Block | None:
+    if not claim.is_last_resort and (wait := health.circuit_wait(claim.tenant, now)):
         return Block("circuit_open", wait, wait)
     if wait := health.pause_wait(now):
         return Block("paused", wait, health.paused_until - now)

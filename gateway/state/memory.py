@@ -42,7 +42,7 @@ class MemoryStore:
             return OVER_BUDGET
         now = self._now()
         health = self._health.get(claim.route, now)
-        block = health_block(health, now) if health else None
+        block = health_block(health, claim, now) if health else None
         if block and block.reason == "circuit_open":
             return block
         full = None
@@ -66,7 +66,7 @@ class MemoryStore:
             claim.held = size_hold(claim.accounts, claim.worst_case, claim.least_cost, workers)
         self._take_lease(claim)
         if health:
-            claim.probe = int(health.let_through(claim.circuit.probe_every, now))
+            claim.probe = int(health.let_through(claim.tenant, claim.circuit.probe_every, now))
             self.set_health(claim.route, health)
         return None
 
@@ -79,10 +79,6 @@ class MemoryStore:
                 bucket.used = used if (used := bucket.used + cost) < capacity else capacity
         self._take_lease(claim)
 
-    def known_block(self, route: str) -> Block | None:
-        health = self.health(route)
-        return health_block(health, self._now()) if health else None
-
     def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
         now = self._now()
         for gate, amount in corrections:
@@ -91,9 +87,8 @@ class MemoryStore:
             if amount < 0 and gate.scope in self._awaited:
                 self._watcher.nudge(gate.scope)
         self.release(claim)
-        if (health := self._health.get(claim.route, now)) or ending == "failed":
-            health = health or Health()
-            health.end_call(ending, claim.probe, claim.circuit.failures, claim.circuit.probe_every, now)
+        if claim.probe and (health := self._health.get(claim.route, now)):
+            health.end_probe(claim.tenant, ending, claim.probe, now)
             self._change_health(claim.route, health)
 
     def keep(self, claim: Claim) -> None:
@@ -119,14 +114,19 @@ class MemoryStore:
         health.pause(seconds, probe, self._now())
         self._change_health(route, health)
 
-    def pass_probe(self, route: str, probe: int) -> None:
+    def pass_probe(self, route: str, tenant: str, probe: int) -> None:
         if health := self.health(route):
-            health.pass_probe(probe)
+            health.pass_probe(tenant, probe)
             self._change_health(route, health)
+
+    def open_circuit(self, route: str, who: str, seconds: float) -> None:
+        health = self.health(route) or Health()
+        health.open_circuit(who, seconds, self._now())
+        self._change_health(route, health)
 
     def clear_circuit(self, route: str) -> None:
         if health := self.health(route):
-            health.failures, health.circuit_probe_at = 0, 0
+            health.circuits.clear()
             self._change_health(route, health)
 
     async def read(self, gates: Sequence[Gate], routes: Sequence[str]) -> tuple[list[float], list[Health | None]]:

@@ -33,10 +33,9 @@ class Route:
     def label(self) -> str:
         return self.owner if self.is_named else f"model * at provider {self.provider}"
 
-    @property
-    def unbilled_scope(self) -> str:
+    def health_scope(self, billed: bool) -> str:
         """Counting tokens has its own quota at the provider, so it has its own pause and circuit."""
-        return self.scope + ":unbilled"
+        return self.scope if billed else self.scope + ":unbilled"
 
     def learn(self, quotas: Iterable[Quota]) -> None:
         for kind, limit, _ in quotas:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from gateway.config.policy import Policy
 from gateway.model.clock import Clock
-from gateway.rules.health import Health
+from gateway.rules.health import EVERYONE, Health
+from gateway.state.circuits import CircuitBreaker
 from gateway.state.claims import Store
 from gateway.state.gates import Gate, GateKind, named_gates
 from gateway.state.routes import Route
@@ -36,10 +37,11 @@ class LimitUse:
 class TargetHealth:
     provider: str
     model: str
-    failures: int
+    failures: int  # in a row, on this worker
     circuit_open: bool
     next_probe: float | None  # of the circuit
     paused_for: float
+    open_only_for: tuple[str, ...] = ()  # the tenants whose circuits are open, unless everyone's is
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ class Snapshot:
 
 
 async def take_snapshot(
-    status: Status, policy: Policy, known_routes: Iterable[Route], store: Store, clock: Clock
+    status: Status, policy: Policy, known_routes: Iterable[Route], store: Store, breaker: CircuitBreaker, clock: Clock
 ) -> Snapshot:
     routes = list(known_routes)
     gates: dict[str, tuple[str, str | None, Gate]] = {}
@@ -68,8 +70,11 @@ async def take_snapshot(
     targets = []
     for route, found in zip(routes, healths, strict=True):
         health = found or Health()
-        is_open = bool(health.circuit_probe_at)
-        next_probe = health.circuit_wait(now) if is_open else None
+        circuits, failures = health.circuits, breaker.failures_in_a_row(route.scope)
+        next_probe = max(0, min(circuits.values()) - now) if circuits else None
         paused_for = max(0, health.paused_until - now)
-        targets.append(TargetHealth(route.provider, route.model, health.failures, is_open, next_probe, paused_for))
+        tenants = () if EVERYONE in circuits else tuple(sorted(circuits))
+        targets.append(
+            TargetHealth(route.provider, route.model, failures, bool(circuits), next_probe, paused_for, tenants)
+        )
     return Snapshot(status, limits, targets)

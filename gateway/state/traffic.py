@@ -2,15 +2,16 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.config.policy import Policy, Tenant
+from gateway.config.policy import Model, Policy, Tenant
 from gateway.config.redis_url import parse_address
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
-from gateway.rules.health import LONGEST_PAUSE, Ending, Probe
+from gateway.rules.health import EVERYONE, LONGEST_PAUSE, Ending, Probe
 from gateway.rules.rate_headers import read_quotas
 from gateway.rules.retry_budget import RetryWindow
 from gateway.state.admission import Admission
@@ -20,6 +21,7 @@ from gateway.state.budgets.budgets import Budgets
 from gateway.state.budgets.sharing import Sharing
 from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
 from gateway.state.charges import corrections_of, costs_of
+from gateway.state.circuits import CircuitBreaker, TargetCondition
 from gateway.state.claims import Claim
 from gateway.state.gates import Gate, TenantGates, digest, user_gates
 from gateway.state.kept_slots import KeptSlots
@@ -67,11 +69,12 @@ class Traffic:
         else:
             self._store = MemoryStore(clock, self._queue)
         self._admission = Admission(self._store, self._queue, clock)
+        self._breaker = CircuitBreaker(self._store, clock)
         self._kept = KeptSlots(self._store)
         self._budgets = Budgets(self._accounts, sharing, self._admission, self._queue, clock, spent, on_threshold)
         self._routes = Routes(policy)
         self._tenants: dict[str, TenantGates] = {}
-        self._retries = RetryWindow()
+        self._retries: defaultdict[str, RetryWindow] = defaultdict(RetryWindow)  # by the policy's name for a model
 
     async def open(self) -> None:
         """An absent Redis is an outage like any other, and does not stop the worker from starting."""
@@ -109,8 +112,9 @@ class Traffic:
         request_id = ask.lease.rpartition(".")[0] or ask.lease
         if not ask.first:
             costs = self._kept.still_needed(request_id, costs)
-        scope = route.scope if ask.billed else route.unbilled_scope
-        claim = Claim(request_id, ask.lease, scope, ask.model.circuit, costs)
+        claim = Claim(request_id, ask.lease, route.health_scope(ask.billed), ask.model.circuit, costs)
+        claim.tenant, claim.is_last_resort = tenant.name, ask.is_last_resort
+        self._breaker.check_for_stall(claim)
         if ask.spender and ask.billed:
             verdict = await self._budgets.admit(ask, ask.spender, claim, route)
         else:
@@ -119,16 +123,27 @@ class Traffic:
             self._kept.note_grant(request_id)
         return verdict
 
+    def condition(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> TargetCondition:
+        return self._breaker.condition(self._routes.find(provider, model).health_scope(billed), tenant.name)
+
+    def is_circuit_open(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> bool:
+        return self._breaker.is_open(self._routes.find(provider, model).health_scope(billed), tenant.name)
+
+    def note_sent(self, grant: Grant) -> None:
+        self._breaker.note_sent(grant)
+
+    def note_first_content(self, grant: Grant) -> None:
+        self._breaker.note_answer(grant)
+
     def observe(self, grant: Grant, headers: Mapping[str, str], retry_after: float | None, healthy: bool) -> None:
-        """`retry_after` pauses the target. `healthy` from a probe ends a pause or closes the circuit."""
+        """`retry_after` pauses the target. `healthy` from a probe ends a pause."""
         ask, claim = grant.ask, grant.claim
         if retry_after is not None and retry_after > 0:
             self._store.pause(claim.route, min(retry_after, LONGEST_PAUSE), claim.probe)
             claim.probe &= int(Probe.CIRCUIT)
-        elif healthy and claim.probe:
-            self._store.pass_probe(claim.route, claim.probe)
-            # A long stream must not end a later pause as well.
-            claim.probe = 0
+        elif healthy and claim.probe & Probe.PAUSE:
+            self._store.pass_probe(claim.route, claim.tenant, int(Probe.PAUSE))
+            claim.probe &= int(Probe.CIRCUIT)  # A long stream must not end a later pause as well.
         if not ask.billed or not (quotas := read_quotas(headers)):
             return
         route = grant.route
@@ -154,6 +169,7 @@ class Traffic:
             route = grant.route
             route.typical_output += (min(result.usage.output_tokens, 1_000_000) - route.typical_output) / 8
         ending: Ending = "unsent" if result.health == "neutral" and not result.reached else result.health
+        self._breaker.note_end(grant, ending)
         self._admission.count_reserving(claim, -1)
         self._budgets.settle(claim, result)
         kept = self._kept.take_from(claim) if result.may_go_on else None
@@ -205,14 +221,14 @@ class Traffic:
         """Replaces all earlier ones."""
         self._budgets.set_top_ups(top_ups)
 
-    def note_call(self) -> None:
-        self._retries.note_call(self._policy.retry_budget.window, self._clock.now())
+    def note_call(self, model: Model) -> None:
+        self._retries[model.name].note_call(self._policy.retry_budget.window, self._clock.now())
 
-    def take_retry(self) -> bool:
-        """Each worker counts its own calls, and has its share of the floor."""
+    def take_retry(self, model: Model) -> bool:
+        """Each worker counts its own calls to the model, and has its share of the floor."""
         budget = self._policy.retry_budget
         floor = math.ceil(budget.floor / self._store.workers)
-        return self._retries.take_retry(budget.percent, floor, budget.window, self._clock.now())
+        return self._retries[model.name].take_retry(budget.percent, floor, budget.window, self._clock.now())
 
     async def remember(self, key: str, value: str, ttl: float) -> None:
         await self._store.note(digest(key), value, ttl)
@@ -225,17 +241,17 @@ class Traffic:
         return Status(redis_up, self._store.workers, self._queue.room.calls, self._queue.room.bytes)
 
     async def snapshot(self) -> Snapshot:
-        return await take_snapshot(self.status(), self._policy, self._routes, self._store, self._clock)
+        return await take_snapshot(self.status(), self._policy, self._routes, self._store, self._breaker, self._clock)
 
     def clear_pause(self, provider: str, model: str) -> None:
         route = self._routes.find(provider, model)
-        for scope in (route.scope, route.unbilled_scope):
-            self._store.pass_probe(scope, int(Probe.PAUSE))
+        for scope in map(route.health_scope, (True, False)):
+            self._store.pass_probe(scope, EVERYONE, int(Probe.PAUSE))
 
     def clear_circuit(self, provider: str, model: str) -> None:
         route = self._routes.find(provider, model)
-        for scope in (route.scope, route.unbilled_scope):
-            self._store.clear_circuit(scope)
+        for scope in map(route.health_scope, (True, False)):
+            self._breaker.clear(scope)
 
     def _fixed_budgets(self, tenants: Iterable[Tenant | None]) -> list[tuple[Budget, Spender]]:
         return [

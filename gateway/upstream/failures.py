@@ -4,14 +4,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any
 
 import httpx
 
 from gateway.config.policy import Provider
 from gateway.model.errors import CallError, gateway_error
 from gateway.rules.backoff import parse_duration
+from gateway.rules.health import Ending
 from gateway.upstream.headers import without_secrets
+from gateway.upstream.network import LocalFault
 from gateway.wire.documents import Document, as_object, as_objects, as_text, dump, parse
 from gateway.wire.errors import ErrorReport, is_overflow, read_error
 
@@ -29,7 +31,7 @@ class Failure(Exception):
     error: CallError  # what the caller is told, if this is the last attempt
     code: str  # for the attempt's record
     remedy: Remedy
-    health: Literal["failed", "neutral"] = "failed"
+    health: Ending = "failed"
     may_be_billed: bool = False
 
 
@@ -103,12 +105,15 @@ def from_body(provider: Provider, body: Any, *, sent_stops: bool, tokens: tuple[
 
 
 def from_network(provider: Provider, error: httpx.TransportError, *, billed: bool) -> Failure:
+    if isinstance(error, LocalFault):
+        message = f"This worker could not connect to provider {provider.name}, because {error}. Try again."
+        return Failure(gateway_error("rate_limited", message, retry_after=1), "worker_full", Remedy.RETRY, "neutral")
     if isinstance(error, httpx.ConnectTimeout):
         message = f"Connecting to provider {provider.name} timed out. Try again, or check its base_url."
-        return Failure(gateway_error("provider_timeout", message), "connect_timeout", Remedy.RETRY)
+        return Failure(gateway_error("provider_timeout", message), "connect_timeout", Remedy.RETRY, "unreachable")
     if isinstance(error, httpx.ConnectError):
         message = f"Provider {provider.name} cannot be reached: {error}. Try again, or check its base_url."
-        return Failure(gateway_error("provider_error", message), "connect_failed", Remedy.RETRY)
+        return Failure(gateway_error("provider_error", message), "connect_failed", Remedy.RETRY, "unreachable")
     failure = unusable(provider, "broke off the connection before the answer was complete", billed=billed)
     failure.code = "connection_broken"
     return failure
@@ -116,7 +121,7 @@ def from_network(provider: Provider, error: httpx.TransportError, *, billed: boo
 
 def no_credential(provider: Provider, why: str) -> Failure:
     message = f"The gateway could not get a credential for provider {provider.name} ({why}). Tell its operator."
-    return Failure(gateway_error("provider_auth", message), "no_credential", Remedy.ELSEWHERE)
+    return Failure(gateway_error("provider_auth", message), "no_credential", Remedy.ELSEWHERE, "neutral")
 
 
 def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> Failure:
@@ -125,12 +130,15 @@ def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> Failure:
 
 
 def timed_out(provider: Provider, timeout: str, seconds: float) -> Failure:
-    message = (
-        f"Provider {provider.name} took longer than the model's `{timeout}` timeout of {seconds:g} s. "
-        "Try again, ask for less, or have that timeout raised."
-    )
+    if timeout == "probe":
+        message = f"Provider {provider.name} has stopped answering. Try again shortly."
+    else:
+        message = (
+            f"Provider {provider.name} took longer than the model's `{timeout}` timeout of {seconds:g} s. "
+            "Try again, ask for less, or have that timeout raised."
+        )
     # The total also covers queueing and earlier attempts, so it says little about this target.
-    health: Literal["failed", "neutral"] = "neutral" if timeout == "total" else "failed"
+    health: Ending = "neutral" if timeout == "total" else "timeout"
     return Failure(gateway_error("provider_timeout", message), f"{timeout}_timeout", Remedy.ELSEWHERE, health, True)
 
 
@@ -151,28 +159,30 @@ def _classify(provider: Provider, status: int, body: Any, hint: float | None, se
     if is_overflow(report.message, *labels):
         error.status = status if status < 500 else 400  # llama.cpp may say 500, which clients would repeat
         return Failure(error, code, Remedy.LARGER_WINDOW, "neutral")
-    if labels & _OUT_OF_FUNDS or _OUT_OF_FUNDS_TEXT.match(report.message) or (status == 402 and hint is None):
-        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+    if labels & _OUT_OF_FUNDS or _OUT_OF_FUNDS_TEXT.match(report.message):
+        return Failure(error, code, Remedy.ELSEWHERE, "exhausted")
+    if status == 402 and hint is None:  # OpenRouter also says this of one call that its credit cannot cover.
+        return Failure(error, code, Remedy.ELSEWHERE)
     if _is_daily_quota(report):
         error.retry_after = None  # the delay that Google states is not when the day ends
-        return Failure(error, "daily_quota", Remedy.ELSEWHERE, "neutral")
+        return Failure(error, "daily_quota", Remedy.ELSEWHERE, "exhausted")
     bad_key = bool(labels & _BAD_CREDENTIAL or _BAD_KEY_TEXT.match(report.message))
     if status in (401, 403, 407) or bad_key:
         # The provider's own words stay out: they quote parts of the key. A caller can bring about a 403.
         message = f"Provider {provider.name} refused the gateway's credential ({status}). Tell the gateway's operator."
-        health: Literal["failed", "neutral"] = "neutral" if status == 403 and not bad_key else "failed"
+        health: Ending = "failed" if status == 403 and not bad_key else "unreachable"
         return Failure(gateway_error("provider_auth", message), code, Remedy.ELSEWHERE, health)
     if labels & _NO_SUCH_MODEL or (status == 404 and _NO_SUCH_MODEL_TEXT.match(report.message)):
-        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+        return Failure(error, code, Remedy.ELSEWHERE)
     if status in (413, 429) and report.message.startswith("Request too large"):
         return Failure(error, code, Remedy.ELSEWHERE, "neutral")
     if status in (402, 429, 498):
-        return Failure(error, code, Remedy.RETRY, "neutral")
+        return Failure(error, code, Remedy.RETRY, "throttled")
     if status == 408 or status >= 500 or "ModelStreamErrorException" in labels:
         return Failure(error, code, Remedy.RETRY)
     # The model failed on this input, or Google does not serve the account's country or plan.
     if labels & {"ModelErrorException", "FAILED_PRECONDITION"}:
-        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+        return Failure(error, code, Remedy.ELSEWHERE)
     if sent_stops and status in (400, 422) and _ABOUT_STOPS.search(f"{report.param} {report.message}"):
         return Failure(error, code, Remedy.WITHOUT_STOPS, "neutral")
     return Failure(error, code, Remedy.NONE, "neutral")

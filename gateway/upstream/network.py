@@ -9,6 +9,10 @@ import httpx
 import msgspec
 
 
+class LocalFault(httpx.ConnectError):
+    """No connection could be opened for a reason within this worker, which says nothing about the provider."""
+
+
 class Exchange(msgspec.Struct, gc=False):
     """What a request and its network tell each other."""
 

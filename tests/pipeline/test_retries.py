@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from tests.pipeline.rig import FIRST, SECOND
-from tests.support.policies import OTHER_KEY, policy_for
+from tests.support.policies import policy_for
 from tests.support.provider import HANG, Says
 from tests.support.replies import chat_body, chat_chunk, fitting_reply, message_events, says_error, says_json, typed
 
@@ -90,37 +90,6 @@ async def test_retries_are_paced_like_first_attempts(rig):
     gateway.script("first", says_error(500), fitting_reply)
     call = await gateway.call()
     assert gateway.times == pytest.approx([0, 3], abs=0.1) and call.record["waited_for"] == "provider first rpm"
-
-
-async def test_the_retry_budget_keeps_an_outage_from_being_amplified(rig):
-    gateway = rig(policy_for(FIRST))
-    gateway.script("first", throttled())  # which opens no circuit
-
-    async def call_at(moment):
-        await asyncio.sleep(moment)
-        await gateway.call()
-
-    await asyncio.gather(*(call_at(number / 20) for number in range(1000)))
-    assert 1150 < len(gateway.heard) < 1250
-
-
-async def test_a_circuit_opens_probes_and_closes(rig):
-    gateway = rig(policy_for(FIRST, model={"retry": {"attempts": 1}}))
-    gateway.script("first", *[says_error(500)] * 6, fitting_reply)
-    assert [(await gateway.call()).error for _ in range(6)] == [(500, None)] * 5 + [(503, "no_target")]
-    await asyncio.sleep(10)
-    assert [(await gateway.call()).status for _ in range(2)] == [500, 503]
-    await asyncio.sleep(10)
-    assert [(await gateway.call()).status for _ in range(2)] == [200, 200]
-
-
-@pytest.mark.parametrize("reply", [says_error(400, "bad"), says_error(403, "no"), says_json({}, before=HANG)])
-async def test_one_tenant_cannot_open_the_circuit_for_another(rig, reply):
-    gateway = rig(policy_for(FIRST, SECOND))
-    gateway.script("first", *[reply] * 20, fitting_reply)
-    for _ in range(20):
-        await gateway.call(leave_after=1)
-    assert (await gateway.call(key=OTHER_KEY)).providers == ["first"]
 
 
 async def test_a_stream_falls_back_until_its_first_content_and_opens_once(rig):

@@ -59,19 +59,12 @@ async def test_heartbeats_come_only_in_a_silence(rig):
     assert [number for number, event in enumerate(events) if event == ": keep-alive"] == [0, 1, 6]
 
 
-async def test_a_dead_provider_opens_its_circuit_although_only_timeouts_show_it(rig):
-    gateway = rig(policy_for(FIRST))
-    gateway.script("first", SILENT)
-    await asyncio.gather(*(gateway.call() for _ in range(5)))
-    assert (await gateway.call()).error == (503, "no_target")
-
-
 async def test_a_timeout_that_queueing_caused_opens_no_circuit(rig):
     gateway = rig(policy_for(FIRST, provider={"limits": {"rpm": 600}}, model={"timeouts": {"total": "30s"}}))
     gateway.script("first", says_json(chat_body(), before=10))
     calls = await asyncio.gather(*(gateway.call(gateway={"priority": "batch"}) for _ in range(400)))
     assert {call.status for call in calls} == {200, 429, 504}
-    assert (await gateway.call()).status == 200
+    assert not (await gateway.runtime.traffic.snapshot()).targets[0].circuit_open
 
 
 @pytest.mark.parametrize("trouble", [RESET, HANG])

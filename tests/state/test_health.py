@@ -1,29 +1,114 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
-from gateway.state.asks import Refusal
+from gateway.config.policy import Circuit
+from gateway.rules.health import MOST_CIRCUITS
+from gateway.state.asks import Grant, Refusal, Result
 from gateway.state.snapshot import TargetHealth
 from tests.state.world import FAILED, NEUTRAL, OK, UNSENT, tenant
 
+UNREACHABLE = Result(None, False, "unreachable")
 
-async def end_calls(world, *results):
+
+async def end_calls(world, *results, who="acme"):
     for result in results:
-        world.workers[0].settle(await world.grant(), result)
+        world.workers[0].settle(await world.grant(tenant(who)), result)
     await world.hear_notices()
 
 
-async def test_five_failures_in_a_row_open_the_circuit(world):
+async def is_served(world, who):
+    answer = await world.admit(tenant(who))
+    if isinstance(answer, Grant):
+        world.workers[0].settle(answer, NEUTRAL)
+    return isinstance(answer, Grant)
+
+
+async def test_a_tenant_whose_calls_mostly_fail_opens_only_its_own_circuit(world):
     traffic = await world.start()
-    await end_calls(world, *[FAILED] * 4, OK, *[FAILED] * 4, NEUTRAL, FAILED)
+    await end_calls(world, *[OK, FAILED, NEUTRAL, FAILED] * 5)
     refusal = Refusal(
         "circuit_open", "the open circuit of model m at provider p", "model m at provider p circuit", 10, 0, False
     )
     assert await world.admit(max_wait=60) == refusal
-    assert (await traffic.snapshot()).targets == [TargetHealth("p", "m", 5, True, 10, 0)]
+    assert (await traffic.snapshot()).targets == [TargetHealth("p", "m", 2, True, 10, 0, ("acme",))]
+    await end_calls(world, FAILED, OK, who="globex")
+    assert (await is_served(world, "acme"), await is_served(world, "globex")) == (False, True)
     await world.grant(upstream_model="other")
     traffic.clear_circuit("p", "m")
+    await end_calls(world, FAILED)
     assert await world.count_grants(3) == 3
+
+
+async def test_failures_across_tenants_open_the_circuit_for_everyone(world):
+    traffic = await world.start()
+    for number in range(6):
+        assert await is_served(world, "quiet")
+        await end_calls(world, FAILED, who=f"tenant-{number}")
+    assert not await is_served(world, "quiet")
+    assert (await traffic.snapshot()).targets == [TargetHealth("p", "m", 6, True, 10, 0)]
+
+
+async def test_failures_that_no_input_can_cause_open_it_for_everyone(world):
+    await world.start()
+    await end_calls(world, *[UNREACHABLE] * 5)
+    assert not await is_served(world, "quiet")
+
+
+@pytest.mark.parametrize("failure", [FAILED, UNREACHABLE])
+async def test_a_blip_among_many_sound_calls_opens_nothing(world, failure):
+    await world.start()
+    await end_calls(world, *[OK] * 40, *[failure] * 20)
+    assert await is_served(world, "acme")
+
+
+async def test_failures_far_apart_open_it_if_none_has_succeeded_between_them(world):
+    await world.start()
+    await end_calls(world, *[OK] * 40)
+    for _ in range(5):
+        await world.advance(120)
+        await end_calls(world, FAILED)
+    assert not await is_served(world, "acme")
+
+
+async def test_a_written_count_of_failures_in_a_row_replaces_the_rate(world):
+    await world.start()
+    world.model = replace(world.model, circuit=Circuit(failures=2))
+    await end_calls(world, *[OK] * 20, *[FAILED, OK] * 30, FAILED)
+    assert await is_served(world, "acme")
+    await end_calls(world, FAILED)
+    assert (await is_served(world, "acme"), await is_served(world, "globex")) == (False, True)
+
+
+async def test_a_tenant_with_bad_input_cannot_keep_the_common_circuit_open(world):
+    await world.start()
+    await end_calls(world, *[UNREACHABLE] * 5)
+    for _ in range(5):
+        await world.advance(10)
+        await end_calls(world, FAILED)
+    await world.advance(10)
+    await end_calls(world, FAILED)
+    await end_calls(world, OK, who="globex")
+    assert (await is_served(world, "acme"), await is_served(world, "quiet")) == (False, True)
+
+
+async def test_only_the_latest_tenants_keep_circuits_of_their_own(world):
+    traffic = await world.start()
+    await end_calls(world, *[OK] * 60, who="sound")
+    for number in range(MOST_CIRCUITS + 2):
+        await world.advance(0.01)
+        await end_calls(world, *[FAILED] * 5, who=f"tenant-{number}")
+    (target,) = (await traffic.snapshot()).targets
+    assert target.open_only_for == tuple(f"tenant-{number}" for number in range(2, MOST_CIRCUITS + 2))
+
+
+async def test_a_last_resort_passes_an_open_circuit_and_can_close_it(world):
+    traffic = await world.start()
+    await end_calls(world, *[UNREACHABLE] * 5)
+    assert await world.count_grants(3, is_last_resort=True) == 3
+    traffic.settle(await world.grant(is_last_resort=True), OK)
+    assert await is_served(world, "globex")
 
 
 async def test_callers_mistakes_open_no_circuit(world):
@@ -46,6 +131,8 @@ async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
     probe = await world.grant()
     assert await world.count_grants(5) == 0
     traffic.observe(probe, {}, None, True)
+    assert await world.count_grants(5) == 0  # Headers alone are no answer.
+    traffic.note_first_content(probe)
     assert await world.count_grants(5) == 5
 
 
@@ -54,7 +141,7 @@ async def test_streams_that_start_well_and_break_open_the_circuit(world):
     for breaks_needed in (5, 1):
         for _ in range(breaks_needed):
             grant = await world.grant()
-            traffic.observe(grant, {}, None, True)
+            traffic.note_first_content(grant)
             traffic.settle(grant, FAILED)
         assert (await world.admit()).reason == "circuit_open"
         await world.advance(10)

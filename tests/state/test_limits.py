@@ -195,12 +195,12 @@ async def test_an_uncontended_call_starts_no_task(world, monkeypatch):
 
 async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):
     traffic = await world.start(policy={"retry_budget": RetryBudget(20, 10, 10)})
-    assert sum(traffic.take_retry() for _ in range(50)) == 10
+    assert sum(traffic.take_retry(world.model) for _ in range(50)) == 10
     for _ in range(100):
-        traffic.note_call()
-    assert sum(traffic.take_retry() for _ in range(50)) == 10
+        traffic.note_call(world.model)
+    assert sum(traffic.take_retry(world.model) for _ in range(50)) == 10
     await world.advance(10)
-    assert sum(traffic.take_retry() for _ in range(50)) == 10
+    assert sum(traffic.take_retry(world.model) for _ in range(50)) == 10
 
 
 async def test_notes_are_kept_whatever_their_text(world):

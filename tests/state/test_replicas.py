@@ -51,7 +51,7 @@ async def test_a_late_reply_to_a_heartbeat_does_not_undo_the_news_of_another_wor
 async def test_a_worker_that_stops_is_no_longer_counted(redis_world):
     first, second = await redis_world.start(), await redis_world.add_worker()
     await eventually(lambda: first.status().workers == 2)
-    assert sum(first.take_retry() for _ in range(20)) == 5
+    assert sum(first.take_retry(redis_world.model) for _ in range(20)) == 5
     await second.close()
     await eventually(lambda: first.status().workers == 1)
 

@@ -42,11 +42,14 @@ def test_bedrock_names_its_errors_in_a_header(status, name, message, remedy):
     )
 
 
-@pytest.mark.parametrize(("period", "remedy", "delay"), [("Minute", Remedy.RETRY, 38), ("Day", Remedy.ELSEWHERE, None)])
-def test_only_a_quota_per_minute_is_worth_waiting_for(period, remedy, delay):
+@pytest.mark.parametrize(
+    ("period", "remedy", "delay", "health"),
+    [("Minute", Remedy.RETRY, 38, "throttled"), ("Day", Remedy.ELSEWHERE, None, "exhausted")],
+)
+def test_only_a_quota_per_minute_is_worth_waiting_for(period, remedy, delay, health):
     quota = {"violations": [{"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel"}]}
     failure = google(429, "RESOURCE_EXHAUSTED", QuotaFailure=quota, RetryInfo={"retryDelay": "38s"})
-    assert (failure.remedy, failure.error.retry_after, failure.health) == (remedy, delay, "neutral")
+    assert (failure.remedy, failure.error.retry_after, failure.health) == (remedy, delay, health)
 
 
 def test_a_bad_credential_is_the_gateways_fault_under_any_status():
@@ -55,7 +58,11 @@ def test_a_bad_credential_is_the_gateways_fault_under_any_status():
         google(400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
         classified(403, {"message": "Expired."}, {"x-amzn-errortype": "ExpiredTokenException"}),
     ):
-        assert (failure.error.code, failure.remedy, failure.health) == ("provider_auth", Remedy.ELSEWHERE, "failed")
+        assert (failure.error.code, failure.remedy, failure.health) == (
+            "provider_auth",
+            Remedy.ELSEWHERE,
+            "unreachable",
+        )
     assert google(400, "INVALID_ARGUMENT", "Unknown name 'API key not valid'").remedy is Remedy.NONE
 
 

@@ -43,7 +43,9 @@ class TimeoutsSection(Section):
 
 
 class CircuitSection(Section):
-    failures: v.PositiveCount = Field(Circuit().failures, description="Failures in a row that open it. Default: 5.")
+    failures: v.PositiveCount | None = Field(
+        None, description="Failures in a row that open it. Default: it opens when half of the recent calls fail."
+    )
     probe_every: v.PositiveDuration = Field(Circuit().probe_every, description="While it is open. Default: 10s.")
 
 

@@ -7,7 +7,7 @@ local time = call('TIME')
 local now = time[1] + time[2] / 1e6
 
 local ROUNDING, PAUSE_PROBE_EVERY, FORGET_AFTER = 1e-6, 60, 600
-local CIRCUIT, PAUSE = 1, 2
+local CIRCUIT, PAUSE, EVERYONE, MOST_CIRCUITS = 1, 2, '', 8
 
 local function ms(seconds) return string.format('%d', min(max(1, math.ceil(seconds * 1000)), 1e15)) end
 local function announce(...) call('PUBLISH', channel, cjson.encode({...})) end
@@ -116,7 +116,7 @@ end
 local healthy = {}
 
 local function load_health(route)
-  local stored = not healthy[route] and call('GET', prefix .. 'health:' .. route)
+  local stored = not healthy[route] and call('GET', prefix .. 'status:' .. route)
   healthy[route] = not stored
   if not stored then return false end
   local health = cjson.decode(stored)
@@ -125,46 +125,46 @@ local function load_health(route)
 end
 
 local function new_health()
-  return {failures = 0, circuit_probe_at = 0, paused_until = 0, pause_probe_at = 0, now = now}
+  return {circuits = {}, paused_until = 0, pause_probe_at = 0, now = now}
 end
 
 local function save_health(route, health)
-  local key = prefix .. 'health:' .. route
-  if health.failures == 0 and health.circuit_probe_at == 0 and health.paused_until <= now then
+  local key = prefix .. 'status:' .. route
+  if not next(health.circuits) and health.paused_until <= now then
     call('DEL', key)
     health = false
   else
-    local ttl = max(now, health.paused_until, health.circuit_probe_at) - now + FORGET_AFTER
-    call('SET', key, cjson.encode(health), 'PX', ms(ttl))
+    local last = max(now, health.paused_until)
+    for _, probe_at in pairs(health.circuits) do last = max(last, probe_at) end
+    call('SET', key, cjson.encode(health), 'PX', ms(last - now + FORGET_AFTER))
   end
   healthy[route] = not health
-  announce('health', route, health)
+  announce('status', route, health)
   return health
 end
 
 local function is(probe, kind) return bit.band(probe, kind) ~= 0 end
 
-local function pass_probe(health, probe)
-  if is(probe, CIRCUIT) then health.circuit_probe_at = 0 end
+local function circuit_of(health, tenant)
+  return health.circuits[tenant] and tenant or health.circuits[EVERYONE] and EVERYONE
+end
+
+local function pass_probe(health, tenant, probe)
+  if is(probe, CIRCUIT) then health.circuits[tenant], health.circuits[EVERYONE] = nil, nil end
   if is(probe, PAUSE) then health.paused_until, health.pause_probe_at = 0, 0 end
 end
 
-local function end_call(route, ending, probe, threshold, probe_every)
-  local health = load_health(route) or (ending == 'failed' and new_health())
+local function end_probe(route, tenant, ending, probe)
+  local health = probe ~= 0 and load_health(route)
   if not health then return end
   if ending == 'ok' then
-    pass_probe(health, probe)
-    if health.circuit_probe_at == 0 then health.failures = 0 end
-  elseif ending == 'failed' then
-    health.failures = health.failures + 1
-    if health.failures >= threshold and health.circuit_probe_at == 0 then
-      health.circuit_probe_at = now + probe_every
-    end
-  elseif probe == 0 then
-    return
-  else
-    if is(probe, CIRCUIT) and health.circuit_probe_at ~= 0 then health.circuit_probe_at = now end
+    pass_probe(health, tenant, probe)
+  elseif ending == 'neutral' or ending == 'unsent' then
+    local who = is(probe, CIRCUIT) and circuit_of(health, tenant)
+    if who then health.circuits[who] = now end
     if is(probe, PAUSE) and ending == 'unsent' then health.pause_probe_at = now end
+  else
+    return
   end
   save_health(route, health)
 end
@@ -173,10 +173,10 @@ end
 
 local operations = {}
 
-local function find_block(health, costs)
+local function find_block(health, circuit, costs)
   local block, full
   if health then
-    local wait = health.circuit_probe_at - now
+    local wait = circuit and health.circuits[circuit] - now or 0
     if wait > 0 then return {reason = 'circuit_open', wait = wait, retry_after = wait} end
     wait = min(health.paused_until, health.pause_probe_at) - now
     if wait > 0 then block = {reason = 'paused', wait = wait, retry_after = health.paused_until - now} end
@@ -198,9 +198,10 @@ local function find_block(health, costs)
   return block or full
 end
 
-function operations.admit(lease, ttl, route, probe_every, costs)
+function operations.admit(lease, ttl, route, tenant, is_last_resort, probe_every, costs)
   local health = load_health(route)
-  local block = find_block(health, costs)
+  local circuit = health and circuit_of(health, tenant)
+  local block = find_block(health, not is_last_resort and circuit, costs)
   if block then
     if block.gate then want(gate_of(costs[2 * block.gate - 1]).scope, block.wait) end
     block.health = health
@@ -217,10 +218,12 @@ function operations.admit(lease, ttl, route, probe_every, costs)
     end
   end
   if not health then return end
-  local probe = 0
-  if health.circuit_probe_at ~= 0 then health.circuit_probe_at, probe = now + probe_every, probe + CIRCUIT end
-  if health.paused_until > now then health.pause_probe_at, probe = now + PAUSE_PROBE_EVERY, probe + PAUSE end
-  if probe ~= 0 or health.failures == 0 then health = save_health(route, health) end
+  local probe, changed = circuit and CIRCUIT or 0, false
+  if circuit and health.circuits[circuit] <= now then health.circuits[circuit], changed = now + probe_every, true end
+  if health.paused_until > now then
+    health.pause_probe_at, probe, changed = now + PAUSE_PROBE_EVERY, probe + PAUSE, true
+  end
+  if changed or not next(health.circuits) then health = save_health(route, health) end
   return {probe = probe, health = health}
 end
 
@@ -239,7 +242,7 @@ function operations.settle(lease, slots, corrections, ...)
     set_used(bucket, bucket.used + amount)
     if amount < 0 then nudge(gate.scope) end
   end
-  end_call(...)
+  end_probe(...)
 end
 
 -- Also puts back the leases that a restart lost, and those granted during an outage.
@@ -262,15 +265,29 @@ function operations.pause(route, seconds, probe)
   save_health(route, health)
 end
 
-function operations.pass_probe(route, probe)
+function operations.pass_probe(route, tenant, probe)
   local health = load_health(route) or new_health()
-  pass_probe(health, probe)
+  pass_probe(health, tenant, probe)
+  save_health(route, health)
+end
+
+function operations.open_circuit(route, who, seconds)
+  local health = load_health(route) or new_health()
+  health.circuits[who] = now + seconds
+  local count, oldest = 0, nil
+  for tenant, probe_at in pairs(health.circuits) do
+    if tenant ~= EVERYONE then
+      count = count + 1
+      if not oldest or probe_at < health.circuits[oldest] then oldest = tenant end
+    end
+  end
+  if count > MOST_CIRCUITS then health.circuits[oldest] = nil end
   save_health(route, health)
 end
 
 function operations.clear_circuit(route)
   local health = load_health(route) or new_health()
-  health.failures, health.circuit_probe_at = 0, 0
+  health.circuits = {}
   save_health(route, health)
 end
 

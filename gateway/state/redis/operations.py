@@ -10,7 +10,8 @@ LEASE_TTL = 20
 
 
 def admit(claim: Claim) -> Operation:
-    return ("admit", claim.lease, LEASE_TTL, claim.route, claim.circuit.probe_every, _flat(claim.costs))
+    circuit = (claim.tenant, claim.is_last_resort, claim.circuit.probe_every)
+    return ("admit", claim.lease, LEASE_TTL, claim.route, *circuit, _flat(claim.costs))
 
 
 def read_admit(reply: Any, claim: Claim, now: float) -> tuple[Block | None, int, Health | None]:
@@ -25,8 +26,7 @@ def read_admit(reply: Any, claim: Claim, now: float) -> tuple[Block | None, int,
 
 
 def settle(claim: Claim, corrections: Amounts, ending: Ending) -> Operation:
-    circuit = claim.circuit
-    verdict = (claim.route, ending, claim.probe, circuit.failures, circuit.probe_every)
+    verdict = (claim.route, claim.tenant, ending, claim.probe)
     return ("settle", claim.lease, _slots(claim), _flat(corrections), *verdict)
 
 
@@ -48,8 +48,9 @@ def read_health(fields: Any, now: float) -> Health | None:
     if not fields:
         return None
     shift = now - fields["now"]
-    moments = (fields[name] for name in ("circuit_probe_at", "paused_until", "pause_probe_at"))
-    return Health(fields["failures"], *(moment + shift if moment else 0 for moment in moments))
+    circuits = {who: probe_at + shift for who, probe_at in dict(fields["circuits"]).items()}
+    moments = (fields["paused_until"], fields["pause_probe_at"])
+    return Health(circuits, *(moment + shift if moment else 0 for moment in moments))
 
 
 def _slots(claim: Claim) -> list[str]:

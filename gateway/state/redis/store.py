@@ -80,17 +80,16 @@ class RedisStore:
         self.budgets.read_admit(reply, claim)
         return block
 
-    def known_block(self, route: str) -> Block | None:
-        return self._local.known_block(route)
+    def health(self, route: str) -> Health | None:
+        return self._local.health(route)
 
     def settle(self, claim: Claim, corrections: Amounts, ending: Ending) -> None:
         has_slots = self._leases.pop(claim.lease, None) is not None
-        has_news = ending == "failed" or self._local.health(claim.route) is not None
         self._local.settle(claim, corrections, ending)
-        self._health_changes += has_news
+        self._health_changes += bool(claim.probe)
         if claim.accounts:
             self.budgets.pay(claim)
-        if has_slots or corrections or has_news or claim.probe:
+        if has_slots or corrections or claim.probe:
             self._redis.post(operations.settle(claim, corrections, ending), partial(operations.release, claim))
 
     def keep(self, claim: Claim) -> None:
@@ -113,9 +112,13 @@ class RedisStore:
         if not self._redis.up and len(self._outage_pauses) < _MOST_TRACKED:
             self._outage_pauses.add(route)
 
-    def pass_probe(self, route: str, probe: int) -> None:
-        self._local.pass_probe(route, probe)
-        self._post_health(("pass_probe", route, probe))
+    def pass_probe(self, route: str, tenant: str, probe: int) -> None:
+        self._local.pass_probe(route, tenant, probe)
+        self._post_health(("pass_probe", route, tenant, probe))
+
+    def open_circuit(self, route: str, who: str, seconds: float) -> None:
+        self._local.open_circuit(route, who, seconds)
+        self._post_health(("open_circuit", route, who, seconds))
 
     def clear_circuit(self, route: str) -> None:
         self._local.clear_circuit(route)
@@ -171,7 +174,7 @@ class RedisStore:
         if notice[0] in ("roll", "budget"):
             self.budgets.on_notice(notice)
             return
-        if notice[0] == "health":
+        if notice[0] == "status":
             self._health_changes += 1
             self._local.set_health(notice[1], operations.read_health(notice[2], self._now()))
         self._watcher.nudge(notice[1])

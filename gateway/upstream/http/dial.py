@@ -1,6 +1,7 @@
 """Opens a connection: the name's look-up, the socket, a proxy's tunnel and TLS."""
 
 import asyncio
+import errno
 import socket
 import ssl
 from collections.abc import Sequence
@@ -13,11 +14,13 @@ import httpx
 
 from gateway.upstream.http.address import Host, Way
 from gateway.upstream.http.connection import Connection
-from gateway.upstream.network import Exchange
+from gateway.upstream.network import Exchange, LocalFault
 
 _NAME_LIFETIME = 10
 # A long answer is minutes of silence, after which a NAT gateway would have forgotten the connection.
 _PROBE_AFTER = 60
+_SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL})
+_LONGEST_LAG = 1  # A timeout that fires later than this was held up by the event loop, and so may the connection be.
 
 
 class _ProxyRefused(OSError):
@@ -36,24 +39,20 @@ class Dialler:
 
     async def dial(self, way: Way, exchange: Exchange) -> Connection:
         """Only the kind of a fault is told: the system's own texts hold addresses."""
+        now = asyncio.get_running_loop().time
+        deadline = now() + exchange.connect_timeout
         try:
-            async with asyncio.timeout(exchange.connect_timeout):
+            async with asyncio.timeout_at(deadline):
                 if way.proxy is None:
                     return await self._connect(way.host, exchange)
                 return await self._through_proxy(way, way.proxy, exchange)
         except TimeoutError:
+            if now() > deadline + _LONGEST_LAG:
+                raise LocalFault("it is overloaded") from None
             raise httpx.ConnectTimeout("connecting took too long") from None
-        except _ProxyRefused:
-            fault = "the proxy refused"
-        except ssl.SSLCertVerificationError:
-            fault = "its TLS certificate is not trusted"
-        except (ssl.SSLError, ConnectionResetError):
-            fault = "the TLS handshake failed"
-        except (socket.gaierror, UnicodeError):
-            fault = "its host name does not resolve"
-        except OSError:
-            fault = "the connection was refused"
-        raise httpx.ConnectError(fault)
+        except (OSError, UnicodeError) as error:
+            fault = LocalFault("it has run out of sockets") if _is_shortage(error) else httpx.ConnectError(_kind(error))
+        raise fault
 
     async def _through_proxy(self, way: Way, proxy: Host, exchange: Exchange) -> Connection:
         try:
@@ -63,8 +62,8 @@ class Dialler:
             place = way.host.authority.encode()
             head = b"CONNECT %b HTTP/1.1\r\nhost: %b\r\n%b\r\n" % (place, place, way.proxy_login)
             await (response := to_proxy.send(head, b"", exchange)).wait_for_head()
-        except (OSError, httpx.ReadError):
-            raise _ProxyRefused from None
+        except (OSError, httpx.ReadError) as error:
+            raise _ProxyRefused(getattr(error, "errno", None), "") from None
         try:
             if not 200 <= response.status < 300 or to_proxy.transport.is_closing():
                 raise _ProxyRefused
@@ -103,6 +102,30 @@ class Dialler:
             del self._look_ups[host]
         else:
             done.get_loop().call_later(_NAME_LIFETIME, self._look_ups.pop, host)
+
+
+def _kind(error: Exception) -> str:
+    match error:
+        case _ProxyRefused():
+            return "the proxy refused"
+        case ssl.SSLCertVerificationError():
+            return "its TLS certificate is not trusted"
+        case ssl.SSLError() | ConnectionResetError():
+            return "the TLS handshake failed"
+        case socket.gaierror() | UnicodeError():
+            return "its host name does not resolve"
+    return "the connection was refused"
+
+
+def _is_shortage(error: Exception) -> bool:
+    if isinstance(error, socket.gaierror):
+        # A resolver that has no descriptor for its own files reports an unknown name.
+        try:
+            socket.socket().close()
+        except OSError as cause:
+            return cause.errno in _SHORTAGES
+        return False
+    return isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and error.errno in _SHORTAGES
 
 
 def _socket_for(address: Any) -> socket.socket:
