@@ -25,6 +25,9 @@ class Backend(Protocol):
     def take_turn(self, connection: Connection, chore: Chore, *, wait: bool = True) -> bool:
         """Keeps every other writer from this chore until the transaction ends. False if it would have to wait."""
 
+    def checkpoint(self) -> None:
+        """Move every commit into the database's main file, if it has one, so that a copy of that file is whole."""
+
     def check_suitable(self, connection: Connection) -> None: ...
 
     def failure_to_open(self, error: SQLAlchemyError) -> LedgerError: ...

@@ -1,5 +1,6 @@
 """The thread that moves a worker's journal into the database. The backlog stays on disk, never in memory."""
 
+import math
 import threading
 import time
 import traceback
@@ -8,29 +9,44 @@ from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from gateway.ledger import bulk
 from gateway.ledger.adoption import adopt, wind_up
 from gateway.ledger.alarm import Alarm, log
 from gateway.ledger.appender import Appender
 from gateway.ledger.errors import LedgerError, cause_of
 from gateway.ledger.journal import Journal, Position
 from gateway.ledger.retention import prune
-from gateway.ledger.store import Store
+from gateway.ledger.schema import in_flight
+from gateway.ledger.store import Store, _log_unusable, _set_aside
 
 INTERVAL = 0.5  # Longer makes larger and cheaper batches, but a record must be visible everywhere within 2 s.
 ADOPTION_INTERVAL = 1.0
 HEARTBEAT_INTERVAL = 10.0
 PRUNING_INTERVAL = 60.0
+_UNWRITTEN_PER_TRANSACTION = 1024
+
+
+class WorkerStore(Store):
+    def book_unwritten(self, journal: str, lines: list[bytes]) -> None:
+        """Book final records that the journal could not take, and which so have no position in it."""
+        batch = self._batch(lines)
+        with self.database.writing() as connection:
+            bulk.delete(connection, in_flight, list(batch.ended))
+            self._book_ended(connection, batch)
+            _set_aside(connection, journal, batch)
+        _log_unusable(journal, batch)
 
 
 class Drain(threading.Thread):
     def __init__(
-        self, data_dir: Path, journal: Journal, appender: Appender, store: Store, retention: float | None
+        self, data_dir: Path, journal: Journal, appender: Appender, store: WorkerStore, retention: float | None
     ) -> None:
         # A daemon, so that a stuck database cannot keep the process alive. The journal outlives it.
         super().__init__(name="ledger-drain", daemon=True)
         self.alarm = Alarm("ledger database cannot be written", "ledger database can be written again")
         self.drained_bytes = 0
         self.caught_up_at = time.monotonic()
+        self.calls_journaled_until = math.inf  # A call that began later may not have a line in the journal yet.
         self.first_round_done = threading.Event()
         self.journal = journal
         self.retention = retention
@@ -44,7 +60,7 @@ class Drain(threading.Thread):
         self._stopping = threading.Event()
 
     def stop(self) -> None:
-        """Books what is left and ends the thread, without waiting for that."""
+        """Book what is left and end the thread, without waiting for that. Close the appender first."""
         self._stopping.set()
 
     def discard(self) -> None:
@@ -74,17 +90,17 @@ class Drain(threading.Thread):
 
     def _catch_up(self) -> None:
         while not self._stopping.is_set():
-            self._appender.maintain()
             self._store.database.prepare(self._store.currency)
             # In this order: every line accepted before these times is within the target.
-            now, wall, target = time.monotonic(), time.time(), self._appender.accepted_bytes
+            now, wall = time.monotonic(), min(time.time(), self.calls_journaled_until)
+            unwritten, target = self._appender.unwritten_lines(), self._appender.written_bytes
             lines, position = self.journal.read(self._position, growing=True)
             drained = self.drained_bytes + sum(map(len, lines))
             complete = drained >= target
-            if complete and not lines:
+            if complete and not lines and not unwritten:
                 self.caught_up_at = now
             if lines or self.alarm.raised or now >= self._heartbeat_due:
-                self._store.book(self.journal.name, lines, position, wall if complete else None)
+                self._store.book(self.journal.name, lines, position, wall if complete and not unwritten else None)
                 self._heartbeat_due = now + HEARTBEAT_INTERVAL
                 if lines:
                     self.alarm.clear()
@@ -92,10 +108,19 @@ class Drain(threading.Thread):
             self._position, self.drained_bytes = position, drained
             if moved_on:
                 self.journal.remove_before(position)
+            if complete and unwritten:  # Only now, or a call's provisional line would put it back in flight.
+                self._book_unwritten(unwritten)
+                self._store.book(self.journal.name, [], position, wall)
             if complete:
                 self.caught_up_at = now
             if complete or not lines:
                 return
+
+    def _book_unwritten(self, lines: list[bytes]) -> None:
+        for start in range(0, len(lines), _UNWRITTEN_PER_TRANSACTION):
+            batch = lines[start : start + _UNWRITTEN_PER_TRANSACTION]
+            self._store.book_unwritten(self.journal.name, batch)
+            self._appender.mark_booked(batch)
 
     def _note_gap(self) -> None:
         if (gap := self._appender.gap) and gap != self._noted_gap:
@@ -133,12 +158,14 @@ class Drain(threading.Thread):
 
     def _wind_up(self) -> None:
         try:
-            self._appender.close()
             self._store.database.prepare(self._store.currency)
+            # First, since these do not outlive the process.
+            self._book_unwritten(self._appender.unwritten_lines())
             self._note_gap()
             for _ in wind_up(self.journal, self._store):
                 pass
-            self.drained_bytes = self._appender.accepted_bytes
+            self.drained_bytes = self._appender.written_bytes
+            self._store.database.backend.checkpoint()
         except (OSError, SQLAlchemyError, LedgerError) as error:
             fields = {"journal": self.journal.name, "cause": cause_of(error)}
             log.warning("ledger left records in its journal for the next start", extra={"fields": fields})

@@ -18,6 +18,14 @@ class Unavailable(LedgerError):
     """The database is down, locked or slow. The same request may work later."""
 
 
+class Contended(Unavailable):
+    """The database is well, but another session held a lock for too long."""
+
+
+class RecordsLost(LedgerError):
+    """A worker has stopped, and some of its records reached neither the disk nor the database."""
+
+
 def with_options_as(spell: Callable[[str], str], error: LedgerError) -> str:
     """Messages name the command's options, which a page or a URL spells in its own way."""
     return _OPTION.sub(lambda option: spell(option[1]), str(error))

@@ -2,6 +2,9 @@
 
 A segment's name ends in its format's version. In version 1 a line is a kind, a request id and a record's JSON, with
 tabs between them. Whoever holds the lock owns the journal, and the system frees the lock when its holder dies.
+
+The folder also has a reserve: a file of zeros, which becomes the next segment when the disk is full and is then
+overwritten from its start. So a segment may end in zeros, which are no line.
 """
 
 import fcntl
@@ -57,29 +60,50 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
+        self.reserve_path = folder / "reserve"
         self._lock: int | None = None
         self._writer_lock: int | None = None
 
     @classmethod
-    def create(cls, data_dir: Path) -> Self:
-        """A new journal, locked."""
+    def new_in(cls, data_dir: Path) -> Self:
+        """Name a journal for this process. It is not on disk until `create`."""
         host = re.sub(r"[^\w.-]", "_", socket.gethostname())[:64]
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}_{host}_{os.getpid()}_{secrets.token_hex(4)}"
-        # Hidden until it is locked, or another worker could take it for an orphan.
-        hidden = cls(data_dir / FOLDER_NAME / f".{name}")
-        hidden.folder.mkdir(parents=True)
-        hidden.try_lock()
-        # A second lock, on the folder, tells the worker from someone who is adopting its journal.
-        writer_lock = os.open(hidden.folder, os.O_RDONLY)
-        fcntl.flock(writer_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        journal = cls(hidden.folder.rename(hidden.folder.with_name(name)))
-        journal._lock, journal._writer_lock = hidden._lock, writer_lock
-        return journal
+        return cls(data_dir / FOLDER_NAME / name)
 
     @classmethod
     def all_in(cls, data_dir: Path) -> list[Self]:
         folders = sorted((data_dir / FOLDER_NAME).glob("[0-9]*"))
         return [cls(folder) for folder in folders if folder.is_dir()]
+
+    def create(self) -> None:
+        """Make the folder and take its locks, unless that has been done. After an OSError it can be tried again."""
+        if self._writer_lock is not None:
+            return
+        self.folder.parent.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+        # Hidden until it is locked, or another worker could take it for an orphan.
+        hidden = Journal(self.folder.with_name(f".{self.name}"))
+        hidden.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            hidden.try_lock()
+            # A second lock, on the folder, tells the worker from someone who is adopting its journal.
+            hidden._writer_lock = os.open(hidden.folder, os.O_RDONLY)
+            fcntl.flock(hidden._writer_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            hidden.folder.rename(self.folder)
+        except OSError:
+            hidden.unlock()
+            hidden.remove()
+            raise
+        self._lock, self._writer_lock = hidden._lock, hidden._writer_lock
+
+    def sync_folder(self) -> None:
+        """Make the names of the journal and its segments survive a power cut."""
+        for folder in (self.folder, self.folder.parent):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     def try_lock(self) -> bool:
         """False while its worker lives, and when someone else is adopting it or already has."""
@@ -132,7 +156,7 @@ class Journal:
         """Where the last write ended."""
         for segment in reversed(self.segments()):
             with suppress(FileNotFoundError):
-                if size := self.path_of(segment).stat().st_size:
+                if size := _written_size(self.path_of(segment)):
                     return Position(segment, size)
         return Position()
 
@@ -147,8 +171,10 @@ class Journal:
                 lines = file.readlines(BATCH_BYTES)
             if growing and segment == segments[-1]:
                 # Half a line here is a write in progress. Anywhere else it is torn, and is handed over as it is.
-                whole = next((index for index, line in enumerate(lines) if not line.endswith(b"\n")), len(lines))
-                del lines[whole:]
+                unfinished = (index for index, line in enumerate(lines) if not line.endswith(b"\n") or b"\0" in line)
+                del lines[next(unfinished, len(lines)) :]
+            elif lines and (last := lines.pop().rstrip(b"\0")):
+                lines.append(last)
             if lines:
                 return lines, Position(segment, start.offset + sum(map(len, lines)))
         return [], start
@@ -158,10 +184,26 @@ class Journal:
             if segment < position.segment:
                 self.path_of(segment).unlink()
 
+    def remove_reserve(self) -> None:
+        self.reserve_path.unlink(missing_ok=True)
+
     def remove(self) -> None:
+        self.remove_reserve()
         for segment in self.segments():
             self.path_of(segment).unlink()
         (self.folder / "lock").unlink(missing_ok=True)
         # Another adopter may have just made a new lock file; the folder is then theirs to remove.
         with suppress(OSError):
             self.folder.rmdir()
+
+
+def _written_size(path: Path) -> int:
+    """Return a segment's size without the zeros that a reserve ends in."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        while size:
+            start = file.seek(max(0, size - BATCH_BYTES))
+            if written := len(file.read(size - start).rstrip(b"\0")):
+                return start + written
+            size = start
+    return 0

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,14 +16,13 @@ from gateway.ledger import lookup, spent
 from gateway.ledger.alarm import log
 from gateway.ledger.appender import Appender
 from gateway.ledger.database import Database
-from gateway.ledger.drain import Drain
+from gateway.ledger.drain import Drain, WorkerStore
 from gateway.ledger.errors import LedgerError, Unavailable, cause_of
-from gateway.ledger.journal import BEGIN, FINISH, Journal, encode_line
+from gateway.ledger.journal import Journal
 from gateway.ledger.lane import Lane
 from gateway.ledger.recent import RecentRecords
 from gateway.ledger.rows import to_milliseconds
 from gateway.ledger.scope import Scope
-from gateway.ledger.store import Store
 from gateway.model.money import Money
 from gateway.model.secret import Secret
 
@@ -62,7 +62,7 @@ class Ledger:
     ) -> None:
         self.data_dir = data_dir.absolute()
         self._database = Database(self.data_dir, url)
-        self._store = Store(self._database, currency, timezone)
+        self._store = WorkerStore(self._database, currency, timezone)
         self._retention = retention
         self._recent = RecentRecords()
         self._finds, self._budgets, self._reports, self._others = map(Lane, ("find", "budget", "report", "other"))
@@ -88,23 +88,34 @@ class Ledger:
         """Calls still in flight become lost. What cannot be drained in time stays in the journal."""
         if self._is_open:
             self._is_open = False
-            self._drain.stop()
             await asyncio.to_thread(self._close)
 
     def reconfigure(self, *, timezone: ZoneInfo, retention: float | None) -> None:
         """For a policy that has been reloaded."""
         self._store.timezone, self._drain.retention = timezone, retention
 
+    @property
+    def can_record(self) -> bool:
+        """Whether the journal can be written. While it cannot, new calls are to be refused. This is cheap to ask."""
+        return self._appender.writable
+
     def begin(self, request_id: str, line: bytes) -> bool:
         """Note the record that stands if this process dies before the call's next `begin` or `finish`.
 
-        Return whether it is safely on disk. An attempt must not be sent if it is not.
+        Return whether it is safely on disk. If it is not, the call's earlier line stands, and no attempt may be sent.
         """
-        self._appender.append(encode_line(BEGIN, request_id, line))
-        return not self._appender.alarm.raised
+        return self._appender.begin(request_id, line)
+
+    def has_begun(self, request_id: str) -> bool:
+        """Return whether this call in flight has a line in the journal."""
+        return self._appender.has_begun(request_id)
+
+    def note_calls_journaled(self, *, until: float) -> None:
+        """Say that every call which began before this time has a line. Reports take no later time as complete."""
+        self._drain.calls_journaled_until = until
 
     def finish(self, request_id: str, tenant: str, line: bytes) -> None:
-        self._appender.append(encode_line(FINISH, request_id, line))
+        self._appender.finish(request_id, line)
         self._recent.add(request_id, tenant, line)
 
     async def find(self, request_id: str, tenant: str) -> bytes | None:
@@ -139,7 +150,7 @@ class Ledger:
         return await self._run(self._others, work, seconds, writing=True)
 
     def health(self) -> Health:
-        undrained = self._appender.accepted_bytes - self._drain.drained_bytes
+        undrained = self._appender.written_bytes + self._appender.waiting_bytes - self._drain.drained_bytes
         return Health(
             undrained_bytes=undrained,
             oldest_undrained_seconds=time.monotonic() - self._drain.caught_up_at if undrained else 0.0,
@@ -168,10 +179,14 @@ class Ledger:
             raise Unavailable("The ledger's database has not been opened yet; the log says why. Try again shortly.")
 
     def _start_journal(self) -> None:
+        for orphan in Journal.all_in(self.data_dir):
+            with suppress(OSError):  # Not left to adoption, which needs the database, and may need this room.
+                if not orphan.has_writer():
+                    orphan.remove_reserve()
+        journal = Journal.new_in(self.data_dir)
+        self._appender = Appender(journal)
         try:
-            self.data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-            journal = Journal.create(self.data_dir)
-            self._appender = Appender(journal)
+            self._appender.open()
         except OSError as error:
             cause = "it is a file" if self.data_dir.is_file() else cause_of(error)
             raise LedgerError(
@@ -181,7 +196,10 @@ class Ledger:
         self._drain = Drain(self.data_dir, journal, self._appender, self._store, self._retention)
 
     def _close(self) -> None:
+        self._appender.close()
+        self._drain.stop()
         self._drain.join(CLOSE_TIMEOUT)
+        self._appender.drop_unwritten()
         if self._drain.is_alive():
             log.warning("ledger left records in its journal for the next start", extra={"fields": {"cause": "timeout"}})
         self._database.close()

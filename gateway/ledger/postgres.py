@@ -8,7 +8,7 @@ from sqlalchemy import Connection, create_engine, func, select
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from gateway.ledger.backend import IDLE_CONNECTIONS, MAX_CONNECTIONS, Chore
-from gateway.ledger.errors import LedgerError, Unavailable, cause_of
+from gateway.ledger.errors import Contended, LedgerError, Unavailable, cause_of
 from gateway.model.secret import Secret
 
 LOCK_TIMEOUT = 5.0
@@ -23,6 +23,7 @@ _DEFAULTS = {
 }
 # libpq gives no error code for a failed connection, only words.
 _WRONG_URL = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|invalid .*value")
+_LOCK_NOT_AVAILABLE, _DEADLOCK = "55P03", "40P01"
 
 
 class Postgres:
@@ -61,6 +62,9 @@ class Postgres:
         connection.execute(select(func.pg_advisory_xact_lock(key)))
         return True
 
+    def checkpoint(self) -> None:
+        """The server looks after its own files."""
+
     def check_suitable(self, connection: Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
         if encoding not in ("UTF8", "SQL_ASCII"):
@@ -73,6 +77,8 @@ class Postgres:
         fault = f"Cannot open the ledger {self.name}: {cause_of(error)}."
         if _WRONG_URL.search(cause_of(error)):
             return LedgerError(f"{fault} Check the user, password, database and options in its URL.")
+        if getattr(getattr(error, "orig", None), "sqlstate", None) in (_LOCK_NOT_AVAILABLE, _DEADLOCK):
+            return Contended(f"{fault} A report, a backup or a migration is using its tables. Try again afterwards.")
         if isinstance(error, OperationalError):
             return Unavailable(f"{fault} Check that PostgreSQL is running and can be reached.")
         return LedgerError(f"{fault} Give the gateway a database of its own, in which its user may create tables.")

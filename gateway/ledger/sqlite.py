@@ -1,5 +1,6 @@
 """A ledger in a file in the data folder."""
 
+import os
 import sqlite3
 import time
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import cast
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
+from gateway.ledger.alarm import log
 from gateway.ledger.backend import IDLE_CONNECTIONS, MAX_CONNECTIONS, Chore
-from gateway.ledger.errors import LedgerError, Unavailable, cause_of
+from gateway.ledger.errors import Contended, LedgerError, Unavailable, cause_of
 
 FILE_NAME = "ledger.sqlite3"
 LOCK_TIMEOUT = 2.0
+CHECKPOINT_TIMEOUT = 2.0
+_LITTLE_ROOM, _FEW_FILES = 1024 * 1024, 3
 _STEPS_BETWEEN_CHECKS = 2_000_000  # seldom, since each check takes the interpreter lock
 
 
@@ -43,6 +47,19 @@ class Sqlite:
     def take_turn(self, connection: Connection, chore: Chore, *, wait: bool = True) -> bool:
         return True  # There is one writer at a time.
 
+    def checkpoint(self) -> None:
+        # SQLite does this itself only when the last connection of all processes closes.
+        deadline = time.monotonic() + CHECKPOINT_TIMEOUT
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA query_only = False")
+            while time.monotonic() < deadline:
+                _, logged, moved = connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
+                if logged == moved >= 0:  # Both are -1 while another worker's checkpoint runs.
+                    return
+                time.sleep(0.02)
+        fields = {"cause": "another process is reading it", "effect": "copy the -wal file with it"}
+        log.warning("ledger file lacks its latest records", extra={"fields": fields})
+
     def check_suitable(self, connection: Connection) -> None:
         """Any SQLite file can hold any text."""
 
@@ -51,8 +68,19 @@ class Sqlite:
         if not isinstance(error, OperationalError):
             return LedgerError(f"{fault} Restore the file from a backup, or move it away to start an empty ledger.")
         if "locked" in cause_of(error):
-            return Unavailable(f"{fault} Close the program that is writing to it, and try again.")
+            return Contended(f"{fault} Close the program that is writing to it, and try again.")
+        if _is_short_of_room(Path(self.name).parent):
+            return Unavailable(f"{fault} Its disk is full. Free some space.")
         return LedgerError(f"{fault} Check that this user can write to it and its folder, and that the disk has room.")
+
+
+def _is_short_of_room(folder: Path) -> bool:
+    """SQLite reports a full disk in several ways, among them as an I/O error and as a file that it cannot open."""
+    try:
+        disk = os.statvfs(next(each for each in (folder, *folder.absolute().parents) if each.exists()))
+    except OSError:
+        return False
+    return disk.f_bavail * disk.f_frsize < _LITTLE_ROOM or (disk.f_files > 0 and disk.f_favail < _FEW_FILES)
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -12,6 +12,7 @@ class Overrides:
         # Set by what keeps this up to date, so that a worker can obey a change of its own before it answers.
         self.refresh: Callable[[], Awaitable[None]] | None = None
         self.carried_out: dict[str, float] = {}  # the ids of orders, and when each expires
+        self.known = True  # false while neither the database nor a copy has said what is disabled
         self.replace(())
 
     def replace(self, overrides: Iterable[Override]) -> None:
@@ -29,8 +30,18 @@ class Overrides:
                 case "key", terms:
                     self._keys.add((terms["tenant"], terms["key"]))
 
+    def check_known(self) -> None:
+        """Refuse to serve while this worker cannot tell a disabled key from a good one."""
+        if not self.known:
+            message = (
+                "This replica has not yet read from the ledger's database which keys are disabled. "
+                "Try again, and tell the gateway's operator."
+            )
+            raise gateway_error("ledger_unavailable", message, retry_after=1)
+
     def check_caller(self, tenant: Tenant, key: Key) -> None:
         """The reason is not given: it is for operators, and the caller may be who they are shutting out."""
+        self.check_known()
         if self._keys and (key.digest in self._keys or (tenant.name, key.name) in self._keys):
             raise gateway_error("invalid_key", "This key has been disabled. Ask the gateway's operator for a new one.")
         if tenant.name in self._tenants:

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from gateway.console import console_routes
-from gateway.ledger.errors import LedgerError
+from gateway.ledger.errors import LedgerError, unrecordable
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.call import Call
 from gateway.pipeline.caller import CallerLeft
@@ -61,8 +61,14 @@ async def _alive(request: Request) -> Response:
 
 
 async def _ready(request: Request) -> Response:
-    """Redis and the database are left out: their outage hits every replica, and none could take over."""
+    """Fail while this replica refuses every call, so that another takes over.
+
+    Redis and the database are left out: their outage hits every replica alike, and calls go on through it.
+    """
     runtime = runtime_of(request)
     if runtime.draining or not runtime.ready:
         raise gateway_error("draining", "This replica is shutting down. Use another.")
+    if not runtime.ledger.can_record:
+        raise unrecordable()
+    runtime.overrides.check_known()
     return json_response({"status": "ready"})

@@ -14,6 +14,8 @@ import uvicorn
 
 from gateway import __version__
 from gateway.config.reload import PolicySource
+from gateway.control.waiting_calls import journaling_waiting_calls
+from gateway.ledger.errors import RecordsLost
 from gateway.server.app import create_app
 from gateway.server.connection import Connection
 from gateway.server.heap import share_one_heap
@@ -49,7 +51,10 @@ def run_worker(
     supervisor: int | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
-    """Returns after a shutdown. `supervisor` is a descriptor that becomes readable when that process dies."""
+    """Serve until a shutdown, and then raise RecordsLost if any record has been lost since the start.
+
+    `supervisor` is a descriptor that becomes readable when that process dies.
+    """
     share_one_heap()
     call_log = Log()
     call_log.install()
@@ -92,12 +97,19 @@ async def _serve(
         identity = {"address": address_of(listener), "version": __version__, "pid": os.getpid()}
         log.info("listening", extra={"fields": identity})
         on_ready()
-        serving = asyncio.create_task(server.serve([listener]))
-        serving.add_done_callback(lambda _: shutdown.hurry())
-        await shutdown.begun.wait()
-        await shutdown.drain(runtime, server.is_writing)
-        server.should_exit = True
-        await serving
+        with journaling_waiting_calls(runtime):
+            serving = asyncio.create_task(server.serve([listener]))
+            serving.add_done_callback(lambda _: shutdown.hurry())
+            await shutdown.begun.wait()
+            await shutdown.drain(runtime, server.is_writing)
+            server.should_exit = True
+            await serving
+    if lost := runtime.ledger.health().dropped_lines:
+        log.error("stopped with records lost", extra={"fields": {"records": lost}})
+        raise RecordsLost(
+            f"Records of calls that reached neither the journal nor the database: {lost}. "
+            "The log's `call` lines have them, and its errors give the cause."
+        )
     log.info("stopped")
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.ledger import drain, postgres, sqlite
+from gateway.ledger import appender, drain, postgres, sqlite
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
 from tests.ledger.books import lengthen_waits
@@ -14,6 +14,7 @@ from tests.support.postgres import running_postgres
 @pytest.fixture(autouse=True)
 def quick_rounds_and_long_waits(monkeypatch):
     monkeypatch.setattr(drain, "INTERVAL", 0.01)
+    monkeypatch.setattr(appender, "INTERVAL", 0.01)
     monkeypatch.setattr(drain, "ADOPTION_INTERVAL", 0.01)
     lengthen_waits(monkeypatch.setattr)
 

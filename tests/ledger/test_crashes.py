@@ -14,8 +14,6 @@ from tests.ledger.books import (
     leave_journal,
     on_both,
     outcomes,
-    query,
-    report_of,
     rows,
     sql,
     until,
@@ -54,23 +52,6 @@ async def test_workers_that_start_together_share_one_new_ledger(start_worker, op
     assert [worker.communicate(timeout=60) for worker in workers] == [("", "")] * 3
     booked = await rows(await open_ledger(), "SELECT request_id FROM calls")
     assert sorted(booked) == sorted((f"r{worker.pid}",) for worker in workers)
-
-
-async def test_a_full_disk_is_loud_and_what_waited_in_memory_arrives_whole(start_worker, open_ledger, data_dir):
-    out, log = start_worker("full_disk").communicate(timeout=60)
-    health = json.loads(out)
-    assert not health["journal_writable"] and 0 < health["dropped_lines"] < 40
-    assert set(outcomes(data_dir)) == {"after"} | {f"r{n}" for n in range(50 - health["dropped_lines"])}
-    assert sql(data_dir, "SELECT * FROM set_aside") == []
-    assert health["spent"] == (50 - health["dropped_lines"]) * 400_000
-    ledger = await open_ledger()
-    assert "may be lost for good between 2026-03-10 12:00:00" in (await report_of(ledger, query())).arrival.statement
-    assert (await report_of(ledger, query(first="2026-03-11"))).arrival.complete
-    assert [entry for entry in log.splitlines() if "database" not in entry] == [
-        "ledger journal cannot be written",
-        "ledger is dropping records",
-        "ledger journal can be written again",
-    ]
 
 
 @pytest.mark.parametrize("kind", [b"B", b"F"])

@@ -1,4 +1,6 @@
 import asyncio
+import os
+import shutil
 import threading
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from gateway.ledger import appender, drain, lookup, recent
 from gateway.ledger import ledger as ledger_module
 from gateway.ledger.errors import LedgerError
+from gateway.ledger.sqlite import FILE_NAME
 from tests.ledger.books import (
     attempt,
     begin,
@@ -16,6 +19,7 @@ from tests.ledger.books import (
     line,
     on_both,
     outcomes,
+    rows,
     sql,
     until,
 )
@@ -74,6 +78,44 @@ async def test_closing_books_everything_and_leaves_no_journal(ledger, data_dir):
     assert outcomes(data_dir) == {"done": "ok", "running": "lost"}
     assert list((data_dir / "journals").iterdir()) == []
     assert sql(data_dir, "SELECT closed_at IS NOT NULL FROM journals") == [(1,)]
+
+
+@on_both
+async def test_a_call_that_begins_again_and_again_has_one_row_and_its_last_line_stands(ledger, open_ledger):
+    for cost in range(1, 301):
+        begin(ledger, "long", cost=cost)
+    await drained(ledger)
+    assert await rows(ledger, "SELECT request_id FROM in_flight") == [("long",)]
+    await ledger.close()
+    assert await rows(await open_ledger(), "SELECT cost FROM spend") == [(300,)]
+
+
+async def test_the_file_alone_has_every_record_after_a_stop_though_another_program_has_it_open(ledger, data_dir):
+    with connect(data_dir) as other:
+        other.execute("SELECT count(*) FROM calls").fetchall()
+        finish(ledger, "a")
+        await ledger.close()
+        (copy := data_dir / "copy").mkdir()
+        shutil.copy(data_dir / FILE_NAME, copy)
+    assert outcomes(copy) == {"a": "ok"}
+
+
+@gives_up_on_locks
+async def test_the_journal_is_synced_while_the_database_is_away(ledger, data_dir, monkeypatch):
+    synced, fsync = {}, os.fsync
+
+    def note_and_sync(descriptor):
+        before = os.fstat(descriptor)
+        fsync(descriptor)
+        synced[before.st_ino] = before.st_size
+
+    monkeypatch.setattr(os, "fsync", note_and_sync)
+    with connect(data_dir) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        finish(ledger, "a")
+        [segment] = data_dir.glob("journals/*/*.v1")
+        await until(lambda: synced.get(segment.stat().st_ino) == segment.stat().st_size)
+        await until(lambda: segment.parent.stat().st_ino in synced)
 
 
 async def test_a_record_after_closing_is_reported_not_raised(ledger, caplog):
@@ -149,10 +191,11 @@ async def test_journal_files_go_once_drained_even_under_a_long_call(ledger, data
             await drained(ledger)
     await drained(ledger)
     [folder] = (data_dir / "journals").iterdir()
-    await until(lambda: len(list(folder.iterdir())) == 2)
-    assert not (folder / "00000001.v1").exists()
+    await until(lambda: len(list(folder.glob("*.v1"))) > 1 or not (folder / "00000001.v1").exists())
+    finish(ledger, "r200")  # The drain leaves a segment once there is a line in the next.
+    await until(lambda: not (folder / "00000001.v1").exists())
     await ledger.close()
-    assert outcomes(data_dir) == {"long": "lost"} | {f"r{n}": "ok" for n in range(200)}
+    assert outcomes(data_dir) == {"long": "lost"} | {f"r{n}": "ok" for n in range(201)}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,52 @@
+"""Journals the calls that have made no attempt yet, such as those in a queue.
+
+Otherwise a report would call a period final while one of its calls was still waiting, and a crash would leave no trace
+of such a call. Most calls make an attempt or end within a moment, and cost nothing here.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import orjson
+
+from gateway.pipeline.runtime import Runtime
+
+INTERVAL = 0.5
+_CALLS_PER_TURN = 100
+
+
+@contextmanager
+def journaling_waiting_calls(runtime: Runtime) -> Iterator[None]:
+    task = asyncio.create_task(_keep_journaling(runtime))
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+async def _keep_journaling(runtime: Runtime) -> None:
+    while True:
+        moment = runtime.clock.wall() - INTERVAL
+        if await _journal_calls_before(runtime, moment):
+            runtime.ledger.note_calls_journaled(until=moment)
+        await asyncio.sleep(INTERVAL)
+
+
+async def _journal_calls_before(runtime: Runtime, moment: float) -> bool:
+    """Return whether every call in flight that began before this moment now has a line in the journal."""
+    ledger = runtime.ledger
+    waiting = [
+        call
+        for call in runtime.calls
+        if call.record.started_at < moment and not ledger.has_begun(call.record.request_id)
+    ]
+    for count, call in enumerate(waiting, 1):
+        record = call.record
+        # It may have ended or made an attempt while this task gave way.
+        is_waiting = call in runtime.calls and not ledger.has_begun(record.request_id)
+        if is_waiting and not ledger.begin(record.request_id, orjson.dumps(record.to_json())):
+            return False
+        if count % _CALLS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return True
