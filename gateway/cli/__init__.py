@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
-from gateway.cli import audit, check, demo, incident, init, keys, prompts, reconcile, serve, simulate, spend
+from gateway.cli import audit, check, demo, incident, init, keys, migrate, prompts, reconcile, serve, simulate, spend
 from gateway.server.interpreter import tune_interpreter
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(demo.demo)
 app.command()(init.init)
 app.command()(serve.serve)
 app.command()(check.check)
+app.command()(migrate.migrate)
 app.add_typer(keys.app, name="keys")
 app.add_typer(incident.app, name="incident")
 app.command()(audit.audit)

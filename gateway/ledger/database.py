@@ -8,6 +8,7 @@ from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, Strin
 from sqlalchemy.exc import InternalError, ProgrammingError, SQLAlchemyError
 
 from gateway.ledger import schema
+from gateway.ledger.alarm import log
 from gateway.ledger.backend import Backend
 from gateway.ledger.errors import LedgerError, cause_of
 from gateway.ledger.postgres import Postgres
@@ -32,19 +33,36 @@ class Database:
         return self._transaction(seconds, writing=True)
 
     def prepare(self, currency: str) -> None:
-        """Creates or upgrades the schema, and refuses a ledger in another currency. A current ledger is only read."""
-        if self.is_prepared:
-            return
+        """Call `migrate`, unless that has succeeded already."""
+        if not self.is_prepared:
+            self.migrate(currency)
+
+    def migrate(self, currency: str) -> str | None:
+        """Create or upgrade the schema, and return the revision that it had, which is None for a new ledger.
+
+        A current ledger is only read, and one in another currency is refused. An older release cannot start on an
+        upgraded ledger, so commands open theirs with `reader.existing_ledger`, which decides whether they may do this.
+        """
         try:
             with self.reading() as connection:
-                is_current = revision_of(connection) == schema.REVISION
-                if is_current:
+                if (revision := revision_of(connection)) == schema.REVISION:
                     self._check_currency(connection, currency)
-            if not is_current:
-                self._create_or_upgrade(currency)
+            if revision != schema.REVISION:
+                revision = self._create_or_upgrade(currency)
         except SQLAlchemyError as error:
             raise self.backend.failure_to_open(error) from None
         self.is_prepared = True
+        return revision
+
+    def refuse_newer(self, revision: str) -> None:
+        """Raise LedgerError if this release does not know the revision."""
+        from gateway.ledger import migrations  # Alembic is slow to import and seldom needed.
+
+        if revision not in migrations.known_revisions():
+            raise LedgerError(
+                f"The ledger {self.backend.name} was written by a newer release (schema {revision}). "
+                f"Upgrade the gateway, or {self.backend.how_to_start_anew}."
+            )
 
     def close(self) -> None:
         self.backend.engine.dispose()
@@ -55,7 +73,7 @@ class Database:
             self.backend.begin(connection, seconds, writing=writing)
             yield connection
 
-    def _create_or_upgrade(self, currency: str) -> None:
+    def _create_or_upgrade(self, currency: str) -> str | None:
         with self.writing(MIGRATION_TIMEOUT) as connection:
             self.backend.check_suitable(connection)
             self.backend.take_turn(connection, "migration")
@@ -65,15 +83,14 @@ class Database:
             elif revision != schema.REVISION:
                 self._upgrade(connection, revision)
             self._check_currency(connection, currency)
+        if revision not in (None, schema.REVISION):
+            log.info("ledger migrated", extra={"fields": {"from_schema": revision, "to_schema": schema.REVISION}})
+        return revision
 
     def _upgrade(self, connection: Connection, revision: str) -> None:
-        from gateway.ledger import migrations  # Alembic is slow to import and seldom needed.
+        from gateway.ledger import migrations
 
-        if revision not in migrations.known_revisions():
-            raise LedgerError(
-                f"The ledger {self.backend.name} was written by a newer release (schema {revision}). "
-                f"Upgrade the gateway, or {self.backend.how_to_start_anew}."
-            )
+        self.refuse_newer(revision)
         try:
             migrations.upgrade(connection)
         except (ProgrammingError, InternalError) as error:  # PostgreSQL's refusals of a user who may only read

@@ -12,17 +12,19 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from gateway.ledger.adoption import adopt
 from gateway.ledger.database import Database, currency_of, revision_of
-from gateway.ledger.errors import BadQuery, LedgerError, cause_of
+from gateway.ledger.errors import BadQuery, Contended, LedgerError, cause_of
 from gateway.ledger.journal import Journal
 from gateway.ledger.reports.fields import read_fields
 from gateway.ledger.reports.spend import Query, Report, spend_report
-from gateway.ledger.schema import journals
-from gateway.ledger.sqlite import FILE_NAME
+from gateway.ledger.schema import REVISION, journals
+from gateway.ledger.sqlite import Sqlite
 from gateway.ledger.store import Store
 from gateway.model.secret import Secret
 
 DRAIN_TIMEOUT = 2.0
 REPORT_TIMEOUT = 600.0
+MIGRATION_PATIENCE = 120.0
+MIGRATION_PAUSE = 2.0
 SILENCE_BEFORE_WRITE_OFF = 3600.0
 
 
@@ -36,24 +38,46 @@ def read_spend(data_dir: Path, url: Secret | None, query: Query, now: datetime) 
 
 @contextmanager
 def existing_ledger(data_dir: Path, url: Secret | None, timezone: ZoneInfo) -> Iterator[Store]:
-    """Never creates one. Faults of the database, in the block too, come out as LedgerError."""
-    database = Database(data_dir, url)
-    try:
-        if url is None and not (data_dir / FILE_NAME).is_file():
+    """Open the ledger for a command. Faults of the database, in the block too, come out as LedgerError.
+
+    This never creates a ledger, and migrates only a SQLite one that no worker is using.
+    """
+    with _opened(data_dir, url) as database:
+        if (stored := _stored(database)) is None:
+            raise _no_ledger(data_dir, database)
+        revision, currency = stored
+        if revision != REVISION and (url or any(journal.has_writer() for journal in Journal.all_in(data_dir))):
+            database.refuse_newer(revision)
             raise LedgerError(
-                f"There is no ledger in {data_dir.absolute()}. `gateway serve` creates one; "
-                "if it keeps its data elsewhere, name that folder with --data-dir."
+                f"The ledger {database.backend.name} has an older release's tables (schema {revision}; this release "
+                f"has {REVISION}) and is {'shared' if url else 'in use'}, so nothing was changed. Run this command "
+                "with the release that the gateway runs. Or, if you are upgrading the gateway, run `gateway migrate` "
+                "first, after which the older release cannot start."
             )
-        currency = _stored_currency(database)
         database.prepare(currency)
         yield Store(database, currency, timezone)
-    except (OSError, SQLAlchemyError) as error:
-        raise LedgerError(
-            f"Cannot use the ledger {database.backend.name}: {cause_of(error)}. "
-            "Check that the database is sound, and that this user has the right to use it."
-        ) from None
-    finally:
-        database.close()
+
+
+def migrate(data_dir: Path, url: Secret | None, currency_if_new: str | None) -> tuple[str, str | None]:
+    """Migrate a ledger, even one that is shared or in use, and return its name and the revision that it had.
+
+    Where there is no ledger, one is created if a currency is given for it. The revision is then None.
+    """
+    deadline = time.monotonic() + MIGRATION_PATIENCE
+    with _opened(data_dir, url) as database:
+        while True:
+            try:
+                stored = _stored(database)
+                if (currency := stored[1] if stored else currency_if_new) is None:
+                    raise _no_ledger(data_dir, database)
+                if url is None:
+                    data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+                return database.backend.name, database.migrate(currency)
+            except Contended:
+                if time.monotonic() >= deadline:
+                    raise
+                # Workers' statements queue behind a migration that waits for a lock, so it gives way between tries.
+                time.sleep(MIGRATION_PAUSE)
 
 
 def gather_journals(data_dir: Path, store: Store) -> dict[str, str]:
@@ -90,11 +114,36 @@ def write_off(store: Store, name: str, now: float) -> None:
     store.close_journal(name)
 
 
-def _stored_currency(database: Database) -> str:
+@contextmanager
+def _opened(data_dir: Path, url: Secret | None) -> Iterator[Database]:
+    database = Database(data_dir, url)
+    try:
+        yield database
+    except (OSError, SQLAlchemyError) as error:
+        raise LedgerError(
+            f"Cannot use the ledger {database.backend.name}: {cause_of(error)}. "
+            "Check that the database is sound, and that this user has the right to use it."
+        ) from None
+    finally:
+        database.close()
+
+
+def _stored(database: Database) -> tuple[str, str] | None:
+    """Return the ledger's revision and currency, or None where there is no ledger."""
+    if isinstance(database.backend, Sqlite) and not Path(database.backend.name).is_file():
+        return None  # Connecting would create the file.
     try:
         with database.reading() as connection:
-            if revision_of(connection) is None:
-                raise LedgerError(f"There is no ledger in {database.backend.name}. `gateway serve` creates one.")
-            return currency_of(connection)
+            revision = revision_of(connection)
+            return None if revision is None else (revision, currency_of(connection))
     except SQLAlchemyError as error:
         raise database.backend.failure_to_open(error) from None
+
+
+def _no_ledger(data_dir: Path, database: Database) -> LedgerError:
+    if isinstance(database.backend, Sqlite):
+        return LedgerError(
+            f"There is no ledger in {data_dir.absolute()}. `gateway serve` creates one; "
+            "if it keeps its data elsewhere, name that folder with --data-dir."
+        )
+    return LedgerError(f"There is no ledger in {database.backend.name}. `gateway serve` creates one.")

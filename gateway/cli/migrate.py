@@ -1,0 +1,39 @@
+"""`gateway migrate`"""
+
+from typing import Annotated
+
+import typer
+
+from gateway.cli.exits import failing_plainly
+from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
+
+LedgerToMigrate = Annotated[
+    str | None,
+    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Migrate this ledger, not the policy's."),
+]
+
+
+def migrate(
+    policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR, ledger_url: LedgerToMigrate = None
+) -> None:
+    """Bring the ledger's tables up to this release. Older releases cannot start on it afterwards."""
+    from gateway.config.loader import load_report_settings
+    from gateway.ledger import reader, schema
+    from gateway.model.secret import Secret
+
+    with failing_plainly():
+        settings = load_report_settings(policies)
+        if ledger_url:
+            # The policy need not be this ledger's, so it must not fix a new ledger's currency.
+            name, before = reader.migrate(data_dir, Secret(ledger_url), currency_if_new=None)
+        else:
+            name, before = reader.migrate(data_dir, settings.ledger, currency_if_new=settings.currency)
+    if before is None:
+        typer.echo(f"Created the ledger {name} in {settings.currency}, with schema {schema.REVISION}.")
+    elif before == schema.REVISION:
+        typer.echo(f"The ledger {name} already has schema {schema.REVISION}. Nothing was changed.")
+    else:
+        typer.echo(
+            f"Migrated the ledger {name} from schema {before} to {schema.REVISION}.\n"
+            "The older release's running workers go on, but none can start. Replace every replica now."
+        )
