@@ -240,6 +240,24 @@ def test_a_disabled_key_stays_so_through_restarts_without_the_database(postgres,
     wait_for(lambda: gateway.chat(NAMED_KEY).is_success and newcomer.chat(NAMED_KEY).is_success)
 
 
+def test_a_new_replica_serves_nobody_until_it_knows_what_is_disabled(postgres, launch, provider):
+    policy = policy_with(provider, provider, ledger=postgres.new_schema())
+    act(launch(policy, environ=ENVIRON), "disable/key", key="ci", tenant="one")
+    with postgres.down():
+        newcomer = launch(policy, environ=ENVIRON)
+        for answer in (newcomer.chat(NAMED_KEY), newcomer.chat(KEY), newcomer.get("/readyz")):
+            assert error_of(answer) == (503, "ledger_unavailable")
+    wait_for(lambda: newcomer.get("/readyz").is_success)
+    assert [newcomer.chat(key).status_code for key in (NAMED_KEY, KEY)] == [401, 200]
+
+
+def test_redis_tells_a_new_replica_that_nothing_is_disabled(postgres, launch, provider, redis_server):
+    policy = policy_with(provider, provider, ledger=postgres.new_schema(), state=redis_server.url)
+    launch(policy, environ=ENVIRON)
+    with postgres.down():
+        assert launch(policy, environ=ENVIRON).chat().status_code == 200
+
+
 def test_commands_work_on_sqlite_while_the_gateway_is_stopped(tmp_path, provider):
     async def leave_a_ledger():
         ledger = Ledger(gateway.data_dir, "USD")

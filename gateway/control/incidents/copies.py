@@ -15,5 +15,5 @@ class OverrideCopies(Copies[Edition]):
     async def save(self, edition: Edition) -> None:
         if edition.version != self._saved_version and await self._to_disk(edition):
             self._saved_version = edition.version
-        if edition.version:
-            await self._to_shared_state(edition)
+        # An empty edition too: it tells a new replica that nothing is disabled.
+        await self._to_shared_state(edition)

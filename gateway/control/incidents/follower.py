@@ -51,12 +51,13 @@ class _Follower:
         self._alarm = Alarm("overrides cannot be read", "overrides can be read again")
 
     async def start(self) -> None:
+        self._runtime.overrides.known = False
         if kept := await self._copies.from_disk():
             await self._adopt(kept)
         await self.refresh()
         self._serving_since = self._runtime.clock.wall()
         if self._edition is None:
-            log.error("this replica has no copy of the overrides, so none holds here until the database answers")
+            log.error("this replica has no copy of the overrides, so it refuses calls until the database answers")
 
     async def run(self) -> None:
         while True:
@@ -78,7 +79,7 @@ class _Follower:
         except LedgerError as error:
             self._alarm.fail(error, effect="the latest copy holds")
             copy = await self._copies.from_shared_state()
-            new = copy if copy and copy.version > (known or 0) else None
+            new = copy if copy and (known is None or copy.version > known) else None
         if new:
             await self._adopt(new)
         if self._edition and (new or (now >= self._copy_due and not self._alarm.raised)):
@@ -88,6 +89,7 @@ class _Follower:
     async def _adopt(self, edition: Edition) -> None:
         runtime, now = self._runtime, self._runtime.clock.wall()
         runtime.overrides.replace(edition.overrides)
+        runtime.overrides.known = True
         runtime.traffic.set_top_ups(_top_up(each) for each in edition.overrides if each.kind == "top_up")
         done = {name: end for name, end in runtime.overrides.carried_out.items() if end > now}
         runtime.overrides.carried_out = done
