@@ -18,15 +18,16 @@ NEVER_OPENS = {"failures": 1_000_000}
 
 
 @contextlib.contextmanager
-def stage(replicas, limits, *simulation, **model):
+def stage(replicas, limits, *simulation, targets=1, **model):
     with contextlib.ExitStack() as stack:
         options = [f"--{name}={value}" for name, value in limits.items()]
         provider = stack.enter_context(
             processes.server(processes.GATEWAY, "simulate", "--port={port}", *options, *simulation)
         )
+        names = [f"p{number}" for number in range(targets)]
         policy = {
-            "providers": {"p": {"kind": "openai", "base_url": provider.url, "limits": limits}},
-            "models": {"chat": {"targets": [{"provider": "p", "price": "free"}], **model}},
+            "providers": {name: {"kind": "openai", "base_url": provider.url, "limits": limits} for name in names},
+            "models": {"chat": {"targets": [{"provider": name, "price": "free"} for name in names], **model}},
             "tenants": {"bench": {"keys": [processes.KEY]}},
         }
         if replicas > 1:
@@ -63,8 +64,8 @@ def quota(replicas, limits, allowed):
     return f"{refused} 429s from the provider, {used:.1%} of {limits} used"
 
 
-def outage(replicas, **model):
-    with stage(replicas, {}, "--error-status=503", "--error-rate=1", **model) as servers:
+def outage(replicas, rate=1, **model):
+    with stage(replicas, {}, "--error-status=503", f"--error-rate={rate}", **model) as servers:
         statuses, _, at_the_end = asyncio.run(offer(*servers))
     return f"{at_the_end['calls'] / statuses.total():.3f} provider calls per caller's call, statuses {dict(statuses)}"
 
@@ -72,7 +73,9 @@ def outage(replicas, **model):
 SCENARIOS = {
     "rpm": partial(quota, limits={"rpm": 600}, allowed=610),
     "tpm": partial(quota, limits={"tpm": 30_000}, allowed=600),
-    "outage": outage,
+    "outage": partial(outage, targets=3),
+    "flaky": partial(outage, rate=0.4),
+    "all-flaky": partial(outage, rate=0.4, targets=3),
     "retry-budget": partial(outage, circuit=NEVER_OPENS),
 }
 

@@ -43,6 +43,7 @@ async def admit(call: Call, routes: list[Route], *, last_resort: bool = False) -
             return route, verdict
         call.record.waited_for = verdict.name
         if verdict.any_target:
+            call.slot.note_refusal(verdict)
             return _explain(call, route, verdict)
         refusals.append(_explain(call, route, verdict))
     return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))

@@ -4,9 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 
 from gateway.config.policy import Key, Model, Target, Tenant
-from gateway.model.errors import CallError, gateway_error
+from gateway.model.errors import CallError
 from gateway.model.record import Record
 from gateway.pipeline.caller import Caller, CallerLeft
+from gateway.pipeline.intake import WorkerSlot
 from gateway.pipeline.options import Options
 from gateway.pipeline.reply import Reply
 from gateway.pipeline.request_ids import new_request_id
@@ -17,8 +18,6 @@ from gateway.state.budgets.terms import Spender
 from gateway.wire.api import Api
 from gateway.wire.bridge import Bridge, ProviderFormat
 from gateway.wire.request import Request
-
-_SMALL_BODY = 64 * 1024
 
 
 @dataclass(slots=True, eq=False)
@@ -80,7 +79,7 @@ class Call:
             policy_hash=self.policy.digest,
         )
         self.reply = Reply(caller, api, self.record.request_id, runtime.clock)
-        self.body_bytes = 0
+        self.slot = WorkerSlot(runtime.intake, self.policy, tenant, self.record, runtime.clock)
         self.queued = 0.0
         self.first_choice = True  # false once a budget has moved it to a cheaper model
         self.spender: Spender | None = None  # None: nothing is billed
@@ -92,15 +91,6 @@ class Call:
     @property
     def total_timeout(self) -> float:
         return self.model.timeouts.total or (3600 if self.request.stream else 590)
-
-    def make_room(self, body_bytes: int) -> None:
-        """For as much of its body as has come. A small call, or the only one, always has room."""
-        others = self.runtime.body_bytes - self.body_bytes
-        if body_bytes > _SMALL_BODY and others and others + body_bytes > self.policy.max_bytes_in_flight:
-            self.record.waited_for = "worker bytes_in_flight"
-            message = "This worker is holding too many large requests. Try again."
-            raise gateway_error("rate_limited", message, retry_after=1)
-        self.runtime.body_bytes, self.body_bytes = others + body_bytes, body_bytes
 
     def interrupt(self, cause: CallError | CallerLeft) -> None:
         """Ends the call wherever it is waiting. It is settled like any other."""

@@ -7,9 +7,7 @@ from gateway.wire.body import Body
 from gateway.wire.request import Request
 
 
-async def identify(call: Call) -> None:
-    raw = await call.caller.read_body(call.policy.max_request_bytes, call.make_room)
-    call.make_room(len(raw))
+async def identify(call: Call, raw: bytes) -> None:
     call.received = call.runtime.clock.now()
     use_request(call, await sparing_the_loop(len(raw), _read, call, raw))
     identify_user(call)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from gateway.model.errors import CallError, gateway_error, without_frames
 from gateway.pipeline.attempts import try_routes
@@ -31,10 +32,7 @@ Phases = Callable[[Call], Awaitable[None]]
 
 
 async def model_call(call: Call) -> None:
-    await identify(call)
-    await take_turns(call, after_network=True)
-    await apply_prompt(call)
-    await measure(call)
+    await call.slot.in_turn(partial(_read_request, call, await call.slot.read_body(call.caller)))
     check_restrictions(call)
     find_spender(call)
     choose_model(call)
@@ -43,6 +41,13 @@ async def model_call(call: Call) -> None:
         return
     routes = await downgraded(call, find_routes(call))
     await serve(call, await keep_to_holder(call, routes))
+
+
+async def _read_request(call: Call, raw: bytes) -> None:
+    await identify(call, raw)
+    await take_turns(call, after_network=True)
+    await apply_prompt(call)
+    await measure(call)
 
 
 async def serve(call: Call, routes: list[Route]) -> None:
@@ -78,9 +83,7 @@ def _let_in(call: Call) -> None:
     if runtime.draining:
         raise gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
     runtime.overrides.check_caller(call.tenant, call.key)
-    if len(runtime.calls) >= (most := call.policy.max_calls_in_flight):
-        call.record.waited_for = "worker calls_in_flight"
-        raise gateway_error("rate_limited", f"This worker has {most:,} calls in flight. Try again.", retry_after=1)
+    call.slot.take()
     runtime.calls.add(call)
 
 

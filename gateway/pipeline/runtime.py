@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gateway.config.policy import Policy
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
+from gateway.pipeline.intake import Intake
 from gateway.pipeline.overrides import Overrides
 from gateway.pipeline.rollouts import Rollouts
 from gateway.state.cache.store import Cache
@@ -36,8 +37,8 @@ class Runtime:
     overrides: Overrides = field(default_factory=Overrides)
     observers: Observers = field(default_factory=Observers)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
+    intake: Intake = field(default_factory=Intake)
     calls: set["Call"] = field(default_factory=set)  # in flight
-    body_bytes: int = 0  # of their requests
     taking_turns: int = 0  # of them
     ready: bool = True  # false from the start of a shutdown, while calls may still be served
     draining: bool = False

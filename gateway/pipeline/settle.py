@@ -12,7 +12,7 @@ from gateway.pipeline.caller import CallerLeft
 def settle(call: Call, ending: CallError | CallerLeft | None) -> None:
     record, runtime = call.record, call.runtime
     runtime.calls.discard(call)
-    runtime.body_bytes -= call.body_bytes
+    call.slot.release(was_refused=ending is not None and not record.attempts)
     record.outcome = _outcome(call, ending)
     record.status = call.reply.status or (200 if ending is None else None)
     if isinstance(ending, CallError):

@@ -16,7 +16,7 @@ _LARGE = 16 * 1024  # For a larger body, keeping that in the cache is worth more
 def take_turns(call: Call, *, after_network: bool = False) -> Generator[None, None, None]:
     """After a wait for the network, only stepping aside shows whether others have come too."""
     runtime = call.runtime
-    if (runtime.taking_turns or (after_network and len(runtime.calls) > 1)) and call.body_bytes < _LARGE:
+    if (runtime.taking_turns or (after_network and len(runtime.calls) > 1)) and call.slot.body_bytes < _LARGE:
         runtime.taking_turns += 1
         try:
             yield  # as `asyncio.sleep(0)` does

@@ -74,6 +74,7 @@ class Refusal:
     waited: float
     any_target: bool  # another target cannot help: the limit is the tenant's or the user's, or Redis is away
     budget: Standing | None = None  # for "over_budget", whose `retry_after` runs to the reset
+    is_tenant_wide: bool = False  # the tenant's own rpm or concurrency, which no other body would pass either
 
 
 class Result(Struct, frozen=True):

@@ -23,7 +23,9 @@ def blocked(block: Block, wait: float, waited: float, route: Route) -> Refusal:
     name = name_of(block, route)
     if block.gate:
         retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
-        return Refusal("rate_limited", block.gate.words, name, retry_after, waited, block.gate.callers)
+        gate = block.gate
+        is_tenant_wide = gate.scope.startswith("tenant:") and gate.kind in ("rpm", "concurrency")
+        return Refusal("rate_limited", gate.words, name, retry_after, waited, gate.callers, None, is_tenant_wide)
     if block.reason == "over_budget":
         return Refusal(block.reason, "a budget", name, None, waited, False)
     if block.reason == "state_unavailable":

@@ -95,7 +95,7 @@ async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
     acme = tenant(rpm=1)
     await world.grant(acme)
     assert await world.admit(acme) == Refusal(
-        "rate_limited", "the 1 rpm of tenant acme", "tenant acme rpm", 60, 0, True
+        "rate_limited", "the 1 rpm of tenant acme", "tenant acme rpm", 60, 0, True, is_tenant_wide=True
     )
     assert await world.count_grants(5, acme, first=False) == 2
 
