@@ -23,9 +23,14 @@ def insert(connection: Connection, table: Table, rows: Sequence[Row], *, skip_pr
 
 def accumulate(connection: Connection, table: Table, rows: Sequence[Row], sums: Sequence[str]) -> None:
     """Where a row's key is already there, adds to the columns in `sums`."""
-    key = ", ".join(table.primary_key.columns.keys())
     additions = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in sums)
-    _insert(connection, table, rows, f"ON CONFLICT ({key}) DO UPDATE SET {additions}")
+    upsert(connection, table, rows, additions)
+
+
+def upsert(connection: Connection, table: Table, rows: Sequence[Row], update: str) -> None:
+    """Where a row's key is already there, applies `update`, which is the SQL that follows `DO UPDATE SET`."""
+    key = ", ".join(table.primary_key.columns.keys())
+    _insert(connection, table, rows, f"ON CONFLICT ({key}) DO UPDATE SET {update}")
 
 
 def _insert(connection: Connection, table: Table, rows: Sequence[Row], on_conflict: str) -> None:

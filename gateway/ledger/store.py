@@ -12,6 +12,7 @@ from gateway.ledger.batch import SECOND_RECORD, Batch
 from gateway.ledger.database import Database
 from gateway.ledger.journal import Position, opened_at
 from gateway.ledger.labels import storable
+from gateway.ledger.owned_ids import book_made_ids
 from gateway.ledger.rollups import roll_up
 from gateway.ledger.rows import Row, started_at_of
 from gateway.ledger.schema import calls, in_flight, journals, prompt_calls, responses, set_aside, spend
@@ -94,6 +95,7 @@ class Store:
         bulk.insert(connection, calls, [booking.call for booking in new], skip_present=False)
         bulk.insert(connection, responses, [row for booking in new for row in booking.responses])
         bulk.insert(connection, prompt_calls, [booking.prompt_call for booking in new if booking.prompt_call])
+        book_made_ids(connection, [made for booking in new for made in booking.made_ids], _now())
         amounts = [row for booking in new for row in booking.spend]
         bulk.insert(connection, spend, amounts)
         roll_up(connection, self.database.backend, amounts, self.timezone)

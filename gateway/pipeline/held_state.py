@@ -1,57 +1,82 @@
-"""Calls that name what a provider keeps go to the provider that keeps it, and only for the tenant that made it."""
+"""Calls that name what a provider keeps go to the provider that keeps it, and only for the tenant that owns it."""
 
+import asyncio
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import orjson
 from msgspec.structs import replace
 
-from gateway.ledger.conversations import claim_conversation
+from gateway.config.policy import Provider
 from gateway.ledger.errors import LedgerError
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.meter import charged_usage
-from gateway.wire.documents import as_name
-from gateway.wire.responses.stored import named_conversation
+from gateway.pipeline.ownership import IdOwners, is_claimed_by_naming
+from gateway.pipeline.threads import sparing_the_loop
+from gateway.wire.documents import Document, as_name, as_object
+from gateway.wire.held_context import IdKind, Reference, canonical_id, find_references, storable_id
+
+MOST_IDS = 5000  # that one call may name
 
 # The shared state only spares the ledger's database, and bridges the moments before a record is there.
 _NOTED_FOR = 3600
-_APIS = ("responses", "compact", "input_tokens")
+_RESPONSES_APIS = ("responses", "compact", "input_tokens")
+_NAMED_BY_URL = ("bucket_object", "gemini_file")  # the only kinds that survive translation
+
+_OWNERS = WeakKeyDictionary[object, IdOwners]()
+_UNCONFIRMED = WeakKeyDictionary[Call, dict[str, Reference]]()
 
 
 class Holder(NamedTuple):
+    """Where a stored response is."""
+
     provider: str
     model: str  # the name that the response's caller used
     tokens: int  # what a follow-up will read again
 
 
 async def keep_to_holder(call: Call, routes: list[Route]) -> list[Route]:
-    if call.api.name not in _APIS:
-        return routes
-    fields = call.request.body.fields
-    if (previous := fields.get("previous_response_id")) is not None:
+    """Check that every id in the request is the tenant's to name, and return the routes that may serve it.
+
+    Raises CallError.
+    """
+    body, is_responses = call.request.body, call.api.name in _RESPONSES_APIS
+    if is_responses and (previous := body.fields.get("previous_response_id")) is not None:
         provider, _, tokens = await find_holder(call, previous)
         size = call.input_size
         call.input_size = replace(size, likely=size.likely + tokens, most=size.most + tokens)
-    elif fields.get("conversation") is not None:
-        provider = await _conversation_holder(call, named_conversation(fields), _first_keeper(routes))
-    else:
+        routes = at_provider(call, routes, provider)
+    if is_responses and (conversation := body.fields.get("conversation")) is not None:
+        routes = _conversation_keepers(conversation, routes)
+    named = await sparing_the_loop(body.size, _named_ids, body.fields, is_responses)
+    if not named:
         return routes
-    return at_provider(call, routes, provider)
+    routes, private = _without_shared(routes, named)
+    providers = await _owners(call).check(call.tenant.name, private, call.runtime.clock.wall())
+    _UNCONFIRMED[call] = {
+        name: reference
+        for name, reference in private.items()
+        if name not in providers and is_claimed_by_naming(reference)
+    }
+    return _towards_holders(call, routes, private, providers)
 
 
 def at_provider(call: Call, routes: list[Route], provider: str) -> list[Route]:
-    if not (held := [route for route in routes if route.target.provider.name == provider]):
+    if not (held := _routes_at(routes, provider)):
         raise invalid(
             f"Provider {provider} keeps this conversation, and `{call.request.model}` is not served there for you. "
-            "Use the model that began it, or send the whole conversation as `input`."
+            "Use the model that began it, or send the whole conversation."
         )
     return held
 
 
 async def find_holder(call: Call, response_id: object) -> Holder:
     if name := as_name(response_id):
-        if known := await call.runtime.traffic.recall(_key(call, "response", name)):
+        if known := await call.runtime.traffic.recall(_response_key(call, name)):
             return Holder(*orjson.loads(known))
         try:
             line = await call.runtime.ledger.find_response(name, call.tenant.name)
@@ -69,47 +94,152 @@ async def find_holder(call: Call, response_id: object) -> Holder:
 
 
 def is_stored(call: Call) -> bool:
+    """Whether the provider is asked to keep the response, for later calls to name."""
     return call.api.name == "responses" and call.request.body.fields.get("store") is not False
 
 
 async def note_reply(call: Call, attempt: Attempt) -> None:
-    """Note what the provider keeps of the reply so far."""
-    if attempt.reading.id and is_stored(call) and not attempt.route.bridge.translated:
-        attempt.response_id = attempt.reading.id
-        usage = charged_usage(call, attempt.reading)
-        await _note_holder(call, attempt.route, attempt.reading.id, usage.input_tokens + usage.output_tokens)
+    """Note what the provider keeps of the reply so far, since the caller's next call may reach another replica."""
+    reading, route = attempt.reading, attempt.route
+    writes = [] if reading.on_id else _begin_noting_ids(call, attempt)
+    if reading.id and is_stored(call) and not route.bridge.translated:
+        attempt.response_id = reading.id
+        usage = charged_usage(call, reading)
+        holder = [route.target.provider.name, call.request.model, usage.input_tokens + usage.output_tokens]
+        await call.runtime.traffic.remember(_response_key(call, reading.id), orjson.dumps(holder).decode(), _NOTED_FOR)
+    if writes:
+        await asyncio.wait(writes)
 
 
-async def _note_holder(call: Call, route: Route, response_id: str, tokens: int) -> None:
-    """Done before the caller sees the id, since its next call may reach another replica."""
-    holder = orjson.dumps([route.target.provider.name, call.request.model, tokens]).decode()
-    await call.runtime.traffic.remember(_key(call, "response", response_id), holder, _NOTED_FOR)
+def _named_ids(fields: Document, is_responses: bool) -> dict[str, Reference]:
+    """The request's references by their storable ids. Of several to one id, the strictest is kept."""
+    named: dict[str, Reference] = {}
+    for reference in find_references(fields):
+        if reference.kind == "url" or (reference.kind == "conversation" and not is_responses):
+            continue
+        name = storable_id(reference.id)
+        if name not in named or not is_claimed_by_naming(named[name]):
+            named[name] = reference
+        if len(named) > MOST_IDS:
+            raise invalid(
+                f"The request names more than {MOST_IDS:,} ids of items, files and the like. "
+                "Shorten the conversation, or leave the `id` out of items that you send whole."
+            )
+    return named
 
 
-def _first_keeper(routes: list[Route]) -> Route:
-    if route := next((route for route in routes if route.format == "responses"), None):
-        return route
+def _conversation_keepers(conversation: object, routes: list[Route]) -> list[Route]:
+    if not (as_name(conversation) or as_name(as_object(conversation).get("id"))):
+        raise invalid("`conversation` must be a conversation's id, or an object with that `id`.", "conversation")
+    if keepers := [route for route in routes if route.format == "responses"]:
+        return keepers
     message = "No target of this model keeps conversations. Send the whole conversation as `input`."
     raise invalid(message, "conversation")
 
 
-async def _conversation_holder(call: Call, conversation: str, first_choice: Route) -> str:
-    """Conversations are made at the provider directly, so one belongs to the first tenant that names it."""
-    if not as_name(conversation):
-        raise invalid("`conversation` must be a conversation's id, or an object with that `id`.", "conversation")
-    runtime, key = call.runtime, _key(call, "conversation", conversation)
-    if known := await runtime.traffic.recall(key):
-        return known
-    claim = conversation, call.tenant.name, first_choice.target.provider.name
-    try:
-        provider = await runtime.ledger.write(lambda connection: claim_conversation(connection, *claim))
-    except LedgerError as error:
-        raise gateway_error("ledger_unavailable", str(error)) from None
-    if provider is None:
-        raise gateway_error("not_found", "No conversation of yours has this id. Check it, or begin another.")
-    await runtime.traffic.remember(key, provider, _NOTED_FOR)
-    return provider
+def _without_shared(routes: list[Route], named: dict[str, Reference]) -> tuple[list[Route], dict[str, Reference]]:
+    """An id is shared only at the providers that list it, so a call that names one may go to no other."""
+    if not any(route.target.provider.shared_ids for route in routes):
+        return routes, named
+    private = {}
+    for name, reference in named.items():
+        if sharing := [route for route in routes if _shares(route.target.provider, reference.id)]:
+            routes = sharing
+        else:
+            private[name] = reference
+    return routes, private
 
 
-def _key(call: Call, kind: str, name: str) -> str:
-    return orjson.dumps([kind, call.tenant.name, name]).decode()
+def _shares(provider: Provider, name: str) -> bool:
+    ids, prefixes = _ids_and_prefixes(provider.shared_ids)
+    return name in ids or name.startswith(prefixes)
+
+
+@lru_cache(256)
+def _ids_and_prefixes(listed: frozenset[str]) -> tuple[frozenset[str], tuple[str, ...]]:
+    names = frozenset(map(canonical_id, listed))
+    return names, tuple(name.removesuffix("*") for name in names if name.endswith("*"))
+
+
+def _towards_holders(
+    call: Call, routes: list[Route], named: Mapping[str, Reference], providers: Mapping[str, str]
+) -> list[Route]:
+    """Keep the routes to the providers that hold what is named, as far as that is known."""
+    for name, reference in named.items():
+        if reference.kind in ("conversation", "thread"):
+            # No fallback, even at first: a server that ignores the field would answer without the earlier turns.
+            known = providers.get(name) or (reference.kind == "conversation" and routes[0].target.provider.name)
+            routes = at_provider(call, routes, known) if known else routes
+    for kind, provider in dict.fromkeys((named[name].kind, provider) for name, provider in providers.items()):
+        # A model that is not served there may still reach the same account under another provider's name.
+        held = _routes_at(routes, provider) or routes
+        if kind == "partial_item":  # A fallback can do without it.
+            routes = held + [route for route in routes if route not in held]
+        elif _is_only_at(held[0].target.provider, kind):
+            routes = held
+    return routes
+
+
+def _is_only_at(provider: Provider, kind: str) -> bool:
+    """Whether a call that names this kind of thing, once served by this provider, needs to go there again."""
+    if provider.kind == "compatible":  # It may have answered only because it ignores ids that it did not make.
+        return kind in ("audio", "container", "item")
+    return kind not in ("whole_item", "bucket_object")
+
+
+def _routes_at(routes: list[Route], provider: str) -> list[Route]:
+    return [route for route in routes if route.target.provider.name == provider]
+
+
+def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
+    """The provider has accepted the call. Note the ids that it named first, those made so far, and any made later."""
+    reading, translated = attempt.reading, attempt.route.bridge.translated
+    made = _MadeIds(call, attempt)
+    owned = []
+    for name, reference in _UNCONFIRMED.pop(call, {}).items():
+        if not translated or reference.kind in _NAMED_BY_URL:
+            reading.made_ids.append(f"{reference.kind}:{name}")
+            owned.append(name)
+    if not translated:  # The caller of another format never sees the provider's ids.
+        owned += [name for name, kind in reading.seen_ids.items() if made.add_to_record(name, kind)]
+        reading.on_id = made.note
+    return [made.owners.note_owned(call.tenant.name, attempt.route.target.provider.name, owned)] if owned else []
+
+
+class _MadeIds:
+    """Makes the ids in one reply its tenant's. They are noted as they come, so a cancelled call's are too."""
+
+    def __init__(self, call: Call, attempt: Attempt) -> None:
+        fields = call.request.body.fields
+        self.owners = _owners(call)
+        self._tenant, self._provider = call.tenant.name, attempt.route.target.provider
+        self._recorded = attempt.reading.made_ids
+        self._has_thread = bool(fields.get("thread"))
+        # A conversation keeps its items for good, and a stored response only for a while.
+        self._item_kind = "item" if fields.get("conversation") else "response_item"
+        self._keeps_items = fields.get("store") is not False or bool(fields.get("conversation"))
+
+    def note(self, name: str, kind: IdKind) -> None:
+        if self.add_to_record(name, kind):
+            self.owners.note_owned(self._tenant, self._provider.name, [name])
+
+    def add_to_record(self, name: str, kind: IdKind) -> bool:
+        """Add the id to the call's record if the provider keeps what it names. Return whether it is the tenant's."""
+        if (kind == "thread" and not self._has_thread) or _shares(self._provider, name):
+            return False
+        if kind != "item":
+            self._recorded.append(f"{kind}:{name}")
+        elif self._keeps_items:
+            self._recorded.append(f"{self._item_kind}:{name}")
+        return True
+
+
+def _owners(call: Call) -> IdOwners:
+    runtime = call.runtime
+    if runtime.ledger not in _OWNERS:
+        _OWNERS[runtime.ledger] = IdOwners(runtime.ledger, runtime.traffic)
+    return _OWNERS[runtime.ledger]
+
+
+def _response_key(call: Call, response_id: str) -> str:
+    return orjson.dumps(["response", call.tenant.name, response_id]).decode()

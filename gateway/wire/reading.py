@@ -1,15 +1,23 @@
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from gateway.model.usage import Usage
+from gateway.wire.documents import as_name
+from gateway.wire.held_context import IdKind
+
+_MOST_MADE_IDS = 5000
 
 
 class Reading(msgspec.Struct, gc=False):
     """What is known about a provider's reply so far."""
 
     id: str | None = None
-    made_ids: list[str] = []  # of what else the provider keeps for later calls, such as items and containers
+    seen_ids: dict[str, IdKind] = {}  # of what else the provider keeps for later calls, such as items and containers
+    made_ids: list[str] = []  # those that the ledger is to book as the tenant's, each as `kind:id`
+    # Told of each id that is seen later. It must not refer to this object, since no cycle through it is collected.
+    on_id: Callable[[str, IdKind], None] | None = None
     model: str | None = None
     finish_reason: str | None = None
     cut: bool = False  # the gateway ended the answer at a stop sequence
@@ -17,6 +25,13 @@ class Reading(msgspec.Struct, gc=False):
     usage: Usage | None = None  # until it is final, a count of 0 may only mean that none has come yet
     usage_is_final: bool = False
     generated_tokens: float = 0  # estimated from all that the model wrote, for when no final usage comes
+
+    def note_id(self, kind: IdKind, value: Any) -> None:
+        """Note the id of something that the reply has made, if `value` is one."""
+        if (name := as_name(value)) and name not in self.seen_ids and len(self.seen_ids) < _MOST_MADE_IDS:
+            self.seen_ids[name] = kind
+            if self.on_id:
+                self.on_id(name, kind)
 
 
 class ReportedError(Exception):

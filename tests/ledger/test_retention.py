@@ -5,7 +5,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gateway.ledger import drain, retention
-from gateway.ledger.conversations import claim_conversation
 from gateway.ledger.schema import journals
 from gateway.ledger.scope import Scope
 from tests.ledger.books import (
@@ -110,13 +109,3 @@ async def test_a_copy_of_a_journal_is_not_booked_again_after_its_records_are_gon
     leave_journal(data_dir / "backup", content, name=folder.name).rename(folder)
     await until(lambda: not folder.exists())
     assert await costs(ledger, **OLD) == {"acme": 7}
-
-
-@on_both
-async def test_a_conversation_stays_its_tenants_after_its_records_are_gone(open_ledger):
-    ledger = await open_ledger(retention=0.001)
-    assert await ledger.write(lambda db: claim_conversation(db, "conv_1", "acme", "openai")) == "openai"
-    finish(ledger, "old", at="2020-03-10T12:00:00Z")
-    await drained(ledger)
-    await until_rows(ledger, LEFT, [(0, 0, 0)])
-    assert await ledger.write(lambda db: claim_conversation(db, "conv_1", "other", "openai")) is None

@@ -55,6 +55,7 @@ class ProviderSection(Section):
     )
     discount: v.ExactPercent | None = Field(None, description="Comes off every price of this provider, such as 15%.")
     shared_ids: v.OneOrMore[v.Label] = Field(
-        default_factory=list, description="Ids of files, vector stores and the like that every tenant may name."
+        default_factory=list,
+        description="Ids of files, vector stores and the like that every tenant may name. A final * matches any rest.",
     )
     simulation: SimulationSection | None = Field(None, description="How a simulated provider behaves.")

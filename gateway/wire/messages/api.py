@@ -7,7 +7,7 @@ from gateway.wire.body import REMOVED, Body
 from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects, as_text, dump, is_count
 from gateway.wire.errors import anthropic_error
 from gateway.wire.measure import measure_output
-from gateway.wire.messages.stream import MessagesStream
+from gateway.wire.messages.stream import MessagesStream, note_message_ids
 from gateway.wire.messages.thinking import LEAST_BUDGET, budget_below
 from gateway.wire.messages.usage import read_usage
 from gateway.wire.reading import Reading
@@ -60,6 +60,7 @@ class Messages(_AnthropicApi):
         return frame(b"error", dump(self.error_body(error)))
 
     def _meter(self, reply: Document, reading: Reading) -> bool:
+        note_message_ids(reply, reading)
         reading.usage = read_usage(as_object(reply.get("usage")))
         reading.finish_reason = as_name(reply.get("stop_reason"))
         if reading.usage is None:

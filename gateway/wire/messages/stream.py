@@ -1,12 +1,26 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
 from gateway.rules.stops import Stops
-from gateway.wire.documents import Document, as_name, as_object, as_text, dump, is_count
+from gateway.wire.documents import Document, as_name, as_object, as_objects, as_text, dump, is_count
 from gateway.wire.gate import Gate, Passage
 from gateway.wire.messages.usage import read_usage
 from gateway.wire.reading import Reading, ReportedError
 from gateway.wire.sse import Event, frame
 from gateway.wire.stream import StreamRelay
+
+
+def note_message_ids(message: Document, reading: Reading) -> None:
+    """Note the id under which a thread would be kept, and those of the message's container and files."""
+    reading.note_id("thread", message.get("id"))
+    reading.note_id("container", as_object(message.get("container")).get("id"))
+    for block in as_objects(message.get("content")):
+        _note_written_files(block, reading)
+
+
+def _note_written_files(block: Document, reading: Reading) -> None:
+    if as_text(block.get("type")).endswith("code_execution_tool_result"):
+        for output in as_objects(as_object(block.get("content")).get("content")):
+            reading.note_id("file", output.get("file_id"))
 
 
 class MessagesStream(StreamRelay):
@@ -28,6 +42,7 @@ class MessagesStream(StreamRelay):
                 self.has_content = self.has_content or any(value for name, value in delta.items() if name != "type")
             case "content_block_start":
                 block = as_object(document.get("content_block"))
+                _note_written_files(block, reading)
                 reading.generated_tokens += text_tokens(as_text(block.get("text")))
                 self.has_content |= block.get("type") not in ("text", "thinking") or bool(block.get("text"))
                 if block.get("type") == "web_search_tool_result" and type(block.get("content")) is list:
@@ -37,8 +52,10 @@ class MessagesStream(StreamRelay):
             case "message_start":
                 message = as_object(document.get("message"))
                 reading.id, reading.model = as_name(message.get("id")), as_name(message.get("model"))
+                note_message_ids(message, reading)
                 self._update_usage(as_object(message.get("usage")))
             case "message_delta":
+                note_message_ids(as_object(document.get("delta")), reading)
                 usage = as_object(document.get("usage"))
                 self._update_usage(usage)
                 reading.usage_is_final |= is_count(usage.get("output_tokens"))

@@ -1,9 +1,11 @@
 """Whether asking again would only repeat the answer, in any format."""
 
-from gateway.wire.documents import Document, as_object, as_objects
+from gateway.wire.documents import Document, as_object
 from gateway.wire.gemini.spelling import pick
+from gateway.wire.held_context import find_references
 
-_HELD_STATE = ("previous_response_id", "conversation", "container", "cachedContent", "cached_content")
+# An uploaded file never changes, so its id is as good a key as its content.
+_CAN_CHANGE = ("audio", "cached_content", "container", "conversation", "item", "prompt", "search_store", "skill")
 
 
 def temperature_is_zero(api: str, fields: Document) -> bool:
@@ -13,9 +15,7 @@ def temperature_is_zero(api: str, fields: Document) -> bool:
 
 
 def names_held_state(fields: Document) -> bool:
-    """What a provider keeps can change or go, while the request stays the same."""
-    if any(fields.get(name) is not None for name in _HELD_STATE) or type(fields.get("prompt")) is dict:
+    """Whether the request names something that can change or go at the provider while the request stays the same."""
+    if any(fields.get(name) is not None for name in ("previous_response_id", "container", "thread")):
         return True
-    return any(
-        item.get("type") == "item_reference" or item.keys() == {"id"} for item in as_objects(fields.get("input"))
-    )
+    return any(reference.kind in _CAN_CHANGE for reference in find_references(fields))

@@ -4,11 +4,11 @@ from gateway.model.errors import CallError, invalid
 from gateway.rules.stops import Stops
 from gateway.wire.api import Api
 from gateway.wire.body import REMOVED, Body
-from gateway.wire.documents import Document, as_name, dump
+from gateway.wire.documents import Document, as_name, as_objects, dump
 from gateway.wire.measure import measure_output
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request, read_flag, read_integer, read_model, read_stops
-from gateway.wire.responses.fields import cut_response, finish_reason_of, usage_of
+from gateway.wire.responses.fields import cut_response, finish_reason_of, note_item_ids, usage_of
 from gateway.wire.responses.stream import ResponsesStream
 from gateway.wire.sse import frame
 
@@ -55,6 +55,8 @@ class Responses(Api):
         reading.service_tier = as_name(reply.get("service_tier"))
         if reading.usage is None:
             reading.generated_tokens = measure_output(reply.get("output"))
+        for item in as_objects(reply.get("output")):
+            note_item_ids(item, reading)
         unfinished = reply.get("status") in ("failed", "cancelled", "queued", "in_progress")
         return type(reply.get("output")) is list and not unfinished
 

@@ -7,6 +7,7 @@ from gateway.rules.stops import Stops, cut_pieces
 from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects, as_text, is_count
 from gateway.wire.logprobs import logprobs_of
 from gateway.wire.openai_usage import read_usage
+from gateway.wire.reading import Reading
 from gateway.wire.runs import text_runs
 
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
@@ -84,3 +85,19 @@ def shorten(part: Document, text: str) -> None:
         part["annotations"] = [
             note for note in notes if as_count(note.get("end_index", note.get("index"))) <= len(text)
         ]
+
+
+def note_item_ids(item: Document, reading: Reading) -> None:
+    """Note the ids of an output item, of the container that it ran in, and of the files that it wrote there."""
+    reading.note_id("item", item.get("id"))
+    reading.note_id("container", item.get("container_id") or as_object(item.get("environment")).get("container_id"))
+    for part in as_objects(item.get("content")):
+        for annotation in as_objects(part.get("annotations")):
+            note_annotation_ids(annotation, reading)
+
+
+def note_annotation_ids(annotation: Document, reading: Reading) -> None:
+    """A `file_citation` is left out, since it cites a file that the call only searched."""
+    if annotation.get("type") in ("container_file_citation", "file_path"):
+        reading.note_id("container", annotation.get("container_id"))
+        reading.note_id("file", annotation.get("file_id"))

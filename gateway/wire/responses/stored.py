@@ -1,19 +1,12 @@
 """The other routes of Responses, most of which name something that the provider keeps."""
 
-from typing import Any
-
 from gateway.rules.stops import Stops
 from gateway.wire.api import Api
 from gateway.wire.body import Body
-from gateway.wire.documents import Document, as_object, as_text, dump, is_count
+from gateway.wire.documents import Document, as_object, as_objects, dump, is_count
 from gateway.wire.reading import Reading, UnusableReply
 from gateway.wire.request import Request, read_model
 from gateway.wire.responses.fields import cut_response, usage_of
-
-
-def named_conversation(fields: Document) -> str:
-    conversation: Any = fields.get("conversation")
-    return as_text(conversation) or as_text(as_object(conversation).get("id"))
 
 
 class Compact(Api):
@@ -25,6 +18,9 @@ class Compact(Api):
 
     def _meter(self, reply: Document, reading: Reading) -> bool:
         reading.usage = usage_of(reply)
+        for item in as_objects(reply.get("output")):
+            if item.get("type") == "compaction":  # The other items only repeat the caller's own.
+                reading.note_id("item", item.get("id"))
         return type(reply.get("output")) is list
 
 

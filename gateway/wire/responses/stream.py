@@ -1,11 +1,20 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
 from gateway.rules.stops import Stops
-from gateway.wire.documents import Document, as_name, as_object, as_text, dump
+from gateway.wire.documents import Document, as_name, as_object, as_objects, as_text, dump
 from gateway.wire.gate import Gate, Passage
 from gateway.wire.logprobs import Logprobs
 from gateway.wire.reading import Reading, ReportedError
-from gateway.wire.responses.fields import billed_tool, cut_response, finish_reason_of, is_text, shorten, usage_of
+from gateway.wire.responses.fields import (
+    billed_tool,
+    cut_response,
+    finish_reason_of,
+    is_text,
+    note_annotation_ids,
+    note_item_ids,
+    shorten,
+    usage_of,
+)
 from gateway.wire.responses.transcript import Transcript
 from gateway.wire.sse import Event, frame
 from gateway.wire.stream import StreamRelay
@@ -41,11 +50,14 @@ class ResponsesStream(StreamRelay):
                 reading.usage = (usage := usage_of(response)) or reading.usage
                 reading.usage_is_final = usage is not None
                 reading.finish_reason = reading.finish_reason or finish_reason_of(response)
+        item = as_object(document.get("item"))
+        for made in [item] if item else as_objects(response.get("output")):
+            note_item_ids(made, reading)
+        note_annotation_ids(as_object(document.get("annotation")), reading)
         if kind in _FAILED or response.get("status") == "failed":
             raise ReportedError({"error": response.get("error") or {"message": f"The stream ended with {kind}"}})
         if kind == "error" or event.name == b"error" or document.get("error"):
             raise ReportedError(document)
-        item = as_object(document.get("item"))
         if kind == "response.output_item.done" and (tool := billed_tool(item)):
             # Counted as they come, so that a stream that is cut later still pays for them.
             reading.usage = reading.usage or Usage(service_tier=reading.service_tier)

@@ -54,6 +54,9 @@ class ResponsesPrompt(PromptWriter):
         content: list[Document] = []
         for part in turn.parts:
             if isinstance(part, Signed):
+                # Anyone can write a seal, and by an id alone the provider would read another tenant's reasoning.
+                if not part.block.get("encrypted_content"):
+                    raise self.crossing.unsupported("messages", "holds a damaged signature. Send it back as it came.")
                 yield {**part.block, "type": "reasoning"}
             elif isinstance(part, ToolCall):
                 yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}

@@ -1,0 +1,120 @@
+"""Which tenant owns each id that a provider keeps.
+
+A row begins either as a claim, when a tenant names an id that nobody owns, or with the record of the call that made the
+id. A claim has no provider and soon expires, unless the record of a call that the provider accepted confirms it.
+Times are in milliseconds since the epoch.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from sqlalchemy import Connection, or_, select
+
+from gateway.ledger import bulk
+from gateway.ledger.labels import storable
+from gateway.ledger.rows import Row
+from gateway.ledger.schema import owned_ids
+
+_DAY = 86_400_000
+_CLAIM_LIFETIME = _DAY
+# Well beyond the time for which providers keep each kind. They may keep any other kind for ever.
+_LIFETIMES = {"audio": 30 * _DAY, "container": 90 * _DAY, "gemini_file": 90 * _DAY, "response_item": 90 * _DAY}
+_IDS_PER_QUERY = 1000
+
+_OLD = owned_ids.name
+# A call's record replaces any claim, and renews its own tenant's row. A null expiry is the latest of all.
+_CONFIRM_OR_RENEW = f"""
+    tenant = excluded.tenant,
+    provider = excluded.provider,
+    expires_at = CASE
+        WHEN {_OLD}.provider <> '' AND ({_OLD}.expires_at IS NULL OR {_OLD}.expires_at > excluded.expires_at)
+        THEN {_OLD}.expires_at ELSE excluded.expires_at END
+    WHERE {_OLD}.provider = '' OR {_OLD}.tenant = excluded.tenant
+"""
+
+
+class Ownership(NamedTuple):
+    """An id's row, as one tenant sees it."""
+
+    is_own: bool
+    provider: str  # that keeps it, or empty for a claim that is not confirmed
+
+
+class IdTaken(Exception):
+    """Another tenant owns the id that is this exception's argument."""
+
+
+def find_ownership(connection: Connection, ids: Collection[str], tenant: str, now: int) -> dict[str, Ownership]:
+    """Return the ownership of those ids that have an owner."""
+    found = _read(connection, ids, tenant, now)
+    second_keys = {_second_key(name, tenant): name for name, ownership in found.items() if not ownership.is_own}
+    for key, ownership in _read(connection, second_keys, tenant, now).items():
+        found[second_keys[key]] = ownership
+    return found
+
+
+def claim_ids(connection: Connection, ids: Collection[str], tenant: str, now: int) -> None:
+    """Claim those ids that have no owner. Raises IdTaken if one is another's, which must undo the transaction."""
+    names = sorted(ids)  # so that two transactions cannot each wait for the other
+    for chunk in _chunks(names):
+        connection.execute(owned_ids.delete().where(owned_ids.c.id.in_(chunk), owned_ids.c.expires_at <= now))
+    bulk.insert(connection, owned_ids, [(name, storable(tenant), "", now + _CLAIM_LIFETIME) for name in names])
+    for name, ownership in find_ownership(connection, names, tenant, now).items():
+        if not ownership.is_own:
+            raise IdTaken(name)
+    _delete_expired(connection, now, len(names))
+
+
+def book_made_ids(connection: Connection, made: Sequence[tuple[str, str, str, int]], now: int) -> None:
+    """Book the `made_ids` of calls' records, each given with its tenant, its provider and its call's start."""
+    if not made:
+        return
+    _delete_expired(connection, now, len(made))
+    rows: dict[str, dict[str, Row]] = {}
+    for entry, tenant, provider, started_at in made:
+        kind, _, name = entry.partition(":")
+        expires_at = started_at + _LIFETIMES[kind] if kind in _LIFETIMES else None
+        rows.setdefault(storable(name) or "", {})[tenant] = (storable(tenant), storable(provider), expires_at)
+    _write(connection, {name: next(iter(by_tenant.values())) for name, by_tenant in rows.items()})
+    # Some servers give the same id to everyone. Each tenant that was given it may name it.
+    owners = {row[0]: row[1] for row in _select(connection, rows, now)}
+    repeated = {
+        _second_key(name, tenant): row
+        for name, by_tenant in rows.items()
+        for tenant, row in by_tenant.items()
+        if owners.get(name) != storable(tenant)
+    }
+    _write(connection, repeated)
+
+
+def _second_key(name: str, tenant: str) -> str:
+    """The key of the row for an id's further owner. No id has a line break."""
+    return f"{name}\n{sha256(tenant.encode()).hexdigest()[:32]}"
+
+
+def _read(connection: Connection, ids: Iterable[str], tenant: str, now: int) -> dict[str, Ownership]:
+    own = storable(tenant)
+    return {name: Ownership(owner == own, provider) for name, owner, provider in _select(connection, ids, now)}
+
+
+def _select(connection: Connection, ids: Iterable[str], now: int) -> Iterable[tuple[str, str, str]]:
+    columns = owned_ids.c
+    is_current = or_(columns.expires_at.is_(None), columns.expires_at > now)
+    query = select(columns.id, columns.tenant, columns.provider).where(is_current)
+    for chunk in _chunks(list(ids)):
+        yield from connection.execute(query.where(columns.id.in_(chunk))).all()
+
+
+def _write(connection: Connection, rows: dict[str, Row]) -> None:
+    bulk.upsert(connection, owned_ids, [(name, *rows[name]) for name in sorted(rows)], _CONFIRM_OR_RENEW)
+
+
+def _delete_expired(connection: Connection, now: int, added: int) -> None:
+    """Each write deletes more rows than it adds, so the table needs no sweep of its own, whatever the retention."""
+    expired = select(owned_ids.c.id).where(owned_ids.c.expires_at <= now).limit(2 * added + 100)
+    connection.execute(owned_ids.delete().where(owned_ids.c.id.in_(expired.with_for_update(skip_locked=True))))
+
+
+def _chunks(ids: Sequence[str]) -> Iterable[Sequence[str]]:
+    return (ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY))
