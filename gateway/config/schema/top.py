@@ -63,9 +63,11 @@ class SettingsSection(ReportSection):
     version: Annotated[Literal["1"], GetPydanticSchema(get_pydantic_json_schema=lambda *_: {"const": 1})] = "1"
     state: OptionalUrl = Field(None, description="A Redis URL, for limits across workers. Default: in this process.")
     cache_store: OptionalUrl = Field(None, description="A Redis URL for cached answers. Default: the same as `state`.")
-    cache_max_bytes: v.Size | None = Field(None, description="Of a cache that is in memory. Default: 256MiB.")
+    cache_max_bytes: v.Size | None = Field(None, description="Of the cache, in memory or on Redis. Default: 256MiB.")
     retention: v.Retention | None = Field(None, description="How long single records are kept. Default: for good.")
-    webhook: WebhookSection | None = Field(None, description="Is told of budget thresholds and rollbacks.")
+    webhook: WebhookSection | None = Field(
+        None, description="Is told of budget thresholds, rollbacks and refused reloads."
+    )
     tracing: TracingSection | None = Field(None, description="Exports OpenTelemetry spans. Default: off.")
     max_prompt_labels: v.Count | None = Field(None, description="Callers' own prompt labels in metrics. Default: 100.")
     max_bytes_in_flight: v.Size | None = Field(

@@ -84,7 +84,7 @@ class Sharing:
         }
         if not new:
             return None, "unshared"
-        if not await self._backend.put(new, tags, self._ttl, found.stamp):
+        if not await self._backend.put(new, tags, self._ttl, found.stamp, self._call.tenant.name):
             return None, "left"  # purged meanwhile, so one of the others asks again
         values = [value for key, old in zip(self._keys, found.values, strict=True) if (value := new.get(key, old))]
         return None, values if len(values) == len(self._keys) else "unshared"

@@ -40,8 +40,13 @@ class Backend(Protocol):
     async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
         """Takes the lease if a value is missing. Never raises, and never waits long."""
 
-    async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None) -> bool:
-        """False if a purge since `stamp` has made them stale."""
+    async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None, tenant: str) -> bool:
+        """False if a purge since `stamp` has made them stale.
+
+        Room is made at the cost of the tenant that holds the most, so one tenant cannot flush the others' values.
+        """
+
+    def resize(self, max_bytes: int) -> None: ...
 
     def release(self, lease: Lease) -> None: ...
 

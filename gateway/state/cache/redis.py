@@ -9,7 +9,7 @@ from math import ceil
 from typing import Any
 
 from gateway.config.redis_url import Address
-from gateway.state.cache.backend import MAX_VALUE_BYTES, PURGES_REMEMBERED, CacheUnavailable, Found, Lease, Tags
+from gateway.state.cache.backend import MAX_VALUE_BYTES, PURGES_REMEMBERED, CacheUnavailable, Found, Lease, Tags, tag
 from gateway.state.cache.link import Command, Link
 
 log = logging.getLogger("gateway.cache")
@@ -21,6 +21,9 @@ LEASE_MS = 4000  # renewed at every beat, so this is how long a dead replica hol
 # Redis does one thing at a time, and admission may be next in line.
 _KEYS_AT_ONCE = 32
 _SCAN_STEP = 250
+_DROPS_AT_ONCE = 64
+_MOST_TRIMS = 50  # in a row, which makes room for the largest value among the smallest
+_STALE, _FITS, _OVER = 0, 1, 2  # what `put` and `trim` answer
 _FULL_AT = 0.8
 _MEMORY = re.compile(rb"^(used_memory|maxmemory):(\d+)", re.MULTILINE)
 
@@ -32,12 +35,18 @@ class RedisBackend:
         self._beside_state = beside_state
         self._leases: set[Lease] = set()
         self._full = False
+        self._max_bytes: int | None = None  # None in a command that only purges, and does not know the limit
 
     async def open(self) -> None:
         await self.link.open()
 
     async def close(self) -> None:
         await self.link.close()
+
+    def resize(self, max_bytes: int) -> None:
+        """Connect, if that is still to do. What is too much goes over the next beats."""
+        self._max_bytes = max_bytes
+        self.link.start()
 
     async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
         found = Found([], None)
@@ -57,16 +66,19 @@ class RedisBackend:
             self._leases.discard(lease)  # it was not taken, so releasing it needs no command
         return found
 
-    async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None) -> bool:
+    async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None, tenant: str) -> bool:
         if stamp is None:
             return True
+        limit, owner = self._max_bytes or 0, tag("tenant", tenant)
+        terms = limit, _DROPS_AT_ONCE, stamp, PURGES_REMEMBERED, " ".join(tags), ceil(ttl * 1000), owner
         # With no room, an empty put still tells whether the values are stale.
         for group in [{}] if self._full else _groups(values):
-            arguments: Command = (stamp, PURGES_REMEMBERED, " ".join(tags), ceil(ttl * 1000), *group.values())
-            command = self._script("put", [f"value:{key}" for key in group], *arguments)
+            command = self._script("put", [f"value:{key}" for key in group], *terms, *group.values())
             reply = await self.link.ask(command, sum(map(len, group.values())))
-            if not reply:
+            if reply is None or reply == _STALE:
                 return reply is None
+            if reply == _OVER:
+                await self._trim()
         return True
 
     def release(self, lease: Lease) -> None:
@@ -92,6 +104,13 @@ class RedisBackend:
             raise CacheUnavailable("The cache's Redis did not answer, so some entries may be left. Purge again.")
         return answer
 
+    async def _trim(self) -> None:
+        """Drop what has expired, and evict down to the limit, in steps that are short enough not to delay admission."""
+        for _ in range(_MOST_TRIMS):
+            limit = self._max_bytes
+            if limit is None or await self.link.ask(self._script("trim", [], limit, _DROPS_AT_ONCE)) != _OVER:
+                return
+
     def _script(self, operation: str, names: list[str], *arguments: str | bytes | int) -> Command:
         keys = [self._prefix + name for name in ("purges", *names)]
         return ("EVALSHA", _SHA, len(keys), *keys, operation, *arguments)
@@ -102,6 +121,7 @@ class RedisBackend:
     async def _on_beat(self) -> None:
         for lease in self._leases:
             self._extend(lease, LEASE_MS)
+        await self._trim()
         reply = await self.link.ask(("INFO", "memory") if self._beside_state else ("PING",))
         if reply and self._beside_state:
             # A full server would refuse or evict limits and budgets, which matter more than any answer.

@@ -1,5 +1,3 @@
-from typing import TYPE_CHECKING, cast
-
 from gateway.config.policy import Policy
 from gateway.config.redis_url import parse_address
 from gateway.model.clock import Clock
@@ -7,18 +5,16 @@ from gateway.state.cache.backend import Backend, tag
 from gateway.state.cache.flights import Flights
 from gateway.state.cache.memory import MemoryBackend
 
-if TYPE_CHECKING:
-    from gateway.state.cache.redis import RedisBackend
-
 
 class Cache:
     def __init__(self, policy: Policy, clock: Clock) -> None:
         self.flights = Flights(policy.queue)
         self.backend = _backend_for(policy, clock)
-        self._is_used = _is_used(policy)
+        self._is_used, self._max_bytes = _is_used(policy), policy.cache_max_bytes
 
     async def open(self) -> None:
         if self._is_used:
+            self.backend.resize(self._max_bytes)
             await self.backend.open()
 
     async def close(self) -> None:
@@ -27,10 +23,9 @@ class Cache:
     def apply(self, policy: Policy) -> None:
         """The store's address is fixed at the start."""
         self.flights.limits = policy.queue
-        if isinstance(self.backend, MemoryBackend):
+        self._is_used |= _is_used(policy)
+        if self._is_used:
             self.backend.resize(policy.cache_max_bytes)
-        elif _is_used(policy):
-            cast("RedisBackend", self.backend).link.start()
 
     async def purge(
         self, tenant: str | None = None, model: str | None = None, prompt: str | None = None, source: str | None = None

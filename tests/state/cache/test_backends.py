@@ -1,4 +1,5 @@
 import asyncio
+import random
 import time
 
 import pytest
@@ -20,8 +21,9 @@ async def connect(shared_redis):
     shared_redis.client.flushall()
     opened = []
 
-    async def connected(url=shared_redis.url):
+    async def connected(url=shared_redis.url, max_bytes=2**24):
         opened.append(on_redis.RedisBackend(parse_address(url), beside_state=True))
+        opened[-1].resize(max_bytes)
         await opened[-1].open()
         return opened[-1]
 
@@ -40,8 +42,8 @@ async def replicas(kind, connect):
     return [MemoryBackend(2**24, Clock())] * 2 if kind == "memory" else [await connect(), await connect()]
 
 
-async def put(backend, tags=ACME, ttl=600, **values):
-    return await backend.put(values, tags, ttl, (await backend.get([])).stamp)
+async def put(backend, tags=ACME, ttl=600, tenant="acme", **values):
+    return await backend.put(values, tags, ttl, (await backend.get([])).stamp, tenant)
 
 
 async def values(backend, *keys):
@@ -78,21 +80,101 @@ async def test_a_purge_stops_only_the_answers_in_flight_that_it_names(replicas):
     await other.purge(ACME)
     stamp = (await one.get(["a"])).stamp
     await other.purge(ACME)
-    assert [await one.put({"a": b"x"}, ACME, 60, stamp), await one.put({"g": b"x"}, GLOBEX, 60, stamp)] == [False, True]
+    assert not await one.put({"a": b"x"}, ACME, 60, stamp, "acme")
+    assert await one.put({"g": b"x"}, GLOBEX, 60, stamp, "globex")
     assert await values(one, "a", "g") == [None, b"x"]
     for number in range(PURGES_REMEMBERED + 5):
         await other.purge(frozenset({tag("x", str(number))}))
-    assert [await one.put({"a": b"x"}, ACME, 60, stamp), await put(one, a=b"x")] == [False, True]
+    assert [await one.put({"a": b"x"}, ACME, 60, stamp, "acme"), await put(one, a=b"x")] == [False, True]
 
 
-async def test_memory_drops_what_was_used_longest_ago():
-    memory, value = MemoryBackend(35_000, Clock()), bytes(10_000)
-    await put(memory, a=value, b=value, c=value)
-    await values(memory, "a")
-    await put(memory, d=value, huge=bytes(40_000))
-    assert await values(memory, "a", "b", "c", "d", "huge") == [value, None, value, value, None]
-    memory.resize(15_000)
-    assert await values(memory, "a", "c", "d") == [None, None, value] and memory.size <= 15_000
+def resize(replicas, max_bytes):
+    for replica in replicas:
+        replica.resize(max_bytes)
+
+
+def counted(server):
+    return server.client.zscore("{gateway}:cache:sizes", "total") or 0
+
+
+async def test_what_was_used_longest_ago_goes_first_and_a_lower_limit_is_followed(replicas):
+    (one, other), value = replicas, bytes(10_000)
+    resize(replicas, 35_000)
+    for key in "abc":
+        await put(one, **{key: value})
+    await values(other, "a")
+    await put(other, d=value, huge=bytes(40_000))
+    assert await values(one, "b", "huge", "a", "c") == [None, None, value, value]
+    assert await values(one, "d") == [value]
+    resize(replicas, 15_000)
+    await put(one)
+    assert await values(one, "a", "c", "d") == [None, None, value]
+
+
+async def test_a_tenant_that_floods_the_cache_evicts_only_its_own_values(replicas):
+    (one, other), value = replicas, bytes(10_000)
+    resize(replicas, 100_000)
+    await put(one, tenant="globex", g1=value, g2=value)
+    for number in range(50):
+        await put(other, **{f"a{number}": value})
+    assert await values(one, "g1", "g2", "a49", "a40") == [value, value, value, None]
+    await put(one, tenant="globex", g3=value)
+    assert None not in await values(one, "g1", "g2", "g3")
+
+
+async def test_expired_values_make_room_before_live_ones(replicas):
+    (one, _), value = replicas, bytes(10_000)
+    resize(replicas, 35_000)
+    await put(one, ttl=0.01, tenant="globex", brief=value)
+    await asyncio.sleep(0.03)
+    await put(one, a=value, b=value, c=value)
+    assert await values(one, "a", "b", "c") == [value] * 3
+
+
+async def test_a_large_value_displaces_more_small_ones_than_one_script_call_may_drop(connect, shared_redis):
+    backend = await connect(max_bytes=2**20)
+    await put(backend, **{f"k{number}": b"x" for number in range(1200)})
+    await put(backend, large=bytes(900_000))
+    assert await values(backend, "large") == [bytes(900_000)] and counted(shared_redis) <= 2**20
+
+
+async def test_the_count_on_redis_stays_right_through_any_history(connect, shared_redis):
+    chance, client, limit = random.Random(1), shared_redis.client, 60_000
+    backends = [await connect(max_bytes=limit) for _ in range(2)]
+    for _ in range(400):
+        backend, tenant, roll = chance.choice(backends), chance.choice("abc"), chance.random()
+        tags, key = frozenset({tag("x", tenant)}), f"{tenant}{chance.randrange(15)}"
+        if roll < 0.03:
+            await backend.purge(tags)
+        else:
+            await put(backend, tags, 0.001 if roll < 0.2 else 600, tenant, **{key: bytes(chance.randrange(8000))})
+        assert counted(shared_redis) <= limit
+    await asyncio.sleep(0.01)
+    await put(backends[0])
+    entries = [client.hget(key, "entry") for key in client.keys("*:value:*")]
+    assert entries and counted(shared_redis) == sum(int(entry.split()[1]) for entry in entries)
+    assert all(client.pttl(key) > 0 for key in client.keys("*") if b"purges" not in key)
+    await backends[0].purge(frozenset())
+    assert client.keys("*") == [b"{gateway}:cache:purges"]
+
+
+@pytest.mark.parametrize("lost", ["value:*", "recent:*", "expiries", "sizes"])
+async def test_the_bound_holds_again_after_redis_has_evicted_keys_itself(connect, shared_redis, lost):
+    backend, value = await connect(max_bytes=50_000), bytes(10_000)
+    await put(backend, a=value, b=value, c=value, d=value)
+    shared_redis.client.delete(*shared_redis.client.keys(f"{{gateway}}:cache:{lost}"))
+    for number in range(30):
+        await put(backend, **{f"k{number}": value})
+    assert await values(backend, "k29") == [value]
+    assert len(shared_redis.client.keys("*:value:*")) <= 8
+
+
+async def test_a_command_that_only_purges_evicts_nothing_by_its_own_default_limit(connect, shared_redis):
+    await put(await connect(), a=b"x")
+    command = on_redis.RedisBackend(parse_address(shared_redis.url), beside_state=True)
+    assert await command.purge(GLOBEX) == 0
+    await command.close()
+    assert counted(shared_redis) > 0
 
 
 async def test_a_lease_lasts_while_its_holder_lives(connect, shared_redis, monkeypatch):
