@@ -56,11 +56,22 @@ def load_policy(
     A load that is given the same `reusable` as the last one is quicker, and has the same result.
     """
     reusable = reusable or Reusable()
-    with collector_paused(), closing(Document(path, environ, NAMED_SECTIONS, reusable.trees)) as document:
-        policy = compile_policy(document, reusable)
-    if other_files is not None:
-        other_files |= document.other_files
-    if document.faults:
+    with collector_paused(), closing(read_document(path, environ, reusable)) as document:
+        try:
+            return compile_document(document, reusable)
+        finally:
+            if other_files is not None:
+                other_files |= document.other_files
+
+
+def read_document(path: Path, environ: Mapping[str, str], reusable: Reusable) -> Document:
+    """Read and parse as much of the policy as can be. `compile_document` raises for the rest."""
+    return Document(path, environ, NAMED_SECTIONS, reusable.trees, allow_incomplete=True)
+
+
+def compile_document(document: Document, reusable: Reusable) -> Policy:
+    policy = compile_policy(document, reusable) if document.is_complete else None
+    if policy is None or document.faults:
         raise PolicyError(*document.faults)
     reusable.trees = document.trees
     return policy

@@ -2,8 +2,10 @@
 
 The cookie is a random token. The ledger has its hash, and a seal made from the token and the hash of the operator's
 key. So neither the ledger nor the policy yields a cookie, and a session counts only while the policy has that key.
+Once the key has left the policy, `SessionRevocations` ends its sessions for good.
 """
 
+import asyncio
 import hashlib
 import hmac
 import secrets
@@ -12,21 +14,14 @@ from contextlib import suppress
 from gateway.config.policy import Key, Operator
 from gateway.ledger import sessions as stored
 from gateway.ledger.errors import Unavailable
-from gateway.ledger.sessions import Session
+from gateway.ledger.session_revocations import holder_of, operator_with
+from gateway.ledger.sessions import LIFETIME, Session
 from gateway.pipeline.runtime import Runtime
 
 COOKIE = "gateway_session"
-LIFETIME = 12 * 3600
 _LOOK_UP_TIME = 2.0
 _TRUSTED_IN_AN_OUTAGE = 900.0
 _MOST_REMEMBERED = 1000
-
-
-def operator_with(key: Key | None, now: float) -> Operator | None:
-    """None unless this key opens the console."""
-    if key and isinstance(key.owner, Operator) and key.owner.role in ("viewer", "admin") and not key.has_expired(now):
-        return key.owner
-    return None
 
 
 def form_token(token: str) -> str:
@@ -45,8 +40,8 @@ class Sessions:
 
     async def begin(self, key: Key) -> str:
         token, now = secrets.token_urlsafe(32), self._runtime.clock.wall()
-        session = Session(_signed(token, key.digest), now + LIFETIME)
-        await self._runtime.ledger.write(lambda db: stored.add(db, _digest(token), key.owner.name, session, now))
+        session = Session(await asyncio.to_thread(holder_of, key), _signed(token, key.digest), now + LIFETIME)
+        await self._runtime.ledger.write(lambda db: stored.add(db, _digest(token), session, now))
         return token
 
     async def end(self, token: str) -> None:
@@ -58,7 +53,8 @@ class Sessions:
         now = self._runtime.clock.wall()
         if not token or not (session := await self._find(_digest(token), now)) or now >= session.expires_at:
             return None
-        for key in self._runtime.policy.keys.values():
+        is_revoked = await self._runtime.session_revocations.has_ended(session)
+        for key in () if is_revoked else self._runtime.policy.keys.values():
             if (operator := operator_with(key, now)) and hmac.compare_digest(_signed(token, key.digest), session.seal):
                 return operator
         with suppress(Unavailable):

@@ -1,14 +1,19 @@
-"""Limits failed sign-ins, in one worker's memory."""
+"""Limits guesses at operators' keys, in one worker's memory. The console and the operators' API share it."""
 
 import ipaddress
 import math
+import re
 from typing import NamedTuple
+
+from starlette.requests import Request
 
 WINDOW = 300.0
 PER_CLIENT = 10
 # A client behind a careless proxy can claim any address, so all that come through one peer also have a limit together.
 PER_PEER = 100
 _MOST_KEPT = 10_000
+_RANDOM_HEXADECIMAL = re.compile(rb"[0-9a-f]{32}", re.IGNORECASE)
+_RANDOM_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[\w+/=-]{40,}")
 
 
 class Client(NamedTuple):
@@ -21,6 +26,20 @@ def client_of(peer: str, forwarded_for: str) -> Client:
     address = _address(peer)
     forwarded = _address(forwarded_for.rpartition(",")[2]) if address and address.is_private else None
     return Client(_network(address), _network(forwarded))
+
+
+def client_behind(request: Request) -> Client:
+    forwarded_for = ",".join(request.headers.getlist("x-forwarded-for"))
+    return client_of(request.client.host if request.client else "", forwarded_for)
+
+
+def is_too_long_to_guess(key: bytes) -> bool:
+    """Such a key is checked even for a throttled client, so that no guesser can lock its holder out."""
+    return bool(_RANDOM_HEXADECIMAL.search(key) or _RANDOM_BASE64.fullmatch(key))
+
+
+def words_for_wait(seconds: int) -> str:
+    return f"Too many wrong keys have come from your address. Try again in {math.ceil(seconds / 60)} min."
 
 
 class Throttle:
@@ -39,6 +58,22 @@ class Throttle:
             self._failures[who] = (end, count + 1) if now < end else (now + WINDOW, 1)
         while len(self._failures) > _MOST_KEPT:
             del self._failures[next(iter(self._failures))]
+
+
+class Throttles(NamedTuple):
+    """They are apart so that an application with a stale key does not throttle the operators at its address."""
+
+    operator_routes: Throttle
+    tenant_routes: Throttle
+
+
+def throttles_of(request: Request) -> Throttles:
+    """Return those of the worker that serves this request."""
+    state = request.app.state
+    if not hasattr(state, "throttles"):
+        state.throttles = Throttles(Throttle(), Throttle())
+    throttles: Throttles = state.throttles
+    return throttles
 
 
 def _limits(client: Client) -> list[tuple[Client | str, int]]:

@@ -11,7 +11,6 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from gateway.config.policy import Operator, Policy
 from gateway.console import sessions
 from gateway.console.render import render
-from gateway.console.throttle import Throttle
 from gateway.control.analysts.pool import Analysts, analysts_of
 from gateway.pipeline.runtime import Runtime
 
@@ -22,7 +21,6 @@ class Console:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.sessions = sessions.Sessions(runtime)
-        self.throttle = Throttle()
 
 
 @dataclass(slots=True)
@@ -75,6 +73,7 @@ class Visit:
             "zone": self.policy.timezone,
             "currency": self.policy.currency,
             "now": self.now,
+            "refused_reload": self.runtime.refused_reload,
         }
         return HTMLResponse(await asyncio.to_thread(render, template, values), status)
 

@@ -1,23 +1,25 @@
 """The console's sessions, kept where every replica finds them."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from gateway.ledger.labels import storable
 from gateway.ledger.schema import sessions
 
+LIFETIME = 12 * 3600
 MOST_PER_OPERATOR = 200
 
 
 class Session(NamedTuple):
+    holder: str  # names the key that signed in; see `session_revocations.holder_of`
     seal: str
     expires_at: float  # seconds since the epoch
 
 
-def add(connection: Connection, digest: str, operator: str, session: Session, now: float) -> None:
+def add(connection: Connection, digest: str, session: Session, now: float) -> None:
     """Also drops those that have expired, and this operator's oldest if there are too many."""
-    name, columns = storable(operator), sessions.c
+    name, columns = session.holder, sessions.c
     own = select(columns.digest).where(columns.operator == name).order_by(columns.expires_at.desc())
     is_surplus = columns.digest.in_(own.offset(MOST_PER_OPERATOR - 1))
     connection.execute(sessions.delete().where((columns.expires_at <= int(now * 1000)) | is_surplus))
@@ -28,8 +30,14 @@ def add(connection: Connection, digest: str, operator: str, session: Session, no
 def find(connection: Connection, digest: str) -> Session | None:
     """It may have expired."""
     row = connection.execute(select(sessions).filter_by(digest=digest)).first()
-    return Session(row.seal, row.expires_at / 1000) if row else None
+    return Session(row.operator, row.seal, row.expires_at / 1000) if row else None
 
 
 def remove(connection: Connection, digest: str) -> None:
     connection.execute(sessions.delete().filter_by(digest=digest))
+
+
+def remove_others(connection: Connection, holders: Collection[str], begun_by: float) -> None:
+    """Remove the sessions that had begun by this time, except those of these holders."""
+    is_old_enough = sessions.c.expires_at <= int((begun_by + LIFETIME) * 1000)
+    connection.execute(sessions.delete().where(is_old_enough, sessions.c.operator.not_in(holders)))

@@ -3,30 +3,46 @@
 from collections.abc import Mapping
 
 from gateway.config.policy import Key, Policy, Tenant
-from gateway.model.errors import gateway_error
+from gateway.model.errors import CallError, gateway_error
 
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
+NO_KEY = "No key was sent. Send your gateway key as `Authorization: Bearer KEY`."
+UNKNOWN_KEY = "This key is not known. Send your gateway key, not a provider's."
+EXPIRED_KEY = "This key has expired. Ask the gateway's operator for a new one."
+
+
+class OperatorKeyRefused(CallError):
+    """An operator's key was sent to a route for tenants. Saying so confirms the key, so a guesser is not told."""
+
+
+def presented_keys(headers: Mapping[bytes, bytes]) -> list[bytes]:
+    """Return the key in every header, since some SDKs also send a stray credential from the environment."""
+    keys = []
+    for name in _KEY_HEADERS:
+        if (text := headers.get(name)) and (text := (text[7:] if text[:7].lower() == b"bearer " else text).strip()):
+            keys.append(text)
+    return keys
+
 
 def find_key(policy: Policy, headers: Mapping[bytes, bytes], wall_time: float) -> Key:
-    """Tries every header, since some SDKs also send a stray credential from the environment."""
-    fault = "No key was sent. Send your gateway key as `Authorization: Bearer KEY`."
-    for name in _KEY_HEADERS:
-        text = headers.get(name, b"")
-        if text[:7].lower() == b"bearer ":
-            text = text[7:]
-        if not (text := text.strip()):
-            continue
+    """Find the key for a tenants' route. A tenant's goes first, so that it cannot be used to test another beside it."""
+    operators_key, presented = None, presented_keys(headers)
+    for text in presented:
         if (key := policy.find_key(text)) is None:
-            fault = "This key is not known. Send your gateway key, not a provider's."
-        elif key.has_expired(wall_time):
-            raise gateway_error("invalid_key", "This key has expired. Ask the gateway's operator for a new one.")
-        else:
+            continue
+        if isinstance(key.owner, Tenant):
+            if key.has_expired(wall_time):
+                raise gateway_error("invalid_key", EXPIRED_KEY)
             return key
-    raise gateway_error("invalid_key", fault)
+        if not key.has_expired(wall_time):
+            operators_key = key
+    if operators_key is None:
+        raise gateway_error("invalid_key", UNKNOWN_KEY if presented else NO_KEY)
+    return operators_key
 
 
 def tenant_of(key: Key) -> Tenant:
     if not isinstance(key.owner, Tenant):
-        raise gateway_error("forbidden", "This route is for tenants. Use a tenant's key, not an operator's.")
+        raise OperatorKeyRefused(403, "This route is for tenants. Use a tenant's key, not an operator's.", "forbidden")
     return key.owner

@@ -1,9 +1,9 @@
 """Which targets may serve a call, and in what order."""
 
 import re
-from functools import lru_cache
 from itertools import groupby
 
+from gateway.config.caches import policy_cache
 from gateway.config.policy import Model, Target
 from gateway.model.errors import CallError, gateway_error, invalid
 from gateway.model.rates import FREE
@@ -39,7 +39,7 @@ def speaks(target: Target, call: Call) -> bool:
     return _way_to(target, call.model, call.api.name, call.request.model) is not None
 
 
-@lru_cache(4096)
+@policy_cache(4096)
 def _way_to(target: Target, model: Model, api: str, name: str) -> tuple[ProviderFormat, bool] | None:
     """The target's format, and whether it owns the signatures that are not sealed.
 

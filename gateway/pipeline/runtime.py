@@ -6,7 +6,9 @@ from random import random
 from typing import TYPE_CHECKING
 
 from gateway.config.policy import Policy
+from gateway.config.reload import RefusedReload
 from gateway.ledger.ledger import Ledger
+from gateway.ledger.session_revocations import SessionRevocations
 from gateway.model.clock import Clock
 from gateway.pipeline.intake import Intake
 from gateway.pipeline.overrides import Overrides
@@ -36,6 +38,8 @@ class Runtime:
     rollouts: Rollouts = field(default_factory=Rollouts)
     overrides: Overrides = field(default_factory=Overrides)
     observers: Observers = field(default_factory=Observers)
+    refused_reload: RefusedReload | None = None  # until a reload succeeds
+    session_revocations: SessionRevocations = field(default_factory=SessionRevocations)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     intake: Intake = field(default_factory=Intake)
     calls: set["Call"] = field(default_factory=set)  # in flight

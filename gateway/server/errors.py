@@ -7,9 +7,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from gateway.console.throttle import client_behind, throttles_of
 from gateway.ledger.errors import LedgerError, Unavailable
 from gateway.model.errors import CallError, gateway_error, invalid
+from gateway.pipeline.keys import UNKNOWN_KEY, OperatorKeyRefused
 from gateway.pipeline.reply import error_headers
+from gateway.server.requests import runtime_of
 from gateway.wire.documents import dump
 from gateway.wire.errors import anthropic_error, google_error, openai_error
 
@@ -60,10 +63,25 @@ async def on_error(request: Request, error: Exception) -> Response:
         error = invalid(str(error))
     elif not isinstance(error, CallError):
         error = gateway_error("internal_error", "The gateway failed. Its log says where.")
-    elif error.code == "invalid_key":
-        client = request.client.host if request.client else None
-        log.info("key refused", extra={"fields": {"client": client, "reason": error.message}})
+    elif error.code == "invalid_key" or isinstance(error, OperatorKeyRefused):
+        error = _refusal_of_key(request, error)
     return error_response(request, error)
+
+
+def _refusal_of_key(request: Request, error: CallError) -> CallError:
+    """After too many wrong keys, a tenants' route answers an operator's key as it does an unknown one."""
+    throttle, client = throttles_of(request).tenant_routes, client_behind(request)
+    now = runtime_of(request).clock.now()
+    is_throttled = throttle.wait(client, now) > 0
+    if isinstance(error, OperatorKeyRefused):
+        if not is_throttled:
+            return error
+        error = gateway_error("invalid_key", UNKNOWN_KEY)
+    elif not is_throttled:
+        throttle.failed(client, now)
+    peer = request.client.host if request.client else None
+    log.info("key refused", extra={"fields": {"client": peer, "reason": error.message}})
+    return error
 
 
 def _directions(path: str) -> str:

@@ -7,13 +7,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from gateway.config.faults import PolicyError
+from gateway.config.caches import clear_policy_caches
 from gateway.config.policy import Policy
-from gateway.config.reload import PolicySource
+from gateway.config.reload import PolicySource, RefusedReload
 from gateway.control.budgets import alerts_to, spent_in
 from gateway.control.gauges import keep_gauges
 from gateway.control.incidents import incident_control
 from gateway.control.prompts import prompt_control
+from gateway.control.reloads import RefusalAlerts
 from gateway.control.webhooks import Webhooks
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
@@ -29,6 +30,8 @@ from gateway.upstream.http.pool import Pool
 from gateway.upstream.upstreams import Upstreams
 
 log = logging.getLogger("gateway.server")
+
+_LOOK_FOR_OLD_CALLS_EVERY = 1.0
 
 
 @asynccontextmanager
@@ -61,23 +64,48 @@ async def open_runtime(
         source.checks.append(lambda old, new: refuse_changes(fixed_in(old), new))
         await stack.enter_async_context(prompt_control(runtime, source, webhooks, data_dir))
         await stack.enter_async_context(incident_control(runtime, data_dir))
-        stack.callback(asyncio.create_task(source.watch(partial(_on_reload, runtime))).cancel)
-        stack.callback(asyncio.create_task(keep_trimming()).cancel)
+        await stack.enter_async_context(runtime.session_revocations.running(ledger, policy, clock))
+        alerts, replaced = RefusalAlerts(source, webhooks), asyncio.Event()
+        source.listeners += [partial(_on_reload, runtime, source, replaced), alerts.note]
+        for job in (source.watch(), alerts.run(), _release_old_policies(runtime, replaced), keep_trimming()):
+            stack.callback(asyncio.create_task(job).cancel)
+        del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
         yield runtime
 
 
-def _on_reload(runtime: Runtime, result: Policy | PolicyError) -> None:
-    runtime.observers.reloaded(None if isinstance(result, PolicyError) else result)
-    if isinstance(result, PolicyError):
-        faults = [str(fault) for fault in result.faults]
-        log.error("policy reload failed; the last good policy stays", extra={"fields": {"faults": faults}})
+def _on_reload(runtime: Runtime, source: PolicySource, replaced: asyncio.Event, result: Policy | RefusedReload) -> None:
+    runtime.policy = source.current
+    runtime.session_revocations.apply(source.current, runtime.clock.wall())
+    if isinstance(result, RefusedReload):
+        runtime.refused_reload = result
+        runtime.observers.reloaded(None)
+        fields = {"faults": [str(fault) for fault in result.faults], "revoked": list(result.revoked)}
+        log.error("policy reload failed; the last good policy stays", extra={"fields": fields})
         return
-    runtime.policy = result
+    runtime.refused_reload = None
+    runtime.observers.reloaded(result)
     runtime.traffic.apply(result)
     runtime.cache.apply(result)
     runtime.ledger.reconfigure(timezone=result.timezone, retention=result.retention)
+    replaced.set()
     log.info("policy reloaded", extra={"fields": {"policy_hash": result.digest}})
     _log_warnings(result)
+
+
+async def _release_old_policies(runtime: Runtime, replaced: asyncio.Event) -> None:
+    """Drop what is cached of a replaced policy, and with it its secrets, again as the calls that began under it end."""
+    in_use: set[int] = set()
+    while True:
+        if not in_use:
+            await replaced.wait()
+        await asyncio.sleep(_LOOK_FOR_OLD_CALLS_EVERY)
+        # A policy is known by its providers, since a refused reload replaces the rest of the object.
+        before, in_use = in_use, {id(call.policy.providers) for call in runtime.calls} - {id(runtime.policy.providers)}
+        if replaced.is_set() or before != in_use:
+            replaced.clear()
+            runtime.traffic.apply(runtime.policy)  # It keeps limits by target, and so the old calls' providers.
+            runtime.upstreams.keep_credentials_of(runtime.policy)
+            clear_policy_caches()
 
 
 def _log_warnings(policy: Policy) -> None:

@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from gateway.config.faults import PolicyError
-from gateway.config.reload import PolicySource
+from gateway.config.reload import PolicySource, RefusedReload
 from gateway.ledger.errors import LedgerError
 from gateway.server.fixed_settings import Fixed, refuse_changes
 from gateway.server.interpreter import loading_for_good, tune_interpreter
@@ -25,6 +25,8 @@ log = logging.getLogger("gateway.server")
 
 _CANNOT_START = 3
 _REPLACE_AFTER = 1.0
+# What a worker reports once it serves, and after each reload.
+_SERVING, _REFUSING = b"serving", b"refusing"
 
 
 class Supervisor:
@@ -33,8 +35,9 @@ class Supervisor:
         self._arguments = policies, fixed, data_dir, listener, count, run
         self._metrics_folder = folder_of(data_dir, run)
         self._count = count
-        # Each with both ends of a pipe that is readable once it serves. Held open here, its death does not look so.
+        # Each with both ends of the pipe that it reports on. Held open here, its death does not look like a report.
         self._workers: dict[BaseProcess, tuple[Connection, Connection]] = {}
+        self._reports: dict[BaseProcess, bytes] = {}  # the latest of each worker that serves
         self._stopping = False
 
     def run(self) -> bool:
@@ -51,22 +54,32 @@ class Supervisor:
     def _keep_workers(self) -> bool:
         gave_up = False
         while self._workers or not self._stopping:
-            while len(self._workers) < self._count and not self._stopping:
+            self._read_reports()
+            # A new worker would take up the edit that the others have refused, and with it keys that they lack.
+            while len(self._workers) < self._count and not self._stopping and _REFUSING not in self._reports.values():
                 self._start_worker()
             wait([worker.sentinel for worker in self._workers], timeout=1)
             if not (exits := self._reap()) or self._stopping:
                 continue
             # While others still serve the last good policy, a faulty one is no reason to give up.
-            if gave_up := _CANNOT_START in exits and not any(ready.poll() for ready, _ in self._workers.values()):
+            self._read_reports()
+            if gave_up := _CANNOT_START in exits and not self._reports:
                 self._stop()
             else:
-                log.error("a worker ended and will be replaced", extra={"fields": {"exit_codes": exits}})
+                fields = {"exit_codes": exits, "waits_for_a_good_policy": _REFUSING in self._reports.values()}
+                log.error("a worker ended and will be replaced", extra={"fields": fields})
                 time.sleep(_REPLACE_AFTER)
         return not gave_up
+
+    def _read_reports(self) -> None:
+        for worker, (reports, _) in self._workers.items():
+            while reports.poll():
+                self._reports[worker] = reports.recv_bytes()
 
     def _reap(self) -> list[int | None]:
         ended = [worker for worker in self._workers if not worker.is_alive()]
         for worker in ended:
+            self._reports.pop(worker, None)
             for end in self._workers.pop(worker):
                 end.close()
         return [worker.exitcode for worker in ended]
@@ -109,6 +122,9 @@ def _work(
         source = PolicySource(policies)
         # A replacement must not take up the edit that the others refused, and with it other limits or another ledger.
         refuse_changes(fixed, source.current)
+        source.listeners.append(
+            lambda result: _report(announce, _REFUSING if isinstance(result, RefusedReload) else _SERVING)
+        )
         run_worker(
             source,
             data_dir,
@@ -116,13 +132,13 @@ def _work(
             workers=count,
             run=run,
             supervisor=supervisor.sentinel,
-            on_ready=partial(_say_ready, announce),
+            on_ready=partial(_report, announce, _SERVING),
         )
     except (PolicyError, LedgerError) as error:
         print(error, file=sys.stderr)
         sys.exit(_CANNOT_START)
 
 
-def _say_ready(announce: Connection) -> None:
+def _report(announce: Connection, state: bytes) -> None:
     with contextlib.suppress(BrokenPipeError):  # The supervisor has died, which the worker is about to notice.
-        announce.send_bytes(b"")
+        announce.send_bytes(state)

@@ -24,6 +24,7 @@ async def open_observers(policy: Policy, data_dir: Path, run: str | None) -> Asy
     """`run` is the supervisor's, for one of several workers. Raises PolicyError."""
     tracer = _start_tracer(policy)
     metrics = await asyncio.to_thread(Metrics, policy, run or new_run(), folder_of(data_dir, run) if run else None)
+    del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
     try:
         yield Observers(metrics, tracer)
     finally:

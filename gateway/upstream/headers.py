@@ -1,9 +1,9 @@
 """Headers cross the gateway by allow-list, and a provider's secrets cross it in neither direction."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
 from gateway import __version__
+from gateway.config.caches import policy_cache
 from gateway.config.policy import Provider
 from gateway.upstream.kinds import DIALECTS
 from gateway.wire.bridge import ProviderFormat
@@ -66,7 +66,7 @@ def _is_fit(provider: Provider, text: str, tokens: tuple[str, ...]) -> bool:
     return without_secrets(provider, raw, tokens) == raw
 
 
-@lru_cache(1024)
+@policy_cache(1024)
 def _own_headers(
     provider: Provider, spoken: ProviderFormat, stream: bool
 ) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
@@ -90,7 +90,7 @@ def _encoded(headers: Mapping[str, str]) -> dict[bytes, bytes]:
     return {name.encode(): value.encode() for name, value in headers.items()}
 
 
-@lru_cache(1024)
+@policy_cache(1024)
 def _secrets_of(provider: Provider) -> tuple[bytes, ...]:
     values = [secret for name, secret in provider.headers.items() if not name.endswith(("-beta", "-version"))]
     return _spellings(secret.reveal().removeprefix("Bearer ") for secret in (provider.api_key, *values) if secret)

@@ -2,8 +2,8 @@
 
 import re
 from collections import OrderedDict
-from functools import lru_cache
 
+from gateway.config.caches import policy_cache
 from gateway.config.policy import Target
 from gateway.upstream.kinds import DIALECTS
 
@@ -25,7 +25,7 @@ class StopSupport:
             self._refused.popitem(last=False)
 
 
-@lru_cache(256)
+@policy_cache(256)
 def _takes(target: Target, model: str, stops: tuple[str, ...]) -> tuple[str, ...]:
     dialect = DIALECTS[target.provider.kind]
     most = target.max_stops

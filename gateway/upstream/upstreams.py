@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import httpx
 
-from gateway.config.policy import Provider
+from gateway.config.caches import policy_cache
+from gateway.config.policy import Identity, Policy, Provider
 from gateway.model.simulation import Simulation
 from gateway.upstream.credentials.keeper import Keeper, NoCredential
 from gateway.upstream.failures import no_credential
@@ -23,7 +24,12 @@ class Upstreams:
         self._network = network
         # By name and settings, so that a reload does not refill a simulated provider's quota.
         self._simulated = lru_cache(256)(_simulated)
-        self._keeper_of = lru_cache(256)(Keeper)
+        self._keepers: dict[Identity, Keeper] = {}
+
+    def keep_credentials_of(self, policy: Policy) -> None:
+        """Forget the cloud credentials that none of this policy's providers uses."""
+        used = {provider.identity for provider in policy.providers.values()}
+        self._keepers = {identity: keeper for identity, keeper in self._keepers.items() if identity in used}
 
     def send(
         self,
@@ -44,6 +50,11 @@ class Upstreams:
         network = self._simulated(provider.name, provider.simulation) if provider.simulation else self._network
         return network.send(method, url, headers, body, exchange)
 
+    def _keeper_of(self, identity: Identity) -> Keeper:
+        if identity not in self._keepers:
+            self._keepers[identity] = Keeper(identity)
+        return self._keepers[identity]
+
     async def _send_signed(
         self, provider: Provider, keeper: Keeper, request: httpx.Request, body: bytes, exchange: Exchange
     ) -> Response:
@@ -63,7 +74,7 @@ class Upstreams:
         return response
 
 
-@lru_cache(4096)
+@policy_cache(4096)
 def _url(provider: Provider, path: str, model: str) -> str:
     return DIALECTS[provider.kind].url(provider, path, model)
 

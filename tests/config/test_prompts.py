@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from gateway.config.faults import PolicyError
-from gateway.config.reload import PolicySource
+from gateway.config.reload import PolicySource, RefusedReload
 from gateway.model.version import Content, Guard
 from tests.config.policies import policy_text
 
@@ -103,7 +102,7 @@ async def test_a_reload_follows_prompt_files_even_missing_ones(tmp_path):
     assert loaded.prompts["faq"].versions["1.0.0"].content.system == "second"
     policy.write_text(one({"system": {"file": "other.md"}}))  # another size, as the file's time may be the same
     [error] = await settled()
-    assert isinstance(error, PolicyError)
+    assert isinstance(error, RefusedReload)
     (tmp_path / "other.md").write_text("third")
     [loaded] = await settled()
     assert loaded.prompts["faq"].versions["1.0.0"].content.system == "third"

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from gateway.config.faults import PolicyError
-from gateway.config.reload import PolicySource
-from tests.config.policies import policy_text
+from gateway.config.reload import PolicySource, RefusedReload
+from tests.config.policies import KEY, policy_text
 
 
 def edition(name):
@@ -75,9 +75,9 @@ async def test_files_can_be_added_and_removed(file):
 async def test_a_faulty_edit_is_reported_once_and_the_last_good_policy_stays(file, damage):
     source = PolicySource(file, {})
     damage(file)
-    assert isinstance(await settle(source), PolicyError)
+    assert isinstance(await settle(source), RefusedReload)
     assert await settle(source) is None
-    assert edition_of(source.current) == "one"
+    assert edition_of(source.current) == "one" and source.current.find_key(KEY.encode())
     file.write_text(edition("mended"))
     assert edition_of(await settle(source)) == "mended"
 
@@ -97,7 +97,7 @@ async def test_the_server_can_refuse_a_change(file):
     source = PolicySource(file, {})
     source.checks.append(refuse)
     file.write_text(edition("three"))
-    assert str(await settle(source)) == "one to three needs a restart"
+    assert str(*(await settle(source)).faults) == "one to three needs a restart"
     assert edition_of(source.current) == "one"
 
 
@@ -106,7 +106,8 @@ async def test_the_watch_reloads_by_itself_or_on_request(file, poll_every, reque
     source = PolicySource(file, {}, poll_every)
     results = asyncio.Queue()
     file.write_text(edition("three"))
-    watch = asyncio.create_task(source.watch(results.put_nowait))
+    source.listeners.append(results.put_nowait)
+    watch = asyncio.create_task(source.watch())
     try:
         if requested:
             source.request_reload()

@@ -9,6 +9,7 @@ from gateway.config.policy import Key, Operator
 from gateway.console import sessions, throttle
 from gateway.ledger.errors import Unavailable
 from gateway.ledger.ledger import Ledger
+from gateway.ledger.session_revocations import SessionRevocations
 from gateway.ledger.sqlite import FILE_NAME
 from tests.console import company
 from tests.console.visitor import Visitor
@@ -179,8 +180,9 @@ async def test_a_session_expires_and_outlasts_a_short_outage_of_the_ledger(tmp_p
 
     key, clock, ledger = Key(Operator("maya", "admin"), digest=b"k"), [1000.0], Ledger(tmp_path, "USD")
     policy = SimpleNamespace(keys={key.digest: key})
+    wall = SimpleNamespace(wall=lambda: clock[0])
     store = sessions.Sessions(
-        SimpleNamespace(ledger=ledger, policy=policy, clock=SimpleNamespace(wall=lambda: clock[0]))
+        SimpleNamespace(ledger=ledger, policy=policy, clock=wall, session_revocations=SessionRevocations())
     )
     await ledger.open()
     try:

@@ -37,8 +37,10 @@ def test_a_replacement_does_not_start_on_an_edit_that_needs_a_restart(policy_fil
     with Gateway(tmp_path / "replica", policy, "--workers", "2") as gateway:
         wait_for(lambda: len(gateway.logged("listening")) == 2)
         gateway.write({**policy, "state": None})
+        wait_for(lambda: gateway.log.count("policy reload failed") == 2)
         os.kill(gateway.logged("listening")[0]["pid"], signal.SIGKILL)
-        wait_for(lambda: "\n`state` cannot change" in gateway.log or len(gateway.logged("listening")) > 2)
+        (ended,) = wait_for(lambda: gateway.logged("a worker ended and will be replaced"))
+        assert ended["waits_for_a_good_policy"]
         assert len(gateway.logged("listening")) == 2 and gateway.get("/readyz").is_success
         gateway.write(policy)
 

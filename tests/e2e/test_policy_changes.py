@@ -11,10 +11,11 @@ FAILED = "policy reload failed; the last good policy stays"
 def test_an_edit_applies_unasked_and_a_faulty_one_changes_nothing(launch, provider):
     gateway = launch(policy_for(provider.url))
     new_key = "gw-rotated-0123456789abcdef"
-    gateway.write(policy_for(provider.url, tenant={"keys": [{"key": new_key, "name": "2027"}]}))
+    rotated = policy_for(provider.url, tenant={"keys": [{"key": new_key, "name": "2027"}]})
+    gateway.write(rotated)
     wait_for(lambda: gateway.chat(new_key).is_success)
     assert error_of(gateway.chat(KEY)) == (401, "invalid_key")
-    for count, policy in enumerate(["models: [", policy_for(provider.url, currency="EUR")], 1):
+    for count, policy in enumerate(["models: [", rotated | {"currency": "EUR"}], 1):
         gateway.write(policy)
         wait_for(lambda count=count: len(gateway.logged(FAILED)) == count)
     assert "`currency` cannot change" in gateway.logged(FAILED)[-1]["faults"][0]

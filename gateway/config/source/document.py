@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from gateway.config.faults import Fault, PolicyError
 from gateway.config.source.environment import expand, is_only_a_variable
-from gateway.config.source.files import Stamp, policy_files, read_text, stamp
+from gateway.config.source.files import Stamp, decode, policy_files, read_bytes, read_text, stamp
 from gateway.config.source.tree import KeyPath, Node, parse
 
 Trees: TypeAlias = dict[str, tuple[bytes, list[Node]]]  # by file, each with the digest of its text
@@ -19,11 +19,17 @@ _LONGEST_KEPT = 2000
 
 class Document:
     def __init__(
-        self, path: Path, environ: Mapping[str, str], named_sections: Collection[str], trees: Trees | None = None
+        self,
+        path: Path,
+        environ: Mapping[str, str],
+        named_sections: Collection[str],
+        trees: Trees | None = None,
+        *,
+        allow_incomplete: bool = False,
     ) -> None:
         """Raises at once if a file cannot be parsed, since what it defines would be reported as missing.
 
-        `trees` are those of an earlier document that had no fault.
+        With `allow_incomplete`, `is_complete` says so instead. `trees` are those of an earlier document with no fault.
         """
         self.faults: list[Fault] = []
         self.warnings: list[Fault] = []
@@ -32,11 +38,20 @@ class Document:
         self.trees: Trees = {}
         self.top: dict[str, Node] = {}
         self._root = Node(self.top, str(path), 0)
-        self._environ = environ
+        self.environ = environ
+        self.texts: dict[str, str] = {}  # of each policy file that could be read
+        self.unreadable: list[str] = []  # files and folders
         self._named_sections = named_sections
         self._unexpanded: set[KeyPath] = set()
-        complete = [self._add_file(Path(file), trees or {}) for file in policy_files(path)]
-        if not all(complete):
+        try:
+            files = policy_files(path, self.faults)
+        except PolicyError as error:
+            files, self.faults = [], list(error.faults)
+            self.unreadable.append(str(path))
+        self.unreadable += [fault.file for fault in self.faults]
+        added = [self._add_file(Path(file), trees or {}) for file in files]
+        self.is_complete = all(added) and not self.unreadable
+        if not (self.is_complete or allow_incomplete):
             raise PolicyError(*self.faults)
 
     def close(self) -> None:
@@ -113,7 +128,7 @@ class Document:
         if path[0] == "prompts" and path[2:3] == ("versions",):
             return node.value
         try:
-            return expand(node.value, self._environ)
+            return expand(node.value, self.environ)
         except ValueError as error:
             self.fault(path, str(error))
             self._unexpanded.add(path)
@@ -121,7 +136,7 @@ class Document:
 
     def _add_file(self, file: Path, earlier: Trees) -> bool:
         try:
-            documents = self._parse(str(file), read_text(file), earlier)
+            documents = self._parse(str(file), self._read(file), earlier)
         except PolicyError as error:
             self.faults += error.faults
             return False
@@ -133,6 +148,19 @@ class Document:
                 self.faults.append(document.fault((), "A policy file is a mapping, with keys such as `providers:`."))
                 return False
         return True
+
+    def _read(self, file: Path) -> str:
+        try:
+            content = read_bytes(file)
+        except PolicyError:
+            self.unreadable.append(str(file))
+            raise
+        try:
+            self.texts[str(file)] = decode(content, file)
+        except PolicyError:
+            self.texts[str(file)] = decode(content, file, "replace")
+            raise
+        return self.texts[str(file)]
 
     def _parse(self, file: str, text: str, earlier: Trees) -> list[Node]:
         self.digest.update(content := text.encode(errors="replace"))

@@ -23,15 +23,16 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def policy_files(path: Path) -> list[File]:
+def policy_files(path: Path, faults: list[Fault] | None = None) -> list[File]:
+    """Return the policy's files in order. Given `faults`, a folder that cannot be read is noted there and skipped."""
     try:
         if not path.exists():
             message = "There is no such file or folder. Name one with --policies, or write one with `gateway init`."
             raise PolicyError(Fault(message, str(path)))
-        files: list[File] = list(_yaml_files_under(path, set())) if path.is_dir() else [path]
+        files: list[File] = list(_yaml_files_under(path, set(), faults)) if path.is_dir() else [path]
     except OSError as error:
         raise _unreadable(error.filename or path, error) from None
-    if not files:
+    if not files and not faults:
         raise PolicyError(Fault("This folder has no .yaml or .yml file. Write one with `gateway init`.", str(path)))
     return files
 
@@ -54,6 +55,10 @@ def stamp(file: File) -> Stamp:
 
 
 def read_text(file: Path) -> str:
+    return decode(read_bytes(file), file)
+
+
+def read_bytes(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
             # Asking for the most at once would set that much memory aside for each small file.
@@ -63,9 +68,13 @@ def read_text(file: Path) -> str:
         raise _unreadable(file, error) from None
     if len(content) > MAX_FILE_BYTES:
         raise PolicyError(Fault("This file is over 16 MiB. Split it into a folder of smaller ones.", str(file)))
+    return content
+
+
+def decode(content: bytes, file: Path, errors: str = "strict") -> str:
     encoding = _encoding_of(content)
     try:
-        text = content.decode(encoding)
+        text = content.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         message = f"This line is not valid {encoding.upper()}. Save the file as UTF-8."
@@ -74,7 +83,7 @@ def read_text(file: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
-def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[File]:
+def _yaml_files_under(folder: Path, seen: set[Path], faults: list[Fault] | None = None) -> Iterator[File]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
@@ -86,7 +95,12 @@ def _yaml_files_under(folder: Path, seen: set[Path]) -> Iterator[File]:
             continue
         # Only a Path puts up with a link that leads to itself.
         if (Path(entry) if entry.is_symlink() else entry).is_dir():
-            yield from _yaml_files_under(Path(entry), seen)
+            try:
+                yield from _yaml_files_under(Path(entry), seen, faults)
+            except OSError as error:
+                if faults is None:
+                    raise
+                faults += _unreadable(entry.path, error).faults
         elif entry.name.lower().endswith(_SUFFIXES):
             yield entry
 

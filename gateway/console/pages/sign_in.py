@@ -7,14 +7,15 @@ from starlette.responses import Response
 from gateway.console import sessions
 from gateway.console.browser import is_over_tls
 from gateway.console.reports import spend
-from gateway.console.throttle import client_of
+from gateway.console.throttle import client_behind, is_too_long_to_guess, throttles_of, words_for_wait
 from gateway.console.visit import Visit, redirect
 from gateway.console.words import link
 from gateway.ledger.errors import Unavailable
+from gateway.ledger.session_revocations import operator_with
+from gateway.ledger.sessions import LIFETIME
 
 log = logging.getLogger("gateway.console")
 
-_GENERATED_KEY = re.compile(r"gw-[0-9a-f]{48}")
 _OWN_PAGE = re.compile(r"/console/(spend|statement|prompts|providers|requests)(/[\w%-]+)?(\?[!-~]*)?", re.ASCII)
 _REFUSED = "That key does not open the console. Use an operator's key with the role viewer or admin."
 _ENDED = {
@@ -39,20 +40,17 @@ async def form(visit: Visit) -> Response:
 
 
 async def submit(visit: Visit) -> Response:
-    request, throttle, clock = visit.request, visit.console.throttle, visit.runtime.clock
-    forwarded_for = ",".join(request.headers.getlist("x-forwarded-for"))
-    client = client_of(request.client.host if request.client else "", forwarded_for)
-    text, wanted = visit.form.get("key", "").strip(), _own_page(visit.form.get("next"))
+    throttle, client = throttles_of(visit.request).operator_routes, client_behind(visit.request)
+    text, wanted = visit.form.get("key", "").strip().encode(), _own_page(visit.form.get("next"))
+    clock = visit.runtime.clock
     wait = throttle.wait(client, clock.now())
-    # A generated key cannot be guessed, so its holder is let in even where a guesser shares their address.
-    key = visit.policy.find_key(text.encode()) if not wait or _GENERATED_KEY.fullmatch(text) else None
-    if key and (operator := sessions.operator_with(key, clock.wall())):
+    key = visit.policy.find_key(text) if not wait or is_too_long_to_guess(text) else None
+    if key and (operator := operator_with(key, clock.wall())):
         token = await visit.console.sessions.begin(key)
         log.info("signed in", extra={"fields": {"operator": operator.name, "client": client.peer}})
-        return _with_cookie(visit, redirect(wanted or "/console/spend"), token, sessions.LIFETIME)
+        return _with_cookie(visit, redirect(wanted or "/console/spend"), token, LIFETIME)
     if wait:
-        fault = f"Too many wrong keys have come from your address. Try again in {-(-wait // 60)} min."
-        response = await visit.page("sign_in", 429, next=wanted, notice=None, fault=fault)
+        response = await visit.page("sign_in", 429, next=wanted, notice=None, fault=words_for_wait(wait))
         response.headers["retry-after"] = str(wait)
         return response
     throttle.failed(client, clock.now())

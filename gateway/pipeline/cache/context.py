@@ -2,9 +2,9 @@
 
 import hashlib
 from dataclasses import astuple
-from functools import lru_cache
 from itertools import takewhile
 
+from gateway.config.caches import policy_cache
 from gateway.config.policy import Caching, Model, Provider
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.held_state import is_stored
@@ -62,7 +62,7 @@ def tags_of(call: Call) -> Tags:
     return frozenset(tag(*pair) for pair in named)
 
 
-@lru_cache(1024)
+@policy_cache(1024)
 def _fingerprint(model: Model) -> str:
     """With the cache's own settings, so that a shorter `ttl` or an end to `shared` holds at once."""
     targets = [(_behaviour(target.provider), target.model) for target in model.targets]

@@ -1,17 +1,43 @@
+"""Who may use the operators' API and the metrics."""
+
 from starlette.requests import Request
 
 from gateway.config.policy import Operator, Role
+from gateway.console.throttle import client_behind, is_too_long_to_guess, throttles_of, words_for_wait
 from gateway.model.errors import gateway_error
-from gateway.server.requests import key_of
+from gateway.pipeline.keys import EXPIRED_KEY, NO_KEY, UNKNOWN_KEY, presented_keys
+from gateway.server.caller import headers_of
+from gateway.server.requests import runtime_of
 
 _ROLES: tuple[Role, ...] = ("metrics", "viewer", "admin")  # each may do all that the ones before it may
 
 
 def operator_of(request: Request, role: Role) -> Operator:
     """The operator who is calling, who must have at least this role."""
-    owner = key_of(request).owner
-    if not isinstance(owner, Operator):
-        raise gateway_error("forbidden", "This route is for operators. Use a key from the policy's `operators`.")
+    owner = _authenticate(request)
     if _ROLES.index(owner.role) < _ROLES.index(role):
         raise gateway_error("forbidden", f"This needs the role `{role}`, and this key has `{owner.role}`.")
     return owner
+
+
+def _authenticate(request: Request) -> Operator:
+    """Every wrong key counts against the client, even one that is sent beside a right one."""
+    runtime, throttle, client = runtime_of(request), throttles_of(request).operator_routes, client_behind(request)
+    refusal = gateway_error("invalid_key", NO_KEY)
+    for text in dict.fromkeys(presented_keys(headers_of(request.scope))):
+        wait = throttle.wait(client, runtime.clock.now())
+        key = runtime.policy.find_key(text) if not wait or is_too_long_to_guess(text) else None
+        has_expired = key is not None and key.has_expired(runtime.clock.wall())
+        if key and isinstance(key.owner, Operator) and not has_expired:
+            return key.owner
+        if wait:
+            refusal = gateway_error("rate_limited", words_for_wait(wait), retry_after=wait)
+            continue
+        throttle.failed(client, runtime.clock.now())
+        if key and not has_expired:
+            refusal = gateway_error(
+                "forbidden", "This route is for operators. Use a key from the policy's `operators`."
+            )
+        elif refusal.code != "forbidden":
+            refusal = gateway_error("invalid_key", EXPIRED_KEY if has_expired else UNKNOWN_KEY)
+    raise refusal

@@ -4,11 +4,12 @@ import asyncio
 import ssl
 import time
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import partial
 from urllib import request as environment
 
 import httpx
 
+from gateway.config.caches import policy_cache
 from gateway.upstream.http.address import Way, address_of
 from gateway.upstream.http.connection import Connection
 from gateway.upstream.http.decoding import decoded
@@ -24,7 +25,7 @@ class Pool:
     """No cookies, redirects or retries, and no queue: admission decides how many calls are in flight."""
 
     def __init__(self) -> None:
-        self._address_of = lru_cache(4096)(partial(address_of, proxies=environment.getproxies_environment()))
+        self._address_of = policy_cache(4096)(partial(address_of, proxies=environment.getproxies_environment()))
         self._dialler = Dialler()
         self._open: set[Connection] = set()
         self._idle: dict[_Kind, dict[Connection, float]] = {}  # since when, the oldest first

@@ -1,0 +1,157 @@
+"""Ends the console sessions of a key that has left the policy, so that putting the key back does not revive them.
+
+At its start, and whenever the operators' keys change, a worker notes a cutoff: of the sessions that had begun by then,
+only those of the keys that it had may go on. It applies the cutoff itself at once, and deletes the other sessions from
+the database. While the database is away, the cutoff waits in the data folder. No cutoff touches a later session, so a
+replica with an outdated policy costs an operator one sign-in at most.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+
+from gateway.config.policy import Key, Operator, Policy
+from gateway.ledger import sessions
+from gateway.ledger.alarm import log
+from gateway.ledger.errors import LedgerError
+from gateway.ledger.labels import storable
+from gateway.ledger.ledger import Ledger
+from gateway.ledger.sessions import LIFETIME, Session
+from gateway.model.clock import Clock
+
+_FOLDER = "session-cutoffs"
+_WRITE_TIMEOUT = 2.0
+_RETRY_EVERY = 2.0
+# A key that is new here may have reached another replica, and begun a session there, this long before.
+_POLICY_LAG = 120.0
+_HASH_ROUNDS = 50_000
+
+
+class _Cutoff(msgspec.Struct, frozen=True):
+    at: float  # seconds since the epoch
+    holders: frozenset[str]  # those whose sessions go on
+
+
+def operator_with(key: Key | None, now: float) -> Operator | None:
+    """None unless this key opens the console."""
+    if key and isinstance(key.owner, Operator) and key.owner.role in ("viewer", "admin") and not key.has_expired(now):
+        return key.owner
+    return None
+
+
+def holder_of(key: Key) -> str:
+    """Name a key in the ledger. The hash is slow, so that its readers cannot cheaply test guesses against it."""
+    return _holder(key.owner.name, key.digest)
+
+
+@lru_cache(1024)
+def _holder(name: str, digest: bytes) -> str:
+    fingerprint = hashlib.pbkdf2_hmac("sha256", digest, name.encode(errors="replace"), _HASH_ROUNDS, dklen=8)
+    return f"{fingerprint.hex()} {storable(name)}"
+
+
+class SessionRevocations:
+    def __init__(self) -> None:
+        self._keys: frozenset[Key] | None = None  # those that open the console
+        self._noted: list[tuple[float, frozenset[Key]]] = []  # cutoffs whose keys are yet to be hashed
+        self._cutoffs: set[_Cutoff] = set()  # of the last `LIFETIME`
+        self._unapplied: dict[_Cutoff, Path | None] = {}  # to the database, each with its file if it has one
+        self._changed, self._hashing = asyncio.Event(), asyncio.Lock()
+
+    @asynccontextmanager
+    async def running(self, ledger: Ledger, policy: Policy, clock: Clock) -> AsyncIterator[None]:
+        """Keep the database in step with the cutoffs, beginning with those that an earlier run left."""
+        self._unapplied |= await asyncio.to_thread(_load, ledger.data_dir / _FOLDER)
+        self._cutoffs.update(self._unapplied)
+        self.apply(policy, clock.wall())
+        del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
+        await self._store(ledger, clock.wall())
+        task = asyncio.create_task(self._keep_storing(ledger, clock))
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await self._store(ledger, clock.wall())
+
+    def apply(self, policy: Policy, now: float) -> None:
+        keys = frozenset(key for key in policy.keys.values() if operator_with(key, now))
+        if keys == self._keys:
+            return
+        if self._keys is not None and keys - self._keys:
+            # A replica that was slow to drop a key may have begun a session with it since the last cutoff.
+            self._noted.append((now - _POLICY_LAG, frozenset(key for key in self._keys if not key.has_expired(now))))
+        self._noted.append((now, keys))
+        self._keys = keys
+        self._changed.set()
+
+    async def has_ended(self, session: Session) -> bool:
+        await self._hash_noted()
+        began = session.expires_at - LIFETIME
+        return any(began <= cutoff.at and session.holder not in cutoff.holders for cutoff in self._cutoffs)
+
+    async def _hash_noted(self) -> None:
+        async with self._hashing:
+            while self._noted:
+                at, keys = self._noted[0]
+                cutoff = _Cutoff(at, await asyncio.to_thread(frozenset, map(holder_of, keys)))
+                self._cutoffs.add(cutoff)
+                self._unapplied[cutoff] = None
+                del self._noted[0]
+
+    async def _keep_storing(self, ledger: Ledger, clock: Clock) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _RETRY_EVERY if self._unapplied else None)
+            await self._store(ledger, clock.wall())
+
+    async def _store(self, ledger: Ledger, now: float) -> None:
+        self._changed.clear()
+        await self._hash_noted()
+        self._cutoffs = {cutoff for cutoff in self._cutoffs if now < cutoff.at + LIFETIME}
+        is_reachable = True
+        for cutoff, file in list(self._unapplied.items()):
+            is_needed = cutoff in self._cutoffs
+            if is_needed and is_reachable:
+                remove = partial(sessions.remove_others, holders=cutoff.holders, begun_by=cutoff.at)
+                try:
+                    await ledger.write(remove, _WRITE_TIMEOUT)
+                    is_needed = False
+                except LedgerError:
+                    is_reachable = False
+            if not is_needed:
+                del self._unapplied[cutoff]
+                if file:
+                    await asyncio.to_thread(_remove, file)
+            elif file is None:
+                self._unapplied[cutoff] = await asyncio.to_thread(_save, ledger.data_dir / _FOLDER, cutoff)
+
+
+def _load(folder: Path) -> dict[_Cutoff, Path | None]:
+    found: dict[_Cutoff, Path | None] = {}
+    for file in folder.glob("*.json"):
+        with suppress(OSError, msgspec.DecodeError):  # Another worker has applied it meanwhile, or is writing it.
+            found[msgspec.json.decode(file.read_bytes(), type=_Cutoff)] = file
+    return found
+
+
+def _save(folder: Path, cutoff: _Cutoff) -> Path:
+    file = folder / f"{uuid4().hex}.json"
+    try:
+        folder.mkdir(exist_ok=True)
+        file.write_bytes(msgspec.json.encode(cutoff))
+    except OSError as error:
+        message = "ended console sessions cannot be noted in the data folder, and a restart could revive them"
+        log.error(message, extra={"fields": {"cause": error.strerror}})
+    return file
+
+
+def _remove(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
