@@ -19,7 +19,7 @@ from gateway.wire.reading import Reading, ReportedError, UnusableReply
 from gateway.wire.request import Outgoing
 from gateway.wire.translate.formats import PROVIDERS as SIDES
 from gateway.wire.translate.seals import Issuer
-from tests.wire.bridged import CALLERS, PROVIDERS, Attempt, Said, amazon_frame
+from tests.wire.bridged import CALLERS, PROVIDERS, Attempt, Said, amazon_frame, charged
 from tests.wire.conversations import OPENING
 from tests.wire.traffic import ESTIMATE, framed
 
@@ -108,7 +108,7 @@ def check_reply(provider, reply, number):
     else:
         attempt = attempt_at(provider, number, stream=False)
     try:
-        raw = attempt.bridge.read_reply(json.dumps(reply).encode(), attempt.reading, STOPS)
+        raw = attempt.bridge.read_reply(json.dumps(reply).encode(), attempt.reading, STOPS, charged)
     except (ReportedError, UnusableReply):
         return
     finally:

@@ -9,7 +9,8 @@ def capacity_lines(policy: Policy) -> Iterator[str]:
     for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
         if not (limits := list(_reserving_limits(policy, model))) or not _generates(model):
             continue
-        cap = model.max_output_tokens or model.default_output_tokens
+        if (cap := model.max_output_tokens or model.default_output_tokens) is None:
+            continue
         which = "max_output_tokens" if model.max_output_tokens else "default_output_tokens, where it is sent,"
         for owner, tokens in limits:
             yield (

@@ -27,6 +27,9 @@ Unbounded: TypeAlias = Literal["server_tools", "provider_context"]
 #   uncached  the tokens that were used, except cache reads
 TokenCounting: TypeAlias = Literal["reserved", "actual", "uncached"]
 
+# The calls that a provider finishes, and bills in full, although the gateway has hung up.
+AbandonedCalls: TypeAlias = Literal["none", "unstreamed", "all"]
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -93,6 +96,11 @@ class Target:
     weight: int | None = None  # neighbouring targets that have one share the traffic
     context_window: int | None = None
     max_stops: int | None = None  # how many stop sequences it accepts; None: what its kind and name suggest
+    max_output_tokens: int | None = None  # None: what its kind and name suggest
+    max_tokens_per_second: int | None = None  # None: what its host suggests
+    finishes_abandoned_calls: AbandonedCalls | None = None  # likewise
+    # By model, as the provider stated it when it rejected a cap. This is the one part of a policy that calls change.
+    learned_max_output: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +138,7 @@ class Model:
     name: str  # may be a pattern
     targets: tuple[Target, ...]
     max_output_tokens: int | None = None
-    default_output_tokens: int = 4096
+    default_output_tokens: int | None = None  # None: the model's whole answer
     max_wait: float = 10
     batch_max_wait: float = 300
     retry: Retry = Retry()

@@ -4,7 +4,7 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.bridges import fit
 from gateway.pipeline.budgets import over_budget, over_ceiling
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.meter import most_it_can_cost
+from gateway.pipeline.output_cap import cap_for_pacing, plan_cap
 from gateway.pipeline.routes import all_disabled
 from gateway.state.asks import Ask, Grant, Refusal, Result
 
@@ -24,7 +24,7 @@ _MOST_HOPEFUL_FIRST = (
 async def admit(call: Call, routes: list[Route], *, last_resort: bool = False) -> tuple[Route, Grant] | CallError:
     refusals = []
     for route in routes:
-        if error := await fit(call, route) or _disabled_meanwhile(call, route) or over_ceiling(call, route):
+        if error := await fit(call, route) or _disabled_meanwhile(call, route) or _plan_cost(call, route):
             refusals.append(error)
             continue
         began = call.runtime.clock.now()
@@ -53,6 +53,11 @@ def _disabled_meanwhile(call: Call, route: Route) -> CallError | None:
     return None if call.runtime.overrides.allows(route.target.provider.name, route.model) else all_disabled(call)
 
 
+def _plan_cost(call: Call, route: Route) -> CallError | None:
+    route.cap = plan_cap(call, route)
+    return over_ceiling(call, route)
+
+
 def patience_of(call: Call) -> float:
     return call.model.batch_max_wait if call.options.priority == "batch" else call.model.max_wait
 
@@ -61,7 +66,6 @@ def _ask(call: Call, route: Route, now: float, last_resort: bool) -> Ask:
     # A 429 is free, whereas an attempt that is admitted too late to finish is billed.
     last_start = call.deadline - call.total_timeout / 4
     attempts = len(call.record.attempts)
-    cap = 0 if call.api.name == "embeddings" else call.output_cap
     return Ask(
         lease=f"{call.record.request_id}.{attempts}",
         tenant=call.tenant,
@@ -70,7 +74,7 @@ def _ask(call: Call, route: Route, now: float, last_resort: bool) -> Ask:
         target=route.target,
         upstream_model=route.model,
         input_tokens=call.input_size.likely,
-        output_cap=None if cap is None else cap * call.request.choices,
+        output_cap=cap_for_pacing(call, route),
         billed=call.api.billed,
         batch=call.options.priority == "batch",
         size=call.request.body.size,
@@ -79,7 +83,8 @@ def _ask(call: Call, route: Route, now: float, last_resort: bool) -> Ask:
         is_stream=call.request.stream,
         is_last_resort=last_resort,
         spender=call.spender,
-        worst_case=most_it_can_cost(call, route) if call.spender else 0,
+        worst_case=route.cap.worst_case,
+        least_cost=route.cap.least_cost,
     )
 
 

@@ -2,7 +2,6 @@
 
 from gateway.model.errors import CallError, invalid
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.models import use_default_cap
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.wire.bridge import Unsupported, bridge
 
@@ -14,15 +13,7 @@ async def bridged(call: Call, routes: list[Route]) -> list[Route]:
     refusals: list[CallError] = []
     for route in routes:
         if (refusal := await fit(call, route)) is None:
-            able = routes[len(refusals) :]
-            # Where only some demand a cap, the others must not be sent one, so each attempt decides.
-            if (
-                call.output_cap is None
-                and route.bridge.needs_output_cap
-                and all(r.format == route.format for r in able)
-            ):
-                use_default_cap(call)
-            return able
+            return routes[len(refusals) :]
         refusals.append(refusal)
     raise refusals[0]
 

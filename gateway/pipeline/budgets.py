@@ -1,6 +1,5 @@
 """What budgets do to a call besides holding its money: move it to a cheaper model, and explain a refusal."""
 
-from bisect import bisect_right
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -10,8 +9,8 @@ from gateway.model.money import Money, format_money
 from gateway.pipeline.bridges import bridged
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.identify import use_request
-from gateway.pipeline.meter import most_it_can_cost
 from gateway.pipeline.models import choose_model
+from gateway.pipeline.output_cap import LEAST_CAP, cost_at, largest_cap_within, left_of_max_cost
 from gateway.pipeline.routes import find_routes
 from gateway.state.budgets.terms import Spender, Standing
 from gateway.wire.held_context import held_context
@@ -24,6 +23,7 @@ def find_spender(call: Call) -> None:
     # Also under no budget, so that one which a reload adds counts the calls in flight.
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
     call.has_budgets = call.runtime.traffic.has_budgets(call.spender)
+    call.is_capped = call.has_budgets and call.runtime.traffic.is_capped(call.spender)
 
 
 async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
@@ -57,33 +57,34 @@ def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
     advice = _advice(call, route, standing.left) or "Wait for that, or have the budget raised."
     held = f", with {amount(standing.held)} held by calls in flight" if standing.held else ""
     share = " for this worker while Redis is away" if standing.is_share else ""
+    plan = route.cap
+    if plan.least_cost is None:
+        need = f"This call could cost up to {amount(plan.worst_case)}"
+    else:
+        need = f"Even with {LEAST_CAP:,} tokens of output, this call could cost up to {amount(plan.least_cost)}"
     return gateway_error(
         "budget_exceeded",
-        f"This call could cost up to {amount(most_it_can_cost(call, route))}, but {standing.words} has "
-        f"{amount(standing.left)} left{share}{held}. {resets} {advice}",
+        f"{need}, but {standing.words} has {amount(standing.left)} left{share}{held}. {resets} {advice}",
     )
 
 
 def over_ceiling(call: Call, route: Route) -> CallError | None:
-    if (ceiling := call.options.max_cost) is None:
+    ceiling, left = call.options.max_cost, left_of_max_cost(call)
+    if ceiling is None or left is None or route.cap.worst_case <= left:
         return None
-    # The provider may bill an abandoned attempt in full.
-    spent, currency = sum(attempt.cost_upper_bound for attempt in call.record.attempts), call.policy.currency
-    if (worst := spent + most_it_can_cost(call, route)) <= ceiling:
-        return None
+    worst, currency = ceiling - left + route.cap.worst_case, call.policy.currency
     return gateway_error(
         "max_cost_exceeded",
         f"This call could cost up to {format_money(worst)} {currency}, which is above its max_cost of "
         f"{format_money(ceiling)} {currency}. "
-        + (_advice(call, route, ceiling - spent) or "Shorten the input, or raise max_cost."),
+        + (_advice(call, route, left) or "Shorten the input, or raise max_cost."),
     )
 
 
 def _advice(call: Call, route: Route, left: Money) -> str | None:
-    caps = range(1, (call.output_cap or 0) + 1)
-    fits = bisect_right(caps, left, key=lambda cap: most_it_can_cost(call, route, cap))
+    fits = largest_cap_within(call, route, left, route.cap.tokens) if call.api.generates else 0
     return f"A max_tokens of {fits} would fit." if fits else None
 
 
 def _price_of_a_like_call(call: Call, route: Route) -> Money:
-    return most_it_can_cost(call, route, 1000)
+    return cost_at(call, route, 1000)

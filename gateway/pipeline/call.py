@@ -1,10 +1,12 @@
 """The one object that carries a call through every phase."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gateway.config.policy import Key, Model, Target, Tenant
 from gateway.model.errors import CallError
+from gateway.model.money import Money
 from gateway.model.record import Record
 from gateway.pipeline.caller import Caller, CallerLeft
 from gateway.pipeline.intake import WorkerSlot
@@ -20,6 +22,18 @@ from gateway.wire.bridge import Bridge, ProviderFormat
 from gateway.wire.request import Request
 
 
+@dataclass(slots=True)
+class CapPlan:
+    """An attempt's output cap, and the money to reserve for it."""
+
+    tokens: int  # the most that each choice can have
+    worst_case: Money
+    least_cost: Money | None = None  # with the smallest cap that a budget may lower it to; None: it is not lowered
+    is_sent: bool = False  # if not, `tokens` is the model's own maximum
+    is_chosen: bool = False  # by the gateway, and not by the caller or the policy
+    is_lowered: bool = False  # for lack of money
+
+
 @dataclass(slots=True, eq=False)
 class Route:
     """A target, as this call would use it."""
@@ -32,6 +46,9 @@ class Route:
     send_stops: bool = True
     bridge: Bridge = field(init=False)
     fitted_to: Request | None = None  # the request that `bridge` is for
+    cap: CapPlan = field(init=False)  # of its latest attempt
+    smaller_cap: int | None = None  # to try, since the provider rejected one that the gateway chose
+    stated_max_output: int | None = None  # as the provider said then
 
     @property
     def context_window(self) -> int | None:
@@ -50,7 +67,8 @@ class Call:
     model: Model
     input_size = InputSize(0, 0)
     stops: tuple[str, ...]
-    output_cap: int | None  # for each choice, whoever set it
+    output_cap: int | None  # for each choice, as the caller or the policy set it; an attempt's may be lower
+    most_output = 0  # tokens that the attempt under way can write, in all its choices
     deadline: float
     targets: int  # how many may serve it
     has_fallback = False  # whether another target can be tried if the present attempt fails
@@ -84,8 +102,11 @@ class Call:
         self.first_choice = True  # false once a budget has moved it to a cheaper model
         self.spender: Spender | None = None  # None: nothing is billed
         self.has_budgets = False
+        self.is_capped = False  # one of its budgets refuses calls at its limit
         self.served_by: Route | None = None
         self.interruption: CallError | CallerLeft | None = None
+        self.caller_left = False
+        self.seconds_to_read_on: Callable[[], float] | None = None  # asks the attempt under way, if the caller leaves
         self._task = asyncio.current_task()
 
     @property

@@ -23,10 +23,7 @@ async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     if call.path:
         return [b""]
     request, route, shown = call.request, attempt.route, call.reply.attempt_headers
-    provider, bridge, cap = route.target.provider, route.bridge, call.output_cap
-    if cap is None and bridge.needs_output_cap:
-        cap = call.model.default_output_tokens
-        shown["x-gateway-max-output-tokens"] = str(cap)
+    provider, bridge, cap = route.target.provider, route.bridge, route.cap.tokens if route.cap.is_sent else None
     # A cap may be a prompt version's, which is written before it is known how the provider spells it.
     is_callers_cap = cap == request.output_cap and call.record.prompt not in call.policy.prompts
     outgoing = Outgoing(

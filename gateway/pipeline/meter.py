@@ -9,22 +9,23 @@ from gateway.model.money import Money
 from gateway.model.record import AttemptRecord
 from gateway.model.usage import Usage
 from gateway.pipeline.attempt import Attempt
-from gateway.pipeline.call import Call, Route, milliseconds
+from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.estimate import cost_bound
 from gateway.rules.prices import bill
+from gateway.upstream.hosts import traits_of
 from gateway.wire.reading import Reading
+from gateway.wire.server_tools import server_tool
 
-# For the upper bound of a call that has no cap, on a model whose window is not known.
-_LONGEST_ANSWER = 128_000
+_SECONDS_TO_NOTICE = 0.5  # that the gateway has hung up
+_MOST_TOKENS_PER_ESTIMATED = 2  # Code and numbers take more tokens than the prose that estimates assume.
 
 
 def charged_usage(call: Call, reading: Reading) -> Usage:
     """Reported figures beat estimates, but an early count of output is only a placeholder."""
     if reading.usage and reading.usage_is_final:
         return reading.usage
-    output = ceil(reading.generated_tokens)
-    if call.output_cap:  # Text of long tokens is overestimated, and would cost more than was held for it.
-        output = min(output, call.output_cap * call.request.choices)
+    # Text of long tokens is overestimated, and would cost more than was held for it.
+    output = min(ceil(reading.generated_tokens), call.most_output)
     if (known := reading.usage) is None:
         return Usage(input_tokens=call.input_size.likely, output_tokens=output, service_tier=reading.service_tier)
     return replace(
@@ -35,14 +36,8 @@ def charged_usage(call: Call, reading: Reading) -> Usage:
     )
 
 
-def most_it_can_cost(call: Call, route: Route, cap: int | None = None) -> Money:
-    """`cap` stands in for the call's own output cap."""
-    if (cap := cap or call.output_cap) is None:
-        cap = 0 if call.api.name == "embeddings" else min(route.context_window or _LONGEST_ANSWER, _LONGEST_ANSWER)
-    return cost_bound(call, route, cap * call.request.choices)
-
-
-def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord:
+def meter(call: Call, attempt: Attempt, *, may_be_billed: bool, seconds: float | None = None) -> AttemptRecord:
+    """Return the attempt's record as it stands. Its upper bound holds until now, or for an attempt of `seconds`."""
     route, reading = attempt.route, attempt.reading
     record = AttemptRecord(
         provider=route.target.provider.name,
@@ -64,5 +59,24 @@ def meter(call: Call, attempt: Attempt, *, may_be_billed: bool) -> AttemptRecord
     if usage is reading.usage:
         record.usage_source, record.cost_upper_bound = "reported", priced.cost
     else:
-        record.usage_source, record.cost_upper_bound = "estimated", max(priced.cost, attempt.worst_case)
+        if attempt.finished_at is not None:
+            seconds = attempt.finished_at - attempt.started
+        elif seconds is None:
+            seconds = call.runtime.clock.now() - attempt.started
+        bound = min(_cost_bound_after(call, attempt, usage, seconds), route.cap.worst_case)
+        record.usage_source, record.cost_upper_bound = "estimated", max(priced.cost, bound)
     return record
+
+
+def _cost_bound_after(call: Call, attempt: Attempt, usage: Usage, seconds: float) -> Money:
+    """Return the most that the provider can have billed for this many seconds of work, hidden reasoning included."""
+    route, reported = attempt.route, attempt.reading.usage
+    seconds += _SECONDS_TO_NOTICE
+    by_time = ceil(traits_of(route.target, route.model).tokens_per_second * seconds) * call.request.choices
+    output = min(max(by_time, usage.output_tokens * _MOST_TOKENS_PER_ESTIMATED), call.most_output)
+    bound = cost_bound(call, route, output, seconds)
+    # Each round of a server tool adds input that the first figure leaves out.
+    if not (reported and reported.input_tokens and call.api.generates) or server_tool(call.request.body.fields):
+        return bound
+    input_cost = bill(replace(usage, output_tokens=0), route.prices).cost
+    return input_cost + bound - cost_bound(call, route, 0, seconds)

@@ -4,6 +4,7 @@ from gateway.config.faults import closest
 from gateway.config.policy import Model, Policy, Tenant
 from gateway.model.errors import gateway_error
 from gateway.pipeline.call import Call
+from gateway.pipeline.output_cap import CAP_HEADER
 
 _MOST_NAMES_TO_COMPARE = 200
 
@@ -35,11 +36,6 @@ def models_of(policy: Policy, tenant: Tenant) -> list[str]:
     return [name for name, model in found if model and any(tenant.may_reach(t.provider) for t in model.targets)]
 
 
-def use_default_cap(call: Call) -> None:
-    call.output_cap = call.model.default_output_tokens
-    call.reply.headers["x-gateway-max-output-tokens"] = str(call.output_cap)
-
-
 def _cap_output(call: Call) -> None:
     call.output_cap = asked = call.request.output_cap
     if not call.api.generates:
@@ -47,8 +43,8 @@ def _cap_output(call: Call) -> None:
     most = call.model.max_output_tokens
     if most is not None and (asked is None or asked > most):
         call.output_cap = most
-    elif asked is None and (call.api.needs_output_cap or call.has_budgets or call.options.max_cost is not None):
+    elif asked is None and (call.api.needs_output_cap or call.is_capped or call.options.max_cost is not None):
         call.output_cap = call.model.default_output_tokens
-    call.reply.headers.pop("x-gateway-max-output-tokens", None)
-    if call.output_cap != asked:
-        call.reply.headers["x-gateway-max-output-tokens"] = str(call.output_cap)
+    call.reply.headers.pop(CAP_HEADER, None)
+    if call.output_cap != asked:  # A cache hit, which has no attempt, shows it too.
+        call.reply.headers[CAP_HEADER] = str(call.output_cap)

@@ -1,5 +1,7 @@
 """Translated embeddings: one attempt, in as many requests as the provider needs, each admitted and paid for."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from gateway.model.errors import gateway_error
@@ -9,7 +11,7 @@ from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.budgets import over_budget
 from gateway.pipeline.call import Call
 from gateway.pipeline.exchange import ask
-from gateway.pipeline.meter import meter, most_it_can_cost
+from gateway.pipeline.meter import charged_usage, meter
 from gateway.pipeline.relay import MAX_REPLY_BYTES, read_at_most
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.state.asks import Grant, Result
@@ -41,7 +43,8 @@ async def send_parts(call: Call, attempt: Attempt, bridge: TranslatedEmbeddings,
         replies.append(raw)
         if (size := size + len(raw)) > MAX_REPLY_BYTES:
             raise UnusableReply(f"sent replies of more than {MAX_REPLY_BYTES >> 20} MiB")
-    call.reply.last_bytes = await sparing_the_loop(size, bridge.read_replies, replies, reading, None)
+    charged = partial(charged_usage, call)
+    call.reply.last_bytes = await sparing_the_loop(size, bridge.read_replies, replies, reading, None, charged)
 
 
 async def _send_one(
@@ -72,7 +75,7 @@ async def _next_grant(call: Call, attempt: Attempt, number: int, estimate: int) 
         input_tokens=estimate,
         first=False,
         max_wait=max(0, min(patience_of(call), call.deadline - began)),
-        worst_case=max(0, most_it_can_cost(call, route) - so_far.cost) if last.spender else 0,
+        worst_case=max(0, route.cap.worst_case - so_far.cost),
     )
     try:
         verdict = await traffic.admit(wanted)

@@ -1,6 +1,6 @@
 """From a provider's 200 to the caller. All but the last bytes go as they come."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call
@@ -21,15 +21,17 @@ _compiled = lru_cache(256)(Stops)
 
 
 async def relay_whole(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
+    attempt.is_reply_arriving = True
     raw = await read_at_most(response, MAX_REPLY_BYTES)
-    reply = await sparing_the_loop(len(raw), attempt.route.bridge.read_reply, raw, attempt.reading, _stops_of(call))
+    read_reply, charged = attempt.route.bridge.read_reply, partial(charged_usage, call)
+    reply = await sparing_the_loop(len(raw), read_reply, raw, attempt.reading, _stops_of(call), charged)
     await note_reply(call, attempt)
     call.reply.last_bytes = reply
 
 
 async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
-    relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
-    flow = Flow(call, relay, watchdog, await _opening(call, attempt, relay, response))
+    attempt.relay = relay = attempt.route.bridge.relay(attempt.reading, _stops_of(call))
+    flow = Flow(call, attempt, relay, watchdog, await _opening(call, attempt, relay, response))
     call.record.first_token_ms = call.milliseconds_since(call.started)
     call.runtime.traffic.note_first_content(attempt.grant)
     await note_reply(call, attempt)
@@ -52,7 +54,9 @@ async def _opening(call: Call, attempt: Attempt, relay: StreamRelay, response: R
     # A binary frame opens with its length, and none is long enough to begin with one of these.
     if chunk and (chunk if bridge.binary_stream else chunk.lstrip())[:1] in (b"{", b"[", b"<"):
         # Raises the error that is in it, and meters an answer.
-        bridge.read_reply(chunk + await read_at_most(response, MAX_REPLY_BYTES), attempt.reading, None)
+        attempt.is_reply_arriving = True
+        raw = chunk + await read_at_most(response, MAX_REPLY_BYTES)
+        bridge.read_reply(raw, attempt.reading, None, partial(charged_usage, call))
         raise UnusableReply("answered a streamed call with a whole reply")
     held = bytearray()
     while True:

@@ -3,23 +3,27 @@
 import asyncio
 
 import httpx
-import orjson
 from msgspec.structs import replace
 
 from gateway.ledger.errors import unrecordable
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.caller import CallerLeft
 from gateway.pipeline.exchange import ask, write_bodies
 from gateway.pipeline.meter import meter
+from gateway.pipeline.output_cap import apply_cap, learn_max_output, shrink_rejected_cap
 from gateway.pipeline.parts import send_parts
 from gateway.pipeline.relay import relay_stream, relay_whole
 from gateway.pipeline.turns import take_turns
 from gateway.pipeline.watchdog import Watchdog
+from gateway.pipeline.write_ahead import WriteAhead
 from gateway.rules.health import Ending
 from gateway.state.asks import Grant, Result
 from gateway.upstream import failures
 from gateway.upstream.failures import Failure, Remedy
+from gateway.upstream.hosts import traits_of
 from gateway.upstream.network import Exchange
+from gateway.wire.api import ENDED_AT_CAP
 from gateway.wire.reading import ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.vectors.bridge import TranslatedEmbeddings
 
@@ -30,10 +34,12 @@ _TOO_SOON_TO_BILL = 1.0
 async def send(call: Call, route: Route, grant: Grant) -> None:
     """Raises Failure. However it ends, the attempt is costed and its grant is given back."""
     exchange = Exchange(call.model.timeouts.connect, route.target.provider.tls)
+    apply_cap(call, route, grant)
     attempt = Attempt(
-        route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route), grant.ask.worst_case
+        route, grant, call.runtime.clock.now(), exchange, _stops_to_send(call, route), _reads_to_end(call, route)
     )
-    if not _write_ahead(call, attempt):
+    write_ahead = WriteAhead(call, attempt)
+    if not write_ahead.start():
         call.runtime.traffic.settle(grant, Result(None, reached=False, health="neutral"))
         raise unrecordable()
     call.runtime.traffic.note_sent(grant)
@@ -42,18 +48,27 @@ async def send(call: Call, route: Route, grant: Grant) -> None:
         "x-gateway-model": route.model,
         "x-gateway-attempts": str(len(call.record.attempts) + 1),
     }
+    call.seconds_to_read_on = attempt.seconds_to_read_on
     try:
         await take_turns(call)
         await _converse(call, attempt)
         await take_turns(call, after_network=True)
     except Failure as failure:
         _close(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
+        if call.caller_left:  # Nobody is waiting for another attempt.
+            raise CallerLeft from None
+        if not call.reply.has_content and shrink_rejected_cap(call, route, failure.error):
+            failure.remedy = Remedy.RETRY
         raise
     except BaseException as error:
-        code = "cancelled" if isinstance(error, asyncio.CancelledError) else "internal_error"
+        code = "cancelled" if isinstance(error, asyncio.CancelledError | CallerLeft) else "internal_error"
         _close(call, attempt, "neutral", code, may_be_billed=True)
         raise
+    finally:
+        write_ahead.stop()
+        call.seconds_to_read_on = None
     _close(call, attempt, "ok", None, may_be_billed=True)
+    learn_max_output(route)
 
 
 def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
@@ -62,10 +77,11 @@ def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
     return call.runtime.upstreams.stops.accepted(route.target, route.model, call.stops)
 
 
-def _write_ahead(call: Call, attempt: Attempt) -> bool:
-    """Write the record that stands if this process dies now, and return whether that worked."""
-    lost = call.record.to_json(meter(call, attempt, may_be_billed=True))
-    return call.runtime.ledger.begin(call.record.request_id, orjson.dumps(lost))
+def _reads_to_end(call: Call, route: Route) -> bool:
+    if not (call.is_capped and call.api.generates and route.cap.worst_case):
+        return False
+    finishes = traits_of(route.target, route.model).finishes_abandoned_calls
+    return finishes == "all" or (finishes == "unstreamed" and not call.request.stream)
 
 
 def _close(call: Call, attempt: Attempt, health: Ending, code: str | None, *, may_be_billed: bool) -> None:
@@ -75,6 +91,7 @@ def _close(call: Call, attempt: Attempt, health: Ending, code: str | None, *, ma
     record.error_code = code
     call.record.attempts.append(record)
     call.record.finish_reason, call.record.stop_fired = attempt.reading.finish_reason, attempt.reading.cut
+    call.record.cut_by_budget = attempt.route.cap.is_lowered and attempt.reading.finish_reason in ENDED_AT_CAP
     usage = None if record.usage_source == "none" else record.usage
     if usage and attempt.settled_tokens:
         usage = replace(usage, input_tokens=usage.input_tokens - attempt.settled_tokens)

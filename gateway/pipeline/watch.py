@@ -1,19 +1,24 @@
 """Keeps an eye on the caller while the call waits for anything else."""
 
 import asyncio
+import math
 
 from gateway.pipeline.call import Call
 from gateway.pipeline.caller import CallerLeft
 
 
 class Watch:
-    """Ends the call when its caller leaves, and fills a stream's silences with heartbeats."""
+    """Ends the call when its caller leaves, and fills a stream's silences with heartbeats.
 
-    __slots__ = ("_beat", "_call", "_timer")
+    An attempt whose usage is about to come is first given the time to read it.
+    """
+
+    __slots__ = ("_beat", "_call", "_hang_up", "_timer")
 
     def __init__(self, call: Call) -> None:
         self._call = call
         self._timer: asyncio.TimerHandle | None = None
+        self._hang_up: asyncio.TimerHandle | None = None
         self._beat: asyncio.Task[None] | None = None
 
     def __enter__(self) -> None:
@@ -22,15 +27,25 @@ class Watch:
         if call.request.stream and call.policy.heartbeat:
             self._set_timer(call.policy.heartbeat)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._call.caller.when_left(None)
         if self._timer:
             self._timer.cancel()
         if self._beat:
             self._beat.cancel()
+        if self._hang_up:
+            self._hang_up.cancel()
+        if kind is None and self._call.caller_left:
+            raise CallerLeft
 
     def _on_left(self) -> None:
-        self._call.interrupt(CallerLeft())
+        call = self._call
+        call.caller_left = True
+        seconds = call.seconds_to_read_on() if call.seconds_to_read_on else 0
+        if not seconds:
+            call.interrupt(CallerLeft())
+        elif seconds < math.inf:
+            self._hang_up = asyncio.get_running_loop().call_later(seconds, call.interrupt, CallerLeft())
 
     def _set_timer(self, every: float) -> None:
         since = self._call.reply.silent_since

@@ -13,6 +13,9 @@ from gateway.wire.request import Outgoing, Request
 from gateway.wire.sse import frame
 from gateway.wire.stream import StreamRelay
 
+# Each format's finish reason for an answer that ran into its output cap.
+ENDED_AT_CAP = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+
 
 class Api(ABC):
     name: ClassVar[str]

@@ -5,11 +5,17 @@ from collections.abc import Callable
 
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, parse
+from gateway.wire.documents import Document, as_text, parse
 from gateway.wire.reading import Reading, ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Framing, Parser
 
 _KEEP_ALIVES = (b"ping", b"keepalive")
+# These close a block or an item, which may be the answer's last. Only the next event tells.
+_CLOSING_EVENTS = frozenset(
+    {"content_block_stop", "contentBlockStop", "response.content_part.done", "response.output_item.done"}
+    | {"response.output_text.done", "response.refusal.done", "response.function_call_arguments.done"}
+    | {"response.custom_tool_call_input.done"}
+)
 
 
 class _BrokenEvent(TruncatedReply):
@@ -32,10 +38,20 @@ class StreamRelay(ABC):
         self.rewrite: Callable[[bytes], bytes] | None = None  # has the last word on each of the caller's events
         self._parser: Framing = Parser()
         self._out: list[bytes] = []
+        self._last_event = ""  # its type, leaving out keep-alives
 
     @property
     def over(self) -> bool:
         return self.ended or self.stopped or self.failure is not None
+
+    @property
+    def answer_finished(self) -> bool:
+        """Whether the provider has finished every choice, so that at most its usage is still to come."""
+        return self.reading.finish_reason is not None
+
+    @property
+    def may_be_finished(self) -> bool:
+        return self.answer_finished or self._last_event in _CLOSING_EVENTS
 
     def feed(self, chunk: bytes) -> bytes:
         try:
@@ -85,6 +101,8 @@ class StreamRelay(ABC):
         if type(document) is dict and self.over:
             self._meter_late(event, document)
         elif type(document) is dict:
+            if event.name not in _KEEP_ALIVES:
+                self._last_event = as_text(document.get("type")) or event.name.decode("latin-1")
             self._meter(event, document)
             self._pass_on(event, document)
         elif event.name == b"error":

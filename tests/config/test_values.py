@@ -124,7 +124,7 @@ def test_defaults(load):
     model = policy.models["m"]
     assert (policy.currency, policy.timezone.key, policy.on_state_outage) == ("USD", "UTC", "degrade")
     assert (policy.state, policy.shutdown_grace, policy.max_request_bytes, policy.heartbeat) == (None, 300, 2**25, 15)
-    assert (model.default_output_tokens, model.max_wait, model.batch_max_wait) == (4096, 10, 300)
+    assert (model.default_output_tokens, model.max_wait, model.batch_max_wait) == (None, 10, 300)
     assert (model.retry, model.timeouts) == (Retry(3, 0.5, 20), Timeouts(5, 300, 120, None, None))
     assert policy.providers["p"].limits == Limits(burst=1, token_burst=60)
     assert policy.tenants["acme"].limits == Limits(burst=60, token_burst=60)

@@ -48,7 +48,7 @@ def test_beta_flags_of_caller_and_policy_are_merged(serve, provider):
         "alpha-1,new-2,own-3",
         "2026-10-21",
     )
-    assert (heard.json["context_management"], heard.json["max_tokens"]) == ({}, 4096)
+    assert (heard.json["context_management"], heard.json["max_tokens"]) == ({}, 128_000)
 
 
 def test_secrets_cookies_and_text_stay_out_of_replies_logs_and_records(serve, provider):

@@ -36,14 +36,6 @@ async def test_a_refusal_gives_the_largest_max_tokens_that_fits(rig, ceiling):
         assert 'daily budget "trial" of tenant one has 0.02 USD left. It resets at 2027-01-16T00:00:00+00:00' in message
 
 
-async def test_a_call_with_no_cap_is_given_the_default_which_is_never_lowered(rig):
-    gateway = rig(capped("0.05"))
-    gateway.script("first", LONG_ANSWER)
-    calls = [await gateway.call() for _ in range(2)]
-    assert [call.error for call in calls] == [(200, None), OVER]
-    assert gateway.heard[0].json["max_completion_tokens"] == 4096
-
-
 async def test_zero_allows_a_free_target_but_not_its_paid_fallback(rig):
     gateway = rig(capped(0, FIRST, SECOND, target={"price": "free"}))
     assert (await gateway.call()).status == 200

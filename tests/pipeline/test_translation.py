@@ -39,14 +39,15 @@ async def test_only_the_target_that_demands_a_cap_is_sent_one_and_its_drops_are_
     assert gateway.heard[0].json == {"model": "upstream", "messages": HELLO, "temperature": 0.5}
     gateway.script("first", says_error(503))
     call = await gateway.call(temperature=0.5, headers={b"openai-beta": b"x", b"anthropic-beta": b"y"})
-    assert (call.reply_headers[CAP], call.reply_headers["x-gateway-dropped"]) == ("4096", "temperature")
-    assert gateway.heard[-1].json["max_tokens"] == 4096
+    assert (call.reply_headers[CAP], call.reply_headers["x-gateway-dropped"]) == ("128000", "temperature")
+    assert gateway.heard[-1].json["max_tokens"] == 128_000
     assert [name for name in gateway.heard[-1].headers if name.endswith(("-beta", "-version"))] == ["anthropic-version"]
 
 
-async def test_a_cap_that_the_provider_demands_is_paced(rig):
+@pytest.mark.parametrize(("model", "status"), [({}, 200), ({"default_output_tokens": 4096}, 400)])
+async def test_a_demanded_cap_exceeds_a_rate_limit_only_if_the_policy_wrote_it(rig, model, status):
     limited = {"limits": {"tpm": 4000}, "token_counting": "reserved"}
-    assert (await rig(across("anthropic", provider=limited)).call()).error == (400, "exceeds_rate_limit")
+    assert (await rig(across("anthropic", provider=limited, model=model)).call()).status == status
 
 
 async def test_a_translated_response_is_not_kept_for_a_later_turn(rig):

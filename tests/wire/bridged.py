@@ -31,6 +31,10 @@ SIGNATURE = "c2lnLTE="
 _calls = count()
 
 
+def charged(reading):
+    return reading.usage if reading.usage_is_final else ESTIMATE
+
+
 class Attempt:
     def __init__(self, caller, provider, fields=None, *, stream=False, issuer="p", model="up", alt="sse", **options):
         body = PLAIN[caller] | (fields or {})
@@ -57,7 +61,7 @@ class Attempt:
         stops = Stops(stops) if stops else None
         if not self.stream:
             raw = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-            return self.bridge.read_reply(raw, self.reading, stops)
+            return self.bridge.read_reply(raw, self.reading, stops, charged)
         self.relay = relay = self.bridge.relay(self.reading, stops)
         self.relayed = b""
         for piece in reply:
@@ -68,7 +72,7 @@ class Attempt:
             self.relayed += relay.feed_end()
         if relay.failure:
             raise relay.failure
-        return self.relayed + relay.ending(self.reading.usage if self.reading.usage_is_final else ESTIMATE)
+        return self.relayed + relay.ending(charged(self.reading))
 
 
 def amazon_frame(headers, payload, more_headers=b""):

@@ -6,7 +6,7 @@ from openai.types import CreateEmbeddingResponse
 from gateway.wire.bridge import Unsupported
 from gateway.wire.reading import UnusableReply
 from gateway.wire.request import Outgoing
-from tests.wire.bridged import Attempt
+from tests.wire.bridged import Attempt, charged
 
 TITAN, COHERE = ("converse", "amazon.titan-embed-text-v2:0"), ("converse", "cohere.embed-v4:0")
 GEMINI, VERTEX = ("gemini", "gemini-embedding-001"), ("vertex_gemini", "text-embedding-005")
@@ -47,7 +47,7 @@ def test_a_text_becomes_a_vector_of_the_asked_size_and_encoding(target):
     attempt = embed(target, dimensions=1)
     assert (attempt.bridge.path, attempt.sent()) == (path, body)
     result = CreateEmbeddingResponse.model_validate_json(attempt.receive(reply))
-    assert (result.data[0].embedding, result.usage.prompt_tokens) == ([1.0], 7 if reported else 1)
+    assert (result.data[0].embedding, result.usage.prompt_tokens) == ([1.0], 7 if reported else 11)
     assert attempt.reading.usage_is_final == reported
     assert json.loads(embed(target, encoding_format="base64").receive(reply))["data"][0]["embedding"] == "AACAPw=="
     with pytest.raises(UnusableReply, match="wrong length"):
@@ -58,7 +58,7 @@ def test_a_batch_is_split_where_the_provider_takes_one_text_at_a_time():
     attempt = embed(TITAN, most_requests=2, input=["a", "b"])
     assert [json.loads(body) for body in attempt.bridge.bodies(Outgoing("up"))] == [{"inputText": it} for it in "ab"]
     replies = [json.dumps({"embedding": [value], "inputTextTokenCount": 3}).encode() for value in (0.5, 0.25)]
-    data = json.loads(attempt.bridge.read_replies(replies, attempt.reading, None))["data"]
+    data = json.loads(attempt.bridge.read_replies(replies, attempt.reading, None, charged))["data"]
     assert [(it["index"], it["embedding"]) for it in data] == [(0, [0.5]), (1, [0.25])]
     assert attempt.reading.usage.input_tokens == 6
 

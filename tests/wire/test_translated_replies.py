@@ -84,11 +84,8 @@ def test_a_signature_alone_does_not_displace_the_text_for_a_caller_that_asked_fo
 
 def test_a_reply_without_usage_shows_an_estimate_and_is_not_taken_as_reported():
     attempt = Attempt("messages", "chat")
-    assert hear("messages", attempt.receive(Said(["x" * 40]).whole("chat") | {"usage": None}), False).usage == (
-        5,
-        0,
-        10,
-    )
+    reply = attempt.receive(Said(["x" * 40]).whole("chat") | {"usage": None})
+    assert hear("messages", reply, False).usage == (11, 0, 7)
     assert attempt.reading.usage is None
 
 

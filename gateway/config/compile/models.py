@@ -36,7 +36,8 @@ def compile_model(
                     model=target.model,
                     price_book=pricing.book_for(target_path, name, target, provider),
                     limits=compile_limits(target.limits, provider.kind),
-                    **target.given("weight", "context_window", "max_stops"),
+                    **target.given("weight", "context_window", "max_stops", "max_output_tokens"),
+                    **target.given("max_tokens_per_second", "finishes_abandoned_calls"),
                 )
             )
     model = Model(

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from gateway.config.policy import (
+    AbandonedCalls,
     Caching,
     Circuit,
     Retry,
@@ -24,6 +25,15 @@ class TargetSection(Section):
     weight: v.PositiveCount | None = Field(None, description="Neighbouring targets with a weight share the traffic.")
     context_window: v.PositiveCount | None = Field(None, description="In tokens. Default: the catalogue's.")
     max_stops: v.Count | None = Field(None, description="How many stop sequences the provider accepts.")
+    max_output_tokens: v.PositiveCount | None = Field(
+        None, description="The model's longest answer, which no cap exceeds. Default: known from its name."
+    )
+    max_tokens_per_second: v.PositiveCount | None = Field(
+        None, description="Bounds what a call that ends early can have cost. Default: 500, or more on a fast host."
+    )
+    finishes_abandoned_calls: v.Choice[AbandonedCalls] | None = Field(
+        None, description="Which calls the provider finishes and bills after a hang-up. Default: known from its host."
+    )
 
 
 class RetrySection(Section):
@@ -64,7 +74,7 @@ class ModelSection(Section):
         None, description="Caps the caller's value, and is sent when the caller gives none."
     )
     default_output_tokens: v.PositiveCount | None = Field(
-        None, description="Sent where a cap is needed and there is no other. Default: 4096."
+        None, description="Sent where a cap is needed and there is no other. Default: the model's whole answer."
     )
     max_wait: v.Duration | None = Field(None, description="The longest wait for capacity. Default: 10s.")
     batch_max_wait: v.Duration | None = Field(None, description="The same for batch priority. Default: 5m.")

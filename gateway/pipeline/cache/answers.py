@@ -7,6 +7,7 @@ from gateway.pipeline.cache.sharing import Sharing
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.state.cache.backend import MAX_VALUE_BYTES
+from gateway.wire.api import ENDED_AT_CAP
 from gateway.wire.replay.base import Unfaithful, decode, encode
 from gateway.wire.replay.formats import replay_for
 
@@ -16,7 +17,6 @@ _FINISHED = (
     *("stop", "tool_calls", "function_call", "eos", "eos_token"),
     *("end_turn", "stop_sequence", "tool_use", "completed", "STOP"),
 )
-_CAPPED = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 
 
 async def cached_answer(call: Call, caching: Caching, routes: list[Route], fetch: Fetch) -> None:
@@ -67,8 +67,8 @@ def _packed(call: Call, sent: bytes) -> bytes:
     replay, attempt, request = replay_for(call.api), call.record.attempts[-1], call.request
     reply = replay.assemble(replay.events(sent), attempt.usage) if request.stream else decode(sent)
     # An answer that ends at the caller's own cap is all that was asked for: a classifier's one token, say.
-    own_cap = request.output_cap is not None and request.output_cap == call.output_cap
-    whole = _FINISHED + _CAPPED if own_cap else _FINISHED
+    own_cap = request.output_cap is not None and call.record.output_cap is None
+    whole = _FINISHED + ENDED_AT_CAP if own_cap else _FINISHED
     endings = replay.endings(reply)
     # The provider's own word too, since a translation has only `stop` or `length` for the likes of `abort`.
     if not endings or not all(ending in whole for ending in (*endings, call.record.finish_reason)):

@@ -9,10 +9,13 @@ from gateway.wire.chat.stream import MAX_CHOICES, ChatStream
 from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects
 from gateway.wire.logprobs import logprobs_of
 from gateway.wire.measure import measure_output
+from gateway.wire.messages.thinking import LEAST_BUDGET, budget_below
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request, read_flag, read_integer, read_model, read_stops, require_list
 
 _CAP_FIELDS = ("max_completion_tokens", "max_tokens")
+# How Anthropic's and OpenRouter's chat APIs take Claude's thinking budget, which must stay below the cap.
+_THINKING_BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
 
 
 class Chat(Api):
@@ -50,6 +53,9 @@ class Chat(Api):
             if not outgoing.knows_max_completion_tokens:
                 given.setdefault("max_tokens", min(given.values(), default=cap))
             changes |= given or {"max_completion_tokens": cap}
+            for name, key in _THINKING_BUDGETS:
+                if (budget := as_count(as_object(fields.get(name)).get(key))) >= cap > LEAST_BUDGET:
+                    changes[name] = {**fields[name], key: budget_below(cap, budget)}
         if outgoing.stops != request.stops:
             changes["stop"] = outgoing.stops or REMOVED
         if request.stream and outgoing.ask_for_usage:
@@ -72,7 +78,8 @@ class Chat(Api):
         for choice in choices:
             raise_if_failed(choice)
         if choices:
-            reading.finish_reason = as_name(choices[0].get("finish_reason"))
+            reasons = [as_name(choice.get("finish_reason")) for choice in choices]
+            reading.finish_reason = "length" if "length" in reasons else reasons[0]
         return bool(choices)
 
     def _cut(self, reply: Document, stops: Stops, reading: Reading) -> bool:

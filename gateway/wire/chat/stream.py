@@ -41,6 +41,10 @@ class ChatStream(StreamRelay):
         # One choice is being written, with nothing held, so plain chunks can take a short cut.
         self._is_under_way = False
 
+    @property
+    def answer_finished(self) -> bool:
+        return len(self._choices) >= self._asked_choices and self._all_finished()
+
     def feed(self, chunk: bytes) -> bytes:
         one = self._is_under_way and not self.rewrite and self._parser.as_one_event(chunk)
         if one and not one[1] and self._is_plain(one[2]):
@@ -92,6 +96,8 @@ class ChatStream(StreamRelay):
         if reason := choice.get("finish_reason"):
             raise_if_failed(choice)
             state.finished = self.has_content = True
+            if reason == "length" and not self.reading.cut:  # Any choice that ran out of room speaks for the answer.
+                self.reading.finish_reason = reason
             self.reading.finish_reason = self.reading.finish_reason or as_name(reason)
         elif "error" in choice:
             raise_if_failed(choice)

@@ -12,6 +12,7 @@ from gateway.wire.gemini import fields as replies
 from gateway.wire.gemini.framing import chunk
 from gateway.wire.gemini.spelling import pick, snake_case, spelled
 from gateway.wire.gemini.stream import GeminiStream
+from gateway.wire.gemini.write_prompt import set_output_cap
 from gateway.wire.reading import Reading
 from gateway.wire.request import MAX_OUTPUT_CAP, Outgoing, Request, read_integer, read_model, read_stops
 from gateway.wire.runs import text_runs
@@ -77,7 +78,7 @@ class Gemini(_GoogleApi):
         if outgoing.output_cap is not None or outgoing.stops != request.stops:
             config = dict(as_object(pick(fields, "generationConfig")))
             if outgoing.output_cap is not None:
-                config[spelled(config, "maxOutputTokens")] = outgoing.output_cap
+                set_output_cap(config, outgoing.output_cap)
             if outgoing.stops:
                 config[spelled(config, "stopSequences")] = outgoing.stops
             else:
@@ -99,7 +100,8 @@ class Gemini(_GoogleApi):
         else:
             reading.generated_tokens = sum(replies.generated_tokens(replies.parts_of(it)) for it in candidates)
         blocked = replies.block_reason(reply)
-        reading.finish_reason = as_name(candidates[0].get("finishReason")) if candidates else blocked
+        reasons = [as_name(candidate.get("finishReason")) for candidate in candidates] or [blocked]
+        reading.finish_reason = "MAX_TOKENS" if "MAX_TOKENS" in reasons else reasons[0]
         return bool(candidates or blocked)
 
     def _cut(self, reply: Document, stops: Stops, reading: Reading) -> bool:

@@ -29,6 +29,10 @@ class GeminiStream(StreamRelay):
         self._blocked = False
         self._last_chunk: Document | None = None  # of a stream that was cut, waiting for its usage
 
+    @property
+    def answer_finished(self) -> bool:
+        return self._is_whole() and (self._blocked or len(self._candidates) >= self._asked)
+
     def _meter(self, event: Event, document: Document) -> None:
         reading = self.reading
         usage = fields.note_envelope(document, reading)
@@ -43,7 +47,8 @@ class GeminiStream(StreamRelay):
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True
-                reading.finish_reason = reading.finish_reason or reason
+                ran_out = reason == "MAX_TOKENS" and not reading.cut  # which then speaks for the whole answer
+                reading.finish_reason = reason if ran_out else reading.finish_reason or reason
         if reading.usage:
             reading.usage.web_searches = sum(state.searches for state in self._candidates.values())
         if usage:

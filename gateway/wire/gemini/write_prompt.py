@@ -1,6 +1,8 @@
 from gateway.model.prompt import Media, Reasoning, Signed, Text, ToolCall, ToolResult, Turn
-from gateway.wire.documents import Document
+from gateway.wire.documents import Document, as_count, as_object
 from gateway.wire.gemini.read_prompt import SAMPLING
+from gateway.wire.gemini.spelling import pick, spelled
+from gateway.wire.messages.thinking import LEAST_BUDGET, budget_below
 from gateway.wire.request import Outgoing
 from gateway.wire.translate import arguments, families, media, schemas
 from gateway.wire.translate.crossing import Crossing
@@ -14,11 +16,20 @@ _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _SEEDS = 2**31  # on either side of 0
 
 
+def set_output_cap(config: Document, cap: int) -> None:
+    """Put a cap in a `generationConfig`. Thinking counts towards it, so its budget must leave room for an answer."""
+    config[spelled(config, "maxOutputTokens")] = cap
+    thinking = as_object(pick(config, "thinkingConfig"))
+    if (budget := as_count(pick(thinking, "thinkingBudget"))) >= cap > LEAST_BUDGET:
+        lowered = {spelled(thinking, "thinkingBudget"): budget_below(cap, budget)}
+        config[spelled(config, "thinkingConfig")] = thinking | lowered
+
+
 class GeminiPrompt(PromptWriter):
     def body(self, outgoing: Outgoing, stream: bool) -> Document:
         config = dict(self.shared["generationConfig"])
         if outgoing.output_cap is not None:
-            config["maxOutputTokens"] = outgoing.output_cap
+            set_output_cap(config, outgoing.output_cap)
         if outgoing.stops:
             config["stopSequences"] = outgoing.stops
         return self.shared | {"generationConfig": config}

@@ -1,15 +1,15 @@
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from math import ceil
-
-from msgspec.structs import replace
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from gateway.model.usage import Usage
 from gateway.rules.stops import Stops
-from gateway.wire.measure import measure_input
 from gateway.wire.reading import Reading
-from gateway.wire.request import Outgoing, Request
+from gateway.wire.request import Outgoing
 from gateway.wire.stream import StreamRelay
+
+# Gives the usage that a call is charged for, estimated if need be. A translated reply shows its caller the same.
+ChargedUsage: TypeAlias = Callable[[Reading], Usage]
 
 
 class Bridge(ABC):
@@ -30,7 +30,7 @@ class Bridge(ABC):
     def body(self, outgoing: Outgoing) -> bytes: ...
 
     @abstractmethod
-    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
+    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None, charged: ChargedUsage) -> bytes:
         """Meters an unstreamed reply and returns the caller's. Raises ReportedError or UnusableReply."""
 
     def relay(self, reading: Reading, stops: Stops | None) -> StreamRelay:
@@ -40,15 +40,9 @@ class Bridge(ABC):
         """More than one only for a batch of embeddings that the provider does not take at once."""
         return [self.body(outgoing)]
 
-    def read_replies(self, raws: Sequence[bytes], reading: Reading, stops: Stops | None) -> bytes:
+    def read_replies(
+        self, raws: Sequence[bytes], reading: Reading, stops: Stops | None, charged: ChargedUsage
+    ) -> bytes:
         """Takes the replies to `bodies`, in the same order."""
         (raw,) = raws
-        return self.read_reply(raw, reading, stops)
-
-
-def usage_to_show(request: Request, reading: Reading) -> Usage:
-    """Clients steer by these figures, so where the provider gave none an estimate beats a zero."""
-    if reading.usage and reading.usage_is_final:
-        return reading.usage.with_side_calls_added()
-    estimate = measure_input(request.body).likely
-    return replace(reading.usage or Usage(), input_tokens=estimate, output_tokens=ceil(reading.generated_tokens))
+        return self.read_reply(raw, reading, stops, charged)

@@ -8,7 +8,7 @@ from gateway.wire.messages.write_prompt import VERTEX_VERSION
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request
 from gateway.wire.stream import StreamRelay
-from gateway.wire.translate.base import Bridge
+from gateway.wire.translate.base import Bridge, ChargedUsage
 from gateway.wire.translate.history import without_foreign_signatures
 from gateway.wire.translate.marking import marked_event, marked_reply
 from gateway.wire.translate.seals import MARK, Issuer
@@ -41,7 +41,7 @@ class Direct(Bridge):
             changes |= cleaned
         return body.patched(changes)
 
-    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
+    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None, charged: ChargedUsage) -> bytes:
         reply = self._api.read_reply(raw, reading, stops)
         return reply if self._owns_unmarked else marked_reply(reply, self._issuer())
 

@@ -11,7 +11,7 @@ _O_SERIES = re.compile(r"(?:^|/|ft:)o\d")
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?")
 _MISTRAL = re.compile(r"(?:mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
-_CURRENT = (99, 0)
+CURRENT = (99, 0)
 
 _BUDGETS: dict[Effort, int] = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 LARGEST_BUDGET = 24576
@@ -22,11 +22,15 @@ def _version(pattern: re.Pattern[str], model: str) -> tuple[int, int] | None:
 
 
 def claude_version(model: str) -> tuple[int, int]:
-    return _version(_CLAUDE, model) or _CURRENT
+    return _version(_CLAUDE, model) or CURRENT
 
 
 def gemini_version(model: str) -> tuple[int, int]:
-    return _version(_GEMINI, model) or _CURRENT
+    return _version(_GEMINI, model) or CURRENT
+
+
+def gpt_version(model: str) -> tuple[int, int] | None:
+    return _version(_GPT, model)
 
 
 def is_claude(model: str) -> bool:
@@ -38,7 +42,7 @@ def is_mistral(model: str) -> bool:
 
 
 def is_gpt_without_reasoning(model: str) -> bool:
-    return (_version(_GPT, model) or _CURRENT) < (5, 0)
+    return (_version(_GPT, model) or CURRENT) < (5, 0)
 
 
 def is_openais(model: str) -> bool:

@@ -24,6 +24,10 @@ class TranslatedStream(StreamRelay):
         self._size = 0
         writer.send = self._out.append
 
+    @property
+    def answer_finished(self) -> bool:
+        return self._native.answer_finished
+
     def _meter(self, event: Event, document: Document) -> None:
         self._native._meter(event, document)
         self.has_content, self.ended = self._native.has_content, self._native.ended

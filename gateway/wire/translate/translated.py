@@ -9,7 +9,7 @@ from gateway.wire.documents import Document, dump
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request
 from gateway.wire.translate.arguments import parse_long_integers
-from gateway.wire.translate.base import Bridge, usage_to_show
+from gateway.wire.translate.base import Bridge, ChargedUsage
 from gateway.wire.translate.composer import Composer
 from gateway.wire.translate.crossing import Crossing, Unsupported
 from gateway.wire.translate.families import is_claude
@@ -49,13 +49,13 @@ class Translated(Bridge):
             outgoing = replace(outgoing, output_cap=self._request.output_cap)
         return dump(self._prompt_writer.body(outgoing, self._request.stream))
 
-    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
+    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None, charged: ChargedUsage) -> bytes:
         reply = self._provider.api.metered(raw, reading)
         writer = self._answer_writer(reading)
         composer = Composer(writer, stops, stream=False)
         composer.add(self._events_of(raw, reply))
         composer.finish()
-        return dump(writer.whole(composer.answer, usage_to_show(self._request, reading)))
+        return dump(writer.whole(composer.answer, charged(reading).with_side_calls_added()))
 
     def relay(self, reading: Reading, stops: Stops | None) -> TranslatedStream:
         native = self._provider.api.relay(self._request, reading, None)

@@ -10,7 +10,7 @@ from gateway.wire.documents import as_count, as_object, dump, is_count, parse
 from gateway.wire.reading import Reading, ReportedError, UnusableReply
 from gateway.wire.request import Outgoing, Request
 from gateway.wire.translate import given
-from gateway.wire.translate.base import Bridge, usage_to_show
+from gateway.wire.translate.base import Bridge, ChargedUsage
 from gateway.wire.translate.crossing import Crossing, Unsupported
 from gateway.wire.vectors.embedders import TASKS, Batch, Embedder
 
@@ -59,10 +59,12 @@ class TranslatedEmbeddings(Bridge):
     def bodies(self, outgoing: Outgoing) -> list[bytes]:
         return [dump(self._embedder.write(batch)) for batch in self._batches]
 
-    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None) -> bytes:
-        return self.read_replies([raw], reading, stops)
+    def read_reply(self, raw: bytes, reading: Reading, stops: Stops | None, charged: ChargedUsage) -> bytes:
+        return self.read_replies([raw], reading, stops, charged)
 
-    def read_replies(self, raws: Sequence[bytes], reading: Reading, stops: Stops | None) -> bytes:
+    def read_replies(
+        self, raws: Sequence[bytes], reading: Reading, stops: Stops | None, charged: ChargedUsage
+    ) -> bytes:
         replies = [self._read(raw) for raw in raws]
         if all(is_count(tokens) for _, tokens in replies):
             reading.usage = Usage(input_tokens=sum(as_count(tokens) for _, tokens in replies))
@@ -71,7 +73,7 @@ class TranslatedEmbeddings(Bridge):
             raise UnusableReply("did not send one vector for each text")
         encoded = (self._encoded(vector) for vectors, _ in replies for vector in vectors)
         data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(encoded)]
-        tokens = usage_to_show(self._request, reading).input_tokens
+        tokens = charged(reading).input_tokens
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return dump({"object": "list", "data": data, "model": self._crossing.model, "usage": usage})
 

@@ -1,0 +1,34 @@
+import pytest
+
+from gateway.wire.model_rules import rules_for
+
+
+@pytest.mark.parametrize(
+    ("model", "max_output"),
+    [
+        ("claude-opus-4-8", 128_000),
+        ("claude-sonnet-9-1", 128_000),
+        ("us.anthropic.claude-opus-4-5-20251101-v1:0", 64_000),
+        ("claude-opus-4-20250514", 32_000),
+        ("claude-sonnet-4@20250514", 64_000),
+        ("anthropic/claude-3.5-haiku", 8_192),
+        ("claude-3-haiku-20240307", 4_096),
+        ("gemini-2.0-flash", 8_192),
+        ("gemini-flash-latest", 65_536),
+        ("gemini-3-pro-image", 32_768),
+        ("gpt-9-nano", 128_000),
+        ("gpt-5-pro", 272_000),
+        ("GPT-4.1-mini", 32_768),
+        ("ft:gpt-4o-mini:acme::1", 16_384),
+        ("gpt-35-turbo", 4_096),
+        ("o4-mini", 100_000),
+    ],
+)
+def test_a_name_finds_its_row_and_a_newer_model_the_newest(model, max_output):
+    assert rules_for(model, "gemini").max_output == max_output
+
+
+@pytest.mark.parametrize("model", ["openai/gpt-oss-120b", "cerebras-gpt-6.7b", "qwen3-coder", "prod-eu"])
+def test_a_name_of_no_family_has_a_row_only_where_the_family_is_given(model):
+    assert rules_for(model) is None
+    assert rules_for(model, "gpt").max_output == 128_000
