@@ -71,7 +71,7 @@ class Drain(threading.Thread):
         self._store.database.close()
 
     def database_failed(self, error: Exception) -> None:
-        self.alarm.fail(error, effect="calls go on; their records wait in the journal")
+        self.alarm.fail(error, effect="records wait in the journal")
 
     def run(self) -> None:
         while not self._stopping.is_set():

@@ -29,6 +29,7 @@ class Overrides:
                     self._keys.add(bytes.fromhex(digits))
                 case "key", terms:
                     self._keys.add((terms["tenant"], terms["key"]))
+                    self._keys.update(map(bytes.fromhex, terms.get("hashes", "").split()))
 
     def check_known(self) -> None:
         """Refuse to serve while this worker cannot tell a disabled key from a good one."""

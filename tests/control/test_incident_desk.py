@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import datetime
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -11,6 +12,8 @@ from gateway.ledger.errors import BadQuery
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.overrides import Edition, Override
 from gateway.model.budget import Budget
+from gateway.model.errors import CallError
+from gateway.pipeline.overrides import Overrides
 
 BERLIN = ZoneInfo("Europe/Berlin")
 MIDNIGHT = datetime(2027, 2, 1, tzinfo=BERLIN).timestamp()
@@ -71,3 +74,17 @@ async def test_a_damaged_copy_is_reported_and_replaced(tmp_path, caplog, damage)
 async def test_a_reason_that_no_database_can_hold_is_refused(desk, reason):
     with pytest.raises(BadQuery, match="A reason or a name"):
         await desk.disable_tenant("acme", reason=reason)
+
+
+async def test_a_key_that_was_disabled_by_name_stays_so_when_it_is_renamed(desk):
+    leaked, other = b"1" * 32, b"2" * 32
+    keys = [KnownKey("acme", "ci", leaked.hex()), KnownKey("acme", "web", other.hex())]
+    first = await replace(desk, roster=replace(ROSTER, keys=keys)).disable_key("ci", reason="leaked")
+    assert (await desk.disable_key("ci", "acme", reason="again, without its variable")).id == first.id
+    overrides, acme = Overrides(), SimpleNamespace(name="acme")
+    overrides.replace(await desk.in_force())
+    overrides.check_caller(acme, SimpleNamespace(name="web", digest=other))
+    with pytest.raises(CallError, match="disabled"):
+        overrides.check_caller(acme, SimpleNamespace(name="ci-old", digest=leaked))
+    await desk.enable_key("ci")
+    assert await desk.in_force() == []

@@ -49,7 +49,11 @@ class Desk:
 
     async def disable_key(self, key: str, tenant: str | None = None, *, reason: str) -> Override:
         """`key` is a name, a hash or the key itself."""
-        return await self._disable("key", self.roster.key(key, tenant), reason)
+        terms = self.roster.key(key, tenant)
+        # With the hashes that the name stands for now, so that renaming a leaked key does not enable it.
+        if "key" in terms and (hashes := self.roster.hashes_named(terms["tenant"], terms["key"])):
+            terms = terms | {"hashes": " ".join(sorted(hashes))}
+        return await self._disable("key", terms, reason)
 
     # What is lifted is looked for among the overrides, since the policy may no longer have it.
 
@@ -122,12 +126,13 @@ class Desk:
         return await self._add(kind, "disable", terms, _demanded(reason), None)
 
     async def _add(self, kind: Kind, verb: str, terms: Terms, reason: str, expires_at: float | None) -> Override:
-        _check_texts(reason, *terms.values())
+        _check_texts(reason, *_as_named(terms).values())
         new = Override(kind, terms, self.now, self.actor, reason, expires_at)
 
         def change(connection: Connection) -> Override:
             present = overrides.begin_change(connection, self.now)
-            same = [each for each in present if verb == "disable" and (each.kind, each.terms) == (kind, terms)]
+            named = kind, _as_named(terms)
+            same = [each for each in present if verb == "disable" and (each.kind, _as_named(each.terms)) == named]
             if same:
                 return same[0]
             overrides.add(connection, new, present)
@@ -163,6 +168,11 @@ def subject_of(override: Override) -> str:
         return "cache"
     noun = {"pause": "target", "circuit": "target", "top_up": "budget"}.get(override.kind, override.kind)
     return f"{noun}:{'/'.join(override.terms[name] for name in _NAMING_TERMS if name in override.terms)}"
+
+
+def _as_named(terms: Terms) -> Terms:
+    """Return the terms that the operator gave, without the hashes that were looked up for them."""
+    return {name: text for name, text in terms.items() if name != "hashes"}
 
 
 def _given(**terms: str | None) -> Terms:

@@ -68,6 +68,10 @@ class Roster:
             hint += " A key from a variable that is not set here can be found only by its name."
         raise BadQuery(f"No tenant's key has that name or hash. {hint}")
 
+    def hashes_named(self, tenant: str, name: str) -> set[str]:
+        """Return the hashes of a tenant's keys of this name, as far as they are known here."""
+        return {key.sha256 for key in self.keys if key.sha256 and (key.tenant, key.name) == (tenant, name)}
+
     def budget(self, text: str) -> Budget:
         """By its id, or by its tenant (`*` for the whole gateway) where that has only one."""
         by_id = {budget_id(budget): budget for budget in self.budgets}
