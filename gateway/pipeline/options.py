@@ -109,6 +109,7 @@ def _tags(value: Any) -> dict[str, str]:
 
 
 def _amount(value: Any) -> Money:
+    value = float(value) if isinstance(value, float) else value  # Digits beyond a float's are no reason to refuse it.
     if type(value) not in (str, int, float) or not _AMOUNT.fullmatch(text := str(value).strip()):
         raise ValueError("an amount of money, such as 0.05")
     return to_money(Decimal(text))
@@ -131,7 +132,7 @@ def _sources(value: Any) -> tuple[tuple[str, str], ...]:
 
 
 def _version(value: Any) -> str:
-    return "" if value is None else _text(str(value) if type(value) is float else value)
+    return "" if value is None else _text(str(value) if isinstance(value, float) else value)
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {

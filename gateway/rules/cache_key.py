@@ -22,7 +22,8 @@ _ENVELOPES = frozenset(
 )
 _LARGEST_EXACT = 2.0**53
 
-_encode = msgspec.json.Encoder().encode
+# The parser gives a decimal that a float would round as a subclass of float, whose `repr` has every digit.
+_encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(repr(number))).encode
 
 
 class _Rounded(Exception):

@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
-import orjson
 
-from gateway.wire.documents import Document
+from gateway.wire.documents import Document, decode_exact, encode_exact
 from gateway.wire.request_json import parse_object, split_list
 from gateway.wire.translate.seals import MARK
 
 REMOVED: Final = object()
 
 _MARK = MARK.encode()
-_join = msgspec.json.Encoder().encode
 
 
 class Inserted(msgspec.Struct, gc=False):
@@ -45,7 +43,7 @@ class Body:
                 parts.pop(name, None)
             else:
                 parts[name] = value
-        return _join(parts)
+        return encode_exact(parts)
 
     def changed(self, changes: Mapping[str, Any]) -> "Body":
         """As `Body(self.patched(changes))`, without parsing again what stays. A value may be `Inserted`."""
@@ -57,13 +55,13 @@ class Body:
                 fields.pop(name, None)
                 parts.pop(name, None)
             elif type(value) is Inserted:
-                written = msgspec.Raw(_join(parts[name])) if type(parts[name]) is list else parts[name]
+                written = msgspec.Raw(encode_exact(parts[name])) if type(parts[name]) is list else parts[name]
                 # Unless something goes between them, the items need not be told apart.
                 own = split_list(written) if value.at or not fields[name] else [msgspec.Raw(memoryview(written)[1:-1])]
                 fields[name], parts[name] = value.into(fields[name]), value.into(own)
-                body.size += len(_join((value.first, value.inside)))
+                body.size += len(encode_exact((value.first, value.inside)))
             else:
-                raw = _join(value)
-                fields[name], parts[name] = orjson.loads(raw), msgspec.Raw(raw)
+                raw = encode_exact(value)
+                fields[name], parts[name] = decode_exact(raw), msgspec.Raw(raw)
                 body.size += len(raw)
         return body

@@ -2,9 +2,12 @@
 
 import json
 from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from itertools import chain
+from math import isfinite
 from typing import Any, TypeAlias
 
+import msgspec
 import orjson
 
 Document: TypeAlias = dict[str, Any]
@@ -13,15 +16,50 @@ Document: TypeAlias = dict[str, Any]
 _MAX_COUNT = 10**10
 # Whatever is read must be writable again within the interpreter's recursion limit.
 _MAX_DEPTH = 512
+# A float keeps every number of up to this many digits.
+_FLOAT_DIGITS = 15
+
+
+class LongDecimal(float):
+    """A JSON number with more digits than a float keeps. It computes as a float, and is written as it came."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _read_decimal(text: str) -> float:
+    number = float(text)
+    if (len(text) <= _FLOAT_DIGITS and isfinite(number)) or (shortest := repr(number)) == text:
+        return number
+    with suppress(InvalidOperation):
+        if Decimal(shortest) == Decimal(text):
+            return number
+    exact = LongDecimal(text)
+    exact.text = text
+    return exact
+
+
+def _write_decimal(number: object) -> msgspec.Raw:
+    if type(number) is not LongDecimal:
+        raise TypeError(f"{type(number).__name__} is not JSON")
+    return msgspec.Raw(number.text.encode())
+
+
+# Unlike orjson, these round no number, which would give a tool another id or amount. They take only valid JSON.
+decode_exact = msgspec.json.Decoder(float_hook=_read_decimal).decode
+encode_exact = msgspec.json.Encoder(enc_hook=_write_decimal).encode
 
 
 def parse(raw: bytes) -> Any:
     """Raises ValueError. Providers do send half an emoji or a NaN, which only the slower parser accepts."""
     try:
-        value = orjson.loads(raw)
-    except orjson.JSONDecodeError:
+        value = decode_exact(raw)
+    except (ValueError, RecursionError):
         try:
-            value = json.loads(raw.decode("utf-8-sig", "replace"))
+            value = json.loads(raw.decode("utf-8-sig", "replace"), parse_float=_read_decimal)
         except RecursionError:
             raise ValueError("nested too deeply") from None
     if len(raw) > 2 * _MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > _MAX_DEPTH and _is_too_deep(value):
@@ -42,9 +80,9 @@ def _is_too_deep(value: Any) -> bool:
 
 def dump(value: Any) -> bytes:
     try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:
-        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)  # as orjson writes NaN
+        return encode_exact(value)
+    except UnicodeEncodeError:  # half an emoji
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)  # as msgspec writes NaN
         return json.dumps(finite, separators=(",", ":")).encode()
 
 

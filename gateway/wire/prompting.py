@@ -11,7 +11,7 @@ from gateway.model.errors import invalid
 from gateway.model.version import Content
 from gateway.wire.api import Api
 from gateway.wire.body import REMOVED, Body, Inserted
-from gateway.wire.documents import Document, as_object
+from gateway.wire.documents import Document, as_object, dump
 from gateway.wire.gemini.spelling import pick, repeated, spelled
 from gateway.wire.prompt_settings import settings_of
 from gateway.wire.request import Request
@@ -101,7 +101,7 @@ def _gemini_count(request: Request, text: _Text, counted: Document) -> Document:
     """Only the long form of this request has room for system text."""
     fields = request.body.fields
     name = spelled(fields, "generateContentRequest")
-    inner = Body(msgspec.json.encode(as_object(fields.get(name)) or {"contents": fields.get("contents")}))
+    inner = Body(dump(as_object(fields.get(name)) or {"contents": fields.get("contents")}))
     return {"contents": REMOVED, name: msgspec.Raw(inner.changed(_gemini(inner, text) | counted).patched({}))}
 
 

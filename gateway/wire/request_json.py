@@ -1,13 +1,14 @@
 """Parses a caller's JSON within stated limits, and says what is wrong with it."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import orjson
 
 from gateway.model.errors import invalid
-from gateway.wire.documents import Document
+from gateway.wire.documents import Document, LongDecimal, decode_exact
 
 MAX_DEPTH = 254  # what orjson can write, which is also how it is checked
 # These two apply only to a body that is larger than one step.
@@ -49,9 +50,8 @@ def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
     if not raw or raw.isspace():
         raise invalid("The request has no body. Send a JSON object.")
     try:
-        value = orjson.loads(raw)
+        value, rewritten = _read(raw)
         if type(value) is dict:
-            rewritten = orjson.dumps(value)
             return value, _split(raw), rewritten
     except orjson.JSONDecodeError as error:
         raise invalid(_explain(error.msg, error.pos)) from None
@@ -68,21 +68,34 @@ def _parse_part(part: msgspec.Raw) -> Any:
 
 def _parse_piece(piece: memoryview, depth: int) -> Any:
     if len(piece) > _STEP and _count_marks(piece, b"{[") + depth <= MAX_DEPTH:
-        value = msgspec.json.decode(piece)  # several times quicker on one long text
-        if not _has_long_integer(value):
+        value = decode_exact(piece)  # One long text is not worth writing out again to check it.
+        if not _has_long_number(value):
             return value
-    value = orjson.loads(piece)
-    if len(piece) > 2 * (MAX_DEPTH - depth):
-        orjson.dumps([value] if depth == 1 else [[value]])
-    return value
+    return _read(piece, depth)[0]
 
 
-def _has_long_integer(value: Any) -> bool:
-    """One that orjson would have read as a float or refused, and cannot write."""
+def _read(raw: bytes | memoryview, depth: int = 0) -> tuple[Any, bytes]:
+    """Parse a value that is `depth` levels down, with its numbers exact, and write it anew. Raises orjson's errors."""
+
+    def rewritten(value: Any) -> bytes:
+        for _ in range(depth):
+            value = [value]
+        return orjson.dumps(value)
+
+    with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
+        value = decode_exact(raw)
+        return value, rewritten(value)
+    # Either it has a fault, which orjson explains, or a long number, which orjson rounds.
+    rounded = rewritten(orjson.loads(raw))
+    return decode_exact(raw), rounded
+
+
+def _has_long_number(value: Any) -> bool:
+    """One that orjson cannot write, and may refuse as too large."""
     if type(value) is int:
         return not -(2**63) <= value < 2**64
     inside = value.values() if type(value) is dict else value if type(value) is list else ()
-    return any(map(_has_long_integer, inside))
+    return type(value) is LongDecimal or any(map(_has_long_number, inside))
 
 
 def _count_marks(raw: bytes | memoryview, marks: bytes = b"{[,") -> int:

@@ -2,16 +2,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document
+from gateway.wire.documents import Document, decode_exact, encode_exact
 from gateway.wire.request import Request
 from gateway.wire.sse import Parser, frame
 
-# Unlike orjson, these keep a long integer in a tool's input exact.
-encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+encode = encode_exact
 
 _SLICE = 64 * 1024
 _KEEP_ALIVES = ("ping", "keepalive")
@@ -106,7 +102,7 @@ def without(document: Document, *names: str) -> Document:
 
 def decode(raw: bytes | str) -> Document:
     try:
-        return _decode(raw)
+        return an_object(decode_exact(raw))
     except (ValueError, RecursionError):
         raise Unfaithful from None
 

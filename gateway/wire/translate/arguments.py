@@ -1,8 +1,6 @@
 """A tool call's arguments, which OpenAI's formats hold as text and the others as an object."""
 
-import json
 import re
-from contextlib import suppress
 from typing import Any
 
 from gateway.model.answer import Block
@@ -14,11 +12,8 @@ _LONG_NUMBER = re.compile(rb"[0-9]{19}").search
 
 
 def parse_long_integers(raw: bytes) -> Any:
-    """None if there is none. `parse` rounds what does not fit 64 bits, so a tool would get another id or amount."""
-    if _LONG_NUMBER(raw):
-        with suppress(ValueError, RecursionError):
-            return json.loads(raw)
-    return None
+    """None if there is none."""
+    return parse(raw) if _LONG_NUMBER(raw) else None
 
 
 def object_in(text: str) -> Document | None:
@@ -27,7 +22,7 @@ def object_in(text: str) -> Document | None:
         value = parse(raw)
     except ValueError:
         return None
-    return (parse_long_integers(raw) or value) if type(value) is dict else None
+    return value if type(value) is dict else None
 
 
 def for_provider(call: ToolCall) -> Document:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, get_args
 
 from gateway.model.prompt import CacheMark, Effort, Media, Part, Prompt, Text, ToolCall, Turn
-from gateway.wire.documents import Document, as_name, as_object, dump
+from gateway.wire.documents import Document, LongDecimal, as_name, as_object, dump
 from gateway.wire.translate.crossing import Crossing, Unsupported
 from gateway.wire.translate.seals import split_id
 
@@ -56,7 +56,7 @@ def sampling(fields: Document, names: Mapping[str, str]) -> dict[str, float]:
     values = {}
     for neutral, name in names.items():
         if (value := fields.get(name)) is not None:
-            if type(value) not in (int, float):
+            if type(value) not in (int, float, LongDecimal):
                 raise Unsupported(name, "must be a number.")
             if value or "penalty" not in neutral:
                 values[neutral] = value

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gateway.model.prompt import JsonOutput
-from gateway.wire.documents import Document, as_object, as_objects, as_text, dump
+from gateway.wire.documents import Document, as_object, as_objects, as_text, decode_exact, dump
 from gateway.wire.gemini.spelling import camel_cased
 
 _HOLDS_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
@@ -13,7 +13,7 @@ _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _BOUNDS = (*_COUNTS, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems")
-_NUMBER = re.compile(r"-?[0-9]{1,18}(?:\.[0-9]{1,18})?")
+_NUMBER = re.compile(r"(-?)0{0,18}((?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,100})?)")
 
 
 def _rewritten(schema: Any, edit: Callable[[Document], Document]) -> Any:
@@ -87,9 +87,8 @@ def from_openapi(schema: Document) -> Document:
 
 def _unquoted(value: Any) -> Any:
     """Google's enums are lists of strings, whatever their type."""
-    if type(value) is not str or not _NUMBER.fullmatch(value):
-        return value
-    return float(value) if "." in value else int(value)
+    number = _NUMBER.fullmatch(value) if type(value) is str else None
+    return decode_exact(number[1] + number[2]) if number else value
 
 
 def for_claude(schema: Document) -> Document:
