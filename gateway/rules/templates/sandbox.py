@@ -47,7 +47,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         # A caller's value has only its JSON members, so `order.items` is never a method.
-        if type(obj) not in (dict, list, str, int, float, bool):
+        if type(obj) not in (dict, list, str, int, bool) and not isinstance(obj, float):
             return super().getitem(obj, argument)
         try:
             found = obj[argument]
