@@ -1,17 +1,52 @@
 """Measures a call's input, and bounds what the call can cost."""
 
+import asyncio
+import dataclasses
+
+from msgspec.structs import replace
+
 from gateway.model.money import Money
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.threads import sparing_the_loop
-from gateway.rules.prices import worst_case
-from gateway.wire.measure import measure_input
+from gateway.rules.estimate import DEFAULT_CONTEXT_WINDOW
+from gateway.rules.prices import PriceList, ToolUsage, worst_case
+from gateway.rules.provider_work import (
+    OtherModel,
+    ProviderWork,
+    rounds_within,
+    tokens_read_within,
+    tokens_written_within,
+    tool_usage,
+    uses_of,
+)
+from gateway.wire.bridge import is_native
+from gateway.wire.extensions import find_provider_work
+from gateway.wire.measure import InputScan
 from gateway.wire.premiums import asked_tiers, asks_for_media
+from gateway.wire.server_tools import built_in_search
+
+# The output of one side call where the request sets no cap: an advisor's answer, a summary, and an image.
+_ADVICE_TOKENS = 32_000
+_SUMMARY_TOKENS = 16_000
+_IMAGE_TOKENS = 8_000
+# An image model reads the prompt that it is written and the images to edit, not the conversation.
+_IMAGE_PROMPT_TOKENS = 8_000
+# Anthropic's beta flag widens a model's window beyond the catalogue's figure.
+_WIDER_WINDOW_FLAG, _WIDER_WINDOW = "context-1m", 1_000_000
+_OPENAI_KINDS = ("openai", "azure")
 
 
 async def measure(call: Call) -> None:
-    """Once the request holds what will be sent."""
+    """Measure the request, once it holds what will be sent."""
     body = call.request.body
-    call.input_size = await sparing_the_loop(body.size, measure_input, body)
+    scan, work = await sparing_the_loop(body.size, _scan, call)
+    size = await (asyncio.to_thread(scan.size) if scan.opens_files else sparing_the_loop(body.size, scan.size))
+    call.input_size = replace(size, work=work) if work else size
+
+
+def _scan(call: Call) -> tuple[InputScan, ProviderWork | None]:
+    body = call.request.body
+    return InputScan(body), find_provider_work(call.api.name, body.fields) if call.api.billed else None
 
 
 def cost_bound(call: Call, route: Route, output_tokens: int, seconds: float | None = None) -> Money:
@@ -19,10 +54,170 @@ def cost_bound(call: Call, route: Route, output_tokens: int, seconds: float | No
 
     `seconds` is how long the attempt ran, if it has ended early.
     """
-    fields = call.request.body.fields
-    # Google's image and speech models answer in that form unasked.
-    media = (
-        call.input_size.has_attachments or asks_for_media(fields) or "-image" in route.model or "-tts" in route.model
-    )
-    tiers = asked_tiers(fields) or ("",)
-    return max(worst_case(call.input_size.most, output_tokens, route.prices, tier, media=media) for tier in tiers)
+    return _CostBound(call, route, seconds).total(output_tokens)
+
+
+def explain_bound(call: Call, route: Route) -> str | None:
+    """Say which field raises the worst case far above the request's own size, and what to send instead."""
+    size, work = call.input_size, _work_at(call, route)
+    if size.unseen:
+        window = f"{_context_window(call, route) or DEFAULT_CONTEXT_WINDOW:,} tokens"
+        unknown = "" if route.context_window else " Or have the target's `context_window` set in the policy."
+        return (
+            f"The gateway cannot measure what `{size.unseen}` adds, so it counts as a full context window of {window}. "
+            f"Send that content in the request, as text or as an unencrypted PDF.{unknown}"
+        )
+    if work and (reason := _explain_work(call, work)):
+        return reason
+    if size.has_attachments and (most := size.most_for(route.model)) > size.likely:
+        return f"With its attachments, the input can be up to {most:,} tokens. Send fewer or shorter ones."
+    if _may_default_to_priority(call, route):
+        return 'The provider may serve a call that names no tier as priority. Send `service_tier: "default"`.'
+    return None
+
+
+def _explain_work(call: Call, work: ProviderWork) -> str | None:
+    limit = "`max_tool_calls`" if call.api.name == "responses" else "`max_uses`"
+    for other in work.models:
+        if other.role != "fallback":
+            return f"`{other.field}` calls `{other.name}`. Send a lower {limit} or max_tokens for it, or remove it."
+    for tool in work.tools:
+        if tool.result_tokens is None:
+            return (
+                f"The results of `{tool.field}` can fill the context window. "
+                "Remove it, or give a web fetch `max_content_tokens`."
+            )
+    if work.tools:
+        tool = max(work.tools, key=lambda tool: uses_of(tool.max_uses, work, None))
+        remedy = "Use another model." if tool.field == "model" else f"Send a lower {limit}, or remove it."
+        return f"`{tool.field}` counts as {uses_of(tool.max_uses, work, None):,} uses of a server tool. {remedy}"
+    if work.models:
+        return f"`{work.models[0].field}` counts as one more call, to `{work.models[0].name}`. Remove it."
+    if work.caps:
+        return f"`{work.caps[0].field}` counts as the output cap. Lower or remove it."
+    if work.candidates > 1:
+        return f"The request asks for {work.candidates:,} candidates, and each is billed. Ask for fewer."
+    return "`context_management` can add a call that summarises the input. Remove it." if work.compacts else None
+
+
+class _CostBound:
+    """The worst case of one attempt: the target's own turns, and those of the other models that it may call."""
+
+    def __init__(self, call: Call, route: Route, seconds: float | None) -> None:
+        self._call, self._route, self._seconds = call, route, seconds
+        self._window = _context_window(call, route)
+        fields = call.request.body.fields
+        # Google's image and speech models answer in that form unasked.
+        by_name = "-image" in route.model or "-tts" in route.model
+        self._media = call.input_size.has_attachments or asks_for_media(fields) or by_name
+        self._tiers = asked_tiers(fields) or [""]
+        # The charge for an attempt that ended early has margins enough without this rare case.
+        if seconds is None and _may_default_to_priority(call, route):
+            self._tiers.append("priority")
+
+    def total(self, output_tokens: int) -> Money:
+        route = self._route
+        input_tokens = self._input_tokens(route.model, self._window)
+        if (work := _work_at(self._call, route)) is None:
+            return self._price(route.prices, input_tokens, output_tokens)
+        output_tokens = self._with_other_caps(work, output_tokens) * work.candidates
+        tools = self._tool_usage(work, input_tokens, self._window)
+        total = self._price(route.prices, input_tokens, output_tokens, tools)
+        context = input_tokens + (tools.added_tokens if tools else 0)
+        if work.compacts:
+            total += self._price(route.prices, context, self._within_time(_SUMMARY_TOKENS))
+        total += sum(self._side_calls(work, other, context) for other in work.models if other.role != "fallback")
+        turns = [total]
+        turns += [self._fallback(work, other, output_tokens) for other in work.models if other.role == "fallback"]
+        # A model that declines partway is billed too, so each fallback that there was time for adds to the cost.
+        if self._seconds is not None:
+            turns = sorted(turns, reverse=True)[: 1 + rounds_within(self._seconds)]
+        return sum(turns)
+
+    def _input_tokens(self, model: str, window: int | None) -> int:
+        """Return the most that one turn of this model reads, before any tool has run."""
+        size = self._call.input_size
+        most = size.most_for(model)
+        if size.unseen:
+            full = window or DEFAULT_CONTEXT_WINDOW
+            most = max(most, full if self._seconds is None else min(full, most + tokens_read_within(self._seconds)))
+        # Each input of a batch of embeddings has a window of its own.
+        if window is None or self._call.api.name == "embeddings":
+            return most
+        return min(most, max(window, size.likely))
+
+    def _tool_usage(self, work: ProviderWork, input_tokens: int, window: int | None) -> ToolUsage | None:
+        if not work.tools:
+            return None
+        at_openai = self._route.target.provider.kind in _OPENAI_KINDS
+        return tool_usage(work, input_tokens, window or DEFAULT_CONTEXT_WINDOW, self._seconds, at_openai=at_openai)
+
+    def _with_other_caps(self, work: ProviderWork, output_tokens: int) -> int:
+        if not work.caps:
+            return output_tokens
+        window = self._window or DEFAULT_CONTEXT_WINDOW
+        largest = min(window, max(cap.tokens or window for cap in work.caps))
+        return max(output_tokens, self._within_time(largest) * self._call.request.choices)
+
+    def _within_time(self, cap: int) -> int:
+        """Return how much of an output cap there was time to write."""
+        return cap if self._seconds is None else min(cap, tokens_written_within(self._seconds))
+
+    def _fallback(self, work: ProviderWork, other: OtherModel, output_tokens: int) -> Money:
+        prices, window = self._terms(other)
+        input_tokens = self._input_tokens(other.name or "", window)
+        output_tokens = self._within_time(other.max_tokens) if other.max_tokens else output_tokens
+        return self._price(
+            prices, input_tokens, output_tokens, self._tool_usage(work, input_tokens, window), other.tier
+        )
+
+    def _side_calls(self, work: ProviderWork, other: OtherModel, context: int) -> Money:
+        prices, _ = self._terms(other)
+        if other.role == "image":
+            each = worst_case(_IMAGE_PROMPT_TOKENS, _IMAGE_TOKENS, prices, None, media=True)
+        else:
+            each = worst_case(context, self._within_time(other.max_tokens or _ADVICE_TOKENS), prices, None)
+        return each * uses_of(other.max_uses, work, self._seconds)
+
+    def _terms(self, other: OtherModel) -> tuple[PriceList, int | None]:
+        """Return a model's prices and window. One that the policy lacks is priced as the ledger would price it."""
+        target = self._route.target
+        if terms := other.terms.get(target.provider.name):
+            return terms.prices, terms.context_window
+        listed = target.price_book.side_call_prices(other.name or "", self._call.record.started_at)
+        return listed or self._route.prices, None
+
+    def _price(
+        self, prices: PriceList, input_tokens: int, output_tokens: int, tools: ToolUsage | None = None, tier: str = ""
+    ) -> Money:
+        tiers = [*self._tiers, tier] if tier else self._tiers
+        return max(worst_case(input_tokens, output_tokens, prices, it, media=self._media, tools=tools) for it in tiers)
+
+
+def _work_at(call: Call, route: Route) -> ProviderWork | None:
+    """A translation refuses or drops the fields that ask for more work, but a model's own search runs regardless."""
+    work = call.input_size.work
+    if work and not is_native(call.api, route.format):
+        work = None
+    if search := built_in_search(route.model):
+        work = work or ProviderWork()
+        return dataclasses.replace(work, tools=(*work.tools, search))
+    return work
+
+
+def _context_window(call: Call, route: Route) -> int | None:
+    window = route.context_window
+    if window and window < _WIDER_WINDOW and "claude" in route.model:
+        fixed = route.target.provider.headers.get("anthropic-beta")
+        flags = call.caller.headers.get(b"anthropic-beta", b"").decode("latin-1") + (fixed.reveal() if fixed else "")
+        if _WIDER_WINDOW_FLAG in flags:
+            return _WIDER_WINDOW
+    return window
+
+
+def _may_default_to_priority(call: Call, route: Route) -> bool:
+    """OpenAI and Azure let an account make `priority` the tier of the calls that name none."""
+    if route.target.provider.kind not in _OPENAI_KINDS or "priority" not in route.prices.service_tiers:
+        return False
+    # A translation leaves the tier out.
+    return call.request.body.fields.get("service_tier") in (None, "auto") or not is_native(call.api, route.format)

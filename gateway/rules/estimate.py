@@ -4,23 +4,64 @@ from math import ceil
 
 import msgspec
 
+from gateway.rules.provider_work import ProviderWork
+
+# Stands in for a context window that neither the policy nor the catalogue states.
+DEFAULT_CONTEXT_WINDOW = 1_000_000
+# No model reads more. A file can claim any size, and its cost must still fit a database's integers.
+_LARGEST_WINDOW = 10_000_000
+
 # Common tokenizers fit about four characters of English in a token. UTF-8 width is a cheap stand-in for the script:
 # this comes to 0.55 tokens a character for Cyrillic and Arabic, and 0.85 for Chinese and Hindi.
 _PER_CHARACTER = 0.25
 _PER_EXTRA_BYTE = 0.3
 
-# An image, a recording or a document. Its encoded size says little about its tokens.
-_PER_ATTACHMENT = 1_600
-_MOST_PER_ATTACHMENT = 8_000
 # What a chat template adds around a message.
 _PER_MESSAGE = 4
 _MOST_PER_MESSAGE = 12
 # The system prompt that some templates add unasked, with the date and the model's name.
 _MOST_FOR_PREAMBLE = 64
+_MOST_FOR_GROKS_PREAMBLE = 800
 # The instructions that a provider adds when a call has tools.
 _MOST_FOR_TOOL_USE = 600
 # Encoding more at once would keep the event loop waiting for the interpreter's lock.
 _STEP = 2**20
+
+# The estimate for an image, and the least for any other attachment.
+_PER_ATTACHMENT = 1_600
+# Providers scale an image down to a size of their own. gpt-4o-mini bills 33 times the tokens of gpt-4o, Claude at most
+# 4,784, and Gemini 258 for each of at most 17 tiles. The default covers OpenAI's 10,000 patches and Qwen's 16,384.
+_MOST_PER_IMAGE_BY_MODEL = (("gpt-4o-mini", 48_200), ("claude", 5_000), ("gemini", 5_000))
+_MOST_PER_IMAGE = 16_400
+# A page of a PDF is read both as an image and as text.
+_PER_PAGE = 1_000
+_MOST_TEXT_PER_PAGE = 3_000
+# Gemini's rates, which are the highest. A video has its sound as well as its frames.
+_PER_SECOND_OF_AUDIO = 32
+_PER_FRAME = 280
+# In bytes a second. The lowest are 6 kbit/s, which is the least that Opus has, and 16 kbit/s.
+_USUAL_AUDIO_RATE, _LOWEST_AUDIO_RATE = 16_000, 750
+_USUAL_VIDEO_RATE, _LOWEST_VIDEO_RATE = 250_000, 2_000
+
+
+class InputSize(msgspec.Struct, frozen=True, gc=False):
+    """The size of a request's input in tokens: an estimate, and what is needed to bound it for any target."""
+
+    likely: int
+    most: int  # with each image at its estimate; `most_for` adds the rest, which depends on the model
+    has_attachments: bool = False
+    images: int = 0  # each page of a PDF is one
+    unseen: str | None = None  # a field with input that the gateway cannot measure, and that may fill the window
+    work: ProviderWork | None = None  # what the provider is asked to do besides one answer
+
+    def most_for(self, model: str) -> int:
+        """Return the most tokens that this model can count for all the input that the gateway has seen."""
+        most = self.most
+        if self.images:
+            name = model.lower()
+            by_name = (tokens for family, tokens in _MOST_PER_IMAGE_BY_MODEL if family in name)
+            most += self.images * (next(by_name, _MOST_PER_IMAGE) - _PER_ATTACHMENT)
+        return most + _MOST_FOR_GROKS_PREAMBLE if "grok" in model else most
 
 
 def text_tokens(text: str) -> float:
@@ -37,20 +78,59 @@ def utf8_size(text: str) -> int:
     return sum(utf8_size(text[start : start + _STEP]) for start in range(0, len(text), _STEP))
 
 
-class InputSize(msgspec.Struct, frozen=True, gc=False):
-    likely: int
-    most: int
-    has_attachments: bool = False
-
-
-def input_size(text: str, *, messages: int, attachments: int, token_ids: int, has_tools: bool) -> InputSize:
+def text_size(
+    text: str, *, messages: int = 0, token_ids: int = 0, hidden: int = 0, has_tools: bool = False
+) -> InputSize:
+    """Measure all of a request but its attachments. `hidden` tokens are unlikely, so only the bound has them."""
     size = utf8_size(text)
-    likely = len(text) * _PER_CHARACTER + (size - len(text)) * _PER_EXTRA_BYTE
-    likely += messages * _PER_MESSAGE + attachments * _PER_ATTACHMENT + token_ids
+    likely = len(text) * _PER_CHARACTER + (size - len(text)) * _PER_EXTRA_BYTE + messages * _PER_MESSAGE + token_ids
     # No token is shorter than a byte.
-    most = size + (messages + 1) * _MOST_PER_MESSAGE + attachments * _MOST_PER_ATTACHMENT + token_ids
+    most = size + (messages + 1) * _MOST_PER_MESSAGE + token_ids + hidden
+    return InputSize(max(1, ceil(likely)), most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE)
+
+
+def image_size() -> InputSize:
+    return InputSize(_PER_ATTACHMENT, _PER_ATTACHMENT, has_attachments=True, images=1)
+
+
+def pdf_size(pages: int, text_bytes: int) -> InputSize:
+    pages = min(pages, _LARGEST_WINDOW // _MOST_TEXT_PER_PAGE)
+    likely = min(DEFAULT_CONTEXT_WINDOW, max(pages * _PER_PAGE, text_bytes * _PER_CHARACTER))
+    return _attachment_size(likely, pages * _PER_ATTACHMENT + max(pages * _MOST_TEXT_PER_PAGE, text_bytes), pages)
+
+
+def document_size(size: int, *, is_text: bool) -> InputSize:
+    """Bound a file of `size` bytes as if it were all text. Only if it is does its size also give an estimate."""
+    if is_text:
+        return InputSize(ceil(size * _PER_CHARACTER), size, has_attachments=True)
+    return _attachment_size(0, size)
+
+
+def audio_size(size: int, bytes_per_second: int | None) -> InputSize:
+    likely, most = (size / (bytes_per_second or rate) for rate in (_USUAL_AUDIO_RATE, _LOWEST_AUDIO_RATE))
+    return _attachment_size(min(DEFAULT_CONTEXT_WINDOW, likely * _PER_SECOND_OF_AUDIO), most * _PER_SECOND_OF_AUDIO)
+
+
+def video_size(size: int, frames_per_second: float) -> InputSize:
+    per_second = _PER_SECOND_OF_AUDIO + frames_per_second * _PER_FRAME
+    return _attachment_size(size / _USUAL_VIDEO_RATE * per_second, size / _LOWEST_VIDEO_RATE * per_second)
+
+
+def unseen_input(field: str) -> InputSize:
+    """Stand in for a file that the gateway cannot measure."""
+    return InputSize(_PER_ATTACHMENT, _PER_ATTACHMENT, has_attachments=True, unseen=field)
+
+
+def total_size(sizes: list[InputSize]) -> InputSize:
     return InputSize(
-        max(1, ceil(likely)),
-        most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE,
-        attachments > 0,
+        likely=sum(size.likely for size in sizes),
+        most=sum(size.most for size in sizes),
+        has_attachments=any(size.has_attachments for size in sizes),
+        images=sum(size.images for size in sizes),
+        unseen=next((size.unseen for size in sizes if size.unseen), None),
     )
+
+
+def _attachment_size(likely: float, most: float, images: int = 0) -> InputSize:
+    likely = max(_PER_ATTACHMENT, ceil(likely))
+    return InputSize(likely, max(likely, ceil(min(most, _LARGEST_WINDOW))), has_attachments=True, images=images)

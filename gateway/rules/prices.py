@@ -38,6 +38,17 @@ class PriceList:
     service_tiers: Mapping[str, Tariff] = field(default_factory=dict)
 
 
+class ToolUsage(msgspec.Struct, frozen=True, gc=False):
+    """The most that the tools which a provider runs can add to a call."""
+
+    added_tokens: int  # their instructions and results
+    cached_rereads: int = 0  # tokens that later rounds read again
+    uncached_rereads: int = 0
+    output_tokens: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+
+
 class Bill(msgspec.Struct, gc=False):
     cost: Money
     charges: list[Charge]
@@ -62,20 +73,37 @@ def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList |
 
 
 def worst_case(
-    input_tokens: int, output_tokens: int, prices: PriceList, service_tier: str | None, *, media: bool = False
+    input_tokens: int,
+    output_tokens: int,
+    prices: PriceList,
+    service_tier: str | None,
+    *,
+    media: bool = False,
+    tools: ToolUsage | None = None,
 ) -> Money:
     """The most that text (or with `media`, audio and images) can cost, on the standard tier or the one asked for."""
-    rates = prices.standard.rates_for(input_tokens)
+    worst = _worst_at(prices.standard, input_tokens, output_tokens, media, tools)
+    # OpenAI serves a call that asks for `fast` as `priority`.
+    for tier in ("fast", "priority") if service_tier == "fast" else (service_tier,):
+        if tier and (tariff := prices.service_tiers.get(tier)):
+            worst = max(worst, _worst_at(tariff, input_tokens, output_tokens, media, tools))
+    return worst
+
+
+def _worst_at(tariff: Tariff, input_tokens: int, output_tokens: int, media: bool, tools: ToolUsage | None) -> Money:
+    rates = tariff.rates_for(input_tokens + tools.added_tokens + tools.uncached_rereads if tools else input_tokens)
     dearest_input, dearest_output = max(rates.input, rates.cache_write, rates.cache_write_1h), rates.output
     if media:
         dearest_input = max(dearest_input, rates.input_audio, rates.input_image)
         dearest_output = max(dearest_output, rates.output_audio, rates.output_image)
-    worst = -(-(input_tokens * dearest_input + output_tokens * dearest_output + 1000 * rates.request) // _MILLION)
-    # OpenAI serves a call that asks for `fast` as `priority`.
-    for tier in ("fast", "priority") if service_tier == "fast" else (service_tier,):
-        if tier and (tariff := prices.service_tiers.get(tier)):
-            worst = max(worst, worst_case(input_tokens, output_tokens, PriceList(tariff), None, media=media))
-    return worst
+    millionths = input_tokens * dearest_input + output_tokens * dearest_output + 1000 * rates.request
+    if tools:
+        # Providers cache a tool's results for their shortest lifetime.
+        millionths += tools.added_tokens * max(rates.input, rates.cache_write) + tools.output_tokens * rates.output
+        millionths += tools.cached_rereads * rates.cache_read + tools.uncached_rereads * rates.input
+        millionths += 1000 * tools.web_searches * (rates.web_search or 0)
+        millionths += 1000 * tools.file_searches * (rates.file_search or 0)
+    return -(-millionths // _MILLION)
 
 
 def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charge]:

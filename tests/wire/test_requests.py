@@ -187,4 +187,5 @@ def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
 def test_the_bound_on_input_covers_what_a_seal_can_unpack_into(seal):
     thinking = b'{"type":"thinking","thinking":"","signature":"%b%b"}' % (seal, b"A" * 10_000)
     size = measure_input(Body(b'{"messages":[{"role":"assistant","content":[%b]}]}' % thinking))
-    assert size.likely < 100 and size.most > 30_000
+    assert size.most > 30_000
+    assert size.likely < 100 or b" " in seal  # With a space in it, it may be text.

@@ -1,0 +1,146 @@
+"""What a request can have its provider do besides one answer, and the most tokens and fees that this adds."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from gateway.rules.prices import PriceList, ToolUsage
+
+# How often tools are taken to run where the request states no maximum. Anthropic pauses a turn after this many rounds.
+DEFAULT_TOOL_USES = 10
+# In such a round, a model may run several searches at once.
+_SEARCHES_PER_UNSTATED_USE = 2
+# A search's results have about 8,500 tokens at Anthropic and OpenRouter, and 4,400 at OpenAI.
+RESULT_TOKENS = 12_000
+_OPENAI_SEARCH_TOKENS = 6_000
+# The instructions that a provider adds for one of its tools.
+_TOOL_INSTRUCTIONS = 5_000
+# What the model writes to call a tool. Anthropic applies the output cap to each round, not to their sum.
+_OUTPUT_PER_ROUND = 2_000
+
+# For an attempt that ended early: the least time that a round takes, and the fastest that a provider reads and writes.
+_SECONDS_PER_ROUND = 3
+_TOKENS_READ_PER_SECOND = 50_000
+_TOKENS_WRITTEN_PER_SECOND = 500
+# Providers end a call after an hour, whatever maximum it states.
+_LONGEST_CALL = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class ServerTool:
+    """A tool that the provider runs, and whose results it bills as input."""
+
+    field: str
+    max_uses: int | None = None  # None: the request states no maximum
+    result_tokens: int | None = RESULT_TOKENS  # for each use; None: only the context window limits them
+    fee: Literal["web_search", "file_search"] | None = None
+
+
+class ModelTerms(NamedTuple):
+    """The terms on which the policy lets a tenant use a model at one provider."""
+
+    prices: PriceList
+    max_output_tokens: int | None
+    context_window: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class OtherModel:
+    """A model that the provider may call for a request: in place of the target, or for one of its tools."""
+
+    field: str
+    name: str | None  # None: the provider would choose it
+    role: Literal["fallback", "tool", "image"]
+    max_tokens: int | None = None
+    max_uses: int | None = None
+    tier: str = ""
+    is_default: bool = False  # the request names none, and this is the one that the tool always uses then
+    entry: tuple[str, int] | None = None  # its place in a top-level list, if the call is sound without it
+    # By provider. Filled in when the request is checked against the policy.
+    terms: dict[str, ModelTerms] = dataclasses.field(default_factory=dict)
+
+
+class OtherCap(NamedTuple):
+    """An output cap under a name that the API does not have, but that some servers obey before its own."""
+
+    field: str
+    tokens: int | None  # None: it lifts the cap
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderWork:
+    tools: tuple[ServerTool, ...] = ()
+    max_tool_calls: int | None = None  # for all tools together
+    caches_rounds: bool = True  # whether a round reads the earlier ones from the provider's cache
+    compacts: bool = False  # whether the provider may first summarise the input
+    models: tuple[OtherModel, ...] = ()
+    caps: tuple[OtherCap, ...] = ()
+    candidates: int = 1  # answers that are generated and billed for each one that is returned
+
+
+def rounds_within(seconds: float) -> int:
+    """Return how many rounds of tools, or turns of another model, can have run in this time."""
+    return int(seconds / _SECONDS_PER_ROUND)
+
+
+def tokens_read_within(seconds: float) -> int:
+    return int(seconds * _TOKENS_READ_PER_SECOND)
+
+
+def tokens_written_within(seconds: float) -> int:
+    return int(seconds * _TOKENS_WRITTEN_PER_SECOND)
+
+
+def uses_of(stated: int | None, work: ProviderWork, seconds: float | None) -> int:
+    """Return how often one tool can run, given the maximum that it states."""
+    limits = [limit for limit in (stated, work.max_tool_calls) if limit is not None] or [DEFAULT_TOOL_USES]
+    return min(*limits, rounds_within(_LONGEST_CALL if seconds is None else seconds))
+
+
+def tool_usage(
+    work: ProviderWork, input_tokens: int, window: int, seconds: float | None, *, at_openai: bool = False
+) -> ToolUsage:
+    """Return the most that the server tools add to a call whose first turn reads `input_tokens`."""
+    # Tools without a maximum of their own share one, so only the largest of them counts.
+    sharing = sorted((tool for tool in work.tools if tool.max_uses is None), key=_result_tokens)
+    counted = [tool for tool in work.tools if tool.max_uses is not None] + sharing[-1:]
+    uses = [uses_of(tool.max_uses, work, seconds) for tool in counted]
+    rounds = uses_of(sum(uses), work, seconds)
+    web_searches, file_searches = (_fees(work, fee, seconds) for fee in ("web_search", "file_search"))
+    room = max(0, window - input_tokens)
+    instructions = min(room, _TOOL_INSTRUCTIONS * len(work.tools))
+
+    # OpenAI bills its searches as one turn: the input once, and all output within the cap.
+    if at_openai and all(tool.fee == "web_search" for tool in work.tools):
+        return ToolUsage(min(room, instructions + rounds * _OPENAI_SEARCH_TOKENS), web_searches=web_searches)
+
+    results = sum(count * (_result_tokens(tool) + _OUTPUT_PER_ROUND) for tool, count in zip(counted, uses, strict=True))
+    added = min(room, instructions + results)
+    if rounds and any(tool.result_tokens is None for tool in work.tools):
+        added = room if seconds is None else min(room, max(added, tokens_read_within(seconds)))
+    # Each round reads again all that came before it, which grows evenly up to the last.
+    first = input_tokens + instructions
+    last = min(max(window, first), first + results * (rounds - 1) // max(rounds, 1))
+    reread = rounds * (first + last) // 2
+    return ToolUsage(
+        added_tokens=added,
+        cached_rereads=reread if work.caches_rounds else 0,
+        uncached_rereads=0 if work.caches_rounds else reread,
+        # For an attempt that ended early, the time that it ran has already limited all its output.
+        output_tokens=rounds * _OUTPUT_PER_ROUND if seconds is None else 0,
+        web_searches=web_searches,
+        file_searches=file_searches,
+    )
+
+
+def _fees(work: ProviderWork, fee: str, seconds: float | None) -> int:
+    total = 0
+    for tool in work.tools:
+        if tool.fee == fee:
+            is_stated = tool.max_uses is not None or work.max_tool_calls is not None
+            total += uses_of(tool.max_uses, work, seconds) * (1 if is_stated else _SEARCHES_PER_UNSTATED_USE)
+    return total
+
+
+def _result_tokens(tool: ServerTool) -> int:
+    return RESULT_TOKENS if tool.result_tokens is None else tool.result_tokens
