@@ -21,6 +21,7 @@ from gateway.wire.attachments import (
 from gateway.wire.body import Body
 from gateway.wire.documents import Document, as_object, as_objects, as_text, dump
 from gateway.wire.gemini.spelling import SCHEMA_FIELDS, snake_case
+from gateway.wire.held_context import find_references, held_context
 from gateway.wire.translate.seals import MARK
 
 
@@ -46,6 +47,7 @@ _SETTINGS = _spellings(
 _LARGEST_SETTING = 512
 # These have the provider read what the body only names. A server-side template can repeat its input at will.
 _UNSEEN_INPUT = _spellings("conversation", "cachedContent", "chat_template")
+_MAY_NAME_INPUT = ("thread", "extra_body", "google")
 
 # The fields inside a message.
 _STRUCTURE = _spellings(
@@ -143,7 +145,7 @@ class InputScan:
                 self._note_tools(value)
             else:
                 self._note_unknown(name, value)
-                if value and (name in _UNSEEN_INPUT or (name == "thread" and as_object(value).get("type") != "create")):
+                if value and (name in _UNSEEN_INPUT or (name in _MAY_NAME_INPUT and held_context({name: value}))):
                     self._unseen = name
 
     def _note_turns(self, name: str, value: Any) -> None:
@@ -152,7 +154,7 @@ class InputScan:
         elif type(value) is list and name in _TURN_FIELDS:
             turns = as_objects(value)
             self._messages += len(turns)
-            if name == "input" and any(map(_is_stored_item, turns)):
+            if name == "input" and _names_stored_item(turns):
                 self._unseen = "item_reference"
 
     def _note_tools(self, tools: Any) -> None:
@@ -224,11 +226,14 @@ def _is_label_or_encoded(name: str, value: str, kind: Any) -> bool:
     return expected and value.isascii() and " " not in value
 
 
-def _is_stored_item(item: Document) -> bool:
-    kind = item.get("type")
-    if kind == "reasoning":
-        return bool(item.get("id")) and not (item.get("encrypted_content") or item.get("content"))
-    return kind == "item_reference" or (kind is None and "id" in item and "role" not in item)
+def _names_stored_item(items: list[Document]) -> bool:
+    # Most items are passed over unsearched. An image that the model made has its own bound.
+    suspects = [
+        item
+        for item in items
+        if "id" in item and not item.get("content") and item.get("type") != "image_generation_call"
+    ]
+    return any(found.kind in ("item", "partial_item") for found in find_references({"input": suspects}))
 
 
 def _is_plain_text(source: Any) -> bool:

@@ -21,7 +21,7 @@ from tests.support.policies import KEY, policy_for
 from tests.support.replies import HELLO
 
 PRICE = {"input": 2, "output": 10, "cache_read": "0.2", "web_search": 10, "file_search": "2.5"}
-URL = {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]}
+URL = {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_data": "https://a.invalid/b.pdf"}}]}]}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 CACHED = [{"type": "text", "text": "Search the web.", "cache_control": {"type": "ephemeral"}}]
 
@@ -40,7 +40,7 @@ def prepared(rig):
         call = Call(
             runtime, Client(dump({"model": "chat", **prompt, **fields}), headers or {}), APIS[api], key, key.owner
         )
-        await identify(call)
+        await identify(call, call.caller.body)
         await measure(call)
         check_restrictions(call)
         choose_model(call)

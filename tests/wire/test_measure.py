@@ -175,6 +175,8 @@ def test_a_video_counts_for_each_frame_that_is_asked_for():
         ({"messages": [{"role": "assistant", "audio": {"id": "audio_1"}}]}, "audio"),
         ({"input": [{"id": "msg_1"}]}, "item_reference"),
         ({"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}, "item_reference"),
+        ({"input": [{"type": "message", "role": "assistant", "id": "msg_1"}]}, "item_reference"),
+        ({"extra_body": {"google": {"cached_content": "cachedContents/1"}}}, "extra_body"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"cached_content": "cachedContents/1"}, "cached_content"),
