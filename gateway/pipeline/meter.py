@@ -14,7 +14,7 @@ from gateway.pipeline.estimate import cost_bound
 from gateway.rules.prices import bill
 from gateway.upstream.hosts import traits_of
 from gateway.wire.reading import Reading
-from gateway.wire.server_tools import server_tool
+from gateway.wire.server_tools import built_in_search
 
 _SECONDS_TO_NOTICE = 0.5  # that the gateway has hung up
 _MOST_TOKENS_PER_ESTIMATED = 2  # Code and numbers take more tokens than the prose that estimates assume.
@@ -75,8 +75,9 @@ def _cost_bound_after(call: Call, attempt: Attempt, usage: Usage, seconds: float
     by_time = ceil(traits_of(route.target, route.model).tokens_per_second * seconds) * call.request.choices
     output = min(max(by_time, usage.output_tokens * _MOST_TOKENS_PER_ESTIMATED), call.most_output)
     bound = cost_bound(call, route, output, seconds)
-    # Each round of a server tool adds input that the first figure leaves out.
-    if not (reported and reported.input_tokens and call.api.generates) or server_tool(call.request.body.fields):
+    # Server tools and other models add input that the first figure leaves out.
+    may_read_more = call.input_size.work or built_in_search(route.model) or not call.api.generates
+    if may_read_more or not (reported and reported.input_tokens):
         return bound
     input_cost = bill(replace(usage, output_tokens=0), route.prices).cost
     return input_cost + bound - cost_bound(call, route, 0, seconds)

@@ -98,6 +98,17 @@ def test_a_slow_reader_slows_the_provider(serve, provider):
     assert gateway.record(response)["outcome"] == "ok"
 
 
+def test_a_caller_who_leaves_before_the_usage_chunk_pays_what_the_provider_reports(serve, provider):
+    has_left, events = threading.Event(), chat_events("Hi")
+    provider.usually = Says([*events[:-2], has_left, 0.2, *events[-2:]])
+    gateway = serve(policy_for(provider.url))
+    with gateway.stream() as response:
+        read_to(response, '"stop"')
+    has_left.set()
+    record = gateway.record(response)
+    assert (record["usage_source"], record["cost"]) == ("reported", "0.0004")
+
+
 def test_a_caller_who_leaves_a_stream_closes_the_provider_and_pays_an_estimate(serve, provider):
     provider.usually = Says(message_events("abc " * 199, "last", HANG, input_tokens=1000))
     gateway = serve(policy_for(provider.url, kind="anthropic"))

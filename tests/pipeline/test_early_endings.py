@@ -142,6 +142,9 @@ async def test_the_bound_takes_the_input_as_reported_with_its_cache_reads(rig):
     gateway.script("first", Says([typed("message_start", message={"usage": usage}), *message_events("Hi", HANG)[1:]]))
     call = await gateway.call("messages", stream=True, system="word" * 10_000, max_tokens=64_000, leave_after=1)
     assert bound_of(call.record) == Decimal("0.002") + Decimal("0.0075")
+    tools = [{"type": "web_search_20250305", "name": "web_search"}]
+    searching = await gateway.call("messages", stream=True, system="word" * 10_000, tools=tools, leave_after=1)
+    assert bound_of(searching.record) > Decimal("0.1")
 
 
 @pytest.mark.parametrize(
