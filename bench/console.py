@@ -49,7 +49,7 @@ SELECT request_id, started_at, tenant, {_OUTCOME}, prompt, prompt_version, NULL,
 _PROMPT_CALLS = f"""
 INSERT INTO prompt_calls
 SELECT prompt, started_at, request_id, prompt_version, end_user, substr(end_user, 6) % 1000, 1, {_OUTCOME}, NULL,
-       'stop', tags, 300 + input_tokens, 200 + output_tokens, input_tokens, output_tokens, cost
+       'stop', tags, 300 + input_tokens, 200 + output_tokens, input_tokens, output_tokens, cost, tenant, NULL
 {_DAY}
 """
 

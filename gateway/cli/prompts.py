@@ -1,5 +1,6 @@
 """`gateway prompts`. These commands work on the ledger's database, whether or not a gateway is running."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ Since = Annotated[str | None, typer.Option(envvar="GATEWAY_SINCE", help="A date 
 Until = Annotated[str | None, typer.Option(envvar="GATEWAY_UNTIL", help="Likewise; now if absent.")]
 Tag = Annotated[str | None, typer.Option(envvar="GATEWAY_TAG", help="Compare within each value of this tag.")]
 Against = Annotated[str | None, typer.Option(envvar="GATEWAY_AGAINST", help="A version; the stable one if absent.")]
+Tenant = Annotated[str | None, typer.Option(envvar="GATEWAY_TENANT", help="Only this tenant; all if absent.")]
 GuardOnly = Annotated[
     bool,
     typer.Option("--guard-only", envvar="GATEWAY_GUARD_ONLY", help="Only calls that the rollout assigned, less hits."),
@@ -51,6 +53,7 @@ def report(
     against: Against = None,
     guard_only: GuardOnly = False,
     max_calls: MaxCalls = None,
+    tenant: Tenant = None,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
@@ -62,7 +65,7 @@ def report(
     with _opened(policies, data_dir) as (store, prompts):
         behind, now = reader.gather_journals(data_dir, store), time.time()
         start, end = (read_moment(text, store.timezone, now) for text in (since, until))
-        query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or USUAL_CALLS)
+        query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or USUAL_CALLS, tenant or None)
         with store.database.reading(reader.REPORT_TIMEOUT) as connection:
             result = prompt_report(connection, prompts.get(name), query, now)
     if output_format is Listing.JSON:
@@ -76,29 +79,39 @@ def report(
 
 @app.command()
 def rollback(
-    target: Target, reason: Reason = "", policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR
+    target: Target,
+    reason: Reason = "",
+    tenant: Tenant = None,
+    policies: Policies = DEFAULT_POLICIES,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Send a candidate's users back to the stable version, on every replica."""
     from gateway.ledger.prompts import rollbacks
 
     with _opened(policies, data_dir) as (store, prompts), store.database.writing() as connection:
         prompt, version = _find(prompts, target)
-        changed = rollbacks.roll_back(connection, prompt, version, actor(), reason, time.time())
-    done = f"Rolled back {', '.join(changed)}. Its users get {prompt.stable} within seconds."
+        if tenant is not None:
+            _check_tenant(policies, tenant)
+        changed = rollbacks.roll_back(connection, prompt, version, actor(), reason, time.time(), tenant=tenant)
+    done = f"Rolled back {', '.join(changed)}{_for(tenant)}. Its users get {prompt.stable} within seconds."
     typer.echo(done if changed else "That is rolled back already.")
 
 
 @app.command()
 def resume(
-    target: Target, reason: Reason = "", policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR
+    target: Target,
+    reason: Reason = "",
+    tenant: Tenant = None,
+    policies: Policies = DEFAULT_POLICIES,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """Undo a rollback. The guard starts afresh."""
+    """Undo one tenant's rollback, or else everyone's and each tenant's. The guard starts afresh."""
     from gateway.ledger.prompts import rollbacks
 
     with _opened(policies, data_dir) as (store, prompts), store.database.writing() as connection:
-        changed = rollbacks.resume(connection, *_find(prompts, target), actor(), reason, time.time())
-    done = f"Resumed {', '.join(changed)}. It gets its share again within seconds."
-    typer.echo(done if changed else "That is not rolled back.")
+        changed = rollbacks.resume(connection, *_find(prompts, target), actor(), reason, time.time(), tenant=tenant)
+    done = f"Resumed {', '.join(changed)}{_for(tenant)}. It gets its share again within seconds."
+    typer.echo(done if changed else f"That is not rolled back{_for(tenant)}.")
 
 
 @app.command()
@@ -119,6 +132,7 @@ def history(
         return
     for entry in entries:
         what = f"{entry.action.removeprefix('prompt.')} {entry.details.get('version', '')}".strip()
+        what += _for(entry.details.get("tenant"))
         show_lines(change_line(entry.at, entry.actor, f"{what:18}", entry.reason).rstrip())
     if not entries:
         typer.echo("The ledger has no change of a prompt with this name.")
@@ -133,6 +147,19 @@ def _opened(policies: Path, data_dir: Path) -> Iterator[tuple["Store", dict[str,
         settings = load_report_settings(policies)
         with existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
             yield store, load_prompts(policies)
+
+
+def _for(tenant: str | None) -> str:
+    return f" for {tenant}" if tenant else ""
+
+
+def _check_tenant(policies: Path, tenant: str) -> None:
+    from gateway.config.faults import suggest
+    from gateway.config.schema.top import NAMED_SECTIONS
+    from gateway.config.source.document import Document
+
+    if tenant not in (known := Document(policies, os.environ, NAMED_SECTIONS).names("tenants")):
+        fail(f"The policy has no tenant {tenant!r}. {suggest(tenant, known)}")
 
 
 def _find(prompts: dict[str, "Prompt"], target: str) -> tuple["Prompt", str | None]:

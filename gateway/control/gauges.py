@@ -121,12 +121,27 @@ async def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
         if number % _AT_ONCE == 0:
             await asyncio.sleep(0)
         shares = dict.fromkeys(prompt.versions, 0)
+        unserved = _rolled_back_for_everyone(runtime, name)
         for version, buckets in prompt.shares:
-            shares[prompt.stable if version in runtime.rollouts.rolled_back.get(name, ()) else version] += buckets
+            shares[prompt.stable if version in unserved else version] += buckets
         figures[metric.SHARE] |= {key_of(name, version): buckets / BUCKETS for version, buckets in shares.items()}
-    if runtime.rollouts.rolled_back:
+    if runtime.rollouts.rolled_back or runtime.rollouts.rolled_back_by_tenant:
         undone = await runtime.ledger.read(rollbacks.in_force, _READ_TIMEOUT)
-        figures[metric.ROLLBACK] = {key_of(one.prompt, one.version): one.at for one in undone if one.prompt in prompts}
+        figures[metric.ROLLBACK] = {
+            key_of(one.prompt, one.version, one.tenant or ""): one.at for one in undone if one.prompt in prompts
+        }
+
+
+def _rolled_back_for_everyone(runtime: Runtime, prompt: str) -> frozenset[str]:
+    """Includes the versions that are rolled back, one tenant at a time, for all that may use the prompt."""
+    for_all = runtime.rollouts.rolled_back.get(prompt, frozenset())
+    if not (by_tenant := runtime.rollouts.rolled_back_by_tenant.get(prompt)):
+        return for_all
+    common = frozenset[str]().union(*by_tenant.values())
+    for tenant in runtime.policy.tenants.values():
+        if tenant.may_use_prompt(prompt) and not (common := common.intersection(by_tenant.get(tenant.name, ()))):
+            break
+    return for_all | common
 
 
 async def _time_the_loop(metrics: Metrics) -> None:

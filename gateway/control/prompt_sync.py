@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from gateway.config.policy import Policy, Webhook
 from gateway.control.immutability import edited, fault_for
-from gateway.control.prompt_copies import PromptCopies
+from gateway.control.prompt_copies import Copy, PromptCopies
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.prompts import rollbacks, stages, versions
 from gateway.model.version import Served, VersionKey
@@ -53,8 +53,8 @@ class PromptSync:
             raise
         self._stored.update(stored)
         self._take_over(stored.items())
-        self._follow(_by_prompt(undone), now)
-        await self._copies.save(now, rollouts.rolled_back, rollouts.served, self._replaced)
+        self._follow(_as_copy(undone, now))
+        await self._copies.save(now, rollouts, self._replaced)
         await self.save_served()
         if compare_all:
             await self._enter_stages(shares)
@@ -81,9 +81,9 @@ class PromptSync:
         if not self._known_at and (copy := await self._copies.from_disk()):
             self._take_over(copy.served)
             rollouts.unsaved |= dict(copy.served).keys()  # in case the database comes back without them
-            self._follow(copy.rolled_back, copy.at)
+            self._follow(copy)
         if (copy := await self._copies.from_shared_state()) and copy.at > self._known_at:
-            self._follow(copy.rolled_back, copy.at)
+            self._follow(copy)
 
     def _take_over(self, stored: Iterable[tuple[VersionKey, Served]]) -> None:
         served = self._runtime.rollouts.served
@@ -92,12 +92,14 @@ class PromptSync:
                 served[key] = content
                 self._replaced += 1
 
-    def _follow(self, rolled_back: dict[str, frozenset[str]], known_at: float) -> None:
-        self._known_at = known_at
-        if rolled_back != self._runtime.rollouts.rolled_back:
-            self._runtime.rollouts.rolled_back = rolled_back
-            in_force = sorted(f"{name}@{number}" for name, numbers in rolled_back.items() for number in numbers)
-            log.info("rollbacks changed", extra={"fields": {"in_force": in_force}})
+    def _follow(self, copy: Copy) -> None:
+        self._known_at, rollouts = copy.at, self._runtime.rollouts
+        by_tenant = rollouts.rolled_back_by_tenant if copy.by_tenant is None else copy.by_tenant
+        if (copy.rolled_back, by_tenant) != (rollouts.rolled_back, rollouts.rolled_back_by_tenant):
+            rollouts.rolled_back, rollouts.rolled_back_by_tenant = copy.rolled_back, by_tenant
+            in_force = sorted(f"{name}@{number}" for name, numbers in copy.rolled_back.items() for number in numbers)
+            tenants = {name: len(own) for name, own in by_tenant.items()}
+            log.info("rollbacks changed", extra={"fields": {"in_force": in_force, "tenants_rolled_back": tenants}})
 
     async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
         clock, prompts, due = self._runtime.clock, self._runtime.policy.prompts, []
@@ -134,7 +136,8 @@ class PromptSync:
     async def _announce_rollbacks(self) -> None:
         for rollback in await self._runtime.ledger.write(rollbacks.claim_unannounced):
             log.warning("prompt version rolled back", extra={"fields": rollback.to_json()})
-            text = f"{rollback.prompt}@{rollback.version} was rolled back by {rollback.actor}"
+            whom = f" for the tenant {rollback.tenant}" if rollback.tenant else ""
+            text = f"{rollback.prompt}@{rollback.version} was rolled back{whom} by {rollback.actor}"
             self._post("prompt.rollback", f"{text}: {rollback.reason}" if rollback.reason else text, rollback.to_json())
 
     def _post(self, event: str, text: str, fields: dict[str, Any]) -> None:
@@ -142,8 +145,10 @@ class PromptSync:
             self._alerts.post(self._runtime.policy.webhook, event, text, fields)
 
 
-def _by_prompt(undone: list[rollbacks.Rollback]) -> dict[str, frozenset[str]]:
-    by_prompt: dict[str, frozenset[str]] = {}
-    for rollback in undone:
-        by_prompt[rollback.prompt] = by_prompt.get(rollback.prompt, frozenset()) | {rollback.version}
-    return by_prompt
+def _as_copy(undone: list[rollbacks.Rollback], now: float) -> Copy:
+    for_all: dict[str, frozenset[str]] = {}
+    by_tenant: dict[str, dict[str, frozenset[str]]] = {}
+    for one in undone:
+        numbers, key = (by_tenant.setdefault(one.prompt, {}), one.tenant) if one.tenant else (for_all, one.prompt)
+        numbers[key] = numbers.get(key, frozenset()) | {one.version}
+    return Copy(now, for_all, [], by_tenant)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
-from gateway.control.guard import guard_rollouts
+from gateway.control.guard import RolloutGuard
 from gateway.control.immutability import new_edits
 from gateway.control.prompt_copies import PromptCopies
 from gateway.control.prompt_sync import Alerts, PromptSync
@@ -29,8 +29,10 @@ async def prompt_control(
         if faults := new_edits(old, new, runtime.rollouts.served):
             raise PolicyError(*faults)
 
+    rollout_guard = RolloutGuard(runtime.ledger, runtime.clock)
+
     def guard() -> Awaitable[None]:
-        return guard_rollouts(runtime.ledger, list(runtime.policy.prompts.values()), runtime.clock)
+        return rollout_guard.run_once(list(runtime.policy.prompts.values()))
 
     # Without `ledger`, replicas that share a Redis may each have a database, and rollbacks, of their own.
     sync = PromptSync(runtime, webhooks, PromptCopies(data_dir, runtime.traffic if runtime.policy.ledger else None))

@@ -74,6 +74,7 @@ class _Record(_Billed, gc=False):
     rollout_bucket: int | None = None
     api: str = ""
     cache: str | None = None
+    error_code: str | None = None
     finish_reason: str | None = None
     duration_ms: float | None = None
     first_token_ms: float | None = None
@@ -147,14 +148,17 @@ def to_booking(request_id: str, json: bytes, currency: str) -> Booking:
     return Booking(text, call, _spend_rows(record, started_at), responses, _prompt_call(record, started_at), made_ids)
 
 
-def call_to_vote_on(json: bytes) -> Row:
-    """The columns of `feedback` that come from the call."""
+def vote_row(json: bytes, positive: bool, given_at: int) -> Row:
+    """The row of `feedback` for a vote on the call with this record."""
     record = _decode(json)
     return (
         record.request_id,
         to_milliseconds(record.started_at),
         *map(storable, (record.prompt, record.prompt_version, _user_or_stand_in(record))),
-        is_evidence(record.assigned, record.cache, record.outcome),
+        is_evidence(record.assigned, record.cache, record.outcome, record.error_code),
+        positive,
+        given_at,
+        storable(record.tenant),
     )
 
 
@@ -170,12 +174,13 @@ def _prompt_call(record: _Record, started_at: int) -> Row | None:
         storable(record.prompt_version),
         storable(user),
         zlib.crc32(user.encode()) % LOTS,
-        is_evidence(record.assigned, record.cache, record.outcome),
+        is_evidence(record.assigned, record.cache, record.outcome, record.error_code),
         *map(storable, (record.outcome, record.cache, record.finish_reason)),
         orjson.dumps(record.tags).decode() if record.tags else None,
         record.duration_ms,
         record.first_token_ms,
         *_in_range((record.input_tokens, record.output_tokens, read_money(record.cost))),
+        *map(storable, (record.tenant, record.error_code)),
     )
 
 

@@ -5,7 +5,7 @@ Times are milliseconds since the epoch, and money is in billionths of the ledger
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "ledger_version"
 
 # The columns of `spend`, in its order.
@@ -184,12 +184,14 @@ prompt_calls = Table(
     Column("input_tokens", BigInteger, nullable=False),
     Column("output_tokens", BigInteger, nullable=False),
     Column("cost", BigInteger, nullable=False),
+    Column("tenant", Text),  # null in rows that release 0.1.0 wrote, as is the next
+    Column("error_code", Text),
     Index("prompt_calls_by_time", "started_at"),
-    Index("prompt_calls_by_version", "prompt", "evidence", "version", "started_at", "lot", "end_user"),
+    Index("prompt_calls_by_tenant", "prompt", "tenant", "evidence", "version", "started_at", "lot", "end_user"),
     sqlite_with_rowid=False,
 )
 
-# One vote per call. All but the last two columns are the call's.
+# One vote per call. All columns but `positive` and `given_at` are the call's.
 feedback = Table(
     "feedback",
     metadata,
@@ -201,8 +203,9 @@ feedback = Table(
     Column("evidence", Boolean, nullable=False),
     Column("positive", Boolean, nullable=False),
     Column("given_at", BigInteger, nullable=False),
+    Column("tenant", Text),  # null in rows that release 0.1.0 wrote
     Index("feedback_by_time", "started_at"),
-    Index("feedback_by_version", "prompt", "evidence", "version", "given_at"),
+    Index("feedback_by_tenant", "prompt", "tenant", "evidence", "version", "given_at"),
 )
 
 # Versions that have served a call.
@@ -226,6 +229,7 @@ rollout_stages = Table(
     Column("judged_since", BigInteger, nullable=False),
 )
 
+# The schedule of the guard's looks at all tenants together.
 guard_looks = Table(
     "guard_looks",
     metadata,
@@ -235,7 +239,20 @@ guard_looks = Table(
     Column("looked_at", BigInteger, nullable=False),
 )
 
-# Those in force. The audit trail has the earlier ones.
+# The schedule of its looks at each tenant.
+tenant_looks = Table(
+    "tenant_looks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    Column("seen", BigInteger, nullable=False),
+    Column("looked_at", BigInteger, nullable=False),
+    Column("checked_at", BigInteger, nullable=False),  # when a worker last asked whether a look was due
+    Column("judged_since", BigInteger, nullable=False),  # the stage's, or the tenant's own later rollback or resume
+)
+
+# Those in force for every tenant. The audit trail has the earlier ones.
 rollbacks = Table(
     "rollbacks",
     metadata,
@@ -246,6 +263,20 @@ rollbacks = Table(
     Column("reason", Text, nullable=False),
     Column("evidence", Text, nullable=False),  # JSON
     Column("announced", Boolean, nullable=False),  # a worker has taken it to the webhook
+)
+
+# Those in force for one tenant. Release 0.1.0 takes every row of `rollbacks` for everyone's, so these stand apart.
+tenant_rollbacks = Table(
+    "tenant_rollbacks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("evidence", Text, nullable=False),
+    Column("announced", Boolean, nullable=False),
+    Column("tenant", Text, primary_key=True),
 )
 
 audit = Table(

@@ -55,7 +55,7 @@ def _find(call: Call, name: str) -> Prompt:
 
 
 def _resolve(call: Call, prompt: Prompt, wanted: str) -> str:
-    if number := prompt.resolve(wanted, call.runtime.rollouts.rolled_back.get(prompt.name, ())):
+    if number := prompt.resolve(wanted, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name)):
         return number
     known = ", ".join(list(prompt.versions)[:10])
     raise invalid(f"The prompt `{prompt.name}` has no version `{wanted}`. Its latest are {known}.", "gateway.prompt")
@@ -71,7 +71,7 @@ async def _assign(call: Call, prompt: Prompt) -> str:
         body = call.request.body
         bucket = await sparing_the_loop(body.size, _bucket_of_conversation, prompt, body.fields)
     call.record.assigned, call.record.rollout_bucket = True, bucket
-    return prompt.assign(bucket, call.runtime.rollouts.rolled_back.get(prompt.name, ()))
+    return prompt.assign(bucket, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name))
 
 
 def _bucket_of_conversation(prompt: Prompt, fields: Document) -> int:

@@ -7,9 +7,15 @@ from gateway.rules.rollout import Version
 class Rollouts:
     def __init__(self) -> None:
         self.rolled_back: dict[str, frozenset[str]] = {}  # versions, by prompt
+        self.rolled_back_by_tenant: dict[str, dict[str, frozenset[str]]] = {}  # versions, by prompt and then by tenant
         self.served: dict[VersionKey, Served] = {}
         self.unsaved: set[VersionKey] = set()  # first served here, and not yet in the ledger
         self._restored: dict[tuple[str, str], Version] = {}  # by number and digest
+
+    def rolled_back_for(self, prompt: str, tenant: str) -> frozenset[str]:
+        """The versions that are rolled back for this tenant, alone or with everyone."""
+        own = self.rolled_back_by_tenant.get(prompt, {}).get(tenant, ())
+        return self.rolled_back.get(prompt, frozenset()).union(own)
 
     def as_served(self, prompt: str, version: Version) -> Version:
         """The policy's version, unless it has been edited since it first served a call."""

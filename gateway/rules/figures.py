@@ -46,9 +46,9 @@ class Figures:
 
 
 def figures_of(calls: Sequence[Observation]) -> Figures:
-    users: dict[str, list[Observation]] = {}
+    users: dict[tuple[str, str], list[Observation]] = {}
     for call in calls:
-        users.setdefault(call.user, []).append(call)
+        users.setdefault((call.tenant, call.user), []).append(call)
     measures = {}
     for name, read in (_RATES | _MEANS).items():
         tallies: list[Tally] = [(sum(values), len(values)) for values in map(read, users.values()) if values]
@@ -57,9 +57,10 @@ def figures_of(calls: Sequence[Observation]) -> Figures:
             measures[name] = Figure(estimate.value, len(tallies), estimate)
         elif tallies:
             measures[name] = Figure(tallies[0][0] / tallies[0][1], 1, None)
-    measures |= _percentiles("", [(c.user, c.duration_ms) for c in calls if c.duration_ms is not None])
+    named = [(f"{call.tenant}\0{call.user}", call) for call in calls]
+    measures |= _percentiles("", [(user, c.duration_ms) for user, c in named if c.duration_ms is not None])
     measures |= _percentiles(
-        "first_token_", [(c.user, c.first_token_ms) for c in calls if c.first_token_ms is not None]
+        "first_token_", [(user, c.first_token_ms) for user, c in named if c.first_token_ms is not None]
     )
     times = [call.started_at for call in calls]
     span = (min(times), max(times)) if times else None

@@ -4,27 +4,35 @@ The rollout's hash draws users by lot. So, if the versions are alike, whatever h
 broken script) was as likely to happen to a user of either. The test asks how often a lot would be this unkind to the
 candidate, after the stable version has been made worse by the tolerance. Each look may be wrong with a small chance,
 and these chances sum to FALSE_ALARMS over all measures, all candidates and all time.
+
+A tenant chooses its own users, requests and votes, so its calls alone can only condemn a version for that tenant
+(`judge`). A verdict for everyone needs several tenants (`judge_pooled`, `is_widespread`).
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from gateway.model.observation import FAILURES, Observation
-from gateway.model.version import Guard
+from gateway.model.observation import FAILURES, VERSION_REFUSALS, Observation
+from gateway.model.version import Content, Guard
 from gateway.rules.statistics import Tally, chance_of_excess, mean_and_error
 
 FALSE_ALARMS = 0.004
 LEAST_USERS = 30
 MOST_WEIGHT = 5  # however many calls a user makes, they weigh as much as this many
 
+LEAST_NEWS = 40  # between two looks
+POOLED_CALLS = 20_000  # of each version, which the tenants of a pooled look share equally
+
 _HALF_SPENT_AT = 400
+_TENANTS_LEFT_OUT = 5  # in turn, the most influential first; a pooled verdict must stand without each
 # The lot assumes that both versions vary alike. This second hurdle is for a candidate that only varies more.
 _LEAST_STANDARD_ERRORS = 2.5
 
 _Users: TypeAlias = list[list[float]]  # each user's values
+_Pool: TypeAlias = Mapping[str, tuple[_Users, _Users]]  # each tenant's users of the candidate and of the stable version
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +44,7 @@ class Look:
 
     @property
     def is_due(self) -> bool:
-        return self.news >= min(max(40, self.seen // 8), 1000)
+        return self.news >= min(max(LEAST_NEWS, self.seen // 8), 1000)
 
     @property
     def allowance(self) -> float:
@@ -57,6 +65,7 @@ class Finding:
     stable_calls: int
     chance: float  # of seeing this by luck
     threshold: float  # what the chance had to be under
+    tenants: int = 1
 
 
 def news_in(counts_by_user: Iterable[int]) -> int:
@@ -64,26 +73,141 @@ def news_in(counts_by_user: Iterable[int]) -> int:
     return sum(min(count, MOST_WEIGHT) for count in counts_by_user)
 
 
-def refusals_may_hide_a_fault(calls: Sequence[Observation]) -> bool:
-    """A tenant that is over its limits is refused under both versions, as fast as it can ask, and drowns the others."""
-    return sum(call.outcome == "refused" for call in calls) > len(calls) / 10
+def pooled_news(news_by_tenant: Sequence[int]) -> int:
+    """Leaves out the busiest tenant's, so that one tenant cannot use up the pooled looks."""
+    return sum(news_by_tenant) - max(news_by_tenant, default=0)
+
+
+def calls_per_tenant(tenants: int, calls: int = POOLED_CALLS) -> int:
+    """How many of each tenant's latest calls of a version a pooled look covers, out of about `calls` in all."""
+    return min(max(calls // max(tenants, 1), 4), 5000)
+
+
+def refusals_that_count(candidate: Content, stable: Content) -> frozenset[str]:
+    """The codes of the refusals that a difference between these versions can cause. They count for both alike."""
+    if candidate.model != stable.model:
+        return VERSION_REFUSALS
+    if candidate.fields != stable.fields:
+        return frozenset({"invalid_request", "forbidden"})
+    texts = [text for one in (candidate, stable) for text in (one.system or "", *(text for _, text in one.messages))]
+    has_variables = any("{{" in text or "{%" in text for text in texts)
+    shapes = [
+        (bool(one.system), [role for role, _ in one.messages], one.parameters, one.stop) for one in (candidate, stable)
+    ]
+    return frozenset({"invalid_request"} if has_variables or shapes[0] != shapes[1] else ())
 
 
 def judge(
     candidate: Sequence[Observation], stable: Sequence[Observation], guard: Guard, look: Look, trials: int = 1
 ) -> Finding | None:
-    """For calls of the same span of time that are all evidence. `trials` share the look's allowance."""
-    watched = {name: tolerance for name in _VALUES if (tolerance := getattr(guard, name)) is not None}
-    for measure, tolerance in watched.items():
-        ours, theirs = _by_user(measure, candidate), _by_user(measure, stable)
-        if min(len(ours), len(theirs)) < LEAST_USERS:
-            continue
-        threshold = FALSE_ALARMS * look.allowance / len(watched) / trials
-        if (chance := _chance(*_with_tolerance(measure, ours, theirs, tolerance))) < threshold:
-            figure = _p95 if measure == "p95" else _mean
-            sizes = len(ours), len(theirs), sum(map(len, ours)), sum(map(len, theirs))
-            return Finding(measure, figure(ours), figure(theirs), tolerance, *sizes, chance, threshold)
+    """Judges one tenant's calls, which are all evidence and of one span of time. `trials` share the allowance."""
+    for measure, tolerance, threshold in _watched(guard, look, trials):
+        if finding := _test(measure, _by_user(measure, candidate), _by_user(measure, stable), tolerance, threshold):
+            return finding
     return None
+
+
+def judge_pooled(
+    candidate: Sequence[Observation], stable: Sequence[Observation], guard: Guard, look: Look, trials: int = 1
+) -> Finding | None:
+    """Judges many tenants' calls together, in such a way that no single tenant can cause a verdict or prevent one."""
+    calls: dict[str, tuple[list[Observation], list[Observation]]] = defaultdict(lambda: ([], []))
+    for side, version in enumerate((candidate, stable)):
+        for call in version:
+            calls[call.tenant][side].append(call)
+    for measure, tolerance, threshold in _watched(guard, look, trials):
+        users = ((name, (_by_user(measure, ours), _by_user(measure, theirs))) for name, (ours, theirs) in calls.items())
+        pool = {name: sides for name, sides in users if any(sides)}
+        if min(map(len, _merged(pool))) < LEAST_USERS:
+            continue
+        if finding := _test_across_tenants(measure, pool, tolerance, threshold / 2):
+            return finding
+        # One tenant may be masking the fault. Any of them could be picked here, so all share the other half.
+        for masking in _possible_masks(_influences(measure, pool, tolerance)):
+            if finding := _test_across_tenants(measure, _without(pool, masking), tolerance, threshold / 2 / len(pool)):
+                return finding
+    return None
+
+
+def is_widespread(rolled_back: int, judged: int) -> bool:
+    """Whether so many of the tenants that were judged alone have been rolled back that all should be.
+
+    Two are enough among twenty. Among thousands, two could be false alarms.
+    """
+    return rolled_back >= max(2, judged / 10)
+
+
+def _watched(guard: Guard, look: Look, trials: int) -> list[tuple[str, float, float]]:
+    """Each measure with its tolerance and its share of the false alarms."""
+    watched = {name: tolerance for name in _VALUES if (tolerance := getattr(guard, name)) is not None}
+    allowance = FALSE_ALARMS * look.allowance / trials
+    return [(measure, tolerance, allowance / len(watched)) for measure, tolerance in watched.items()]
+
+
+def _test(measure: str, ours: _Users, theirs: _Users, tolerance: float, threshold: float) -> Finding | None:
+    if min(len(ours), len(theirs)) < LEAST_USERS:
+        return None
+    if (chance := _chance(*_with_tolerance(measure, ours, theirs, tolerance))) >= threshold:
+        return None
+    figure = _p95 if measure == "p95" else _mean
+    sizes = len(ours), len(theirs), sum(map(len, ours)), sum(map(len, theirs))
+    return Finding(measure, figure(ours), figure(theirs), tolerance, *sizes, chance, threshold)
+
+
+def _test_across_tenants(measure: str, pool: _Pool, tolerance: float, threshold: float) -> Finding | None:
+    """A finding that also stands without each of the tenants that do most to bring it about."""
+    if not (finding := _test(measure, *_merged(pool), tolerance, threshold)):
+        return None
+    influences = _influences(measure, pool, tolerance)
+    for tenant in sorted(pool, key=lambda name: influences[name].shift, reverse=True)[:_TENANTS_LEFT_OUT]:
+        if not _test(measure, *_merged(_without(pool, tenant)), tolerance, threshold):
+            return None
+    return replace(finding, tenants=len(pool))
+
+
+@dataclass(slots=True)
+class _Influence:
+    """What one tenant adds to a pooled comparison."""
+
+    shift: float = 0  # to the difference between the candidate's mean and the stable version's
+    variance: float = 0  # to that difference's variance
+    share: float = 0  # of the candidate's weight plus that of the stable version's
+
+
+def _influences(measure: str, pool: _Pool, tolerance: float) -> dict[str, _Influence]:
+    influences = {tenant: _Influence() for tenant in pool}
+    for side, tallies in enumerate(_with_tolerance(measure, *_merged(pool), tolerance)):
+        mean, weight, start = mean_and_error(tallies)[0], sum(count for _, count in tallies), 0
+        for tenant, users in pool.items():
+            own, influence = tallies[start : start + len(users[side])], influences[tenant]
+            start += len(own)
+            excesses, own_weight = [total - mean * count for total, count in own], sum(count for _, count in own)
+            # A side that is all one tenant's cannot be judged without it.
+            rest = weight - own_weight
+            influence.shift += (-1 if side else 1) * sum(excesses) / rest if rest else math.inf
+            influence.variance += sum((excess / weight) ** 2 for excess in excesses)
+            influence.share += own_weight / weight
+    return influences
+
+
+def _possible_masks(influences: Mapping[str, _Influence]) -> list[str]:
+    """The tenants that most favour the candidate, add the most noise, and dilute the others most."""
+    picks = (
+        min(influences, key=lambda name: influences[name].shift),
+        max(influences, key=lambda name: influences[name].variance),
+        max(influences, key=lambda name: influences[name].share),
+    )
+    return list(dict.fromkeys(picks))
+
+
+def _merged(pool: _Pool) -> tuple[_Users, _Users]:
+    return [user for ours, _ in pool.values() for user in ours], [
+        user for _, theirs in pool.values() for user in theirs
+    ]
+
+
+def _without(pool: _Pool, tenant: str) -> _Pool:
+    return {name: users for name, users in pool.items() if name != tenant}
 
 
 def _failures(calls: Sequence[Observation]) -> list[tuple[str, float]]:

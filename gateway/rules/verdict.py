@@ -1,6 +1,6 @@
 """Comparisons and the guard's findings in plain sentences."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Container, Mapping
 from decimal import Decimal
 
 from gateway.rules.comparison import Comparison
@@ -15,14 +15,16 @@ _MEASURES = {
 }
 
 
-def verdict(comparison: Comparison, rolled_back: Mapping[str, str]) -> str:
-    """A sentence for each version. `rolled_back` gives the reason by version."""
+def verdict(comparison: Comparison, reasons: Mapping[str, Mapping[str | None, str]], ended: Container[str] = ()) -> str:
+    """Says of each version whether it is rolled back and, unless it has `ended` for all its tenants, how it compares.
+
+    `reasons` has those of the rollbacks in force, by version and then by tenant. The tenant None is everyone.
+    """
     sentences = []
     for version in comparison.versions:
-        if version in rolled_back:
-            reason = rolled_back[version].rstrip(".")
-            sentences.append(f"{version} is rolled back{': ' if reason else ''}{reason}.")
-        elif version != comparison.baseline:
+        if version in reasons:
+            sentences.append(_rolled_back(version, reasons[version]))
+        if version not in ended and version != comparison.baseline:
             sentences.append(_against_baseline(comparison, version))
     return " ".join(sentences) or f"There is no version to compare with {comparison.baseline}."
 
@@ -35,7 +37,15 @@ def explain(finding: Finding, stable: str) -> str:
         compared = f"{finding.candidate / finding.stable - 1:,.1%} above that of {stable}"
     else:
         compared = f"above that of {stable}, whose calls were free"
-    return f"its {words} was {compared}, over {finding.candidate_calls:,} calls by {finding.candidate_users:,} users"
+    users = f"{finding.candidate_users:,} users{f' among {finding.tenants:,} tenants' if finding.tenants > 1 else ''}"
+    return f"its {words} was {compared}, over {finding.candidate_calls:,} calls by {users}"
+
+
+def some_names(names: Collection[str]) -> str:
+    """Such as `acme, globex, initech and 12 more`."""
+    first = sorted(names)[:3]
+    *others, last = [*first, f"{len(names) - 3:,} more"] if len(names) > 3 else first
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def amount(measure: str, value: float | str, *, signed: bool = False) -> str:
@@ -46,6 +56,15 @@ def amount(measure: str, value: float | str, *, signed: bool = False) -> str:
     if measure.endswith("_rate"):
         return f"{value:{sign}.1%}"
     return f"{value:{sign},.0f}{' ms' if measure.endswith('_ms') else ''}"
+
+
+def _rolled_back(version: str, reasons: Mapping[str | None, str]) -> str:
+    if None in reasons:
+        whom, reason = "", reasons[None]
+    else:
+        whom = f" for {some_names([tenant for tenant in reasons if tenant])}"
+        reason = next(iter(reasons.values())) if len(reasons) == 1 else ""
+    return f"{version} is rolled back{whom}{': ' if reason else ''}{reason.rstrip('.')}."
 
 
 def _against_baseline(comparison: Comparison, version: str) -> str:

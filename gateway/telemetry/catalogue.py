@@ -86,4 +86,9 @@ BUDGET_LIMIT = _define("shared", "budget_limit", _BUDGET, "A budget's limit, wit
 BUDGET_SPENT = _define("shared", "budget_spent", _BUDGET, "Spent in the current period.", scale=UNIT)
 BUDGET_HELD = _define("shared", "budget_held", _BUDGET, "Held for calls in flight.", scale=UNIT)
 SHARE = _define("shared", "rollout_share_ratio", "prompt prompt_version", "A version's share of users now.")
-ROLLBACK = _define("shared", "rollback_timestamp_seconds", "prompt prompt_version", "When a version was rolled back.")
+ROLLBACK = _define(
+    "shared",
+    "rollback_timestamp_seconds",
+    "prompt prompt_version tenant",
+    "When a version was rolled back, for a tenant or for all.",
+)

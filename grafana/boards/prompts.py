@@ -5,7 +5,7 @@ from grafana.promql import growth, percentile, rate, share, where
 
 BY = "prompt, prompt_version"
 LEGEND = "{{prompt}}@{{prompt_version}}"
-ROLLBACK_MARKS = {"useValueForTime": True, "titleFormat": "Rolled back", "textFormat": LEGEND}
+ROLLBACK_MARKS = {"useValueForTime": True, "titleFormat": "Rolled back", "textFormat": LEGEND + " {{tenant}}"}
 
 VERSIONS = where("prompt", "prompt_version", also='prompt!=""')
 
@@ -32,7 +32,7 @@ def build() -> Dashboard:
         "currency": "gateway_cost_total",
     }
     rollbacks = AnnotationQuery().name("Rollbacks").datasource(DATASOURCE).enable(True).icon_color("red")
-    rollbacks.expr(f"1000 * max by ({BY}) (gateway_rollback_timestamp_seconds{VERSIONS})")
+    rollbacks.expr(f"1000 * max by ({BY}, tenant) (gateway_rollback_timestamp_seconds{VERSIONS})")
     sent = growth(SENT, BY)
     side_by_side = {
         "Calls": ("short", sent),
@@ -88,7 +88,7 @@ def build() -> Dashboard:
         ),
         graph(
             "Rollout",
-            "Each version's share of users. A rollback takes it to zero.",
+            "Each version's share of users. A rollback for every tenant takes it to zero.",
             "percentunit",
             {LEGEND: f"max by ({BY}) (gateway_rollout_share_ratio{VERSIONS})"},
             8,

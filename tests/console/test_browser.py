@@ -103,6 +103,24 @@ def test_an_admin_rolls_back_and_resumes_by_keyboard(page, gateway):
     assert rollbacks(gateway) == []
 
 
+def test_an_admin_rolls_one_tenant_back_and_resumes_it(page, gateway):
+    sign_in(page, ADMIN_KEY, "/console/prompts?name=support-answer")
+    page.get_by_label("Tenant", exact=True).fill("docs")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    page.get_by_label("Reason for changing 1.1.0").fill("Too wordy")
+    page.get_by_role("button", name="Roll back 1.1.0 for docs").click()
+    expect(page.get_by_text("1.1.0 is rolled back for docs: Too wordy.")).to_be_visible()
+    assert [each["tenant"] for each in rollbacks(gateway)] == ["docs"]
+    follow(page, "Prompts")
+    expect(page.get_by_role("region", name="Prompts")).to_contain_text("Rolled back for docs")
+    follow(page, "support-answer")
+    page.get_by_label("Reason for resuming 1.1.0 for docs").fill("Fixed")
+    page.get_by_role("button", name="Resume for docs").click()
+    expect(page.get_by_role("region", name="History")).to_contain_text("Resumed 1.1.0 for docs")
+    assert rollbacks(gateway) == []
+
+
 def test_a_viewers_rollback_is_refused_even_with_the_button_enabled(page, gateway):
     sign_in(page, VIEWER_KEY, "/console/prompts?name=support-answer")
     button = page.get_by_role("button", name="Roll back 1.1.0")

@@ -2,6 +2,8 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from gateway.rules.rollout import bucket_of
 from tests.support.gateway import COMMAND, error_of, wait_for
 from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for
@@ -20,9 +22,9 @@ def policy(url, name, new="new", **settings):
     return rules
 
 
-def version_for_candidates(gateway, name):
+def version_for_candidates(gateway, name, key=KEY):
     user = next(user for n in range(99) if bucket_of(name, user := f"u{n}") < 5000)
-    return gateway.chat(user=user).headers["x-gateway-prompt"].partition("@")[2]
+    return gateway.chat(key, user=user).headers["x-gateway-prompt"].partition("@")[2]
 
 
 def test_a_failing_candidate_is_rolled_back_and_the_webhook_is_told(serve):
@@ -34,7 +36,9 @@ def test_a_failing_candidate_is_rolled_back_and_the_webhook_is_told(serve):
         wait_for(lambda: gateway.get("/admin/prompts/guarded/history", VIEWER_KEY).json()["history"])
         users = (f"u{n}" for n in range(10**6))
         wait_for(lambda: gateway.chat(user=next(users)) and receiver.heard)
-        assert "guarded@1.1.0 was rolled back by guard: its error rate was 100.0%" in receiver.heard[0].json["text"]
+        text = receiver.heard[0].json["text"]
+        assert "guarded@1.1.0 was rolled back for the tenant one by guard: its error rate was 100.0%" in text
+        assert version_for_candidates(gateway, "guarded", OTHER_KEY) == "1.1.0"
         assert version_for_candidates(gateway, "guarded") == "1.0.0"
     assert "1.1.0 (rolled back)" in gateway.run("prompts", "report", "guarded")
 
@@ -55,6 +59,40 @@ def test_operators_roll_back_and_resume_by_api_and_command(serve, provider):
     assert changed == [("cli", ""), ("adm", "tone")]
     assert gateway.get(f"{path}/diff?from=1.0.0&to=1.1.0", VIEWER_KEY).json()["diff"].endswith("-  old\n+  new")
     assert gateway.get("/admin/prompts", VIEWER_KEY).json()["prompts"][0]["stable"] == "1.0.0"
+
+
+def test_operators_roll_back_and_resume_one_tenant(launch, provider):
+    def versions():
+        return [version_for_candidates(gateway, "faq", key) for key in (KEY, OTHER_KEY)]
+
+    def gauge(name):
+        return [line for line in gateway.get("/metrics", ADMIN_KEY).text.splitlines() if line.startswith(name)]
+
+    gateway, path = launch(policy(provider.url, "faq")), "/admin/prompts/faq"
+    for tenant in ("tow", ""):
+        assert error_of(gateway.post(f"{path}/rollback", {"tenant": tenant}, ADMIN_KEY)) == (404, "not_found")
+    with pytest.raises(AssertionError, match="no tenant 'tow'"):
+        gateway.run("prompts", "rollback", "faq", "--tenant", "tow")
+    assert "Rolled back 1.1.0 for two" in gateway.run("prompts", "rollback", "faq", "--tenant", "two")
+    wait_for(lambda: versions() == ["1.1.0", "1.0.0"])
+    gateway.process.send_signal(signal.SIGTERM)
+    gateway.process.wait(60)
+    gateway.start()
+    assert versions() == ["1.1.0", "1.0.0"]
+    assert "rollback 1.1.0 for two" in gateway.run("prompts", "history", "faq")
+    assert "1.1.0 (50%, rolled back for 1 tenant)" in gateway.run("prompts", "report", "faq")
+    reports = [gateway.get(f"{path}/report?tenant={name}", VIEWER_KEY).json() for name in ("one", "two")]
+    assert [report["versions"][0]["rolled_back"] for report in reports] == [False, True]
+    assert ['tenant="two"' in line for line in gauge("gateway_rollback_timestamp_seconds")] == [True]
+
+    share = 'gateway_rollout_share_ratio{prompt="faq",prompt_version="1.1.0"}'
+    assert gauge(share) == [f"{share} 0.5"]
+    assert gateway.post(f"{path}/rollback", {"tenant": "one"}, ADMIN_KEY).json()["changed"] == ["1.1.0"]
+    wait_for(lambda: gauge(share) == [f"{share} 0.0"])
+    assert "Resumed 1.1.0 for two" in gateway.run("prompts", "resume", "faq", "--tenant", "two")
+    wait_for(lambda: versions() == ["1.0.0", "1.1.0"])
+    assert gateway.post(f"{path}/resume", {}, ADMIN_KEY).json()["changed"] == ["1.1.0"]
+    wait_for(lambda: versions() == ["1.1.0", "1.1.0"])
 
 
 def test_feedback_joins_a_tenants_own_call_to_its_labels_report(serve, provider):

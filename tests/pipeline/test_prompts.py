@@ -48,6 +48,14 @@ async def test_a_rolled_back_version_goes_only_to_those_who_name_it(rig):
         assert (await served(gateway, user=ON_NEW, gateway={"prompt": spec}))[0] == version
 
 
+async def test_one_tenants_rollback_moves_only_its_users_and_its_latest(rig):
+    gateway = rig(policy())
+    gateway.runtime.rollouts.rolled_back_by_tenant = {"faq": {"two": frozenset({"1.10.0"})}}
+    for spec in ("faq", "faq@latest"):
+        assert (await served(gateway, user=ON_NEW, gateway={"prompt": spec}, key=OTHER_KEY))[0] == "1.9.0"
+        assert (await served(gateway, user=ON_NEW, gateway={"prompt": spec}))[0] == "1.10.0"
+
+
 async def test_a_model_upgrade_rolls_out_within_the_tenants_list(rig):
     gateway = rig(policy({"model": "better"}, tenant={"models": ["chat"]}))
     client = await gateway.call(user=ON_NEW, key=OTHER_KEY)

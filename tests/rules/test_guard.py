@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from bench.rollouts import ROUGH, World, rollout
+from bench.rollouts import ROUGH, Tenants, World, rollout, rollout_among_tenants
 from gateway.model.observation import Observation
 from gateway.model.version import Guard
-from gateway.rules.guard import Look, judge
+from gateway.rules.guard import Look, is_widespread, judge, judge_pooled
 from gateway.rules.statistics import chance_of_excess
 
 FIRST_LOOK = Look(0, 40)
@@ -47,6 +47,36 @@ def test_a_stable_version_that_fails_fast_and_free_is_not_cheaper():
     assert judge(calls(300), stable, Guard(), FIRST_LOOK) is None
 
 
+def small_tenants(count, users, **fields):
+    return [call for n in range(count) for call in calls(users, tenant=f"t{n}", **fields)]
+
+
+HARMS = [{"outcome": "error"}, {"duration_ms": 500}, {"cost": 5000}, {"vote": False}]
+RUINOUS = [{"outcome": "error"}, {"duration_ms": 10**6, "cost": 10**12, "vote": False}]
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_no_single_tenant_brings_about_a_pooled_verdict(harm):
+    candidate, stable = small_tenants(40, 2), small_tenants(40, 10)
+    assert judge_pooled(candidate + calls(200, 5, tenant="x", **harm), stable, Guard(), FIRST_LOOK) is None
+    # Nor by making the stable version look better than the others find it.
+    candidate, stable = small_tenants(40, 2, **harm), small_tenants(40, 10, **harm)
+    assert judge_pooled(candidate, stable + calls(2000, tenant="x"), Guard(), FIRST_LOOK) is None
+
+
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("ruin", RUINOUS)
+@pytest.mark.parametrize("on_both_versions", [False, True])
+def test_no_single_tenant_prevents_a_pooled_verdict(harm, ruin, on_both_versions):
+    candidate = small_tenants(40, 2, **harm) + calls(500, 2, tenant="x", **ruin if on_both_versions else {})
+    stable = small_tenants(40, 10) + calls(500, 2, tenant="x", **ruin)
+    assert judge_pooled(candidate, stable, Guard(), FIRST_LOOK)
+
+
+def test_two_tenants_are_enough_unless_they_could_be_the_false_alarms_of_many():
+    assert [is_widespread(*counts) for counts in ((1, 1), (2, 2), (2, 20), (2, 21), (100, 1000))] == [0, 1, 1, 0, 1]
+
+
 def test_all_looks_together_stay_within_the_allowance():
     seen = spent = 0
     while seen < 10**7:
@@ -67,3 +97,8 @@ def test_simulated_rollouts_end_as_they_should():
     assert not any(rollout(replace(ROUGH, calls=200), seed) for seed in range(10))
     for world in (World(errors=0.1, calls=400), World(slower=2, calls=400)):
         assert sum(bool(rollout(world, seed)) for seed in range(10)) >= 9
+
+
+def test_simulated_rollouts_among_tenants_end_as_they_should():
+    assert rollout_among_tenants(Tenants(World(calls=200), 50, smears="new"), 1)[0] is None
+    assert rollout_among_tenants(Tenants(World(errors=0.2, calls=400), 50, smears="old"), 1)[0]

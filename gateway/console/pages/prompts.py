@@ -1,4 +1,4 @@
-from collections.abc import Container
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -15,7 +15,9 @@ from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import PromptQuery, read_moment
 from gateway.rules.rollout import BUCKETS, Prompt
+from gateway.rules.verdict import some_names
 
+_MOST_TENANTS_LISTED = 50
 _CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
 _DONE = {
     "rollback": "Rolled back. Within seconds, every replica serves its users the stable version.",
@@ -29,11 +31,18 @@ class Share(NamedTuple):
     percent: float  # what it serves now
     planned: float  # what the policy gives it
     is_stable: bool
-    is_rolled_back: bool
+    is_rolled_back: bool  # for every tenant in view
+    rolled_back_for: str  # otherwise, the tenants with a rollback of their own, in words
 
 
-def split_of(prompt: Prompt, rolled_back: Container[str]) -> list[Share]:
-    """The stable version first."""
+def split_of(prompt: Prompt, undone: Iterable[rollbacks.Rollback], tenant: str | None = None) -> list[Share]:
+    """The split for one tenant, or else for those without a rollback of their own. The stable version comes first."""
+    rolled_back, own = set(), dict[str, list[str]]()
+    for one in undone:
+        if one.tenant in (None, tenant):
+            rolled_back.add(one.version)
+        elif one.tenant and one.version != prompt.stable:
+            own.setdefault(one.version, []).append(one.tenant)
     serving = dict.fromkeys(prompt.versions, 0)
     for version, buckets in prompt.shares:
         serving[prompt.stable if version in rolled_back else version] += buckets
@@ -44,6 +53,7 @@ def split_of(prompt: Prompt, rolled_back: Container[str]) -> list[Share]:
             planned=100 * buckets / BUCKETS,
             is_stable=version == prompt.stable,
             is_rolled_back=version in rolled_back and version != prompt.stable,
+            rolled_back_for=some_names(own[version]) if version in own and version not in rolled_back else "",
         )
         for version, buckets in reversed(prompt.shares)
     ]
@@ -60,9 +70,14 @@ async def change(visit: Visit) -> Response:
         raise Problem(404, "The policy has no such prompt", "It may just have been removed. Choose one under Prompts.")
     if (action := form.get("action", "")) not in _CHANGES or not form.get("version"):
         raise BadQuery("Choose a version to roll back or resume.")
+    tenant = form.get("tenant", "").strip() or None
+    if tenant and action == "rollback" and tenant not in visit.policy.tenants:
+        raise Problem(404, "The policy has no such tenant", "Check its name, or leave it empty for every tenant.")
     why = (form["version"], visit.actor, form.get("reason", "").strip(), now)
-    changed = await visit.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why))
-    return redirect(link("prompts", name=prompt.name, done=action if changed else "nothing"))
+    changed = await visit.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why, tenant=tenant))
+    return redirect(
+        link("prompts", name=prompt.name, tenant=visit.asked("tenant"), done=action if changed else "nothing")
+    )
 
 
 async def _all(visit: Visit) -> Response:
@@ -71,10 +86,7 @@ async def _all(visit: Visit) -> Response:
     week = Period(today - timedelta(days=6), today, zone)
     use = await visit.analysts.run(use_of, set(prompts), week, visit.now)
     undone = await visit.runtime.ledger.read(rollbacks.in_force)
-    splits = {
-        name: split_of(prompt, {one.version for one in undone if one.prompt == name})
-        for name, prompt in prompts.items()
-    }
+    splits = {name: split_of(prompt, (one for one in undone if one.prompt == name)) for name, prompt in prompts.items()}
     labels = [name for name in use if name not in prompts]
     decimals = decimals_for(sum(totals.cost for totals in use.values()))
     return await visit.page("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
@@ -84,7 +96,8 @@ async def _one(visit: Visit, name: str) -> Response:
     prompt, now, before = visit.policy.prompts.get(name), visit.now.timestamp(), visit.asked("before")
     if before and not (before.isdecimal() and len(before) < 10):
         raise BadQuery("That is not a place in the history. Open the prompt again under Prompts.")
-    query = PromptQuery(name, read_moment(visit.asked("since"), visit.policy.timezone, now))
+    tenant = visit.asked("tenant")
+    query = PromptQuery(name, read_moment(visit.asked("since"), visit.policy.timezone, now), tenant=tenant)
     versions = visit.asked("old"), visit.asked("new")
     try:
         found = await visit.analysts.run(
@@ -96,12 +109,19 @@ async def _one(visit: Visit, name: str) -> Response:
         # A label is known only by its calls, which may be older than the window.
         return await visit.page("prompt_missing", 404, name=name, since=visit.asked("since"), cause=str(error))
     rows = sorted(found.report.rows(), key=lambda row: row["version"] != row["against"])
+    split = split_of(prompt, found.report.rollbacks, tenant) if prompt else []
+    for_all = {one.version for one in found.report.rollbacks if one.tenant is None}
+    own = [one for one in reversed(found.report.rollbacks) if one.version not in for_all and not tenant]
     return await visit.page(
         "prompt",
         name=name,
         prompt=prompt,
         report=found.report,
-        split=split_of(prompt, {one.version for one in found.report.rollbacks}) if prompt else [],
+        tenant=tenant,
+        split=split,
+        for_all=for_all,
+        tenant_rollbacks=own[:_MOST_TENANTS_LISTED],
+        unlisted=len(own[_MOST_TENANTS_LISTED:]),
         rows=rows,
         measures=measures_of(rows),
         compared=found.compared,

@@ -32,7 +32,7 @@ async def play(stage: Stage) -> None:
     rollback = prompt["rollbacks"][0]
     if rollback["actor"] != "guard":
         raise Surprise(f"The operator `{rollback['actor']}` rolled {rollback['version']} back before the guard did.")
-    stage.say(f"The guard has rolled {rollback['version']} back by itself: {rollback['reason']}.")
+    stage.say(f"The guard has rolled {rollback['version']} back for acme by itself: {rollback['reason']}.")
 
     affected = [user for user, version in served.items() if version == rollback["version"]][:_USERS_AT_ONCE]
 

@@ -1,57 +1,136 @@
 """Reads a prompt's calls, never more than a fixed number of them."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from gateway.ledger.labels import storable
+from gateway.ledger.prompts import tenants
 from gateway.ledger.rows import LOTS
+from gateway.ledger.schema import calls as records
 from gateway.ledger.schema import feedback, prompt_calls
 from gateway.model.observation import Observation
+from gateway.rules.guard import POOLED_CALLS, calls_per_tenant
 from gateway.rules.rollout import Prompt
 
 GUARD_CALLS = 20_000  # of each version
-_GUARD_SCAN = 400_000  # index entries that the database may pass over to find them
+_SCAN_FACTOR = 20  # the database may pass over so many index entries for each call that is wanted
+_MOST_POOLED_ROWS = 120_000
 _STABLE_USERS_PER_CANDIDATE = 20  # more would add next to nothing
 
 _c = prompt_calls.c
+# Rows of release 0.1.0 have no tenant of their own.
+_TENANT = func.coalesce(
+    _c.tenant, select(records.c.tenant).where(records.c.request_id == _c.request_id).scalar_subquery(), ""
+)
 _COLUMNS: tuple[ColumnElement[Any], ...] = (
     *(_c.version, _c.end_user, _c.outcome, _c.duration_ms, _c.cost, feedback.c.positive, _c.first_token_ms),
-    *(_c.input_tokens, _c.output_tokens, _c.finish_reason, _c.cache, _c.tags, _c.started_at),
+    *(_c.input_tokens, _c.output_tokens, _c.finish_reason, _c.cache, _c.tags, _c.started_at, _TENANT, _c.error_code),
 )
+
+# A tenant's window begins after its latest so many calls of either version, so both cover the same time.
+_POOLED = """
+, cutoffs AS MATERIALIZED (
+  SELECT t.tenant, t.since, ({candidate_cutoff}) AS candidate, ({stable_cutoff}) AS stable FROM tenants t
+), windows AS MATERIALIZED (
+  SELECT tenant,
+    CASE WHEN candidate >= coalesce(stable, 0) THEN candidate + 1 ELSE coalesce(stable + 1, since) END AS since
+  FROM cutoffs
+)
+SELECT c.version, c.end_user, c.outcome, c.duration_ms, c.cost, c.started_at, c.tenant, c.error_code,
+  (SELECT positive FROM feedback WHERE feedback.request_id = c.request_id)
+FROM windows t CROSS JOIN {calls_in_window} LIMIT :rows
+"""
+_CUTOFF = f"""
+SELECT started_at FROM prompt_calls c WHERE {tenants.EVIDENCE} AND c.version = {{}} AND c.started_at >= t.since
+ORDER BY started_at DESC LIMIT 1 OFFSET :each
+"""
+_IN_WINDOW = f"""
+{tenants.EVIDENCE} AND c.version IN (:version, :stable) AND c.started_at >= t.since
+AND (c.version = :version OR c.lot < :lots)
+"""
+# Both forms make the database look each tenant up in the index, rather than read all of the prompt's calls.
+_CALLS_IN_WINDOW = {
+    "sqlite": f"prompt_calls c INDEXED BY prompt_calls_by_tenant WHERE {_IN_WINDOW}",
+    "postgresql": f"LATERAL (SELECT * FROM prompt_calls c WHERE {_IN_WINDOW} OFFSET 0) c",
+}
+
+
+class Evidence(NamedTuple):
+    candidate: list[Observation]
+    stable: list[Observation]
+    start: int  # the time from which the calls are taken
 
 
 def between(
-    connection: Connection, prompt: str, start: int, end: int, most: int, *, evidence_only: bool = False
+    connection: Connection,
+    prompt: str,
+    start: int,
+    end: int,
+    most: int,
+    *,
+    evidence_only: bool = False,
+    tenant: str | None = None,
 ) -> list[Observation]:
     """Newest first."""
     conditions = [_c.prompt == storable(prompt), _c.started_at >= start, _c.started_at < end]
     if evidence_only:
         # Not `evidence = true`, which could lead the database to the wrong index.
         conditions.append(_c.evidence.is_not(False))
+    if tenant is not None:
+        conditions.append(_TENANT.in_([storable(tenant)]))
     return _latest(connection, conditions, most)
 
 
-def evidence(
-    connection: Connection, prompt: Prompt, version: str, since: int, *, refusals: bool = True
-) -> tuple[list[Observation], list[Observation], int]:
-    """The candidate's calls and the stable version's, and the time from which both are taken."""
+def search_start(connection: Connection, prompt: str, start: int, end: int, most: int) -> int:
+    """How far back `between` can go for `most` of one tenant's calls, without passing over too many of the others'."""
+    conditions = [_c.prompt == storable(prompt), _c.started_at < end]
+    return _scan_start(connection, conditions, start, max(most, GUARD_CALLS))
+
+
+def evidence(connection: Connection, prompt: Prompt, version: str, tenant: str, since: int) -> Evidence:
+    """One tenant's latest calls of the candidate and of the stable version, over the same time."""
+    own = [_c.prompt == prompt.name, _c.tenant == tenant, _c.evidence == True]  # noqa: E712
+    ours, our_start = _sample(connection, [*own, _c.version == version], since, LOTS)
+    theirs, start = _sample(connection, [*own, _c.version == prompt.stable], our_start, _stable_lots(prompt, version))
+    return Evidence([call for call in ours if call.started_at >= start], theirs, start)
+
+
+def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since: int, active: int) -> Evidence:
+    """The latest calls of every tenant that still gets the candidate. The `active` ones have an equal quota each."""
+    lots = _stable_lots(prompt, version)
+    each = calls_per_tenant(active, POOLED_CALLS * min(max(LOTS // lots, 1), _SCAN_FACTOR))
+    sql = _POOLED.format(
+        candidate_cutoff=_CUTOFF.format(":version"),
+        stable_cutoff=_CUTOFF.format(":stable"),
+        calls_in_window=_CALLS_IN_WINDOW[connection.dialect.name],
+    )
+    rows = tenants.query(connection, sql, prompt, version, since, each=each, lots=lots, rows=_MOST_POOLED_ROWS)
+    calls = [
+        Observation(number, user, outcome, duration, cost, vote, started_at=at, tenant=tenant, error_code=code)
+        for number, user, outcome, duration, cost, at, tenant, code, vote in rows.all()
+    ]
+    ours, theirs = ([call for call in calls if call.version == number] for number in (version, prompt.stable))
+    return Evidence(ours, theirs, min((call.started_at for call in calls), default=since))
+
+
+def _stable_lots(prompt: Prompt, version: str) -> int:
+    """Of every LOTS users of the stable version, how many are read."""
     shares = dict(prompt.shares)
-    lots = -(-LOTS * _STABLE_USERS_PER_CANDIDATE * shares[version] // max(shares[prompt.stable], 1))
-    wanted = [] if refusals else [_c.outcome != "refused"]
-    ours, our_start = _sample(connection, prompt.name, version, since, wanted)
-    theirs, start = _sample(connection, prompt.name, prompt.stable, our_start, [*wanted, _c.lot < lots])
-    return [call for call in ours if call.started_at >= start], theirs, start
+    return -(-LOTS * _STABLE_USERS_PER_CANDIDATE * shares[version] // max(shares[prompt.stable], 1))
+
+
+def _scan_start(connection: Connection, conditions: list[ColumnElement[bool]], since: int, wanted: int) -> int:
+    times = select(_c.started_at).where(*conditions, _c.started_at >= since).order_by(_c.started_at.desc())
+    return connection.scalar(times.offset(wanted * _SCAN_FACTOR).limit(1)) or since
 
 
 def _sample(
-    connection: Connection, prompt: str, version: str, since: int, wanted: list[ColumnElement[bool]]
+    connection: Connection, own: list[ColumnElement[bool]], since: int, lots: int
 ) -> tuple[list[Observation], int]:
-    own = [_c.prompt == prompt, _c.evidence == True, _c.version == version]  # noqa: E712
-    times = select(_c.started_at).where(*own, _c.started_at >= since).order_by(_c.started_at.desc())
-    since = connection.scalar(times.offset(_GUARD_SCAN).limit(1)) or since
-    conditions = [*own, _c.started_at >= since, *wanted]
+    since = _scan_start(connection, own, since, GUARD_CALLS)
+    conditions = [*own, _c.started_at >= since, _c.lot < lots]
     calls = _latest(connection, conditions, GUARD_CALLS)
     if len(calls) < GUARD_CALLS:
         return calls, since

@@ -13,7 +13,7 @@ from gateway.ledger.audit import iso
 from gateway.ledger.database import currency_of
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.prompts import observations, rollbacks, stages, versions
-from gateway.model.observation import Observation
+from gateway.model.observation import Observation, is_unrelated_failure
 from gateway.rules.comparison import Comparison, compare
 from gateway.rules.rollout import Prompt
 from gateway.rules.verdict import verdict
@@ -33,6 +33,7 @@ class PromptQuery:
     against: str | None = None  # None: the stable version; for labels, the one that was seen first
     guard_only: bool = False  # leaves out cache hits, and calls that the rollout did not assign
     max_calls: int = USUAL_CALLS
+    tenant: str | None = None  # None: all
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,21 +45,30 @@ class PromptReport:
     comparison: Comparison
     percents: Mapping[str, float]  # the policy's shares
     rollbacks: list[rollbacks.Rollback]
+    ended: frozenset[str]  # the versions that are rolled back for every tenant with calls in the report
     verdict: str
     notes: list[str]
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each version, or each version and value of the tag."""
-        rolled_back = {rollback.version for rollback in self.rollbacks}
         common = {"currency": self.currency, "from": iso(self.start), "to": iso(self.end)}
         return [
-            row | {"percent": self.percents.get(row["version"]), "rolled_back": row["version"] in rolled_back} | common
+            row
+            | {"percent": self.percents.get(row["version"]), "rolled_back": row["version"] in self.ended}
+            | {"rolled_back_for": self.tenants_rolled_back(row["version"])}
+            | common
             for row in self.comparison.rows()
         ]
+
+    def tenants_rolled_back(self, version: str) -> list[str]:
+        """The tenants that have a rollback of their own. Empty while the version is rolled back for everyone."""
+        tenants = [one.tenant for one in self.rollbacks if one.version == version]
+        return [] if None in tenants else sorted(filter(None, tenants))
 
     def to_json(self) -> dict[str, Any]:
         return {
             "prompt": self.query.name,
+            "tenant": self.query.tenant,
             "from": iso(self.start),
             "to": iso(self.end),
             "against": self.comparison.baseline,
@@ -75,8 +85,16 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     start, notes = _start(connection, prompt, query, end)
     if not 0 < query.max_calls <= MOST_CALLS:
         raise BadQuery(f"A report reads from 1 to {MOST_CALLS:,} calls.")
-    span = int(start * 1000), int(end * 1000) + 1
-    calls = observations.between(connection, query.name, *span, query.max_calls + 1, evidence_only=query.guard_only)
+    first, after = int(start * 1000), int(end * 1000) + 1
+    if (
+        query.tenant
+        and (reached := observations.search_start(connection, query.name, first, after, query.max_calls)) > first
+    ):
+        first, start = reached, reached / 1000
+        notes = ["The window is cut, since the prompt has many calls by others. Raise `max-calls` for a longer one."]
+    calls = observations.between(
+        connection, query.name, first, after, query.max_calls + 1, evidence_only=query.guard_only, tenant=query.tenant
+    )
     if len(calls) > query.max_calls:
         del calls[-1]
         start = calls[-1].started_at / 1000
@@ -84,11 +102,25 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     if not calls and prompt is None:
         raise BadQuery(f"The policy has no prompt {query.name!r}, and no call in this window has it as a label.")
     percents = {version: buckets / 100 for version, buckets in prompt.shares} if prompt else {}
-    comparison = compare(calls, list(percents), _baseline(prompt, query, calls), query.tag)
-    undone = [one for one in rollbacks.in_force(connection, query.name) if prompt and one.version != prompt.stable]
-    sentence = verdict(comparison, {one.version: one.reason for one in undone if one.version in percents})
-    currency = currency_of(connection)
-    return PromptReport(query, start, end, currency, comparison, percents, undone, sentence, notes + comparison.notes)
+    related = [call for call in calls if not is_unrelated_failure(call.outcome, call.error_code)]
+    if left_out := len(calls) - len(related):
+        notes.append(f"Calls that a budget, a limit or the gateway's own state stopped are left out: {left_out:,}.")
+    comparison = compare(related, list(percents), _baseline(prompt, query, calls), query.tag)
+    undone = [
+        one
+        for one in rollbacks.in_force(connection, query.name)
+        if prompt and one.version != prompt.stable and (not query.tenant or one.tenant in (None, query.tenant))
+    ]
+    reasons: dict[str, dict[str | None, str]] = {}
+    for one in undone:
+        reasons.setdefault(one.version, {})[one.tenant] = one.reason
+    callers = {call.tenant for call in calls}
+    ended = frozenset(version for version, whose in reasons.items() if None in whose or callers <= whose.keys())
+    sentence = verdict(comparison, {v: whose for v, whose in reasons.items() if v in percents}, ended & percents.keys())
+    notes += comparison.notes
+    return PromptReport(
+        query, start, end, currency_of(connection), comparison, percents, undone, ended, sentence, notes
+    )
 
 
 def report_as_json(connection: Connection, prompt: Prompt | None, query: PromptQuery, now: float) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Versions whose users have been sent back to the stable one, and the history of such changes."""
+"""Versions whose users have been sent back to the stable one, in one tenant or in all, and the history of that."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,10 +12,12 @@ from gateway.ledger.errors import BadQuery
 from gateway.ledger.labels import storable
 from gateway.ledger.prompts import stages
 from gateway.ledger.prompts.versions import subject_of
-from gateway.ledger.schema import rollbacks, rollout_stages
+from gateway.ledger.schema import rollbacks, rollout_stages, tenant_rollbacks
 from gateway.rules.rollout import Prompt
 
 MAX_REASON = 1000
+
+_TABLES = (rollbacks, tenant_rollbacks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +29,18 @@ class Rollback:
     reason: str
     evidence: Mapping[str, Any]
     announced: bool
+    tenant: str | None = None  # None: every tenant
 
     def to_json(self) -> dict[str, Any]:
         why = {"actor": self.actor, "reason": self.reason, "evidence": self.evidence}
-        return {"prompt": self.prompt, "version": self.version, "at": audit.iso(self.at), **why}
+        return {"prompt": self.prompt, "version": self.version, "tenant": self.tenant, "at": audit.iso(self.at), **why}
 
 
 def in_force(connection: Connection, prompt: str | None = None) -> list[Rollback]:
-    query = select(rollbacks).order_by(rollbacks.c.at)
-    return list(map(_read, connection.execute(query if prompt is None else query.filter_by(prompt=storable(prompt)))))
+    """Those for every tenant first, and the oldest first within each kind."""
+    wanted = {} if prompt is None else {"prompt": storable(prompt)}
+    queries = (select(table).filter_by(**wanted).order_by(table.c.at) for table in _TABLES)
+    return [_read(row) for query in queries for row in connection.execute(query)]
 
 
 def roll_back(
@@ -46,8 +51,13 @@ def roll_back(
     reason: str,
     now: float,
     evidence: Mapping[str, Any] | None = None,
+    *,
+    tenant: str | None = None,
 ) -> list[str]:
-    """One version, or else every candidate. Returns those that were not rolled back already. Raises BadQuery."""
+    """Rolls back one version or else every candidate, for one tenant or else for all.
+
+    Returns the versions that were not rolled back already. Raises BadQuery.
+    """
     if version is not None and version not in prompt.versions:
         raise BadQuery(f"{prompt.name} has no such version. It has {', '.join(prompt.versions)}.")
     if version == prompt.stable or not (wanted := [version] if version else prompt.candidates):
@@ -55,52 +65,88 @@ def roll_back(
             f"{prompt.stable} is the stable version of {prompt.name}, and only a candidate can be rolled back. "
             "To go back further, put an earlier version last in the policy's `rollout`, at 100 percent."
         )
-    done = _lock(connection, prompt.name, reason)
+    done = {one.version for one in _lock(connection, prompt.name, reason) if one.tenant in (None, tenant)}
     changed = [number for number in wanted if number not in done]
     for number in changed:
-        proof = orjson.dumps(evidence or {}).decode()
-        bulk.insert(connection, rollbacks, [(prompt.name, number, int(now * 1000), actor, reason, proof, False)])
-        details = {"version": number, "to": prompt.stable, "evidence": evidence or {}}
+        row = (prompt.name, number, int(now * 1000), actor, reason, orjson.dumps(evidence or {}).decode(), False)
+        if tenant is None:
+            bulk.insert(connection, rollbacks, [row])
+        else:
+            bulk.insert(connection, tenant_rollbacks, [(*row, tenant)])
+        details = {"version": number, **_whose(tenant), "to": prompt.stable, "evidence": evidence or {}}
         audit.note(connection, audit.Entry(now, actor, "prompt.rollback", subject_of(prompt.name), reason, details))
-        stages.start_afresh(connection, prompt.name, now, report_too=False)
+        _start_afresh(connection, prompt, tenant, now, report_too=False)
     return changed
 
 
 def resume(
-    connection: Connection, prompt: Prompt, version: str | None, actor: str, reason: str, now: float
+    connection: Connection,
+    prompt: Prompt,
+    version: str | None,
+    actor: str,
+    reason: str,
+    now: float,
+    *,
+    tenant: str | None = None,
 ) -> list[str]:
-    """One version, or else all. Returns those that were rolled back. The guard forgets what it has seen."""
-    done = _lock(connection, prompt.name, reason)
-    if version is not None and version not in prompt.versions and version not in done:
+    """Undoes the rollbacks of one version or else of all: one tenant's own, or else everyone's and each tenant's.
+
+    Returns the versions that were rolled back. The guard forgets what it has seen of those tenants. Raises BadQuery.
+    """
+    done = [one for one in _lock(connection, prompt.name, reason) if version in (None, one.version)]
+    if version is not None and version not in prompt.versions and not done:
         raise BadQuery(f"{prompt.name} has no such version. It has {', '.join(prompt.versions)}.")
-    changed = [number for number in done if version in (None, number)]
+    if tenant is not None:
+        for_all = {one.version for one in done if one.tenant is None and one.version in prompt.versions} - {
+            prompt.stable
+        }
+        done = [one for one in done if one.tenant == tenant and one.version not in for_all]
+        if for_all and not done:
+            raise BadQuery(
+                f"{prompt.name}@{min(for_all)} is rolled back for every tenant. "
+                "Resume it without naming a tenant, or pin this tenant to it in the policy."
+            )
+    changed = list(dict.fromkeys(one.version for one in done))
     for number in changed:
-        connection.execute(rollbacks.delete().filter_by(prompt=prompt.name, version=number))
-        entry = audit.Entry(now, actor, "prompt.resume", subject_of(prompt.name), reason, {"version": number})
-        audit.note(connection, entry)
-        stages.start_afresh(connection, prompt.name, now, report_too=True)
+        for table in _TABLES if tenant is None else (tenant_rollbacks,):
+            connection.execute(table.delete().filter_by(prompt=prompt.name, version=number, **_whose(tenant)))
+        details = {"version": number, **_whose(tenant)}
+        audit.note(connection, audit.Entry(now, actor, "prompt.resume", subject_of(prompt.name), reason, details))
+        _start_afresh(connection, prompt, tenant, now, report_too=True)
     return changed
 
 
 def claim_unannounced(connection: Connection) -> list[Rollback]:
-    """Each is returned once, to one worker, whoever made it."""
-    update = rollbacks.update().where(~rollbacks.c.announced).values(announced=True)
-    return list(map(_read, connection.execute(update.returning(*rollbacks.c))))
+    """Each is returned once, to one worker, whoever made it. The oldest comes first."""
+    updates = (table.update().where(~table.c.announced).values(announced=True).returning(*table.c) for table in _TABLES)
+    claimed = [_read(row) for update in updates for row in connection.execute(update)]
+    return sorted(claimed, key=lambda one: (one.at, one.tenant is None))
 
 
 def history(connection: Connection, prompt: str, *, before: int | None = None, limit: int = 100) -> list[audit.Entry]:
     return audit.entries(connection, subject_of(prompt), before=before, limit=limit)
 
 
-def _lock(connection: Connection, prompt: str, reason: str) -> list[str]:
-    """Keeps other changes to this prompt waiting, and returns its versions that are rolled back."""
+def _lock(connection: Connection, prompt: str, reason: str) -> list[Rollback]:
+    """Keeps other changes to this prompt waiting, and returns its rollbacks."""
     if len(reason) > MAX_REASON or not reason.isprintable():
         raise BadQuery(f"Give the reason in one line of at most {MAX_REASON:,} characters.")
     bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0)])
     stages.find(connection, prompt, lock=True)
-    return [rollback.version for rollback in in_force(connection, prompt)]
+    return in_force(connection, prompt)
+
+
+def _whose(tenant: str | None) -> dict[str, str]:
+    return {} if tenant is None else {"tenant": tenant}
+
+
+def _start_afresh(connection: Connection, prompt: Prompt, tenant: str | None, now: float, *, report_too: bool) -> None:
+    if tenant is None:
+        stages.start_afresh(connection, prompt.name, now, report_too=report_too)
+    else:
+        stages.start_tenant_afresh(connection, prompt, tenant, now)
 
 
 def _read(row: Row[Any]) -> Rollback:
-    evidence = orjson.loads(row.evidence)
-    return Rollback(row.prompt, row.version, row.at / 1000, row.actor, row.reason, evidence, row.announced)
+    prompt, version, at, actor, reason, evidence, announced, *tenant = tuple(row)
+    return Rollback(prompt, version, at / 1000, actor, reason, orjson.loads(evidence), announced, *tenant)

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, select
 from gateway.ledger import audit, bulk
 from gateway.ledger.labels import storable
 from gateway.ledger.prompts.versions import subject_of
-from gateway.ledger.schema import guard_looks, rollout_stages
+from gateway.ledger.schema import guard_looks, rollout_stages, tenant_looks
 from gateway.rules.rollout import Prompt
 
 
@@ -51,7 +51,7 @@ def enter(connection: Connection, prompts: Sequence[Prompt], now: float) -> None
     since = int(now * 1000)
     update = rollout_stages.update().where(name == bindparam("name")).values(since=since, judged_since=since)
     connection.execute(update, [{"name": prompt.name, "shares": wanted[prompt.name]} for prompt in changed])
-    connection.execute(guard_looks.delete().where(guard_looks.c.prompt.in_([prompt.name for prompt in changed])))
+    _forget_looks(connection, [prompt.name for prompt in changed])
     audit.note(connection, *(_audit_entry(prompt, wanted[prompt.name], now) for prompt in changed))
 
 
@@ -64,4 +64,17 @@ def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.Entry:
 def start_afresh(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
     times = dict.fromkeys(("judged_since", "since") if report_too else ("judged_since",), int(now * 1000))
     connection.execute(rollout_stages.update().filter_by(prompt=prompt).values(times))
-    connection.execute(guard_looks.delete().filter_by(prompt=prompt))
+    _forget_looks(connection, [prompt])
+
+
+def start_tenant_afresh(connection: Connection, prompt: Prompt, tenant: str, now: float) -> None:
+    """Makes the guard forget one tenant's calls so far. What it knows of the other tenants stays."""
+    connection.execute(tenant_looks.delete().filter_by(prompt=prompt.name, tenant=tenant))
+    moment = int(now * 1000)
+    rows = [(prompt.name, version, tenant, 0, moment, moment, moment) for version in prompt.candidates]
+    bulk.insert(connection, tenant_looks, rows)
+
+
+def _forget_looks(connection: Connection, prompts: list[str]) -> None:
+    for table in (guard_looks, tenant_looks):
+        connection.execute(table.delete().where(table.c.prompt.in_(prompts)))

@@ -30,7 +30,8 @@ def render(report: PromptReport) -> str:
     groups: dict[str | None, list[dict[str, Any]]] = {}
     for row in report.rows():
         groups.setdefault(row.get("tag_value"), []).append(row)
-    lines = [f"{report.query.name}, {iso(report.start)[:19]} to {iso(report.end)[:19]} UTC, in {report.currency}"]
+    name = f"{report.query.name} for {report.query.tenant}" if report.query.tenant else report.query.name
+    lines = [f"{name}, {iso(report.start)[:19]} to {iso(report.end)[:19]} UTC, in {report.currency}"]
     for value, rows in groups.items():
         heading = f"{report.query.tag}={'(none)' if value is None else value}" if report.query.tag else ""
         lines += ["", *_table(heading, rows)]
@@ -50,6 +51,8 @@ def _table(heading: str, rows: list[dict[str, Any]]) -> list[str]:
 
 def _title(row: dict[str, Any]) -> str:
     state = "rolled back" if row["rolled_back"] else None if row["percent"] is None else f"{row['percent']:g}%"
+    if (tenants := len(row["rolled_back_for"])) and state and not row["rolled_back"]:
+        state += f", rolled back for {tenants:,} tenant{'s' if tenants > 1 else ''}"
     return f"{row['version']} ({state})" if state else str(row["version"])
 
 

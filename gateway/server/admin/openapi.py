@@ -48,7 +48,8 @@ _WHY = {"at": _TIME, "actor": _TEXT, "reason": _TEXT}
 _BEFORE = {"before": _count("The id of the last entry of the page before.", 2**31 - 1)}
 _PROVIDER, _MODEL = {"provider": _TEXT}, {"model": _text("As the provider knows it. Absent: all of its models.")}
 _TENANT, _KEY = {"tenant": _TEXT}, {"key": _text("The key's name, its hash or the start of that, or the key itself.")}
-_VERSION = {"version": _text("Absent: every candidate.")}
+_ROLLBACK = {"version": _text("Absent: every candidate."), "tenant": _text("Absent: every tenant.")}
+_WHOSE = {"tenant": _or_null(_TEXT) | {"description": "Null: every tenant."}}
 _FIELDS = ("tenant", "cost_center", "key", "user", "model", "provider", "provider_model", "prompt", "prompt_version")
 _MOMENT = "ISO 8601, or a duration such as 24h for so long ago."
 
@@ -65,21 +66,23 @@ _SCHEMAS = {
         {"removed": _or_null(_WHOLE) | {"description": "For a purge: the entries that this worker removed."}},
         description="Also has the terms that it was given, such as `provider` or `tenant`.",
     ),
-    "Rollback": _object({"prompt": _TEXT, "version": _TEXT, **_WHY, "evidence": _ANY}),
+    "Rollback": _object({"prompt": _TEXT, "version": _TEXT, **_WHOSE, **_WHY, "evidence": _ANY}),
     "Prompt": _object(
         {"name": _TEXT, "versions": _list(_TEXT), "stable": _TEXT, "guarded": _FLAG, "report": _TEXT}
         | {"rollout": _list(_object({"version": _TEXT, "percent": _NUMBER})), "rollbacks": _list(_named("Rollback"))}
     ),
     "Version": _object(
-        {"version": _TEXT, "requests": _WHOLE, "users": _WHOLE, "cost": _MONEY, "rolled_back": _FLAG}
+        {"version": _TEXT, "requests": _WHOLE, "users": _WHOLE, "cost": _MONEY}
+        | {"rolled_back": _FLAG | {"description": "For everyone, or for each tenant with calls in the report."}}
+        | {"rolled_back_for": _list(_TEXT) | {"description": "The tenants with a rollback of their own."}}
         | {name: _or_null(_MONEY if name == "cost_per_call" else _NUMBER) for name in MEASURES}
         | {"differences": _ANY | {"description": "By measure: `difference`, and its 95% interval `low` to `high`."}}
     ),
     "PromptReport": _object(
         {"prompt": _TEXT, "from": _TIME, "to": _TIME, "against": _TEXT, "verdict": _TEXT, "notes": _list(_TEXT)}
-        | {"rollbacks": _list(_named("Rollback")), "versions": _list(_named("Version"))}
+        | {**_WHOSE, "rollbacks": _list(_named("Rollback")), "versions": _list(_named("Version"))}
     ),
-    "Changed": _object({"prompt": _TEXT, "changed": _list(_TEXT)}),
+    "Changed": _object({"prompt": _TEXT, **_WHOSE, "changed": _list(_TEXT)}),
 }
 _SPEND = {
     "month": _text("Such as 2030-01. Default: this month."),
@@ -93,6 +96,7 @@ _REPORT = {
     "since": _text(f"{_MOMENT} Default: the rollout's present stage, within the last week."),
     "until": _text(_MOMENT),
     "tag": _text("Compares within each value of this tag."),
+    "tenant": _text("Only this tenant's calls and the rollbacks that apply to it."),
     "against": _text("The version to compare with. Default: the stable one."),
     "guard-only": _FLAG | {"description": "Only the calls that the guard counts."},
     "max-calls": _count("Reads the latest so many calls. Default: 20,000.", 200_000),
@@ -113,8 +117,8 @@ _READS: dict[str, tuple[str, Json, Json]] = {
 }
 # Each with its summary, and its body's required and optional fields.
 _CHANGES: dict[str, tuple[str, Json, Json]] = {
-    "prompts/{name}/rollback": ("Send a candidate's users to the stable version", {}, _VERSION),
-    "prompts/{name}/resume": ("Undo a rollback", {}, _VERSION),
+    "prompts/{name}/rollback": ("Send a candidate's users to the stable version", {}, _ROLLBACK),
+    "prompts/{name}/resume": ("Undo one tenant's rollback, or all rollbacks", {}, _ROLLBACK),
     "incident/disable/target": ("Disable a provider or one of its models", _PROVIDER | _REASON, _MODEL),
     "incident/disable/tenant": ("Disable a tenant", _TENANT | _REASON, {}),
     "incident/disable/key": ("Disable a tenant's key", _KEY | _REASON, _TENANT),

@@ -16,7 +16,7 @@ from gateway.server.requests import json_response, query_number, runtime_of, sma
 from gateway.wire.body import Body
 
 _MOST_CALLS = 200_000  # a replica's memory and time are for calls; the command takes more
-_SETTINGS = ("since", "until", "tag", "against", "guard-only", "max-calls")
+_SETTINGS = ("since", "until", "tag", "against", "guard-only", "max-calls", "tenant")
 
 
 async def list_prompts(request: Request) -> Response:
@@ -47,7 +47,8 @@ async def report(request: Request) -> Response:
     since, until = (read_moment(asked.get(end), runtime.policy.timezone, now) for end in ("since", "until"))
     most = query_number(request, "max-calls", _MOST_CALLS) or USUAL_CALLS
     guard_only = asked.get("guard-only") == "true"
-    query = PromptQuery(name, since, until, asked.get("tag") or None, asked.get("against") or None, guard_only, most)
+    tag, against, tenant = (asked.get(setting) or None for setting in ("tag", "against", "tenant"))
+    query = PromptQuery(name, since, until, tag, against, guard_only, most, tenant)
     return json_response(await analysts_of(request).run(report_as_json, portable(prompt), query, now))
 
 
@@ -82,12 +83,19 @@ async def _change(request: Request, change: Callable[..., list[str]]) -> Respons
     if (prompt := runtime.policy.prompts.get(request.path_params["name"])) is None:
         raise gateway_error("not_found", "The policy has no such prompt. GET /admin/prompts lists them.")
     body = Body(await small_body(request) or b"{}").fields
-    # A misspelt `version` must not be taken for all versions.
-    if body.keys() - {"version", "reason"} or not all(value is None or type(value) is str for value in body.values()):
-        raise invalid('The body is empty, or like {"version": "1.1.0", "reason": "wrong tone"}.')
+    # A misspelt `version` or `tenant` must not be taken for all of them.
+    if body.keys() - {"version", "tenant", "reason"} or not all(type(v) is str or v is None for v in body.values()):
+        raise invalid('The body is empty, or like {"version": "1.1.0", "tenant": "acme", "reason": "wrong tone"}.')
+    # A tenant that has left the policy can still be resumed.
+    if (
+        (tenant := body.get("tenant")) is not None
+        and change is rollbacks.roll_back
+        and tenant not in runtime.policy.tenants
+    ):
+        raise gateway_error("not_found", "The policy has no such tenant. Check its name, or name none for all.")
     why = (body.get("version"), operator.name, body.get("reason") or "", runtime.clock.wall())
-    changed = await runtime.ledger.write(lambda connection: change(connection, prompt, *why))
-    return json_response({"prompt": prompt.name, "changed": changed})
+    changed = await runtime.ledger.write(lambda connection: change(connection, prompt, *why, tenant=tenant))
+    return json_response({"prompt": prompt.name, "tenant": tenant, "changed": changed})
 
 
 ROUTES = [

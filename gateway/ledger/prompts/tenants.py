@@ -1,0 +1,43 @@
+"""The SQL with which the guard finds the tenants of a rollout, at a cost that does not grow with their calls."""
+
+from typing import Any
+
+from sqlalchemy import Connection, CursorResult, text
+
+from gateway.rules.rollout import Prompt
+
+# Defines `tenants`: of the first :most that have called :prompt and come :after a name, those for which :version is
+# not rolled back. Each has the time `since` which its calls are judged. `names` steps through the index from one tenant
+# to the next (a loose index scan), where SELECT DISTINCT would read every call.
+_STILL_IN_ROLLOUT = """
+WITH RECURSIVE names(tenant, number) AS (
+  SELECT (SELECT min(tenant) FROM prompt_calls WHERE prompt = :prompt AND tenant > :after), 1
+  UNION ALL
+  SELECT (SELECT min(tenant) FROM prompt_calls c WHERE c.prompt = :prompt AND c.tenant > names.tenant), number + 1
+  FROM names WHERE tenant IS NOT NULL AND number < :most
+), tenants AS MATERIALIZED (
+  SELECT names.tenant, coalesce(l.judged_since, :since) AS since, coalesce(l.seen, 0) AS seen,
+    coalesce(l.looked_at, :since) AS looked_at, coalesce(l.checked_at, :since) AS checked_at
+  FROM names LEFT JOIN tenant_looks l
+    ON l.prompt = :prompt AND l.version = :version AND l.tenant = names.tenant AND l.judged_since >= :since
+  WHERE names.tenant IS NOT NULL
+    AND names.tenant NOT IN (SELECT tenant FROM tenant_rollbacks WHERE prompt = :prompt AND version = :version)
+)
+"""
+
+# For a subquery on `prompt_calls` or `feedback` as `c`, within a query on `tenants` as `t`.
+EVIDENCE = "c.prompt = :prompt AND c.tenant = t.tenant AND c.evidence = true"
+
+
+def query(
+    connection: Connection, sql: str, prompt: Prompt, version: str, since: int, **values: str | int
+) -> CursorResult[Any]:
+    """Runs `sql` as the continuation of a WITH clause that defines `names` and `tenants`.
+
+    `since` is the stage's `judged_since`. The values `after` and `most` choose a page of the tenants.
+    """
+    if connection.dialect.name == "postgresql":
+        # It takes these index look-ups for heavy work, and would spend seconds compiling them.
+        connection.exec_driver_sql("SET LOCAL jit = off")
+    common = {"prompt": prompt.name, "version": version, "stable": prompt.stable, "since": since}
+    return connection.execute(text(_STILL_IN_ROLLOUT + sql), {"after": "", "most": 2**31 - 1, **common, **values})
