@@ -84,6 +84,10 @@ class PromptSync:
             self._follow(copy)
         if (copy := await self._copies.from_shared_state()) and copy.at > self._known_at:
             self._follow(copy)
+        if not self._known_at:
+            # Any candidate may have been rolled back, so none gets its share until this worker knows.
+            prompts = self._runtime.policy.prompts.values()
+            rollouts.rolled_back = {one.name: frozenset(one.candidates) for one in prompts if one.candidates}
 
     def _take_over(self, stored: Iterable[tuple[VersionKey, Served]]) -> None:
         served = self._runtime.rollouts.served

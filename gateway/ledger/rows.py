@@ -12,7 +12,7 @@ import orjson
 
 from gateway.ledger.labels import storable
 from gateway.model.money import Money
-from gateway.model.observation import is_evidence
+from gateway.model.observation import BUCKET_USER, is_evidence
 
 Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
 
@@ -188,7 +188,7 @@ def _user_or_stand_in(record: _Record) -> str:
     """Calls with no user that began with the same message got their version together, so they count as one user."""
     if record.user:  # A digest, since a third long label would not fit in an entry of a PostgreSQL index.
         return hashlib.blake2b(record.user.encode(), digest_size=12).hexdigest()
-    return record.request_id if record.rollout_bucket is None else f"bucket {record.rollout_bucket}"
+    return record.request_id if record.rollout_bucket is None else f"{BUCKET_USER}{record.rollout_bucket}"
 
 
 def _spend_rows(record: _Record, started_at: int) -> list[Row]:

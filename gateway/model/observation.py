@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gateway.model.money import Money
 
+BUCKET_USER = "bucket "  # with its number, stands in for the user of a call that names none
 FAILURES = frozenset({"error", "timeout", "refused"})
 
 # A version can cause these, by a variable that callers do not send or a model that they cannot use. Any other refusal

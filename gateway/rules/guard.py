@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from gateway.model.observation import FAILURES, VERSION_REFUSALS, Observation
+from gateway.model.observation import BUCKET_USER, FAILURES, VERSION_REFUSALS, Observation
 from gateway.model.version import Content, Guard
 from gateway.rules.statistics import Tally, chance_of_excess, mean_and_error
 
@@ -32,7 +32,8 @@ _TENANTS_LEFT_OUT = 5  # in turn, the most influential first; a pooled verdict m
 _LEAST_STANDARD_ERRORS = 2.5
 
 _Users: TypeAlias = list[list[float]]  # each user's values
-_Pool: TypeAlias = Mapping[str, tuple[_Users, _Users]]  # each tenant's users of the candidate and of the stable version
+_NamedUsers: TypeAlias = Mapping[str, list[float]]
+_Pool: TypeAlias = Mapping[str, tuple[_NamedUsers, _NamedUsers]]  # by tenant: the candidate's and the stable version's
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +103,8 @@ def judge(
 ) -> Finding | None:
     """Judges one tenant's calls, which are all evidence and of one span of time. `trials` share the allowance."""
     for measure, tolerance, threshold in _watched(guard, look, trials):
-        if finding := _test(measure, _by_user(measure, candidate), _by_user(measure, stable), tolerance, threshold):
+        ours, theirs = (list(_by_user(measure, calls).values()) for calls in (candidate, stable))
+        if finding := _test(measure, ours, theirs, tolerance, threshold):
             return finding
     return None
 
@@ -176,7 +178,8 @@ class _Influence:
 
 def _influences(measure: str, pool: _Pool, tolerance: float) -> dict[str, _Influence]:
     influences = {tenant: _Influence() for tenant in pool}
-    for side, tallies in enumerate(_with_tolerance(measure, *_merged(pool), tolerance)):
+    ours, theirs = ([user for users in pool.values() for user in users[side].values()] for side in (0, 1))
+    for side, tallies in enumerate(_with_tolerance(measure, ours, theirs, tolerance)):
         mean, weight, start = mean_and_error(tallies)[0], sum(count for _, count in tallies), 0
         for tenant, users in pool.items():
             own, influence = tallies[start : start + len(users[side])], influences[tenant]
@@ -201,9 +204,18 @@ def _possible_masks(influences: Mapping[str, _Influence]) -> list[str]:
 
 
 def _merged(pool: _Pool) -> tuple[_Users, _Users]:
-    return [user for ours, _ in pool.values() for user in ours], [
-        user for _, theirs in pool.values() for user in theirs
-    ]
+    """Equal names in two tenants are two users. Equal buckets are one: the same first message is the same task."""
+    sides: tuple[_Users, _Users] = [], []
+    for side, merged in enumerate(sides):
+        buckets: dict[str, list[float]] = defaultdict(list)
+        for users in pool.values():
+            for name, values in users[side].items():
+                if name.startswith(BUCKET_USER):
+                    buckets[name] += values
+                else:
+                    merged.append(values)
+        merged.extend(buckets.values())
+    return sides
 
 
 def _without(pool: _Pool, tenant: str) -> _Pool:
@@ -231,11 +243,11 @@ def _thumbs_down(calls: Sequence[Observation]) -> list[tuple[str, float]]:
 _VALUES = {"error_rate": _failures, "p95": _durations, "cost": _costs, "negative_feedback": _thumbs_down}
 
 
-def _by_user(measure: str, calls: Sequence[Observation]) -> _Users:
+def _by_user(measure: str, calls: Sequence[Observation]) -> _NamedUsers:
     users = defaultdict(list)
     for user, value in _VALUES[measure](calls):
         users[user].append(value)
-    return list(users.values())
+    return users
 
 
 def _with_tolerance(measure: str, ours: _Users, theirs: _Users, tolerance: float) -> tuple[list[Tally], list[Tally]]:

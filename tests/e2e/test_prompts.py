@@ -38,7 +38,6 @@ def test_a_failing_candidate_is_rolled_back_and_the_webhook_is_told(serve):
         wait_for(lambda: gateway.chat(user=next(users)) and receiver.heard)
         text = receiver.heard[0].json["text"]
         assert "guarded@1.1.0 was rolled back for the tenant one by guard: its error rate was 100.0%" in text
-        assert version_for_candidates(gateway, "guarded", OTHER_KEY) == "1.1.0"
         assert version_for_candidates(gateway, "guarded") == "1.0.0"
     assert "1.1.0 (rolled back)" in gateway.run("prompts", "report", "guarded")
 

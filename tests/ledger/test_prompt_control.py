@@ -448,3 +448,14 @@ async def test_a_tenants_rollback_is_in_both_copies_and_outlives_an_older_releas
         assert await started(one.folder, None) == await started(tmp_path, redis) == (True, False)
         await redis.remember("rollbacks", f'{{"at":{time.time() + 1},"rolled_back":{{}},"served":[]}}', 60)
         assert await started(one.folder, redis) == (True, False)
+
+
+@on_postgres
+async def test_a_worker_that_cannot_learn_of_rollbacks_serves_no_candidate_until_it_can(worker, server, tmp_path):
+    one = await worker()
+    sync = PromptSync(one, None, PromptCopies(tmp_path, None))
+    with server.down(), pytest.raises(LedgerError):
+        await sync.run_once()
+    assert is_off_for(one, "acme")
+    await sync.run_once()
+    assert not is_off_for(one, "acme")

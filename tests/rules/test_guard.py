@@ -73,6 +73,13 @@ def test_no_single_tenant_prevents_a_pooled_verdict(harm, ruin, on_both_versions
     assert judge_pooled(candidate, stable, Guard(), FIRST_LOOK)
 
 
+def test_a_first_message_that_many_tenants_share_is_one_user():
+    def task(bucket, cost):
+        return [call._replace(user=f"bucket {bucket}") for call in small_tenants(100, 1, cost=cost)]
+
+    assert judge_pooled(task(1, 5000), task(9000, 1000), Guard(), FIRST_LOOK) is None
+
+
 def test_two_tenants_are_enough_unless_they_could_be_the_false_alarms_of_many():
     assert [is_widespread(*counts) for counts in ((1, 1), (2, 2), (2, 20), (2, 21), (100, 1000))] == [0, 1, 1, 0, 1]
 
