@@ -72,7 +72,7 @@ def next_tenants(
     Also returns the name to go on after, which is empty at the end of the list.
     """
     rollout = candidate.prompt, candidate.version, candidate.stage.judged_since
-    rows = tenants.query(connection, _PAGE, *rollout, after=after, most=most, each=LEAST_NEWS).all()
+    rows = tenants.query(connection, _PAGE, *rollout, after=after, most=most, each=LEAST_NEWS)
     schedules = [TenantSchedule(*row[:-1]) for row in rows if row.unchecked >= LEAST_NEWS]
     return [one for one in schedules if not _is_pausing(one.seen, one.looked_at, now)], rows[-1].tenant or ""
 
@@ -130,11 +130,12 @@ def pooled_look(connection: Connection, candidate: Candidate, now: float) -> tup
     seen, looked_at = connection.execute(query).first() or (0, since)
     if _is_pausing(seen, looked_at, now):
         return Look(seen, 0), 0
-    if (active := tenants.query(connection, _ACTIVE, prompt, version, since).scalar_one()) < 2:
+    [(active,)] = tenants.query(connection, _ACTIVE, prompt, version, since)
+    if active < 2:
         return Look(seen, 0), active
     sql, each = f"SELECT {_NEWS} FROM tenants t", calls_per_tenant(active)
-    news = tenants.query(connection, sql, prompt, version, since, looked_at=looked_at, each=each).scalars()
-    return Look(seen, pooled_news(list(map(int, news)))), active
+    news = tenants.query(connection, sql, prompt, version, since, looked_at=looked_at, each=each)
+    return Look(seen, pooled_news([int(count) for (count,) in news])), active
 
 
 def claim_pooled_look(connection: Connection, candidate: Candidate, look: Look, now: float) -> bool:

@@ -109,7 +109,7 @@ def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since:
     rows = tenants.query(connection, sql, prompt, version, since, each=each, lots=lots, rows=_MOST_POOLED_ROWS)
     calls = [
         Observation(number, user, outcome, duration, cost, vote, started_at=at, tenant=tenant, error_code=code)
-        for number, user, outcome, duration, cost, at, tenant, code, vote in rows.all()
+        for number, user, outcome, duration, cost, at, tenant, code, vote in rows
     ]
     ours, theirs = ([call for call in calls if call.version == number] for number in (version, prompt.stable))
     return Evidence(ours, theirs, min((call.started_at for call in calls), default=since))

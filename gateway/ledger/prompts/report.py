@@ -114,8 +114,10 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     reasons: dict[str, dict[str | None, str]] = {}
     for one in undone:
         reasons.setdefault(one.version, {})[one.tenant] = one.reason
-    callers = {query.tenant} if query.tenant else {call.tenant for call in calls} or {None}
-    ended = frozenset(version for version, whose in reasons.items() if None in whose or callers <= whose.keys())
+    callers = {query.tenant} if query.tenant else {call.tenant for call in calls}
+    ended = frozenset(
+        version for version, whose in reasons.items() if None in whose or (callers and callers <= whose.keys())
+    )
     sentence = verdict(comparison, {v: whose for v, whose in reasons.items() if v in percents}, ended & percents.keys())
     notes += comparison.notes
     return PromptReport(

@@ -1,8 +1,9 @@
 """The SQL with which the guard finds the tenants of a rollout, at a cost that does not grow with their calls."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, text
+from sqlalchemy import Connection, text
 
 from gateway.rules.rollout import Prompt
 
@@ -31,8 +32,8 @@ EVIDENCE = "c.prompt = :prompt AND c.tenant = t.tenant AND c.evidence = true"
 
 def query(
     connection: Connection, sql: str, prompt: Prompt, version: str, since: int, **values: str | int
-) -> CursorResult[Any]:
-    """Runs `sql` as the continuation of a WITH clause that defines `names` and `tenants`.
+) -> Sequence[Any]:
+    """Runs `sql` as the continuation of a WITH clause that defines `names` and `tenants`, and returns the rows.
 
     `since` is the stage's `judged_since`. The values `after` and `most` choose a page of the tenants.
     """
@@ -40,4 +41,5 @@ def query(
         # It takes these index look-ups for heavy work, and would spend seconds compiling them.
         connection.exec_driver_sql("SET LOCAL jit = off")
     common = {"prompt": prompt.name, "version": version, "stable": prompt.stable, "since": since}
-    return connection.execute(text(_STILL_IN_ROLLOUT + sql), {"after": "", "most": 2**31 - 1, **common, **values})
+    every_tenant = {"after": "", "most": 2**31 - 1}
+    return connection.execute(text(_STILL_IN_ROLLOUT + sql), every_tenant | common | values).all()
