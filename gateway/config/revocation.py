@@ -47,7 +47,7 @@ def keys_still_held(
     """
     listed, defined = _listings(document), files_of_owners(document)
     unlisted = good.keys.keys() - listed.keys()
-    mentioned = _mentions(document, good) if unlisted else {}
+    mentioned = _mentions(document, good, unlisted) if unlisted else {}
     if unlisted == good.keys.keys() and not mentioned and _is_unfinished(document, files):
         return dict(in_force)
     held = {}
@@ -118,15 +118,17 @@ def _digest_of(text: str) -> bytes:
     return bytes.fromhex(text[7:]) if text[:7].lower() == "sha256:" else hashlib.sha256(text.encode()).digest()
 
 
-def _mentions(document: Document, good: Policy) -> dict[bytes, _Listing]:
+def _mentions(document: Document, good: Policy, unlisted: set[bytes]) -> dict[bytes, _Listing]:
     """Return the keys that are anywhere in a file with a fault, since a typo can hide a key that nobody removed."""
     # While one file cannot be parsed, the faults of the others are not known.
     suspects = {fault.file for fault in document.faults} if document.is_complete else document.texts.keys()
     mentioned: dict[bytes, _Listing] = {}
     for file in suspects & document.texts.keys():
         lines = without_comments(document.texts[file])
-        for digest in digests_in(lines, document.environ) & good.keys.keys():
-            mentioned.setdefault(digest, _Listing())
+        found = digests_in(lines, document.environ) & good.keys.keys()
+        if found.isdisjoint(unlisted):
+            continue
+        mentioned |= {digest: _Listing() for digest in found - mentioned.keys()}
         for name in ("expires", "role"):
             for value, mapping in settings_in(lines, name):
                 if len(beside := [each for each in digests_in(mapping, document.environ) if each in mentioned]) == 1:
