@@ -2,6 +2,7 @@ from gateway.pipeline.cache.answers import cached_answer
 from gateway.pipeline.cache.embeddings import cached_embeddings
 from gateway.pipeline.cache.entry import Fetch, note_bypass
 from gateway.pipeline.cache.sharing import cache_directives
+from gateway.pipeline.cache.stored_responses import drop_deleted_response
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.wire.linked_files import has_linked_file
@@ -12,6 +13,8 @@ from gateway.wire.server_tools import server_tool
 
 async def through_cache(call: Call, routes: list[Route], fetch: Fetch) -> None:
     caching = call.model.cache
+    if caching and call.method == "DELETE":
+        await drop_deleted_response(call)
     if caching is None or not (call.api.name in REPLAYS or call.api.name == "embeddings"):
         await fetch()
     elif reason := await _reason_to_bypass(call, any_temperature=caching.any_temperature):

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from gateway.pipeline.cache.context import tags_of
 from gateway.pipeline.cache.entry import note_miss
+from gateway.pipeline.cache.stored_responses import note_stored_response
 from gateway.pipeline.call import Call
 from gateway.state.cache.backend import MAX_VALUE_BYTES, Found, Lease
 from gateway.state.cache.flights import Ending
@@ -84,6 +85,7 @@ class Sharing:
         }
         if not new:
             return None, "unshared"
+        await note_stored_response(self._call, new, self._ttl)
         if not await self._backend.put(new, tags, self._ttl, found.stamp, self._call.tenant.name):
             return None, "left"  # purged meanwhile, so one of the others asks again
         values = [value for key, old in zip(self._keys, found.values, strict=True) if (value := new.get(key, old))]
