@@ -90,7 +90,8 @@ TENANT_SCENARIOS = {
     "100 tenants, worse by the tolerances": (Tenants(World(0.02, 1.2, 1.2, 0.21, calls=600), 100), 0, 0.01),
     "100 tenants, identical, one smears it": (Tenants(SMALL, 100, smears="new"), 0, 0.01),
     "2 tenants, errors 10% in one": (Tenants(World(errors=0.1, calls=800, users=4400), 2, affected=1), 0, 0.01),
-    "2 tenants, errors 10%": (Tenants(World(errors=0.1, calls=800, users=4400), 2), 0.95, 1),
+    # Each of the two must be caught alone, for which the target is 95%.
+    "2 tenants, errors 10%": (Tenants(World(errors=0.1, calls=800, users=4400), 2), 0.95**2, 1),
     "100 tenants, errors 10%": (Tenants(replace(SMALL, errors=0.1), 100), 0.95, 1),
     "2,200 tenants, errors 10%": (Tenants(replace(SMALL, errors=0.1), 2200), 0.95, 1),
     "100 tenants, latency doubles": (Tenants(replace(SMALL, slower=2), 100), 0.95, 1),

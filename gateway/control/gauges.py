@@ -2,15 +2,19 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Container, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
+
+from sqlalchemy import Connection
 
 from gateway import __version__
 from gateway.config.policy import Policy, Tenant
 from gateway.ledger.prompts import rollbacks
+from gateway.ledger.prompts.tenants import all_rolled_back
 from gateway.pipeline.runtime import Runtime
-from gateway.rules.rollout import BUCKETS
+from gateway.rules.rollout import BUCKETS, Prompt
 from gateway.telemetry import catalogue as metric
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tally import Figures, combine, key_of
@@ -116,32 +120,35 @@ def _slices_of_tenants(policy: Policy) -> Iterator[list[Tenant | None]]:
 
 
 async def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
-    prompts = runtime.policy.prompts
+    prompts, rollouts = runtime.policy.prompts, runtime.rollouts
     for number, (name, prompt) in enumerate(prompts.items(), 1):
         if number % _AT_ONCE == 0:
             await asyncio.sleep(0)
-        shares = dict.fromkeys(prompt.versions, 0)
-        unserved = _rolled_back_for_everyone(runtime, name)
-        for version, buckets in prompt.shares:
-            shares[prompt.stable if version in unserved else version] += buckets
-        figures[metric.SHARE] |= {key_of(name, version): buckets / BUCKETS for version, buckets in shares.items()}
-    if runtime.rollouts.rolled_back or runtime.rollouts.rolled_back_by_tenant:
-        undone = await runtime.ledger.read(rollbacks.in_force, _READ_TIMEOUT)
-        figures[metric.ROLLBACK] = {
-            key_of(one.prompt, one.version, one.tenant or ""): one.at for one in undone if one.prompt in prompts
-        }
+        _note_shares(prompt, rollouts.rolled_back.get(name, ()), figures)
+    if rollouts.rolled_back or rollouts.rolled_back_by_tenant:
+        undone, ended = await runtime.ledger.read(partial(_read_rollbacks, prompts), _READ_TIMEOUT)
+        figures[metric.ROLLBACK] = {key_of(one.prompt, one.version, one.tenant or ""): one.at for one in undone}
+        for name, versions in ended.items():
+            _note_shares(prompts[name], versions.union(rollouts.rolled_back.get(name, ())), figures)
 
 
-def _rolled_back_for_everyone(runtime: Runtime, prompt: str) -> frozenset[str]:
-    """Includes the versions that are rolled back, one tenant at a time, for all that may use the prompt."""
-    for_all = runtime.rollouts.rolled_back.get(prompt, frozenset())
-    if not (by_tenant := runtime.rollouts.rolled_back_by_tenant.get(prompt)):
-        return for_all
-    common = frozenset[str]().union(*by_tenant.values())
-    for tenant in runtime.policy.tenants.values():
-        if tenant.may_use_prompt(prompt) and not (common := common.intersection(by_tenant.get(tenant.name, ()))):
-            break
-    return for_all | common
+def _read_rollbacks(
+    prompts: Mapping[str, Prompt], connection: Connection
+) -> tuple[list[rollbacks.Rollback], dict[str, set[str]]]:
+    """Those in force, and each prompt's versions that all of its callers have had rolled back one by one."""
+    undone = [one for one in rollbacks.in_force(connection) if one.prompt in prompts]
+    ended: dict[str, set[str]] = {}
+    for (name, version), count in Counter((one.prompt, one.version) for one in undone if one.tenant).items():
+        if all_rolled_back(connection, prompts[name], version, count):
+            ended.setdefault(name, set()).add(version)
+    return undone, ended
+
+
+def _note_shares(prompt: Prompt, rolled_back: Container[str], figures: Figures) -> None:
+    shares = dict.fromkeys(prompt.versions, 0)
+    for version, buckets in prompt.shares:
+        shares[prompt.stable if version in rolled_back else version] += buckets
+    figures[metric.SHARE] |= {key_of(prompt.name, version): buckets / BUCKETS for version, buckets in shares.items()}
 
 
 async def _time_the_loop(metrics: Metrics) -> None:

@@ -88,7 +88,7 @@ def build() -> Dashboard:
         ),
         graph(
             "Rollout",
-            "Each version's share of users. A rollback for every tenant takes it to zero.",
+            "Each version's share of users. A rollback for all of the prompt's tenants takes it to zero.",
             "percentunit",
             {LEGEND: f"max by ({BY}) (gateway_rollout_share_ratio{VERSIONS})"},
             8,

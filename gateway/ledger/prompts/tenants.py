@@ -43,3 +43,10 @@ def query(
     common = {"prompt": prompt.name, "version": version, "stable": prompt.stable, "since": since}
     every_tenant = {"after": "", "most": 2**31 - 1}
     return connection.execute(text(_STILL_IN_ROLLOUT + sql), every_tenant | common | values).all()
+
+
+def all_rolled_back(connection: Connection, prompt: Prompt, version: str, rollbacks: int) -> bool:
+    """Whether the version's `rollbacks` for single tenants cover every tenant that has called the prompt."""
+    sql = "SELECT (SELECT count(tenant) FROM names), (SELECT count(*) FROM tenants)"
+    [(callers, remaining)] = query(connection, sql, prompt, version, 0, most=rollbacks + 1)
+    return bool(callers and not remaining)
