@@ -72,6 +72,7 @@ class Provider:
     identity: Identity | None = None  # where there is no `api_key`, and a cloud's credentials stand in
     max_stops: int | None = None  # None: as its kind has it
     shared_ids: frozenset[str] = frozenset()  # of what it keeps, which every tenant may name
+    id_owners: frozenset[tuple[str, str]] = frozenset()  # ids of what it keeps, each with the only tenant that may
 
 
 class PriceBook(Protocol):

@@ -9,15 +9,13 @@ from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from gateway.ledger import bulk
 from gateway.ledger.adoption import adopt, wind_up
 from gateway.ledger.alarm import Alarm, log
 from gateway.ledger.appender import Appender
 from gateway.ledger.errors import LedgerError, cause_of
 from gateway.ledger.journal import Journal, Position
 from gateway.ledger.retention import prune
-from gateway.ledger.schema import in_flight
-from gateway.ledger.store import Store, _log_unusable, _set_aside
+from gateway.ledger.store import Store
 
 INTERVAL = 0.5  # Longer makes larger and cheaper batches, but a record must be visible everywhere within 2 s.
 ADOPTION_INTERVAL = 1.0
@@ -26,20 +24,9 @@ PRUNING_INTERVAL = 60.0
 _UNWRITTEN_PER_TRANSACTION = 1024
 
 
-class WorkerStore(Store):
-    def book_unwritten(self, journal: str, lines: list[bytes]) -> None:
-        """Book final records that the journal could not take, and which so have no position in it."""
-        batch = self._batch(lines)
-        with self.database.writing() as connection:
-            bulk.delete(connection, in_flight, list(batch.ended))
-            self._book_ended(connection, batch)
-            _set_aside(connection, journal, batch)
-        _log_unusable(journal, batch)
-
-
 class Drain(threading.Thread):
     def __init__(
-        self, data_dir: Path, journal: Journal, appender: Appender, store: WorkerStore, retention: float | None
+        self, data_dir: Path, journal: Journal, appender: Appender, store: Store, retention: float | None
     ) -> None:
         # A daemon, so that a stuck database cannot keep the process alive. The journal outlives it.
         super().__init__(name="ledger-drain", daemon=True)

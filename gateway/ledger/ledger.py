@@ -16,13 +16,14 @@ from gateway.ledger import lookup, spent
 from gateway.ledger.alarm import log
 from gateway.ledger.appender import Appender
 from gateway.ledger.database import Database
-from gateway.ledger.drain import Drain, WorkerStore
+from gateway.ledger.drain import Drain
 from gateway.ledger.errors import LedgerError, Unavailable, cause_of
 from gateway.ledger.journal import Journal
 from gateway.ledger.lane import Lane
 from gateway.ledger.recent import RecentRecords
 from gateway.ledger.rows import to_milliseconds
 from gateway.ledger.scope import Scope
+from gateway.ledger.store import Store
 from gateway.model.money import Money
 from gateway.model.secret import Secret
 
@@ -62,7 +63,7 @@ class Ledger:
     ) -> None:
         self.data_dir = data_dir.absolute()
         self._database = Database(self.data_dir, url)
-        self._store = WorkerStore(self._database, currency, timezone)
+        self._store = Store(self._database, currency, timezone)
         self._retention = retention
         self._recent = RecentRecords()
         self._finds, self._budgets, self._reports, self._others = map(Lane, ("find", "budget", "report", "other"))

@@ -54,6 +54,15 @@ class Store:
             _set_aside(connection, journal, batch)
         _log_unusable(journal, batch)
 
+    def book_unwritten(self, journal: str, lines: list[bytes]) -> None:
+        """Book final records that the journal could not take, and which so have no position in it."""
+        batch = self._batch(lines)
+        with self.database.writing() as connection:
+            bulk.delete(connection, in_flight, list(batch.ended))
+            self._book_ended(connection, batch)
+            _set_aside(connection, journal, batch)
+        _log_unusable(journal, batch)
+
     def note_gap(self, journal: str, start: float, end: float) -> None:
         """Records of calls that began in this time may never arrive."""
         first = int(start * 1000)

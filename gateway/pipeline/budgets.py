@@ -8,9 +8,11 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money
 from gateway.pipeline.bridges import bridged
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.estimate import explain_bound
 from gateway.pipeline.identify import use_request
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.output_cap import LEAST_CAP, cost_at, largest_cap_within, left_of_max_cost
+from gateway.pipeline.restrictions import allowed_routes
 from gateway.pipeline.routes import find_routes
 from gateway.state.budgets.terms import Spender, Standing
 from gateway.wire.held_context import held_context
@@ -38,7 +40,7 @@ async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
     with suppress(CallError):
         use_request(call, replace(asked, model=name))
         choose_model(call)
-        cheaper = find_routes(call)
+        cheaper = allowed_routes(call, find_routes(call))
         if _price_of_a_like_call(call, cheaper[0]) < price:
             able = await bridged(call, cheaper)
             call.first_choice = False
@@ -83,7 +85,10 @@ def over_ceiling(call: Call, route: Route) -> CallError | None:
 
 def _advice(call: Call, route: Route, left: Money) -> str | None:
     fits = largest_cap_within(call, route, left, route.cap.tokens) if call.api.generates else 0
-    return f"A max_tokens of {fits} would fit." if fits else None
+    advice = [f"A max_tokens of {fits} would fit." if fits else None]
+    if left > 0:  # Otherwise no change to the request would help.
+        advice.append(explain_bound(call, route))
+    return " ".join(filter(None, advice)) or None
 
 
 def _price_of_a_like_call(call: Call, route: Route) -> Money:

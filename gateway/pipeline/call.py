@@ -19,6 +19,7 @@ from gateway.rules.prices import PriceList
 from gateway.state.budgets.terms import Spender
 from gateway.wire.api import Api
 from gateway.wire.bridge import Bridge, ProviderFormat
+from gateway.wire.held_context import Reference
 from gateway.wire.request import Request
 
 
@@ -104,6 +105,7 @@ class Call:
         self.has_budgets = False
         self.is_capped = False  # one of its budgets refuses calls at its limit
         self.served_by: Route | None = None
+        self.unconfirmed_ids: dict[str, Reference] = {}  # that it has claimed, and no provider has yet accepted
         self.interruption: CallError | CallerLeft | None = None
         self.caller_left = False
         self.seconds_to_read_on: Callable[[], float] | None = None  # asks the attempt under way, if the caller leaves

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import orjson
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.meter import charged_usage
-from gateway.pipeline.ownership import IdOwners, is_claimed_by_naming
+from gateway.pipeline.ownership import is_claimed_by_naming, not_yours
 from gateway.pipeline.threads import sparing_the_loop
 from gateway.wire.documents import Document, as_name, as_object
 from gateway.wire.held_context import IdKind, Reference, canonical_id, find_references, storable_id
@@ -26,9 +25,6 @@ MOST_IDS = 5000  # that one call may name
 _NOTED_FOR = 3600
 _RESPONSES_APIS = ("responses", "compact", "input_tokens")
 _NAMED_BY_URL = ("bucket_object", "gemini_file")  # the only kinds that survive translation
-
-_OWNERS = WeakKeyDictionary[object, IdOwners]()
-_UNCONFIRMED = WeakKeyDictionary[Call, dict[str, Reference]]()
 
 
 class Holder(NamedTuple):
@@ -55,14 +51,15 @@ async def keep_to_holder(call: Call, routes: list[Route]) -> list[Route]:
     named = await sparing_the_loop(body.size, _named_ids, body.fields, is_responses)
     if not named:
         return routes
-    routes, private = _without_shared(routes, named)
-    providers = await _owners(call).check(call.tenant.name, private, call.runtime.clock.wall())
-    _UNCONFIRMED[call] = {
+    assigned = _assigned_by_policy(call, named)
+    routes, private = _without_shared(routes, {name: it for name, it in named.items() if name not in assigned})
+    providers = await call.runtime.id_owners.check(call.tenant.name, private, call.runtime.clock.wall())
+    call.unconfirmed_ids = {
         name: reference
         for name, reference in private.items()
         if name not in providers and is_claimed_by_naming(reference)
     }
-    return _towards_holders(call, routes, private, providers)
+    return _towards_holders(call, routes, private | {name: named[name] for name in assigned}, providers | assigned)
 
 
 def at_provider(call: Call, routes: list[Route], provider: str) -> list[Route]:
@@ -137,6 +134,24 @@ def _conversation_keepers(conversation: object, routes: list[Route]) -> list[Rou
     raise invalid(message, "conversation")
 
 
+def _assigned_by_policy(call: Call, named: dict[str, Reference]) -> dict[str, str]:
+    """Return the provider of each id that `id_owners` gives to this tenant. Raises CallError for another's."""
+    assigned = {}
+    for provider in call.policy.providers.values():
+        owners = _by_canonical_id(provider.id_owners)
+        for name, reference in named.items() if owners else ():
+            if (owner := owners.get(reference.id)) == call.tenant.name:
+                assigned[name] = provider.name
+            elif owner is not None:
+                raise not_yours(reference)
+    return assigned
+
+
+@lru_cache(256)
+def _by_canonical_id(owners: frozenset[tuple[str, str]]) -> dict[str, str]:
+    return {canonical_id(name): tenant for name, tenant in owners}
+
+
 def _without_shared(routes: list[Route], named: dict[str, Reference]) -> tuple[list[Route], dict[str, Reference]]:
     """An id is shared only at the providers that list it, so a call that names one may go to no other."""
     if not any(route.target.provider.shared_ids for route in routes):
@@ -196,7 +211,8 @@ def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
     reading, translated = attempt.reading, attempt.route.bridge.translated
     made = _MadeIds(call, attempt)
     owned = []
-    for name, reference in _UNCONFIRMED.pop(call, {}).items():
+    unconfirmed, call.unconfirmed_ids = call.unconfirmed_ids, {}
+    for name, reference in unconfirmed.items():
         if not translated or reference.kind in _NAMED_BY_URL:
             reading.made_ids.append(f"{reference.kind}:{name}")
             owned.append(name)
@@ -211,7 +227,7 @@ class _MadeIds:
 
     def __init__(self, call: Call, attempt: Attempt) -> None:
         fields = call.request.body.fields
-        self.owners = _owners(call)
+        self.owners = call.runtime.id_owners
         self._tenant, self._provider = call.tenant.name, attempt.route.target.provider
         self._recorded = attempt.reading.made_ids
         self._has_thread = bool(fields.get("thread"))
@@ -232,13 +248,6 @@ class _MadeIds:
         elif self._keeps_items:
             self._recorded.append(f"{self._item_kind}:{name}")
         return True
-
-
-def _owners(call: Call) -> IdOwners:
-    runtime = call.runtime
-    if runtime.ledger not in _OWNERS:
-        _OWNERS[runtime.ledger] = IdOwners(runtime.ledger, runtime.traffic)
-    return _OWNERS[runtime.ledger]
 
 
 def _response_key(call: Call, response_id: str) -> str:

@@ -18,7 +18,7 @@ _STREAM_HEADERS = {
 
 def error_headers(error: CallError, *, reached_provider: bool = False) -> dict[str, str]:
     # The SDKs retry by themselves, which would multiply the gateway's attempts.
-    harmless = error.code in ("draining", "rate_limited") and not reached_provider
+    harmless = error.code in ("draining", "rate_limited", "ledger_unavailable") and not reached_provider
     headers = {"x-should-retry": "true" if harmless else "false"}
     if error.code:
         headers["x-gateway-error"] = error.code

@@ -29,13 +29,9 @@ def check_restrictions(call: Call) -> None:
     if name != model.name:
         _check_suffixes(call, model)
     if call.input_size.work:
-        providers = [target.provider.name for target in model.targets if call.tenant.may_reach(target.provider)]
         _find_terms(call)
         if call.tenant.models is None:
-            _drop_models_outside_policy(call, providers)
-        refusals = [_refusal_at(call, model, provider) for provider in providers]
-        if refusals and all(refusals):
-            raise next(filter(None, refusals))
+            _drop_models_outside_policy(call, [target.provider.name for target in model.targets])
 
 
 def allowed_routes(call: Call, routes: list[Route]) -> list[Route]:

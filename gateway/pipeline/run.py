@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from gateway.ledger.errors import unrecordable
 from gateway.model.errors import CallError, gateway_error, without_frames
 from gateway.pipeline.attempts import try_routes
 from gateway.pipeline.bridges import bridged
@@ -17,7 +18,7 @@ from gateway.pipeline.held_state import keep_to_holder
 from gateway.pipeline.identify import identify
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.prompt import apply_prompt
-from gateway.pipeline.restrictions import check_restrictions
+from gateway.pipeline.restrictions import allowed_routes, check_restrictions
 from gateway.pipeline.routes import find_routes, permitted_targets, speaks
 from gateway.pipeline.settle import settle
 from gateway.pipeline.turns import take_turns
@@ -39,7 +40,7 @@ async def model_call(call: Call) -> None:
     if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):
         call.reply.last_bytes = call.api.estimated_count(call.input_size.likely)
         return
-    routes = await downgraded(call, find_routes(call))
+    routes = await downgraded(call, allowed_routes(call, find_routes(call)))
     await serve(call, await keep_to_holder(call, routes))
 
 
@@ -83,6 +84,8 @@ def _let_in(call: Call) -> None:
     if runtime.draining:
         raise gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
     runtime.overrides.check_caller(call.tenant, call.key)
+    if not runtime.ledger.can_record:
+        raise unrecordable()
     call.slot.take()
     runtime.calls.add(call)
 

@@ -12,6 +12,7 @@ from gateway.ledger.session_revocations import SessionRevocations
 from gateway.model.clock import Clock
 from gateway.pipeline.intake import Intake
 from gateway.pipeline.overrides import Overrides
+from gateway.pipeline.ownership import IdOwners
 from gateway.pipeline.rollouts import Rollouts
 from gateway.state.cache.store import Cache
 from gateway.state.traffic import Traffic
@@ -46,3 +47,7 @@ class Runtime:
     taking_turns: int = 0  # of them
     ready: bool = True  # false from the start of a shutdown, while calls may still be served
     draining: bool = False
+    id_owners: IdOwners = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.id_owners = IdOwners(self.ledger, self.traffic)

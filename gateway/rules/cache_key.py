@@ -1,7 +1,7 @@
 """The cache's key. A field counts unless it is known not to, so a provider's new one never causes a wrong hit."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -26,19 +26,11 @@ _LARGEST_EXACT = 2.0**53
 _encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(repr(number))).encode
 
 
-class _Rounded(Exception):
-    """The parser may have rounded a number, so that two requests look alike."""
-
-
-def request_key(fields: dict[str, Any], context: Any, normalise: str, as_sent: Callable[[], bytes]) -> str:
-    """`context` is whatever else decides the answer, as JSON values. `as_sent` gives the bytes that `fields` had."""
+def request_key(fields: dict[str, Any], context: Any, normalise: str) -> str:
+    """`context` is whatever else decides the answer, as JSON values."""
     kept = with_plain_turns({name: value for name, value in fields.items() if name not in IGNORED}, normalise)
-    try:
-        body = _encode(_envelope(kept, top=True))
-    except _Rounded:
-        body = as_sent()
     digest = hashlib.sha256(_encode([context]))
-    digest.update(body)
+    digest.update(_encode(_envelope(kept, top=True)))
     return digest.hexdigest()
 
 
@@ -66,8 +58,6 @@ def _ordered(value: Any) -> Any:
         return {name: item if type(item) is str else _ordered(item) for name, item in value.items()}
     if kind is list:
         return [_ordered(item) for item in value]
-    if kind is float and value.is_integer():
-        if abs(value) >= _LARGEST_EXACT:
-            raise _Rounded
+    if kind is float and value.is_integer() and abs(value) < _LARGEST_EXACT:
         return int(value)
     return value

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gateway.config.faults import PolicyError
 from gateway.config.reload import PolicySource, RefusedReload
-from gateway.ledger.errors import LedgerError
+from gateway.ledger.errors import LedgerError, RecordsLost
 from gateway.server.fixed_settings import Fixed, refuse_changes
 from gateway.server.interpreter import loading_for_good, tune_interpreter
 from gateway.telemetry.logs import Log
@@ -24,6 +24,7 @@ from gateway.telemetry.workers import folder_of, new_run, remove_folder
 log = logging.getLogger("gateway.server")
 
 _CANNOT_START = 3
+_LOST_RECORDS = 4
 _REPLACE_AFTER = 1.0
 # What a worker reports once it serves, and after each reload.
 _SERVING, _REFUSING = b"serving", b"refusing"
@@ -39,9 +40,13 @@ class Supervisor:
         self._workers: dict[BaseProcess, tuple[Connection, Connection]] = {}
         self._reports: dict[BaseProcess, bytes] = {}  # the latest of each worker that serves
         self._stopping = False
+        self._lost_records = False
 
     def run(self) -> bool:
-        """Returns after a shutdown; false if a worker could not start and no other was serving."""
+        """Return after a shutdown: false if a worker could not start and no other was serving.
+
+        Raise RecordsLost if any worker, even one that has been replaced since, ended with records lost.
+        """
         Log().install()
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
@@ -69,6 +74,8 @@ class Supervisor:
                 fields = {"exit_codes": exits, "waits_for_a_good_policy": _REFUSING in self._reports.values()}
                 log.error("a worker ended and will be replaced", extra={"fields": fields})
                 time.sleep(_REPLACE_AFTER)
+        if self._lost_records:
+            raise RecordsLost("A worker stopped with records lost. The log says how many, and why.")
         return not gave_up
 
     def _read_reports(self) -> None:
@@ -79,6 +86,7 @@ class Supervisor:
     def _reap(self) -> list[int | None]:
         ended = [worker for worker in self._workers if not worker.is_alive()]
         for worker in ended:
+            self._lost_records |= worker.exitcode == _LOST_RECORDS
             self._reports.pop(worker, None)
             for end in self._workers.pop(worker):
                 end.close()
@@ -134,6 +142,8 @@ def _work(
             supervisor=supervisor.sentinel,
             on_ready=partial(_report, announce, _SERVING),
         )
+    except RecordsLost:
+        sys.exit(_LOST_RECORDS)
     except (PolicyError, LedgerError) as error:
         print(error, file=sys.stderr)
         sys.exit(_CANNOT_START)

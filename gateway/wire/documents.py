@@ -53,10 +53,13 @@ decode_exact = msgspec.json.Decoder(float_hook=_read_decimal).decode
 encode_exact = msgspec.json.Encoder(enc_hook=_write_decimal).encode
 
 
-def parse(raw: bytes) -> Any:
-    """Raises ValueError. Providers do send half an emoji or a NaN, which only the slower parser accepts."""
+def parse(raw: bytes, *, exact: bool = True) -> Any:
+    """Raises ValueError. Providers do send half an emoji or a NaN, which only the slower parser accepts.
+
+    Without `exact`, long numbers may be rounded, which is several times quicker where there are very many.
+    """
     try:
-        value = decode_exact(raw)
+        value = decode_exact(raw) if exact else orjson.loads(raw)
     except (ValueError, RecursionError):
         try:
             value = json.loads(raw.decode("utf-8-sig", "replace"), parse_float=_read_decimal)

@@ -64,3 +64,18 @@ def test_a_stop_without_a_disk_loses_nothing_if_postgresql_is_there(launch, prov
 
 def test_the_exit_code_says_that_records_were_lost(launch, provider):
     assert stop_after_a_call_that_ends_without_a_disk(launch(policy_for(provider.url)), provider) == 1
+
+
+def test_the_supervisors_exit_code_says_so_too(launch, provider, redis_server):
+    gateway = launch(policy_for(provider.url, state=redis_server.url), "--workers", "2")
+    wait_for(lambda: len(gateway.logged("listening")) == 2)
+    assert stop_after_a_call_that_ends_without_a_disk(gateway, provider) == 1
+
+
+def test_the_cache_answers_nobody_meanwhile_and_sdks_are_told_to_retry(launch, provider):
+    gateway = launch(policy_for(provider.url, model={"cache": {"ttl": "1h"}}))
+    assert [gateway.chat(temperature=0).headers["x-gateway-cache"] for _ in range(2)] == ["miss", "hit"]
+    limit_files(gateway, NEARLY_FULL)
+    wait_for(lambda: not gateway.get("/readyz").is_success)
+    refused = gateway.chat(temperature=0)
+    assert (*error_of(refused), refused.headers["x-should-retry"]) == (503, "ledger_unavailable", "true")

@@ -15,6 +15,9 @@ from tests.support.policies import KEY, OTHER_KEY, policy_for
 from tests.support.provider import HANG, Says
 from tests.support.replies import (
     HELLO,
+    chat_body,
+    chat_chunk,
+    chat_events,
     message_body,
     message_events,
     response_body,
@@ -131,6 +134,25 @@ def test_claudes_threads_containers_and_files_are_their_makers(serve, provider, 
     ):
         assert error_of(message(gateway, OTHER_KEY, "/v1/messages/count_tokens", **fields)) == NOT_FOUND
         assert [message(gateway, key, **fields).status_code for key in (OTHER_KEY, KEY)] == [404, 200]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_spoken_answer_is_its_makers(serve, provider, stream):
+    gateway, audio = serve(policy_for(provider.url)), {"id": new_id("audio_")}
+    whole = chat_body(choices=[{"message": {"audio": audio}, "finish_reason": "stop"}])
+    provider.queue = [Says(chat_events("Hi", chat_chunk(audio=audio))) if stream else says_json(whole)]
+    assert gateway.chat(stream=stream).is_success
+    history = [*HELLO, {"role": "assistant", "audio": audio}, *HELLO]
+    assert [gateway.chat(key, messages=history).status_code for key in (OTHER_KEY, KEY)] == [404, 200]
+
+
+def test_the_policy_can_give_an_id_to_another_tenant_and_provider(serve, provider, backup):
+    policy, name = policy_for(provider.url, backup.url), new_id("conv_")
+    assert respond(serve(policy), conversation=name).is_success
+    policy["providers"]["second"]["id_owners"] = {name: "two"}
+    gateway = serve(policy)
+    assert error_of(respond(gateway, conversation=name)) == NOT_FOUND
+    assert respond(gateway, OTHER_KEY, conversation=name).headers["x-gateway-provider"] == "second"
 
 
 def test_ids_that_clients_make_up_or_servers_repeat_lock_nobody_out(serve, provider):

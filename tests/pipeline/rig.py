@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 import httpx
 import respx
 import yaml
+from sqlalchemy import NullPool, create_engine
 
 from gateway.config.loader import load_policy
+from gateway.ledger.schema import owned_ids
 from gateway.model.clock import Clock
 from gateway.pipeline.call import Call
 from gateway.pipeline.run import run
@@ -29,6 +31,8 @@ START = 1_800_000_000  # Friday 15 January 2027, 08:00:00 UTC
 class Books:
     """Stands in for the ledger and the log, whose threads would not keep virtual time."""
 
+    can_record = True
+
     def __init__(self):
         self.begun, self.finished = [], {}
 
@@ -39,6 +43,14 @@ class Books:
     def finish(self, request_id, tenant, line):
         assert request_id not in self.finished
         self.finished[request_id] = json.loads(line)
+
+    async def write(self, work):
+        """Only ids' owners are read and written. None is kept, so every id is the caller's to claim."""
+        with create_engine("sqlite://", poolclass=NullPool).begin() as connection:
+            owned_ids.create(connection)
+            return work(connection)
+
+    read = write
 
     def call(self, line):
         pass

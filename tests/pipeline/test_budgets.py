@@ -89,12 +89,12 @@ async def test_the_hold_covers_audio_only_where_a_call_can_have_it(rig, fields, 
     [
         ({"service_tier": "flex"}, 200),
         ({"service_tier": "priority"}, 402),
-        ({"serviceTier": "priority"}, 402),
+        ({"serviceTier": "priority", "service_tier": "default"}, 402),
         ({"service_tier": "SERVICE_TIER_PRIORITY"}, 402),
         ({"service_tier": "ultrafast", "speed": "fast"}, 402),
-        ({"generationConfig": {"responseModalities": ["TEXT"]}}, 200),
-        ({"generationConfig": {"responseModalities": ["TEXT", "AUDIO"]}}, 402),
-        ({"generation_config": {"response_modalities": ["AUDIO"]}}, 402),
+        ({"generationConfig": {"responseModalities": ["TEXT"]}, "service_tier": "default"}, 200),
+        ({"generationConfig": {"responseModalities": ["TEXT", "AUDIO"]}, "service_tier": "default"}, 402),
+        ({"generation_config": {"response_modalities": ["AUDIO"]}, "service_tier": "default"}, 402),
     ],
 )
 async def test_the_hold_covers_a_dearer_tier_or_medium_however_it_is_asked_for(rig, fields, status):

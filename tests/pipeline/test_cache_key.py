@@ -1,18 +1,18 @@
 import copy
 import json
 
-import orjson
 import pytest
 
 from gateway.rules.cache_key import request_key
 from gateway.rules.cache_text import normalised
+from gateway.wire.body import Body
 
 
 def key(fields, normalise="whitespace"):
     raw = json.dumps(fields).encode()
-    parsed = orjson.loads(raw)
+    parsed = Body(raw).fields
     before = copy.deepcopy(parsed)
-    made = request_key(parsed, "context", normalise, lambda: raw)
+    made = request_key(parsed, "context", normalise)
     assert parsed == before
     return made
 
@@ -109,4 +109,4 @@ def test_the_deepest_body_that_is_accepted_has_a_key():
     nested = "x"
     for _ in range(255):
         nested = {"content": nested}
-    assert len(request_key(nested, None, "exact", bytes)) == 64
+    assert len(request_key(nested, None, "exact")) == 64

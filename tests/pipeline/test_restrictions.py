@@ -134,3 +134,9 @@ async def test_a_suffix_does_not_pass_through_a_pattern(rig, name, deny, status)
 
 async def test_too_many_models_are_refused_before_they_are_looked_up(rig):
     assert (await rig(policy()).call(models=["big-1"] * 33)).error == INVALID
+
+
+async def test_a_target_whose_provider_lacks_the_other_model_is_skipped(rig):
+    rules = policy()
+    rules["models"]["chat"]["targets"].append({"provider": "second", "model": "upstream", "price": dict(PRICE)})
+    assert (await rig(rules).call(models=["far-1"])).providers == ["second"]

@@ -44,7 +44,7 @@ def prepared(rig):
         await measure(call)
         check_restrictions(call)
         choose_model(call)
-        return call, find_routes(call)[0]
+        return call, allowed_routes(call, find_routes(call))[0]
 
     return prepare
 
@@ -243,3 +243,10 @@ async def test_an_odd_value_is_refused_or_gives_a_bound_that_can_be_booked(bound
             assert 0 < await bound(api, **fields) < 10**7
         except CallError as refusal:
             assert refusal.status in (400, 403)
+
+
+@pytest.mark.parametrize("ceiling", [None, {"max_cost": "0.05"}])
+async def test_a_402_names_the_field(rig, ceiling):
+    gateway = rig(policy_for(FIRST, tenant={} if ceiling else {"budgets": {"limit": "0.05", "per": "day"}}))
+    refused = await gateway.call("responses", tools=[{"type": "web_search"}], gateway=ceiling)
+    assert refused.status == 402 and "`tools[0]`" in refused.text and "`max_tool_calls`" in refused.text

@@ -99,5 +99,5 @@ def test_requests_that_differ_in_a_last_digit_have_different_cache_keys(number, 
     keys = set()
     for value in (longer % stem, f"{stem}3", f'"{stem}3"'):
         raw = b'{"messages":[{"content":[{"type":"tool_use","input":{"wei":%b}}]}]}' % value.encode()
-        keys.add(request_key(Body(raw).fields, None, "exact", bytes))
+        keys.add(request_key(Body(raw).fields, None, "exact"))
     assert len(keys) == 3

@@ -95,6 +95,7 @@ def compile_provider(document: Document, name: str, section: ProviderSection) ->
         identity=identity_of(document, path, section),
         max_stops=defaults.max_stops,
         shared_ids=frozenset(section.shared_ids),
+        id_owners=frozenset(section.id_owners.items()),
     )
 
 

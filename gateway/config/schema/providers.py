@@ -58,4 +58,7 @@ class ProviderSection(Section):
         default_factory=list,
         description="Ids of files, vector stores and the like that every tenant may name. A final * matches any rest.",
     )
+    id_owners: dict[str, v.Label] = Field(
+        {}, description="The tenant that owns each of these ids, whichever made it or named it first."
+    )
     simulation: SimulationSection | None = Field(None, description="How a simulated provider behaves.")

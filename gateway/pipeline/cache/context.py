@@ -8,9 +8,8 @@ from gateway.config.caches import policy_cache
 from gateway.config.policy import Caching, Model, Provider
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.held_state import is_stored
-from gateway.rules.cache_key import IGNORED, request_key
+from gateway.rules.cache_key import request_key
 from gateway.state.cache.backend import Tags, tag
-from gateway.wire.body import REMOVED
 
 _LAYOUT = 1  # of keys and entries. Replicas that differ in it share nothing
 _HEADERS = (b"anthropic-version", b"anthropic-beta", b"anthropic-workspace-id", b"openai-beta")
@@ -50,8 +49,7 @@ def key_of(call: Call, caching: Caching, choices: list[Route], leave_out: str | 
         [sorted(flag.strip() for flag in headers.get(name, b"").split(b",")) for name in _HEADERS],
     )
     fields = {name: value for name, value in body.fields.items() if name != leave_out}
-    dropped = dict.fromkeys((*IGNORED, leave_out) if leave_out else IGNORED, REMOVED)
-    return request_key(fields, context, caching.normalise, lambda: body.patched(dropped))
+    return request_key(fields, context, caching.normalise)
 
 
 def tags_of(call: Call) -> Tags:

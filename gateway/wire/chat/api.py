@@ -77,6 +77,7 @@ class Chat(Api):
             reading.generated_tokens = measure_output([choice.get("message") for choice in choices])
         for choice in choices:
             raise_if_failed(choice)
+            reading.note_id("audio", as_object(as_object(choice.get("message")).get("audio")).get("id"))
         if choices:
             reasons = [as_name(choice.get("finish_reason")) for choice in choices]
             reading.finish_reason = "length" if "length" in reasons else reasons[0]

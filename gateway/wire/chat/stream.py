@@ -104,6 +104,8 @@ class ChatStream(StreamRelay):
         for name, value in as_object(choice.get("delta")).items():
             if value and name != "role":
                 self.has_content = True
+                if name == "audio":
+                    self.reading.note_id("audio", as_object(value).get("id"))
                 if name not in _NOT_GENERATED:
                     self.reading.generated_tokens += text_tokens(value) if type(value) is str else measure_output(value)
 

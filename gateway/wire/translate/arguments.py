@@ -1,19 +1,9 @@
 """A tool call's arguments, which OpenAI's formats hold as text and the others as an object."""
 
-import re
-from typing import Any
-
 from gateway.model.answer import Block
 from gateway.model.prompt import ToolCall
 from gateway.wire.documents import Document, parse
 from gateway.wire.reading import UnusableReply
-
-_LONG_NUMBER = re.compile(rb"[0-9]{19}").search
-
-
-def parse_long_integers(raw: bytes) -> Any:
-    """None if there is none."""
-    return parse(raw) if _LONG_NUMBER(raw) else None
 
 
 def object_in(text: str) -> Document | None:

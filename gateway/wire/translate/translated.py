@@ -1,14 +1,10 @@
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
-from gateway.model.answer import AnswerEvent, CallStart
 from gateway.rules.stops import Stops
 from gateway.wire.api import Api
-from gateway.wire.documents import Document, dump
+from gateway.wire.documents import dump
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request
-from gateway.wire.translate.arguments import parse_long_integers
 from gateway.wire.translate.base import Bridge, ChargedUsage
 from gateway.wire.translate.composer import Composer
 from gateway.wire.translate.crossing import Crossing, Unsupported
@@ -53,19 +49,13 @@ class Translated(Bridge):
         reply = self._provider.api.metered(raw, reading)
         writer = self._answer_writer(reading)
         composer = Composer(writer, stops, stream=False)
-        composer.add(self._events_of(raw, reply))
+        composer.add(self._provider.answer_reader().whole(reply))
         composer.finish()
         return dump(writer.whole(composer.answer, charged(reading).with_side_calls_added()))
 
     def relay(self, reading: Reading, stops: Stops | None) -> TranslatedStream:
         native = self._provider.api.relay(self._request, reading, None)
         return TranslatedStream(native, self._provider.answer_reader(), self._answer_writer(reading), stops)
-
-    def _events_of(self, raw: bytes, reply: Document) -> Iterable[AnswerEvent]:
-        events = list(self._provider.answer_reader().whole(reply))
-        if any(type(event) is CallStart for event in events) and (exact := parse_long_integers(raw)):
-            return self._provider.answer_reader().whole(exact)
-        return events
 
     def _answer_writer(self, reading: Reading) -> AnswerWriter:
         return self._caller.answer_writer(self._api, self._request, self._crossing, reading, self._wants_thoughts)

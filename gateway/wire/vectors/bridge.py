@@ -90,7 +90,7 @@ class TranslatedEmbeddings(Bridge):
 
     def _read(self, raw: bytes) -> tuple[list[Any], Any]:
         try:
-            reply = as_object(parse(raw))
+            reply = as_object(parse(raw, exact=False))
         except ValueError:
             raise UnusableReply("sent a reply that is not JSON") from None
         if reply.get("error"):
