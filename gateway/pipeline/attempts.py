@@ -84,7 +84,8 @@ class _Plan:
         self.untried = [other for other in self.untried if other is not route]
         self._retry_at.pop(route, None)
         # Clients shorten a conversation when told of an overflow, so a fallback's trouble must not hide one.
-        if not self._overflowed or call.reply.has_content:
+        is_hidden = self._overflowed or failure.remedy is Remedy.SMALLER_CAP  # The caller never asked for that cap.
+        if not is_hidden or call.reply.has_content or (self.error is None and now >= call.deadline):
             self.error = failure.error
         match failure.remedy:
             case Remedy.RETRY:
@@ -93,6 +94,9 @@ class _Plan:
                 route.send_stops = False
                 self.untried.insert(0, route)
                 self._attempts_left += 1  # The gateway's own addition must not cost the caller an attempt.
+            case Remedy.SMALLER_CAP:
+                self.untried.insert(0, route)
+                self._attempts_left += 1
             case Remedy.LARGER_WINDOW:
                 self._overflowed = True
                 self._keep_larger_than(route.context_window)

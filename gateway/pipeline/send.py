@@ -58,7 +58,7 @@ async def send(call: Call, route: Route, grant: Grant) -> None:
         if call.caller_left:  # Nobody is waiting for another attempt.
             raise CallerLeft from None
         if not call.reply.has_content and shrink_rejected_cap(call, route, failure.error):
-            failure.remedy = Remedy.RETRY
+            failure.remedy = Remedy.SMALLER_CAP
         raise
     except BaseException as error:
         code = "cancelled" if isinstance(error, asyncio.CancelledError | CallerLeft) else "internal_error"

@@ -24,6 +24,7 @@ class Remedy(Enum):
     ELSEWHERE = auto()  # another target only
     LARGER_WINDOW = auto()
     WITHOUT_STOPS = auto()
+    SMALLER_CAP = auto()  # the provider rejected an output cap that the gateway chose
 
 
 @dataclass(eq=False)

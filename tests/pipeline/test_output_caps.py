@@ -179,7 +179,7 @@ async def test_a_rejected_cap_of_the_gateways_is_corrected_and_a_stated_maximum_
         is_too_large = (cap_in(heard) or 0) > 50_000
         return says_error(400, "invalid", message.format(cap_in(heard))) if is_too_large else fitting_reply(heard)
 
-    gateway = rig(budgeted(100, kind="compatible"))
+    gateway = rig(budgeted(100, kind="compatible", model={"retry": {"attempts": 1}}))
     gateway.script("first", answer)
     assert [(await gateway.call()).status for _ in range(2)] == [200, 200]
     assert caps_sent(gateway)[:3] == [128_000, second, later]
