@@ -38,10 +38,14 @@ def serve(
         elif source.current.state is None:
             fail("Several workers would each apply the limits in full. Set `state: redis://…`, or use --workers 1.")
         else:
+            from gateway.config.caches import clear_policy_caches
             from gateway.server.fixed_settings import fixed_in
             from gateway.server.supervisor import Supervisor
 
-            if not Supervisor(policies, fixed_in(source.current), data_dir, open_port(host, port), workers).run():
+            supervisor = Supervisor(policies, fixed_in(source.current), data_dir, open_port(host, port), workers)
+            del source  # It would keep the first policy's secrets after they are rotated.
+            clear_policy_caches()
+            if not supervisor.run():
                 fail("No worker could start.")
 
 

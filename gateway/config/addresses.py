@@ -2,12 +2,21 @@
 
 import ipaddress
 import re
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
 from gateway.config.policy import Kind
 
 _OPENAI_ROUTE = re.compile(r"/(chat/completions|responses|embeddings)$")
+_URL_PARTS = re.compile(r"(?:([^:/?#]+):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?")  # RFC 3986, appendix B
 HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
+
+
+def split_url(url: str) -> SplitResult:
+    """Split a URL as `urlsplit` does, whose own cache would keep a rotated token."""
+    parts = _URL_PARTS.match(url)
+    assert parts
+    scheme, *rest = parts.groups("")
+    return SplitResult(scheme.lower(), *rest)
 
 
 def normalise_base_url(url: str, kind: Kind) -> str:
@@ -34,12 +43,12 @@ def normalise_base_url(url: str, kind: Kind) -> str:
 
 def lacks_version(url: str) -> bool:
     """Whether an OpenAI-style URL has a path, so that /v1 is not added, and yet may need it."""
-    path = urlsplit(url).path.rstrip("/")
+    path = split_url(url).path.rstrip("/")
     return bool(path) and not re.search(r"/v[0-9]", path) and not _OPENAI_ROUTE.search(path)
 
 
 def crosses_network_unencrypted(url: str) -> bool:
-    parts = urlsplit(url)
+    parts = split_url(url)
     try:
         local = ipaddress.ip_address(parts.hostname or "").is_loopback
     except ValueError:
@@ -60,8 +69,10 @@ def _split(url: str) -> SplitResult:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("Start the URL with https:// or http://.")
     try:
-        parts = urlsplit(url)
+        parts = split_url(url)
         port_is_valid = parts.port != 0
+        if "[" in parts.netloc:
+            ipaddress.IPv6Address(parts.hostname)
     except ValueError:
         raise ValueError("The URL's host or port is not valid. Write it like https://host:8443/v1.") from None
     if "@" in parts.netloc:

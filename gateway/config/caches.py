@@ -1,6 +1,5 @@
 """Caches whose keys or values are parts of a policy. They are emptied after a reload, so that its old secrets go."""
 
-import urllib.parse
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar, cast
@@ -25,5 +24,3 @@ def policy_cache(size: int) -> Callable[[Function], Function]:
 def clear_policy_caches() -> None:
     for cached in list(_caches):
         cached.cache_clear()
-    # `urlsplit` remembers the URLs that were checked, and some hold a token or a password.
-    urllib.parse.clear_cache()  # type: ignore[attr-defined]

@@ -4,10 +4,10 @@ Both belong to the service and not to its API's format, so they are looked up by
 """
 
 from fnmatch import fnmatch
-from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
+from gateway.config.addresses import split_url
+from gateway.config.caches import policy_cache
 from gateway.config.policy import AbandonedCalls, Target
 from gateway.wire.model_rules import rules_for
 
@@ -33,9 +33,9 @@ _HOSTS = {
 }
 
 
-@lru_cache(4096)
+@policy_cache(4096)
 def traits_of(target: Target, model: str) -> HostTraits:
-    host = urlsplit(target.provider.base_url).hostname or ""
+    host = split_url(target.provider.base_url).hostname or ""
     speed, finishes = next((traits for pattern, traits in _HOSTS.items() if fnmatch(host, pattern)), HostTraits())
     # The fastest hosts run only open models, which a router may send to them. The others it sends to their makers.
     if rules := rules_for(model):
