@@ -18,7 +18,7 @@ Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "gemini"
 ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens", "gemini", "converse"]
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
 
-# What a budget's hold cannot bound.
+# Features whose worst case is far above the request's own size.
 Unbounded: TypeAlias = Literal["server_tools", "provider_context"]
 
 # How a provider charges a call to its token limit:

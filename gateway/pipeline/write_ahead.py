@@ -12,7 +12,7 @@ _CHECK_EVERY = 1.0
 _FIRST_LINE_COVERS = 3.0  # seconds of the attempt
 # Both grow geometrically, so that a stream of an hour writes a few dozen lines.
 _TIME_GROWTH = 1.5
-_OUTPUT_GROWTH = 1.2
+_OUTPUT_GROWTH = 1.1
 _LEAST_NEW_TOKENS = 50
 
 

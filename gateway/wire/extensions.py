@@ -9,6 +9,7 @@ from gateway.rules.provider_work import OtherCap, OtherModel, ProviderWork
 from gateway.wire.body import REMOVED
 from gateway.wire.documents import Document, as_object, as_objects, as_text
 from gateway.wire.gemini.spelling import pick
+from gateway.wire.responses.fields import DEFAULT_IMAGE_MODEL
 from gateway.wire.server_tools import DeclaredTool, asks_for_compaction, declared_tools, limits_of, read_limit
 
 # Each is checked and priced on the event loop.
@@ -21,7 +22,6 @@ _FALLBACK_LISTS = frozenset({"models", "fallbacks", "context_window_fallbacks", 
 # OpenRouter's saved settings, which can name any model and tool, and LiteLLM's ways to choose another deployment.
 _SAVED_SETTINGS = frozenset({"preset", "user_config", "model_list"})
 _TOOL_MODEL_FIELDS = ("model", "models", "analysis_models")
-_DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
 _CAPS = frozenset(
     {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_length", "max_gen_len"}
@@ -141,7 +141,7 @@ def _models_of_tool(tool: DeclaredTool) -> Iterator[OtherModel]:
     uses, cap = read_limit(settings.get("max_uses")), _largest_cap(settings)
     if "imagegeneration" in tool.kind:
         model = as_text(settings.get("model"))
-        yield OtherModel(tool.path, model or _DEFAULT_IMAGE_MODEL, "image", max_uses=uses, is_default=not model)
+        yield OtherModel(tool.path, model or DEFAULT_IMAGE_MODEL, "image", max_uses=uses, is_default=not model)
         settings = as_object(settings.get("svg"))
     named = [settings[name] for name in _TOOL_MODEL_FIELDS if settings.get(name)]
     names = [name for value in named for name in (value if type(value) is list else [value])]

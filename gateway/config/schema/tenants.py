@@ -39,7 +39,7 @@ class TenantSection(Section):
         default_factory=list, description="Caps on its spend. All of them apply."
     )
     deny: v.OneOrMore[v.Choice[Unbounded]] = Field(
-        default_factory=list, description="Features whose cost a budget cannot bound."
+        default_factory=list, description="Features of open-ended cost that it may not use."
     )
 
 

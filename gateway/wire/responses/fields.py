@@ -10,7 +10,7 @@ from gateway.wire.openai_usage import read_usage
 from gateway.wire.reading import Reading
 from gateway.wire.runs import text_runs
 
-_DEFAULT_IMAGE_MODEL = "gpt-image-1"
+DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
 
 def usage_of(response: Document) -> Usage | None:
@@ -26,7 +26,7 @@ def usage_of(response: Document) -> Usage | None:
     images = read_usage(tools.get("image_gen"), "input_tokens", "output_tokens")
     if images and (images.input_tokens or images.output_tokens):
         declared = (tool for tool in as_objects(response.get("tools")) if tool.get("type") == "image_generation")
-        usage.side_calls = (SideCall(as_name(next(declared, {}).get("model")) or _DEFAULT_IMAGE_MODEL, images),)
+        usage.side_calls = (SideCall(as_name(next(declared, {}).get("model")) or DEFAULT_IMAGE_MODEL, images),)
     return usage
 
 
