@@ -9,8 +9,11 @@ import psutil
 
 from bench.chaos.cluster import PATIENCE
 from bench.chaos.evidence import Record
+from bench.chaos.plan import key_of
+from bench.chaos.policy import AMPLE_TENANT, budgets_for
+from gateway.state.budgets.figures import FINAL, RunningTotal
 
-LEASE = 20  # seconds for which a hold or a slot outlives its worker
+LEASE = 20  # seconds for which a slot outlives its worker
 _SETTLING = 10  # well under a lease, so that one that merely expires does not pass for one given back
 # The script, notices, the cache and its notices, and the sentinel; and the ledger's pool.
 _MOST_TO_REDIS, _MOST_TO_POSTGRES = 5, 10
@@ -28,18 +31,16 @@ def leftovers(cluster, provider, calm_since):
         return sum(replica.gauge(*names) for replica in cluster.replicas)
 
     redis = cluster.redis.client
-    found = _once_none(
-        lambda: {"holds and slots taken since the last fault": _leases(redis, calm_since + LEASE)}, _SETTLING
-    )
+    found = _once_none(lambda: {"slots taken since the last fault": _leases(redis, calm_since + LEASE)}, _SETTLING)
     return found | _once_none(
         lambda: {
-            "holds and slots in Redis": _leases(redis, time.time()),
-            "budgets whose held sum is wrong": _wrong_sums(redis),
+            "slots in Redis": _leases(redis, time.time()),
+            "holds in Redis": _running_holds(redis),
             "calls in flight or queued": gauges("gateway_calls_in_flight", "gateway_queue_depth"),
             "replicas that show money held": sum(bool(one.gauge("gateway_budget_held")) for one in cluster.replicas),
             "requests open at the provider": len(provider.unfinished),
         },
-        LEASE + _SETTLING,
+        PATIENCE,
     )
 
 
@@ -76,6 +77,16 @@ def read_ledger(cluster):
     return records, (sum(row["requests"] for row in rows), sum(Decimal(row["cost"]) for row in rows)), missing
 
 
+def read_counts(cluster, plan):
+    """What each replica shows as spent of each budget that is over a whole tenant."""
+    tenants = [AMPLE_TENANT, *(tenant for tenant, budget in budgets_for(plan).items() if "each" not in budget)]
+    return [
+        (number, tenant, Decimal(replica.get("/gateway/budget", key_of(tenant)).json()["budgets"][0]["spent"]))
+        for number, replica in enumerate(cluster.replicas)
+        for tenant in tenants
+    ]
+
+
 def _once_none(count, seconds):
     """The counts, as soon as all are zero or when the time is up."""
     deadline = time.monotonic() + seconds
@@ -85,14 +96,13 @@ def _once_none(count, seconds):
 
 
 def _leases(redis, expiring_after):
-    keys = [key for ending in ("holds", "concurrency") for key in redis.keys(f"*:{ending}")]
-    return sum(redis.zcount(key, expiring_after, "inf") for key in keys)
+    return sum(redis.zcount(key, expiring_after, "inf") for key in redis.keys("*:concurrency"))
 
 
-def _wrong_sums(redis):
-    """An expired hold stays in its budget's sum until that is next used. Any other amount would stay for good."""
-    wrong = 0
-    for key in redis.scan_iter("*:spend:*", 1000, "hash"):
-        held, holds = redis.pipeline().hget(key, "held").zrange(key + b":holds", 0, -1).execute()
-        wrong += int(held or 0) != sum(int(hold.split()[0]) for hold in holds)
-    return wrong
+def _running_holds(redis):
+    """Those of stopped workers count until the budget's next reading."""
+    running = {worker.decode() for key in redis.keys("*:spend:workers") for worker in redis.hkeys(key)}
+    accounts = (redis.hgetall(key) for key in redis.scan_iter("*:spend:*:*", 1000, "hash"))
+    records = (text for fields in accounts for name, text in fields.items() if not name.startswith(b"ledger:"))
+    totals = (msgspec.json.decode(text, type=RunningTotal) for text in records)
+    return sum(bool(total.held) for total in totals if total.worker in running and total.version != FINAL)

@@ -135,6 +135,21 @@ class Cluster:
         self.postgres.start()
 
     @contextlib.contextmanager
+    def killed_without_redis(self):
+        """The replica starts again while Redis is still away."""
+        with self.redis_restarted():
+            with self.replica_killed():
+                pass
+            yield
+
+    @contextlib.contextmanager
+    def killed_without_postgres(self):
+        with self.postgres_stopped():
+            with self.replica_killed():
+                pass
+            yield
+
+    @contextlib.contextmanager
     def both_stores_down(self):
         with self.postgres_stopped(), self.redis_restarted():
             yield

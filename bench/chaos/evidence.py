@@ -84,6 +84,7 @@ class Evidence(Struct):
     unbooked: dict[str, int]  # what has not become a record, by kind
     faults: list[Fault]
     outages: list[tuple[float, float]]  # when some replica was without Redis
+    counts: list[tuple[int, str, Decimal]]  # a replica, a tenant, and what its budget shows as spent in the end
     leftovers: dict[str, int]  # by kind
     memory: list[list[tuple[int, int]]]  # for each replica that was never killed: calls so far, and resident bytes
     tracebacks: list[str]

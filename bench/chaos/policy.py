@@ -7,6 +7,7 @@ from tests.support.policies import ADMIN_KEY
 
 PRICE = {"input": 2, "output": 10}
 TOTAL_TIMEOUT = 3
+AMPLE_TENANT = "north"
 _USUAL_COST = Decimal("0.0005")
 
 
@@ -32,7 +33,7 @@ def policy_for(plan, provider_url, state, ledger, generation):
     odd = generation % 2
     ample = [{"limit": 1_000_000, "per": "month"}]
     tenants = {
-        "north": {"budgets": ample, "limits": {"concurrency": 200, "tpm": 100_000_000}},
+        AMPLE_TENANT: {"budgets": ample, "limits": {"concurrency": 200, "tpm": 100_000_000}},
         "south": {"budgets": ample if odd else [], "user_limits": {"concurrency": 40}},
         "paced": {"limits": {"rpm": 180 + 60 * odd, "burst": "1s"}},
         "narrow": {"limits": {"concurrency": 2 + odd}},

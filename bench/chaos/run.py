@@ -15,8 +15,9 @@ from bench.chaos.cluster import REPLICAS, VICTIM, Cluster
 from bench.chaos.evidence import Evidence, Fault
 from bench.chaos.provider import Provider
 
-# In this order a killed replica's leases have to expire, since nothing empties Redis after it.
-FAULTS = ("redis_restarted", "replica_killed", "redis_failed_over", "redis_frozen", "postgres_stopped")
+# In this order a killed replica's leases have to expire, since nothing empties Redis after the last kill.
+FAULTS = ("redis_restarted", "killed_without_redis", "replica_killed", "redis_failed_over", "redis_frozen")
+FAULTS += ("postgres_stopped", "killed_without_postgres")
 FEWEST_CALLS = 3000
 _LONG_RUN = 20_000
 _SHORTEST_STRETCH = 3.0
@@ -57,6 +58,7 @@ def run(plan, say=lambda _: None):
         seconds = time.monotonic() - began
         leftovers = aftermath.leftovers(cluster, provider, calm_since=faults[-1].ended)
         records, report, unbooked = aftermath.read_ledger(cluster)
+        counts = aftermath.read_counts(cluster, plan)
         if plan.calls < _LONG_RUN:  # It cannot wait for the replicas to close them.
             complete(provider.close_idle_connections())
         for replica in cluster.replicas:
@@ -74,6 +76,7 @@ def run(plan, say=lambda _: None):
             unbooked=unbooked,
             faults=faults,
             outages=outages,
+            counts=counts,
             leftovers=leftovers,
             memory=memory,
             tracebacks=[line for line in lines if "Traceback" in line or '"exception":' in line],
@@ -93,7 +96,7 @@ def _stretches(plan):
 
 def _inflict(cluster, provider, name, seconds):
     time.sleep(0.5)
-    if name == "replica_killed":
+    if "killed" in name:
         _wait_for_a_call_to_lose(provider)
     began = time.time()
     with getattr(cluster, name)():

@@ -1,22 +1,38 @@
 """Joins the budgets, which live in the shared state, to the ledger and the webhook."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from functools import partial
 
 from gateway.config.reload import PolicySource
 from gateway.control.webhooks import Webhooks, alert_message
+from gateway.ledger import spent
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.scope import Scope
 from gateway.model.money import Money
-from gateway.state.budgets.terms import Alert, ReadSpent
+from gateway.state.budgets.terms import Alert, SpendSource, Subject
 
 
-def spent_in(ledger: Ledger) -> ReadSpent:
-    async def spent(
-        tenant: str | None, field: str | None, value: str | None, start: float, end: float, upper_bounds: bool
-    ) -> Money:
-        return await ledger.spent(Scope(tenant, field, value), start, end, upper_bounds)
+class LedgerSpend(SpendSource):
+    def __init__(self, ledger: Ledger) -> None:
+        self.journal = ledger._drain.journal.name
+        self._ledger = ledger
 
-    return spent
+    async def spent(self, subject: Subject) -> Money:
+        scope = Scope(subject.tenant, subject.field, subject.value, subject.loose_bounds)
+        return await self._ledger.spent(scope, subject.start, subject.end, subject.upper_bounds)
+
+    async def closed_among(self, journals: Set[str]) -> Set[str]:
+        return await self._ledger.read(partial(spent.closed_journals, names=journals))
+
+    async def count_running(self) -> int:
+        return await self._ledger.read(spent.count_running_workers)
+
+    def lag(self) -> float:
+        return self._ledger.health().oldest_undrained_seconds
+
+
+def spent_in(ledger: Ledger) -> SpendSource:
+    return LedgerSpend(ledger)
 
 
 def alerts_to(webhooks: Webhooks, source: PolicySource) -> Callable[[Alert], None]:

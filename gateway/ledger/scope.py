@@ -19,6 +19,7 @@ class Scope:
     tenant: str | None = None
     field: str | None = None  # as in a report
     value: str | None = None
+    loose_bounds: bool = True  # as `Budget.counts_loose_bounds`. Without it, those calls count at their cost
 
     def where(self) -> dict[Field, str | None]:
         where: dict[Field, str | None] = {} if self.tenant is None else {read_field("tenant"): self.tenant}

@@ -1,22 +1,32 @@
 """What a budget has to start from."""
 
 import time
+from collections import Counter
+from collections.abc import Sequence, Set
 from contextlib import ExitStack
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from sqlalchemy import Connection, func, select
+
 from gateway.ledger.appender import Appender
 from gateway.ledger.backlog import Backlog
 from gateway.ledger.database import Database
-from gateway.ledger.reports.sums import add_up
-from gateway.ledger.schema import spend
+from gateway.ledger.reports.arrival import SILENCE_MS
+from gateway.ledger.reports.fields import Field
+from gateway.ledger.reports.sums import Labels, add_up
+from gateway.ledger.schema import calls, journals, settings, spend
 from gateway.ledger.scope import Scope
 from gateway.model.money import Money
 
 TIMEOUT = 5.0
+# The setting in which an upgrade from release 0.1.0 leaves its time. Earlier upper bounds are whole output caps.
+CLOSE_BOUNDS_SINCE = "close_bounds_since"
 
 _COLUMNS = spend.columns.keys()
-_MOMENT = _COLUMNS.index("started_at")
+_MOMENT, _COST, _BOUND = map(_COLUMNS.index, ("started_at", "cost", "cost_upper_bound"))
+_OUTCOME = calls.columns.keys().index("outcome")
+_UTC = ZoneInfo("UTC")
 
 
 class Spent:
@@ -25,13 +35,61 @@ class Spent:
 
     def between(self, start: int, end: int, scope: Scope, upper_bounds: bool) -> Money:
         deadline = time.monotonic() + TIMEOUT
-        figure = "cost_upper_bound" if upper_bounds else "cost"
-        column = _COLUMNS.index(figure)
         with ExitStack() as files:
             # In the order that a record moves, so that it is met at least once: memory, journal, database.
             backlog = Backlog(self._data_dir, self._currency, self._appender.unwritten_lines(), files)
             with self._database.reading(TIMEOUT) as connection:
-                booked = add_up(connection, (start, end), ZoneInfo("UTC"), where=scope.where(), at_least=True)
-                rows = (row for call in backlog.bookings(connection, scope.mention(), deadline) for row in call.spend)
-                unbooked = sum(row[column] for row in rows if start <= row[_MOMENT] < end and scope.includes(row))
-        return int(getattr(booked.total, figure) + unbooked)
+                total = count_spend(connection, (start, end), scope, upper_bounds, at_least=True).total()
+                bounds_from = _bounds_from(connection, (start, end), scope, upper_bounds)
+                for call in backlog.bookings(connection, scope.mention(), deadline):
+                    is_loose = call.call[_OUTCOME] == "lost" and not scope.loose_bounds
+                    for row in call.spend:
+                        if start <= row[_MOMENT] < end and scope.includes(row):
+                            total += row[_COST if is_loose or row[_MOMENT] < bounds_from else _BOUND]
+        return int(total)
+
+
+def count_spend(
+    connection: Connection,
+    span: tuple[int, int],
+    scope: Scope,
+    upper_bounds: bool,
+    by: Sequence[Field] = (),
+    *,
+    at_least: bool = False,
+) -> Counter[Labels]:
+    """The spend in the database as a budget counts it, for each group. The rest is as for `add_up`."""
+    start, end = span
+    bounds_from = _bounds_from(connection, span, scope, upper_bounds)
+    counted: Counter[Labels] = Counter()
+    for part, figure in (((start, bounds_from), "cost"), ((bounds_from, end), "cost_upper_bound")):
+        if part[0] < part[1]:
+            sums = add_up(connection, part, _UTC, by, scope.where(), at_least=at_least)
+            counted.update({labels: getattr(totals, figure) for labels, totals in sums.groups.items()})
+    if bounds_from < end and not scope.loose_bounds:
+        is_same = (calls.c.started_at == spend.c.started_at) & (calls.c.request_id == spend.c.request_id)
+        is_lost = (calls.c.outcome == "lost") & (calls.c.started_at >= bounds_from) & (calls.c.started_at < end)
+        conditions = [field.condition(spend, value) for field, value in scope.where().items()]
+        for row in connection.execute(select(spend).join(calls, is_same).where(is_lost, *conditions)):
+            if scope.includes(tuple(row)):
+                labels = tuple(field.label(dict(zip(_COLUMNS, row, strict=True))) for field in by)
+                counted[labels] -= row[_BOUND] - row[_COST]
+    return counted
+
+
+def _bounds_from(connection: Connection, span: tuple[int, int], scope: Scope, upper_bounds: bool) -> int:
+    """The moment in the span from which calls count at their upper bounds."""
+    if not upper_bounds or scope.loose_bounds:
+        return span[0] if upper_bounds else span[1]
+    upgraded_at = connection.scalar(select(settings.c.value).where(settings.c.name == CLOSE_BOUNDS_SINCE))
+    return min(max(span[0], int(upgraded_at or 0)), span[1])
+
+
+def closed_journals(connection: Connection, names: Set[str]) -> set[str]:
+    query = select(journals.c.name).where(journals.c.name.in_(names), journals.c.closed_at.is_not(None))
+    return set(connection.scalars(query))
+
+
+def count_running_workers(connection: Connection) -> int:
+    heard_at, lately = func.coalesce(journals.c.complete_until, journals.c.opened_at), time.time() * 1000 - SILENCE_MS
+    return connection.scalar(select(func.count()).where(journals.c.closed_at.is_(None), heard_at >= int(lately))) or 0

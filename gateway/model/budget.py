@@ -28,3 +28,5 @@ class Budget:
     downgrade: Downgrade | None = None
     alerts: tuple[float, ...] = (80, 100)  # percent of the limit, ascending
     counts_upper_bounds: bool = False
+    # Also the bounds that can be far from the truth: those of lost calls, and of release 0.1.0's records.
+    counts_loose_bounds: bool = True

@@ -54,6 +54,9 @@ async def get_budgets(request: Request) -> Response:
     tags = {name.removeprefix("tag:"): value[:MAX_TEXT] for name, value in asked.items() if name.startswith("tag:")}
     user = asked.get("user", "")[:MAX_TEXT] or None
     standings = await runtime.traffic.standings(tenant_of(key), key.name, user, tags)
+    if not all(standing.is_known for standing in standings):
+        message = "The gateway cannot read what has been spent. Try again shortly."
+        raise gateway_error("ledger_unavailable", message, retry_after=1)
     return json_response({"currency": runtime.policy.currency, "budgets": [_standing(each) for each in standings]})
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from gateway.model.clock import Clock
 from gateway.state.asks import Ask, Grant, Refusal
-from gateway.state.claims import Block, Claim, Store, health_block
+from gateway.state.claims import OVER_BUDGET, Block, Claim, Holds, Store, health_block
 from gateway.state.lines import Line, Waiter
 from gateway.state.queue import Queue, wake
 from gateway.state.refusals import blocked, crowded_out, name_of
@@ -13,6 +13,8 @@ from gateway.state.routes import Route
 
 
 class Admission:
+    holds: Holds  # set by the budgets, which are made later
+
     def __init__(self, store: Store, queue: Queue, clock: Clock) -> None:
         self._store = store
         self._queue = queue
@@ -36,7 +38,7 @@ class Admission:
             return await self._wait(ask, waiter, seat, block, route, start)
 
         nudges = queue.nudges
-        if (answer := await self._store.admit(claim)) is None:
+        if (answer := await self._take(claim)) is None:
             return self._grant(ask, claim, route, 0, None)
         waiter = waiter or queue.waiter(ask, claim)
         wait = answer.wait if answer.retry_after else 0
@@ -58,6 +60,20 @@ class Admission:
                 else:
                     del self._reserving[gate.key]
 
+    async def _take(self, claim: Claim) -> Block | None:
+        """Take the claim's hold and its share of each limit, or none of them."""
+        if not claim.accounts:
+            return await self._store.admit(claim)
+        if not await self.holds.reserve(claim):
+            return OVER_BUDGET
+        block: Block | None = OVER_BUDGET
+        try:
+            block = await self._store.admit(claim)
+            return block
+        finally:
+            if block:
+                self.holds.release(claim)
+
     async def _wait(
         self, ask: Ask, waiter: Waiter, seat: Seat, block: Block, route: Route, start: float
     ) -> Grant | Refusal:
@@ -66,7 +82,7 @@ class Admission:
         try:
             while not seat.lost_for and await queue.turn(waiter, deadline - self._now()):
                 nudges = queue.nudges
-                if (answer := await self._store.admit(waiter.claim)) is None:
+                if (answer := await self._take(waiter.claim)) is None:
                     return self._grant(ask, waiter.claim, route, self._now() - start, name_of(block, route))
                 block, now = answer, self._now()
                 wait = block.wait if block.retry_after else 0

@@ -1,6 +1,5 @@
 """What `Traffic` and a store say to each other."""
 
-import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
@@ -30,11 +29,9 @@ class Claim(Struct, eq=False):
     accounts: tuple[Account, ...] = ()
     worst_case: Money = 0
     least_cost: Money = 0  # the smallest hold that will do; at most `worst_case`
-    held: Money = 0  # in each account; the store sets it when it admits the claim
-    insists: bool = False  # on an answer, even while the workers are putting Redis's figures back
-    short: Account | None = None  # set with OVER_BUDGET: the one without room, or None if the figures are not ready
-    short_for: float = math.inf  # until a hold there can expire
-    notices_seen: int = 0  # `Accounts.notices` when it last asked
+    held: Money = 0  # in each account, once the claim is admitted
+    insists: bool = False  # it has waited long enough for other workers' allowances, and takes what this worker has
+    short: Account | None = None  # set with OVER_BUDGET: the one without room
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +43,14 @@ class Block:
 
 
 OVER_BUDGET = Block("over_budget", 0, None)
+
+
+class Holds(Protocol):
+    """The budgets' part in admitting a claim."""
+
+    async def reserve(self, claim: Claim) -> bool: ...
+
+    def release(self, claim: Claim) -> None: ...
 
 
 class Watcher(Protocol):

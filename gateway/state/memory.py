@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from gateway.model.clock import Clock
 from gateway.rules.buckets import Bucket
 from gateway.rules.health import Ending, Health
-from gateway.state.budgets.account import find_short, size_hold
-from gateway.state.claims import OVER_BUDGET, Amounts, Block, Claim, Watcher, health_block
+from gateway.state.claims import Amounts, Block, Claim, Watcher, health_block
 from gateway.state.expiring import Expiring
 from gateway.state.gates import Gate
 
@@ -37,9 +36,6 @@ class MemoryStore:
 
     async def admit(self, claim: Claim) -> Block | None:
         workers = self.workers
-        if claim.accounts and (short := find_short(claim.accounts, claim.least_cost, workers)):
-            claim.short = short
-            return OVER_BUDGET
         now = self._now()
         health = self._health.get(claim.route, now)
         block = health_block(health, claim, now) if health else None
@@ -62,8 +58,6 @@ class MemoryStore:
             return block or full
         for bucket, cost, lag in takings:
             bucket.take(cost, lag, now)
-        if claim.accounts:
-            claim.held = size_hold(claim.accounts, claim.worst_case, claim.least_cost, workers)
         self._take_lease(claim)
         if health:
             claim.probe = int(health.let_through(claim.tenant, claim.circuit.probe_every, now))
@@ -158,8 +152,6 @@ class MemoryStore:
         self._watcher.nudge(route)
 
     def _take_lease(self, claim: Claim) -> None:
-        for account in claim.accounts:
-            account.held += claim.held
         for gate, _ in claim.costs:
             if not gate.rate:
                 self._slots.setdefault(gate.key, set()).add(claim.lease)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from gateway.config.policy import Model, Policy, Tenant
 from gateway.config.redis_url import parse_address
-from gateway.model.budget import Budget
 from gateway.model.clock import Clock
 from gateway.rules.health import EVERYONE, LONGEST_PAUSE, Ending, Probe
 from gateway.rules.rate_headers import read_quotas
@@ -19,7 +18,7 @@ from gateway.state.asks import Ask, Grant, Refusal, Result
 from gateway.state.budgets.accounts import Accounts
 from gateway.state.budgets.budgets import Budgets
 from gateway.state.budgets.sharing import Sharing
-from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
+from gateway.state.budgets.terms import Alert, Spender, SpendSource, Standing, TopUp
 from gateway.state.charges import corrections_of, costs_of
 from gateway.state.circuits import CircuitBreaker, TargetCondition
 from gateway.state.claims import Claim
@@ -42,16 +41,16 @@ class Traffic:
         policy: Policy,
         clock: Clock,
         workers: int = 1,
-        spent: ReadSpent | None = None,
+        ledger: SpendSource | None = None,
         on_threshold: Callable[[Alert], None] | None = None,
         data_dir: Path | None = None,
     ) -> None:
         """`workers` divides the limits if Redis is away from the start. A faulty `state` URL is a ValueError.
 
-        `data_dir` is the ledger's. With it, alerts are remembered across restarts, and separate ledgers are told apart.
+        `data_dir` is the ledger's. With it, budgets and alerts are kept across restarts, and ledgers are told apart.
         """
         self._data_dir = data_dir
-        self._accounts = Accounts(policy, clock)
+        self._accounts = Accounts(policy, ledger or SpendSource(), clock)
         sharing = Sharing()
         self._policy = policy
         self._clock = clock
@@ -71,7 +70,7 @@ class Traffic:
         self._admission = Admission(self._store, self._queue, clock)
         self._breaker = CircuitBreaker(self._store, clock)
         self._kept = KeptSlots(self._store)
-        self._budgets = Budgets(self._accounts, sharing, self._admission, self._queue, clock, spent, on_threshold)
+        self._budgets = Budgets(self._accounts, sharing, self._admission, self._queue, clock, on_threshold)
         self._routes = Routes(policy)
         self._tenants: dict[str, TenantGates] = {}
         self._retries: defaultdict[str, RetryWindow] = defaultdict(RetryWindow)  # by the policy's name for a model
@@ -80,6 +79,7 @@ class Traffic:
         """An absent Redis is an outage like any other, and does not stop the worker from starting."""
         await self._budgets.open(self._data_dir)
         await self._store.open()
+        self._budgets.warm_up()
 
     async def close(self) -> None:
         await self._budgets.close()
@@ -211,11 +211,11 @@ class Traffic:
 
     async def refresh_standings(self, tenants: Iterable[Tenant | None]) -> None:
         """Brings `known_standings` up to date, with one round trip to Redis."""
-        await self._budgets.refresh(self._fixed_budgets(tenants))
+        await self._budgets.refresh(self._budgets.fixed(tenants))
 
     def known_standings(self, tenants: Iterable[Tenant | None]) -> list[Standing]:
         """As this worker last heard them. Leaves out budgets under `each`, whose values callers make up."""
-        return self._budgets.known_standings(self._fixed_budgets(tenants))
+        return self._budgets.known_standings(self._budgets.fixed(tenants))
 
     def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
         """Replaces all earlier ones."""
@@ -252,11 +252,3 @@ class Traffic:
         route = self._routes.find(provider, model)
         for scope in map(route.health_scope, (True, False)):
             self._breaker.clear(scope)
-
-    def _fixed_budgets(self, tenants: Iterable[Tenant | None]) -> list[tuple[Budget, Spender]]:
-        return [
-            (budget, Spender(tenant or Tenant(""), at=self._clock.wall()))
-            for tenant in tenants
-            for budget in self._accounts.budgets_of(tenant)
-            if not budget.each
-        ]

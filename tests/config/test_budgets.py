@@ -17,13 +17,19 @@ def text(**changes):
 
 def test_budgets_are_read_exactly_and_take_the_policys_time_zone(load):
     budgets = [
-        {"limit": "0.10", "per": "Day", "each": "tag: team", "alerts": ["90%", 50]},
+        {"limit": "0.10", "per": "Day", "each": "tag: team", "alerts": ["90%", 50], "count": "cost"},
         {"limit": 0, "per": "week", "tag": "a=b", "timezone": "UTC", "downgrade": {"at": "80%", "model": "chat"}},
     ]
+    by_default = {"counts_upper_bounds": True, "counts_loose_bounds": False}
     assert load(text(tenant={"budgets": budgets}, timezone="Asia/Kolkata")).tenants["one"].budgets == (
         Budget("one", 100_000_000, "day", ZoneInfo("Asia/Kolkata"), each="tag:team", alerts=(50, 90)),
-        Budget("one", 0, "week", ZoneInfo("UTC"), only=("tag:a", "b"), downgrade=Downgrade(80, "chat")),
+        Budget("one", 0, "week", ZoneInfo("UTC"), only=("tag:a", "b"), downgrade=Downgrade(80, "chat"), **by_default),
     )
+
+
+def test_a_written_upper_bound_counts_every_bound(load):
+    [budget] = load(text(tenant={"budgets": {**DAILY, "count": "upper_bound"}})).tenants["one"].budgets
+    assert budget.counts_upper_bounds and budget.counts_loose_bounds
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from gateway.config.policy import Tenant
 from gateway.control import gauges
 from gateway.pipeline.rollouts import Rollouts
+from gateway.state.budgets.terms import SpendSource
 from gateway.telemetry.catalogue import BUDGET_SPENT
 from gateway.telemetry.metrics import Metrics
 from tests.state.bank import Bank, budget
@@ -14,20 +15,20 @@ TENANTS = 1000
 SECONDS_A_READING = 0.005
 
 
-class SlowLedger:
+class SlowLedger(SpendSource):
     """Answers one reading at a time. Tenant number n has spent n."""
 
     def __init__(self):
         self.waiting = self.longest_line = 0
         self.turn = asyncio.Lock()
 
-    async def spent(self, tenant, *_):
+    async def spent(self, subject):
         self.waiting += 1
         self.longest_line = max(self.longest_line, self.waiting)
         async with self.turn:
             await asyncio.sleep(SECONDS_A_READING)
         self.waiting -= 1
-        return int(tenant)
+        return int(subject.tenant)
 
 
 class Scraped:
@@ -35,7 +36,8 @@ class Scraped:
         bank = Bank(World(None))
         bank.configure()
         self.ledger, self.metrics = SlowLedger(), Metrics(bank.world.policy, "run")
-        self.policy, self.traffic, self.rollouts = bank.world.policy, await bank.add_worker(self.ledger), Rollouts()
+        traffic = await bank.world.add_worker(ledger=self.ledger)
+        self.policy, self.traffic, self.rollouts = bank.world.policy, traffic, Rollouts()
         self.reload(tenants)
         return self
 
@@ -76,7 +78,7 @@ async def test_budgets_stay_in_the_scrape_while_they_are_read_again_as_after_an_
     it = await Scraped().start(range(TENANTS))
     await it.scrape()
     await asyncio.sleep(TENANTS * SECONDS_A_READING)
-    it.traffic._accounts.doubts += 1
+    it.traffic._accounts.worker.epoch = "another"
     assert await it.scrape() == list(range(TENANTS))
 
 

@@ -74,12 +74,21 @@ def a_needless_estimate(evidence):
     return with_attempt(evidence, usage_source="estimated")
 
 
-def overspent_while_up(evidence):
-    return replace(with_attempt(evidence, "lasting", cost=Decimal(1)), outages=[], faults=[])
+def with_record(evidence, tenant, **changes):
+    record = plain_record(evidence, tenant)
+    return replace(evidence, records=[replace(one, **changes) if one is record else one for one in evidence.records])
 
 
-def overspent_while_away(evidence):
-    return replace(with_attempt(evidence, "lasting", cost=Decimal(1)), outages=[(0, float("inf"))])
+def overspent(evidence):
+    return with_record(evidence, "lasting", cost_upper_bound=Decimal(1))
+
+
+def a_count_too_high(evidence):
+    return replace(evidence, counts=[(replica, tenant, spent + 1) for replica, tenant, spent in evidence.counts])
+
+
+def an_ample_budget_refused(evidence):
+    return with_record(evidence, "north", error_code="state_unavailable")
 
 
 def a_socket_left(evidence):
@@ -116,8 +125,9 @@ def no_faults(evidence):
         (books.booked_once, a_wrong_report, "the spend report has"),
         (books.usage_matches, a_token_more, "but the provider has"),
         (books.usage_matches, a_needless_estimate, "its usage is estimated"),
-        (budgets.held_while_up, overspent_while_up, "'lasting'"),
-        (budgets.bounded_while_away, overspent_while_away, "'lasting'"),
+        (budgets.never_passed, overspent, "'lasting'"),
+        (budgets.counted_once, a_count_too_high, "but the ledger has"),
+        (budgets.served_through_outages, an_ample_budget_refused, "got state_unavailable"),
         (health.nothing_left, a_socket_left, "1 sockets"),
         (isolation.own_answers, a_hit_from_another_tenant, "was shown the answer to ~south"),
         (isolation.whole_answers, an_answer_cut_short, "succeeded with"),

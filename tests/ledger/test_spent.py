@@ -7,7 +7,11 @@ import pytest
 
 from gateway.ledger import appender, drain, spent
 from gateway.ledger.journal import Journal
+from gateway.ledger.period import Period
+from gateway.ledger.reports.budget_use import budget_uses
+from gateway.ledger.schema import settings
 from gateway.ledger.scope import Scope
+from gateway.model.budget import Budget
 from tests.ledger.books import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
 
 START = datetime(2026, 3, 6, tzinfo=UTC)
@@ -86,6 +90,40 @@ async def test_a_dead_workers_calls_count_before_they_are_booked(ledger, data_di
             assert hidden.try_lock()
         hidden.folder.rename(hidden.folder.with_name("1_dead"))
         assert [await ledger.spent(Scope("acme"), *EVER, upper) for upper in (False, True)] == [11, 501]
+        assert await ledger.spent(Scope("acme", loose_bounds=False), *EVER, True) == 11
         hidden.unlock()
     await until(lambda: not hidden.folder.with_name("1_dead").exists())
     assert await ledger.spent(Scope("acme"), *EVER, True) == 501
+
+
+@on_both
+async def test_by_default_lost_calls_and_those_from_before_an_upgrade_count_at_their_cost(ledger):
+    upgraded_at = datetime(2026, 3, 10, 11, tzinfo=UTC)
+    setting = settings.insert().values(name=spent.CLOSE_BOUNDS_SINCE, value=str(int(upgraded_at.timestamp() * 1000)))
+    await ledger.write(lambda connection: connection.execute(setting))
+    for name, cost, fields in (
+        ("old", 1, {"at": "2026-03-10T10:00:00+00:00", "outcome": "cancelled", "user": "ann"}),
+        ("new", 10, {"outcome": "cancelled", "user": "ann"}),
+        ("lost", 100, {"outcome": "lost", "user": "ann"}),
+        ("another's", 3, {"outcome": "lost", "user": "bo"}),
+    ):
+        finish(ledger, name, attempts=[attempt(cost, source="estimated", upper_bound=2 * cost)], **fields)
+    for _ in ("perhaps in the journal", "in the database"):
+        counts = [await ledger.spent(Scope("acme", "user", "ann", loose), *EVER, True) for loose in (False, True)]
+        assert counts == [121, 222]
+        await drained(ledger)
+    utc, day = ZoneInfo("UTC"), upgraded_at.date()
+    budget = Budget("acme", 1000, "month", utc, each="user", counts_upper_bounds=True, counts_loose_bounds=False)
+    [use] = await ledger.read(lambda connection: budget_uses(connection, [budget], Period(day, day, utc), 0))
+    assert use.spent == 121
+
+
+@on_both
+async def test_the_ledger_tells_running_workers_from_those_that_have_stopped(open_ledger):
+    running, stopped = await open_ledger(), await open_ledger()
+    names = {journal.name for journal in Journal.all_in(running.data_dir) + Journal.all_in(stopped.data_dir)}
+    assert (await running.read(spent.count_running_workers), len(names)) == (2, 2)
+    await stopped.close()
+    assert await running.read(spent.count_running_workers) == 1
+    closed = await running.read(lambda connection: spent.closed_journals(connection, names | {"unheard of"}))
+    assert closed == names - {journal.name for journal in Journal.all_in(running.data_dir)}

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import math
+import secrets
 from dataclasses import replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -9,8 +11,10 @@ from zoneinfo import ZoneInfo
 from gateway.config.policy import Tenant
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
+from gateway.model.secret import Secret
 from gateway.state.asks import Grant, Result
-from gateway.state.budgets.terms import Spender
+from gateway.state.budgets import reader
+from gateway.state.budgets.terms import Spender, SpendSource
 from tests.state.world import eventually
 
 UTC = ZoneInfo("UTC")
@@ -25,31 +29,76 @@ def moment(text):
 
 
 class Books:
-    """A ledger. A reading sees the records as they were when it began."""
+    """A ledger's database. A reading sees the records as they were when it began."""
 
     def __init__(self):
-        self.records, self.readings, self.is_away = [], 0, False
+        self.records, self.readings, self.is_away, self.journals = [], 0, False, []
         self.may_answer = asyncio.Event()
         self.may_answer.set()
 
     def add(self, spender, cost, upper_bound=0):
         self.records.append((spender, cost, max(cost, upper_bound)))
 
-    def total(self, tenant, field, value, start, end, upper_bounds):
-        return sum(
-            upper_bound if upper_bounds else cost
-            for who, cost, upper_bound in self.records
-            if tenant in (None, who.tenant.name) and start <= who.at < end
-            if field is None or who.value_of(field) == value
-        )
-
-    async def spent(self, *subject):
-        self.readings += 1
+    def check(self):
         if self.is_away:
             raise ConnectionError
-        total = self.total(*subject)
-        await self.may_answer.wait()
+
+
+def total_of(records, tenant, field, value, start, end, upper_bounds=False, *_):
+    return sum(
+        upper_bound if upper_bounds else cost
+        for who, cost, upper_bound in records
+        if tenant in (None, who.tenant.name) and start <= who.at < end
+        if field is None or who.value_of(field) == value
+    )
+
+
+class WorkerJournal(SpendSource):
+    """One worker's way to the books. Its records arrive at once, unless it lags or the database is away."""
+
+    def __init__(self, books, folder):
+        self.books, self.folder, self.journal = books, folder, secrets.token_hex(4)
+        self.waiting, self.lags, self.is_running, self.is_closed = [], False, True, False
+        books.journals.append(self)
+
+    def add(self, spender, cost, upper_bound=0):
+        self.waiting.append((spender, cost, max(cost, upper_bound)))
+        if not self.lags:
+            self.drain()
+
+    def drain(self):
+        if not self.books.is_away:
+            self.books.records += self.waiting
+            self.waiting, self.is_closed = [], not self.is_running
+
+    def _catch_up(self):
+        """The journals of stopped workers arrive only when a worker runs in their data folder."""
+        self.books.check()
+        in_use = {one.folder for one in self.books.journals if one.is_running}
+        for one in self.books.journals:
+            if not one.lags and one.folder in in_use:
+                one.drain()
+
+    async def spent(self, subject):
+        self.books.readings += 1
+        self._catch_up()
+        local = [record for one in self.books.journals if one.folder == self.folder for record in one.waiting]
+        total = total_of(self.books.records + local, *subject)
+        await self.books.may_answer.wait()
         return total
+
+    async def closed_among(self, journals):
+        self._catch_up()
+        return journals & {one.journal for one in self.books.journals if one.is_closed}
+
+    async def count_running(self):
+        self.books.check()
+        return sum(one.is_running for one in self.books.journals)
+
+    def lag(self):
+        if self.waiting and not self.lags:
+            self.drain()
+        return math.inf if self.waiting else 0
 
 
 class Bank:
@@ -58,7 +107,7 @@ class Bank:
         self.wall = moment("2031-01-15T12:00Z")
         world.clock = Clock(now=lambda: world.now, wall=lambda: self.wall)
         self._numbers = itertools.count()
-        self._books_of, self._calls = {}, {}
+        self.journals, self._calls = {}, {}
 
     def configure(self, *budgets, **limits):
         self.tenant = Tenant("acme", budgets=tuple(one for one in budgets if one.tenant))
@@ -73,17 +122,33 @@ class Bank:
         return await self.add_worker()
 
     async def add_worker(self, books=None, **options):
-        books = books or self.books
-        worker = await self.world.add_worker(spent=books.spent, on_threshold=self.alerts.append, **options)
-        self._books_of[worker] = books
-        if self.world.url and worker.status().redis_up:
-            await eventually(lambda: all(one.status().workers >= len(self.world.workers) for one in self.world.workers))
+        journal = WorkerJournal(books or self.books, options.get("data_dir") or object())
+        worker = await self.world.add_worker(ledger=journal, on_threshold=self.alerts.append, **options)
+        self.journals[worker] = journal
+        await self.world.hear_notices()
         return worker
 
     async def stop(self, worker):
-        """Its calls in flight are never settled."""
         self.world.workers.remove(worker)
         await worker.close()
+        self.journals[worker].is_running = False
+        self.journals[worker].drain()
+
+    async def kill(self, worker):
+        """Nothing more reaches Redis or the disk. `lose` says what the journal has for each of its calls in flight."""
+        worker._accounts.saved.close()
+        if delivering := worker._budgets._alerts._task:
+            delivering.cancel()
+        if self.world.url:
+            session = worker._store._session
+            session.batcher.suspend()
+            task, session._task = session._task, None
+            task.cancel()
+            await asyncio.wait([task])
+            self.world.end_lease(session._beat[1])
+        self.world.workers.remove(worker)
+        await worker.close()
+        self.journals[worker].is_running = False
 
     def spender(self, tenant=None, **who):
         return Spender(tenant or self.tenant, at=self.wall, **who)
@@ -127,14 +192,13 @@ class Bank:
         request_id = grant.ask.lease.split(".")[0]
         worker, attempts = self._calls.pop(request_id)
         for attempt in attempts:
-            self._books_of[worker].add(grant.ask.spender, *attempt)
+            self.journals[worker].add(grant.ask.spender, *attempt)
         worker.booked(request_id)
 
     def lose(self, grant, cost):
         """What the ledger books for a call of a dead worker."""
         worker, attempts = self._calls.pop(grant.ask.lease.split(".")[0])
-        for attempt in (*attempts, (cost, 0)):
-            self._books_of[worker].add(grant.ask.spender, *attempt)
+        self.journals[worker].waiting += [(grant.ask.spender, one[0], max(one)) for one in (*attempts, (cost, 0))]
 
     async def spend(self, cost, **options):
         self.finish(await self.grant(cost, **options), cost)
@@ -150,11 +214,56 @@ class Bank:
             while await self.balance(**options) != expected:  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
 
-    async def outlive_leases(self):
-        """Moves on by more than a lease, with the heartbeats that the living workers would have had."""
-        for _ in range(3):
-            await self.world.advance(7)
-            for worker in self.world.workers if self.world.url else ():
+    async def spent_exactly(self, amount, held=0, **options):
+        """Lets readings of the ledger fall due until the count has settled on the amount."""
+        for _ in range(50):
+            await self.beat(reader.USUALLY)
+            if (balance := await self.balance(**options)) == (amount, held):
+                return
+        raise AssertionError(f"{balance} is spent and held, not {amount, held}")
+
+    async def usable(self, worker, most, **who):
+        """How much the worker would let its calls hold now."""
+        grants = []
+        while isinstance(verdict := await self.admit(most, worker, least_cost=1, **who), Grant):
+            grants.append(verdict)
+        for grant in grants:
+            self.finish(grant, 0)
+        return sum(grant.held for grant in grants)
+
+    async def beat(self, seconds=2):
+        """Moves on in time, with a heartbeat of each worker that can reach Redis."""
+        await asyncio.sleep(0)
+        await self.world.advance(seconds)
+        for _ in range(2 if self.world.url else 0):  # The second time, each has heard the others.
+            for worker in self.world.workers:
                 await worker._store._redis.ask(worker._store._session._beat)
                 worker._store.on_beat()
-        await self.world.sync()
+                await worker.recall("anything")
+        await self.world.hear_notices()
+
+
+class Replicas(Bank):
+    """Each worker has a data folder, and all write to one database."""
+
+    def __init__(self, world, folder):
+        super().__init__(world)
+        self.folder = folder
+
+    def configure(self, *budgets, **limits):
+        super().configure(*budgets, **limits)
+        self.world.policy = replace(self.world.policy, ledger=Secret("postgresql://"))
+
+    async def replica(self, name="a"):
+        worker = await self.add_worker(data_dir=self.folder / name)
+        if self.world.url and worker.status().redis_up and not self.books.is_away:
+            await eventually(lambda: worker._store.budgets.is_ready)
+        await eventually(lambda: worker._budgets._warming.done())
+        return worker
+
+    async def replicas(self, *budgets, names="ab"):
+        self.configure(*budgets)
+        workers = [await self.replica(name) for name in names]
+        for _ in range(3):
+            await self.beat()
+        return workers

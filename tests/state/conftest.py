@@ -2,10 +2,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from gateway.state.budgets import alerts, reader
+from gateway.state.budgets import alerts, door, reader
 from gateway.state.cache import link
 from gateway.state.redis import batcher, connector, session, store
-from tests.state.world import World
+from tests.state.world import Partition, World
 from tests.support.redis_server import RedisServer
 
 
@@ -14,7 +14,6 @@ def long_waits(monkeypatch):
     """A slow machine is no outage, and no heartbeat falls where it pleases. A test of a timeout sets its own."""
     for module, *names in (
         (batcher, "TIMEOUT"),
-        (store, "TIMEOUT"),
         (session, "TIMEOUT", "CONNECT_TIMEOUT"),
         (connector, "CONNECT_TIMEOUT", "_SENTINEL_TIMEOUT"),
         (link, "PATIENCE", "_GIVE_UP_AFTER", "CONNECT_TIMEOUT"),
@@ -24,6 +23,7 @@ def long_waits(monkeypatch):
         for name in names:
             monkeypatch.setattr(module, name, 30)
     monkeypatch.setattr(session, "BEAT_EVERY", 3600)
+    monkeypatch.setattr(door, "PAUSES", door.PAUSES * 5)
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +80,13 @@ def frozen(monkeypatch):
         server.thaw()
 
     return freeze
+
+
+@pytest.fixture
+def partition(monkeypatch):
+    """Cuts single workers off from Redis, and lets them back."""
+    monkeypatch.setattr(session, "RECONNECT_EVERY", 0.01)
+    return Partition(monkeypatch)
 
 
 @pytest.fixture

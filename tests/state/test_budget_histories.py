@@ -1,6 +1,8 @@
 """Whatever happens, and in whatever order, spend equals the ledger and stays within the cap."""
 
 import asyncio
+from dataclasses import replace
+from operator import ge
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -8,10 +10,11 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from gateway.model.secret import Secret
 from gateway.rules.periods import period_at
 from gateway.state.asks import Grant
-from tests.state.bank import Bank, budget, moment
-from tests.state.world import World, eventually
+from tests.state.bank import Bank, budget, moment, total_of
+from tests.state.world import World
 
 BERLIN = ZoneInfo("Europe/Berlin")
 SCALE = 2**55 + 1
@@ -25,7 +28,7 @@ picks, amounts, percents = st.integers(0, 99), st.integers(0, 50), st.sampled_fr
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, server):
+    def __init__(self, server, folder):
         super().__init__()
         self.runner, self.server = asyncio.Runner(), server
         self.world = World(server.url, server.client) if server else World()
@@ -33,8 +36,9 @@ class History(RuleBasedStateMachine):
         self.bank.wall = moment("2031-10-25T23:59+02:00")  # The next day has 25 hours, and ends the week.
         self.bank.configure(*BUDGETS)
         self.flying, self.retried = [], []  # grants, and the costs of their calls' earlier attempts
-        for _ in range(2 if server else 1):
-            self.run(self.bank.add_worker())
+        self.world.policy = replace(self.world.policy, ledger=Secret("postgresql://"))
+        for name in "ab" if server else "a":
+            self.run(self.bank.add_worker(data_dir=folder / name))
 
     def run(self, work):
         return self.runner.run(work)
@@ -51,7 +55,7 @@ class History(RuleBasedStateMachine):
             other = grant.ask.spender
             return start <= other.at < end and (not cap.each or other.user == value)
 
-        spent = self.bank.books.total("acme", cap.each, value, start, end, False)
+        spent = total_of(self.bank.books.records, "acme", cap.each, value, start, end)
         spent += sum(cost for grant, cost in self.retried if counts(grant))
         return spent, sum(grant.ask.worst_case for grant in self.flying if counts(grant))
 
@@ -106,13 +110,13 @@ class History(RuleBasedStateMachine):
     @rule(pick=picks, percent=percents)
     def crash(self, pick, percent):
         async def work():
-            await self.bank.stop(dead := self.worker(pick))
+            await self.bank.kill(dead := self.worker(pick))
             for grant in [grant for grant in self.flying if self.bank.worker_of(grant) is dead]:
                 self.flying.remove(grant)
                 self.bank.lose(grant, grant.ask.worst_case * percent // 100)
                 self.forget_attempts_of(grant)
-            await self.bank.outlive_leases()
-            await self.bank.add_worker()
+            self.bank.journals[dead].drain()
+            await self.bank.add_worker(data_dir=self.bank.journals[dead].folder)
 
         self.run(work())
 
@@ -123,10 +127,7 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: self.server)
     @rule()
     def empty_redis(self):
-        client = self.server.client
-        client.delete("nothing", *client.keys(f"{self.world.prefix}*"))
-        for worker in self.world.workers:
-            self.run(worker._store._redis.ask(worker._store._session._beat))
+        self.world.empty_redis()
         for worker in self.world.workers:
             self.run(self.try_admit(worker, 101 * SCALE, self.bank.spender()))
 
@@ -138,21 +139,23 @@ class History(RuleBasedStateMachine):
                 truths = [self.truth(cap, self.bank.spender(user=user)) for cap in BUDGETS]
                 assert all(sum(truth) <= cap.limit for truth, cap in zip(truths, BUDGETS, strict=True))
                 for worker in self.world.workers:
-                    standings = await worker.standings(self.bank.tenant, user=user)
-                    assert [(one.spent, one.held) for one in standings] == truths
-            if self.server:
-                # A payment during a roll call can hide a dead worker's spend until the ledger is next read.
-                await self.world.sync()
-                await eventually(lambda: not self.server.client.exists(f"{self.world.prefix}budgets:roll"))
+                    # After a kill or a loss, it takes a reading to know what was spent. No figure is too low meanwhile.
+                    for _ in range(20):
+                        standings = await worker.standings(self.bank.tenant, user=user)
+                        if (figures := [(one.spent, one.held) for one in standings]) == truths:
+                            break
+                        assert all(map(ge, map(sum, figures), map(sum, truths))) or not worker._store.budgets.is_ready
+                        await self.bank.beat()
+                    assert figures == truths
 
         self.run(work())
 
 
 @pytest.mark.parametrize("kind", ["memory", "redis"])
-def test_spend_equals_the_ledger_and_stays_within_the_cap(kind, request, monkeypatch, clocked_script):
+def test_spend_equals_the_ledger_and_stays_within_the_cap(kind, request, monkeypatch, clocked_script, tmp_path_factory):
     monkeypatch.setattr("gateway.state.budgets.reader.PAUSE", 0)
     server = request.getfixturevalue("shared_redis") if kind == "redis" else None
     quick = settings(
         max_examples=12, stateful_step_count=30, derandomize=True, deadline=None, suppress_health_check=HealthCheck
     )
-    run_state_machine_as_test(lambda: History(server), settings=quick)
+    run_state_machine_as_test(lambda: History(server, tmp_path_factory.mktemp("history")), settings=quick)

@@ -8,7 +8,7 @@ from gateway.config.policy import QueueLimits, Tenant
 from gateway.model.budget import Downgrade
 from gateway.rules.budgets import budget_id
 from gateway.state.asks import Grant, Result
-from gateway.state.budgets import accounts, reader
+from gateway.state.budgets import accounts, door, reader
 from gateway.state.budgets.terms import TopUp
 from tests.state.bank import Bank, budget, moment
 from tests.state.world import eventually
@@ -209,36 +209,26 @@ async def test_a_call_that_ends_during_a_reading_counts_once(bank):
     assert await balance == (5, 0)
 
 
-async def test_without_the_database_calls_go_on_under_the_cap_and_the_past_counts_later(bank, caplog):
-    await bank.start(budget(100))
-    bank.books.add(bank.spender(), 30)
-    bank.books.is_away = True
-    await bank.spend(60)
-    assert (await bank.admit(41)).reason == "over_budget"
-    assert bank.books.readings == 1 and "cannot read the ledger" in caplog.text
-    bank.books.is_away = False
-    await bank.world.advance(3)
-    await bank.becomes((90, 0))
-
-
-async def test_a_slow_database_delays_only_the_first_calls(bank, monkeypatch):
+async def test_a_slow_database_refuses_only_the_calls_that_cannot_wait_for_a_figure(bank, monkeypatch):
     monkeypatch.setattr(reader, "LONGEST_WAIT", 0.02)
+    monkeypatch.setattr(door, "PAUSES", ())
     await bank.start(budget(100))
     bank.books.add(bank.spender(), 30)
     bank.books.may_answer.clear()
-    await bank.spend(1)
-    await bank.spend(1)
+    assert (await bank.admit(1)).reason == "spend_unknown"
+    assert (await bank.admit(1)).reason == "spend_unknown"
     assert bank.books.readings == 1
     bank.books.may_answer.set()
     await bank.becomes((30, 0))
-    await bank.world.advance(3)
-    await bank.becomes((32, 0))
+    bank.books.may_answer.clear()
+    await bank.world.advance(reader.USUALLY)
+    await bank.spend(1)
 
 
 async def test_a_flood_of_names_floods_neither_the_database_nor_memory(bank, monkeypatch):
     monkeypatch.setattr(reader, "MOST_IN_LINE", 5)
-    monkeypatch.setattr(accounts, "MOST_ACCOUNTS", 20)
     traffic = await bank.start(budget(10**6), budget(10, each="user"))
+    bank.wall += 86_400  # It has counted the whole of this day, so a new name need not wait for a reading.
     await bank.spend(10, user="ann")
     holder = await bank.grant(10, user="bo")
     before = bank.books.readings
@@ -248,6 +238,7 @@ async def test_a_flood_of_names_floods_neither_the_database_nor_memory(bank, mon
 
     await asyncio.gather(*map(call, range(200)))
     assert bank.books.readings - before == 5
+    monkeypatch.setattr(accounts, "MOST_ACCOUNTS", 20)
     for number in range(200, 280):
         await call(number)
     assert len(traffic._accounts.by_key) <= 21
@@ -347,10 +338,10 @@ async def test_a_reading_that_failed_is_never_put_off(bank, monkeypatch):
     await bank.start(budget(100))
     bank.books.add(bank.spender(), 20)
     bank.books.is_away = True
-    await bank.spend(1)
+    assert (await bank.admit(1)).reason == "spend_unknown"
     bank.books.is_away = False
     await bank.world.advance(reader.SOON)
-    await bank.becomes((21, 0))
+    await bank.becomes((20, 0))
 
 
 async def test_a_tenants_next_call_meets_a_top_up_a_new_limit_and_a_new_period(bank):

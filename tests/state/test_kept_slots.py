@@ -33,7 +33,8 @@ async def test_a_call_that_gives_up_frees_its_slot_when_it_is_booked(world):
     traffic = await world.start(concurrency=1)
     acme = tenant(concurrency=1)
     traffic.settle(await world.grant(acme, lease="call.0"), GOES_ON)
-    await Bank(world).outlive_leases()
+    for _ in range(3):
+        await Bank(world).beat(7)
     traffic.settle(await world.grant(tenant("globex")), OK)
     waiting = await world.enqueue(acme)
     traffic.booked("call")

@@ -4,12 +4,14 @@ import asyncio
 import itertools
 import secrets
 import time
+from unittest.mock import patch
 
 from gateway.config.policy import Limits, Model, Policy, Provider, Target, Tenant
 from gateway.model.clock import Clock
 from gateway.model.secret import Secret
 from gateway.model.usage import Usage
 from gateway.state.asks import Ask, Grant, Result
+from gateway.state.redis.batcher import Batcher
 from gateway.state.traffic import Traffic
 
 OK = Result(None, True, "ok")
@@ -42,6 +44,38 @@ async def with_prompt_replies(server, work):
         server.client.ping()  # The first may overtake another connection's command.
         await asyncio.sleep(0)
     return work.result()
+
+
+class Partition:
+    def __init__(self, monkeypatch):
+        self._cut_off, exchange = set(), Batcher.exchange
+
+        async def unless_cut_off(batcher, connection, operations):
+            if batcher in self._cut_off:
+                raise ConnectionError
+            return await exchange(batcher, connection, operations)
+
+        monkeypatch.setattr(Batcher, "exchange", unless_cut_off)
+
+    async def cut(self, *workers):
+        self._cut_off.update(worker._store._redis for worker in workers)
+        for worker in workers:
+            await worker.recall("anything")
+
+    async def mend(self, *workers):
+        self._cut_off.difference_update(worker._store._redis for worker in workers)
+        await eventually(lambda: all(worker.status().redis_up for worker in workers))
+
+    async def start_cut_off(self, starting):
+        """Awaits the start of a worker that never reaches Redis, while the others do."""
+        original = Batcher.__init__
+
+        def cut_off_at_once(batcher, *arguments):
+            original(batcher, *arguments)
+            self._cut_off.add(batcher)
+
+        with patch.object(Batcher, "__init__", cut_off_at_once):
+            return await starting
 
 
 class World:
@@ -117,9 +151,19 @@ class World:
         if self._clock_holder:
             mark = secrets.token_hex(4)
             self._clock_holder.publish(f"{self.prefix}notices:0", f'["nudge", "{mark}"]')
-            await eventually(lambda: all(mark in worker._queue._nudged for worker in self.workers))
-            for worker in self.workers:
-                await worker._store.budgets.synced(20)  # which a notice may have started
+            await eventually(
+                lambda: all(mark in one._queue._nudged or not one.status().redis_up for one in self.workers)
+            )
+            await self.sync()  # for what a notice may have started
+
+    def empty_redis(self):
+        """As FLUSHALL would, if the workers' heartbeats came at once."""
+        keys = [key for key in self._clock_holder.keys(f"{self.prefix}*") if not key.endswith(b"}:workers")]
+        self._clock_holder.delete("nothing", *keys)
+
+    def end_lease(self, worker):
+        if self._clock_holder:
+            self._clock_holder.zrem(f"{self.prefix}workers", worker)
 
     async def advance(self, seconds):
         await self.sync()

@@ -5,8 +5,9 @@ from bench.chaos.checks import books, budgets, health, isolation
 CHECKS = {
     "Every call is in the ledger once": books.booked_once,
     "Usage matches the provider's count": books.usage_matches,
-    "No budget was passed while Redis was up": budgets.held_while_up,
-    "Outages kept within their bound": budgets.bounded_while_away,
+    "No budget was passed": budgets.never_passed,
+    "Budgets count each call once": budgets.counted_once,
+    "An ample budget was served through every outage": budgets.served_through_outages,
     "No hold, slot or socket is left": health.nothing_left,
     "Nobody saw another's answer": isolation.own_answers,
     "An answer is whole, or an error": isolation.whole_answers,

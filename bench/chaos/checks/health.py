@@ -34,7 +34,7 @@ def flat_memory(evidence):
 
 
 def no_failure_within(evidence):
-    kills = [fault for fault in evidence.faults if fault.name == "replica_killed"]
+    kills = [fault for fault in evidence.faults if "killed" in fault.name]
     breaches = [f"a replica logged {line[:2000]}" for line in evidence.tracebacks]
     breaches += [f"call {one.call} failed within" for one in evidence.records if one.error_code == "internal_error"]
     for reply in evidence.replies:

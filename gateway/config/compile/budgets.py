@@ -41,4 +41,5 @@ def _compile(document: Document, path: KeyPath, tenant: str | None, section: Bud
         downgrade=Downgrade(section.downgrade.at, section.downgrade.model) if section.downgrade else None,
         alerts=tuple(sorted(set(section.alerts))),
         counts_upper_bounds=section.count == "upper_bound",
+        counts_loose_bounds=bool(section.given("count")),
     )

@@ -48,5 +48,6 @@ class BudgetSection(Section):
         default_factory=lambda: list[float]((80, 100)), description="Shares that fire the webhook. Default: 80%, 100%."
     )
     count: v.Choice[Literal["cost", "upper_bound"]] = Field(
-        "cost", description="upper_bound counts a call with estimated usage at the most that it can have cost."
+        "upper_bound",
+        description="How estimated usage counts. Default: at its upper bound, but a lost call at its cost.",
     )

@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 from gateway.ledger import overrides
 from gateway.ledger.period import Period, date_at
 from gateway.ledger.reports.fields import read_field
-from gateway.ledger.reports.sums import Labels, Totals, add_up
+from gateway.ledger.reports.sums import Labels
 from gateway.ledger.scope import Scope
+from gateway.ledger.spent import count_spend
 from gateway.model.budget import Budget
 from gateway.model.money import Money, to_money
 from gateway.rules.budgets import budget_id
@@ -62,9 +63,9 @@ def _use_of(connection: Connection, budget: Budget, period: Period, top_ups: lis
     for top_up in top_ups:
         if top_up.terms["budget"] == budget_id(budget) and start <= top_up.at * 1000 < end:
             extra[(top_up.terms.get("value") or None,) if budget.each else ()] += to_money(top_up.terms["amount"])
-    scope = Scope(budget.tenant, *(budget.only or ()))
+    field, value = budget.only or (None, None)
+    scope = Scope(budget.tenant, field, value, budget.counts_loose_bounds)
     by = [read_field(budget.each)] if budget.each else []
-    groups = add_up(connection, (start, end), period.timezone, by, scope.where()).groups or {(): Totals()}
-    figure = "cost_upper_bound" if budget.counts_upper_bounds else "cost"
-    uses = (BudgetUse(budget, period, getattr(sums, figure), budget.limit + extra[key]) for key, sums in groups.items())
+    spent = count_spend(connection, (start, end), scope, budget.counts_upper_bounds, by)
+    uses = (BudgetUse(budget, period, spent[key], budget.limit + extra[key]) for key in spent or [()])
     return max(uses, key=lambda use: (use.per_mille, use.spent))

@@ -71,7 +71,7 @@ class Alerts:
             account.alert_at = 0  # Its next call tries again.
             return
         account.told += (name,)
-        self._pending.append((Alert(name, account.standing(cap, 1), threshold, refused), account))
+        self._pending.append((Alert(name, account.standing(cap), threshold, refused), account))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._deliver())
 
@@ -90,7 +90,7 @@ class Alerts:
                 await asyncio.sleep(RETRY_EVERY)
                 continue
             if self.folder:
-                is_first &= await asyncio.to_thread(self.folder.mark, alert.id, account.subject.end, self._clock.wall())
+                is_first &= await asyncio.to_thread(self.folder.mark, alert.id, account.end, self._clock.wall())
             self._pending.popleft()
             if is_first and self._on_threshold:
                 try:

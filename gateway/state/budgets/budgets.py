@@ -5,26 +5,28 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from gateway.config.policy import Policy
+from gateway.config.policy import Policy, Tenant
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
-from gateway.rules.budgets import budget_id, field_of, share_of
+from gateway.rules.budgets import budget_id, share_of
 from gateway.state.admission import Admission
 from gateway.state.asks import Ask, Grant, Refusal, Result
 from gateway.state.budgets.account import Account
-from gateway.state.budgets.accounts import Accounts
+from gateway.state.budgets.accounts import Accounts, all_budgets
 from gateway.state.budgets.alerts import Alerts
-from gateway.state.budgets.calls import OpenCall, OpenCalls
+from gateway.state.budgets.calls import OpenCall
 from gateway.state.budgets.door import Door
 from gateway.state.budgets.folder import Folder
 from gateway.state.budgets.reader import Reader
 from gateway.state.budgets.sharing import Sharing
-from gateway.state.budgets.terms import Alert, ReadSpent, Spender, Standing, TopUp
+from gateway.state.budgets.terms import Alert, Spender, Standing, TopUp
 from gateway.state.claims import Claim
 from gateway.state.queue import Queue
 from gateway.state.routes import Route
 
 log = logging.getLogger("gateway.state")
+
+_TENANTS_AT_ONCE = 20
 
 
 class Budgets:
@@ -35,21 +37,24 @@ class Budgets:
         admission: Admission,
         queue: Queue,
         clock: Clock,
-        spent: ReadSpent | None,
         on_threshold: Callable[[Alert], None] | None,
     ) -> None:
         self._accounts = accounts
         self._sharing = sharing
         self._admission = admission
         self._now = clock.now
-        self._calls = OpenCalls()
+        self._wall = clock.wall
+        self._calls = accounts.calls
+        self._warming: asyncio.Task[None] | None = None
         self._in_flight: dict[Claim, OpenCall] = {}
-        self._reader = Reader(spent, accounts, clock, sharing.offer)
+        self._reader = Reader(accounts, sharing, clock)
         self._alerts = Alerts(on_threshold, sharing, clock)
-        self._alerts.presumed = set(map(budget_id, _all_budgets(accounts.policy)))
+        self._alerts.presumed = set(map(budget_id, all_budgets(accounts.policy)))
         self._door = Door(admission, queue, accounts, sharing, self._reader, self._alerts, clock)
+        admission.holds = self._door
         accounts.on_change = self._on_change
-        accounts.on_upheaval = self._door.waiting.wake_all
+        accounts.is_awaited = self._door.waiting.accounts.__contains__
+        accounts.on_upheaval = self._on_upheaval
 
     async def open(self, data_dir: Path | None) -> None:
         if data_dir is None:
@@ -57,27 +62,41 @@ class Budgets:
         folder = Folder(data_dir)
         try:
             name, was_used = await asyncio.to_thread(folder.open)
+            if self._accounts.policy.ledger is None:
+                self._accounts.worker.ledger = name
+            records = await asyncio.to_thread(self._accounts.saved.open, folder.workers)
         except OSError as error:
-            message = "Budgets cannot write to the data folder, so an alert may be repeated after a restart."
+            message = "Budgets cannot write to the data folder, so a restart will forget their figures and alerts."
             log.warning(message, extra={"fields": {"cause": error.strerror}})
             return
         self._alerts.folder = folder
         if was_used:
             self._alerts.presumed.clear()
-        if self._accounts.policy.ledger is None:
-            self._sharing.ledger_name = name
+        for account in self._accounts.take_over(records):
+            self._sharing.report(account)
+
+    def warm_up(self) -> None:
+        """Read every budget in the background, so that each has a figure on disk before an outage needs it."""
+        if self._warming:
+            self._warming.cancel()
+        if self._alerts.folder:
+            self._warming = asyncio.create_task(self._read_all())
 
     async def close(self) -> None:
+        if self._warming:
+            warming, self._warming = self._warming, None
+            warming.cancel()
+            await asyncio.wait([warming])
         await self._reader.close()
         await self._alerts.close()
+        await self._sharing.close()
+        self._accounts.close()
 
     def apply(self, policy: Policy) -> None:
-        before = self._accounts.policy
-        self._accounts.apply(policy)
-        if _subjects(policy) - _subjects(before):
-            self._accounts.doubts += 1
+        if self._accounts.apply(policy):
             for call in self._calls:
                 self._join(call, self._accounts.of(call.spender))
+            self.warm_up()
         self._door.waiting.wake_all()
 
     def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
@@ -106,17 +125,15 @@ class Budgets:
         for account in claim.accounts:
             for cap in account.caps:
                 if cap.budget.on_limit == "warn" and account.spent >= cap.limit:
-                    verdict.over += (account.standing(cap, 1),)
+                    verdict.over += (account.standing(cap),)
         return verdict
 
     def settle(self, claim: Claim, result: Result) -> None:
-        """Before the store's own `settle`, which reports the new figures."""
         if (call := self._in_flight.pop(claim, None)) is not None:
             cost = max(0, result.cost)
             call.settle(claim, cost, max(cost, result.upper_bound))
-            if not self._sharing.is_shared:
-                for account in claim.accounts:
-                    self._on_change(account)
+            for account in claim.accounts:
+                self._note_spend(account)
 
     def booked(self, request_id: str) -> None:
         self._calls.book(request_id)
@@ -135,42 +152,56 @@ class Budgets:
         return [self._standing(budget, account) for (budget, _), account in zip(wanted, accounts, strict=True)]
 
     def known_standings(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Standing]:
-        """Leaves out those whose first reading has not ended, since they would look unspent."""
+        """Leaves out those with no figure yet, since they would look unspent."""
         return [
             self._standing(budget, account)
             for budget, spender in wanted
-            if (account := self._accounts.peek(budget, spender)) and account.read_at
+            if (account := self._accounts.peek(budget, spender)) and account.is_known
         ]
 
     async def refresh(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Account]:
         accounts = [self._accounts.find(budget, spender) for budget, spender in wanted]
-        await self._reader.refresh(accounts)
-        await self._sharing.fetch(accounts)
-        await self._reader.refresh(accounts)  # Redis's word can put an account in doubt.
+        await self._sharing.exchange(accounts)
+        if self._reader.start_due(accounts):
+            await self._reader.wait_for(accounts)
         return accounts
 
+    def fixed(self, tenants: Iterable[Tenant | None]) -> list[tuple[Budget, Spender]]:
+        """The tenants' budgets, except those under `each`. None stands for the whole gateway."""
+        return [
+            (budget, Spender(tenant or Tenant(""), at=self._wall()))
+            for tenant in tenants
+            for budget in self._accounts.budgets_of(tenant)
+            if not budget.each
+        ]
+
+    async def _read_all(self) -> None:
+        tenants = [None, *self._accounts.policy.tenants.values()]
+        for start in range(0, len(tenants), _TENANTS_AT_ONCE):
+            await self.refresh(self.fixed(tenants[start : start + _TENANTS_AT_ONCE]))
+            await asyncio.sleep(0)
+
     def _standing(self, budget: Budget, account: Account) -> Standing:
-        return account.standing(self._accounts.cap(budget, account.subject), self._sharing.shares)
+        return account.standing(self._accounts.cap(budget, account.subject))
 
     def _join(self, call: OpenCall, accounts: Sequence[Account]) -> None:
-        counts = [len(claim.accounts) for claim in call.claims]
         for account in call.join(accounts):
-            if call.counted_in(account):
-                self._sharing.offer(account)
-        for claim, count in zip(call.claims, counts, strict=True):
-            if len(claim.accounts) > count:
-                self._sharing.hold(claim)
+            self._note_spend(account)
+
+    def _note_spend(self, account: Account) -> None:
+        self._accounts.save_if_due(account)
+        self._sharing.report(account)
+        self._on_change(account)
+
+    def _on_upheaval(self) -> None:
+        self._door.waiting.wake_all()
+        if self._warming and self._sharing.is_ready:
+            self.warm_up()
 
     def _on_change(self, account: Account) -> None:
         if account in self._door.waiting.accounts:
-            self._door.waiting.wake(account, self._sharing.shares)
-        if account.spent >= account.alert_at:
+            self._door.waiting.wake(account)
+        if account.spent >= account.alert_at and account.is_known:
+            if account.first_reading is None:
+                account.first_reading = account.others_spent
             self._alerts.check(account)
-
-
-def _all_budgets(policy: Policy) -> list[Budget]:
-    return [*policy.budgets, *(budget for tenant in policy.tenants.values() for budget in tenant.budgets)]
-
-
-def _subjects(policy: Policy) -> set[tuple[object, ...]]:
-    return {(b.tenant, field_of(b), b.only, b.per, b.timezone, b.counts_upper_bounds) for b in _all_budgets(policy)}

@@ -1,5 +1,6 @@
 """The calls that the ledger does not have yet. Those under no budget are here too, since one may be added."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
@@ -53,7 +54,6 @@ class OpenCall(Struct, eq=False):
             account.unbooked -= self.upper_bound if account.subject.upper_bounds else self.cost
 
     def _add(self, account: Account, amount: Money) -> None:
-        account.here += amount
         account.own += amount
         if not self.is_booked:
             account.unbooked += amount
@@ -65,6 +65,10 @@ class OpenCalls:
 
     def __iter__(self) -> Iterator[OpenCall]:
         return iter(self._calls.values())
+
+    def oldest_start(self) -> float:
+        """When the call that was admitted first began."""
+        return next((call.spender.at for call in self), math.inf)
 
     def add(self, claim: Claim, spender: Spender) -> OpenCall:
         """A first attempt brings the call into its accounts. After a later one, `join` does."""

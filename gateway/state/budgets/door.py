@@ -1,15 +1,16 @@
-"""Takes one attempt through its budgets: reads them, asks for the hold, and waits for others' holds to end."""
+"""Takes one attempt through its budgets: reads them, takes the hold, and waits for others' holds to end."""
 
 import asyncio
 import dataclasses
-import math
+import random
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from gateway.model.clock import Clock
+from gateway.model.money import Money
 from gateway.state.admission import Admission
-from gateway.state.asks import Ask, Grant, Refusal
+from gateway.state.asks import Ask, Grant, Reason, Refusal
 from gateway.state.budgets.account import Account, Cap, find_short
 from gateway.state.budgets.accounts import Accounts
 from gateway.state.budgets.alerts import Alerts
@@ -22,8 +23,10 @@ from gateway.state.queue import Queue
 from gateway.state.refusals import crowded_out
 from gateway.state.routes import Route
 
-# While the workers put Redis's figures back. These add up to a little more than the longest roll call.
-_PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, *[0.2] * 17)
+# While other workers give back their allowances or put back their records, or the ledger is read again.
+PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, *[0.2] * 17)
+# A waiting call is woken when a hold ends. This is how long a lost notice could go unnoticed.
+_ASK_AGAIN_AFTER = 2.0
 
 
 class Door:
@@ -47,23 +50,48 @@ class Door:
         self._clock = clock
 
     async def ask(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal | None:
-        """Once. None: `claim.short` can never fit it."""
+        """Try once to admit the attempt. None means that the account `claim.short` can never fit it."""
         accounts = claim.accounts
-        claim.notices_seen = self._accounts.notices
         for account in accounts:
             account.users += 1
         try:
             if self._reader.start_due(accounts):
                 await self._reader.wait_for(accounts)
             # A call that can never fit should not stand in line for a rate limit first.
-            short = find_short(accounts, claim.least_cost, 1) if self._room.calls else None
-            if short and short.tightest and not short.could_fit(claim.least_cost, short.tightest.limit, 1):
+            short = find_short(accounts, claim.least_cost) if self._room.calls else None
+            if short and short.tightest and not short.could_fit(claim.least_cost, short.tightest.limit):
                 claim.short = short
                 return None
             return await self._admission.admit(ask, claim, route)
         finally:
             for account in accounts:
                 account.users -= 1
+
+    async def reserve(self, claim: Claim) -> bool:
+        """Hold the attempt's cost in all of its accounts, or set `claim.short` and return False."""
+        accounts, amount = claim.accounts, claim.worst_case
+        self._sharing.check_allowances(accounts)
+        if find_short(accounts, amount):
+            is_ready = await self._ask_for_room(claim)
+            # Other workers' allowances do not make a call smaller, as long as they can be recalled.
+            amount = _size_hold(claim, may_recall=is_ready and not claim.insists)
+            if short := find_short(accounts, amount):
+                claim.short = short
+                return False
+        claim.held = amount
+        for account in accounts:
+            account.held += amount
+            self._accounts.save_if_due(account)
+            self._sharing.report(account)
+        return True
+
+    def release(self, claim: Claim) -> None:
+        """End the hold of an attempt that a rate limit has kept out after all."""
+        for account in claim.accounts:
+            account.held -= claim.held
+            self._accounts.save_if_due(account)
+            self._sharing.report(account)
+            self.waiting.wake(account)
 
     async def keep_asking(
         self, ask: Ask, spender: Spender, claim: Claim, route: Route, answer: Refusal | None, start: float
@@ -72,10 +100,10 @@ class Door:
         if answer and answer.reason != "over_budget":
             return answer
         awaited: set[Account] = set()
-        pauses = iter(_PAUSES)
+        pauses = iter(PAUSES)
         try:
             while (refusal := await self._wait(ask, claim, start, pauses, awaited)) is None:
-                claim.accounts, claim.short, claim.short_for = self._accounts.of(spender), None, math.inf
+                claim.accounts, claim.short = self._accounts.of(spender), None
                 turn = replace(ask, max_wait=max(0, start + ask.max_wait - self._clock.now()))
                 verdict = await self.ask(turn, claim, route)
                 waited = self._clock.now() - start
@@ -89,33 +117,76 @@ class Door:
             return refusal
         finally:
             for account in awaited:  # Room that it was woken for and did not take is another's.
-                self.waiting.wake(account, self._sharing.shares)
+                self.waiting.wake(account)
+
+    async def _ask_for_room(self, claim: Claim) -> bool:
+        """Try to raise this worker's ceilings for the attempt, and return whether Redis was ready."""
+        accounts = claim.accounts
+        if not self._accounts.worker.is_shared:
+            return True
+        wanted = _size_hold(claim, may_recall=True)
+        if any(one.tightest and wanted > one.room(one.tightest.limit) for one in accounts):
+            wanted = 0  # It only needs fresh figures, and should not keep smaller calls out meanwhile.
+        for account in accounts:
+            account.wanted += wanted
+        try:
+            return await self._sharing.exchange(accounts)
+        finally:
+            self._sharing.check_allowances(accounts)
+            for account in accounts:
+                account.wanted -= wanted
+                if wanted:
+                    self._sharing.report(account)
 
     async def _wait(
         self, ask: Ask, claim: Claim, start: float, pauses: Iterator[float], awaited: set[Account]
     ) -> Refusal | None:
-        """Until asking again is worthwhile."""
-        if (short := claim.short) is None:
-            pause = next(pauses, None)
-            claim.insists = pause is None
-            await asyncio.sleep(pause or 0)
-        elif cap := short.tightest:
-            waited = self._clock.now() - start
-            if waited >= ask.max_wait or not short.could_fit(claim.least_cost, cap.limit, self._sharing.shares):
-                return self._refuse(short, cap, claim, waited)
+        """Wait until asking again is worthwhile, or return the refusal."""
+        if (short := claim.short) is None or (cap := short.tightest) is None:
+            return None
+        cost, sharing, waited = claim.least_cost, self._sharing, self._clock.now() - start
+        if not short.could_fit(cost, cap.limit):
+            return self._refuse(short, cap, waited)
+        is_held_by_calls = short.is_known and cost > short.room(cap.limit) + short.unread + short.out_of_reach
+        awaits_own_calls = not sharing.is_connected and cost <= short.usable(cap.limit) + short.held
+        if (is_held_by_calls or awaits_own_calls) and waited < ask.max_wait:
             for other in awaited - {short}:
-                self.waiting.wake(other, self._sharing.shares)
+                self.waiting.wake(other)
             awaited.add(short)
-            # An answer that crossed with a change may be out of date already.
-            if short.last_notice <= claim.notices_seen:
-                seconds = min(ask.max_wait - waited, claim.short_for)
-                if full := await self.waiting.wait(short, claim.least_cost, ask, seconds):
-                    return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start)
-        return None
+            sharing.recall(short)
+            seconds = min(ask.max_wait - waited, _ASK_AGAIN_AFTER)
+            full = await self.waiting.wait(short, cost, ask, seconds)
+            return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start) if full else None
+        if is_held_by_calls:
+            return self._refuse(short, cap, waited)
+        needs_reading = not short.is_current or (short.unread > 0 and cost > short.room(cap.limit))
+        can_improve = sharing.is_connected and not (needs_reading and self._reader.is_failing)
+        if can_improve and (pause := next(pauses, None)):
+            if needs_reading:
+                self._reader.hurry(short)
+            if short.is_current:
+                sharing.recall(short)
+            # Two workers that ask in step would block each other.
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+            return None
+        if not claim.insists:
+            claim.insists = True
+            return None
+        lacks_ledger = needs_reading and (sharing.is_ready or not short.is_known)
+        reason: Reason = "spend_unknown" if lacks_ledger else "state_unavailable"
+        return Refusal(reason, short.standing(cap).words, "budget", 1, waited, False)
 
-    def _refuse(self, account: Account, cap: Cap, claim: Claim, waited: float) -> Refusal:
-        standing = account.standing(cap, self._sharing.shares)
-        if not standing.is_share or claim.least_cost > account.room(cap.limit, 1):
-            self._alerts.note_refusal(account, cap)
-        resets_in = max(0, account.subject.end - self._clock.wall())
+    def _refuse(self, account: Account, cap: Cap, waited: float) -> Refusal:
+        standing = account.standing(cap)
+        self._alerts.note_refusal(account, cap)
+        resets_in = max(0, account.end - self._clock.wall())
         return Refusal("over_budget", standing.words, "budget", resets_in, waited, False, standing)
+
+
+def _size_hold(claim: Claim, may_recall: bool) -> Money:
+    """The worst case if it fits. Otherwise the least cost and half of the room beyond it, so other calls keep some."""
+    room = claim.worst_case
+    for account in claim.accounts:
+        if cap := account.tightest:
+            room = min(room, account.room(cap.limit) if may_recall else account.usable(cap.limit))
+    return room if room == claim.worst_case else claim.least_cost + max(0, room - claim.least_cost) // 2

@@ -12,6 +12,7 @@ _KEEP_AFTER_END = 86_400
 class Folder:
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / "budgets"
+        self.workers = self._path / "workers"  # for saved.py
 
     def open(self) -> tuple[str, bool]:
         """The ledger's name, and whether the folder had one already."""

@@ -3,31 +3,34 @@
 from collections.abc import Sequence
 
 from gateway.state.budgets.account import Account
-from gateway.state.claims import Claim
 
 
 class Sharing:
-    ledger_name = ""  # the same for all workers that write to one ledger
+    @property
+    def is_connected(self) -> bool:
+        return True
 
     @property
-    def is_shared(self) -> bool:
-        """Whether Redis decides at this moment."""
-        return False
+    def is_ready(self) -> bool:
+        """Whether every worker's records are in one place, so that a ceiling can be raised."""
+        return True
 
-    @property
-    def shares(self) -> int:
-        """Among how many workers what is left is divided."""
-        return 1
+    def check_allowances(self, accounts: Sequence[Account]) -> None:
+        """Drop the allowances that have expired, and take starting allowances if Redis is not ready."""
 
-    def offer(self, account: Account) -> None:
-        """This worker knows of more spend than it has reported."""
+    def report(self, account: Account) -> None:
+        """Tell the other workers soon of a change in the account."""
 
-    def hold(self, claim: Claim) -> None:
-        """The claim has joined more accounts."""
+    async def exchange(self, accounts: Sequence[Account]) -> bool:
+        """Report the accounts now, and bring them up to date. Return whether that was done with Redis ready."""
+        return True
 
-    async def fetch(self, accounts: Sequence[Account]) -> None:
-        """Brings the accounts up to date."""
+    def recall(self, account: Account) -> None:
+        """Ask the other workers to give their allowances back, and to say when a hold of theirs ends."""
 
     async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
         """Whether this worker is the one to raise it. None: ask again later."""
         return True
+
+    async def close(self) -> None:
+        """Give back this worker's allowances."""

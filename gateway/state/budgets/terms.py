@@ -1,9 +1,9 @@
 """What the rest of the gateway and the budgets say to each other."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeAlias
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -12,8 +12,39 @@ from gateway.model.budget import Budget
 from gateway.model.money import Money
 from gateway.rules.budgets import budget_id, budget_words
 
-# (tenant, field, value, start, end, upper_bounds), in epoch seconds. It raises while the database is away.
-ReadSpent: TypeAlias = Callable[[str | None, str | None, str | None, float, float, bool], Awaitable[Money]]
+
+class Subject(NamedTuple):
+    """Whose spend an account counts, in which period and how. Times are epoch seconds."""
+
+    tenant: str | None
+    field: str | None
+    value: str | None
+    start: int
+    end: int
+    upper_bounds: bool
+    loose_bounds: bool  # as `Budget.counts_loose_bounds`
+
+
+class SpendSource:
+    """What budgets ask of the ledger. This class is an empty one. A real one raises while the database is away."""
+
+    journal = ""  # the name of this worker's
+
+    async def spent(self, subject: Subject) -> Money:
+        """By the calls that have ended, with those that are still in this data folder's journals."""
+        return 0
+
+    async def closed_among(self, journals: Set[str]) -> Set[str]:
+        """Those whose every record is in the database, lost calls included."""
+        return journals
+
+    async def count_running(self) -> int:
+        """How many workers have lately written to the database."""
+        return 0
+
+    def lag(self) -> float:
+        """For how many seconds this worker's records may have been waiting for the database."""
+        return 0
 
 
 class Spender(Struct):
@@ -39,7 +70,8 @@ class Standing:
     left: Money  # the largest worst case that fits now; never negative
     starts_at: datetime
     resets_at: datetime
-    is_share: bool = False  # Redis is away, and `left` is this worker's share of what is left
+    is_known: bool = True  # False: the ledger could not be read, so `spent` may be too low
+    is_share: bool = False
 
     @property
     def id(self) -> str:

@@ -4,7 +4,6 @@ They stand apart from the lines for rate limits, where a small call that fits wo
 """
 
 import asyncio
-import math
 from functools import partial
 
 from gateway.model.money import Money
@@ -30,7 +29,7 @@ class Waiting:
         waiters = self._waiters.setdefault(account, {})
         waiters[woken] = amount
         try:
-            await asyncio.wait([woken], timeout=seconds + _TIMER_SLACK if math.isfinite(seconds) else None)
+            await asyncio.wait([woken], timeout=seconds + _TIMER_SLACK)
         finally:
             self._room.leave(seat)
             del waiters[woken]
@@ -38,15 +37,15 @@ class Waiting:
                 del self._waiters[account]
         return seat.lost_for
 
-    def wake(self, account: Account, workers: int) -> None:
+    def wake(self, account: Account) -> None:
         """In order of arrival, as many as there is room for, and those that can no longer hope."""
         if not (waiters := self._waiters.get(account)) or not (cap := account.tightest):
             return
-        room = account.room(cap.limit, workers)
+        room = account.room(cap.limit)
         for woken, amount in waiters.items():
             if amount <= room:
                 room -= amount
-            elif account.could_fit(amount, cap.limit, workers):
+            elif account.could_fit(amount, cap.limit):
                 continue
             _wake(woken)
 

@@ -16,6 +16,7 @@ from gateway.state.redis.patience import Patience
 Operation: TypeAlias = Sequence[Any]
 # Few are ever sent, so one that takes work to make comes as a function.
 Repair: TypeAlias = Operation | Callable[[], Operation | None] | None
+Rider: TypeAlias = tuple[Operation, Callable[[Any], None]]  # with what takes its reply
 
 TIMEOUT = 0.9  # from the moment a batch is sent
 # An operation that nobody waits for stays this long, to ride with one that somebody does.
@@ -36,6 +37,7 @@ class Batcher:
 
     def __init__(self, script: str, prefix: str, channel: str) -> None:
         self.up = False
+        self.rider: Callable[[], Rider | None] = lambda: None  # makes up one more operation as each batch leaves
         self._script = script
         self._sha = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
         self._arguments = (1, prefix, channel)
@@ -50,8 +52,14 @@ class Batcher:
             self._keep(repair)
             return
         self._pending.append(_Entry(operation, repair, None, on_reply))
-        if self._linger is None:
+        self.send_soon()
+
+    def send_soon(self) -> None:
+        if self._linger is None and self.up:
             self._linger = asyncio.get_running_loop().call_later(_LINGER, self._end_lingering)
+
+    def send_now(self) -> None:
+        self._due.set()
 
     async def ask(
         self, operation: Operation, repair: Repair = None, if_abandoned: Callable[[Any], None] | None = None
@@ -92,16 +100,18 @@ class Batcher:
             sent = self._sent = [pending.popleft() for _ in range(min(len(pending), _LARGEST_BATCH))]
             if not pending:
                 self._due.clear()
+            if rider := self.rider():
+                sent.insert(0, _Entry(rider[0], None, None, rider[1]))
             if not sent:
                 continue
             async with Patience(TIMEOUT):
                 replies = await self.exchange(connection, [entry.operation for entry in sent])
-            self._sent = []
             for entry, reply in zip(sent, replies, strict=True):
                 if entry.reply and not entry.reply.done():
                     entry.reply.set_result(reply)
                 elif entry.on_reply:
                     entry.on_reply(reply)
+            self._sent = []
 
     async def exchange(self, connection: Connection, operations: list[Operation]) -> Any:
         body = orjson.dumps(operations)
@@ -118,5 +128,4 @@ class Batcher:
 
     def _end_lingering(self) -> None:
         self._linger = None
-        if self._pending:
-            self._due.set()
+        self._due.set()

@@ -1,28 +1,37 @@
-"""Keeps this worker's accounts and Redis's in step. budgets.lua has the sums."""
+"""Exchanges this worker's running totals for the other workers', and raises its ceilings as far as they leave room.
+
+A worker lowers its ceiling before Redis hears of it, and raises it only after Redis has stored the higher one. The
+reply shows every ceiling that was stored earlier, so two workers never take the same room.
+"""
 
 import asyncio
 import logging
-import math
-import secrets
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from gateway.model.clock import Clock
 from gateway.model.money import Money
-from gateway.state.budgets.account import Account
+from gateway.state.budgets.account import ALLOWANCE_PARTS, Account, starting_allowance
 from gateway.state.budgets.accounts import Accounts
+from gateway.state.budgets.figures import FINAL, EarlierSpend, RunningTotal
 from gateway.state.budgets.sharing import Sharing
-from gateway.state.claims import Claim
-from gateway.state.redis.accounts import chunks, entry_of, take_figures, term_of, totals_of, ttl_of
-from gateway.state.redis.batcher import Operation
-from gateway.state.redis.operations import LEASE_TTL
-from gateway.state.redis.session import Session
-from gateway.state.redis.watch import Watch
+from gateway.state.redis.batcher import Operation, Rider
+from gateway.state.redis.roster import WorkerRoster
+from gateway.state.redis.session import BEAT_EVERY, Session
 
 log = logging.getLogger("gateway.state")
 
-_RENEW_AFTER = LEASE_TTL / 4
+CHUNK = 200  # Work on many accounts must not hold up the calls that share the connection.
+RECALL_LASTS = 30.0
+_KEEP_AFTER_END = 86_400
+_LEDGER = "ledger:"  # starts the field of a ledger's earlier spend
+_decode_total = msgspec.json.Decoder(RunningTotal).decode
+_decode_earlier = msgspec.json.Decoder(EarlierSpend).decode
 
 
 class RedisSharing(Sharing):
@@ -31,183 +40,260 @@ class RedisSharing(Sharing):
         self._redis = session.batcher
         self._accounts = accounts
         self._clock = clock
-        self._watch = Watch(self._redis, accounts, clock, self._refresh)
-        self._worker = secrets.token_hex(6)
-        self._holds: dict[str, tuple[Claim, float]] = {}  # and when each was last renewed
-        self._epoch = ""  # the one in which Redis has all that this worker knows
-        self._outages, self._outages_made_up = 0, 0
-        self._before_outage: dict[Account, tuple[Money, Money]] = {}  # `counted` and `heard`
-        self._syncing: asyncio.Task[None] | None = None
-        self._must_sync = False
-        self._knows_eviction = False
+        self.roster = WorkerRoster(self._redis, accounts, clock, self._on_loss, self._restore)
+        self._changed: dict[Account, None] = {}
+        self._urgent: dict[Account, None] = {}  # those that somebody waits for, which go first
+        self._sent: list[Account] = []
+        self._notices: dict[Account, str] = {}
+        self._undrained: set[Account] = set()
+        self._eviction_check: asyncio.Task[None] | None = None
+        self._redis.rider = self._next_exchange
+        accounts.on_drop = self._on_drop
 
     @property
-    def is_shared(self) -> bool:
+    def is_connected(self) -> bool:
         return self._redis.up
 
     @property
-    def shares(self) -> int:
-        return 1 if self._redis.up else self._session.workers
+    def is_ready(self) -> bool:
+        return self.roster.is_complete
 
-    def admit(self, claim: Claim, plain: Operation) -> Operation:
-        epoch = self._epoch if self._outages == self._outages_made_up else ""
-        terms = [term_of(account, self._clock.wall()) for account in claim.accounts]
-        amounts = (str(claim.worst_case), str(claim.least_cost))
-        return ("admit_held", False if claim.insists else epoch, *amounts, terms, *plain[1:])
-
-    def read_admit(self, reply: Any, claim: Claim) -> None:
-        """After the claim's holds are taken here, if it was admitted."""
-        if "figures" not in reply:
-            self.sync()
+    def check_allowances(self, accounts: Sequence[Account]) -> None:
+        self.roster.expire_allowances()
+        if self.roster.is_complete:
             return
-        if any(reply["figures"]):
-            self._take(claim.accounts, reply["figures"])
-        if "unsure" in reply:
-            for account in claim.accounts:
-                account.read_after_doubt = -1
-                self.offer(account)
-        elif "short" in reply:
-            claim.short, claim.short_for = claim.accounts[reply["short"] - 1], reply.get("wait", math.inf)
+        for account in accounts:
+            if account.may_start and (cap := account.tightest) and self._is_start_safe(account, cap.limit):
+                allowance = starting_allowance(cap.limit, account.worker.divisor)
+                account.ceiling, account.ceiling_limit = max(account.ceiling, allowance), cap.limit
 
-    def payment(self, claim: Claim) -> Operation:
-        """Ends the hold and reports the spend. It is safe to repeat."""
-        entries = [entry_of(account, self._worker, self._clock.wall()) for account in claim.accounts]
-        return ("pay", claim.lease, self.ledger_name, entries)
+    def report(self, account: Account) -> None:
+        self._changed[account] = None
+        if self._is_recalled(account):
+            self._notices.setdefault(account, "freed")
+        self._redis.send_soon()
 
-    def track(self, claim: Claim) -> None:
-        self._holds[claim.lease] = (claim, self._clock.now())
+    async def exchange(self, accounts: Sequence[Account]) -> bool:
+        # An exchange that is under way was made up before this call, so it does not count.
+        wanted = [(account, account.exchanges + 1 + (account in self._sent)) for account in accounts]
+        while self._redis.up and (wanted := [pair for pair in wanted if pair[0].exchanges < pair[1]]):
+            self._urgent.update((account, None) for account, _ in wanted)
+            if self.roster.stamp is None:
+                self.roster.attend()
+            await self._redis.ask(("nothing",))
+        return self.roster.is_complete
 
-    def pay(self, claim: Claim) -> None:
-        self._holds.pop(claim.lease, None)
-        payment = self.payment(claim)
-        self._redis.post(payment, payment, partial(self._paid, claim.accounts, [one.own for one in claim.accounts]))
-
-    def offer(self, account: Account) -> None:
-        self._offer(account)
-
-    def hold(self, claim: Claim) -> None:
-        self.track(claim)
-        self._redis.post(("renew_hold", claim.lease, str(claim.held), LEASE_TTL, self._keys(claim.accounts)))
-
-    async def fetch(self, accounts: Sequence[Account]) -> None:
-        if accounts:
-            self._take(accounts, await self._redis.ask(("figures", self._keys(accounts))) or ())
+    def recall(self, account: Account) -> None:
+        if account.worker.peers and self._redis.up:
+            account.recalled_at, self._notices[account] = self._clock.now(), "recall"
+            self._send_now(account)
 
     async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
-        if self._syncing:
-            await asyncio.wait([self._syncing])
+        if not await self.exchange([account]):
+            return None if account.worker.peers or self._redis.up else True
         holder = await self._redis.ask(self._alert_claim(alert_id, account))
-        if holder is None:
-            return True if self._session.workers == 1 else None
-        return holder in (0, self._worker)
+        return None if holder is None else holder in (0, account.name)
+
+    async def close(self) -> None:
+        if self._eviction_check:
+            await asyncio.wait([self._eviction_check])
+        await self.roster.leave(gives_up_place=await self._send_all())
+
+    def on_up(self) -> None:
+        self.roster.attend()
+        self._eviction_check = asyncio.create_task(self._check_eviction())
 
     def on_down(self) -> None:
-        if self._outages == self._outages_made_up:  # The first replies after it may come from a Redis that forgot.
-            self._before_outage = {one: (one.counted, one.heard) for one in self._accounts.by_key.values()}
-        self._outages += 1
-        self._knows_eviction = False
-        self._watch.on_down()
-        self._accounts.doubts += 1  # What this worker last heard of a quiet account may be hours old.
+        self._changed.update(dict.fromkeys([*self._sent, *self._urgent]))
+        self._sent, self._urgent = [], {}
+        self.roster.on_down()
         self._accounts.on_upheaval()
 
     def on_beat(self) -> None:
-        self._renew(older_than=_RENEW_AFTER)
-        if self._accounts.by_key:
-            self.sync()
-            self._watch.on_beat()
+        self.roster.attend()
+        if self._accounts.ledger.lag() < BEAT_EVERY:
+            self._changed.update(dict.fromkeys(self._undrained))
+            self._undrained.clear()
 
     def on_notice(self, notice: list[Any]) -> None:
-        if notice[0] == "roll":
-            self.sync()
-        elif account := self._accounts.by_key.get(notice[1]):
-            account.last_notice = self._accounts.notices = self._accounts.notices + 1
-            self._take([account], [notice[2]])
+        kind, sender, *about = notice
+        if sender == self._accounts.worker.id:
+            return
+        if kind == "roster":
+            self.roster.attend()
+        elif kind == "recall":
+            account = self._accounts.with_key(*about)
+            account.recalled_at = self._clock.now()
+            self._notices.setdefault(account, "freed")
+            self._send_now(account)
+        elif (awaited := self._accounts.by_key.get(about[0])) and self._accounts.is_awaited(awaited):
+            self._send_now(awaited)
 
-    def sync(self) -> None:
-        """Puts back what Redis may have missed or lost, and then answers the roll call."""
-        self._must_sync = True
-        if self._syncing is None or self._syncing.done():
-            self._syncing = asyncio.create_task(self._keep_syncing())
+    def _send_now(self, account: Account) -> None:
+        self._urgent[account] = None
+        self._redis.send_now()
 
-    async def synced(self, seconds: float) -> None:
-        if self._syncing:
-            await asyncio.wait([self._syncing], timeout=seconds)
+    def _is_recalled(self, account: Account) -> bool:
+        return account.recalled_at is not None and self._clock.now() < account.recalled_at + RECALL_LASTS
 
-    async def _keep_syncing(self) -> None:
-        while self._must_sync:
-            self._must_sync = False
-            outages = self._outages
-            was_away = outages != self._outages_made_up
-            calls_roll = was_away and bool(self._accounts.by_key)
-            epoch = await self._redis.ask(("greet", secrets.token_hex(8), self._session.workers, calls_roll))
-            if epoch is None:
-                continue
-            if was_away or epoch != self._epoch:
-                await self._restore(was_emptied=bool(self._epoch) and epoch != self._epoch)
-                if outages != self._outages or not self._redis.up:
-                    continue
-                self._accounts.doubts += bool(self._epoch) or was_away
-                self._epoch, self._outages_made_up, self._before_outage = epoch, outages, {}
-                self._accounts.on_upheaval()
-            await self._redis.ask(("present", self._worker, epoch))
-            await self._check_eviction()
+    def _is_start_safe(self, account: Account, limit: Money) -> bool:
+        """The others have left room since `known_since`. What they admitted earlier must not have taken it."""
+        since = account.worker.known_since
+        if since is None or not self._accounts.remembers_all(account):
+            return False
+        if account.opening is not None:
+            return account.opening <= limit // ALLOWANCE_PARTS
+        return since <= account.subject.start and self._accounts.bound_for(account) == 0
 
-    async def _restore(self, was_emptied: bool) -> None:
-        self._renew(older_than=0)
-        for accounts in chunks(self._accounts.latest_first()):
-            for account in accounts:
-                if account.spent:
-                    self._offer(account, was_emptied, self._last_confirmed(account))
-                for alert_id in account.told if was_emptied else ():
-                    self._redis.post(self._alert_claim(alert_id, account))
-            if await self._redis.ask(("figures", ())) is None:
-                return
+    def _next_exchange(self) -> Rider | None:
+        """Called as each batch leaves, so an account has at most one exchange under way, with its latest figures."""
+        if self.roster.stamp is None or not (self._urgent or self._changed):
+            return None
+        sent = self._sent = list(dict.fromkeys([*islice(self._urgent, CHUNK), *islice(self._changed, CHUNK)]))
+        for account in sent:
+            self._urgent.pop(account, None)
+            self._changed.pop(account, None)
+        if self._urgent or self._changed:
+            self._redis.send_now()
+        lag = self._accounts.ledger.lag()
+        ceilings, requests = zip(*(self._request(account, lag) for account in sent), strict=True)
+        return ("exchange", self.roster.stamp, requests), partial(self._take_all, self.roster.stamp, sent, ceilings)
+
+    def _request(self, account: Account, lag: float) -> tuple[Money | None, Operation]:
+        """Return the ceiling that is asked for, or None if no running total is sent, and the request for Redis."""
+        worker, used, now = account.worker, account.own + account.held, self._clock.now()
+        is_recalled = self._is_recalled(account)
+        is_idle = account.is_one_of_many and not (used or account.wanted)
+        asked = account.desired_ceiling(keeps_allowance=not is_recalled and not is_idle)
+        if not account.caps and not is_recalled:
+            asked = account.ceiling  # It is from the disk, and no call has shown its limit yet.
+        if not (self.roster.is_complete and account.is_current):
+            asked = min(asked, max(account.ceiling, used))
+        is_listed = bool(asked or used or account.recalled_at is not None)
+        if is_listed and account.may_start and account.tightest and not is_recalled:
+            # If the reply is lost, this worker goes on with its starting allowance.
+            asked = max(asked, starting_allowance(account.tightest.limit, worker.divisor))
+        must_save = asked < account.ceiling or (is_listed and not account.version)
+        account.ceiling, account.may_start = min(account.ceiling, asked), account.may_start and not is_recalled
+        account.version += is_listed
+        if must_save:
+            self._accounts.save(account)
+
+        records = self._unsent_records(account)
+        stored = (earlier for name, earlier in account.earlier.items() if _LEDGER + name not in records)
+        removed = [name for earlier in stored for name in earlier.absorbed if name in account.totals]
+        if is_listed:
+            self._note_drained(account, lag, now)
+            records[account.name] = account.running_total(self._accounts.ledger.journal, asked)
+        elif account.version:
+            removed.append(account.name)
+        kind = self._notices.pop(account, None)
+        notice = kind and (kind, worker.id, account.key, account.end, account.family, account.is_one_of_many)
+        request = (account.key, self._ttl(account), _encode_all(records), removed, notice or False)
+        return asked if is_listed else None, request
+
+    def _unsent_records(self, account: Account) -> dict[str, RunningTotal | EarlierSpend]:
+        records: dict[str, RunningTotal | EarlierSpend] = {_LEDGER + name: one for name, one in account.earlier.items()}
+        records.update(account.totals)
+        return {field: one for field, one in records.items() if one.version > account.in_redis.get(field, 0)}
+
+    def _note_drained(self, account: Account, lag: float, now: float) -> None:
+        booked, (noted_at, noted) = account.own - account.unbooked, account.draining
+        if not lag or now - lag > noted_at:
+            account.drained, account.draining = noted if lag else booked, (now, booked)
+        if account.drained < account.own:
+            self._undrained.add(account)
+
+    def _take_all(self, stamp: str, accounts: list[Account], ceilings: Sequence[Money | None], replies: Any) -> None:
+        self._sent = []
+        if not replies or stamp != self.roster.stamp:
+            self._changed.update(dict.fromkeys(accounts))
+            if stamp == self.roster.stamp:
+                self.roster.stamp = None
+                self.roster.attend()
+            self._redis.send_now()
+            return
+        for account, asked, (existed, fields) in zip(accounts, ceilings, replies, strict=True):
+            if existed or not account.in_redis or not account.spent:
+                self._take(account, asked, fields)
+            else:  # Redis has evicted it.
+                account.in_redis, account.is_stale, account.read_at = {}, True, 0
+                self.report(account)
+
+    def _take(self, account: Account, asked: Money | None, fields: list[str]) -> None:
+        before, ceiling = self._accounts.earlier_in(account), account.ceiling
+        totals, earlier, account.in_redis = {}, {}, {}
+        pairs = iter(fields)
+        for field, text in zip(pairs, pairs, strict=True):
+            if field.startswith(_LEDGER):
+                spend = earlier[field.removeprefix(_LEDGER)] = _decode_earlier(text)
+                account.in_redis[field] = spend.version
+            elif field != account.name:
+                total = totals[field] = _decode_total(text)
+                account.in_redis[field] = total.version
+                if total.worker == account.worker.id and total.version != FINAL:
+                    # A predecessor's, which the disk had forgotten. It may have used all of its allowance.
+                    totals[field] = replace(total, version=FINAL, held=total.held + total.allowance, allowance=0)
+        if own := account.earlier.get(ledger := account.worker.ledger):
+            if ledger not in earlier:  # Redis keeps no figure of zero, and starts its versions again.
+                earlier[ledger] = replace(own, version=min(own.version, 1))
+            elif own.version > earlier[ledger].version:  # It was read during this exchange.
+                earlier[ledger] = own
+        account.totals, account.earlier = totals, earlier
+        account.recount()
+        account.exchanges += 1
+        if asked is not None:
+            account.may_start = False
+            if self.roster.is_complete:
+                account.raise_ceiling(asked)
+            if asked > max(account.ceiling, account.own + account.held):
+                self.report(account)
+        if account.ceiling != ceiling or self._accounts.earlier_in(account) != before:
+            self._accounts.save(account)
+        self._accounts.on_change(account)
+
+    def _on_loss(self) -> None:
+        for account in self._accounts.by_key.values():
+            account.in_redis = {}
+            self._changed[account] = None
+
+    async def _restore(self) -> bool:
+        told = [(alert_id, account) for account in self._accounts.by_key.values() for alert_id in account.told]
+        for alert_id, account in told:
+            self._redis.post(self._alert_claim(alert_id, account))
+        return await self._send_all()
+
+    async def _send_all(self) -> bool:
+        """Return whether Redis has had every change so far."""
+        accounts = list(dict.fromkeys([*self._sent, *self._urgent, *self._changed]))
+        for start in range(0, len(accounts), CHUNK):
+            await self.exchange(accounts[start : start + CHUNK])
+        return await self._redis.ask(("nothing",)) is not None
+
+    def _on_drop(self, account: Account) -> None:
+        """End the running total of an account that has left the table."""
+        self._undrained.discard(account)
+        self._notices.pop(account, None)
+        self._urgent.pop(account, None)
+        self._changed.pop(account, None)
+        if account.own or account.ceiling or account.recalled_at is not None:
+            total = replace(account.running_total(self._accounts.ledger.journal, 0), version=FINAL)
+            ending = ("store", account.key, self._ttl(account), _encode_all({account.name: total}))
+            self._redis.post(ending, ending)
 
     async def _check_eviction(self) -> None:
         policy = self._accounts.policy
-        if self._knows_eviction or not (policy.budgets or any(one.budgets for one in policy.tenants.values())):
-            return
-        self._knows_eviction = True
-        if (eviction := await self._redis.ask(("eviction_policy",))) and eviction != "noeviction":
+        has_budgets = policy.budgets or any(one.budgets for one in policy.tenants.values())
+        if has_budgets and (eviction := await self._redis.ask(("eviction_policy",))) and eviction != "noeviction":
             message = "Redis may evict budget keys when it is full. Set its maxmemory-policy to noeviction."
             log.warning(message, extra={"fields": {"maxmemory_policy": eviction}})
 
-    def _renew(self, older_than: float) -> None:
-        now = self._clock.now()
-        for claim, renewed in self._holds.values():
-            if now - renewed >= older_than:
-                self.hold(claim)
-
-    def _refresh(self, accounts: Sequence[Account]) -> None:
-        self._redis.post(("figures", self._keys(accounts)), None, partial(self._take, accounts))
-
-    def _take(self, accounts: Sequence[Account], figures: Any) -> None:
-        for account, own_figures in zip(accounts, figures, strict=False):
-            if own_figures:  # Otherwise a later reply of the same batch has them.
-                take_figures(account, own_figures, self.ledger_name)
-                self._accounts.on_change(account)
-
-    def _paid(self, accounts: Sequence[Account], reported: list[Money], figures: Any) -> None:
-        # An earlier payment of the batch has no figures, and a running total that the last one includes.
-        if any(figures):
-            for account, own in zip(accounts, reported, strict=True):
-                account.heard = own
-            self._take(accounts, figures)
-
-    def _last_confirmed(self, account: Account) -> list[str]:
-        usual = (0, 0) if self._before_outage else (account.counted, account.heard)
-        return list(map(str, self._before_outage.get(account, usual)))
-
-    def _offer(self, account: Account, was_emptied: bool = False, before: list[str] | None = None) -> None:
-        def confirmed(own: Money, total: Any) -> None:
-            account.heard, account.counted = own, max(account.counted, int(total))
-
-        entry = entry_of(account, self._worker, self._clock.wall())
-        offer = ("offer", self.ledger_name, entry, totals_of(account, self.ledger_name), was_emptied, before or False)
-        self._redis.post(offer, None, partial(confirmed, account.own))
-
     def _alert_claim(self, alert_id: str, account: Account) -> Operation:
-        return ("claim_alert", alert_id, self._worker, ttl_of(account, self._clock.wall()))
+        return ("claim_alert", alert_id, account.name, self._ttl(account))
 
-    def _keys(self, accounts: Sequence[Account]) -> list[tuple[str, int]]:
-        return [(account.key, ttl_of(account, self._clock.wall())) for account in accounts]
+    def _ttl(self, account: Account) -> int:
+        return max(0, account.end - int(self._clock.wall())) + _KEEP_AFTER_END
+
+
+def _encode_all(records: dict[str, RunningTotal | EarlierSpend]) -> dict[str, str]:
+    return {field: msgspec.json.encode(record).decode() for field, record in records.items()}

@@ -10,16 +10,16 @@ from gateway.config.redis_url import Address
 from gateway.model.clock import Clock
 from gateway.rules.health import Ending, Health
 from gateway.state.budgets.accounts import Accounts
-from gateway.state.claims import OVER_BUDGET, Amounts, Block, Claim, Watcher, refund_of
+from gateway.state.claims import Amounts, Block, Claim, Watcher, refund_of
 from gateway.state.expiring import Expiring
 from gateway.state.gates import Gate
 from gateway.state.memory import MemoryStore
 from gateway.state.redis import operations
-from gateway.state.redis.batcher import TIMEOUT, Operation
+from gateway.state.redis.batcher import TIMEOUT
 from gateway.state.redis.session import Session
 from gateway.state.redis.sharing import RedisSharing
 
-_PARTS = ("admission.lua", "money.lua", "budgets.lua", "batch.lua")
+_PARTS = ("admission.lua", "budgets.lua", "batch.lua")
 SCRIPT = "\n".join(files(__package__).joinpath(part).read_text(encoding="utf-8") for part in _PARTS)
 
 _RENEW_AFTER = operations.LEASE_TTL / 4
@@ -57,28 +57,18 @@ class RedisStore:
 
     async def open(self) -> None:
         await self._session.open()
-        await self.budgets.synced(TIMEOUT)
+        await self.budgets.roster.settled(TIMEOUT)
 
     async def close(self) -> None:
         await self._session.close()
-        await self.budgets.synced(TIMEOUT)
 
     async def admit(self, claim: Claim) -> Block | None:
-        if not (claim.costs or claim.accounts) and self._is_trusted(claim.route):
+        if not claim.costs and self._is_trusted(claim.route):
             return None
         changes = self._health_changes
-        operation = operations.admit(claim)
-        if claim.accounts:
-            operation = self.budgets.admit(claim, operation)
-        reply = await self._redis.ask(operation, partial(self._giving_back, claim), partial(self._undo, claim))
-        if reply is None:
-            return await self._admit_alone(claim)
-        if not claim.accounts:
-            return self._read_admit(reply, claim, changes)
-        claim.held = int(reply.get("held", claim.worst_case))
-        block = self._read_admit(reply["rest"], claim, changes) if "rest" in reply else OVER_BUDGET
-        self.budgets.read_admit(reply, claim)
-        return block
+        release = partial(operations.release, claim)
+        reply = await self._redis.ask(operations.admit(claim), release, partial(self._undo, claim))
+        return await self._admit_alone(claim) if reply is None else self._read_admit(reply, claim, changes)
 
     def health(self, route: str) -> Health | None:
         return self._local.health(route)
@@ -87,8 +77,6 @@ class RedisStore:
         has_slots = self._leases.pop(claim.lease, None) is not None
         self._local.settle(claim, corrections, ending)
         self._health_changes += bool(claim.probe)
-        if claim.accounts:
-            self.budgets.pay(claim)
         if has_slots or corrections or claim.probe:
             self._redis.post(operations.settle(claim, corrections, ending), partial(operations.release, claim))
 
@@ -156,7 +144,7 @@ class RedisStore:
                 self._post_health(("pause", route, health.paused_until - now, 0))
         self._outage_gates.clear()
         self._outage_pauses.clear()
-        self.budgets.sync()
+        self.budgets.on_up()
         self.nudge_all()
 
     def on_down(self) -> None:
@@ -171,13 +159,14 @@ class RedisStore:
         if notice[0] == "workers":
             self._local.workers = self.workers
             return
-        if notice[0] in ("roll", "budget"):
+        if notice[0] in ("roster", "recall", "freed"):
             self.budgets.on_notice(notice)
             return
         if notice[0] == "status":
             self._health_changes += 1
             self._local.set_health(notice[1], operations.read_health(notice[2], self._now()))
-        self._watcher.nudge(notice[1])
+        if len(notice) > 1:  # Another release's workers may send other kinds.
+            self._watcher.nudge(notice[1])
 
     def _is_trusted(self, route: str) -> bool:
         return self._redis.up and bool(self._trusted.get(route, self._now())) and not self._local.health(route)
@@ -195,13 +184,6 @@ class RedisStore:
             self._track(claim)
         return block
 
-    def _giving_back(self, claim: Claim) -> Operation | None:
-        release = operations.release(claim)
-        if not claim.accounts:
-            return release
-        payment = self.budgets.payment(claim)
-        return ("both", release, payment) if release else payment
-
     async def _admit_alone(self, claim: Claim) -> Block | None:
         if self.refuses:
             return _UNAVAILABLE
@@ -213,18 +195,11 @@ class RedisStore:
         return None
 
     def _undo(self, claim: Claim, reply: Any) -> None:
-        if claim.accounts:
-            if "rest" not in reply:
-                return
-            reply = reply["rest"]
-            self.budgets.pay(claim)
         block, claim.probe, _ = operations.read_admit(reply, claim, self._now())
         if block is None:
             self._redis.post(operations.settle(claim, refund_of(claim), "unsent"), operations.release(claim))
 
     def _track(self, claim: Claim) -> None:
-        if claim.accounts:
-            self.budgets.track(claim)
         for gate, _ in claim.costs:
             if not gate.rate:
                 self._leases[claim.lease] = (claim, self._now())

@@ -1,0 +1,289 @@
+"""Budgets through restarts, kills, and outages of the database and of Redis."""
+
+import errno
+import os
+
+import pytest
+
+from gateway.state.asks import Grant
+from gateway.state.budgets import accounts, door, reader, saved
+from gateway.state.redis import roster
+from tests.state.bank import Replicas, budget
+from tests.state.world import eventually
+
+DAY = 86_400
+
+
+@pytest.fixture
+def bank(world, tmp_path):
+    return Replicas(world, tmp_path)
+
+
+@pytest.fixture
+def shared(redis_world, tmp_path):
+    return Replicas(redis_world, tmp_path)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For tests in which the wait for a cut-off worker runs out."""
+    monkeypatch.setattr(door, "PAUSES", (0.002,) * 3)
+
+
+# The database is away.
+
+
+async def test_with_no_figure_a_call_is_refused_unless_it_is_free_or_the_budget_only_warns(bank, caplog):
+    bank.books.is_away = True
+    [worker] = await bank.replicas(budget(100, only=("user", "ann")), budget(100, on_limit="warn"), names="a")
+    refusal = await bank.admit(1, user="ann")
+    assert (refusal.reason, refusal.limit) == ("spend_unknown", "the daily budget of user ann of tenant acme")
+    await bank.grant(0, user="ann")
+    await bank.grant(500, user="bo")
+    assert "cannot read the ledger" in caplog.text
+    assert not any(standing.is_known for standing in await worker.standings(bank.tenant))
+
+
+async def test_restarts_go_on_from_the_saved_figure(bank):
+    bank.configure(budget(1000))
+    bank.books.add(bank.spender(), 300)
+    worker = await bank.replica()
+    bank.books.is_away = True
+    for left in (700, 500, 300):
+        assert await bank.usable(worker, 1000) == left
+        await bank.spend(200)
+        await bank.stop(worker)
+        worker = await bank.replica()
+    assert (await bank.admit(101)).budget.spent == 900
+    bank.books.is_away = False
+    await bank.spent_exactly(900)
+
+
+async def test_a_killed_workers_calls_count_in_full_until_the_ledger_has_their_records(bank):
+    [worker] = await bank.replicas(budget(1000), names="a")
+    await bank.spend(100)
+    lost = await bank.grant(500)
+    bank.books.is_away = True
+    await bank.kill(worker)
+    bank.lose(lost, 70)
+    worker = await bank.replica()
+    assert 390 <= await bank.usable(worker, 1000) <= 400
+    assert (await bank.admit(401)).reason == "spend_unknown"
+    bank.books.is_away = False
+    await bank.spent_exactly(170)
+    assert await bank.usable(worker, 1000) == 830
+
+
+async def test_a_new_user_starts_below_the_tenants_spend_and_on_a_new_day_from_nothing(bank):
+    bank.configure(budget(100, each="user"))
+    bank.books.add(bank.spender(user="bo"), 30)
+    worker = await bank.replica()
+    await bank.spend(5, user="ann")
+    await eventually(lambda: not worker._budgets._reader._tasks)
+    bank.books.is_away = True
+    await bank.stop(worker)
+    worker = await bank.replica()
+    assert [await bank.usable(worker, 100, user=user) for user in ("ann", "bo", "cy")] == [95, 70, 70]
+    bank.wall += DAY
+    await bank.beat()
+    assert await bank.usable(worker, 100, user="di") == 100
+
+
+async def test_a_user_who_was_dropped_from_the_table_is_not_taken_for_a_new_one(worlds, tmp_path, monkeypatch):
+    monkeypatch.setattr(accounts, "MOST_ACCOUNTS", 2)
+    bank = Replicas(worlds(), tmp_path)
+    await bank.replicas(budget(100, each="user"), names="a")
+    bank.wall += DAY
+    for user in ("ann", "bo", "cy"):
+        await bank.spend(100, user=user)
+    bank.books.is_away = True
+    assert (await bank.admit(1, user="ann")).reason == "spend_unknown"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_the_figure_of_a_budget_that_was_out_of_the_policy_is_not_used(bank, restarts):
+    [worker] = await bank.replicas(budget(100), names="a")
+    await bank.spend(10)
+    if restarts:
+        await bank.stop(worker)
+    bank.configure()
+    worker = await bank.replica() if restarts else worker
+    await bank.spend(90)
+    bank.books.is_away = True
+    if restarts:
+        await bank.stop(worker)
+    bank.configure(budget(100))
+    worker = await bank.replica() if restarts else worker
+    assert (await bank.admit(1)).reason == "spend_unknown"
+
+
+@pytest.mark.parametrize("fault", ["damaged", "full disk"])
+async def test_figures_that_may_have_missed_a_change_are_not_used(worlds, tmp_path, monkeypatch, fault):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    bank = Replicas(worlds(), tmp_path)
+    [worker] = await bank.replicas(budget(100), names="a")
+    with monkeypatch.context() as patch:
+        if fault == "full disk":
+            patch.setattr(saved.os, "write", no_space)
+        await bank.spend(90)
+    await bank.kill(worker)
+    for path in tmp_path.glob("a/budgets/workers/0/*"):
+        path.write_bytes(path.read_bytes()[:-9] + b"\n")
+    bank.books.is_away = True
+    await bank.replica()
+    assert (await bank.admit(1)).reason == "spend_unknown"
+
+
+async def test_the_saved_figures_stay_small_and_survive_a_torn_line(worlds, tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "_SLACK_BYTES", 2000)
+    bank = Replicas(worlds(), tmp_path)
+    [worker] = await bank.replicas(budget(1000), names="a")
+    for _ in range(90):
+        await bank.spend(11)
+        await eventually(lambda: worker._accounts.saved._compacting.done())
+    await bank.kill(worker)
+    [path] = tmp_path.glob("a/budgets/workers/0/*")
+    assert path.stat().st_size < 4000
+    path.write_bytes(path.read_bytes() + b'["account","spe')
+    bank.books.is_away = True
+    assert await bank.usable(await bank.replica(), 1000) <= 10
+    assert sum(await bank.balance()) == 1000
+
+
+# Redis is away, for all workers or for some.
+
+
+async def test_in_an_outage_each_worker_has_its_allowance_and_nothing_counts_twice(shared, partition):
+    workers = await shared.replicas(budget(10_000), names="abc")
+    await shared.spend(2000)
+    await partition.cut(*workers)
+    allowances = [await shared.usable(worker, 10_000) for worker in workers]
+    assert min(allowances) >= 300 and sum(allowances) <= 4000
+    for worker, allowance in zip(workers, allowances, strict=True):
+        await shared.spend(allowance, on=worker)
+        assert (await shared.admit(1, on=worker)).reason == "state_unavailable"
+        assert (await shared.admit(10_000, on=worker)).reason == "over_budget"
+    await shared.beat(reader.USUALLY)
+    for worker in workers:  # Each reads the ledger, which has what those still away have spent.
+        await partition.mend(worker)
+        assert (await shared.balance(on=worker))[0] <= 2000 + sum(allowances)
+    assert await shared.balance() == (2000 + sum(allowances), 0)
+
+
+@pytest.mark.parametrize("is_known_to_it", [True, False])
+async def test_the_others_leave_a_cut_off_worker_its_allowance(shared, partition, impatient, is_known_to_it):
+    connected, cut_off = await shared.replicas(budget(1000, each="user"))
+    if is_known_to_it:
+        await shared.spend(10, on=cut_off, user="ann")
+    await partition.cut(cut_off)
+    await shared.spend(await shared.usable(connected, 1000, user="ann"), on=connected, user="ann")
+    assert (await shared.admit(1, on=connected, user="ann")).reason == "state_unavailable"
+    if is_known_to_it:
+        await shared.spend(await shared.usable(cut_off, 1000, user="ann"), on=cut_off, user="ann")
+    await shared.usable(cut_off, 1000, user="ann")
+    assert await shared.usable(cut_off, 1000, user="bo") == 125
+    assert 875 <= sum(cost for _, cost, _ in shared.books.records) <= 1000
+
+
+async def test_a_newcomer_has_no_starting_allowance_while_earlier_holds_may_fill_the_budget(shared, partition):
+    await shared.replicas(budget(1000, each="user"), names="a")
+    await shared.grant(1000, user="ann")
+    newcomer = await shared.replica("b")
+    for _ in range(3):
+        await shared.beat()
+    await partition.cut(newcomer)
+    assert (await shared.admit(1, on=newcomer, user="ann")).reason == "state_unavailable"
+
+
+async def test_a_new_day_goes_on_with_redis_and_the_database_away(shared, partition):
+    shared.wall += DAY // 2 - 60
+    workers = await shared.replicas(budget(1000), budget(800, each="user"))
+    await partition.cut(*workers)
+    shared.books.is_away = True
+    assert (await shared.admit(1, user="ann")).reason == "spend_unknown"
+    shared.wall += 120
+    assert [await shared.usable(worker, 1000, user="ann") for worker in workers] == [100, 100]
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+async def test_restarts_while_redis_is_away_inherit_the_allowance_and_never_renew_it(shared, partition, ending):
+    worker, other = await shared.replicas(budget(10_000))
+    await partition.cut(worker, other)
+    allowance, spent = await shared.usable(worker, 10_000), 0
+    for _ in range(12):
+        if isinstance(grant := await shared.admit(200, on=worker), Grant):
+            shared.finish(grant, 200)
+            spent += 200
+        await getattr(shared, ending)(worker)
+        worker = await partition.start_cut_off(shared.replica("a"))
+    assert allowance // 2 <= spent <= allowance
+    newcomer = await partition.start_cut_off(shared.replica("c"))
+    assert (await shared.admit(1, on=newcomer)).reason == "state_unavailable"
+    await partition.mend(worker, other, newcomer)
+    await shared.spent_exactly(spent, on=worker)
+    assert await shared.usable(other, 10_000) == 10_000 - spent
+
+
+async def test_a_killed_workers_lost_calls_are_not_hidden_by_a_lagging_ledger(shared):
+    busy, doomed = await shared.replicas(budget(1000))
+    lost = await shared.grant(300, on=doomed)
+    await shared.kill(doomed)
+    shared.lose(lost, 200)
+    shared.journals[busy].lags = True
+    await shared.spend(250, on=busy)
+    await shared.replica("b")
+    await shared.beat(reader.USUALLY)
+    assert await shared.usable(busy, 1000) <= 550
+    shared.journals[busy].lags = False
+    await shared.spent_exactly(450)
+
+
+async def test_an_emptied_redis_waits_for_a_cut_off_worker_even_if_only_the_ledger_knows_it(
+    shared, partition, impatient
+):
+    [cut_off] = await shared.replicas(budget(1000), names="a")
+    await shared.grant(900)
+    await partition.cut(cut_off)
+    shared.world.empty_redis()
+    shared.world.end_lease(cut_off._store._session._beat[1])
+    newcomer = await shared.add_worker()
+    await shared.beat(2 * roster.ROLL_CALL)
+    assert (await shared.admit(1, on=newcomer)).reason == "state_unavailable"
+    await partition.mend(cut_off)
+    await eventually(lambda: newcomer._store.budgets.is_ready)
+    assert await shared.balance(on=newcomer) == (0, 900)
+
+
+async def test_a_worker_that_never_returns_is_written_off_after_its_allowance_has_expired(shared, partition):
+    staying, gone = await shared.replicas(budget(1000))
+    await partition.cut(gone)
+    await shared.spend(40, on=gone)
+    await shared.beat(roster.ALLOWANCES_LAST)
+    assert (await staying.standings(shared.tenant))[0].left < 960
+    shared.wall += roster.ALLOWANCES_LAST + 1
+    assert (await shared.admit(1, on=gone)).reason == "state_unavailable"
+    await shared.beat(roster.WRITE_OFF_AFTER - roster.ALLOWANCES_LAST + 1)
+    assert await shared.usable(staying, 1000) == 960
+    await partition.mend(gone)
+    await shared.spent_exactly(40)
+
+
+async def test_a_lowered_limit_ends_the_allowances_that_the_old_one_gave(shared, partition):
+    workers = await shared.replicas(budget(10_000))
+    await partition.cut(*workers)
+    shared.configure(budget(100))
+    assert sum([await shared.usable(worker, 100) for worker in workers]) <= 100
+
+
+async def test_the_totals_of_stopped_workers_do_not_pile_up_in_redis(shared, shared_redis):
+    await shared.replicas(budget(10_000), names="a")
+    for number in range(6):
+        worker = await shared.replica(f"short-lived-{number}")
+        await shared.spend(10, on=worker)
+        await shared.stop(worker)
+    for _ in range(3):
+        await shared.spent_exactly(60)
+    [key] = shared_redis.client.keys(f"{shared.world.prefix}spend:acme:*")
+    assert shared_redis.client.hlen(key) == 2
