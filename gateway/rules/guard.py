@@ -26,6 +26,7 @@ MOST_WEIGHT = 5  # however many calls a user makes, they weigh as much as this m
 LEAST_NEWS = 40  # between two looks
 POOLED_CALLS = 20_000  # of each version, which the tenants of a pooled look share equally
 
+_LEAST_SLOWDOWN_MS = 50  # a busy machine delays calls by less, whatever their version
 _HALF_SPENT_AT = 400
 _TENANTS_LEFT_OUT = 5  # in turn, the most influential first; a pooled verdict must stand without each
 # The lot assumes that both versions vary alike. This second hurdle is for a candidate that only varies more.
@@ -254,7 +255,8 @@ def _with_tolerance(measure: str, ours: _Users, theirs: _Users, tolerance: float
     """Two samples that would be alike if the candidate were worse by just the tolerance."""
     if measure == "p95":  # The candidate's is over the limit exactly if more of its calls are.
         usual = _p95(theirs)
-        return _weighed(_over(ours, usual * (1 + tolerance))), _weighed(_over(theirs, usual))
+        limit = usual + max(usual * tolerance, _LEAST_SLOWDOWN_MS)
+        return _weighed(_over(ours, limit)), _weighed(_over(theirs, usual))
     if measure == "cost":
         return _weighed(_sums(ours)), _weighed((total * (1 + tolerance), count) for total, count in _sums(theirs))
     return _weighed(_sums(ours)), _weighed(_with_more_bad_calls(_sums(theirs), tolerance))

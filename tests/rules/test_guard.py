@@ -13,7 +13,7 @@ FIRST_LOOK = Look(0, 40)
 
 
 def calls(users, each=1, **fields):
-    usual = {"outcome": "ok", "duration_ms": 100, "cost": 1000, "vote": True}
+    usual = {"outcome": "ok", "duration_ms": 1000, "cost": 1000, "vote": True}
     return [Observation("v", f"u{n}", **usual | fields) for n in range(users) for _ in range(each)]
 
 
@@ -22,8 +22,8 @@ def calls(users, each=1, **fields):
     [
         ({"outcome": "timeout"}, "error_rate"),
         ({"outcome": "refused"}, "error_rate"),
-        ({"duration_ms": 121}, "p95"),
-        ({"duration_ms": 500, "outcome": "cancelled"}, "p95"),
+        ({"duration_ms": 1201}, "p95"),
+        ({"duration_ms": 5000, "outcome": "cancelled"}, "p95"),
         ({"cost": 1201}, "cost"),
         ({"vote": False}, "negative_feedback"),
     ],
@@ -34,7 +34,12 @@ def test_each_measure_is_watched_unless_it_is_off(worse, measure):
 
 
 def test_a_version_at_its_tolerance_stays():
-    assert judge(calls(3000, duration_ms=120, cost=1200), calls(3000), Guard(), FIRST_LOOK) is None
+    assert judge(calls(3000, duration_ms=1200, cost=1200), calls(3000), Guard(), FIRST_LOOK) is None
+
+
+@pytest.mark.parametrize(("duration", "is_worse"), [(4, False), (51, False), (52, True)])
+def test_a_few_milliseconds_are_no_slowdown_however_quick_the_stable_version_is(duration, is_worse):
+    assert bool(judge(calls(100, duration_ms=duration), calls(300, duration_ms=1), Guard(), FIRST_LOOK)) == is_worse
 
 
 def test_there_is_no_verdict_under_thirty_users_on_either_side():
@@ -51,7 +56,7 @@ def small_tenants(count, users, **fields):
     return [call for n in range(count) for call in calls(users, tenant=f"t{n}", **fields)]
 
 
-HARMS = [{"outcome": "error"}, {"duration_ms": 500}, {"cost": 5000}, {"vote": False}]
+HARMS = [{"outcome": "error"}, {"duration_ms": 5000}, {"cost": 5000}, {"vote": False}]
 RUINOUS = [{"outcome": "error"}, {"duration_ms": 10**6, "cost": 10**12, "vote": False}]
 
 
