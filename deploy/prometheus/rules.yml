@@ -93,11 +93,11 @@ groups:
           runbook: docs/runbook.md#gatewaybudgetat80percent
       - alert: GatewayRollback
         expr: >-
-          time() - max by (prompt, prompt_version) (gateway_rollback_timestamp_seconds) < 3600
+          time() - max by (prompt, prompt_version, tenant) (gateway_rollback_timestamp_seconds) < 3600
           and on () max_over_time(gateway:requests:increase5m[1h]) > 0
         labels: {severity: ticket}
         annotations:
-          summary: "{{ $labels.prompt }}@{{ $labels.prompt_version }} was rolled back."
+          summary: "{{ $labels.prompt }}@{{ $labels.prompt_version }} was rolled back{{ with $labels.tenant }} for {{ . }}{{ end }}."
           runbook: docs/runbook.md#gatewayrollback
       - alert: GatewayRedisDown
         expr: >-

@@ -198,6 +198,7 @@ tests:
     input_series:
       - {series: 'gateway_requests_total{model="m"}', values: 0x10 10+10x90}
       - {series: 'gateway_rollback_timestamp_seconds{prompt="p",prompt_version="v2"}', values: _x5 300x95}
+      - {series: 'gateway_rollback_timestamp_seconds{prompt="q",prompt_version="v2",tenant="acme"}', values: _x5 300x95}
     alert_rule_test:
       - {alertname: GatewayRollback, eval_time: 8m, exp_alerts: []}
       - {alertname: GatewayRollback, eval_time: 70m, exp_alerts: []}
@@ -207,6 +208,10 @@ tests:
           - exp_labels: {prompt: p, prompt_version: v2, severity: ticket}
             exp_annotations:
               summary: p@v2 was rolled back.
+              runbook: docs/runbook.md#gatewayrollback
+          - exp_labels: {prompt: q, prompt_version: v2, tenant: acme, severity: ticket}
+            exp_annotations:
+              summary: q@v2 was rolled back for acme.
               runbook: docs/runbook.md#gatewayrollback
 
   - name: Redis down

@@ -309,7 +309,7 @@ sessions = Table(
     "sessions",
     metadata,
     Column("digest", Text, primary_key=True),  # of the cookie
-    Column("operator", Text, nullable=False),
+    Column("operator", Text, nullable=False),  # a slow hash of the key, then the operator's name
     Column("seal", Text, nullable=False),  # ties the cookie to the key that signed in
     Column("expires_at", BigInteger, nullable=False),
 )

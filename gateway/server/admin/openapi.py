@@ -143,6 +143,7 @@ _ERRORS = {
     "400": "The request is faulty.",
     "401": "There is no key, or an unknown one.",
     "403": "The key is not an operator's, or its role is too low.",
+    "429": "Too many wrong keys have come from this client.",
     "503": "The ledger or the shared state is not answering.",
     "default": "Another error, such as a prompt that the policy lacks.",
 }
