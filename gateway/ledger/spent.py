@@ -12,6 +12,7 @@ from sqlalchemy import Connection, func, select
 from gateway.ledger.appender import Appender
 from gateway.ledger.backlog import Backlog
 from gateway.ledger.database import Database
+from gateway.ledger.days import days_within
 from gateway.ledger.reports.arrival import SILENCE_MS
 from gateway.ledger.reports.fields import Field
 from gateway.ledger.reports.sums import Labels, add_up
@@ -82,7 +83,11 @@ def _bounds_from(connection: Connection, span: tuple[int, int], scope: Scope, up
     if not upper_bounds or scope.loose_bounds:
         return span[0] if upper_bounds else span[1]
     upgraded_at = connection.scalar(select(settings.c.value).where(settings.c.name == CLOSE_BOUNDS_SINCE))
-    return min(max(span[0], int(upgraded_at or 0)), span[1])
+    if (moment := int(upgraded_at or 0)) <= span[0]:
+        return span[0]
+    # A day whose single records have been pruned cannot be split, and would count on both sides.
+    pruned = (day.ends_at for day in days_within(connection, moment, moment + 1) if not day.itemised)
+    return min(next(pruned, moment), span[1])
 
 
 def closed_journals(connection: Connection, names: Set[str]) -> set[str]:

@@ -9,7 +9,7 @@ from gateway.ledger import appender, drain, spent
 from gateway.ledger.journal import Journal
 from gateway.ledger.period import Period
 from gateway.ledger.reports.budget_use import budget_uses
-from gateway.ledger.schema import settings
+from gateway.ledger.schema import days, settings, spend
 from gateway.ledger.scope import Scope
 from gateway.model.budget import Budget
 from tests.ledger.books import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
@@ -116,6 +116,9 @@ async def test_by_default_lost_calls_and_those_from_before_an_upgrade_count_at_t
     budget = Budget("acme", 1000, "month", utc, each="user", counts_upper_bounds=True, counts_loose_bounds=False)
     [use] = await ledger.read(lambda connection: budget_uses(connection, [budget], Period(day, day, utc), 0))
     assert use.spent == 121
+    await ledger.write(lambda connection: connection.execute(days.update().values(itemised=False)))
+    await ledger.write(lambda connection: connection.execute(spend.delete()))
+    assert await ledger.spent(Scope("acme", "user", "ann", loose_bounds=False), *EVER, True) == 111
 
 
 @on_both
