@@ -14,7 +14,7 @@ from gateway.state.budgets.terms import Alert, SpendSource, Subject
 
 class LedgerSpend(SpendSource):
     def __init__(self, ledger: Ledger) -> None:
-        self.journal = ledger._drain.journal.name
+        self.journal = ledger.journal_name
         self._ledger = ledger
 
     async def spent(self, subject: Subject) -> Money:
@@ -29,10 +29,6 @@ class LedgerSpend(SpendSource):
 
     def lag(self) -> float:
         return self._ledger.health().oldest_undrained_seconds
-
-
-def spent_in(ledger: Ledger) -> SpendSource:
-    return LedgerSpend(ledger)
 
 
 def alerts_to(webhooks: Webhooks, source: PolicySource) -> Callable[[Alert], None]:

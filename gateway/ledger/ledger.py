@@ -96,6 +96,10 @@ class Ledger:
         self._store.timezone, self._drain.retention = timezone, retention
 
     @property
+    def journal_name(self) -> str:
+        return self._drain.journal.name
+
+    @property
     def can_record(self) -> bool:
         """Whether the journal can be written. While it cannot, new calls are to be refused. This is cheap to ask."""
         return self._appender.writable

@@ -102,6 +102,12 @@ def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
         case "circuit_open":
             message = f"Every provider of `{call.request.model}` is failing. Try again in {wait:.0f} s."
             return gateway_error("no_target", message, retry_after=wait)
+        case "state_unavailable" if refusal.name == "budget":
+            message = (
+                f"This replica has used its part of {refusal.limit}, and cannot have more while Redis or another "
+                "replica is out of reach. Try again shortly."
+            )
+            return gateway_error("state_unavailable", message, retry_after=wait)
         case "state_unavailable":
             message = "The gateway cannot reach the Redis that holds its limits. Try again shortly."
             return gateway_error("state_unavailable", message, retry_after=wait)

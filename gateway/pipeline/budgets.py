@@ -58,7 +58,6 @@ def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
     resets = f"It resets at {standing.resets_at.isoformat()}."
     advice = _advice(call, route, standing.left) or "Wait for that, or have the budget raised."
     held = f", with {amount(standing.held)} held by calls in flight" if standing.held else ""
-    share = " for this worker while Redis is away" if standing.is_share else ""
     plan = route.cap
     if plan.least_cost is None:
         need = f"This call could cost up to {amount(plan.worst_case)}"
@@ -66,7 +65,7 @@ def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
         need = f"Even with {LEAST_CAP:,} tokens of output, this call could cost up to {amount(plan.least_cost)}"
     return gateway_error(
         "budget_exceeded",
-        f"{need}, but {standing.words} has {amount(standing.left)} left{share}{held}. {resets} {advice}",
+        f"{need}, but {standing.words} has {amount(standing.left)} left{held}. {resets} {advice}",
     )
 
 

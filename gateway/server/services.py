@@ -10,7 +10,7 @@ from pathlib import Path
 from gateway.config.caches import clear_policy_caches
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource, RefusedReload
-from gateway.control.budgets import alerts_to, spent_in
+from gateway.control.budgets import LedgerSpend, alerts_to
 from gateway.control.gauges import keep_gauges
 from gateway.control.incidents import incident_control
 from gateway.control.prompts import prompt_control
@@ -50,7 +50,7 @@ async def open_runtime(
         upstreams, webhooks = Upstreams(pool), Webhooks(pool, clock)
         stack.callback(pool.close)
         stack.push_async_callback(webhooks.close)
-        traffic = Traffic(policy, clock, workers, spent_in(ledger), alerts_to(webhooks, source), data_dir)
+        traffic = Traffic(policy, clock, workers, LedgerSpend(ledger), alerts_to(webhooks, source), data_dir)
         await traffic.open()
         stack.push_async_callback(traffic.close)
         cache = Cache(policy, clock)

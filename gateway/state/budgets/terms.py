@@ -71,7 +71,6 @@ class Standing:
     starts_at: datetime
     resets_at: datetime
     is_known: bool = True  # False: the ledger could not be read, so `spent` may be too low
-    is_share: bool = False
 
     @property
     def id(self) -> str:

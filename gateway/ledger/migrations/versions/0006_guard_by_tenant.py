@@ -1,5 +1,7 @@
 """The rollout guard judges each tenant, and a version can be rolled back for one."""
 
+import time
+
 import orjson
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Connection, Text, text
@@ -20,6 +22,9 @@ def upgrade() -> None:
     op.drop_index("prompt_calls_by_version", "prompt_calls")
     op.drop_index("feedback_by_version", "feedback")
     connection = op.get_bind()
+    # The upper bounds of the records so far are whole output caps, so by default budgets count those at their cost.
+    mark = "INSERT INTO settings (name, value) SELECT 'close_bounds_since', :now WHERE EXISTS (SELECT 1 FROM days)"
+    connection.execute(text(mark), {"now": str(time.time_ns() // 1_000_000)})
     for prompt, shares, since in connection.execute(text("SELECT prompt, shares, since FROM rollout_stages")).all():
         if shares and len(orjson.loads(shares)) > 1:
             _fill_in(connection, prompt, since)
