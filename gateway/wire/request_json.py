@@ -8,7 +8,7 @@ import msgspec
 import orjson
 
 from gateway.model.errors import invalid
-from gateway.wire.documents import Document, LongDecimal, decode_exact
+from gateway.wire.documents import Document, LongDecimal, decode_exact, encode_exact
 
 MAX_DEPTH = 254  # what orjson can write, which is also how it is checked
 # These two apply only to a body that is larger than one step.
@@ -25,7 +25,11 @@ split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def parse_object(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
-    """Its fields, parsed and as the bytes that came, and unless it is large, all written anew. Raises CallError."""
+    """Return its fields, their bytes to send on, and unless it is large, all of it written anew. Raises CallError.
+
+    The bytes are those that came, unless an object repeats a name. Only the last value is checked, while a provider may
+    take the first or merge them, so only the last is sent.
+    """
     if len(raw) <= _STEP:
         return _parse_at_once(raw)
     if _count_marks(raw) > MAX_MARKS:
@@ -34,7 +38,12 @@ def parse_object(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
     try:
         if len(parts := _split(raw)) > MAX_FIELDS:
             raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
-        return {name: _parse_part(part) for name, part in parts.items()}, parts, None
+        fields = {}
+        for name, part in parts.items():
+            fields[name], colons = _parse_part(part)
+            if _may_repeat_a_name(memoryview(part), colons):
+                parts[name] = msgspec.Raw(encode_exact(fields[name]))
+        return fields, parts, None
     except (orjson.JSONEncodeError, RecursionError):
         raise invalid(_explain("depth")) from None
     except ValueError as error:
@@ -52,6 +61,8 @@ def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
     try:
         value, rewritten = _read(raw)
         if type(value) is dict:
+            if raw != rewritten and _may_repeat_a_name(raw, rewritten.count(b":")):
+                raw = encode_exact(value)
             return value, _split(raw), rewritten
     except orjson.JSONDecodeError as error:
         raise invalid(_explain(error.msg, error.pos)) from None
@@ -60,18 +71,42 @@ def _parse_at_once(raw: bytes) -> tuple[Document, dict[str, Any], bytes | None]:
     raise invalid(_NOT_AN_OBJECT)
 
 
-def _parse_part(part: msgspec.Raw) -> Any:
-    if len(part) > _STEP and memoryview(part)[0] == ord("["):
-        return [_parse_piece(memoryview(item), depth=2) for item in split_list(part)]
-    return _parse_piece(memoryview(part), depth=1)
+def _parse_part(part: msgspec.Raw) -> tuple[Any, int]:
+    """Return a top-level field's value, and the number of colons that it has when it is written anew."""
+    if len(part) <= _STEP or memoryview(part)[0] != ord("["):
+        return _parse_piece(memoryview(part), depth=1)
+    items, total = [], 0
+    for piece in split_list(part):
+        item, colons = _parse_piece(memoryview(piece), depth=2)
+        items.append(item)
+        total += colons
+    return items, total
 
 
-def _parse_piece(piece: memoryview, depth: int) -> Any:
+def _parse_piece(piece: memoryview, depth: int) -> tuple[Any, int]:
     if len(piece) > _STEP and _count_marks(piece, b"{[") + depth <= MAX_DEPTH:
         value = decode_exact(piece)  # One long text is not worth writing out again to check it.
         if not _has_long_number(value):
-            return value
-    return _read(piece, depth)[0]
+            return value, _count_colons(value)
+    value, rewritten = _read(piece, depth)
+    return value, rewritten.count(b":")
+
+
+def _may_repeat_a_name(raw: bytes | memoryview, colons_parsed: int) -> bool:
+    """Parsing drops a repeated name with its colon, so the bytes then have more colons than the value."""
+    colons = 0
+    for start in range(0, len(raw), _STEP):
+        step = bytes(raw[start : start + _STEP + 5])  # with the rest of an escape that begins in it
+        colons += step.count(b":", 0, _STEP)
+        if b"\\u003" in step:
+            colons += step.count(b"\\u003a") + step.count(b"\\u003A")
+    return colons > colons_parsed
+
+
+def _count_colons(value: Any) -> int:
+    if type(value) is dict:
+        return sum(1 + name.count(":") + _count_colons(item) for name, item in value.items())
+    return value.count(":") if type(value) is str else sum(map(_count_colons, value)) if type(value) is list else 0
 
 
 def _read(raw: bytes | memoryview, depth: int = 0) -> tuple[Any, bytes]:
