@@ -44,7 +44,7 @@ def _both_spellings(*names: str) -> list[str]:
 
 # The top-level fields within which a reference can be.
 _SEARCHED = (
-    *("input", "messages", "contents", "system", "instructions", "tools", "prompt", "container", "thread"),
+    *("input", "messages", "contents", "system", "instructions", "tools", "container", "thread"),
     *("extra_body", "google"),  # Google's chat endpoint takes `cached_content` here
     *_both_spellings("systemInstruction"),
 )
@@ -68,7 +68,9 @@ _ID_FIELDS: dict[str, IdKind] = {
 # Fields whose object has the id in its own `id`.
 _OBJECT_FIELDS: dict[str, IdKind] = {"audio": "audio", "container": "container", "voice": "voice"}
 _URL_FIELDS = frozenset({"url", "image_url", "audio_url", "video_url", "file_url", "document_url"})
-_NOTABLE = _URL_FIELDS.union(_ID_FIELDS, _OBJECT_FIELDS)
+# Objects whose `data` is base64, or for Vertex AI a `gs://` URL.
+_DATA_FIELDS = frozenset({"input_audio", "input_video"})
+_NOTABLE = _URL_FIELDS.union(_ID_FIELDS, _OBJECT_FIELDS, _DATA_FIELDS)
 # A tool's schema, arguments and results are the application's own data, whatever their field names. Citations and
 # search results only mention a file, which may be in a store that tenants share.
 _NOT_SEARCHED = frozenset(
@@ -139,8 +141,11 @@ def _top_level(request: Document) -> Iterator[Reference]:
     conversation = request.get("conversation")
     if name := as_text(conversation) or as_text(as_object(conversation).get("id")):
         yield Reference("conversation", canonical_id(name), "conversation")
-    if name := as_text(as_object(request.get("prompt")).get("id")):
-        yield Reference("prompt", canonical_id(name), "prompt")
+    if prompt := as_object(request.get("prompt")):
+        if name := as_text(prompt.get("id")):
+            yield Reference("prompt", canonical_id(name), "prompt")
+        # The application names its variables, so `input` may hold a file, and `file_id` plain text.
+        yield from _nested(list(as_object(prompt.get("variables")).values()))
     for field in ("container", "cachedContent", "cached_content"):
         if field in request:
             yield from _in_field(request, field)
@@ -191,7 +196,9 @@ def _nested(pending: list[Any]) -> Iterator[Reference]:
 
 def _in_field(holder: Document, field: str) -> Iterator[Reference]:
     value = holder[field]
-    if type(value) is dict:
+    if field in _DATA_FIELDS:
+        names, kind = [as_object(value).get("data")], None
+    elif type(value) is dict:
         names, kind = [value.get("id")], _OBJECT_FIELDS.get(field)
         if kind is None:
             return
@@ -205,8 +212,8 @@ def _in_field(holder: Document, field: str) -> Iterator[Reference]:
 def _classify(holder: Document, field: str, kind: IdKind | None, name: str) -> Reference | None:
     if kind is None or kind == "file":
         return _file(field, name, is_id=kind is not None) if field != "audio" else None
-    if _is_not_an_id(holder, kind, name):
-        return None
+    if _is_not_an_id(holder, kind, name) or (field == "engine" and "/" not in unquote(name)):
+        return None  # Google names a search engine by its path. Others have the field too, for a name such as `exa`.
     if field in _GOOGLE_COLLECTIONS and "/" not in unquote(name):
         name = f"{_GOOGLE_COLLECTIONS[field]}/{name.strip()}"
     return Reference(kind, canonical_id(name), "thread" if kind == "thread" else field)
@@ -231,7 +238,7 @@ def _file(field: str, name: str, *, is_id: bool) -> Reference | None:
         return None
     url = _URL(name)
     if url and url[1].lower() in ("gs", "s3"):
-        name = url[1].lower() + name[url.end(1) :]
+        name = url[1].lower() + name[url.end(1) :].rstrip()
         return Reference("url" if name.startswith(_PUBLIC_SAMPLES) else "bucket_object", name, field)
     if (url or is_id) and (file := _GEMINI_FILE(unquote(name).strip())):
         return Reference("gemini_file", f"files/{file[1]}", field)

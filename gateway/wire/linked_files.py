@@ -7,7 +7,9 @@ from gateway.wire.documents import Document
 
 _CONVERSATION = ("messages", "input", "contents", "system", "systemInstruction", "system_instruction", "documents")
 # Only these lead from a turn to its attachments, so a tool's arguments and JSON result are never entered.
-_HOLD_PARTS = frozenset({"content", "parts", "output", "functionResponse", "function_response"})
+_HOLD_PARTS = frozenset(
+    {"content", "parts", "output", "functionResponse", "function_response", "extra_content", "google"}
+)
 # Each holds a URL, a list of them, or an object with one. Compatible providers have added many spellings.
 _HOLD_A_FILE = frozenset(
     {

@@ -73,3 +73,8 @@ def test_a_url_in_text_in_a_citation_or_in_a_tools_data_is_no_file():
     parts = [{"functionCall": {"args": own}}, {"functionResponse": {"response": own}}, {"text": LINK}]
     fields = {"messages": turn(*blocks), "contents": [{"parts": parts}], "input": LINK, "tools": [own]}
     assert not has_linked_file(fields)
+
+
+def test_a_file_in_googles_extension_of_a_tool_message_is_found():
+    parts = [{"file_data": {"mime_type": "image/jpeg", "file_uri": "gs://shop/dress.jpg"}}]
+    assert has_linked_file({"messages": [{"role": "tool", "extra_content": {"google": {"parts": parts}}}]})
