@@ -12,7 +12,7 @@ PER_CLIENT = 10
 # A client behind a careless proxy can claim any address, so all that come through one peer also have a limit together.
 PER_PEER = 100
 _MOST_KEPT = 10_000
-_RANDOM_HEXADECIMAL = re.compile(rb"[0-9a-f]{32}", re.IGNORECASE)
+_RANDOM_HEXADECIMAL = re.compile(rb"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _RANDOM_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[\w+/=-]{40,}")
 
 

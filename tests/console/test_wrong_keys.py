@@ -1,6 +1,7 @@
 """No route lets a client test operators' keys without limit, and none lets it lock out a strong key."""
 
 import itertools
+import uuid
 
 import pytest
 
@@ -67,6 +68,6 @@ def test_a_tenants_route_stops_telling_an_operators_key_from_a_wrong_one(ask, me
 
 
 def test_random_keys_of_the_usual_tools_count_as_strong():
-    strong = [GENERATED_KEY, "3f" * 16, "q8Zr+1/" * 6 + "x="]
+    strong = [GENERATED_KEY, "3f" * 16, str(uuid.uuid4()), "q8Zr+1/" * 6 + "x="]
     weak = [ADMIN_KEY, "correct-horse-battery-staple-and-some-more-words", "Summer2030"]
-    assert [throttle.is_too_long_to_guess(key.encode()) for key in strong + weak] == [True] * 3 + [False] * 3
+    assert [throttle.is_too_long_to_guess(key.encode()) for key in strong + weak] == [True] * 4 + [False] * 3
