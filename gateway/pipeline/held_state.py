@@ -23,6 +23,7 @@ MOST_IDS = 5000  # that one call may name
 
 # The shared state only spares the ledger's database, and bridges the moments before a record is there.
 _NOTED_FOR = 3600
+_MOST_FIRST_NAMED_NOTES = 20
 _RESPONSES_APIS = ("responses", "compact", "input_tokens")
 _NAMED_BY_URL = ("bucket_object", "gemini_file")  # the only kinds that survive translation
 
@@ -153,27 +154,38 @@ def _by_canonical_id(owners: frozenset[tuple[str, str]]) -> dict[str, str]:
 
 
 def _without_shared(routes: list[Route], named: dict[str, Reference]) -> tuple[list[Route], dict[str, Reference]]:
-    """An id is shared only at the providers that list it, so a call that names one may go to no other."""
+    """Return the routes that may be sent the shared ids, and the ids that are left to check.
+
+    An id is shared only at the providers that list it, so a call that names one may go to no other.
+    """
     if not any(route.target.provider.shared_ids for route in routes):
         return routes, named
     private = {}
     for name, reference in named.items():
-        if sharing := [route for route in routes if _shares(route.target.provider, reference.id)]:
+        sharing = [route for route in routes if _shares(route.target.provider, reference.id)]
+        if len(sharing) == len(routes):
+            continue
+        # An item that is sent whole needs no particular provider, and a fallback's "*" does not say where an id is.
+        is_held_there = reference.kind != "whole_item" and any(
+            route is routes[0] or _shares(route.target.provider, reference.id, by_name=True) for route in sharing
+        )
+        if is_held_there:
             routes = sharing
         else:
             private[name] = reference
     return routes, private
 
 
-def _shares(provider: Provider, name: str) -> bool:
+def _shares(provider: Provider, name: str, *, by_name: bool = False) -> bool:
+    """Whether every tenant may name this id at the provider. With `by_name`, a bare "*" does not count."""
     ids, prefixes = _ids_and_prefixes(provider.shared_ids)
-    return name in ids or name.startswith(prefixes)
+    return name in ids or name.startswith(prefixes) or ("*" in ids and not by_name)
 
 
 @lru_cache(256)
 def _ids_and_prefixes(listed: frozenset[str]) -> tuple[frozenset[str], tuple[str, ...]]:
     names = frozenset(map(canonical_id, listed))
-    return names, tuple(name.removesuffix("*") for name in names if name.endswith("*"))
+    return names, tuple(name.removesuffix("*") for name in names if name.endswith("*") and name != "*")
 
 
 def _towards_holders(
@@ -210,16 +222,20 @@ def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
     """The provider has accepted the call. Note the ids that it named first, those made so far, and any made later."""
     reading, translated = attempt.reading, attempt.route.bridge.translated
     made = _MadeIds(call, attempt)
-    owned = []
+    first_named = []
     unconfirmed, call.unconfirmed_ids = call.unconfirmed_ids, {}
     for name, reference in unconfirmed.items():
         if not translated or reference.kind in _NAMED_BY_URL:
             reading.made_ids.append(f"{reference.kind}:{name}")
-            owned.append(name)
+            first_named.append(name)
+    provider = attempt.route.target.provider.name
+    # The ledger has their claims already, so a long list need not take up room in the shared state.
+    made.owners.remember(call.tenant.name, provider, first_named[_MOST_FIRST_NAMED_NOTES:])
+    owned = first_named[:_MOST_FIRST_NAMED_NOTES]
     if not translated:  # The caller of another format never sees the provider's ids.
         owned += [name for name, kind in reading.seen_ids.items() if made.add_to_record(name, kind)]
         reading.on_id = made.note
-    return [made.owners.note_owned(call.tenant.name, attempt.route.target.provider.name, owned)] if owned else []
+    return [made.owners.note_owned(call.tenant.name, provider, owned)] if owned else []
 
 
 class _MadeIds:

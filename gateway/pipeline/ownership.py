@@ -6,8 +6,10 @@ worker remembers what it has found, so that an agent which repeats its ids on ev
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import orjson
 
@@ -23,6 +25,7 @@ T = TypeVar("T")
 _NOTED_FOR = 3600
 _MOST_REMEMBERED = 50_000
 _NOTES_AT_ONCE = 250  # Redis gets those that are asked for together in one round trip.
+_LONGEST_WAIT = 5.0  # seconds, for the tenant's earlier calls to be checked
 _NO_OWNER = ""
 
 
@@ -34,6 +37,7 @@ class IdOwners:
         # By tenant and id, least recently used first: the provider that keeps the tenant's own id, or _NO_OWNER.
         self._known: OrderedDict[tuple[str, str], str] = OrderedDict()
         self._writes: set[asyncio.Task[None]] = set()
+        self._tenant_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def check(self, tenant: str, references: Mapping[str, Reference], now: float) -> dict[str, str]:
         """Check a call's references, given by their storable ids, and claim those that have no owner.
@@ -62,15 +66,22 @@ class IdOwners:
         for name in unknown:
             if (ownership := found.get(name)) and ownership.provider:
                 providers[name] = ownership.provider
-                self._remember(tenant, name, ownership.provider)
+                self.remember(tenant, ownership.provider, [name])
             elif not is_claimed_by_naming(references[name]) and looks_issued(name):
-                self._remember(tenant, name, _NO_OWNER)  # No later call can make an id that already exists.
+                self.remember(tenant, _NO_OWNER, [name])  # No later call can make an id that already exists.
         return providers
+
+    def remember(self, tenant: str, provider: str, ids: Sequence[str]) -> None:
+        """Remember, in this worker alone, that the tenant may name these ids, and which provider keeps them."""
+        for name in ids:
+            self._known[tenant, name] = provider
+            self._known.move_to_end((tenant, name))
+        while len(self._known) > _MOST_REMEMBERED:
+            self._known.popitem(last=False)
 
     def note_owned(self, tenant: str, provider: str, ids: Sequence[str]) -> asyncio.Task[None]:
         """Note that these ids are the tenant's. The task tells the other workers, and need not be awaited."""
-        for name in ids:
-            self._remember(tenant, name, provider)
+        self.remember(tenant, provider, ids)
         note = orjson.dumps([tenant, provider]).decode()
         # A server may repeat a short id, and its note then names only the latest tenant.
         keys = [_note_key(name) for name in ids] + [_note_key(name, tenant) for name in ids if not looks_issued(name)]
@@ -84,10 +95,12 @@ class IdOwners:
         return task
 
     async def _look_up(self, tenant: str, ids: list[str], now: int) -> dict[str, Ownership]:
-        notes = await _in_batches(lambda name: self._recall(tenant, name), ids)
+        async with self._one_at_a_time(tenant) if len(ids) > _NOTES_AT_ONCE else nullcontext():
+            notes = await _in_batches(lambda name: self._recall(tenant, name), ids)
         found = {name: note for name, note in zip(ids, notes, strict=True) if note}
         if rest := [name for name in ids if not (name in found and found[name].is_own)]:
-            rows = await self._ledger.read(lambda connection: find_ownership(connection, rest, tenant, now))
+            async with self._one_at_a_time(tenant):
+                rows = await self._ledger.read(lambda connection: find_ownership(connection, rest, tenant, now))
             # A note is of the call that made the id, which outranks a claim.
             found |= {name: row for name, row in rows.items() if row.provider or name not in found}
         return found
@@ -109,13 +122,23 @@ class IdOwners:
             if not ownership.is_own and (ownership.provider or is_claimed_by_naming(references[name])):
                 raise IdTaken(name)
         if new := [name for name, it in references.items() if name not in found and is_claimed_by_naming(it)]:
-            await self._ledger.write(lambda connection: claim_ids(connection, new, tenant, now))
+            async with self._one_at_a_time(tenant):
+                await self._ledger.write(lambda connection: claim_ids(connection, new, tenant, now))
 
-    def _remember(self, tenant: str, name: str, provider: str) -> None:
-        self._known[tenant, name] = provider
-        self._known.move_to_end((tenant, name))
-        if len(self._known) > _MOST_REMEMBERED:
-            self._known.popitem(last=False)
+    @asynccontextmanager
+    async def _one_at_a_time(self, tenant: str) -> AsyncIterator[None]:
+        """The database has few threads, and no rate limit applies yet, so one tenant must not queue for them all."""
+        lock = self._tenant_locks.setdefault(tenant, asyncio.Lock())
+        try:
+            async with asyncio.timeout(_LONGEST_WAIT):
+                await lock.acquire()
+        except TimeoutError:
+            message = "The ledger's database is still checking the ids in your earlier calls. Try again shortly."
+            raise gateway_error("ledger_unavailable", message) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 def is_claimed_by_naming(reference: Reference) -> bool:

@@ -210,6 +210,42 @@ def test_an_id_is_shared_at_the_provider_that_lists_it(serve, provider, backup):
         assert [respond(gateway, it, **file).headers["x-gateway-provider"] for it in (KEY, OTHER_KEY)] == ["second"] * 2
 
 
+def test_a_fallback_that_shares_every_id_draws_no_calls_to_itself(serve, provider, backup):
+    policy = policy_for(provider.url, backup.url)
+    policy["providers"]["second"]["shared_ids"] = "*"
+    gateway, file = serve(policy), with_file(new_id("file-"))
+    for fields in (file, {"input": [whole_item(new_id("msg_"))]}):
+        assert respond(gateway, **fields).headers["x-gateway-provider"] == "first"
+    assert error_of(respond(gateway, OTHER_KEY, **file)) == NOT_FOUND
+
+
+def test_a_provider_that_shares_every_id_leaves_a_history_its_fallbacks(serve, provider, backup):
+    gateway, file = (
+        serve(policy_for(provider.url, backup.url, provider={"shared_ids": "*"})),
+        with_file(new_id("file-")),
+    )
+    assert [respond(gateway, key, **file).status_code for key in (KEY, OTHER_KEY)] == [200, 200]
+    provider.usually = says_error(503)
+    assert respond(gateway, input=[whole_item(new_id("msg_"))]).headers["x-gateway-provider"] == "second"
+    assert respond(gateway, OTHER_KEY, **file).status_code == 503
+
+
+def test_an_id_behind_a_repeated_name_is_not_sent(serve, provider):
+    gateway, name = serve(policy_for(provider.url)), new_id("file-")
+    assert respond(gateway, **with_file(name)).is_success
+    raw = json.dumps({"model": "chat", **with_file(name)}).replace("}]}]", '}], "content": "Hello"}]')
+    assert gateway.post("/v1/responses", raw.encode(), OTHER_KEY).is_success
+    assert name.encode() not in provider.heard[-1].raw
+
+
+def test_a_long_list_of_new_ids_is_owned_without_filling_redis(launch, provider, redis_server):
+    gateway, names = launch(policy_for(provider.url, state=redis_server.url)), [new_id("vs_") for _ in range(1000)]
+    assert respond(gateway, tools=[{"type": "file_search", "vector_store_ids": names}]).is_success
+    assert redis_server.client.dbsize() < 100
+    last = [{"type": "file_search", "vector_store_ids": names[-1:]}]
+    assert [respond(gateway, key, tools=last).status_code for key in (OTHER_KEY, KEY)] == [404, 200]
+
+
 def test_a_cached_answer_is_not_served_for_an_id_that_is_no_longer_shared(serve, provider):
     name = new_id("file-")
     request = {"temperature": 0, **with_file(name)}
