@@ -155,6 +155,14 @@ def test_the_policy_can_give_an_id_to_another_tenant_and_provider(serve, provide
     assert respond(gateway, OTHER_KEY, conversation=name).headers["x-gateway-provider"] == "second"
 
 
+def test_an_owner_that_is_no_tenant_draws_a_warning_and_keeps_the_id_closed(serve, provider):
+    name = new_id("file-")
+    gateway = serve(policy_for(provider.url, provider={"id_owners": {name: "tow", new_id("file-"): "one"}}))
+    warnings = wait_for(lambda: [line for line in gateway.logged("policy warning") if "id_owners" in line["warning"]])
+    assert all(name in line["warning"] and "Did you mean `two`?" in line["warning"] for line in warnings)
+    assert error_of(respond(gateway, OTHER_KEY, **with_file(name))) == NOT_FOUND
+
+
 def test_ids_that_clients_make_up_or_servers_repeat_lock_nobody_out(serve, provider):
     gateway, repeated = serve(policy_for(provider.url)), "cntr_" + secrets.token_hex(3)
     history = [whole_item("msg_1"), whole_item(new_id("msg_"))]

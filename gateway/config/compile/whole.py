@@ -10,7 +10,7 @@ from gateway.config.compile.providers import compile_provider
 from gateway.config.compile.reuse import Reusable, compile_prompts, compile_tenants
 from gateway.config.compile.settings import check_settings, read_settings
 from gateway.config.compile.tenants import check_downgrade, check_tenant
-from gateway.config.faults import closest
+from gateway.config.faults import closest, suggest
 from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Tracing, Webhook
 from gateway.config.prices.pricing import Pricing
 from gateway.config.schema.models import ModelSection
@@ -49,6 +49,9 @@ def compile_policy(document: Document, reusable: Reusable) -> Policy:
         for index, key in enumerate(section.keys):
             key_ring.add(("tenants", tenant.name, "keys", index), key, tenant)
 
+    for name, provider_section in provider_sections.items():
+        _check_id_owners(document, name, provider_section)
+
     budgets = compile_budgets(document, None, settings.budgets, settings.timezone)
     for index, budget in enumerate(budgets):
         if budget.downgrade:
@@ -74,6 +77,15 @@ def compile_policy(document: Document, reusable: Reusable) -> Policy:
         warnings=tuple(map(str, document.warnings)),
         **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),
     )
+
+
+def _check_id_owners(document: Document, provider: str, section: ProviderSection) -> None:
+    """This only warns, since the ids of a tenant that has been removed should stay closed to the others."""
+    tenants = document.names("tenants") if section.id_owners else ()
+    for held_id, owner in section.id_owners.items():
+        if owner not in tenants:
+            message = f"No tenant has this name, so every call with this id gets 404. {suggest(owner, tenants)}"
+            document.warn(("providers", provider, "id_owners", held_id), message)
 
 
 def _check_required_sections(document: Document, other_names: list[str]) -> None:
