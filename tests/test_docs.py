@@ -13,7 +13,7 @@ from gateway.cli import app
 
 ROOT = Path(__file__).resolve().parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GATEWAY = get_command(app)
 
 # In Compose, the service has the program's name: `exec gateway gateway spend`.
