@@ -88,6 +88,9 @@ class PriceBook(Protocol):
         """As the catalogue has it."""
 
 
+MOST_LEARNED_MODELS = 512  # for one target, whose names callers choose if the model is a pattern
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Target:
     provider: Provider
@@ -100,8 +103,9 @@ class Target:
     max_output_tokens: int | None = None  # None: what its kind and name suggest
     max_tokens_per_second: int | None = None  # None: what its host suggests
     finishes_abandoned_calls: AbandonedCalls | None = None  # likewise
-    # By model, as the provider stated it when it rejected a cap. This is the one part of a policy that calls change.
-    learned_max_output: dict[str, int] = field(default_factory=dict)
+    # By model, from the provider's replies. These are the only parts of a policy that calls change.
+    learned_max_output: dict[str, int] = field(default_factory=dict)  # as stated when it rejected a cap
+    learned_priority: dict[str, bool] = field(default_factory=dict)  # whether that is the account's default tier
 
 
 @dataclass(frozen=True, slots=True)

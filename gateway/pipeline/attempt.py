@@ -28,6 +28,8 @@ class Attempt(msgspec.Struct, gc=False):
     relay: StreamRelay | None = None
     is_reply_arriving: bool = False  # an unstreamed one
     finished_at: float | None = None  # when a stream's answer finished, which may be well before its usage comes
+    answering_seconds: float = 0  # of its stream, in which one piece of the answer followed another
+    unread_seconds: float = 0  # of its stream, in which the gateway read nothing because the caller was slow
     settled_tokens: int = 0  # under the grants of a split batch's earlier requests
     settled_cost: Money = 0
 

@@ -8,7 +8,7 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money
 from gateway.pipeline.bridges import bridged
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.estimate import explain_bound
+from gateway.pipeline.estimate import explain_bound, tool_use_limit
 from gateway.pipeline.identify import use_request
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.output_cap import LEAST_CAP, cost_at, largest_cap_within, left_of_max_cost
@@ -62,7 +62,8 @@ def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
     if plan.least_cost is None:
         need = f"This call could cost up to {amount(plan.worst_case)}"
     else:
-        need = f"Even with {LEAST_CAP:,} tokens of output, this call could cost up to {amount(plan.least_cost)}"
+        tokens = min(plan.tokens, LEAST_CAP)
+        need = f"Even with {tokens:,} tokens of output, this call could cost up to {amount(plan.least_cost)}"
     return gateway_error(
         "budget_exceeded",
         f"{need}, but {standing.words} has {amount(standing.left)} left{held}. {resets} {advice}",
@@ -91,4 +92,4 @@ def _advice(call: Call, route: Route, left: Money) -> str | None:
 
 
 def _price_of_a_like_call(call: Call, route: Route) -> Money:
-    return cost_at(call, route, 1000)
+    return cost_at(call, route, 1000, tool_use_limit(call, route))

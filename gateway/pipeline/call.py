@@ -33,6 +33,7 @@ class CapPlan:
     is_sent: bool = False  # if not, `tokens` is the model's own maximum
     is_chosen: bool = False  # by the gateway, and not by the caller or the policy
     is_lowered: bool = False  # for lack of money
+    tool_uses: int | None = None  # the maximum that is sent for server tools that have none, also for lack of money
 
 
 @dataclass(slots=True, eq=False)

@@ -1,18 +1,22 @@
 """Measures a call's input, and bounds what the call can cost."""
 
-import asyncio
 import dataclasses
+import sys
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from gateway.model.money import Money
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.threads import sparing_the_loop
+from gateway.pipeline.tiers import OPENAI_KINDS, defaults_to_priority
 from gateway.rules.estimate import DEFAULT_CONTEXT_WINDOW
 from gateway.rules.prices import PriceList, ToolUsage, worst_case
 from gateway.rules.provider_work import (
+    DEFAULT_TOOL_USES,
     OtherModel,
     ProviderWork,
+    is_open_ended,
     rounds_within,
     tokens_read_within,
     tokens_written_within,
@@ -22,7 +26,7 @@ from gateway.rules.provider_work import (
 from gateway.wire.bridge import is_native
 from gateway.wire.extensions import find_provider_work
 from gateway.wire.measure import InputScan
-from gateway.wire.premiums import asked_tiers, asks_for_media
+from gateway.wire.premiums import asked_tiers, asks_for_media, may_ask_for_long_cache
 from gateway.wire.server_tools import built_in_search
 
 # The output of one side call where the request sets no cap: an advisor's answer, a summary, and an image.
@@ -33,33 +37,55 @@ _IMAGE_TOKENS = 8_000
 _IMAGE_PROMPT_TOKENS = 8_000
 # Anthropic's beta flag widens a model's window beyond the catalogue's figure.
 _WIDER_WINDOW_FLAG, _WIDER_WINDOW = "context-1m", 1_000_000
-_OPENAI_KINDS = ("openai", "azure")
 
 
 async def measure(call: Call) -> None:
     """Measure the request, once it holds what will be sent."""
     body = call.request.body
-    scan, work = await sparing_the_loop(body.size, _scan, call)
-    size = await (asyncio.to_thread(scan.size) if scan.opens_files else sparing_the_loop(body.size, scan.size))
-    call.input_size = replace(size, work=work) if work else size
+    scan, work, long_cache = await sparing_the_loop(body.size, _scan, call)
+    # However small a file is, it can unpack to a large one.
+    size = await sparing_the_loop(sys.maxsize if scan.opens_files else body.size, scan.size)
+    call.input_size = replace(size, work=work, long_cache=long_cache) if work or long_cache else size
 
 
-def _scan(call: Call) -> tuple[InputScan, ProviderWork | None]:
+def _scan(call: Call) -> tuple[InputScan, ProviderWork | None, bool]:
     body = call.request.body
-    return InputScan(body), find_provider_work(call.api.name, body.fields) if call.api.billed else None
+    work = find_provider_work(call.api.name, body.fields) if call.api.billed else None
+    return InputScan(body), work, may_ask_for_long_cache(body)
 
 
-def cost_bound(call: Call, route: Route, output_tokens: int, seconds: float | None = None) -> Money:
+def cost_bound(
+    call: Call, route: Route, output_tokens: int, seconds: float | None = None, *, tool_uses: int | None = None
+) -> Money:
     """Return the most that an attempt can cost if all its choices together have `output_tokens`.
 
-    `seconds` is how long the attempt ran, if it has ended early.
+    `seconds` is how long the provider had for unseen work, if the attempt has ended early. `tool_uses` is a limit on
+    all its server tools together that the request does not state.
     """
-    return _CostBound(call, route, seconds).total(output_tokens)
+    return _CostBound(call, route, seconds, tool_uses).total(output_tokens)
+
+
+def cost_bound_by_output(call: Call, route: Route, tool_uses: int | None) -> Callable[[int], Money]:
+    """Return `cost_bound` as a function of the output tokens, which is quicker to ask many times."""
+    return _CostBound(call, route, None, tool_uses).total
+
+
+def tool_use_limit(call: Call, route: Route) -> int | None:
+    """Return the maximum to send for server tools that state none, if that keeps them from filling the window."""
+    work = work_at(call, route)
+    if not (work and any(is_open_ended(tool, work) for tool in work.tools) and is_native(call.api, route.format)):
+        return None
+    if call.api.name == "responses":  # Other servers of this API may ignore `max_tool_calls`.
+        can_limit = route.target.provider.kind in OPENAI_KINDS and all(t.result_tokens is not None for t in work.tools)
+    else:  # Anthropic has a maximum for each tool, and none for their sum.
+        is_only_search = [(tool.field.startswith("tools["), tool.fee) for tool in work.tools] == [(True, "web_search")]
+        can_limit = call.api.name == "messages" and is_only_search and type(call.request.body.fields["tools"]) is list
+    return DEFAULT_TOOL_USES if can_limit else None
 
 
 def explain_bound(call: Call, route: Route) -> str | None:
     """Say which field raises the worst case far above the request's own size, and what to send instead."""
-    size, work = call.input_size, _work_at(call, route)
+    size, work = call.input_size, work_at(call, route)
     if size.unseen:
         window = f"{_context_window(call, route) or DEFAULT_CONTEXT_WINDOW:,} tokens"
         unknown = "" if route.context_window else " Or have the target's `context_window` set in the policy."
@@ -67,16 +93,16 @@ def explain_bound(call: Call, route: Route) -> str | None:
             f"The gateway cannot measure what `{size.unseen}` adds, so it counts as a full context window of {window}. "
             f"Send that content in the request, as text or as an unencrypted PDF.{unknown}"
         )
-    if work and (reason := _explain_work(call, work)):
+    if work and (reason := _explain_work(call, route, work)):
         return reason
     if size.has_attachments and (most := size.most_for(route.model)) > size.likely:
         return f"With its attachments, the input can be up to {most:,} tokens. Send fewer or shorter ones."
-    if _may_default_to_priority(call, route):
+    if defaults_to_priority(call, route) is not False:
         return 'The provider may serve a call that names no tier as priority. Send `service_tier: "default"`.'
     return None
 
 
-def _explain_work(call: Call, work: ProviderWork) -> str | None:
+def _explain_work(call: Call, route: Route, work: ProviderWork) -> str | None:
     limit = "`max_tool_calls`" if call.api.name == "responses" else "`max_uses`"
     for other in work.models:
         if other.role != "fallback":
@@ -87,10 +113,15 @@ def _explain_work(call: Call, work: ProviderWork) -> str | None:
                 f"The results of `{tool.field}` can fill the context window. "
                 "Remove it, or give a web fetch `max_content_tokens`."
             )
+        if is_open_ended(tool, work) and not tool_use_limit(call, route):
+            remedy = "Use another model." if tool.field == "model" else f"Send {limit} if it takes one, or remove it."
+            return f"`{tool.field}` has no maximum, so its results can fill the context window. {remedy}"
     if work.tools:
         tool = max(work.tools, key=lambda tool: uses_of(tool.max_uses, work, None))
         remedy = "Use another model." if tool.field == "model" else f"Send a lower {limit}, or remove it."
-        return f"`{tool.field}` counts as {uses_of(tool.max_uses, work, None):,} uses of a server tool. {remedy}"
+        if (uses := uses_of(tool.max_uses, work, None)) == 1:
+            return f"`{tool.field}` counts as one use of a server tool."
+        return f"`{tool.field}` counts as {uses:,} uses of a server tool. {remedy}"
     if work.models:
         return f"`{work.models[0].field}` counts as one more call, to `{work.models[0].name}`. Remove it."
     if work.caps:
@@ -103,22 +134,26 @@ def _explain_work(call: Call, work: ProviderWork) -> str | None:
 class _CostBound:
     """The worst case of one attempt: the target's own turns, and those of the other models that it may call."""
 
-    def __init__(self, call: Call, route: Route, seconds: float | None) -> None:
+    def __init__(self, call: Call, route: Route, seconds: float | None, tool_uses: int | None) -> None:
         self._call, self._route, self._seconds = call, route, seconds
+        self._work = work = work_at(call, route)
+        if work and tool_uses is not None and (work.max_tool_calls is None or tool_uses < work.max_tool_calls):
+            self._work = dataclasses.replace(work, max_tool_calls=tool_uses)
+        self._tool_usages: dict[tuple[int, int | None], ToolUsage] = {}  # by input and window
         self._window = _context_window(call, route)
         fields = call.request.body.fields
         # Google's image and speech models answer in that form unasked.
         by_name = "-image" in route.model or "-tts" in route.model
         self._media = call.input_size.has_attachments or asks_for_media(fields) or by_name
         self._tiers = asked_tiers(fields) or [""]
-        # The charge for an attempt that ended early has margins enough without this rare case.
-        if seconds is None and _may_default_to_priority(call, route):
+        # The charge for an attempt that ended early has margins enough without a default that is only possible.
+        if (is_priority := defaults_to_priority(call, route)) or (is_priority is None and seconds is None):
             self._tiers.append("priority")
 
     def total(self, output_tokens: int) -> Money:
         route = self._route
         input_tokens = self._input_tokens(route.model, self._window)
-        if (work := _work_at(self._call, route)) is None:
+        if (work := self._work) is None:
             return self._price(route.prices, input_tokens, output_tokens)
         output_tokens = self._with_other_caps(work, output_tokens) * work.candidates
         tools = self._tool_usage(work, input_tokens, self._window)
@@ -149,8 +184,12 @@ class _CostBound:
     def _tool_usage(self, work: ProviderWork, input_tokens: int, window: int | None) -> ToolUsage | None:
         if not work.tools:
             return None
-        at_openai = self._route.target.provider.kind in _OPENAI_KINDS
-        return tool_usage(work, input_tokens, window or DEFAULT_CONTEXT_WINDOW, self._seconds, at_openai=at_openai)
+        if (key := (input_tokens, window)) not in self._tool_usages:
+            at_openai = self._route.target.provider.kind in OPENAI_KINDS
+            self._tool_usages[key] = tool_usage(
+                work, input_tokens, window or DEFAULT_CONTEXT_WINDOW, self._seconds, at_openai=at_openai
+            )
+        return self._tool_usages[key]
 
     def _with_other_caps(self, work: ProviderWork, output_tokens: int) -> int:
         if not work.caps:
@@ -191,10 +230,15 @@ class _CostBound:
         self, prices: PriceList, input_tokens: int, output_tokens: int, tools: ToolUsage | None = None, tier: str = ""
     ) -> Money:
         tiers = [*self._tiers, tier] if tier else self._tiers
-        return max(worst_case(input_tokens, output_tokens, prices, it, media=self._media, tools=tools) for it in tiers)
+        # A thread or a stored prompt can bring cache breakpoints that the request does not show.
+        long_cache = self._call.input_size.long_cache or self._call.input_size.unseen is not None
+        return max(
+            worst_case(input_tokens, output_tokens, prices, it, media=self._media, long_cache=long_cache, tools=tools)
+            for it in tiers
+        )
 
 
-def _work_at(call: Call, route: Route) -> ProviderWork | None:
+def work_at(call: Call, route: Route) -> ProviderWork | None:
     """A translation refuses or drops the fields that ask for more work, but a model's own search runs regardless."""
     work = call.input_size.work
     if work and not is_native(call.api, route.format):
@@ -213,11 +257,3 @@ def _context_window(call: Call, route: Route) -> int | None:
         if _WIDER_WINDOW_FLAG in flags:
             return _WIDER_WINDOW
     return window
-
-
-def _may_default_to_priority(call: Call, route: Route) -> bool:
-    """OpenAI and Azure let an account make `priority` the tier of the calls that name none."""
-    if route.target.provider.kind not in _OPENAI_KINDS or "priority" not in route.prices.service_tiers:
-        return False
-    # A translation leaves the tier out.
-    return call.request.body.fields.get("service_tier") in (None, "auto") or not is_native(call.api, route.format)

@@ -32,6 +32,7 @@ async def write_bodies(call: Call, attempt: Attempt) -> list[bytes]:
         stops=attempt.stops,
         ask_for_usage=provider.stream_usage,
         knows_max_completion_tokens=DIALECTS[provider.kind].knows_max_completion_tokens,
+        max_tool_uses=route.cap.tool_uses,
     )
     bodies = await sparing_the_loop(request.body.size, bridge.bodies, outgoing)
     if dropped := bridge.dropped:

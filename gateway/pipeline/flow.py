@@ -13,6 +13,7 @@ from gateway.upstream.network import Response
 from gateway.wire.stream import StreamRelay
 
 _MOST_UNSENT_BYTES = 256 * 1024
+_LONGEST_PAUSE_IN_ANSWER = 1.0  # In a longer one, the model may be reasoning unseen.
 
 
 class Flow:
@@ -55,7 +56,11 @@ class Flow:
     async def send_unsent(self) -> None:
         if events := self.unsent:
             self.unsent, self._call.reply.events_sent = b"", self._relay.events_sent
-            await self._call.reply.send_events(events)
+            began = self._now()
+            try:
+                await self._call.reply.send_events(events)
+            finally:
+                self._attempt.unread_seconds += self._now() - began
 
     def _is_abandoned(self) -> bool:
         """The caller left when the answer might have been finished, and it has turned out not to be."""
@@ -83,10 +88,15 @@ class Flow:
     def _take(self, chunk: bytes) -> bool:
         """False leaves what comes next to `run`."""
         relay, reply, now = self._relay, self._call.reply, self._now()
-        if now - self._waiting_since > self._longest_gap:
-            self._longest_gap = now - self._waiting_since
-        self._waiting_since = now
+        gap, self._waiting_since = now - self._waiting_since, now
+        if gap > self._longest_gap:
+            self._longest_gap = gap
+        progress = relay.progress
+        was_answering, answered = progress.is_answering, progress.answer_tokens
         events = relay.feed(chunk)
+        # The gap leaves out any wait for the caller, during which the provider may have run far ahead.
+        if was_answering and progress.answer_tokens > answered and gap <= _LONGEST_PAUSE_IN_ANSWER:
+            self._attempt.answering_seconds += gap
         needs_attention = relay.over or relay.reading.finish_reason or self._call.caller_left
         if needs_attention or (events and not reply.send_at_once(events, now)):
             self.unsent = events

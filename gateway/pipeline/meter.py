@@ -10,14 +10,16 @@ from gateway.model.record import AttemptRecord
 from gateway.model.usage import Usage
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.call import Call, milliseconds
-from gateway.pipeline.estimate import cost_bound
+from gateway.pipeline.estimate import cost_bound, work_at
 from gateway.rules.prices import bill
+from gateway.rules.provider_work import ProviderWork, rounds_within
 from gateway.upstream.hosts import traits_of
+from gateway.wire.model_rules import rules_for
 from gateway.wire.reading import Reading
-from gateway.wire.server_tools import built_in_search
 
 _SECONDS_TO_NOTICE = 0.5  # that the gateway has hung up
 _MOST_TOKENS_PER_ESTIMATED = 2  # Code and numbers take more tokens than the prose that estimates assume.
+_BYTES_PER_ESTIMATED_TOKEN = 4
 
 
 def charged_usage(call: Call, reading: Reading) -> Usage:
@@ -71,13 +73,43 @@ def meter(call: Call, attempt: Attempt, *, may_be_billed: bool, seconds: float |
 def _cost_bound_after(call: Call, attempt: Attempt, usage: Usage, seconds: float) -> Money:
     """Return the most that the provider can have billed for this many seconds of work, hidden reasoning included."""
     route, reported = attempt.route, attempt.reading.usage
-    seconds += _SECONDS_TO_NOTICE
-    by_time = ceil(traits_of(route.target, route.model).tokens_per_second * seconds) * call.request.choices
-    output = min(max(by_time, usage.output_tokens * _MOST_TOKENS_PER_ESTIMATED), call.most_output)
-    bound = cost_bound(call, route, output, seconds)
+    work = work_at(call, route)
+    if not _has_finished(attempt):
+        seconds += _SECONDS_TO_NOTICE
+    speed = traits_of(route.target, route.model).tokens_per_second * call.request.choices
+    output = ceil(speed * seconds)
+    # While the answer flows, the model does nothing else. Another choice, candidate or model might.
+    if attempt.relay and call.request.choices == 1 and not (work and (work.models or work.caps or work.candidates > 1)):
+        seconds -= attempt.answering_seconds
+        output = min(output, attempt.relay.progress.answer_tokens + ceil(speed * seconds))
+    elif _shows_all_it_wrote(attempt):
+        output = min(output, usage.output_tokens * _BYTES_PER_ESTIMATED_TOKEN)
+    output = min(max(output, usage.output_tokens * _MOST_TOKENS_PER_ESTIMATED), call.most_output)
+    bound = cost_bound(call, route, output, seconds, tool_uses=_most_tool_uses(call, attempt, work))
     # Server tools and other models add input that the first figure leaves out.
-    may_read_more = call.input_size.work or built_in_search(route.model) or not call.api.generates
-    if may_read_more or not (reported and reported.input_tokens):
+    if work or not (call.api.generates and reported and reported.input_tokens):
         return bound
     input_cost = bill(replace(usage, output_tokens=0), route.prices).cost
     return input_cost + bound - cost_bound(call, route, 0, seconds)
+
+
+def _has_finished(attempt: Attempt) -> bool:
+    """Return whether the provider ended the answer itself, so that it wrote nothing afterwards."""
+    reading, relay = attempt.reading, attempt.relay
+    return reading.finish_reason is not None and (relay is None or (relay.answer_finished and not reading.cut))
+
+
+def _shows_all_it_wrote(attempt: Attempt) -> bool:
+    """An open model's whole reply has its reasoning in it. The vendors that hide theirs report it as usage."""
+    route = attempt.route
+    is_open_model = route.target.provider.kind == "compatible" and rules_for(route.model) is None
+    return is_open_model and attempt.relay is None and _has_finished(attempt)
+
+
+def _most_tool_uses(call: Call, attempt: Attempt, work: ProviderWork | None) -> int | None:
+    """Return how many searches can have begun, where the stream announces each. Otherwise only time tells."""
+    route, relay = attempt.route, attempt.relay
+    announces = call.api.name in ("responses", "messages") and route.target.provider.kind != "compatible"
+    if not (relay and work and announces and all(tool.fee for tool in work.tools)):
+        return route.cap.tool_uses
+    return relay.progress.searches + rounds_within(attempt.unread_seconds)

@@ -5,21 +5,21 @@
 
 from bisect import bisect_right
 
-from gateway.config.policy import Kind, Limits
+from gateway.config.policy import MOST_LEARNED_MODELS, Kind, Limits
 from gateway.model.errors import CallError
 from gateway.model.money import Money
 from gateway.pipeline.call import Call, CapPlan, Route
-from gateway.pipeline.estimate import cost_bound
+from gateway.pipeline.estimate import cost_bound, cost_bound_by_output, tool_use_limit
 from gateway.state.asks import Grant
 from gateway.upstream.cap_errors import read_cap_rejection
 from gateway.wire.model_rules import Family, rules_for
 
 CAP_HEADER = "x-gateway-max-output-tokens"
+TOOL_USES_HEADER = "x-gateway-max-tool-uses"
 LEAST_CAP = 4096  # A call is refused rather than given less than this for lack of money.
 
 _ASSUMED_MAX_OUTPUT = 128_000
 _LEAST_ACCEPTED = 16  # by the Responses API
-_MOST_LEARNED_MODELS = 512  # for one target, whose names callers choose if the model is a pattern
 # These kinds serve one vendor's models, whatever a deployment is called.
 _FAMILY_OF_KIND: dict[Kind, Family] = {
     "openai": "gpt",
@@ -31,14 +31,18 @@ _FAMILY_OF_KIND: dict[Kind, Family] = {
 }
 
 
-def cost_at(call: Call, route: Route, cap: int) -> Money:
+def cost_at(call: Call, route: Route, cap: int, tool_uses: int | None = None) -> Money:
     """Return the worst-case cost of an attempt that has this cap on each of its choices."""
-    return cost_bound(call, route, cap * call.request.choices) if call.spender else 0
+    return cost_bound(call, route, cap * call.request.choices, tool_uses=tool_uses) if call.spender else 0
 
 
 def largest_cap_within(call: Call, route: Route, money: Money, most: int) -> int:
-    """Return the largest cap up to `most` whose worst case this money pays for, or 0 if there is none."""
-    return bisect_right(range(1, most + 1), money, key=lambda cap: cost_at(call, route, cap))
+    """Return the largest cap up to `most` whose worst case this money pays for, or 0 if there is none.
+
+    Server tools are limited before a cap is lowered, so this counts them at that limit.
+    """
+    cost_of = cost_bound_by_output(call, route, tool_use_limit(call, route))
+    return bisect_right(range(1, most + 1), money, key=lambda cap: cost_of(cap * call.request.choices))
 
 
 def left_of_max_cost(call: Call) -> Money | None:
@@ -54,22 +58,28 @@ def plan_cap(call: Call, route: Route) -> CapPlan:
         return CapPlan(tokens, cost_at(call, route, tokens))
     left = left_of_max_cost(call)
     plan = _plan_without_regard_to_money(call, route, must_be_bounded=call.is_capped or left is not None)
-    if left is not None and plan.worst_case > left and call.request.output_cap is None:
-        plan.tokens = max(min(plan.tokens, LEAST_CAP), largest_cap_within(call, route, left, plan.tokens))
-        plan.worst_case = cost_at(call, route, plan.tokens)
-        plan.is_sent = plan.is_lowered = plan.is_chosen = True
-    if call.is_capped and plan.tokens > LEAST_CAP:
-        plan.least_cost = cost_at(call, route, LEAST_CAP)
+    if left is not None and plan.worst_case > left:
+        plan.tool_uses = tool_use_limit(call, route)
+        if call.request.output_cap is None:
+            _lower_to_fit(call, route, plan, left)
+        plan.worst_case = cost_at(call, route, plan.tokens, plan.tool_uses)
+    if call.is_capped and ((tool_uses := tool_use_limit(call, route)) or plan.tokens > LEAST_CAP):
+        plan.least_cost = cost_at(call, route, min(plan.tokens, LEAST_CAP), tool_uses)
     return plan
+
+
+def _lower_to_fit(call: Call, route: Route, plan: CapPlan, money: Money) -> None:
+    if (tokens := max(LEAST_CAP, largest_cap_within(call, route, money, plan.tokens))) < plan.tokens:
+        plan.tokens = tokens
+        plan.is_sent = plan.is_lowered = plan.is_chosen = True
 
 
 def apply_cap(call: Call, route: Route, grant: Grant) -> None:
     """Fit the route's plan to the money that was reserved, and show the caller any cap that is not its own."""
     plan = route.cap
     if grant.held < plan.worst_case:
-        plan.tokens = max(LEAST_CAP, largest_cap_within(call, route, grant.held, plan.tokens))
-        plan.worst_case = grant.held
-        plan.is_sent = plan.is_lowered = plan.is_chosen = True
+        plan.worst_case, plan.tool_uses = grant.held, tool_use_limit(call, route)
+        _lower_to_fit(call, route, plan, grant.held)
     if plan.is_lowered:
         plan.tokens = min(plan.tokens, _largest_accepted(call, route))
         plan.is_lowered = plan.tokens < _whole_answer(route)[0]
@@ -79,10 +89,11 @@ def apply_cap(call: Call, route: Route, grant: Grant) -> None:
     call.most_output = plan.tokens * call.request.choices
     call.record.output_cap = plan.tokens if plan.is_sent and plan.tokens != call.request.output_cap else None
     # Among the call's own headers, so that a heartbeat which commits them early carries it.
-    if call.record.output_cap is None:
-        call.reply.headers.pop(CAP_HEADER, None)
-    else:
-        call.reply.headers[CAP_HEADER] = str(plan.tokens)
+    for name, value in ((CAP_HEADER, call.record.output_cap), (TOOL_USES_HEADER, plan.tool_uses)):
+        if value is None:
+            call.reply.headers.pop(name, None)
+        else:
+            call.reply.headers[name] = str(value)
 
 
 def cap_for_pacing(call: Call, route: Route) -> int | None:
@@ -130,7 +141,7 @@ def learn_max_output(route: Route) -> None:
     An error can quote the caller's text. One that a caller had forged would have come again, and never get here.
     """
     learned = route.target.learned_max_output
-    if route.stated_max_output and (route.model in learned or len(learned) < _MOST_LEARNED_MODELS):
+    if route.stated_max_output and (route.model in learned or len(learned) < MOST_LEARNED_MODELS):
         learned[route.model] = route.stated_max_output
 
 

@@ -14,6 +14,7 @@ from gateway.pipeline.meter import meter
 from gateway.pipeline.output_cap import apply_cap, learn_max_output, shrink_rejected_cap
 from gateway.pipeline.parts import send_parts
 from gateway.pipeline.relay import relay_stream, relay_whole
+from gateway.pipeline.tiers import learn_default_tier
 from gateway.pipeline.turns import take_turns
 from gateway.pipeline.watchdog import Watchdog
 from gateway.pipeline.write_ahead import WriteAhead
@@ -87,6 +88,7 @@ def _reads_to_end(call: Call, route: Route) -> bool:
 def _close(call: Call, attempt: Attempt, health: Ending, code: str | None, *, may_be_billed: bool) -> None:
     reached = not attempt.exchange.connecting
     accepted = attempt.status is None or attempt.status < 300
+    learn_default_tier(call, attempt.route, attempt.reading)
     record = meter(call, attempt, may_be_billed=may_be_billed and reached and accepted)
     record.error_code = code
     call.record.attempts.append(record)

@@ -26,6 +26,7 @@ _MOST_FOR_GROKS_PREAMBLE = 800
 _MOST_FOR_TOOL_USE = 600
 # Encoding more at once would keep the event loop waiting for the interpreter's lock.
 _STEP = 2**20
+_JOINED_BYTES = b"abcdefghijklmnopqrstuvwxyz "
 
 # The estimate for an image, and the least for any other attachment.
 _PER_ATTACHMENT = 1_600
@@ -52,6 +53,7 @@ class InputSize(msgspec.Struct, frozen=True, gc=False):
     has_attachments: bool = False
     images: int = 0  # each page of a PDF is one
     unseen: str | None = None  # a field with input that the gateway cannot measure, and that may fill the window
+    long_cache: bool = False  # whether it may be written to the provider's cache at the long-lived price
     work: ProviderWork | None = None  # what the provider is asked to do besides one answer
 
     def most_for(self, model: str) -> int:
@@ -68,6 +70,15 @@ def text_tokens(text: str) -> float:
     if text.isascii():
         return len(text) * _PER_CHARACTER
     return len(text) * _PER_CHARACTER + (utf8_size(text) - len(text)) * _PER_EXTRA_BYTE
+
+
+def most_tokens_in(text: str) -> int:
+    """Bound the tokens of text that a model wrote, more tightly than by its bytes.
+
+    Tokenizers join lower-case letters and spaces at least in pairs. Any other byte can be a token, and split a pair.
+    """
+    data = text.encode("utf-8", "surrogatepass")
+    return min(len(data), (len(data) + 1) // 2 + len(data.translate(None, _JOINED_BYTES)))
 
 
 def utf8_size(text: str) -> int:

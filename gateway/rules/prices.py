@@ -79,20 +79,27 @@ def worst_case(
     service_tier: str | None,
     *,
     media: bool = False,
+    long_cache: bool = True,
     tools: ToolUsage | None = None,
 ) -> Money:
-    """The most that text (or with `media`, audio and images) can cost, on the standard tier or the one asked for."""
-    worst = _worst_at(prices.standard, input_tokens, output_tokens, media, tools)
+    """The most that text (or with `media`, audio and images) can cost, on the standard tier or the one asked for.
+
+    Without `long_cache`, the input is taken to be cached for the provider's shortest lifetime at most.
+    """
+    worst = _worst_at(prices.standard, input_tokens, output_tokens, media, long_cache, tools)
     # OpenAI serves a call that asks for `fast` as `priority`.
     for tier in ("fast", "priority") if service_tier == "fast" else (service_tier,):
         if tier and (tariff := prices.service_tiers.get(tier)):
-            worst = max(worst, _worst_at(tariff, input_tokens, output_tokens, media, tools))
+            worst = max(worst, _worst_at(tariff, input_tokens, output_tokens, media, long_cache, tools))
     return worst
 
 
-def _worst_at(tariff: Tariff, input_tokens: int, output_tokens: int, media: bool, tools: ToolUsage | None) -> Money:
+def _worst_at(
+    tariff: Tariff, input_tokens: int, output_tokens: int, media: bool, long_cache: bool, tools: ToolUsage | None
+) -> Money:
     rates = tariff.rates_for(input_tokens + tools.added_tokens + tools.uncached_rereads if tools else input_tokens)
-    dearest_input, dearest_output = max(rates.input, rates.cache_write, rates.cache_write_1h), rates.output
+    dearest_input = max(rates.input, rates.cache_write, rates.cache_write_1h if long_cache else 0)
+    dearest_output = rates.output
     if media:
         dearest_input = max(dearest_input, rates.input_audio, rates.input_image)
         dearest_output = max(dearest_output, rates.output_audio, rates.output_image)

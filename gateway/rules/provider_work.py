@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from gateway.rules.prices import PriceList, ToolUsage
 
-# How often tools are taken to run where the request states no maximum. Anthropic pauses a turn after this many rounds.
+# The rounds that are priced where the request states no maximum, and the maximum that is sent if money is short.
+# Anthropic pauses a turn after this many.
 DEFAULT_TOOL_USES = 10
 # In such a round, a model may run several searches at once.
 _SEARCHES_PER_UNSTATED_USE = 2
@@ -34,6 +35,7 @@ class ServerTool:
     max_uses: int | None = None  # None: the request states no maximum
     result_tokens: int | None = RESULT_TOKENS  # for each use; None: only the context window limits them
     fee: Literal["web_search", "file_search"] | None = None
+    can_fill_window: bool = True  # with billed results, if nothing limits its uses
 
 
 class ModelTerms(NamedTuple):
@@ -93,8 +95,14 @@ def tokens_written_within(seconds: float) -> int:
 
 def uses_of(stated: int | None, work: ProviderWork, seconds: float | None) -> int:
     """Return how often one tool can run, given the maximum that it states."""
-    limits = [limit for limit in (stated, work.max_tool_calls) if limit is not None] or [DEFAULT_TOOL_USES]
-    return min(*limits, rounds_within(_LONGEST_CALL if seconds is None else seconds))
+    if limits := [limit for limit in (stated, work.max_tool_calls) if limit is not None]:
+        return min(*limits, rounds_within(_LONGEST_CALL if seconds is None else seconds))
+    return DEFAULT_TOOL_USES if seconds is None else rounds_within(seconds)
+
+
+def is_open_ended(tool: ServerTool, work: ProviderWork) -> bool:
+    """Return whether only the context window limits how often this tool runs."""
+    return tool.can_fill_window and tool.max_uses is None and work.max_tool_calls is None
 
 
 def tool_usage(
@@ -106,16 +114,18 @@ def tool_usage(
     counted = [tool for tool in work.tools if tool.max_uses is not None] + sharing[-1:]
     uses = [uses_of(tool.max_uses, work, seconds) for tool in counted]
     rounds = uses_of(sum(uses), work, seconds)
-    web_searches, file_searches = (_fees(work, fee, seconds) for fee in ("web_search", "file_search"))
     room = max(0, window - input_tokens)
+    web_searches, file_searches = (_fees(work, fee, room, seconds) for fee in ("web_search", "file_search"))
+    fills_window = seconds is None and any(is_open_ended(tool, work) for tool in work.tools)
     instructions = min(room, _TOOL_INSTRUCTIONS * len(work.tools))
 
     # OpenAI bills its searches as one turn: the input once, and all output within the cap.
     if at_openai and all(tool.fee == "web_search" for tool in work.tools):
-        return ToolUsage(min(room, instructions + rounds * _OPENAI_SEARCH_TOKENS), web_searches=web_searches)
+        added = room if fills_window else min(room, instructions + rounds * _OPENAI_SEARCH_TOKENS)
+        return ToolUsage(added, web_searches=web_searches)
 
     results = sum(count * (_result_tokens(tool) + _OUTPUT_PER_ROUND) for tool, count in zip(counted, uses, strict=True))
-    added = min(room, instructions + results)
+    added = room if fills_window else min(room, instructions + results)
     if rounds and any(tool.result_tokens is None for tool in work.tools):
         added = room if seconds is None else min(room, max(added, tokens_read_within(seconds)))
     # Each round reads again all that came before it, which grows evenly up to the last.
@@ -133,12 +143,14 @@ def tool_usage(
     )
 
 
-def _fees(work: ProviderWork, fee: str, seconds: float | None) -> int:
+def _fees(work: ProviderWork, fee: str, room: int, seconds: float | None) -> int:
     total = 0
     for tool in work.tools:
         if tool.fee == fee:
             is_stated = tool.max_uses is not None or work.max_tool_calls is not None
-            total += uses_of(tool.max_uses, work, seconds) * (1 if is_stated else _SEARCHES_PER_UNSTATED_USE)
+            searches = uses_of(tool.max_uses, work, seconds) * (1 if is_stated else _SEARCHES_PER_UNSTATED_USE)
+            fills_window = seconds is None and is_open_ended(tool, work)
+            total += max(searches, room // _OPENAI_SEARCH_TOKENS) if fills_window else searches
     return total
 
 

@@ -17,6 +17,8 @@ _MAX_DICTIONARY = 2**20
 _MAX_TREE_DEPTH = 64
 # ASCII85 and the escapes in names are decoded in Python, which is at least this many times slower than inflating.
 _PYTHON_EFFORT = 8
+# A search holds the interpreter's lock, so the event loop would wait for a longer one even though this is a thread.
+_STEP = 2**18
 
 _OBJECT_HEADER = re.compile(rb"(\d{1,10})\s+\d{1,5}\s*\Z")
 _OBJECT_END = re.compile(rb"endobj|(?<![A-Za-z/])stream\r?\n?")
@@ -33,7 +35,9 @@ _HOLDS_NO_TEXT = re.compile(
 )
 _DRAWS_TEXT = re.compile(rb"(?<!\w)BT[\s/]|[)>\]]\s?T[jJ]")
 # Parentheses nest inside a string. One that nests deeper than this, or never ends, takes the rest of its stream.
-_STRING = re.compile(rb"\((?:[^()\\]++|\\.|\((?:[^()\\]++|\\.)*+\))*+\)|\(.*+|<[0-9A-Fa-f\s]++>", re.DOTALL)
+_STRING = re.compile(
+    rb"\((?:[^()\\]++|\\.|\((?:[^()\\]++|\\.)*+\))*+\)|\(.*+|<[0-9A-Fa-f\s]++>|<[0-9A-Fa-f\s]*+\Z", re.DOTALL
+)
 
 
 class PdfContents(NamedTuple):
@@ -162,11 +166,25 @@ class _PdfScanner:
             self._note_object(number, data[start + begin : start + end])
 
     def _count_text(self, data: bytes) -> None:
-        if not _DRAWS_TEXT.search(data):  # Colour profiles and the like do not.
+        # Colour profiles and the like draw no text. The steps overlap by more than the longest operator.
+        if not any(_DRAWS_TEXT.search(data, start, start + _STEP + 8) for start in range(0, len(data), _STEP)):
             return
-        for string in _STRING.finditer(data):
+        position = 0
+        while position < len(data):
+            position = self._count_strings(data, position)
+
+    def _count_strings(self, data: bytes, start: int) -> int:
+        """Count the strings in one step of a stream, and return where the next step begins."""
+        end = start + _STEP
+        for string in _STRING.finditer(data, start, end):
+            if string.end() == end < len(data):  # It may go on in the next step.
+                if string.start() > start:
+                    return string.start()
+                self.text_bytes += len(data) - start
+                return len(data)
             self._strings_left -= 1
             if self._strings_left < 0:
                 raise _UncountableError
-            size = string.end() - string.start() - 2
-            self.text_bytes += size // 2 if data[string.start()] == ord("<") else max(size, 0)
+            size = max(0, string.end() - string.start() - 2)
+            self.text_bytes += size // 2 if data[string.start()] == ord("<") else size
+        return end

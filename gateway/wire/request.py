@@ -37,6 +37,7 @@ class Outgoing(msgspec.Struct, gc=False):
     stops: tuple[str, ...] = ()
     ask_for_usage: bool = True
     knows_max_completion_tokens: bool = True
+    max_tool_uses: int | None = None  # for server tools to which the caller gave no maximum
 
 
 def read_model(fields: Document) -> str:

@@ -88,12 +88,14 @@ def limits_of(tool: DeclaredTool) -> ServerTool | None:
     if _is_one_of(kind, _WEB_SEARCHES):
         results = read_limit(settings.get("max_results")) or read_limit(settings.get("max_search_results")) or 1
         uses = 1 if tool.field == "web_search_options" else uses
-        return ServerTool(tool.path, uses, RESULT_TOKENS * ceil(results / _RESULTS_PER_SEARCH), "web_search")
+        tokens = RESULT_TOKENS * ceil(results / _RESULTS_PER_SEARCH)
+        # Google bills its searches by the query, and not for their results.
+        return ServerTool(tool.path, uses, tokens, "web_search", can_fill_window=not kind.startswith("google"))
     if _is_one_of(kind, _FILE_SEARCHES):
         chunks = read_limit(settings.get("max_num_results")) or _DEFAULT_CHUNKS
         return ServerTool(tool.path, uses, chunks * _CHUNK_TOKENS, "file_search")
     if _is_one_of(kind, _NO_RESULTS):
-        return ServerTool(tool.path, uses, 0)
+        return ServerTool(tool.path, uses, 0, can_fill_window=False)
     if _is_one_of(kind, _SMALL_RESULTS):
         return ServerTool(tool.path, uses)
     return ServerTool(tool.path, uses, read_limit(settings.get("max_content_tokens")) if "webfetch" in kind else None)
@@ -104,6 +106,17 @@ def built_in_search(model: str) -> ServerTool | None:
     if _is_one_of(model, _SEARCHING_FREELY):
         return ServerTool("model", fee="web_search")
     return ServerTool("model", 1, fee="web_search") if _is_one_of(model, _SEARCHING_ONCE) else None
+
+
+def limit_tool_uses(api: str, fields: Document, uses: int) -> Document:
+    """Return the changes to a Responses or Messages request that state a maximum for its server tools."""
+    if api == "responses":
+        return {"max_tool_calls": uses}
+    tools = list(fields["tools"])
+    for tool in declared_tools(fields):
+        if tool.field == "tools" and tool.position is not None:
+            tools[tool.position] = tools[tool.position] | {"max_uses": uses}
+    return {"tools": tools}
 
 
 def asks_for_compaction(fields: Document) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.wire.documents import Document, as_text, parse
+from gateway.wire.progress import Progress
 from gateway.wire.reading import Reading, ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Framing, Parser
 
@@ -30,6 +31,7 @@ class StreamRelay(ABC):
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self.progress = Progress()
         self.has_content = False  # whether anything has come beyond the events that open a stream
         self.ended = False  # the provider has finished
         self.stopped = False  # a stop sequence has ended the answer
@@ -103,6 +105,7 @@ class StreamRelay(ABC):
         elif type(document) is dict:
             if event.name not in _KEEP_ALIVES:
                 self._last_event = as_text(document.get("type")) or event.name.decode("latin-1")
+                self.progress.note_event(self._last_event, document)
             self._meter(event, document)
             self._pass_on(event, document)
         elif event.name == b"error":

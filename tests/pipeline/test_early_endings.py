@@ -129,6 +129,90 @@ async def test_the_bound_is_what_the_provider_can_have_written_by_then(rig, targ
     assert 0 < bound_of(record) - Decimal(tokens) / 100_000 < Decimal("0.001")
 
 
+PROSE = "the quick brown fox "  # 5 tokens, and at most 10
+STREAMS = {
+    "chat": ({"kind": "compatible"}, chat_events, chat_chunk(reasoning="hm")),
+    "responses": (
+        {"kind": "openai", "apis": ["responses"]},
+        response_events,
+        typed("response.reasoning_summary_text.delta", output_index=0, summary_index=0, delta="hm"),
+    ),
+    "messages": (
+        {"kind": "anthropic"},
+        message_events,
+        typed("content_block_delta", index=0, delta={"type": "thinking_delta", "thinking": "hm"}),
+    ),
+}
+
+
+async def tokens_counted(rig, provider, events, api="chat", **fields):
+    gateway = rig(policy_for(FIRST, provider=provider))
+    gateway.script("first", Says(events))
+    record = (await gateway.call(api, stream=True, **fields)).record
+    assert record["usage_source"] == "estimated"
+    return pytest.approx(float(bound_of(record)) * 100_000, abs=60)
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+@pytest.mark.parametrize("name", STREAMS)
+async def test_time_in_which_the_answer_flows_hides_no_reasoning(rig, name, api):
+    provider, events, summary = STREAMS[name]
+    flowing = [PROSE, *[0.125, PROSE] * 480, HANG]
+    assert await tokens_counted(rig, provider, events(*flowing), api, leave_after=60.001) == 4810 + 250
+    paused_midway = [*flowing[:321], 20, *flowing[:321], HANG]
+    assert await tokens_counted(rig, provider, events(*paused_midway), api, leave_after=60.001) == 3220 + 10_250
+    reasoning = [PROSE, *[0.125, summary] * 480, HANG]
+    assert await tokens_counted(rig, provider, events(*reasoning), api, leave_after=60.001) == 30_250
+
+
+@pytest.mark.parametrize(
+    ("steps", "fields", "tokens"),
+    [
+        (["1 2 3 4 5 6 7 8 9 0 ", 0.125] * 80, {}, 1600 + 310),
+        ([PROSE, 0.125] * 80, {"n": 2}, 10_500),
+        ([PROSE, *[0.125, b": processing\n\n"] * 80], {}, 5250),
+    ],
+    ids=["a token a byte", "another choice may be reasoning", "comments"],
+)
+async def test_a_flowing_answer_is_still_bounded(rig, steps, fields, tokens):
+    assert await tokens_counted(rig, {}, chat_events(*steps, HANG), leave_after=10, **fields) == tokens
+
+
+async def test_time_spent_waiting_for_a_slow_caller_may_hide_anything(rig, monkeypatch):
+    monkeypatch.setattr(Client, "write", lambda self, data, last=False: asyncio.sleep(0.5))
+    monkeypatch.setattr(Client, "write_at_once", lambda self, data: False)
+    assert await tokens_counted(rig, {}, chat_events(*[PROSE] * 100), leave_after=10) == 5250
+
+
+async def test_a_finished_answer_without_usage_counts_little_more_than_its_text(rig):
+    *events, _usage, end = chat_events(PROSE, *[0.125, PROSE] * 99)
+    assert await tokens_counted(rig, {"kind": "compatible"}, [*events, end]) == 1000
+
+
+@pytest.mark.parametrize(("model", "tokens"), [("qwen3", 2000), ("gpt-5", 10_000)])
+async def test_a_whole_reply_without_usage_hides_reasoning_only_if_its_model_does(rig, model, tokens):
+    gateway = rig(policy_for(FIRST, kind="compatible", target={"model": model}))
+    gateway.script("first", says_json(chat_body(PROSE * 100, usage=None), before=20))
+    assert float(bound_of((await gateway.call()).record)) * 100_000 == pytest.approx(tokens, abs=60)
+
+
+@pytest.mark.parametrize("searches", [0, 3])
+async def test_only_the_searches_that_a_stream_announced_are_counted(rig, searches):
+    gateway = rig(policy_for(FIRST, target={"price": {"input": 0, "output": 0, "web_search": 10}}))
+    search = typed("response.output_item.added", output_index=1, item={"type": "web_search_call"})
+    gateway.script("first", Says(response_events("Hi", *[search] * searches, HANG)))
+    call = await gateway.call("responses", stream=True, tools=[{"type": "web_search"}], leave_after=60)
+    assert bound_of(call.record) == searches * Decimal("0.01")
+
+
+async def test_a_search_that_the_translation_drops_leaves_the_input_as_reported(rig):
+    gateway = rig(policy_for(FIRST, kind="anthropic"))
+    gateway.script("first", Says(message_events("Hi", HANG)))
+    tools = [{"type": "web_search", "external_web_access": False}]
+    call = await gateway.call("responses", stream=True, instructions="word" * 10_000, tools=tools, leave_after=1)
+    assert bound_of(call.record) == Decimal("0.0002") + Decimal("0.0075")
+
+
 async def test_the_bound_covers_a_provider_that_is_faster_than_expected(rig):
     gateway = rig(policy_for(FIRST))
     gateway.script("first", Says(chat_events("word" * 5000, HANG)))
@@ -213,7 +297,7 @@ async def test_the_journal_keeps_up_with_an_hour_long_stream_in_few_lines(rig, t
         line = gateway.books.begun[-1]
         assert line["outcome"] == "lost"
         assert line["output_tokens"] >= (second - 1) * len(text) / 4 / 1.2 - 50
-        assert (second + 1) * 500 <= bound_of(line) * 100_000 <= (second + 3) * 750
+        assert (second + 1) * (50 if text else 500) <= bound_of(line) * 100_000 <= (second + 3) * 750
         await asyncio.sleep(1)
     await call
     assert len(gateway.books.begun) < 60

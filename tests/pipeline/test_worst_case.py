@@ -1,5 +1,6 @@
 """What is reserved for a call, as a budget and `max_cost` see it."""
 
+import asyncio
 from dataclasses import replace
 from decimal import Decimal
 
@@ -13,12 +14,15 @@ from gateway.pipeline.identify import identify
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.restrictions import allowed_routes, check_restrictions
 from gateway.pipeline.routes import find_routes
+from gateway.pipeline.threads import tenant_thread_lock
 from gateway.wire.apis import APIS
+from gateway.wire.body import Body
 from gateway.wire.documents import dump
+from gateway.wire.premiums import may_ask_for_long_cache
 from tests.pipeline.rig import FIRST, Client
 from tests.support.pdfs import encoded, pdf
 from tests.support.policies import KEY, policy_for
-from tests.support.replies import HELLO
+from tests.support.replies import HELLO, chat_body, says_json
 
 PRICE = {"input": 2, "output": 10, "cache_read": "0.2", "web_search": 10, "file_search": "2.5"}
 URL = {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_data": "https://a.invalid/b.pdf"}}]}]}
@@ -96,10 +100,10 @@ async def test_openai_bills_the_input_of_a_search_once(bound):
     assert (short, long - short) == (near(35_700 * 2e-6 + 0.01 + 5 * 0.01), near(0.2))
 
 
-async def test_a_stated_maximum_moves_the_bound_both_ways(bound):
+async def test_searches_are_bounded_by_their_stated_maximum_or_the_window(bound):
     tools = [{"type": "web_search"}]
     few, unstated, many = [await bound("responses", tools=tools, max_tool_calls=calls) for calls in (1, None, 40)]
-    assert few < 0.1 < unstated < 0.5 < many
+    assert few < 0.1 < 0.5 < many < 2 < unstated
     assert await bound("messages", tools=[SEARCH], max_tool_calls=1) == await bound("messages", tools=[SEARCH])
 
 
@@ -111,6 +115,8 @@ async def test_a_stated_maximum_moves_the_bound_both_ways(bound):
         ("responses", {"tools": [{"type": "a_tool_from_next_year"}]}),
         ("responses", {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}),
         ("responses", {"multi_agent": {"enabled": True}}),
+        ("responses", {"tools": [{"type": "code_interpreter"}]}),
+        ("messages", {"tools": [SEARCH], "system": CACHED}),
     ],
 )
 async def test_results_of_no_stated_size_can_fill_the_window(bound, api, fields):
@@ -176,6 +182,43 @@ async def test_a_call_that_names_no_tier_may_get_the_accounts_dearer_one(bound):
     assert bounds == [near(0.02), near(0.02), near(0.01)]
 
 
+@pytest.mark.parametrize(
+    ("reported", "keeps_its_cap"),
+    [
+        (["default"], [False, True]),
+        ([None], [False, True]),
+        (["priority", "default"], [False, False, False]),
+        (["default", "priority"], [False, True, False]),
+    ],
+)
+async def test_replies_show_whether_the_accounts_default_tier_is_priority(rig, reported, keeps_its_cap):
+    price = PRICE | {"service_tiers": {"priority": {"input": 4, "output": 20}}}
+    gateway = rig(policy_for(FIRST, target={"price": price}, tenant={"budgets": {"limit": "0.15", "per": "day"}}))
+    gateway.script("first", *(says_json(chat_body(service_tier=tier)) for tier in ["default", *reported]))
+    await gateway.call(service_tier="default", max_tokens=100)  # which says nothing about the account
+    calls = [await gateway.call(max_tokens=10_000) for _ in keeps_its_cap]
+    assert [call.record["output_cap"] is None for call in calls] == keeps_its_cap
+
+
+@pytest.mark.parametrize(
+    ("fields", "rate"),
+    [
+        ({"system": CACHED}, 2.5),
+        ({"cache_control": {"type": "ephemeral", "ttl": "5m"}, "system": 'Set "ttl": "1h".'}, 2.5),
+        ({"system": [CACHED[0] | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]}, 4),
+        ({"prompt_cache_options": {"ttl": "12h"}}, 4),
+    ],
+)
+async def test_the_price_of_a_long_lived_cache_is_held_only_if_it_is_asked_for(bound, fields, rate):
+    target = {"price": PRICE | {"cache_write": "2.5", "cache_write_1h": 4}}
+    messages = [{"role": "user", "content": "x" * 100_000}]
+    assert await bound("messages", target=target, messages=messages, output=0, **fields) == near(rate / 10)
+
+
+def test_an_escape_does_not_hide_a_long_lived_cache():
+    assert may_ask_for_long_cache(Body(rb'{"cache_control": {"t\u0074l" : "1h"}}'))
+
+
 def attached(block, media_type, data):
     source = {"type": "base64", "media_type": media_type, "data": encoded(data)}
     return {"messages": [{"role": "user", "content": [{"type": block, "source": source}]}]}
@@ -187,13 +230,9 @@ def attached(block, media_type, data):
         ("messages", "claude-opus-4-8", attached("document", "application/pdf", pdf(3))),
         ("messages", "claude-opus-4-8", attached("image", "image/png", bytes(2**20))),
         ("messages", "claude-opus-4-8", {"system": CACHED, "tools": [SEARCH | {"max_uses": 8}]}),
-        (
-            "responses",
-            "gpt-5.5",
-            {"instructions": "x" * 50_000, "tools": [{"type": "web_search", "external_web_access": False}]},
-        ),
+        ("messages", "claude-opus-4-8", {"system": [CACHED[0] | {"text": "x" * 200_000}]}),
     ],
-    ids=["three pages", "screenshot", "Claude Code's search", "Codex"],
+    ids=["three pages", "screenshot", "Claude Code's search", "Claude Code at 200 KB"],
 )
 async def test_ordinary_calls_fit_in_two_dollars(bound, api, model, fields):
     assert await bound(api, target={"model": model, "price": None}, output=4096, **fields) < 2
@@ -205,6 +244,7 @@ async def test_ordinary_calls_fit_in_two_dollars(bound, api, model, fields):
         ("chat", URL, ["`file`", "1,000,000 tokens", "`context_window`"]),
         ("messages", {"tools": [SEARCH]}, ["`tools[0]` counts as 10 uses", "`max_uses`"]),
         ("responses", {"tools": [{"type": "web_search"}]}, ["`max_tool_calls`"]),
+        ("messages", {"tools": [{"type": "code_execution_20250825"}]}, ["`tools[0]` has no maximum"]),
         ("messages", {"fallbacks": [{"model": "dear"}]}, ["`fallbacks[0]`", "`dear`"]),
         ("messages", attached("document", "application/pdf", pdf(3)), ["attachments"]),
         ("chat", {"n_predict": 9}, ["`n_predict`"]),
@@ -213,6 +253,16 @@ async def test_ordinary_calls_fit_in_two_dollars(bound, api, model, fields):
 async def test_the_field_that_raised_the_bound_can_be_named(prepared, api, fields, words):
     explanation = explain_bound(*await prepared(api, **fields))
     assert [word for word in words if word not in explanation] == []
+
+
+async def test_files_are_opened_in_their_tenants_turn_however_small(prepared):
+    lock = asyncio.Lock()
+    tenant_thread_lock.set(lock)
+    async with lock:
+        measuring = asyncio.create_task(prepared("messages", **attached("document", "application/pdf", pdf(3))))
+        await asyncio.wait([measuring], timeout=60)
+        assert not measuring.done()
+    assert (await measuring)[0].input_size.images == 3
 
 
 async def test_a_plain_call_needs_no_explanation(prepared):

@@ -47,6 +47,14 @@ def test_the_text_is_counted_and_the_drawing_is_not(filters):
     assert count_pdf(data, LIMIT).text_bytes == len("a (nested) one") + 2 + 4
 
 
+@pytest.mark.parametrize("step", range(12, 40))
+def test_a_long_stream_is_searched_in_steps_that_lose_no_text(monkeypatch, step):
+    monkeypatch.setattr("gateway.wire.pdf._STEP", step)
+    content = b"0 0 m S " * 9 + b"BT " + rb"(a (b) \)c) Tj <00410042> Tj " * 50
+    assert count_pdf(pdf_of(page_tree(1) | {3: stream(content)}), LIMIT).text_bytes == 50 * (9 + 4)
+    assert count_pdf(pdf(1, b"word " * 100), LIMIT).text_bytes >= 500
+
+
 def test_deeply_nested_parentheses_hide_no_text():
     assert count_pdf(pdf(1, b"(((a)))" + b"word " * 1000), LIMIT).text_bytes > 5000
 

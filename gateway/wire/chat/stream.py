@@ -58,6 +58,7 @@ class ChatStream(StreamRelay):
         if not text or not self._first_letters.isdisjoint(text):
             return False
         self.reading.generated_tokens += text_tokens(text)
+        self.progress.note_answer(text)
         return True
 
     def _read_event(self, event: Event) -> None:

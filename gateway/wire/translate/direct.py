@@ -7,6 +7,7 @@ from gateway.wire.documents import as_text
 from gateway.wire.messages.write_prompt import VERTEX_VERSION
 from gateway.wire.reading import Reading
 from gateway.wire.request import Outgoing, Request
+from gateway.wire.server_tools import limit_tool_uses
 from gateway.wire.stream import StreamRelay
 from gateway.wire.translate.base import Bridge, ChargedUsage
 from gateway.wire.translate.history import without_foreign_signatures
@@ -35,6 +36,8 @@ class Direct(Bridge):
         body = self._request.body
         changes = self._changes(outgoing)
         changes["gateway"] = REMOVED
+        if outgoing.max_tool_uses:
+            changes |= limit_tool_uses(self._api.name, body.fields, outgoing.max_tool_uses)
         if body.may_hold_seals or (not self._owns_unmarked and any(hint in body.raw for hint in _SIGNS)):
             cleaned = without_foreign_signatures(self._api.name, body.fields, partial(self._own, self._issuer()))
             self._dropped = ("thinking",) if "thinking" in cleaned else ()
