@@ -14,9 +14,6 @@ from gateway.upstream.failures import Failure, Remedy
 
 # The SDKs would wait about this long themselves. A longer wait is the caller's to decide on.
 _LONGEST_HINT = 60
-# Falling back to a target that fails this share of its own calls draws on the retry budget. Below it, a call's attempts
-# at any number of targets average less than 1.25.
-_FAILING = 0.2
 
 
 async def try_routes(call: Call, routes: list[Route]) -> None:
@@ -128,7 +125,7 @@ class _Plan:
         if self._has_probed:
             self.untried = [route for route in self.untried if not self._is_open(route)]
         # An open circuit lets only its probes through, so those need no budget.
-        failing = [route for route in self.untried if self._is_failing(route) and not self._is_open(route)]
+        failing = [route for route in self.untried if self._condition(route).is_unreliable and not self._is_open(route)]
         first = next((route for route in self.untried if not self._is_open(route)), None)
         if first in failing and not call.runtime.traffic.take_retry(call.model):
             self.untried = [route for route in self.untried if route not in failing]
@@ -137,9 +134,6 @@ class _Plan:
         call = self._call
         provider = route.target.provider.name
         return call.runtime.traffic.is_circuit_open(provider, route.model, call.tenant, billed=call.api.billed)
-
-    def _is_failing(self, route: Route) -> bool:
-        return self._condition(route).failure_rate >= _FAILING
 
     def _preference(self, route: Route) -> tuple[float, float]:
         """Order targets by how often they fail. Those that are alike take turns, so that each is probed."""

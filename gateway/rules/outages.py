@@ -14,12 +14,17 @@ HALF_LIFE = 10  # seconds, of an attempt's weight in a failure rate
 FEWEST_FAILURES, FEWEST_IN_A_ROW = 10, 5
 # A burst can draw many 429s at once from a sound target, so those must go on for longer.
 FEWEST_THROTTLED, THROTTLED_FOR = 20, 10
+# Moves to a target that fails less than this share need no retry budget: at any number of such targets, a call's
+# attempts average less than 1.25. A failure or two some time ago say nothing about that share.
+_UNRELIABLE_RATE, _UNRELIABLE_FAILURES = 0.2, 3
 _MOST_TENANTS = 1000
 
 SHORTEST_STALL = 20  # seconds of silence
 SHORTEST_PROBE = 5
 _LATENCIES = 200
 _SLOWDOWN = 2  # A target that takes up to this many times as long as before has not stalled.
+_ASSUMED_LATENCY = 60  # seconds, for a target that has never answered
+_WHOLE_PROBE_EVERY = 60  # probes. One keeps its whole timeout, in case the target has come back slower than it was.
 _STALL_CHANCE = 0.02  # that a sound target would keep these attempts waiting so long
 _MOST_UNANSWERED, _MOST_UNANSWERED_OF_A_TENANT = 64, 8
 _CANCELLED_COUNTS_FOR = 30
@@ -33,8 +38,11 @@ class _Tally:
     streak: int = 0  # failures since the last success
     streak_since: float = 0
 
+    def weight_at(self, now: float) -> float:
+        return float(0.5 ** ((now - self.at) / HALF_LIFE))
+
     def decay(self, now: float) -> None:
-        weight = 0.5 ** ((now - self.at) / HALF_LIFE)
+        weight = self.weight_at(now)
         self.successes *= weight
         self.failures *= weight
         if now - self.at > FORGET_AFTER:
@@ -70,10 +78,6 @@ class FailureRates:
     def streak(self) -> int:
         return self._all.streak
 
-    @property
-    def last_ended(self) -> float:
-        return self._all.at
-
     def add_success(self, tenant: str, now: float) -> None:
         self._all.add(now, failed=False)
         self._tally_of(tenant).add(now, failed=False)
@@ -97,6 +101,13 @@ class FailureRates:
         tallies = (self._tally_for(who) for who in (tenant, EVERYONE))
         return max((tally.rate for tally in tallies if now - tally.at <= FORGET_AFTER), default=0)
 
+    def is_unreliable(self, tenant: str, now: float) -> bool:
+        """Return whether so many attempts are failing now that falling back to this target counts as a retry."""
+        return any(
+            tally.rate >= _UNRELIABLE_RATE and tally.failures * tally.weight_at(now) >= _UNRELIABLE_FAILURES
+            for tally in map(self._tally_for, (tenant, EVERYONE))
+        )
+
     def is_down_for(self, who: str, in_a_row: int | None, *, throttled: bool) -> bool:
         """Return whether the failure just added should open a circuit. `in_a_row` is the policy's own rule."""
         tally = self._tally_for(who)
@@ -117,7 +128,7 @@ class FailureRates:
         return _Tally(total.successes, failures, total.at, total.streak - self._longest_streak, total.streak_since)
 
     def _worst_failures(self) -> float:
-        return float(self._worst.failures * 0.5 ** ((self._all.at - self._worst.at) / HALF_LIFE))
+        return self._worst.failures * self._worst.weight_at(self._all.at)
 
     def _tally_of(self, tenant: str) -> _Tally:
         if tally := self._tenants.get(tenant):
@@ -145,18 +156,23 @@ class StallDetector:
     def __init__(self) -> None:
         # To a stream's first content, and to the end of a whole reply.
         self._latencies = {is_stream: deque[float](maxlen=_LATENCIES) for is_stream in (True, False)}
-        self._answered_at = -math.inf
+        self._probes = 0  # since the last answer
         self._unanswered: deque[Unanswered] = deque()  # since the newest attempt that was answered, oldest first
         self._counts: Counter[str] = Counter()  # of those, by tenant
 
     def note_sent(self, attempt: Unanswered) -> None:
-        if self._counts[attempt.tenant] < _MOST_UNANSWERED_OF_A_TENANT and len(self._unanswered) < _MOST_UNANSWERED:
-            self._counts[attempt.tenant] += 1
-            self._unanswered.append(attempt)
+        """Watch the attempt if there is room, or if it can take the place of one of its tenant's that has ended."""
+        if self._counts[attempt.tenant] >= _MOST_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MOST_UNANSWERED:
+            ended = [old for old in self._unanswered if old.tenant == attempt.tenant and old.ended_at < math.inf]
+            if not ended or self.is_waiting:
+                return
+            self._remove(ended[-1])
+        self._counts[attempt.tenant] += 1
+        self._unanswered.append(attempt)
 
     def note_answer(self, attempt: Unanswered, now: float) -> None:
         self._latencies[attempt.is_stream].append(now - attempt.sent_at)
-        self._answered_at = now
+        self._probes = 0
         while self._unanswered and self._unanswered[0].sent_at <= attempt.sent_at:
             self._remove(self._unanswered[0])
 
@@ -191,12 +207,17 @@ class StallDetector:
             return [EVERYONE]
         return [tenant for tenant, chance in chances.items() if chance < _STALL_CHANCE]
 
-    def probe_timeout(self, is_stream: bool, now: float) -> float | None:
-        """Return how long a probe should wait for an answer, or None if no recent one shows what is usual."""
+    def start_probe(self, is_stream: bool) -> float | None:
+        """Return how long a probe should wait for an answer, or None if it keeps its whole timeout."""
+        self._probes += 1
         latencies = sorted(self._latencies_like(is_stream))
-        if not latencies or now - self._answered_at > FORGET_AFTER:
+        if not latencies or self._probes % _WHOLE_PROBE_EVERY == 0:
             return None
         return max(SHORTEST_PROBE, _SLOWDOWN * latencies[len(latencies) * 9 // 10])
+
+    @property
+    def knows_latency(self) -> bool:
+        return any(self._latencies.values())
 
     @property
     def is_waiting(self) -> bool:
@@ -207,7 +228,9 @@ class StallDetector:
         if (waited := min(now, attempt.ended_at) - attempt.sent_at) < SHORTEST_PROBE:
             return 1
         latencies = self._latencies_like(attempt.is_stream)
-        return (sum(_SLOWDOWN * latency >= waited for latency in latencies) + 0.5) / (len(latencies) + 1)
+        chance = (sum(_SLOWDOWN * latency >= waited for latency in latencies) + 0.5) / (len(latencies) + 1)
+        # Beyond the slowest answer, twice the wait is half as likely. So a few quick answers are enough to judge by.
+        return chance * min(1, _SLOWDOWN * max(latencies, default=_ASSUMED_LATENCY) / waited)
 
     def _latencies_like(self, is_stream: bool) -> deque[float]:
         """A stream's first content comes no later than a whole reply would, so those can stand in."""

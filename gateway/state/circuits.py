@@ -13,12 +13,18 @@ from gateway.state.routes import MOST_ROUTES
 
 COOL_DOWN = 60  # seconds between the probes of a target that is out of quota
 _STALL_CHECK_EVERY = 0.5
+# When calls are few, a probe every `probe_every` would double them. So after the first two, probes are also counted in
+# calls, which keeps four dead targets before a sound one under 1.3 attempts a call.
+_CALLS_PER_PROBE = 15
+_MOST_PROBE_CREDIT = 2 * _CALLS_PER_PROBE
+_POSTPONE_PROBE_BY = 1  # second
 
 
 class TargetCondition(NamedTuple):
     """How a target looks to one tenant on this worker."""
 
     failure_rate: float
+    is_unreliable: bool
     last_tried: float
 
 
@@ -29,6 +35,8 @@ class _Evidence:
     stalled_for: list[str] = field(default_factory=list)
     next_stall_check: float = 0
     last_tried: float = 0
+    gives_errors: bool = False  # as opposed to answers or silence, at the latest attempt that showed anything
+    probe_credit: dict[str, int] = field(default_factory=dict)  # in calls, for each open circuit
 
 
 class CircuitBreaker:
@@ -40,8 +48,9 @@ class CircuitBreaker:
         self._targets: OrderedDict[str, _Evidence] = OrderedDict()
 
     def condition(self, scope: str, tenant: str) -> TargetCondition:
-        evidence = self._evidence(scope)
-        return TargetCondition(evidence.failures.rate(tenant, self._now()), evidence.last_tried)
+        evidence, now = self._evidence(scope), self._now()
+        failures = evidence.failures
+        return TargetCondition(failures.rate(tenant, now), failures.is_unreliable(tenant, now), evidence.last_tried)
 
     def is_open(self, scope: str, tenant: str) -> bool:
         return self._circuit_of(scope, tenant) is not None
@@ -51,27 +60,25 @@ class CircuitBreaker:
         return evidence.failures.streak if evidence else 0
 
     def check_for_stall(self, claim: Claim) -> None:
-        """Open the circuit if the target has stopped answering. Call this before each admission."""
+        """Open the circuit if the target has stopped answering, and ration probes. Call this before each admission."""
         evidence, now = self._evidence(claim.route), self._now()
-        if now < evidence.next_stall_check:
-            return
-        evidence.next_stall_check = now + _STALL_CHECK_EVERY
-        if not all(self.is_open(claim.route, who) for who in evidence.stalled_for):
-            evidence.stalls.forget_unanswered()  # Another worker's probe has been answered since.
-        evidence.stalled_for = evidence.stalls.stalled_for(now, is_known=bool(evidence.stalled_for))
-        for who in evidence.stalled_for:
-            # A probe that cannot be cut short would hold its caller, and those that are waiting test the target too.
-            spare_probes = evidence.stalls.is_waiting and evidence.stalls.probe_timeout(True, now) is None
-            if spare_probes or not self.is_open(claim.route, who):
-                self._store.open_circuit(claim.route, who, claim.circuit.probe_every)
+        if now >= evidence.next_stall_check:
+            evidence.next_stall_check = now + _STALL_CHECK_EVERY
+            self._open_if_stalled(claim, evidence, now)
+        self._ration_probes(claim, evidence, now)
 
     def note_sent(self, grant: Grant) -> None:
         claim, evidence = grant.claim, self._evidence(grant.claim.route)
         evidence.last_tried = grant.granted_at
         grant.unanswered = Unanswered(claim.tenant, grant.ask.is_stream, grant.granted_at)
         evidence.stalls.note_sent(grant.unanswered)
-        if claim.probe & Probe.CIRCUIT and evidence.stalled_for and not claim.is_last_resort:
-            grant.probe_timeout = evidence.stalls.probe_timeout(grant.ask.is_stream, grant.granted_at)
+        if not claim.probe & Probe.CIRCUIT or claim.is_last_resort:
+            return
+        if (who := self._circuit_of(claim.route, claim.tenant)) is not None and who in evidence.probe_credit:
+            evidence.probe_credit[who] -= _CALLS_PER_PROBE
+        # A worker that has seen no error must assume that another has opened the circuit because of silence.
+        if evidence.stalled_for or not evidence.gives_errors:
+            grant.probe_timeout = evidence.stalls.start_probe(grant.ask.is_stream)
 
     def note_answer(self, grant: Grant) -> None:
         """Note the attempt's first content, which passes a probe and may end a stall."""
@@ -82,7 +89,7 @@ class CircuitBreaker:
         if attempt is None:
             return
         evidence, now = self._evidence(claim.route), self._now()
-        grant.unanswered = None
+        grant.unanswered, evidence.gives_errors = None, False
         evidence.stalls.note_answer(attempt, now)
         if stalled := evidence.stalled_for:
             evidence.stalled_for = evidence.stalls.stalled_for(now, is_known=False)
@@ -99,6 +106,7 @@ class CircuitBreaker:
             evidence.stalls.note_end(grant.unanswered, ending, now)
         if ending in ("neutral", "unsent"):
             return
+        evidence.gives_errors = ending != "timeout"
         tenant = EVERYONE if ending in ("unreachable", "exhausted") else claim.tenant
         evidence.failures.add_failure(tenant, now)
         if ending == "exhausted":
@@ -115,6 +123,28 @@ class CircuitBreaker:
         """Close the target's circuits, and forget what opened them."""
         self._targets.pop(scope, None)
         self._store.clear_circuit(scope)
+
+    def _open_if_stalled(self, claim: Claim, evidence: _Evidence, now: float) -> None:
+        if not all(self.is_open(claim.route, who) for who in evidence.stalled_for):
+            evidence.stalls.forget_unanswered()  # Another worker's probe has been answered since.
+        evidence.stalled_for = evidence.stalls.stalled_for(now, is_known=bool(evidence.stalled_for))
+        for who in evidence.stalled_for:
+            if not self.is_open(claim.route, who):
+                self._store.open_circuit(claim.route, who, claim.circuit.probe_every)
+
+    def _ration_probes(self, claim: Claim, evidence: _Evidence, now: float) -> None:
+        """Postpone a probe that is due but not worth its cost. The store then keeps the circuit open."""
+        if (health := self._store.health(claim.route)) is None:
+            evidence.probe_credit.clear()
+            return
+        if (who := health.circuit_of(claim.tenant)) is None or claim.is_last_resort:
+            return
+        credit = min(_MOST_PROBE_CREDIT, evidence.probe_credit.get(who, _MOST_PROBE_CREDIT) + 1)
+        evidence.probe_credit[who] = credit
+        # A probe that cannot be cut short would hold its caller, and an attempt that is waiting tests the target too.
+        is_needless = not evidence.stalls.knows_latency and evidence.stalls.is_waiting
+        if (credit < _CALLS_PER_PROBE or is_needless) and health.circuits[who] <= now + _POSTPONE_PROBE_BY / 2:
+            self._store.open_circuit(claim.route, who, _POSTPONE_PROBE_BY)
 
     def _circuit_of(self, scope: str, tenant: str) -> str | None:
         health = self._store.health(scope)

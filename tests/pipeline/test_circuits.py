@@ -33,6 +33,14 @@ async def steadily(gateway, count, apart, keys=(KEY,), **fields):
     return await asyncio.gather(*map(call, range(count)))
 
 
+def policy_with_four_targets():
+    policy = policy_for(FIRST, SECOND, THIRD)
+    policy["providers"]["fourth"] = policy["providers"]["first"] | {"base_url": "https://fourth.invalid"}
+    targets = policy["models"]["chat"]["targets"]
+    targets.append(targets[0] | {"provider": "fourth"})
+    return policy
+
+
 async def open_circuits(gateway):
     return [target.provider for target in (await gateway.runtime.traffic.snapshot()).targets if target.circuit_open]
 
@@ -116,12 +124,29 @@ async def test_one_models_calls_add_nothing_to_anothers_retry_budget(rig):
     assert 1.15 < sum(len(call.providers) for call in failed) / 300 < 1.3
 
 
+@pytest.mark.parametrize("apart", [1, 10, 120])
+@pytest.mark.parametrize("failure", [NO_QUOTA, says_error(500)], ids=["quota", "500"])
+async def test_probes_do_not_amplify_sparse_calls(rig, failure, apart):
+    gateway = rig(policy_with_four_targets())
+    for name in ("first", "second", "third"):
+        gateway.script(name, failure)
+    calls = await steadily(gateway, 400, apart)
+    assert len(gateway.heard) <= 1.3 * 400
+    assert {call.status for call in calls[20:]} == {200}
+
+
+async def test_a_fallback_that_failed_a_while_ago_still_takes_a_burst(rig):
+    gateway = rig(policy_for(FIRST, SECOND))
+    gateway.script("first", says_error(500))
+    gateway.script("second", says_error(500), says_error(500), fitting_reply)
+    await gateway.call()
+    await asyncio.sleep(120)
+    calls = await steadily(gateway, 50, 0)
+    assert sum(call.status == 200 for call in calls) >= 49
+
+
 async def test_targets_out_of_quota_cool_down_and_a_fourth_is_reached(rig):
-    policy = policy_for(FIRST, SECOND, THIRD)
-    policy["providers"]["fourth"] = policy["providers"]["first"] | {"base_url": "https://fourth.invalid"}
-    targets = policy["models"]["chat"]["targets"]
-    targets.append(targets[0] | {"provider": "fourth"})
-    gateway = rig(policy)
+    gateway = rig(policy_with_four_targets())
     for name in ("first", "second", "third"):
         gateway.script(name, NO_QUOTA)
     calls = await steadily(gateway, 150, 1, [KEY, OTHER_KEY])
@@ -164,6 +189,17 @@ async def test_new_calls_avoid_a_silent_target_within_30_seconds(rig, stream, si
     later = calls[int(30 / apart) :]
     assert {(call.providers[-1], call.record["outcome"]) for call in later} == {("second", "ok")}
     assert max(call.record["duration_ms"] for call in later) == 5000  # a probe
+
+
+@pytest.mark.parametrize("answers_before", [2, 10, 30])
+@pytest.mark.parametrize("apart", [10, 40])
+async def test_a_long_silence_holds_few_of_the_sparse_calls(rig, answers_before, apart):
+    gateway = rig(policy_for(FIRST, SECOND))
+    gateway.script("first", *[answering_after(2, stream=False)] * answers_before, SILENT)
+    await steadily(gateway, answers_before, 5)
+    calls = await steadily(gateway, 3000 // apart, apart)
+    held = [number * apart for number, call in enumerate(calls) if call.record["duration_ms"] > 5000]
+    assert max(held) <= 40
 
 
 async def test_a_silent_target_is_used_again_while_old_calls_still_hang(rig):
