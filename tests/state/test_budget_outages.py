@@ -2,11 +2,15 @@
 
 import errno
 import os
+import time
+from dataclasses import replace
 
 import pytest
 
+from gateway.config.policy import Tenant
 from gateway.state.asks import Grant
 from gateway.state.budgets import accounts, door, reader, saved
+from gateway.state.budgets.terms import SpendSource
 from gateway.state.redis import roster
 from tests.state.bank import Replicas, budget
 from tests.state.world import eventually
@@ -150,6 +154,22 @@ async def test_the_saved_figures_stay_small_and_survive_a_torn_line(worlds, tmp_
     bank.books.is_away = True
     assert await bank.usable(await bank.replica(), 1000) <= 10
     assert sum(await bank.balance()) == 1000
+
+
+async def test_the_figures_of_ten_thousand_tenants_are_taken_over_quickly(worlds, tmp_path):
+    bank = Replicas(worlds(), tmp_path)
+    bank.configure()
+    names = [f"tenant-{number}" for number in range(10_000)]
+    tenants = {name: Tenant(name, budgets=(budget(100, tenant=name),)) for name in names}
+    policy = replace(bank.world.policy, tenants=tenants)
+    predecessor, successor = (accounts.Accounts(policy, SpendSource(), bank.world.clock) for _ in range(2))
+    for tenant in tenants.values():
+        predecessor.of(bank.spender(tenant))
+    records = list(predecessor._everything())
+    began = time.process_time()
+    inherited = successor.take_over(records)
+    assert time.process_time() - began < 2
+    assert len(inherited) == 10_000 and not any(account.is_stale for account in inherited)
 
 
 # Redis is away, for all workers or for some.

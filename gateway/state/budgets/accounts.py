@@ -186,7 +186,7 @@ class Accounts:
             for saved in accounts.values():
                 if saved.end > self._wall():
                     account = self._load(saved)
-                    if account.family not in self._coverage.keys() & coverage.keys():
+                    if account.family not in self._coverage or account.family not in coverage:
                         account.is_stale = True
                         self.save(account)
                     if saved.total.worker == worker.id:
