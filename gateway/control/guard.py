@@ -149,8 +149,10 @@ def _roll_back_if_widespread(
     connection: Connection, candidate: Candidate, latest_reason: str, evidence: dict[str, Any], now: float
 ) -> None:
     prompt, version = candidate.prompt, candidate.version
+    # Only this stage's, since the tenants that earlier stages found sound are forgotten.
+    since = candidate.stage.judged_since / 1000
+    in_force = [one for one in rollbacks.in_force(connection, prompt.name) if one.at >= since]
     # An operator's rollback has no evidence, and may have nothing to do with a fault.
-    in_force = rollbacks.in_force(connection, prompt.name)
     affected = {one.tenant for one in in_force if one.tenant and one.version == version and one.evidence}
     if is_widespread(len(affected), len(affected | looks.tenants_judged(connection, candidate))):
         reason = f"it was worse for each of {some_names(affected)}. {latest_reason}"[: rollbacks.MAX_REASON]

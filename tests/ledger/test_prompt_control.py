@@ -265,6 +265,25 @@ async def test_a_fault_that_a_second_tenant_confirms_later_rolls_back_everyone(w
 
 
 @on_both
+async def test_a_tenants_rollback_does_not_count_against_everyone_after_a_change_of_shares(worker):
+    one, sound = await worker(), [f"sound-{n}" for n in range(19)]
+    for tenant in sound:
+        await calls(one, NEW, 40, tenant=tenant)
+    await rolled_back(one)
+    for tenant in ("acme", "globex"):
+        await calls(one, OLD, 100, tenant=tenant)
+        await calls(one, NEW, 40, tenant=tenant, outcome="error")
+        assert await rolled_back(one, tenant=tenant)
+    assert not is_off_for(one, sound[0])  # 2 of 21
+
+    raised = await worker(percent=20)
+    await calls(raised, OLD, 100, tenant="initech")
+    await calls(raised, NEW, 40, tenant="initech", outcome="error")
+    assert await rolled_back(raised, tenant="initech")
+    assert is_off_for(raised, "acme") and not is_off_for(raised, sound[0])
+
+
+@on_both
 async def test_a_tenants_rollback_and_resume_forget_only_its_own_calls(worker):
     one = await worker()
     for tenant in ("acme", "globex"):
