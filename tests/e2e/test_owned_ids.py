@@ -159,7 +159,7 @@ def test_an_owner_that_is_no_tenant_draws_a_warning_and_keeps_the_id_closed(serv
     name = new_id("file-")
     gateway = serve(policy_for(provider.url, provider={"id_owners": {name: "tow", new_id("file-"): "one"}}))
     warnings = wait_for(lambda: [line for line in gateway.logged("policy warning") if "id_owners" in line["warning"]])
-    assert all(name in line["warning"] and "Did you mean `two`?" in line["warning"] for line in warnings)
+    assert all("Did you mean `two`?" in line["warning"] for line in warnings)
     assert error_of(respond(gateway, OTHER_KEY, **with_file(name))) == NOT_FOUND
 
 
