@@ -14,9 +14,9 @@ from tests.support.redis_server import RedisServer
 async def rate_limits(url):
     async def caller(world, who, calls):
         for _ in range(calls):
-            grant = await world.grant(who, cap=100)
+            permit = await world.permit(who, cap=100)
             await asyncio.sleep(0)
-            world.workers[0].settle(grant, used(12, 20))
+            world.workers[0].settle(permit, used(12, 20))
 
     limits = {"rpm": 10**9, "tpm": 10**11, "concurrency": 1000}
     for store, state in (("memory", None), ("redis", url)):
@@ -34,9 +34,9 @@ async def rate_limits(url):
 async def budgets(url):
     async def caller(bank, calls):
         for _ in range(calls):
-            grant = await bank.grant(1000, user="ann")
+            permit = await bank.permit(1000, user="ann")
             await asyncio.sleep(0)
-            bank.finish(grant, 100)
+            bank.finish(permit, 100)
 
     for store, state in (("memory", None), ("redis", url)):
         for callers in (1, 64):

@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from gateway.server.interpreter import tune_interpreter
+from gateway.server.process.tuning import tune_interpreter
 from gateway.upstream.http.pool import Pool
 from gateway.upstream.network import Exchange
 

@@ -21,9 +21,9 @@ from pathlib import Path
 import httpx
 from report import _CALLS, _MERGED, TENANTS, ZONE
 
-from gateway.ledger.database import Database
+from gateway.ledger.db.database import Database
+from gateway.ledger.db.rollups import roll_up
 from gateway.ledger.period import Period
-from gateway.ledger.rollups import roll_up
 from gateway.model.record import AttemptRecord, Charge, Record
 from gateway.model.usage import Usage
 

@@ -8,17 +8,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from gateway.control.guard import TENANTS_PER_TURN
-from gateway.ledger.database import Database
+from gateway.control.prompts.guard import TENANTS_PER_TURN
+from gateway.ledger.db.database import Database
 from gateway.ledger.prompts import looks, observations
 from gateway.ledger.prompts.report import PromptQuery, prompt_report
-from gateway.ledger.prompts.stages import Stage
-from gateway.model.version import Guard
-from gateway.rules.guard import Look, judge, judge_pooled
-from gateway.rules.rollout import Prompt
+from gateway.ledger.prompts.stages import RolloutStage
+from gateway.model.version import GuardTolerances
+from gateway.rules.prompts.guard import GuardSchedule, judge, judge_pooled
+from gateway.rules.prompts.rollout import Prompt
 
 PROMPT = Prompt("faq", {}, (("1.1.0", 1000), ("1.0.0", 9000)))
-CANDIDATE = looks.Candidate(PROMPT, "1.1.0", Stage("", 0, 0))
+CANDIDATE = looks.GuardedVersion(PROMPT, "1.1.0", RolloutStage("", 0, 0))
 # One call every 50 ms, by 100,000 users. Half of them are one tenant's, and 10,000 tenants share the others.
 FILL = """
 WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)
@@ -30,13 +30,13 @@ INSERT INTO prompt_calls SELECT 'faq', i * 50, 'req_' || i, iif(i % 10, '1.0.0',
 
 def look(connection):
     candidate, stable, _ = observations.evidence(connection, PROMPT, "1.1.0", "large", 0)
-    return judge(candidate, stable, Guard(), Look(0, 40))
+    return judge(candidate, stable, GuardTolerances(), GuardSchedule(0, 40))
 
 
 def pooled_look(connection):
     due, active = looks.pooled_look(connection, CANDIDATE, time.time())
     candidate, stable, _ = observations.pooled_evidence(connection, PROMPT, "1.1.0", 0, active)
-    return judge_pooled(candidate, stable, Guard(), due)
+    return judge_pooled(candidate, stable, GuardTolerances(), due)
 
 
 def main(calls):

@@ -17,14 +17,14 @@ from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from gateway.ledger.database import Database
+from gateway.ledger.budget_spend import SpendScope
+from gateway.ledger.db.database import Database
+from gateway.ledger.db.rollups import roll_up
+from gateway.ledger.db.schema import AMOUNTS, COUNTS, LABELS
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import month_of
 from gateway.ledger.reports import formats
-from gateway.ledger.reports.spend import Query, spend_report
-from gateway.ledger.rollups import roll_up
-from gateway.ledger.schema import AMOUNTS, COUNTS, LABELS
-from gateway.ledger.scope import Scope
+from gateway.ledger.reports.spend import SpendQuery, spend_report
 from gateway.model.budget import Budget
 
 ZONE = ZoneInfo("Asia/Kolkata")
@@ -88,23 +88,23 @@ async def measure(data_dir: Path, calls: int, cost: int) -> float:
     ledger = Ledger(data_dir, "USD", timezone=ZONE)
     await ledger.open()
 
-    async def report(query: Query) -> None:
-        result = await ledger.analyse(lambda db: spend_report(db, query, NOW, {}))
+    async def report(query: SpendQuery) -> None:
+        result = await ledger.read_report(lambda db: spend_report(db, query, NOW, {}))
         formats.as_csv(result, details=True)
         if not query.where and (result.total.requests, result.total.cost) != (calls, cost):
             raise SystemExit(f"The report by {query.by} does not add up: {result.total}")
 
     budgets = [Budget(f"tenant-{n}", 10**13, "month", ZONE) for n in range(TENANTS)]
-    seconds = await median_seconds("by tenant, with budgets", partial(report, Query(MONTH, budgets=budgets)))
+    seconds = await median_seconds("by tenant, with budgets", partial(report, SpendQuery(MONTH, budgets=budgets)))
     for by in ("day,tenant", "provider,model,prompt_version", "tag:team", "user", "user,model"):
-        await median_seconds(f"by {by}", partial(report, Query(MONTH, by)))
+        await median_seconds(f"by {by}", partial(report, SpendQuery(MONTH, by)))
     await median_seconds(
-        "one tenant by user,model", partial(report, Query(MONTH, "user,model", {"tenant": "tenant-7"}))
+        "one tenant by user,model", partial(report, SpendQuery(MONTH, "user,model", {"tenant": "tenant-7"}))
     )
     scopes = {
-        "gateway": Scope(),
-        "user": Scope("tenant-7", "user", "user-7"),
-        "tag": Scope("tenant-7", "tag:team", "team-0"),
+        "gateway": SpendScope(),
+        "user": SpendScope("tenant-7", "user", "user-7"),
+        "tag": SpendScope("tenant-7", "tag:team", "team-0"),
     }
     for name, scope in scopes.items():
         for zone in (ZONE, ZoneInfo("UTC")):

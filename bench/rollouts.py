@@ -12,24 +12,24 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from gateway.model.observation import Observation, is_evidence
-from gateway.model.version import Guard
-from gateway.rules.guard import (
+from gateway.model.version import GuardTolerances
+from gateway.rules.prompts.guard import (
     LEAST_NEWS,
     LEAST_USERS,
-    Look,
+    GuardSchedule,
     calls_per_tenant,
+    capped_sample_count,
     is_widespread,
     judge,
     judge_pooled,
-    news_in,
-    pooled_news,
+    pooled_sample_count,
 )
-from gateway.rules.rollout import Prompt, bucket_of
+from gateway.rules.prompts.rollout import Prompt, bucket_of
 
 SIGMA = 0.8
 POLL_EVERY = 5  # of the candidate's calls; the gateway polls by the clock
-DEFAULT_TOLERANCES = Guard()
-NO_TOLERANCE = Guard(0, 0, 0, 0)
+DEFAULT_TOLERANCES = GuardTolerances()
+NO_TOLERANCE = GuardTolerances(0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class World:
     heavy_user: bool = False  # on the candidate: half of its calls, all slow, dear, disliked, and half of them failing
     outage: bool = False  # for a fifth of the run, half of all calls fail and the others take five times as long
     cache: bool = False  # the stable version's is warm (60% hits) and the candidate's cold (5%)
-    guard: Guard = DEFAULT_TOLERANCES
+    guard: GuardTolerances = DEFAULT_TOLERANCES
     runs: int = 100
 
 
@@ -150,7 +150,10 @@ def rollout(world, seed):
             calls["new"].append(arrived[-1])
         fresh.update(one.user for one in arrived)
         votes.update(one.user for one in arrived if one.vote is not None)
-        if count % POLL_EVERY == 0 and (look := Look(seen, news_in([*fresh.values(), *votes.values()]))).is_due:
+        if (
+            count % POLL_EVERY == 0
+            and (look := GuardSchedule(seen, capped_sample_count([*fresh.values(), *votes.values()]))).is_due
+        ):
             if judge(calls["new"], calls["old"], world.guard, look):
                 return count
             seen, fresh, votes = seen + look.news, Counter(), Counter()
@@ -167,13 +170,13 @@ class Tenant:
     def news(self, since):
         fresh = [call for call in self.calls["new"] if call.started_at >= since]
         voters = Counter(call.user for call in fresh if call.vote is not None)
-        return news_in([*Counter(call.user for call in fresh).values(), *voters.values()])
+        return capped_sample_count([*Counter(call.user for call in fresh).values(), *voters.values()])
 
     def is_worse(self, guard, now):
         """Takes its look, if one is due."""
         if self.unchecked < LEAST_NEWS:
             return False
-        self.unchecked, look = 0, Look(self.seen, self.news(self.looked_at))
+        self.unchecked, look = 0, GuardSchedule(self.seen, self.news(self.looked_at))
         if not look.is_due:
             return False
         self.seen, self.looked_at = look.seen + look.news, now
@@ -226,7 +229,9 @@ def rollout_among_tenants(scenario, seed):
             rolled_back.add(name)
             if is_widespread(len(rolled_back), len(rolled_back) + sum(one.seen > 0 for one in tenants.values())):
                 return count, rolled_back
-        look = Look(seen, pooled_news([tenant.news(looked_at) for tenant in tenants.values() if tenant.calls["new"]]))
+        look = GuardSchedule(
+            seen, pooled_sample_count([tenant.news(looked_at) for tenant in tenants.values() if tenant.calls["new"]])
+        )
         if look.is_due:
             pool = [call for tenant in tenants.values() for call in tenant.latest(calls_per_tenant(len(tenants)))]
             if judge_pooled(*([call for call in pool if call.version == v] for v in ("new", "old")), guard, look):

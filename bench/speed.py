@@ -14,7 +14,7 @@ import orjson
 from bench import peers, processes, streams
 from bench.load import run_load
 from bench.workloads import AGENT, CHAT, LARGE_BODIES, callers, policy
-from gateway.server.listener import allow_more_sockets
+from gateway.server.process.listener import raise_open_file_limit
 
 ROUNDS = 5
 SECONDS = 3
@@ -176,7 +176,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
-    allow_more_sockets()
+    raise_open_file_limit()
     os.sched_setaffinity(0, range(max(1, os.cpu_count() - 1)))
     with processes.module("bench.upstream", 0.02) as upstream:
         for name in arguments.parts or PARTS:

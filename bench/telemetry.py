@@ -11,7 +11,7 @@ from gateway.config.policy import Policy, Tracing
 from gateway.model.record import AttemptRecord, Record
 from gateway.model.secret import Secret
 from gateway.model.usage import Usage
-from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.metrics.recorder import Metrics
 from gateway.telemetry.tracing import Tracer
 from tests.support.provider import Provider, Says
 

@@ -11,7 +11,7 @@ from bench.chaos.cluster import PATIENCE
 from bench.chaos.evidence import Record
 from bench.chaos.plan import key_of
 from bench.chaos.policy import AMPLE_TENANT, budgets_for
-from gateway.state.budgets.figures import FINAL, RunningTotal
+from gateway.state.budgets.records import FINAL, RunningTotal
 
 LEASE = 20  # seconds for which a slot outlives its worker
 _SETTLING = 10  # well under a lease, so that one that merely expires does not pass for one given back

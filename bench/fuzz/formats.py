@@ -8,24 +8,24 @@ from bench.fuzz import samples
 from bench.fuzz.target import Target, pieces_of
 from bench.fuzz.trees import TreeMutator, places_in, words_in
 from gateway.model.errors import CallError
-from gateway.model.rates import Rates
+from gateway.model.money import Rates
 from gateway.model.usage import COUNTS
 from gateway.rules.prices import PriceList, Tariff, bill
-from gateway.rules.stops import Stops
-from gateway.wire.bridge import Unsupported
 from gateway.wire.errors import read_error
-from gateway.wire.measure import measure_input
-from gateway.wire.reading import Reading, ReportedError, UnusableReply
-from gateway.wire.request import Outgoing
+from gateway.wire.filters.stops import StopSequences
+from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
+from gateway.wire.request import AttemptSettings
+from gateway.wire.scan.input_size import measure_input
 from gateway.wire.translate.formats import PROVIDERS as SIDES
-from gateway.wire.translate.seals import Issuer
+from gateway.wire.translate.signatures import SignatureCodec
+from gateway.wire.translate.translator import UntranslatableRequest
 from tests.wire.bridged import CALLERS, PROVIDERS, Attempt, Said, amazon_frame, charged
 from tests.wire.conversations import OPENING
 from tests.wire.traffic import ESTIMATE, framed
 
 MODELS = ("up", "claude-sonnet-4-5", "claude-opus-5", "gpt-4o", "gpt-5.2", "gemini-2.5-pro", "mistral", "meta.llama")
 ONE_A_TOKEN = PriceList(Tariff(Rates(*[1_000_000] * 10)))
-STOPS = Stops(["<END>"])
+STOPS = StopSequences(["<END>"])
 WORDS = words_in("wire")
 
 
@@ -57,19 +57,19 @@ def target(check, cases):
     return Target(run, [f"{name} {json.dumps(document)}".encode() for name, document in cases], mutate)
 
 
-def check_reading(reading):
-    if usage := reading.usage:
+def check_reading(reply_info):
+    if usage := reply_info.usage:
         total = usage.with_side_calls_added()
         assert all(type(count := getattr(total, name)) is int and 0 <= count < 2**63 for name in COUNTS)
         assert bill(usage, ONE_A_TOKEN).cost == total.input_tokens + total.output_tokens
-    for name in filter(None, (reading.id, reading.model, reading.finish_reason, reading.service_tier)):
+    for name in filter(None, (reply_info.id, reply_info.model, reply_info.finish_reason, reply_info.service_tier)):
         assert name.isascii() and name.isprintable()
 
 
 def check_usage(provider, reply, _):
     with suppress(ReportedError, UnusableReply):
-        SIDES[provider].api.metered(json.dumps(reply).encode(), reading := Reading())
-    check_reading(reading)
+        SIDES[provider].api.metered(json.dumps(reply).encode(), reply_info := ReplyInfo())
+    check_reading(reply_info)
     read_error(reply).message.encode()
 
 
@@ -79,27 +79,27 @@ def check_request(caller, fields, number):
     for provider in {caller, PROVIDERS[number % len(PROVIDERS)]}:
         sealed = json.loads(json.dumps(fields))
         # Nor does mutation find a seal, so a list under this key is sealed for the provider.
-        issuer = Issuer("p", "untranslated" if provider.endswith(caller) else provider)
+        issuer = SignatureCodec("p", "untranslated" if provider.endswith(caller) else provider)
         for holder, key in list(places_in(sealed)):
             if type(holder[key]) is dict and type(blocks := holder[key].get("$seal")) is list:
                 holder[key] = ("a_" if key == "id" else "") + issuer.seal(blocks)
         model = MODELS[number % len(MODELS)]
         try:
-            attempt = Attempt(caller, provider, sealed, model=model, owns_unmarked=bool(number % 3))
-        except (CallError, Unsupported):
+            attempt = Attempt(caller, provider, sealed, model=model, owns_bare_signatures=bool(number % 3))
+        except (CallError, UntranslatableRequest):
             continue
-        before, outgoing = json.dumps(attempt.request.body.fields), Outgoing(model, 2000, ("s",))
+        before, outgoing = json.dumps(attempt.request.body.fields), AttemptSettings(model, 2000, ("s",))
         size = measure_input(attempt.request.body)
         assert 1 <= size.likely <= size.most
-        assert type(strict_json(raw := attempt.bridge.body(outgoing))) is dict
-        assert attempt.bridge.body(outgoing) == raw and json.dumps(attempt.request.body.fields) == before
+        assert type(strict_json(raw := attempt.translator.body(outgoing))) is dict
+        assert attempt.translator.body(outgoing) == raw and json.dumps(attempt.request.body.fields) == before
 
 
 def attempt_at(provider, number, stream):
     caller = CALLERS[number % len(CALLERS)]
     fields = OPENING[caller] if number % 3 else samples.REQUESTS[caller] if caller == "responses" else {}
     fields = {name: value for name, value in fields.items() if name != "input"}
-    return Attempt(caller, provider, fields, stream=stream, owns_unmarked=bool(number % 5))
+    return Attempt(caller, provider, fields, stream=stream, owns_bare_signatures=bool(number % 5))
 
 
 def check_reply(provider, reply, number):
@@ -108,26 +108,26 @@ def check_reply(provider, reply, number):
     else:
         attempt = attempt_at(provider, number, stream=False)
     try:
-        raw = attempt.bridge.read_reply(json.dumps(reply).encode(), attempt.reading, STOPS, charged)
+        raw = attempt.translator.read_reply(json.dumps(reply).encode(), attempt.reply_info, STOPS, charged)
     except (ReportedError, UnusableReply):
         return
     finally:
-        check_reading(attempt.reading)
-    answer = (strict_json if attempt.bridge.translated else json.loads)(raw)
+        check_reading(attempt.reply_info)
+    answer = (strict_json if attempt.translator.translated else json.loads)(raw)
     assert type(answer) is dict
     if embedder:
         assert all(type(value) in (int, float) for entry in answer["data"] for value in entry["embedding"])
 
 
 def relayed(attempt, pieces):
-    relay, out = attempt.bridge.relay(Reading(), STOPS), b""
+    relay, out = attempt.translator.relay(ReplyInfo(), STOPS), b""
     for piece in pieces:
         out += relay.feed(piece)
         if relay.over:
             break
     else:
         out += relay.feed_end()
-    check_reading(relay.reading)
+    check_reading(relay.reply_info)
     assert relay.over
     return (out, type(relay.failure)) if relay.failure else (out + relay.ending(ESTIMATE), None)
 
@@ -143,7 +143,7 @@ def check_stream(provider, events, number):
     assert relayed(attempt, pieces_of(raw)) == whole
     for line in out.split(b"\n"):
         if line.startswith(b"data: ") and line != b"data: [DONE]":
-            assert type((strict_json if attempt.bridge.translated else json.loads)(line[6:])) is dict
+            assert type((strict_json if attempt.translator.translated else json.loads)(line[6:])) is dict
 
 
 _SAID = (Said(["a<E", "b"], [{"k": 1}, {}], "Hm."), Said(["a<E", "ND>b"]), Said([], [{"input": "x"}], name="patch"))

@@ -6,12 +6,12 @@ from zlib import crc32
 
 from bench.fuzz.target import Target, pieces_of
 from gateway.wire.converse.eventstream import DAMAGED, EventStreamParser
-from gateway.wire.gemini.framing import GeminiParser
-from gateway.wire.sse import Event, EventTooLarge, Parser, frame
+from gateway.wire.gemini.stream import GeminiParser
+from gateway.wire.sse import EventTooLarge, SseParser, StreamEvent, encode_event
 from tests.wire.bridged import amazon_event, amazon_frame
 
 TOO_LARGE = "too large"
-_PARSERS = (Parser, GeminiParser, lambda: Parser(limit=24))
+_PARSERS = (SseParser, GeminiParser, lambda: SseParser(limit=24))
 
 
 def events_of(parser, pieces):
@@ -31,8 +31,10 @@ def check_sse(data):
     if b"\n\n" in data:  # a piece that is one whole event takes a short cut
         assert events_of(make(), re.split(rb"(?<=\n\n)", data)) == whole
     if events := [event for event in whole if event is not TOO_LARGE]:
-        written = b"".join(frame(*event) for event in events)
-        assert events_of(Parser(), [written]) == [Event(name, text.replace(b"\n", b" ")) for name, text in events]
+        written = b"".join(encode_event(*event) for event in events)
+        assert events_of(SseParser(), [written]) == [
+            StreamEvent(name, text.replace(b"\n", b" ")) for name, text in events
+        ]
 
 
 def check_eventstream(data):

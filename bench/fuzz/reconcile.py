@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from openpyxl.utils.exceptions import IllegalCharacterError
 
 from bench.fuzz.target import Target, scratch_folder
-from gateway.ledger.reconcile.table import FileError
+from gateway.ledger.reconcile.exports.table import ExportError
 from tests.ledger.reconcile.samples import SAMPLES, read, workbook_of
 
 _LOCAL = "Kosten März;;\n\nDatum;Modell;Betrag\n10.03.2026;a;1.234,56 €\n;b;(0,125 €)\nSumme;;1.234,435 €\n"
@@ -28,7 +28,7 @@ _folder = scratch_folder()
 def result_of(content, told):
     try:
         export = read(Path(_folder.name), content, **told)
-    except FileError as error:
+    except ExportError as error:
         assert str(error).encode()
         return None
     assert export.first <= export.last

@@ -6,7 +6,7 @@ import typer
 
 from gateway import __version__
 from gateway.cli import audit, check, demo, incident, init, keys, migrate, prompts, reconcile, serve, simulate, spend
-from gateway.server.interpreter import tune_interpreter
+from gateway.server.process.tuning import tune_interpreter
 
 app = typer.Typer(
     help="A proxy in front of model providers that paces, retries, filters and prices every call.",

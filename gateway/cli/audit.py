@@ -4,22 +4,33 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.incident import at_desk
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Limit, Listing, ListingFormat, Policies
-from gateway.cli.terminal import change_line, pairs, show_json, show_lines
+from gateway.cli.common import (
+    DEFAULT_DATA_DIR,
+    DEFAULT_POLICIES,
+    DataDir,
+    Limit,
+    ListFormat,
+    ListingFormat,
+    Policies,
+    change_line,
+    pairs,
+    show_json,
+    show_lines,
+)
+from gateway.cli.incident import run_operation
 
 
 def audit(
     subject: Annotated[str | None, typer.Option(envvar="GATEWAY_SUBJECT", help="Such as tenant:acme.")] = None,
     before: Annotated[int | None, typer.Option(envvar="GATEWAY_BEFORE", min=1, max=2**31 - 1, help="An id.")] = None,
     limit: Limit = 100,
-    output_format: ListingFormat = Listing.TABLE,
+    output_format: ListingFormat = ListFormat.TABLE,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Show who changed what, when and why, newest first."""
-    entries = at_desk(policies, data_dir, lambda desk: desk.trail(subject, before, limit))
-    if output_format is Listing.JSON:
+    entries = run_operation(policies, data_dir, lambda desk: desk.trail(subject, before, limit))
+    if output_format is ListFormat.JSON:
         show_json([entry.to_json() for entry in entries])
         return
     for entry in entries:

@@ -1,22 +1,25 @@
-"""`gateway check`"""
+"""`gateway check`
 
+How many calls a minute each model's output cap leaves under the token limits that reserve it.
+"""
+
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from gateway.cli.exits import fail
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, fail
+from gateway.config.policy import Limits, Model, Policy
 
 if TYPE_CHECKING:
-    from gateway.config.faults import Fault
+    from gateway.config.faults import PolicyFault
     from gateway.config.policy import Policy
 
 
 def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Validate the policy, and show every fault with its file, line and fix."""
-    from gateway.cli.capacity import capacity_lines
     from gateway.config.faults import PolicyError
     from gateway.config.loader import load_policy
 
@@ -37,16 +40,16 @@ def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DAT
     typer.echo("\n".join([f"The policy is valid: {', '.join(contents)}.", *capacity_lines(policy)]))
 
 
-def _edited_versions(policy: "Policy", data_dir: Path) -> list["Fault"]:
+def _edited_versions(policy: "Policy", data_dir: Path) -> list["PolicyFault"]:
     """Only reads: a check in CI must neither create a ledger nor migrate production's."""
     if not policy.prompts:
         return []
     from sqlalchemy import inspect
     from sqlalchemy.exc import SQLAlchemyError
 
-    from gateway.control.immutability import edited, fault_for
-    from gateway.ledger import schema, sqlite
-    from gateway.ledger.database import Database
+    from gateway.control.prompts.immutability import edit_fault, edited_versions
+    from gateway.ledger.db import schema, sqlite
+    from gateway.ledger.db.database import Database
     from gateway.ledger.errors import LedgerError, cause_of
     from gateway.ledger.prompts import versions
 
@@ -61,8 +64,45 @@ def _edited_versions(policy: "Policy", data_dir: Path) -> list["Fault"]:
             f"warning: No prompt was compared with what has been served. The ledger: {cause_of(error)}", err=True
         )
         return []
-    return [fault_for(name, version) for name, version in edited(policy, served)]
+    return [edit_fault(name, version) for name, version in edited_versions(policy, served)]
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def capacity_lines(policy: Policy) -> Iterator[str]:
+    for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
+        if not (limits := list(_reserving_limits(policy, model))) or not _generates(model):
+            continue
+        if (cap := model.max_output_tokens or model.default_output_tokens) is None:
+            continue
+        which = "max_output_tokens" if model.max_output_tokens else "default_output_tokens, where it is sent,"
+        for owner, tokens in limits:
+            yield (
+                f"{model.name}: {which} of {cap:,} leaves at most {tokens // cap:,} calls a minute "
+                f"under the {tokens:,} tokens a minute of {owner}, before any input."
+            )
+
+
+def _reserving_limits(policy: Policy, model: Model) -> Iterator[tuple[str, int]]:
+    """The tightest of each target's, and the tightest of any tenant's. Other providers count only what is used."""
+    for target in model.targets:
+        if target.provider.token_counting == "reserved":
+            name = target.provider.name
+            yield from _tightest({f"provider {name}": target.provider.limits, f"its target at {name}": target.limits})
+    tenants = [tenant for tenant in policy.tenants.values() if tenant.may_use(model, model.name)]
+    yield from _tightest(
+        {f"tenant {tenant.name}": tenant.limits for tenant in tenants}
+        | {f"each user of {tenant.name}": tenant.user_limits for tenant in tenants}
+    )
+
+
+def _tightest(limits: dict[str, Limits]) -> list[tuple[str, int]]:
+    found = [(owner, tokens) for owner, limit in limits.items() for tokens in (limit.tpm, limit.output_tpm) if tokens]
+    return sorted(found, key=lambda pair: pair[1])[:1]
+
+
+def _generates(model: Model) -> bool:
+    """The policy does not say which models are for embeddings, but their names do."""
+    return bool(model.max_output_tokens) or not all("embed" in (t.model or model.name) for t in model.targets)

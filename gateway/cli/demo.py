@@ -9,8 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail, failing_plainly
-from gateway.cli.options import DEFAULT_DATA_DIR, Port
+from gateway.cli.common import DEFAULT_DATA_DIR, Port, fail, failing_plainly
 
 _WELCOME = """\
 The demo is at {address}. Its providers are simulated: no model is behind them, and its prices are invented.
@@ -45,13 +44,12 @@ def demo(
 ) -> None:
     """Serve the example policy in front of a simulated provider. It needs no key, Redis or database."""
     from gateway.config.compile.keys import new_key
-    from gateway.config.example import DEMO_VARIABLES, OPERATOR_VARIABLE, TENANT_VARIABLES, example_policies
     from gateway.config.reload import PolicySource
-    from gateway.demo.isolation import new_run_folder, refuse_shared_services
-    from gateway.demo.screen import Screen
-    from gateway.demo.story import Story
-    from gateway.server.listener import address_of, listen
-    from gateway.server.worker import run_worker
+    from gateway.config.starter import DEMO_VARIABLES, OPERATOR_VARIABLE, TENANT_VARIABLES, example_policies
+    from gateway.demo.context import DemoOutput
+    from gateway.demo.runner import DemoRunner, new_run_folder, refuse_shared_services
+    from gateway.server.process.listener import address_of, listen
+    from gateway.server.process.worker import run_worker
 
     keys = {name: new_key() for name in DEMO_VARIABLES}
     with failing_plainly():
@@ -69,7 +67,7 @@ def demo(
     except OSError as error:
         fail(f"Cannot keep the demo's data in {data_dir}: {error.strerror}. Name another folder with --data-dir.")
 
-    address, screen = address_of(listener), Screen(sys.stdout.fileno())
+    address, screen = address_of(listener), DemoOutput(sys.stdout.fileno())
     spend = [_short(Path(sys.argv[0])), "spend", "--policies", _short(source.path), "--data-dir", _short(folder)]
     welcome = _WELCOME.format(
         address=address,
@@ -78,7 +76,7 @@ def demo(
         spend=shlex.join(spend),
         log=_short(log_path),
     )
-    story = Story(address, keys, lambda: source.current, screen, pause, on_end=lambda: screen.write(welcome))
+    story = DemoRunner(address, keys, lambda: source.current, screen, pause, on_end=lambda: screen.write(welcome))
 
     def begin() -> None:
         screen.write(welcome)

@@ -7,12 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from gateway.cli.exits import fail, failing_plainly
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Listing, ListingFormat, Policies, Reason
-from gateway.cli.terminal import actor, change_line, moment, pairs, show_json, show_lines
+from gateway.cli.common import (
+    DEFAULT_DATA_DIR,
+    DEFAULT_POLICIES,
+    DataDir,
+    ListFormat,
+    ListingFormat,
+    Policies,
+    Reason,
+    actor,
+    change_line,
+    fail,
+    failing_plainly,
+    moment,
+    pairs,
+    show_json,
+    show_lines,
+)
 
 if TYPE_CHECKING:
-    from gateway.control.incidents.desk import Desk
+    from gateway.control.incidents.controls import IncidentControls
     from gateway.ledger.overrides import Override
 
 T = TypeVar("T")
@@ -65,7 +79,9 @@ def clear(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """End a target's pause, or close its circuit."""
-    _confirm("Cleared", at_desk(policies, data_dir, lambda desk: desk.clear(what, provider, model, reason=reason)))
+    _confirm(
+        "Cleared", run_operation(policies, data_dir, lambda desk: desk.clear(what, provider, model, reason=reason))
+    )
 
 
 @app.command()
@@ -80,7 +96,9 @@ def top_up(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Raise a budget until its period ends."""
-    _confirm("Granted", at_desk(policies, data_dir, lambda desk: desk.top_up(budget, amount, value, reason=reason)))
+    _confirm(
+        "Granted", run_operation(policies, data_dir, lambda desk: desk.top_up(budget, amount, value, reason=reason))
+    )
 
 
 @app.command()
@@ -91,7 +109,7 @@ def withdraw(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Take a top-up back."""
-    _confirm("Withdrew", at_desk(policies, data_dir, lambda desk: desk.withdraw_top_up(id, reason=reason)))
+    _confirm("Withdrew", run_operation(policies, data_dir, lambda desk: desk.withdraw_top_up(id, reason=reason)))
 
 
 @app.command()
@@ -106,7 +124,7 @@ def purge(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Remove the cached answers that match all that is given."""
-    _, removed = at_desk(
+    _, removed = run_operation(
         policies, data_dir, lambda desk: desk.purge(tenant, model, prompt, source, everything=everything, reason=reason)
     )
     show_lines("Each worker purges its cache within seconds." if removed is None else f"Entries removed: {removed:,}.")
@@ -114,13 +132,13 @@ def purge(
 
 @app.command("list")
 def in_force(
-    output_format: ListingFormat = Listing.TABLE,
+    output_format: ListingFormat = ListFormat.TABLE,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Show what is disabled or topped up."""
-    found = at_desk(policies, data_dir, lambda desk: desk.in_force())
-    if output_format is Listing.JSON:
+    found = run_operation(policies, data_dir, lambda desk: desk.in_force())
+    if output_format is ListFormat.JSON:
         show_json([each.to_json() for each in found])
     else:
         lines = [change_line(each.at, each.actor, _words(each), each.reason) for each in found]
@@ -131,18 +149,20 @@ def _switch(verb: str, what: str, names: list[str], reason: str, policies: Path,
     if len(names) > (1 if what == "tenant" else 2):
         fail("That is too many names. Write target PROVIDER [MODEL], tenant TENANT or key [TENANT] KEY.")
     given = names[::-1] if what == "key" else names
-    done = at_desk(policies, data_dir, lambda desk: getattr(desk, f"{verb}_{what}")(*given, reason=reason))
+    done = run_operation(policies, data_dir, lambda desk: getattr(desk, f"{verb}_{what}")(*given, reason=reason))
     _confirm(f"{verb.capitalize()}d", done)
 
 
-def at_desk(policies: Path, data_dir: Path, operation: Callable[["Desk"], Coroutine[Any, Any, T]]) -> T:
+def run_operation(
+    policies: Path, data_dir: Path, operation: Callable[["IncidentControls"], Coroutine[Any, Any, T]]
+) -> T:
     import asyncio
 
-    from gateway.control.incidents.offline import offline_desk
+    from gateway.control.incidents.offline import offline_controls
 
     with failing_plainly():
         "".join(sys.argv[1:]).encode()  # before anything is stored
-        with offline_desk(policies, data_dir, actor()) as desk:
+        with offline_controls(policies, data_dir, actor()) as desk:
             return asyncio.run(operation(desk))
 
 

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail
-from gateway.cli.options import DEFAULT_POLICIES, Policies
+from gateway.cli.common import DEFAULT_POLICIES, Policies, fail
 
 Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to write. Default: --policies.")]
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import DEFAULT_POLICIES, Policies
+from gateway.cli.common import DEFAULT_POLICIES, Policies
 
 app = typer.Typer(help="Make keys for tenants and operators.", no_args_is_help=True)
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import failing_plainly
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, failing_plainly
 
 LedgerToMigrate = Annotated[
     str | None,
@@ -18,7 +17,8 @@ def migrate(
 ) -> None:
     """Bring the ledger's tables up to this release. Older releases cannot start on it afterwards."""
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import reader, schema
+    from gateway.ledger import offline as reader
+    from gateway.ledger.db import schema
     from gateway.model.secret import Secret
 
     with failing_plainly():

@@ -9,22 +9,27 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.exits import fail, failing_plainly
-from gateway.cli.options import (
+from gateway.cli.common import (
     DEFAULT_DATA_DIR,
     DEFAULT_POLICIES,
     DataDir,
     Limit,
-    Listing,
+    ListFormat,
     ListingFormat,
     Policies,
     Reason,
+    actor,
+    change_line,
+    fail,
+    failing_plainly,
+    show,
+    show_json,
+    show_lines,
 )
-from gateway.cli.terminal import actor, change_line, show, show_json, show_lines
 
 if TYPE_CHECKING:
-    from gateway.ledger.store import Store
-    from gateway.rules.rollout import Prompt
+    from gateway.ledger.journal.store import RecordStore
+    from gateway.rules.prompts.rollout import Prompt
 
 app = typer.Typer(help="Compare a prompt's versions, and roll one back.", no_args_is_help=True)
 
@@ -46,7 +51,7 @@ MaxCalls = Annotated[int | None, typer.Option(envvar="GATEWAY_MAX_CALLS", min=1,
 @app.command()
 def report(
     name: Name,
-    output_format: ListingFormat = Listing.TABLE,
+    output_format: ListingFormat = ListFormat.TABLE,
     since: Since = None,
     until: Until = None,
     tag: Tag = None,
@@ -58,17 +63,17 @@ def report(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Compare a prompt's versions over one window of time."""
-    from gateway.ledger import reader
+    from gateway.ledger import offline as reader
     from gateway.ledger.prompts import table
-    from gateway.ledger.prompts.report import USUAL_CALLS, PromptQuery, prompt_report, read_moment
+    from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, prompt_report
 
     with _opened(policies, data_dir) as (store, prompts):
-        behind, now = reader.gather_journals(data_dir, store), time.time()
-        start, end = (read_moment(text, store.timezone, now) for text in (since, until))
-        query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or USUAL_CALLS, tenant or None)
+        behind, now = reader.catch_up_journals(data_dir, store), time.time()
+        start, end = (parse_time(text, store.timezone, now) for text in (since, until))
+        query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or DEFAULT_MAX_CALLS, tenant or None)
         with store.database.reading(reader.REPORT_TIMEOUT) as connection:
             result = prompt_report(connection, prompts.get(name), query, now)
-    if output_format is Listing.JSON:
+    if output_format is ListFormat.JSON:
         show_json(result.rows())
         typer.echo("\n".join([result.verdict, *result.notes]), err=True)
     else:
@@ -117,7 +122,7 @@ def resume(
 @app.command()
 def history(
     name: Name,
-    output_format: ListingFormat = Listing.TABLE,
+    output_format: ListingFormat = ListFormat.TABLE,
     limit: Limit = 100,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
@@ -127,7 +132,7 @@ def history(
 
     with _opened(policies, data_dir) as (store, _), store.database.reading() as connection:
         entries = rollbacks.history(connection, name, limit=limit)
-    if output_format is Listing.JSON:
+    if output_format is ListFormat.JSON:
         show_json([entry.to_json() for entry in entries])
         return
     for entry in entries:
@@ -139,13 +144,13 @@ def history(
 
 
 @contextmanager
-def _opened(policies: Path, data_dir: Path) -> Iterator[tuple["Store", dict[str, "Prompt"]]]:
+def _opened(policies: Path, data_dir: Path) -> Iterator[tuple["RecordStore", dict[str, "Prompt"]]]:
     from gateway.config.loader import load_prompts, load_report_settings
-    from gateway.ledger.reader import existing_ledger
+    from gateway.ledger.offline import open_existing_ledger
 
     with failing_plainly():
         settings = load_report_settings(policies)
-        with existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
+        with open_existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
             yield store, load_prompts(policies)
 
 
@@ -155,10 +160,10 @@ def _for(tenant: str | None) -> str:
 
 def _check_tenant(policies: Path, tenant: str) -> None:
     from gateway.config.faults import suggest
-    from gateway.config.schema.top import NAMED_SECTIONS
-    from gateway.config.source.document import Document
+    from gateway.config.schema.settings import NAMED_SECTIONS
+    from gateway.config.source.document import PolicyDocument
 
-    if tenant not in (known := Document(policies, os.environ, NAMED_SECTIONS).names("tenants")):
+    if tenant not in (known := PolicyDocument(policies, os.environ, NAMED_SECTIONS).names("tenants")):
         fail(f"The policy has no tenant {tenant!r}. {suggest(tenant, known)}")
 
 

@@ -11,12 +11,19 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
-from gateway.cli.exits import fail, failing_plainly
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, LedgerUrl, Policies
-from gateway.cli.terminal import show
+from gateway.cli.common import (
+    DEFAULT_DATA_DIR,
+    DEFAULT_POLICIES,
+    DataDir,
+    LedgerUrl,
+    Policies,
+    fail,
+    failing_plainly,
+    show,
+)
 
 
-class Format(StrEnum):
+class ReconcileFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
@@ -39,7 +46,7 @@ def _option(name: str, text: str, metavar: str | None = None, variable: str = ""
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A usage or cost export, or a date, model, cost sheet.")]
 Providers = Annotated[list[str] | None, _option("provider", "Compare only this provider's calls; repeatable.", "NAME")]
-OutputFormat = Annotated[Format, _option("format", "How to print the comparison.")]
+OutputFormat = Annotated[ReconcileFormat, _option("format", "How to print the comparison.")]
 # Not GATEWAY_TIMEZONE or GATEWAY_CURRENCY, which would read as the policy's settings.
 Timezone = Annotated[str | None, _option("timezone", "Of the file's days; UTC if absent.", "ZONE", "FILE_TIMEZONE")]
 Currency = Annotated[str | None, _option("currency", "Of the file, if it does not say.", "CODE", "FILE_CURRENCY")]
@@ -52,7 +59,7 @@ Sheet = Annotated[str | None, _option("sheet", "The workbook's sheet, if several
 def reconcile(
     file: File,
     providers: Providers = None,
-    output_format: OutputFormat = Format.TABLE,
+    output_format: OutputFormat = ReconcileFormat.TABLE,
     timezone: Timezone = None,
     currency: Currency = None,
     rate: Rate = None,
@@ -66,35 +73,41 @@ def reconcile(
     """Compare a provider's export, as CSV or xlsx, with the ledger by day and model."""
     from gateway.config.loader import load_report_settings
     from gateway.ledger.reconcile import formats
-    from gateway.ledger.reconcile.export import Told
+    from gateway.ledger.reconcile.exports.read import ExportOptions
+    from gateway.ledger.reconcile.exports.table import ExportError
     from gateway.ledger.reconcile.progress import showing_progress
-    from gateway.ledger.reconcile.run import Settings, reconcile_file
-    from gateway.ledger.reconcile.table import FileError
+    from gateway.ledger.reconcile.run import ReconcileSettings, reconcile_file
     from gateway.model.secret import Secret
 
     mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
-    told = Told(_zone(timezone), date_order, mark, _currency(currency), _rate(rate), sheet)
+    told = ExportOptions(_zone(timezone), date_order, mark, _currency(currency), _rate(rate), sheet)
     with failing_plainly():
         policy = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else policy.ledger
-        settings = Settings(data_dir, url, policy.timezone, policy.currency, policy.usd_rate, _provider_names(policies))
+        settings = ReconcileSettings(
+            data_dir, url, policy.timezone, policy.currency, policy.usd_rate, _provider_names(policies)
+        )
         try:
             with showing_progress(lambda status: typer.echo(status, err=True)) as progress:
                 result = reconcile_file(file, told, providers or (), settings, datetime.now(UTC), progress)
-        except FileError as error:
+        except ExportError as error:
             fail(f"{file}: {error}")
-    render = {Format.TABLE: formats.as_table, Format.CSV: formats.as_csv, Format.JSON: formats.as_json}[output_format]
-    show(render(result), as_file=output_format is not Format.TABLE)
-    if output_format is not Format.TABLE:
+    render = {
+        ReconcileFormat.TABLE: formats.as_table,
+        ReconcileFormat.CSV: formats.as_csv,
+        ReconcileFormat.JSON: formats.as_json,
+    }[output_format]
+    show(render(result), as_file=output_format is not ReconcileFormat.TABLE)
+    if output_format is not ReconcileFormat.TABLE:
         typer.echo(formats.notes_of(result), err=True)
 
 
 def _provider_names(policies: Path) -> list[str]:
     """Only the names, so that finance needs no provider's key."""
-    from gateway.config.schema.top import NAMED_SECTIONS
-    from gateway.config.source.document import Document
+    from gateway.config.schema.settings import NAMED_SECTIONS
+    from gateway.config.source.document import PolicyDocument
 
-    return list(Document(policies, os.environ, NAMED_SECTIONS).names("providers"))
+    return list(PolicyDocument(policies, os.environ, NAMED_SECTIONS).names("providers"))
 
 
 def _zone(name: str | None) -> ZoneInfo | None:

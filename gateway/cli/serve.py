@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import fail, failing_plainly
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port
-from gateway.server.interpreter import loading_for_good
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port, fail, failing_plainly
+from gateway.server.process.tuning import loading_permanent_objects
 
 Workers = Annotated[
     int, typer.Option("--workers", envvar="GATEWAY_WORKERS", min=1, max=256, help="Processes. More need `state`.")
@@ -26,23 +25,25 @@ def serve(
     # Until there is a policy to reload, this signal would end the process. The watch sees any edit made meanwhile.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with failing_plainly():
-        with loading_for_good():
+        with loading_permanent_objects():
             from gateway.config.reload import PolicySource
 
             source = PolicySource(policies)
         if workers == 1:
-            with loading_for_good():
-                from gateway.server.worker import run_worker
+            with loading_permanent_objects():
+                from gateway.server.process.worker import run_worker
 
             run_worker(source, data_dir, open_port(host, port))
         elif source.current.state is None:
             fail("Several workers would each apply the limits in full. Set `state: redis://…`, or use --workers 1.")
         else:
             from gateway.config.caches import clear_policy_caches
-            from gateway.server.fixed_settings import fixed_in
-            from gateway.server.supervisor import Supervisor
+            from gateway.server.fixed_settings import fixed_settings_of
+            from gateway.server.process.supervisor import Supervisor
 
-            supervisor = Supervisor(policies, fixed_in(source.current), data_dir, open_port(host, port), workers)
+            supervisor = Supervisor(
+                policies, fixed_settings_of(source.current), data_dir, open_port(host, port), workers
+            )
             del source  # It would keep the first policy's secrets after they are rotated.
             clear_policy_caches()
             if not supervisor.run():
@@ -50,7 +51,7 @@ def serve(
 
 
 def open_port(host: str, port: int) -> socket.socket:
-    from gateway.server.listener import listen
+    from gateway.server.process.listener import listen
 
     try:
         return listen(host, port)

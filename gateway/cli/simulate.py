@@ -34,8 +34,8 @@ def simulate(
     seed: Annotated[int | None, typer.Option(help="Makes latencies, lengths and failures repeatable.")] = None,
 ) -> None:
     """Serve a simulated provider that speaks the OpenAI and Anthropic APIs."""
-    from gateway.server.listener import address_of
-    from gateway.simulator.runner import serve
+    from gateway.server.process.listener import address_of
+    from gateway.simulator.server import serve
 
     simulation = Simulation(
         first_token=first_token,

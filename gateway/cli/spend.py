@@ -6,12 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.exits import failing_plainly
-from gateway.cli.options import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, LedgerUrl, Policies
-from gateway.cli.terminal import show
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, LedgerUrl, Policies, failing_plainly, show
 
 
-class Format(StrEnum):
+class SpendFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
@@ -40,7 +38,8 @@ By = Annotated[
     ),
 ]
 OutputFormat = Annotated[
-    Format, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False, help="How to print the report.")
+    SpendFormat,
+    typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False, help="How to print the report."),
 ]
 Details = Annotated[
     bool,
@@ -62,7 +61,7 @@ def spend(
     first_day: FirstDay = None,
     last_day: LastDay = None,
     by: By = "tenant",
-    output_format: OutputFormat = Format.TABLE,
+    output_format: OutputFormat = SpendFormat.TABLE,
     details: Details = False,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
@@ -71,10 +70,10 @@ def spend(
 ) -> None:
     """Show what calls cost. Days follow the policy's time zone."""
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import reader
+    from gateway.ledger import offline as reader
     from gateway.ledger.period import read_period
     from gateway.ledger.reports import formats
-    from gateway.ledger.reports.spend import Query
+    from gateway.ledger.reports.spend import SpendQuery
     from gateway.model.secret import Secret
 
     now = datetime.now(UTC)
@@ -82,13 +81,13 @@ def spend(
         settings = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else settings.ledger
         period = read_period(month, first_day, last_day, settings.timezone, now)
-        query = Query(period, formats.fields_for(output_format, by), budgets=settings.budgets)
+        query = SpendQuery(period, formats.fields_for(output_format, by), budgets=settings.budgets)
         if write_off:
-            with reader.existing_ledger(data_dir, url, settings.timezone) as store:
+            with reader.open_existing_ledger(data_dir, url, settings.timezone) as store:
                 reader.write_off(store, write_off, now.timestamp())
         report = reader.read_spend(data_dir, url, query, now)
-    show(formats.render(report, output_format, details=details), as_file=output_format is not Format.TABLE)
-    if output_format is not Format.TABLE:
+    show(formats.render(report, output_format, details=details), as_file=output_format is not SpendFormat.TABLE)
+    if output_format is not SpendFormat.TABLE:
         typer.echo("\n".join([report.arrival.statement, *report.notes]), err=True)
     if report.currency != settings.currency:
         typer.echo(

@@ -11,7 +11,7 @@ _WORDS = re.compile(r"[A-Za-z]{1,14}(?:[ _.-](?:[A-Za-z]{1,14}|[0-9][a-z]?)){0,3
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class PolicyFault:
     message: str  # the cause and the fix; never a value that could be a secret
     file: str = ""
     line: int = 0
@@ -29,8 +29,8 @@ class Fault:
 class PolicyError(Exception):
     """Built from faults or plain messages. Its text has one line for each."""
 
-    def __init__(self, *faults: Fault | str) -> None:
-        distinct = dict.fromkeys(Fault(fault) if isinstance(fault, str) else fault for fault in faults)
+    def __init__(self, *faults: PolicyFault | str) -> None:
+        distinct = dict.fromkeys(PolicyFault(fault) if isinstance(fault, str) else fault for fault in faults)
         self.faults = tuple(sorted(distinct, key=lambda fault: (fault.file, fault.line)))
         super().__init__(*self.faults)
 

@@ -12,7 +12,7 @@ from gateway.model.budget import Budget
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 from gateway.rules.prices import PriceList
-from gateway.rules.rollout import Prompt
+from gateway.rules.prompts.rollout import Prompt
 
 Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "gemini", "vertex", "bedrock", "simulated"]
 ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens", "gemini", "converse"]

@@ -11,7 +11,7 @@ PresetName: TypeAlias = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Defaults:
+class ProviderPreset:
     base_url: str | None = None
     catalogue: str | None = None
     apis: tuple[ApiName, ...] = ("chat", "embeddings")
@@ -21,16 +21,16 @@ class Defaults:
     needs_key: bool = True  # at its own address
 
 
-PRESETS: dict[PresetName, Defaults] = {
-    "groq": Defaults("https://api.groq.com/openai/v1", "groq", ("chat",), "uncached"),
-    "deepseek": Defaults("https://api.deepseek.com/v1", "deepseek", ("chat",), max_stops=16),
+PRESETS: dict[PresetName, ProviderPreset] = {
+    "groq": ProviderPreset("https://api.groq.com/openai/v1", "groq", ("chat",), "uncached"),
+    "deepseek": ProviderPreset("https://api.deepseek.com/v1", "deepseek", ("chat",), max_stops=16),
     # It refuses fields that it does not know, and reports usage unasked.
-    "mistral": Defaults("https://api.mistral.ai/v1", "mistral", stream_usage=False),
-    "openrouter": Defaults("https://openrouter.ai/api/v1", "openrouter"),
-    "together": Defaults("https://api.together.xyz/v1", "together"),
-    "fireworks": Defaults("https://api.fireworks.ai/inference/v1", "fireworks"),
-    "xai": Defaults("https://api.x.ai/v1", "x-ai", ("chat", "responses")),
-    "vllm": Defaults("http://127.0.0.1:8000/v1", max_stops=64, needs_key=False),
-    "llamacpp": Defaults("http://127.0.0.1:8080/v1", max_stops=64, needs_key=False),
-    "ollama": Defaults("http://127.0.0.1:11434/v1", max_stops=64, needs_key=False),
+    "mistral": ProviderPreset("https://api.mistral.ai/v1", "mistral", stream_usage=False),
+    "openrouter": ProviderPreset("https://openrouter.ai/api/v1", "openrouter"),
+    "together": ProviderPreset("https://api.together.xyz/v1", "together"),
+    "fireworks": ProviderPreset("https://api.fireworks.ai/inference/v1", "fireworks"),
+    "xai": ProviderPreset("https://api.x.ai/v1", "x-ai", ("chat", "responses")),
+    "vllm": ProviderPreset("http://127.0.0.1:8000/v1", max_stops=64, needs_key=False),
+    "llamacpp": ProviderPreset("http://127.0.0.1:8080/v1", max_stops=64, needs_key=False),
+    "ollama": ProviderPreset("http://127.0.0.1:11434/v1", max_stops=64, needs_key=False),
 }

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from gateway.config.collector import collector_paused
-from gateway.config.compile.reuse import Reusable
-from gateway.config.faults import Fault, PolicyError
-from gateway.config.loader import compile_document, read_document
+from gateway.config.compile.incremental import CompileCache
+from gateway.config.faults import PolicyError, PolicyFault
+from gateway.config.loader import collector_paused, compile_document, read_document
 from gateway.config.policy import Policy
 from gateway.config.revocation import describe_changes, files_of_owners, keys_still_held
-from gateway.config.source.document import Document
+from gateway.config.source.document import PolicyDocument
 from gateway.config.source.files import Stamp, policy_files, stamp
 
 Fingerprint: TypeAlias = tuple[tuple[Stamp, ...], tuple[Stamp, ...]]
@@ -24,7 +23,7 @@ Fingerprint: TypeAlias = tuple[tuple[Stamp, ...], tuple[Stamp, ...]]
 class RefusedReload:
     """Why the files are not the policy in force. None of its texts holds a secret."""
 
-    faults: tuple[Fault, ...]
+    faults: tuple[PolicyFault, ...]
     revoked: tuple[str, ...]  # a sentence for each key that was revoked or restricted all the same
     digest: str  # of the refused files
 
@@ -39,7 +38,7 @@ class PolicySource:
         self._environ = environ
         self._poll_every = poll_every
         self._requested = asyncio.Event()
-        self._reusable = Reusable()
+        self._reusable = CompileCache()
         # Taken before loading, so that an edit made meanwhile counts as a change.
         own, _ = _fingerprint(path)
         with collector_paused(), contextlib.closing(read_document(path, environ, self._reusable)) as document:
@@ -95,7 +94,7 @@ class PolicySource:
         finally:
             await asyncio.to_thread(document.close)
 
-    def _compile(self, document: Document) -> tuple[Policy | None, tuple[Fault, ...]]:
+    def _compile(self, document: PolicyDocument) -> tuple[Policy | None, tuple[PolicyFault, ...]]:
         try:
             return compile_document(document, self._reusable), ()
         except PolicyError as error:
@@ -103,7 +102,7 @@ class PolicySource:
         except Exception as error:
             return None, (self._unexpected(error),)
 
-    def _objections(self, policy: Policy) -> tuple[Fault, ...]:
+    def _objections(self, policy: Policy) -> tuple[PolicyFault, ...]:
         try:
             for check in self.checks:
                 check(self.current, policy)
@@ -111,7 +110,7 @@ class PolicySource:
             return error.faults
         return ()
 
-    async def _refuse(self, document: Document, faults: tuple[Fault, ...]) -> RefusedReload:
+    async def _refuse(self, document: PolicyDocument, faults: tuple[PolicyFault, ...]) -> RefusedReload:
         good = self._last_good
         keys = await asyncio.to_thread(keys_still_held, good, self._files_of_owners, self.current.keys, document)
         self.current = replace(good, keys=keys)
@@ -120,15 +119,15 @@ class PolicySource:
     def _revoked(self) -> tuple[str, ...]:
         return tuple(describe_changes(self._last_good.keys, self.current.keys))
 
-    def _unexpected(self, error: Exception) -> Fault:
+    def _unexpected(self, error: Exception) -> PolicyFault:
         # Whatever went wrong must not end the watch. Its text is left out, since it may quote a secret.
         message = f"Loading failed unexpectedly ({type(error).__name__}). Run `gateway check` to see where."
-        return Fault(message, str(self.path))
+        return PolicyFault(message, str(self.path))
 
 
 def _fingerprint(path: Path, other_files: Iterable[Path] = ()) -> Fingerprint:
     """Of the policy's own files, and of those that it names."""
-    faults: list[Fault] = []
+    faults: list[PolicyFault] = []
     try:
         own = tuple(map(stamp, policy_files(path, faults)))
     except PolicyError as error:

@@ -13,10 +13,10 @@ from typing import TypeAlias, get_args
 
 from gateway.config.policy import Key, Operator, Policy, Role
 from gateway.config.schema.readers import moment
-from gateway.config.source.document import Document
+from gateway.config.source.document import PolicyDocument
 from gateway.config.source.environment import expand
-from gateway.config.source.mentions import digests_in, settings_in, without_comments
-from gateway.config.source.tree import Node
+from gateway.config.source.key_scan import digests_in, settings_in, without_comments
+from gateway.config.source.yaml_tree import YamlNode
 
 Owner: TypeAlias = tuple[str, str]  # the section, and the name in it
 
@@ -25,7 +25,7 @@ _ROLES: tuple[Role, ...] = get_args(Role)  # the highest first
 
 
 @dataclass(slots=True)
-class _Listing:
+class _KeyListing:
     """What the files say about one key, as it is written."""
 
     owner: Owner | None = None  # None: it was found only in a file's text
@@ -33,13 +33,13 @@ class _Listing:
     role: str = ""
 
 
-def files_of_owners(document: Document) -> dict[Owner, str]:
+def files_of_owners(document: PolicyDocument) -> dict[Owner, str]:
     """Return the file in which each tenant and operator is defined."""
     return {owner: node.file for owner, node in _entries(document)}
 
 
 def keys_still_held(
-    good: Policy, files: Mapping[Owner, str], in_force: Mapping[bytes, Key], document: Document
+    good: Policy, files: Mapping[Owner, str], in_force: Mapping[bytes, Key], document: PolicyDocument
 ) -> dict[bytes, Key]:
     """Return those of the `good` policy's keys that the refused `document` has not removed.
 
@@ -86,30 +86,30 @@ def _owner_of(key: Key) -> Owner:
     return "operators" if isinstance(key.owner, Operator) else "tenants", key.owner.name
 
 
-def _entries(document: Document) -> Iterator[tuple[Owner, Node]]:
+def _entries(document: PolicyDocument) -> Iterator[tuple[Owner, YamlNode]]:
     for section in _SECTIONS:
         for name, node in _fields(document.top.get(section)).items():
             yield (section, name), node
 
 
-def _fields(node: Node | None) -> dict[str, Node]:
+def _fields(node: YamlNode | None) -> dict[str, YamlNode]:
     return node.value if node and isinstance(node.value, dict) else {}
 
 
-def _text(node: Node | None) -> str:
+def _text(node: YamlNode | None) -> str:
     return node.value if node and isinstance(node.value, str) else ""
 
 
-def _listings(document: Document) -> dict[bytes, list[_Listing]]:
+def _listings(document: PolicyDocument) -> dict[bytes, list[_KeyListing]]:
     """Return the keys that stand where a key belongs, whatever else is wrong with their entries."""
-    listed: dict[bytes, list[_Listing]] = {}
+    listed: dict[bytes, list[_KeyListing]] = {}
     for owner, entry in _entries(document):
         fields = _fields(entry)
         keys = fields.get("keys" if owner[0] == "tenants" else "key")
         for item in keys.value if keys and isinstance(keys.value, list) else [keys]:
             with suppress(ValueError):  # an unset variable, or a faulty hash
                 digest = _digest_of(expand(_text(_fields(item).get("key") or item), document.environ).strip())
-                listing = _Listing(owner, _text(_fields(item).get("expires")), _text(fields.get("role")))
+                listing = _KeyListing(owner, _text(_fields(item).get("expires")), _text(fields.get("role")))
                 listed.setdefault(digest, []).append(listing)
     return listed
 
@@ -118,17 +118,17 @@ def _digest_of(text: str) -> bytes:
     return bytes.fromhex(text[7:]) if text[:7].lower() == "sha256:" else hashlib.sha256(text.encode()).digest()
 
 
-def _mentions(document: Document, good: Policy, unlisted: set[bytes]) -> dict[bytes, _Listing]:
+def _mentions(document: PolicyDocument, good: Policy, unlisted: set[bytes]) -> dict[bytes, _KeyListing]:
     """Return the keys that are anywhere in a file with a fault, since a typo can hide a key that nobody removed."""
     # While one file cannot be parsed, the faults of the others are not known.
     suspects = {fault.file for fault in document.faults} if document.is_complete else document.texts.keys()
-    mentioned: dict[bytes, _Listing] = {}
+    mentioned: dict[bytes, _KeyListing] = {}
     for file in suspects & document.texts.keys():
         lines = without_comments(document.texts[file])
         found = digests_in(lines, document.environ) & good.keys.keys()
         if found.isdisjoint(unlisted):
             continue
-        mentioned |= {digest: _Listing() for digest in found - mentioned.keys()}
+        mentioned |= {digest: _KeyListing() for digest in found - mentioned.keys()}
         for name in ("expires", "role"):
             for value, mapping in settings_in(lines, name):
                 if len(beside := [each for each in digests_in(mapping, document.environ) if each in mentioned]) == 1:
@@ -136,7 +136,7 @@ def _mentions(document: Document, good: Policy, unlisted: set[bytes]) -> dict[by
     return mentioned
 
 
-def _is_unfinished(document: Document, files: Mapping[Owner, str]) -> bool:
+def _is_unfinished(document: PolicyDocument, files: Mapping[Owner, str]) -> bool:
     """Whether the policy's only file ends before it comes to the tenants, as one does that is still being written."""
     if len(document.texts) != 1 or document.texts.keys() != set(files.values()):
         return False
@@ -146,7 +146,7 @@ def _is_unfinished(document: Document, files: Mapping[Owner, str]) -> bool:
     return not any("keys" in line for line in without_comments(text))
 
 
-def _narrowed(key: Key, listing: _Listing, good: Policy, document: Document) -> Key:
+def _narrowed(key: Key, listing: _KeyListing, good: Policy, document: PolicyDocument) -> Key:
     """Apply an earlier expiry or a lower role. A value that cannot be read changes nothing."""
     if listing.expires:
         with suppress(ValueError, OverflowError):

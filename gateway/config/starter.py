@@ -1,7 +1,11 @@
-"""The policy that `gateway init` writes. It names environment variables, and never holds their values."""
+"""The policy that `gateway init` writes. It names environment variables, and never holds their values.
+
+The example policy that `gateway demo` serves.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from gateway.config.schema.json_schema import SCHEMA_FILE
 
@@ -139,3 +143,15 @@ tenants:
       - "{key_hash}"
     # limits: {{rpm: 120, tpm: 50000, concurrency: 20}}
 """
+
+
+# The variables from which it reads its keys.
+TENANT_VARIABLES = {"acme": "DEMO_KEY", "globex": "DEMO_GLOBEX_KEY", "initech": "DEMO_INITECH_KEY"}
+OPERATOR_VARIABLE = "DEMO_OPERATOR_KEY"
+DEMO_VARIABLES = (*TENANT_VARIABLES.values(), OPERATOR_VARIABLE)
+
+
+def example_policies() -> Path:
+    package = Path(__file__).resolve().parent.parent
+    in_wheel = package / "example_policies"
+    return in_wheel if in_wheel.is_dir() else package.parent / "policies"

@@ -11,11 +11,11 @@ if TYPE_CHECKING:  # An analyst's process imports this file too, and must start 
 
 
 def console_routes(runtime: "Runtime") -> list[Route]:
-    door = _Door(runtime)
+    door = _LazyConsole(runtime)
     return [Route("/console", door), Route("/console/{rest:path}", door)]
 
 
-class _Door:
+class _LazyConsole:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
         self._app: ASGIApp | None = None

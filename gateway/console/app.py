@@ -11,24 +11,23 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
 from gateway.console import assets, sessions
-from gateway.console.browser import check_origin, read_form, secured
+from gateway.console.context import Console, PageContext, PageError, redirect, to_page_error
+from gateway.console.formatting import link
 from gateway.console.pages import incidents, prompts, providers, requests, sign_in, spend
-from gateway.console.problems import Problem, problem_of
-from gateway.console.visit import Console, Visit, redirect
-from gateway.console.words import link
+from gateway.console.security import add_security_headers, check_origin, read_form
 from gateway.pipeline.runtime import Runtime
 
 log = logging.getLogger("gateway.console")
 
-Page: TypeAlias = Callable[[Visit], Awaitable[Response]]
+PageHandler: TypeAlias = Callable[[PageContext], Awaitable[Response]]
 
 
 def create_console(runtime: Runtime) -> ASGIApp:
     console = Console(runtime)
 
-    def route(path: str, page: Page, method: str = "GET", needs: str | None = "viewer") -> Route:
+    def route(path: str, page: PageHandler, method: str = "GET", needs: str | None = "viewer") -> Route:
         async def endpoint(request: Request) -> Response:
-            return secured(await _serve(Visit(console, request), page, needs))
+            return add_security_headers(await _serve(PageContext(console, request), page, needs))
 
         return Route(f"/console{path}", endpoint, methods=[method])
 
@@ -36,7 +35,7 @@ def create_console(runtime: Runtime) -> ASGIApp:
         route("/static/{name}", assets.serve, needs=None),
         route("/sign-in", sign_in.form, needs=None),
         route("/sign-in", sign_in.submit, "POST", needs=None),
-        route("/sign-out", sign_in.leave, "POST"),
+        route("/sign-out", sign_in.sign_out, "POST"),
         route("", _home),
         route("/", _home),
         route("/spend", spend.overview),
@@ -55,35 +54,35 @@ def create_console(runtime: Runtime) -> ASGIApp:
     return Router(routes, redirect_slashes=False)
 
 
-async def _serve(visit: Visit, page: Page, needs: str | None) -> Response:
-    request = visit.request
+async def _serve(context: PageContext, page: PageHandler, needs: str | None) -> Response:
+    request = context.request
     try:
         if needs:
-            visit.operator = await visit.console.sessions.operator_of(visit.token)
-            if visit.operator is None:
-                return sign_in.ask_for_key(visit)
-            if needs == "admin" and not visit.is_admin:
+            context.operator = await context.console.sessions.operator_of(context.token)
+            if context.operator is None:
+                return sign_in.redirect_to_sign_in(context)
+            if needs == "admin" and not context.is_admin:
                 advice = "Your key has the role viewer, which only reads. Ask an admin, or sign in with an admin's key."
-                raise Problem(403, "Only an admin can change this", advice)
+                raise PageError(403, "Only an admin can change this", advice)
         if request.method == "POST":
             check_origin(request, has_token=bool(needs))
-            visit.form = await read_form(request)
-            if needs and not sessions.is_form_token(visit.token, visit.form.pop("csrf", "")):
-                raise Problem(403, "This form is out of date", "Nothing was changed. Reload the page and try again.")
-        return await page(visit)
+            context.form = await read_form(request)
+            if needs and not sessions.is_valid_csrf_token(context.token, context.form.pop("csrf", "")):
+                raise PageError(403, "This form is out of date", "Nothing was changed. Reload the page and try again.")
+        return await page(context)
     except Exception as error:
-        if (problem := problem_of(error)).status == 500:
+        if (problem := to_page_error(error)).status == 500:
             log.exception("a console page failed", extra={"fields": {"page": page.__qualname__}})
-        return await visit.page("problem", problem.status, problem=problem)
+        return await context.page("problem", problem.status, problem=problem)
 
 
-async def _home(visit: Visit) -> Response:
+async def _home(context: PageContext) -> Response:
     return redirect("/console/spend")
 
 
-async def _without_slash(visit: Visit) -> Response:
-    return redirect(link(quote(visit.request.path_params["section"]), visit.request.query_params))
+async def _without_slash(context: PageContext) -> Response:
+    return redirect(link(quote(context.request.path_params["section"]), context.request.query_params))
 
 
-async def _nowhere(visit: Visit) -> Response:
-    raise Problem(404, "There is no such page", "Check the address, or choose a section above.")
+async def _nowhere(context: PageContext) -> Response:
+    raise PageError(404, "There is no such page", "Check the address, or choose a section above.")

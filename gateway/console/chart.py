@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from operator import add
 from typing import NamedTuple
 
-from gateway.console.words import money
+from gateway.console.formatting import money
 from gateway.ledger.period import Period, month_of
 from gateway.model.money import UNIT, Money, format_money
 
@@ -15,32 +15,32 @@ _MOST_DAYS = 125
 _MOST_LABELS = 8
 
 
-class Segment(NamedTuple):
+class BarSegment(NamedTuple):
     series: int
     top: float
     height: float
 
 
 @dataclass(frozen=True, slots=True)
-class Bar:
+class ChartBar:
     period: Period
     parts: list[Money]
     left: float
     width: float
-    segments: list[Segment]
+    segments: list[BarSegment]
     label: str | None
 
 
 @dataclass(frozen=True, slots=True)
-class Chart:
+class SpendChart:
     unit: str
-    bars: list[Bar]
+    bars: list[ChartBar]
     ticks: list[tuple[float, str]]
     has_others: bool
-    peak: Bar
+    peak: ChartBar
 
 
-def chart_of(period: Period, days: Mapping[date, list[Money]]) -> Chart | None:
+def build_chart(period: Period, days: Mapping[date, list[Money]]) -> SpendChart | None:
     """A bar for each day, or in a long period for each month with calls. None if nothing was spent."""
     if not any(map(any, days.values())):
         return None
@@ -63,13 +63,13 @@ def chart_of(period: Period, days: Mapping[date, list[Money]]) -> Chart | None:
     for index, (span, parts) in enumerate(columns.items()):
         label = f"{span.first.day} {span.first:%b}" if is_daily else f"{span.first:%b %Y}"
         segments = [
-            Segment(n, BASE - sum(parts[: n + 1]) * scale, part * scale) for n, part in enumerate(parts) if part
+            BarSegment(n, BASE - sum(parts[: n + 1]) * scale, part * scale) for n, part in enumerate(parts) if part
         ]
         left = slot * index + (slot - width) / 2
-        bars.append(Bar(span, parts, left, width, segments, None if index % every else label))
+        bars.append(ChartBar(span, parts, left, width, segments, None if index % every else label))
     ticks = [(BASE - amount * scale, _tick(amount, step)) for amount in range(0, ceiling + 1, step)]
     peak = max(bars, key=lambda bar: sum(bar.parts))
-    return Chart("day" if is_daily else "month", bars, ticks, any(parts[-1] for parts in days.values()), peak)
+    return SpendChart("day" if is_daily else "month", bars, ticks, any(parts[-1] for parts in days.values()), peak)
 
 
 def _round_step(highest: Money) -> Money:

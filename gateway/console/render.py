@@ -5,8 +5,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
-from gateway.console import words
-from gateway.console.assets import address_of
+from gateway.console import formatting as words
+from gateway.console.assets import asset_url
 from gateway.model.money import format_money, to_money
 
 
@@ -23,7 +23,7 @@ _pages = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_pages.globals |= {"asset": address_of, "link": words.link}
+_pages.globals |= {"asset": asset_url, "link": words.link}
 _pages.filters |= {
     "money": words.money,
     "exact": format_money,

@@ -13,9 +13,9 @@ from contextlib import suppress
 
 from gateway.config.policy import Key, Operator
 from gateway.ledger import sessions as stored
-from gateway.ledger.errors import Unavailable
-from gateway.ledger.session_revocations import holder_of, operator_with
-from gateway.ledger.sessions import LIFETIME, Session
+from gateway.ledger.errors import LedgerUnavailable
+from gateway.ledger.session_revocations import console_operator, holder_of
+from gateway.ledger.sessions import LIFETIME, StoredSession
 from gateway.pipeline.runtime import Runtime
 
 COOKIE = "gateway_session"
@@ -24,23 +24,23 @@ _TRUSTED_IN_AN_OUTAGE = 900.0
 _MOST_REMEMBERED = 1000
 
 
-def form_token(token: str) -> str:
+def csrf_token(token: str) -> str:
     return _signed(token, b"form")
 
 
-def is_form_token(token: str, given: str) -> bool:
-    return hmac.compare_digest(form_token(token).encode(), given.encode())
+def is_valid_csrf_token(token: str, given: str) -> bool:
+    return hmac.compare_digest(csrf_token(token).encode(), given.encode())
 
 
-class Sessions:
+class SessionStore:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         # With when each was last seen in the ledger. The providers' page matters most when other things are down.
-        self._seen: dict[str, tuple[Session, float]] = {}
+        self._seen: dict[str, tuple[StoredSession, float]] = {}
 
     async def begin(self, key: Key) -> str:
         token, now = secrets.token_urlsafe(32), self._runtime.clock.wall()
-        session = Session(await asyncio.to_thread(holder_of, key), _signed(token, key.digest), now + LIFETIME)
+        session = StoredSession(await asyncio.to_thread(holder_of, key), _signed(token, key.digest), now + LIFETIME)
         await self._runtime.ledger.write(lambda db: stored.add(db, _digest(token), session, now))
         return token
 
@@ -55,16 +55,18 @@ class Sessions:
             return None
         is_revoked = await self._runtime.session_revocations.has_ended(session)
         for key in () if is_revoked else self._runtime.policy.keys.values():
-            if (operator := operator_with(key, now)) and hmac.compare_digest(_signed(token, key.digest), session.seal):
+            if (operator := console_operator(key, now)) and hmac.compare_digest(
+                _signed(token, key.digest), session.seal
+            ):
                 return operator
-        with suppress(Unavailable):
+        with suppress(LedgerUnavailable):
             await self.end(token)
         return None
 
-    async def _find(self, digest: str, now: float) -> Session | None:
+    async def _find(self, digest: str, now: float) -> StoredSession | None:
         try:
             session = await self._runtime.ledger.read(lambda db: stored.find(db, digest), _LOOK_UP_TIME)
-        except Unavailable:
+        except LedgerUnavailable:
             if (seen := self._seen.get(digest)) and now - seen[1] < _TRUSTED_IN_AN_OUTAGE:
                 return seen[0]
             raise

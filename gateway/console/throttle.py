@@ -16,21 +16,21 @@ _RANDOM_HEXADECIMAL = re.compile(rb"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-
 _RANDOM_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[\w+/=-]{40,}")
 
 
-class Client(NamedTuple):
+class ClientAddress(NamedTuple):
     peer: str
     forwarded_for: str = ""
 
 
-def client_of(peer: str, forwarded_for: str) -> Client:
+def parse_client_address(peer: str, forwarded_for: str) -> ClientAddress:
     """Only a peer on a private network is taken for a proxy, and only the hop that it added is believed."""
     address = _address(peer)
     forwarded = _address(forwarded_for.rpartition(",")[2]) if address and address.is_private else None
-    return Client(_network(address), _network(forwarded))
+    return ClientAddress(_network(address), _network(forwarded))
 
 
-def client_behind(request: Request) -> Client:
+def client_address(request: Request) -> ClientAddress:
     forwarded_for = ",".join(request.headers.getlist("x-forwarded-for"))
-    return client_of(request.client.host if request.client else "", forwarded_for)
+    return parse_client_address(request.client.host if request.client else "", forwarded_for)
 
 
 def is_too_long_to_guess(key: bytes) -> bool:
@@ -38,20 +38,22 @@ def is_too_long_to_guess(key: bytes) -> bool:
     return bool(_RANDOM_HEXADECIMAL.search(key) or _RANDOM_BASE64.fullmatch(key))
 
 
-def words_for_wait(seconds: int) -> str:
+def throttled_message(seconds: int) -> str:
     return f"Too many wrong keys have come from your address. Try again in {math.ceil(seconds / 60)} min."
 
 
-class Throttle:
+class KeyThrottle:
     def __init__(self) -> None:
-        self._failures: dict[Client | str, tuple[float, int]] = {}  # when the window ends, and how many are in it
+        self._failures: dict[
+            ClientAddress | str, tuple[float, int]
+        ] = {}  # when the window ends, and how many are in it
 
-    def wait(self, client: Client, now: float) -> int:
+    def wait(self, client: ClientAddress, now: float) -> int:
         """The seconds until this client may try again."""
         counts = ((self._failures.get(who, (now, 0)), most) for who, most in _limits(client))
         return math.ceil(max([0, *(end - now for (end, count), most in counts if count >= most)]))
 
-    def failed(self, client: Client, now: float) -> None:
+    def failed(self, client: ClientAddress, now: float) -> None:
         """For an attempt that was let through, so that one client cannot use up its proxy's allowance."""
         for who, _ in _limits(client):
             end, count = self._failures.pop(who, (now, 0))
@@ -60,23 +62,23 @@ class Throttle:
             del self._failures[next(iter(self._failures))]
 
 
-class Throttles(NamedTuple):
+class KeyThrottles(NamedTuple):
     """They are apart so that an application with a stale key does not throttle the operators at its address."""
 
-    operator_routes: Throttle
-    tenant_routes: Throttle
+    operator_routes: KeyThrottle
+    tenant_routes: KeyThrottle
 
 
-def throttles_of(request: Request) -> Throttles:
+def throttles_of(request: Request) -> KeyThrottles:
     """Return those of the worker that serves this request."""
     state = request.app.state
     if not hasattr(state, "throttles"):
-        state.throttles = Throttles(Throttle(), Throttle())
-    throttles: Throttles = state.throttles
+        state.throttles = KeyThrottles(KeyThrottle(), KeyThrottle())
+    throttles: KeyThrottles = state.throttles
     return throttles
 
 
-def _limits(client: Client) -> list[tuple[Client | str, int]]:
+def _limits(client: ClientAddress) -> list[tuple[ClientAddress | str, int]]:
     return [(client, PER_CLIENT), (client.peer, PER_PEER)]
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Set
 from functools import partial
 
 from gateway.config.reload import PolicySource
-from gateway.control.webhooks import Webhooks, alert_message
-from gateway.ledger import spent
+from gateway.control.webhooks import WebhookSender, alert_message
+from gateway.ledger import budget_spend as spent
+from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.scope import Scope
 from gateway.model.money import Money
-from gateway.state.budgets.terms import Alert, SpendSource, Subject
+from gateway.state.budgets.types import AccountScope, BudgetAlert, SpendSource
 
 
 class LedgerSpend(SpendSource):
@@ -17,8 +17,8 @@ class LedgerSpend(SpendSource):
         self.journal = ledger.journal_name
         self._ledger = ledger
 
-    async def spent(self, subject: Subject) -> Money:
-        scope = Scope(subject.tenant, subject.field, subject.value, subject.loose_bounds)
+    async def spent(self, subject: AccountScope) -> Money:
+        scope = SpendScope(subject.tenant, subject.field, subject.value, subject.loose_bounds)
         return await self._ledger.spent(scope, subject.start, subject.end, subject.upper_bounds)
 
     async def closed_among(self, journals: Set[str]) -> Set[str]:
@@ -31,5 +31,5 @@ class LedgerSpend(SpendSource):
         return self._ledger.health().oldest_undrained_seconds
 
 
-def alerts_to(webhooks: Webhooks, source: PolicySource) -> Callable[[Alert], None]:
+def alerts_to(webhooks: WebhookSender, source: PolicySource) -> Callable[[BudgetAlert], None]:
     return lambda alert: webhooks.post(source.current.webhook, *alert_message(alert, source.current.currency))

@@ -14,10 +14,10 @@ from gateway.config.policy import Policy, Tenant
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.tenants import all_rolled_back
 from gateway.pipeline.runtime import Runtime
-from gateway.rules.rollout import BUCKETS, Prompt
-from gateway.telemetry import catalogue as metric
-from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.tally import Figures, combine, key_of
+from gateway.rules.prompts.rollout import BUCKETS, Prompt
+from gateway.telemetry.metrics import catalogue as metric
+from gateway.telemetry.metrics.recorder import Metrics
+from gateway.telemetry.metrics.series import SeriesByMetric, combine, key_of
 
 log = logging.getLogger("gateway.telemetry")
 
@@ -28,10 +28,10 @@ _AT_ONCE = 100
 
 
 @asynccontextmanager
-async def keep_gauges(runtime: Runtime) -> AsyncIterator[None]:
+async def publishing_gauges(runtime: Runtime) -> AsyncIterator[None]:
     metrics = runtime.observers.metrics
     assert metrics
-    await metrics.publish(own_gauges(runtime, metrics))
+    await metrics.publish(worker_gauges(runtime, metrics))
     tasks = [asyncio.create_task(_time_the_loop(metrics)), asyncio.create_task(_publish(runtime, metrics))]
     try:
         yield
@@ -42,8 +42,8 @@ async def keep_gauges(runtime: Runtime) -> AsyncIterator[None]:
             task.cancel()
 
 
-def own_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
-    status, ledger = runtime.traffic.status(), runtime.ledger.health()
+def worker_gauges(runtime: Runtime, metrics: Metrics) -> SeriesByMetric:
+    status, ledger = runtime.admission.status(), runtime.ledger.health()
     return {
         metric.WORKERS: {key_of(__version__, runtime.policy.digest): 1},
         metric.IN_FLIGHT: {"": len(runtime.calls)},
@@ -61,9 +61,9 @@ def own_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
     }
 
 
-async def shared_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
+async def shared_gauges(runtime: Runtime, metrics: Metrics) -> SeriesByMetric:
     """Does without what cannot be read in time: a scrape matters most while Redis or the database is in trouble."""
-    figures: Figures = defaultdict(dict)
+    figures: SeriesByMetric = defaultdict(dict)
     readings = [
         _read_targets(runtime, metrics, figures),
         _read_rollouts(runtime, figures),
@@ -76,11 +76,11 @@ async def shared_gauges(runtime: Runtime, metrics: Metrics) -> Figures:
     return figures
 
 
-async def _read_targets(runtime: Runtime, metrics: Metrics, figures: Figures) -> None:
+async def _read_targets(runtime: Runtime, metrics: Metrics, figures: SeriesByMetric) -> None:
     def key(provider: str, model: str | None, *more: str) -> str:
         return key_of(provider, metrics.labels.upstream_model(model, answered=False) if model else "", *more)
 
-    snapshot = await runtime.traffic.snapshot()
+    snapshot = await runtime.admission.snapshot()
     for use in snapshot.limits:
         for gauge, value in ((metric.LIMIT, use.limit), (metric.LIMIT_USE, use.used / use.capacity)):
             combine(gauge, figures[gauge], key(use.provider, use.model, use.kind), value)
@@ -98,18 +98,20 @@ async def _join_refresh(runtime: Runtime, metrics: Metrics) -> None:
 
 async def _refresh_budgets(runtime: Runtime) -> None:
     for tenants in _slices_of_tenants(runtime.policy):
-        await runtime.traffic.refresh_standings(tenants)
+        await runtime.admission.refresh_budget_statuses(tenants)
         await asyncio.sleep(0)
 
 
-async def _note_budgets(runtime: Runtime, figures: Figures) -> None:
+async def _note_budgets(runtime: Runtime, figures: SeriesByMetric) -> None:
     """Refreshed or not, since a series that goes missing would end its alert."""
     for tenants in _slices_of_tenants(runtime.policy):
-        for standing in runtime.traffic.known_standings(tenants):
-            key = key_of(standing.budget.tenant or "*", standing.id, standing.budget.per, runtime.policy.currency)
-            figures[metric.BUDGET_LIMIT][key] = standing.limit
-            figures[metric.BUDGET_SPENT][key] = standing.spent
-            figures[metric.BUDGET_HELD][key] = standing.held
+        for budget_status in runtime.admission.cached_budget_statuses(tenants):
+            key = key_of(
+                budget_status.budget.tenant or "*", budget_status.id, budget_status.budget.per, runtime.policy.currency
+            )
+            figures[metric.BUDGET_LIMIT][key] = budget_status.limit
+            figures[metric.BUDGET_SPENT][key] = budget_status.spent
+            figures[metric.BUDGET_HELD][key] = budget_status.held
         await asyncio.sleep(0)
 
 
@@ -119,7 +121,7 @@ def _slices_of_tenants(policy: Policy) -> Iterator[list[Tenant | None]]:
     return (tenants[start : start + _AT_ONCE] for start in range(0, len(tenants), _AT_ONCE))
 
 
-async def _read_rollouts(runtime: Runtime, figures: Figures) -> None:
+async def _read_rollouts(runtime: Runtime, figures: SeriesByMetric) -> None:
     prompts, rollouts = runtime.policy.prompts, runtime.rollouts
     for number, (name, prompt) in enumerate(prompts.items(), 1):
         if number % _AT_ONCE == 0:
@@ -144,7 +146,7 @@ def _read_rollbacks(
     return undone, ended
 
 
-def _note_shares(prompt: Prompt, rolled_back: Container[str], figures: Figures) -> None:
+def _note_shares(prompt: Prompt, rolled_back: Container[str], figures: SeriesByMetric) -> None:
     shares = dict.fromkeys(prompt.versions, 0)
     for version, buckets in prompt.shares:
         shares[prompt.stable if version in rolled_back else version] += buckets
@@ -162,4 +164,4 @@ async def _time_the_loop(metrics: Metrics) -> None:
 async def _publish(runtime: Runtime, metrics: Metrics) -> None:
     while True:
         await asyncio.sleep(_PUBLISH_EVERY)
-        await metrics.publish(own_gauges(runtime, metrics))
+        await metrics.publish(worker_gauges(runtime, metrics))

@@ -17,9 +17,9 @@ from gateway.config.policy import Webhook
 from gateway.model.clock import Clock
 from gateway.model.money import format_money
 from gateway.model.secret import Secret
-from gateway.rules.backoff import retry_hint
 from gateway.rules.budgets import field_of
-from gateway.state.budgets.terms import Alert
+from gateway.rules.retries import retry_hint
+from gateway.state.budgets.types import BudgetAlert
 from gateway.upstream.headers import USER_AGENT
 from gateway.upstream.network import Exchange, Network, Response
 
@@ -36,7 +36,7 @@ _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _MENTION = re.compile(r"@(?=(?:all|channel|everyone|here)\b)", re.IGNORECASE)
 
 
-class Message(NamedTuple):
+class WebhookMessage(NamedTuple):
     event: str
     text: str
     fields: dict[str, Any]
@@ -49,7 +49,7 @@ class _Delivery(NamedTuple):
     body: bytes
 
 
-class Webhooks:
+class WebhookSender:
     def __init__(self, network: Network, clock: Clock) -> None:
         self._network = network
         self._clock = clock
@@ -128,23 +128,23 @@ class Webhooks:
         return response
 
 
-def alert_message(alert: Alert, currency: str) -> Message:
+def alert_message(alert: BudgetAlert, currency: str) -> WebhookMessage:
     """For `webhooks.post(policy.webhook, *alert_message(alert, policy.currency))`."""
-    standing, budget = alert.standing, alert.standing.budget
-    spent, limit = format_money(standing.spent), format_money(standing.limit)
-    name = "".join(letter if letter.isprintable() else " " for letter in standing.words)
+    budget_status, budget = alert.budget_status, alert.budget_status.budget
+    spent, limit = format_money(budget_status.spent), format_money(budget_status.limit)
+    name = "".join(letter if letter.isprintable() else " " for letter in budget_status.description)
     news = "has refused a call" if alert.refused else f"has reached {alert.threshold:g}%"
     text = (
         f"{name[0].upper()}{name[1:]} {news}: {spent} of {limit} {currency} is spent. "
-        f"It resets on {standing.resets_at:%Y-%m-%d at %H:%M} ({budget.timezone.key})."
+        f"It resets on {budget_status.resets_at:%Y-%m-%d at %H:%M} ({budget.timezone.key})."
     )
     fields = {
         "alert_id": alert.id,
-        "budget": standing.id,
+        "budget": budget_status.id,
         "name": budget.name,
         "tenant": budget.tenant,
         "field": field_of(budget),
-        "value": standing.value,
+        "value": budget_status.value,
         "per": budget.per,
         "on_limit": budget.on_limit,
         "threshold": alert.threshold,
@@ -152,9 +152,9 @@ def alert_message(alert: Alert, currency: str) -> Message:
         "spent": spent,
         "limit": limit,
         "currency": currency,
-        "resets_at": standing.resets_at.isoformat(),
+        "resets_at": budget_status.resets_at.isoformat(),
     }
-    return Message("budget.threshold", text, fields)
+    return WebhookMessage("budget.threshold", text, fields)
 
 
 def _key_of(secret: Secret) -> bytes:

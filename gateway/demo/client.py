@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from gateway.config.example import OPERATOR_VARIABLE, TENANT_VARIABLES
+from gateway.config.starter import OPERATOR_VARIABLE, TENANT_VARIABLES
 
 T = TypeVar("T")
 
@@ -15,16 +15,16 @@ _LOOK_EVERY = 0.25
 _PATIENCE = 10.0
 
 
-class Surprise(Exception):
+class SceneFailed(Exception):
     """A scene did not go as planned. The text says what happened instead."""
 
 
-class Stopping(Exception):
+class GatewayStopping(Exception):
     """The gateway is shutting down."""
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class DemoReply:
     tenant: str
     status: int
     headers: Mapping[str, str]
@@ -41,19 +41,21 @@ class Reply:
         return " ".join(filter(None, (str(self.status), self.header("error")))) + f": {self.message}"
 
 
-class Client:
+class DemoClient:
     def __init__(self, http: httpx.AsyncClient, keys: Mapping[str, str]) -> None:
         self._http = http
         self._keys = keys
         self.answered = 0
 
-    async def chat(self, tenant: str, model: str, text: str, options: Mapping[str, Any], **fields: Any) -> Reply:
+    async def chat(self, tenant: str, model: str, text: str, options: Mapping[str, Any], **fields: Any) -> DemoReply:
         messages = [{"role": "user", "content": text}]
         body = {"model": model, "messages": messages, "max_tokens": 100, "gateway": options, **fields}
         response = await self._http.post("/v1/chat/completions", json=body, headers=self._as(tenant))
-        reply = Reply(tenant, response.status_code, response.headers, "" if response.is_success else _message(response))
+        reply = DemoReply(
+            tenant, response.status_code, response.headers, "" if response.is_success else _message(response)
+        )
         if reply.header("error") == "draining":
-            raise Stopping
+            raise GatewayStopping
         self.answered += reply.ok
         return reply
 
@@ -61,10 +63,10 @@ class Client:
         """As the tenant, or else as the operator."""
         response = await self._http.get(path, headers=self._as(tenant))
         if not response.is_success:
-            raise Surprise(f"GET {path} got {response.status_code}: {_message(response)}")
+            raise SceneFailed(f"GET {path} got {response.status_code}: {_message(response)}")
         return response.json()
 
-    async def records(self, replies: list[Reply]) -> list[Any]:
+    async def records(self, replies: list[DemoReply]) -> list[Any]:
         return [await self._record(reply) for reply in replies]
 
     async def watch_for_shutdown(self) -> None:
@@ -76,9 +78,9 @@ class Client:
             except httpx.TransportError:
                 continue  # A scene will meet the same trouble, and say so.
             if not response.is_success:
-                raise Stopping
+                raise GatewayStopping
 
-    async def _record(self, reply: Reply) -> Any:
+    async def _record(self, reply: DemoReply) -> Any:
         path = f"/gateway/requests/{reply.header('request-id')}"
 
         async def find() -> Any:
@@ -100,9 +102,9 @@ async def soon(look: Callable[[], Awaitable[T]]) -> T:
     return seen
 
 
-def all_answered(replies: list[Reply]) -> list[Reply]:
+def all_answered(replies: list[DemoReply]) -> list[DemoReply]:
     if failed := [reply for reply in replies if not reply.ok]:
-        raise Surprise(f"{len(failed)} of {len(replies)} calls failed, the first with {failed[0]}")
+        raise SceneFailed(f"{len(failed)} of {len(replies)} calls failed, the first with {failed[0]}")
     return replies
 
 

@@ -8,14 +8,13 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, select
 
-from gateway.ledger.labels import storable
-from gateway.ledger.schema import audit
+from gateway.ledger.db.schema import audit, storable
 
 MAX_ENTRIES = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class AuditEntry:
     at: float  # seconds since the epoch
     actor: str  # an operator's name, `cli:LOGIN`, `guard` or `policy`
     action: str  # such as prompt.rollback
@@ -26,14 +25,14 @@ class Entry:
 
     def to_json(self) -> dict[str, Any]:
         who_and_what = {"actor": self.actor, "action": self.action, "subject": self.subject}
-        return {"id": self.id, "at": iso(self.at), **who_and_what, "reason": self.reason, "details": self.details}
+        return {"id": self.id, "at": iso_time(self.at), **who_and_what, "reason": self.reason, "details": self.details}
 
 
-def iso(seconds: float) -> str:
+def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def note(connection: Connection, *changes: Entry) -> None:
+def append(connection: Connection, *changes: AuditEntry) -> None:
     """Call it in the transaction that makes the change, so that neither can stand without the other."""
     rows = [
         {
@@ -49,9 +48,9 @@ def note(connection: Connection, *changes: Entry) -> None:
     connection.execute(audit.insert(), rows)
 
 
-def entries(
+def list_entries(
     connection: Connection, subject: str | None = None, *, before: int | None = None, limit: int = 100
-) -> list[Entry]:
+) -> list[AuditEntry]:
     """Newest first. For the next page, pass the last one's id as `before`."""
     query = select(audit).order_by(audit.c.id.desc()).limit(min(limit, MAX_ENTRIES))
     if subject is not None:
@@ -59,6 +58,6 @@ def entries(
     if before is not None:
         query = query.where(audit.c.id < before)
     return [
-        Entry(row.at / 1000, row.actor, row.action, row.subject, row.reason, orjson.loads(row.details), row.id)
+        AuditEntry(row.at / 1000, row.actor, row.action, row.subject, row.reason, orjson.loads(row.details), row.id)
         for row in connection.execute(query)
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,18 +13,17 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
-from gateway.ledger import lookup, spent
-from gateway.ledger.alarm import log
-from gateway.ledger.appender import Appender
-from gateway.ledger.database import Database
-from gateway.ledger.drain import Drain
-from gateway.ledger.errors import LedgerError, Unavailable, cause_of
-from gateway.ledger.journal import Journal
-from gateway.ledger.lane import Lane
-from gateway.ledger.recent import RecentRecords
-from gateway.ledger.rows import to_milliseconds
-from gateway.ledger.scope import Scope
-from gateway.ledger.store import Store
+from gateway.ledger import budget_spend as spent
+from gateway.ledger import search as lookup
+from gateway.ledger.budget_spend import SpendScope
+from gateway.ledger.db.database import Database
+from gateway.ledger.db.executor import DatabaseExecutor
+from gateway.ledger.db.rows import response_ids, to_milliseconds
+from gateway.ledger.errors import LedgerError, LedgerUnavailable, cause_of, log
+from gateway.ledger.journal.files import Journal
+from gateway.ledger.journal.shipper import JournalShipper
+from gateway.ledger.journal.store import RecordStore
+from gateway.ledger.journal.writer import JournalWriter
 from gateway.model.money import Money
 from gateway.model.secret import Secret
 
@@ -38,7 +38,7 @@ _UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True, slots=True)
-class Health:
+class LedgerHealth:
     undrained_bytes: int
     oldest_undrained_seconds: float  # an upper bound: the time since the drain last caught up
     journal_writable: bool
@@ -49,8 +49,8 @@ class Health:
 class Ledger:
     """Call `open` before anything else. What needs the database raises Unavailable while it is down, locked or slow."""
 
-    _appender: Appender
-    _drain: Drain
+    _appender: JournalWriter
+    _drain: JournalShipper
 
     def __init__(
         self,
@@ -63,10 +63,12 @@ class Ledger:
     ) -> None:
         self.data_dir = data_dir.absolute()
         self._database = Database(self.data_dir, url)
-        self._store = Store(self._database, currency, timezone)
+        self._store = RecordStore(self._database, currency, timezone)
         self._retention = retention
         self._recent = RecentRecords()
-        self._finds, self._budgets, self._reports, self._others = map(Lane, ("find", "budget", "report", "other"))
+        self._finds, self._budgets, self._reports, self._others = map(
+            DatabaseExecutor, ("find", "budget", "report", "other")
+        )
         self._is_open = False
 
     async def open(self) -> None:
@@ -74,7 +76,7 @@ class Ledger:
         await asyncio.to_thread(self._start_journal)
         try:
             await self._others.run(lambda: self._database.prepare(self._store.currency), PREPARE_TIMEOUT)
-        except Unavailable as error:
+        except LedgerUnavailable as error:
             self._drain.database_failed(error)
         except BaseException:
             await asyncio.to_thread(self._drain.discard)
@@ -125,21 +127,25 @@ class Ledger:
 
     async def find(self, request_id: str, tenant: str) -> bytes | None:
         """The JSON of a call of this tenant's that has ended."""
-        return self._recent.get(request_id, tenant) or await self._look_up(lookup.find_call, request_id, tenant)
+        return self._recent.get(request_id, tenant) or await self._look_up(
+            lookup.find_tenant_record, request_id, tenant
+        )
 
     async def find_response(self, response_id: str, tenant: str) -> bytes | None:
         """The JSON of this tenant's call in which a provider gave that response."""
         recent = self._recent.get_by_response(response_id, tenant)
-        return recent or await self._look_up(lookup.find_response, response_id, tenant)
+        return recent or await self._look_up(lookup.find_tenant_response, response_id, tenant)
 
-    async def spent(self, scope: Scope, start: datetime | float, end: datetime | float, upper_bounds: bool) -> Money:
+    async def spent(
+        self, scope: SpendScope, start: datetime | float, end: datetime | float, upper_bounds: bool
+    ) -> Money:
         """By calls that have ended and began at `start` or later, but before `end`. A number is in epoch seconds."""
         self._check_prepared()
         first, after = (to_milliseconds(at) if isinstance(at, datetime) else round(at * 1000) for at in (start, end))
         books = spent.Spent(self._database, self.data_dir, self._store.currency, self._appender)
         return await self._budgets.run(lambda: books.between(first, after, scope, upper_bounds), spent.TIMEOUT)
 
-    async def analyse(self, work: Callable[[Connection], T], seconds: float = REPORT_TIMEOUT) -> T:
+    async def read_report(self, work: Callable[[Connection], T], seconds: float = REPORT_TIMEOUT) -> T:
         """As `read`, for heavy work, which then waits only for other reports."""
         return await self._run(self._reports, work, seconds, writing=False)
 
@@ -154,9 +160,9 @@ class Ledger:
         """
         return await self._run(self._others, work, seconds, writing=True)
 
-    def health(self) -> Health:
+    def health(self) -> LedgerHealth:
         undrained = self._appender.written_bytes + self._appender.waiting_bytes - self._drain.drained_bytes
-        return Health(
+        return LedgerHealth(
             undrained_bytes=undrained,
             oldest_undrained_seconds=time.monotonic() - self._drain.caught_up_at if undrained else 0.0,
             journal_writable=not self._appender.alarm.raised,
@@ -171,7 +177,9 @@ class Ledger:
             return None
         return await self._run(self._finds, lambda db: find(db, key, tenant), FIND_TIMEOUT, writing=False)
 
-    async def _run(self, lane: Lane, work: Callable[[Connection], T], seconds: float, *, writing: bool) -> T:
+    async def _run(
+        self, lane: DatabaseExecutor, work: Callable[[Connection], T], seconds: float, *, writing: bool
+    ) -> T:
         def in_transaction() -> T:
             with (self._database.writing if writing else self._database.reading)(seconds) as connection:
                 return work(connection)
@@ -181,7 +189,9 @@ class Ledger:
 
     def _check_prepared(self) -> None:
         if not self._database.is_prepared:
-            raise Unavailable("The ledger's database has not been opened yet; the log says why. Try again shortly.")
+            raise LedgerUnavailable(
+                "The ledger's database has not been opened yet; the log says why. Try again shortly."
+            )
 
     def _start_journal(self) -> None:
         for orphan in Journal.all_in(self.data_dir):
@@ -189,7 +199,7 @@ class Ledger:
                 if not orphan.has_writer():
                     orphan.remove_reserve()
         journal = Journal.new_in(self.data_dir)
-        self._appender = Appender(journal)
+        self._appender = JournalWriter(journal)
         try:
             self._appender.open()
         except OSError as error:
@@ -198,7 +208,7 @@ class Ledger:
                 f"Cannot write to the data folder {self.data_dir}: {cause}. "
                 "Make it a folder that this user can write to, or name another with --data-dir."
             ) from None
-        self._drain = Drain(self.data_dir, journal, self._appender, self._store, self._retention)
+        self._drain = JournalShipper(self.data_dir, journal, self._appender, self._store, self._retention)
 
     def _close(self) -> None:
         self._appender.close()
@@ -208,3 +218,39 @@ class Ledger:
         if self._drain.is_alive():
             log.warning("ledger left records in its journal for the next start", extra={"fields": {"cause": "timeout"}})
         self._database.close()
+
+
+MAX_RECENT_BYTES = 4 * 1024 * 1024
+_BYTES_PER_ENTRY = 300  # the key, the tuple and the table's own links
+
+
+class RecentRecords:
+    """The newest records of this worker, so that a caller can read one before it has been drained."""
+
+    def __init__(self) -> None:
+        self._records: OrderedDict[str, tuple[str, bytes, list[str]]] = OrderedDict()
+        self._by_response: dict[tuple[str, str], bytes] = {}
+        self._bytes = 0
+
+    def add(self, request_id: str, tenant: str, record: bytes) -> None:
+        if request_id in self._records:
+            return
+        # A copy, because orjson's result keeps a buffer several times its length.
+        record = bytes(memoryview(record))
+        responses = [name for name in response_ids(record) if (tenant, name) not in self._by_response]
+        for name in responses:
+            self._by_response[tenant, name] = record
+        self._records[request_id] = (tenant, record, responses)
+        self._bytes += len(record) + _BYTES_PER_ENTRY
+        while self._bytes > MAX_RECENT_BYTES:
+            _, (owner, oldest, responses) = self._records.popitem(last=False)
+            self._bytes -= len(oldest) + _BYTES_PER_ENTRY
+            for name in responses:
+                self._by_response.pop((owner, name), None)
+
+    def get(self, request_id: str, tenant: str) -> bytes | None:
+        found = self._records.get(request_id)
+        return found[1] if found and found[0] == tenant else None
+
+    def get_by_response(self, response_id: str, tenant: str) -> bytes | None:
+        return self._by_response.get((tenant, response_id))

@@ -7,52 +7,56 @@ from typing import Any, Literal, TypeAlias
 import orjson
 from sqlalchemy import Connection, select
 
-from gateway.ledger import bulk
-from gateway.ledger.audit import iso
+from gateway.ledger.audit import iso_time
+from gateway.ledger.db import bulk
+from gateway.ledger.db.schema import overrides, settings
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.schema import overrides, settings
 
-Kind: TypeAlias = Literal["target", "tenant", "key", "top_up", "pause", "circuit", "cache"]
-Terms: TypeAlias = dict[str, str]
+OverrideKind: TypeAlias = Literal["target", "tenant", "key", "top_up", "pause", "circuit", "cache"]
+OverrideTerms: TypeAlias = dict[str, str]
 
-ORDERS: tuple[Kind, ...] = ("pause", "circuit", "cache")  # each worker carries these out once; the others stand
-MOST_OF_A_KIND = 1000
+ONE_SHOT_KINDS: tuple[OverrideKind, ...] = (
+    "pause",
+    "circuit",
+    "cache",
+)  # each worker carries these out once; the others stand
+MAX_PER_KIND = 1000
 _VERSION = "overrides_version"
 
 
 @dataclass(frozen=True, slots=True)
 class Override:
-    kind: Kind
-    terms: Terms
+    kind: OverrideKind
+    terms: OverrideTerms
     at: float  # seconds since the epoch
     actor: str
     reason: str
     expires_at: float | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(6))
 
-    def holds_at(self, now: float) -> bool:
+    def is_active_at(self, now: float) -> bool:
         return self.expires_at is None or now < self.expires_at
 
     def to_json(self) -> dict[str, Any]:
-        times = {"at": iso(self.at), "expires_at": iso(self.expires_at) if self.expires_at else None}
+        times = {"at": iso_time(self.at), "expires_at": iso_time(self.expires_at) if self.expires_at else None}
         return {"id": self.id, "kind": self.kind, **self.terms, **times, "actor": self.actor, "reason": self.reason}
 
 
 @dataclass(frozen=True, slots=True)
-class Edition:
+class OverrideSnapshot:
     """All overrides at one moment. A later edition has a higher version."""
 
     version: int = 0
     overrides: tuple[Override, ...] = ()
 
 
-def read_unless(connection: Connection, known: int | None) -> Edition | None:
+def read_if_changed(connection: Connection, known: int | None) -> OverrideSnapshot | None:
     """None if that is still the version, which is quick to tell."""
     version = _version(connection)
-    return None if version == known else Edition(version, tuple(stored(connection)))
+    return None if version == known else OverrideSnapshot(version, tuple(read_all(connection)))
 
 
-def stored(connection: Connection) -> list[Override]:
+def read_all(connection: Connection) -> list[Override]:
     """Oldest first. Some may have expired."""
     return [
         Override(kind, orjson.loads(terms), at / 1000, actor, reason, expires_at and expires_at / 1000, name)
@@ -70,13 +74,13 @@ def begin_change(connection: Connection, now: float) -> list[Override]:
     # From the clock, so that a database restored from a backup does not use a version twice.
     connection.execute(row.values(value=str(max(before + 1, int(now * 1000)))))
     connection.execute(overrides.delete().where(overrides.c.expires_at <= int(now * 1000)))
-    return stored(connection)
+    return read_all(connection)
 
 
 def add(connection: Connection, new: Override, present: list[Override]) -> None:
-    if sum(each.kind == new.kind for each in present) >= MOST_OF_A_KIND:
+    if sum(each.kind == new.kind for each in present) >= MAX_PER_KIND:
         raise BadQuery(
-            f"There are {MOST_OF_A_KIND:,} overrides of this kind already. Move lasting ones into the policy and lift "
+            f"There are {MAX_PER_KIND:,} overrides of this kind already. Move lasting ones into the policy and lift "
             "them, or wait for the others to expire."
         )
     times = int(new.at * 1000), new.expires_at and int(new.expires_at * 1000)

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, or_, select
 
-from gateway.ledger import bulk
-from gateway.ledger.labels import storable
-from gateway.ledger.rows import Row
-from gateway.ledger.schema import owned_ids
+from gateway.ledger.db import bulk
+from gateway.ledger.db.rows import Row
+from gateway.ledger.db.schema import owned_ids, storable
 
 _DAY = 86_400_000
 _CLAIM_LIFETIME = _DAY
@@ -34,7 +33,7 @@ _CONFIRM_OR_RENEW = f"""
 """
 
 
-class Ownership(NamedTuple):
+class IdOwnership(NamedTuple):
     """An id's row, as one tenant sees it."""
 
     is_own: bool
@@ -45,7 +44,7 @@ class IdTaken(Exception):
     """Another tenant owns the id that is this exception's argument."""
 
 
-def find_ownership(connection: Connection, ids: Collection[str], tenant: str, now: int) -> dict[str, Ownership]:
+def find_ownership(connection: Connection, ids: Collection[str], tenant: str, now: int) -> dict[str, IdOwnership]:
     """Return the ownership of those ids that have an owner."""
     found = _read(connection, ids, tenant, now)
     second_keys = {_second_key(name, tenant): name for name, ownership in found.items() if not ownership.is_own}
@@ -93,9 +92,9 @@ def _second_key(name: str, tenant: str) -> str:
     return f"{name}\n{sha256(tenant.encode()).hexdigest()[:32]}"
 
 
-def _read(connection: Connection, ids: Iterable[str], tenant: str, now: int) -> dict[str, Ownership]:
+def _read(connection: Connection, ids: Iterable[str], tenant: str, now: int) -> dict[str, IdOwnership]:
     own = storable(tenant)
-    return {name: Ownership(owner == own, provider) for name, owner, provider in _select(connection, ids, now)}
+    return {name: IdOwnership(owner == own, provider) for name, owner, provider in _select(connection, ids, now)}
 
 
 def _select(connection: Connection, ids: Iterable[str], now: int) -> Iterable[tuple[str, str, str]]:

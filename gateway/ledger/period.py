@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from gateway.ledger.db.rows import YEARS
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.rows import YEARS
 from gateway.rules.periods import day_at, start_of_day
 
 

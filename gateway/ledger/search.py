@@ -2,6 +2,8 @@
 
 A search walks one index backwards, over a fixed number of calls at most, and says where to go on from. So it takes
 the same time on a ledger of any size, and booking a call pays for no further index.
+
+Single records in the database.
 """
 
 from collections.abc import Mapping
@@ -11,14 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 import orjson
 from sqlalchemy import ColumnElement, Connection, Table, or_, select
 
-from gateway.ledger.labels import storable
-from gateway.ledger.schema import calls, in_flight, prompt_calls, spend
+from gateway.ledger.db.schema import calls, in_flight, prompt_calls, responses, spend, storable
 
-Call: TypeAlias = dict[str, Any]  # a record's JSON
+RecordJson: TypeAlias = dict[str, Any]  # a record's JSON
 
 FILTERS = ("tenant", "outcome", "model", "provider", "prompt", "user")
-MOST_EXAMINED = 20_000
-PAGE = 50
+MAX_EXAMINED = 20_000
+PAGE_SIZE = 50
 
 # The first that a search names is walked, so the usually rarest comes first.
 _INDEXES = {
@@ -29,7 +30,7 @@ _INDEXES = {
 }
 
 
-class Place(NamedTuple):
+class SearchCursor(NamedTuple):
     """Between two calls. A search goes on with those before it."""
 
     started_at: int
@@ -37,12 +38,12 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
-    calls: list[Call]  # the newest first
-    more: Place | None  # None: there are no older calls to examine
+class SearchPage:
+    calls: list[RecordJson]  # the newest first
+    more: SearchCursor | None  # None: there are no older calls to examine
 
 
-def find(connection: Connection, request_id: str) -> tuple[Call, bool] | None:
+def find_record(connection: Connection, request_id: str) -> tuple[RecordJson, bool] | None:
     """The call, and whether it has ended. Until then its record is the one that stands if its worker dies."""
     if not request_id.isprintable():
         return None
@@ -52,7 +53,7 @@ def find(connection: Connection, request_id: str) -> tuple[Call, bool] | None:
     return None
 
 
-def search(connection: Connection, wanted: Mapping[str, str], before: Place | None = None) -> Found:
+def search(connection: Connection, wanted: Mapping[str, str], before: SearchCursor | None = None) -> SearchPage:
     """`wanted` has names from FILTERS. A provider matches any of a call's attempts."""
     # Nearly every call is `ok`, so that outcome narrows nothing down.
     lead = next((name for name in _INDEXES if name in wanted and (name, wanted[name]) != ("outcome", "ok")), None)
@@ -61,7 +62,7 @@ def search(connection: Connection, wanted: Mapping[str, str], before: Place | No
     walk = [_INDEXES[lead] == storable(wanted[lead])] if lead else []
     if before:
         walk.append(moment <= before.started_at if before.request_id else moment < before.started_at)
-    floor = connection.scalar(select(moment).where(*walk).order_by(moment.desc()).offset(MOST_EXAMINED).limit(1))
+    floor = connection.scalar(select(moment).where(*walk).order_by(moment.desc()).offset(MAX_EXAMINED).limit(1))
     if floor is not None:
         walk.append(moment >= floor)
     if before:
@@ -72,14 +73,22 @@ def search(connection: Connection, wanted: Mapping[str, str], before: Place | No
     if table is spend:
         walk.append(spend.c.requests == 1)
     mentions = [_mentions(name, value) for name, value in wanted.items() if name != lead]
-    query = query.where(*walk, *mentions).order_by(moment.desc(), request_id.desc()).limit(PAGE + 1)
+    query = query.where(*walk, *mentions).order_by(moment.desc(), request_id.desc()).limit(PAGE_SIZE + 1)
     rows = connection.execute(query).all()
-    more = Place(*rows[PAGE - 1][:2]) if len(rows) > PAGE else None if floor is None else Place(floor)
-    records = (orjson.loads(row.record) for row in rows[:PAGE])
-    return Found([call for call in records if all(_fits(call, *pair) for pair in wanted.items())], more)
+    more = (
+        SearchCursor(*rows[PAGE_SIZE - 1][:2])
+        if len(rows) > PAGE_SIZE
+        else None
+        if floor is None
+        else SearchCursor(floor)
+    )
+    records = (orjson.loads(row.record) for row in rows[:PAGE_SIZE])
+    return SearchPage([call for call in records if all(_fits(call, *pair) for pair in wanted.items())], more)
 
 
-def troubled(connection: Connection, since: int, *, examined: int = 5000, most: int = 200) -> list[Call]:
+def find_failed_or_delayed(
+    connection: Connection, since: int, *, examined: int = 5000, most: int = 200
+) -> list[RecordJson]:
     """The newest calls that met an error or a limit, also those that a retry or a fallback then saved."""
     moment = calls.c.started_at
     floor = connection.scalar(select(moment).order_by(moment.desc()).offset(examined).limit(1)) or 0
@@ -97,6 +106,18 @@ def _mentions(name: str, value: str) -> ColumnElement[bool]:
     return calls.c.record.contains(orjson.dumps({name: value}).decode()[1:-1], autoescape=True)
 
 
-def _fits(call: Call, name: str, value: str) -> bool:
+def _fits(call: RecordJson, name: str, value: str) -> bool:
     holders = call["attempts"] if name == "provider" else [call]
     return any(storable(holder.get(name)) == storable(value) for holder in holders)
+
+
+def find_tenant_record(connection: Connection, request_id: str, tenant: str) -> bytes | None:
+    query = select(calls.c.record).where(calls.c.request_id == request_id, calls.c.tenant == storable(tenant))
+    record: str | None = connection.scalar(query)
+    return None if record is None else record.encode()
+
+
+def find_tenant_response(connection: Connection, response_id: str, tenant: str) -> bytes | None:
+    match = (responses.c.response_id == storable(response_id)) & (responses.c.tenant == storable(tenant))
+    request_id = connection.scalar(select(responses.c.request_id).where(match))
+    return None if request_id is None else find_tenant_record(connection, request_id, tenant)

@@ -18,11 +18,10 @@ import msgspec
 
 from gateway.config.policy import Key, Operator, Policy
 from gateway.ledger import sessions
-from gateway.ledger.alarm import log
-from gateway.ledger.errors import LedgerError
-from gateway.ledger.labels import storable
+from gateway.ledger.db.schema import storable
+from gateway.ledger.errors import LedgerError, log
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.sessions import LIFETIME, Session
+from gateway.ledger.sessions import LIFETIME, StoredSession
 from gateway.model.clock import Clock
 
 _FOLDER = "session-cutoffs"
@@ -33,12 +32,12 @@ _POLICY_LAG = 120.0
 _HASH_ROUNDS = 50_000
 
 
-class _Cutoff(msgspec.Struct, frozen=True):
+class _SessionCutoff(msgspec.Struct, frozen=True):
     at: float  # seconds since the epoch
     holders: frozenset[str]  # those whose sessions go on
 
 
-def operator_with(key: Key | None, now: float) -> Operator | None:
+def console_operator(key: Key | None, now: float) -> Operator | None:
     """None unless this key opens the console."""
     if key and isinstance(key.owner, Operator) and key.owner.role in ("viewer", "admin") and not key.has_expired(now):
         return key.owner
@@ -60,8 +59,8 @@ class SessionRevocations:
     def __init__(self) -> None:
         self._keys: frozenset[Key] | None = None  # those that open the console
         self._noted: list[tuple[float, frozenset[Key]]] = []  # cutoffs whose keys are yet to be hashed
-        self._cutoffs: set[_Cutoff] = set()  # of the last `LIFETIME`
-        self._unapplied: dict[_Cutoff, Path | None] = {}  # to the database, each with its file if it has one
+        self._cutoffs: set[_SessionCutoff] = set()  # of the last `LIFETIME`
+        self._unapplied: dict[_SessionCutoff, Path | None] = {}  # to the database, each with its file if it has one
         self._changed, self._hashing = asyncio.Event(), asyncio.Lock()
 
     @asynccontextmanager
@@ -81,7 +80,7 @@ class SessionRevocations:
             await self._store(ledger, clock.wall())
 
     def apply(self, policy: Policy, now: float) -> None:
-        keys = frozenset(key for key in policy.keys.values() if operator_with(key, now))
+        keys = frozenset(key for key in policy.keys.values() if console_operator(key, now))
         if keys == self._keys:
             return
         if self._keys is not None and keys - self._keys:
@@ -91,7 +90,7 @@ class SessionRevocations:
         self._keys = keys
         self._changed.set()
 
-    async def has_ended(self, session: Session) -> bool:
+    async def has_ended(self, session: StoredSession) -> bool:
         await self._hash_noted()
         began = session.expires_at - LIFETIME
         return any(began <= cutoff.at and session.holder not in cutoff.holders for cutoff in self._cutoffs)
@@ -100,7 +99,7 @@ class SessionRevocations:
         async with self._hashing:
             while self._noted:
                 at, keys = self._noted[0]
-                cutoff = _Cutoff(at, await asyncio.to_thread(frozenset, map(holder_of, keys)))
+                cutoff = _SessionCutoff(at, await asyncio.to_thread(frozenset, map(holder_of, keys)))
                 self._cutoffs.add(cutoff)
                 self._unapplied[cutoff] = None
                 del self._noted[0]
@@ -133,15 +132,15 @@ class SessionRevocations:
                 self._unapplied[cutoff] = await asyncio.to_thread(_save, ledger.data_dir / _FOLDER, cutoff)
 
 
-def _load(folder: Path) -> dict[_Cutoff, Path | None]:
-    found: dict[_Cutoff, Path | None] = {}
+def _load(folder: Path) -> dict[_SessionCutoff, Path | None]:
+    found: dict[_SessionCutoff, Path | None] = {}
     for file in folder.glob("*.json"):
         with suppress(OSError, msgspec.DecodeError):  # Another worker has applied it meanwhile, or is writing it.
-            found[msgspec.json.decode(file.read_bytes(), type=_Cutoff)] = file
+            found[msgspec.json.decode(file.read_bytes(), type=_SessionCutoff)] = file
     return found
 
 
-def _save(folder: Path, cutoff: _Cutoff) -> Path:
+def _save(folder: Path, cutoff: _SessionCutoff) -> Path:
     file = folder / f"{uuid4().hex}.json"
     try:
         folder.mkdir(exist_ok=True)

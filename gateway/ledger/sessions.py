@@ -5,32 +5,32 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from gateway.ledger.schema import sessions
+from gateway.ledger.db.schema import sessions
 
 LIFETIME = 12 * 3600
-MOST_PER_OPERATOR = 200
+MAX_PER_OPERATOR = 200
 
 
-class Session(NamedTuple):
+class StoredSession(NamedTuple):
     holder: str  # names the key that signed in; see `session_revocations.holder_of`
     seal: str
     expires_at: float  # seconds since the epoch
 
 
-def add(connection: Connection, digest: str, session: Session, now: float) -> None:
+def add(connection: Connection, digest: str, session: StoredSession, now: float) -> None:
     """Also drops those that have expired, and this operator's oldest if there are too many."""
     name, columns = session.holder, sessions.c
     own = select(columns.digest).where(columns.operator == name).order_by(columns.expires_at.desc())
-    is_surplus = columns.digest.in_(own.offset(MOST_PER_OPERATOR - 1))
+    is_surplus = columns.digest.in_(own.offset(MAX_PER_OPERATOR - 1))
     connection.execute(sessions.delete().where((columns.expires_at <= int(now * 1000)) | is_surplus))
     expires_at = int(session.expires_at * 1000)
     connection.execute(sessions.insert().values(digest=digest, operator=name, seal=session.seal, expires_at=expires_at))
 
 
-def find(connection: Connection, digest: str) -> Session | None:
+def find(connection: Connection, digest: str) -> StoredSession | None:
     """It may have expired."""
     row = connection.execute(select(sessions).filter_by(digest=digest)).first()
-    return Session(row.operator, row.seal, row.expires_at / 1000) if row else None
+    return StoredSession(row.operator, row.seal, row.expires_at / 1000) if row else None
 
 
 def remove(connection: Connection, digest: str) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from gateway.model.prompt import Media, Signed
+from gateway.model.chat_request import Media, SignedReasoning
 
 FinishReason: TypeAlias = Literal["stop", "stop_sequence", "length", "tool_calls", "content_filter"]
 
@@ -28,7 +28,7 @@ class Finish:
     stop_sequence: str | None = None
 
 
-AnswerEvent: TypeAlias = Delta | CallStart | Signed | Media | Finish
+AnswerEvent: TypeAlias = Delta | CallStart | SignedReasoning | Media | Finish
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ import orjson
 VersionKey: TypeAlias = tuple[str, str]  # the prompt's name, and the version's number
 
 
-class Served(NamedTuple):
+class ServedContent(NamedTuple):
     """A version's content as it was when it first served a call."""
 
     digest: str
@@ -18,7 +18,7 @@ class Served(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Content:
+class VersionContent:
     system: str | None = None
     messages: tuple[tuple[str, str], ...] = ()  # (role, text)
     model: str | None = None
@@ -56,7 +56,7 @@ class Content:
 
 
 @dataclass(frozen=True, slots=True)
-class Guard:
+class GuardTolerances:
     """Tolerances as fractions. None: not watched."""
 
     error_rate: float | None = 0.01  # added to the stable version's

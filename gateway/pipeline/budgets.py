@@ -6,35 +6,34 @@ from msgspec.structs import replace
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money
-from gateway.pipeline.bridges import bridged
+from gateway.pipeline.attempt.output_cap import MIN_LOWERED_CAP, cost_at, largest_cap_within, left_of_max_cost
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.estimate import explain_bound, tool_use_limit
-from gateway.pipeline.identify import use_request
 from gateway.pipeline.models import choose_model
-from gateway.pipeline.output_cap import LEAST_CAP, cost_at, largest_cap_within, left_of_max_cost
-from gateway.pipeline.restrictions import allowed_routes
-from gateway.pipeline.routes import find_routes
-from gateway.state.budgets.terms import Spender, Standing
-from gateway.wire.held_context import held_context
+from gateway.pipeline.phases.estimate import explain_bound, tool_use_limit
+from gateway.pipeline.phases.guardrails import allowed_routes
+from gateway.pipeline.phases.parse import use_request
+from gateway.pipeline.phases.route import find_routes, translatable_routes
+from gateway.state.budgets.types import BudgetStatus, Spender
+from gateway.wire.scan.references import provider_context_field
 
 
 def find_spender(call: Call) -> None:
-    if not call.api.billed:
+    if not call.endpoint.billed:
         return
     tenant, options = call.tenant, call.options
     # Also under no budget, so that one which a reload adds counts the calls in flight.
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
-    call.has_budgets = call.runtime.traffic.has_budgets(call.spender)
-    call.is_capped = call.has_budgets and call.runtime.traffic.is_capped(call.spender)
+    call.has_budgets = call.runtime.admission.has_budgets(call.spender)
+    call.is_capped = call.has_budgets and call.runtime.admission.is_capped(call.spender)
 
 
-async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
+async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
     """A call stays where it is if the other model cannot serve it, or would not be cheaper."""
-    if not (call.spender and call.has_budgets and call.api.generates):
+    if not (call.spender and call.has_budgets and call.endpoint.generates):
         return routes
-    name = await call.runtime.traffic.downgrade_for(call.spender)
+    name = await call.runtime.admission.downgrade_for(call.spender)
     asked = call.request
-    if name is None or name == asked.model or held_context(asked.body.fields):
+    if name is None or name == asked.model or provider_context_field(asked.body.fields):
         return routes
     price = _price_of_a_like_call(call, routes[0])
     with suppress(CallError):
@@ -42,8 +41,8 @@ async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
         choose_model(call)
         cheaper = allowed_routes(call, find_routes(call))
         if _price_of_a_like_call(call, cheaper[0]) < price:
-            able = await bridged(call, cheaper)
-            call.first_choice = False
+            able = await translatable_routes(call, cheaper)
+            call.is_first_choice = False
             call.reply.headers["x-gateway-downgraded-from"] = asked.model
             return able
     use_request(call, asked)
@@ -51,26 +50,26 @@ async def downgraded(call: Call, routes: list[Route]) -> list[Route]:
     return routes
 
 
-def over_budget(call: Call, route: Route, standing: Standing) -> CallError:
+def budget_exceeded_error(call: Call, route: Route, budget_status: BudgetStatus) -> CallError:
     def amount(money: Money) -> str:
         return f"{format_money(money)} {call.policy.currency}"
 
-    resets = f"It resets at {standing.resets_at.isoformat()}."
-    advice = _advice(call, route, standing.left) or "Wait for that, or have the budget raised."
-    held = f", with {amount(standing.held)} held by calls in flight" if standing.held else ""
+    resets = f"It resets at {budget_status.resets_at.isoformat()}."
+    advice = _advice(call, route, budget_status.left) or "Wait for that, or have the budget raised."
+    held = f", with {amount(budget_status.held)} held by calls in flight" if budget_status.held else ""
     plan = route.cap
     if plan.least_cost is None:
         need = f"This call could cost up to {amount(plan.worst_case)}"
     else:
-        tokens = min(plan.tokens, LEAST_CAP)
+        tokens = min(plan.tokens, MIN_LOWERED_CAP)
         need = f"Even with {tokens:,} tokens of output, this call could cost up to {amount(plan.least_cost)}"
     return gateway_error(
         "budget_exceeded",
-        f"{need}, but {standing.words} has {amount(standing.left)} left{held}. {resets} {advice}",
+        f"{need}, but {budget_status.description} has {amount(budget_status.left)} left{held}. {resets} {advice}",
     )
 
 
-def over_ceiling(call: Call, route: Route) -> CallError | None:
+def check_max_cost(call: Call, route: Route) -> CallError | None:
     ceiling, left = call.options.max_cost, left_of_max_cost(call)
     if ceiling is None or left is None or route.cap.worst_case <= left:
         return None
@@ -84,7 +83,7 @@ def over_ceiling(call: Call, route: Route) -> CallError | None:
 
 
 def _advice(call: Call, route: Route, left: Money) -> str | None:
-    fits = largest_cap_within(call, route, left, route.cap.tokens) if call.api.generates else 0
+    fits = largest_cap_within(call, route, left, route.cap.tokens) if call.endpoint.generates else 0
     advice = [f"A max_tokens of {fits} would fit." if fits else None]
     if left > 0:  # Otherwise no change to the request would help.
         advice.append(explain_bound(call, route))

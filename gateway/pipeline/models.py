@@ -3,8 +3,8 @@
 from gateway.config.faults import closest
 from gateway.config.policy import Model, Policy, Tenant
 from gateway.model.errors import gateway_error
+from gateway.pipeline.attempt.output_cap import CAP_HEADER
 from gateway.pipeline.call import Call
-from gateway.pipeline.output_cap import CAP_HEADER
 
 _MOST_NAMES_TO_COMPARE = 200
 
@@ -19,7 +19,7 @@ def choose_model(call: Call) -> None:
 
 def find_model(policy: Policy, tenant: Tenant, name: str) -> Model:
     if (model := policy.find_model(name)) is None:
-        own = models_of(policy, tenant)
+        own = listed_models(policy, tenant)
         meant = closest(name, own) if len(own) <= _MOST_NAMES_TO_COMPARE else None
         hint = f"Did you mean `{meant}`?" if meant else "GET /v1/models lists yours."
         raise gateway_error("model_not_found", f"The gateway has no model `{name}`. {hint}")
@@ -29,7 +29,7 @@ def find_model(policy: Policy, tenant: Tenant, name: str) -> Model:
     return model
 
 
-def models_of(policy: Policy, tenant: Tenant) -> list[str]:
+def listed_models(policy: Policy, tenant: Tenant) -> list[str]:
     """The names that can be listed, which a pattern cannot."""
     names = policy.models if tenant.models is None else sorted(name for name in tenant.models if "*" not in name)
     found = ((name, policy.find_model(name)) for name in names)
@@ -38,12 +38,12 @@ def models_of(policy: Policy, tenant: Tenant) -> list[str]:
 
 def _cap_output(call: Call) -> None:
     call.output_cap = asked = call.request.output_cap
-    if not call.api.generates:
+    if not call.endpoint.generates:
         return
     most = call.model.max_output_tokens
     if most is not None and (asked is None or asked > most):
         call.output_cap = most
-    elif asked is None and (call.api.needs_output_cap or call.is_capped or call.options.max_cost is not None):
+    elif asked is None and (call.endpoint.needs_output_cap or call.is_capped or call.options.max_cost is not None):
         call.output_cap = call.model.default_output_tokens
     call.reply.headers.pop(CAP_HEADER, None)
     if call.output_cap != asked:  # A cache hit, which has no attempt, shows it too.

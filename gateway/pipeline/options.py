@@ -11,8 +11,8 @@ import msgspec
 from gateway.config.faults import suggest
 from gateway.model.errors import invalid
 from gateway.model.money import Money, to_money
-from gateway.wire.conversation import end_user
-from gateway.wire.documents import Document
+from gateway.wire.json import Document
+from gateway.wire.scan.conversation import end_user
 
 MAX_TEXT = 256
 MAX_TAGS = 20
@@ -24,7 +24,7 @@ _AMOUNT = re.compile(r"(\d{1,12}\.?\d{0,20}|\.\d{1,20})(e-?\d{1,2})?", re.ASCII 
 _LABEL = re.compile(r"([\w.:/+-]{1,64})@([\w.:/+-]{1,64})", re.ASCII)
 
 
-class Options(msgspec.Struct, gc=False):
+class CallOptions(msgspec.Struct, gc=False):
     user: str | None = None
     prompt: str | None = None
     variables: Document = {}
@@ -36,7 +36,7 @@ class Options(msgspec.Struct, gc=False):
     sources: tuple[tuple[str, str], ...] = ()  # (id, version), sorted
 
 
-def read_options(headers: Mapping[bytes, bytes], body: Document) -> Options:
+def read_options(headers: Mapping[bytes, bytes], body: Document) -> CallOptions:
     given: Document = {}
     for header in filter(headers.get, _HEADERS):
         given[_HEADERS[header]] = _decoded(headers[header])
@@ -44,7 +44,7 @@ def read_options(headers: Mapping[bytes, bytes], body: Document) -> Options:
         if type(in_body) is not dict:
             raise invalid('`gateway` must be an object, such as {"user": "u-17"}.', "gateway")
         given |= {name: value for name, value in in_body.items() if value is not None}
-    options = Options()
+    options = CallOptions()
     for name, value in given.items():
         if name not in _READERS:
             raise invalid(f"`gateway.{name[:64]}` is not an option. {suggest(name[:64], _READERS)}", "gateway")

@@ -7,7 +7,7 @@ from gateway.ledger.overrides import Override
 from gateway.model.errors import gateway_error
 
 
-class Overrides:
+class ActiveOverrides:
     def __init__(self) -> None:
         # Set by what keeps this up to date, so that a worker can obey a change of its own before it answers.
         self.refresh: Callable[[], Awaitable[None]] | None = None
@@ -40,7 +40,7 @@ class Overrides:
             )
             raise gateway_error("ledger_unavailable", message, retry_after=1)
 
-    def check_caller(self, tenant: Tenant, key: Key) -> None:
+    def check_enabled(self, tenant: Tenant, key: Key) -> None:
         """The reason is not given: it is for operators, and the caller may be who they are shutting out."""
         self.check_known()
         if self._keys and (key.digest in self._keys or (tenant.name, key.name) in self._keys):

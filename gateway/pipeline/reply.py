@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from gateway.model.clock import Clock
 from gateway.model.errors import CallError
-from gateway.pipeline.caller import Caller
-from gateway.wire.api import Api
-from gateway.wire.documents import dump
+from gateway.pipeline.downstream import Downstream
+from gateway.wire.endpoint import Endpoint
+from gateway.wire.json import dump
 
 _JSON_HEADERS = {"content-type": "application/json"}
 _STREAM_HEADERS = {
@@ -28,8 +28,8 @@ def error_headers(error: CallError, *, reached_provider: bool = False) -> dict[s
     return headers
 
 
-class Reply:
-    def __init__(self, caller: Caller, api: Api, request_id: str, clock: Clock) -> None:
+class ReplyWriter:
+    def __init__(self, downstream: Downstream, api: Endpoint, request_id: str, clock: Clock) -> None:
         self.headers = {"x-gateway-request-id": request_id}
         self.attempt_headers: dict[str, str] = {}  # left out of a heartbeat's, since the target may yet change
         self.status: int | None = None  # once committed
@@ -37,15 +37,15 @@ class Reply:
         self.events_sent = 0
         self.last_bytes = b""  # a whole reply, or a stream's ending; sent once the call is on the books
         self.silent_since = clock.now()
-        self.tap: Callable[[bytes], None] | None = None  # sees a stream's events as they are sent
-        self._caller = caller
+        self.on_events: Callable[[bytes], None] | None = None  # sees a stream's events as they are sent
+        self._caller = downstream
         self._api = api
         self._now = clock.now
 
     async def send_events(self, events: bytes) -> None:
         self.has_content = True
-        if self.tap:
-            self.tap(events)
+        if self.on_events:
+            self.on_events(events)
         self.silent_since = math.inf  # a caller who is not reading needs no heartbeat
         if self.status is None:
             self._start_stream(self.attempt_headers)
@@ -56,8 +56,8 @@ class Reply:
         """As `send_events`, unless that would have to wait or to open the stream."""
         if self.status is None or not self._caller.write_at_once(events):
             return False
-        if self.tap:
-            self.tap(events)
+        if self.on_events:
+            self.on_events(events)
         self.silent_since = now
         return True
 

@@ -5,25 +5,24 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from gateway.ledger.errors import unrecordable
+from gateway.ledger.errors import cannot_record_error
 from gateway.model.errors import CallError, gateway_error, without_frames
-from gateway.pipeline.attempts import try_routes
-from gateway.pipeline.bridges import bridged
-from gateway.pipeline.budgets import downgraded, find_spender
-from gateway.pipeline.cache.phase import through_cache
+from gateway.pipeline.attempt.retry_loop import run_attempts
+from gateway.pipeline.budgets import apply_downgrade, find_spender
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.caller import CallerLeft
-from gateway.pipeline.estimate import measure
-from gateway.pipeline.held_state import keep_to_holder
-from gateway.pipeline.identify import identify
+from gateway.pipeline.downstream import ClientDisconnected
+from gateway.pipeline.downstream_watch import DownstreamWatch
 from gateway.pipeline.models import choose_model
-from gateway.pipeline.prompt import apply_prompt
-from gateway.pipeline.restrictions import allowed_routes, check_restrictions
-from gateway.pipeline.routes import find_routes, permitted_targets, speaks
-from gateway.pipeline.settle import settle
+from gateway.pipeline.phases.cache.phase import through_cache
+from gateway.pipeline.phases.estimate import estimate_input
+from gateway.pipeline.phases.guardrails import allowed_routes, check_guardrails
+from gateway.pipeline.phases.parse import parse
+from gateway.pipeline.phases.prompt import apply_prompt
+from gateway.pipeline.phases.route import find_routes, permitted_targets, serves_endpoint, translatable_routes
+from gateway.pipeline.phases.settle import settle
+from gateway.pipeline.provider_state.affinity import routes_holding_state
 from gateway.pipeline.turns import take_turns
-from gateway.pipeline.watch import Watch
-from gateway.telemetry.logs import call_began
+from gateway.telemetry.logs import bind_request_id
 
 log = logging.getLogger("gateway.pipeline")
 
@@ -33,40 +32,40 @@ Phases = Callable[[Call], Awaitable[None]]
 
 
 async def model_call(call: Call) -> None:
-    await call.slot.in_turn(partial(_read_request, call, await call.slot.read_body(call.caller)))
-    check_restrictions(call)
+    await call.slot.in_turn(partial(_read_request, call, await call.slot.read_body(call.downstream)))
+    check_guardrails(call)
     find_spender(call)
     choose_model(call)
-    if call.api.name in _COUNTING and not speaks(permitted_targets(call)[0], call):
-        call.reply.last_bytes = call.api.estimated_count(call.input_size.likely)
+    if call.endpoint.name in _COUNTING and not serves_endpoint(permitted_targets(call)[0], call):
+        call.reply.last_bytes = call.endpoint.estimated_count(call.input_size.likely)
         return
-    routes = await downgraded(call, allowed_routes(call, find_routes(call)))
-    await serve(call, await keep_to_holder(call, routes))
+    routes = await apply_downgrade(call, allowed_routes(call, find_routes(call)))
+    await serve(call, await routes_holding_state(call, routes))
 
 
 async def _read_request(call: Call, raw: bytes) -> None:
-    await identify(call, raw)
+    await parse(call, raw)
     await take_turns(call, after_network=True)
     await apply_prompt(call)
-    await measure(call)
+    await estimate_input(call)
 
 
 async def serve(call: Call, routes: list[Route]) -> None:
     async def fetch() -> None:
         # Only now: a hit needs no translation, and the cache may have left inputs out of the request.
-        await try_routes(call, await bridged(call, routes))
+        await run_attempts(call, await translatable_routes(call, routes))
 
-    with Watch(call):
+    with DownstreamWatch(call):
         await through_cache(call, routes, fetch)
 
 
 async def run(call: Call, phases: Phases = model_call) -> None:
     """The call is on the books before its last bytes go out."""
-    call_began(call.record.request_id)
+    bind_request_id(call.record.request_id)
     try:
         ending = await _ending_of(call, phases)
     except asyncio.CancelledError:
-        settle(call, CallerLeft())
+        settle(call, ClientDisconnected())
         raise
     settle(call, ending)
     await take_turns(call)
@@ -83,18 +82,18 @@ def _let_in(call: Call) -> None:
         call.reply.headers["connection"] = "close"
     if runtime.draining:
         raise gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
-    runtime.overrides.check_caller(call.tenant, call.key)
+    runtime.overrides.check_enabled(call.tenant, call.key)
     if not runtime.ledger.can_record:
-        raise unrecordable()
+        raise cannot_record_error()
     call.slot.take()
     runtime.calls.add(call)
 
 
-async def _ending_of(call: Call, phases: Phases) -> CallError | CallerLeft | None:
+async def _ending_of(call: Call, phases: Phases) -> CallError | ClientDisconnected | None:
     try:
         _let_in(call)
         await phases(call)
-    except (CallError, CallerLeft) as ending:
+    except (CallError, ClientDisconnected) as ending:
         return without_frames(ending)
     except asyncio.CancelledError:
         task = asyncio.current_task()

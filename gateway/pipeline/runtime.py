@@ -10,15 +10,15 @@ from gateway.config.reload import RefusedReload
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.session_revocations import SessionRevocations
 from gateway.model.clock import Clock
-from gateway.pipeline.intake import Intake
-from gateway.pipeline.overrides import Overrides
-from gateway.pipeline.ownership import IdOwners
-from gateway.pipeline.rollouts import Rollouts
-from gateway.state.cache.store import Cache
-from gateway.state.traffic import Traffic
-from gateway.telemetry.logs import Log
+from gateway.pipeline.overrides import ActiveOverrides
+from gateway.pipeline.provider_state.ownership import IdOwners
+from gateway.pipeline.rollouts import RolloutState
+from gateway.pipeline.worker_capacity import WorkerCapacity
+from gateway.state.cache.store import ResponseCache
+from gateway.state.controller import AdmissionController
+from gateway.telemetry.logs import JsonLog
 from gateway.telemetry.observers import Observers
-from gateway.upstream.upstreams import Upstreams
+from gateway.upstream.client import ProviderClient
 
 if TYPE_CHECKING:
     from gateway.pipeline.call import Call
@@ -29,20 +29,20 @@ class Runtime:
     """What the calls of one worker share."""
 
     policy: Policy  # replaced at a reload; each call keeps the one that it began with
-    upstreams: Upstreams
-    traffic: Traffic
-    cache: Cache
+    upstreams: ProviderClient
+    admission: AdmissionController
+    cache: ResponseCache
     ledger: Ledger
-    log: Log
+    log: JsonLog
     clock: Clock = field(default_factory=Clock)
     chance: Callable[[], float] = random
-    rollouts: Rollouts = field(default_factory=Rollouts)
-    overrides: Overrides = field(default_factory=Overrides)
+    rollouts: RolloutState = field(default_factory=RolloutState)
+    overrides: ActiveOverrides = field(default_factory=ActiveOverrides)
     observers: Observers = field(default_factory=Observers)
     refused_reload: RefusedReload | None = None  # until a reload succeeds
     session_revocations: SessionRevocations = field(default_factory=SessionRevocations)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
-    intake: Intake = field(default_factory=Intake)
+    capacity: WorkerCapacity = field(default_factory=WorkerCapacity)
     calls: set["Call"] = field(default_factory=set)  # in flight
     taking_turns: int = 0  # of them
     ready: bool = True  # false from the start of a shutdown, while calls may still be served
@@ -50,4 +50,4 @@ class Runtime:
     id_owners: IdOwners = field(init=False)
 
     def __post_init__(self) -> None:
-        self.id_owners = IdOwners(self.ledger, self.traffic)
+        self.id_owners = IdOwners(self.ledger, self.admission)

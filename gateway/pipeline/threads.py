@@ -14,7 +14,7 @@ _LARGE = 256 * 1024
 tenant_thread_lock: ContextVar[asyncio.Lock | None] = ContextVar("tenant_thread_lock", default=None)
 
 
-async def sparing_the_loop(size: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+async def offload_if_large(size: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """Does work on `size` bytes, in a thread if they are many."""
     if size <= _LARGE:
         return work(*arguments)

@@ -31,7 +31,7 @@ def field_of(budget: Budget) -> str | None:
     return budget.only[0] if budget.only else budget.each
 
 
-def budget_words(budget: Budget, value: str | None) -> str:
+def describe_budget(budget: Budget, value: str | None) -> str:
     """Such as "the daily budget of user u1 of tenant acme". `value` is a caller's text."""
     title = f"the {_ADJECTIVES[budget.per]} budget" + (f' "{budget.name}"' if budget.name else "")
     if budget.tenant is None:

@@ -13,7 +13,9 @@ from typing import Literal, TypeAlias
 #   exhausted    its quota or credit is used up
 #   neutral      nothing: the caller made a mistake or left, or the gateway itself was in trouble
 #   unsent       nothing, and the provider never saw the call
-Ending: TypeAlias = Literal["ok", "failed", "timeout", "throttled", "unreachable", "exhausted", "neutral", "unsent"]
+HealthSignal: TypeAlias = Literal[
+    "ok", "failed", "timeout", "throttled", "unreachable", "exhausted", "neutral", "unsent"
+]
 
 EVERYONE = ""  # in place of a tenant's name
 MOST_CIRCUITS = 8  # that are open for single tenants at one target
@@ -31,7 +33,7 @@ class Probe(IntFlag):
 
 
 @dataclass(slots=True)
-class Health:
+class HealthState:
     """What all workers know about a target. Times are moments on one clock, and 0 where there is none.
 
     A tenant whose own circuit is open follows that one alone. Otherwise a tenant with bad input could take every
@@ -83,7 +85,7 @@ class Health:
         if probe & Probe.PAUSE:
             self.paused_until = self.pause_probe_at = 0
 
-    def end_probe(self, tenant: str, ending: Ending, probe: int, now: float) -> None:
+    def end_probe(self, tenant: str, ending: HealthSignal, probe: int, now: float) -> None:
         """A probe that showed nothing gives its turn to the next call."""
         if ending == "ok":
             self.pass_probe(tenant, probe)

@@ -8,7 +8,7 @@ import math
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
 
-from gateway.rules.health import EVERYONE, FORGET_AFTER, Ending
+from gateway.rules.health import EVERYONE, FORGET_AFTER, HealthSignal
 
 HALF_LIFE = 10  # seconds, of an attempt's weight in a failure rate
 FEWEST_FAILURES, FEWEST_IN_A_ROW = 10, 5
@@ -31,7 +31,7 @@ _CANCELLED_COUNTS_FOR = 30
 
 
 @dataclass(slots=True)
-class _Tally:
+class _DecayingCounts:
     successes: float = 0
     failures: float = 0
     at: float = 0
@@ -68,9 +68,9 @@ class FailureRates:
     """The successes and failures of one target, in which recent attempts weigh most."""
 
     def __init__(self) -> None:
-        self._all = _Tally()
-        self._tenants: OrderedDict[str, _Tally] = OrderedDict()
-        self._worst = _Tally()  # the tenant's with the most failures
+        self._all = _DecayingCounts()
+        self._tenants: OrderedDict[str, _DecayingCounts] = OrderedDict()
+        self._worst = _DecayingCounts()  # the tenant's with the most failures
         self._streak_by_tenant: Counter[str] = Counter()
         self._longest_streak = 0  # of one tenant, within the streak of all
 
@@ -119,28 +119,30 @@ class FailureRates:
         # When calls are few and far between, the weights never add up, and only the streak shows an outage.
         return tally.rate >= 0.5 and (tally.failures >= FEWEST_FAILURES or tally.streak >= FEWEST_IN_A_ROW)
 
-    def _tally_for(self, who: str) -> _Tally:
+    def _tally_for(self, who: str) -> _DecayingCounts:
         if who != EVERYONE:
-            return self._tenants.get(who) or _Tally()
+            return self._tenants.get(who) or _DecayingCounts()
         total = self._all
         # The difference is rounded, or an error in the last digit would pass for a failure.
         failures = max(0, round(total.failures - self._worst_failures(), 6))
-        return _Tally(total.successes, failures, total.at, total.streak - self._longest_streak, total.streak_since)
+        return _DecayingCounts(
+            total.successes, failures, total.at, total.streak - self._longest_streak, total.streak_since
+        )
 
     def _worst_failures(self) -> float:
         return self._worst.failures * self._worst.weight_at(self._all.at)
 
-    def _tally_of(self, tenant: str) -> _Tally:
+    def _tally_of(self, tenant: str) -> _DecayingCounts:
         if tally := self._tenants.get(tenant):
             self._tenants.move_to_end(tenant)
             return tally
         if len(self._tenants) >= _MOST_TENANTS:
             self._tenants.popitem(last=False)
-        return self._tenants.setdefault(tenant, _Tally())
+        return self._tenants.setdefault(tenant, _DecayingCounts())
 
 
 @dataclass(slots=True, eq=False)
-class Unanswered:
+class UnansweredAttempt:
     """An attempt that has had neither content nor an error yet."""
 
     tenant: str
@@ -157,10 +159,10 @@ class StallDetector:
         # To a stream's first content, and to the end of a whole reply.
         self._latencies = {is_stream: deque[float](maxlen=_LATENCIES) for is_stream in (True, False)}
         self._probes = 0  # since the last answer
-        self._unanswered: deque[Unanswered] = deque()  # since the newest attempt that was answered, oldest first
+        self._unanswered: deque[UnansweredAttempt] = deque()  # since the newest attempt that was answered, oldest first
         self._counts: Counter[str] = Counter()  # of those, by tenant
 
-    def note_sent(self, attempt: Unanswered) -> None:
+    def note_sent(self, attempt: UnansweredAttempt) -> None:
         """Watch the attempt if there is room, or if it can take the place of one of its tenant's that has ended."""
         if self._counts[attempt.tenant] >= _MOST_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MOST_UNANSWERED:
             ended = [old for old in self._unanswered if old.tenant == attempt.tenant and old.ended_at < math.inf]
@@ -170,13 +172,13 @@ class StallDetector:
         self._counts[attempt.tenant] += 1
         self._unanswered.append(attempt)
 
-    def note_answer(self, attempt: Unanswered, now: float) -> None:
+    def note_answer(self, attempt: UnansweredAttempt, now: float) -> None:
         self._latencies[attempt.is_stream].append(now - attempt.sent_at)
         self._probes = 0
         while self._unanswered and self._unanswered[0].sent_at <= attempt.sent_at:
             self._remove(self._unanswered[0])
 
-    def note_end(self, attempt: Unanswered, ending: Ending, now: float) -> None:
+    def note_end(self, attempt: UnansweredAttempt, ending: HealthSignal, now: float) -> None:
         """An attempt that timed out, or whose caller gave up waiting, still shows how long the silence was."""
         if attempt not in self._unanswered:
             return
@@ -223,7 +225,7 @@ class StallDetector:
     def is_waiting(self) -> bool:
         return any(attempt.ended_at == math.inf for attempt in self._unanswered)
 
-    def _chance_of(self, attempt: Unanswered, now: float) -> float:
+    def _chance_of(self, attempt: UnansweredAttempt, now: float) -> float:
         """Estimate how often a sound attempt takes as long as this one has."""
         if (waited := min(now, attempt.ended_at) - attempt.sent_at) < SHORTEST_PROBE:
             return 1
@@ -236,7 +238,7 @@ class StallDetector:
         """A stream's first content comes no later than a whole reply would, so those can stand in."""
         return self._latencies[is_stream] or self._latencies[False]
 
-    def _remove(self, attempt: Unanswered) -> None:
+    def _remove(self, attempt: UnansweredAttempt) -> None:
         self._unanswered.remove(attempt)
         self._counts[attempt.tenant] -= 1
         if not self._counts[attempt.tenant]:

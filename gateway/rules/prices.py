@@ -1,13 +1,14 @@
 """From usage to cost, in integers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from decimal import Decimal
+from fractions import Fraction
 from operator import attrgetter
 
 import msgspec
 
-from gateway.model.money import Money
-from gateway.model.rates import Rates
+from gateway.model.money import Money, Rates
 from gateway.model.record import Charge
 from gateway.model.usage import COUNTS, Usage
 
@@ -163,3 +164,16 @@ def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
         ("web_search", usage.web_searches),
         ("file_search", usage.file_searches),
     )
+
+
+def discounted(prices: PriceList, percent: Decimal) -> PriceList:
+    """The rates themselves change, so that a record's lines still add up to its cost."""
+    share = 1 - Fraction(percent) / 100
+
+    def rates(full: Rates) -> Rates:
+        return Rates(*(rate and round(rate * share) for rate in astuple(full)))
+
+    def tariff(full: Tariff) -> Tariff:
+        return Tariff(rates(full.base), tuple((above, rates(step)) for above, step in full.long_context))
+
+    return PriceList(tariff(prices.standard), {name: tariff(tier) for name, tier in prices.service_tiers.items()})

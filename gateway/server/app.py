@@ -9,16 +9,16 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from gateway.console import console_routes
-from gateway.ledger.errors import LedgerError, unrecordable
+from gateway.ledger.errors import LedgerError, cannot_record_error
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.call import Call
-from gateway.pipeline.caller import CallerLeft
+from gateway.pipeline.downstream import ClientDisconnected
 from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
 from gateway.server import feedback, tenant
 from gateway.server.admin import incidents, metrics, openapi, prompts, spend
-from gateway.server.calls import begin_usual_call, call_routes
 from gateway.server.errors import on_error
+from gateway.server.proxy import begin_usual_call, proxy_routes
 from gateway.server.requests import json_response, runtime_of
 
 
@@ -35,7 +35,7 @@ class _App(Starlette):
 def create_app(runtime: Runtime) -> Starlette:
     app = _App(
         routes=[
-            *call_routes(runtime),
+            *proxy_routes(runtime),
             *tenant.ROUTES,
             *feedback.ROUTES,
             *metrics.ROUTES,
@@ -47,7 +47,9 @@ def create_app(runtime: Runtime) -> Starlette:
             Route("/healthz", _alive),
             Route("/readyz", _ready),
         ],
-        exception_handlers=dict.fromkeys((CallError, CallerLeft, LedgerError, HTTPException, Exception), on_error),
+        exception_handlers=dict.fromkeys(
+            (CallError, ClientDisconnected, LedgerError, HTTPException, Exception), on_error
+        ),
     )
     # A redirect would be built from the Host header, and SDKs would follow it with the key.
     app.router.redirect_slashes = False
@@ -69,6 +71,6 @@ async def _ready(request: Request) -> Response:
     if runtime.draining or not runtime.ready:
         raise gateway_error("draining", "This replica is shutting down. Use another.")
     if not runtime.ledger.can_record:
-        raise unrecordable()
+        raise cannot_record_error()
     runtime.overrides.check_known()
     return json_response({"status": "ready"})

@@ -16,7 +16,7 @@ else:
 _GZIP = partial(zlib.decompressobj, zlib.MAX_WBITS | 16)
 _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {b"gzip": _GZIP, b"x-gzip": _GZIP, b"zstd": zstd.ZstdDecompressor}
 # Both formats may be joined end to end. A body of a million empty parts would keep a thread busy for ten seconds.
-MOST_PARTS = 1024
+MAX_PARTS = 1024
 _STEP = 2**16
 
 
@@ -40,7 +40,7 @@ def decode(raw: bytes, encoding: bytes, limit: int) -> bytes:
 def _inflate(raw: memoryview, decompressor: Callable[[], Any], limit: int) -> bytes:
     pieces: list[bytes] = []
     size = used = 0
-    for _ in range(MOST_PARTS):
+    for _ in range(MAX_PARTS):
         part = decompressor()
         while not part.eof:
             if not (step := raw[used : used + _STEP]):
@@ -52,4 +52,4 @@ def _inflate(raw: memoryview, decompressor: Callable[[], Any], limit: int) -> by
                 raise too_large(limit)
         if (used := used - len(part.unused_data)) == len(raw):
             return b"".join(pieces)
-    raise invalid(f"The body is compressed in more than {MOST_PARTS:,} parts. Compress it in one.")
+    raise invalid(f"The body is compressed in more than {MAX_PARTS:,} parts. Compress it in one.")

@@ -7,14 +7,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gateway.console.throttle import client_behind, throttles_of
-from gateway.ledger.errors import LedgerError, Unavailable
+from gateway.console.throttle import client_address, throttles_of
+from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.model.errors import CallError, gateway_error, invalid
-from gateway.pipeline.keys import UNKNOWN_KEY, OperatorKeyRefused
+from gateway.pipeline.phases.authenticate import UNKNOWN_KEY, OperatorKeyRefused
 from gateway.pipeline.reply import error_headers
 from gateway.server.requests import runtime_of
-from gateway.wire.documents import dump
 from gateway.wire.errors import anthropic_error, google_error, openai_error
+from gateway.wire.json import dump
 
 log = logging.getLogger("gateway.server")
 
@@ -57,7 +57,7 @@ async def on_error(request: Request, error: Exception) -> Response:
         return response
     if isinstance(error, HTTPException):
         return error_response(request, gateway_error("not_found", _directions(request.scope["path"])))
-    if isinstance(error, Unavailable):
+    if isinstance(error, LedgerUnavailable):
         error = gateway_error("ledger_unavailable", str(error))
     elif isinstance(error, LedgerError):
         error = invalid(str(error))
@@ -70,7 +70,7 @@ async def on_error(request: Request, error: Exception) -> Response:
 
 def _refusal_of_key(request: Request, error: CallError) -> CallError:
     """After too many wrong keys, a tenants' route answers an operator's key as it does an unknown one."""
-    throttle, client = throttles_of(request).tenant_routes, client_behind(request)
+    throttle, client = throttles_of(request).tenant_routes, client_address(request)
     now = runtime_of(request).clock.now()
     is_throttled = throttle.wait(client, now) > 0
     if isinstance(error, OperatorKeyRefused):

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.ledger.prompts.feedback import vote
+from gateway.ledger.prompts.observations import save_vote
 from gateway.model.errors import invalid
 from gateway.server.requests import calling_tenant, json_body, json_response, runtime_of
 from gateway.server.tenant import own_record
@@ -25,7 +25,7 @@ async def give_feedback(request: Request) -> Response:
     if unknown := [name for name in body if name not in ("request_id", "rating") and body[name] is not None]:
         raise invalid(f"`{unknown[0][:64]}` would not be stored. Send only {_EXAMPLE}.")
     record = await own_record(request, tenant, request_id)
-    await runtime.ledger.write(partial(vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
+    await runtime.ledger.write(partial(save_vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
     runtime.observers.feedback_given(record, rating == "up")
     return json_response({"request_id": request_id, "rating": rating})
 

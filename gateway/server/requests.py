@@ -5,11 +5,11 @@ from starlette.responses import Response
 
 from gateway.config.policy import Key, Tenant
 from gateway.model.errors import invalid
-from gateway.pipeline.keys import find_key, tenant_of
+from gateway.pipeline.phases.authenticate import find_key, tenant_of
 from gateway.pipeline.runtime import Runtime
-from gateway.server.caller import HttpCaller, headers_of
+from gateway.server.downstream import AsgiDownstream, headers_of
 from gateway.wire.body import Body
-from gateway.wire.documents import Document, dump
+from gateway.wire.json import Document, dump
 
 MAX_SMALL_BODY = 64 * 1024
 
@@ -23,7 +23,7 @@ def key_of(request: Request) -> Key:
     runtime = runtime_of(request)
     key = find_key(runtime.policy, headers_of(request.scope), runtime.clock.wall())
     if isinstance(key.owner, Tenant):
-        runtime.overrides.check_caller(key.owner, key)
+        runtime.overrides.check_enabled(key.owner, key)
     return key
 
 
@@ -41,7 +41,7 @@ def query_number(request: Request, name: str, most: int) -> int | None:
 
 async def small_body(request: Request) -> bytes:
     """Under the same limits on time as a call's."""
-    return await HttpCaller(request.scope).read_body(MAX_SMALL_BODY)
+    return await AsgiDownstream(request.scope).read_body(MAX_SMALL_BODY)
 
 
 async def json_body(request: Request) -> Document:

@@ -11,23 +11,23 @@ from gateway.config.caches import clear_policy_caches
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource, RefusedReload
 from gateway.control.budgets import LedgerSpend, alerts_to
-from gateway.control.gauges import keep_gauges
-from gateway.control.incidents import incident_control
-from gateway.control.prompts import prompt_control
-from gateway.control.reloads import RefusalAlerts
-from gateway.control.webhooks import Webhooks
+from gateway.control.gauges import publishing_gauges
+from gateway.control.incidents import sync_overrides
+from gateway.control.prompts.jobs import prompt_control
+from gateway.control.reload_alerts import RefusedReloadAlerts
+from gateway.control.webhooks import WebhookSender
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.pipeline.runtime import Runtime
-from gateway.server.fixed_settings import fixed_in, refuse_changes
-from gateway.server.heap import keep_trimming
-from gateway.state.cache.store import Cache
-from gateway.state.traffic import Traffic
-from gateway.telemetry.logs import Log
+from gateway.server.fixed_settings import fixed_settings_of, refuse_changes
+from gateway.server.process.tuning import keep_trimming
+from gateway.state.cache.store import ResponseCache
+from gateway.state.controller import AdmissionController
+from gateway.telemetry.logs import JsonLog
 from gateway.telemetry.setup import open_observers
+from gateway.upstream.client import ProviderClient
 from gateway.upstream.http.dial import load_authorities
 from gateway.upstream.http.pool import Pool
-from gateway.upstream.upstreams import Upstreams
 
 log = logging.getLogger("gateway.server")
 
@@ -36,7 +36,7 @@ _LOOK_FOR_OLD_CALLS_EVERY = 1.0
 
 @asynccontextmanager
 async def open_runtime(
-    source: PolicySource, data_dir: Path, call_log: Log, workers: int, run: str | None = None
+    source: PolicySource, data_dir: Path, call_log: JsonLog, workers: int, run: str | None = None
 ) -> AsyncIterator[Runtime]:
     """Raises LedgerError and PolicyError."""
     policy, clock = source.current, Clock()
@@ -47,25 +47,27 @@ async def open_runtime(
         await asyncio.gather(ledger.open(), load_authorities())
         stack.push_async_callback(ledger.close)
         pool = Pool()
-        upstreams, webhooks = Upstreams(pool), Webhooks(pool, clock)
+        upstreams, webhooks = ProviderClient(pool), WebhookSender(pool, clock)
         stack.callback(pool.close)
         stack.push_async_callback(webhooks.close)
-        traffic = Traffic(policy, clock, workers, LedgerSpend(ledger), alerts_to(webhooks, source), data_dir)
-        await traffic.open()
-        stack.push_async_callback(traffic.close)
-        cache = Cache(policy, clock)
+        admission = AdmissionController(
+            policy, clock, workers, LedgerSpend(ledger), alerts_to(webhooks, source), data_dir
+        )
+        await admission.open()
+        stack.push_async_callback(admission.close)
+        cache = ResponseCache(policy, clock)
         await cache.open()
         stack.push_async_callback(cache.close)
 
-        runtime = Runtime(policy, upstreams, traffic, cache, ledger, call_log, clock)
+        runtime = Runtime(policy, upstreams, admission, cache, ledger, call_log, clock)
         runtime.observers = await stack.enter_async_context(open_observers(policy, data_dir, run))
-        await stack.enter_async_context(keep_gauges(runtime))
+        await stack.enter_async_context(publishing_gauges(runtime))
         _log_warnings(policy)
-        source.checks.append(lambda old, new: refuse_changes(fixed_in(old), new))
+        source.checks.append(lambda old, new: refuse_changes(fixed_settings_of(old), new))
         await stack.enter_async_context(prompt_control(runtime, source, webhooks, data_dir))
-        await stack.enter_async_context(incident_control(runtime, data_dir))
+        await stack.enter_async_context(sync_overrides(runtime, data_dir))
         await stack.enter_async_context(runtime.session_revocations.running(ledger, policy, clock))
-        alerts, replaced = RefusalAlerts(source, webhooks), asyncio.Event()
+        alerts, replaced = RefusedReloadAlerts(source, webhooks), asyncio.Event()
         source.listeners += [partial(_on_reload, runtime, source, replaced), alerts.note]
         for job in (source.watch(), alerts.run(), _release_old_policies(runtime, replaced), keep_trimming()):
             stack.callback(asyncio.create_task(job).cancel)
@@ -84,7 +86,7 @@ def _on_reload(runtime: Runtime, source: PolicySource, replaced: asyncio.Event, 
         return
     runtime.refused_reload = None
     runtime.observers.reloaded(result)
-    runtime.traffic.apply(result)
+    runtime.admission.apply(result)
     runtime.cache.apply(result)
     runtime.ledger.reconfigure(timezone=result.timezone, retention=result.retention)
     replaced.set()
@@ -103,8 +105,8 @@ async def _release_old_policies(runtime: Runtime, replaced: asyncio.Event) -> No
         before, in_use = in_use, {id(call.policy.providers) for call in runtime.calls} - {id(runtime.policy.providers)}
         if replaced.is_set() or before != in_use:
             replaced.clear()
-            runtime.traffic.apply(runtime.policy)  # It keeps limits by target, and so the old calls' providers.
-            runtime.upstreams.keep_credentials_of(runtime.policy)
+            runtime.admission.apply(runtime.policy)  # It keeps limits by target, and so the old calls' providers.
+            runtime.upstreams.drop_unused_credentials(runtime.policy)
             clear_policy_caches()
 
 

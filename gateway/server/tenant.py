@@ -7,18 +7,18 @@ from starlette.routing import Route
 from gateway.config.policy import Tenant
 from gateway.model.errors import gateway_error
 from gateway.model.money import format_money
-from gateway.pipeline.keys import find_key, tenant_of
-from gateway.pipeline.models import find_model, models_of
+from gateway.pipeline.models import find_model, listed_models
 from gateway.pipeline.options import MAX_TEXT
-from gateway.server.caller import headers_of
+from gateway.pipeline.phases.authenticate import find_key, tenant_of
+from gateway.server.downstream import headers_of
 from gateway.server.errors import is_anthropic, is_google
 from gateway.server.requests import calling_tenant, json_response, key_of, runtime_of
-from gateway.state.budgets.terms import Standing
-from gateway.wire.documents import Document
+from gateway.state.budgets.types import BudgetStatus
+from gateway.wire.json import Document
 
 
 async def list_models(request: Request) -> Response:
-    names = models_of(runtime_of(request).policy, _browsing_tenant(request))
+    names = listed_models(runtime_of(request).policy, _browsing_tenant(request))
     models = [_describe(request, name) for name in names]
     if is_anthropic(request):
         ends = {"first_id": names[0] if names else None, "last_id": names[-1] if names else None}
@@ -53,23 +53,25 @@ async def get_budgets(request: Request) -> Response:
     key, runtime, asked = key_of(request), runtime_of(request), request.query_params
     tags = {name.removeprefix("tag:"): value[:MAX_TEXT] for name, value in asked.items() if name.startswith("tag:")}
     user = asked.get("user", "")[:MAX_TEXT] or None
-    standings = await runtime.traffic.standings(tenant_of(key), key.name, user, tags)
-    if not all(standing.is_known for standing in standings):
+    budget_statuses = await runtime.admission.budget_statuses(tenant_of(key), key.name, user, tags)
+    if not all(budget_status.is_known for budget_status in budget_statuses):
         message = "The gateway cannot read what has been spent. Try again shortly."
         raise gateway_error("ledger_unavailable", message, retry_after=1)
-    return json_response({"currency": runtime.policy.currency, "budgets": [_standing(each) for each in standings]})
+    return json_response(
+        {"currency": runtime.policy.currency, "budgets": [_standing(each) for each in budget_statuses]}
+    )
 
 
-def _standing(standing: Standing) -> Document:
-    budget = standing.budget
+def _standing(budget_status: BudgetStatus) -> Document:
+    budget = budget_status.budget
     return {
         "name": budget.name,
         "field": budget.each or (budget.only[0] if budget.only else None),
-        "value": standing.value,
+        "value": budget_status.value,
         "per": budget.per,
-        **{name: format_money(getattr(standing, name)) for name in ("limit", "spent", "held", "left")},
+        **{name: format_money(getattr(budget_status, name)) for name in ("limit", "spent", "held", "left")},
         "on_limit": budget.on_limit,
-        "resets_at": standing.resets_at.isoformat(),
+        "resets_at": budget_status.resets_at.isoformat(),
     }
 
 

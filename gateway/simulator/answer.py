@@ -8,8 +8,8 @@ from typing import Any, Literal
 import orjson
 
 from gateway.simulator import tokens
-from gateway.simulator.ask import Ask
-from gateway.simulator.errors import Refusal
+from gateway.simulator.errors import SimulatedError
+from gateway.simulator.request import SimulatedRequest
 from gateway.simulator.tools import example_for
 
 # The first word says it, so that the label survives a cap of one token.
@@ -21,13 +21,13 @@ _SCRIPT = (
 )
 _WORDS = [f" {word}" for word in _SCRIPT.split()]
 
-Ending = Literal["finished", "stop_sequence", "length", "tool_call"]
+FinishReason = Literal["finished", "stop_sequence", "length", "tool_call"]
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class SimulatedChoice:
     pieces: list[str]  # one for each token: text, or a tool's arguments
-    ending: Ending
+    ending: FinishReason
     tool_name: str | None = None
     stop_sequence: str | None = None
 
@@ -37,24 +37,24 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class SimulatedAnswer:
     id: str  # each API adds its own prefix
     created: int
-    choices: list[Choice]
+    choices: list[SimulatedChoice]
 
     @property
     def output_tokens(self) -> int:
         return sum(len(choice.pieces) for choice in self.choices)
 
 
-def compose(ask: Ask, length: int) -> Choice:
+def compose(ask: SimulatedRequest, length: int) -> SimulatedChoice:
     if ask.forced_tool:
         pieces = _json_pieces(ask.forced_tool.schema)
         kept = pieces[: ask.output_cap]
-        return Choice(kept, "tool_call" if kept == pieces else "length", tool_name=ask.forced_tool.name)
+        return SimulatedChoice(kept, "tool_call" if kept == pieces else "length", tool_name=ask.forced_tool.name)
     pieces = _words(length) if ask.answer_schema is None else _json_pieces(ask.answer_schema)
     kept = pieces[: ask.output_cap]
-    return _stopped(kept, ask.stops) or Choice(kept, "finished" if len(kept) == len(pieces) else "length")
+    return _stopped(kept, ask.stops) or SimulatedChoice(kept, "finished" if len(kept) == len(pieces) else "length")
 
 
 def _words(length: int) -> list[str]:
@@ -65,10 +65,10 @@ def _json_pieces(schema: dict[str, Any]) -> list[str]:
     try:
         return tokens.split(orjson.dumps(example_for(schema)).decode())
     except orjson.JSONEncodeError:
-        raise Refusal(400, "The schema is nested too deeply.") from None
+        raise SimulatedError(400, "The schema is nested too deeply.") from None
 
 
-def _stopped(pieces: list[str], stops: Sequence[str]) -> Choice | None:
+def _stopped(pieces: list[str], stops: Sequence[str]) -> SimulatedChoice | None:
     if not stops:
         return None
     text = "".join(pieces)
@@ -82,4 +82,4 @@ def _stopped(pieces: list[str], stops: Sequence[str]) -> Choice | None:
             break
         kept.append(piece[:room])
         room -= len(piece)
-    return Choice(kept, "stop_sequence", stop_sequence=stop)
+    return SimulatedChoice(kept, "stop_sequence", stop_sequence=stop)

@@ -20,7 +20,7 @@ _ANTHROPIC_TYPES = {
 }
 
 
-class Refusal(Exception):
+class SimulatedError(Exception):
     def __init__(
         self,
         status: int,
@@ -39,18 +39,18 @@ class Refusal(Exception):
         self.exhausted = exhausted  # "requests" or "tokens", when a limit is the cause
 
 
-def invalid(param: str, problem: str) -> Refusal:
-    return Refusal(400, f"'{param}' {problem}.", param=param)
+def invalid(param: str, problem: str) -> SimulatedError:
+    return SimulatedError(400, f"'{param}' {problem}.", param=param)
 
 
-def openai_error(refusal: Refusal) -> dict[str, Any]:
+def openai_error(refusal: SimulatedError) -> dict[str, Any]:
     general = "server_error" if refusal.status >= 500 else "invalid_request_error"
     kind, code = _OPENAI_KINDS.get(refusal.status, (general, None))
     error = {"message": refusal.message, "type": refusal.exhausted or kind, "param": refusal.param, "code": code}
     return {"error": error}
 
 
-def anthropic_error(refusal: Refusal, request_id: str) -> dict[str, Any]:
+def anthropic_error(refusal: SimulatedError, request_id: str) -> dict[str, Any]:
     general = "api_error" if refusal.status >= 500 else "invalid_request_error"
     error = {"type": _ANTHROPIC_TYPES.get(refusal.status, general), "message": refusal.message}
     return {"type": "error", "error": error, "request_id": request_id}

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gateway.simulator.frames import Frame
-from gateway.simulator.meter import Meter
-from gateway.simulator.stats import Stats
+from gateway.simulator.frames import ReplyFrame
+from gateway.simulator.quota import SimulatorStats, TokenMeter
 from gateway.simulator.vendors import Headers
 
 # An unpaced stream lets the event loop run this often, so that a long one can still be cancelled.
@@ -14,7 +13,7 @@ _FRAMES_PER_TURN = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Pace:
+class ReplyPace:
     first_token: float = 0
     seconds_per_token: float = 0
 
@@ -23,22 +22,22 @@ class Pace:
         return self.first_token + max(tokens - 1, 0) * self.seconds_per_token
 
 
-AT_ONCE = Pace()
+AT_ONCE = ReplyPace()
 
 
-class Reply:
+class SimulatedReply:
     """An async iterator of bytes. Whoever gets one must close it."""
 
     def __init__(
         self,
         status: int,
         headers: Headers,
-        frames: Iterable[Frame],
-        stats: Stats,
+        frames: Iterable[ReplyFrame],
+        stats: SimulatorStats,
         *,
         streamed: bool = False,
-        pace: Pace = AT_ONCE,
-        meter: Meter | None = None,
+        pace: ReplyPace = AT_ONCE,
+        meter: TokenMeter | None = None,
     ) -> None:
         self.status = status
         self.headers = headers
@@ -58,7 +57,7 @@ class Reply:
         self._interrupted = asyncio.Event()
         stats.begin(status)
 
-    def __aiter__(self) -> "Reply":
+    def __aiter__(self) -> "SimulatedReply":
         return self
 
     async def __anext__(self) -> bytes:
@@ -89,7 +88,7 @@ class Reply:
         self._upcoming = None
         self._interrupted.set()
 
-    async def _wait_for(self, frame: Frame) -> None:
+    async def _wait_for(self, frame: ReplyFrame) -> None:
         # A provider opens its stream before the model has produced anything.
         if self.paced and (self._frames_sent or not self.streamed):
             due = self._started + self._pace.due(self._tokens_sent + frame.tokens)

@@ -1,17 +1,22 @@
-"""The simulator as a stand-alone server. It is plain ASGI, to leave the CPU to whatever is being measured."""
+"""The simulator as a stand-alone server. It is plain ASGI, to leave the CPU to whatever is being measured.
+
+Serves the stand-alone simulator until it is told to stop.
+"""
 
 import asyncio
+import socket
 from typing import Any
 
 import orjson
+import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.model.clock import Clock
 from gateway.model.simulation import Simulation
 from gateway.simulator.apis import unknown_path, vendor_for
-from gateway.simulator.errors import Refusal
+from gateway.simulator.errors import SimulatedError
 from gateway.simulator.provider import SimulatedProvider
-from gateway.simulator.reply import Reply
+from gateway.simulator.reply import SimulatedReply
 from gateway.simulator.vendors import Headers
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
@@ -37,7 +42,7 @@ _MODELS = {
 }
 
 
-class _CallerLeft(Exception):
+class _UploadAborted(Exception):
     pass
 
 
@@ -57,9 +62,9 @@ def create_app(simulation: Simulation, clock: Clock | None = None) -> ASGIApp:
             if not path.startswith("/v1/"):
                 raise unknown_path()
             reply = provider.handle(method, path, await _read_body(receive))
-        except Refusal as refusal:
+        except SimulatedError as refusal:
             reply = provider.refuse(vendor_for(path), refusal)
-        except _CallerLeft:
+        except _UploadAborted:
             return
         await _deliver(reply, receive, send)
 
@@ -71,15 +76,15 @@ async def _read_body(receive: Receive) -> bytes:
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
-            raise _CallerLeft
+            raise _UploadAborted
         body += message.get("body", b"")
         if len(body) > MAX_BODY_BYTES:
-            raise Refusal(413, f"The body is larger than {MAX_BODY_BYTES} bytes.")
+            raise SimulatedError(413, f"The body is larger than {MAX_BODY_BYTES} bytes.")
         if not message.get("more_body"):
             return bytes(body)
 
 
-async def _deliver(reply: Reply, receive: Receive, send: Send) -> None:
+async def _deliver(reply: SimulatedReply, receive: Receive, send: Send) -> None:
     takes_time = reply.streamed or reply.paced
     watcher = asyncio.create_task(_close_when_caller_leaves(reply, receive)) if takes_time else None
     try:
@@ -96,7 +101,7 @@ async def _deliver(reply: Reply, receive: Receive, send: Send) -> None:
             watcher.cancel()
 
 
-async def _close_when_caller_leaves(reply: Reply, receive: Receive) -> None:
+async def _close_when_caller_leaves(reply: SimulatedReply, receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     reply.close()
@@ -110,3 +115,26 @@ async def _send_whole(send: Send, status: int, headers: Headers, body: bytes) ->
 async def _send_start(send: Send, status: int, headers: Headers) -> None:
     encoded = [(name.encode(), value.encode()) for name, value in headers]
     await send({"type": "http.response.start", "status": status, "headers": encoded})
+
+
+class _SimulatorServer(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Simulated calls are not worth draining. Each ends as if its caller had left.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await super().shutdown(sockets)
+
+
+def serve(simulation: Simulation, listener: socket.socket) -> None:
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        create_app(simulation),
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        # Longer than clients keep an idle connection, so that none is closed just as it is reused.
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=2,
+    )
+    _SimulatorServer(config).run([listener])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.simulator.fields import Fields
+from gateway.simulator.request import RequestFields
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 4
@@ -33,7 +33,7 @@ def count_content(content: Any) -> int:
     return tokens
 
 
-def count_messages(body: Fields, roles: tuple[str, ...]) -> int:
+def count_messages(body: RequestFields, roles: tuple[str, ...]) -> int:
     """Checks `messages` and counts its tokens."""
     messages = body.required("messages", list)
     for message in body.children("messages"):

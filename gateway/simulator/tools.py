@@ -4,8 +4,8 @@ from typing import Any
 
 import orjson
 
-from gateway.simulator.ask import Tool
-from gateway.simulator.errors import Refusal, invalid
+from gateway.simulator.errors import SimulatedError, invalid
+from gateway.simulator.request import OfferedTool
 
 # A schema may refer to itself, so the example is bounded in depth and in size.
 _MAX_DEPTH = 12
@@ -14,7 +14,7 @@ _BYTES_PER_NODE = 8
 _SCALARS = {"string": "simulated", "boolean": True, "null": None}
 
 
-def force_tool(tools: list[Tool], name: str | None) -> Tool:
+def force_tool(tools: list[OfferedTool], name: str | None) -> OfferedTool:
     """The named tool, or the first one when any will do."""
     for tool in tools:
         if name in (None, tool.name):
@@ -30,7 +30,7 @@ def example_for(schema: dict[str, Any]) -> Any:
         nonlocal bytes_left
         bytes_left -= size
         if bytes_left < 0:
-            raise Refusal(400, f"The schema needs an answer of more than {_MAX_BYTES} bytes.")
+            raise SimulatedError(400, f"The schema needs an answer of more than {_MAX_BYTES} bytes.")
 
     def copied(value: Any) -> Any:
         spend(len(orjson.dumps(value)))

@@ -7,7 +7,7 @@ import httpx
 from gateway.model.clock import Clock
 from gateway.model.simulation import Simulation
 from gateway.simulator.provider import SimulatedProvider
-from gateway.simulator.reply import Reply
+from gateway.simulator.reply import SimulatedReply
 
 
 class SimulatedTransport(httpx.AsyncBaseTransport):
@@ -23,7 +23,7 @@ class SimulatedTransport(httpx.AsyncBaseTransport):
 
 
 class _EventStream(httpx.AsyncByteStream):
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: SimulatedReply) -> None:
         self._reply = reply
 
     def __aiter__(self) -> AsyncIterator[bytes]:

@@ -4,8 +4,8 @@ import math
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from gateway.simulator.errors import Refusal, anthropic_error, openai_error
-from gateway.simulator.quota import Reading
+from gateway.simulator.errors import SimulatedError, anthropic_error, openai_error
+from gateway.simulator.quota import QuotaStatus
 
 Headers = list[tuple[str, str]]
 
@@ -14,21 +14,21 @@ class Vendor(Protocol):
     request_id_header: str
     reserves_output_cap: bool
 
-    def error_body(self, refusal: Refusal, request_id: str) -> dict[str, Any]: ...
+    def error_body(self, refusal: SimulatedError, request_id: str) -> dict[str, Any]: ...
 
-    def limit_headers(self, reading: Reading, wall: float) -> Headers: ...
+    def limit_headers(self, reading: QuotaStatus, wall: float) -> Headers: ...
 
     def retry_headers(self, seconds: float) -> Headers: ...
 
 
-class OpenAI:
+class OpenAIVendor:
     request_id_header = "x-request-id"
     reserves_output_cap = True
 
-    def error_body(self, refusal: Refusal, request_id: str) -> dict[str, Any]:
+    def error_body(self, refusal: SimulatedError, request_id: str) -> dict[str, Any]:
         return openai_error(refusal)
 
-    def limit_headers(self, reading: Reading, wall: float) -> Headers:
+    def limit_headers(self, reading: QuotaStatus, wall: float) -> Headers:
         return [
             (f"x-ratelimit-limit-{reading.name}", str(reading.per_minute)),
             (f"x-ratelimit-remaining-{reading.name}", str(reading.remaining)),
@@ -39,14 +39,14 @@ class OpenAI:
         return [("retry-after", str(math.ceil(seconds))), ("retry-after-ms", str(math.ceil(seconds * 1000)))]
 
 
-class Anthropic:
+class AnthropicVendor:
     request_id_header = "request-id"
     reserves_output_cap = False
 
-    def error_body(self, refusal: Refusal, request_id: str) -> dict[str, Any]:
+    def error_body(self, refusal: SimulatedError, request_id: str) -> dict[str, Any]:
         return anthropic_error(refusal, request_id)
 
-    def limit_headers(self, reading: Reading, wall: float) -> Headers:
+    def limit_headers(self, reading: QuotaStatus, wall: float) -> Headers:
         remaining = reading.remaining
         if reading.name == "tokens":
             remaining = min(round(remaining, -3), reading.per_minute)
@@ -61,8 +61,8 @@ class Anthropic:
         return [("retry-after", str(math.ceil(seconds)))]
 
 
-OPENAI: Vendor = OpenAI()
-ANTHROPIC: Vendor = Anthropic()
+OPENAI: Vendor = OpenAIVendor()
+ANTHROPIC: Vendor = AnthropicVendor()
 
 
 def _duration(seconds: float) -> str:

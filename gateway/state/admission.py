@@ -1,121 +1,88 @@
-"""Gets one claim admitted: at once, after a wait in the queue, or not at all."""
+"""What the pipeline and `Traffic` say to each other. Times are seconds."""
 
-from functools import partial
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from gateway.model.clock import Clock
-from gateway.state.asks import Ask, Grant, Refusal
-from gateway.state.claims import OVER_BUDGET, Block, Claim, Holds, Store, health_block
-from gateway.state.lines import Line, Waiter
-from gateway.state.queue import Queue, wake
-from gateway.state.refusals import blocked, crowded_out, name_of
-from gateway.state.room import Seat
-from gateway.state.routes import Route
+from msgspec import Struct
 
+from gateway.config.policy import Model, Target, Tenant
+from gateway.model.money import Money
+from gateway.model.usage import Usage
+from gateway.rules.health import HealthSignal
+from gateway.rules.outages import UnansweredAttempt
+from gateway.state.budgets.types import BudgetStatus, Spender
+from gateway.state.limits.store import Reservation
+from gateway.state.limits.targets import TargetState
 
-class Admission:
-    holds: Holds  # set by the budgets, which are made later
-
-    def __init__(self, store: Store, queue: Queue, clock: Clock) -> None:
-        self._store = store
-        self._queue = queue
-        self._now = clock.now
-        self._reserving: dict[str, int] = {}  # calls in flight, by the key of a tenant's or user's token bucket
-
-    async def admit(self, ask: Ask, claim: Claim, route: Route) -> Grant | Refusal:
-        queue = self._queue
-        start = self._now()
-        waiter = queue.waiter(ask, claim) if queue.room.calls else None
-        if waiter and (line := queue.line_ahead_of(waiter)):
-            # A call whose target is down should fall back now, and not when it gets to the front.
-            health = self._store.health(claim.route)
-            known = health and health_block(health, claim, start)
-            if known and self._is_hopeless(known, known.wait, ask.max_wait):
-                return blocked(known, 0, 0, route)
-            block, wait = line.block, line.least_wait(waiter, start)
-            if isinstance(seat := self._seat(ask, waiter, block, wait, route), Refusal):
-                return seat
-            queue.join(waiter, line)
-            return await self._wait(ask, waiter, seat, block, route, start)
-
-        nudges = queue.nudges
-        if (answer := await self._take(claim)) is None:
-            return self._grant(ask, claim, route, 0, None)
-        waiter = waiter or queue.waiter(ask, claim)
-        wait = answer.wait if answer.retry_after else 0
-        # With Redis, a whole burst has asked before the first of it is told to wait.
-        if (line := queue.line_ahead_of(waiter)) and line.block.gate is answer.gate:
-            wait = max(wait, line.least_wait(waiter, self._now()))
-        if isinstance(seat := self._seat(ask, waiter, answer, wait, route), Refusal):
-            return seat
-        queue.hold(waiter, answer, nudges)
-        return await self._wait(ask, waiter, seat, answer, route, start)
-
-    def count_reserving(self, claim: Claim, change: int) -> None:
-        for gate, _ in claim.costs:
-            if not gate.callers:
-                break  # Theirs come first.
-            if gate.counts_input or gate.counts_output:
-                if count := self._reserving.get(gate.key, 0) + change:
-                    self._reserving[gate.key] = count
-                else:
-                    del self._reserving[gate.key]
-
-    async def _take(self, claim: Claim) -> Block | None:
-        """Take the claim's hold and its share of each limit, or none of them."""
-        if not claim.accounts:
-            return await self._store.admit(claim)
-        if not await self.holds.reserve(claim):
-            return OVER_BUDGET
-        block: Block | None = OVER_BUDGET
-        try:
-            block = await self._store.admit(claim)
-            return block
-        finally:
-            if block:
-                self.holds.release(claim)
-
-    async def _wait(
-        self, ask: Ask, waiter: Waiter, seat: Seat, block: Block, route: Route, start: float
-    ) -> Grant | Refusal:
-        queue = self._queue
-        deadline = start + ask.max_wait
-        try:
-            while not seat.lost_for and await queue.turn(waiter, deadline - self._now()):
-                nudges = queue.nudges
-                if (answer := await self._take(waiter.claim)) is None:
-                    return self._grant(ask, waiter.claim, route, self._now() - start, name_of(block, route))
-                block, now = answer, self._now()
-                wait = block.wait if block.retry_after else 0
-                if self._is_hopeless(block, wait, deadline - now):
-                    return blocked(block, wait, now - start, route)
-                queue.hold(waiter, block, nudges)
-            line = waiter.flow.line if waiter.flow else None
-        finally:
-            queue.room.leave(seat)
-            queue.leave(waiter)
-        now, wait = self._now(), 0
-        if line:
-            block, wait = line.block, max(line.least_wait(waiter, now), _due_in(line, now))
-        if seat.lost_for:
-            return crowded_out(queue.room, seat.lost_for, block, wait, now - start)
-        return blocked(block, wait, now - start, route)
-
-    def _seat(self, ask: Ask, waiter: Waiter, block: Block, wait: float, route: Route) -> Seat | Refusal:
-        if self._is_hopeless(block, wait, ask.max_wait):
-            return blocked(block, wait, 0, route)
-        room, seat = self._queue.room, Seat(ask.tenant.name, ask.size, partial(wake, waiter))
-        return crowded_out(room, full, block, wait, 0) if (full := room.take(seat)) else seat
-
-    def _is_hopeless(self, block: Block, wait: float, time_left: float) -> bool:
-        if time_left <= 0 or block.reason in ("circuit_open", "state_unavailable", "over_budget"):
-            return True
-        # Calls in flight usually give most of their output caps back, long before the bucket would refill.
-        return wait > time_left and not (block.gate and block.gate.key in self._reserving)
-
-    def _grant(self, ask: Ask, claim: Claim, route: Route, waited: float, waited_for: str | None) -> Grant:
-        self.count_reserving(claim, 1)
-        return Grant(waited, waited_for, ask, claim, route, self._now())
+RefusalReason: TypeAlias = Literal[
+    "rate_limited",
+    "too_large",
+    "queue_full",
+    "paused",
+    "circuit_open",
+    "state_unavailable",
+    "over_budget",
+    "spend_unknown",
+]
 
 
-def _due_in(line: Line, now: float) -> float:
-    return line.due - now if line.block.retry_after else 0
+class AdmissionRequest(Struct):
+    lease: str  # `<request id>.<attempt>`
+    tenant: Tenant
+    user: str | None
+    model: Model
+    target: Target
+    upstream_model: str
+    input_tokens: int  # an estimate
+    output_cap: int | None  # all choices together; 0 for embeddings; None: the call has no cap
+    billed: bool  # False for count_tokens and the like: no tokens, and not the provider's request quota
+    batch: bool
+    size: int  # body bytes
+    first: bool  # no earlier attempt of this call was admitted
+    max_wait: float
+    is_stream: bool = False
+    is_last_resort: bool = False  # no other target can serve the call, so an open circuit does not hold it back
+    spender: Spender | None = None  # None: no budget applies
+    worst_case: Money = 0  # at this target's prices
+    least_cost: Money | None = None  # the smallest hold that will do where the worst case does not fit
+
+
+class Permit(Struct, eq=False):
+    waited: float
+    waited_for: str | None  # such as "provider openai rpm"
+    request: AdmissionRequest
+    claim: Reservation
+    route: TargetState
+    granted_at: float
+    settled: bool = False
+    unanswered: UnansweredAttempt | None = None  # until its first content
+    probe_timeout: float | None = None  # for the first content of a probe of a target that has stopped answering
+    exceeded_budgets: tuple[BudgetStatus, ...] = ()  # the budgets that only warn, and have reached their limits
+
+    @property
+    def held(self) -> Money:
+        """What the attempt may cost: its worst case, or less if it named a `least_cost` and a budget was short."""
+        return self.claim.held if self.claim.accounts else self.request.worst_case
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    reason: RefusalReason
+    limit: str  # such as "the 500 rpm of provider openai"
+    name: str  # such as "provider openai rpm". Like `waited_for`, it never holds a caller's text.
+    retry_after: float | None
+    waited: float
+    applies_to_all_targets: (
+        bool  # another target cannot help: the limit is the tenant's or the user's, or Redis is away
+    )
+    budget: BudgetStatus | None = None  # for "over_budget", whose `retry_after` runs to the reset
+    is_tenant_wide: bool = False  # the tenant's own rpm or concurrency, which no other body would pass either
+
+
+class AttemptResult(Struct, frozen=True):
+    usage: Usage | None  # reported or estimated; None: nothing was generated
+    reached: bool  # whether the provider received the request
+    health: HealthSignal
+    cost: Money = 0
+    upper_bound: Money = 0  # never taken to be below `cost`
+    may_go_on: bool = False  # the tenant's and user's slots stay with the call until its next attempt, or `booked`

@@ -1,15 +1,15 @@
 """Puts what kept a call out into words, and into a name for records and metrics."""
 
-from gateway.state.asks import Refusal
-from gateway.state.claims import Block
-from gateway.state.room import Measure, Room
-from gateway.state.routes import Route
+from gateway.state.admission import Refusal
+from gateway.state.limits.store import Blocker
+from gateway.state.limits.targets import TargetState
+from gateway.state.queue.capacity import QueueBound, QueueCapacity
 
 # For a wait that nobody can know, such as for a slot.
 _GUESSED_RETRY_AFTER = 1
 
 
-def name_of(block: Block, route: Route) -> str:
+def name_of(block: Blocker, route: TargetState) -> str:
     if block.gate:
         return block.gate.name
     if block.reason == "over_budget":
@@ -19,13 +19,13 @@ def name_of(block: Block, route: Route) -> str:
     return f"{route.label} {'circuit' if block.reason == 'circuit_open' else 'pause'}"
 
 
-def blocked(block: Block, wait: float, waited: float, route: Route) -> Refusal:
+def blocked(block: Blocker, wait: float, waited: float, route: TargetState) -> Refusal:
     name = name_of(block, route)
     if block.gate:
         retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
         gate = block.gate
         is_tenant_wide = gate.scope.startswith("tenant:") and gate.kind in ("rpm", "concurrency")
-        return Refusal("rate_limited", gate.words, name, retry_after, waited, gate.callers, None, is_tenant_wide)
+        return Refusal("rate_limited", gate.description, name, retry_after, waited, gate.callers, None, is_tenant_wide)
     if block.reason == "over_budget":
         return Refusal(block.reason, "a budget", name, None, waited, False)
     if block.reason == "state_unavailable":
@@ -38,8 +38,15 @@ def blocked(block: Block, wait: float, waited: float, route: Route) -> Refusal:
     return Refusal(block.reason, f"the pause that {route.owner} asked for", name, retry_after, waited, False)
 
 
-def crowded_out(room: Room, measure: Measure, block: Block, wait: float, waited: float) -> Refusal:
+def crowded_out(room: QueueCapacity, measure: QueueBound, block: Blocker, wait: float, waited: float) -> Refusal:
     """Another target may need no wait at all, unless the call was held up by its tenant's or user's limit."""
-    words = f"the {room.most(measure)} {measure} that may wait in the queue"
-    any_target = bool(block.gate and block.gate.callers)
-    return Refusal("queue_full", words, f"worker queued_{measure}", wait or _GUESSED_RETRY_AFTER, waited, any_target)
+    description = f"the {room.most(measure)} {measure} that may wait in the queue"
+    applies_to_all_targets = bool(block.gate and block.gate.callers)
+    return Refusal(
+        "queue_full",
+        description,
+        f"worker queued_{measure}",
+        wait or _GUESSED_RETRY_AFTER,
+        waited,
+        applies_to_all_targets,
+    )

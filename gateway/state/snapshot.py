@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from gateway.config.policy import Policy
 from gateway.model.clock import Clock
-from gateway.rules.health import EVERYONE, Health
-from gateway.state.circuits import CircuitBreaker
-from gateway.state.claims import Store
-from gateway.state.gates import Gate, GateKind, named_gates
-from gateway.state.routes import Route
+from gateway.rules.health import EVERYONE, HealthState
+from gateway.state.limits.circuit_breaker import CircuitBreaker
+from gateway.state.limits.rate_limits import LimitKind, RateLimit, named_limits
+from gateway.state.limits.store import LimitStore
+from gateway.state.limits.targets import TargetState
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class AdmissionStatus:
     """What one worker knows without asking Redis."""
 
     redis_up: bool | None  # None: the policy has no `state`
@@ -26,7 +26,7 @@ class Status:
 class LimitUse:
     provider: str
     model: str | None  # None: the provider's own limit
-    kind: GateKind
+    kind: LimitKind
     limit: int
     learned: bool
     used: float  # over `capacity` when there is a debt
@@ -45,19 +45,24 @@ class TargetHealth:
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
-    status: Status
+class AdmissionSnapshot:
+    status: AdmissionStatus
     limits: list[LimitUse]
     targets: list[TargetHealth]
 
 
 async def take_snapshot(
-    status: Status, policy: Policy, known_routes: Iterable[Route], store: Store, breaker: CircuitBreaker, clock: Clock
-) -> Snapshot:
+    status: AdmissionStatus,
+    policy: Policy,
+    known_routes: Iterable[TargetState],
+    store: LimitStore,
+    breaker: CircuitBreaker,
+    clock: Clock,
+) -> AdmissionSnapshot:
     routes = list(known_routes)
-    gates: dict[str, tuple[str, str | None, Gate]] = {}
+    gates: dict[str, tuple[str, str | None, RateLimit]] = {}
     for name, provider in policy.providers.items():
-        gates |= {gate.key: (name, None, gate) for gate in named_gates("provider", name, provider.limits)}
+        gates |= {gate.key: (name, None, gate) for gate in named_limits("provider", name, provider.limits)}
     for route in routes:
         for group in route.gates.values():
             gates |= {gate.key: (route.provider, route.model, gate) for gate in group if gate.scope == route.scope}
@@ -69,7 +74,7 @@ async def take_snapshot(
     ]
     targets = []
     for route, found in zip(routes, healths, strict=True):
-        health = found or Health()
+        health = found or HealthState()
         circuits, failures = health.circuits, breaker.failures_in_a_row(route.scope)
         next_probe = max(0, min(circuits.values()) - now) if circuits else None
         paused_for = max(0, health.paused_until - now)
@@ -77,4 +82,4 @@ async def take_snapshot(
         targets.append(
             TargetHealth(route.provider, route.model, failures, bool(circuits), next_probe, paused_for, tenants)
         )
-    return Snapshot(status, limits, targets)
+    return AdmissionSnapshot(status, limits, targets)

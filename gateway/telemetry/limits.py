@@ -4,8 +4,8 @@ import re
 
 from gateway.config.policy import Policy
 from gateway.model.record import Record
-from gateway.telemetry.labels import OTHER
-from gateway.telemetry.tally import key_of
+from gateway.telemetry.metrics.labels import OTHER
+from gateway.telemetry.metrics.series import key_of
 
 _NAME = re.compile(
     "(?P<scope>provider|tenant|each user|unnamed users|model) (?P<name>.*) "

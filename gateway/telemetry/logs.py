@@ -1,6 +1,8 @@
 """One JSON object per line on standard output, written by a thread so that a slow reader never stalls a call.
 
 On a terminal the same lines are written for people to read.
+
+A line of the JSON log as a person would want it.
 """
 
 import contextlib
@@ -21,8 +23,6 @@ from typing import Any
 
 import orjson
 
-from gateway.telemetry.terminal import readable
-
 MAX_WAITING_BYTES = 16 * 2**20
 CLOSE_TIMEOUT = 2.0
 _GATHER = 0.05
@@ -35,12 +35,12 @@ _FILE_WRITE = 2**18
 _request: ContextVar[list[str] | None] = ContextVar("request", default=None)
 
 
-def call_began(request_id: str) -> None:
+def bind_request_id(request_id: str) -> None:
     """Until the call's own line is written, lines from this task, and the tasks and threads it starts, carry the id."""
     _request.set([request_id])
 
 
-class Log(logging.Handler):
+class JsonLog(logging.Handler):
     """Lines that do not fit the queue are dropped and counted. The ledger does not depend on them."""
 
     def __init__(self, descriptor: int | None = None) -> None:
@@ -153,3 +153,39 @@ def _describe(error: BaseException) -> dict[str, Any]:
     frames = traceback.walk_tb(error.__traceback__)
     where = [f"{frame.f_globals.get('__name__')}:{line} in {frame.f_code.co_name}" for frame, line in frames]
     return {"exception": type(error).__name__, "frames": where}
+
+
+_COLOURS = {"info": 32, "warning": 33, "error": 31, "critical": 31}
+
+
+def readable(line: bytes, *, colour: bool) -> bytes:
+    entry = orjson.loads(line)
+    moment, level, event = datetime.fromisoformat(entry.pop("time")), entry.pop("level"), entry.pop("event")
+    if event == "call":
+        entry = _of_call(entry)
+    mark = f"\x1b[{_COLOURS.get(level, 0)}m{level:7}\x1b[0m" if colour else f"{level:7}"
+    fields = "".join(f" {_escaped(name)}={_shown(value)}" for name, value in entry.items() if value is not None)
+    return f"{moment.astimezone():%H:%M:%S} {mark} {_escaped(event)}{fields}\n".encode()
+
+
+def _of_call(record: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **{name: record[name] for name in ("outcome", "status", "error_code", "tenant", "model", "cache")},
+        "prompt": record["prompt"] and f"{record['prompt']}@{record['prompt_version']}",
+        "via": ",".join(attempt["provider"] for attempt in record["attempts"]) or None,
+        "ms": record["duration_ms"],
+        "tokens": f"{record['input_tokens']}+{record['output_tokens']}",
+        "cost": record["cost"],
+        "waited_for": record["waited_for"],
+        "request_id": record["request_id"],
+    }
+
+
+def _shown(value: object) -> str:
+    is_word = isinstance(value, str) and value and " " not in value and '"' not in value
+    return _escaped(str(value) if is_word else orjson.dumps(value).decode())
+
+
+def _escaped(text: str) -> str:
+    """A caller's text must not move the cursor or begin a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -8,9 +8,9 @@ import orjson
 
 from gateway.config.policy import Policy
 from gateway.model.record import Record
-from gateway.telemetry import catalogue
-from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.tally import key_of
+from gateway.telemetry.metrics import catalogue
+from gateway.telemetry.metrics.recorder import Metrics
+from gateway.telemetry.metrics.series import key_of
 
 if TYPE_CHECKING:
     from gateway.telemetry.tracing import Tracer

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
-from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.metrics.multiprocess import metrics_folder, new_run_id
+from gateway.telemetry.metrics.recorder import Metrics
 from gateway.telemetry.observers import Observers
-from gateway.telemetry.workers import folder_of, new_run
 
 if TYPE_CHECKING:
     from gateway.telemetry.tracing import Tracer
@@ -23,7 +23,9 @@ _LAST_EXPORT = 4.0
 async def open_observers(policy: Policy, data_dir: Path, run: str | None) -> AsyncIterator[Observers]:
     """`run` is the supervisor's, for one of several workers. Raises PolicyError."""
     tracer = _start_tracer(policy)
-    metrics = await asyncio.to_thread(Metrics, policy, run or new_run(), folder_of(data_dir, run) if run else None)
+    metrics = await asyncio.to_thread(
+        Metrics, policy, run or new_run_id(), metrics_folder(data_dir, run) if run else None
+    )
     del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
     try:
         yield Observers(metrics, tracer)

@@ -10,15 +10,15 @@ import httpx
 
 from gateway.config.policy import Provider
 from gateway.model.errors import CallError, gateway_error
-from gateway.rules.backoff import parse_duration
-from gateway.rules.health import Ending
+from gateway.rules.health import HealthSignal
+from gateway.rules.retries import parse_duration
 from gateway.upstream.headers import without_secrets
-from gateway.upstream.network import LocalFault
-from gateway.wire.documents import Document, as_object, as_objects, as_text, dump, parse
-from gateway.wire.errors import ErrorReport, is_overflow, read_error
+from gateway.upstream.network import LocalConnectError
+from gateway.wire.errors import ProviderErrorBody, is_overflow, read_error
+from gateway.wire.json import Document, as_object, as_objects, as_text, dump, parse
 
 
-class Remedy(Enum):
+class Recovery(Enum):
     NONE = auto()  # the caller's own mistake
     RETRY = auto()  # any target, this one included
     ELSEWHERE = auto()  # another target only
@@ -28,11 +28,11 @@ class Remedy(Enum):
 
 
 @dataclass(eq=False)
-class Failure(Exception):
+class AttemptFailure(Exception):
     error: CallError  # what the caller is told, if this is the last attempt
     code: str  # for the attempt's record
-    remedy: Remedy
-    health: Ending = "failed"
+    remedy: Recovery
+    health: HealthSignal = "failed"
     may_be_billed: bool = False
 
 
@@ -77,10 +77,10 @@ def from_status(
     *,
     sent_stops: bool,
     tokens: tuple[str, ...],
-) -> Failure:
+) -> AttemptFailure:
     if not 400 <= status <= 599:
         failure = unusable(provider, f"answered with status {status}, and redirects are not followed", billed=False)
-        failure.remedy = Remedy.ELSEWHERE
+        failure.remedy = Recovery.ELSEWHERE
         return failure
     raw = without_secrets(provider, raw, tokens)
     try:
@@ -92,45 +92,49 @@ def from_status(
     return _classify(provider, status, body, hint, sent_stops)
 
 
-def from_body(provider: Provider, body: Any, *, sent_stops: bool, tokens: tuple[str, ...]) -> Failure:
+def from_body(provider: Provider, body: Any, *, sent_stops: bool, tokens: tuple[str, ...]) -> AttemptFailure:
     """An error inside a 200."""
     body = parse(without_secrets(provider, dump(body), tokens))
     report = read_error(body)
     status = report.status or _STATUS_OF.get(report.code or "") or _STATUS_OF.get(report.type or "") or 502
     failure = _classify(provider, status, body, None, sent_stops)
     error = failure.error
-    if error.code is None and failure.remedy in (Remedy.RETRY, Remedy.ELSEWHERE):
+    if error.code is None and failure.remedy in (Recovery.RETRY, Recovery.ELSEWHERE):
         error.status, error.code, error.provider_body = 502, "provider_error", None
         error.message = f"Provider {provider.name} reported an error: {report.message or 'no reason given'}"
     return failure
 
 
-def from_network(provider: Provider, error: httpx.TransportError, *, billed: bool) -> Failure:
-    if isinstance(error, LocalFault):
+def from_network(provider: Provider, error: httpx.TransportError, *, billed: bool) -> AttemptFailure:
+    if isinstance(error, LocalConnectError):
         message = f"This worker could not connect to provider {provider.name}, because {error}. Try again."
-        return Failure(gateway_error("rate_limited", message, retry_after=1), "worker_full", Remedy.RETRY, "neutral")
+        return AttemptFailure(
+            gateway_error("rate_limited", message, retry_after=1), "worker_full", Recovery.RETRY, "neutral"
+        )
     if isinstance(error, httpx.ConnectTimeout):
         message = f"Connecting to provider {provider.name} timed out. Try again, or check its base_url."
-        return Failure(gateway_error("provider_timeout", message), "connect_timeout", Remedy.RETRY, "unreachable")
+        return AttemptFailure(
+            gateway_error("provider_timeout", message), "connect_timeout", Recovery.RETRY, "unreachable"
+        )
     if isinstance(error, httpx.ConnectError):
         message = f"Provider {provider.name} cannot be reached: {error}. Try again, or check its base_url."
-        return Failure(gateway_error("provider_error", message), "connect_failed", Remedy.RETRY, "unreachable")
+        return AttemptFailure(gateway_error("provider_error", message), "connect_failed", Recovery.RETRY, "unreachable")
     failure = unusable(provider, "broke off the connection before the answer was complete", billed=billed)
     failure.code = "connection_broken"
     return failure
 
 
-def no_credential(provider: Provider, why: str) -> Failure:
+def no_credential(provider: Provider, why: str) -> AttemptFailure:
     message = f"The gateway could not get a credential for provider {provider.name} ({why}). Tell its operator."
-    return Failure(gateway_error("provider_auth", message), "no_credential", Remedy.ELSEWHERE, "neutral")
+    return AttemptFailure(gateway_error("provider_auth", message), "no_credential", Recovery.ELSEWHERE, "neutral")
 
 
-def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> Failure:
+def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> AttemptFailure:
     error = gateway_error("provider_error", f"Provider {provider.name} {what_it_did}. Try again.")
-    return Failure(error, "unusable_reply", Remedy.RETRY, may_be_billed=billed)
+    return AttemptFailure(error, "unusable_reply", Recovery.RETRY, may_be_billed=billed)
 
 
-def timed_out(provider: Provider, timeout: str, seconds: float) -> Failure:
+def timed_out(provider: Provider, timeout: str, seconds: float) -> AttemptFailure:
     if timeout == "probe":
         message = f"Provider {provider.name} has stopped answering. Try again shortly."
     else:
@@ -139,11 +143,13 @@ def timed_out(provider: Provider, timeout: str, seconds: float) -> Failure:
             "Try again, ask for less, or have that timeout raised."
         )
     # The total also covers queueing and earlier attempts, so it says little about this target.
-    health: Ending = "neutral" if timeout == "total" else "timeout"
-    return Failure(gateway_error("provider_timeout", message), f"{timeout}_timeout", Remedy.ELSEWHERE, health, True)
+    health: HealthSignal = "neutral" if timeout == "total" else "timeout"
+    return AttemptFailure(
+        gateway_error("provider_timeout", message), f"{timeout}_timeout", Recovery.ELSEWHERE, health, True
+    )
 
 
-def _classify(provider: Provider, status: int, body: Any, hint: float | None, sent_stops: bool) -> Failure:
+def _classify(provider: Provider, status: int, body: Any, hint: float | None, sent_stops: bool) -> AttemptFailure:
     report = read_error(body)
     code = report.code or report.type or f"http_{status}"
     error = CallError(
@@ -159,45 +165,45 @@ def _classify(provider: Provider, status: int, body: Any, hint: float | None, se
     labels |= {as_text(detail.get("reason")) for detail in _details(report, "ErrorInfo")}
     if is_overflow(report.message, *labels):
         error.status = status if status < 500 else 400  # llama.cpp may say 500, which clients would repeat
-        return Failure(error, code, Remedy.LARGER_WINDOW, "neutral")
+        return AttemptFailure(error, code, Recovery.LARGER_WINDOW, "neutral")
     if labels & _OUT_OF_FUNDS or _OUT_OF_FUNDS_TEXT.match(report.message):
-        return Failure(error, code, Remedy.ELSEWHERE, "exhausted")
+        return AttemptFailure(error, code, Recovery.ELSEWHERE, "exhausted")
     if status == 402 and hint is None:  # OpenRouter also says this of one call that its credit cannot cover.
-        return Failure(error, code, Remedy.ELSEWHERE)
+        return AttemptFailure(error, code, Recovery.ELSEWHERE)
     if _is_daily_quota(report):
         error.retry_after = None  # the delay that Google states is not when the day ends
-        return Failure(error, "daily_quota", Remedy.ELSEWHERE, "exhausted")
+        return AttemptFailure(error, "daily_quota", Recovery.ELSEWHERE, "exhausted")
     bad_key = bool(labels & _BAD_CREDENTIAL or _BAD_KEY_TEXT.match(report.message))
     if status in (401, 403, 407) or bad_key:
         # The provider's own words stay out: they quote parts of the key. A caller can bring about a 403.
         message = f"Provider {provider.name} refused the gateway's credential ({status}). Tell the gateway's operator."
-        health: Ending = "failed" if status == 403 and not bad_key else "unreachable"
-        return Failure(gateway_error("provider_auth", message), code, Remedy.ELSEWHERE, health)
+        health: HealthSignal = "failed" if status == 403 and not bad_key else "unreachable"
+        return AttemptFailure(gateway_error("provider_auth", message), code, Recovery.ELSEWHERE, health)
     if labels & _NO_SUCH_MODEL or (status == 404 and _NO_SUCH_MODEL_TEXT.match(report.message)):
-        return Failure(error, code, Remedy.ELSEWHERE)
+        return AttemptFailure(error, code, Recovery.ELSEWHERE)
     if status in (413, 429) and report.message.startswith("Request too large"):
-        return Failure(error, code, Remedy.ELSEWHERE, "neutral")
+        return AttemptFailure(error, code, Recovery.ELSEWHERE, "neutral")
     if status in (402, 429, 498):
-        return Failure(error, code, Remedy.RETRY, "throttled")
+        return AttemptFailure(error, code, Recovery.RETRY, "throttled")
     if status == 408 or status >= 500 or "ModelStreamErrorException" in labels:
-        return Failure(error, code, Remedy.RETRY)
+        return AttemptFailure(error, code, Recovery.RETRY)
     # The model failed on this input, or Google does not serve the account's country or plan.
     if labels & {"ModelErrorException", "FAILED_PRECONDITION"}:
-        return Failure(error, code, Remedy.ELSEWHERE)
+        return AttemptFailure(error, code, Recovery.ELSEWHERE)
     if sent_stops and status in (400, 422) and _ABOUT_STOPS.search(f"{report.param} {report.message}"):
-        return Failure(error, code, Remedy.WITHOUT_STOPS, "neutral")
-    return Failure(error, code, Remedy.NONE, "neutral")
+        return AttemptFailure(error, code, Recovery.WITHOUT_STOPS, "neutral")
+    return AttemptFailure(error, code, Recovery.NONE, "neutral")
 
 
-def _delay_in(report: ErrorReport) -> float | None:
+def _delay_in(report: ProviderErrorBody) -> float | None:
     return next((parse_duration(as_text(detail.get("retryDelay"))) for detail in _details(report, "RetryInfo")), None)
 
 
-def _is_daily_quota(report: ErrorReport) -> bool:
+def _is_daily_quota(report: ProviderErrorBody) -> bool:
     violations = (it for detail in _details(report, "QuotaFailure") for it in as_objects(detail.get("violations")))
     return any("PerDay" in as_text(violation.get("quotaId")) for violation in violations)
 
 
-def _details(report: ErrorReport, kind: str) -> list[Document]:
+def _details(report: ProviderErrorBody, kind: str) -> list[Document]:
     details = as_objects(report.fields.get("details"))
     return [detail for detail in details if as_text(detail.get("@type")).endswith(f"google.rpc.{kind}")]

@@ -1,8 +1,8 @@
 """The format in which a provider is asked."""
 
 from gateway.config.policy import ApiName, Provider
-from gateway.wire.bridge import ProviderFormat
 from gateway.wire.translate.families import is_claude
+from gateway.wire.translate.translator import ProviderFormat
 
 _GENERATING = ("chat", "responses", "messages", "gemini")
 _BY_PREFERENCE: tuple[ProviderFormat, ...] = ("chat", "responses", "messages")

@@ -6,9 +6,9 @@ Both belong to the service and not to its API's format, so they are looked up by
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from gateway.config.addresses import split_url
 from gateway.config.caches import policy_cache
 from gateway.config.policy import AbandonedCalls, Target
+from gateway.config.urls import split_url
 from gateway.wire.model_rules import rules_for
 
 

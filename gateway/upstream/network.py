@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 
-class LocalFault(httpx.ConnectError):
+class LocalConnectError(httpx.ConnectError):
     """No connection could be opened for a reason within this worker, which says nothing about the provider."""
 
 

@@ -6,14 +6,14 @@ import msgspec
 
 from gateway.model.errors import invalid
 from gateway.model.usage import Usage
-from gateway.wire.api import Api
 from gateway.wire.body import Body
-from gateway.wire.documents import Document, as_count, as_object, is_count, parse
-from gateway.wire.reading import Reading
-from gateway.wire.request import Request, read_model
+from gateway.wire.endpoint import Endpoint
+from gateway.wire.json import Document, as_count, as_object, is_count, parse
+from gateway.wire.reply import ReplyInfo
+from gateway.wire.request import ParsedRequest, read_model
 
 
-class _Envelope(msgspec.Struct):
+class _EmbeddingsEnvelope(msgspec.Struct):
     """Leaves the vectors unparsed: a large batch holds millions of numbers."""
 
     data: list[msgspec.Raw] | None = None
@@ -22,18 +22,18 @@ class _Envelope(msgspec.Struct):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Envelope).decode
+_decode = msgspec.json.Decoder(_EmbeddingsEnvelope).decode
 
 
-class Embeddings(Api):
+class EmbeddingsEndpoint(Endpoint):
     name = "embeddings"
     path = "/embeddings"
 
-    def read_request(self, body: Body) -> Request:
+    def read_request(self, body: Body) -> ParsedRequest:
         model = read_model(body.fields)
         if type(body.fields.get("input")) not in (str, list):
             raise invalid("`input` must be a string, or a list of strings or of token ids.", "input")
-        return Request(body, model)
+        return ParsedRequest(body, model)
 
     def _parse_reply(self, raw: bytes) -> Any:
         try:
@@ -42,9 +42,9 @@ class Embeddings(Api):
             return parse(raw)
         return msgspec.structs.asdict(envelope) if envelope.data and not envelope.error else parse(raw)
 
-    def _meter(self, reply: Document, reading: Reading) -> bool:
+    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
         usage = as_object(reply.get("usage"))
         tokens = usage.get("prompt_tokens") or usage.get("total_tokens", usage.get("prompt_tokens"))
         if is_count(tokens):
-            reading.usage = Usage(input_tokens=as_count(tokens))
+            reply_info.usage = Usage(input_tokens=as_count(tokens))
         return type(reply.get("data")) is list and bool(reply["data"])

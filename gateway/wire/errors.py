@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.model.errors import CallError
-from gateway.wire.documents import Document, as_name, as_object, as_objects, as_text, dump
+from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump
 
 _MAX_MESSAGE = 8192
 
@@ -51,7 +51,7 @@ _TOO_LONG = "prompt is too long"
 
 
 @dataclass(frozen=True, slots=True)
-class ErrorReport:
+class ProviderErrorBody:
     message: str
     type: str | None
     code: str | None
@@ -60,7 +60,7 @@ class ErrorReport:
     fields: Document
 
 
-def read_error(body: Any) -> ErrorReport:
+def read_error(body: Any) -> ProviderErrorBody:
     """Accepts the nested and the flat form, a bare string, and any of them inside a list."""
     if type(body) is list:
         body = next(iter(as_objects(body)), None)
@@ -70,7 +70,7 @@ def read_error(body: Any) -> ErrorReport:
     text = message if type(message) is str else dump(message).decode()
     statuses = (_as_status(fields.get(name)) for name in ("status_code", "code", "status"))
     kind = as_name(fields.get("type"))
-    return ErrorReport(
+    return ProviderErrorBody(
         message=text[:_MAX_MESSAGE].encode(errors="replace").decode(),  # half an emoji could not be logged
         type=kind if kind not in (None, "error") else as_name(fields.get("status")),
         code=as_name(fields.get("code")),

@@ -65,4 +65,4 @@ def _identify(name: str) -> tuple[Family, tuple[int, int]] | None:
         return "gemini", families.gemini_version(name)
     if version := families.gpt_version(name):
         return "gpt", version
-    return ("o", families.CURRENT) if families.is_openais(name) else None
+    return ("o", families.CURRENT) if families.is_openai_model(name) else None

@@ -6,7 +6,7 @@ import msgspec
 
 from gateway.model.errors import invalid
 from gateway.wire.body import Body
-from gateway.wire.documents import Document
+from gateway.wire.json import Document
 
 MAX_MODEL_NAME = 256
 MAX_OUTPUT_CAP = 100_000_000
@@ -19,7 +19,7 @@ _GUARDED_FIELDS = frozenset(
 )
 
 
-class Request(msgspec.Struct, gc=False):
+class ParsedRequest(msgspec.Struct, gc=False):
     body: Body
     model: str
     stream: bool = False
@@ -29,7 +29,7 @@ class Request(msgspec.Struct, gc=False):
     wants_usage: bool = True
 
 
-class Outgoing(msgspec.Struct, gc=False):
+class AttemptSettings(msgspec.Struct, gc=False):
     """How one attempt differs from the caller's request."""
 
     model: str

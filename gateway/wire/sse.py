@@ -11,23 +11,23 @@ _CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     name: bytes  # empty if it has none
     data: bytes
 
 
 class EventTooLarge(Exception):
-    def __init__(self, earlier: list[Event]) -> None:
+    def __init__(self, earlier: list[StreamEvent]) -> None:
         self.earlier = earlier  # the whole events that came before it in the same piece
 
 
-class Framing(Protocol):
-    def feed(self, chunk: bytes) -> list[Event]: ...
+class EventParser(Protocol):
+    def feed(self, chunk: bytes) -> list[StreamEvent]: ...
 
-    def close(self) -> list[Event]: ...
+    def close(self) -> list[StreamEvent]: ...
 
 
-class Parser:
+class SseParser:
     """Takes a stream in any pieces, in time linear in its length. Comments, `id` and `retry` are dropped."""
 
     __slots__ = ("_after_cr", "_at_start", "_data", "_is_between_events", "_limit", "_line", "_name")
@@ -41,10 +41,10 @@ class Parser:
         self._at_start = True
         self._is_between_events = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[StreamEvent]:
         if one := self.as_one_event(chunk):
-            return [Event(one[1] or b"", one[2])]
-        events: list[Event] = []
+            return [StreamEvent(one[1] or b"", one[2])]
+        events: list[StreamEvent] = []
         self._is_between_events = False
         for line in self._whole_lines(chunk):
             if line:
@@ -52,7 +52,7 @@ class Parser:
                 self._read_field(line)
                 continue
             if self._data is not None:
-                events.append(Event(self._name, bytes(self._data)))
+                events.append(StreamEvent(self._name, bytes(self._data)))
             self._name, self._data = b"", None
         if self._line:
             self._check_size(self._line, events, len(_BOM) if self._at_start and self._line.startswith(_BOM) else 0)
@@ -64,12 +64,12 @@ class Parser:
         """The groups are its name and data, if the chunk is exactly one event. It then need not be fed."""
         return _ONE_EVENT(chunk) if self._is_between_events and _CR not in chunk and len(chunk) <= self._limit else None
 
-    def close(self) -> list[Event]:
+    def close(self) -> list[StreamEvent]:
         """Some servers leave out the blank line after their last event."""
         self._after_cr = False
         return self.feed(b"\n\n")
 
-    def _check_size(self, line: bytes | bytearray, earlier: list[Event], uncounted: int = 0) -> None:
+    def _check_size(self, line: bytes | bytearray, earlier: list[StreamEvent], uncounted: int = 0) -> None:
         if len(line) - uncounted + len(self._data or b"") > self._limit + len(b"data: "):
             raise EventTooLarge(earlier)
 
@@ -108,7 +108,7 @@ class Parser:
             self._name, self._data = b"error", line
 
 
-def frame(name: bytes, json: bytes) -> bytes:
+def encode_event(name: bytes, json: bytes) -> bytes:
     """A line break in JSON is only ever white space, and many clients expect an event's data on one line."""
     json = json.replace(b"\n", b" ")
     return b"event: %b\ndata: %b\n\n" % (name, json) if name else b"data: %b\n\n" % json

@@ -1,14 +1,17 @@
-"""The part of relaying a stream that every format shares."""
+"""The part of relaying a stream that every format shares.
+
+What a provider's stream shows of the work behind it, in any format. It bounds the cost of a call that ends early.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, as_text, parse
-from gateway.wire.progress import Progress
-from gateway.wire.reading import Reading, ReportedError, TruncatedReply, UnusableReply
-from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Framing, Parser
+from gateway.rules.estimate import most_tokens_in
+from gateway.wire.json import Document, as_object, as_objects, as_text, parse
+from gateway.wire.reply import ReplyInfo, ReportedError, TruncatedReply, UnusableReply
+from gateway.wire.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge, SseParser, StreamEvent
 
 _KEEP_ALIVES = (b"ping", b"keepalive")
 # These close a block or an item, which may be the answer's last. Only the next event tells.
@@ -29,16 +32,16 @@ class StreamRelay(ABC):
     Feed it until it is `over`. Then either it has a `failure`, or `ending` gives the caller's last bytes.
     """
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.progress = Progress()
+    def __init__(self, reply_info: ReplyInfo) -> None:
+        self.reply_info = reply_info
+        self.progress = StreamProgress()
         self.has_content = False  # whether anything has come beyond the events that open a stream
         self.ended = False  # the provider has finished
         self.stopped = False  # a stop sequence has ended the answer
         self.failure: ReportedError | UnusableReply | None = None
         self.events_sent = 0
         self.rewrite: Callable[[bytes], bytes] | None = None  # has the last word on each of the caller's events
-        self._parser: Framing = Parser()
+        self._parser: EventParser = SseParser()
         self._out: list[bytes] = []
         self._last_event = ""  # its type, leaving out keep-alives
 
@@ -49,7 +52,7 @@ class StreamRelay(ABC):
     @property
     def answer_finished(self) -> bool:
         """Whether the provider has finished every choice, so that at most its usage is still to come."""
-        return self.reading.finish_reason is not None
+        return self.reply_info.finish_reason is not None
 
     @property
     def may_be_finished(self) -> bool:
@@ -81,7 +84,7 @@ class StreamRelay(ABC):
         self._write_ending(usage)
         return self._take()
 
-    def _read(self, events: list[Event]) -> bytes:
+    def _read(self, events: list[StreamEvent]) -> bytes:
         for event in events:
             if self.ended:
                 break
@@ -95,7 +98,7 @@ class StreamRelay(ABC):
                 self.has_content, self.ended = had_content, False
         return self._take()
 
-    def _read_event(self, event: Event) -> None:
+    def _read_event(self, event: StreamEvent) -> None:
         try:
             document = parse(event.data)
         except ValueError:
@@ -115,13 +118,13 @@ class StreamRelay(ABC):
         elif event.data.strip() and event.name not in _KEEP_ALIVES:
             raise _BrokenEvent("sent an event that is not a JSON object")
 
-    def _meter_late(self, event: Event, document: Document) -> None:
+    def _meter_late(self, event: StreamEvent, document: Document) -> None:
         """The provider bills what has already arrived after a stop or an error. It must not rename the answer."""
-        names = self.reading.id, self.reading.model
+        names = self.reply_info.id, self.reply_info.model
         try:
             self._meter(event, document)
         finally:
-            self.reading.id, self.reading.model = names
+            self.reply_info.id, self.reply_info.model = names
 
     def _take(self) -> bytes:
         out = b"".join(map(self.rewrite, self._out) if self.rewrite else self._out)
@@ -130,11 +133,11 @@ class StreamRelay(ABC):
         return out
 
     @abstractmethod
-    def _meter(self, event: Event, document: Document) -> None:
+    def _meter(self, event: StreamEvent, document: Document) -> None:
         """Updates the reading, `has_content` and `ended`. Raises ReportedError."""
 
     @abstractmethod
-    def _pass_on(self, event: Event, document: Document) -> None:
+    def _pass_on(self, event: StreamEvent, document: Document) -> None:
         """Appends the caller's events to `_out`, and updates `stopped`."""
 
     @abstractmethod
@@ -143,3 +146,46 @@ class StreamRelay(ABC):
 
     @abstractmethod
     def _write_ending(self, usage: Usage) -> None: ...
+
+
+_RESPONSES_ANSWER_EVENTS = frozenset(
+    {"response.output_text.delta", "response.function_call_arguments.delta", "response.custom_tool_call_input.delta"}
+)
+
+
+class StreamProgress:
+    """Tells the answer, whose every token is in the stream, from reasoning, which may be summarised or left out."""
+
+    __slots__ = ("answer_tokens", "is_answering", "searches")
+
+    def __init__(self) -> None:
+        self.answer_tokens = 0  # the most that its text and its tool calls' arguments can have had so far
+        self.is_answering = False  # whether the latest event was a piece of those
+        self.searches = 0  # that the provider has begun; only Responses and Messages streams announce them
+
+    def note_event(self, kind: str, event: Document) -> None:
+        self.note_answer(_piece_of_answer(kind, event))
+        if kind == "response.output_item.added":
+            self.searches += as_object(event.get("item")).get("type") in ("web_search_call", "file_search_call")
+        elif kind == "content_block_start":
+            self.searches += as_object(event.get("content_block")).get("type") == "server_tool_use"
+
+    def note_answer(self, piece: str) -> None:
+        self.is_answering = bool(piece)
+        self.answer_tokens += most_tokens_in(piece)
+
+
+def _piece_of_answer(kind: str, event: Document) -> str:
+    if kind in _RESPONSES_ANSWER_EVENTS:
+        return as_text(event.get("delta"))
+    if kind in ("content_block_delta", "contentBlockDelta"):
+        delta = as_object(event.get("delta"))
+        return as_text(delta.get("text") or delta.get("partial_json") or as_object(delta.get("toolUse")).get("input"))
+    for choice in as_objects(event.get("choices")):
+        delta = as_object(choice.get("delta"))
+        functions = (as_object(call.get("function")) for call in as_objects(delta.get("tool_calls")))
+        return as_text(delta.get("content")) + "".join(as_text(function.get("arguments")) for function in functions)
+    for candidate in as_objects(event.get("candidates")):
+        parts = as_objects(as_object(candidate.get("content")).get("parts"))
+        return "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))
+    return ""

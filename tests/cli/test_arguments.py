@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from gateway.ledger.database import Database
+from gateway.ledger.db.database import Database
 from tests.config.policies import policy_text
 
 NOT_TEXT = "caf\udce9"  # how Python reads an argument typed in Latin-1

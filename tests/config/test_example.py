@@ -11,9 +11,9 @@ from hatchling.builders.wheel import WheelBuilder
 from jsonschema import Draft202012Validator
 
 from gateway.config import starter
-from gateway.config.example import DEMO_VARIABLES, example_policies
 from gateway.config.loader import load_policy
 from gateway.config.schema.json_schema import SCHEMA_FILE, json_schema_text
+from gateway.config.starter import DEMO_VARIABLES, example_policies
 from tests.config.policies import policy_text
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def test_the_wheel_holds_the_example(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
-    code = "from gateway.config.example import example_policies; print(example_policies())"
+    code = "from gateway.config.starter import example_policies; print(example_policies())"
     found = Path(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True, timeout=60).strip())
     assert found.is_relative_to(tmp_path)
     assert files_in(found) == files_in(example_policies())

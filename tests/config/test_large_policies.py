@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from gateway.config import faults as wording
-from gateway.rules.templates import sandbox
+from gateway.rules.prompts.templates import sandbox
 from tests.config.policies import policy_text
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from gateway.config.reload import PolicySource, RefusedReload
-from gateway.model.version import Content, Guard
+from gateway.model.version import GuardTolerances, VersionContent
 from tests.config.policies import policy_text
 
 TWO = {"1.9.0": {"system": "old"}, "1.10.0": {"system": "new"}}
@@ -24,8 +24,8 @@ def test_a_version_keeps_its_text_and_types(load):
     version |= {"parameters": {"temperature": 0, "presence_penalty": -0.5}, "fields": fields, "stop": "END"}
     content = load(one(version), HOME="/root").prompts["faq"].versions["1.0.0"].content
     parameters = {"temperature": 0, "presence_penalty": -0.5}
-    assert content == Content("echo ${HOME}", (("user", " $${x} "),), "m", parameters, fields, ("END",))
-    assert Content.from_text(content.to_text()) == content
+    assert content == VersionContent("echo ${HOME}", (("user", " $${x} "),), "m", parameters, fields, ("END",))
+    assert VersionContent.from_text(content.to_text()) == content
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -38,7 +38,12 @@ def test_a_file_is_the_same_version_however_it_was_saved(load, tmp_path, encodin
 
 @pytest.mark.parametrize(
     ("guard", "expected"),
-    [(True, Guard()), ({}, Guard()), (False, None), ({"p95": "150%", "cost": "off"}, Guard(p95=1.5, cost=None))],
+    [
+        (True, GuardTolerances()),
+        ({}, GuardTolerances()),
+        (False, None),
+        ({"p95": "150%", "cost": "off"}, GuardTolerances(p95=1.5, cost=None)),
+    ],
 )
 def test_a_guard_has_default_tolerances(load, guard, expected):
     assert load(one({}, guard=guard)).prompts["faq"].guard == expected

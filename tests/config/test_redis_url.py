@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.config.redis_url import parse_address
+from gateway.config.urls import parse_address
 from tests.config.policies import policy_text
 
 

@@ -6,8 +6,8 @@ import weakref
 import pytest
 import yaml
 
+from gateway.config.compile.incremental import CompileCache
 from gateway.config.compile.keys import hashed
-from gateway.config.compile.reuse import Reusable
 from gateway.config.faults import PolicyError
 from gateway.config.loader import load_policy
 from gateway.config.reload import PolicySource
@@ -100,7 +100,7 @@ def outcome(folder, environ, reusable=None):
     ],
 )
 def test_an_edit_and_its_undoing_end_as_a_fresh_load_does(folder, name, old, new):
-    reusable = Reusable()
+    reusable = CompileCache()
     before = outcome(folder, ENVIRON, reusable)
     edit(folder / name, old, new)
     assert (
@@ -112,20 +112,20 @@ def test_an_edit_and_its_undoing_end_as_a_fresh_load_does(folder, name, old, new
 
 @pytest.mark.parametrize("change", [{"RPM": "61"}, {"RPM": ""}, {"RPM": "\udcff"}, {"KEY": "short"}])
 def test_a_changed_variable_is_read_again(folder, change):
-    reusable = Reusable()
+    reusable = CompileCache()
     before = outcome(folder, ENVIRON, reusable)
     assert outcome(folder, ENVIRON | change, reusable) == outcome(folder, ENVIRON | change) != before
 
 
 def test_a_prompt_that_moves_to_another_file_says_so(folder):
-    reusable = Reusable()
+    reusable = CompileCache()
     load_policy(folder, ENVIRON, None, reusable)
     moved = (folder / "prompts.yaml").rename(folder / "moved.yaml")
     assert load_policy(folder, ENVIRON, None, reusable).prompts["plain"].versions["1.0.0"].defined_at == (str(moved), 3)
 
 
 def test_a_key_that_expires_between_two_loads_is_warned_of(folder, monkeypatch):
-    reusable = Reusable()
+    reusable = CompileCache()
     assert "expired" not in str(load_policy(folder, ENVIRON, None, reusable).warnings)
     monkeypatch.setattr(time, "time", lambda: 1e11)
     assert "expired" in str(load_policy(folder, ENVIRON, None, reusable).warnings)
@@ -146,14 +146,14 @@ async def test_a_reload_parses_and_compiles_only_what_has_changed(folder, monkey
 @pytest.mark.parametrize("written", [KEY, [{"key": KEY}], f"${{UNSET:-{KEY}}}", "${KEY}", [KEY, {"kye": 1}]])
 def test_no_key_is_kept_for_the_next_load(folder, written):
     edit(folder / "tenants.yaml", ', "${KEY}"', "")
-    load_policy(folder, ENVIRON, None, reusable := Reusable())
+    load_policy(folder, ENVIRON, None, reusable := CompileCache())
     (folder / "more.yaml").write_text(yaml.safe_dump({"tenants": {"more": {"keys": written}}}))
     outcome(folder, ENVIRON, reusable)
     assert reusable.tenants and KEY not in repr(reusable)
 
 
 def test_nothing_of_earlier_editions_piles_up(folder):
-    reusable, sizes, templates = Reusable(), set(), []
+    reusable, sizes, templates = CompileCache(), set(), []
     for number in range(5):
         (folder / f"more-{number - 1}.yaml").unlink(missing_ok=True)
         more = {"tenants": {f"t{number}": {"keys": []}}, "prompts": {"a": {"versions": {"1.0.0": {"system": number}}}}}
@@ -167,7 +167,7 @@ def test_nothing_of_earlier_editions_piles_up(folder):
 
 
 def test_a_fault_that_an_unset_variable_hid_is_reported_once_the_text_is_literal(folder):
-    reusable = Reusable()
+    reusable = CompileCache()
     edit(folder / "prompts.yaml", "model: other}}}", 'model: other}}, rollout: {version: "${V}", percent: 100}}')
     assert "is not set" in str(outcome(folder, ENVIRON, reusable))
     edit(folder / "prompts.yaml", "${V}", "$${V}")
@@ -175,7 +175,7 @@ def test_a_fault_that_an_unset_variable_hid_is_reported_once_the_text_is_literal
 
 
 def test_a_refused_edit_does_not_make_the_next_reload_start_afresh(folder):
-    reusable = Reusable()
+    reusable = CompileCache()
     old = load_policy(folder, ENVIRON, None, reusable)
     edit(folder / "tenants.yaml", "tenants:", "tennants:")
     assert "tennants" in str(outcome(folder, ENVIRON, reusable))

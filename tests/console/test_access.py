@@ -7,10 +7,10 @@ import pytest
 from gateway.config.compile.keys import hashed
 from gateway.config.policy import Key, Operator
 from gateway.console import sessions, throttle
-from gateway.ledger.errors import Unavailable
+from gateway.ledger.db.sqlite import FILE_NAME
+from gateway.ledger.errors import LedgerUnavailable
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.session_revocations import SessionRevocations
-from gateway.ledger.sqlite import FILE_NAME
 from tests.console import company
 from tests.console.visitor import Visitor
 from tests.deploy.servers import running_nginx
@@ -135,15 +135,15 @@ def test_behind_the_shipped_nginx_a_client_cannot_choose_its_address(gateway, tm
 
 
 def test_the_throttle_ends_and_cannot_be_dodged_by_claiming_addresses():
-    limits = throttle.Throttle()
+    limits = throttle.KeyThrottle()
     for n in range(throttle.PER_PEER):
-        limits.failed(throttle.client_of("10.0.0.1", f"192.0.2.{n}"), 0)
-    fresh = throttle.client_of("10.0.0.1", "192.0.2.250")
+        limits.failed(throttle.parse_client_address("10.0.0.1", f"192.0.2.{n}"), 0)
+    fresh = throttle.parse_client_address("10.0.0.1", "192.0.2.250")
     assert [limits.wait(fresh, now) for now in (1, throttle.WINDOW)] == [throttle.WINDOW - 1, 0]
-    assert limits.wait(throttle.client_of("10.0.0.2", ""), 1) == 0
-    assert throttle.client_of("10.0.0.1", "claimed, 192.0.2.9") == ("10.0.0.1", "192.0.2.9")
-    assert throttle.client_of("::ffff:100.0.0.1", "192.0.2.9") == ("100.0.0.1", "")
-    assert throttle.client_of("2001:db8::1", "") == throttle.client_of("2001:db8::2", "junk")
+    assert limits.wait(throttle.parse_client_address("10.0.0.2", ""), 1) == 0
+    assert throttle.parse_client_address("10.0.0.1", "claimed, 192.0.2.9") == ("10.0.0.1", "192.0.2.9")
+    assert throttle.parse_client_address("::ffff:100.0.0.1", "192.0.2.9") == ("100.0.0.1", "")
+    assert throttle.parse_client_address("2001:db8::1", "") == throttle.parse_client_address("2001:db8::2", "junk")
 
 
 def test_replicas_on_postgres_share_sessions_until_sign_out_or_the_keys_removal(tmp_path):
@@ -176,12 +176,12 @@ def test_replicas_on_postgres_share_sessions_until_sign_out_or_the_keys_removal(
 
 async def test_a_session_expires_and_outlasts_a_short_outage_of_the_ledger(tmp_path, monkeypatch):
     async def down(*_):
-        raise Unavailable("down")
+        raise LedgerUnavailable("down")
 
     key, clock, ledger = Key(Operator("maya", "admin"), digest=b"k"), [1000.0], Ledger(tmp_path, "USD")
     policy = SimpleNamespace(keys={key.digest: key})
     wall = SimpleNamespace(wall=lambda: clock[0])
-    store = sessions.Sessions(
+    store = sessions.SessionStore(
         SimpleNamespace(ledger=ledger, policy=policy, clock=wall, session_revocations=SessionRevocations())
     )
     await ledger.open()
@@ -191,10 +191,10 @@ async def test_a_session_expires_and_outlasts_a_short_outage_of_the_ledger(tmp_p
         with monkeypatch.context() as outage:
             outage.setattr(ledger, "read", down)
             assert await store.operator_of(token) == key.owner
-            with pytest.raises(Unavailable):
+            with pytest.raises(LedgerUnavailable):
                 await store.operator_of("another")
             clock[0] += 901
-            with pytest.raises(Unavailable):
+            with pytest.raises(LedgerUnavailable):
                 await store.operator_of(token)
         clock[0] = 1000 + sessions.LIFETIME
         assert await store.operator_of(token) is None

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.config.policy import Key, Operator, Policy
-from gateway.console.sessions import Sessions
-from gateway.ledger.errors import Unavailable
+from gateway.console.sessions import SessionStore
+from gateway.ledger.errors import LedgerUnavailable
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.session_revocations import SessionRevocations
 from tests.console.visitor import Visitor
@@ -37,7 +37,7 @@ class Company:
 
     def _reachable(self):
         if self.is_away:
-            raise Unavailable("away")
+            raise LedgerUnavailable("away")
         return self._ledger
 
     @asynccontextmanager
@@ -48,7 +48,7 @@ class Company:
 
         runtime = SimpleNamespace(ledger=self, clock=self, session_revocations=SessionRevocations())
         reload(*keys)
-        sessions = Sessions(runtime)
+        sessions = SessionStore(runtime)
         async with runtime.session_revocations.running(self, runtime.policy, self):
             yield SimpleNamespace(reload=reload, begin=sessions.begin, operator_of=sessions.operator_of)
 

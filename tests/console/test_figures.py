@@ -3,15 +3,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.console import words
-from gateway.console.chart import BASE, TOP, chart_of
+from gateway.console import formatting as words
+from gateway.console.chart import BASE, TOP, build_chart
 from gateway.console.reports.spend import overview, periods_to_compare
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.period import Period
-from gateway.ledger.reports.spend import Query
+from gateway.ledger.reports.spend import SpendQuery
 from gateway.model.money import to_money
-from gateway.rules.guard import Finding
-from gateway.rules.verdict import explain
+from gateway.rules.prompts.guard import Regression
+from gateway.rules.prompts.verdict import explain
 from tests.console.company import attempt, book, record
 
 
@@ -51,7 +51,7 @@ def test_only_days_that_are_over_are_compared(first, last, today, compared):
 @pytest.mark.parametrize("cost", [1, 7, 61, 999, 10**9, 123 * 10**18])
 def test_bars_are_to_scale_and_fit_the_chart(cost):
     days = {date(2030, 1, 1): [cost, 2 * cost, 0], date(2030, 1, 3): [cost, 0, 0]}
-    chart = chart_of(period("2030-01-01", "2030-01-03"), days)
+    chart = build_chart(period("2030-01-01", "2030-01-03"), days)
     (low, high), none, (same,) = (bar.segments for bar in chart.bars)
     assert none == []
     assert (low.top + low.height, high.top + high.height, high.height) == pytest.approx(
@@ -66,7 +66,7 @@ def test_bars_are_to_scale_and_fit_the_chart(cost):
     [(2_000_000, "130.0% above that of 1.0.0"), (0, "above that of 1.0.0, whose calls were free")],
 )
 def test_the_guard_gives_a_rise_in_cost_as_a_share(stable, words):
-    finding = Finding("cost", 4_600_000, stable, 0.2, 40, 50, 1200, 900, 0.0, 0.01)
+    finding = Regression("cost", 4_600_000, stable, 0.2, 40, 50, 1200, 900, 0.0, 0.01)
     assert explain(finding, "1.0.0") == f"its cost per call was {words}, over 1,200 calls by 40 users"
 
 
@@ -77,7 +77,7 @@ async def test_change_leaves_out_what_was_spent_today(tmp_path):
     await ledger.open()
     try:
         await book(ledger, [record(day, moments[day], attempts=[attempt(count, 0)]) for day, count in tokens.items()])
-        query = Query(period("2030-03-01", "2030-03-31"), ["tenant"])
+        query = SpendQuery(period("2030-03-01", "2030-03-31"), ["tenant"])
         found = await ledger.read(lambda db: overview(db, query, "tenant", now, {}))
     finally:
         await ledger.close()

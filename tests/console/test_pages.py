@@ -8,7 +8,7 @@ from decimal import ROUND_HALF_UP, Decimal
 import psutil
 import pytest
 
-from gateway.ledger.sqlite import FILE_NAME
+from gateway.ledger.db.sqlite import FILE_NAME
 from tests.console.company import FALLBACK_CALL, MARKUP, MARKUP_CALL
 from tests.console.visitor import Visitor, links_in, text_of
 from tests.support.gateway import Gateway, error_of, wait_for

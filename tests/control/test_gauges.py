@@ -3,10 +3,10 @@ from dataclasses import replace
 
 from gateway.config.policy import Tenant
 from gateway.control import gauges
-from gateway.pipeline.rollouts import Rollouts
-from gateway.state.budgets.terms import SpendSource
-from gateway.telemetry.catalogue import BUDGET_SPENT
-from gateway.telemetry.metrics import Metrics
+from gateway.pipeline.rollouts import RolloutState
+from gateway.state.budgets.types import SpendSource
+from gateway.telemetry.metrics.catalogue import BUDGET_SPENT
+from gateway.telemetry.metrics.recorder import Metrics
 from tests.state.bank import Bank, budget
 from tests.state.world import World
 from tests.support.virtual_time import VirtualLoop
@@ -36,8 +36,8 @@ class Scraped:
         bank = Bank(World(None))
         bank.configure()
         self.ledger, self.metrics = SlowLedger(), Metrics(bank.world.policy, "run")
-        traffic = await bank.world.add_worker(ledger=self.ledger)
-        self.policy, self.traffic, self.rollouts = bank.world.policy, traffic, Rollouts()
+        admission = await bank.world.add_worker(ledger=self.ledger)
+        self.policy, self.admission, self.rollouts = bank.world.policy, admission, RolloutState()
         self.reload(tenants)
         return self
 
@@ -46,7 +46,7 @@ class Scraped:
             name: (budget(10**9, tenant=name), budget(9, tenant=name, each="user")) for name in map(str, tenants)
         }
         self.policy = replace(self.policy, tenants={name: Tenant(name, budgets=budgets[name]) for name in budgets})
-        self.traffic.apply(self.policy)
+        self.admission.apply(self.policy)
 
     async def scrape(self):
         """The tenants that it shows, each of which has its right spend."""
@@ -78,7 +78,7 @@ async def test_budgets_stay_in_the_scrape_while_they_are_read_again_as_after_an_
     it = await Scraped().start(range(TENANTS))
     await it.scrape()
     await asyncio.sleep(TENANTS * SECONDS_A_READING)
-    it.traffic._accounts.worker.epoch = "another"
+    it.admission._accounts.worker.epoch = "another"
     assert await it.scrape() == list(range(TENANTS))
 
 

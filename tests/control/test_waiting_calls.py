@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.control import waiting_calls
-from gateway.ledger import drain
+from gateway.ledger.journal import shipper as drain
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.model.record import Record

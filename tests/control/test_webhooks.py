@@ -13,12 +13,12 @@ from aiohttp.test_utils import RawTestServer
 
 from gateway.config.policy import Webhook
 from gateway.control import webhooks as module
-from gateway.control.webhooks import Webhooks, alert_message
+from gateway.control.webhooks import WebhookSender, alert_message
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
 from gateway.model.money import to_money
 from gateway.model.secret import Secret
-from gateway.state.budgets.terms import Alert, Standing
+from gateway.state.budgets.types import BudgetAlert, BudgetStatus
 from gateway.upstream.http.pool import Pool
 from tests.state.world import eventually
 from tests.support.ports import free_port
@@ -55,7 +55,7 @@ async def receiver():
 @pytest.fixture
 async def webhooks():
     with closing(Pool()) as pool:
-        webhooks = Webhooks(pool, Clock())
+        webhooks = WebhookSender(pool, Clock())
         yield webhooks
         await webhooks.close()
 
@@ -127,11 +127,11 @@ def test_an_alert_names_the_budget_the_spend_and_the_reset():
     zone = ZoneInfo("Asia/Kolkata")
     budget = Budget("acme", to_money(2), "day", zone, each="user")
     start, end = (datetime(2031, 3, day, tzinfo=zone) for day in (4, 5))
-    standing = Standing(budget, "ann\nlee", to_money(2), to_money("1.7"), 0, to_money("0.3"), start, end)
-    event, text, fields = alert_message(Alert("id", standing, 80.0, False), "INR")
+    budget_status = BudgetStatus(budget, "ann\nlee", to_money(2), to_money("1.7"), 0, to_money("0.3"), start, end)
+    event, text, fields = alert_message(BudgetAlert("id", budget_status, 80.0, False), "INR")
     assert text == (
         "The daily budget of user ann lee of tenant acme has reached 80%: 1.7 of 2 INR is spent. "
         "It resets on 2031-03-05 at 00:00 (Asia/Kolkata)."
     )
     assert (event, fields["budget"], fields["spent"]) == ("budget.threshold", "acme/day/each=user", "1.7")
-    assert "has refused a call" in alert_message(Alert("id", standing, 100, True), "INR").text
+    assert "has refused a call" in alert_message(BudgetAlert("id", budget_status, 100, True), "INR").text

@@ -9,7 +9,7 @@ import yaml
 
 from gateway.config.loader import load_policy
 from gateway.ledger.ledger import CLOSE_TIMEOUT
-from gateway.server.worker import KEEP_ALIVE
+from gateway.server.process.worker import KEEP_ALIVE
 from tests.deploy.servers import DEPLOY, shipped
 from tests.support.prometheus import program
 

@@ -7,7 +7,7 @@ import time
 import pytest
 import yaml
 
-from gateway.server.supervisor import Supervisor
+from gateway.server.process.supervisor import Supervisor
 from tests.support.gateway import COMMAND, Gateway, wait_for
 from tests.support.policies import policy_for
 from tests.support.redis_server import RedisServer

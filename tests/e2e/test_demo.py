@@ -16,7 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import gateway
-from gateway.config.example import example_policies
+from gateway.config.starter import example_policies
 from tests.support.gateway import COMMAND, wait_for
 
 

@@ -8,7 +8,7 @@ import pytest
 from google import genai
 from google.genai import errors as google_errors
 
-from gateway.wire.translate.seals import MARK
+from gateway.wire.translate.signatures import WRAPPED_PREFIX
 from tests.support.gateway import Gateway, error_of
 from tests.support.policies import KEY, OTHER_KEY, PRICE, policy_for
 from tests.support.provider import PROVIDER_KEY, Provider, Says
@@ -141,7 +141,9 @@ def test_a_tool_conversation_of_two_turns(gateway, upstream, caller, target, str
         assert PROVIDER_KEY in str(heard.headers) and KEY not in str(heard.headers)
     calls, results = calls_and_results(spoken, heard.json)
     assert [call[0] for call in calls] == [result[0] for result in results] and len(calls) == 2
-    assert MARK not in heard.raw.decode() and heard.raw.count(SIGNATURE.encode()) == (not caller == spoken == "chat")
+    assert WRAPPED_PREFIX not in heard.raw.decode() and heard.raw.count(SIGNATURE.encode()) == (
+        not caller == spoken == "chat"
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

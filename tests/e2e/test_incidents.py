@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.control.incidents.offline import offline_desk
+from gateway.control.incidents.offline import offline_controls
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.overrides import read_unless
+from gateway.ledger.overrides import read_if_changed
 from tests.support.commands import command
 from tests.support.gateway import Gateway, error_of, wait_for
 from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for, zone_at_noon
@@ -67,8 +67,8 @@ def everywhere(site, probe, expected):
 
 def catch_up(site):
     """Waits until both replicas have applied the latest change, and not just an earlier one."""
-    with offline_desk(site.here.policy_file, site.here.data_dir, "test") as desk:
-        edition = asyncio.run(desk.books.read(lambda connection: read_unless(connection, known=None)))
+    with offline_controls(site.here.policy_file, site.here.data_dir, "test") as desk:
+        edition = asyncio.run(desk.books.read(lambda connection: read_if_changed(connection, known=None)))
     if edition.version:
         everywhere(
             site, lambda replica: edition.version in [n["version"] for n in replica.logged("overrides applied")], True

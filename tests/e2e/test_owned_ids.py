@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from gateway.pipeline.held_state import MOST_IDS
-from gateway.wire.translate.seals import Issuer
+from gateway.pipeline.provider_state.affinity import MAX_NAMED_IDS
+from gateway.wire.translate.signatures import SignatureCodec
 from tests.support.gateway import error_of, wait_for
 from tests.support.policies import KEY, OTHER_KEY, policy_for
 from tests.support.provider import HANG, Says
@@ -173,7 +173,7 @@ def test_ids_that_clients_make_up_or_servers_repeat_lock_nobody_out(serve, provi
 
 def test_a_signature_cannot_carry_a_bare_reference(serve, provider):
     gateway = serve(policy_for(provider.url, provider={"apis": ["responses"]}))
-    seal = Issuer("first", "responses").seal([{"id": new_id("rs_"), "summary": []}])
+    seal = SignatureCodec("first", "responses").seal([{"id": new_id("rs_"), "summary": []}])
     thought = {
         "role": "assistant",
         "content": [{"type": "thinking", "thinking": "", "signature": seal}, {"type": "text", "text": "a"}],
@@ -281,6 +281,6 @@ def test_known_ids_outlast_an_outage_and_unknown_ones_are_refused(launch, provid
 
 
 def test_too_many_ids_are_refused(serve, provider):
-    tool = {"type": "file_search", "vector_store_ids": [f"vs_{number}" for number in range(MOST_IDS + 1)]}
+    tool = {"type": "file_search", "vector_store_ids": [f"vs_{number}" for number in range(MAX_NAMED_IDS + 1)]}
     response = respond(serve(policy_for(provider.url)), tools=[tool])
     assert response.status_code == 400 and "more than 5,000 ids" in response.text

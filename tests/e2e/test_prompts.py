@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gateway.rules.rollout import bucket_of
+from gateway.rules.prompts.rollout import bucket_of
 from tests.support.gateway import COMMAND, error_of, wait_for
 from tests.support.policies import ADMIN_KEY, KEY, OTHER_KEY, policy_for
 from tests.support.provider import Provider

@@ -9,7 +9,7 @@ import yaml
 from typer.main import get_command
 
 from gateway.cli import app
-from gateway.telemetry.catalogue import ALL
+from gateway.telemetry.metrics.catalogue import ALL
 from grafana.generate import FOLDER, generate
 from tests.support.prometheus import RULES, program
 

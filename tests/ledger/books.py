@@ -11,11 +11,12 @@ import orjson
 import pytest
 from sqlalchemy import text
 
+from gateway.ledger import budget_spend as spent
 from gateway.ledger import ledger as ledger_module
-from gateway.ledger import postgres, spent, sqlite
+from gateway.ledger.db import postgres, sqlite
+from gateway.ledger.db.sqlite import FILE_NAME
 from gateway.ledger.period import Period
-from gateway.ledger.reports.spend import Query, spend_report
-from gateway.ledger.sqlite import FILE_NAME
+from gateway.ledger.reports.spend import SpendQuery, spend_report
 from gateway.model.record import AttemptRecord, Charge, Record
 from gateway.model.usage import Usage
 
@@ -80,11 +81,11 @@ async def rows(ledger, statement):
 
 
 def query(by="tenant", first="2026-03-01", last="2026-03-31", zone="UTC", **options):
-    return Query(Period(date.fromisoformat(first), date.fromisoformat(last), ZoneInfo(zone)), by, **options)
+    return SpendQuery(Period(date.fromisoformat(first), date.fromisoformat(last), ZoneInfo(zone)), by, **options)
 
 
 async def report_of(ledger, asked, now=None):
-    return await ledger.analyse(lambda db: spend_report(db, asked, now or datetime.now(UTC), {}))
+    return await ledger.read_report(lambda db: spend_report(db, asked, now or datetime.now(UTC), {}))
 
 
 async def costs(ledger, *arguments, **options):

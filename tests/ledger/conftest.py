@@ -4,7 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.ledger import appender, drain, postgres, sqlite
+from gateway.ledger.db import postgres, sqlite
+from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import writer as appender
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
 from tests.ledger.books import lengthen_waits

@@ -3,9 +3,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger.database import Database
-from gateway.ledger.journal import Position
-from gateway.ledger.store import Store
+from gateway.ledger.db.database import Database
+from gateway.ledger.journal.files import JournalPosition
+from gateway.ledger.journal.store import RecordStore
 from tests.ledger.books import (
     costs,
     drained,
@@ -96,9 +96,9 @@ async def test_a_newer_releases_journal_is_left_alone_and_reported_once(open_led
 
 async def test_a_commit_whose_answer_was_lost_counts_once_even_if_its_records_have_expired(ledger, data_dir):
     first, second = journal_line(b"F", "a", cost=1), journal_line(b"F", "b", cost=10)
-    store = Store(Database(data_dir), "USD", ZoneInfo("UTC"))
-    store.book("elsewhere", [first], Position(1, len(first)), None)
+    store = RecordStore(Database(data_dir), "USD", ZoneInfo("UTC"))
+    store.book("elsewhere", [first], JournalPosition(1, len(first)), None)
     sql(data_dir, "DELETE FROM calls")
-    store.book("elsewhere", [first, second], Position(1, len(first + second)), None)
+    store.book("elsewhere", [first, second], JournalPosition(1, len(first + second)), None)
     store.database.close()
     assert await costs(ledger) == {"acme": 11}

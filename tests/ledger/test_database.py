@@ -6,11 +6,11 @@ import pytest
 from sqlalchemy import inspect, text
 from sqlalchemy.exc import IntegrityError
 
-from gateway.ledger import migrations, schema
-from gateway.ledger.database import Database, revision_of
-from gateway.ledger.errors import LedgerError, Unavailable
+from gateway.ledger.db import migrations, schema
+from gateway.ledger.db.database import Database, revision_of
+from gateway.ledger.db.sqlite import FILE_NAME
+from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.sqlite import FILE_NAME
 from gateway.model.secret import Secret
 from tests.ledger.books import drained, finish, on_both, on_postgres, outcomes, rows
 
@@ -106,7 +106,7 @@ async def test_other_modules_write_in_one_transaction_and_cannot_write_while_rea
             connection.execute(schema.settings.insert(), {"name": n, "value": ""}) for n in names
         ]
 
-    with pytest.raises(Unavailable, match=r"read-?only"):
+    with pytest.raises(LedgerUnavailable, match=r"read-?only"):
         await ledger.read(add("a"))
     with pytest.raises(IntegrityError):
         await ledger.write(add("b", "currency"))
@@ -118,7 +118,7 @@ async def test_other_modules_write_in_one_transaction_and_cannot_write_while_rea
 async def test_a_query_that_runs_too_long_is_stopped_and_frees_its_thread(ledger):
     endless = text("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2e9) SELECT max(i) FROM n")
     for _ in range(2):
-        with pytest.raises(Unavailable):
+        with pytest.raises(LedgerUnavailable):
             await ledger.read(lambda connection: connection.scalar(endless), 0.05)
     assert await rows(ledger, "SELECT 1") == [(1,)]
 
@@ -132,7 +132,7 @@ async def test_stuck_reports_delay_neither_the_drain_nor_a_look_up(ledger, open_
         inside.release()
         release.wait(30)
 
-    reports = asyncio.gather(*(ledger.analyse(stuck) for _ in range(12)))
+    reports = asyncio.gather(*(ledger.read_report(stuck) for _ in range(12)))
     assert await asyncio.to_thread(inside.acquire, timeout=30)
     finish(ledger, "own")
     record = finish(other, "a")

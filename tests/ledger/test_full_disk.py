@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from gateway.ledger import appender, drain, reader
-from gateway.ledger.journal import Journal
+from gateway.ledger import offline as reader
+from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import writer as appender
+from gateway.ledger.journal.files import Journal
 from tests.ledger.books import (
     attempt,
     connect,
@@ -222,6 +224,6 @@ async def test_a_report_does_not_take_the_rest_of_the_reserve_for_missing_record
     disk.state = "full"
     finish(ledger, "a")
     await drained(ledger)
-    with reader.existing_ledger(data_dir, None, query().period.timezone) as store:
+    with reader.open_existing_ledger(data_dir, None, query().period.timezone) as store:
         [journal] = Journal.all_in(data_dir)
         assert store.position(journal.name) == journal.end()

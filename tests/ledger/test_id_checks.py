@@ -3,10 +3,10 @@
 import asyncio
 import threading
 
-from gateway.ledger.lane import THREADS
+from gateway.ledger.db.executor import THREADS
 from gateway.ledger.ledger import Ledger
-from gateway.pipeline import ownership
-from gateway.wire.held_context import Reference
+from gateway.pipeline.provider_state import ownership
+from gateway.wire.scan.references import Reference
 
 
 class NoNotes:

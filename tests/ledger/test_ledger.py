@@ -5,10 +5,13 @@ import threading
 
 import pytest
 
-from gateway.ledger import appender, drain, lookup, recent
 from gateway.ledger import ledger as ledger_module
+from gateway.ledger import ledger as recent
+from gateway.ledger import search as lookup
+from gateway.ledger.db.sqlite import FILE_NAME
 from gateway.ledger.errors import LedgerError
-from gateway.ledger.sqlite import FILE_NAME
+from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import writer as appender
 from tests.ledger.books import (
     attempt,
     begin,

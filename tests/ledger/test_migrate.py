@@ -12,9 +12,10 @@ import pytest
 from alembic import command as alembic
 from sqlalchemy import MetaData, inspect, select, text
 
-from gateway.ledger import migrations, reader, schema
-from gateway.ledger.database import Database, currency_of, revision_of
-from gateway.ledger.journal import Journal
+from gateway.ledger import offline as reader
+from gateway.ledger.db import migrations, schema
+from gateway.ledger.db.database import Database, currency_of, revision_of
+from gateway.ledger.journal.files import Journal
 from tests.ledger.books import gives_up_on_locks, on_both, on_postgres
 from tests.support.commands import command
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from gateway.config.collector import collector_paused
-from gateway.ledger.errors import LedgerError, Unavailable
-from gateway.ledger.journal import BATCH_BYTES, Journal
+from gateway.config.loader import collector_paused
+from gateway.ledger.budget_spend import SpendScope
+from gateway.ledger.errors import LedgerError, LedgerUnavailable
+from gateway.ledger.journal.files import BATCH_BYTES, Journal
 from gateway.ledger.ledger import Ledger
-from gateway.ledger.scope import Scope
 from gateway.model.secret import Secret
 from tests.ledger.books import costs, drained, finish, gives_up_on_locks, line, on_postgres, rows, until
 
@@ -56,13 +56,13 @@ async def test_a_gateway_starts_serves_and_restarts_while_the_database_is_down(s
         first = await open_ledger()
         record = finish(first, "a")
         assert await first.find("a", "acme") == record and not first.health().database_writable
-        with pytest.raises(Unavailable):
-            await first.spent(Scope(), 0, 2**32, False)
+        with pytest.raises(LedgerUnavailable):
+            await first.spent(SpendScope(), 0, 2**32, False)
         await first.close()
         second = await open_ledger()
         finish(second, "b")
     await drained(second)
-    assert await second.spent(Scope(), 0, 2**32, False) == 800_000
+    assert await second.spent(SpendScope(), 0, 2**32, False) == 800_000
     await second.close()
     assert await rows(await open_ledger(), "SELECT count(*) FROM calls") == [(2,)]
     assert server.password not in str([vars(record) for record in caplog.records])
@@ -87,7 +87,7 @@ async def test_a_server_that_never_answers_holds_up_neither_the_start_nor_the_st
 
 @on_postgres
 async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(server, ledger, monkeypatch):
-    monkeypatch.setattr("gateway.ledger.recent.MAX_BYTES", 100_000)
+    monkeypatch.setattr("gateway.ledger.ledger.MAX_BYTES", 100_000)
     record, held = line("ID", cost=1, error_code="x" * 10_000), []
     with server.down():
         await until(lambda: finish(ledger, "first", cost=1) and not ledger.health().database_writable)
@@ -103,7 +103,7 @@ async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(se
             monkeypatch.setattr(Journal, "read", note_and_read)
             await until(lambda: len(held) >= 10)
         assert max(held) < 2 * BATCH_BYTES < ledger.health().undrained_bytes / 10
-        with pytest.raises(Unavailable):
+        with pytest.raises(LedgerUnavailable):
             await ledger.find("r0", "acme")
     await drained(ledger)
     assert await costs(ledger) == {"acme": 2001}
@@ -116,7 +116,7 @@ async def test_records_wait_while_a_table_is_locked(server, ledger, url):
         blocker.execute("LOCK TABLE daily IN EXCLUSIVE MODE")
         finish(ledger, "a", cost=5)
         await until(lambda: not ledger.health().database_writable)
-        assert await ledger.spent(Scope(), 0, 2**32, False) == 5
+        assert await ledger.spent(SpendScope(), 0, 2**32, False) == 5
     await drained(ledger)
     assert await costs(ledger) == await costs(ledger, where={"user": None}) == {"acme": 5}
 

@@ -11,19 +11,19 @@ import yaml
 from sqlalchemy import text
 
 from gateway.config.reload import PolicySource
-from gateway.control import guard
-from gateway.control import prompts as control
-from gateway.control.guard import RolloutGuard
-from gateway.control.prompt_copies import FILE_NAME, PromptCopies
-from gateway.control.prompt_sync import PromptSync
-from gateway.ledger import bulk, migrations, schema
+from gateway.control.prompts import guard
+from gateway.control.prompts import jobs as control
+from gateway.control.prompts.guard import RolloutGuard
+from gateway.control.prompts.sync import FILE_NAME, PromptBackup, PromptSync
+from gateway.ledger.db import bulk, migrations, schema
 from gateway.ledger.errors import BadQuery, LedgerError
-from gateway.ledger.prompts import feedback, observations, rollbacks
+from gateway.ledger.prompts import observations, rollbacks
+from gateway.ledger.prompts import observations as feedback
 from gateway.ledger.prompts.report import PromptQuery, prompt_report
 from gateway.model.clock import Clock
-from gateway.pipeline.rollouts import Rollouts
-from gateway.rules import guard as rules
-from gateway.state.traffic import Traffic
+from gateway.pipeline.rollouts import RolloutState
+from gateway.rules.prompts import guard as rules
+from gateway.state.controller import AdmissionController
 from tests.ledger.books import drained, finish, on_both, on_postgres, rows, until
 from tests.support.policies import policy_for
 
@@ -40,10 +40,10 @@ def worker(tmp_path, open_ledger):
         faq = {"versions": {OLD: {"system": "old"}, NEW: {"system": text, **new}}, "rollout": rollout, "guard": True}
         (folder / "p.yaml").write_text(yaml.safe_dump(policy_for("http://127.0.0.1:1", prompts={"faq": faq})))
         source, posts = PolicySource(folder / "p.yaml"), []
-        it = SimpleNamespace(policy=source.current, ledger=await open_ledger(), rollouts=Rollouts(), clock=Clock())
+        it = SimpleNamespace(policy=source.current, ledger=await open_ledger(), rollouts=RolloutState(), clock=Clock())
         it.source, it.posts, it.faq = source, posts, source.current.prompts["faq"]
         alerts = SimpleNamespace(post=lambda _, event, text, fields: posts.append((event, fields)))
-        it.folder, it.sync = folder, PromptSync(it, alerts, PromptCopies(folder, None))
+        it.folder, it.sync = folder, PromptSync(it, alerts, PromptBackup(folder, None))
         # The guard's clock jumps ahead at each reading, so that it never waits before a pooled look.
         it.guard = RolloutGuard(it.ledger, Clock(itertools.count(0, 1000).__next__, time.time))
         await it.sync.run_once()
@@ -96,7 +96,9 @@ async def rolled_back(*workers, tenant="acme"):
 
 
 def report(worker, **options):
-    return worker.ledger.analyse(lambda db: prompt_report(db, worker.faq, PromptQuery("faq", **options), time.time()))
+    return worker.ledger.read_report(
+        lambda db: prompt_report(db, worker.faq, PromptQuery("faq", **options), time.time())
+    )
 
 
 @on_both
@@ -207,7 +209,7 @@ async def test_a_tenant_rolls_back_only_itself_even_under_the_user_names_of_anot
     new = await calls(one, NEW, 60, 2, tenant="hostile", **{} if harm == "votes" else harm)
     if harm == "votes":
         votes = [(record, True) for record in old] + [(record, False) for record in new]
-        await one.ledger.write(lambda db: [feedback.vote(db, *vote, time.time()) for vote in votes], 60)
+        await one.ledger.write(lambda db: [feedback.save_vote(db, *vote, time.time()) for vote in votes], 60)
     assert await rolled_back(one, tenant="hostile")
     assert await rows(one.ledger, "SELECT count(*) FROM guard_looks") == [(1,)]
     assert (one.rollouts.rolled_back, list(one.rollouts.rolled_back_by_tenant["faq"])) == ({}, ["hostile"])
@@ -323,7 +325,7 @@ async def test_a_pooled_look_at_10_000_tenants_reads_a_few_calls_of_each(worker)
 
     table = [row(f"t{n}", 1) for n in range(9_999)] + [row("flood", n) for n in range(2000)]
     await one.ledger.write(lambda db: bulk.insert(db, schema.prompt_calls, table), 60)
-    found = await one.ledger.analyse(lambda db: observations.pooled_evidence(db, one.faq, NEW, 0, 10_000), 60)
+    found = await one.ledger.read_report(lambda db: observations.pooled_evidence(db, one.faq, NEW, 0, 10_000), 60)
     quota = rules.calls_per_tenant(10_000)
     assert (len(found.candidate), len(found.stable)) == (9_999 + quota, quota)
 
@@ -364,7 +366,7 @@ async def test_a_call_has_one_vote_and_late_votes_are_judged(worker):
     old, new = await calls(one, OLD, 100), await calls(one, NEW, 50)
     assert not await rolled_back(one)
     votes = [(record, True) for record in old[:50] + new] + [(record, False) for record in new * 2]
-    await one.ledger.write(lambda db: [feedback.vote(db, *vote, time.time()) for vote in votes], 60)
+    await one.ledger.write(lambda db: [feedback.save_vote(db, *vote, time.time()) for vote in votes], 60)
     rows = (await report(one)).rows()
     assert [(row["rated_rate"], row["negative_feedback_rate"]) for row in rows] == [(1, 1), (0.5, 0)]
     await asyncio.sleep(0.11)  # the pause after a look at 50 calls
@@ -388,7 +390,7 @@ async def test_a_report_reads_only_the_latest_calls_and_says_so(worker):
 async def test_the_first_content_stored_wins_and_an_edit_is_alerted_on_once(worker):
     one, two = await worker(), await worker(text="edited")
     for it in (one, two):
-        it.rollouts.note_use("faq", it.faq.versions[NEW])
+        it.rollouts.record_use("faq", it.faq.versions[NEW])
     for it in (two, one):
         await it.sync.save_served()
     three = await worker()
@@ -412,7 +414,7 @@ async def test_control_outlasts_a_database_that_is_down(worker, server, monkeypa
     running = control.prompt_control(one, one.source, None, one.folder)
     with server.down():
         await running.__aenter__()
-        one.rollouts.note_use("faq", one.faq.versions[OLD])
+        one.rollouts.record_use("faq", one.faq.versions[OLD])
     try:
         await until(lambda: one.rollouts.rolled_back and not one.rollouts.unsaved)
     finally:
@@ -423,20 +425,20 @@ async def test_control_outlasts_a_database_that_is_down(worker, server, monkeypa
 @on_postgres
 async def test_a_worker_that_starts_with_no_database_follows_the_copies(worker, server, tmp_path, caplog):
     one, edited = await worker(), await worker(text="edited")
-    redis = Traffic(one.policy, one.clock)  # in memory, and shared by being the same object
-    running = PromptSync(one, None, PromptCopies(one.folder, redis))
+    redis = AdmissionController(one.policy, one.clock)  # in memory, and shared by being the same object
+    running = PromptSync(one, None, PromptBackup(one.folder, redis))
 
     async def followed(how):
         await change(one, how)
         await running.run_once()
 
     async def started(folder, shared):
-        edited.rollouts = Rollouts()
+        edited.rollouts = RolloutState()
         with pytest.raises(LedgerError):
-            await PromptSync(edited, None, PromptCopies(folder, shared)).run_once()
+            await PromptSync(edited, None, PromptBackup(folder, shared)).run_once()
         return edited.rollouts.rolled_back, edited.rollouts.as_served("faq", edited.faq.versions[NEW]).system({})
 
-    one.rollouts.note_use("faq", one.faq.versions[NEW])
+    one.rollouts.record_use("faq", one.faq.versions[NEW])
     await followed(rollbacks.roll_back)
     older = (one.folder / FILE_NAME).read_bytes()
     with server.down():
@@ -453,14 +455,14 @@ async def test_a_worker_that_starts_with_no_database_follows_the_copies(worker, 
 @on_postgres
 async def test_a_tenants_rollback_is_in_both_copies_and_outlives_an_older_releases_note(worker, server, tmp_path):
     one = await worker()
-    redis = Traffic(one.policy, one.clock)
+    redis = AdmissionController(one.policy, one.clock)
     await change(one, rollbacks.roll_back, tenant="acme")
-    await PromptSync(one, None, PromptCopies(one.folder, redis)).run_once()
+    await PromptSync(one, None, PromptBackup(one.folder, redis)).run_once()
 
     async def started(folder, shared):
-        one.rollouts = Rollouts()
+        one.rollouts = RolloutState()
         with pytest.raises(LedgerError):
-            await PromptSync(one, None, PromptCopies(folder, shared)).run_once()
+            await PromptSync(one, None, PromptBackup(folder, shared)).run_once()
         return is_off_for(one, "acme"), is_off_for(one, "globex")
 
     with server.down():
@@ -472,7 +474,7 @@ async def test_a_tenants_rollback_is_in_both_copies_and_outlives_an_older_releas
 @on_postgres
 async def test_a_worker_that_cannot_learn_of_rollbacks_serves_no_candidate_until_it_can(worker, server, tmp_path):
     one = await worker()
-    sync = PromptSync(one, None, PromptCopies(tmp_path, None))
+    sync = PromptSync(one, None, PromptBackup(tmp_path, None))
     with server.down(), pytest.raises(LedgerError):
         await sync.run_once()
     assert is_off_for(one, "acme")

@@ -5,15 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.control.prompt_copies import FILE_NAME, PromptCopies
-from gateway.control.prompt_sync import PromptSync
+from gateway.control.prompts.sync import FILE_NAME, PromptBackup, PromptSync
 from gateway.ledger.prompts import versions
 from gateway.model.clock import Clock
-from gateway.model.version import Content, Served
-from gateway.pipeline.rollouts import Rollouts
-from gateway.rules.rollout import BUCKETS, Prompt, Version
+from gateway.model.version import ServedContent, VersionContent
+from gateway.pipeline.rollouts import RolloutState
+from gateway.rules.prompts.rollout import BUCKETS, Prompt, PromptVersion
 
-VERSION = Version.of("1.0.0", Content("Hello"))
+VERSION = PromptVersion.of("1.0.0", VersionContent("Hello"))
 
 
 @pytest.fixture
@@ -22,11 +21,11 @@ def worker(ledger, tmp_path):
         names = [f"prompt-{n}" for n in range(count)]
         prompts = {name: Prompt(name, {"1.0.0": VERSION}, (("1.0.0", BUCKETS),)) for name in names}
         policy = SimpleNamespace(prompts=prompts, webhook=None)
-        it = SimpleNamespace(policy=policy, ledger=ledger, rollouts=Rollouts(), clock=Clock(lambda: 1, lambda: 1))
-        it.copies = PromptCopies(tmp_path, None)
+        it = SimpleNamespace(policy=policy, ledger=ledger, rollouts=RolloutState(), clock=Clock(lambda: 1, lambda: 1))
+        it.copies = PromptBackup(tmp_path, None)
         it.sync = PromptSync(it, None, it.copies)
         for name in names:
-            it.rollouts.note_use(name, VERSION)
+            it.rollouts.record_use(name, VERSION)
         await it.sync.run_once()
         return it
 
@@ -59,8 +58,8 @@ async def test_the_copy_follows_a_version_that_is_new_or_gives_way_and_is_otherw
     await it.sync.run_once()
     assert await it.copies.from_disk() is None
 
-    key, first = ("late", "1.0.0"), Served("digest", '{"system":"Stored first"}')
-    it.rollouts.note_use("late", VERSION)
+    key, first = ("late", "1.0.0"), ServedContent("digest", '{"system":"Stored first"}')
+    it.rollouts.record_use("late", VERSION)
     await it.sync.run_once()
     assert dict((await it.copies.from_disk()).served)[key].digest == VERSION.digest
 

@@ -5,7 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from gateway.ledger import appender, drain
+from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import writer as appender
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
 from tests.ledger.books import begin, finish, lengthen_waits

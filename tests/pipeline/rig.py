@@ -10,16 +10,16 @@ import yaml
 from sqlalchemy import NullPool, create_engine
 
 from gateway.config.loader import load_policy
-from gateway.ledger.schema import owned_ids
+from gateway.ledger.db.schema import owned_ids
 from gateway.model.clock import Clock
 from gateway.pipeline.call import Call
 from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
-from gateway.state.cache.store import Cache
-from gateway.state.traffic import Traffic
+from gateway.state.cache.store import ResponseCache
+from gateway.state.controller import AdmissionController
+from gateway.upstream.client import ProviderClient
 from gateway.upstream.network import ThroughHttpx
-from gateway.upstream.upstreams import Upstreams
-from gateway.wire.apis import APIS
+from gateway.wire.registry import ENDPOINTS
 from tests.support.policies import KEY
 from tests.support.provider import HANG, RESET, Heard
 from tests.support.replies import HELLO, fitting_reply
@@ -111,9 +111,15 @@ class Rig:
         router = respx.Router(assert_all_called=False)
         router.post(host__regex=r"\.invalid$").mock(side_effect=self._answer)
         clock = Clock(self.now, lambda: START + self.now())
-        upstreams = Upstreams(ThroughHttpx(httpx.MockTransport(router.async_handler)))
+        upstreams = ProviderClient(ThroughHttpx(httpx.MockTransport(router.async_handler)))
         self.runtime = Runtime(
-            compiled, upstreams, Traffic(compiled, clock), Cache(compiled, clock), self.books, self.books, clock
+            compiled,
+            upstreams,
+            AdmissionController(compiled, clock),
+            ResponseCache(compiled, clock),
+            self.books,
+            self.books,
+            clock,
         )
         self.runtime.chance = lambda: 0.5
 
@@ -129,7 +135,7 @@ class Rig:
 
         async def as_a_request():
             found = self.runtime.policy.find_key(key.encode())
-            call = Call(self.runtime, client, APIS[api], found, found.owner)
+            call = Call(self.runtime, client, ENDPOINTS[api], found, found.owner)
             await run(call)
             return self.books.finished[call.record.request_id]
 

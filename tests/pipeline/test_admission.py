@@ -79,7 +79,7 @@ async def test_large_calls_past_the_bytes_in_flight_are_shed_and_small_ones_pass
     calls = await asyncio.gather(*(gateway.call(padding="x" * size) for size in sizes))
     assert [call.status for call in calls] == [200, 200, 429, 200]
     assert calls[2].record["waited_for"] == "worker bytes_in_flight"
-    assert (await gateway.call(padding="x" * 260_000)).status == 200 and gateway.runtime.intake.body_bytes == 0
+    assert (await gateway.call(padding="x" * 260_000)).status == 200 and gateway.runtime.capacity.body_bytes == 0
 
 
 async def test_a_call_that_queued_for_a_target_that_was_then_disabled_moves_on(rig, monkeypatch):

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from gateway.rules.cache_key import request_key
-from gateway.rules.cache_text import normalised
+from gateway.rules.normalise import normalised
 from gateway.wire.body import Body
+from gateway.wire.scan.cache_key import request_key
 
 
 def key(fields, normalise="whitespace"):

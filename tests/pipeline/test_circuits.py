@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from gateway.upstream.network import LocalFault
+from gateway.upstream.network import LocalConnectError
 from tests.pipeline.rig import FIRST, SECOND, THIRD
 from tests.support.policies import KEY, OTHER_KEY, policy_for
 from tests.support.provider import HANG, Says
@@ -42,7 +42,7 @@ def policy_with_four_targets():
 
 
 async def open_circuits(gateway):
-    return [target.provider for target in (await gateway.runtime.traffic.snapshot()).targets if target.circuit_open]
+    return [target.provider for target in (await gateway.runtime.admission.snapshot()).targets if target.circuit_open]
 
 
 async def test_a_circuit_opens_probes_and_closes(rig):
@@ -168,7 +168,7 @@ async def test_whichever_target_recovers_first_is_found(rig):
 
 async def test_the_workers_own_trouble_does_not_count_against_a_provider(rig):
     gateway = rig(policy_for(FIRST))
-    gateway.script("first", LocalFault("it has run out of sockets"))
+    gateway.script("first", LocalConnectError("it has run out of sockets"))
     calls = await steadily(gateway, 20, 0.1)
     assert {call.error for call in calls} == {(429, "rate_limited")} and "out of sockets" in calls[0].text
     assert await open_circuits(gateway) == []

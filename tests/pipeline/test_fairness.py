@@ -43,7 +43,7 @@ async def test_unfinished_uploads_leave_slots_for_other_tenants(rig, reads):
     await asyncio.sleep(1)
     assert statuses(await asyncio.gather(*(send(gateway, upload=1, key=OTHER_KEY) for _ in range(8)))) == [200] * 8
     assert statuses(await asyncio.gather(*uploads)) == [200] * 81 + [429] * 19
-    assert (gateway.runtime.intake.calls, gateway.runtime.intake.body_bytes) == (0, 0)
+    assert (gateway.runtime.capacity.calls, gateway.runtime.capacity.body_bytes) == (0, 0)
 
 
 async def test_the_only_tenant_has_the_whole_worker(rig, reads):

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.model.errors import CallError
-from gateway.pipeline.options import Options, read_options
+from gateway.pipeline.options import CallOptions, read_options
 
-NAMES = list(Options.__slots__)
+NAMES = list(CallOptions.__slots__)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["id", "version", ""]), inner),

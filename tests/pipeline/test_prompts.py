@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from gateway.rules.rollout import bucket_of
+from gateway.rules.prompts.rollout import bucket_of
 from tests.pipeline.rig import FIRST
 from tests.support.policies import OTHER_KEY, policy_for
 

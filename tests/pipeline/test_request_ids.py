@@ -1,6 +1,6 @@
 import re
 
-from gateway.pipeline.request_ids import new_request_id
+from gateway.pipeline.call import new_request_id
 
 
 def test_ids_differ_within_a_millisecond_and_sort_by_time():

@@ -64,7 +64,7 @@ async def test_a_timeout_that_queueing_caused_opens_no_circuit(rig):
     gateway.script("first", says_json(chat_body(), before=10))
     calls = await asyncio.gather(*(gateway.call(gateway={"priority": "batch"}) for _ in range(400)))
     assert {call.status for call in calls} == {200, 429, 504}
-    assert not (await gateway.runtime.traffic.snapshot()).targets[0].circuit_open
+    assert not (await gateway.runtime.admission.snapshot()).targets[0].circuit_open
 
 
 @pytest.mark.parametrize("trouble", [RESET, HANG])

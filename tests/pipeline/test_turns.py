@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from gateway.pipeline.caller import CallerLeft
+from gateway.pipeline.downstream import ClientDisconnected
 from tests.pipeline.rig import FIRST
 from tests.support.policies import policy_for
 
@@ -16,10 +16,10 @@ async def test_calls_that_end_at_any_turn_leave_nothing_and_pay_only_if_they_wer
         for _ in range(turns):
             await asyncio.sleep(0)
         for call in list(gateway.runtime.calls):
-            call.interrupt(CallerLeft())
+            call.interrupt(ClientDisconnected())
         records = [call.record for call in await calls]
         assert sum(record["cost"] != "0" for record in records) == len(gateway.heard)
         assert not any(record["queued_ms"] for record in records)
-        assert (gateway.runtime.taking_turns, gateway.runtime.intake.body_bytes) == (0, 0)
+        assert (gateway.runtime.taking_turns, gateway.runtime.capacity.body_bytes) == (0, 0)
         outcomes |= {(record["outcome"], len(record["attempts"]), record["usage_source"]) for record in records}
     assert {("cancelled", 0, "none"), ("cancelled", 1, "none"), ("ok", 1, "reported")} <= outcomes

@@ -9,16 +9,16 @@ import pytest
 from gateway.model.errors import CallError
 from gateway.model.money import format_money
 from gateway.pipeline.call import Call
-from gateway.pipeline.estimate import cost_bound, explain_bound, measure
-from gateway.pipeline.identify import identify
 from gateway.pipeline.models import choose_model
-from gateway.pipeline.restrictions import allowed_routes, check_restrictions
-from gateway.pipeline.routes import find_routes
+from gateway.pipeline.phases.estimate import cost_bound, estimate_input, explain_bound
+from gateway.pipeline.phases.guardrails import allowed_routes, check_guardrails
+from gateway.pipeline.phases.parse import parse
+from gateway.pipeline.phases.route import find_routes
 from gateway.pipeline.threads import tenant_thread_lock
-from gateway.wire.apis import APIS
 from gateway.wire.body import Body
-from gateway.wire.documents import dump
-from gateway.wire.premiums import may_ask_for_long_cache
+from gateway.wire.json import dump
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.scan.premiums import may_ask_for_long_cache
 from tests.pipeline.rig import FIRST, Client
 from tests.support.pdfs import encoded, pdf
 from tests.support.policies import KEY, policy_for
@@ -42,11 +42,11 @@ def prepared(rig):
         prompt = {"input": "Hello"} if api in ("responses", "embeddings") else {"messages": HELLO}
         key = runtime.policy.find_key(KEY.encode())
         call = Call(
-            runtime, Client(dump({"model": "chat", **prompt, **fields}), headers or {}), APIS[api], key, key.owner
+            runtime, Client(dump({"model": "chat", **prompt, **fields}), headers or {}), ENDPOINTS[api], key, key.owner
         )
-        await identify(call, call.caller.body)
-        await measure(call)
-        check_restrictions(call)
+        await parse(call, call.caller.body)
+        await estimate_input(call)
+        check_guardrails(call)
         choose_model(call)
         return call, allowed_routes(call, find_routes(call))[0]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.rules.backoff import backoff, parse_duration, retry_hint
+from gateway.rules.retries import backoff, parse_duration, retry_hint
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC).timestamp()
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.rules.buckets import Bucket
+from gateway.rules.rate_limits import TokenBucket
 
 RATE, CAPACITY = 100, 500
 
@@ -9,7 +9,7 @@ RATE, CAPACITY = 100, 500
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.floats(0, 10), st.integers(1, 2000)), max_size=30), st.floats(0, 0.25))
 def test_the_wait_is_exact_and_keeps_every_stretch_under_the_rate(calls, lag):
-    bucket, now, taken = Bucket(0, 0, RATE), 0, []
+    bucket, now, taken = TokenBucket(0, 0, RATE), 0, []
     for gap, cost in calls:
         now += gap
         bucket.refill(RATE, now)

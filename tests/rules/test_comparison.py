@@ -2,8 +2,8 @@ import json
 import random
 
 from gateway.model.observation import Observation
-from gateway.rules.comparison import compare
-from gateway.rules.verdict import verdict
+from gateway.rules.prompts.comparison import compare
+from gateway.rules.prompts.verdict import verdict
 
 
 def call(version, user, duration=100, **fields):

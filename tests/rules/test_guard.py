@@ -5,11 +5,11 @@ import pytest
 
 from bench.rollouts import ROUGH, Tenants, World, rollout, rollout_among_tenants
 from gateway.model.observation import Observation
-from gateway.model.version import Guard
-from gateway.rules.guard import Look, is_widespread, judge, judge_pooled
-from gateway.rules.statistics import chance_of_excess
+from gateway.model.version import GuardTolerances
+from gateway.rules.prompts.guard import GuardSchedule, is_widespread, judge, judge_pooled
+from gateway.rules.prompts.statistics import chance_of_excess
 
-FIRST_LOOK = Look(0, 40)
+FIRST_LOOK = GuardSchedule(0, 40)
 
 
 def calls(users, each=1, **fields):
@@ -29,27 +29,30 @@ def calls(users, each=1, **fields):
     ],
 )
 def test_each_measure_is_watched_unless_it_is_off(worse, measure):
-    assert judge(calls(30, **worse), calls(300), Guard(), FIRST_LOOK).measure == measure
-    assert judge(calls(30, **worse), calls(300), replace(Guard(), **{measure: None}), FIRST_LOOK) is None
+    assert judge(calls(30, **worse), calls(300), GuardTolerances(), FIRST_LOOK).measure == measure
+    assert judge(calls(30, **worse), calls(300), replace(GuardTolerances(), **{measure: None}), FIRST_LOOK) is None
 
 
 def test_a_version_at_its_tolerance_stays():
-    assert judge(calls(3000, duration_ms=1200, cost=1200), calls(3000), Guard(), FIRST_LOOK) is None
+    assert judge(calls(3000, duration_ms=1200, cost=1200), calls(3000), GuardTolerances(), FIRST_LOOK) is None
 
 
 @pytest.mark.parametrize(("duration", "is_worse"), [(4, False), (51, False), (52, True)])
 def test_a_few_milliseconds_are_no_slowdown_however_quick_the_stable_version_is(duration, is_worse):
-    assert bool(judge(calls(100, duration_ms=duration), calls(300, duration_ms=1), Guard(), FIRST_LOOK)) == is_worse
+    assert (
+        bool(judge(calls(100, duration_ms=duration), calls(300, duration_ms=1), GuardTolerances(), FIRST_LOOK))
+        == is_worse
+    )
 
 
 def test_there_is_no_verdict_under_thirty_users_on_either_side():
-    assert judge(calls(29, 100, outcome="error"), calls(300), Guard(), FIRST_LOOK) is None
-    assert judge(calls(300, outcome="error"), calls(29, 100), Guard(), FIRST_LOOK) is None
+    assert judge(calls(29, 100, outcome="error"), calls(300), GuardTolerances(), FIRST_LOOK) is None
+    assert judge(calls(300, outcome="error"), calls(29, 100), GuardTolerances(), FIRST_LOOK) is None
 
 
 def test_a_stable_version_that_fails_fast_and_free_is_not_cheaper():
     stable = calls(300) + calls(300, 40, outcome="error", cost=0, duration_ms=1)
-    assert judge(calls(300), stable, Guard(), FIRST_LOOK) is None
+    assert judge(calls(300), stable, GuardTolerances(), FIRST_LOOK) is None
 
 
 def small_tenants(count, users, **fields):
@@ -63,10 +66,10 @@ RUINOUS = [{"outcome": "error"}, {"duration_ms": 10**6, "cost": 10**12, "vote": 
 @pytest.mark.parametrize("harm", HARMS)
 def test_no_single_tenant_brings_about_a_pooled_verdict(harm):
     candidate, stable = small_tenants(40, 2), small_tenants(40, 10)
-    assert judge_pooled(candidate + calls(200, 5, tenant="x", **harm), stable, Guard(), FIRST_LOOK) is None
+    assert judge_pooled(candidate + calls(200, 5, tenant="x", **harm), stable, GuardTolerances(), FIRST_LOOK) is None
     # Nor by making the stable version look better than the others find it.
     candidate, stable = small_tenants(40, 2, **harm), small_tenants(40, 10, **harm)
-    assert judge_pooled(candidate, stable + calls(2000, tenant="x"), Guard(), FIRST_LOOK) is None
+    assert judge_pooled(candidate, stable + calls(2000, tenant="x"), GuardTolerances(), FIRST_LOOK) is None
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -75,14 +78,14 @@ def test_no_single_tenant_brings_about_a_pooled_verdict(harm):
 def test_no_single_tenant_prevents_a_pooled_verdict(harm, ruin, on_both_versions):
     candidate = small_tenants(40, 2, **harm) + calls(500, 2, tenant="x", **ruin if on_both_versions else {})
     stable = small_tenants(40, 10) + calls(500, 2, tenant="x", **ruin)
-    assert judge_pooled(candidate, stable, Guard(), FIRST_LOOK)
+    assert judge_pooled(candidate, stable, GuardTolerances(), FIRST_LOOK)
 
 
 def test_a_first_message_that_many_tenants_share_is_one_user():
     def task(bucket, cost):
         return [call._replace(user=f"bucket {bucket}") for call in small_tenants(100, 1, cost=cost)]
 
-    assert judge_pooled(task(1, 5000), task(9000, 1000), Guard(), FIRST_LOOK) is None
+    assert judge_pooled(task(1, 5000), task(9000, 1000), GuardTolerances(), FIRST_LOOK) is None
 
 
 def test_two_tenants_are_enough_unless_they_could_be_the_false_alarms_of_many():
@@ -92,7 +95,7 @@ def test_two_tenants_are_enough_unless_they_could_be_the_false_alarms_of_many():
 def test_all_looks_together_stay_within_the_allowance():
     seen = spent = 0
     while seen < 10**7:
-        look = next(look for news in range(10, 1001, 330) if (look := Look(seen, news)).is_due)
+        look = next(look for news in range(10, 1001, 330) if (look := GuardSchedule(seen, news)).is_due)
         seen, spent = seen + look.news, spent + look.allowance
     assert 0.99 < spent < 1
 

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.model.money import format_money, to_money
-from gateway.model.rates import FREE, Rates
+from gateway.model.money import FREE, Rates, format_money, to_money
 from gateway.model.usage import COUNTS, SideCall, Usage
 from gateway.rules.prices import PriceList, Tariff, bill, worst_case
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.rules.rate_headers import read_quotas
+from gateway.rules.rate_limits import read_quotas
 
 
 def requests(limit, remaining, reset=""):

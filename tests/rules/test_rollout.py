@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from gateway.rules.rollout import Prompt, bucket_of, version_order
+from gateway.rules.prompts.rollout import Prompt, bucket_of, version_order
 
 USERS = [f"u{n}" for n in range(10_000)]
 
@@ -13,7 +13,9 @@ def on_candidate(name, buckets):
 
 
 def test_processes_agree_on_buckets():
-    code = "from gateway.rules.rollout import bucket_of; print(*(bucket_of('faq', f'u{n}') for n in range(10000)))"
+    code = (
+        "from gateway.rules.prompts.rollout import bucket_of; print(*(bucket_of('faq', f'u{n}') for n in range(10000)))"
+    )
     for seed in "12":
         printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
         assert list(map(int, printed.split())) == [bucket_of("faq", user) for user in USERS]

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.rules.templates import BadTemplate, BadVariables, compile_template
+from gateway.rules.prompts.templates import BadTemplate, BadVariables, compile_template
 
 
 @pytest.mark.parametrize(

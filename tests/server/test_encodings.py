@@ -4,7 +4,7 @@ import random
 import pytest
 
 from gateway.model.errors import CallError
-from gateway.server.encodings import MOST_PARTS, decode, zstd
+from gateway.server.encodings import MAX_PARTS, decode, zstd
 
 pytestmark = pytest.mark.parametrize(("name", "compress"), [(b"gzip", gzip.compress), (b"zstd", zstd.compress)])
 
@@ -31,6 +31,6 @@ def test_a_body_that_is_cut_or_has_a_tail_is_refused(name, compress):
 
 
 def test_endless_empty_parts_are_refused(name, compress):
-    assert decode(compress(b"") * MOST_PARTS, name, 100) == b""
+    assert decode(compress(b"") * MAX_PARTS, name, 100) == b""
     with pytest.raises(CallError, match="Compress it in one"):
-        decode(compress(b"") * (MOST_PARTS + 1), name, 100)
+        decode(compress(b"") * (MAX_PARTS + 1), name, 100)

@@ -4,7 +4,7 @@ import platform
 import psutil
 import pytest
 
-from gateway.server import heap
+from gateway.server.process import tuning as heap
 from tests.state.world import eventually
 
 

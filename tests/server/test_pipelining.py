@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import uvicorn
 
-from gateway.server.caller import HttpCaller
-from gateway.server.connection import MAX_WAITING, Connection
-from gateway.server.listener import listen
+from gateway.server.downstream import AsgiDownstream
+from gateway.server.process.connection import MAX_WAITING, GuardedConnection
+from gateway.server.process.listener import listen
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
 WHOLE = b"5\r\nfirst\r\n4\r\nlast\r\n0\r\n\r\n"
@@ -19,13 +19,13 @@ async def line():
     """Each answer stops halfway until `go_on` is set."""
     go_on, left, sizes_read = asyncio.Event(), asyncio.Event(), asyncio.Queue()
 
-    class Heard(Connection):
+    class Heard(GuardedConnection):
         def data_received(self, data):
             super().data_received(data)
             sizes_read.put_nowait(len(data))
 
     async def app(scope, receive, send):
-        caller = HttpCaller(scope)
+        caller = AsgiDownstream(scope)
         await caller.read_body(1000)
         caller.when_left(left.set)
         caller.start(200, {})

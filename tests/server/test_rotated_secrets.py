@@ -13,9 +13,9 @@ import yaml
 from gateway.config.reload import PolicySource
 from gateway.server import services
 from gateway.server.app import create_app
-from gateway.server.connection import Connection
-from gateway.server.listener import address_of, listen
-from gateway.telemetry.logs import Log
+from gateway.server.process.connection import GuardedConnection
+from gateway.server.process.listener import address_of, listen
+from gateway.telemetry.logs import JsonLog
 from tests.state.world import eventually
 from tests.support import provider as scripted
 from tests.support.policies import ADMIN_KEY, KEY, policy_for
@@ -62,12 +62,14 @@ async def test_a_rotated_secret_is_no_longer_reachable(tmp_path, monkeypatch, wi
     old, new, file, listener = secrets.token_hex(8), secrets.token_hex(8), tmp_path / "p.yaml", listen("127.0.0.1", 0)
     with scripted.Provider(fitting_reply) as provider:
         write_policy(file, provider.url, old)
-        source, log = PolicySource(file, {}), Log()
+        source, log = PolicySource(file, {}), JsonLog()
         async with (
             services.open_runtime(source, tmp_path / "data", log, 1) as runtime,
             httpx.AsyncClient(base_url=address_of(listener), trust_env=False, timeout=60) as client,
         ):
-            config = uvicorn.Config(create_app(runtime), http=Connection, ws="none", lifespan="off", log_config=None)
+            config = uvicorn.Config(
+                create_app(runtime), http=GuardedConnection, ws="none", lifespan="off", log_config=None
+            )
             serving = asyncio.create_task((server := uvicorn.Server(config)).serve([listener]))
 
             async def call(path="/v1/chat/completions", **fields):

@@ -7,8 +7,9 @@ import pytest
 import uvicorn
 
 from gateway.model.errors import CallError
-from gateway.server import caller, connection
-from gateway.server.listener import listen
+from gateway.server import downstream as caller
+from gateway.server.process import connection
+from gateway.server.process.listener import listen
 from tests.pipeline.rig import FIRST, Client, Rig
 from tests.support.policies import policy_for
 from tests.support.provider import Says
@@ -22,7 +23,7 @@ async def connect(monkeypatch):
     caller_left = asyncio.Event()
 
     async def app(scope, receive, send):
-        client = caller.HttpCaller(scope)
+        client = caller.AsgiDownstream(scope)
         try:
             await client.read_body(1000)
         except CallError as error:
@@ -40,7 +41,7 @@ async def connect(monkeypatch):
         return reader, writer, caller_left
 
     listener, writers = listen("127.0.0.1", 0), []
-    server = uvicorn.Server(uvicorn.Config(app, http=connection.Connection, lifespan="off", log_config=None))
+    server = uvicorn.Server(uvicorn.Config(app, http=connection.GuardedConnection, lifespan="off", log_config=None))
     serving = asyncio.create_task(server.serve([listener]))
     yield open_connection
     for writer in writers:

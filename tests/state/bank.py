@@ -12,9 +12,9 @@ from gateway.config.policy import Tenant
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
 from gateway.model.secret import Secret
-from gateway.state.asks import Grant, Result
+from gateway.state.admission import AttemptResult, Permit
 from gateway.state.budgets import reader
-from gateway.state.budgets.terms import Spender, SpendSource
+from gateway.state.budgets.types import Spender, SpendSource
 from tests.state.world import eventually
 
 UTC = ZoneInfo("UTC")
@@ -155,18 +155,18 @@ class Bank:
 
     async def admit(self, worst_case, on=None, max_wait=0, after=None, least_cost=None, **who):
         """`after` is the call's earlier attempt."""
-        worker, spender = on or self.world.workers[0], after.ask.spender if after else self.spender(**who)
-        ask = self.world.ask(spender.tenant, spender=spender, worst_case=worst_case, max_wait=max_wait)
-        ask.least_cost = least_cost
-        ask.lease = after.ask.lease + "1" if after else f"req{next(self._numbers)}.0"
-        verdict = await worker.admit(ask)
-        if isinstance(verdict, Grant):
-            self._calls.setdefault(ask.lease.split(".")[0], (worker, []))
+        worker, spender = on or self.world.workers[0], after.request.spender if after else self.spender(**who)
+        request = self.world.request(spender.tenant, spender=spender, worst_case=worst_case, max_wait=max_wait)
+        request.least_cost = least_cost
+        request.lease = after.request.lease + "1" if after else f"req{next(self._numbers)}.0"
+        verdict = await worker.admit(request)
+        if isinstance(verdict, Permit):
+            self._calls.setdefault(request.lease.split(".")[0], (worker, []))
         return verdict
 
-    async def grant(self, worst_case, **options):
+    async def permit(self, worst_case, **options):
         verdict = await self.admit(worst_case, **options)
-        assert isinstance(verdict, Grant), verdict
+        assert isinstance(verdict, Permit), verdict
         return verdict
 
     async def enqueue(self, worst_case, on=None, max_wait=1000, **who):
@@ -178,36 +178,36 @@ class Bank:
         assert not task.done(), task.result()
         return task
 
-    def worker_of(self, grant):
-        return self._calls[grant.ask.lease.split(".")[0]][0]
+    def worker_of(self, permit):
+        return self._calls[permit.request.lease.split(".")[0]][0]
 
-    def settle(self, grant, cost, upper_bound=0):
-        worker, attempts = self._calls[grant.ask.lease.split(".")[0]]
+    def settle(self, permit, cost, upper_bound=0):
+        worker, attempts = self._calls[permit.request.lease.split(".")[0]]
         attempts.append((cost, upper_bound))
-        worker.settle(grant, Result(None, True, "ok", cost, upper_bound))
+        worker.settle(permit, AttemptResult(None, True, "ok", cost, upper_bound))
 
-    def finish(self, grant, cost=None, upper_bound=0):
+    def finish(self, permit, cost=None, upper_bound=0):
         if cost is not None:
-            self.settle(grant, cost, upper_bound)
-        request_id = grant.ask.lease.split(".")[0]
+            self.settle(permit, cost, upper_bound)
+        request_id = permit.request.lease.split(".")[0]
         worker, attempts = self._calls.pop(request_id)
         for attempt in attempts:
-            self.journals[worker].add(grant.ask.spender, *attempt)
-        worker.booked(request_id)
+            self.journals[worker].add(permit.request.spender, *attempt)
+        worker.note_recorded(request_id)
 
-    def lose(self, grant, cost):
+    def lose(self, permit, cost):
         """What the ledger books for a call of a dead worker."""
-        worker, attempts = self._calls.pop(grant.ask.lease.split(".")[0])
-        self.journals[worker].waiting += [(grant.ask.spender, one[0], max(one)) for one in (*attempts, (cost, 0))]
+        worker, attempts = self._calls.pop(permit.request.lease.split(".")[0])
+        self.journals[worker].waiting += [(permit.request.spender, one[0], max(one)) for one in (*attempts, (cost, 0))]
 
     async def spend(self, cost, **options):
-        self.finish(await self.grant(cost, **options), cost)
+        self.finish(await self.permit(cost, **options), cost)
         await self.world.sync()
 
     async def balance(self, index=0, on=None, **who):
         await self.world.sync()
-        standing = (await (on or self.world.workers[0]).standings(self.tenant, **who))[index]
-        return standing.spent, standing.held
+        budget_status = (await (on or self.world.workers[0]).budget_statuses(self.tenant, **who))[index]
+        return budget_status.spent, budget_status.held
 
     async def becomes(self, expected, **options):
         async with asyncio.timeout(20):
@@ -225,11 +225,11 @@ class Bank:
     async def usable(self, worker, most, **who):
         """How much the worker would let its calls hold now."""
         grants = []
-        while isinstance(verdict := await self.admit(most, worker, least_cost=1, **who), Grant):
+        while isinstance(verdict := await self.admit(most, worker, least_cost=1, **who), Permit):
             grants.append(verdict)
-        for grant in grants:
-            self.finish(grant, 0)
-        return sum(grant.held for grant in grants)
+        for permit in grants:
+            self.finish(permit, 0)
+        return sum(permit.held for permit in grants)
 
     async def beat(self, seconds=2):
         """Moves on in time, with a heartbeat of each worker that can reach Redis."""
@@ -237,7 +237,7 @@ class Bank:
         await self.world.advance(seconds)
         for _ in range(2 if self.world.url else 0):  # The second time, each has heard the others.
             for worker in self.world.workers:
-                await worker._store._redis.ask(worker._store._session._beat)
+                await worker._store._redis.request(worker._store._session._beat)
                 worker._store.on_beat()
                 await worker.recall("anything")
         await self.world.hear_notices()

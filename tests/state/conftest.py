@@ -2,9 +2,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from gateway.state.budgets import alerts, door, reader
+from gateway.state.budgets import alerts, reader
+from gateway.state.budgets import reserve as door
 from gateway.state.cache import link
-from gateway.state.redis import batcher, connector, session, store
+from gateway.state.limits import redis as store
+from gateway.state.redis import batcher, session
+from gateway.state.redis import connection as connector
 from tests.state.world import Partition, World
 from tests.support.redis_server import RedisServer
 

@@ -6,8 +6,9 @@ import random
 
 import pytest
 
-from gateway.state.asks import Grant
-from gateway.state.budgets import door, reader
+from gateway.state.admission import Permit
+from gateway.state.budgets import reader
+from gateway.state.budgets import reserve as door
 from tests.state.bank import Replicas, budget
 from tests.state.world import eventually
 
@@ -26,31 +27,31 @@ class FaultyRun:
     async def call(self):
         async def admit(worker, user, worst_case):
             verdict = await self.bank.admit(worst_case, on=worker, user=user, least_cost=1 + worst_case // 50)
-            if isinstance(verdict, Grant):
+            if isinstance(verdict, Permit):
                 self.flying.append(verdict)
                 most = dict(self.spent)
-                for grant in self.flying:
-                    most[grant.ask.spender.user] += grant.held
+                for permit in self.flying:
+                    most[permit.request.spender.user] += permit.held
                 assert sum(most.values()) <= LIMIT and most[user] <= USER_LIMIT
 
         sizes = [self.chance.choice((300, 3000, 3000, LIMIT)) for _ in range(3)]
         await asyncio.gather(*(admit(self.any_worker(), self.chance.choice(USERS), size) for size in sizes))
 
     async def finish(self):
-        for grant in self.chance.sample(self.flying, min(3, len(self.flying))):
-            self.end(grant, self.bank.finish)
+        for permit in self.chance.sample(self.flying, min(3, len(self.flying))):
+            self.end(permit, self.bank.finish)
 
-    def end(self, grant, book):
-        self.flying.remove(grant)
-        book(grant, cost := grant.held * self.chance.choice((0, 1, 3, 10)) // 10)
-        self.spent[grant.ask.spender.user] += cost
+    def end(self, permit, book):
+        self.flying.remove(permit)
+        book(permit, cost := permit.held * self.chance.choice((0, 1, 3, 10)) // 10)
+        self.spent[permit.request.spender.user] += cost
 
     async def restart(self):
         worker, is_killed = self.any_worker(), self.chance.random() < 0.6
         if is_killed:
             await self.bank.kill(worker)
-        for grant in [grant for grant in self.flying if self.bank.worker_of(grant) is worker]:
-            self.end(grant, self.bank.lose if is_killed else self.bank.finish)
+        for permit in [permit for permit in self.flying if self.bank.worker_of(permit) is worker]:
+            self.end(permit, self.bank.lose if is_killed else self.bank.finish)
         self.bank.journals[worker].lags = False
         if not is_killed:
             await self.bank.stop(worker)

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from gateway.model.secret import Secret
 from gateway.rules.periods import period_at
-from gateway.state.asks import Grant
+from gateway.state.admission import Permit
 from tests.state.bank import Bank, budget, moment, total_of
 from tests.state.world import World
 
@@ -51,25 +51,25 @@ class History(RuleBasedStateMachine):
         value = spender.user if cap.each else None
         start, end = period_at(spender.at, cap.per, cap.timezone)
 
-        def counts(grant):
-            other = grant.ask.spender
+        def counts(permit):
+            other = permit.request.spender
             return start <= other.at < end and (not cap.each or other.user == value)
 
         spent = total_of(self.bank.books.records, "acme", cap.each, value, start, end)
-        spent += sum(cost for grant, cost in self.retried if counts(grant))
-        return spent, sum(grant.ask.worst_case for grant in self.flying if counts(grant))
+        spent += sum(cost for permit, cost in self.retried if counts(permit))
+        return spent, sum(permit.request.worst_case for permit in self.flying if counts(permit))
 
     async def try_admit(self, worker, worst_case, spender, after=None):
         await self.world.sync()
         fits = all(sum(self.truth(cap, spender)) + worst_case <= cap.limit for cap in BUDGETS)
         verdict = await self.bank.admit(worst_case, on=worker, after=after, user=spender.user)
-        assert isinstance(verdict, Grant) == fits
+        assert isinstance(verdict, Permit) == fits
         if fits:
             self.flying.append(verdict)
         return fits
 
-    def forget_attempts_of(self, grant):
-        self.retried = [one for one in self.retried if one[0].ask.spender is not grant.ask.spender]
+    def forget_attempts_of(self, permit):
+        self.retried = [one for one in self.retried if one[0].request.spender is not permit.request.spender]
 
     def worker(self, pick):
         return self.world.workers[pick % len(self.world.workers)]
@@ -83,13 +83,15 @@ class History(RuleBasedStateMachine):
     @rule(pick=picks, percent=percents, retries=st.booleans())
     def settle(self, pick, percent, retries):
         async def work():
-            grant = self.flying.pop(pick % len(self.flying))
-            self.bank.settle(grant, cost := grant.ask.worst_case * percent // 100)
-            self.retried.append((grant, cost))
-            worker = self.bank.worker_of(grant)
-            if not (retries and await self.try_admit(worker, grant.ask.worst_case, grant.ask.spender, grant)):
-                self.bank.finish(grant)
-                self.forget_attempts_of(grant)
+            permit = self.flying.pop(pick % len(self.flying))
+            self.bank.settle(permit, cost := permit.request.worst_case * percent // 100)
+            self.retried.append((permit, cost))
+            worker = self.bank.worker_of(permit)
+            if not (
+                retries and await self.try_admit(worker, permit.request.worst_case, permit.request.spender, permit)
+            ):
+                self.bank.finish(permit)
+                self.forget_attempts_of(permit)
 
         self.run(work())
 
@@ -101,7 +103,7 @@ class History(RuleBasedStateMachine):
                 await asyncio.sleep(0)
             task.cancel()
             [verdict] = await asyncio.gather(task, return_exceptions=True)
-            if isinstance(verdict, Grant):
+            if isinstance(verdict, Permit):
                 self.bank.finish(verdict, 0)
             await self.world.sync()
 
@@ -111,10 +113,10 @@ class History(RuleBasedStateMachine):
     def crash(self, pick, percent):
         async def work():
             await self.bank.kill(dead := self.worker(pick))
-            for grant in [grant for grant in self.flying if self.bank.worker_of(grant) is dead]:
-                self.flying.remove(grant)
-                self.bank.lose(grant, grant.ask.worst_case * percent // 100)
-                self.forget_attempts_of(grant)
+            for permit in [permit for permit in self.flying if self.bank.worker_of(permit) is dead]:
+                self.flying.remove(permit)
+                self.bank.lose(permit, permit.request.worst_case * percent // 100)
+                self.forget_attempts_of(permit)
             self.bank.journals[dead].drain()
             await self.bank.add_worker(data_dir=self.bank.journals[dead].folder)
 
@@ -141,8 +143,8 @@ class History(RuleBasedStateMachine):
                 for worker in self.world.workers:
                     # After a kill or a loss, it takes a reading to know what was spent. No figure is too low meanwhile.
                     for _ in range(20):
-                        standings = await worker.standings(self.bank.tenant, user=user)
-                        if (figures := [(one.spent, one.held) for one in standings]) == truths:
+                        budget_statuses = await worker.budget_statuses(self.bank.tenant, user=user)
+                        if (figures := [(one.spent, one.held) for one in budget_statuses]) == truths:
                             break
                         assert all(map(ge, map(sum, figures), map(sum, truths))) or not worker._store.budgets.is_ready
                         await self.bank.beat()

@@ -8,10 +8,12 @@ from dataclasses import replace
 import pytest
 
 from gateway.config.policy import Tenant
-from gateway.state.asks import Grant
-from gateway.state.budgets import accounts, door, reader, saved
-from gateway.state.budgets.terms import SpendSource
-from gateway.state.redis import roster
+from gateway.state.admission import Permit
+from gateway.state.budgets import checkpoint as saved
+from gateway.state.budgets import reader, roster
+from gateway.state.budgets import reserve as door
+from gateway.state.budgets import table as accounts
+from gateway.state.budgets.types import SpendSource
 from tests.state.bank import Replicas, budget
 from tests.state.world import eventually
 
@@ -42,10 +44,10 @@ async def test_with_no_figure_a_call_is_refused_unless_it_is_free_or_the_budget_
     [worker] = await bank.replicas(budget(100, only=("user", "ann")), budget(100, on_limit="warn"), names="a")
     refusal = await bank.admit(1, user="ann")
     assert (refusal.reason, refusal.limit) == ("spend_unknown", "the daily budget of user ann of tenant acme")
-    await bank.grant(0, user="ann")
-    await bank.grant(500, user="bo")
+    await bank.permit(0, user="ann")
+    await bank.permit(500, user="bo")
     assert "cannot read the ledger" in caplog.text
-    assert not any(standing.is_known for standing in await worker.standings(bank.tenant))
+    assert not any(budget_status.is_known for budget_status in await worker.budget_statuses(bank.tenant))
 
 
 async def test_restarts_go_on_from_the_saved_figure(bank):
@@ -66,7 +68,7 @@ async def test_restarts_go_on_from_the_saved_figure(bank):
 async def test_a_killed_workers_calls_count_in_full_until_the_ledger_has_their_records(bank):
     [worker] = await bank.replicas(budget(1000), names="a")
     await bank.spend(100)
-    lost = await bank.grant(500)
+    lost = await bank.permit(500)
     bank.books.is_away = True
     await bank.kill(worker)
     bank.lose(lost, 70)
@@ -162,7 +164,7 @@ async def test_the_figures_of_ten_thousand_tenants_are_taken_over_quickly(worlds
     names = [f"tenant-{number}" for number in range(10_000)]
     tenants = {name: Tenant(name, budgets=(budget(100, tenant=name),)) for name in names}
     policy = replace(bank.world.policy, tenants=tenants)
-    predecessor, successor = (accounts.Accounts(policy, SpendSource(), bank.world.clock) for _ in range(2))
+    predecessor, successor = (accounts.AccountTable(policy, SpendSource(), bank.world.clock) for _ in range(2))
     for tenant in tenants.values():
         predecessor.of(bank.spender(tenant))
     records = list(predecessor._everything())
@@ -209,7 +211,7 @@ async def test_the_others_leave_a_cut_off_worker_its_allowance(shared, partition
 
 async def test_a_newcomer_has_no_starting_allowance_while_earlier_holds_may_fill_the_budget(shared, partition):
     await shared.replicas(budget(1000, each="user"), names="a")
-    await shared.grant(1000, user="ann")
+    await shared.permit(1000, user="ann")
     newcomer = await shared.replica("b")
     for _ in range(3):
         await shared.beat()
@@ -233,8 +235,8 @@ async def test_restarts_while_redis_is_away_inherit_the_allowance_and_never_rene
     await partition.cut(worker, other)
     allowance, spent = await shared.usable(worker, 10_000), 0
     for _ in range(12):
-        if isinstance(grant := await shared.admit(200, on=worker), Grant):
-            shared.finish(grant, 200)
+        if isinstance(permit := await shared.admit(200, on=worker), Permit):
+            shared.finish(permit, 200)
             spent += 200
         await getattr(shared, ending)(worker)
         worker = await partition.start_cut_off(shared.replica("a"))
@@ -248,7 +250,7 @@ async def test_restarts_while_redis_is_away_inherit_the_allowance_and_never_rene
 
 async def test_a_killed_workers_lost_calls_are_not_hidden_by_a_lagging_ledger(shared):
     busy, doomed = await shared.replicas(budget(1000))
-    lost = await shared.grant(300, on=doomed)
+    lost = await shared.permit(300, on=doomed)
     await shared.kill(doomed)
     shared.lose(lost, 200)
     shared.journals[busy].lags = True
@@ -264,7 +266,7 @@ async def test_an_emptied_redis_waits_for_a_cut_off_worker_even_if_only_the_ledg
     shared, partition, impatient
 ):
     [cut_off] = await shared.replicas(budget(1000), names="a")
-    await shared.grant(900)
+    await shared.permit(900)
     await partition.cut(cut_off)
     shared.world.empty_redis()
     shared.world.end_lease(cut_off._store._session._beat[1])
@@ -281,7 +283,7 @@ async def test_a_worker_that_never_returns_is_written_off_after_its_allowance_ha
     await partition.cut(gone)
     await shared.spend(40, on=gone)
     await shared.beat(roster.ALLOWANCES_LAST)
-    assert (await staying.standings(shared.tenant))[0].left < 960
+    assert (await staying.budget_statuses(shared.tenant))[0].left < 960
     shared.wall += roster.ALLOWANCES_LAST + 1
     assert (await shared.admit(1, on=gone)).reason == "state_unavailable"
     await shared.beat(roster.WRITE_OFF_AFTER - roster.ALLOWANCES_LAST + 1)

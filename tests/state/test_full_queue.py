@@ -4,8 +4,8 @@ import random
 import pytest
 
 from gateway.config.policy import QueueLimits
-from gateway.state.asks import Grant
-from gateway.state.room import Room, Seat
+from gateway.state.admission import Permit
+from gateway.state.queue.capacity import QueueCapacity, QueueSlot
 from tests.state.bank import Bank, budget
 from tests.state.world import OK, eventually, tenant
 
@@ -17,59 +17,59 @@ def start(world, *args, **fields):
 
 @pytest.mark.parametrize(("limits", "name"), [((3, 9999), "worker queued_calls"), ((99, 300), "worker queued_bytes")])
 async def test_a_tenant_that_fills_the_queue_gives_its_newest_place_to_another(world, limits, name):
-    traffic = await world.start(concurrency=2, policy={"queue": QueueLimits(*limits)})
+    admission = await world.start(concurrency=2, policy={"queue": QueueLimits(*limits)})
     hog = tenant("hog", concurrency=1)
-    await world.grant(hog)
+    await world.permit(hog)
     *older, newest = [await world.enqueue(hog, batch=True) for _ in range(3)]
-    holder = await world.grant()
+    holder = await world.permit()
     own = await world.admit(hog, batch=True, max_wait=9)
     other = start(world)
     for refusal in (own, await asyncio.wait_for(newest, 10)):
-        assert (refusal.reason, refusal.name, refusal.any_target) == ("queue_full", name, True)
-    assert (traffic.status().queued_calls, traffic.status().queued_bytes) == (3, 300)
-    traffic.settle(holder, OK)
-    assert isinstance(await asyncio.wait_for(other, 10), Grant)
+        assert (refusal.reason, refusal.name, refusal.applies_to_all_targets) == ("queue_full", name, True)
+    assert (admission.status().queued_calls, admission.status().queued_bytes) == (3, 300)
+    admission.settle(holder, OK)
+    assert isinstance(await asyncio.wait_for(other, 10), Permit)
     assert not any(task.done() for task in older)
 
 
 async def test_a_call_displaced_at_a_providers_limit_may_try_another_target(world):
     await world.start(concurrency=1, policy={"queue": QueueLimits(2, 1000)})
-    await world.grant()
+    await world.permit()
     _, newest = [await world.enqueue() for _ in range(2)]
     start(world, tenant("globex"))
-    assert (await asyncio.wait_for(newest, 10)).any_target is False
+    assert (await asyncio.wait_for(newest, 10)).applies_to_all_targets is False
 
 
 async def test_calls_that_wait_for_a_budget_give_way_too(world):
     bank = Bank(world)
-    traffic = await bank.start(budget(10), policy={"queue": QueueLimits(2, 1000)})
-    holder = await bank.grant(10)
+    admission = await bank.start(budget(10), policy={"queue": QueueLimits(2, 1000)})
+    holder = await bank.permit(10)
     oldest, newest = [await bank.enqueue(10) for _ in range(2)]
     assert (await bank.admit(10)).name == "budget"
     assert (await bank.admit(10, max_wait=9)).reason == "queue_full"
     globex = tenant("globex", concurrency=1)
-    await world.grant(globex)
+    await world.permit(globex)
     start(world, globex)
     refusal = await asyncio.wait_for(newest, 10)
-    assert (refusal.reason, refusal.any_target) == ("queue_full", False)
+    assert (refusal.reason, refusal.applies_to_all_targets) == ("queue_full", False)
     bank.finish(holder, 0)
-    assert isinstance(await asyncio.wait_for(oldest, 10), Grant)
-    await eventually(lambda: traffic.status().queued_calls == 1)
+    assert isinstance(await asyncio.wait_for(oldest, 10), Permit)
+    await eventually(lambda: admission.status().queued_calls == 1)
 
 
 def test_a_large_call_displaces_as_many_as_it_needs_or_nobody():
-    room, lost = Room(QueueLimits(99, 1000)), []
+    room, lost = QueueCapacity(QueueLimits(99, 1000)), []
     for number in range(10):
-        room.take(Seat("hog", 100, lambda number=number: lost.append(number)))
-    assert (room.take(Seat("acme", 600, list)), lost) == ("bytes", [])
-    assert (room.take(Seat("acme", 250, list)), lost, room.bytes) == (None, [9, 8, 7], 950)
+        room.take(QueueSlot("hog", 100, lambda number=number: lost.append(number)))
+    assert (room.take(QueueSlot("acme", 600, list)), lost) == ("bytes", [])
+    assert (room.take(QueueSlot("acme", 250, list)), lost, room.bytes) == (None, [9, 8, 7], 950)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bounds_hold_whoever_comes_and_goes(seed):
-    chance, room, seated = random.Random(seed), Room(QueueLimits(8, 1000)), []
+    chance, room, seated = random.Random(seed), QueueCapacity(QueueLimits(8, 1000)), []
     for _ in range(1000):
-        seat = Seat(chance.choice("aaaabcd"), chance.choice([0, 1, 50, 200, 700]), list)
+        seat = QueueSlot(chance.choice("aaaabcd"), chance.choice([0, 1, 50, 200, 700]), list)
         if room.take(seat) is None:
             seated.append(seat)
         if seated and chance.random() < 0.3:

@@ -5,49 +5,49 @@ import pytest
 
 from gateway.config.policy import Circuit
 from gateway.rules.health import MOST_CIRCUITS
-from gateway.state.asks import Grant, Refusal, Result
+from gateway.state.admission import AttemptResult, Permit, Refusal
 from gateway.state.snapshot import TargetHealth
 from tests.state.world import FAILED, NEUTRAL, OK, UNSENT, tenant
 
-UNREACHABLE = Result(None, False, "unreachable")
+UNREACHABLE = AttemptResult(None, False, "unreachable")
 
 
 async def end_calls(world, *results, who="acme"):
     for result in results:
-        world.workers[0].settle(await world.grant(tenant(who)), result)
+        world.workers[0].settle(await world.permit(tenant(who)), result)
     await world.hear_notices()
 
 
 async def is_served(world, who):
     answer = await world.admit(tenant(who))
-    if isinstance(answer, Grant):
+    if isinstance(answer, Permit):
         world.workers[0].settle(answer, NEUTRAL)
-    return isinstance(answer, Grant)
+    return isinstance(answer, Permit)
 
 
 async def test_a_tenant_whose_calls_mostly_fail_opens_only_its_own_circuit(world):
-    traffic = await world.start()
+    admission = await world.start()
     await end_calls(world, *[OK, FAILED, NEUTRAL, FAILED] * 5)
     refusal = Refusal(
         "circuit_open", "the open circuit of model m at provider p", "model m at provider p circuit", 10, 0, False
     )
     assert await world.admit(max_wait=60) == refusal
-    assert (await traffic.snapshot()).targets == [TargetHealth("p", "m", 2, True, 10, 0, ("acme",))]
+    assert (await admission.snapshot()).targets == [TargetHealth("p", "m", 2, True, 10, 0, ("acme",))]
     await end_calls(world, FAILED, OK, who="globex")
     assert (await is_served(world, "acme"), await is_served(world, "globex")) == (False, True)
-    await world.grant(upstream_model="other")
-    traffic.clear_circuit("p", "m")
+    await world.permit(upstream_model="other")
+    admission.clear_circuit("p", "m")
     await end_calls(world, FAILED)
     assert await world.count_grants(3) == 3
 
 
 async def test_failures_across_tenants_open_the_circuit_for_everyone(world):
-    traffic = await world.start()
+    admission = await world.start()
     for number in range(6):
         assert await is_served(world, "quiet")
         await end_calls(world, FAILED, who=f"tenant-{number}")
     assert not await is_served(world, "quiet")
-    assert (await traffic.snapshot()).targets == [TargetHealth("p", "m", 6, True, 10, 0)]
+    assert (await admission.snapshot()).targets == [TargetHealth("p", "m", 6, True, 10, 0)]
 
 
 async def test_failures_that_no_input_can_cause_open_it_for_everyone(world):
@@ -94,20 +94,20 @@ async def test_a_tenant_with_bad_input_cannot_keep_the_common_circuit_open(world
 
 
 async def test_only_the_latest_tenants_keep_circuits_of_their_own(world):
-    traffic = await world.start()
+    admission = await world.start()
     await end_calls(world, *[OK] * 60, who="sound")
     for number in range(MOST_CIRCUITS + 2):
         await world.advance(0.01)
         await end_calls(world, *[FAILED] * 5, who=f"tenant-{number}")
-    (target,) = (await traffic.snapshot()).targets
+    (target,) = (await admission.snapshot()).targets
     assert target.open_only_for == tuple(f"tenant-{number}" for number in range(2, MOST_CIRCUITS + 2))
 
 
 async def test_a_last_resort_passes_an_open_circuit_and_can_close_it(world):
-    traffic = await world.start()
+    admission = await world.start()
     await end_calls(world, *[UNREACHABLE] * 5)
     assert await world.count_grants(3, is_last_resort=True) == 3
-    traffic.settle(await world.grant(is_last_resort=True), OK)
+    admission.settle(await world.permit(is_last_resort=True), OK)
     assert await is_served(world, "globex")
 
 
@@ -118,41 +118,41 @@ async def test_callers_mistakes_open_no_circuit(world):
 
 
 async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
-    traffic = await world.start()
-    early = await world.grant()
+    admission = await world.start()
+    early = await world.permit()
     await end_calls(world, *[FAILED] * 5)
-    traffic.observe(early, {}, None, True)
-    traffic.settle(early, OK)
+    admission.observe_headers(early, {}, None, True)
+    admission.settle(early, OK)
     for _ in range(2):
         assert await world.count_grants(5) == 0
         await world.advance(10)
         await end_calls(world, NEUTRAL, FAILED)
     await world.advance(10)
-    probe = await world.grant()
+    probe = await world.permit()
     assert await world.count_grants(5) == 0
-    traffic.observe(probe, {}, None, True)
+    admission.observe_headers(probe, {}, None, True)
     assert await world.count_grants(5) == 0  # Headers alone are no answer.
-    traffic.note_first_content(probe)
+    admission.note_first_content(probe)
     assert await world.count_grants(5) == 5
 
 
 async def test_streams_that_start_well_and_break_open_the_circuit(world):
-    traffic = await world.start()
+    admission = await world.start()
     for breaks_needed in (5, 1):
         for _ in range(breaks_needed):
-            grant = await world.grant()
-            traffic.note_first_content(grant)
-            traffic.settle(grant, FAILED)
+            permit = await world.permit()
+            admission.note_first_content(permit)
+            admission.settle(permit, FAILED)
         assert (await world.admit()).reason == "circuit_open"
         await world.advance(10)
 
 
 async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
-    traffic = await world.start()
-    grants = [await world.grant() for _ in range(4)]
-    for grant, hint in zip(grants, (1, 4, 2, None), strict=True):
-        traffic.observe(grant, {}, hint, hint is None)
-    traffic.settle(grants[3], OK)
+    admission = await world.start()
+    grants = [await world.permit() for _ in range(4)]
+    for permit, hint in zip(grants, (1, 4, 2, None), strict=True):
+        admission.observe_headers(permit, {}, hint, hint is None)
+    admission.settle(grants[3], OK)
     refusal = Refusal(
         "paused", "the pause that model m at provider p asked for", "model m at provider p pause", 4, 0, False
     )
@@ -162,38 +162,38 @@ async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
 
 
 async def test_a_long_pause_is_probed_every_minute(world):
-    traffic = await world.start()
-    traffic.observe(await world.grant(), {}, 86_400, False)
+    admission = await world.start()
+    admission.observe_headers(await world.permit(), {}, 86_400, False)
     assert (await world.admit(max_wait=10)).retry_after == pytest.approx(86_400)
     await world.advance(60)
     await end_calls(world, UNSENT, NEUTRAL)
     assert await world.count_grants(5) == 0
     await world.advance(60)
-    traffic.observe(await world.grant(), {}, None, True)
+    admission.observe_headers(await world.permit(), {}, None, True)
     assert await world.count_grants(5) == 5
 
 
 async def test_a_probe_can_shorten_a_pause(world):
-    traffic = await world.start()
-    traffic.observe(await world.grant(), {}, 86_400, False)
+    admission = await world.start()
+    admission.observe_headers(await world.permit(), {}, 86_400, False)
     await world.advance(60)
-    traffic.observe(await world.grant(), {}, 2, False)
+    admission.observe_headers(await world.permit(), {}, 2, False)
     assert (await world.admit()).retry_after == 2
 
 
 async def test_clearing_a_pause_wakes_those_who_wait(world):
-    traffic = await world.start()
-    traffic.observe(await world.grant(), {}, 50, False)
+    admission = await world.start()
+    admission.observe_headers(await world.permit(), {}, 50, False)
     await world.hear_notices()
     waiting = [await world.enqueue() for _ in range(3)]
-    traffic.clear_pause("p", "m")
+    admission.clear_pause("p", "m")
     grants = await asyncio.wait_for(asyncio.gather(*waiting), 10)
-    assert {grant.waited_for for grant in grants} == {"model m at provider p pause"}
+    assert {permit.waited_for for permit in grants} == {"model m at provider p pause"}
 
 
 async def test_a_429_for_counting_tokens_does_not_pause_generation(world):
-    traffic = await world.start()
-    traffic.observe(await world.grant(billed=False), {"x-ratelimit-limit-requests": "1"}, 30, False)
+    admission = await world.start()
+    admission.observe_headers(await world.permit(billed=False), {"x-ratelimit-limit-requests": "1"}, 30, False)
     assert (await world.admit(billed=False)).reason == "paused"
     assert await world.count_grants(3) == 3
 
@@ -201,6 +201,6 @@ async def test_a_429_for_counting_tokens_does_not_pause_generation(world):
 async def test_a_call_does_not_queue_for_a_target_that_is_down(world):
     await world.start(concurrency=1)
     await end_calls(world, *[FAILED] * 5)
-    await world.grant(upstream_model="other")
+    await world.permit(upstream_model="other")
     await world.enqueue(upstream_model="other")
     assert (await asyncio.wait_for(world.admit(max_wait=1000), 10)).reason == "circuit_open"

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.config.policy import Limits, Model, RetryBudget, Target
-from gateway.state.asks import Refusal
+from gateway.state.admission import Refusal
 from tests.state.world import FAILED, NEUTRAL, UNSENT, tenant, used
 
 
@@ -37,7 +37,7 @@ async def test_a_refusal_takes_from_no_bucket(world):
 
 async def test_a_call_over_the_burst_passes_and_leaves_a_debt(world):
     await world.start(tpm=60_000, token_burst=1)
-    await world.grant(tokens=5000)
+    await world.permit(tokens=5000)
     assert (await world.admit(tokens=500)).retry_after == pytest.approx(4.5)
 
 
@@ -65,35 +65,35 @@ async def test_a_cap_over_the_minute_is_too_large_only_where_caps_are_charged(wo
     ],
 )
 async def test_a_provider_is_refunded_as_it_refunds(world, counting, result, tokens, requests):
-    traffic = await world.start(tpm=1000, rpm=600, counting=counting)
-    grant = await world.grant(tokens=100, cap=300)
+    admission = await world.start(tpm=1000, rpm=600, counting=counting)
+    permit = await world.permit(tokens=100, cap=300)
     assert await world.use("tpm") == 400
-    traffic.settle(grant, result)
-    traffic.settle(grant, result)
+    admission.settle(permit, result)
+    admission.settle(permit, result)
     assert (await world.use("tpm"), await world.use("rpm")) == (tokens, requests)
 
 
 async def test_input_and_output_are_counted_apart_and_output_follows_recent_answers(world):
-    traffic = await world.start(input_tpm=10_000, output_tpm=8000, counting="uncached")
+    admission = await world.start(input_tpm=10_000, output_tpm=8000, counting="uncached")
     for _ in range(60):
-        traffic.settle(await world.grant(tokens=100, cap=32_000), used(100, 40))
+        admission.settle(await world.permit(tokens=100, cap=32_000), used(100, 40))
     await world.advance(60)
-    await world.grant(tokens=100, cap=32_000)
+    await world.permit(tokens=100, cap=32_000)
     assert (await world.use("input_tpm"), await world.use("output_tpm")) == (100, 40)
 
 
 async def test_a_tenant_gets_its_unused_cap_back(world):
-    traffic = await world.start(counting="reserved")
+    admission = await world.start(counting="reserved")
     acme = tenant(tpm=12_000)
     for _ in range(10):
-        traffic.settle(await world.grant(acme, cap=5000), used(10, 90))
+        admission.settle(await world.permit(acme, cap=5000), used(10, 90))
     assert await world.count_grants(5, acme, cap=5000) == 2
 
 
 async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
     await world.start(rpm=180)
     acme = tenant(rpm=1)
-    await world.grant(acme)
+    await world.permit(acme)
     assert await world.admit(acme) == Refusal(
         "rate_limited", "the 1 rpm of tenant acme", "tenant acme rpm", 60, 0, True, is_tenant_wide=True
     )
@@ -103,7 +103,7 @@ async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
 async def test_counting_tokens_takes_only_the_tenants_requests(world):
     await world.start(rpm=60, tpm=100)
     assert await world.count_grants(9, tenant(rpm=5, tpm=100), tokens=5000, billed=False) == 5
-    await world.grant(tenant("globex"), tokens=100)
+    await world.permit(tenant("globex"), tokens=100)
 
 
 async def test_each_user_has_an_allowance_and_the_nameless_share_one(world):
@@ -120,66 +120,66 @@ async def test_a_provider_spans_its_models_and_a_target_does_not(world):
 
 
 async def test_two_models_that_lead_to_one_target_share_its_limit(world):
-    traffic = await world.start(target=Limits(rpm=120))
+    admission = await world.start(target=Limits(rpm=120))
     unlimited = Target(world.target.provider, "m", None)
     other = Model("other", (unlimited,))
     world.policy.models["other"] = other
-    traffic.apply(world.policy)
-    await world.grant()
+    admission.apply(world.policy)
+    await world.permit()
     assert await world.count_grants(5, model=other, target=unlimited) == 1
 
 
 async def test_a_reload_keeps_what_was_used_and_what_is_in_flight(world):
-    traffic = await world.start(tpm=1000, concurrency=1)
-    grant = await world.grant(tokens=900)
-    traffic.apply(world.configure(tpm=2000, concurrency=1))
+    admission = await world.start(tpm=1000, concurrency=1)
+    permit = await world.permit(tokens=900)
+    admission.apply(world.configure(tpm=2000, concurrency=1))
     assert (await world.admit()).limit == "the 1 concurrent calls of provider p"
-    traffic.settle(grant, used(900))
+    admission.settle(permit, used(900))
     assert (await world.admit(tokens=1101)).limit == "the 2000 tpm of provider p"
-    await world.grant(tokens=1100)
+    await world.permit(tokens=1100)
 
 
 async def test_headers_supply_a_limit_for_their_own_model(world):
-    traffic = await world.start()
-    traffic.observe(await world.grant(), {"x-ratelimit-limit-requests": "120"}, None, True)
+    admission = await world.start()
+    admission.observe_headers(await world.permit(), {"x-ratelimit-limit-requests": "120"}, None, True)
     assert await world.count_grants(9) == 2
     assert (await world.admit()).limit == "the 120 rpm of model m at provider p"
     assert await world.count_grants(9, upstream_model="other") == 9
 
 
 async def test_headers_tighten_a_bucket_and_never_loosen_it(world):
-    traffic = await world.start(tpm=6000)
-    grant = await world.grant()
+    admission = await world.start(tpm=6000)
+    permit = await world.permit()
     for remaining in ("300", "99999", "5000"):
         headers = {"x-ratelimit-limit-tokens": "100000", "x-ratelimit-remaining-tokens": remaining}
-        traffic.observe(grant, headers, None, True)
+        admission.observe_headers(permit, headers, None, True)
     assert await world.count_grants(9, tokens=100) == 3
     assert await world.count_grants(9, tokens=100, upstream_model="other") == 9
 
 
 async def test_late_headers_allow_for_the_refill_since(world):
-    traffic = await world.start(tpm=6000)
-    grant = await world.grant()
+    admission = await world.start(tpm=6000)
+    permit = await world.permit()
     await world.advance(5)
-    traffic.observe(grant, {"x-ratelimit-remaining-tokens": "0"}, None, True)
+    admission.observe_headers(permit, {"x-ratelimit-remaining-tokens": "0"}, None, True)
     assert await world.count_grants(9, tokens=100) == 5
 
 
 @pytest.mark.parametrize("steps", range(8))
 async def test_cancelling_at_any_step_leaks_nothing(world, steps):
-    traffic = await world.start(concurrency=1, tpm=1000)
+    admission = await world.start(concurrency=1, tpm=1000)
     task = asyncio.create_task(world.admit(tokens=1000))
     for _ in range(steps):
         await asyncio.sleep(0)
     if not task.cancel():
-        traffic.settle(task.result(), UNSENT)
+        admission.settle(task.result(), UNSENT)
     await asyncio.wait([task])
     await world.sync()
-    await world.grant(tokens=1000)
+    await world.permit(tokens=1000)
 
 
 async def test_an_uncontended_call_starts_no_task(world, monkeypatch):
-    traffic = await world.start(rpm=600, concurrency=5)
+    admission = await world.start(rpm=600, concurrency=5)
     loop, starters = asyncio.get_running_loop(), []
 
     def note_and_create(*arguments, create=loop.create_task, **options):
@@ -188,53 +188,53 @@ async def test_an_uncontended_call_starts_no_task(world, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "create_task", note_and_create)
-        grant = await world.grant(max_wait=10)
-        traffic.settle(grant, NEUTRAL)
-    assert asyncio.current_task() not in starters and (grant.waited, grant.waited_for) == (0, None)
+        permit = await world.permit(max_wait=10)
+        admission.settle(permit, NEUTRAL)
+    assert asyncio.current_task() not in starters and (permit.waited, permit.waited_for) == (0, None)
 
 
 async def test_the_retry_budget_has_a_floor_and_grows_with_calls(world):
-    traffic = await world.start(policy={"retry_budget": RetryBudget(20, 10, 10)})
-    assert sum(traffic.take_retry(world.model) for _ in range(50)) == 10
+    admission = await world.start(policy={"retry_budget": RetryBudget(20, 10, 10)})
+    assert sum(admission.take_retry(world.model) for _ in range(50)) == 10
     for _ in range(100):
-        traffic.note_call(world.model)
-    assert sum(traffic.take_retry(world.model) for _ in range(50)) == 10
+        admission.note_call(world.model)
+    assert sum(admission.take_retry(world.model) for _ in range(50)) == 10
     await world.advance(10)
-    assert sum(traffic.take_retry(world.model) for _ in range(50)) == 10
+    assert sum(admission.take_retry(world.model) for _ in range(50)) == 10
 
 
 async def test_notes_are_kept_whatever_their_text(world):
-    traffic = await world.start()
-    assert await traffic.recall("k") is None
+    admission = await world.start()
+    assert await admission.recall("k") is None
     for value in ("first", "", "0", "उत्तर \ud800 %41"):
-        await traffic.remember("k\ud800", value, 60)
-        assert await traffic.recall("k\ud800") == value
+        await admission.remember("k\ud800", value, 60)
+        assert await admission.recall("k\ud800") == value
 
 
 async def test_a_note_expires(world):
-    traffic = await world.start()
-    await traffic.remember("k", "old", 0.0001)
+    admission = await world.start()
+    await admission.remember("k", "old", 0.0001)
     await world.advance(0.02)
     await asyncio.sleep(0.02)
-    assert await traffic.recall("k") is None
+    assert await admission.recall("k") is None
 
 
 @pytest.mark.parametrize(
     "written", [{"rpm": 600}, {"target": Limits(rpm=600)}, {"rpm": 600, "target": Limits(rpm=300)}]
 )
 async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(world, written, caplog):
-    traffic = await world.start(**written)
-    grant = await world.grant()
+    admission = await world.start(**written)
+    permit = await world.permit()
     for limit in ("60", "61", "60"):
-        traffic.observe(
-            grant, {"x-ratelimit-limit-requests": limit, "x-ratelimit-remaining-requests": "59"}, None, True
+        admission.observe_headers(
+            permit, {"x-ratelimit-limit-requests": limit, "x-ratelimit-remaining-requests": "59"}, None, True
         )
     for _ in range(3):
         await world.advance(1.25)
         assert await world.count_grants(20) == 1
     assert (await world.admit()).limit == "the 60 rpm of model m at provider p"
     assert await world.count_grants(4, upstream_model="other") == 4
-    traffic.observe(grant, {"x-ratelimit-limit-requests": "6000"}, None, True)
+    admission.observe_headers(permit, {"x-ratelimit-limit-requests": "6000"}, None, True)
     await world.advance(2)
     limit = written.get("target", Limits(rpm=600)).rpm
     assert await world.count_grants(20) == limit / 60
@@ -244,22 +244,22 @@ async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(wor
 
 
 async def test_only_the_policys_limit_makes_a_call_too_large(world):
-    traffic = await world.start(target=Limits(tpm=6000))
-    traffic.observe(await world.grant(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, None, True)
+    admission = await world.start(target=Limits(tpm=6000))
+    admission.observe_headers(await world.permit(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, None, True)
     assert (await world.admit(tokens=6001)).limit == "the 6000 tpm of model m at provider p"
     assert await world.count_grants(3, tokens=2000) == 1
 
 
 async def test_names_hold_no_text_of_a_callers(world):
-    traffic = await world.start(target=Limits(concurrency=1))
+    admission = await world.start(target=Limits(concurrency=1))
     chosen = {"upstream_model": "matched-a-pattern"}
-    holder = await world.grant(**chosen)
+    holder = await world.permit(**chosen)
     waiting = await world.enqueue(**chosen)
     assert (await world.admit(**chosen)).name == "model * at provider p concurrency"
-    traffic.settle(holder, NEUTRAL)
-    grant = await asyncio.wait_for(waiting, 10)
-    assert grant.waited_for == "model * at provider p concurrency"
-    traffic.observe(grant, {}, 30, False)
+    admission.settle(holder, NEUTRAL)
+    permit = await asyncio.wait_for(waiting, 10)
+    assert permit.waited_for == "model * at provider p concurrency"
+    admission.observe_headers(permit, {}, 30, False)
     assert (await world.admit(**chosen)).name == "model * at provider p pause"
 
 
@@ -274,25 +274,25 @@ async def test_a_refusal_says_that_calls_with_no_user_share_an_allowance(world):
 
 
 async def test_slots_freed_and_taken_in_one_round_trip_are_counted_exactly(world):
-    traffic = await world.start(concurrency=3)
-    first, _, _ = [await world.grant() for _ in range(3)]
+    admission = await world.start(concurrency=3)
+    first, _, _ = [await world.permit() for _ in range(3)]
     refused = asyncio.create_task(world.admit())
     await asyncio.sleep(0)
-    traffic.settle(first, NEUTRAL)
+    admission.settle(first, NEUTRAL)
     assert await world.count_grants(5) == 1 and isinstance(await refused, Refusal)
 
 
 async def test_a_lowered_limit_does_not_bring_back_what_had_drained(worlds):
     world = worlds()
-    traffic = await world.start(tpm=60_000)
-    await world.grant(tokens=5000)
+    admission = await world.start(tpm=60_000)
+    await world.permit(tokens=5000)
     await world.advance(10)
-    traffic.apply(world.configure(tpm=60))
+    admission.apply(world.configure(tpm=60))
     assert await world.use("tpm") == 0
 
 
 async def test_calls_that_are_refused_push_out_nobodys_bucket(worlds, monkeypatch):
-    monkeypatch.setattr("gateway.state.memory.MOST_ENTRIES", 20)
+    monkeypatch.setattr("gateway.state.limits.memory.MOST_ENTRIES", 20)
     world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=2)
     await world.start()
     answers = [await world.admit(acme, user=f"u{number}") for number in range(50)]
@@ -302,9 +302,9 @@ async def test_calls_that_are_refused_push_out_nobodys_bucket(worlds, monkeypatc
 
 
 async def test_a_flood_of_users_fills_no_memory_and_frees_no_bucket_in_use(worlds, monkeypatch):
-    monkeypatch.setattr("gateway.state.memory.MOST_ENTRIES", 20)
+    monkeypatch.setattr("gateway.state.limits.memory.MOST_ENTRIES", 20)
     world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=100)
-    traffic = await world.start()
+    admission = await world.start()
     answers = [await world.admit(acme, user=f"u{number}") for number in range(300)]
     assert sum(not isinstance(answer, Refusal) for answer in answers) == 100
-    assert len(traffic._store._buckets) <= 20
+    assert len(admission._store._buckets) <= 20

@@ -6,13 +6,12 @@ import pytest
 import trustme
 import uvloop
 
-from gateway.config.redis_url import parse_address
+from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
-from gateway.state.asks import Grant, Refusal, Result
+from gateway.state.admission import AttemptResult, Permit, Refusal
 from gateway.state.redis import batcher
 from gateway.state.redis.batcher import TIMEOUT
-from gateway.state.redis.connector import Connector
-from gateway.state.redis.patience import Patience
+from gateway.state.redis.connection import LagTolerantTimeout, RedisConnector
 from tests.state.world import OK, World, eventually, tenant, with_prompt_replies
 from tests.support.redis_server import RedisServer, SentinelServer, free_port
 
@@ -38,20 +37,20 @@ def levels(caplog):
 
 async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(server, worlds, frozen, caplog):
     world = worlds(server.url)
-    traffic = await world.start(concurrency=2, policy=REFUSE)
-    holder = await world.grant()
+    admission = await world.start(concurrency=2, policy=REFUSE)
+    holder = await world.permit()
     refusal = Refusal("state_unavailable", "the shared state in Redis", "worker state", 1, 0, True)
     async with frozen(server, world):
-        traffic.settle(holder, OK)
+        admission.settle(holder, OK)
         assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 20) == [refusal] * 2
         # Done at its first step, so it waited for nothing.
         with pytest.raises(StopIteration) as done:
             world.admit().send(None)
         assert done.value.value == refusal
-        await traffic.remember("k", "v", 60)
-        assert await traffic.recall("k") == "v"
-        assert (await traffic.snapshot()).status.redis_up is False
-    await redis_is(True, traffic)
+        await admission.remember("k", "v", 60)
+        assert await admission.recall("k") == "v"
+        assert (await admission.snapshot()).status.redis_up is False
+    await redis_is(True, admission)
     assert await world.count_grants(5) == 2
     assert levels(caplog) == [logging.ERROR, logging.WARNING]
 
@@ -60,11 +59,11 @@ async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, wor
     world = worlds(server.url)
     first, second = await world.start(rpm=6, burst=120, concurrency=100), await world.add_worker()
     await eventually(lambda: first.status().workers == 2)
-    grants = [await world.grant() for _ in range(2)]
+    grants = [await world.permit() for _ in range(2)]
     server.kill()
     await redis_is(False, first, second)
     assert await world.count_grants(20) == 4
-    first.observe(await world.grant(on=second, upstream_model="paused"), {}, 50, False)
+    first.observe_headers(await world.permit(on=second, upstream_model="paused"), {}, 50, False)
     first.settle(grants[0], OK)
     server.start()
     await redis_is(True, first, second)
@@ -77,33 +76,33 @@ async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, wor
 
 async def test_a_queue_goes_on_through_an_outage(server, worlds):
     world = worlds(server.url)
-    traffic = await world.start(concurrency=1)
-    holder = await world.grant()
+    admission = await world.start(concurrency=1)
+    holder = await world.permit()
     waiting = await world.enqueue()
     server.kill()
-    await redis_is(False, traffic)
+    await redis_is(False, admission)
     assert await world.count_grants(1) == 0 and not waiting.done()
-    traffic.settle(holder, OK)
-    assert isinstance(await asyncio.wait_for(waiting, 10), Grant)
+    admission.settle(holder, OK)
+    assert isinstance(await asyncio.wait_for(waiting, 10), Permit)
 
 
 async def test_a_worker_starts_without_redis(server, worlds):
     server.kill()
     world = worlds(server.url)
     world.configure(concurrency=8)
-    traffic = await world.add_worker(workers=4)
+    admission = await world.add_worker(workers=4)
     assert await world.count_grants(8) == 2
-    traffic.apply(world.configure(policy=REFUSE))
+    admission.apply(world.configure(policy=REFUSE))
     assert (await world.admit()).reason == "state_unavailable"
     server.start()
-    await redis_is(True, traffic)
-    await world.grant()
+    await redis_is(True, admission)
+    await world.permit()
 
 
 async def test_flushed_scripts_are_no_outage(server, worlds, caplog):
     world = worlds(server.url)
     await world.start(concurrency=2, policy=REFUSE)
-    await world.grant()
+    await world.permit()
     server.client.script_flush()
     assert (await world.count_grants(3), levels(caplog)) == (1, [])
 
@@ -111,26 +110,26 @@ async def test_flushed_scripts_are_no_outage(server, worlds, caplog):
 @pytest.mark.parametrize("fault", ["read-only", "full"])
 async def test_a_server_that_takes_no_writes_is_one_outage(server, worlds, caplog, fault):
     world = worlds(server.url)
-    traffic = await world.start(concurrency=2, policy=REFUSE)
+    admission = await world.start(concurrency=2, policy=REFUSE)
     with RedisServer() as primary:
         if fault == "full":
             server.client.config_set("maxmemory", 1)
         else:
             server.client.replicaof("127.0.0.1", primary.port)
-        await redis_is(False, traffic)
+        await redis_is(False, admission)
         await asyncio.sleep(0.2)
         assert (await world.admit()).reason == "state_unavailable"
         server.client.config_set("maxmemory", 0)
         server.client.replicaof("NO", "ONE")
-    await redis_is(True, traffic)
+    await redis_is(True, admission)
     assert levels(caplog) == [logging.ERROR, logging.WARNING]
 
 
 async def test_passwords_work_and_are_never_logged(worlds, caplog):
     with RedisServer("user gw on >other ~{n* &{n* +@all", password="p@ss/w+rd") as server:
         for login, is_up in ((":p%40ss%2Fw+rd", True), ("gw:other", True), (":mistaken", False)):
-            traffic = await worlds(f"redis://{login}@127.0.0.1:{server.port}/3").start()
-            assert traffic.status().redis_up is is_up
+            admission = await worlds(f"redis://{login}@127.0.0.1:{server.port}/3").start()
+            assert admission.status().redis_up is is_up
         assert set(server.client.info("keyspace")) == {"db3"}
         (fields,) = [record.fields for record in caplog.records if record.name == "gateway.state"]
     assert "Authentication" in fields["cause"] and "mistaken" not in str(fields)
@@ -157,22 +156,22 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
             hosts = f"127.0.0.1:{stopped.port},127.0.0.1:{sentinel.port}"
             world = worlds(f"redis+sentinel://{hosts}/main?sentinel_password=watch")
             world.clock = Clock()
-            traffic = await world.start(concurrency=2, policy=REFUSE)
-            await world.grant()
+            admission = await world.start(concurrency=2, policy=REFUSE)
+            await world.permit()
             await eventually(
                 lambda: any(r["master-link-status"] == "ok" for r in sentinel.client.sentinel_slaves("main"))
             )
             server.kill()
-            await redis_is(False, traffic)
+            await redis_is(False, admission)
             sentinel.client.sentinel_failover("main")
-            await redis_is(True, traffic)
+            await redis_is(True, admission)
             assert replica.client.info("replication")["role"] == "master"
             assert await world.count_grants(3) == 1
 
 
 async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
     with SentinelServer(server, *PATIENT) as sentinel:
-        connector = Connector(parse_address(sentinel.url))
+        connector = RedisConnector(parse_address(sentinel.url))
 
         async def watch():
             await connector.locate()
@@ -207,7 +206,7 @@ def test_a_stall_of_the_event_loop_is_no_outage(server, caplog, monkeypatch, run
         await world.close()
         return verdicts
 
-    assert [type(verdict) for verdict in run(stall_at_each_step())] == [Grant] * 4
+    assert [type(verdict) for verdict in run(stall_at_each_step())] == [Permit] * 4
     assert levels(caplog) == []
 
 
@@ -216,7 +215,7 @@ async def test_silence_times_out_within_a_second_of_the_loops_time(monkeypatch):
     start = now = loop.time()
     with monkeypatch.context() as patch, pytest.raises(TimeoutError):
         patch.setattr(loop, "time", lambda: now)
-        async with Patience(TIMEOUT):
+        async with LagTolerantTimeout(TIMEOUT):
             while now < start + 1:
                 now += 0.001
                 await asyncio.sleep(0)
@@ -225,13 +224,15 @@ async def test_silence_times_out_within_a_second_of_the_loops_time(monkeypatch):
 
 async def test_a_kept_slot_is_put_back_after_an_outage_and_can_be_freed_during_one(server, worlds):
     world, acme = worlds(server.url), tenant(concurrency=2)
-    traffic = await world.start()
+    admission = await world.start()
     for name in "ab":
-        traffic.settle(await world.grant(acme, lease=f"{name}.0"), Result(None, True, "neutral", may_go_on=True))
+        admission.settle(
+            await world.permit(acme, lease=f"{name}.0"), AttemptResult(None, True, "neutral", may_go_on=True)
+        )
     server.kill()
-    await redis_is(False, traffic)
+    await redis_is(False, admission)
     assert await world.count_grants(1, acme) == 0
-    traffic.booked("a")
+    admission.note_recorded("a")
     server.start()
-    await redis_is(True, traffic)
+    await redis_is(True, admission)
     assert await world.count_grants(3, acme) == 1

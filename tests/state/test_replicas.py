@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.model.clock import Clock
-from gateway.state.asks import Grant
+from gateway.state.admission import Permit
 from tests.state.world import FAILED, OK, eventually, tenant
 
 
@@ -27,14 +27,14 @@ async def test_a_late_reply_to_a_heartbeat_does_not_undo_the_news_of_another_wor
 ):
     first = await redis_world.start()
     session, answered, may_arrive, counts = first._store._session, asyncio.Event(), asyncio.Event(), []
-    ask = session.batcher.ask
+    request = session.batcher.request
 
     async def late_with_heartbeats(operation):
         if operation[0] != "beat":
-            return await ask(operation)
+            return await request(operation)
         if answered.is_set():
             counts.append(session.workers)
-        reply = await ask(operation)
+        reply = await request(operation)
         answered.set()
         await may_arrive.wait()
         return reply
@@ -59,7 +59,7 @@ async def test_a_worker_that_stops_is_no_longer_counted(redis_world):
 async def test_a_slot_freed_elsewhere_wakes_the_queue_without_polling(redis_world, shared_redis):
     world = redis_world
     first, second = await world.start(concurrency=1), await world.add_worker()
-    holder = await world.grant()
+    holder = await world.permit()
     head = await world.enqueue(on=second)
     await world.hear_notices()
     before = scripts_run(shared_redis)
@@ -68,14 +68,14 @@ async def test_a_slot_freed_elsewhere_wakes_the_queue_without_polling(redis_worl
     await asyncio.sleep(0.2)
     assert scripts_run(shared_redis) - before == 0
     first.settle(holder, OK)
-    assert isinstance(await asyncio.wait_for(head, 10), Grant)
+    assert isinstance(await asyncio.wait_for(head, 10), Permit)
 
 
 async def test_concurrent_calls_share_round_trips(redis_world, shared_redis):
-    traffic = await redis_world.start(concurrency=100)
+    admission = await redis_world.start(concurrency=100)
     before = scripts_run(shared_redis)
-    for grant in await asyncio.gather(*(redis_world.grant() for _ in range(100))):
-        traffic.settle(grant, OK)
+    for permit in await asyncio.gather(*(redis_world.permit() for _ in range(100))):
+        admission.settle(permit, OK)
     assert await redis_world.use("concurrency") == 0
     assert scripts_run(shared_redis) - before <= 4
 
@@ -85,7 +85,7 @@ async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(
     first, second = await world.start(), await world.add_worker()
     before = scripts_run(shared_redis)
     for _ in range(100):
-        second.settle(await world.grant(on=second), OK)
+        second.settle(await world.permit(on=second), OK)
     assert scripts_run(shared_redis) - before <= 4
 
     async def refused_as(reason):
@@ -93,12 +93,12 @@ async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(
             while getattr(await world.admit(on=second), "reason", None) != reason:  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
 
-    first.observe(await world.grant(), {}, 30, False)
+    first.observe_headers(await world.permit(), {}, 30, False)
     await refused_as("paused")
     first.clear_pause("p", "m")
     await refused_as(None)
     for _ in range(5):
-        first.settle(await world.grant(), FAILED)
+        first.settle(await world.permit(), FAILED)
     await refused_as("circuit_open")
     await world.advance(10)
     assert await world.count_grants(5) + await world.count_grants(5, on=second) == 1
@@ -107,8 +107,8 @@ async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(
 async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_world, quick_beats, shared_redis):
     world = redis_world
     _, dying = await world.start(concurrency=2), await world.add_worker()
-    await world.grant()
-    await world.grant(on=dying)
+    await world.permit()
+    await world.permit(on=dying)
     # Closing gives back no slot, just like a crash.
     await dying.close()
     key = f"{world.prefix}provider:p:concurrency"
@@ -122,12 +122,12 @@ async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_worl
 async def test_every_key_expires_and_has_the_hash_tag_and_no_users_name(redis_world, shared_redis):
     shared_redis.client.flushall()
     await redis_world.advance(0)
-    traffic = await redis_world.start(rpm=60, tpm=1000, concurrency=5)
-    await redis_world.grant(tenant(each_user={"rpm": 5}), user="ann@example.com")
+    admission = await redis_world.start(rpm=60, tpm=1000, concurrency=5)
+    await redis_world.permit(tenant(each_user={"rpm": 5}), user="ann@example.com")
     await redis_world.advance(1)
-    traffic.settle(await redis_world.grant(), FAILED)
+    admission.settle(await redis_world.permit(), FAILED)
     await redis_world.admit()
-    await traffic.remember("key", "value", 60)
+    await admission.remember("key", "value", 60)
     keys = set(shared_redis.client.keys()) - {b"clock"}
     assert len(keys) >= 6 and len({key.partition(b"}")[0] for key in keys}) == 1
     assert all(shared_redis.client.pttl(key) != -1 and b"ann" not in key for key in keys)
@@ -143,6 +143,6 @@ async def test_waiting_calls_are_released_in_real_time_and_never_early(worlds, s
         world.clock = Clock(now=lambda: Clock().now() + 3600)
         workers.append(await world.add_worker())
     start = Clock().now()
-    grants = await asyncio.gather(*(world.grant(on=workers[n % len(workers)], max_wait=30) for n in range(31)))
+    grants = await asyncio.gather(*(world.permit(on=workers[n % len(workers)], max_wait=30) for n in range(31)))
     assert Clock().now() - start >= 0.299
-    assert {grant.waited_for for grant in grants} == {None, "provider p rpm"}
+    assert {permit.waited_for for permit in grants} == {None, "provider p rpm"}

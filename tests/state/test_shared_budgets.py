@@ -3,9 +3,9 @@ from unittest.mock import ANY
 
 import pytest
 
-from gateway.state.asks import Grant
-from gateway.state.redis import roster
-from gateway.state.redis.batcher import Batcher
+from gateway.state.admission import Permit
+from gateway.state.budgets import roster
+from gateway.state.redis.batcher import ScriptBatcher
 from tests.state.bank import Bank, Books, budget
 from tests.state.world import eventually
 from tests.support.redis_server import RedisServer
@@ -35,11 +35,11 @@ async def redis_is(up, bank):
 async def test_replicas_share_holds_and_wake_each_other(bank):
     first, second = await bank.start(budget(35)), await bank.add_worker()
     verdicts = await asyncio.gather(*(bank.admit(10, on=worker) for worker in (first, second) * 10))
-    grants = [verdict for verdict in verdicts if isinstance(verdict, Grant)]
+    grants = [verdict for verdict in verdicts if isinstance(verdict, Permit)]
     assert len(grants) == 3
     waiter = await bank.enqueue(10, on=second if bank.worker_of(grants[0]) is first else first)
     bank.finish(grants[0], 1)
-    assert isinstance(await asyncio.wait_for(waiter, 10), Grant)
+    assert isinstance(await asyncio.wait_for(waiter, 10), Permit)
 
 
 async def test_a_call_within_the_allowance_waits_for_no_round_trip(bank):
@@ -47,7 +47,7 @@ async def test_a_call_within_the_allowance_waits_for_no_round_trip(bank):
     await bank.spend(1)
     with pytest.raises(StopIteration) as done:  # Done at its first step, so it asked nobody.
         bank.admit(1).send(None)
-    assert isinstance(done.value.value, Grant)
+    assert isinstance(done.value.value, Permit)
 
 
 async def test_one_worker_can_use_the_whole_limit_that_others_have_allowances_in(bank):
@@ -58,17 +58,17 @@ async def test_one_worker_can_use_the_whole_limit_that_others_have_allowances_in
     ]
     for worker in workers[:2]:
         await bank.spend(10, on=worker, user="ann")
-    assert (await bank.grant(780, user="ann", least_cost=1)).held == 780
-    assert (await bank.grant(200, user="bo", on=workers[2])).held == 200
+    assert (await bank.permit(780, user="ann", least_cost=1)).held == 780
+    assert (await bank.permit(200, user="bo", on=workers[2])).held == 200
     assert (await bank.admit(1, on=workers[1])).reason == "over_budget"
 
 
 async def test_a_new_budget_counts_every_workers_calls_in_flight(bank):
     first, second = await bank.start(), await bank.add_worker()
     await bank.spend(10, on=second)
-    failed = await bank.grant(20, on=second)
+    failed = await bank.permit(20, on=second)
     bank.settle(failed, 3)
-    retry = await bank.grant(20, on=second, after=failed)
+    retry = await bank.permit(20, on=second, after=failed)
     bank.configure(budget(100))
     await bank.balance(on=second)
     assert await bank.balance(on=first) == (13, 20)
@@ -80,9 +80,9 @@ async def test_a_new_budget_counts_every_workers_calls_in_flight(bank):
 async def test_a_call_read_from_the_ledger_before_its_report_arrives_counts_once(bank, monkeypatch):
     monkeypatch.setattr("gateway.state.redis.batcher._LINGER", 0.5)
     await bank.start(budget(100))
-    grant = await bank.grant(50)
+    permit = await bank.permit(50)
     second = await bank.add_worker()
-    bank.finish(grant, 40)
+    bank.finish(permit, 40)
     assert (await bank.admit(61, on=second)).reason == "over_budget"
     assert [await bank.balance(on=worker) for worker in bank.world.workers] == [(40, 0)] * 2
 
@@ -91,19 +91,19 @@ async def test_a_call_read_from_the_ledger_before_its_report_arrives_counts_once
 async def test_a_lost_report_or_a_lost_reply_is_harmless(own_bank, monkeypatch, was_applied):
     bank = own_bank
     await bank.start(budget(100))
-    grant, exchange = await bank.grant(50), Batcher.exchange
+    permit, exchange = await bank.permit(50), ScriptBatcher.exchange
 
     async def lose_once(self, connection, operations):
         if all(operation[0] != "exchange" for operation in operations):
             return await exchange(self, connection, operations)
-        monkeypatch.setattr(Batcher, "exchange", exchange)
+        monkeypatch.setattr(ScriptBatcher, "exchange", exchange)
         if was_applied:
             await exchange(self, connection, operations)
         raise ConnectionError
 
-    monkeypatch.setattr(Batcher, "exchange", lose_once)
-    bank.finish(grant, 30)
-    await eventually(lambda: Batcher.exchange is exchange)
+    monkeypatch.setattr(ScriptBatcher, "exchange", lose_once)
+    bank.finish(permit, 30)
+    await eventually(lambda: ScriptBatcher.exchange is exchange)
     await redis_is(True, bank)
     await bank.becomes((30, 0), on=await bank.add_worker())
 
@@ -117,13 +117,13 @@ async def test_an_emptied_redis_refills_nothing_even_for_a_moment(own_bank, serv
     second = await (bank.add_worker(Books(), data_dir=tmp_path) if ledgers == "separate" else bank.add_worker())
     await bank.spend(10, on=first)
     await bank.spend(20, on=second)
-    failed = await bank.grant(30, on=second)
+    failed = await bank.permit(30, on=second)
     bank.settle(failed, 5)
-    retry = await bank.grant(30, on=second, after=failed)
+    retry = await bank.permit(30, on=second, after=failed)
     await bank.world.sync()
     bank.books.is_away = ledgers == "away"
     server.client.flushall()
-    assert not isinstance(await bank.admit(26, on=first), Grant)
+    assert not isinstance(await bank.admit(26, on=first), Permit)
     bank.finish(retry, 1)
     await bank.becomes((46, 0))
 
@@ -181,8 +181,8 @@ async def test_an_evicted_account_is_put_back(own_bank, server):
 async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_none(own_bank, server):
     bank = own_bank
     workers = [await bank.start(budget(100)), await bank.add_worker()]
-    for grant in [await bank.grant(45, on=worker) for worker in workers]:
-        bank.finish(grant, 45)
+    for permit in [await bank.permit(45, on=worker) for worker in workers]:
+        bank.finish(permit, 45)
     # Redis cannot decide between two claims if it is emptied between them.
     assert [await bank.balance(on=worker) for worker in workers] == [(90, 0)] * 2
     await eventually(lambda: bank.alerts and not any(worker._budgets._alerts._pending for worker in workers))
@@ -197,9 +197,9 @@ async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_n
 async def test_every_key_expires_and_none_holds_a_users_name(own_bank, server):
     await own_bank.start(budget(10, each="user"))
     await own_bank.spend(9, user="annabel")
-    await own_bank.grant(1, user="annabel")
+    await own_bank.permit(1, user="annabel")
     for number in range(5):
-        own_bank.finish(await own_bank.grant(1, user=f"spends nothing {number}"), 0)
+        own_bank.finish(await own_bank.permit(1, user=f"spends nothing {number}"), 0)
     await own_bank.world.sync()
     assert len(server.client.keys("*:spend:acme:*")) == 1
     assert all(server.client.pttl(key) != -1 and b"annabel" not in key for key in server.client.scan_iter())

@@ -10,19 +10,19 @@ from gateway.config.policy import Limits, Model, Policy, Provider, Target, Tenan
 from gateway.model.clock import Clock
 from gateway.model.secret import Secret
 from gateway.model.usage import Usage
-from gateway.state.asks import Ask, Grant, Result
-from gateway.state.redis.batcher import Batcher
-from gateway.state.traffic import Traffic
+from gateway.state.admission import AdmissionRequest, AttemptResult, Permit
+from gateway.state.controller import AdmissionController
+from gateway.state.redis.batcher import ScriptBatcher
 
-OK = Result(None, True, "ok")
-FAILED = Result(None, True, "failed")
-NEUTRAL = Result(None, True, "neutral")
-UNSENT = Result(None, False, "neutral")
+OK = AttemptResult(None, True, "ok")
+FAILED = AttemptResult(None, True, "failed")
+NEUTRAL = AttemptResult(None, True, "neutral")
+UNSENT = AttemptResult(None, False, "neutral")
 NONE = Limits()
 
 
 def used(input_tokens, output_tokens=0, **more):
-    return Result(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **more), True, "ok")
+    return AttemptResult(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **more), True, "ok")
 
 
 def tenant(name="acme", each_user=None, **limits):
@@ -48,14 +48,14 @@ async def with_prompt_replies(server, work):
 
 class Partition:
     def __init__(self, monkeypatch):
-        self._cut_off, exchange = set(), Batcher.exchange
+        self._cut_off, exchange = set(), ScriptBatcher.exchange
 
         async def unless_cut_off(batcher, connection, operations):
             if batcher in self._cut_off:
                 raise ConnectionError
             return await exchange(batcher, connection, operations)
 
-        monkeypatch.setattr(Batcher, "exchange", unless_cut_off)
+        monkeypatch.setattr(ScriptBatcher, "exchange", unless_cut_off)
 
     async def cut(self, *workers):
         self._cut_off.update(worker._store._redis for worker in workers)
@@ -68,13 +68,13 @@ class Partition:
 
     async def start_cut_off(self, starting):
         """Awaits the start of a worker that never reaches Redis, while the others do."""
-        original = Batcher.__init__
+        original = ScriptBatcher.__init__
 
         def cut_off_at_once(batcher, *arguments):
             original(batcher, *arguments)
             self._cut_off.add(batcher)
 
-        with patch.object(Batcher, "__init__", cut_off_at_once):
+        with patch.object(ScriptBatcher, "__init__", cut_off_at_once):
             return await starting
 
 
@@ -104,28 +104,28 @@ class World:
         return await self.add_worker()
 
     async def add_worker(self, **options):
-        worker = Traffic(self.policy, self.clock, **options)
+        worker = AdmissionController(self.policy, self.clock, **options)
         self.workers.append(worker)
         await worker.open()
         return worker
 
-    def ask(self, who=None, tokens=10, cap=0, **fields):
+    def request(self, who=None, tokens=10, cap=0, **fields):
         defaults = dict(user=None, model=self.model, target=self.target, upstream_model="m", billed=True, batch=False)  # noqa: C408
         defaults |= {"size": 100, "first": True, "max_wait": 0}
         defaults["lease"] = f"lease-{next(self._leases)}"
-        return Ask(tenant=who or tenant(), input_tokens=tokens, output_cap=cap, **(defaults | fields))
+        return AdmissionRequest(tenant=who or tenant(), input_tokens=tokens, output_cap=cap, **(defaults | fields))
 
     async def admit(self, *args, on=None, **fields):
-        return await (on or self.workers[0]).admit(self.ask(*args, **fields))
+        return await (on or self.workers[0]).admit(self.request(*args, **fields))
 
-    async def grant(self, *args, **fields):
+    async def permit(self, *args, **fields):
         answer = await self.admit(*args, **fields)
-        assert isinstance(answer, Grant), answer
+        assert isinstance(answer, Permit), answer
         return answer
 
     async def count_grants(self, calls, *args, **fields):
         answers = await asyncio.gather(*(self.admit(*args, **fields) for _ in range(calls)))
-        return sum(isinstance(answer, Grant) for answer in answers)
+        return sum(isinstance(answer, Permit) for answer in answers)
 
     async def enqueue(self, *args, on=None, max_wait=1000, **fields):
         """Starts a call, and returns its task once it is in the queue."""

@@ -19,7 +19,7 @@ def closing_waits_for_every_line(monkeypatch):
 
 def test_an_exception_is_logged_without_its_text(tmp_path):
     with (tmp_path / "log").open("wb") as file:
-        log = logs.Log(file.fileno())
+        log = logs.JsonLog(file.fileno())
         logger = logging.Logger("gateway.test")
         logger.addHandler(log)
         try:
@@ -48,7 +48,7 @@ def test_an_exception_is_logged_without_its_text(tmp_path):
 def test_a_librarys_line_is_filled_in_without_any_text_it_was_given(tmp_path, message, arguments, event):
     with (tmp_path / "log").open("wb") as file:
         logger = logging.Logger("library")
-        logger.addHandler(log := logs.Log(file.fileno()))
+        logger.addHandler(log := logs.JsonLog(file.fileno()))
         logger.warning(message, *arguments)
         log.close()
     line = json.loads((tmp_path / "log").read_text())
@@ -58,7 +58,7 @@ def test_a_librarys_line_is_filled_in_without_any_text_it_was_given(tmp_path, me
 def test_a_reader_that_stalls_blocks_nothing_and_is_told_what_it_missed(monkeypatch):
     monkeypatch.setattr(logs, "MAX_WAITING_BYTES", 200_000)
     reading, writing = os.pipe()
-    log = logs.Log(writing)
+    log = logs.JsonLog(writing)
     for number in range(5000):
         log.call(json.dumps({"number": number, "padding": "x" * 200}).encode())
     with os.fdopen(reading) as pipe, ThreadPoolExecutor() as threads:
@@ -78,7 +78,7 @@ async def test_lines_written_during_a_call_carry_its_id_and_later_ones_do_not(tm
         logger.warning("later")
 
     async def call(request_id):
-        logs.call_began(request_id)
+        logs.bind_request_id(request_id)
         lasting = asyncio.create_task(outlive())
         await asyncio.to_thread(logger.warning, request_id)
         logger.warning(request_id)
@@ -86,7 +86,7 @@ async def test_lines_written_during_a_call_carry_its_id_and_later_ones_do_not(tm
         return lasting
 
     with (tmp_path / "log").open("wb") as file:
-        logger.addHandler(log := logs.Log(file.fileno()))
+        logger.addHandler(log := logs.JsonLog(file.fileno()))
         lasting = await asyncio.gather(call("a"), call("b"))
         ended.set()
         await asyncio.gather(*lasting)
@@ -99,7 +99,7 @@ async def test_lines_written_during_a_call_carry_its_id_and_later_ones_do_not(tm
 def test_a_terminal_gets_short_lines_that_a_caller_cannot_control(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     screen, terminal = pty.openpty()
-    log = logs.Log(terminal)
+    log = logs.JsonLog(terminal)
     record = Record("req_1", 0, "acme", "chat", "refused", "USD", model="\x1b[2J\nx\x9b", status=404, duration_ms=1.5)
     log.call(orjson.dumps(record.to_json()))
     log.close()

@@ -9,10 +9,11 @@ import pytest
 from gateway.config.policy import Limits, Policy, Provider
 from gateway.model.record import AttemptRecord, Record
 from gateway.model.usage import Usage
-from gateway.state.gates import make_gates, named_gates, user_gates
-from gateway.state.routes import Routes
-from gateway.telemetry import catalogue, workers
-from gateway.telemetry.metrics import Metrics
+from gateway.state.limits.rate_limits import limits_of_user, make_limits, named_limits
+from gateway.state.limits.targets import TargetTable
+from gateway.telemetry.metrics import catalogue
+from gateway.telemetry.metrics import multiprocess as workers
+from gateway.telemetry.metrics.recorder import Metrics
 from gateway.telemetry.observers import Observers
 from tests.support.prometheus import Scrape
 
@@ -114,12 +115,12 @@ async def test_a_fallback_that_failed_too_has_not_answered():
 
 async def test_every_gate_is_known_by_its_name():
     limits = Limits(rpm=1, tpm=2, input_tpm=3, output_tpm=4, concurrency=5)
-    route = Routes(POLICY).find("first", "a at provider b\n")
+    route = TargetTable(POLICY).find("first", "a at provider b\n")
     for (scope, owner), gates in {
-        ("provider", "first"): named_gates("provider", "first", limits),
-        ("target", "first"): make_gates("target", "", route.owner, route.label, limits),
-        ("tenant", "acme"): named_gates("tenant", "acme", limits),
-        ("user", "acme"): user_gates("acme", "ann", limits),
+        ("provider", "first"): named_limits("provider", "first", limits),
+        ("target", "first"): make_limits("target", "", route.owner, route.label, limits),
+        ("tenant", "acme"): named_limits("tenant", "acme", limits),
+        ("user", "acme"): limits_of_user("acme", "ann", limits),
     }.items():
         seen = await scraped(*(record(waited_for=gate.name) for gate in gates))
         assert seen.by("kind", "gateway_limited_total", scope=scope, owner=owner) == {gate.kind: 1 for gate in gates}

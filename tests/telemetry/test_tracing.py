@@ -83,7 +83,7 @@ def test_a_silent_collector_holds_up_neither_calls_nor_the_exit(tmp_path, provid
 def test_the_exporter_is_imported_only_for_tracing_and_its_absence_is_explained(tmp_path, provider, collector):
     (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy_for(provider.url, tracing={"endpoint": collector.url})))
     script = (
-        "import sys, gateway.cli, gateway.server.worker;"
+        "import sys, gateway.cli, gateway.server.process.worker;"
         "assert not {'gateway.telemetry.tracing', 'opentelemetry.exporter'} & sys.modules.keys();"
         "sys.modules['opentelemetry.exporter'] = None;"
         "gateway.cli.main()"

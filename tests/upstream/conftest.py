@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
+from gateway.upstream.client import ProviderClient
 from gateway.upstream.http.pool import Pool
-from gateway.upstream.upstreams import Upstreams
 from tests.pipeline.rig import Rig
 
 
@@ -36,7 +36,7 @@ async def wired(tmp_path):
 
     def build(policy):
         rig = Rig(tmp_path, policy)
-        rig.runtime.upstreams = Upstreams(pool)
+        rig.runtime.upstreams = ProviderClient(pool)
         return rig
 
     yield build

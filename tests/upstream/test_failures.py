@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gateway.config.policy import Provider
-from gateway.upstream.failures import Remedy, from_status
+from gateway.upstream.failures import Recovery, from_status
 
 PROVIDER = Provider("p", "compatible", "http://127.0.0.1", frozenset())
 
@@ -20,16 +20,16 @@ def google(status, word, message="No.", **details):
 @pytest.mark.parametrize(
     ("status", "name", "message", "remedy"),
     [
-        (429, "ThrottlingException", "Slow down.", Remedy.RETRY),
-        (429, "ModelNotReadyException", "Later.", Remedy.RETRY),
-        (408, "ModelTimeoutException", "Slow.", Remedy.RETRY),
-        (424, "ModelStreamErrorException", "Broke.", Remedy.RETRY),
-        (424, "ModelErrorException", "Broke.", Remedy.ELSEWHERE),
-        (400, "ServiceQuotaExceededException", "Quota.", Remedy.ELSEWHERE),
-        (404, "ResourceNotFoundException", "Retired.", Remedy.ELSEWHERE),
-        (400, "ValidationException", "Malformed.", Remedy.NONE),
-        (400, "ValidationException", "Input is too long for requested model.", Remedy.LARGER_WINDOW),
-        (400, "ValidationException", "This model doesn't support the stopSequences field.", Remedy.WITHOUT_STOPS),
+        (429, "ThrottlingException", "Slow down.", Recovery.RETRY),
+        (429, "ModelNotReadyException", "Later.", Recovery.RETRY),
+        (408, "ModelTimeoutException", "Slow.", Recovery.RETRY),
+        (424, "ModelStreamErrorException", "Broke.", Recovery.RETRY),
+        (424, "ModelErrorException", "Broke.", Recovery.ELSEWHERE),
+        (400, "ServiceQuotaExceededException", "Quota.", Recovery.ELSEWHERE),
+        (404, "ResourceNotFoundException", "Retired.", Recovery.ELSEWHERE),
+        (400, "ValidationException", "Malformed.", Recovery.NONE),
+        (400, "ValidationException", "Input is too long for requested model.", Recovery.LARGER_WINDOW),
+        (400, "ValidationException", "This model doesn't support the stopSequences field.", Recovery.WITHOUT_STOPS),
     ],
 )
 def test_bedrock_names_its_errors_in_a_header(status, name, message, remedy):
@@ -44,7 +44,7 @@ def test_bedrock_names_its_errors_in_a_header(status, name, message, remedy):
 
 @pytest.mark.parametrize(
     ("period", "remedy", "delay", "health"),
-    [("Minute", Remedy.RETRY, 38, "throttled"), ("Day", Remedy.ELSEWHERE, None, "exhausted")],
+    [("Minute", Recovery.RETRY, 38, "throttled"), ("Day", Recovery.ELSEWHERE, None, "exhausted")],
 )
 def test_only_a_quota_per_minute_is_worth_waiting_for(period, remedy, delay, health):
     quota = {"violations": [{"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel"}]}
@@ -60,10 +60,10 @@ def test_a_bad_credential_is_the_gateways_fault_under_any_status():
     ):
         assert (failure.error.code, failure.remedy, failure.health) == (
             "provider_auth",
-            Remedy.ELSEWHERE,
+            Recovery.ELSEWHERE,
             "unreachable",
         )
-    assert google(400, "INVALID_ARGUMENT", "Unknown name 'API key not valid'").remedy is Remedy.NONE
+    assert google(400, "INVALID_ARGUMENT", "Unknown name 'API key not valid'").remedy is Recovery.NONE
 
 
 def test_an_overflow_is_a_400_that_is_not_repeated():
@@ -71,4 +71,4 @@ def test_an_overflow_is_a_400_that_is_not_repeated():
         classified(500, {"error": {"code": 500, "message": "Too much.", "type": "exceed_context_size_error"}}),
         google(400, "INVALID_ARGUMENT", "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
     ):
-        assert (failure.error.status, failure.remedy, failure.health) == (400, Remedy.LARGER_WINDOW, "neutral")
+        assert (failure.error.status, failure.remedy, failure.health) == (400, Recovery.LARGER_WINDOW, "neutral")

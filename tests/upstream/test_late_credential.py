@@ -5,7 +5,7 @@ import pytest
 
 from gateway.config.policy import Identity
 from gateway.upstream.credentials.base import bearer
-from gateway.upstream.credentials.keeper import GIVE_UP_AFTER, Keeper, NoCredential
+from gateway.upstream.credentials.refresher import GIVE_UP_AFTER, CredentialRefresher, CredentialUnavailable
 
 
 class Fetches:
@@ -14,7 +14,7 @@ class Fetches:
     def __init__(self, monkeypatch):
         self.now, self._loop, self._begun = 0, asyncio.get_running_loop(), asyncio.Queue()
         monkeypatch.setattr(self._loop, "time", lambda: self.now)
-        self.keeper = Keeper(Identity("aws"), lambda _: self._fetch)
+        self.keeper = CredentialRefresher(Identity("aws"), lambda _: self._fetch)
 
     def _fetch(self):
         answers, gate = [], threading.Event()
@@ -28,7 +28,7 @@ class Fetches:
     async def leave_one_behind(self):
         call, fetch = await self.begin()
         self.now += GIVE_UP_AFTER
-        with pytest.raises(NoCredential):
+        with pytest.raises(CredentialUnavailable):
             await call
         return fetch
 
@@ -53,7 +53,7 @@ async def test_a_late_credential_is_used_although_the_next_fetch_has_failed(monk
     slow = await fetches.leave_one_behind()
     call, second = await fetches.begin()
     await fetches.end(second)
-    with pytest.raises(NoCredential):
+    with pytest.raises(CredentialUnavailable):
         await call
     await fetches.end(slow, "slow")
     assert (await fetches.keeper.get()).secrets[0] == "slow"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from zlib import crc32
 
-from gateway.rules.stops import Stops
-from gateway.wire.apis import APIS
 from gateway.wire.body import Body
-from gateway.wire.bridge import bridge
-from gateway.wire.gemini.api import gemini_api
-from gateway.wire.reading import Reading
-from gateway.wire.request import Outgoing
+from gateway.wire.filters.stops import StopSequences
+from gateway.wire.gemini.endpoint import gemini_endpoint
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.reply import ReplyInfo
+from gateway.wire.request import AttemptSettings
+from gateway.wire.translate.translator import make_translator
 from tests.wire import traffic
 from tests.wire.traffic import DONE, ESTIMATE, HI, framed
 
@@ -31,38 +31,38 @@ SIGNATURE = "c2lnLTE="
 _calls = count()
 
 
-def charged(reading):
-    return reading.usage if reading.usage_is_final else ESTIMATE
+def charged(reply_info):
+    return reply_info.usage if reply_info.usage_is_final else ESTIMATE
 
 
 class Attempt:
     def __init__(self, caller, provider, fields=None, *, stream=False, issuer="p", model="up", alt="sse", **options):
         body = PLAIN[caller] | (fields or {})
         if caller == "gemini":
-            self.api = gemini_api("m:streamGenerateContent" if stream else "m:generateContent", alt)
+            self.api = gemini_endpoint("m:streamGenerateContent" if stream else "m:generateContent", alt)
         else:
-            self.api, body = APIS[caller], {"model": "m", **body, **({"stream": True} if stream else {})}
+            self.api, body = ENDPOINTS[caller], {"model": "m", **body, **({"stream": True} if stream else {})}
             if stream and caller == "chat":
                 body.setdefault("stream_options", {"include_usage": True})
-        self.provider, self.stream, self.model, self.reading = provider, stream, model, Reading()
+        self.provider, self.stream, self.model, self.reply_info = provider, stream, model, ReplyInfo()
         self.request = self.api.read_request(Body(json.dumps(body).encode()))
         options |= {"model": model, "request_id": f"req_{next(_calls)}", "created": 1}
-        self.bridge = bridge(self.api, self.request, provider, issuer, **options)
+        self.translator = make_translator(self.api, self.request, provider, issuer, **options)
 
     def sent(self, cap=None, stops=()):
-        if cap is None and self.bridge.needs_output_cap and self.request.output_cap is None:
+        if cap is None and self.translator.needs_output_cap and self.request.output_cap is None:
             cap = 4096
-        return json.loads(self.bridge.body(Outgoing(self.model, cap, stops)))
+        return json.loads(self.translator.body(AttemptSettings(self.model, cap, stops)))
 
     def receive(self, reply, stops=()):
         """Takes a `Said`, a whole reply or a stream's pieces. Gives the caller's bytes, or raises the failure."""
         if isinstance(reply, Said):
             reply = reply.pieces(self.provider) if self.stream else reply.whole(self.provider)
-        stops = Stops(stops) if stops else None
+        stops = StopSequences(stops) if stops else None
         if not self.stream:
             raw = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-            return self.bridge.read_reply(raw, self.reading, stops, charged)
-        self.relay = relay = self.bridge.relay(self.reading, stops)
+            return self.translator.read_reply(raw, self.reply_info, stops, charged)
+        self.relay = relay = self.translator.relay(self.reply_info, stops)
         self.relayed = b""
         for piece in reply:
             self.relayed += relay.feed(amazon_event(*piece) if isinstance(piece, tuple) else framed(piece))
@@ -72,7 +72,7 @@ class Attempt:
             self.relayed += relay.feed_end()
         if relay.failure:
             raise relay.failure
-        return self.relayed + relay.ending(charged(self.reading))
+        return self.relayed + relay.ending(charged(self.reply_info))
 
 
 def amazon_frame(headers, payload, more_headers=b""):

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from gateway.model.errors import CallError
 from gateway.rules.prices import bill
-from gateway.wire.apis import APIS
 from gateway.wire.body import Body
 from gateway.wire.errors import read_error
-from gateway.wire.measure import measure_input
-from gateway.wire.reading import ReportedError, UnusableReply
-from gateway.wire.request import Outgoing
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.reply import ReportedError, UnusableReply
+from gateway.wire.request import AttemptSettings
+from gateway.wire.scan.input_size import measure_input
 from tests.rules.test_prices import PRICES
 from tests.wire import traffic
 from tests.wire.traffic import EVENTS, HI, STREAMED, framed, read, relay, seeded, whole
@@ -52,30 +52,33 @@ def check_failure(api, failure):
     if isinstance(failure, ReportedError):
         message = read_error(failure.body).message.encode().decode()
         body = failure.body if isinstance(failure.body, dict) else None
-        assert APIS[api].error_event(CallError(502, message, provider_body=body), 0).count(b"\n\n") == 1
+        assert ENDPOINTS[api].error_event(CallError(502, message, provider_body=body), 0).count(b"\n\n") == 1
 
 
 def check_request(api, fields):
     with suppress(CallError):
-        call = APIS[api].read_request(Body(json.dumps(fields).encode()))
-        assert json.loads(call.body.patched(APIS[api].changes(call, Outgoing("x", 2000, ("s",)))))["model"] == "x"
+        call = ENDPOINTS[api].read_request(Body(json.dumps(fields).encode()))
+        assert (
+            json.loads(call.body.patched(ENDPOINTS[api].changes(call, AttemptSettings("x", 2000, ("s",)))))["model"]
+            == "x"
+        )
         assert measure_input(call.body).likely >= 1
 
 
 def check_reply(api, reply):
     try:
-        _, reading = read(api, reply, ["<END>"])
+        _, reply_info = read(api, reply, ["<END>"])
     except (ReportedError, UnusableReply) as failure:
         check_failure(api, failure)
     else:
-        assert reading.usage is None or 0 <= bill(reading.usage, PRICES).cost < 2**63
+        assert reply_info.usage is None or 0 <= bill(reply_info.usage, PRICES).cost < 2**63
 
 
 def check_stream(api, events):
     out = relay(api, events, ["<END>"])
     check_failure(api, out.relay.failure)
     assert out.relay.over
-    assert out.reading.usage is None or 0 <= bill(out.reading.usage, PRICES).cost < 2**63
+    assert out.reply_info.usage is None or 0 <= bill(out.reply_info.usage, PRICES).cost < 2**63
 
 
 def stream_of(api, *pieces):
@@ -85,8 +88,8 @@ def stream_of(api, *pieces):
     return events
 
 
-CASES = {f"{api} request": (check_request, api, REQUEST) for api in APIS}
-CASES |= {f"{api} reply": (check_reply, api, REPLIES[api] | EXTRAS) for api in APIS}
+CASES = {f"{api} request": (check_request, api, REQUEST) for api in ENDPOINTS}
+CASES |= {f"{api} reply": (check_reply, api, REPLIES[api] | EXTRAS) for api in ENDPOINTS}
 CASES |= {f"{api} stream": (check_stream, api, stream_of(api, "a<E")) for api in STREAMED}
 CASES |= {f"{api} stopped stream": (check_stream, api, stream_of(api, "a<E", "ND>")) for api in STREAMED}
 
@@ -114,7 +117,7 @@ def test_deep_nesting_from_a_provider_is_relayed_or_refused(depth):
         return raw.replace(b'"DEEP"', b"[" * depth + b"]" * depth)
 
     for field in ({"extra": "DEEP"}, {"error": {"message": "DEEP"}}):
-        for api in APIS.keys() - {"embeddings"} if "extra" in field else APIS:
+        for api in ENDPOINTS.keys() - {"embeddings"} if "extra" in field else ENDPOINTS:
             check_reply(api, deep(json.dumps(REPLIES[api] | field).encode()))
     out = relay("chat", [deep(framed(traffic.chunk("a<END>") | {"extra": "DEEP"}))], ["<END>"])
     assert out.relay.stopped == (depth < 512)

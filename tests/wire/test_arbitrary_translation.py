@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from gateway.model.errors import CallError
-from gateway.wire.bridge import Unsupported
-from gateway.wire.conversation import first_user_text
-from gateway.wire.measure import measure_input
-from gateway.wire.reading import ReportedError, UnusableReply
+from gateway.wire.reply import ReportedError, UnusableReply
+from gateway.wire.scan.conversation import first_user_text
+from gateway.wire.scan.input_size import measure_input
+from gateway.wire.translate.translator import UntranslatableRequest
 from tests.wire.bridged import CALLERS, Attempt, Said
 from tests.wire.conversations import OPENING, with_results
 from tests.wire.test_arbitrary_json import ODD, paths, replaced
@@ -39,8 +39,8 @@ def test_every_field_of_a_request_may_hold_every_type(caller):
         for number, fields in variants(sound):
             # Providers take turns: their count and that of the values have no common factor.
             for provider in {caller, PROVIDERS[number % len(PROVIDERS)]}:
-                with suppress(CallError, Unsupported):
-                    attempt = Attempt(caller, provider, fields, owns_unmarked=False)
+                with suppress(CallError, UntranslatableRequest):
+                    attempt = Attempt(caller, provider, fields, owns_bare_signatures=False)
                     assert measure_input(attempt.request.body).likely >= 1
                     assert isinstance(first_user_text(attempt.request.body.fields), str)
                     assert attempt.sent(2000, ("s",))
@@ -49,7 +49,9 @@ def test_every_field_of_a_request_may_hold_every_type(caller):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_every_field_of_a_reply_may_hold_every_type(provider, stream):
-    attempts = [Attempt(caller, provider, OPENING[caller], stream=stream, owns_unmarked=False) for caller in CALLERS]
+    attempts = [
+        Attempt(caller, provider, OPENING[caller], stream=stream, owns_bare_signatures=False) for caller in CALLERS
+    ]
     sound = SAID.pieces(provider) if stream else SAID.whole(provider)
     binary = stream and provider == "converse"
     for number, reply in variants([payload for _, payload in sound] if binary else sound):
@@ -69,7 +71,7 @@ def test_every_field_of_an_embedding_may_hold_every_type(target):
     for _, fields in variants(
         {"input": ["a"], "dimensions": 1, "encoding_format": "float", "input_type": "clustering"}
     ):
-        with suppress(CallError, Unsupported):
+        with suppress(CallError, UntranslatableRequest):
             assert embed(target, **fields).sent()
 
 

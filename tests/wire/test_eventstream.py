@@ -6,7 +6,7 @@ from botocore.eventstream import EventStreamBuffer
 
 from gateway.wire.converse.eventstream import EventStreamParser
 from gateway.wire.errors import read_error
-from gateway.wire.reading import ReportedError, UnusableReply
+from gateway.wire.reply import ReportedError, UnusableReply
 from tests.wire.bridged import Attempt, Said, amazon_event, amazon_frame
 from tests.wire.vendors import hear
 
@@ -65,4 +65,4 @@ def test_exception_frames_keep_their_message_and_status():
 def test_an_answer_is_whole_without_the_usage_that_follows_it():
     attempt = Attempt("chat", "converse", stream=True)
     assert hear("chat", attempt.receive([STREAM[:-9]]), True).finish == "tool_calls"
-    assert not attempt.reading.usage_is_final and attempt.reading.generated_tokens > 0
+    assert not attempt.reply_info.usage_is_final and attempt.reply_info.generated_tokens > 0

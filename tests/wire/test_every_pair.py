@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gateway.wire.reading import ReportedError, TruncatedReply
-from gateway.wire.translate.seals import MARK
+from gateway.wire.reply import ReportedError, TruncatedReply
+from gateway.wire.translate.signatures import WRAPPED_PREFIX
 from tests.wire.bridged import CALLERS, PAIRS, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, calls_and_results, with_results
 from tests.wire.vendors import check_request, hear
@@ -35,9 +35,9 @@ def test_a_tool_conversation_of_two_turns(caller, provider, stream):
     heard = hear(caller, first.receive(CALLING), stream)
     assert (heard.text, heard.thought, heard.finish) == ("Checking.", "Let me see.", FINISHES[caller][0])
     assert [call[1:] for call in heard.calls] == [("look", arguments) for arguments in ARGUMENTS]
-    usage = first.reading.usage
+    usage = first.reply_info.usage
     assert heard.usage == (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == (100, 60, 20)
-    assert first.reading.usage_is_final
+    assert first.reply_info.usage_is_final
 
     second = Attempt(caller, provider, with_results(caller, heard), stream=stream)
     check_request(provider, sent := second.sent())
@@ -45,7 +45,7 @@ def test_a_tool_conversation_of_two_turns(caller, provider, stream):
     assert [json.loads(it) if isinstance(it, str) else it for _, it in calls] == ARGUMENTS
     assert [call[0] for call in calls] == [result[0] for result in results]
     assert "found é" in str(results[0]) and "found b" in str(results[1])
-    assert MARK not in json.dumps(sent)
+    assert WRAPPED_PREFIX not in json.dumps(sent)
     assert json.dumps(sent).count(SIGNATURE) == (0 if caller == provider == "chat" else 1)
     heard = hear(caller, second.receive(Said(["Do", "ne."])), stream)
     assert (heard.text, heard.calls, heard.finish) == ("Done.", [], FINISHES[caller][1])
@@ -53,11 +53,11 @@ def test_a_tool_conversation_of_two_turns(caller, provider, stream):
 
 @pytest.mark.parametrize(("caller", "provider"), PAIRS)
 def test_a_signature_reaches_no_other_provider(caller, provider):
-    history = with_results(caller, first_turn(caller, provider, owns_unmarked=False))
+    history = with_results(caller, first_turn(caller, provider, owns_bare_signatures=False))
     for other in PROVIDERS:
         sent = Attempt(caller, other, history, issuer="other").sent()
         check_request(other, sent)
-        assert SIGNATURE not in json.dumps(sent) and MARK not in json.dumps(sent)
+        assert SIGNATURE not in json.dumps(sent) and WRAPPED_PREFIX not in json.dumps(sent)
         calls, results = calls_and_results(other, sent)
         assert [call[0] for call in calls] == [result[0] for result in results] != []
 
@@ -70,7 +70,7 @@ def test_two_providers_of_the_callers_own_format_each_get_only_their_own_signatu
         history = with_results(caller, first_turn(caller, caller, stream, **issuing))
         assert SIGNATURE in json.dumps(Attempt(caller, caller, history, **issuing).sent())
         assert SIGNATURE not in (sent := json.dumps(Attempt(caller, caller, history, **other).sent()))
-        assert MARK not in sent
+        assert WRAPPED_PREFIX not in sent
 
 
 @both_ways
@@ -135,5 +135,5 @@ def test_each_attempt_starts_from_the_untouched_request(caller, provider):
     attempt = Attempt(caller, provider, with_results(caller, first_turn(caller, "converse")))
     before, plain = json.dumps(attempt.request.body.fields), attempt.sent()
     capped = json.dumps(attempt.sent(cap=3210, stops=("<END>",)))
-    assert "3210" in capped and ("<END>" in capped) == attempt.bridge.takes_stops
+    assert "3210" in capped and ("<END>" in capped) == attempt.translator.takes_stops
     assert attempt.sent() == plain and json.dumps(attempt.request.body.fields) == before

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.pipeline.options import read_options
-from gateway.rules.cache_key import request_key
-from gateway.wire import request_json
+from gateway.wire import body as request_json
 from gateway.wire.body import Body
-from gateway.wire.documents import dump, parse
+from gateway.wire.json import dump, parse
 from gateway.wire.replay.base import decode, encode
-from gateway.wire.request import Outgoing
+from gateway.wire.request import AttemptSettings
+from gateway.wire.scan.cache_key import request_key
 from gateway.wire.translate.schemas import from_openapi
 from tests.wire import bridged
 from tests.wire.bridged import PAIRS, TRANSLATED, Attempt, Said
@@ -32,7 +32,7 @@ def written_long(monkeypatch, number):
 
 
 def sent(caller, provider, fields):
-    return Attempt(caller, provider, fields).bridge.body(Outgoing("up", 4096, ())).decode()
+    return Attempt(caller, provider, fields).translator.body(AttemptSettings("up", 4096, ())).decode()
 
 
 @long_numbers
@@ -75,8 +75,10 @@ def test_a_setting_with_needless_digits_is_still_a_number():
     assert read_options({}, body.fields).max_cost == read_options({b"x-gateway-max-cost": b"0.1"}, {}).max_cost
     attempt = Attempt("chat", "gemini")
     attempt.request.body.fields["temperature"] = parse(b"0.69999999999999996")
-    translation = bridged.bridge(attempt.api, attempt.request, "gemini", "p", model="up", request_id="r", created=1)
-    assert json.loads(translation.body(Outgoing("up", None, ())))["generationConfig"]["temperature"] == 0.7
+    translation = bridged.make_translator(
+        attempt.api, attempt.request, "gemini", "p", model="up", request_id="r", created=1
+    )
+    assert json.loads(translation.body(AttemptSettings("up", None, ())))["generationConfig"]["temperature"] == 0.7
 
 
 NUMBERS = st.from_regex(r"-?[1-9][0-9]{0,30}(\.[0-9]{1,30})?(e-?[0-9]{1,2})?", fullmatch=True)

@@ -3,9 +3,9 @@ import openai
 import pytest
 
 from gateway.model.errors import CallError, gateway_error
-from gateway.wire.apis import APIS
 from gateway.wire.errors import read_error
-from gateway.wire.reading import ReportedError, TruncatedReply, UnusableReply
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.reply import ReportedError, TruncatedReply, UnusableReply
 from tests.wire import traffic
 from tests.wire.sdks import assemble
 from tests.wire.traffic import DONE, EVENTS, STREAMED, chunk, framed, read, relay, whole
@@ -13,7 +13,7 @@ from tests.wire.traffic import DONE, EVENTS, STREAMED, chunk, framed, read, rela
 BUSY = {"error": {"code": 503, "message": "busy"}}
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", ENDPOINTS)
 def test_a_200_without_an_answer_is_a_failure(api):
     with pytest.raises(ReportedError) as raised:
         read(api, BUSY)
@@ -27,8 +27,8 @@ def test_a_200_without_an_answer_is_a_failure(api):
 def test_an_empty_answer_with_a_reason_is_a_billed_reply(reason):
     reply = whole("chat", "")
     reply["choices"][0]["finish_reason"] = reason
-    for reading in (read("chat", reply)[1], relay("chat", [chunk(finish=reason), traffic.usage_chunk()]).reading):
-        assert (reading.finish_reason, reading.usage.output_tokens) == (reason, 20)
+    for reply_info in (read("chat", reply)[1], relay("chat", [chunk(finish=reason), traffic.usage_chunk()]).reply_info):
+        assert (reply_info.finish_reason, reply_info.usage.output_tokens) == (reason, 20)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_stream_that_breaks_at_any_byte_is_whole_or_truncated(api, last_needed
         out = relay(api, [raw[:length]])
         if length < complete:
             assert isinstance(out.relay.failure, TruncatedReply)
-            assert out.reading.finish_reason is None
+            assert out.reply_info.finish_reason is None
         else:
             assert (out.relay.failure, out.raw.count(b"[DONE]")) == (None, api == "chat")
             assert api != "messages" or out.events[-1] == {"type": "message_stop"}
@@ -81,14 +81,14 @@ def test_a_garbled_event_is_not_skipped():
 def test_an_incomplete_response_is_a_valid_ending():
     last = traffic.response(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
     out = relay("responses", [{"type": "response.incomplete", "response": last}])
-    assert (out.relay.ended, out.reading.finish_reason) == (True, "max_output_tokens")
+    assert (out.relay.ended, out.reply_info.finish_reason) == (True, "max_output_tokens")
 
 
 @pytest.mark.parametrize("api", STREAMED)
 def test_the_sdks_ignore_a_heartbeat_and_raise_on_an_error_event(api):
     frames = [framed(event) for event in EVENTS[api](["a", "b"])]
-    assert assemble(api, APIS[api].heartbeat.join([b"", *frames]))[0] == "ab"
-    error = APIS[api].error_event(gateway_error("provider_error", "it broke"), 3)
+    assert assemble(api, ENDPOINTS[api].heartbeat.join([b"", *frames]))[0] == "ab"
+    error = ENDPOINTS[api].error_event(gateway_error("provider_error", "it broke"), 3)
     with pytest.raises((openai.APIError, anthropic.APIError), match="it broke"):
         assemble(api, b"".join(frames[:3]) + error)
 
@@ -112,7 +112,10 @@ def test_every_shape_of_error_is_read(body, expected):
 
 def test_errors_take_the_shape_of_the_api_that_was_called():
     error = CallError(503, "busy", provider_body=BUSY)
-    assert APIS["chat"].error_body(error) == BUSY
-    assert APIS["messages"].error_body(error) == {"type": "error", "error": {"type": "api_error", "message": "busy"}}
+    assert ENDPOINTS["chat"].error_body(error) == BUSY
+    assert ENDPOINTS["messages"].error_body(error) == {
+        "type": "error",
+        "error": {"type": "api_error", "message": "busy"},
+    }
     own = {"message": "no", "type": "authentication_error", "param": None, "code": "invalid_key"}
-    assert APIS["chat"].error_body(gateway_error("invalid_key", "no")) == {"error": own}
+    assert ENDPOINTS["chat"].error_body(gateway_error("invalid_key", "no")) == {"error": own}

@@ -4,13 +4,13 @@ import pytest
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.wire.body import Body
-from gateway.wire.bridge import Unsupported, bridge
-from gateway.wire.conversation import first_user_text
 from gateway.wire.errors import read_error
-from gateway.wire.gemini.api import gemini_api
-from gateway.wire.measure import measure_input
-from gateway.wire.reading import ReportedError
-from gateway.wire.request import Outgoing
+from gateway.wire.gemini.endpoint import gemini_endpoint
+from gateway.wire.reply import ReportedError
+from gateway.wire.request import AttemptSettings
+from gateway.wire.scan.conversation import first_user_text
+from gateway.wire.scan.input_size import measure_input
+from gateway.wire.translate.translator import UntranslatableRequest, make_translator
 from tests.wire.bridged import PLAIN, Attempt, Said, gemini_chunk
 from tests.wire.traffic import framed
 from tests.wire.vendors import hear, sse_data
@@ -21,19 +21,19 @@ def gemini(fields=None, **options):
 
 
 def test_the_url_names_the_model_and_the_method():
-    request = gemini_api("org/llama:8b:streamGenerateContent", None).read_request(Body(b'{"contents": []}'))
+    request = gemini_endpoint("org/llama:8b:streamGenerateContent", None).read_request(Body(b'{"contents": []}'))
     assert (request.model, request.stream) == ("org/llama:8b", True)
-    assert gemini(stream=True, alt=None).bridge.path == ":streamGenerateContent?alt=sse"
+    assert gemini(stream=True, alt=None).translator.path == ":streamGenerateContent?alt=sse"
     assert not gemini().api.heartbeat.strip()
     with pytest.raises(CallError, match="does not serve"):
-        gemini_api("m:predictLongRunning", None)
+        gemini_endpoint("m:predictLongRunning", None)
 
 
 def test_its_own_traffic_is_untouched():
     fields = {"brandNew": {"b": 10**30, "a": 1}, "generation_config": {"top_k": 3}}
     attempt = gemini(fields | {"model": "models/dearer", "gateway": {"user": "u"}})
     assert (
-        attempt.bridge.body(Outgoing("up")).replace(b" ", b"")
+        attempt.translator.body(AttemptSettings("up")).replace(b" ", b"")
         == json.dumps(PLAIN["gemini"] | fields).replace(" ", "").encode()
     )
     raw = json.dumps(Said(["a"], [{}], "b").whole("gemini"), indent=1).encode()
@@ -88,9 +88,9 @@ def test_usage_counts_thoughts_and_tool_prompts_and_the_last_figure_wins():
     }
     attempt = gemini(stream=True)
     attempt.receive([gemini_chunk([{"text": "a"}], "STOP"), {"usageMetadata": usage}, {"usageMetadata": {}}])
-    usage = attempt.reading.usage
+    usage = attempt.reply_info.usage
     assert (usage.input_tokens, usage.output_tokens, usage.reasoning_tokens) == (100, 1000, 950)
-    assert attempt.reading.usage_is_final
+    assert attempt.reply_info.usage_is_final
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -99,7 +99,7 @@ def test_searches_are_counted(model, searches, stream):
     attempt, reply = gemini(stream=stream), gemini_chunk([{"text": "a"}], "STOP") | {"modelVersion": model}
     reply["candidates"][0]["groundingMetadata"] = {"webSearchQueries": ["a", "b"]}
     attempt.receive([reply] if stream else reply)
-    assert attempt.reading.usage.web_searches == searches
+    assert attempt.reply_info.usage.web_searches == searches
 
 
 def test_each_candidate_stops_by_itself():
@@ -145,10 +145,10 @@ def test_an_error_without_framing_is_read(indent):
 
 
 def test_tokens_are_counted_by_gemini_for_the_targets_model_or_else_estimated():
-    api, options = gemini_api("m:countTokens", None), {"model": "up", "request_id": "r", "created": 1}
+    api, options = gemini_endpoint("m:countTokens", None), {"model": "up", "request_id": "r", "created": 1}
     request = api.read_request(Body(json.dumps({"generateContentRequest": {"model": "m", **PLAIN["gemini"]}}).encode()))
-    counting = bridge(api, request, "gemini", "p", **options)
-    assert counting.path == ":countTokens" and b'"models/up"' in counting.body(Outgoing("up"))
-    with pytest.raises(Unsupported):
-        bridge(api, request, "chat", "p", **options)
+    counting = make_translator(api, request, "gemini", "p", **options)
+    assert counting.path == ":countTokens" and b'"models/up"' in counting.body(AttemptSettings("up"))
+    with pytest.raises(UntranslatableRequest):
+        make_translator(api, request, "chat", "p", **options)
     assert json.loads(api.estimated_count(measure_input(request.body).likely)) == {"totalTokens": 5}

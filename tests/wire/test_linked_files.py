@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.wire.linked_files import has_linked_file
+from gateway.wire.scan.linked_files import has_linked_file
 
 LINK, DATA = "https://files.invalid/latest", "data:image/png;base64,AAAA"
 

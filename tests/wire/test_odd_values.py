@@ -5,8 +5,8 @@ from math import inf, nan
 
 import pytest
 
-from gateway.wire.reading import UnusableReply
-from gateway.wire.translate.seals import Issuer
+from gateway.wire.reply import UnusableReply
+from gateway.wire.translate.signatures import SignatureCodec
 from tests.wire.bridged import Attempt, Said, gemini_chunk
 from tests.wire.traffic import HI, chunk, framed
 from tests.wire.vendors import sse_data
@@ -39,6 +39,6 @@ def test_nan_beside_half_an_emoji_is_still_written_as_json():
 
 
 def test_a_seal_that_holds_no_possible_signature_is_left_out():
-    seal = Issuer("p", "untranslated").seal([{"signature": HALF_AN_EMOJI}])
+    seal = SignatureCodec("p", "untranslated").seal([{"signature": HALF_AN_EMOJI}])
     turn = {"role": "assistant", "content": [{"type": "thinking", "signature": seal}]}
     assert Attempt("messages", "messages", {"messages": [*HI, turn]}).sent()["messages"] == HI

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.wire.pdf import count_pdf
+from gateway.wire.scan.pdf import count_pdf
 from tests.support.pdfs import in_object_stream, page_tree, pdf, pdf_of, stream
 
 LIMIT = 2**20
@@ -49,7 +49,7 @@ def test_the_text_is_counted_and_the_drawing_is_not(filters):
 
 @pytest.mark.parametrize("step", range(12, 40))
 def test_a_long_stream_is_searched_in_steps_that_lose_no_text(monkeypatch, step):
-    monkeypatch.setattr("gateway.wire.pdf._STEP", step)
+    monkeypatch.setattr("gateway.wire.scan.pdf._STEP", step)
     content = b"0 0 m S " * 9 + b"BT " + rb"(a (b) \)c) Tj <00410042> Tj " * 50
     assert count_pdf(pdf_of(page_tree(1) | {3: stream(content)}), LIMIT).text_bytes == 50 * (9 + 4)
     assert count_pdf(pdf(1, b"word " * 100), LIMIT).text_bytes >= 500

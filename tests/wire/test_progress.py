@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.wire.progress import Progress
+from gateway.wire.stream import StreamProgress
 
 
 def gemini(**part):
@@ -22,6 +22,6 @@ def gemini(**part):
     ],
 )
 def test_text_and_arguments_are_the_answer_and_reasoning_is_not(event, tokens):
-    progress = Progress()
+    progress = StreamProgress()
     progress.note_event(*event)
     assert (progress.answer_tokens, progress.is_answering) == (tokens, tokens > 0)

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from gateway.model.version import Content
-from gateway.wire.apis import APIS
+from gateway.model.version import VersionContent
 from gateway.wire.body import Body
-from gateway.wire.gemini.api import Gemini, GeminiCountTokens
+from gateway.wire.gemini.endpoint import GeminiCountTokensEndpoint, GeminiEndpoint
 from gateway.wire.prompting import with_prompt
-from gateway.wire.responses.stored import InputTokens
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.responses.endpoint import InputTokensEndpoint
 
-CONTENT = Content(model="new", parameters={"temperature": 0.5, "max_tokens": 50, "seed": 7}, stop=("END",))
+CONTENT = VersionContent(model="new", parameters={"temperature": 0.5, "max_tokens": 50, "seed": 7}, stop=("END",))
 SHOT, HI = {"role": "assistant", "content": "Shot"}, {"role": "user", "content": "Hi"}
 GEMINI_SHOT, GEMINI_HI = {"role": "model", "parts": [{"text": "Shot"}]}, {"parts": [{"text": "Hi"}]}
 
@@ -23,7 +23,7 @@ def applied(api, fields, content=CONTENT):
     ("api", "given", "expected"),
     [
         (
-            APIS["chat"],
+            ENDPOINTS["chat"],
             {"messages": [{"role": "developer", "content": "Own"}, HI], "stop": "X", "max_tokens": 9, "temperature": 1},
             {
                 "messages": [{"role": "system", "content": "Ours"}, {"role": "developer", "content": "Own"}, SHOT, HI],
@@ -34,20 +34,20 @@ def applied(api, fields, content=CONTENT):
             },
         ),
         (
-            APIS["responses"],
+            ENDPOINTS["responses"],
             {"input": "Hi", "instructions": "Own"},
             {"input": [SHOT, HI], "instructions": "Ours\n\nOwn", "temperature": 0.5}
             | {"max_output_tokens": 50, "stop": ["END"]},
         ),
         (
-            APIS["messages"],
+            ENDPOINTS["messages"],
             {"messages": [HI], "system": "Own", "max_tokens": 9},
             {"messages": [SHOT, HI], "system": [{"type": "text", "text": text} for text in ("Ours", "Own")]}
             | {"max_tokens": 50, "temperature": 0.5, "stop_sequences": ["END"]},
         ),
-        (APIS["count_tokens"], {"messages": [HI]}, {"messages": [SHOT, HI], "system": "Ours"}),
+        (ENDPOINTS["count_tokens"], {"messages": [HI]}, {"messages": [SHOT, HI], "system": "Ours"}),
         (
-            InputTokens(),
+            InputTokensEndpoint(),
             {"input": [HI], "previous_response_id": "r"},
             {"input": [HI], "previous_response_id": "r", "instructions": "Ours"},
         ),
@@ -60,7 +60,7 @@ def test_a_version_is_written_in_the_callers_format(api, given, expected):
 
 def test_gemini_keeps_the_callers_spelling():
     own = {"system_instruction": {"parts": {"text": "Own"}}, "generation_config": {"max_output_tokens": 9, "top_k": 1}}
-    request = applied(Gemini("old"), {"contents": GEMINI_HI, **own})
+    request = applied(GeminiEndpoint("old"), {"contents": GEMINI_HI, **own})
     assert (request.model, request.output_cap, request.stops) == ("new", 50, ("END",))
     assert request.body.fields == {
         "contents": [GEMINI_SHOT, GEMINI_HI],
@@ -73,17 +73,17 @@ def test_gemini_keeps_the_callers_spelling():
 def test_geminis_count_takes_the_long_form():
     inner = {"contents": [GEMINI_SHOT, GEMINI_HI], "systemInstruction": {"parts": [{"text": "Ours"}]}}
     for given in ({"contents": [GEMINI_HI]}, {"generateContentRequest": {"contents": [GEMINI_HI]}}):
-        assert applied(GeminiCountTokens("old"), given).body.fields == {"generateContentRequest": inner}
+        assert applied(GeminiCountTokensEndpoint("old"), given).body.fields == {"generateContentRequest": inner}
 
 
 def test_fields_apply_to_their_own_api_and_keep_a_groups_other_settings():
     fields = {"responses": {"reasoning": {"summary": "auto"}, "store": False}, "chat": {"n": 2}}
-    content = Content(parameters={"reasoning_effort": "low"}, fields=fields)
-    sent = applied(APIS["responses"], {"model": "m", "reasoning": {"own": 1}}, content).body.fields
+    content = VersionContent(parameters={"reasoning_effort": "low"}, fields=fields)
+    sent = applied(ENDPOINTS["responses"], {"model": "m", "reasoning": {"own": 1}}, content).body.fields
     assert (sent["reasoning"], sent["store"]) == ({"own": 1, "summary": "auto", "effort": "low"}, False)
     assert "n" not in sent
 
 
 def test_the_callers_messages_keep_their_bytes():
     turn = b'{"role": "user", "id": 123456789012345678901234567890}'
-    assert turn in applied(APIS["messages"], b'{"model": "m", "messages": [%s]}' % turn).body.patched({})
+    assert turn in applied(ENDPOINTS["messages"], b'{"model": "m", "messages": [%s]}' % turn).body.patched({})

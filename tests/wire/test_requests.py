@@ -4,12 +4,11 @@ import re
 import pytest
 
 from gateway.model.errors import CallError
-from gateway.wire import request_json
-from gateway.wire.apis import APIS
-from gateway.wire.body import REMOVED, Body, Inserted
-from gateway.wire.measure import measure_input
-from gateway.wire.request import Outgoing
-from gateway.wire.request_json import MAX_DEPTH, MAX_MARKS
+from gateway.wire import body as request_json
+from gateway.wire.body import MAX_DEPTH, MAX_MARKS, REMOVED, Body, Inserted
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.request import AttemptSettings
+from gateway.wire.scan.input_size import measure_input
 from tests.wire.traffic import request
 
 
@@ -19,7 +18,7 @@ def nested(depth):
 
 def sent(api, outgoing, **fields):
     call = request(api, **fields)
-    return json.loads(call.body.patched(APIS[api].changes(call, outgoing)))
+    return json.loads(call.body.patched(ENDPOINTS[api].changes(call, outgoing)))
 
 
 def size_of(*content):
@@ -85,8 +84,8 @@ def test_a_bad_field_is_named(api, name, value):
 
 @pytest.mark.parametrize("fields", [{}, {"stream_options": None}, {"stream_options": {"include_usage": False}}])
 def test_usage_is_asked_for_unless_the_provider_cannot_take_it(fields):
-    assert sent("chat", Outgoing("x"), stream=True, **fields)["stream_options"] == {"include_usage": True}
-    assert "stream_options" not in sent("chat", Outgoing("x", ask_for_usage=False), stream=True, **fields)
+    assert sent("chat", AttemptSettings("x"), stream=True, **fields)["stream_options"] == {"include_usage": True}
+    assert "stream_options" not in sent("chat", AttemptSettings("x", ask_for_usage=False), stream=True, **fields)
 
 
 @pytest.mark.parametrize(
@@ -100,20 +99,20 @@ def test_usage_is_asked_for_unless_the_provider_cannot_take_it(fields):
     ],
 )
 def test_the_output_cap_is_sent_under_a_name_that_binds(fields, knows, expected):
-    body = sent("chat", Outgoing("x", 50, knows_max_completion_tokens=knows), **fields)
+    body = sent("chat", AttemptSettings("x", 50, knows_max_completion_tokens=knows), **fields)
     assert {name: value for name, value in body.items() if name.startswith("max")} == expected
 
 
 def test_a_lowered_cap_keeps_the_thinking_budget_below_it():
-    body = sent("messages", Outgoing("x", 4000), max_tokens=9000, thinking={"budget_tokens": 8000})
+    body = sent("messages", AttemptSettings("x", 4000), max_tokens=9000, thinking={"budget_tokens": 8000})
     assert (body["max_tokens"], body["thinking"]) == (4000, {"budget_tokens": 3000})
 
 
 @pytest.mark.parametrize(("api", "name"), [("chat", "stop"), ("messages", "stop_sequences"), ("responses", "stop")])
 def test_only_the_stops_chosen_for_the_provider_are_sent(api, name):
-    assert name not in sent(api, Outgoing("x"), **{name: ["a"]})
+    assert name not in sent(api, AttemptSettings("x"), **{name: ["a"]})
     expected = None if api == "responses" else ["a", "b"]
-    assert sent(api, Outgoing("x", stops=("a", "b")), **{name: ["a"]}).get(name) == expected
+    assert sent(api, AttemptSettings("x", stops=("a", "b")), **{name: ["a"]}).get(name) == expected
 
 
 @pytest.mark.parametrize(

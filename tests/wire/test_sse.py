@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge, Parser
+from gateway.wire.sse import MAX_EVENT_BYTES, EventTooLarge, SseParser, StreamEvent
 from tests.wire.traffic import DONE, EVENTS, STREAMED, chunk, framed, relay, seeded
 
 ends = st.sampled_from(["\n", "\r\n", "\r"])
@@ -28,7 +28,7 @@ def splits(raw):
 
 
 def parsed(pieces, limit=MAX_EVENT_BYTES):
-    parser, events = Parser(limit), []
+    parser, events = SseParser(limit), []
     try:
         for piece in pieces:
             events += parser.feed(piece)
@@ -41,7 +41,7 @@ def parsed(pieces, limit=MAX_EVENT_BYTES):
 def test_fields_are_read_as_the_standard_says(end):
     raw = "\ufeffevent: a\ndata:  x\u2028\x85\ndata\ndata:y\n\n: c\n\nevent: b\n\nid: 1\ndata: z".encode()
     for pieces in splits(raw.replace(b"\n", end)):
-        assert parsed(pieces) == [Event(b"a", " x\u2028\x85\n\ny".encode()), Event(b"", b"z")]
+        assert parsed(pieces) == [StreamEvent(b"a", " x\u2028\x85\n\ny".encode()), StreamEvent(b"", b"z")]
 
 
 @seeded
@@ -54,7 +54,7 @@ def test_any_bytes_parse_alike_however_they_are_split(parts):
 
 def test_a_byte_order_mark_does_not_count_towards_the_cap():
     raw = b"\xef\xbb\xbfdata: 1234\n\n"
-    assert all(parsed(pieces, limit=4) == [Event(b"", b"1234")] for pieces in splits(raw))
+    assert all(parsed(pieces, limit=4) == [StreamEvent(b"", b"1234")] for pieces in splits(raw))
 
 
 def test_the_gateways_own_chunks_keep_the_id_whatever_else_has_arrived():
@@ -66,13 +66,13 @@ def test_the_gateways_own_chunks_keep_the_id_whatever_else_has_arrived():
 def test_what_arrives_behind_a_stop_is_metered_but_does_not_rename_the_answer():
     said = {"choices": [{"index": 0, "delta": {"content": "a<END>"}}]}
     late = {"id": "c2", "model": "m2", "choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
-    reading = relay("chat", [framed(said) + framed(late)], ["<END>"]).reading
-    assert (reading.id, reading.model, reading.usage.input_tokens) == (None, None, 9)
+    reply_info = relay("chat", [framed(said) + framed(late)], ["<END>"]).reply_info
+    assert (reply_info.id, reply_info.model, reply_info.usage.input_tokens) == (None, None, 9)
 
 
 @pytest.mark.parametrize("excess", [b"data: 12345", b"data: 12\ndata: 34\ndata: 5\n\n", b": an endless comment"])
 def test_an_event_over_the_cap_is_refused_after_those_before_it(excess):
-    assert parsed([b"data: 1234\n\n" + excess], limit=4) == [Event(b"", b"1234"), "too large"]
+    assert parsed([b"data: 1234\n\n" + excess], limit=4) == [StreamEvent(b"", b"1234"), "too large"]
 
 
 @pytest.mark.parametrize("api", STREAMED)
@@ -83,8 +83,8 @@ def test_framing_and_splits_do_not_change_what_is_relayed(api, framing, cuts, st
     plain = relay(api, events, stops)
     other = relay(api, split(b"".join(framed(event, **framing) for event in events), cuts), stops)
     assert (other.events, other.relay.failure) == (plain.events, None)
-    assert other.reading.finish_reason == plain.reading.finish_reason
-    assert other.reading == plain.reading or other.relay.stopped
+    assert other.reply_info.finish_reason == plain.reply_info.finish_reason
+    assert other.reply_info == plain.reply_info or other.relay.stopped
 
 
 @pytest.mark.parametrize("stops", [(), ("<END>",)])
@@ -101,7 +101,7 @@ def test_usage_is_found_in_an_event_of_several_lines(end):
     raw = b': wait\n\ndata:{"choices":[],\ndata:"usage":{"prompt_tokens":7,"completion_tokens":3}}\n\ndata:[DONE]\n\n'
     for pieces in splits(raw.replace(b"\n", end)):
         out = relay("chat", pieces)
-        assert (out.reading.usage.input_tokens, out.reading.usage.output_tokens, out.events) == (7, 3, [DONE])
+        assert (out.reply_info.usage.input_tokens, out.reply_info.usage.output_tokens, out.events) == (7, 3, [DONE])
 
 
 def test_a_large_event_passes_in_small_pieces():

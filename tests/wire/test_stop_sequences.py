@@ -65,7 +65,7 @@ def test_the_provider_is_left_at_once_and_the_caller_is_told_the_estimate(api):
     events = iter(EVENTS[api](["ok <E", "ND> more", "never"]))
     out = relay(api, events, ["<END>"], **ASKS)
     assert "never" in str(next(events))
-    assert (out.relay.stopped, out.reading.usage_is_final) == (True, False)
+    assert (out.relay.stopped, out.reply_info.usage_is_final) == (True, False)
     usage = assemble(api, out.raw)[1].usage
     assert (usage.completion_tokens if api == "chat" else usage.output_tokens) == 7
 
@@ -159,7 +159,7 @@ def test_a_whole_reply_loses_what_followed_the_stop():
     reply = whole("chat", "a<END>b")
     reply["choices"][0] |= {"logprobs": {"content": [{"token": "a"}, {"token": "<END>b"}]}, "text": "a<END>b"}
     reply["choices"][0]["message"]["tool_calls"] = [{"id": "t"}]
-    cut, reading = read("chat", reply, ["<END>"])
+    cut, reply_info = read("chat", reply, ["<END>"])
     rest = {"finish_reason": "stop", "logprobs": {"content": [{"token": "a"}]}, "text": "a"}
     assert cut["choices"] == [{"index": 0, "message": {"role": "assistant", "content": "a"}, **rest}]
-    assert (reading.finish_reason, reading.usage.output_tokens) == ("stop", 20)
+    assert (reply_info.finish_reason, reply_info.usage.output_tokens) == ("stop", 20)

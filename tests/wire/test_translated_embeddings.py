@@ -3,9 +3,9 @@ import json
 import pytest
 from openai.types import CreateEmbeddingResponse
 
-from gateway.wire.bridge import Unsupported
-from gateway.wire.reading import UnusableReply
-from gateway.wire.request import Outgoing
+from gateway.wire.reply import UnusableReply
+from gateway.wire.request import AttemptSettings
+from gateway.wire.translate.translator import UntranslatableRequest
 from tests.wire.bridged import Attempt, charged
 
 TITAN, COHERE = ("converse", "amazon.titan-embed-text-v2:0"), ("converse", "cohere.embed-v4:0")
@@ -37,30 +37,32 @@ TARGETS = {  # the path, what is sent, the reply, and whether that reports token
 }
 
 
-def embed(target, most_requests=1, **fields):
-    return Attempt("embeddings", target[0], fields, model=target[1], most_requests=most_requests)
+def embed(target, max_requests=1, **fields):
+    return Attempt("embeddings", target[0], fields, model=target[1], max_requests=max_requests)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_text_becomes_a_vector_of_the_asked_size_and_encoding(target):
     path, body, reply, reported = TARGETS[target]
     attempt = embed(target, dimensions=1)
-    assert (attempt.bridge.path, attempt.sent()) == (path, body)
+    assert (attempt.translator.path, attempt.sent()) == (path, body)
     result = CreateEmbeddingResponse.model_validate_json(attempt.receive(reply))
     assert (result.data[0].embedding, result.usage.prompt_tokens) == ([1.0], 7 if reported else 11)
-    assert attempt.reading.usage_is_final == reported
+    assert attempt.reply_info.usage_is_final == reported
     assert json.loads(embed(target, encoding_format="base64").receive(reply))["data"][0]["embedding"] == "AACAPw=="
     with pytest.raises(UnusableReply, match="wrong length"):
         embed(target, dimensions=2).receive(reply)
 
 
 def test_a_batch_is_split_where_the_provider_takes_one_text_at_a_time():
-    attempt = embed(TITAN, most_requests=2, input=["a", "b"])
-    assert [json.loads(body) for body in attempt.bridge.bodies(Outgoing("up"))] == [{"inputText": it} for it in "ab"]
+    attempt = embed(TITAN, max_requests=2, input=["a", "b"])
+    assert [json.loads(body) for body in attempt.translator.bodies(AttemptSettings("up"))] == [
+        {"inputText": it} for it in "ab"
+    ]
     replies = [json.dumps({"embedding": [value], "inputTextTokenCount": 3}).encode() for value in (0.5, 0.25)]
-    data = json.loads(attempt.bridge.read_replies(replies, attempt.reading, None, charged))["data"]
+    data = json.loads(attempt.translator.read_replies(replies, attempt.reply_info, None, charged))["data"]
     assert [(it["index"], it["embedding"]) for it in data] == [(0, [0.5]), (1, [0.25])]
-    assert attempt.reading.usage.input_tokens == 6
+    assert attempt.reply_info.usage.input_tokens == 6
 
 
 def test_a_missing_vector_is_a_failure():
@@ -78,5 +80,5 @@ def test_a_missing_vector_is_a_failure():
     ],
 )
 def test_what_the_target_cannot_embed_is_refused(target, fields, words):
-    with pytest.raises(Unsupported, match=words):
+    with pytest.raises(UntranslatableRequest, match=words):
         embed(target, **fields)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gateway.wire.bridge import Unsupported
-from gateway.wire.reading import UnusableReply
+from gateway.wire.reply import UnusableReply
+from gateway.wire.translate.translator import UntranslatableRequest
 from tests.wire.bridged import Attempt, Said
 from tests.wire.conversations import SCHEMA
 from tests.wire.test_translated_requests import ATTACHMENTS, PDF, PNG, TOOLS, sent, user
@@ -46,7 +46,7 @@ def configured(**config):
     ],
 )
 def test_a_target_that_would_refuse_or_distort_a_call_is_skipped(caller, provider, model, fields, field):
-    with pytest.raises(Unsupported) as refusal:
+    with pytest.raises(UntranslatableRequest) as refusal:
         Attempt(caller, provider, fields, model=model)
     assert refusal.value.field == field
 
@@ -62,7 +62,7 @@ def test_a_target_that_would_refuse_or_distort_a_call_is_skipped(caller, provide
     ],
 )
 def test_a_target_that_can_serve_it_loses_nothing(caller, provider, model, fields):
-    assert Attempt(caller, provider, fields, model=model).bridge.dropped == ()
+    assert Attempt(caller, provider, fields, model=model).translator.dropped == ()
 
 
 LOW_DETAIL = user({"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}", "detail": "low"}})
@@ -85,7 +85,7 @@ LOW_DETAIL = user({"type": "image_url", "image_url": {"url": f"data:image/png;ba
     ],
 )
 def test_a_harmless_loss_is_listed(caller, provider, model, fields, name):
-    assert Attempt(caller, provider, fields, model=model).bridge.dropped == (name,)
+    assert Attempt(caller, provider, fields, model=model).translator.dropped == (name,)
 
 
 def test_claude_is_sent_no_open_object_to_enforce():
@@ -128,5 +128,5 @@ def test_an_image_from_a_chat_provider_is_not_lost_in_silence():
 
 
 def test_a_reference_to_an_item_names_the_setting_that_avoids_it():
-    with pytest.raises(Unsupported, match=r"Vercel AI SDK.*store: false"):
+    with pytest.raises(UntranslatableRequest, match=r"Vercel AI SDK.*store: false"):
         Attempt("responses", "messages", {"input": [{"type": "item_reference", "id": "msg_1"}]})

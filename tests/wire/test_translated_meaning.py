@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway.wire.bridge import Unsupported
+from gateway.wire.translate.translator import UntranslatableRequest
 from tests.wire.bridged import PLAIN, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, SCHEMA, with_results
 from tests.wire.test_translated_limits import CLOSED, GREETING, configured, shaped, strict_tool
@@ -134,10 +134,10 @@ def test_a_choice_of_objects_is_not_closed_to_the_empty_one(keyword):
     ids=["a map or null", "two objects in one", "properties on two levels"],
 )
 def test_a_schema_that_closing_would_change_is_not_enforced(schema):
-    with pytest.raises(Unsupported, match="response_format"):
+    with pytest.raises(UntranslatableRequest, match="response_format"):
         for_claude(holding(schema))
     for provider in ("messages", "responses"):
-        assert Attempt("chat", provider, strict_tool(holding(schema))).bridge.dropped == ("tools.strict",)
+        assert Attempt("chat", provider, strict_tool(holding(schema))).translator.dropped == ("tools.strict",)
 
 
 def test_a_tool_whose_arguments_are_a_reference_keeps_them():
@@ -175,11 +175,11 @@ def test_a_tuned_or_renamed_reasoning_model_is_sent_no_temperature(model, droppe
 @pytest.mark.parametrize(("seed", "dropped"), [(2**31 - 1, ()), (2**31, ("seed",))])
 def test_gemini_is_sent_no_seed_beyond_its_32_bits(seed, dropped):
     attempt = Attempt("chat", "gemini", {"seed": seed})
-    assert (attempt.bridge.dropped, "seed" in attempt.sent()["generationConfig"]) == (dropped, not dropped)
+    assert (attempt.translator.dropped, "seed" in attempt.sent()["generationConfig"]) == (dropped, not dropped)
 
 
 def test_an_unknown_mode_of_calling_is_not_taken_for_auto():
-    with pytest.raises(Unsupported, match="REQUIRED"):
+    with pytest.raises(UntranslatableRequest, match="REQUIRED"):
         Attempt("gemini", "chat", {"toolConfig": {"functionCallingConfig": {"mode": "REQUIRED"}}})
 
 

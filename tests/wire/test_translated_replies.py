@@ -2,7 +2,7 @@ import pytest
 
 from gateway.model.errors import CallError
 from gateway.wire.errors import read_error
-from gateway.wire.reading import UnusableReply
+from gateway.wire.reply import UnusableReply
 from tests.wire.bridged import CALLERS, Attempt, Said, gemini_chunk
 from tests.wire.traffic import DONE, chunk, usage_chunk
 from tests.wire.vendors import hear, sse_data
@@ -53,7 +53,7 @@ def test_a_malformed_call_is_no_clean_stop_and_is_still_metered(stream):
     attempt, reply = Attempt("chat", "gemini", stream=stream), gemini_chunk([], "MALFORMED_FUNCTION_CALL")
     with pytest.raises(UnusableReply, match="MALFORMED_FUNCTION_CALL"):
         attempt.receive([reply] if stream else reply)
-    assert attempt.reading.usage.output_tokens == 20
+    assert attempt.reply_info.usage.output_tokens == 20
 
 
 @pytest.mark.parametrize(("caller", "finish"), [("chat", "content_filter"), ("messages", "refusal")])
@@ -86,7 +86,7 @@ def test_a_reply_without_usage_shows_an_estimate_and_is_not_taken_as_reported():
     attempt = Attempt("messages", "chat")
     reply = attempt.receive(Said(["x" * 40]).whole("chat") | {"usage": None})
     assert hear("messages", reply, False).usage == (11, 0, 7)
-    assert attempt.reading.usage is None
+    assert attempt.reply_info.usage is None
 
 
 OVERFLOWS = {

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from gateway.wire.bridge import Unsupported
-from gateway.wire.translate.seals import Issuer
+from gateway.wire.translate.signatures import SignatureCodec
+from gateway.wire.translate.translator import UntranslatableRequest
 from tests.wire.bridged import CALLERS, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, SCHEMA, calls_and_results, with_results
 from tests.wire.traffic import HI
@@ -211,12 +211,14 @@ def test_claude_codes_request_is_translated(provider):
 
 
 def test_what_is_dropped_is_listed_under_the_callers_names():
-    assert set(Attempt("messages", "chat", CLAUDE_CODE, model="gpt-4o").bridge.dropped) == {
+    assert set(Attempt("messages", "chat", CLAUDE_CODE, model="gpt-4o").translator.dropped) == {
         *("metadata", "context_management", "tools.defer_loading", "cache_control", "earlier_reasoning", "thinking")
     }
     attempt = Attempt("gemini", "messages", {"generationConfig": {"topP": 0.5, "temperature": 0}})
-    assert set(attempt.bridge.dropped) == {"topP", "temperature"} and "temperature" not in attempt.sent()
-    assert Attempt("chat", "gemini", {"temperature": 0, "n": 1, "logprobs": False, "user": None}).bridge.dropped == ()
+    assert set(attempt.translator.dropped) == {"topP", "temperature"} and "temperature" not in attempt.sent()
+    assert (
+        Attempt("chat", "gemini", {"temperature": 0, "n": 1, "logprobs": False, "user": None}).translator.dropped == ()
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -275,7 +277,7 @@ def test_a_budget_is_withheld_in_a_round_of_calls_that_another_provider_began(ca
         "thinkingConfig",
         "reasoning_effort",
         "reasoning.effort",
-    } & {*attempt.bridge.dropped}
+    } & {*attempt.translator.dropped}
 
 
 def user(part):
@@ -305,14 +307,19 @@ def user(part):
     ],
 )
 def test_what_a_target_cannot_honour_is_refused_by_name(caller, provider, fields, field):
-    with pytest.raises(Unsupported, match=f"^`{field}` ") as refusal:
+    with pytest.raises(UntranslatableRequest, match=f"^`{field}` ") as refusal:
         Attempt(caller, provider, fields)
     assert refusal.value.field == field
     assert Attempt(caller, caller, fields).sent().items() >= fields.items()
 
 
 def test_a_seal_opens_only_whole_for_its_issuer_and_never_much_larger():
-    issuer, blocks = Issuer("p", "messages"), [{"thinking": "a" * 100_000}]
+    issuer, blocks = SignatureCodec("p", "messages"), [{"thinking": "a" * 100_000}]
     seal = issuer.seal(blocks)
     assert issuer.open(seal) == blocks and len(seal) > 25_000 and re.fullmatch(r"[\w-]+", seal)
-    assert issuer.open(seal[:40]) is Issuer("q", "messages").open(seal) is Issuer("p", "gemini").open(seal) is None
+    assert (
+        issuer.open(seal[:40])
+        is SignatureCodec("q", "messages").open(seal)
+        is SignatureCodec("p", "gemini").open(seal)
+        is None
+    )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from hypothesis import settings
 
 from gateway.model.usage import Usage
-from gateway.rules.stops import Stops
-from gateway.wire.apis import APIS
 from gateway.wire.body import Body
-from gateway.wire.reading import Reading
+from gateway.wire.filters.stops import StopSequences
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.reply import ReplyInfo
 from gateway.wire.stream import StreamRelay
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
@@ -21,7 +21,7 @@ DONE = "[DONE]"
 
 def request(api, **fields):
     body = {"model": "m", **({"messages": HI} if api not in ("responses", "embeddings") else {"input": "hi"})}
-    return APIS[api].read_request(Body(json.dumps(body | fields).encode()))
+    return ENDPOINTS[api].read_request(Body(json.dumps(body | fields).encode()))
 
 
 def chunk(delta=None, finish=None, index=0, **more):
@@ -131,7 +131,7 @@ def framed(event, *, end="\n", space=" ", extra=(), indent=None, escape=True):
 class Relayed:
     raw: bytes
     relay: StreamRelay
-    reading: Reading
+    reply_info: ReplyInfo
 
     @property
     def events(self):
@@ -145,8 +145,10 @@ class Relayed:
 
 def relay(api, pieces, stops=(), **fields):
     """Each piece is an event or raw bytes, and arrives by itself."""
-    reading, raw = Reading(), b""
-    stream = APIS[api].relay(request(api, stream=True, **fields), reading, Stops(stops) if stops else None)
+    reply_info, raw = ReplyInfo(), b""
+    stream = ENDPOINTS[api].relay(
+        request(api, stream=True, **fields), reply_info, StopSequences(stops) if stops else None
+    )
     for piece in pieces:
         raw += stream.feed(framed(piece))
         if stream.over:
@@ -155,9 +157,9 @@ def relay(api, pieces, stops=(), **fields):
         raw += stream.feed_end()
     if not stream.failure:
         raw += stream.ending(ESTIMATE)
-    return Relayed(raw, stream, reading)
+    return Relayed(raw, stream, reply_info)
 
 
 def read(api, reply, stops=()):
-    reading, raw = Reading(), reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-    return json.loads(APIS[api].read_reply(raw, reading, Stops(stops) if stops else None)), reading
+    reply_info, raw = ReplyInfo(), reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+    return json.loads(ENDPOINTS[api].read_reply(raw, reply_info, StopSequences(stops) if stops else None)), reply_info

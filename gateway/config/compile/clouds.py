@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gateway.config.policy import Identity
 from gateway.config.schema.providers import ProviderSection
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
 
 # The modules that each needs, and the extra that installs them.
 _LIBRARIES = {
@@ -31,7 +31,7 @@ def regional_url(section: ProviderSection) -> str | None:
     return "https://aiplatform.googleapis.com" if region == "global" else f"https://{region}-aiplatform.googleapis.com"
 
 
-def identity_of(document: Document, path: KeyPath, section: ProviderSection) -> Identity | None:
+def identity_of(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> Identity | None:
     if section.api_key or "authorization" in map(str.lower, section.headers):
         for key in ("auth", "credentials_file", "profile"):
             if getattr(section, key):
@@ -55,7 +55,7 @@ def identity_of(document: Document, path: KeyPath, section: ProviderSection) -> 
     return identity
 
 
-def _credentials_file(document: Document, path: KeyPath, section: ProviderSection) -> str | None:
+def _credentials_file(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> str | None:
     if section.credentials_file is None:
         return None
     file = Path(document.locate(path)[0].file).parent / section.credentials_file.reveal()

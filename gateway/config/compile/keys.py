@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 from gateway.config.policy import Key, Operator, Tenant
 from gateway.config.schema.tenants import KeySection
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
 
 _SHORTEST_SAFE_KEY = 16
 _HASH_PREFIX = "sha256:"
@@ -31,7 +31,7 @@ _HASHES_OF_NOTHING = (hashed(""), hashed("\n"))
 
 
 class KeyRing:
-    def __init__(self, document: Document, timezone: ZoneInfo) -> None:
+    def __init__(self, document: PolicyDocument, timezone: ZoneInfo) -> None:
         self.keys: dict[bytes, Key] = {}
         self._document = document
         self._timezone = timezone

@@ -6,19 +6,23 @@ from collections.abc import Iterable, Mapping
 
 from gateway.config.compile.providers import compile_limits
 from gateway.config.policy import Caching, Circuit, Model, Provider, Retry, Target, Timeouts
-from gateway.config.prices.pricing import Pricing
+from gateway.config.prices.resolver import PriceResolver
 from gateway.config.schema.models import ModelSection
 from gateway.config.schema.section import given
 from gateway.config.schema.validation import check_reference
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
 
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1024
 
 
 def compile_model(
-    document: Document, name: str, section: ModelSection, providers: Mapping[str, Provider], pricing: Pricing
+    document: PolicyDocument,
+    name: str,
+    section: ModelSection,
+    providers: Mapping[str, Provider],
+    pricing: PriceResolver,
 ) -> Model:
     path = ("models", name)
     if not section.targets:
@@ -65,12 +69,12 @@ def pattern_for(name: str) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name)))
 
 
-def matches_a_pattern(document: Document, name: str) -> bool:
+def matches_a_pattern(document: PolicyDocument, name: str) -> bool:
     patterns = filter(is_pattern, document.names("models"))
     return not is_pattern(name) and any(pattern_for(pattern).fullmatch(name) for pattern in patterns)
 
 
-def check_model_name(document: Document, path: KeyPath, name: str) -> None:
+def check_model_name(document: PolicyDocument, path: KeyPath, name: str) -> None:
     """For a name that stands where a caller's would."""
     if is_pattern(name):
         document.fault(path, "This cannot be a pattern. Name one model.")
@@ -85,7 +89,7 @@ def patterns_by_specificity(models: Iterable[Model]) -> tuple[tuple[re.Pattern[s
     return tuple((pattern_for(model.name), model) for model in patterned)
 
 
-def compile_stops(document: Document, path: KeyPath, stops: list[str]) -> tuple[str, ...]:
+def compile_stops(document: PolicyDocument, path: KeyPath, stops: list[str]) -> tuple[str, ...]:
     if len(stops) > MAX_STOPS:
         document.fault(path, f"There are {len(stops)} stop sequences. Keep at most {MAX_STOPS}.")
     for index, stop in enumerate(stops):
@@ -98,7 +102,7 @@ def compile_stops(document: Document, path: KeyPath, stops: list[str]) -> tuple[
     return tuple(dict.fromkeys(stops))
 
 
-def _warn_of_unused_settings(document: Document, path: KeyPath, section: ModelSection) -> None:
+def _warn_of_unused_settings(document: PolicyDocument, path: KeyPath, section: ModelSection) -> None:
     weighted = [target.weight is not None for target in section.targets]
     for index, has_weight in enumerate(weighted):
         if has_weight and sum(weighted[max(index - 1, 0) : index + 2]) == 1:

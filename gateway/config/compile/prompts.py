@@ -1,23 +1,32 @@
-"""Compiles the `prompts` section."""
+"""Compiles the `prompts` section.
+
+Compiles one version of a prompt.
+"""
 
 import re
 from collections.abc import Mapping
 from itertools import product
+from pathlib import Path
+from typing import Any
 
-from gateway.config.compile.prompt_versions import compile_version
-from gateway.config.faults import suggest
+import orjson
+
+from gateway.config.compile.models import check_model_name, compile_stops
+from gateway.config.faults import PolicyError, PolicyFault, suggest
 from gateway.config.policy import Model, Tenant
-from gateway.config.schema.prompts import PromptSection
+from gateway.config.schema.prompts import PromptSection, TextSection, VersionSection
+from gateway.config.schema.section import given
 from gateway.config.schema.validation import check_reference
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
-from gateway.model.version import Guard
-from gateway.rules.rollout import BUCKETS, VERSION, Prompt, version_order
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath, YamlNode
+from gateway.model.version import GuardTolerances, VersionContent
+from gateway.rules.prompts.rollout import BUCKETS, VERSION, Prompt, PromptVersion, version_order
+from gateway.rules.prompts.templates import BadTemplate, compile_template
 
 _NAME = re.compile(r"[\w.:/+-]{1,64}", re.ASCII)
 
 
-def compile_prompt(document: Document, name: str, section: PromptSection) -> Prompt:
+def compile_prompt(document: PolicyDocument, name: str, section: PromptSection) -> Prompt:
     """A reload may reuse the result, so reuse.py must know of whatever this reads beyond the section."""
     path = ("prompts", name)
     if not _NAME.fullmatch(name):
@@ -30,7 +39,7 @@ def compile_prompt(document: Document, name: str, section: PromptSection) -> Pro
             message = "A version is three numbers with no leading zeros. Write it like 1.0.0."
             document.fault((*path, "versions", number), message)
         versions[number] = compile_version(document, (*path, "versions", number), section.versions[number])
-    guard = Guard(**section.guard.given()) if section.guard else None
+    guard = GuardTolerances(**section.guard.given()) if section.guard else None
     prompt = Prompt(name, versions, _shares(document, path, section), _pins(document, path, section), guard)
     if guard and prompt.candidates and not prompt.shares[-1][1]:
         message = "The stable version has no share, so the guard has nothing to compare with. Leave it a few percent."
@@ -39,7 +48,7 @@ def compile_prompt(document: Document, name: str, section: PromptSection) -> Pro
 
 
 def warn_of_refusals(
-    document: Document, tenant: Tenant, models: Mapping[str, Model], prompts: Mapping[str, Prompt]
+    document: PolicyDocument, tenant: Tenant, models: Mapping[str, Model], prompts: Mapping[str, Prompt]
 ) -> None:
     """For lists of a tenant's that refuse what its other list sends it to."""
     if not (tenant.models or tenant.prompts):
@@ -59,7 +68,7 @@ def warn_of_refusals(
                 document.warn((*path, "models"), message)
 
 
-def _shares(document: Document, path: KeyPath, section: PromptSection) -> tuple[tuple[str, int], ...]:
+def _shares(document: PolicyDocument, path: KeyPath, section: PromptSection) -> tuple[tuple[str, int], ...]:
     path = (*path, "rollout")
     if not section.rollout:
         if len(section.versions) > 1:
@@ -79,7 +88,7 @@ def _shares(document: Document, path: KeyPath, section: PromptSection) -> tuple[
     return tuple(shares.items())
 
 
-def _pins(document: Document, path: KeyPath, section: PromptSection) -> dict[tuple[str | None, str | None], str]:
+def _pins(document: PolicyDocument, path: KeyPath, section: PromptSection) -> dict[tuple[str | None, str | None], str]:
     pins: dict[tuple[str | None, str | None], str] = {}
     for index, pin in enumerate(section.pins):
         here = (*path, "pins", index)
@@ -94,8 +103,80 @@ def _pins(document: Document, path: KeyPath, section: PromptSection) -> dict[tup
     return pins
 
 
-def _check_version(document: Document, path: KeyPath, number: str, section: PromptSection) -> None:
+def _check_version(document: PolicyDocument, path: KeyPath, number: str, section: PromptSection) -> None:
     if number not in section.versions:
         document.fault(
             path, f"`{document.as_written(path)}` is not under `versions`. {suggest(number, section.versions)}"
         )
+
+
+# What the version's other keys set, and what decides the shape of the reply that the caller waits for.
+_RESERVED_FIELDS = {
+    *("model", "messages", "input", "contents", "system", "instructions", "systeminstruction", "system_instruction"),
+    *("stream", "stream_options", "background", "stop", "stop_sequences", "user", "previous_response_id", "gateway"),
+}
+
+
+def compile_version(document: PolicyDocument, path: KeyPath, section: VersionSection) -> PromptVersion:
+    if section.model:
+        check_model_name(document, (*path, "model"), section.model)
+    content = VersionContent(
+        system=_text(document, (*path, "system"), section.system) if section.system else None,
+        messages=tuple(
+            (message.role, _text(document, (*path, "messages", index, "content"), message.content))
+            for index, message in enumerate(section.messages)
+        ),
+        model=section.model,
+        parameters=given(section.parameters),
+        fields={api: _fields(document, (*path, "fields", api)) for api, some in given(section.fields).items() if some},
+        stop=compile_stops(document, (*path, "stop"), section.stop),
+    )
+    node = document.locate(path)[0]
+    return PromptVersion.of(str(path[-1]), content, (node.file, node.line))
+
+
+def _text(document: PolicyDocument, path: KeyPath, section: TextSection) -> str:
+    """Empty after a fault."""
+    if (section.text is None) == (section.file is None):
+        document.fault(path, "Write the text itself, or {file: NAME}.")
+        return ""
+    file = Path(document.locate(path)[0].file).parent / section.file if section.file else None
+    try:
+        # Whether an editor ends the file with a line break must not make it another version.
+        text = document.read_file(file).rstrip("\n") if file else section.text or ""
+        compile_template(text)
+    except PolicyError as error:
+        document.fault(path, str(error))
+        return ""
+    except BadTemplate as error:
+        if file:
+            node, found = document.locate(path)
+            document.faults.append(PolicyFault(str(error), str(file), error.line, node.fault(found, "").key))
+        else:
+            document.fault(path, f"In line {error.line} of this text: {error}")
+        return ""
+    if not text.strip():
+        document.fault(path, "This text is empty. Write it, or remove the key.")
+    return text
+
+
+def _fields(document: PolicyDocument, path: KeyPath) -> dict[str, Any]:
+    fields: dict[str, Any] = _as_json(document.locate(path)[0])
+    for name in fields:
+        if name.casefold() in _RESERVED_FIELDS:
+            message = "This field cannot be set here. Use the version's own keys, or leave it to the caller."
+            document.fault((*path, name), message)
+    return fields
+
+
+def _as_json(node: YamlNode) -> Any:
+    if isinstance(node.value, dict):
+        return {name: _as_json(child) for name, child in node.value.items()}
+    if isinstance(node.value, list):
+        return [_as_json(child) for child in node.value]
+    if node.value is None or node.quoted:
+        return node.value
+    try:
+        return orjson.loads(node.value.lower() if node.value in ("True", "False") else node.value)
+    except orjson.JSONDecodeError:
+        return node.value

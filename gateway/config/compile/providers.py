@@ -6,31 +6,30 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from gateway.config.addresses import crosses_network_unencrypted, lacks_version, normalise_base_url
 from gateway.config.compile.clouds import identity_of, region_of, regional_url
 from gateway.config.policy import ApiName, Kind, Limits, Provider
-from gateway.config.presets import PRESETS, Defaults
-from gateway.config.schema.limits import LimitsSection
+from gateway.config.presets import PRESETS, ProviderPreset
 from gateway.config.schema.providers import ProviderSection
-from gateway.config.schema.section import given
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
+from gateway.config.schema.section import LimitsSection, given
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
+from gateway.config.urls import crosses_network_unencrypted, lacks_version, normalise_base_url
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 
 _OPENAI_APIS: tuple[ApiName, ...] = ("chat", "responses", "embeddings")
 _COMMON_APIS: tuple[ApiName, ...] = (*_OPENAI_APIS, "messages", "count_tokens")
 
-KINDS: dict[Kind, Defaults] = {
-    "openai": Defaults("https://api.openai.com/v1", "openai", _OPENAI_APIS, "reserved"),
-    "azure": Defaults(None, "azure", _OPENAI_APIS, "reserved"),
-    "compatible": Defaults(),
-    "anthropic": Defaults("https://api.anthropic.com", "anthropic", ("messages", "count_tokens"), "uncached"),
-    "gemini": Defaults("https://generativelanguage.googleapis.com", "google", ("gemini", "embeddings")),
-    "vertex": Defaults(None, "google", ("gemini", "messages", "embeddings")),
-    "bedrock": Defaults(None, "aws", ("converse", "embeddings"), "uncached"),
+KINDS: dict[Kind, ProviderPreset] = {
+    "openai": ProviderPreset("https://api.openai.com/v1", "openai", _OPENAI_APIS, "reserved"),
+    "azure": ProviderPreset(None, "azure", _OPENAI_APIS, "reserved"),
+    "compatible": ProviderPreset(),
+    "anthropic": ProviderPreset("https://api.anthropic.com", "anthropic", ("messages", "count_tokens"), "uncached"),
+    "gemini": ProviderPreset("https://generativelanguage.googleapis.com", "google", ("gemini", "embeddings")),
+    "vertex": ProviderPreset(None, "google", ("gemini", "messages", "embeddings")),
+    "bedrock": ProviderPreset(None, "aws", ("converse", "embeddings"), "uncached"),
     # Served inside the process. The reserved domain can never resolve.
-    "simulated": Defaults("http://simulated.invalid/v1", None, _COMMON_APIS, needs_key=False),
+    "simulated": ProviderPreset("http://simulated.invalid/v1", None, _COMMON_APIS, needs_key=False),
 }
 
 _ONLY_FOR_KINDS = {
@@ -49,7 +48,7 @@ _FRAMING_HEADERS = frozenset(
 )
 
 
-def defaults_of(section: ProviderSection) -> Defaults:
+def defaults_of(section: ProviderSection) -> ProviderPreset:
     return PRESETS[section.preset] if section.preset else KINDS[section.kind]
 
 
@@ -59,7 +58,7 @@ def compile_limits(section: LimitsSection | None, kind: Kind) -> Limits:
     return replace(limits, tpm=None, input_tpm=limits.tpm) if kind == "gemini" and not limits.input_tpm else limits
 
 
-def compile_provider(document: Document, name: str, section: ProviderSection) -> Provider:
+def compile_provider(document: PolicyDocument, name: str, section: ProviderSection) -> Provider:
     path = ("providers", name)
     defaults = defaults_of(section)
     if not name.isascii():
@@ -99,7 +98,7 @@ def compile_provider(document: Document, name: str, section: ProviderSection) ->
     )
 
 
-def _base_url(document: Document, path: KeyPath, section: ProviderSection) -> str:
+def _base_url(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> str:
     default = defaults_of(section).base_url or regional_url(section) or ""
     if section.base_url is None:
         if not default and section.kind == "bedrock":
@@ -123,7 +122,7 @@ def _base_url(document: Document, path: KeyPath, section: ProviderSection) -> st
     return url
 
 
-def _headers(document: Document, path: KeyPath, headers: dict[str, Secret]) -> dict[str, Secret]:
+def _headers(document: PolicyDocument, path: KeyPath, headers: dict[str, Secret]) -> dict[str, Secret]:
     lowered: dict[str, Secret] = {}
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
@@ -136,7 +135,7 @@ def _headers(document: Document, path: KeyPath, headers: dict[str, Secret]) -> d
     return lowered
 
 
-def _tls(document: Document, path: KeyPath, ca_file: str) -> ssl.SSLContext | None:
+def _tls(document: PolicyDocument, path: KeyPath, ca_file: str) -> ssl.SSLContext | None:
     file = Path(document.locate(path)[0].file).parent / ca_file
     try:
         pem = file.read_text("ascii", errors="ignore")

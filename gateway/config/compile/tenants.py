@@ -1,21 +1,26 @@
-"""Compiles the `tenants` section."""
+"""Compiles the `tenants` section.
+
+Compiles the `budgets` lists, of a tenant and of the whole gateway.
+"""
 
 from collections.abc import Mapping
 from zoneinfo import ZoneInfo
 
-from gateway.config.compile.budgets import compile_budgets
 from gateway.config.compile.models import is_pattern, matches_a_pattern
 from gateway.config.policy import Limits, Model, Tenant
-from gateway.config.schema.limits import LimitsSection
+from gateway.config.schema.budgets import BudgetSection
+from gateway.config.schema.section import LimitsSection
 from gateway.config.schema.tenants import TenantSection
 from gateway.config.schema.validation import check_reference
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
+from gateway.model.budget import Budget, Downgrade
+from gateway.model.money import to_money
 
 _NO_LIMITS = Tenant("").limits
 
 
-def compile_tenant(document: Document, name: str, section: TenantSection, timezone: ZoneInfo) -> Tenant:
+def compile_tenant(document: PolicyDocument, name: str, section: TenantSection, timezone: ZoneInfo) -> Tenant:
     """A reload may reuse the result, so whatever depends on other entries belongs in `check_tenant`."""
     return Tenant(
         name=name,
@@ -30,7 +35,7 @@ def compile_tenant(document: Document, name: str, section: TenantSection, timezo
     )
 
 
-def check_tenant(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+def check_tenant(document: PolicyDocument, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
     path = ("tenants", tenant.name)
     _check_budgets(document, tenant, section, models)
     # Not a fault: refusing the edit that removes a tenant's last key would leave that key working.
@@ -49,7 +54,9 @@ def check_tenant(document: Document, tenant: Tenant, section: TenantSection, mod
             check_reference(document, (*path, "models", index), model_name, "models")
 
 
-def _check_budgets(document: Document, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+def _check_budgets(
+    document: PolicyDocument, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]
+) -> None:
     key_names = [key.name for key in section.keys]
     for index, budget in enumerate(tenant.budgets):
         path = ("tenants", tenant.name, "budgets", index)
@@ -65,7 +72,7 @@ def _check_budgets(document: Document, tenant: Tenant, section: TenantSection, m
                 document.fault((*path, "downgrade", "model"), "This tenant may not use it. Add it to its `models`.")
 
 
-def check_downgrade(document: Document, path: KeyPath, name: str) -> None:
+def check_downgrade(document: PolicyDocument, path: KeyPath, name: str) -> None:
     if is_pattern(name):
         document.fault((*path, "downgrade", "model"), "This cannot be a pattern. Name one model.")
     else:
@@ -74,3 +81,42 @@ def check_downgrade(document: Document, path: KeyPath, name: str) -> None:
 
 def _limits(section: LimitsSection | None) -> Limits:
     return Limits(**{"burst": _NO_LIMITS.burst, **section.given()}) if section else _NO_LIMITS
+
+
+MAX_BUDGETS = 32
+
+
+def compile_budgets(
+    document: PolicyDocument, tenant: str | None, sections: list[BudgetSection], timezone: ZoneInfo
+) -> tuple[Budget, ...]:
+    path: KeyPath = ("budgets",) if tenant is None else ("tenants", tenant, "budgets")
+    if len(sections) > MAX_BUDGETS:
+        document.fault(path, f"There are {len(sections)} budgets. Keep at most {MAX_BUDGETS}; `each` can replace many.")
+    return tuple(_compile(document, (*path, n), tenant, section, timezone) for n, section in enumerate(sections))
+
+
+def _compile(
+    document: PolicyDocument, path: KeyPath, tenant: str | None, section: BudgetSection, zone: ZoneInfo
+) -> Budget:
+    selectors = sorted(section.given("each", "user", "key", "tag"))
+    if selectors and tenant is None:
+        document.fault((*path, selectors[0]), "A budget over the whole gateway counts every call. Move it to a tenant.")
+    elif len(selectors) > 1:
+        document.fault((*path, selectors[1]), f"This cannot go with `{selectors[0]}`. Write two budgets, or drop one.")
+    shares = [*section.alerts, *([section.downgrade.at] if section.downgrade else [])]
+    if any(0 < share < 1 for share in shares):
+        document.warn(path, "A share here is under 1%. For four fifths, write 80%, not 0.8.")
+    return Budget(
+        tenant=tenant,
+        limit=to_money(section.limit),
+        per=section.per,
+        timezone=section.timezone or zone,
+        name=section.name,
+        each=section.each,
+        only=("user", section.user) if section.user else ("key", section.key) if section.key else section.tag,
+        on_limit=section.on_limit,
+        downgrade=Downgrade(section.downgrade.at, section.downgrade.model) if section.downgrade else None,
+        alerts=tuple(sorted(set(section.alerts))),
+        counts_upper_bounds=section.count == "upper_bound",
+        counts_loose_bounds=bool(section.given("count")),
+    )

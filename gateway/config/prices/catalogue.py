@@ -8,8 +8,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from gateway.model.money import Money, to_money
-from gateway.model.rates import Rates
+from gateway.model.money import Money, Rates, to_money
 from gateway.rules.prices import STANDARD_TIERS, PriceList, Tariff
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pydantic import create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from gateway.config.schema.top import NAMED_SECTIONS, SettingsSection
+from gateway.config.schema.settings import NAMED_SECTIONS, SettingsSection
 
 SCHEMA_FILE = "policy.schema.json"
 

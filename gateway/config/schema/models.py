@@ -12,9 +12,8 @@ from gateway.config.policy import (
     Timeouts,
 )
 from gateway.config.schema import values as v
-from gateway.config.schema.limits import LimitsSection
 from gateway.config.schema.prices import Price
-from gateway.config.schema.section import Section
+from gateway.config.schema.section import LimitsSection, Section
 
 
 class TargetSection(Section):

@@ -11,8 +11,7 @@ from gateway.config.policy import (
 )
 from gateway.config.presets import PresetName
 from gateway.config.schema import values as v
-from gateway.config.schema.limits import LimitsSection
-from gateway.config.schema.section import Section
+from gateway.config.schema.section import LimitsSection, Section
 from gateway.model.simulation import Simulation
 
 

@@ -1,8 +1,13 @@
-"""What every section of a policy has in common."""
+"""What every section of a policy has in common.
+
+The keys of `limits`, wherever it stands.
+"""
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, GetPydanticSchema, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
+
+from gateway.config.schema import values as v
 
 
 class Section(BaseModel):
@@ -29,3 +34,15 @@ def or_short_form(short_form: dict[str, Any]) -> GetPydanticSchema:
 
 def given(section: Section | None) -> dict[str, Any]:
     return section.given() if section else {}
+
+
+class LimitsSection(Section):
+    rpm: v.PositiveCount | None = Field(None, description="Requests per minute.")
+    tpm: v.PositiveCount | None = Field(None, description="Tokens per minute, input and output together.")
+    input_tpm: v.PositiveCount | None = Field(None, description="Input tokens per minute.")
+    output_tpm: v.PositiveCount | None = Field(None, description="Output tokens per minute.")
+    concurrency: v.PositiveCount | None = Field(None, description="Calls in flight at once.")
+    burst: v.PositiveDuration | None = Field(
+        None, description="How much of the request rate may go at once. Default: 1s, or 60s for tenants and users."
+    )
+    token_burst: v.PositiveDuration | None = Field(None, description="The same for tokens. Default: 60s.")

@@ -10,8 +10,7 @@ from gateway.config.policy import (
 )
 from gateway.config.schema import values as v
 from gateway.config.schema.budgets import BudgetSection
-from gateway.config.schema.limits import LimitsSection
-from gateway.config.schema.section import Section, or_short_form
+from gateway.config.schema.section import LimitsSection, Section, or_short_form
 
 
 class KeySection(Section):

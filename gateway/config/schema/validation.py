@@ -10,16 +10,16 @@ from pydantic_core import ErrorDetails
 from gateway.config.faults import closest, is_words, suggest
 from gateway.config.schema.readers import label, single
 from gateway.config.schema.section import Section
-from gateway.config.schema.top import NAMED_SECTIONS
-from gateway.config.source.document import Document
-from gateway.config.source.tree import KeyPath
+from gateway.config.schema.settings import NAMED_SECTIONS
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
 
 S = TypeVar("S", bound=Section)
 
 _MOST_COMPARISONS = 50_000
 
 
-def validate(document: Document, path: KeyPath, schema: type[S], value: object) -> S | None:
+def validate(document: PolicyDocument, path: KeyPath, schema: type[S], value: object) -> S | None:
     try:
         return schema.model_validate(value)
     except ValidationError as error:
@@ -35,14 +35,14 @@ def validate(document: Document, path: KeyPath, schema: type[S], value: object) 
     return None
 
 
-def validate_entries(document: Document, section: str, schema: type[S]) -> Iterator[tuple[str, S]]:
+def validate_entries(document: PolicyDocument, section: str, schema: type[S]) -> Iterator[tuple[str, S]]:
     """The sound entries. Each is checked alone, so that a fault in one hides nothing in another."""
     for name, value in read_entries(document, section):
         if entry := validate(document, (section, name), schema, value):
             yield name, entry
 
 
-def read_entries(document: Document, section: str) -> Iterator[tuple[str, object]]:
+def read_entries(document: PolicyDocument, section: str) -> Iterator[tuple[str, object]]:
     """Checks only their names and variables."""
     for name in document.names(section):
         path = (section, name)
@@ -54,14 +54,14 @@ def read_entries(document: Document, section: str) -> Iterator[tuple[str, object
         yield name, document.read(path)
 
 
-def check_reference(document: Document, path: KeyPath, name: str, section: str) -> None:
+def check_reference(document: PolicyDocument, path: KeyPath, name: str, section: str) -> None:
     if name not in (names := document.names(section)):
         # Each suggestion reads every name, and one lost file can leave thousands of references without theirs.
         fix = suggest(name, names) if len(document.faults) * len(names) < _MOST_COMPARISONS else "Define it there."
         document.fault(path, f"`{document.as_written(path)}` is not defined under `{section}`. {fix}")
 
 
-def _report_unknown_key(document: Document, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:
+def _report_unknown_key(document: PolicyDocument, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:
     """Returns the path of the key that was probably meant."""
     parent, name = inner[:-1], str(inner[-1])
     section = _section_at(schema, parent)

@@ -6,18 +6,18 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from gateway.config.faults import Fault, PolicyError
+from gateway.config.faults import PolicyError, PolicyFault
 from gateway.config.source.environment import expand, is_only_a_variable
 from gateway.config.source.files import Stamp, decode, policy_files, read_bytes, read_text, stamp
-from gateway.config.source.tree import KeyPath, Node, parse
+from gateway.config.source.yaml_tree import KeyPath, YamlNode, parse
 
-Trees: TypeAlias = dict[str, tuple[bytes, list[Node]]]  # by file, each with the digest of its text
+Trees: TypeAlias = dict[str, tuple[bytes, list[YamlNode]]]  # by file, each with the digest of its text
 
 # A tree takes ten times its text's memory. That pays only for thousands of short files, which are slow to parse.
 _LONGEST_KEPT = 2000
 
 
-class Document:
+class PolicyDocument:
     def __init__(
         self,
         path: Path,
@@ -31,13 +31,13 @@ class Document:
 
         With `allow_incomplete`, `is_complete` says so instead. `trees` are those of an earlier document with no fault.
         """
-        self.faults: list[Fault] = []
-        self.warnings: list[Fault] = []
+        self.faults: list[PolicyFault] = []
+        self.warnings: list[PolicyFault] = []
         self.other_files: dict[Path, Stamp] = {}  # that the policy names, each as it was before it was read
         self.digest = hashlib.sha256()
         self.trees: Trees = {}
-        self.top: dict[str, Node] = {}
-        self._root = Node(self.top, str(path), 0)
+        self.top: dict[str, YamlNode] = {}
+        self._root = YamlNode(self.top, str(path), 0)
         self.environ = environ
         self.texts: dict[str, str] = {}  # of each policy file that could be read
         self.unreadable: list[str] = []  # files and folders
@@ -72,10 +72,10 @@ class Document:
     def read_file(self, file: Path) -> str:
         self.other_files.setdefault(file, stamp(file))
         if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises where a folder may not be entered)
-            raise PolicyError(Fault("There is no such file. Name it relative to the policy file.", str(file)))
+            raise PolicyError(PolicyFault("There is no such file. Name it relative to the policy file.", str(file)))
         return read_text(file)
 
-    def locate(self, path: KeyPath) -> tuple[Node, KeyPath]:
+    def locate(self, path: KeyPath) -> tuple[YamlNode, KeyPath]:
         """The node at the path, or the nearest above it where the file uses a short form or leaves a key out."""
         node = self._root
         found: list[str | int] = []
@@ -108,12 +108,12 @@ class Document:
     def warn(self, path: KeyPath, message: str) -> None:
         self._note(self.warnings, path, message)
 
-    def _note(self, notes: list[Fault], path: KeyPath, message: str) -> None:
+    def _note(self, notes: list[PolicyFault], path: KeyPath, message: str) -> None:
         node, found = self.locate(path)
         if found not in self._unexpanded:
             notes.append(node.fault(found, message))
 
-    def _plain(self, node: Node, path: KeyPath) -> object:
+    def _plain(self, node: YamlNode, path: KeyPath) -> object:
         if isinstance(node.value, dict):
             plain: dict[str, object] = {}
             for name, child in node.value.items():
@@ -162,7 +162,7 @@ class Document:
             raise
         return self.texts[str(file)]
 
-    def _parse(self, file: str, text: str, earlier: Trees) -> list[Node]:
+    def _parse(self, file: str, text: str, earlier: Trees) -> list[YamlNode]:
         self.digest.update(content := text.encode(errors="replace"))
         if len(text) > _LONGEST_KEPT:
             return parse(text, file, self.faults)
@@ -173,11 +173,11 @@ class Document:
         self.trees[file] = digest, documents
         return documents
 
-    def _add_top_level(self, name: str, node: Node) -> None:
+    def _add_top_level(self, name: str, node: YamlNode) -> None:
         if name not in self._named_sections:
             self._define(self.top, (name,), node)
             return
-        entries = self.top.setdefault(name, Node({}, node.file, node.line, node.quoted)).value
+        entries = self.top.setdefault(name, YamlNode({}, node.file, node.line, node.quoted)).value
         if isinstance(node.value, dict) and isinstance(entries, dict):
             for entry_name, entry in node.value.items():
                 self._define(entries, (name, entry_name), entry)
@@ -185,7 +185,7 @@ class Document:
             message = "This section maps names to settings. Write `name:`, with no dash, and indent its settings."
             self.faults.append(node.fault((name,), message))
 
-    def _define(self, mapping: dict[str, Node], path: tuple[str, ...], node: Node) -> None:
+    def _define(self, mapping: dict[str, YamlNode], path: tuple[str, ...], node: YamlNode) -> None:
         name = path[-1]
         first = mapping.setdefault(name, node)
         # Each file may say which version it is written in.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from gateway.config.example import DEMO_VARIABLES
+from gateway.config.starter import DEMO_VARIABLES
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?", re.ASCII)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from gateway.config.faults import Fault, PolicyError
+from gateway.config.faults import PolicyError, PolicyFault
 
 Stamp: TypeAlias = tuple[object, ...]
 # A folder is looked at twice a second, and making a Path of each entry would take most of that look.
@@ -23,17 +23,19 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def policy_files(path: Path, faults: list[Fault] | None = None) -> list[File]:
+def policy_files(path: Path, faults: list[PolicyFault] | None = None) -> list[File]:
     """Return the policy's files in order. Given `faults`, a folder that cannot be read is noted there and skipped."""
     try:
         if not path.exists():
             message = "There is no such file or folder. Name one with --policies, or write one with `gateway init`."
-            raise PolicyError(Fault(message, str(path)))
+            raise PolicyError(PolicyFault(message, str(path)))
         files: list[File] = list(_yaml_files_under(path, set(), faults)) if path.is_dir() else [path]
     except OSError as error:
         raise _unreadable(error.filename or path, error) from None
     if not files and not faults:
-        raise PolicyError(Fault("This folder has no .yaml or .yml file. Write one with `gateway init`.", str(path)))
+        raise PolicyError(
+            PolicyFault("This folder has no .yaml or .yml file. Write one with `gateway init`.", str(path))
+        )
     return files
 
 
@@ -67,7 +69,7 @@ def read_bytes(file: Path) -> bytes:
     except OSError as error:
         raise _unreadable(file, error) from None
     if len(content) > MAX_FILE_BYTES:
-        raise PolicyError(Fault("This file is over 16 MiB. Split it into a folder of smaller ones.", str(file)))
+        raise PolicyError(PolicyFault("This file is over 16 MiB. Split it into a folder of smaller ones.", str(file)))
     return content
 
 
@@ -78,12 +80,12 @@ def decode(content: bytes, file: Path, errors: str = "strict") -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         message = f"This line is not valid {encoding.upper()}. Save the file as UTF-8."
-        raise PolicyError(Fault(message, str(file), line)) from None
+        raise PolicyError(PolicyFault(message, str(file), line)) from None
     # Files that were joined with `cat` have a mark at the start of each part.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
-def _yaml_files_under(folder: Path, seen: set[Path], faults: list[Fault] | None = None) -> Iterator[File]:
+def _yaml_files_under(folder: Path, seen: set[Path], faults: list[PolicyFault] | None = None) -> Iterator[File]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
@@ -118,4 +120,6 @@ def _encoding_of(content: bytes) -> str:
 
 
 def _unreadable(path: Path | str, error: OSError) -> PolicyError:
-    return PolicyError(Fault(f"Cannot be read ({error.strerror}). Check the path and its permissions.", str(path)))
+    return PolicyError(
+        PolicyFault(f"Cannot be read ({error.strerror}). Check the path and its permissions.", str(path))
+    )

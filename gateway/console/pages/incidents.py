@@ -4,12 +4,12 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from gateway.console.visit import Visit, redirect
-from gateway.console.words import link
-from gateway.control.incidents.online import changing
+from gateway.console.context import PageContext, redirect
+from gateway.console.formatting import link
+from gateway.control.incidents.online import applying_changes
 from gateway.ledger.errors import BadQuery
 
-DONE = {
+CONFIRMATIONS = {
     "disable-target": "Disabled. Calls go to each model's other targets until you enable it again.",
     "disable-tenant": "Disabled. The tenant's calls are refused until you enable it again.",
     "disable-key": "Disabled. Calls with that key are refused until you enable it again.",
@@ -24,14 +24,14 @@ DONE = {
 }
 
 
-async def change(visit: Visit) -> Response:
+async def change(context: PageContext) -> Response:
     def field(name: str) -> str:
-        return visit.form.get(name, "").strip()
+        return context.form.get(name, "").strip()
 
     action, reason, tenant = field("action"), field("reason"), field("tenant")
     provider, _, name = field("target").partition("/")
     provider, model = unquote(provider), name or None
-    async with changing(visit.runtime, visit.actor) as desk:
+    async with applying_changes(context.runtime, context.actor) as desk:
         match action:
             case "disable-target":
                 await desk.disable_target(provider, model, reason=reason)

@@ -4,18 +4,17 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from gateway.console.pages.differences import diff_lines, measures_of
-from gateway.console.problems import Problem
-from gateway.console.reports.prompts import HISTORY, prompt_page, use_of
-from gateway.console.visit import Visit, redirect
-from gateway.console.words import decimals_for, link
-from gateway.control.analysts.pool import portable
+from gateway.console.context import PageContext, PageError, redirect
+from gateway.console.formatting import decimals_for, link
+from gateway.console.pages.prompt_comparison import diff_lines, measure_rows
+from gateway.console.reports.prompts import HISTORY_PAGE_SIZE, prompt_page, totals_by_prompt
+from gateway.control.reports.pool import picklable_prompt
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
-from gateway.ledger.prompts.report import PromptQuery, read_moment
-from gateway.rules.rollout import BUCKETS, Prompt
-from gateway.rules.verdict import some_names
+from gateway.ledger.prompts.report import PromptQuery, parse_time
+from gateway.rules.prompts.rollout import BUCKETS, Prompt
+from gateway.rules.prompts.verdict import some_names
 
 _MOST_TENANTS_LISTED = 50
 _CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
@@ -26,7 +25,7 @@ _DONE = {
 }
 
 
-class Share(NamedTuple):
+class VersionShare(NamedTuple):
     version: str
     percent: float  # what it serves now
     planned: float  # what the policy gives it
@@ -35,7 +34,9 @@ class Share(NamedTuple):
     rolled_back_for: str  # otherwise, the tenants with a rollback of their own, in words
 
 
-def split_of(prompt: Prompt, undone: Iterable[rollbacks.Rollback], tenant: str | None = None) -> list[Share]:
+def traffic_split(
+    prompt: Prompt, undone: Iterable[rollbacks.Rollback], tenant: str | None = None
+) -> list[VersionShare]:
     """The split for one tenant, or else for those without a rollback of their own. The stable version comes first."""
     rolled_back, own = set(), dict[str, list[str]]()
     for one in undone:
@@ -47,7 +48,7 @@ def split_of(prompt: Prompt, undone: Iterable[rollbacks.Rollback], tenant: str |
     for version, buckets in prompt.shares:
         serving[prompt.stable if version in rolled_back else version] += buckets
     return [
-        Share(
+        VersionShare(
             version,
             percent=100 * serving[version] / BUCKETS,
             planned=100 * buckets / BUCKETS,
@@ -59,60 +60,64 @@ def split_of(prompt: Prompt, undone: Iterable[rollbacks.Rollback], tenant: str |
     ]
 
 
-async def show(visit: Visit) -> Response:
-    name = visit.asked("name")
-    return await (_one(visit, name) if name else _all(visit))
+async def show(context: PageContext) -> Response:
+    name = context.asked("name")
+    return await (_one(context, name) if name else _all(context))
 
 
-async def change(visit: Visit) -> Response:
-    form, now = visit.form, visit.now.timestamp()
-    if (prompt := visit.policy.prompts.get(form.get("name", ""))) is None:
-        raise Problem(404, "The policy has no such prompt", "It may just have been removed. Choose one under Prompts.")
+async def change(context: PageContext) -> Response:
+    form, now = context.form, context.now.timestamp()
+    if (prompt := context.policy.prompts.get(form.get("name", ""))) is None:
+        raise PageError(
+            404, "The policy has no such prompt", "It may just have been removed. Choose one under Prompts."
+        )
     if (action := form.get("action", "")) not in _CHANGES or not form.get("version"):
         raise BadQuery("Choose a version to roll back or resume.")
     tenant = form.get("tenant", "").strip() or None
-    if tenant and action == "rollback" and tenant not in visit.policy.tenants:
-        raise Problem(404, "The policy has no such tenant", "Check its name, or leave it empty for every tenant.")
-    why = (form["version"], visit.actor, form.get("reason", "").strip(), now)
-    changed = await visit.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why, tenant=tenant))
+    if tenant and action == "rollback" and tenant not in context.policy.tenants:
+        raise PageError(404, "The policy has no such tenant", "Check its name, or leave it empty for every tenant.")
+    why = (form["version"], context.actor, form.get("reason", "").strip(), now)
+    changed = await context.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why, tenant=tenant))
     return redirect(
-        link("prompts", name=prompt.name, tenant=visit.asked("tenant"), done=action if changed else "nothing")
+        link("prompts", name=prompt.name, tenant=context.asked("tenant"), done=action if changed else "nothing")
     )
 
 
-async def _all(visit: Visit) -> Response:
-    zone, prompts = visit.policy.timezone, visit.policy.prompts
-    today = visit.now.astimezone(zone).date()
+async def _all(context: PageContext) -> Response:
+    zone, prompts = context.policy.timezone, context.policy.prompts
+    today = context.now.astimezone(zone).date()
     week = Period(today - timedelta(days=6), today, zone)
-    use = await visit.analysts.run(use_of, set(prompts), week, visit.now)
-    undone = await visit.runtime.ledger.read(rollbacks.in_force)
-    splits = {name: split_of(prompt, (one for one in undone if one.prompt == name)) for name, prompt in prompts.items()}
+    use = await context.analysts.run(totals_by_prompt, set(prompts), week, context.now)
+    undone = await context.runtime.ledger.read(rollbacks.in_force)
+    splits = {
+        name: traffic_split(prompt, (one for one in undone if one.prompt == name)) for name, prompt in prompts.items()
+    }
     labels = [name for name in use if name not in prompts]
     decimals = decimals_for(sum(totals.cost for totals in use.values()))
-    return await visit.page("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
+    return await context.page("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
 
 
-async def _one(visit: Visit, name: str) -> Response:
-    prompt, now, before = visit.policy.prompts.get(name), visit.now.timestamp(), visit.asked("before")
+async def _one(context: PageContext, name: str) -> Response:
+    prompt, now, before = context.policy.prompts.get(name), context.now.timestamp(), context.asked("before")
     if before and not (before.isdecimal() and len(before) < 10):
         raise BadQuery("That is not a place in the history. Open the prompt again under Prompts.")
-    tenant = visit.asked("tenant")
-    query = PromptQuery(name, read_moment(visit.asked("since"), visit.policy.timezone, now), tenant=tenant)
-    versions = visit.asked("old"), visit.asked("new")
+    tenant = context.asked("tenant")
+    query = PromptQuery(name, parse_time(context.asked("since"), context.policy.timezone, now), tenant=tenant)
+    versions = context.asked("old"), context.asked("new")
     try:
-        found = await visit.analysts.run(
-            prompt_page, portable(prompt), query, versions, int(before) if before else None, now
+        found = await context.analysts.run(
+            prompt_page, picklable_prompt(prompt), query, versions, int(before) if before else None, now
         )
     except BadQuery as error:
         if prompt:
             raise
         # A label is known only by its calls, which may be older than the window.
-        return await visit.page("prompt_missing", 404, name=name, since=visit.asked("since"), cause=str(error))
+        return await context.page("prompt_missing", 404, name=name, since=context.asked("since"), cause=str(error))
     rows = sorted(found.report.rows(), key=lambda row: row["version"] != row["against"])
-    split = split_of(prompt, found.report.rollbacks, tenant) if prompt else []
+    split = traffic_split(prompt, found.report.rollbacks, tenant) if prompt else []
     for_all = {one.version for one in found.report.rollbacks if one.tenant is None}
     own = [one for one in reversed(found.report.rollbacks) if one.version not in for_all and not tenant]
-    return await visit.page(
+    return await context.page(
         "prompt",
         name=name,
         prompt=prompt,
@@ -123,11 +128,11 @@ async def _one(visit: Visit, name: str) -> Response:
         tenant_rollbacks=own[:_MOST_TENANTS_LISTED],
         unlisted=len(own[_MOST_TENANTS_LISTED:]),
         rows=rows,
-        measures=measures_of(rows),
+        measures=measure_rows(rows),
         compared=found.compared,
         diff=diff_lines(found.diff),
-        history=found.history[:HISTORY],
-        has_older=len(found.history) > HISTORY,
-        since=visit.asked("since"),
-        done=_DONE.get(visit.asked("done") or ""),
+        history=found.history[:HISTORY_PAGE_SIZE],
+        has_older=len(found.history) > HISTORY_PAGE_SIZE,
+        since=context.asked("since"),
+        done=_DONE.get(context.asked("done") or ""),
     )

@@ -7,15 +7,15 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from gateway.console.pages.incidents import DONE
-from gateway.console.visit import Visit
-from gateway.control.incidents.desk import subject_of
-from gateway.control.incidents.online import desk_of
+from gateway.console.context import PageContext
+from gateway.console.pages.incidents import CONFIRMATIONS
+from gateway.control.incidents.controls import subject_of
+from gateway.control.incidents.online import worker_controls
 from gateway.ledger import search
-from gateway.ledger.errors import Unavailable
+from gateway.ledger.errors import LedgerUnavailable
 from gateway.ledger.overrides import Override
 from gateway.rules.budgets import budget_id
-from gateway.state.snapshot import LimitUse, Snapshot, TargetHealth
+from gateway.state.snapshot import AdmissionSnapshot, LimitUse, TargetHealth
 
 _READ_TIME = 3.0
 _RECENT = 3600
@@ -25,7 +25,7 @@ _NEARLY_FULL = 0.9
 
 
 @dataclass(frozen=True, slots=True)
-class Card:
+class ProviderCard:
     name: str
     state: tuple[str, str]  # its tone, and its words
     limits: list[tuple[LimitUse, float]]  # each with the share in use, the fullest first
@@ -33,27 +33,29 @@ class Card:
     left_out: int
 
 
-async def show(visit: Visit) -> Response:
-    runtime = visit.runtime
-    desk, since = desk_of(runtime, visit.actor), int((visit.now.timestamp() - _RECENT) * 1000)
+async def show(context: PageContext) -> Response:
+    runtime = context.runtime
+    desk, since = worker_controls(runtime, context.actor), int((context.now.timestamp() - _RECENT) * 1000)
     try:
-        snapshot = await asyncio.wait_for(runtime.traffic.snapshot(), _READ_TIME)
+        snapshot = await asyncio.wait_for(runtime.admission.snapshot(), _READ_TIME)
     except TimeoutError:
         snapshot = None
     try:
-        troubled = await runtime.ledger.analyse(lambda db: search.troubled(db, since), _READ_TIME)
+        troubled = await runtime.ledger.read_report(lambda db: search.find_failed_or_delayed(db, since), _READ_TIME)
         overrides, trail, fault = await desk.in_force(), await desk.trail(limit=_MOST_ROWS), None
-    except Unavailable as error:
+    except LedgerUnavailable as error:
         troubled, overrides, trail, fault = [], [], [], str(error)
-    cards = await asyncio.to_thread(cards_of, list(visit.policy.providers), snapshot, overrides) if snapshot else []
+    cards = (
+        await asyncio.to_thread(build_cards, list(context.policy.providers), snapshot, overrides) if snapshot else []
+    )
     errors = [(call, one) for call in troubled for one in reversed(call["attempts"]) if one.get("error_code")]
-    return await visit.page(
+    return await context.page(
         "providers",
         cards=cards,
-        status=runtime.traffic.status(),
+        status=runtime.admission.status(),
         in_flight=len(runtime.calls),
         replica=runtime.replica,
-        policy=visit.policy,
+        policy=context.policy,
         errors=errors[:_MOST_ROWS],
         waits=Counter(call["waited_for"] for call in troubled if call.get("waited_for")).most_common(3),
         overrides=[(each, subject_of(each).partition(":")[2]) for each in overrides],
@@ -62,11 +64,11 @@ async def show(visit: Visit) -> Response:
         budgets=[budget_id(budget) for budget in desk.roster.budgets],
         nearly_full=_NEARLY_FULL,
         target_value=_target_value,
-        done=DONE.get(visit.asked("done") or ""),
+        done=CONFIRMATIONS.get(context.asked("done") or ""),
     )
 
 
-def cards_of(providers: list[str], snapshot: Snapshot, overrides: list[Override]) -> list[Card]:
+def build_cards(providers: list[str], snapshot: AdmissionSnapshot, overrides: list[Override]) -> list[ProviderCard]:
     disabled = {(each.terms["provider"], each.terms.get("model")) for each in overrides if each.kind == "target"}
     cards = []
     for name in providers:
@@ -86,7 +88,7 @@ def cards_of(providers: list[str], snapshot: Snapshot, overrides: list[Override]
         else:
             state = ("warn", "At its limit") if limits and limits[0][1] >= _NEARLY_FULL else ("good", "Available")
         left_out = max(0, len(targets) - _MOST_PER_PROVIDER)
-        cards.append(Card(name, state, limits[:_MOST_PER_PROVIDER], targets[:_MOST_PER_PROVIDER], left_out))
+        cards.append(ProviderCard(name, state, limits[:_MOST_PER_PROVIDER], targets[:_MOST_PER_PROVIDER], left_out))
     return cards
 
 

@@ -10,11 +10,11 @@ from gateway.ledger import audit
 from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import PromptQuery, PromptReport, prompt_report, version_diff
-from gateway.ledger.reports.spend import Query, spend_report
-from gateway.ledger.reports.sums import Totals
-from gateway.rules.rollout import Prompt
+from gateway.ledger.reports.spend import SpendQuery, spend_report
+from gateway.ledger.reports.sums import SpendTotals
+from gateway.rules.prompts.rollout import Prompt
 
-HISTORY = 20
+HISTORY_PAGE_SIZE = 20
 _MOST_LABELS = 100
 
 
@@ -23,12 +23,14 @@ class PromptPage:
     report: PromptReport
     compared: tuple[str, str] | None  # the two versions of the diff
     diff: str
-    history: list[audit.Entry]  # one more than HISTORY if there are older entries
+    history: list[audit.AuditEntry]  # one more than HISTORY if there are older entries
 
 
-def use_of(db: Connection, prompts: Set[str], period: Period, now: datetime) -> dict[str, Totals]:
+def totals_by_prompt(db: Connection, prompts: Set[str], period: Period, now: datetime) -> dict[str, SpendTotals]:
     """Of these prompts and of the busiest labels, the busiest first."""
-    groups = sorted(spend_report(db, Query(period, "prompt"), now).groups, key=lambda group: -group.totals.requests)
+    groups = sorted(
+        spend_report(db, SpendQuery(period, "prompt"), now).groups, key=lambda group: -group.totals.requests
+    )
     ranked = enumerate((name, totals) for (name,), totals, _ in groups if name)
     return {name: totals for rank, (name, totals) in ranked if rank < _MOST_LABELS or name in prompts}
 
@@ -42,7 +44,7 @@ def prompt_page(
     now: float,
 ) -> PromptPage:
     report = prompt_report(db, prompt, query, now)
-    history = rollbacks.history(db, query.name, before=before, limit=HISTORY + 1)
+    history = rollbacks.history(db, query.name, before=before, limit=HISTORY_PAGE_SIZE + 1)
     if prompt is None or len(prompt.versions) < 2:
         return PromptPage(report, None, "", history)
     other = next(number for number in (*prompt.candidates, *prompt.versions) if number != prompt.stable)

@@ -8,9 +8,9 @@ from datetime import date, datetime, timedelta
 from sqlalchemy import Connection
 
 from gateway.ledger.period import Period, month_of
-from gateway.ledger.reports.spend import Group, Query, Report, spend_report
-from gateway.ledger.reports.sums import Labels, Totals
-from gateway.ledger.reports.tag_names import tag_names
+from gateway.ledger.reports.fields import tag_names
+from gateway.ledger.reports.spend import SpendGroup, SpendQuery, SpendReport, spend_report
+from gateway.ledger.reports.sums import GroupLabels, SpendTotals
 from gateway.model.money import Money
 
 MOST_ROWS = 100
@@ -18,27 +18,27 @@ MOST_SERIES = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class SpendChange:
     """Whole days only, since a day that has just begun would look like a fall."""
 
     period: Period
     earlier: Period
-    groups: dict[Labels, tuple[Money, Money]]  # before, and now
+    groups: dict[GroupLabels, tuple[Money, Money]]  # before, and now
     total: tuple[Money, Money]
 
 
 @dataclass(frozen=True, slots=True)
-class Overview:
-    report: Report  # with the dearest groups only, in that order
-    total: Totals
+class SpendOverview:
+    report: SpendReport  # with the dearest groups only, in that order
+    total: SpendTotals
     left_out: int
-    change: Change | None
+    change: SpendChange | None
     series: list[str | None]  # the dearest, which each get a colour
     days: dict[date, list[Money]]  # a cost for each series, then one for all others
     tags: list[str]
 
 
-def overview(db: Connection, query: Query, stack: str, now: datetime, behind: Mapping[str, str]) -> Overview:
+def overview(db: Connection, query: SpendQuery, stack: str, now: datetime, behind: Mapping[str, str]) -> SpendOverview:
     """A query by `tags` becomes one by the commonest tag."""
     tags: list[str] = []
     if query.by[-1].startswith("tag"):
@@ -46,26 +46,26 @@ def overview(db: Connection, query: Query, stack: str, now: datetime, behind: Ma
         if tags and query.by[-1] == "tags":
             query = replace(query, by=[f"tag:{tags[0]}"])
     report = spend_report(db, query, now, behind)
-    shown = _dearest(report.groups)
-    daily = spend_report(db, Query(query.period, ["day", stack], query.where), now)
+    shown = _most_expensive(report.groups)
+    daily = spend_report(db, SpendQuery(query.period, ["day", stack], query.where), now)
     change = _change(db, report, query.where, shown, now)
     left_out = len(report.groups) - len(shown)
-    return Overview(replace(report, groups=shown), report.total, left_out, change, *_stacked(daily), tags)
+    return SpendOverview(replace(report, groups=shown), report.total, left_out, change, *_stacked(daily), tags)
 
 
 def statement(
     db: Connection, period: Period, tenant: str, now: datetime, behind: Mapping[str, str]
-) -> list[tuple[Report, Totals, int]]:
+) -> list[tuple[SpendReport, SpendTotals, int]]:
     """By model, by cost centre and by prompt, each with its total and the number of groups left out."""
     fields = (["model", "provider", "provider_model"], ["cost_center"], ["prompt"])
-    reports = [spend_report(db, Query(period, by, {"tenant": tenant}), now, behind) for by in fields]
+    reports = [spend_report(db, SpendQuery(period, by, {"tenant": tenant}), now, behind) for by in fields]
     return [
-        (replace(report, groups=_dearest(report.groups)), report.total, max(0, len(report.groups) - MOST_ROWS))
+        (replace(report, groups=_most_expensive(report.groups)), report.total, max(0, len(report.groups) - MOST_ROWS))
         for report in reports
     ]
 
 
-def nothing(db: Connection) -> None:
+def preload(db: Connection) -> None:
     """Makes a process import what reports need."""
 
 
@@ -85,10 +85,10 @@ def periods_to_compare(period: Period, today: date) -> tuple[Period, Period] | N
 
 
 def _change(
-    db: Connection, report: Report, where: Mapping[str, str | None], shown: list[Group], now: datetime
-) -> Change | None:
-    def costs(period: Period) -> Counter[Labels]:
-        groups = spend_report(db, Query(period, report.by, where), now).groups
+    db: Connection, report: SpendReport, where: Mapping[str, str | None], shown: list[SpendGroup], now: datetime
+) -> SpendChange | None:
+    def costs(period: Period) -> Counter[GroupLabels]:
+        groups = spend_report(db, SpendQuery(period, report.by, where), now).groups
         return Counter({group.labels: group.totals.cost for group in groups})
 
     period = report.period
@@ -99,14 +99,14 @@ def _change(
     if over != period:
         present.subtract(costs(replace(period, first=over.last + timedelta(days=1))))
     groups = {group.labels: (before[group.labels], present[group.labels]) for group in shown}
-    return Change(over, earlier, groups, (before.total(), present.total()))
+    return SpendChange(over, earlier, groups, (before.total(), present.total()))
 
 
-def _dearest(groups: list[Group]) -> list[Group]:
+def _most_expensive(groups: list[SpendGroup]) -> list[SpendGroup]:
     return sorted(groups, key=lambda group: (-group.totals.cost, -group.totals.requests))[:MOST_ROWS]
 
 
-def _stacked(daily: Report) -> tuple[list[str | None], dict[date, list[Money]]]:
+def _stacked(daily: SpendReport) -> tuple[list[str | None], dict[date, list[Money]]]:
     costs: Counter[str | None] = Counter()
     for (_, label), totals, _ in daily.groups:
         costs[label] += totals.cost

@@ -15,23 +15,23 @@ from gateway.config.compile.models import is_pattern
 from gateway.config.faults import PolicyError
 from gateway.config.loader import ReportSettings, load_report_settings
 from gateway.config.policy import Policy
-from gateway.config.schema.top import NAMED_SECTIONS, SettingsSection
+from gateway.config.schema.settings import NAMED_SECTIONS, SettingsSection
 from gateway.config.schema.validation import validate
-from gateway.config.source.document import Document
-from gateway.control.incidents.desk import Desk
-from gateway.control.incidents.roster import KnownKey, Roster
-from gateway.ledger.database import Database
+from gateway.config.source.document import PolicyDocument
+from gateway.control.incidents.controls import IncidentControls
+from gateway.control.incidents.names import KnownKey, PolicyNames
+from gateway.ledger.db.database import Database
 from gateway.ledger.errors import LedgerError
+from gateway.ledger.offline import open_existing_ledger
 from gateway.ledger.overrides import Override
-from gateway.ledger.reader import existing_ledger
 from gateway.model.clock import Clock
 from gateway.state.cache.backend import CacheUnavailable
-from gateway.state.cache.store import Cache
+from gateway.state.cache.store import ResponseCache
 
 T = TypeVar("T")
 
 
-class _Books:
+class _BlockingDatabase:
     """Blocks, since a command has nothing else to do."""
 
     def __init__(self, database: Database) -> None:
@@ -47,15 +47,17 @@ class _Books:
 
 
 @contextmanager
-def offline_desk(policies: Path, data_dir: Path, actor: str) -> Iterator[Desk]:
+def offline_controls(policies: Path, data_dir: Path, actor: str) -> Iterator[IncidentControls]:
     """Raises PolicyError and LedgerError."""
     settings = load_report_settings(policies)
-    roster = _read_roster(Document(policies, os.environ, NAMED_SECTIONS), settings)
-    with existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
-        yield Desk(_Books(store.database), roster, actor, time.time(), partial(_purge_shared_cache, policies))
+    roster = _read_policy_names(PolicyDocument(policies, os.environ, NAMED_SECTIONS), settings)
+    with open_existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
+        yield IncidentControls(
+            _BlockingDatabase(store.database), roster, actor, time.time(), partial(_purge_shared_cache, policies)
+        )
 
 
-def _read_roster(document: Document, settings: ReportSettings) -> Roster:
+def _read_policy_names(document: PolicyDocument, settings: ReportSettings) -> PolicyNames:
     """Takes what can be read and ignores faults, so that a bad edit does not also disarm the controls."""
     models: dict[str, set[str | None]] = {name: set() for name in document.names("providers")}
     for name in document.names("models"):
@@ -65,7 +67,7 @@ def _read_roster(document: Document, settings: ReportSettings) -> Roster:
                 models[provider].add(None if "${" in model or is_pattern(model) else model)
     tenants = list(document.names("tenants"))
     keys = [_key(tenant, entry) for tenant in tenants for entry in _items(document.read(("tenants", tenant)), "keys")]
-    return Roster(models, tenants, keys, settings.budgets)
+    return PolicyNames(models, tenants, keys, settings.budgets)
 
 
 def _items(section: object, name: str) -> list[Any]:
@@ -83,14 +85,14 @@ def _key(tenant: str, entry: object) -> KnownKey:
 
 
 async def _purge_shared_cache(policies: Path, order: Override) -> int | None:
-    document = Document(policies, os.environ, NAMED_SECTIONS)
+    document = PolicyDocument(policies, os.environ, NAMED_SECTIONS)
     given = {name: document.read((name,)) for name in ("state", "cache_store") if name in document.top}
     if (stores := validate(document, (), SettingsSection, given)) is None or document.faults:
         raise PolicyError(*document.faults)
     if not (stores.state or stores.cache_store):
         return None
     try:
-        cache = Cache(Policy({}, {}, (), {}, {}, state=stores.state, cache_store=stores.cache_store), Clock())
+        cache = ResponseCache(Policy({}, {}, (), {}, {}, state=stores.state, cache_store=stores.cache_store), Clock())
         try:
             return await cache.purge(**order.terms)
         finally:

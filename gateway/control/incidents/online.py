@@ -3,15 +3,15 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from gateway.control.incidents.desk import Desk
-from gateway.control.incidents.roster import roster_of
+from gateway.control.incidents.controls import IncidentControls
+from gateway.control.incidents.names import policy_names
 from gateway.ledger.overrides import Override
 from gateway.model.errors import gateway_error
 from gateway.pipeline.runtime import Runtime
 from gateway.state.cache.backend import CacheUnavailable
 
 
-def desk_of(runtime: Runtime, actor: str) -> Desk:
+def worker_controls(runtime: Runtime, actor: str) -> IncidentControls:
     async def purge_now(order: Override) -> int:
         runtime.overrides.carried_out[order.id] = order.expires_at or order.at
         try:
@@ -19,12 +19,12 @@ def desk_of(runtime: Runtime, actor: str) -> Desk:
         except CacheUnavailable as error:
             raise gateway_error("state_unavailable", str(error)) from None
 
-    return Desk(runtime.ledger, roster_of(runtime.policy), actor, runtime.clock.wall(), purge_now)
+    return IncidentControls(runtime.ledger, policy_names(runtime.policy), actor, runtime.clock.wall(), purge_now)
 
 
 @asynccontextmanager
-async def changing(runtime: Runtime, actor: str) -> AsyncIterator[Desk]:
+async def applying_changes(runtime: Runtime, actor: str) -> AsyncIterator[IncidentControls]:
     """What is changed in the block holds on this worker as soon as the block ends."""
-    yield desk_of(runtime, actor)
+    yield worker_controls(runtime, actor)
     if runtime.overrides.refresh:
         await runtime.overrides.refresh()

@@ -1,13 +1,13 @@
 import time
 
-from gateway.demo.client import Surprise
-from gateway.demo.stage import Stage, answers
+from gateway.demo.client import SceneFailed
+from gateway.demo.context import SceneContext, answers
 
 _CALLS = 40
 _REPORT = "Sales rose in the north and fell in the south. " * 40
 
 
-async def play(stage: Stage) -> None:
+async def play(stage: SceneContext) -> None:
     provider = stage.model("summaries").targets[0].provider
     rpm = provider.simulation and provider.simulation.rpm
     quota = f"refuses more than {rpm / 60:g} a second" if rpm else "has no quota"
@@ -25,5 +25,5 @@ async def play(stage: Stage) -> None:
     attempts = [attempt["status"] for record in records for attempt in record["attempts"]]
     outcome = f"The provider got {len(attempts)} requests, and refused {attempts.count(429)} with a 429."
     if 429 in attempts or not waits:
-        raise Surprise(outcome)
+        raise SceneFailed(outcome)
     stage.say(outcome)

@@ -2,28 +2,30 @@ import asyncio
 import time
 from typing import Any
 
-from gateway.demo.client import Reply, Surprise, all_answered, soon
-from gateway.demo.stage import Stage, answers
+from gateway.demo.client import DemoReply, SceneFailed, all_answered, soon
+from gateway.demo.context import SceneContext, answers
 
 _CALLS = 20
 _APART = 0.1
 _STATUS = 503
 
 
-async def play(stage: Stage) -> None:
+async def play(stage: SceneContext) -> None:
     first = stage.model("chat").targets[0]
     provider, model = first.provider.name, first.model or "chat"
     stage.say(f"`{provider}` starts to answer {_STATUS}, while acme sends {_CALLS} calls.")
     failing = {"error_status": _STATUS, "only_model": model}
     replies = await answers(_ask(stage, number * _APART, simulate=failing) for number in range(_CALLS))
     if not (fell_back := [reply for reply in replies if reply.header("provider") != provider]):
-        raise Surprise(f"`{provider}` answered all {len(replies)} itself.")
+        raise SceneFailed(f"`{provider}` answered all {len(replies)} itself.")
     stage.say(f"No caller saw an error: `{fell_back[0].header('provider')}` answered {len(fell_back)} of {_CALLS}.")
 
     attempts = [attempt for record in await stage.client.records(replies) for attempt in record["attempts"]]
     failures = sum(attempt["provider"] == provider and attempt["status"] == _STATUS for attempt in attempts)
     if not (spared := sum(reply.header("attempts") == "1" for reply in fell_back)):
-        raise Surprise(f"Every call tried `{provider}` first: its circuit stayed closed through {failures} failures.")
+        raise SceneFailed(
+            f"Every call tried `{provider}` first: its circuit stayed closed through {failures} failures."
+        )
     stage.say(f"{failures} calls failed there first. That opened its circuit, and the other {spared} did not try it.")
 
     async def is_back() -> bool:
@@ -32,12 +34,12 @@ async def play(stage: Stage) -> None:
 
     recovered = time.monotonic()
     if not await soon(is_back):
-        raise Surprise(f"It recovered {time.monotonic() - recovered:.0f} s ago, but calls still go elsewhere.")
+        raise SceneFailed(f"It recovered {time.monotonic() - recovered:.0f} s ago, but calls still go elsewhere.")
     stage.say(
         f"It recovers. {time.monotonic() - recovered:.1f} s later a probe has succeeded, and calls go there again."
     )
 
 
-async def _ask(stage: Stage, delay: float, **fields: Any) -> Reply:
+async def _ask(stage: SceneContext, delay: float, **fields: Any) -> DemoReply:
     await asyncio.sleep(delay)
     return await stage.chat("acme", "chat", "Find my order.", {"user": "ana", "tags": {"feature": "orders"}}, **fields)

@@ -1,7 +1,7 @@
 from typing import Any
 
-from gateway.demo.client import Surprise, soon
-from gateway.demo.stage import Stage, answers
+from gateway.demo.client import SceneFailed, soon
+from gateway.demo.context import SceneContext, answers
 
 _PROMPT = "support-answer"
 # The guard needs 30 users on each version, and first looks after 40 of the candidate's calls.
@@ -9,16 +9,16 @@ _USERS_AT_ONCE = 60
 _MOST_ROUNDS = 15
 
 
-async def play(stage: Stage) -> None:
+async def play(stage: SceneContext) -> None:
     prompt = await _prompt(stage)
     if len(prompt["rollout"]) < 2:
-        raise Surprise(f"`{_PROMPT}` has no new version in its rollout.")
+        raise SceneFailed(f"`{_PROMPT}` has no new version in its rollout.")
     candidate, share, stable = prompt["rollout"][0]["version"], prompt["rollout"][0]["percent"], prompt["stable"]
     stage.say(f"{share:g}% of acme's users get `{_PROMPT}` {candidate} in place of {stable}. Customers write in.")
     served: dict[str, str] = {}
     while not prompt["rollbacks"]:
         if len(served) >= _USERS_AT_ONCE * _MOST_ROUNDS:
-            raise Surprise(f"After {len(served)} calls nothing is rolled back. {(await _report(stage))['verdict']}")
+            raise SceneFailed(f"After {len(served)} calls nothing is rolled back. {(await _report(stage))['verdict']}")
         served |= await _versions_for(stage, [f"customer-{len(served) + n}" for n in range(_USERS_AT_ONCE)])
         prompt = await _prompt(stage)
 
@@ -31,7 +31,7 @@ async def play(stage: Stage) -> None:
         stage.say(f"{row['version']}  {row['users']:>4} users  {tokens:>4,.0f} input tokens and {cost} a call")
     rollback = prompt["rollbacks"][0]
     if rollback["actor"] != "guard":
-        raise Surprise(f"The operator `{rollback['actor']}` rolled {rollback['version']} back before the guard did.")
+        raise SceneFailed(f"The operator `{rollback['actor']}` rolled {rollback['version']} back before the guard did.")
     stage.say(f"The guard has rolled {rollback['version']} back for acme by itself: {rollback['reason']}.")
 
     affected = [user for user, version in served.items() if version == rollback["version"]][:_USERS_AT_ONCE]
@@ -40,22 +40,22 @@ async def play(stage: Stage) -> None:
         return set((await _versions_for(stage, affected)).values()) == {stable}
 
     if not await soon(all_moved):
-        raise Surprise(f"Some of its users still do not get {stable}.")
+        raise SceneFailed(f"Some of its users still do not get {stable}.")
     stage.say(f"{len(affected)} of its users write again, and all get {stable}.")
 
 
-async def _versions_for(stage: Stage, users: list[str]) -> dict[str, str]:
+async def _versions_for(stage: SceneContext, users: list[str]) -> dict[str, str]:
     options = {"prompt": _PROMPT, "variables": {"company": "Acme"}, "tags": {"feature": "support"}}
     replies = await answers(stage.chat("acme", "chat", "My parcel is late.", {**options, "user": u}) for u in users)
     return {user: reply.header("prompt").rpartition("@")[2] for user, reply in zip(users, replies, strict=True)}
 
 
-async def _prompt(stage: Stage) -> Any:
+async def _prompt(stage: SceneContext) -> Any:
     for prompt in (await stage.client.get("/admin/prompts"))["prompts"]:
         if prompt["name"] == _PROMPT:
             return prompt
-    raise Surprise(f"The policy has no prompt `{_PROMPT}`, which this scene uses.")
+    raise SceneFailed(f"The policy has no prompt `{_PROMPT}`, which this scene uses.")
 
 
-async def _report(stage: Stage) -> Any:
+async def _report(stage: SceneContext) -> Any:
     return await stage.client.get(f"/admin/prompts/{_PROMPT}/report")

@@ -1,7 +1,7 @@
 from typing import Any
 
-from gateway.demo.client import Surprise, soon
-from gateway.demo.stage import Stage, answers
+from gateway.demo.client import SceneFailed, soon
+from gateway.demo.context import SceneContext, answers
 
 _CALLERS = (  # tenant, user, feature, calls
     ("acme", "ana", "search", 5),
@@ -13,7 +13,7 @@ _CALLERS = (  # tenant, user, feature, calls
 )
 
 
-async def play(stage: Stage) -> None:
+async def play(stage: SceneContext) -> None:
     tenants = {tenant for tenant, *_ in _CALLERS}
     stage.say(f"{len(tenants)} tenants call `chat`, each with its own key. Every call names a user and a feature tag.")
     replies = await answers(
@@ -28,7 +28,7 @@ async def play(stage: Stage) -> None:
         return rows if sum(row["requests"] for row in rows) >= len(replies) else []
 
     if not (rows := await soon(booked)):
-        raise Surprise(f"{len(replies)} calls were answered, but the spend report does not have them all yet.")
+        raise SceneFailed(f"{len(replies)} calls were answered, but the spend report does not have them all yet.")
     for tenant in sorted(tenants):
         own = [row for row in rows if row["tenant"] == tenant]
         calls, cost = sum(row["requests"] for row in own), stage.money(*(row["cost"] for row in own))

@@ -8,13 +8,20 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, func, select
 
-from gateway.ledger import bulk
+from gateway.ledger.db import bulk
+from gateway.ledger.db.schema import feedback, guard_looks, prompt_calls, tenant_looks
 from gateway.ledger.prompts import stages, tenants
-from gateway.ledger.schema import feedback, guard_looks, prompt_calls, tenant_looks
-from gateway.rules.guard import LEAST_NEWS, MOST_WEIGHT, Look, calls_per_tenant, news_in, pooled_news
-from gateway.rules.rollout import Prompt
+from gateway.rules.prompts.guard import (
+    LEAST_NEWS,
+    MOST_WEIGHT,
+    GuardSchedule,
+    calls_per_tenant,
+    capped_sample_count,
+    pooled_sample_count,
+)
+from gateway.rules.prompts.rollout import Prompt
 
-_MOST_NEWS = 20_000
+_MAX_NEW_ROWS = 20_000
 _LONGEST_PAUSE_MS = 30_000
 _SOURCES = (("prompt_calls", "started_at"), ("feedback", "given_at"))
 
@@ -48,12 +55,12 @@ _NEWS = " + ".join(
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class GuardedVersion:
     """A version under guard, in the present stage of its rollout."""
 
     prompt: Prompt
     version: str
-    stage: stages.Stage
+    stage: stages.RolloutStage
 
 
 class TenantSchedule(NamedTuple):
@@ -65,7 +72,7 @@ class TenantSchedule(NamedTuple):
 
 
 def next_tenants(
-    connection: Connection, candidate: Candidate, after: str, most: int, now: float
+    connection: Connection, candidate: GuardedVersion, after: str, most: int, now: float
 ) -> tuple[list[TenantSchedule], str]:
     """Of the next `most` tenants by name, those with enough new calls and votes that a look may be due.
 
@@ -77,20 +84,22 @@ def next_tenants(
     return [one for one in schedules if not _is_pausing(one.seen, one.looked_at, now)], rows[-1].tenant or ""
 
 
-def tenant_look(connection: Connection, candidate: Candidate, schedule: TenantSchedule) -> Look:
+def tenant_look(connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule) -> GuardSchedule:
     """The tenant's next look, whether or not it is due yet."""
 
     def news(time: Column[int]) -> int:
         own = {"prompt": candidate.prompt.name, "tenant": schedule.tenant, "version": candidate.version}
         rows = select(time.table.c.end_user).filter_by(**own, evidence=True).where(time >= schedule.looked_at)
-        latest = rows.order_by(time.desc()).limit(_MOST_NEWS).subquery()
-        return news_in(connection.scalars(select(func.count()).select_from(latest).group_by(latest.c.end_user)))
+        latest = rows.order_by(time.desc()).limit(_MAX_NEW_ROWS).subquery()
+        return capped_sample_count(
+            connection.scalars(select(func.count()).select_from(latest).group_by(latest.c.end_user))
+        )
 
-    return Look(schedule.seen, news(prompt_calls.c.started_at) + news(feedback.c.given_at))
+    return GuardSchedule(schedule.seen, news(prompt_calls.c.started_at) + news(feedback.c.given_at))
 
 
 def claim_tenant_look(
-    connection: Connection, candidate: Candidate, schedule: TenantSchedule, look: Look, now: float
+    connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule, look: GuardSchedule, now: float
 ) -> bool:
     """Notes that the tenant was checked. True if its look is due and this worker is the one to take it."""
     if not is_current(connection, candidate):
@@ -106,7 +115,7 @@ def claim_tenant_look(
     return look.is_due
 
 
-def is_current(connection: Connection, candidate: Candidate, schedule: TenantSchedule | None = None) -> bool:
+def is_current(connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule | None = None) -> bool:
     """Whether nobody has changed the rollout since it was read. Locks it, so that this stays true."""
     if stages.find(connection, candidate.prompt.name, lock=True) != candidate.stage:
         return False
@@ -116,29 +125,29 @@ def is_current(connection: Connection, candidate: Candidate, schedule: TenantSch
     return bool(connection.scalar(select(tenant_looks.c.judged_since).filter_by(**key)) == schedule.since)
 
 
-def tenants_judged(connection: Connection, candidate: Candidate) -> set[str]:
+def tenants_judged(connection: Connection, candidate: GuardedVersion) -> set[str]:
     """Those that have had a look of their own in this stage."""
     columns = tenant_looks.c
     query = select(columns.tenant).filter_by(prompt=candidate.prompt.name, version=candidate.version)
     return set(connection.scalars(query.where(columns.seen > 0, columns.judged_since >= candidate.stage.judged_since)))
 
 
-def pooled_look(connection: Connection, candidate: Candidate, now: float) -> tuple[Look, int]:
+def pooled_look(connection: Connection, candidate: GuardedVersion, now: float) -> tuple[GuardSchedule, int]:
     """The next pooled look, whether or not it is due yet, and how many tenants have calls to pool."""
     prompt, version, since = candidate.prompt, candidate.version, candidate.stage.judged_since
     query = select(guard_looks.c.seen, guard_looks.c.looked_at).filter_by(prompt=prompt.name, version=version)
     seen, looked_at = connection.execute(query).first() or (0, since)
     if _is_pausing(seen, looked_at, now):
-        return Look(seen, 0), 0
+        return GuardSchedule(seen, 0), 0
     [(active,)] = tenants.query(connection, _ACTIVE, prompt, version, since)
     if active < 2:
-        return Look(seen, 0), active
+        return GuardSchedule(seen, 0), active
     sql, each = f"SELECT {_NEWS} FROM tenants t", calls_per_tenant(active)
     news = tenants.query(connection, sql, prompt, version, since, looked_at=looked_at, each=each)
-    return Look(seen, pooled_news([int(count) for (count,) in news])), active
+    return GuardSchedule(seen, pooled_sample_count([int(count) for (count,) in news])), active
 
 
-def claim_pooled_look(connection: Connection, candidate: Candidate, look: Look, now: float) -> bool:
+def claim_pooled_look(connection: Connection, candidate: GuardedVersion, look: GuardSchedule, now: float) -> bool:
     """False if another worker took it, or the stage has ended."""
     if not is_current(connection, candidate):
         return False

@@ -1,22 +1,25 @@
-"""Reads a prompt's calls, never more than a fixed number of them."""
+"""Reads a prompt's calls, never more than a fixed number of them.
+
+Thumbs up and down.
+"""
 
 from collections import Counter
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from gateway.ledger.labels import storable
+from gateway.ledger.db import bulk
+from gateway.ledger.db.rows import LOTS, vote_row
+from gateway.ledger.db.schema import calls as records
+from gateway.ledger.db.schema import feedback, prompt_calls, storable
 from gateway.ledger.prompts import tenants
-from gateway.ledger.rows import LOTS
-from gateway.ledger.schema import calls as records
-from gateway.ledger.schema import feedback, prompt_calls
 from gateway.model.observation import Observation
-from gateway.rules.guard import POOLED_CALLS, calls_per_tenant
-from gateway.rules.rollout import Prompt
+from gateway.rules.prompts.guard import POOLED_CALLS, calls_per_tenant
+from gateway.rules.prompts.rollout import Prompt
 
 GUARD_CALLS = 20_000  # of each version
 _SCAN_FACTOR = 20  # the database may pass over so many index entries for each call that is wanted
-_MOST_POOLED_ROWS = 120_000
+_MAX_POOLED_ROWS = 120_000
 _STABLE_USERS_PER_CANDIDATE = 20  # more would add next to nothing
 
 _c = prompt_calls.c
@@ -57,7 +60,7 @@ _CALLS_IN_WINDOW = {
 }
 
 
-class Evidence(NamedTuple):
+class GuardSample(NamedTuple):
     candidate: list[Observation]
     stable: list[Observation]
     start: int  # the time from which the calls are taken
@@ -89,15 +92,15 @@ def search_start(connection: Connection, prompt: str, start: int, end: int, most
     return _scan_start(connection, conditions, start, max(most, GUARD_CALLS))
 
 
-def evidence(connection: Connection, prompt: Prompt, version: str, tenant: str, since: int) -> Evidence:
+def evidence(connection: Connection, prompt: Prompt, version: str, tenant: str, since: int) -> GuardSample:
     """One tenant's latest calls of the candidate and of the stable version, over the same time."""
     own = [_c.prompt == prompt.name, _c.tenant == tenant, _c.evidence == True]  # noqa: E712
     ours, our_start = _sample(connection, [*own, _c.version == version], since, LOTS)
     theirs, start = _sample(connection, [*own, _c.version == prompt.stable], our_start, _stable_lots(prompt, version))
-    return Evidence([call for call in ours if call.started_at >= start], theirs, start)
+    return GuardSample([call for call in ours if call.started_at >= start], theirs, start)
 
 
-def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since: int, active: int) -> Evidence:
+def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since: int, active: int) -> GuardSample:
     """The latest calls of every tenant that still gets the candidate. The `active` ones have an equal quota each."""
     lots = _stable_lots(prompt, version)
     each = calls_per_tenant(active, POOLED_CALLS * min(max(LOTS // lots, 1), _SCAN_FACTOR))
@@ -106,13 +109,13 @@ def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since:
         stable_cutoff=_CUTOFF.format(":stable"),
         calls_in_window=_CALLS_IN_WINDOW[connection.dialect.name],
     )
-    rows = tenants.query(connection, sql, prompt, version, since, each=each, lots=lots, rows=_MOST_POOLED_ROWS)
+    rows = tenants.query(connection, sql, prompt, version, since, each=each, lots=lots, rows=_MAX_POOLED_ROWS)
     calls = [
         Observation(number, user, outcome, duration, cost, vote, started_at=at, tenant=tenant, error_code=code)
         for number, user, outcome, duration, cost, at, tenant, code, vote in rows
     ]
     ours, theirs = ([call for call in calls if call.version == number] for number in (version, prompt.stable))
-    return Evidence(ours, theirs, min((call.started_at for call in calls), default=since))
+    return GuardSample(ours, theirs, min((call.started_at for call in calls), default=since))
 
 
 def _stable_lots(prompt: Prompt, version: str) -> int:
@@ -145,3 +148,11 @@ def _latest(connection: Connection, conditions: list[ColumnElement[bool]], most:
     query = select(*_COLUMNS).outerjoin_from(prompt_calls, feedback, feedback.c.request_id == _c.request_id)
     rows = connection.execute(query.where(*conditions).order_by(_c.started_at.desc()).limit(most))
     return list(map(Observation._make, rows.fetchall()))
+
+
+def save_vote(connection: Connection, record: bytes, positive: bool, now: float) -> None:
+    """For the call with this record, which need not be booked yet. A later vote replaces an earlier one."""
+    row = vote_row(record, positive, int(now * 1000))
+    bulk.insert(connection, feedback, [row])
+    update = feedback.update().where(feedback.c.request_id == row[0], feedback.c.positive != positive)
+    connection.execute(update.values(positive=positive, given_at=int(now * 1000)))

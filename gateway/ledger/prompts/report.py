@@ -9,19 +9,18 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection
 
 from gateway.config.schema.readers import duration
-from gateway.ledger.audit import iso
-from gateway.ledger.database import currency_of
+from gateway.ledger.audit import iso_time
+from gateway.ledger.db.database import currency_of
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.prompts import observations, rollbacks, stages, versions
 from gateway.model.observation import Observation, is_unrelated_failure
-from gateway.rules.comparison import Comparison, compare
-from gateway.rules.rollout import Prompt
-from gateway.rules.verdict import verdict
-from gateway.rules.version_diff import diff
+from gateway.rules.prompts.comparison import Comparison, compare
+from gateway.rules.prompts.rollout import Prompt, diff
+from gateway.rules.prompts.verdict import verdict
 
-USUAL_CALLS = 20_000
-MOST_CALLS = 2_000_000
-USUAL_DAYS = 7
+DEFAULT_MAX_CALLS = 20_000
+MAX_CALLS = 2_000_000
+DEFAULT_DAYS = 7
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +31,7 @@ class PromptQuery:
     tag: str | None = None
     against: str | None = None  # None: the stable version; for labels, the one that was seen first
     guard_only: bool = False  # leaves out cache hits, and calls that the rollout did not assign
-    max_calls: int = USUAL_CALLS
+    max_calls: int = DEFAULT_MAX_CALLS
     tenant: str | None = None  # None: all
 
 
@@ -51,7 +50,7 @@ class PromptReport:
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each version, or each version and value of the tag."""
-        common = {"currency": self.currency, "from": iso(self.start), "to": iso(self.end)}
+        common = {"currency": self.currency, "from": iso_time(self.start), "to": iso_time(self.end)}
         return [
             row
             | {"percent": self.percents.get(row["version"]), "rolled_back": row["version"] in self.ended}
@@ -69,8 +68,8 @@ class PromptReport:
         return {
             "prompt": self.query.name,
             "tenant": self.query.tenant,
-            "from": iso(self.start),
-            "to": iso(self.end),
+            "from": iso_time(self.start),
+            "to": iso_time(self.end),
             "against": self.comparison.baseline,
             "verdict": self.verdict,
             "notes": self.notes,
@@ -83,8 +82,8 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     """`prompt` is None for an application's label. Raises BadQuery."""
     end = now if query.until is None else query.until
     start, notes = _start(connection, prompt, query, end)
-    if not 0 < query.max_calls <= MOST_CALLS:
-        raise BadQuery(f"A report reads from 1 to {MOST_CALLS:,} calls.")
+    if not 0 < query.max_calls <= MAX_CALLS:
+        raise BadQuery(f"A report reads from 1 to {MAX_CALLS:,} calls.")
     first, after = int(start * 1000), int(end * 1000) + 1
     if (
         query.tenant
@@ -140,7 +139,7 @@ def version_diff(connection: Connection, name: str, prompt: Prompt | None, old: 
     return diff(f"{name}@{old}", contents[0], f"{name}@{new}", contents[1])
 
 
-def read_moment(text: str | None, timezone: ZoneInfo, now: float) -> float | None:
+def parse_time(text: str | None, timezone: ZoneInfo, now: float) -> float | None:
     """A time in ISO 8601, or a duration that stands for so long ago. Raises BadQuery."""
     if not text:
         return None
@@ -164,7 +163,7 @@ def _start(connection: Connection, prompt: Prompt | None, query: PromptQuery, en
         if query.since >= end:
             raise BadQuery("The window ends before it begins. Check `since` and `until`.")
         return query.since, []
-    start = end - USUAL_DAYS * 86400
+    start = end - DEFAULT_DAYS * 86400
     stage = stages.find(connection, prompt.name) if prompt and prompt.candidates else None
     if stage and start < stage.since / 1000 <= end:
         return stage.since / 1000, ["The window begins at the rollout's last change. Set `since` for a longer one."]

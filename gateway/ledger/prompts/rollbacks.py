@@ -7,13 +7,13 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Row, select
 
-from gateway.ledger import audit, bulk
+from gateway.ledger import audit
+from gateway.ledger.db import bulk
+from gateway.ledger.db.schema import rollbacks, rollout_stages, storable, tenant_rollbacks
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.labels import storable
 from gateway.ledger.prompts import stages
 from gateway.ledger.prompts.versions import subject_of
-from gateway.ledger.schema import rollbacks, rollout_stages, tenant_rollbacks
-from gateway.rules.rollout import Prompt
+from gateway.rules.prompts.rollout import Prompt
 
 MAX_REASON = 1000
 
@@ -33,7 +33,13 @@ class Rollback:
 
     def to_json(self) -> dict[str, Any]:
         why = {"actor": self.actor, "reason": self.reason, "evidence": self.evidence}
-        return {"prompt": self.prompt, "version": self.version, "tenant": self.tenant, "at": audit.iso(self.at), **why}
+        return {
+            "prompt": self.prompt,
+            "version": self.version,
+            "tenant": self.tenant,
+            "at": audit.iso_time(self.at),
+            **why,
+        }
 
 
 def in_force(connection: Connection, prompt: str | None = None) -> list[Rollback]:
@@ -74,7 +80,9 @@ def roll_back(
         else:
             bulk.insert(connection, tenant_rollbacks, [(*row, tenant)])
         details = {"version": number, **_whose(tenant), "to": prompt.stable, "evidence": evidence or {}}
-        audit.note(connection, audit.Entry(now, actor, "prompt.rollback", subject_of(prompt.name), reason, details))
+        audit.append(
+            connection, audit.AuditEntry(now, actor, "prompt.rollback", subject_of(prompt.name), reason, details)
+        )
         _start_afresh(connection, prompt, tenant, now, report_too=False)
     return changed
 
@@ -111,7 +119,9 @@ def resume(
         for table in _TABLES if tenant is None else (tenant_rollbacks,):
             connection.execute(table.delete().filter_by(prompt=prompt.name, version=number, **_whose(tenant)))
         details = {"version": number, **_whose(tenant)}
-        audit.note(connection, audit.Entry(now, actor, "prompt.resume", subject_of(prompt.name), reason, details))
+        audit.append(
+            connection, audit.AuditEntry(now, actor, "prompt.resume", subject_of(prompt.name), reason, details)
+        )
         _start_afresh(connection, prompt, tenant, now, report_too=True)
     return changed
 
@@ -123,8 +133,10 @@ def claim_unannounced(connection: Connection) -> list[Rollback]:
     return sorted(claimed, key=lambda one: (one.at, one.tenant is None))
 
 
-def history(connection: Connection, prompt: str, *, before: int | None = None, limit: int = 100) -> list[audit.Entry]:
-    return audit.entries(connection, subject_of(prompt), before=before, limit=limit)
+def history(
+    connection: Connection, prompt: str, *, before: int | None = None, limit: int = 100
+) -> list[audit.AuditEntry]:
+    return audit.list_entries(connection, subject_of(prompt), before=before, limit=limit)
 
 
 def _lock(connection: Connection, prompt: str, reason: str) -> list[Rollback]:
@@ -142,9 +154,9 @@ def _whose(tenant: str | None) -> dict[str, str]:
 
 def _start_afresh(connection: Connection, prompt: Prompt, tenant: str | None, now: float, *, report_too: bool) -> None:
     if tenant is None:
-        stages.start_afresh(connection, prompt.name, now, report_too=report_too)
+        stages.reset_evidence(connection, prompt.name, now, report_too=report_too)
     else:
-        stages.start_tenant_afresh(connection, prompt, tenant, now)
+        stages.reset_tenant_evidence(connection, prompt, tenant, now)
 
 
 def _read(row: Row[Any]) -> Rollback:

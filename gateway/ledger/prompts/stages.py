@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import orjson
 from sqlalchemy import Connection, bindparam, select
 
-from gateway.ledger import audit, bulk
-from gateway.ledger.labels import storable
+from gateway.ledger import audit
+from gateway.ledger.db import bulk
+from gateway.ledger.db.schema import guard_looks, rollout_stages, storable, tenant_looks
 from gateway.ledger.prompts.versions import subject_of
-from gateway.ledger.schema import guard_looks, rollout_stages, tenant_looks
-from gateway.rules.rollout import Prompt
+from gateway.rules.prompts.rollout import Prompt
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class RolloutStage:
     shares: str  # as `shares_of` writes them
     since: int  # the last change of shares, or the last resume
     judged_since: int  # the same, or a later rollback, which moves users too
@@ -29,11 +29,11 @@ def shares_of(prompt: Prompt) -> str:
     ).decode()
 
 
-def find(connection: Connection, prompt: str, *, lock: bool = False) -> Stage | None:
+def find(connection: Connection, prompt: str, *, lock: bool = False) -> RolloutStage | None:
     columns = rollout_stages.c
     query = select(columns.shares, columns.since, columns.judged_since).where(columns.prompt == storable(prompt))
     row = connection.execute(query.with_for_update() if lock else query).first()
-    return Stage(*row) if row else None
+    return RolloutStage(*row) if row else None
 
 
 def all_shares(connection: Connection) -> dict[str, str]:
@@ -52,22 +52,22 @@ def enter(connection: Connection, prompts: Sequence[Prompt], now: float) -> None
     update = rollout_stages.update().where(name == bindparam("name")).values(since=since, judged_since=since)
     connection.execute(update, [{"name": prompt.name, "shares": wanted[prompt.name]} for prompt in changed])
     _forget_looks(connection, [prompt.name for prompt in changed])
-    audit.note(connection, *(_audit_entry(prompt, wanted[prompt.name], now) for prompt in changed))
+    audit.append(connection, *(_audit_entry(prompt, wanted[prompt.name], now) for prompt in changed))
 
 
-def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.Entry:
+def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.AuditEntry:
     reason = ", ".join(f"{version} at {buckets / 100:g}%" for version, buckets in prompt.shares)
     details = {"rollout": orjson.loads(shares)}
-    return audit.Entry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details)
+    return audit.AuditEntry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details)
 
 
-def start_afresh(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
+def reset_evidence(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
     times = dict.fromkeys(("judged_since", "since") if report_too else ("judged_since",), int(now * 1000))
     connection.execute(rollout_stages.update().filter_by(prompt=prompt).values(times))
     _forget_looks(connection, [prompt])
 
 
-def start_tenant_afresh(connection: Connection, prompt: Prompt, tenant: str, now: float) -> None:
+def reset_tenant_evidence(connection: Connection, prompt: Prompt, tenant: str, now: float) -> None:
     """Makes the guard forget one tenant's calls so far. What it knows of the other tenants stays."""
     connection.execute(tenant_looks.delete().filter_by(prompt=prompt.name, tenant=tenant))
     moment = int(now * 1000)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gateway.ledger.audit import iso
+from gateway.ledger.audit import iso_time
 from gateway.ledger.prompts.report import PromptReport
-from gateway.ledger.reports.columns import aligned
-from gateway.rules.verdict import amount
+from gateway.ledger.reports.text import align_columns
+from gateway.rules.prompts.verdict import amount
 
 _LINES = {
     "requests": "Requests",
@@ -31,7 +31,7 @@ def render(report: PromptReport) -> str:
     for row in report.rows():
         groups.setdefault(row.get("tag_value"), []).append(row)
     name = f"{report.query.name} for {report.query.tenant}" if report.query.tenant else report.query.name
-    lines = [f"{name}, {iso(report.start)[:19]} to {iso(report.end)[:19]} UTC, in {report.currency}"]
+    lines = [f"{name}, {iso_time(report.start)[:19]} to {iso_time(report.end)[:19]} UTC, in {report.currency}"]
     for value, rows in groups.items():
         heading = f"{report.query.tag}={'(none)' if value is None else value}" if report.query.tag else ""
         lines += ["", *_table(heading, rows)]
@@ -46,7 +46,7 @@ def printable(text: str) -> str:
 def _table(heading: str, rows: list[dict[str, Any]]) -> list[str]:
     cells = [[heading, *map(_title, rows)]]
     cells += [[label, *(_cell(row, name) for row in rows)] for name, label in _LINES.items()]
-    return aligned([list(map(printable, line)) for line in cells], len(cells[0]), "   ")
+    return align_columns([list(map(printable, line)) for line in cells], len(cells[0]), "   ")
 
 
 def _title(row: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
-from gateway.rules.rollout import Prompt
+from gateway.rules.prompts.rollout import Prompt
 
 # Defines `tenants`: of the first :most that have called :prompt and come :after a name, those for which :version is
 # not rolled back. Each has the time `since` which its calls are judged. `names` steps through the index from one tenant

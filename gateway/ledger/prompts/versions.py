@@ -4,10 +4,11 @@ from collections.abc import Container, Mapping
 
 from sqlalchemy import Connection, select
 
-from gateway.ledger import audit, bulk
-from gateway.ledger.labels import storable
-from gateway.ledger.schema import prompt_versions as versions
-from gateway.model.version import Content, Served, VersionKey
+from gateway.ledger import audit
+from gateway.ledger.db import bulk
+from gateway.ledger.db.schema import prompt_versions as versions
+from gateway.ledger.db.schema import storable
+from gateway.model.version import ServedContent, VersionContent, VersionKey
 
 
 def subject_of(prompt: str) -> str:
@@ -15,18 +16,18 @@ def subject_of(prompt: str) -> str:
     return f"prompt:{prompt}"
 
 
-def save(connection: Connection, served: Mapping[VersionKey, Served], now: float) -> None:
+def save(connection: Connection, served: Mapping[VersionKey, ServedContent], now: float) -> None:
     """Where replicas disagree, the first to get here wins."""
     bulk.insert(connection, versions, [(*key, *served[key], int(now * 1000), None) for key in sorted(served)])
 
 
-def load(connection: Connection, known: Container[VersionKey] = ()) -> dict[VersionKey, Served]:
+def load(connection: Connection, known: Container[VersionKey] = ()) -> dict[VersionKey, ServedContent]:
     keys = [(row.prompt, row.version) for row in connection.execute(select(versions.c.prompt, versions.c.version))]
     return {key: found for key in keys if key not in known and (found := _find(connection, *key))}
 
 
-def content_of(connection: Connection, prompt: str, version: str) -> Content | None:
-    return Content.from_text(served.text) if (served := _find(connection, prompt, version)) else None
+def content_of(connection: Connection, prompt: str, version: str) -> VersionContent | None:
+    return VersionContent.from_text(served.text) if (served := _find(connection, prompt, version)) else None
 
 
 def note_edit(connection: Connection, key: VersionKey, digest: str, now: float) -> bool:
@@ -38,11 +39,13 @@ def note_edit(connection: Connection, key: VersionKey, digest: str, now: float) 
         return False
     reason = f"{version} was edited after it had served calls. The stored content is served."
     details = {"version": version, "digest": digest}
-    audit.note(connection, audit.Entry(now, "policy", "prompt.edit_ignored", subject_of(prompt), reason, details))
+    audit.append(
+        connection, audit.AuditEntry(now, "policy", "prompt.edit_ignored", subject_of(prompt), reason, details)
+    )
     return True
 
 
-def _find(connection: Connection, prompt: str, version: str) -> Served | None:
+def _find(connection: Connection, prompt: str, version: str) -> ServedContent | None:
     query = select(versions.c.digest, versions.c.content)
     row = connection.execute(query.filter_by(prompt=storable(prompt), version=storable(version))).first()
-    return Served(*row) if row else None
+    return ServedContent(*row) if row else None

@@ -4,13 +4,18 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from gateway.ledger.reconcile.compare import Reconciliation
-from gateway.ledger.reconcile.lines import Figures, Line
-from gateway.ledger.reports.columns import decimals_to_show, fixed_point, for_spreadsheets, ruled
-from gateway.ledger.text import spreadsheet_text, terminal_text
+from gateway.ledger.reconcile.comparison import ComparedFigures, ComparisonLine, Reconciliation
+from gateway.ledger.reports.text import (
+    decimals_to_show,
+    fixed_point,
+    ruled_table,
+    spreadsheet_csv,
+    spreadsheet_text,
+    terminal_text,
+)
 from gateway.model.money import format_money
 
-_COLUMNS = ["day", "model", "measure", "unit", *Figures._fields]
+_COLUMNS = ["day", "model", "measure", "unit", *ComparedFigures._fields]
 
 
 def as_json(result: Reconciliation) -> str:
@@ -20,7 +25,7 @@ def as_json(result: Reconciliation) -> str:
 
 def as_csv(result: Reconciliation) -> str:
     rows = (_values(line, spreadsheet_text(line.model), result.unit) for line in result.lines)
-    return for_spreadsheets([_COLUMNS, *rows])
+    return spreadsheet_csv([_COLUMNS, *rows])
 
 
 def notes_of(result: Reconciliation) -> str:
@@ -36,20 +41,20 @@ def as_table(result: Reconciliation) -> str:
     return "\n\n".join([*parts, *([] if result.lines else ["Neither side has any use."]), notes_of(result)]) + "\n"
 
 
-def _values(line: Line, model: str, unit: str) -> list[object]:
+def _values(line: ComparisonLine, model: str, unit: str) -> list[object]:
     figures = [format_money(one) if line.measure == "cost" and one is not None else one for one in line.figures]
     return [line.day.isoformat(), model, line.measure, unit, *figures]
 
 
-def _section(measure: str, lines: list[Line], unit: str) -> list[str]:
-    total = {name: sum(getattr(line.figures, name) or 0 for line in lines) for name in Figures._fields}
+def _section(measure: str, lines: list[ComparisonLine], unit: str) -> list[str]:
+    total = {name: sum(getattr(line.figures, name) or 0 for line in lines) for name in ComparedFigures._fields}
     always = ("billed", "ledger", "difference", "explained", "bypassed", "unexplained")
     has_estimates = any(
         line.figures.estimated or (line.figures.upper_bound or 0) > line.figures.ledger for line in lines
     )
     wanted = {"estimated": has_estimates, "upper_bound": has_estimates and measure == "cost"}
     wanted["rounding"] = any(line.figures.rounding for line in lines)
-    names = [name for name in Figures._fields if name in always or wanted[name]]
+    names = [name for name in ComparedFigures._fields if name in always or wanted[name]]
     decimals = decimals_to_show(figure or 0 for line in lines for figure in line.figures)
     show: Callable[[int], str] = partial(fixed_point, decimals=decimals) if measure == "cost" else "{:,}".format
     rows = [
@@ -64,4 +69,4 @@ def _section(measure: str, lines: list[Line], unit: str) -> list[str]:
         f"Lines with an unexplained difference: {open_lines}."
     )
     heading = [] if measure == "cost" else [unit.capitalize()]
-    return ["\n".join([*heading, *ruled(rows, 2, has_total=True)]), verdict]
+    return ["\n".join([*heading, *ruled_table(rows, 2, has_total=True)]), verdict]

@@ -9,14 +9,14 @@ INTERVAL = 2.0
 
 
 @dataclass(slots=True)
-class Progress:
+class ReconcileProgress:
     status: str = "Opening the file"
 
 
 @contextmanager
-def showing_progress(show: Callable[[str], None]) -> Iterator[Progress]:
+def showing_progress(show: Callable[[str], None]) -> Iterator[ReconcileProgress]:
     """From a thread, since a workbook's loader and a database's query give no chance to call back."""
-    progress, done = Progress(), threading.Event()
+    progress, done = ReconcileProgress(), threading.Event()
 
     def report() -> None:
         while not done.wait(INTERVAL):

@@ -8,11 +8,10 @@ from datetime import timedelta
 from sqlalchemy import Connection
 
 from gateway.ledger import overrides
+from gateway.ledger.budget_spend import SpendScope, count_spend
 from gateway.ledger.period import Period, date_at
 from gateway.ledger.reports.fields import read_field
-from gateway.ledger.reports.sums import Labels
-from gateway.ledger.scope import Scope
-from gateway.ledger.spent import count_spend
+from gateway.ledger.reports.sums import GroupLabels
 from gateway.model.budget import Budget
 from gateway.model.money import Money, to_money
 from gateway.rules.budgets import budget_id
@@ -45,7 +44,7 @@ class BudgetUse:
 
 def budget_uses(connection: Connection, budgets: Sequence[Budget], report: Period, now: int) -> list[BudgetUse]:
     """In each budget's present period, or for a report on other days, the one with the report's nearest day."""
-    top_ups = [one for one in overrides.stored(connection) if one.kind == "top_up" and one.holds_at(now / 1000)]
+    top_ups = [one for one in overrides.read_all(connection) if one.kind == "top_up" and one.is_active_at(now / 1000)]
     return [_use_of(connection, budget, _period_of(budget, report, now), top_ups) for budget in budgets]
 
 
@@ -59,12 +58,12 @@ def _period_of(budget: Budget, report: Period, now: int) -> Period:
 
 def _use_of(connection: Connection, budget: Budget, period: Period, top_ups: list[overrides.Override]) -> BudgetUse:
     start, end = period.bounds()
-    extra: Counter[Labels] = Counter()
+    extra: Counter[GroupLabels] = Counter()
     for top_up in top_ups:
         if top_up.terms["budget"] == budget_id(budget) and start <= top_up.at * 1000 < end:
             extra[(top_up.terms.get("value") or None,) if budget.each else ()] += to_money(top_up.terms["amount"])
     field, value = budget.only or (None, None)
-    scope = Scope(budget.tenant, field, value, budget.counts_loose_bounds)
+    scope = SpendScope(budget.tenant, field, value, budget.counts_loose_bounds)
     by = [read_field(budget.each)] if budget.each else []
     spent = count_spend(connection, (start, end), scope, budget.counts_upper_bounds, by)
     uses = (BudgetUse(budget, period, spent[key], budget.limit + extra[key]) for key in spent or [()])

@@ -1,14 +1,19 @@
-"""What a report can be grouped by, or narrowed to."""
+"""What a report can be grouped by, or narrowed to.
+
+Which tags a report can be grouped by.
+"""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Table, true
+from sqlalchemy import ColumnElement, Connection, Table, select, true
 
+from gateway.ledger.db.schema import metadata, storable
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.labels import storable
+from gateway.ledger.period import Period
 
 _COLUMNS = {
     "tenant": "tenant",
@@ -27,7 +32,7 @@ _OTHER_SPELLINGS = {"key_name": "key", "cost_centre": "cost_center"}
 _NAMES = [*_COLUMNS, "tag:NAME"]
 
 
-class Field(NamedTuple):
+class ReportField(NamedTuple):
     name: str
     column: str
     tag: str | None = None
@@ -46,10 +51,10 @@ class Field(NamedTuple):
         return column.contains(orjson.dumps({self.tag: value}).decode()[1:-1], autoescape=True)
 
 
-DAY = Field("day", "day")
+DAY = ReportField("day", "day")
 
 
-def read_fields(names: str | Iterable[str]) -> list[Field]:
+def read_fields(names: str | Iterable[str]) -> list[ReportField]:
     """From a list, or from text such as `tenant,tag:team,day`."""
     parts = names.split(",") if isinstance(names, str) else names
     fields = [read_field(name) for name in dict.fromkeys(map(str.strip, parts)) if name]
@@ -58,7 +63,7 @@ def read_fields(names: str | Iterable[str]) -> list[Field]:
     return fields
 
 
-def read_filter(values: Mapping[str, str | None]) -> dict[Field, str | None]:
+def read_filter(values: Mapping[str, str | None]) -> dict[ReportField, str | None]:
     where = {read_field(name): value for name, value in values.items()}
     if DAY in where:
         raise BadQuery("A report cannot be narrowed by day. Give that day as its period.")
@@ -69,16 +74,32 @@ def read_filter(values: Mapping[str, str | None]) -> dict[Field, str | None]:
     return where
 
 
-def read_field(name: str) -> Field:
+def read_field(name: str) -> ReportField:
     if column := _COLUMNS.get(_OTHER_SPELLINGS.get(name, name)):
-        return Field(name, column)
+        return ReportField(name, column)
     kind, _, tag = name.partition(":")
     if kind in ("tag", "tags"):
         if not tag:
             raise BadQuery(
                 f"The field {name} needs the tag's name, such as tag:team. For all tags together, give tags."
             )
-        return Field(name, "tags", tag)
+        return ReportField(name, "tags", tag)
     close = difflib.get_close_matches(name.lower(), _NAMES, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
     raise BadQuery(f"There is no field {name[:64]!r}. {hint}Choose from {', '.join(_NAMES)}.")
+
+
+_MAX_TAG_ROWS = 20_000
+_MAX_TAG_NAMES = 20
+_DAY_MS = 86_400_000
+
+
+def tag_names(connection: Connection, period: Period, tenant: str | None) -> list[str]:
+    """The commonest first, from the period's latest days. Callers make names up, so there may be more."""
+    rows, (start, end) = metadata.tables["daily_tags"].c, period.bounds()
+    query = select(rows.tags).where(rows.day > start - _DAY_MS, rows.day < end, rows.tags.is_not(None))
+    if tenant is not None:
+        query = query.where(rows.tenant == storable(tenant))
+    found = connection.scalars(query.order_by(rows.day.desc()).limit(_MAX_TAG_ROWS))
+    names = Counter(name for tags in sorted(set(found)) for name in orjson.loads(tags))
+    return [name for name, _ in names.most_common(_MAX_TAG_NAMES)]

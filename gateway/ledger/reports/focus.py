@@ -6,10 +6,10 @@ import json
 from datetime import UTC, date, datetime
 
 from gateway.ledger.period import Period, month_of
-from gateway.ledger.reports.fields import Field, read_fields
-from gateway.ledger.reports.spend import Report
-from gateway.ledger.reports.sums import Totals
-from gateway.ledger.text import without_formulas
+from gateway.ledger.reports.fields import ReportField, read_fields
+from gateway.ledger.reports.spend import SpendReport
+from gateway.ledger.reports.sums import SpendTotals
+from gateway.ledger.reports.text import without_formulas
 from gateway.model.money import Money, format_money
 
 _FIELDS = ["day", "tenant", "cost_center", "provider", "provider_model", "model", "tags"]
@@ -17,24 +17,24 @@ _NO_PROVIDER = "gateway"  # for cache hits and refusals
 _CUSTOM_COLUMNS = {"key": "x_Key", "user": "x_User", "prompt": "x_Prompt", "prompt_version": "x_PromptVersion"}
 
 
-def fields_with(chosen: list[Field]) -> list[str]:
+def fields_with(chosen: list[ReportField]) -> list[str]:
     """The fields that every row needs, and those of the chosen ones that add something."""
     columns = {field.column for field in chosen}
     return [*_FIELDS, *(field.name for field in read_fields(_CUSTOM_COLUMNS) if field.column in columns)]
 
 
-def as_focus(report: Report) -> str:
+def as_focus(report: SpendReport) -> str:
     """For a report by `fields_with`. It is for programs, so it has no byte order mark."""
     out = io.StringIO()
     blank = dict.fromkeys(report.by) | {"day": report.period.first.isoformat()}
-    writer = csv.DictWriter(out, list(_row(report, blank, Totals())))
+    writer = csv.DictWriter(out, list(_row(report, blank, SpendTotals())))
     writer.writeheader()
     for labels, totals, _ in report.groups:
         writer.writerow(_row(report, dict(zip(report.by, labels, strict=True)), totals))
     return out.getvalue()
 
 
-def _row(report: Report, labels: dict[str, str | None], totals: Totals) -> dict[str, str | int]:
+def _row(report: SpendReport, labels: dict[str, str | None], totals: SpendTotals) -> dict[str, str | int]:
     zone, day = report.period.timezone, date.fromisoformat(labels["day"] or "")
     month_start, month_end = map(_moment, month_of(day, zone).bounds())
     day_start, day_end = map(_moment, Period(day, day, zone).bounds())

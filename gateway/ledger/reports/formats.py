@@ -1,7 +1,10 @@
-"""A report as text. Labels come from callers, so none is trusted."""
+"""A report as text. Labels come from callers, so none is trusted.
+
+A report for a terminal.
+"""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
@@ -11,14 +14,19 @@ from sqlalchemy import Connection
 
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.reports import focus
-from gateway.ledger.reports.arrival import Arrival
 from gateway.ledger.reports.budget_use import BudgetUse
-from gateway.ledger.reports.columns import for_spreadsheets
+from gateway.ledger.reports.completeness import Completeness
 from gateway.ledger.reports.fields import read_fields
-from gateway.ledger.reports.spend import Query, Report, spend_report
-from gateway.ledger.reports.sums import Totals
-from gateway.ledger.reports.table import as_table
-from gateway.ledger.text import spreadsheet_text
+from gateway.ledger.reports.spend import SpendQuery, SpendReport, spend_report
+from gateway.ledger.reports.sums import SpendTotals
+from gateway.ledger.reports.text import (
+    decimals_to_show,
+    fixed_point,
+    ruled_table,
+    spreadsheet_csv,
+    spreadsheet_text,
+    terminal_text,
+)
 from gateway.model.money import UNIT, Money, format_money
 
 _FIGURES = ["requests", "input_tokens", "output_tokens", "cost", "estimated_cost", "saved"]
@@ -28,8 +36,14 @@ _DETAILS = [*_MORE_FIGURES, "forecast", *_BUDGET, "currency", "complete"]
 
 
 def spend_file(
-    connection: Connection, query: Query, format_name: str, now: datetime, behind: Mapping[str, str], *, details: bool
-) -> tuple[bytes, Arrival]:
+    connection: Connection,
+    query: SpendQuery,
+    format_name: str,
+    now: datetime,
+    behind: Mapping[str, str],
+    *,
+    details: bool,
+) -> tuple[bytes, Completeness]:
     """The report and its text in one step, for a process that hands back only the result."""
     report = spend_report(connection, replace(query, by=fields_for(format_name, query.by)), now, behind)
     return render(report, format_name, details=details).encode(), report.arrival
@@ -41,7 +55,7 @@ def fields_for(format_name: str, by: str | Sequence[str]) -> list[str]:
     return focus.fields_with(fields) if format_name == "focus" else [field.name for field in fields]
 
 
-def render(report: Report, format_name: str, *, details: bool = False) -> str:
+def render(report: SpendReport, format_name: str, *, details: bool = False) -> str:
     match format_name:
         case "table":
             return as_table(report)
@@ -54,21 +68,21 @@ def render(report: Report, format_name: str, *, details: bool = False) -> str:
     raise BadQuery(f"There is no format {format_name!r}. Choose from table, csv, json and focus.")
 
 
-def as_json(report: Report, *, details: bool = False) -> str:
+def as_json(report: SpendReport, *, details: bool = False) -> str:
     return json.dumps(list(_rows(report, details)), indent=2) + "\n"
 
 
-def as_csv(report: Report, *, details: bool = False) -> str:
+def as_csv(report: SpendReport, *, details: bool = False) -> str:
     header = [*map(spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])]
     texts = set(report.by) - {"day"}
     rows = (
         [spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()]
         for row in _rows(report, details)
     )
-    return for_spreadsheets(chain([header], rows))
+    return spreadsheet_csv(chain([header], rows))
 
 
-def _rows(report: Report, details: bool) -> Iterator[dict[str, Any]]:
+def _rows(report: SpendReport, details: bool) -> Iterator[dict[str, Any]]:
     # A row has room for one budget, so it shows the one nearest to its limit.
     fullest = {use.budget.tenant: use for use in sorted(report.budgets, key=lambda use: use.per_mille) if not use.part}
     for labels, totals, forecast in report.groups:
@@ -81,7 +95,7 @@ def _rows(report: Report, details: bool) -> Iterator[dict[str, Any]]:
         yield row
 
 
-def _figures(totals: Totals, names: list[str]) -> dict[str, Any]:
+def _figures(totals: SpendTotals, names: list[str]) -> dict[str, Any]:
     figures = {name: getattr(totals, name) for name in names}
     return {name: n if name.endswith(("requests", "tokens")) else format_money(n) for name, n in figures.items()}
 
@@ -93,3 +107,51 @@ def _budget(use: BudgetUse) -> dict[str, str]:
 
 def _amount(amount: Money | None) -> str | None:
     return None if amount is None else format_money(amount)
+
+
+_COUNTS = ["requests", "input_tokens", "output_tokens"]
+_AMOUNTS = ["cost", "reported_cost", "estimated_cost", "saved"]
+
+
+def as_table(report: SpendReport) -> str:
+    period = report.period
+    days = f"from {period.first} to {period.last} ({period.timezone.key})"
+    parts = [[f"Spend in {report.currency} {days}"], _spend_table(report)] if report.groups else [[f"No calls {days}."]]
+    if report.forecast:
+        parts.append([f"Month-end forecast: {fixed_point(report.forecast, 2)} {report.currency}"])
+    if report.budgets:
+        parts.append(_budget_table(report))
+    parts.append([report.arrival.statement, *report.notes])
+    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+
+def _spend_table(report: SpendReport) -> list[str]:
+    decimals = decimals_to_show(getattr(group.totals, name) for group in report.groups for name in _AMOUNTS)
+    has_forecasts = report.groups[0].forecast is not None
+
+    def row(labels: Iterable[str], totals: SpendTotals, forecast: Money | None) -> list[str]:
+        cells = [*labels, *(f"{getattr(totals, name):,}" for name in _COUNTS)]
+        cells += [fixed_point(getattr(totals, name), decimals) for name in _AMOUNTS]
+        return [*cells, "" if forecast is None else fixed_point(forecast, 2)] if has_forecasts else cells
+
+    return ruled_table(
+        [
+            [*map(terminal_text, report.by), *_COUNTS, *_AMOUNTS, *(["forecast"] if has_forecasts else [])],
+            *(row(map(terminal_text, labels), totals, forecast) for labels, totals, forecast in report.groups),
+            row(["total", *[""] * (len(report.by) - 1)], report.total, None),
+        ],
+        len(report.by),
+        has_total=True,
+    )
+
+
+def _budget_table(report: SpendReport) -> list[str]:
+    decimals = decimals_to_show(amount for use in report.budgets for amount in (use.limit, use.spent))
+    rows = [["budget", "per", "from", "limit", "spent", "used"]]
+    for use in report.budgets:
+        owner = "(whole gateway)" if use.budget.tenant is None else terminal_text(use.budget.tenant)
+        owner += f", {terminal_text(use.part)}" if use.part else ""
+        amounts = [fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
+        used = f"{use.per_mille // 10}.{use.per_mille % 10}%"
+        rows.append([owner, use.budget.per, str(use.period.first), *amounts, used])
+    return ruled_table(rows, 3)

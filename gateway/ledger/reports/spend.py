@@ -1,22 +1,25 @@
-"""The spend report, for the command line, the operators' API and the console alike."""
+"""The spend report, for the command line, the operators' API and the console alike.
+
+The month-end forecast: what is spent, and the rest of the month at the pace of the past week.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
-from gateway.ledger.database import currency_of
-from gateway.ledger.period import Period
-from gateway.ledger.reports.arrival import Arrival, check_arrival
+from gateway.ledger.db.database import currency_of
+from gateway.ledger.db.rows import to_milliseconds
+from gateway.ledger.db.schema import spend
+from gateway.ledger.period import Period, date_at, month_of, start_of
 from gateway.ledger.reports.budget_use import BudgetUse, budget_uses
-from gateway.ledger.reports.fields import DAY, read_fields, read_filter
-from gateway.ledger.reports.forecast import outlook
-from gateway.ledger.reports.sums import Labels, Totals, add_up
-from gateway.ledger.rows import to_milliseconds
+from gateway.ledger.reports.completeness import Completeness, check_completeness
+from gateway.ledger.reports.fields import DAY, ReportField, read_fields, read_filter
+from gateway.ledger.reports.sums import GroupLabels, SpendTotals, sum_spend
 from gateway.model.budget import Budget
-from gateway.model.money import Money
+from gateway.model.money import UNIT, Money
 
 _INEXACT = (
     "Some days were rolled up in another time zone and their single records are gone. "
@@ -25,59 +28,93 @@ _INEXACT = (
 
 
 @dataclass(frozen=True, slots=True)
-class Query:
+class SpendQuery:
     period: Period
     by: str | Sequence[str] = "tenant"
     where: Mapping[str, str | None] = field(default_factory=dict)  # such as {"tenant": "acme", "tag:team": None}
     budgets: Sequence[Budget] = ()
 
 
-class Group(NamedTuple):
-    labels: Labels
-    totals: Totals
+class SpendGroup(NamedTuple):
+    labels: GroupLabels
+    totals: SpendTotals
     forecast: Money | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class SpendReport:
     period: Period
     currency: str
     by: list[str]
-    groups: list[Group]  # in the order of their labels, with absent ones last
-    arrival: Arrival
+    groups: list[SpendGroup]  # in the order of their labels, with absent ones last
+    arrival: Completeness
     forecast: Money | None = None  # at the month's end, for a report on the present month
     budgets: Sequence[BudgetUse] = ()
     notes: Sequence[str] = ()
 
     @property
-    def total(self) -> Totals:
-        return Totals(*map(sum, zip(*(group.totals for group in self.groups), strict=True)))
+    def total(self) -> SpendTotals:
+        return SpendTotals(*map(sum, zip(*(group.totals for group in self.groups), strict=True)))
 
 
 def spend_report(
-    connection: Connection, query: Query, now: datetime, behind: Mapping[str, str] | None = None
-) -> Report:
+    connection: Connection, query: SpendQuery, now: datetime, behind: Mapping[str, str] | None = None
+) -> SpendReport:
     """Blocks. `behind` is as for `check_arrival`."""
     period, by, where = query.period, read_fields(query.by), read_filter(query.where)
     moment = to_milliseconds(now)
-    sums = add_up(connection, period.bounds(), period.timezone, by, where)
-    ahead = outlook(connection, period, [] if DAY in by else by, where, moment)
+    sums = sum_spend(connection, period.bounds(), period.timezone, by, where)
+    ahead = forecast_month(connection, period, [] if DAY in by else by, where, moment)
     groups = [
-        Group(labels, totals, ahead.month_end(totals.cost, labels) if ahead and DAY not in by else None)
+        SpendGroup(labels, totals, ahead.month_end(totals.cost, labels) if ahead and DAY not in by else None)
         for labels, totals in sums.groups.items()
     ]
     budgets = [budget for budget in query.budgets if query.where.get("tenant", budget.tenant) == budget.tenant]
-    return Report(
+    return SpendReport(
         period=period,
         currency=currency_of(connection),
         by=[one.name for one in by],
         groups=sorted(groups, key=_order),
-        arrival=check_arrival(connection, period, moment, behind or {}),
+        arrival=check_completeness(connection, period, moment, behind or {}),
         forecast=ahead.month_end(sums.total.cost) if ahead else None,
         budgets=budget_uses(connection, budgets, period, moment),
         notes=[] if sums.exact else [_INEXACT],
     )
 
 
-def _order(group: Group) -> list[tuple[bool, str]]:
+def _order(group: SpendGroup) -> list[tuple[bool, str]]:
     return [(label is None, label or "") for label in group.labels]
+
+
+_DAY_MS = 86_400_000
+_CENT = UNIT // 100
+
+
+@dataclass(frozen=True, slots=True)
+class MonthForecast:
+    """What the rest of the month is expected to cost."""
+
+    groups: dict[GroupLabels, Money]
+
+    def month_end(self, spent: Money, labels: GroupLabels | None = None) -> Money:
+        """For one group or all, rounded up to a cent, since more digits would claim more than is known."""
+        rest = sum(self.groups.values()) if labels is None else self.groups.get(labels, 0)
+        return -(-(spent + rest) // _CENT) * _CENT
+
+
+def forecast_month(
+    connection: Connection, period: Period, by: Sequence[ReportField], where: Mapping[ReportField, str | None], now: int
+) -> MonthForecast | None:
+    """None unless the period is the present month, whole or so far."""
+    zone = period.timezone
+    today = date_at(now, zone)
+    month = month_of(today, zone)
+    if period.first != month.first or not today <= period.last <= month.last:
+        return None
+    # A whole week, so that a weekend weighs the same on every day.
+    start, end = start_of(today - timedelta(days=7), zone), start_of(today + timedelta(days=1), zone)
+    first_call = connection.scalar(select(func.min(spend.c.started_at))) or start
+    elapsed = max(now - max(start, first_call), _DAY_MS)
+    remaining = month.bounds()[1] - now
+    recent = sum_spend(connection, (start, end), zone, by, where).groups
+    return MonthForecast({labels: totals.cost * remaining // elapsed for labels, totals in recent.items()})

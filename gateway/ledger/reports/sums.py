@@ -12,20 +12,20 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
-from gateway.ledger.days import days_within
+from gateway.ledger.db.rollups import days_within
+from gateway.ledger.db.schema import AMOUNTS, COUNTS, ROLLUPS, spend
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import date_at, start_of
-from gateway.ledger.reports.fields import DAY, Field
-from gateway.ledger.schema import AMOUNTS, COUNTS, ROLLUPS, spend
+from gateway.ledger.reports.fields import DAY, ReportField
 from gateway.model.money import UNIT, Money
 
 MAX_GROUPS = 500_000
 _ROWS_AT_ONCE = 5000
 
-Labels: TypeAlias = tuple[str | None, ...]
+GroupLabels: TypeAlias = tuple[str | None, ...]
 
 
-class Totals(NamedTuple):
+class SpendTotals(NamedTuple):
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -40,32 +40,32 @@ class Totals(NamedTuple):
     def reported_cost(self) -> Money:
         return self.cost - self.estimated_cost
 
-    def plus(self, other: Sequence[int]) -> "Totals":
-        return Totals(*map(add, self, other))
+    def plus(self, other: Sequence[int]) -> "SpendTotals":
+        return SpendTotals(*map(add, self, other))
 
 
 @dataclass(frozen=True, slots=True)
-class Sums:
-    groups: dict[Labels, Totals]
+class GroupedSpend:
+    groups: dict[GroupLabels, SpendTotals]
     exact: bool  # False if a day had to be split, but only its roll-up is left
 
     @property
-    def total(self) -> Totals:
-        return Totals(*map(sum, zip(*self.groups.values(), strict=True)))
+    def total(self) -> SpendTotals:
+        return SpendTotals(*map(sum, zip(*self.groups.values(), strict=True)))
 
 
-def add_up(
+def sum_spend(
     connection: Connection,
     span: tuple[int, int],
     zone: ZoneInfo,
-    by: Sequence[Field] = (),
-    where: Mapping[Field, str | None] | None = None,
+    by: Sequence[ReportField] = (),
+    where: Mapping[ReportField, str | None] | None = None,
     *,
     at_least: bool = False,
-) -> Sums:
+) -> GroupedSpend:
     """A day that cannot be split counts where most of it lies, or, with `at_least`, if any of it is in the span."""
     start, end = span
-    adder = _Adder(connection, by, where or {}, zone)
+    adder = _SpendAggregator(connection, by, where or {}, zone)
     whole_days, exact = {}, True
     for day in days_within(connection, start, end):
         parts = [(max(start, day.starts_at), min(end, day.ends_at))]
@@ -82,7 +82,7 @@ def add_up(
             if at_least or start <= middle < end:
                 whole_days[day.starts_at] = middle
     adder.add_days(whole_days)
-    return Sums(adder.groups, exact)
+    return GroupedSpend(adder.groups, exact)
 
 
 def _split_at_midnights(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[int, int]]:
@@ -92,11 +92,11 @@ def _split_at_midnights(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[
         start = midnight
 
 
-class _Adder:
+class _SpendAggregator:
     def __init__(
-        self, connection: Connection, by: Sequence[Field], where: Mapping[Field, str | None], zone: ZoneInfo
+        self, connection: Connection, by: Sequence[ReportField], where: Mapping[ReportField, str | None], zone: ZoneInfo
     ) -> None:
-        self.groups: dict[Labels, Totals] = {}
+        self.groups: dict[GroupLabels, SpendTotals] = {}
         self._connection, self._by, self._where, self._zone = connection, by, where, zone
         # SQL only narrows tags down, so they come back to be checked.
         self._tags = {field: value for field, value in where.items() if field.tag is not None}
@@ -134,14 +134,14 @@ class _Adder:
                 if row[-1] is not None and all(field.label(values) == value for field, value in self._tags.items()):
                     self._count(tuple([field.label(values) for field in self._by]), _totals(row[len(keys) :]))
 
-    def _count(self, labels: Labels, totals: Totals) -> None:
+    def _count(self, labels: GroupLabels, totals: SpendTotals) -> None:
         earlier = self.groups.get(labels)
         self.groups[labels] = totals if earlier is None else earlier.plus(totals)
         if len(self.groups) > MAX_GROUPS:
             raise BadQuery(f"The report has over {MAX_GROUPS:,} groups. Choose a shorter period or fewer fields.")
 
 
-def _totals(sums: Sequence[Any]) -> Totals:
+def _totals(sums: Sequence[Any]) -> SpendTotals:
     requests, whole_input, cache_read, cache_write, output, *halves = map(int, sums)
     cost, estimated, upper_bound, saved = (halves[at] * UNIT + halves[at + 1] for at in range(0, len(halves), 2))
-    return Totals(requests, whole_input, output, cost, estimated, saved, upper_bound, cache_read, cache_write)
+    return SpendTotals(requests, whole_input, output, cost, estimated, saved, upper_bound, cache_read, cache_write)

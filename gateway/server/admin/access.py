@@ -3,16 +3,16 @@
 from starlette.requests import Request
 
 from gateway.config.policy import Operator, Role
-from gateway.console.throttle import client_behind, is_too_long_to_guess, throttles_of, words_for_wait
+from gateway.console.throttle import client_address, is_too_long_to_guess, throttled_message, throttles_of
 from gateway.model.errors import gateway_error
-from gateway.pipeline.keys import EXPIRED_KEY, NO_KEY, UNKNOWN_KEY, presented_keys
-from gateway.server.caller import headers_of
+from gateway.pipeline.phases.authenticate import EXPIRED_KEY, NO_KEY, UNKNOWN_KEY, presented_keys
+from gateway.server.downstream import headers_of
 from gateway.server.requests import runtime_of
 
 _ROLES: tuple[Role, ...] = ("metrics", "viewer", "admin")  # each may do all that the ones before it may
 
 
-def operator_of(request: Request, role: Role) -> Operator:
+def require_operator(request: Request, role: Role) -> Operator:
     """The operator who is calling, who must have at least this role."""
     owner = _authenticate(request)
     if _ROLES.index(owner.role) < _ROLES.index(role):
@@ -22,7 +22,7 @@ def operator_of(request: Request, role: Role) -> Operator:
 
 def _authenticate(request: Request) -> Operator:
     """Every wrong key counts against the client, even one that is sent beside a right one."""
-    runtime, throttle, client = runtime_of(request), throttles_of(request).operator_routes, client_behind(request)
+    runtime, throttle, client = runtime_of(request), throttles_of(request).operator_routes, client_address(request)
     refusal = gateway_error("invalid_key", NO_KEY)
     for text in dict.fromkeys(presented_keys(headers_of(request.scope))):
         wait = throttle.wait(client, runtime.clock.now())
@@ -31,7 +31,7 @@ def _authenticate(request: Request) -> Operator:
         if key and isinstance(key.owner, Operator) and not has_expired:
             return key.owner
         if wait:
-            refusal = gateway_error("rate_limited", words_for_wait(wait), retry_after=wait)
+            refusal = gateway_error("rate_limited", throttled_message(wait), retry_after=wait)
             continue
         throttle.failed(client, runtime.clock.now())
         if key and not has_expired:

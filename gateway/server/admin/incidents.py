@@ -7,22 +7,22 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.control.incidents.desk import Desk
-from gateway.control.incidents.online import changing, desk_of
+from gateway.control.incidents.controls import IncidentControls
+from gateway.control.incidents.online import applying_changes, worker_controls
 from gateway.ledger.audit import MAX_ENTRIES
 from gateway.ledger.overrides import Override
 from gateway.model.errors import invalid
-from gateway.server.admin.access import operator_of
+from gateway.server.admin.access import require_operator
 from gateway.server.requests import json_body, json_response, query_number, runtime_of
 
 
 async def in_force(request: Request) -> Response:
-    desk = desk_of(runtime_of(request), operator_of(request, "viewer").name)
+    desk = worker_controls(runtime_of(request), require_operator(request, "viewer").name)
     return json_response({"overrides": [each.to_json() for each in await desk.in_force()]})
 
 
 async def trail(request: Request) -> Response:
-    desk = desk_of(runtime_of(request), operator_of(request, "viewer").name)
+    desk = worker_controls(runtime_of(request), require_operator(request, "viewer").name)
     if request.query_params.keys() - {"subject", "before", "limit"}:
         raise invalid("The parameters are subject, before and limit.")
     before, limit = query_number(request, "before", 2**31 - 1), query_number(request, "limit", MAX_ENTRIES)
@@ -31,7 +31,7 @@ async def trail(request: Request) -> Response:
 
 
 async def purge(request: Request) -> Response:
-    async with changing(runtime_of(request), operator_of(request, "admin").name) as desk:
+    async with applying_changes(runtime_of(request), require_operator(request, "admin").name) as desk:
         body = await json_body(request)
         everything = body.pop("all", None)
         if not isinstance(everything, bool | None):
@@ -45,7 +45,7 @@ def _change(
     path: str, operation: Callable[..., Awaitable[Override]], needed: list[str], optional: list[str], *fixed: str
 ) -> Route:
     async def endpoint(request: Request) -> Response:
-        async with changing(runtime_of(request), operator_of(request, "admin").name) as desk:
+        async with applying_changes(runtime_of(request), require_operator(request, "admin").name) as desk:
             override = await operation(desk, *fixed, **_texts(await json_body(request), needed, optional))
         return json_response(override.to_json())
 
@@ -68,15 +68,15 @@ def _texts(body: dict[str, Any], needed: Collection[str], optional: Collection[s
 ROUTES = [
     Route("/admin/incident", in_force),
     Route("/admin/audit", trail),
-    _change("disable/target", Desk.disable_target, ["provider"], ["model"]),
-    _change("disable/tenant", Desk.disable_tenant, ["tenant"], []),
-    _change("disable/key", Desk.disable_key, ["key"], ["tenant"]),
-    _change("enable/target", Desk.enable_target, ["provider"], ["model"]),
-    _change("enable/tenant", Desk.enable_tenant, ["tenant"], []),
-    _change("enable/key", Desk.enable_key, ["key"], ["tenant"]),
-    _change("clear/pause", Desk.clear, ["provider"], ["model"], "pause"),
-    _change("clear/circuit", Desk.clear, ["provider"], ["model"], "circuit"),
-    _change("top-up", Desk.top_up, ["budget", "amount"], ["value"]),
-    _change("withdraw", Desk.withdraw_top_up, ["id"], []),
+    _change("disable/target", IncidentControls.disable_target, ["provider"], ["model"]),
+    _change("disable/tenant", IncidentControls.disable_tenant, ["tenant"], []),
+    _change("disable/key", IncidentControls.disable_key, ["key"], ["tenant"]),
+    _change("enable/target", IncidentControls.enable_target, ["provider"], ["model"]),
+    _change("enable/tenant", IncidentControls.enable_tenant, ["tenant"], []),
+    _change("enable/key", IncidentControls.enable_key, ["key"], ["tenant"]),
+    _change("clear/pause", IncidentControls.clear, ["provider"], ["model"], "pause"),
+    _change("clear/circuit", IncidentControls.clear, ["provider"], ["model"], "circuit"),
+    _change("top-up", IncidentControls.top_up, ["budget", "amount"], ["value"]),
+    _change("withdraw", IncidentControls.withdraw_top_up, ["id"], []),
     Route("/admin/incident/purge", purge, methods=["POST"]),
 ]

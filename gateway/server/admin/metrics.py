@@ -5,19 +5,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.control.gauges import own_gauges, shared_gauges
-from gateway.server.admin.access import operator_of
+from gateway.control.gauges import shared_gauges, worker_gauges
+from gateway.server.admin.access import require_operator
 from gateway.server.requests import runtime_of
-from gateway.telemetry.exposition import CONTENT_TYPE
+from gateway.telemetry.metrics.exposition import CONTENT_TYPE
 
 
 async def scrape(request: Request) -> Response:
-    operator_of(request, "metrics")
+    require_operator(request, "metrics")
     runtime = runtime_of(request)
     metrics = runtime.observers.metrics
     assert metrics
     shared = await shared_gauges(runtime, metrics)
-    text = await metrics.scrape(own_gauges(runtime, metrics), shared)
+    text = await metrics.scrape(worker_gauges(runtime, metrics), shared)
     if "gzip" not in request.headers.get("accept-encoding", ""):
         return Response(text, media_type=CONTENT_TYPE)
     packed = await asyncio.to_thread(gzip.compress, text, 1)

@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway import __version__
-from gateway.rules.figures import MEASURES
-from gateway.server.admin.access import operator_of
+from gateway.rules.prompts.comparison import MEASURES
+from gateway.server.admin.access import require_operator
 from gateway.server.requests import json_response
 
 Json: TypeAlias = dict[str, Any]
@@ -190,7 +190,7 @@ def _json(schema: Json) -> Json:
 
 
 async def describe(request: Request) -> Response:
-    operator_of(request, "viewer")
+    require_operator(request, "viewer")
     return json_response(description())
 
 

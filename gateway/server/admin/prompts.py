@@ -7,11 +7,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.control.analysts.pool import analysts_of, portable
+from gateway.control.reports.pool import picklable_prompt, report_pool_of
 from gateway.ledger.prompts import rollbacks
-from gateway.ledger.prompts.report import USUAL_CALLS, PromptQuery, read_moment, report_as_json, version_diff
+from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, report_as_json, version_diff
 from gateway.model.errors import gateway_error, invalid
-from gateway.server.admin.access import operator_of
+from gateway.server.admin.access import require_operator
 from gateway.server.requests import json_response, query_number, runtime_of, small_body
 from gateway.wire.body import Body
 
@@ -20,7 +20,7 @@ _SETTINGS = ("since", "until", "tag", "against", "guard-only", "max-calls", "ten
 
 
 async def list_prompts(request: Request) -> Response:
-    operator_of(request, "viewer")
+    require_operator(request, "viewer")
     runtime = runtime_of(request)
     undone = await runtime.ledger.read(rollbacks.in_force)
     prompts = [
@@ -39,21 +39,21 @@ async def list_prompts(request: Request) -> Response:
 
 
 async def report(request: Request) -> Response:
-    operator_of(request, "viewer")
+    require_operator(request, "viewer")
     runtime, asked, name = runtime_of(request), request.query_params, request.path_params["name"]
     if asked.keys() - set(_SETTINGS) or asked.get("guard-only", "true") not in ("true", "false"):
         raise invalid(f"The parameters are {', '.join(_SETTINGS)}, and `guard-only` is true or false.")
     now, prompt = runtime.clock.wall(), runtime.policy.prompts.get(name)
-    since, until = (read_moment(asked.get(end), runtime.policy.timezone, now) for end in ("since", "until"))
-    most = query_number(request, "max-calls", _MOST_CALLS) or USUAL_CALLS
+    since, until = (parse_time(asked.get(end), runtime.policy.timezone, now) for end in ("since", "until"))
+    most = query_number(request, "max-calls", _MOST_CALLS) or DEFAULT_MAX_CALLS
     guard_only = asked.get("guard-only") == "true"
     tag, against, tenant = (asked.get(setting) or None for setting in ("tag", "against", "tenant"))
     query = PromptQuery(name, since, until, tag, against, guard_only, most, tenant)
-    return json_response(await analysts_of(request).run(report_as_json, portable(prompt), query, now))
+    return json_response(await report_pool_of(request).run(report_as_json, picklable_prompt(prompt), query, now))
 
 
 async def history(request: Request) -> Response:
-    operator_of(request, "viewer")
+    require_operator(request, "viewer")
     read = partial(
         rollbacks.history, prompt=request.path_params["name"], before=query_number(request, "before", 2**31 - 1)
     )
@@ -61,12 +61,12 @@ async def history(request: Request) -> Response:
 
 
 async def difference(request: Request) -> Response:
-    operator_of(request, "viewer")
+    require_operator(request, "viewer")
     runtime, asked, name = runtime_of(request), request.query_params, request.path_params["name"]
     if not (asked.get("from") and asked.get("to")):
         raise invalid("Name two versions, as in ?from=1.0.0&to=1.1.0.")
     prompt = runtime.policy.prompts.get(name)
-    text = await runtime.ledger.analyse(lambda db: version_diff(db, name, prompt, asked["from"], asked["to"]))
+    text = await runtime.ledger.read_report(lambda db: version_diff(db, name, prompt, asked["from"], asked["to"]))
     return json_response({"diff": text})
 
 
@@ -79,7 +79,7 @@ async def resume(request: Request) -> Response:
 
 
 async def _change(request: Request, change: Callable[..., list[str]]) -> Response:
-    operator, runtime = operator_of(request, "admin"), runtime_of(request)
+    operator, runtime = require_operator(request, "admin"), runtime_of(request)
     if (prompt := runtime.policy.prompts.get(request.path_params["name"])) is None:
         raise gateway_error("not_found", "The policy has no such prompt. GET /admin/prompts lists them.")
     body = Body(await small_body(request) or b"{}").fields

@@ -2,27 +2,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from gateway.simulator.answer import Answer
-from gateway.simulator.ask import Ask
-from gateway.simulator.errors import Refusal
-from gateway.simulator.frames import Frame
+from gateway.simulator.answer import SimulatedAnswer
+from gateway.simulator.errors import SimulatedError
+from gateway.simulator.frames import ReplyFrame
+from gateway.simulator.request import SimulatedRequest
 from gateway.simulator.vendors import Vendor
 
 
-class Call(ABC):
-    """One request to one API. The constructor reads the body, and raises a `Refusal` if it is bad."""
+class ApiHandler(ABC):
+    """One request to one API. The constructor reads the body, and raises a `SimulatedError` if it is bad."""
 
     vendor: ClassVar[Vendor]
     free: ClassVar[bool] = False  # outside the limits and the token totals
-    ask: Ask
+    ask: SimulatedRequest
 
     @abstractmethod
-    def whole(self, answer: Answer) -> dict[str, Any]: ...
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]: ...
 
 
-class StreamableCall(Call):
+class StreamingHandler(ApiHandler):
     @abstractmethod
-    def events(self, answer: Answer) -> Iterator[Frame]: ...
+    def events(self, answer: SimulatedAnswer) -> Iterator[ReplyFrame]: ...
 
     @abstractmethod
-    def error_event(self, answer: Answer, refusal: Refusal, events_sent: int) -> Frame: ...
+    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame: ...

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.simulator import tokens
-from gateway.simulator.answer import Answer, Choice
-from gateway.simulator.apis.base import StreamableCall
-from gateway.simulator.ask import MAX_OUTPUT_CAP, Ask, Tool
-from gateway.simulator.errors import Refusal, openai_error
-from gateway.simulator.fields import Fields
-from gateway.simulator.frames import Frame, data_event
+from gateway.simulator.answer import SimulatedAnswer, SimulatedChoice
+from gateway.simulator.apis.base import StreamingHandler
+from gateway.simulator.errors import SimulatedError, openai_error
+from gateway.simulator.frames import ReplyFrame, data_event
+from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, RequestFields, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import OPENAI
 
@@ -19,12 +18,12 @@ _MAX_STOPS = 4
 _MAX_CHOICES = 128
 
 
-class ChatCall(StreamableCall):
+class ChatHandler(StreamingHandler):
     vendor = OPENAI
 
-    def __init__(self, body: Fields) -> None:
+    def __init__(self, body: RequestFields) -> None:
         legacy_cap = body.integer("max_tokens", 1, MAX_OUTPUT_CAP)
-        self.ask = Ask(
+        self.ask = SimulatedRequest(
             model=body.required("model", str),
             input_tokens=tokens.count_messages(body, _ROLES) + tokens.count_bytes(body.encoded("tools")),
             stream=body.flag("stream"),
@@ -39,7 +38,7 @@ class ChatCall(StreamableCall):
             raise body.invalid("stream_options", "is only allowed when 'stream' is true")
         self._include_usage = stream_options.flag("include_usage")
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
         choices = [
             {
                 "index": index,
@@ -51,12 +50,12 @@ class ChatCall(StreamableCall):
         ]
         return {**self._envelope(answer, "chat.completion"), "choices": choices, "usage": self._usage(answer)}
 
-    def events(self, answer: Answer) -> Iterator[Frame]:
+    def events(self, answer: SimulatedAnswer) -> Iterator[ReplyFrame]:
         envelope = self._envelope(answer, "chat.completion.chunk")
         if self._include_usage:
             envelope["usage"] = None
 
-        def chunk(index: int, delta: dict[str, Any], finish_reason: str | None = None, tokens: int = 0) -> Frame:
+        def chunk(index: int, delta: dict[str, Any], finish_reason: str | None = None, tokens: int = 0) -> ReplyFrame:
             choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
             return data_event({**envelope, "choices": [choice]}, tokens)
 
@@ -73,12 +72,12 @@ class ChatCall(StreamableCall):
                     yield chunk(index, {}, _FINISH_REASONS[choice.ending])
         if self._include_usage:
             yield data_event({**envelope, "choices": [], "usage": self._usage(answer)})
-        yield Frame(b"data: [DONE]\n\n")
+        yield ReplyFrame(b"data: [DONE]\n\n")
 
-    def error_event(self, answer: Answer, refusal: Refusal, events_sent: int) -> Frame:
+    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame:
         return data_event(openai_error(refusal))
 
-    def _envelope(self, answer: Answer, kind: str) -> dict[str, Any]:
+    def _envelope(self, answer: SimulatedAnswer, kind: str) -> dict[str, Any]:
         return {
             "id": f"chatcmpl-{answer.id}",
             "object": kind,
@@ -88,7 +87,7 @@ class ChatCall(StreamableCall):
             "system_fingerprint": "fp_simulated",
         }
 
-    def _usage(self, answer: Answer) -> dict[str, Any]:
+    def _usage(self, answer: SimulatedAnswer) -> dict[str, Any]:
         return {
             "prompt_tokens": self.ask.input_tokens,
             "completion_tokens": answer.output_tokens,
@@ -98,7 +97,7 @@ class ChatCall(StreamableCall):
         }
 
 
-def _message(answer: Answer, index: int, text: str) -> dict[str, Any]:
+def _message(answer: SimulatedAnswer, index: int, text: str) -> dict[str, Any]:
     tool_name = answer.choices[index].tool_name
     if tool_name is None:
         return {"role": "assistant", "content": text, "refusal": None}
@@ -106,13 +105,13 @@ def _message(answer: Answer, index: int, text: str) -> dict[str, Any]:
     return {"role": "assistant", "content": None, "tool_calls": [call], "refusal": None}
 
 
-def _delta(choice: Choice, position: int) -> dict[str, Any]:
+def _delta(choice: SimulatedChoice, position: int) -> dict[str, Any]:
     if choice.tool_name is None:
         return {"content": choice.pieces[position]}
     return {"tool_calls": [{"index": 0, "function": {"arguments": choice.pieces[position]}}]}
 
 
-def _stops(body: Fields) -> list[str]:
+def _stops(body: RequestFields) -> list[str]:
     stop = body.values.get("stop")
     stops = [stop] if isinstance(stop, str) else body.array("stop", str)
     if len(stops) > _MAX_STOPS:
@@ -120,9 +119,9 @@ def _stops(body: Fields) -> list[str]:
     return stops
 
 
-def _forced_tool(body: Fields) -> Tool | None:
+def _forced_tool(body: RequestFields) -> OfferedTool | None:
     functions = [tool.child("function") for tool in body.children("tools") if tool.values.get("type") == "function"]
-    tools = [Tool(function.required("name", str), function.child("parameters").values) for function in functions]
+    tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
     choice = body.values.get("tool_choice")
     if choice == "required":
         return force_tool(tools, None)
@@ -131,7 +130,7 @@ def _forced_tool(body: Fields) -> Tool | None:
     return None
 
 
-def _answer_schema(answer_format: Fields) -> dict[str, Any] | None:
+def _answer_schema(answer_format: RequestFields) -> dict[str, Any] | None:
     if answer_format.values.get("type") in ("json_object", "json_schema"):
         return answer_format.child("json_schema").child("schema").values
     return None

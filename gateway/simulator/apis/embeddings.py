@@ -9,10 +9,9 @@ from typing import Any
 import orjson
 
 from gateway.simulator import tokens
-from gateway.simulator.answer import Answer
-from gateway.simulator.apis.base import Call
-from gateway.simulator.ask import Ask
-from gateway.simulator.fields import Fields
+from gateway.simulator.answer import SimulatedAnswer
+from gateway.simulator.apis.base import ApiHandler
+from gateway.simulator.request import RequestFields, SimulatedRequest
 from gateway.simulator.vendors import OPENAI
 
 _DEFAULT_DIMENSIONS = 1536
@@ -22,10 +21,10 @@ _MAX_TOKENS_PER_INPUT = 8192
 _MAX_TOKENS = 300_000
 
 
-class EmbeddingsCall(Call):
+class EmbeddingsHandler(ApiHandler):
     vendor = OPENAI
 
-    def __init__(self, body: Fields) -> None:
+    def __init__(self, body: RequestFields) -> None:
         model = body.required("model", str)
         self._inputs = _inputs(body)
         self._dimensions = body.integer("dimensions", 1, _MAX_DIMENSIONS) or _DEFAULT_DIMENSIONS
@@ -35,9 +34,9 @@ class EmbeddingsCall(Call):
         sizes = [tokens.count_content(item) if isinstance(item, str) else len(item) for item in self._inputs]
         if max(sizes) > _MAX_TOKENS_PER_INPUT or sum(sizes) > _MAX_TOKENS:
             raise body.invalid("input", f"takes at most {_MAX_TOKENS_PER_INPUT} tokens each, and {_MAX_TOKENS} in all")
-        self.ask = Ask(model, sum(sizes), choices=0)
+        self.ask = SimulatedRequest(model, sum(sizes), choices=0)
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
         data = [
             {"object": "embedding", "index": index, "embedding": self._embedding(item)}
             for index, item in enumerate(self._inputs)
@@ -57,7 +56,7 @@ class EmbeddingsCall(Call):
         return orjson.Fragment(orjson.dumps(struct.unpack(layout, packed)))
 
 
-def _inputs(body: Fields) -> list[str | list[int]]:
+def _inputs(body: RequestFields) -> list[str | list[int]]:
     given: Any = body.values.get("input")
     inputs = given if isinstance(given, list) and not _is_token_ids(given) else [given]
     if not inputs or not all((isinstance(item, str) and item) or _is_token_ids(item) for item in inputs):

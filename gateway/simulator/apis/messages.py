@@ -6,12 +6,11 @@ from typing import Any
 import orjson
 
 from gateway.simulator import tokens
-from gateway.simulator.answer import Answer
-from gateway.simulator.apis.base import Call, StreamableCall
-from gateway.simulator.ask import MAX_OUTPUT_CAP, Ask, Tool
-from gateway.simulator.errors import Refusal, anthropic_error
-from gateway.simulator.fields import Fields
-from gateway.simulator.frames import Frame, named_event
+from gateway.simulator.answer import SimulatedAnswer
+from gateway.simulator.apis.base import ApiHandler, StreamingHandler
+from gateway.simulator.errors import SimulatedError, anthropic_error
+from gateway.simulator.frames import ReplyFrame, named_event
+from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, RequestFields, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import ANTHROPIC
 
@@ -25,11 +24,11 @@ _STOP_REASONS = {
 }
 
 
-class MessagesCall(StreamableCall):
+class MessagesHandler(StreamingHandler):
     vendor = ANTHROPIC
 
-    def __init__(self, body: Fields) -> None:
-        self.ask = Ask(
+    def __init__(self, body: RequestFields) -> None:
+        self.ask = SimulatedRequest(
             model=body.required("model", str),
             input_tokens=_input_tokens(body),
             stream=body.flag("stream"),
@@ -41,11 +40,11 @@ class MessagesCall(StreamableCall):
         if self.ask.output_cap is None:
             raise body.invalid("max_tokens", "is required")
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
         content = [_block(answer, done=True)] if answer.output_tokens else []
         return {**self._message(answer, answer.output_tokens), "content": content, **_ending(answer)}
 
-    def events(self, answer: Answer) -> Iterator[Frame]:
+    def events(self, answer: SimulatedAnswer) -> Iterator[ReplyFrame]:
         choice = answer.choices[0]
         # As at Anthropic, the first output count is provisional and `message_delta` overwrites it.
         yield named_event({"type": "message_start", "message": self._message(answer, min(1, answer.output_tokens))})
@@ -59,10 +58,10 @@ class MessagesCall(StreamableCall):
         yield named_event({"type": "message_delta", "delta": _ending(answer), "usage": self._usage(len(choice.pieces))})
         yield named_event({"type": "message_stop"})
 
-    def error_event(self, answer: Answer, refusal: Refusal, events_sent: int) -> Frame:
+    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame:
         return named_event(anthropic_error(refusal, f"req_{answer.id}"))
 
-    def _message(self, answer: Answer, output_tokens: int) -> dict[str, Any]:
+    def _message(self, answer: SimulatedAnswer, output_tokens: int) -> dict[str, Any]:
         return {
             "id": f"msg_{answer.id}",
             "type": "message",
@@ -83,18 +82,18 @@ class MessagesCall(StreamableCall):
         }
 
 
-class CountTokensCall(Call):
+class CountTokensHandler(ApiHandler):
     vendor = ANTHROPIC
     free = True
 
-    def __init__(self, body: Fields) -> None:
-        self.ask = Ask(body.required("model", str), _input_tokens(body), choices=0)
+    def __init__(self, body: RequestFields) -> None:
+        self.ask = SimulatedRequest(body.required("model", str), _input_tokens(body), choices=0)
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
         return {"input_tokens": self.ask.input_tokens, "simulated": True}
 
 
-def _block(answer: Answer, *, done: bool) -> dict[str, Any]:
+def _block(answer: SimulatedAnswer, *, done: bool) -> dict[str, Any]:
     choice = answer.choices[0]
     if choice.tool_name is None:
         return {"type": "text", "text": choice.text if done else ""}
@@ -103,17 +102,17 @@ def _block(answer: Answer, *, done: bool) -> dict[str, Any]:
     return {"type": "tool_use", "id": f"toolu_{answer.id}", "name": choice.tool_name, "input": arguments}
 
 
-def _ending(answer: Answer) -> dict[str, Any]:
+def _ending(answer: SimulatedAnswer) -> dict[str, Any]:
     choice = answer.choices[0]
     return {"stop_reason": _STOP_REASONS[choice.ending], "stop_sequence": choice.stop_sequence}
 
 
-def _input_tokens(body: Fields) -> int:
+def _input_tokens(body: RequestFields) -> int:
     system = tokens.count_content(body.text_or_parts("system"))
     return system + tokens.count_messages(body, _ROLES) + tokens.count_bytes(body.encoded("tools"))
 
 
-def _stops(body: Fields) -> list[str]:
+def _stops(body: RequestFields) -> list[str]:
     stops = body.array("stop_sequences", str)
     if len(stops) > _MAX_STOPS:
         raise body.invalid("stop_sequences", f"takes at most {_MAX_STOPS} sequences")
@@ -122,9 +121,9 @@ def _stops(body: Fields) -> list[str]:
     return stops
 
 
-def _forced_tool(body: Fields) -> Tool | None:
+def _forced_tool(body: RequestFields) -> OfferedTool | None:
     own_tools = [tool for tool in body.children("tools") if "input_schema" in tool.values]
-    tools = [Tool(tool.required("name", str), tool.child("input_schema").values) for tool in own_tools]
+    tools = [OfferedTool(tool.required("name", str), tool.child("input_schema").values) for tool in own_tools]
     choice = body.child("tool_choice")
     if choice.values.get("type") == "any":
         return force_tool(tools, None)

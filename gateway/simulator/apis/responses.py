@@ -6,12 +6,11 @@ from typing import Any
 import orjson
 
 from gateway.simulator import tokens
-from gateway.simulator.answer import Answer
-from gateway.simulator.apis.base import StreamableCall
-from gateway.simulator.ask import MAX_OUTPUT_CAP, Ask, Tool
-from gateway.simulator.errors import Refusal, openai_error
-from gateway.simulator.fields import Fields
-from gateway.simulator.frames import Frame, named_event
+from gateway.simulator.answer import SimulatedAnswer
+from gateway.simulator.apis.base import StreamingHandler
+from gateway.simulator.errors import SimulatedError, openai_error
+from gateway.simulator.frames import ReplyFrame, named_event
+from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, RequestFields, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import OPENAI
 
@@ -26,13 +25,13 @@ _ECHOED_WITH_DEFAULTS = {
 }
 
 
-class ResponsesCall(StreamableCall):
+class ResponsesHandler(StreamingHandler):
     vendor = OPENAI
 
-    def __init__(self, body: Fields) -> None:
+    def __init__(self, body: RequestFields) -> None:
         if "stop" in body.values:
             raise body.invalid("stop", "is not a parameter of the Responses API")
-        self.ask = Ask(
+        self.ask = SimulatedRequest(
             model=body.required("model", str),
             input_tokens=_input_tokens(body),
             stream=body.flag("stream"),
@@ -44,7 +43,7 @@ class ResponsesCall(StreamableCall):
             name: orjson.Fragment(body.encoded(name) or default) for name, default in _ECHOED_WITH_DEFAULTS.items()
         }
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
         cut = answer.choices[0].ending == "length"
         return {
             **self._in_progress(answer),
@@ -60,17 +59,17 @@ class ResponsesCall(StreamableCall):
             },
         }
 
-    def events(self, answer: Answer) -> Iterator[Frame]:
+    def events(self, answer: SimulatedAnswer) -> Iterator[ReplyFrame]:
         for number, event in enumerate(self._lifecycle(answer)):
             event["sequence_number"] = number
             yield named_event(event, tokens=1 if "delta" in event else 0)
 
-    def error_event(self, answer: Answer, refusal: Refusal, events_sent: int) -> Frame:
+    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame:
         error = openai_error(refusal)["error"]
         code = error["code"] or error["type"]
         return named_event({**error, "type": "error", "code": code, "sequence_number": events_sent})
 
-    def _lifecycle(self, answer: Answer) -> Iterator[dict[str, Any]]:
+    def _lifecycle(self, answer: SimulatedAnswer) -> Iterator[dict[str, Any]]:
         choice = answer.choices[0]
         yield {"type": "response.created", "response": self._in_progress(answer)}
         yield {"type": "response.in_progress", "response": self._in_progress(answer)}
@@ -92,7 +91,7 @@ class ResponsesCall(StreamableCall):
         yield {"type": "response.output_item.done", "output_index": 0, "item": response["output"][0]}
         yield {"type": f"response.{response['status']}", "response": response}
 
-    def _in_progress(self, answer: Answer) -> dict[str, Any]:
+    def _in_progress(self, answer: SimulatedAnswer) -> dict[str, Any]:
         return {
             "id": f"resp_{answer.id}",
             "object": "response",
@@ -108,7 +107,7 @@ class ResponsesCall(StreamableCall):
         }
 
 
-def _item(answer: Answer, *, done: bool) -> dict[str, Any]:
+def _item(answer: SimulatedAnswer, *, done: bool) -> dict[str, Any]:
     choice = answer.choices[0]
     status = "in_progress" if not done else "incomplete" if choice.ending == "length" else "completed"
     if choice.tool_name is None:
@@ -128,7 +127,7 @@ def _text_part(text: str) -> dict[str, Any]:
     return {"type": "output_text", "annotations": [], "logprobs": [], "text": text}
 
 
-def _input_tokens(body: Fields) -> int:
+def _input_tokens(body: RequestFields) -> int:
     given = body.text_or_parts("input")
     if not given and not any(body.values.get(name) for name in ("previous_response_id", "conversation", "prompt")):
         raise body.invalid("input", "is required and cannot be empty")
@@ -137,9 +136,9 @@ def _input_tokens(body: Fields) -> int:
     return text + tokens.TOKENS_PER_MESSAGE * messages + tokens.count_bytes(body.encoded("tools"))
 
 
-def _forced_tool(body: Fields) -> Tool | None:
+def _forced_tool(body: RequestFields) -> OfferedTool | None:
     functions = [tool for tool in body.children("tools") if tool.values.get("type") == "function"]
-    tools = [Tool(function.required("name", str), function.child("parameters").values) for function in functions]
+    tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
     choice = body.values.get("tool_choice")
     if choice == "required":
         return force_tool(tools, None)
@@ -148,7 +147,7 @@ def _forced_tool(body: Fields) -> Tool | None:
     return None
 
 
-def _answer_schema(answer_format: Fields) -> dict[str, Any] | None:
+def _answer_schema(answer_format: RequestFields) -> dict[str, Any] | None:
     if answer_format.values.get("type") in ("json_object", "json_schema"):
         return answer_format.child("schema").values
     return None

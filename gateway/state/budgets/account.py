@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 from gateway.model.budget import Budget
 from gateway.model.money import Money
-from gateway.state.budgets.figures import FINAL, EarlierSpend, RunningTotal, WorkerRecord
-from gateway.state.budgets.terms import Standing, Subject
+from gateway.state.budgets.records import FINAL, LedgerBaseline, RunningTotal, WorkerRecord
+from gateway.state.budgets.types import AccountScope, BudgetStatus
 
 # The workers' allowances together are at most one part in this many of what is left.
 ALLOWANCE_PARTS = 4
 
 
-class Cap(NamedTuple):
+class BudgetLimit(NamedTuple):
     budget: Budget
     limit: Money  # with its top-ups
 
@@ -34,9 +34,9 @@ class Account:
     family: str  # the same for all periods and values of a budget
     is_one_of_many: bool  # only `each` budgets need it, so callers decide how many there are
     worker: WorkerRecord
-    subject: Subject = Subject(None, None, None, 0, 0, False, False)  # noqa: RUF009  # set at its first use
-    caps: tuple[Cap, ...] = ()
-    tightest: Cap | None = None  # of those that refuse
+    subject: AccountScope = AccountScope(None, None, None, 0, 0, False, False)  # noqa: RUF009  # set at its first use
+    caps: tuple[BudgetLimit, ...] = ()
+    tightest: BudgetLimit | None = None  # of those that refuse
     caps_from: tuple[int, tuple[Budget, ...]] = (-1, ())
     users: int = 0  # calls that have it in hand
 
@@ -58,7 +58,7 @@ class Account:
 
     # The other records, as of Redis's last reply, and their sums.
     totals: dict[str, RunningTotal] = field(default_factory=dict)
-    earlier: dict[str, EarlierSpend] = field(default_factory=dict)  # by ledger
+    earlier: dict[str, LedgerBaseline] = field(default_factory=dict)  # by ledger
     in_redis: dict[str, int] = field(default_factory=dict)  # the version of each field that Redis had
     exchanges: int = 0
     others_spent: Money = 0
@@ -168,11 +168,11 @@ class Account:
             self.version, worker.id, worker.ledger, journal, self.own, self.drained, self.held, allowance
         )
 
-    def standing(self, cap: Cap) -> Standing:
+    def budget_status(self, cap: BudgetLimit) -> BudgetStatus:
         budget, limit = cap
         start, end = (datetime.fromtimestamp(at, budget.timezone) for at in (self.subject.start, self.end))
         left, held = max(0, self.room(limit)), self.held + self.others_held
-        return Standing(budget, self.subject.value, limit, self.spent, held, left, start, end, self.is_known)
+        return BudgetStatus(budget, self.subject.value, limit, self.spent, held, left, start, end, self.is_known)
 
     def _largest_allowance(self, room: Money) -> Money:
         share = room // (ALLOWANCE_PARTS * (len(self.worker.peers) + 1))

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from gateway.model.clock import Clock
 from gateway.rules.budgets import budget_id, share_of
-from gateway.state.budgets.account import Account, Cap
-from gateway.state.budgets.folder import Folder
-from gateway.state.budgets.sharing import Sharing
-from gateway.state.budgets.terms import Alert
-from gateway.state.gates import digest
+from gateway.state.budgets.account import Account, BudgetLimit
+from gateway.state.budgets.checkpoint import BudgetFolder
+from gateway.state.budgets.sync import CounterSync
+from gateway.state.budgets.types import BudgetAlert
+from gateway.state.limits.rate_limits import digest
 
 log = logging.getLogger("gateway.state")
 
@@ -24,15 +24,15 @@ MOST_AN_HOUR = 1000
 _CLOSE_TIMEOUT = 1.0
 
 
-class Alerts:
-    def __init__(self, on_threshold: Callable[[Alert], None] | None, sharing: Sharing, clock: Clock) -> None:
-        self.folder: Folder | None = None
+class ThresholdAlerts:
+    def __init__(self, on_threshold: Callable[[BudgetAlert], None] | None, sharing: CounterSync, clock: Clock) -> None:
+        self.folder: BudgetFolder | None = None
         # With no memory of an earlier run, what these budgets had passed at their first reading counts as raised.
         self.presumed: set[str] = set()
         self._on_threshold = on_threshold
         self._sharing = sharing
         self._clock = clock
-        self._pending: deque[tuple[Alert, Account]] = deque()
+        self._pending: deque[tuple[BudgetAlert, Account]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._hour, self._this_hour = 0, 0
 
@@ -48,7 +48,7 @@ class Alerts:
                 elif amount > (account.first_reading or 0) or budget_id(cap.budget) not in self.presumed:
                     self._raise(account, cap, threshold, refused=False)
 
-    def note_refusal(self, account: Account, cap: Cap) -> None:
+    def note_refusal(self, account: Account, cap: BudgetLimit) -> None:
         if 2 * account.spent < cap.limit:
             return  # It is the call that is large, and the period's one alert is still needed.
         was_full = (account.first_reading or 0) >= max(1, cap.limit) and budget_id(cap.budget) in self.presumed
@@ -62,7 +62,7 @@ class Alerts:
             with suppress(asyncio.CancelledError):
                 await self._task
 
-    def _raise(self, account: Account, cap: Cap, threshold: float, refused: bool) -> None:
+    def _raise(self, account: Account, cap: BudgetLimit, threshold: float, refused: bool) -> None:
         subject = account.subject
         name = digest(ascii((budget_id(cap.budget), subject.value, float(threshold), subject.start)))
         if name in account.told:
@@ -71,7 +71,7 @@ class Alerts:
             account.alert_at = 0  # Its next call tries again.
             return
         account.told += (name,)
-        self._pending.append((Alert(name, account.standing(cap), threshold, refused), account))
+        self._pending.append((BudgetAlert(name, account.budget_status(cap), threshold, refused), account))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._deliver())
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from gateway.model.money import Money
 from gateway.state.budgets.account import Account
-from gateway.state.budgets.terms import Spender
-from gateway.state.claims import Claim
+from gateway.state.budgets.types import Spender
+from gateway.state.limits.store import Reservation
 
 MOST_CALLS = 100_000
 
@@ -17,7 +17,7 @@ MOST_CALLS = 100_000
 class OpenCall(Struct, eq=False):
     spender: Spender
     accounts: tuple[Account, ...]
-    claims: list[Claim]  # in flight
+    claims: list[Reservation]  # in flight
     cost: Money = 0  # of its settled attempts
     upper_bound: Money = 0
     is_booked: bool = False
@@ -39,7 +39,7 @@ class OpenCall(Struct, eq=False):
                     claim.accounts = (*claim.accounts, account)
         return new
 
-    def settle(self, claim: Claim, cost: Money, upper_bound: Money) -> None:
+    def settle(self, claim: Reservation, cost: Money, upper_bound: Money) -> None:
         self.claims.remove(claim)
         self.cost += cost
         self.upper_bound += upper_bound
@@ -70,7 +70,7 @@ class OpenCalls:
         """When the call that was admitted first began."""
         return next((call.spender.at for call in self), math.inf)
 
-    def add(self, claim: Claim, spender: Spender) -> OpenCall:
+    def add(self, claim: Reservation, spender: Spender) -> OpenCall:
         """A first attempt brings the call into its accounts. After a later one, `join` does."""
         if (call := self._calls.get(claim.request_id)) is not None:
             call.claims.append(claim)

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from gateway.model.clock import Clock
 from gateway.model.money import Money
-from gateway.rules.buckets import Bucket
+from gateway.rules.rate_limits import TokenBucket
 from gateway.state.budgets.account import Account
-from gateway.state.budgets.accounts import Accounts
-from gateway.state.budgets.figures import FINAL, EarlierSpend, Reading, reconcile
-from gateway.state.budgets.sharing import Sharing
-from gateway.state.budgets.terms import Subject
+from gateway.state.budgets.records import FINAL, LedgerBaseline, LedgerReading, derive_baseline
+from gateway.state.budgets.sync import CounterSync
+from gateway.state.budgets.table import AccountTable
+from gateway.state.budgets.types import AccountScope
 
 log = logging.getLogger("gateway.state")
 
@@ -30,8 +30,8 @@ PAUSE = 0.004
 ROUTINE_RATE, ROUTINE_BURST = 10, 100
 
 
-class Reader:
-    def __init__(self, accounts: Accounts, sharing: Sharing, clock: Clock) -> None:
+class SpendReader:
+    def __init__(self, accounts: AccountTable, sharing: CounterSync, clock: Clock) -> None:
         self.is_failing = False
         self._ledger = accounts.ledger
         self._accounts = accounts
@@ -42,7 +42,7 @@ class Reader:
         self._in_line = 0
         self._awaited: dict[asyncio.Task[None], float] = {}  # until when, on the loop's clock
         self._tasks: set[asyncio.Task[None]] = set()
-        self._routine = Bucket(0, clock.now(), ROUTINE_RATE)
+        self._routine = TokenBucket(0, clock.now(), ROUTINE_RATE)
         self._wait_again_at = 0.0
 
     def start_due(self, accounts: Sequence[Account]) -> bool:
@@ -68,7 +68,7 @@ class Reader:
             for account in missing:
                 has_figure = self._accounts.earlier_in(account) if is_ready else account.is_known
                 if not has_figure and (most := self._accounts.bound_for(account)) is not None:
-                    self._take(account, EarlierSpend(1, 0, most, account.worker.epoch), is_ready)
+                    self._take(account, LedgerBaseline(1, 0, most, account.worker.epoch), is_ready)
 
     def hurry(self, account: Account) -> None:
         """Bring the next reading forward, for a call that waits to learn what was really spent."""
@@ -144,7 +144,7 @@ class Reader:
         unreported = sum(total.allowance for total in totals.values() if total.worker in worker.silent)
         unreported += account.own - account.unbooked
         earlier = replace(before, epoch=None) if before and account.is_stale else before
-        after = reconcile(earlier, totals, reading, unreported, epoch)
+        after = derive_baseline(earlier, totals, reading, unreported, epoch)
         if before and after.least != before.least:
             account.read_every = SOON
         if before is None or account.is_stale or replace(after, version=before.version) != before:
@@ -153,7 +153,7 @@ class Reader:
             await self._sharing.exchange([account])
         return True
 
-    async def _ask(self, account: Account) -> Reading:
+    async def _ask(self, account: Account) -> LedgerReading:
         totals, own = account.counted_totals(), account.own - account.unbooked
         ended = {name: total for name, total in totals.items() if account.has_ended(total)}
         async with asyncio.timeout(READ_TIMEOUT):
@@ -167,9 +167,9 @@ class Reader:
             for name, total in ended.items()
             if total.journal in closed or (total.version == FINAL and not total.held and total.drained == total.spent)
         ]
-        return Reading(spent, own, {name: total.drained for name, total in totals.items()}, complete)
+        return LedgerReading(spent, own, {name: total.drained for name, total in totals.items()}, complete)
 
-    async def _spent(self, subject: Subject, takes_turns: bool) -> Money:
+    async def _spent(self, subject: AccountScope, takes_turns: bool) -> Money:
         if not takes_turns:
             return await self._ledger.spent(subject)
         async with self._turn:
@@ -186,7 +186,7 @@ class Reader:
                     began, whole = self._clock.wall(), account.subject._replace(field=None, value=None)
                     self._accounts.set_bound(account, began, await self._ledger.spent(whole))
 
-    def _take(self, account: Account, earlier: EarlierSpend, is_ready: bool) -> None:
+    def _take(self, account: Account, earlier: LedgerBaseline, is_ready: bool) -> None:
         self._accounts.set_earlier(account, earlier if is_ready else replace(earlier, version=0, epoch=None))
         self._sharing.report(account)
 

@@ -18,7 +18,7 @@ class CacheUnavailable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Lease:
+class CacheLease:
     """The right to ask the provider, which one call in all replicas has."""
 
     name: str
@@ -26,18 +26,18 @@ class Lease:
 
 
 @dataclass(slots=True)
-class Found:
+class CacheLookup:
     values: list[bytes | None]
     stamp: int | None  # the latest purge before the look-up. None: the store is away
     other_holder: str | None = None  # of the lease that was asked for
 
 
-class Backend(Protocol):
+class CacheBackend(Protocol):
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...
 
-    async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
+    async def get(self, keys: Sequence[str], lease: CacheLease | None = None) -> CacheLookup:
         """Takes the lease if a value is missing. Never raises, and never waits long."""
 
     async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None, tenant: str) -> bool:
@@ -48,7 +48,7 @@ class Backend(Protocol):
 
     def resize(self, max_bytes: int) -> None: ...
 
-    def release(self, lease: Lease) -> None: ...
+    def release(self, lease: CacheLease) -> None: ...
 
     async def purge(self, tags: Tags) -> int: ...
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from redis.asyncio import Connection
 from redis.exceptions import NoScriptError, ResponseError
 
-from gateway.config.redis_url import Address
-from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
-from gateway.state.redis.patience import Patience
+from gateway.config.urls import RedisAddress
+from gateway.state.redis.connection import CONNECT_TIMEOUT, LagTolerantTimeout, RedisConnector
 
 log = logging.getLogger("gateway.cache")
 
@@ -33,8 +32,8 @@ class _Waiting(NamedTuple):
 
 
 class Link:
-    def __init__(self, address: Address, script: str, on_beat: Callable[[], Awaitable[None]]) -> None:
-        self._connector = Connector(address)
+    def __init__(self, address: RedisAddress, script: str, on_beat: Callable[[], Awaitable[None]]) -> None:
+        self._connector = RedisConnector(address)
         self._script = script
         self._on_beat = on_beat
         self._task: asyncio.Task[None] | None = None
@@ -53,7 +52,7 @@ class Link:
 
     async def close(self) -> None:
         if self._task:
-            await self.ask(("PING",))  # so that the last releases arrive
+            await self.request(("PING",))  # so that the last releases arrive
             self._task.cancel()
             await asyncio.wait([self._task])
         await self._connector.close()
@@ -68,12 +67,12 @@ class Link:
         self._due.set()
         return reply
 
-    async def ask(self, command: Command, size: int = 0) -> Any:
+    async def request(self, command: Command, size: int = 0) -> Any:
         """None if Redis is away, slow or refuses. After one wait in vain, nobody waits until it answers again."""
         if self._slow or (reply := self.post(command, size)) is None:
             return None
         try:
-            async with Patience(PATIENCE):
+            async with LagTolerantTimeout(PATIENCE):
                 return await reply
         except TimeoutError:
             self._slow = bool(self._waiting)
@@ -96,7 +95,7 @@ class Link:
         connection = await self._connector.connect(server)
         tasks: list[asyncio.Task[None]] = []
         try:
-            async with Patience(CONNECT_TIMEOUT):
+            async with LagTolerantTimeout(CONNECT_TIMEOUT):
                 await connection.send_command("SCRIPT", "LOAD", self._script)
                 await connection.read_response()
             if self._alarmed:
@@ -118,7 +117,7 @@ class Link:
         while True:
             await self._due.wait()
             count = min(len(self._waiting), _LARGEST_BATCH)
-            async with Patience(_GIVE_UP_AFTER):
+            async with LagTolerantTimeout(_GIVE_UP_AFTER):
                 commands = [self._waiting[place].command for place in range(count)]
                 await connection.send_packed_command(connection.pack_commands(commands))
                 for _ in commands:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gateway.model.clock import Clock
-from gateway.state.cache.backend import PURGES_REMEMBERED, Found, Lease, Tags
+from gateway.state.cache.backend import PURGES_REMEMBERED, CacheLease, CacheLookup, Tags
 
 _OVERHEAD = 500  # of a key and its places in the tables
 _TAG_OVERHEAD = 120
 _PURGE_STEP = 2000
 
 
-class _Kept(NamedTuple):
+class _CachedValue(NamedTuple):
     value: bytes
     tags: Tags
     until: float
@@ -29,12 +29,12 @@ class _TenantShare:
     keys: OrderedDict[str, None] = field(default_factory=OrderedDict)  # the one used longest ago first
 
 
-class MemoryBackend:
+class MemoryCacheBackend:
     def __init__(self, max_bytes: int, clock: Clock) -> None:
         self.size = 0
         self._max_bytes = max_bytes
         self._now = clock.now
-        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._kept: OrderedDict[str, _CachedValue] = OrderedDict()
         self._shares: dict[str, _TenantShare] = {}
         self._by_size: list[tuple[int, str]] = []  # a heap of the shares' negated sizes, outdated ones included
         self._purges: deque[Tags] = deque(maxlen=PURGES_REMEMBERED)
@@ -50,9 +50,9 @@ class MemoryBackend:
         self._max_bytes = max_bytes
         self._make_room()
 
-    async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
+    async def get(self, keys: Sequence[str], lease: CacheLease | None = None) -> CacheLookup:
         now = self._now()
-        return Found([self._value(key, now) for key in keys], self._stamp)
+        return CacheLookup([self._value(key, now) for key in keys], self._stamp)
 
     async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None, tenant: str) -> bool:
         missed = self._stamp - (stamp or 0)
@@ -63,13 +63,13 @@ class MemoryBackend:
             self._drop(key)
             size = len(value) + _OVERHEAD + _TAG_OVERHEAD * len(tags)
             if size <= self._max_bytes:
-                self._kept[key] = _Kept(value, tags, until, size, tenant)
+                self._kept[key] = _CachedValue(value, tags, until, size, tenant)
                 self._shares.setdefault(tenant, _TenantShare()).keys[key] = None
                 self._count(tenant, size)
         self._make_room()
         return True
 
-    def release(self, lease: Lease) -> None:
+    def release(self, lease: CacheLease) -> None:
         """No other process uses these values, so no lease is ever taken."""
 
     async def purge(self, tags: Tags) -> int:

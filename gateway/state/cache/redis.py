@@ -8,8 +8,16 @@ from importlib.resources import files
 from math import ceil
 from typing import Any
 
-from gateway.config.redis_url import Address
-from gateway.state.cache.backend import MAX_VALUE_BYTES, PURGES_REMEMBERED, CacheUnavailable, Found, Lease, Tags, tag
+from gateway.config.urls import RedisAddress
+from gateway.state.cache.backend import (
+    MAX_VALUE_BYTES,
+    PURGES_REMEMBERED,
+    CacheLease,
+    CacheLookup,
+    CacheUnavailable,
+    Tags,
+    tag,
+)
 from gateway.state.cache.link import Command, Link
 
 log = logging.getLogger("gateway.cache")
@@ -28,12 +36,12 @@ _FULL_AT = 0.8
 _MEMORY = re.compile(rb"^(used_memory|maxmemory):(\d+)", re.MULTILINE)
 
 
-class RedisBackend:
-    def __init__(self, address: Address, *, beside_state: bool) -> None:
+class RedisCacheBackend:
+    def __init__(self, address: RedisAddress, *, beside_state: bool) -> None:
         self.link = Link(address, SCRIPT, self._on_beat)
         self._prefix = f"{{{address.namespace}}}:cache:"
         self._beside_state = beside_state
-        self._leases: set[Lease] = set()
+        self._leases: set[CacheLease] = set()
         self._full = False
         self._max_bytes: int | None = None  # None in a command that only purges, and does not know the limit
 
@@ -48,16 +56,16 @@ class RedisBackend:
         self._max_bytes = max_bytes
         self.link.start()
 
-    async def get(self, keys: Sequence[str], lease: Lease | None = None) -> Found:
-        found = Found([], None)
-        wish = lease or Lease("", "")
+    async def get(self, keys: Sequence[str], lease: CacheLease | None = None) -> CacheLookup:
+        found = CacheLookup([], None)
+        wish = lease or CacheLease("", "")
         if lease:
             self._leases.add(lease)  # first, since a call that is cancelled may still have taken it
         for start in range(0, len(keys) or 1, _KEYS_AT_ONCE):
             names = [f"lease:{wish.name}", *(f"value:{key}" for key in keys[start : start + _KEYS_AT_ONCE])]
-            reply = await self.link.ask(self._script("get", names, wish.holder, LEASE_MS))
+            reply = await self.link.request(self._script("get", names, wish.holder, LEASE_MS))
             if reply is None:
-                return Found([None] * len(keys), None)
+                return CacheLookup([None] * len(keys), None)
             stamp, holder, *values = reply
             found.values += values
             found.stamp = int(stamp) if found.stamp is None else found.stamp
@@ -74,14 +82,14 @@ class RedisBackend:
         # With no room, an empty put still tells whether the values are stale.
         for group in [{}] if self._full else _groups(values):
             command = self._script("put", [f"value:{key}" for key in group], *terms, *group.values())
-            reply = await self.link.ask(command, sum(map(len, group.values())))
+            reply = await self.link.request(command, sum(map(len, group.values())))
             if reply is None or reply == _STALE:
                 return reply is None
             if reply == _OVER:
                 await self._trim()
         return True
 
-    def release(self, lease: Lease) -> None:
+    def release(self, lease: CacheLease) -> None:
         if lease in self._leases:
             self._leases.remove(lease)
             self._extend(lease, 0)
@@ -108,21 +116,21 @@ class RedisBackend:
         """Drop what has expired, and evict down to the limit, in steps that are short enough not to delay admission."""
         for _ in range(_MOST_TRIMS):
             limit = self._max_bytes
-            if limit is None or await self.link.ask(self._script("trim", [], limit, _DROPS_AT_ONCE)) != _OVER:
+            if limit is None or await self.link.request(self._script("trim", [], limit, _DROPS_AT_ONCE)) != _OVER:
                 return
 
     def _script(self, operation: str, names: list[str], *arguments: str | bytes | int) -> Command:
         keys = [self._prefix + name for name in ("purges", *names)]
         return ("EVALSHA", _SHA, len(keys), *keys, operation, *arguments)
 
-    def _extend(self, lease: Lease, milliseconds: int) -> None:
+    def _extend(self, lease: CacheLease, milliseconds: int) -> None:
         self.link.post(self._script("extend", [f"lease:{lease.name}"], lease.holder, milliseconds))
 
     async def _on_beat(self) -> None:
         for lease in self._leases:
             self._extend(lease, LEASE_MS)
         await self._trim()
-        reply = await self.link.ask(("INFO", "memory") if self._beside_state else ("PING",))
+        reply = await self.link.request(("INFO", "memory") if self._beside_state else ("PING",))
         if reply and self._beside_state:
             # A full server would refuse or evict limits and budgets, which matter more than any answer.
             memory = {name: int(number) for name, number in _MEMORY.findall(reply)}

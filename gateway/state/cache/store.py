@@ -1,14 +1,14 @@
 from gateway.config.policy import Policy
-from gateway.config.redis_url import parse_address
+from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
-from gateway.state.cache.backend import Backend, tag
-from gateway.state.cache.flights import Flights
-from gateway.state.cache.memory import MemoryBackend
+from gateway.state.cache.backend import CacheBackend, tag
+from gateway.state.cache.memory import MemoryCacheBackend
+from gateway.state.cache.single_flight import SingleFlightGroup
 
 
-class Cache:
+class ResponseCache:
     def __init__(self, policy: Policy, clock: Clock) -> None:
-        self.flights = Flights(policy.queue)
+        self.flights = SingleFlightGroup(policy.queue)
         self.backend = _backend_for(policy, clock)
         self._is_used, self._max_bytes = _is_used(policy), policy.cache_max_bytes
 
@@ -38,16 +38,16 @@ class Cache:
         return await self.backend.purge(frozenset(tag(kind, text) for kind, text in named.items() if text is not None))
 
 
-def _backend_for(policy: Policy, clock: Clock) -> Backend:
+def _backend_for(policy: Policy, clock: Clock) -> CacheBackend:
     url = policy.cache_store or policy.state
     if url is None:
-        return MemoryBackend(policy.cache_max_bytes, clock)
+        return MemoryCacheBackend(policy.cache_max_bytes, clock)
     from gateway.state.cache import redis  # Its client takes a tenth of a second to import.
 
     address = parse_address(url.reveal())
     state = parse_address(policy.state.reveal()) if policy.state else None
     beside_state = state is not None and (state.hosts, state.service) == (address.hosts, address.service)
-    return redis.RedisBackend(address, beside_state=beside_state)
+    return redis.RedisCacheBackend(address, beside_state=beside_state)
 
 
 def _is_used(policy: Policy) -> bool:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from redis.asyncio import Connection
 from redis.exceptions import NoScriptError
 
-from gateway.state.redis.patience import Patience
+from gateway.state.redis.connection import LagTolerantTimeout
 
 Operation: TypeAlias = Sequence[Any]
 # Few are ever sent, so one that takes work to make comes as a function.
@@ -25,14 +25,14 @@ _LARGEST_BATCH = 500
 _MOST_REPAIRS = 20_000
 
 
-class _Entry(Struct):
+class _QueuedOperation(Struct):
     operation: Operation
     repair: Repair
     reply: asyncio.Future[Any] | None = None
     on_reply: Callable[[Any], None] | None = None  # if nobody waits for `reply`
 
 
-class Batcher:
+class ScriptBatcher:
     """An operation is sent at most once. Its `repair` is sent after an outage that may have swallowed it."""
 
     def __init__(self, script: str, prefix: str, channel: str) -> None:
@@ -41,8 +41,8 @@ class Batcher:
         self._script = script
         self._sha = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
         self._arguments = (1, prefix, channel)
-        self._pending: deque[_Entry] = deque()
-        self._sent: list[_Entry] = []
+        self._pending: deque[_QueuedOperation] = deque()
+        self._sent: list[_QueuedOperation] = []
         self._repairs: deque[Operation] = deque(maxlen=_MOST_REPAIRS)
         self._due = asyncio.Event()
         self._linger: asyncio.TimerHandle | None = None
@@ -51,7 +51,7 @@ class Batcher:
         if not self.up:
             self._keep(repair)
             return
-        self._pending.append(_Entry(operation, repair, None, on_reply))
+        self._pending.append(_QueuedOperation(operation, repair, None, on_reply))
         self.send_soon()
 
     def send_soon(self) -> None:
@@ -61,14 +61,14 @@ class Batcher:
     def send_now(self) -> None:
         self._due.set()
 
-    async def ask(
+    async def request(
         self, operation: Operation, repair: Repair = None, if_abandoned: Callable[[Any], None] | None = None
     ) -> Any:
         """None if Redis is away. If the caller is cancelled, the reply goes to `if_abandoned`."""
         if not self.up:
             return None
         reply = asyncio.get_running_loop().create_future()
-        self._pending.append(_Entry(operation, repair, reply, if_abandoned))
+        self._pending.append(_QueuedOperation(operation, repair, reply, if_abandoned))
         self._due.set()
         try:
             return await reply
@@ -101,10 +101,10 @@ class Batcher:
             if not pending:
                 self._due.clear()
             if rider := self.rider():
-                sent.insert(0, _Entry(rider[0], None, None, rider[1]))
+                sent.insert(0, _QueuedOperation(rider[0], None, None, rider[1]))
             if not sent:
                 continue
-            async with Patience(TIMEOUT):
+            async with LagTolerantTimeout(TIMEOUT):
                 replies = await self.exchange(connection, [entry.operation for entry in sent])
             for entry, reply in zip(sent, replies, strict=True):
                 if entry.reply and not entry.reply.done():

@@ -9,10 +9,9 @@ from typing import Any, Protocol
 import orjson
 from redis.asyncio import Connection
 
-from gateway.config.redis_url import Address
-from gateway.state.redis.batcher import TIMEOUT, Batcher
-from gateway.state.redis.connector import CONNECT_TIMEOUT, Connector
-from gateway.state.redis.patience import Patience
+from gateway.config.urls import RedisAddress
+from gateway.state.redis.batcher import TIMEOUT, ScriptBatcher
+from gateway.state.redis.connection import CONNECT_TIMEOUT, LagTolerantTimeout, RedisConnector
 
 log = logging.getLogger("gateway.state")
 
@@ -21,7 +20,7 @@ RECONNECT_EVERY = 0.5
 WORKER_TTL = 10.0
 
 
-class Listener(Protocol):
+class RedisListener(Protocol):
     def on_up(self) -> None: ...
 
     def on_down(self) -> None: ...
@@ -31,14 +30,14 @@ class Listener(Protocol):
     def on_notice(self, notice: list[Any]) -> None: ...
 
 
-class Session:
-    def __init__(self, address: Address, script: str, listener: Listener, workers: int) -> None:
+class RedisSession:
+    def __init__(self, address: RedisAddress, script: str, listener: RedisListener, workers: int) -> None:
         self.workers = workers
         prefix = f"{{{address.namespace}}}:"
         # Channels are common to all of a server's databases.
         self._channel = f"{prefix}notices:{address.db}"
-        self.batcher = Batcher(script, prefix, self._channel)
-        self._connector = Connector(address)
+        self.batcher = ScriptBatcher(script, prefix, self._channel)
+        self._connector = RedisConnector(address)
         self._listener = listener
         self._beat = ("beat", secrets.token_hex(8), WORKER_TTL)
         self._task: asyncio.Task[None] | None = None
@@ -55,7 +54,7 @@ class Session:
         if task is None:
             return
         try:
-            await self.batcher.ask(("leave", self._beat[1]))
+            await self.batcher.request(("leave", self._beat[1]))
         finally:
             task.cancel()
             await asyncio.wait([task])
@@ -77,7 +76,7 @@ class Session:
             stack.push_async_callback(commands.disconnect, nowait=True)
             notices = await self._connector.connect(server)
             stack.push_async_callback(notices.disconnect, nowait=True)
-            async with Patience(CONNECT_TIMEOUT):
+            async with LagTolerantTimeout(CONNECT_TIMEOUT):
                 await notices.send_command("SUBSCRIBE", self._channel)
                 await notices.read_response()
                 # A write, so that a read-only or full server does not count as being back.
@@ -111,7 +110,7 @@ class Session:
 
     async def _listen(self, notices: Connection) -> None:
         while True:
-            async with Patience(3 * BEAT_EVERY + TIMEOUT):
+            async with LagTolerantTimeout(3 * BEAT_EVERY + TIMEOUT):
                 message = await notices.read_response()
             if message[0] == b"message":
                 notice = orjson.loads(message[2])
@@ -127,7 +126,7 @@ class Session:
             await notices.send_command("PING")
             before = self.workers
             # A notice that came meanwhile, on the other connection, may be newer than the reply.
-            if (workers := await self.batcher.ask(self._beat)) and self.workers == before:
+            if (workers := await self.batcher.request(self._beat)) and self.workers == before:
                 self._count_workers(workers)
             self._listener.on_beat()
 

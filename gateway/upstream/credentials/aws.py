@@ -7,20 +7,20 @@ from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
 from botocore.exceptions import NoCredentialsError  # type: ignore[import-untyped]
 from botocore.session import Session  # type: ignore[import-untyped]
 
-from gateway.upstream.credentials.base import Credential, Source
+from gateway.upstream.credentials.base import CloudCredential, CredentialSource
 
 # botocore does not say when credentials expire, but renews those that have less than ten minutes left.
 _LIFETIME = 300
 
 
-def open_source(profile: str | None) -> Source:
+def open_source(profile: str | None) -> CredentialSource:
     if (found := Session(profile=profile).get_credentials()) is None:
         raise NoCredentialsError
 
-    def fetch() -> Credential:
+    def fetch() -> CloudCredential:
         frozen = found.get_frozen_credentials()
         secrets = tuple(filter(None, (frozen.access_key, frozen.secret_key, frozen.token)))
-        return Credential(partial(_sign, frozen), secrets, _LIFETIME)
+        return CloudCredential(partial(_sign, frozen), secrets, _LIFETIME)
 
     return fetch
 

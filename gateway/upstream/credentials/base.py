@@ -11,18 +11,18 @@ Sign: TypeAlias = Callable[[httpx.Request, bytes, str | None], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Credential:
+class CloudCredential:
     sign: Sign
     secrets: tuple[str, ...] = field(repr=False)
     lifetime: float  # seconds from now
 
 
 # Blocks, and is never called twice at once.
-Source: TypeAlias = Callable[[], Credential]
+CredentialSource: TypeAlias = Callable[[], CloudCredential]
 
 
-def bearer(token: str, lifetime: float, more: Mapping[str, str] | None = None) -> Credential:
+def bearer(token: str, lifetime: float, more: Mapping[str, str] | None = None) -> CloudCredential:
     if not (token and token.isascii() and token.isprintable()):
         raise ValueError("the token cannot be sent in a header")
     headers = {"authorization": f"Bearer {token}", **(more or {})}
-    return Credential(lambda request, body, region: request.headers.update(headers), (token,), lifetime)
+    return CloudCredential(lambda request, body, region: request.headers.update(headers), (token,), lifetime)

@@ -2,15 +2,15 @@ import time
 
 from azure.identity import DefaultAzureCredential
 
-from gateway.upstream.credentials.base import NETWORK_TIMEOUT, Credential, Source, bearer
+from gateway.upstream.credentials.base import NETWORK_TIMEOUT, CloudCredential, CredentialSource, bearer
 
 _SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
-def open_source(_: str | None) -> Source:
+def open_source(_: str | None) -> CredentialSource:
     chain = DefaultAzureCredential(connection_timeout=NETWORK_TIMEOUT, read_timeout=NETWORK_TIMEOUT, retry_total=1)
 
-    def fetch() -> Credential:
+    def fetch() -> CloudCredential:
         token = chain.get_token(_SCOPE)
         return bearer(token.token, token.expires_on - time.time())
 

@@ -4,13 +4,13 @@ from typing import Any
 import google.auth
 from google.auth.transport.requests import Request
 
-from gateway.upstream.credentials.base import NETWORK_TIMEOUT, Credential, Source, bearer
+from gateway.upstream.credentials.base import NETWORK_TIMEOUT, CloudCredential, CredentialSource, bearer
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _USUAL_LIFETIME = 3600
 
 
-def open_source(file: str | None) -> Source:
+def open_source(file: str | None) -> CredentialSource:
     auth: Any = google.auth
     transport: Any = Request()
 
@@ -20,7 +20,7 @@ def open_source(file: str | None) -> Source:
     options = {"scopes": _SCOPES, "request": request}
     found, _ = auth.load_credentials_from_file(file, **options) if file else auth.default(**options)
 
-    def fetch() -> Credential:
+    def fetch() -> CloudCredential:
         found.refresh(request)
         left = (found.expiry.replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds() if found.expiry else None
         billed_to = {"x-goog-user-project": found.quota_project_id} if found.quota_project_id else None

@@ -14,7 +14,7 @@ import httpx
 
 from gateway.upstream.http.address import Host, Way
 from gateway.upstream.http.connection import Connection
-from gateway.upstream.network import Exchange, LocalFault
+from gateway.upstream.network import Exchange, LocalConnectError
 
 _NAME_LIFETIME = 10
 # A long answer is minutes of silence, after which a NAT gateway would have forgotten the connection.
@@ -48,10 +48,14 @@ class Dialler:
                 return await self._through_proxy(way, way.proxy, exchange)
         except TimeoutError:
             if now() > deadline + _LONGEST_LAG:
-                raise LocalFault("it is overloaded") from None
+                raise LocalConnectError("it is overloaded") from None
             raise httpx.ConnectTimeout("connecting took too long") from None
         except (OSError, UnicodeError) as error:
-            fault = LocalFault("it has run out of sockets") if _is_shortage(error) else httpx.ConnectError(_kind(error))
+            fault = (
+                LocalConnectError("it has run out of sockets")
+                if _is_shortage(error)
+                else httpx.ConnectError(_kind(error))
+            )
         raise fault
 
     async def _through_proxy(self, way: Way, proxy: Host, exchange: Exchange) -> Connection:

@@ -1,13 +1,12 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.rules.stops import StopFilter, Stops
-from gateway.wire.chat.fields import answer_text, raise_if_failed, usage_of, with_answer_text
-from gateway.wire.chat.plain import plain_text
-from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects, dump
-from gateway.wire.logprobs import Logprobs
-from gateway.wire.measure import measure_output
-from gateway.wire.reading import Reading, ReportedError, UnusableReply
-from gateway.wire.sse import Event, Parser, frame
+from gateway.wire.chat.reply import answer_text, plain_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.filters.logprobs import LogprobsBuffer
+from gateway.wire.filters.stops import StopFilter, StopSequences
+from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
+from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
+from gateway.wire.scan.input_size import measure_output
+from gateway.wire.sse import SseParser, StreamEvent, encode_event
 from gateway.wire.stream import StreamRelay
 
 MAX_CHOICES = 128
@@ -17,26 +16,26 @@ _ENVELOPE = ("id", "object", "created", "model", "service_tier", "system_fingerp
 _NOT_GENERATED = frozenset({"role", "channel", "reasoning_details", "annotations", "executed_tools", "audio"})
 
 
-class _Choice:
+class _ChoiceState:
     __slots__ = ("closed", "filter", "finished", "logprobs")
 
-    def __init__(self, stops: Stops | None) -> None:
+    def __init__(self, stops: StopSequences | None) -> None:
         self.filter = StopFilter(stops) if stops else None
-        self.logprobs: Logprobs | None = None
+        self.logprobs: LogprobsBuffer | None = None
         self.finished = False  # by the provider
         self.closed = False  # by a stop sequence
 
 
 class ChatStream(StreamRelay):
-    _parser: Parser
+    _parser: SseParser
 
-    def __init__(self, reading: Reading, stops: Stops | None, choices: int, wants_usage: bool) -> None:
-        super().__init__(reading)
+    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None, choices: int, wants_usage: bool) -> None:
+        super().__init__(reply_info)
         self._stops = stops
         self._first_letters = stops.first_letters if stops else set()
         self._asked_choices = choices
         self._owes_usage = self._wants_usage = wants_usage
-        self._choices: dict[int, _Choice] = {}
+        self._choices: dict[int, _ChoiceState] = {}
         self._envelope: Document = {}
         # One choice is being written, with nothing held, so plain chunks can take a short cut.
         self._is_under_way = False
@@ -54,32 +53,32 @@ class ChatStream(StreamRelay):
 
     def _is_plain(self, data: bytes) -> bool:
         """Whether the event is only text that passes unchanged. If so, it has been metered."""
-        text = plain_text(data, self.reading.service_tier)
+        text = plain_text(data, self.reply_info.service_tier)
         if not text or not self._first_letters.isdisjoint(text):
             return False
-        self.reading.generated_tokens += text_tokens(text)
+        self.reply_info.generated_tokens += text_tokens(text)
         self.progress.note_answer(text)
         return True
 
-    def _read_event(self, event: Event) -> None:
+    def _read_event(self, event: StreamEvent) -> None:
         if self._is_under_way and not event.name and self._is_plain(event.data):
-            self._out.append(frame(b"", event.data))
+            self._out.append(encode_event(b"", event.data))
             return
         self._is_under_way = False
         super()._read_event(event)
         if (first := self._choices.get(0)) and not (first.finished or first.closed or self.over):
-            is_known = self.has_content and self.reading.id and self.reading.model and self._asked_choices == 1
+            is_known = self.has_content and self.reply_info.id and self.reply_info.model and self._asked_choices == 1
             self._is_under_way = bool(is_known and not (first.filter and first.filter.held))
 
-    def _meter(self, event: Event, document: Document) -> None:
-        reading = self.reading
-        if reading.id is None or reading.model is None:
+    def _meter(self, event: StreamEvent, document: Document) -> None:
+        reply_info = self.reply_info
+        if reply_info.id is None or reply_info.model is None:
             if not self.over:
                 self._envelope |= {name: document[name] for name in _ENVELOPE if name in document}
-            reading.id = reading.id or as_name(document.get("id"))
-            reading.model = reading.model or as_name(document.get("model"))
-        if (tier := document.get("service_tier")) and tier != reading.service_tier:
-            reading.service_tier = as_name(tier)
+            reply_info.id = reply_info.id or as_name(document.get("id"))
+            reply_info.model = reply_info.model or as_name(document.get("model"))
+        if (tier := document.get("service_tier")) and tier != reply_info.service_tier:
+            reply_info.service_tier = as_name(tier)
         failed = document.get("error") or event.name == b"error" or document.get("object") == "error"
         try:
             if failed:
@@ -88,39 +87,41 @@ class ChatStream(StreamRelay):
                 self._meter_choice(choice)
         finally:
             if usage := usage_of(document):
-                usage.service_tier = reading.service_tier
+                usage.service_tier = reply_info.service_tier
                 # Some servers send running totals on every chunk.
-                reading.usage, reading.usage_is_final = usage, self._all_finished()
+                reply_info.usage, reply_info.usage_is_final = usage, self._all_finished()
 
     def _meter_choice(self, choice: Document) -> None:
         state = self._state_of(choice)
         if reason := choice.get("finish_reason"):
             raise_if_failed(choice)
             state.finished = self.has_content = True
-            if reason == "length" and not self.reading.cut:  # Any choice that ran out of room speaks for the answer.
-                self.reading.finish_reason = reason
-            self.reading.finish_reason = self.reading.finish_reason or as_name(reason)
+            if reason == "length" and not self.reply_info.cut:  # Any choice that ran out of room speaks for the answer.
+                self.reply_info.finish_reason = reason
+            self.reply_info.finish_reason = self.reply_info.finish_reason or as_name(reason)
         elif "error" in choice:
             raise_if_failed(choice)
         for name, value in as_object(choice.get("delta")).items():
             if value and name != "role":
                 self.has_content = True
                 if name == "audio":
-                    self.reading.note_id("audio", as_object(value).get("id"))
+                    self.reply_info.note_id("audio", as_object(value).get("id"))
                 if name not in _NOT_GENERATED:
-                    self.reading.generated_tokens += text_tokens(value) if type(value) is str else measure_output(value)
+                    self.reply_info.generated_tokens += (
+                        text_tokens(value) if type(value) is str else measure_output(value)
+                    )
 
-    def _pass_on(self, event: Event, document: Document) -> None:
+    def _pass_on(self, event: StreamEvent, document: Document) -> None:
         changed, added = self._filter(document) if self._stops else (False, [])
         dropped = changed and not document["choices"] and not document.get("usage")
         if document.get("usage") is not None and not self._wants_usage:
             del document["usage"]
             choices = as_objects(document.get("choices"))
             changed, dropped = True, not any(_says_something(choice, self._all_finished()) for choice in choices)
-        elif document.get("usage") and self.reading.usage_is_final:
+        elif document.get("usage") and self.reply_info.usage_is_final:
             self._owes_usage = False
         if not dropped:
-            self._out.append(frame(event.name, dump(document) if changed else event.data))
+            self._out.append(encode_event(event.name, dump(document) if changed else event.data))
         for choice in added:
             self._write([choice])
 
@@ -145,7 +146,7 @@ class ChatStream(StreamRelay):
             self.stopped = all(state.closed or state.finished for state in states) and not self._all_finished()
         return changed, finishes
 
-    def _filter_choice(self, choice: Document, state: _Choice) -> bool:
+    def _filter_choice(self, choice: Document, state: _ChoiceState) -> bool:
         assert state.filter
         delta = as_object(choice.get("delta"))
         came = answer_text(delta.get("content"))
@@ -167,22 +168,22 @@ class ChatStream(StreamRelay):
         if state.closed:
             delta.pop("tool_calls", None)
             delta.pop("function_call", None)
-            self.reading.finish_reason, self.reading.cut = "stop", True
+            self.reply_info.finish_reason, self.reply_info.cut = "stop", True
             if state.finished:
                 choice["finish_reason"] = "stop"
         return True
 
-    def _release_logprobs(self, choice: Document, state: _Choice, text: str) -> None:
+    def _release_logprobs(self, choice: Document, state: _ChoiceState, text: str) -> None:
         assert state.filter
         logprobs = as_object(choice.get("logprobs"))
         if logprobs.get("content") or state.logprobs:
-            state.logprobs = state.logprobs or Logprobs()
+            state.logprobs = state.logprobs or LogprobsBuffer()
             everything = not state.filter.held and not state.closed
             released = state.logprobs.release(logprobs.get("content"), text, everything=everything)
             choice["logprobs"] = {**logprobs, "content": released}
 
     def _done(self, *, marked: bool) -> None:
-        if marked and not self._choices and self.reading.usage is None:
+        if marked and not self._choices and self.reply_info.usage is None:
             raise UnusableReply("ended its stream with no answer in it")
         whole = marked or self._all_finished()
         if whole and not self.over:
@@ -195,7 +196,7 @@ class ChatStream(StreamRelay):
                         self._write([ending])
         self.ended = whole
         self.has_content |= whole
-        self.reading.usage_is_final |= whole and self.reading.usage is not None
+        self.reply_info.usage_is_final |= whole and self.reply_info.usage is not None
 
     def _write_ending(self, usage: Usage) -> None:
         if self.stopped and self._owes_usage:
@@ -204,14 +205,14 @@ class ChatStream(StreamRelay):
         self._out.append(b"data: [DONE]\n\n")
 
     def _write(self, choices: list[Document], **more: Document) -> None:
-        self._out.append(frame(b"", dump({**self._envelope, "choices": choices, **more})))
+        self._out.append(encode_event(b"", dump({**self._envelope, "choices": choices, **more})))
 
-    def _state_of(self, choice: Document) -> _Choice:
+    def _state_of(self, choice: Document) -> _ChoiceState:
         index = as_count(choice.get("index"))
         if (state := self._choices.get(index)) is None:
             if len(self._choices) >= MAX_CHOICES:
                 raise UnusableReply(f"sent more than {MAX_CHOICES} choices")
-            state = self._choices[index] = _Choice(self._stops)
+            state = self._choices[index] = _ChoiceState(self._stops)
         return state
 
     def _all_finished(self) -> bool:

@@ -3,10 +3,10 @@
 from struct import Struct
 from zlib import crc32
 
-from gateway.wire.sse import MAX_EVENT_BYTES, Event, EventTooLarge
+from gateway.wire.sse import MAX_EVENT_BYTES, EventTooLarge, StreamEvent
 
 EXCEPTION = b"exception:"  # before the name of an event that reports a failure
-DAMAGED = Event(b"damaged", b"{}")
+DAMAGED = StreamEvent(b"damaged", b"{}")
 
 _PRELUDE = Struct(">III")
 _CHECKSUM_BYTES = 4
@@ -23,8 +23,8 @@ class EventStreamParser:
         self._buffer = bytearray()
         self._damaged = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
-        events: list[Event] = []
+    def feed(self, chunk: bytes) -> list[StreamEvent]:
+        events: list[StreamEvent] = []
         buffer = self._buffer
         if not self._damaged:
             buffer += chunk
@@ -42,12 +42,12 @@ class EventStreamParser:
             self._damaged = event is DAMAGED
         return events
 
-    def close(self) -> list[Event]:
+    def close(self) -> list[StreamEvent]:
         """Half a frame is only where the line broke."""
         return []
 
 
-def _read_frame(frame: bytes, payload_start: int) -> Event:
+def _read_frame(frame: bytes, payload_start: int) -> StreamEvent:
     if crc32(frame[:-_CHECKSUM_BYTES]) != int.from_bytes(frame[-_CHECKSUM_BYTES:]):
         return DAMAGED
     try:
@@ -57,10 +57,10 @@ def _read_frame(frame: bytes, payload_start: int) -> Event:
     payload = frame[payload_start:-_CHECKSUM_BYTES] or b"{}"
     match headers.get(b":message-type"):
         case b"exception":
-            return Event(EXCEPTION + headers.get(b":exception-type", b""), payload)
+            return StreamEvent(EXCEPTION + headers.get(b":exception-type", b""), payload)
         case b"error":
-            return Event(b"error", headers.get(b":error-code", b"") + b": " + headers.get(b":error-message", b""))
-    return Event(headers.get(b":event-type", b""), payload)
+            return StreamEvent(b"error", headers.get(b":error-code", b"") + b": " + headers.get(b":error-message", b""))
+    return StreamEvent(headers.get(b":event-type", b""), payload)
 
 
 def _read_headers(raw: bytes) -> dict[bytes, bytes]:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from gateway.wire.documents import Document, as_objects
+from gateway.wire.json import Document, as_objects
 
 SCHEMA_FIELDS = ("responseJsonSchema", "responseSchema", "responseFormat")
 

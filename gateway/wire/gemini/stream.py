@@ -1,17 +1,18 @@
+"""A Gemini stream is server-sent events under `alt=sse`, and otherwise one JSON array."""
+
 from gateway.model.usage import Usage
-from gateway.rules.stops import StopFilter, Stops
-from gateway.wire.documents import Document, as_count, as_name, as_object, as_objects, dump
-from gateway.wire.gemini import fields
-from gateway.wire.gemini.framing import GeminiParser, chunk
-from gateway.wire.reading import Reading, ReportedError, UnusableReply
-from gateway.wire.sse import Event
+from gateway.wire.filters.stops import StopFilter, StopSequences
+from gateway.wire.gemini import reply as fields
+from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
+from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
+from gateway.wire.sse import SseParser, StreamEvent, encode_event
 from gateway.wire.stream import StreamRelay
 
 
-class _Candidate:
+class _CandidateState:
     __slots__ = ("closed", "filter", "finished", "searches")
 
-    def __init__(self, stops: Stops | None) -> None:
+    def __init__(self, stops: StopSequences | None) -> None:
         self.filter = StopFilter(stops) if stops else None
         self.finished = False  # by the provider
         self.closed = False  # by a stop sequence
@@ -19,13 +20,13 @@ class _Candidate:
 
 
 class GeminiStream(StreamRelay):
-    def __init__(self, reading: Reading, stops: Stops | None, candidates: int, as_array: bool) -> None:
-        super().__init__(reading)
+    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None, candidates: int, as_array: bool) -> None:
+        super().__init__(reply_info)
         self._parser = GeminiParser()
         self._stops = stops
         self._asked = candidates
         self._as_array = as_array
-        self._candidates: dict[int, _Candidate] = {}
+        self._candidates: dict[int, _CandidateState] = {}
         self._blocked = False
         self._last_chunk: Document | None = None  # of a stream that was cut, waiting for its usage
 
@@ -33,28 +34,28 @@ class GeminiStream(StreamRelay):
     def answer_finished(self) -> bool:
         return self._is_whole() and (self._blocked or len(self._candidates) >= self._asked)
 
-    def _meter(self, event: Event, document: Document) -> None:
-        reading = self.reading
-        usage = fields.note_envelope(document, reading)
+    def _meter(self, event: StreamEvent, document: Document) -> None:
+        reply_info = self.reply_info
+        usage = fields.note_envelope(document, reply_info)
         if document.get("error") or event.name == b"error":
             raise ReportedError(document)
         if reason := fields.block_reason(document):
-            reading.finish_reason, self._blocked, self.has_content = reason, True, True
+            reply_info.finish_reason, self._blocked, self.has_content = reason, True, True
         for candidate in as_objects(document.get("candidates")):
             state, parts = self._state_of(candidate), fields.parts_of(candidate)
-            reading.generated_tokens += fields.generated_tokens(parts)
-            state.searches = fields.searches_in(candidate, reading.model) or state.searches
+            reply_info.generated_tokens += fields.generated_tokens(parts)
+            state.searches = fields.searches_in(candidate, reply_info.model) or state.searches
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True
-                ran_out = reason == "MAX_TOKENS" and not reading.cut  # which then speaks for the whole answer
-                reading.finish_reason = reason if ran_out else reading.finish_reason or reason
-        if reading.usage:
-            reading.usage.web_searches = sum(state.searches for state in self._candidates.values())
+                ran_out = reason == "MAX_TOKENS" and not reply_info.cut  # which then speaks for the whole answer
+                reply_info.finish_reason = reason if ran_out else reply_info.finish_reason or reason
+        if reply_info.usage:
+            reply_info.usage.web_searches = sum(state.searches for state in self._candidates.values())
         if usage:
-            reading.usage_is_final = self._is_whole()
+            reply_info.usage_is_final = self._is_whole()
 
-    def _pass_on(self, event: Event, document: Document) -> None:
+    def _pass_on(self, event: StreamEvent, document: Document) -> None:
         if not (self._stops and self._filter(document)):
             self._write(event.data)
             return
@@ -75,7 +76,7 @@ class GeminiStream(StreamRelay):
             document["candidates"] = kept
         return changed
 
-    def _filter_candidate(self, candidate: Document, state: _Candidate) -> bool:
+    def _filter_candidate(self, candidate: Document, state: _CandidateState) -> bool:
         assert state.filter
         came = fields.parts_of(candidate)
         going: list[Document] = []
@@ -101,7 +102,7 @@ class GeminiStream(StreamRelay):
         candidate.pop("logprobsResult", None)  # it would run ahead of the text
         if state.closed:
             fields.mark_stopped(candidate)
-            self.reading.finish_reason, self.reading.cut = "STOP", True
+            self.reply_info.finish_reason, self.reply_info.cut = "STOP", True
         return True
 
     def _done(self, *, marked: bool) -> None:
@@ -115,15 +116,33 @@ class GeminiStream(StreamRelay):
             self._out.append(b"]")
 
     def _write(self, json: bytes) -> None:
-        self._out.append(chunk(json, as_array=self._as_array, first=not (self.events_sent or self._out)))
+        self._out.append(encode_chunk(json, as_array=self._as_array, first=not (self.events_sent or self._out)))
 
-    def _state_of(self, candidate: Document) -> _Candidate:
+    def _state_of(self, candidate: Document) -> _CandidateState:
         index = as_count(candidate.get("index"))
         if (state := self._candidates.get(index)) is None:
             if len(self._candidates) >= fields.MAX_CANDIDATES:
                 raise UnusableReply(f"sent more than {fields.MAX_CANDIDATES} candidates")
-            state = self._candidates[index] = _Candidate(self._stops)
+            state = self._candidates[index] = _CandidateState(self._stops)
         return state
 
     def _is_whole(self) -> bool:
         return self._blocked or (bool(self._candidates) and all(it.finished for it in self._candidates.values()))
+
+
+class GeminiParser(SseParser):
+    """Google writes an error into a stream as bare JSON, over several lines."""
+
+    __slots__ = ()
+
+    def _read_field(self, line: bytes) -> None:
+        if self._name == b"error" or line.startswith((b"{", b"[")):
+            self._name = b"error"
+            line = line if line.startswith(b"data:") else b"data:" + line
+        super()._read_field(line)
+
+
+def encode_chunk(json: bytes, *, as_array: bool, first: bool) -> bytes:
+    if as_array:
+        return (b"[" if first else b",\r\n") + json
+    return encode_event(b"", json)

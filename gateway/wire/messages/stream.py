@@ -1,49 +1,49 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.rules.stops import Stops
-from gateway.wire.documents import Document, as_name, as_object, as_objects, as_text, dump, is_count
-from gateway.wire.gate import Gate, Passage
-from gateway.wire.messages.usage import read_usage
-from gateway.wire.reading import Reading, ReportedError
-from gateway.wire.sse import Event, frame
+from gateway.wire.filters.event_buffer import BufferedEvent, EventBuffer
+from gateway.wire.filters.stops import StopSequences
+from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump, is_count
+from gateway.wire.messages.reply import read_usage
+from gateway.wire.reply import ReplyInfo, ReportedError
+from gateway.wire.sse import StreamEvent, encode_event
 from gateway.wire.stream import StreamRelay
 
 
-def note_message_ids(message: Document, reading: Reading) -> None:
+def note_message_ids(message: Document, reply_info: ReplyInfo) -> None:
     """Note the id under which a thread would be kept, and those of the message's container and files."""
-    reading.note_id("thread", message.get("id"))
-    reading.note_id("container", as_object(message.get("container")).get("id"))
+    reply_info.note_id("thread", message.get("id"))
+    reply_info.note_id("container", as_object(message.get("container")).get("id"))
     for block in as_objects(message.get("content")):
-        _note_written_files(block, reading)
+        _note_written_files(block, reply_info)
 
 
-def _note_written_files(block: Document, reading: Reading) -> None:
+def _note_written_files(block: Document, reply_info: ReplyInfo) -> None:
     if as_text(block.get("type")).endswith("code_execution_tool_result"):
         for output in as_objects(as_object(block.get("content")).get("content")):
-            reading.note_id("file", output.get("file_id"))
+            reply_info.note_id("file", output.get("file_id"))
 
 
 class MessagesStream(StreamRelay):
-    def __init__(self, reading: Reading, stops: Stops | None) -> None:
-        super().__init__(reading)
-        self._gate = Gate(stops) if stops else None
+    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None) -> None:
+        super().__init__(reply_info)
+        self._gate = EventBuffer(stops) if stops else None
         self._usage: Document = {}
         self._searches = 0
         self._has_stop_reason = False
         self._owes_message_stop = False
 
-    def _meter(self, event: Event, document: Document) -> None:
-        reading = self.reading
+    def _meter(self, event: StreamEvent, document: Document) -> None:
+        reply_info = self.reply_info
         match document.get("type"):
             case "content_block_delta":
                 delta = as_object(document.get("delta"))
                 written = as_text(delta.get("text") or delta.get("partial_json") or delta.get("thinking"))
-                reading.generated_tokens += text_tokens(written)
+                reply_info.generated_tokens += text_tokens(written)
                 self.has_content = self.has_content or any(value for name, value in delta.items() if name != "type")
             case "content_block_start":
                 block = as_object(document.get("content_block"))
-                _note_written_files(block, reading)
-                reading.generated_tokens += text_tokens(as_text(block.get("text")))
+                _note_written_files(block, reply_info)
+                reply_info.generated_tokens += text_tokens(as_text(block.get("text")))
                 self.has_content |= block.get("type") not in ("text", "thinking") or bool(block.get("text"))
                 if block.get("type") == "web_search_tool_result" and type(block.get("content")) is list:
                     # Counted as they come, so that a stream that is cut later still pays for them.
@@ -51,16 +51,16 @@ class MessagesStream(StreamRelay):
                     self._update_usage({"server_tool_use": {"web_search_requests": self._searches}})
             case "message_start":
                 message = as_object(document.get("message"))
-                reading.id, reading.model = as_name(message.get("id")), as_name(message.get("model"))
-                note_message_ids(message, reading)
+                reply_info.id, reply_info.model = as_name(message.get("id")), as_name(message.get("model"))
+                note_message_ids(message, reply_info)
                 self._update_usage(as_object(message.get("usage")))
             case "message_delta":
-                note_message_ids(as_object(document.get("delta")), reading)
+                note_message_ids(as_object(document.get("delta")), reply_info)
                 usage = as_object(document.get("usage"))
                 self._update_usage(usage)
-                reading.usage_is_final |= is_count(usage.get("output_tokens"))
+                reply_info.usage_is_final |= is_count(usage.get("output_tokens"))
                 if reason := as_name(as_object(document.get("delta")).get("stop_reason")):
-                    reading.finish_reason = reading.finish_reason or reason
+                    reply_info.finish_reason = reply_info.finish_reason or reason
                     self._has_stop_reason = self.has_content = True
             case "message_stop":
                 self.ended = self.has_content = True
@@ -71,44 +71,44 @@ class MessagesStream(StreamRelay):
         """The figures are running totals, and a null leaves the earlier one standing."""
         self._usage |= {name: value for name, value in usage.items() if value is not None}
         if total := read_usage(self._usage):
-            self.reading.usage, self.reading.service_tier = total, total.service_tier
+            self.reply_info.usage, self.reply_info.service_tier = total, total.service_tier
 
-    def _pass_on(self, event: Event, document: Document) -> None:
+    def _pass_on(self, event: StreamEvent, document: Document) -> None:
         kind = document.get("type")
         if not event.name:  # the SDKs drop an event that has no name
-            event = Event((as_name(kind) or "").encode(), event.data)
+            event = StreamEvent((as_name(kind) or "").encode(), event.data)
         if self._gate is None or kind == "ping":
-            self._out.append(frame(*event))
+            self._out.append(encode_event(*event))
         elif kind == "content_block_delta":
             delta = as_object(document.get("delta"))
             self._push(
-                Passage(event, document, as_text(delta.get("text")) if delta.get("type") == "text_delta" else "")
+                BufferedEvent(event, document, as_text(delta.get("text")) if delta.get("type") == "text_delta" else "")
             )
         elif kind == "content_block_start":
             self._start_block(event, document)
         else:
-            self._push(Passage(event, document), ends_text=kind in ("message_delta", "message_stop"))
+            self._push(BufferedEvent(event, document), ends_text=kind in ("message_delta", "message_stop"))
 
-    def _start_block(self, event: Event, document: Document) -> None:
+    def _start_block(self, event: StreamEvent, document: Document) -> None:
         block = as_object(document.get("content_block"))
         if block.get("type") != "text" or not (text := as_text(block.get("text"))):
-            self._push(Passage(event, document), ends_text=block.get("type") != "text")
+            self._push(BufferedEvent(event, document), ends_text=block.get("type") != "text")
             return
         block["text"] = ""
-        self._push(Passage(Event(event.name, dump(document)), document))
+        self._push(BufferedEvent(StreamEvent(event.name, dump(document)), document))
         delta = {"type": "content_block_delta", "index": document.get("index"), "delta": {"type": "text_delta"}}
-        self._push(Passage(Event(b"content_block_delta", b""), delta, text, shortened=True))
+        self._push(BufferedEvent(StreamEvent(b"content_block_delta", b""), delta, text, shortened=True))
 
-    def _push(self, passage: Passage, *, ends_text: bool = False) -> None:
+    def _push(self, passage: BufferedEvent, *, ends_text: bool = False) -> None:
         assert self._gate
         for released in self._gate.push(passage, ends_text=ends_text):
             if released.shortened:
                 released.document["delta"]["text"] = released.text
             name, data = released.event
-            self._out.append(frame(name, dump(released.document) if released.shortened else data))
+            self._out.append(encode_event(name, dump(released.document) if released.shortened else data))
         if self._gate.matched is not None:
-            self.stopped = self.reading.cut = True
-            self.reading.finish_reason = "stop_sequence"
+            self.stopped = self.reply_info.cut = True
+            self.reply_info.finish_reason = "stop_sequence"
 
     def _done(self, *, marked: bool) -> None:
         self.ended = self._owes_message_stop = self._has_stop_reason
@@ -125,4 +125,4 @@ class MessagesStream(StreamRelay):
             self._write("message_stop")
 
     def _write(self, kind: str, **fields: object) -> None:
-        self._out.append(frame(kind.encode(), dump({"type": kind, **fields})))
+        self._out.append(encode_event(kind.encode(), dump({"type": kind, **fields})))

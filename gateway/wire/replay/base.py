@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, decode_exact, encode_exact
-from gateway.wire.request import Request
-from gateway.wire.sse import Parser, frame
+from gateway.wire.json import Document, decode_exact, encode_exact
+from gateway.wire.request import ParsedRequest
+from gateway.wire.sse import SseParser, encode_event
 
 encode = encode_exact
 
@@ -13,7 +13,7 @@ _SLICE = 64 * 1024
 _KEEP_ALIVES = ("ping", "keepalive")
 
 
-class Unfaithful(Exception):
+class NotReplayable(Exception):
     """The reply holds something that would not survive the change of form."""
 
 
@@ -25,17 +25,17 @@ class Replay(ABC):
         """`usage` is what was metered, for a stream that did not show it."""
 
     @abstractmethod
-    def stream(self, reply: Document, request: Request) -> bytes: ...
+    def stream(self, reply: Document, request: ParsedRequest) -> bytes: ...
 
     @abstractmethod
     def endings(self, reply: Document) -> list[Any]:
         """Why each choice ended."""
 
-    def whole(self, raw: bytes, request: Request) -> bytes:
+    def whole(self, raw: bytes, request: ParsedRequest) -> bytes:
         return raw
 
     def events(self, raw: bytes) -> Iterator[Document]:
-        parser = Parser()
+        parser = SseParser()
         for start in range(0, len(raw), _SLICE):
             for name, data in parser.feed(raw[start : start + _SLICE]):
                 if data != b"[DONE]" and name.decode("latin-1") not in _KEEP_ALIVES:
@@ -44,20 +44,20 @@ class Replay(ABC):
                         yield event
 
 
-class Text(list[str]):
+class TextPieces(list[str]):
     """The pieces of a string. Joining them once keeps the time linear."""
 
 
 def append_text(holder: Document, name: str, piece: Any) -> None:
     so_far = holder.get(name)
-    require(type(piece) is str and (so_far is None or type(so_far) in (str, Text)))
-    if type(so_far) is not Text:
-        so_far = holder[name] = Text([so_far or ""])
+    require(type(piece) is str and (so_far is None or type(so_far) in (str, TextPieces)))
+    if type(so_far) is not TextPieces:
+        so_far = holder[name] = TextPieces([so_far or ""])
     so_far.append(piece)
 
 
 def join_texts(holder: Document) -> Document:
-    return {name: "".join(value) if type(value) is Text else value for name, value in holder.items()}
+    return {name: "".join(value) if type(value) is TextPieces else value for name, value in holder.items()}
 
 
 def set_once(holder: Document, name: str, value: Any) -> None:
@@ -76,12 +76,12 @@ def set_latest(holder: Document, name: str, value: Any) -> None:
 
 def require(condition: object) -> None:
     if not condition:
-        raise Unfaithful
+        raise NotReplayable
 
 
 def an_object(value: Any) -> Document:
     if type(value) is not dict:
-        raise Unfaithful
+        raise NotReplayable
     return value
 
 
@@ -92,7 +92,7 @@ def objects(value: Any) -> list[Document]:
 
 def an_index(value: Any) -> int:
     if type(value) is not int:
-        raise Unfaithful
+        raise NotReplayable
     return value
 
 
@@ -104,8 +104,8 @@ def decode(raw: bytes | str) -> Document:
     try:
         return an_object(decode_exact(raw))
     except (ValueError, RecursionError):
-        raise Unfaithful from None
+        raise NotReplayable from None
 
 
 def typed_event(kind: str, fields: Document) -> bytes:
-    return frame(kind.encode(), encode({"type": kind, **fields}))
+    return encode_event(kind.encode(), encode({"type": kind, **fields}))

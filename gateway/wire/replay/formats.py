@@ -1,6 +1,6 @@
 """The formats whose answers can be cached, by the name of their API."""
 
-from gateway.wire.api import Api
+from gateway.wire.endpoint import Endpoint
 from gateway.wire.replay.base import Replay
 from gateway.wire.replay.chat import ChatReplay
 from gateway.wire.replay.gemini import GeminiArrayReplay, GeminiReplay
@@ -16,5 +16,5 @@ REPLAYS: dict[str, Replay] = {
 _GEMINI_ARRAY = GeminiArrayReplay()
 
 
-def replay_for(api: Api) -> Replay:
+def replay_for(api: Endpoint) -> Replay:
     return _GEMINI_ARRAY if api.name == "gemini" and "json" in api.stream_type else REPLAYS[api.name]

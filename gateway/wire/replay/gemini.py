@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, as_object
+from gateway.wire.json import Document, as_object
 from gateway.wire.replay.base import (
     Replay,
     an_index,
@@ -17,8 +17,8 @@ from gateway.wire.replay.base import (
     set_once,
     without,
 )
-from gateway.wire.request import Request
-from gateway.wire.sse import frame
+from gateway.wire.request import ParsedRequest
+from gateway.wire.sse import encode_event
 
 _SNAPSHOTS = ("index", "finishReason", "finishMessage", "safetyRatings", "avgLogprobs", "tokenCount")
 _OF_TEXT = frozenset({"text", "thought", "thoughtSignature"})
@@ -38,9 +38,9 @@ class GeminiReplay(Replay):
                 parts[:] = map(join_texts, parts)
         return {"candidates": [candidates[index] for index in sorted(candidates)], **reply}
 
-    def stream(self, reply: Document, request: Request) -> bytes:
+    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
         """Every event of a stream has the form of a whole reply."""
-        return frame(b"", encode(reply))
+        return encode_event(b"", encode(reply))
 
     def endings(self, reply: Document) -> list[Any]:
         return [candidate.get("finishReason") for candidate in objects(reply.get("candidates"))]
@@ -52,7 +52,7 @@ class GeminiArrayReplay(GeminiReplay):
     def events(self, raw: bytes) -> Iterator[Document]:
         return iter(objects(decode(b'{"events":%b}' % raw)["events"]))
 
-    def stream(self, reply: Document, request: Request) -> bytes:
+    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
         return encode([reply])
 
 

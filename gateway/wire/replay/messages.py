@@ -2,10 +2,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, as_object
+from gateway.wire.json import Document, as_object
 from gateway.wire.replay.base import (
+    NotReplayable,
     Replay,
-    Unfaithful,
     an_index,
     an_object,
     append_text,
@@ -17,7 +17,7 @@ from gateway.wire.replay.base import (
     typed_event,
     without,
 )
-from gateway.wire.request import Request
+from gateway.wire.request import ParsedRequest
 
 _TEXT_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details")
@@ -45,11 +45,11 @@ class MessagesReplay(Replay):
                 case "content_block_stop" | "message_stop":
                     pass
                 case _:
-                    raise Unfaithful
+                    raise NotReplayable
         require("role" in message)
         return {**message, "content": [_finished(blocks[index]) for index in sorted(blocks)]}
 
-    def stream(self, reply: Document, request: Request) -> bytes:
+    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
         ending = {name: reply[name] for name in _KNOWN_AT_THE_END if name in reply}
         usage = an_object(reply.get("usage"))
         # Some clients add the two counts of output up.
@@ -78,7 +78,7 @@ def _add(block: Document, delta: Document) -> None:
     elif kind == "citations_delta":
         block["citations"] = [*objects(block.get("citations")), delta.get("citation")]
     else:
-        raise Unfaithful
+        raise NotReplayable
 
 
 def _finished(block: Document) -> Document:

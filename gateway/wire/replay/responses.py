@@ -2,10 +2,10 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, as_text
+from gateway.wire.json import Document, as_text
 from gateway.wire.replay.base import Replay, an_object, decode, encode, objects, require, typed_event
-from gateway.wire.request import Request
-from gateway.wire.responses.fields import finish_reason_of, is_text
+from gateway.wire.request import ParsedRequest
+from gateway.wire.responses.reply import finish_reason_of, is_text
 
 Events: TypeAlias = Iterator[tuple[str, Document]]
 
@@ -44,11 +44,11 @@ class ResponsesReplay(Replay):
         require(len(output) >= items and (not pieces or text == "".join(pieces)))
         return response
 
-    def stream(self, reply: Document, request: Request) -> bytes:
+    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
         events = enumerate(_events(reply | _echoes(reply, request)))
         return b"".join(typed_event(f"response.{kind}", {"sequence_number": n, **rest}) for n, (kind, rest) in events)
 
-    def whole(self, raw: bytes, request: Request) -> bytes:
+    def whole(self, raw: bytes, request: ParsedRequest) -> bytes:
         reply = decode(raw)
         return encode(reply | echoes) if (echoes := _echoes(reply, request)) else raw
 
@@ -56,7 +56,7 @@ class ResponsesReplay(Replay):
         return [finish_reason_of(reply)]
 
 
-def _echoes(reply: Document, request: Request) -> Document:
+def _echoes(reply: Document, request: ParsedRequest) -> Document:
     own = {name: request.body.fields.get(name) or ({} if name == "metadata" else None) for name in _ECHOED}
     if own["prompt_cache_retention"] is None:  # the provider fills in its default
         del own["prompt_cache_retention"]

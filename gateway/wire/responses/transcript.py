@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gateway.model.usage import Usage
-from gateway.wire.documents import Document, as_object, as_objects
-from gateway.wire.reading import UnusableReply
-from gateway.wire.responses.fields import shorten, write_usage
+from gateway.wire.json import Document, as_object, as_objects
+from gateway.wire.reply import UnusableReply
+from gateway.wire.responses.reply import shorten, write_usage
 from gateway.wire.sse import MAX_EVENT_BYTES
 
 _PLACE = ("item_id", "output_index", "content_index")

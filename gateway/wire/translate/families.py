@@ -2,8 +2,8 @@
 
 import re
 
-from gateway.model.prompt import Effort, Reasoning
-from gateway.wire.translate.crossing import Crossing
+from gateway.model.chat_request import Effort, Reasoning
+from gateway.wire.translate.translation import Translation
 
 # Fine-tunes and deployments put their own words first. In `cerebras-gpt-6.7b` the number is a size.
 _GPT = re.compile(r"(?:(?<![a-z])|chat)gpt-(?![\d.]+[bm]\b)(\d)(?:\.(\d))?")
@@ -45,7 +45,7 @@ def is_gpt_without_reasoning(model: str) -> bool:
     return (_version(_GPT, model) or CURRENT) < (5, 0)
 
 
-def is_openais(model: str) -> bool:
+def is_openai_model(model: str) -> bool:
     return (_GPT.search(model) or _O_SERIES.search(model)) is not None
 
 
@@ -63,25 +63,25 @@ def effort_of(reasoning: Reasoning) -> Effort | None:
     return "low" if reasoning.budget < 4096 else "medium" if reasoning.budget < 16384 else "high"
 
 
-def openai_effort(reasoning: Reasoning | None, crossing: Crossing) -> Effort | None:
+def openai_effort(reasoning: Reasoning | None, translation: Translation) -> Effort | None:
     """The nearest level that the model is known to take."""
     if reasoning is None or (effort := effort_of(reasoning)) is None:
         return None
-    version = _version(_GPT, crossing.model) or (0, 0)
-    if is_gpt_without_reasoning(crossing.model) or (effort == "none" and version < (5, 1)):
-        crossing.drop("reasoning_effort")
+    version = _version(_GPT, translation.model) or (0, 0)
+    if is_gpt_without_reasoning(translation.model) or (effort == "none" and version < (5, 1)):
+        translation.drop("reasoning_effort")
         return None
     if effort in ("xhigh", "max"):
         return "xhigh" if version >= (5, 2) else "high"
     return "low" if effort == "minimal" else effort
 
 
-def sampling_for(values: dict[str, float], names: dict[str, str], crossing: Crossing) -> dict[str, float]:
+def sampling_for(values: dict[str, float], names: dict[str, str], translation: Translation) -> dict[str, float]:
     """`names` gives the provider's name for each value that its API has."""
-    taken = {} if not values or rejects_sampling(crossing.model) else names
-    if "seed" in values and is_mistral(crossing.model):  # Mistral refuses that name
+    taken = {} if not values or rejects_sampling(translation.model) else names
+    if "seed" in values and is_mistral(translation.model):  # Mistral refuses that name
         taken = {name: theirs for name, theirs in taken.items() if name != "seed"}
     for name in values:
         if name not in taken:
-            crossing.drop(name)
+            translation.drop(name)
     return {taken[name]: value for name, value in values.items() if name in taken}

@@ -4,32 +4,28 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from gateway.model.prompt import Prompt
-from gateway.wire.api import Api
-from gateway.wire.apis import APIS
-from gateway.wire.chat import read_prompt as chat
-from gateway.wire.chat.read_answer import ChatAnswerReader
-from gateway.wire.chat.write_answer import ChatAnswerWriter
-from gateway.wire.chat.write_prompt import ChatPrompt
-from gateway.wire.converse.api import Converse
-from gateway.wire.converse.read_answer import ConverseAnswerReader
-from gateway.wire.converse.write_prompt import ConversePrompt
-from gateway.wire.documents import Document
-from gateway.wire.gemini import read_prompt as gemini
-from gateway.wire.gemini.api import Gemini
-from gateway.wire.gemini.read_answer import GeminiAnswerReader
-from gateway.wire.gemini.write_answer import GeminiAnswerWriter
-from gateway.wire.gemini.write_prompt import GeminiPrompt
-from gateway.wire.messages import read_prompt as messages
-from gateway.wire.messages.read_answer import MessagesAnswerReader
-from gateway.wire.messages.write_answer import MessagesAnswerWriter
-from gateway.wire.messages.write_prompt import MessagesPrompt
-from gateway.wire.responses import read_prompt as responses
-from gateway.wire.responses.read_answer import ResponsesAnswerReader
-from gateway.wire.responses.write_answer import ResponsesAnswerWriter
-from gateway.wire.responses.write_prompt import ResponsesPrompt
-from gateway.wire.translate.crossing import Crossing
-from gateway.wire.translate.sides import AnswerReader, AnswerWriter, PromptWriter
+from gateway.model.chat_request import ChatRequest
+from gateway.wire.chat import translate_request as chat
+from gateway.wire.chat.translate_answer import ChatAnswerReader, ChatAnswerWriter
+from gateway.wire.chat.translate_request import ChatRequestWriter
+from gateway.wire.converse.endpoint import ConverseEndpoint
+from gateway.wire.converse.translate_answer import ConverseAnswerReader
+from gateway.wire.converse.translate_request import ConverseRequestWriter
+from gateway.wire.endpoint import Endpoint
+from gateway.wire.gemini import translate_request as gemini
+from gateway.wire.gemini.endpoint import GeminiEndpoint
+from gateway.wire.gemini.translate_answer import GeminiAnswerReader, GeminiAnswerWriter
+from gateway.wire.gemini.translate_request import GeminiRequestWriter
+from gateway.wire.json import Document
+from gateway.wire.messages import translate_request as messages
+from gateway.wire.messages.translate_answer import MessagesAnswerReader, MessagesAnswerWriter
+from gateway.wire.messages.translate_request import MessagesRequestWriter
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.responses import translate_request as responses
+from gateway.wire.responses.translate_answer import ResponsesAnswerReader, ResponsesAnswerWriter
+from gateway.wire.responses.translate_request import ResponsesRequestWriter
+from gateway.wire.translate.base import AnswerReader, AnswerWriter, RequestWriter
+from gateway.wire.translate.translation import Translation
 
 ProviderFormat: TypeAlias = Literal[
     "chat", "responses", "embeddings", "messages", "vertex_messages", "gemini", "vertex_gemini", "converse"
@@ -37,16 +33,16 @@ ProviderFormat: TypeAlias = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class CallerSide:
-    read_prompt: Callable[[Document, Crossing], Prompt]
+class CallerCodec:
+    read_prompt: Callable[[Document, Translation], ChatRequest]
     answer_writer: type[AnswerWriter]
     field_names: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
-class ProviderSide:
-    api: Api  # which meters its replies
-    prompt_writer: type[PromptWriter]
+class ProviderCodec:
+    api: Endpoint  # which meters its replies
+    prompt_writer: type[RequestWriter]
     answer_reader: Callable[[], AnswerReader]
     paths: tuple[str, str] | None = None  # unstreamed and streamed, where they follow the model's own address
     on_vertex: bool = False
@@ -57,22 +53,31 @@ class ProviderSide:
 
 
 CALLERS = {
-    "chat": CallerSide(chat.read_prompt, ChatAnswerWriter, {}),
-    "responses": CallerSide(responses.read_prompt, ResponsesAnswerWriter, responses.FIELD_NAMES),
-    "messages": CallerSide(messages.read_prompt, MessagesAnswerWriter, messages.FIELD_NAMES),
-    "gemini": CallerSide(gemini.read_prompt, GeminiAnswerWriter, gemini.FIELD_NAMES),
+    "chat": CallerCodec(chat.read_chat_request, ChatAnswerWriter, {}),
+    "responses": CallerCodec(responses.read_responses_request, ResponsesAnswerWriter, responses.FIELD_NAMES),
+    "messages": CallerCodec(messages.read_messages_request, MessagesAnswerWriter, messages.FIELD_NAMES),
+    "gemini": CallerCodec(gemini.read_gemini_request, GeminiAnswerWriter, gemini.FIELD_NAMES),
 }
 
-_MESSAGES = APIS["messages"], MessagesPrompt, MessagesAnswerReader
-_GEMINI = Gemini(""), GeminiPrompt, GeminiAnswerReader, (":generateContent", ":streamGenerateContent?alt=sse")
-PROVIDERS: dict[ProviderFormat, ProviderSide] = {
-    "chat": ProviderSide(APIS["chat"], ChatPrompt, ChatAnswerReader),
-    "responses": ProviderSide(APIS["responses"], ResponsesPrompt, ResponsesAnswerReader),
-    "messages": ProviderSide(*_MESSAGES),
-    "vertex_messages": ProviderSide(*_MESSAGES, (":rawPredict", ":streamRawPredict"), on_vertex=True),
-    "gemini": ProviderSide(*_GEMINI),
-    "vertex_gemini": ProviderSide(*_GEMINI, on_vertex=True),
-    "converse": ProviderSide(
-        Converse(), ConversePrompt, ConverseAnswerReader, ("/converse", "/converse-stream"), binary_stream=True
+_MESSAGES = ENDPOINTS["messages"], MessagesRequestWriter, MessagesAnswerReader
+_GEMINI = (
+    GeminiEndpoint(""),
+    GeminiRequestWriter,
+    GeminiAnswerReader,
+    (":generateContent", ":streamGenerateContent?alt=sse"),
+)
+PROVIDERS: dict[ProviderFormat, ProviderCodec] = {
+    "chat": ProviderCodec(ENDPOINTS["chat"], ChatRequestWriter, ChatAnswerReader),
+    "responses": ProviderCodec(ENDPOINTS["responses"], ResponsesRequestWriter, ResponsesAnswerReader),
+    "messages": ProviderCodec(*_MESSAGES),
+    "vertex_messages": ProviderCodec(*_MESSAGES, (":rawPredict", ":streamRawPredict"), on_vertex=True),
+    "gemini": ProviderCodec(*_GEMINI),
+    "vertex_gemini": ProviderCodec(*_GEMINI, on_vertex=True),
+    "converse": ProviderCodec(
+        ConverseEndpoint(),
+        ConverseRequestWriter,
+        ConverseAnswerReader,
+        ("/converse", "/converse-stream"),
+        binary_stream=True,
     ),
 }

@@ -3,8 +3,8 @@
 from base64 import b64decode
 from pathlib import PurePosixPath
 
-from gateway.model.prompt import Media, Text
-from gateway.wire.translate.crossing import Crossing, Unsupported
+from gateway.model.chat_request import Media, Text
+from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
 PDF = "application/pdf"
 _BY_SUFFIX = {
@@ -29,7 +29,9 @@ def from_url(url: str, usual_type: str, field: str, name: str = "") -> Text | Me
         return Media(guess_type(url, usual_type), url=url, name=name)
     header, comma, data = url.partition(",")
     if not (comma and header.startswith("data:") and header.endswith(";base64")):
-        raise Unsupported(field, "must be a public URL or base64 data: a stored file belongs to one provider.")
+        raise UntranslatableRequest(
+            field, "must be a public URL or base64 data: a stored file belongs to one provider."
+        )
     return from_data(header[5:].partition(";")[0] or usual_type, data, field, name)
 
 
@@ -54,7 +56,7 @@ def from_file(data: str, name: str, field: str) -> Text | Media:
 def from_data(media_type: str, data: str, field: str, name: str = "") -> Text | Media:
     """A document of plain text becomes text, which every provider takes."""
     if not data:
-        raise Unsupported(field, "must hold the file's data: a stored file belongs to one provider.")
+        raise UntranslatableRequest(field, "must hold the file's data: a stored file belongs to one provider.")
     if "-" in data or "_" in data:  # Google's SDK writes the URL-safe alphabet
         data = data.replace("-", "+").replace("_", "/")
     if not media_type.startswith("text/"):
@@ -62,7 +64,7 @@ def from_data(media_type: str, data: str, field: str, name: str = "") -> Text | 
     try:
         return titled(name, b64decode(data).decode())
     except ValueError:
-        raise Unsupported(field, "must be UTF-8 text in base64.") from None
+        raise UntranslatableRequest(field, "must be UTF-8 text in base64.") from None
 
 
 def titled(title: str, text: str) -> Text:
@@ -73,11 +75,11 @@ def as_url(media: Media) -> str:
     return media.url or f"data:{media.media_type};base64,{media.data}"
 
 
-def drop_detail(media: Media, crossing: Crossing) -> None:
+def drop_detail(media: Media, translation: Translation) -> None:
     if media.detail not in (None, "auto"):
-        crossing.drop("detail")
+        translation.drop("detail")
 
 
-def refusal(media: Media, crossing: Crossing) -> Unsupported:
+def refusal(media: Media, translation: Translation) -> UntranslatableRequest:
     how = "by URL. Send its data instead." if media.url else "in this place. Remove it."
-    return crossing.unsupported("messages", f"holds {media.media_type[:80]}, which the target does not take {how}")
+    return translation.unsupported("messages", f"holds {media.media_type[:80]}, which the target does not take {how}")

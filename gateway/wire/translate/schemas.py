@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gateway.model.prompt import JsonOutput
-from gateway.wire.documents import Document, as_object, as_objects, as_text, decode_exact, dump
+from gateway.model.chat_request import JsonOutput
 from gateway.wire.gemini.spelling import camel_cased
+from gateway.wire.json import Document, as_object, as_objects, as_text, decode_exact, dump
 
 _HOLDS_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")

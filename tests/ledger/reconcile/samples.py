@@ -7,8 +7,8 @@ from datetime import datetime
 
 from openpyxl import Workbook
 
-from gateway.ledger.reconcile.export import Told, read_export
-from gateway.ledger.reconcile.progress import Progress
+from gateway.ledger.reconcile.exports.read import ExportOptions, read_export
+from gateway.ledger.reconcile.progress import ReconcileProgress
 
 PLAIN = """date,model,cost
 2026-03-10,gpt-4o-2024-08-06,1234.56
@@ -76,7 +76,7 @@ def saved(folder, content):
 
 
 def read(folder, content, **told):
-    return read_export(saved(folder, content), Told(**told), Progress())
+    return read_export(saved(folder, content), ExportOptions(**told), ReconcileProgress())
 
 
 def sums(export, measure="cost"):

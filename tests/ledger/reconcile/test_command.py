@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from gateway.cli import app
 from gateway.ledger.reconcile import progress, run
-from gateway.ledger.reconcile.names import pair_names, parse_name
+from gateway.ledger.reconcile.model_names import pair_names, parse_name
 from gateway.model.money import to_money
 from tests.ledger.books import NOON, attempt, finish, on_both, sql
 from tests.ledger.reconcile.samples import ANTHROPIC_COST, OPENAI_COST, OPENAI_USAGE, saved

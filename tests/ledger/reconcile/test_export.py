@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.ledger.reconcile import files
-from gateway.ledger.reconcile.currencies import settle_currency
-from gateway.ledger.reconcile.dates import is_date
-from gateway.ledger.reconcile.numbers import is_number, read_amount
-from gateway.ledger.reconcile.table import MAX_ROWS, FileError
+from gateway.ledger.reconcile.exports import files
+from gateway.ledger.reconcile.exports.currencies import settle_currency
+from gateway.ledger.reconcile.exports.dates import is_date
+from gateway.ledger.reconcile.exports.numbers import is_number, read_amount
+from gateway.ledger.reconcile.exports.table import MAX_ROWS, ExportError
 from tests.ledger.reconcile.samples import ANTHROPIC_USAGE, OPENAI_COST, PLAIN, SAMPLES, read, sums, workbook_of
 
 CLEAN = {"03-10 gpt-4o-2024-08-06": "1234.56", "03-10 gpt-4o-mini": "0.125", "03-14 gpt-4o-2024-08-06": "2.5"}
@@ -130,7 +130,7 @@ def test_every_amount_is_read_exactly(billionths, marks, shape):
 def test_a_cell_is_read_or_refused_but_never_crashes(text):
     is_date(text)
     if not is_number(text):
-        with pytest.raises(FileError):
+        with pytest.raises(ExportError):
             read_amount(text, None, "")
 
 
@@ -165,7 +165,7 @@ def test_a_unix_time_that_a_spreadsheet_rounded_does_not_move_the_day(tmp_path, 
 @pytest.mark.parametrize("unix_times", ["1770000000,1770000000", "1.77E+09,1.77E+09"])
 def test_a_week_is_not_taken_for_a_day_where_its_unix_times_are_spoilt(tmp_path, unix_times):
     weekly = OPENAI_COST.replace("1773100800,1773187200", unix_times).replace("2026-03-11T", "2026-03-17T")
-    with pytest.raises(FileError, match="Row 2 covers more than a day"):
+    with pytest.raises(ExportError, match="Row 2 covers more than a day"):
         read(tmp_path, weekly)
 
 
@@ -190,7 +190,7 @@ def test_a_title_that_does_not_scale_the_cost_is_only_a_title(tmp_path, title):
     ],
 )
 def test_a_title_that_scales_the_figures_is_refused(tmp_path, title, figure):
-    with pytest.raises(FileError, match="Row 1 says"):
+    with pytest.raises(ExportError, match="Row 1 says"):
         read(tmp_path, f"{title}\ndate,model,{figure}\n2026-03-10,m,5\n")
 
 
@@ -200,15 +200,15 @@ def test_a_local_sign_in_a_cells_format_is_explained_by_a_code(tmp_path, sign, c
     book.active["C2"].number_format = f"#,##0.00 [${sign}-40E]"
     signs = read(tmp_path, book).currency_signs
     assert settle_currency(signs, code, "USD") == settle_currency({*signs, code}, None, "USD") == code
-    with pytest.raises(FileError, match=f"marked {sign}.*Say which.*--currency"):
+    with pytest.raises(ExportError, match=f"marked {sign}.*Say which.*--currency"):
         settle_currency(signs, None, code)
     for others, told in [(set(), "USD"), ({"$"}, None), ({"EUR"}, code)]:
-        with pytest.raises(FileError):
+        with pytest.raises(ExportError):
             settle_currency(signs | others, told, "USD")
 
 
 def test_dates_that_a_spreadsheet_converted_only_where_it_could_are_refused(tmp_path):
-    with pytest.raises(FileError, match=r"Row 2 has the date 3 November.*row 3.*swapped"):
+    with pytest.raises(ExportError, match=r"Row 2 has the date 3 November.*row 3.*swapped"):
         read(tmp_path, workbook_of("date,model,cost\n2026-11-03,m,1\n13/03/2026,m,2"))
     typed_in = workbook_of("date,model,cost\n2026-03-11,m,1\n2026-03-13,m,2\n14/03/2026,m,3")
     assert sums(read(tmp_path, typed_in)) == {"03-11 m": "1", "03-13 m": "2", "03-14 m": "3"}
@@ -290,13 +290,13 @@ def test_every_row_that_is_not_counted_is_named(tmp_path):
     ],
 )
 def test_a_file_that_would_need_a_guess_is_refused_with_the_cause(tmp_path, content, message):
-    with pytest.raises(FileError, match=message):
+    with pytest.raises(ExportError, match=message):
         read(tmp_path, content)
 
 
 def test_a_file_over_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 50)
-    with pytest.raises(FileError, match="larger than"):
+    with pytest.raises(ExportError, match="larger than"):
         read(tmp_path, PLAIN)
 
 
@@ -318,7 +318,7 @@ def with_sheet_changed(change):
     ],
 )
 def test_a_workbook_that_would_swell_is_refused(tmp_path, change, message):
-    with pytest.raises(FileError, match=message):
+    with pytest.raises(ExportError, match=message):
         read(tmp_path, with_sheet_changed(change))
 
 
@@ -332,7 +332,7 @@ def test_the_sheet_with_figures_is_found_and_two_need_a_choice(tmp_path):
     book.create_sheet("Cover", 0).append(["March"])
     assert read(tmp_path, book).currency_signs == {"€"}
     book.copy_worksheet(book["Sheet"])["C4"] = 0.1 + 0.2
-    with pytest.raises(FileError, match=r"'Sheet', 'Sheet Copy'\. Choose one with --sheet"):
+    with pytest.raises(ExportError, match=r"'Sheet', 'Sheet Copy'\. Choose one with --sheet"):
         read(tmp_path, book)
     assert sums(read(tmp_path, book, sheet="sheet copy"))["03-14 gpt-4o-2024-08-06"] == "0.3"
 
@@ -341,5 +341,5 @@ def test_a_currency_is_settled_only_where_it_is_plain():
     assert settle_currency({"$", "USD"}, None, "CAD") == settle_currency({"$"}, None, "INR") == "USD"
     assert settle_currency({"$"}, "CAD", "CAD") == "CAD"
     for signs, ledger, message in [({"$"}, "CAD", "several"), ({"$", "€"}, "USD", "mixes"), ((), "INR", "--currency")]:
-        with pytest.raises(FileError, match=message):
+        with pytest.raises(ExportError, match=message):
             settle_currency(signs, None, ledger)

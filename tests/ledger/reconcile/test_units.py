@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger.reconcile.table import FileError
+from gateway.ledger.reconcile.exports.table import ExportError
 from tests.ledger.reconcile.samples import PLAIN, read, sums, workbook_of
 
 
@@ -25,7 +25,7 @@ from tests.ledger.reconcile.samples import PLAIN, read, sums, workbook_of
     ],
 )
 def test_a_scale_that_may_be_the_costs_is_refused(tmp_path, title):
-    with pytest.raises(FileError, match="Row 1 says"):
+    with pytest.raises(ExportError, match="Row 1 says"):
         read(tmp_path, f"{title}\n{PLAIN}")
 
 
@@ -48,7 +48,7 @@ def test_a_local_sign_is_not_taken_for_the_currency_of_other_rows(tmp_path, othe
     book = workbook_of(PLAIN)
     book.active["C2"].number_format = "#,##0.00 [$Ft-40E]"
     book.active["C3"].number_format = f"#,##0.00 [${other}]"
-    with pytest.raises(FileError, match=r"mixes currencies: .*Ft"):
+    with pytest.raises(ExportError, match=r"mixes currencies: .*Ft"):
         read(tmp_path, book)
 
 

@@ -7,17 +7,16 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gateway.ledger.period import Period
-from gateway.ledger.reports.arrival import Arrival
-from gateway.ledger.reports.formats import as_csv, as_json, fields_for, render
-from gateway.ledger.reports.spend import Group, Report
-from gateway.ledger.reports.sums import Totals
-from gateway.ledger.reports.table import as_table
+from gateway.ledger.reports.completeness import Completeness
+from gateway.ledger.reports.formats import as_csv, as_json, as_table, fields_for, render
+from gateway.ledger.reports.spend import SpendGroup, SpendReport
+from gateway.ledger.reports.sums import SpendTotals
 
 MARCH = Period(date(2026, 3, 1), date(2026, 3, 31), ZoneInfo("UTC"))
 
 
 def by_user(user):
-    return Report(MARCH, "USD", ["user"], [Group((user,), Totals(1, 7, 3, 1425))], Arrival())
+    return SpendReport(MARCH, "USD", ["user"], [SpendGroup((user,), SpendTotals(1, 7, 3, 1425))], Completeness())
 
 
 def user_cell(user):
@@ -43,7 +42,9 @@ def test_csv_holds_no_formula_where_cells_are_split_at_semicolons():
 
 
 def test_csv_has_a_byte_order_mark_one_header_and_plain_days_and_amounts():
-    report = Report(MARCH, "USD", ["day", "user"], [Group(("2026-03-10", None), Totals(1, 7, 3, 1425))], Arrival())
+    report = SpendReport(
+        MARCH, "USD", ["day", "user"], [SpendGroup(("2026-03-10", None), SpendTotals(1, 7, 3, 1425))], Completeness()
+    )
     assert as_csv(report) == (
         "\ufeffday,user,requests,input_tokens,output_tokens,cost,estimated_cost,saved\r\n"
         "2026-03-10,,1,7,3,0.000001425,0,0\r\n"
@@ -66,10 +67,10 @@ def test_the_table_shows_markup_and_hidden_characters_as_text():
 
 def test_the_table_lines_up_exact_amounts_and_totals_them():
     groups = [
-        Group(("名前",), Totals(1200, 7, 3, 1234_500_000_000)),
-        Group((None,), Totals(1, 0, 0, 125_000_000, 25_000_000, 0)),
+        SpendGroup(("名前",), SpendTotals(1200, 7, 3, 1234_500_000_000)),
+        SpendGroup((None,), SpendTotals(1, 0, 0, 125_000_000, 25_000_000, 0)),
     ]
-    assert as_table(Report(MARCH, "INR", ["user"], groups, Arrival())).splitlines() == [
+    assert as_table(SpendReport(MARCH, "INR", ["user"], groups, Completeness())).splitlines() == [
         "Spend in INR from 2026-03-01 to 2026-03-31 (UTC)",
         "",
         "user    requests  input_tokens  output_tokens       cost  reported_cost  estimated_cost  saved",
@@ -92,8 +93,8 @@ FOCUS_MANDATORY = """
 
 def focus(*labels):
     period = Period(MARCH.first, MARCH.last, ZoneInfo("America/New_York"))
-    groups = [Group(one, Totals(1, 7, 3, 1425)) for one in labels]
-    report = Report(period, "USD", fields_for("focus", "tenant,user,tag:team"), groups, Arrival())
+    groups = [SpendGroup(one, SpendTotals(1, 7, 3, 1425)) for one in labels]
+    report = SpendReport(period, "USD", fields_for("focus", "tenant,user,tag:team"), groups, Completeness())
     return csv.DictReader(io.StringIO(render(report, "focus"), newline=""))
 
 

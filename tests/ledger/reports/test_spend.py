@@ -10,7 +10,7 @@ from gateway.ledger import overrides
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import read_period
 from gateway.ledger.reports import formats, sums
-from gateway.ledger.reports.sums import Totals
+from gateway.ledger.reports.sums import SpendTotals
 from gateway.model.budget import Budget
 from gateway.model.money import UNIT
 from tests.ledger.books import attempt, costs, drained, finish, on_both, query, report_of
@@ -31,7 +31,7 @@ async def test_every_grouping_adds_up_to_the_billionth(open_ledger, seed):
     zone = ["UTC", "Asia/Kathmandu", "America/New_York", "America/Havana"][seed]
     # The last is a report in another zone than the roll-ups.
     ledger = await open_ledger(timezone=ZoneInfo("Asia/Tokyo" if seed == 3 else zone))
-    expected = defaultdict(lambda: defaultdict(Totals))
+    expected = defaultdict(lambda: defaultdict(SpendTotals))
     for n in range(150):
         at = datetime(2026, 2, 27, tzinfo=UTC) + timedelta(seconds=rng.randrange(35 * 86400))
         labels = {name: rng.choice([None, "x", "y"]) for name in ("cost_center", "key_name", "user", "model", "prompt")}
@@ -47,9 +47,11 @@ async def test_every_grouping_adds_up_to_the_billionth(open_ledger, seed):
         if day.month != 3:
             continue
         labels |= {"day": str(day), "tag:team": tags.get("team"), 'tag:a."b': tags.get('a."b')}
-        parts = [(attempts[-1].provider if attempts else None, Totals(requests=1, saved=saved))]
+        parts = [(attempts[-1].provider if attempts else None, SpendTotals(requests=1, saved=saved))]
         for one in attempts:
-            parts.append((one.provider, Totals(0, 100, 20, one.cost, one.cost * (one.usage_source == "estimated"))))
+            parts.append(
+                (one.provider, SpendTotals(0, 100, 20, one.cost, one.cost * (one.usage_source == "estimated")))
+            )
         for provider, totals in parts:
             known = labels | {"provider": provider}
             for by in [*known, "tenant,day,provider", 'tag:team,tag:a."b']:
@@ -69,7 +71,10 @@ async def test_a_sum_may_outgrow_64_bits(ledger):
 async def test_a_fallback_is_one_request_whose_cost_goes_to_each_provider(ledger):
     failed = attempt(0, "down", "none", (0, 0))
     finish(ledger, "a", attempts=[failed, attempt(5, "slow", "estimated", (90, 0)), attempt(30, "backup")])
-    assert await report(ledger, "provider") == {("backup",): Totals(1, 100, 20, 30), ("slow",): Totals(0, 90, 0, 5, 5)}
+    assert await report(ledger, "provider") == {
+        ("backup",): SpendTotals(1, 100, 20, 30),
+        ("slow",): SpendTotals(0, 90, 0, 5, 5),
+    }
 
 
 async def test_a_day_runs_from_midnight_to_midnight_when_the_clocks_change(ledger):
@@ -77,7 +82,7 @@ async def test_a_day_runs_from_midnight_to_midnight_when_the_clocks_change(ledge
     for n, moment in enumerate(moments):
         finish(ledger, f"r{n}", at=f"2026-03-{moment}", cost=10**n)
     groups = await report(ledger, "day", "2026-03-08", "2026-03-08", "America/New_York")
-    assert groups == {("2026-03-08",): Totals(2, 200, 40, 110)}
+    assert groups == {("2026-03-08",): SpendTotals(2, 200, 40, 110)}
 
 
 def test_this_month_is_the_time_zones():

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from gateway.config.redis_url import parse_address
+from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
 from gateway.state.cache import link
 from gateway.state.cache import redis as on_redis
-from gateway.state.cache.backend import PURGES_REMEMBERED, CacheUnavailable, Lease, tag
-from gateway.state.cache.memory import MemoryBackend
+from gateway.state.cache.backend import PURGES_REMEMBERED, CacheLease, CacheUnavailable, tag
+from gateway.state.cache.memory import MemoryCacheBackend
 from tests.state.world import eventually, with_prompt_replies
 from tests.support.redis_server import RedisServer
 
@@ -22,7 +22,7 @@ async def connect(shared_redis):
     opened = []
 
     async def connected(url=shared_redis.url, max_bytes=2**24):
-        opened.append(on_redis.RedisBackend(parse_address(url), beside_state=True))
+        opened.append(on_redis.RedisCacheBackend(parse_address(url), beside_state=True))
         opened[-1].resize(max_bytes)
         await opened[-1].open()
         return opened[-1]
@@ -39,7 +39,7 @@ def kind(request):
 
 @pytest.fixture
 async def replicas(kind, connect):
-    return [MemoryBackend(2**24, Clock())] * 2 if kind == "memory" else [await connect(), await connect()]
+    return [MemoryCacheBackend(2**24, Clock())] * 2 if kind == "memory" else [await connect(), await connect()]
 
 
 async def put(backend, tags=ACME, ttl=600, tenant="acme", **values):
@@ -171,7 +171,7 @@ async def test_the_bound_holds_again_after_redis_has_evicted_keys_itself(connect
 
 async def test_a_command_that_only_purges_evicts_nothing_by_its_own_default_limit(connect, shared_redis):
     await put(await connect(), a=b"x")
-    command = on_redis.RedisBackend(parse_address(shared_redis.url), beside_state=True)
+    command = on_redis.RedisCacheBackend(parse_address(shared_redis.url), beside_state=True)
     assert await command.purge(GLOBEX) == 0
     await command.close()
     assert counted(shared_redis) > 0
@@ -180,7 +180,7 @@ async def test_a_command_that_only_purges_evicts_nothing_by_its_own_default_limi
 async def test_a_lease_lasts_while_its_holder_lives(connect, shared_redis, monkeypatch):
     monkeypatch.setattr(link, "_BEAT_EVERY", 0.02)
     monkeypatch.setattr(on_redis, "LEASE_MS", 60_000)
-    one, other, mine, yours = await connect(), await connect(), Lease("k", "me"), Lease("k", "you")
+    one, other, mine, yours = await connect(), await connect(), CacheLease("k", "me"), CacheLease("k", "you")
     assert [(await one.get(["k"], mine)).other_holder, (await other.get(["k"], yours)).other_holder] == [None, "me"]
     [name] = shared_redis.client.keys("*lease*")
     shared_redis.client.persist(name)
@@ -233,7 +233,7 @@ async def test_answers_leave_room_for_the_state_and_a_full_server_can_be_purged(
         await put(backend, b=b"x")
         assert await values(backend, "b", "a") == [None, bytes(2**20)]
         server.client.config_set("maxmemory", 1)
-        assert (await backend.get(["a", "b"], Lease("k", "me"))).values[0]
+        assert (await backend.get(["a", "b"], CacheLease("k", "me"))).values[0]
         assert await backend.purge(ACME) == 1
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gateway.state.redis.patience import Patience
+from gateway.state.redis.connection import LagTolerantTimeout
 
-_FILE, _usual = Path(os.environ["TEST_PATIENT_WHILE"]), Patience.__init__
-Patience.__init__ = lambda self, seconds: _usual(self, 10 if _FILE.exists() else seconds)
+_FILE, _usual = Path(os.environ["TEST_PATIENT_WHILE"]), LagTolerantTimeout.__init__
+LagTolerantTimeout.__init__ = lambda self, seconds: _usual(self, 10 if _FILE.exists() else seconds)

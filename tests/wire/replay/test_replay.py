@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from gateway.model.usage import Usage
 from gateway.wire.body import Body
-from gateway.wire.gemini.api import Gemini
-from gateway.wire.replay.base import Unfaithful, encode
+from gateway.wire.gemini.endpoint import GeminiEndpoint
+from gateway.wire.replay.base import NotReplayable, encode
 from gateway.wire.replay.formats import REPLAYS, replay_for
-from gateway.wire.request import Request
+from gateway.wire.request import ParsedRequest
 from tests.support.replies import chat_body, chat_chunk, chat_events, message_events, response_events, sse, typed
 from tests.wire.replay.samples import GEMINI, RESPONSE, SAMPLES, gemini_body
 from tests.wire.sdks import assemble as by_the_sdk
 
-REQUEST = Request(Body(b"{}"), "m")
+REQUEST = ParsedRequest(Body(b"{}"), "m")
 
 
 def assemble(api, events, usage=None):
@@ -39,7 +39,7 @@ def test_the_sdk_makes_the_same_of_a_replay_as_of_the_original(api):
 
 
 def test_a_gemini_stream_may_be_one_array():
-    replay = replay_for(Gemini("m", stream=True, as_array=True))
+    replay = replay_for(GeminiEndpoint("m", stream=True, as_array=True))
     array = b"[" + b",\r\n".join(event.removeprefix(b"data:") for event in SAMPLES["gemini"][1]) + b"]"
     assert replay.assemble(replay.events(array), Usage()) == GEMINI
     assert json.loads(replay.stream(GEMINI, REQUEST)) == [GEMINI]
@@ -56,7 +56,7 @@ def test_interleaved_choices_stay_apart():
 
 def test_a_response_echoes_its_own_caller():
     stored = RESPONSE | {"user": "ann", "metadata": {"trace": "1"}, "safety_identifier": "ann"}
-    request = Request(Body(b'{"user": "bob"}'), "m")
+    request = ParsedRequest(Body(b'{"user": "bob"}'), "m")
     own = RESPONSE | {"user": "bob", "metadata": {}, "safety_identifier": None}
     assert json.loads(REPLAYS["responses"].whole(encode(stored), request)) == own
     assert b'"ann"' not in REPLAYS["responses"].stream(stored, request)
@@ -82,12 +82,12 @@ def test_a_response_echoes_its_own_caller():
     ],
 )
 def test_what_might_come_back_changed_is_refused(api, events):
-    with pytest.raises(Unfaithful):
+    with pytest.raises(NotReplayable):
         assemble(api, events)
 
 
 def test_audio_is_not_turned_into_a_stream():
-    with pytest.raises(Unfaithful):
+    with pytest.raises(NotReplayable):
         REPLAYS["chat"].stream(chat_body(choices=[{"message": {"audio": {"data": "AAAA"}}}]), REQUEST)
 
 
@@ -108,7 +108,7 @@ def test_a_value_of_any_type_anywhere_is_replayed_or_refused(api, place, odd):
         holder, name = found[place % len(found)]
         holder[name] = copy.deepcopy(odd)
     for make in (lambda: whole, lambda: replay.assemble(iter(events), Usage())):
-        with contextlib.suppress(Unfaithful):
+        with contextlib.suppress(NotReplayable):
             reply = make()
             replay.endings(reply)
             assert encode(reply) and replay.stream(reply, REQUEST).endswith(b"\n\n")

@@ -1,0 +1,103 @@
+"""Options that several commands share.
+
+How a command fails: with the cause and the fix on standard error, and status 1.
+
+Who typed a command, and how its output is written.
+"""
+
+import getpass
+import json
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+DEFAULT_POLICIES = Path("policies")
+DEFAULT_DATA_DIR = Path(".gateway")
+
+
+class ListFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+ListingFormat = Annotated[ListFormat, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False)]
+Limit = Annotated[int, typer.Option(envvar="GATEWAY_LIMIT", min=1, max=1000, help="How many of the latest to show.")]
+Reason = Annotated[str, typer.Option(envvar="GATEWAY_REASON", help="For the audit trail.")]
+LedgerUrl = Annotated[
+    str | None,
+    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this ledger, not the policy's."),
+]
+Policies = Annotated[
+    Path, typer.Option("--policies", envvar="GATEWAY_POLICIES", help="A policy file, or a folder of them.")
+]
+DataDir = Annotated[Path, typer.Option("--data-dir", envvar="GATEWAY_DATA_DIR", help="Where the ledger is kept.")]
+Host = Annotated[str, typer.Option("--host", envvar="GATEWAY_HOST", help="The address to listen on.")]
+# Not GATEWAY_PORT: Kubernetes sets that to a URL when a Service is named `gateway`.
+Port = Annotated[
+    int, typer.Option("--port", envvar="GATEWAY_LISTEN_PORT", min=0, max=65535, help="The port to listen on.")
+]
+
+
+def fail(message: object) -> NoReturn:
+    typer.echo(str(message), err=True)
+    raise typer.Exit(1) from None
+
+
+@contextmanager
+def failing_plainly() -> Iterator[None]:
+    """For a command that works on a policy and a ledger."""
+    from gateway.config.faults import PolicyError
+    from gateway.ledger.errors import LedgerError
+
+    # Log lines are for a server, which installs a handler of its own. A command's output says what matters.
+    logging.getLogger("gateway").addHandler(logging.NullHandler())
+    try:
+        yield
+    except (PolicyError, LedgerError) as error:
+        fail(error)
+    except UnicodeEncodeError:  # Bytes that are not UTF-8 reach Python as lone surrogates, which no database takes.
+        fail("An argument is not valid text. Set the terminal to UTF-8, and type it again.")
+
+
+def actor() -> str:
+    """For the audit trail."""
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "cli"
+
+
+def show(text: str, *, as_file: bool = False) -> None:
+    """Files are UTF-8 whatever the locale. All else is for this terminal, which may not know every character."""
+    typer.echo(text.encode("utf-8" if as_file else sys.stdout.encoding, "backslashreplace"), nl=False)
+
+
+def show_lines(*lines: str) -> None:
+    """Control characters in them are spelt out."""
+    from gateway.ledger.reports.text import terminal_text
+
+    show("".join(f"{terminal_text(line)}\n" for line in lines))
+
+
+def show_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def change_line(at: float, who: str, *what: str) -> str:
+    return "  ".join(filter(None, [moment(at), f"{who:12}", *what]))
+
+
+def pairs(fields: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in fields.items() if not isinstance(value, dict | list))
+
+
+def moment(at: float) -> str:
+    from gateway.ledger.audit import iso_time
+
+    return f"{iso_time(at)[:19]}Z"

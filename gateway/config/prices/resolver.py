@@ -1,0 +1,85 @@
+"""Decides where each target's prices come from, and refuses a target that would have none."""
+
+import time
+from collections.abc import Mapping
+from decimal import Decimal
+
+from gateway.config.compile.providers import KINDS, defaults_of
+from gateway.config.faults import closest, suggest
+from gateway.config.policy import PriceBook, Provider
+from gateway.config.prices.book import TargetPrices, is_free
+from gateway.config.prices.catalogue import Catalogue, catalogue_name_at, catalogue_named, catalogue_names
+from gateway.config.schema.models import TargetSection
+from gateway.config.schema.prices import PriceSection, TariffSection
+from gateway.config.schema.providers import ProviderSection
+from gateway.config.source.document import PolicyDocument
+from gateway.config.source.yaml_tree import KeyPath
+from gateway.rules.prices import STANDARD_TIERS
+
+_ADD_A_PRICE = "Add `price: {input: ..., output: ...}` per million tokens, or `price: free`."
+
+
+class PriceResolver:
+    def __init__(
+        self, document: PolicyDocument, providers: Mapping[str, ProviderSection], usd_rate: Decimal | None
+    ) -> None:
+        self._document = document
+        self._usd_rate = usd_rate
+        self._named = {name: section.catalogue for name, section in providers.items() if section.catalogue}
+        self._of_presets = {name: defaults_of(each).catalogue for name, each in providers.items() if each.preset}
+        self._discounts = {name: section.discount for name, section in providers.items() if section.discount}
+        for provider, discount in self._discounts.items():
+            if discount < 1:
+                document.warn(("providers", provider, "discount"), "This is under 1%. For 15%, write 15%, not 0.15.")
+        for provider, name in self._named.items():
+            if name != "none" and name not in (known := catalogue_names()):
+                message = f"The catalogue has no such provider. {suggest(name, [*known, 'none'])}"
+                document.fault(("providers", provider, "catalogue"), message)
+                self._named[provider] = "none"
+
+    def book_for(self, path: KeyPath, model_name: str, target: TargetSection, provider: Provider) -> PriceBook:
+        is_free_alone = target.price and is_free(target.price) and provider.name not in self._named
+        catalogue = None if is_free_alone else self._catalogue_for(provider)
+        book = TargetPrices(target.price, catalogue, self._usd_rate, self._discounts.get(provider.name))
+        sent_name = target.model or model_name
+        if target.price:
+            only_embeds = provider.apis == {"embeddings"} or "embed" in f"{model_name} {sent_name}".lower()
+            self._check_table((*path, "price"), target.price, needs_output=not only_embeds)
+        elif catalogue is None:
+            fix = f"{_ADD_A_PRICE} Or name one with `catalogue:` on the provider."
+            self._document.fault(path, f"This target has no price, and no catalogue applies to its provider. {fix}")
+        elif self._usd_rate is None:
+            fix = "Set `usd_rate` at the top level, or give the target a `price`."
+            self._document.fault(path, f"The catalogue's prices are in USD, and the policy's are not. {fix}")
+        elif "*" not in sent_name and book.prices(sent_name, time.time()) is None:
+            shown = self._document.as_written((*path, "model")) or model_name
+            match = closest(sent_name, catalogue.model_names())
+            hint = f" Or did you mean `{match}`?" if match and match != sent_name else ""
+            message = f"The {catalogue.name} catalogue has no price for `{shown}`. {_ADD_A_PRICE}{hint}"
+            self._document.fault((*path, "model"), message)
+        return book
+
+    def _catalogue_for(self, provider: Provider) -> Catalogue | None:
+        name = self._named.get(provider.name) or self._of_presets.get(provider.name)
+        name = name or catalogue_name_at(provider.base_url) or KINDS[provider.kind].catalogue
+        return catalogue_named(name) if name and name != "none" else None
+
+    def _check_table(self, path: KeyPath, table: PriceSection, needs_output: bool) -> None:
+        self._check_tariff(path, table, needs_output)
+        for name, tier in table.service_tiers.items():
+            tier_path = (*path, "service_tiers", name)
+            if name in STANDARD_TIERS:
+                self._document.fault(tier_path, "This tier has the ordinary price. State it directly under `price`.")
+            elif name != name.lower():
+                self._document.fault(tier_path, f"Providers report tiers in lower case. Write `{name.lower()}`.")
+            self._check_tariff(tier_path, tier, needs_output)
+
+    def _check_tariff(self, path: KeyPath, tariff: TariffSection, needs_output: bool) -> None:
+        steps = [((*path, "long_context", index), step) for index, step in enumerate(tariff.long_context)]
+        for rates_path, rates in [(path, tariff), *steps]:
+            if needs_output and rates.output is None:
+                self._document.fault(rates_path, "`output` is missing. Add it; write 0 if answers cost nothing.")
+        if len({step.above for step in tariff.long_context}) < len(steps):
+            self._document.fault((*path, "long_context"), "Two entries have the same `above`. Remove one.")
+        if 0 < tariff.input < Decimal("0.0001"):
+            self._document.warn(path, "This looks like a price per token. Prices are per million tokens.")

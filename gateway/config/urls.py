@@ -1,0 +1,169 @@
+"""The URLs in a policy. They can hold passwords, so no message repeats one. Each fault is a ValueError.
+
+Reads a `state` or `cache_store` URL. It can hold passwords, so no message repeats a value from it.
+"""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import SplitResult, unquote
+
+from gateway.config.policy import Kind
+
+_OPENAI_ROUTE = re.compile(r"/(chat/completions|responses|embeddings)$")
+_URL_PARTS = re.compile(r"(?:([^:/?#]+):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?")  # RFC 3986, appendix B
+HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
+
+
+def split_url(url: str) -> SplitResult:
+    """Split a URL as `urlsplit` does, whose own cache would keep a rotated token."""
+    parts = _URL_PARTS.match(url)
+    assert parts
+    scheme, *rest = parts.groups("")
+    return SplitResult(scheme.lower(), *rest)
+
+
+def normalise_base_url(url: str, kind: Kind) -> str:
+    """Takes the forms that people copy from a provider's pages, and gives the one that `Provider.base_url` holds."""
+    parts = _split(url)
+    path = re.sub("/+", "/", parts.path).rstrip("/")
+    if kind == "anthropic":
+        path = re.sub(r"/v1(/messages)?$", "", path)
+    elif kind in ("gemini", "vertex"):
+        if "/projects/" in path:
+            raise ValueError("End the URL before /v1, and give the project and the location as `project` and `region`.")
+        path = re.sub(r"/v1(beta1?|alpha)?(/models)?$", "", path)
+    elif kind == "bedrock":
+        path = path.removesuffix("/model")
+    elif kind == "azure":
+        if "/deployments/" in path:
+            raise ValueError("End the URL before /openai, and give the deployment's name as the target's `model`.")
+        path = re.sub(r"/openai(/v1)?$", "", _OPENAI_ROUTE.sub("", path))
+    else:
+        # A whole route shows where the base ends, which is how to name a server that has no /v1.
+        path = _OPENAI_ROUTE.sub("", path) if path else "/v1"
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def lacks_version(url: str) -> bool:
+    """Whether an OpenAI-style URL has a path, so that /v1 is not added, and yet may need it."""
+    path = split_url(url).path.rstrip("/")
+    return bool(path) and not re.search(r"/v[0-9]", path) and not _OPENAI_ROUTE.search(path)
+
+
+def crosses_network_unencrypted(url: str) -> bool:
+    parts = split_url(url)
+    try:
+        local = ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        local = parts.hostname == "localhost"
+    return parts.scheme == "http" and not local
+
+
+def check_ledger_url(url: str) -> None:
+    if not re.fullmatch(r"postgres(ql)?://\S*", url):
+        raise ValueError("This is not a PostgreSQL URL. Write postgresql://user:password@host:5432/database.")
+
+
+def check_http_url(url: str) -> None:
+    _split(url.partition("?")[0])
+
+
+def _split(url: str) -> SplitResult:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("Start the URL with https:// or http://.")
+    try:
+        parts = split_url(url)
+        port_is_valid = parts.port != 0
+        if "[" in parts.netloc:
+            ipaddress.IPv6Address(parts.hostname)
+    except ValueError:
+        raise ValueError("The URL's host or port is not valid. Write it like https://host:8443/v1.") from None
+    if "@" in parts.netloc:
+        raise ValueError("The URL holds a user or password. Move it to `api_key` or `headers`.")
+    if parts.query or parts.fragment:
+        raise ValueError("The URL has a ? or # part. Remove it; Azure's version goes in `api_version`.")
+    if not (port_is_valid and re.fullmatch(HOST, parts.netloc) and re.fullmatch("[!-~]+", url)):
+        raise ValueError("The URL needs a host, and no spaces or non-ASCII characters. Write it like https://host/v1.")
+    return parts
+
+
+_LOGIN = r"(?:[^/?#\s]*@)?"
+_QUERY = r"(?:\?[^#\s]*)?"
+_URL = re.compile(
+    rf"rediss?://{_LOGIN}(?P<host>{HOST})(?:/[0-9]*)?{_QUERY}"
+    rf"|redis\+sentinel://{_LOGIN}(?P<hosts>{HOST}(?:,{HOST})*)/[^/?#\s]+(?:/[0-9]*)?{_QUERY}",
+    re.ASCII,
+)
+_PARTS = re.compile(r"(?P<scheme>[^:]+)://(?:(?P<login>[^/?]*)@)?(?P<hosts>[^/?]+)(?P<path>[^?]*)\??(?P<query>.*)")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_OPTIONS = ("namespace", "ssl", *_TLS_FILES, "sentinel_username", "sentinel_password")
+
+
+@dataclass(frozen=True, slots=True)
+class RedisAddress:
+    hosts: tuple[tuple[str, int], ...]  # the server, or the sentinels
+    service: str | None  # the name that the sentinels know the server by
+    db: int
+    namespace: str
+    # These three are arguments for redis-py. `tls` is None without TLS.
+    tls: dict[str, Any] | None = field(repr=False)
+    login: dict[str, Any] = field(repr=False)
+    sentinel_login: dict[str, Any] = field(repr=False)
+
+
+def parse_address(url: str) -> RedisAddress:
+    """Each fault is a ValueError that names the fix."""
+    _check_form(url)
+    parts = _PARTS.fullmatch(url)
+    assert parts
+    has_sentinels = parts["scheme"] == "redis+sentinel"
+    options = _options(parts["query"])
+    path = parts["path"].split("/")[1:]
+    service = unquote(path.pop(0)) if has_sentinels else None
+    user, colon, password = (parts["login"] or "").partition(":")
+    if not colon:  # as redis-cli reads it
+        user, password = "", user
+    files = {name: options[name] for name in _TLS_FILES if name in options}
+    has_tls = parts["scheme"] == "rediss" or options.get("ssl") == "true"
+    if files and not has_tls:
+        raise ValueError("The Redis URL names certificates but has no TLS. Start it with rediss:// or add ssl=true.")
+    return RedisAddress(
+        hosts=tuple(_host(host, 26379 if has_sentinels else 6379) for host in parts["hosts"].split(",")),
+        service=service,
+        db=int(path[0] or 0) if path else 0,
+        namespace=options.get("namespace", "gateway"),
+        tls=files if has_tls else None,
+        login={"username": unquote(user) or None, "password": unquote(password) or None},
+        sentinel_login={"username": options.get("sentinel_username"), "password": options.get("sentinel_password")},
+    )
+
+
+def _check_form(url: str) -> None:
+    if not (match := _URL.fullmatch(url)):
+        raise ValueError(
+            "This is not a Redis URL. Write redis://host:6379/0, rediss://host:6379/0 or "
+            "redis+sentinel://host:26379,host:26379/service/0, and percent-encode any / ? # in a password."
+        )
+    ports = re.findall(r":([0-9]+)(?:,|$)", match["host"] or match["hosts"])
+    if not all(0 < int(port) < 65536 for port in ports):
+        raise ValueError("The port is out of range. Write one from 1 to 65535.")
+
+
+def _options(query: str) -> dict[str, str]:
+    # Not parse_qs, which would turn a + in a password into a space.
+    options = {name: unquote(value) for name, _, value in (pair.partition("=") for pair in query.split("&") if pair)}
+    if options.keys() - set(_OPTIONS):
+        raise ValueError(f"The Redis URL has an unknown option after its ?. The options are {', '.join(_OPTIONS)}.")
+    if options.get("ssl", "true") not in ("true", "false"):
+        raise ValueError("The Redis URL's `ssl` must be true or false.")
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", options.get("namespace", "gateway")):
+        raise ValueError("The Redis URL's `namespace` must be 1 to 64 letters, digits, dots, dashes or underscores.")
+    return options
+
+
+def _host(text: str, default_port: int) -> tuple[str, int]:
+    if match := re.fullmatch(r"(.+):([0-9]+)", text):
+        return match[1].strip("[]"), int(match[2])
+    return text.strip("[]"), default_port

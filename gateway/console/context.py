@@ -1,0 +1,107 @@
+"""What went wrong, in words for a page.
+
+One request to the console.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from gateway.config.policy import Operator, Policy
+from gateway.console import sessions
+from gateway.console.render import render
+from gateway.control.reports.pool import ReportPool, report_pool_of
+from gateway.ledger.errors import LedgerError, LedgerUnavailable, respell_options
+from gateway.model.errors import CallError
+from gateway.pipeline.runtime import Runtime
+
+
+@dataclass(eq=False)
+class PageError(Exception):
+    status: int
+    title: str
+    advice: str
+
+
+def to_page_error(error: Exception) -> PageError:
+    match error:
+        case PageError():
+            return error
+        case LedgerUnavailable():
+            return PageError(503, "The ledger is not answering", str(error))
+        case LedgerError():
+            return PageError(400, "That did not work", respell_options(str.title, error))
+        case CallError():
+            return PageError(error.status, "That did not work", error.message)
+    return PageError(500, "This page failed", "Try again. If it keeps failing, the gateway's log says where.")
+
+
+class Console:
+    """What the visits to one worker share."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.sessions = sessions.SessionStore(runtime)
+
+
+@dataclass(slots=True)
+class PageContext:
+    console: Console
+    request: Request
+    operator: Operator | None = None
+    form: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.console.runtime
+
+    @property
+    def analysts(self) -> ReportPool:
+        return report_pool_of(self.request)
+
+    @property
+    def policy(self) -> Policy:
+        return self.runtime.policy
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.runtime.clock.wall(), UTC)
+
+    @property
+    def token(self) -> str:
+        return self.request.cookies.get(sessions.COOKIE, "")
+
+    @property
+    def is_admin(self) -> bool:
+        return self.operator is not None and self.operator.role == "admin"
+
+    @property
+    def actor(self) -> str:
+        assert self.operator
+        return self.operator.name
+
+    def asked(self, name: str) -> str | None:
+        """A form sends its empty fields too."""
+        return self.request.query_params.get(name) or None
+
+    async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        values |= {
+            "operator": self.operator,
+            "is_admin": self.is_admin,
+            "csrf": sessions.csrf_token(self.token),
+            "section": self.request.scope["path"].removeprefix("/console").strip("/").partition("/")[0],
+            "method": self.request.method,
+            "zone": self.policy.timezone,
+            "currency": self.policy.currency,
+            "now": self.now,
+            "refused_reload": self.runtime.refused_reload,
+        }
+        return HTMLResponse(await asyncio.to_thread(render, template, values), status)
+
+
+def redirect(path: str) -> Response:
+    return RedirectResponse(path, 303)

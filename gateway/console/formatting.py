@@ -1,0 +1,85 @@
+"""Figures, times and addresses as pages write them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from urllib.parse import quote, urlencode
+from zoneinfo import ZoneInfo
+
+from gateway.ledger.period import Period, month_of
+from gateway.ledger.reports.text import terminal_text
+from gateway.model.money import UNIT, Money
+
+NOTHING = "–"
+
+
+def decimals_for(total: Money) -> int:
+    """Cents, unless so little was spent that they would hide it. One page keeps to one number."""
+    return 2 if not total or total >= 10 * UNIT else 4 if total >= UNIT // 100 else 6
+
+
+def money(amount: Money | None, decimals: int = 2) -> str:
+    if amount is None:
+        return NOTHING
+    step = UNIT // 10**decimals
+    steps = (abs(amount) + step // 2) // step
+    whole, fraction = divmod(steps or bool(amount), 10**decimals)
+    sign = "<" if amount and not steps else "−" if amount < 0 else ""
+    return f"{sign}{whole:,}" + (f".{fraction:0{decimals}d}" if decimals else "")
+
+
+def share(part: int, whole: int) -> str:
+    if not part or not whole:
+        return "0%"
+    return "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"
+
+
+def change(before_and_now: tuple[Money, Money] | None) -> str:
+    before, now = before_and_now or (0, 0)
+    if not before:
+        return "new" if now else NOTHING
+    percent = round(100 * (now - before) / before)
+    return f"{percent:+,}%".replace("-", "−") if percent else "0%"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return NOTHING
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f} ms"
+    return f"{milliseconds / 1000:,.{2 if milliseconds < 10_000 else 0}f} s"
+
+
+def days(period: Period) -> str:
+    first, last = period.first, period.last
+    if period == month_of(first, period.timezone):
+        return f"{first:%B %Y}"
+    end = f"{last.day} {last:%b %Y}"
+    if first == last:
+        return end
+    if first.year != last.year:
+        return f"{first.day} {first:%b %Y} – {end}"
+    return f"{first.day}–{end}" if first.month == last.month else f"{first.day} {first:%b} – {end}"
+
+
+def moment(when: datetime | float | str, zone: ZoneInfo, now: datetime) -> str:
+    if isinstance(when, str):
+        when = datetime.fromisoformat(when)
+    local = when.astimezone(zone) if isinstance(when, datetime) else datetime.fromtimestamp(when, zone)
+    year = "" if local.year == now.astimezone(zone).year else f" {local.year}"
+    return f"{local.day} {local:%b}{year}, {local:%H:%M:%S}"
+
+
+def visible(label: str | None) -> str:
+    """A caller's text with its control characters spelt out, so that it can neither hide nor reorder anything."""
+    return terminal_text(label)
+
+
+def link(path: str, *parts: Mapping[str, object], **more: object) -> str:
+    """A later value replaces an earlier one, and None removes it."""
+    merged = {name: value for part in (*parts, more) for name, value in part.items()}
+    query = urlencode({name: value for name, value in merged.items() if value is not None})
+    return f"/console/{path}?{query}" if query else f"/console/{path}"
+
+
+def call_link(request_id: str) -> str:
+    return f"/console/requests/{quote(request_id, safe='')}"

@@ -1,0 +1,96 @@
+"""What happened to one call, from its record."""
+
+from typing import Any, NamedTuple
+
+from gateway.console.formatting import duration
+from gateway.ledger.search import RecordJson
+from gateway.model.money import Money, to_money
+from gateway.model.record import Charge
+from gateway.rules.prices import PER_THOUSAND
+
+_SHORTEST_WAIT_MS = 5
+_ITEMS = {
+    "cache_read": "Input read from the provider's cache",
+    "cache_write": "Input written to the provider's cache",
+    "cache_write_1h": "Input written to the provider's cache for an hour",
+    "request": "Requests",
+}
+
+
+class TimelineStep(NamedTuple):
+    title: str
+    detail: str
+    tone: str
+    start: float  # milliseconds since the call began
+    length: float | None  # None: a moment
+
+
+class ChargeLine(NamedTuple):
+    title: str
+    charge: Charge
+    per: int
+    amount: Money
+
+
+def build_timeline(call: RecordJson) -> list[TimelineStep]:
+    steps, reached, attempts = [], 0.0, call["attempts"]
+    queued, limit = call.get("queued_ms") or 0, call.get("waited_for")
+    if queued >= _SHORTEST_WAIT_MS and not attempts:
+        steps.append(TimelineStep("Queued", limit or "", "wait", 0, queued))
+    for number, attempt in enumerate(attempts, 1):
+        start, length = attempt["started_ms"], attempt["duration_ms"]
+        if (gap := start - reached) >= _SHORTEST_WAIT_MS:
+            # The record has the time in the queue for the whole call, and not for each attempt.
+            if number > 1:
+                steps.append(TimelineStep("Waited to try again", "", "wait", reached, gap))
+            elif queued >= _SHORTEST_WAIT_MS:
+                steps.append(TimelineStep("Queued", limit or "", "wait", 0, gap))
+            else:
+                steps.append(TimelineStep("Received and prepared", "", "wait", 0, gap))
+        result = " ".join(str(part) for part in (attempt["status"], attempt["error_code"]) if part)
+        detail = f"{attempt['provider']} / {attempt['model']}" + (f" · {result}" if result else "")
+        steps.append(
+            TimelineStep(f"Attempt {number}", detail, "bad" if attempt["error_code"] else "work", start, length)
+        )
+        reached = max(reached, start + length)
+    if call.get("cache") == "hit":
+        steps.append(TimelineStep("Answered from the cache", "", "work", 0, call["duration_ms"]))
+    if call.get("first_token_ms") is not None:
+        steps.append(TimelineStep("First token", "", "mark", call["first_token_ms"], None))
+    end = " ".join(str(part) for part in (call.get("status"), call.get("error_code") or call["finish_reason"]) if part)
+    return [*steps, TimelineStep("Ended", end, "mark", max(reached, call["duration_ms"] or 0), None)]
+
+
+def summarize_call(call: RecordJson) -> str:
+    attempts, took, code = call["attempts"], duration(call["duration_ms"]), call.get("error_code")
+    cause, source = f" with {code}" if code else "", attempts[-1]["provider"] if attempts else "the gateway"
+    sentences = [
+        {
+            "ok": f"Answered {'from the cache' if call.get('cache') == 'hit' else f'by {source}'} in {took}.",
+            "refused": f"Refused{cause} before it reached any provider.",
+            "timeout": f"Timed out after {took}, waiting for {source}.",
+            "cancelled": f"The caller hung up after {took}.",
+            "lost": "Its worker stopped while the call was running, so its figures are an estimate.",
+        }.get(call["outcome"], f"Failed{cause} after {took}.")
+    ]
+    if failed := [attempt["provider"] for attempt in attempts[:-1] if attempt["error_code"]]:
+        count = "An earlier attempt" if len(failed) == 1 else f"{len(failed)} earlier attempts"
+        sentences.append(f"{count} failed at {' and '.join(dict.fromkeys(failed))}.")
+    if limit := call.get("waited_for"):
+        # The record also names a limit that turned the call away, or on to a fallback, with no wait at all.
+        if (queued := call["queued_ms"] or 0) >= _SHORTEST_WAIT_MS:
+            sentences.append(f"It queued for {duration(queued)} under {limit}.")
+        else:
+            sentences.append(f"What stood in its way: {limit}.")
+    return " ".join(sentences)
+
+
+def charge_lines(attempt: dict[str, Any]) -> list[ChargeLine]:
+    """The attempt's own cost is rounded once, so these can miss it by a billionth."""
+    lines = []
+    for found in attempt.get("charges", ()):
+        charge = Charge(found["item"], found["quantity"], to_money(found["rate"]), found.get("model"))
+        per = 1000 if charge.item in PER_THOUSAND else 1_000_000
+        title = _ITEMS.get(charge.item) or charge.item.replace("_", " ").capitalize()
+        lines.append(ChargeLine(title, charge, per, (charge.quantity * charge.rate + per // 2) // per))
+    return lines

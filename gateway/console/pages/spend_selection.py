@@ -1,0 +1,109 @@
+"""What the spend page's address asks for, and the addresses of the views next to it."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Self
+
+from gateway.console.context import PageContext
+from gateway.console.formatting import link
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.period import Period, month_of, read_period
+from gateway.ledger.reports.sums import GroupLabels
+
+# In the order of a drill-down.
+_TITLES = {
+    "tenant": "Tenant",
+    "model": "Model",
+    "prompt": "Prompt",
+    "tags": "Tag",
+    "user": "User",
+    "provider": "Provider",
+    "key": "Key",
+    "cost_center": "Cost center",
+}
+_SETTINGS = ("month", "from", "to", "by", "format")
+_MOST_FILTERS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class SpendSelection:
+    period: Period
+    by: str
+    where: dict[str, str | None]  # None selects the calls that have no such label
+    today: date
+
+    @classmethod
+    def of(cls, context: PageContext) -> Self:
+        zone, asked = context.policy.timezone, context.request.query_params
+        period = read_period(context.asked("month"), context.asked("from"), context.asked("to"), zone, context.now)
+        where = {name: value or None for name, value in asked.items() if _is_field(name) and name != "tags"}
+        # A misspelt filter must not pass off everyone's spend as one tenant's.
+        if unknown := asked.keys() - {*where, *_SETTINGS}:
+            names = ", ".join(name for name in _TITLES if name != "tags")
+            raise BadQuery(f"There is no filter {min(unknown)[:64]!r}. Use any of {names} and tag:NAME.")
+        by = context.asked("by") or _next_field(where)
+        if not _is_field(by) or len(where) > _MOST_FILTERS:
+            raise BadQuery(f"Group by one of {', '.join(_TITLES)} or tag:NAME, with at most {_MOST_FILTERS} filters.")
+        return cls(period, by, where, context.now.astimezone(zone).date())
+
+    @property
+    def fields(self) -> list[str]:
+        """Two tenants' users can have the same name."""
+        return ["tenant", "user"] if self.by == "user" and "tenant" not in self.where else [self.by]
+
+    @property
+    def stack(self) -> str:
+        """What the chart is stacked by. Callers choose users and tags, so those can be too many to add up by day."""
+        if self.by != "user" and not self.by.startswith("tag"):
+            return self.by
+        return "model" if "tenant" in self.where else "tenant"
+
+    @property
+    def filters(self) -> dict[str, str]:
+        return {name: value or "" for name, value in self.where.items()}
+
+    def link(self, path: str = "spend", period: Period | None = None, **changes: str | None) -> str:
+        return link(path, _dates(period or self.period), self.filters, {"by": self.by}, changes)
+
+    def narrowed(self, fields: list[str], labels: GroupLabels) -> str:
+        where = self.filters | {name: label or "" for name, label in zip(fields, labels, strict=True)}
+        return link("spend", _dates(self.period), where)
+
+    def without(self, name: str) -> str:
+        return link("spend", _dates(self.period), self.filters, {name: None})
+
+    def tabs(self) -> list[tuple[str, str, bool]]:
+        """Users are left out where finding them would mean reading every tenant's details."""
+        hidden = {*self.where, *(["user"] if self.where and "tenant" not in self.where else [])}
+        current = "tags" if self.by.startswith("tag") else self.by
+        names = [name for name in _TITLES if name == current or name not in hidden]
+        return [(_TITLES[name], self.link(by=name), name == current) for name in names]
+
+    def presets(self) -> list[tuple[str, str, bool]]:
+        zone, today = self.period.timezone, self.today
+        periods = {
+            "This month": month_of(today, zone),
+            "Last month": month_of(today.replace(day=1) - timedelta(days=1), zone),
+            "7 days": Period(today - timedelta(days=6), today, zone),
+            "30 days": Period(today - timedelta(days=29), today, zone),
+        }
+        return [(title, self.link(period=period), period == self.period) for title, period in periods.items()]
+
+    @staticmethod
+    def title_of(field: str) -> str:
+        return _TITLES.get(field) or field.replace("tag:", "Tag ", 1)
+
+
+def _is_field(name: str) -> bool:
+    return name in _TITLES or name.startswith("tag:")
+
+
+def _next_field(where: dict[str, str | None]) -> str:
+    used = {"tags" if name.startswith("tag:") else name for name in where}
+    return next((name for name in _TITLES if name not in used), "model")
+
+
+def _dates(period: Period) -> dict[str, str]:
+    if period == month_of(period.first, period.timezone):
+        return {"month": f"{period.first:%Y-%m}"}
+    return {"from": str(period.first), "to": str(period.last)}

@@ -1,0 +1,97 @@
+"""What an override can name. A misspelt name must be an error, and not a control that quietly does nothing."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gateway.config.faults import suggest
+from gateway.config.policy import Policy, Tenant
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.overrides import OverrideTerms
+from gateway.model.budget import Budget
+from gateway.rules.budgets import budget_id
+
+_SHORTEST_HASH = 8
+
+
+class KnownKey(NamedTuple):
+    tenant: str
+    name: str | None
+    sha256: str | None  # None: it comes from a variable that is not set here
+
+    def is_hashed_as(self, text: str) -> bool:
+        """`text` is the key itself, or its hash, or the start of that."""
+        digits = text.lower().removeprefix("sha256:")
+        return self.sha256 is not None and (
+            self.sha256 == hashlib.sha256(text.encode()).hexdigest()
+            or (len(digits) >= _SHORTEST_HASH and self.sha256.startswith(digits))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyNames:
+    models: Mapping[str, Collection[str | None]]  # the names sent to each provider. None: any that fit a pattern
+    tenants: Collection[str]
+    keys: Sequence[KnownKey]
+    budgets: Sequence[Budget]
+
+    def target(self, provider: str, model: str | None) -> OverrideTerms:
+        if provider not in self.models:
+            raise BadQuery(f"The policy has no such provider. {suggest(provider, self.models)}")
+        if model is None:
+            return {"provider": provider}
+        if model not in (models := self.models[provider]) and None not in models:
+            hint = suggest(model, [name for name in models if name])
+            raise BadQuery(f"No target sends that model to {provider}. Give the name that the provider knows. {hint}")
+        if "*" in model:
+            raise BadQuery("A model here is one name, not a pattern. Leave it out for the whole provider.")
+        return {"provider": provider, "model": model}
+
+    def tenant(self, name: str) -> OverrideTerms:
+        if name not in self.tenants:
+            raise BadQuery(f"The policy has no such tenant. {suggest(name, self.tenants)}")
+        return {"tenant": name}
+
+    def key(self, text: str, tenant: str | None) -> OverrideTerms:
+        """No message repeats `text`, which may be the key."""
+        keys = [key for key in self.keys if tenant is None or key.tenant == self.tenant(tenant)["tenant"]]
+        found = [{"tenant": owner, "key": text} for owner in sorted({key.tenant for key in keys if key.name == text})]
+        found += [{"tenant": key.tenant, "sha256": key.sha256} for key in keys if key.sha256 and key.is_hashed_as(text)]
+        if len(found) > 1:
+            raise BadQuery(f"That fits keys of {', '.join(terms['tenant'] for terms in found)}. Name the tenant too.")
+        if found:
+            return found[0]
+        shown = [key.name or (key.sha256 and f"sha256:{key.sha256[:12]}") or "one from a variable" for key in keys]
+        hint = f"Tenant {tenant} has: {', '.join(shown) or 'none'}." if tenant else "Name the tenant to see its keys."
+        if not all(key.sha256 for key in keys):
+            hint += " A key from a variable that is not set here can be found only by its name."
+        raise BadQuery(f"No tenant's key has that name or hash. {hint}")
+
+    def hashes_named(self, tenant: str, name: str) -> set[str]:
+        """Return the hashes of a tenant's keys of this name, as far as they are known here."""
+        return {key.sha256 for key in self.keys if key.sha256 and (key.tenant, key.name) == (tenant, name)}
+
+    def budget(self, text: str) -> Budget:
+        """By its id, or by its tenant (`*` for the whole gateway) where that has only one."""
+        by_id = {budget_id(budget): budget for budget in self.budgets}
+        if text in by_id:
+            return by_id[text]
+        owner = text.partition("/")[0]
+        own = [name for name, budget in by_id.items() if (budget.tenant or "*") in (text, owner)]
+        if len(own) == 1 and text == (by_id[own[0]].tenant or "*"):
+            return by_id[own[0]]
+        if not by_id:
+            raise BadQuery("The policy has no budget to top up.")
+        raise BadQuery(f"Name one of these budgets: {', '.join((own or list(by_id))[:50])}.")
+
+
+def policy_names(policy: Policy) -> PolicyNames:
+    models: dict[str, set[str | None]] = {name: set() for name in policy.providers}
+    for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
+        for target in model.targets:
+            models[target.provider.name].add(target.model or (model.name if model.name in policy.models else None))
+    tenants_keys = [key for key in policy.keys.values() if isinstance(key.owner, Tenant)]
+    keys = [KnownKey(key.owner.name, key.name, key.digest.hex()) for key in tenants_keys]
+    budgets = [*policy.budgets, *(budget for tenant in policy.tenants.values() for budget in tenant.budgets)]
+    return PolicyNames(models, policy.tenants, keys, budgets)

@@ -1,0 +1,30 @@
+"""A version that has served calls must stay as it was, or its figures would describe two prompts."""
+
+from collections.abc import Iterator, Mapping
+
+from gateway.config.faults import PolicyFault
+from gateway.config.policy import Policy
+from gateway.model.version import ServedContent, VersionKey
+from gateway.rules.prompts.rollout import PromptVersion
+
+
+def edited_versions(policy: Policy, served: Mapping[VersionKey, ServedContent]) -> Iterator[tuple[str, PromptVersion]]:
+    for name, prompt in policy.prompts.items():
+        for number, version in prompt.versions.items():
+            if (original := served.get((name, number))) and original.digest != version.digest:
+                yield name, version
+
+
+def edit_fault(name: str, version: PromptVersion) -> PolicyFault:
+    major, minor, patch = version.number.split(".")
+    message = (
+        "This version has served calls, so it cannot change. Undo the edit, and add a version with it, "
+        f"such as {major}.{minor}.{int(patch) + 1}."
+    )
+    return PolicyFault(message, *version.defined_at, f"prompts.{name}.versions.{version.number}")
+
+
+def new_edits(old: Policy, new: Policy, served: Mapping[VersionKey, ServedContent]) -> list[PolicyFault]:
+    """An edit that the gateway started with is already alerted on, and must not block, say, revoking a key."""
+    known = {(name, version.number, version.digest) for name, version in edited_versions(old, served)}
+    return [edit_fault(name, v) for name, v in edited_versions(new, served) if (name, v.number, v.digest) not in known]

@@ -1,0 +1,79 @@
+"""Runs what prompts need beside the calls. A database that is down stops none of the calls."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from gateway.config.faults import PolicyError
+from gateway.config.policy import Policy
+from gateway.config.reload import PolicySource
+from gateway.control.prompts.guard import RolloutGuard
+from gateway.control.prompts.immutability import new_edits
+from gateway.control.prompts.sync import PromptBackup, PromptSync, WebhookPoster
+from gateway.ledger.errors import LedgerError
+from gateway.pipeline.runtime import Runtime
+
+log = logging.getLogger("gateway.prompts")
+
+INTERVAL = 1.0
+
+
+@asynccontextmanager
+async def prompt_control(
+    runtime: Runtime, source: PolicySource, webhooks: WebhookPoster | None, data_dir: Path
+) -> AsyncIterator[None]:
+    def refuse_edits(old: Policy, new: Policy) -> None:
+        if faults := new_edits(old, new, runtime.rollouts.served):
+            raise PolicyError(*faults)
+
+    rollout_guard = RolloutGuard(runtime.ledger, runtime.clock)
+
+    def guard() -> Awaitable[None]:
+        return rollout_guard.run_once(list(runtime.policy.prompts.values()))
+
+    # Without `ledger`, replicas that share a Redis may each have a database, and rollbacks, of their own.
+    sync = PromptSync(runtime, webhooks, PromptBackup(data_dir, runtime.admission if runtime.policy.ledger else None))
+    following = _PeriodicJob("following rollbacks", sync.run_once)
+    await following.attempt()
+    source.checks.append(refuse_edits)
+    # Two loops, so that a slow look does not delay another replica's rollback.
+    loops = [
+        asyncio.create_task(chore.repeat(runtime)) for chore in (following, _PeriodicJob("guarding rollouts", guard))
+    ]
+    try:
+        yield
+    finally:
+        source.checks.remove(refuse_edits)
+        for loop in loops:
+            loop.cancel()
+        await asyncio.wait(loops)
+        await _PeriodicJob("storing served versions", sync.save_served).attempt()
+
+
+class _PeriodicJob:
+    """Logs when it starts to fail and when it recovers, not each time."""
+
+    def __init__(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        self._name, self._work, self._is_failing = name, work, False
+
+    async def repeat(self, runtime: Runtime) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL)
+            if runtime.policy.prompts or runtime.rollouts.unsaved or self._is_failing:
+                await self.attempt()
+
+    async def attempt(self) -> None:
+        try:
+            await self._work()
+        except Exception as error:
+            if not self._is_failing:
+                expected = isinstance(error, LedgerError)
+                fields = {"work": self._name, "cause": str(error) if expected else type(error).__name__}
+                log.error("prompt control is failing", extra={"fields": fields}, exc_info=not expected)
+            self._is_failing = True
+        else:
+            if self._is_failing:
+                log.info("prompt control recovered", extra={"fields": {"work": self._name}})
+            self._is_failing = False

@@ -1,0 +1,62 @@
+"""The process that `Analysts` starts. It reads jobs from its worker's pipe and writes back each result or error."""
+
+import os
+import pickle
+import select
+import signal
+import sys
+import threading
+import traceback
+from io import BufferedReader
+from pathlib import Path
+from typing import cast
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from gateway.ledger.db.database import Database
+from gateway.ledger.errors import LedgerError, LedgerUnavailable, cause_of
+
+IDLE_SECONDS = 3600
+_NICENESS = 5
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    # A terminal sends these to the whole group, and they are meant for the worker.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_worker, daemon=True).start()
+    jobs, results, database = cast(BufferedReader, sys.stdin.buffer), sys.stdout.buffer, None
+    while select.select([jobs], [], [], IDLE_SECONDS)[0] and jobs.peek(1):
+        folder, url, seconds, work, arguments, named = pickle.load(jobs)
+        try:
+            database = database or Database(folder, url)
+            with database.reading(seconds) as connection:
+                answer = pickle.dumps((work(connection, *arguments, **named), None))
+        except Exception as error:
+            answer = pickle.dumps((None, _portable(error)))
+        if database:
+            database.close()  # or a worker that stops could not fold SQLite's log into the one file
+        results.write(answer)
+        results.flush()
+
+
+def _end_with_the_worker() -> None:
+    """Even in the middle of a report. However the worker ends, its end of the pipe closes."""
+    pipe = select.poll()
+    pipe.register(sys.stdin, select.POLLHUP)
+    pipe.poll()
+    os._exit(0)
+
+
+def _portable(error: Exception) -> Exception:
+    if isinstance(error, LedgerError):
+        return error
+    if isinstance(error, SQLAlchemyError | OSError):
+        return LedgerUnavailable(f"The ledger's database did not answer: {cause_of(error)}. Try again shortly.")
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return RuntimeError(f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}")
+
+
+if __name__ == "__main__":
+    main()

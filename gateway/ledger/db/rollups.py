@@ -1,0 +1,112 @@
+"""The ledger's days: the stretches of time that the roll-ups add up.
+
+A day is cut in the policy's time zone when its first call is booked, and never changes. Days never overlap, so after a
+change of zone one day is shorter and no call is in two.
+
+Adds spend to the daily roll-ups, in the transaction that books it, so that the two always agree.
+"""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from operator import add, itemgetter
+from typing import Any, NamedTuple, TypeAlias
+from zoneinfo import ZoneInfo
+
+import orjson
+from sqlalchemy import Connection, select
+
+from gateway.ledger.db import bulk
+from gateway.ledger.db.backend import DatabaseBackend
+from gateway.ledger.db.rows import Row
+from gateway.ledger.db.schema import COUNTS, LABELS, ROLLUP_SUMS, ROLLUPS, days, spend
+from gateway.ledger.period import Period, date_at
+from gateway.model.money import UNIT
+
+
+class RollupDay(NamedTuple):
+    starts_at: int
+    ends_at: int
+    itemised: bool = True
+
+
+def days_within(connection: Connection, start: int, end: int) -> list[RollupDay]:
+    """Those that lie at least partly in the span, in order."""
+    query = select(days).where(days.c.ends_at > start, days.c.starts_at < end).order_by(days.c.starts_at)
+    return [RollupDay(*row) for row in connection.execute(query)]
+
+
+def assign_days(
+    connection: Connection, backend: DatabaseBackend, moments: Collection[int], zone: ZoneInfo
+) -> dict[int, int]:
+    """The start of each moment's day. Adds the days that are missing."""
+    start, _ = _day_around(min(moments), zone)
+    _, end = _day_around(max(moments), zone)
+    known = days_within(connection, start, end)
+    if (day := _day_of(min(moments), known)) and max(moments) < day.ends_at:
+        return dict.fromkeys(moments, day.starts_at)
+    if not all(_day_of(moment, known) for moment in moments):
+        backend.take_turn(connection, "new day")
+        known = days_within(connection, start, end)
+    return {
+        moment: (_day_of(moment, known) or _add_day(connection, moment, known, zone)).starts_at for moment in moments
+    }
+
+
+def _day_of(moment: int, known: list[RollupDay]) -> RollupDay | None:
+    index = bisect_right(known, moment, key=lambda day: day.starts_at) - 1
+    return known[index] if index >= 0 and moment < known[index].ends_at else None
+
+
+def _add_day(connection: Connection, moment: int, known: list[RollupDay], zone: ZoneInfo) -> RollupDay:
+    start, end = _day_around(moment, zone)
+    day = RollupDay(
+        max([start, *(other.ends_at for other in known if other.ends_at <= moment)]),
+        min([end, *(other.starts_at for other in known if other.starts_at > moment)]),
+    )
+    connection.execute(days.insert(), day._asdict())
+    known.append(day)
+    known.sort()
+    return day
+
+
+def _day_around(moment: int, zone: ZoneInfo) -> tuple[int, int]:
+    day = date_at(moment, zone)
+    return Period(day, day, zone).bounds()
+
+
+_Sums: TypeAlias = dict[tuple[Any, ...], Sequence[int]]
+
+_MOMENT = spend.columns.keys().index("started_at")
+_FIRST_LABEL = _MOMENT + 1
+_FIRST_FIGURE = _FIRST_LABEL + len(LABELS)
+
+
+def roll_up(connection: Connection, backend: DatabaseBackend, rows: Sequence[Row], zone: ZoneInfo) -> None:
+    """`rows` are rows of `spend`."""
+    if not rows:
+        return
+    day_of = assign_days(connection, backend, {row[_MOMENT] for row in rows}, zone)
+    finest: _Sums = {}
+    for row in rows:
+        _add(finest, (day_of[row[_MOMENT]], *row[_FIRST_LABEL:_FIRST_FIGURE]), row[_FIRST_FIGURE:])
+    # Every replica takes rows in the same order, so none deadlocks, and the most contended ones last.
+    for table, labels in reversed(ROLLUPS.items()):
+        key_of = itemgetter(0, *(1 + LABELS.index(label) for label in labels))
+        sums: _Sums = {}
+        for key, figures in finest.items():
+            _add(sums, key_of(key), figures)
+        merged = sorted((_row(key, figures) for key, figures in sums.items()), key=itemgetter(0, 1))
+        bulk.accumulate(connection, table, merged, ROLLUP_SUMS)
+
+
+def _add(sums: _Sums, key: tuple[Any, ...], figures: Sequence[int]) -> None:
+    earlier = sums.get(key)
+    sums[key] = figures if earlier is None else list(map(add, earlier, figures))
+
+
+def _row(key: tuple[Any, ...], figures: Sequence[int]) -> Row:
+    day, *labels = key
+    digest = hashlib.blake2b(orjson.dumps(labels), digest_size=16).digest()
+    halves = [half for amount in figures[len(COUNTS) :] for half in divmod(amount, UNIT)]
+    return (day, digest, *labels, *figures[: len(COUNTS)], *halves)

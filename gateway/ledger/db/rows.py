@@ -1,0 +1,248 @@
+"""Turns a record's JSON into table rows, and refuses whatever a database would."""
+
+import hashlib
+import re
+import zlib
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any, TypeAlias
+
+import msgspec
+import orjson
+
+from gateway.ledger.db.schema import storable
+from gateway.model.money import Money
+from gateway.model.observation import BUCKET_USER, is_evidence
+
+Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
+
+YEARS = range(1970, 9999)
+LOTS = 1000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_LARGEST = 2**63 - 1
+_STARTED_AT = re.compile(rb'"started_at": ?"([^"]{1,40})"')
+
+# Far above any real call, and low enough that no sum outgrows 64 bits.
+_Tokens = Annotated[int, msgspec.Meta(ge=-(2**36), le=2**36)]
+
+
+class CallRows(msgspec.Struct, gc=False):
+    record: str
+    call: Row
+    spend: list[Row]
+    responses: list[Row]
+    prompt_call: Row | None
+    made_ids: list[tuple[str, str, str, int]]  # each with its tenant, its provider and when its call began
+
+
+# Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
+class _BilledFields(msgspec.Struct, gc=False):
+    input_tokens: _Tokens
+    cache_read_tokens: _Tokens
+    cache_write_tokens: _Tokens
+    output_tokens: _Tokens
+    usage_source: str
+    cost: str
+
+
+class _AttemptFields(_BilledFields, gc=False):
+    provider: str
+    model: str
+    response_id: str | None = None
+    made_ids: tuple[str, ...] = ()
+
+
+class _RecordFields(_BilledFields, gc=False):
+    request_id: str
+    started_at: Annotated[datetime, msgspec.Meta(tz=True)]
+    tenant: str
+    outcome: str
+    currency: str
+    cost_upper_bound: str
+    saved: str
+    attempts: list[_AttemptFields]
+    key_name: str | None = None
+    cost_center: str | None = None
+    user: str | None = None
+    tags: dict[str, str] | None = None
+    model: str | None = None
+    prompt: str | None = None
+    prompt_version: str | None = None
+    assigned: bool = False
+    rollout_bucket: int | None = None
+    api: str = ""
+    cache: str | None = None
+    error_code: str | None = None
+    finish_reason: str | None = None
+    duration_ms: float | None = None
+    first_token_ms: float | None = None
+
+
+class _ResponseIdField(msgspec.Struct, gc=False):
+    response_id: str | None = None
+
+
+class _ResponseIdFields(msgspec.Struct, gc=False):
+    attempts: list[_ResponseIdField]
+
+
+_decode = msgspec.json.Decoder(_RecordFields).decode
+_decode_responses = msgspec.json.Decoder(_ResponseIdFields).decode
+
+
+def response_ids(json: bytes) -> list[str]:
+    """Runs on the path of a call, so it parses only a record that may have one."""
+    if b'"response_id":"' not in json:
+        return []
+    try:
+        return [attempt.response_id for attempt in _decode_responses(json).attempts if attempt.response_id]
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return []
+
+
+def to_milliseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def started_at_of(line: bytes) -> int | None:
+    """Without parsing the record, which may be damaged."""
+    try:
+        return (
+            to_milliseconds(datetime.fromisoformat(match[1].decode())) if (match := _STARTED_AT.search(line)) else None
+        )
+    except (ValueError, TypeError):
+        return None
+
+
+def to_call_rows(request_id: str, json: bytes, currency: str) -> CallRows:
+    """Raises ValueError, with the reason, for a record that cannot be booked."""
+    text = json.decode()
+    try:
+        record = _decode(json)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if record.request_id != request_id:
+        raise ValueError("the record has another request id than its line")
+    if record.currency != currency:
+        raise ValueError(f"the record is in {record.currency}, the ledger in {currency}")
+    if record.started_at.year not in YEARS:
+        raise ValueError(f"the record is from the year {record.started_at.year}")
+    started_at = to_milliseconds(record.started_at)
+    labels = (record.tenant, record.outcome, record.prompt, record.prompt_version, record.cache, record.finish_reason)
+    call = (
+        request_id,
+        started_at,
+        *map(storable, labels),
+        record.duration_ms,
+        record.first_token_ms,
+        text,
+    )
+    responses: list[Row] = [
+        (storable(one.response_id), storable(record.tenant), request_id, started_at)
+        for one in record.attempts
+        if one.response_id
+    ]
+    made_ids = [(name, record.tenant, one.provider, started_at) for one in record.attempts for name in one.made_ids]
+    return CallRows(text, call, _spend_rows(record, started_at), responses, _prompt_call(record, started_at), made_ids)
+
+
+def vote_row(json: bytes, positive: bool, given_at: int) -> Row:
+    """The row of `feedback` for a vote on the call with this record."""
+    record = _decode(json)
+    return (
+        record.request_id,
+        to_milliseconds(record.started_at),
+        *map(storable, (record.prompt, record.prompt_version, _user_or_stand_in(record))),
+        is_evidence(record.assigned, record.cache, record.outcome, record.error_code),
+        positive,
+        given_at,
+        storable(record.tenant),
+    )
+
+
+def _prompt_call(record: _RecordFields, started_at: int) -> Row | None:
+    # Counting tokens is quick and free under any version, and would only dilute its figures.
+    if record.prompt is None or record.prompt_version is None or record.api.endswith("_tokens"):
+        return None
+    user = _user_or_stand_in(record)
+    return (
+        storable(record.prompt),
+        started_at,
+        record.request_id,
+        storable(record.prompt_version),
+        storable(user),
+        zlib.crc32(user.encode()) % LOTS,
+        is_evidence(record.assigned, record.cache, record.outcome, record.error_code),
+        *map(storable, (record.outcome, record.cache, record.finish_reason)),
+        orjson.dumps(record.tags).decode() if record.tags else None,
+        record.duration_ms,
+        record.first_token_ms,
+        *_in_range((record.input_tokens, record.output_tokens, read_money(record.cost))),
+        *map(storable, (record.tenant, record.error_code)),
+    )
+
+
+def _user_or_stand_in(record: _RecordFields) -> str:
+    """Calls with no user that began with the same message got their version together, so they count as one user."""
+    if record.user:  # A digest, since a third long label would not fit in an entry of a PostgreSQL index.
+        return hashlib.blake2b(record.user.encode(), digest_size=12).hexdigest()
+    return record.request_id if record.rollout_bucket is None else f"{BUCKET_USER}{record.rollout_bucket}"
+
+
+def _spend_rows(record: _RecordFields, started_at: int) -> list[Row]:
+    labels = (
+        record.request_id,
+        started_at,
+        *map(storable, (record.tenant, record.cost_center, record.key_name, record.user)),
+        orjson.dumps(record.tags, option=orjson.OPT_SORT_KEYS).decode() if record.tags else None,
+        *map(storable, (record.model, record.prompt, record.prompt_version)),
+    )
+    rows: list[Row] = []
+    # The last attempt takes what the earlier ones leave, so the rows always add up to the record.
+    rest = _amounts(record)
+    uncertainty = max(0, read_money(record.cost_upper_bound) - rest[-1])
+    for attempt in record.attempts[:-1]:
+        amounts = _amounts(attempt)
+        if any(amounts):
+            rest = tuple(whole - part for whole, part in zip(rest, amounts, strict=True))
+            estimated = amounts[-1] if attempt.usage_source == "estimated" else 0
+            rows.append(labels + _target(attempt) + _in_range((0, *amounts, estimated, amounts[-1], 0)))
+    last = record.attempts[-1] if record.attempts else None
+    estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
+    # A caller's output cap sets the bound, and must not be able to keep the call off the books.
+    numbers = (1, *rest, estimated, min(rest[-1] + uncertainty, _LARGEST), read_money(record.saved))
+    rows.append(labels + _target(last) + _in_range(numbers))
+    return rows
+
+
+def _target(attempt: _AttemptFields | None) -> Row:
+    return (storable(attempt.provider), storable(attempt.model)) if attempt else (None, None)
+
+
+def _amounts(billed: _BilledFields) -> tuple[int, ...]:
+    return (
+        billed.input_tokens,
+        billed.cache_read_tokens,
+        billed.cache_write_tokens,
+        billed.output_tokens,
+        read_money(billed.cost),
+    )
+
+
+@lru_cache(64)  # A record repeats its cost.
+def read_money(decimal: str) -> Money:
+    """Reads what `format_money` wrote, many times faster than `to_money`."""
+    if decimal == "0":
+        return 0
+    whole, _, fraction = decimal.partition(".")
+    if len(fraction) > 9:
+        raise ValueError("an amount has more than nine decimals")
+    return int(whole + fraction.ljust(9, "0"))
+
+
+def _in_range(numbers: tuple[int, ...]) -> Row:
+    if max(numbers) > _LARGEST or min(numbers) < -_LARGEST:
+        raise ValueError("a count or an amount does not fit in 64 bits")
+    return numbers

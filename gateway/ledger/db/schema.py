@@ -1,0 +1,333 @@
+"""The tables as they are now. Every change needs a migration.
+
+Times are milliseconds since the epoch, and money is in billionths of the ledger's currency.
+"""
+
+import hashlib
+from functools import lru_cache
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0006"
+VERSION_TABLE = "ledger_version"
+
+# The columns of `spend`, in its order.
+_ROUTE = ("model", "prompt", "prompt_version", "provider", "provider_model")
+LABELS = ("tenant", "cost_center", "key_name", "end_user", "tags", *_ROUTE)
+COUNTS = ("requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+AMOUNTS = ("cost", "estimated_cost", "cost_upper_bound", "saved")
+# A sum of billionths outgrows 64 bits at 9 billion, which rupiah or dong can reach. So it is kept in two parts.
+ROLLUP_SUMS = (*COUNTS, *(f"{name}_{part}" for name in AMOUNTS for part in ("units", "billionths")))
+
+metadata = MetaData()
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# One row per run of a worker, which says how much of its journal is here.
+journals = Table(
+    "journals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("opened_at", BigInteger, nullable=False),
+    Column("segment", Integer, nullable=False),
+    Column("byte_offset", BigInteger, nullable=False),
+    Column("complete_until", BigInteger),  # all that the worker wrote before this time has arrived
+    Column("gap_from", BigInteger),  # records of calls that began from here to gap_until may be lost
+    Column("gap_until", BigInteger),
+    Column("closed_at", BigInteger),  # set once nothing more can arrive
+)
+
+# One row per call that has ended. It never changes.
+calls = Table(
+    "calls",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("started_at", BigInteger, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("prompt", Text),
+    Column("prompt_version", Text),
+    Column("cache", Text),
+    Column("finish_reason", Text),
+    Column("duration_ms", Double),
+    Column("first_token_ms", Double),
+    Column("record", Text, nullable=False),
+    Index("calls_by_time", "started_at"),
+    Index("calls_by_tenant", "tenant", "started_at"),
+    Index("calls_by_outcome", "outcome", "started_at"),
+)
+
+# The call behind each response that a provider keeps.
+responses = Table(
+    "responses",
+    metadata,
+    Column("response_id", Text, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    Column("request_id", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Index("responses_by_time", "started_at"),
+)
+
+# Which tenant owns each id that a provider keeps. In SQL it has the name under which release 0.1.0 writes to it.
+owned_ids = Table(
+    "conversations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("expires_at", BigInteger),  # when the provider has forgotten it. Null: perhaps never
+    Index("conversations_by_expiry", "expires_at"),
+)
+
+# What reports add up: a row for each call, and one more for each earlier attempt that was billed. It repeats the
+# call's labels so that a sum needs no join and never reads the wide records.
+spend = Table(
+    "spend",
+    metadata,
+    Column("request_id", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("cost_center", Text),
+    Column("key_name", Text),
+    Column("end_user", Text),
+    Column("tags", Text),  # a JSON object with sorted keys
+    Column("model", Text),
+    Column("prompt", Text),
+    Column("prompt_version", Text),
+    Column("provider", Text),
+    Column("provider_model", Text),
+    Column("requests", Integer, nullable=False),  # 0 for an earlier attempt
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("cache_read_tokens", BigInteger, nullable=False),
+    Column("cache_write_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cost", BigInteger, nullable=False),
+    Column("estimated_cost", BigInteger, nullable=False),
+    Column("cost_upper_bound", BigInteger, nullable=False),  # never under `cost`; the last row has the call's margin
+    Column("saved", BigInteger, nullable=False),
+    Index("spend_by_time", "started_at"),
+    Index("spend_by_user", "end_user", "started_at"),
+)
+
+days = Table(
+    "days",
+    metadata,
+    Column("starts_at", BigInteger, primary_key=True, autoincrement=False),
+    Column("ends_at", BigInteger, nullable=False),
+    Column("itemised", Boolean, nullable=False),  # `spend` still has all its rows
+)
+
+# Smallest first. Callers choose users and tags, so a roll-up that has them can be nearly as long as `spend`.
+_ROLLUP_LABELS = {
+    "daily": ("tenant", "cost_center", "key_name", *_ROUTE),
+    "daily_users": ("tenant", "end_user"),
+    "daily_tags": ("tenant", "cost_center", "key_name", "tags", *_ROUTE),
+    "daily_details": LABELS,
+}
+
+
+def _rollup(name: str, labels: tuple[str, ...]) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("day", BigInteger, primary_key=True),  # days.starts_at
+        Column("digest", LargeBinary, primary_key=True),  # of the labels, which may be null or long
+        *(Column(label, Text) for label in labels),
+        *(Column(figure, BigInteger, nullable=False) for figure in ROLLUP_SUMS),
+        Index(f"{name}_by_tenant", "tenant", *(["end_user"] if name == "daily_users" else []), "day"),
+    )
+
+
+ROLLUPS = {_rollup(name, labels): labels for name, labels in _ROLLUP_LABELS.items()}
+
+# Calls that have begun, each with the record that stands if its worker dies. Keeping them here lets a journal's
+# files go while a long stream is still running.
+in_flight = Table(
+    "in_flight",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("journal", Text, nullable=False),
+    Column("started_at", BigInteger),
+    Column("record", LargeBinary, nullable=False),
+)
+
+# Journal lines that could not be booked, kept for a person to look at.
+set_aside = Table(
+    "set_aside",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("journal", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),  # if the line does not say, when it was found
+    Column("reason", Text, nullable=False),
+    Column("line", LargeBinary, nullable=False),
+)
+
+# The calls that have a prompt or a label, in the order in which its report reads them.
+prompt_calls = Table(
+    "prompt_calls",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("started_at", BigInteger, primary_key=True),
+    Column("request_id", Text, primary_key=True),
+    Column("version", Text, nullable=False),
+    Column("end_user", Text, nullable=False),  # a digest, or what stands in for a user
+    Column("lot", Integer, nullable=False),  # a hash of the user, by which whole users can be sampled
+    Column("evidence", Boolean, nullable=False),  # the guard counts it
+    Column("outcome", Text, nullable=False),
+    Column("cache", Text),
+    Column("finish_reason", Text),
+    Column("tags", Text),
+    Column("duration_ms", Double),
+    Column("first_token_ms", Double),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cost", BigInteger, nullable=False),
+    Column("tenant", Text),  # null in rows that release 0.1.0 wrote, as is the next
+    Column("error_code", Text),
+    Index("prompt_calls_by_time", "started_at"),
+    Index("prompt_calls_by_tenant", "prompt", "tenant", "evidence", "version", "started_at", "lot", "end_user"),
+    sqlite_with_rowid=False,
+)
+
+# One vote per call. All columns but `positive` and `given_at` are the call's.
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("started_at", BigInteger, nullable=False),
+    Column("prompt", Text),
+    Column("version", Text),
+    Column("end_user", Text, nullable=False),
+    Column("evidence", Boolean, nullable=False),
+    Column("positive", Boolean, nullable=False),
+    Column("given_at", BigInteger, nullable=False),
+    Column("tenant", Text),  # null in rows that release 0.1.0 wrote
+    Index("feedback_by_time", "started_at"),
+    Index("feedback_by_tenant", "prompt", "tenant", "evidence", "version", "given_at"),
+)
+
+# Versions that have served a call.
+prompt_versions = Table(
+    "prompt_versions",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("content", Text, nullable=False),
+    Column("first_served_at", BigInteger, nullable=False),
+    Column("edited_digest", Text),  # of the last edit that was alerted on
+)
+
+rollout_stages = Table(
+    "rollout_stages",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("shares", Text, nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("judged_since", BigInteger, nullable=False),
+)
+
+# The schedule of the guard's looks at all tenants together.
+guard_looks = Table(
+    "guard_looks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("seen", BigInteger, nullable=False),
+    Column("looked_at", BigInteger, nullable=False),
+)
+
+# The schedule of its looks at each tenant.
+tenant_looks = Table(
+    "tenant_looks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    Column("seen", BigInteger, nullable=False),
+    Column("looked_at", BigInteger, nullable=False),
+    Column("checked_at", BigInteger, nullable=False),  # when a worker last asked whether a look was due
+    Column("judged_since", BigInteger, nullable=False),  # the stage's, or the tenant's own later rollback or resume
+)
+
+# Those in force for every tenant. The audit trail has the earlier ones.
+rollbacks = Table(
+    "rollbacks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("evidence", Text, nullable=False),  # JSON
+    Column("announced", Boolean, nullable=False),  # a worker has taken it to the webhook
+)
+
+# Those in force for one tenant. Release 0.1.0 takes every row of `rollbacks` for everyone's, so these stand apart.
+tenant_rollbacks = Table(
+    "tenant_rollbacks",
+    metadata,
+    Column("prompt", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("evidence", Text, nullable=False),
+    Column("announced", Boolean, nullable=False),
+    Column("tenant", Text, primary_key=True),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("details", Text, nullable=False),  # JSON
+    Index("audit_by_subject", "subject", "id"),
+)
+
+overrides = Table(
+    "overrides",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("terms", Text, nullable=False),  # JSON
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+)
+
+# Of the console. No column leads back to a cookie or a key.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),  # of the cookie
+    Column("operator", Text, nullable=False),  # a slow hash of the key, then the operator's name
+    Column("seal", Text, nullable=False),  # ties the cookie to the key that signed in
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+
+MAX_LABEL_LENGTH = 256  # Two labels of four-byte characters still fit in an entry of a PostgreSQL index.
+
+
+@lru_cache(4096)  # Most labels repeat from call to call.
+def storable(text: str | None) -> str | None:
+    """Text that either database can hold and index. Different texts stay different, and the record keeps the original.
+
+    Compare a column only with text that has passed through here. Passing through twice changes nothing.
+    """
+    if text is None or (len(text) <= MAX_LABEL_LENGTH and "\0" not in text):
+        return text
+    suffix = "…" + hashlib.sha256(text.encode()).hexdigest()[:24]
+    return text[: MAX_LABEL_LENGTH - len(suffix)].replace("\0", "␀") + suffix

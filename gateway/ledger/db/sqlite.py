@@ -1,0 +1,98 @@
+"""A ledger in a file in the data folder."""
+
+import os
+import sqlite3
+import time
+from pathlib import Path
+from typing import cast
+
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
+
+from gateway.ledger.db.backend import IDLE_CONNECTIONS, MAX_CONNECTIONS, LockName
+from gateway.ledger.errors import LedgerError, LedgerLocked, LedgerUnavailable, cause_of, log
+
+FILE_NAME = "ledger.sqlite3"
+LOCK_TIMEOUT = 2.0
+CHECKPOINT_TIMEOUT = 2.0
+_LITTLE_ROOM, _FEW_FILES = 1024 * 1024, 3
+_STEPS_BETWEEN_CHECKS = 2_000_000  # seldom, since each check takes the interpreter lock
+
+
+class Sqlite:
+    how_to_start_anew = "start a new ledger with another --data-dir"
+
+    def __init__(self, data_dir: Path) -> None:
+        self.name = str(data_dir / FILE_NAME)
+        self.engine = create_engine(
+            URL.create("sqlite", database=self.name),
+            # No implicit transactions: `begin` starts its own.
+            connect_args={"timeout": LOCK_TIMEOUT, "isolation_level": None},
+            pool_size=IDLE_CONNECTIONS,
+            max_overflow=MAX_CONNECTIONS - IDLE_CONNECTIONS,
+            pool_timeout=LOCK_TIMEOUT,
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", _configure)
+
+    def begin(self, connection: Connection, seconds: float, *, writing: bool) -> None:
+        deadline = time.monotonic() + seconds
+        driver = cast(sqlite3.Connection, connection.connection.driver_connection)
+        driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+        connection.exec_driver_sql(f"PRAGMA query_only = {not writing}")
+        # A transaction that reads first and asks for the lock later fails at once instead of waiting its turn.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+
+    def take_turn(self, connection: Connection, chore: LockName, *, wait: bool = True) -> bool:
+        return True  # There is one writer at a time.
+
+    def checkpoint(self) -> None:
+        # SQLite does this itself only when the last connection of all processes closes.
+        deadline = time.monotonic() + CHECKPOINT_TIMEOUT
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA query_only = False")
+            while time.monotonic() < deadline:
+                _, logged, moved = connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
+                if logged == moved >= 0:  # Both are -1 while another worker's checkpoint runs.
+                    return
+                time.sleep(0.02)
+        fields = {"cause": "another process is reading it", "effect": "copy the -wal file with it"}
+        log.warning("ledger file lacks its latest records", extra={"fields": fields})
+
+    def check_suitable(self, connection: Connection) -> None:
+        """Any SQLite file can hold any text."""
+
+    def failure_to_open(self, error: SQLAlchemyError) -> LedgerError:
+        fault = f"Cannot open the ledger {self.name}: {cause_of(error)}."
+        if not isinstance(error, OperationalError):
+            return LedgerError(f"{fault} Restore the file from a backup, or move it away to start an empty ledger.")
+        if "locked" in cause_of(error):
+            return LedgerLocked(f"{fault} Close the program that is writing to it, and try again.")
+        if _is_short_of_room(Path(self.name).parent):
+            return LedgerUnavailable(f"{fault} Its disk is full. Free some space.")
+        return LedgerError(f"{fault} Check that this user can write to it and its folder, and that the disk has room.")
+
+
+def _is_short_of_room(folder: Path) -> bool:
+    """SQLite reports a full disk in several ways, among them as an I/O error and as a file that it cannot open."""
+    try:
+        disk = os.statvfs(next(each for each in (folder, *folder.absolute().parents) if each.exists()))
+    except OSError:
+        return False
+    return disk.f_bavail * disk.f_frsize < _LITTLE_ROOM or (disk.f_files > 0 and disk.f_favail < _FEW_FILES)
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    deadline = time.monotonic() + LOCK_TIMEOUT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # Workers that start together meet here, and SQLite does not wait when it switches a file to WAL.
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    # Journal files are deleted after a commit, so the commit must survive a power cut.
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA journal_size_limit = 16777216")

@@ -1,0 +1,347 @@
+"""The writing end of a worker's journal: the only part of the ledger on the path of a call.
+
+While the journal cannot be written, no call may begin. The final record of a call that is already in flight goes to the
+reserve, a file whose room was allocated ahead of time. If that fails too, the record waits in memory, from where the
+drain books it directly.
+"""
+
+import errno
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import orjson
+
+from gateway.ledger.db.rows import started_at_of
+from gateway.ledger.errors import FaultLog, log
+from gateway.ledger.journal.files import BEGIN, FINISH, Journal, encode_line
+
+INTERVAL = 0.5
+SEGMENT_BYTES = 4 * 1024 * 1024
+MIN_RESERVE_BYTES = 4 * 1024 * 1024
+MIN_FREE_BYTES = 1024 * 1024
+MAX_WAITING_BYTES = 16 * 1024 * 1024
+MAX_WAITING_REFUSAL_BYTES = 4 * 1024 * 1024
+_STOP_TIMEOUT = 5.0
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
+
+
+@dataclass(slots=True)
+class _OpenSegment:
+    descriptor: int
+    size: int = 0  # of its whole lines
+    synced_size: int = 0
+
+
+class _WaitingLines:
+    """Lines in memory, up to a limit on their total size."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.lines: dict[bytes, None] = {}  # an ordered set
+        self.size = 0
+        self._max_bytes = max_bytes
+
+    def try_add(self, line: bytes) -> bool:
+        if self.size + len(line) > self._max_bytes:
+            return False
+        if line not in self.lines:
+            self.lines[line] = None
+            self.size += len(line)
+        return True
+
+    def remove(self, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            if line in self.lines:
+                del self.lines[line]
+                self.size -= len(line)
+
+
+class JournalWriter:
+    """Writes calls' lines to a journal, and keeps a thread that syncs it and watches the disk's room.
+
+    The thread is not the drain's, which can be stuck on the database for long. Only it, and `close`, close descriptors,
+    so it can use them without holding the lock.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self.written_bytes = 0
+        self.dropped_lines = 0
+        self.gap: tuple[float, float] | None = None  # when the calls of the dropped lines began, first and last
+        self.alarm = FaultLog("ledger journal cannot be written", "ledger journal can be written again")
+        self._journal = journal
+        self._segment: _OpenSegment | None = None
+        self._segment_number = self._synced_number = 0
+        self._sealed: list[_OpenSegment] = []  # still to be synced and closed
+        self._reserve: int | None = None
+        self._in_flight: dict[str, int] = {}  # the length of each call's latest line
+        # Kept apart, since refusals go on arriving throughout an outage and must not crowd out billed calls.
+        self._waiting = _WaitingLines(MAX_WAITING_BYTES)
+        self._waiting_refusals = _WaitingLines(MAX_WAITING_REFUSAL_BYTES)
+        self._dropping = self._dropping_refusals = self._closed = False
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_maintaining, name="ledger-journal", daemon=True)
+
+    @property
+    def writable(self) -> bool:
+        return not (self.alarm.raised or self._closed)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._waiting.size + self._waiting_refusals.size
+
+    def open(self) -> None:
+        """Create the journal. Raise OSError if that fails, unless the disk is only full.
+
+        A worker must be able to start on a full disk, since it may be an earlier worker's backlog that fills it.
+        """
+        try:
+            self._make_room()
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            self._fail(error)
+        self._thread.start()
+
+    def begin(self, request_id: str, record: bytes) -> bool:
+        """Write a call's provisional record, and return whether that worked. One that failed is never written later."""
+        line = encode_line(BEGIN, request_id, record)
+        with self._lock:
+            if self.alarm.raised or not self._write(line):
+                return False
+            self._in_flight[request_id] = len(line)
+            return True
+
+    def has_begun(self, request_id: str) -> bool:
+        return request_id in self._in_flight
+
+    def finish(self, request_id: str, record: bytes) -> None:
+        """Write a call's final record. This never raises."""
+        line = encode_line(FINISH, request_id, record)
+        with self._lock:
+            has_begun = self._in_flight.pop(request_id, None) is not None
+            if not self.alarm.raised and self._write(line):
+                return
+            if self._closed:
+                self._drop(line, "the ledger is closed")
+            elif not has_begun and _is_refusal(record):
+                if not self._waiting_refusals.try_add(line):
+                    self._drop_refusal()
+            elif not self._write_to_reserve(line) and not self._waiting.try_add(line):
+                self._drop(line, "the disk refuses writes and the memory set aside for records is full")
+
+    def unwritten_lines(self) -> list[bytes]:
+        """Return the final records that wait in memory."""
+        with self._lock:
+            return self._unwritten_lines()
+
+    def mark_booked(self, lines: list[bytes]) -> None:
+        """Free the memory of unwritten lines that have reached the database."""
+        with self._lock:
+            self._forget(lines)
+
+    def close(self) -> None:
+        """Put as much as possible on disk, and give the reserve's room back, which SQLite may need."""
+        self._stopping.set()
+        self._thread.join(_STOP_TIMEOUT)
+        if self.waiting_bytes:
+            self._maintain()
+        with self._lock:
+            for line in self._unwritten_lines():
+                if not self._write_to_reserve(line):
+                    break
+                self._forget([line])
+            self._seal()
+            self._closed, reserve, self._reserve = True, self._reserve, None
+        if reserve is not None:
+            os.close(reserve)
+        with suppress(OSError):
+            self._journal.remove_reserve()
+            self._sync()
+
+    def drop_unwritten(self) -> None:
+        """Count as lost what is still in memory after the drain's last try."""
+        with self._lock:
+            for line in self._waiting.lines:
+                self._drop(line, "neither the disk nor the database took them before the worker stopped")
+            if self._waiting_refusals.lines:
+                self._drop_refusal()
+            self._forget(self._unwritten_lines())
+
+    # These run in the thread, without the lock.
+
+    def _keep_maintaining(self) -> None:
+        while not self._stopping.wait(INTERVAL):
+            self._maintain()
+
+    def _maintain(self) -> None:
+        try:
+            self._sync()
+            self._make_room()
+        except OSError as error:
+            if error.errno not in _NO_DESCRIPTORS:  # The open segment needs none.
+                with self._lock:
+                    self._fail(error)
+
+    def _sync(self) -> None:
+        """Make what has been written survive a power cut."""
+        while self._sealed:
+            sealed = self._sealed.pop(0)
+            try:
+                _sync_segment(sealed)
+            finally:
+                os.close(sealed.descriptor)
+        if segment := self._segment:
+            _sync_segment(segment)
+        if self.written_bytes and (number := self._segment_number) != self._synced_number:
+            self._journal.sync_folder()
+            self._synced_number = number
+
+    def _make_room(self) -> None:
+        """Check for free space, keep the reserve large enough, and start a segment if one is due. Raise OSError."""
+        self._journal.create()
+        recovering, segment = self.alarm.raised, self._segment
+        needed = MIN_FREE_BYTES
+        if recovering:  # Twice the margin, so that readiness does not flap, and room to make up the reserve.
+            needed += MIN_FREE_BYTES + self.waiting_bytes + (segment.size if segment else 0)
+        with tempfile.TemporaryFile(dir=self._journal.folder, buffering=0) as probe:
+            _allocate(probe.fileno(), needed)
+        with self._lock:
+            if recovering:
+                self._seal()  # A reserve that is in use gives back the rest of its room.
+            # A final record is a little longer than the provisional one.
+            reserve_bytes = max(MIN_RESERVE_BYTES, 2 * sum(self._in_flight.values()))
+        self._allocate_reserve(reserve_bytes)
+        with self._lock:
+            if recovering:
+                self._resume()
+            elif not self.alarm.raised and (not self._segment or self._segment.size >= SEGMENT_BYTES):
+                self._start_segment()
+
+    def _allocate_reserve(self, size: int) -> None:
+        if (reserve := self._reserve) is not None:
+            _allocate(reserve, size)
+            return
+        reserve = os.open(self._journal.reserve_path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            _allocate(reserve, size)
+        except OSError:
+            os.close(reserve)
+            self._journal.remove_reserve()
+            raise
+        self._reserve = reserve
+
+    # These need the lock.
+
+    def _resume(self) -> None:
+        self._start_segment()
+        lines = self._unwritten_lines()
+        if self._write(b"".join(lines)):
+            self._forget(lines)
+            self._dropping = self._dropping_refusals = False
+            self.alarm.clear(dropped=self.dropped_lines)
+
+    def _start_segment(self) -> None:
+        descriptor = os.open(self._journal.path_of(self._segment_number + 1), os.O_WRONLY | os.O_CREAT, 0o666)
+        self._switch_to(descriptor)
+
+    def _switch_to(self, descriptor: int) -> None:
+        if self._segment:
+            self._sealed.append(self._segment)
+        self._segment = _OpenSegment(descriptor)
+        self._segment_number += 1
+
+    def _seal(self) -> None:
+        """End the segment after its last whole line. It is never written again, so no reader sees a spliced line."""
+        if segment := self._segment:
+            with suppress(OSError):  # The drain then sets the torn line aside.
+                os.ftruncate(segment.descriptor, segment.size)
+            self._sealed.append(segment)
+            self._segment = None
+
+    def _write(self, lines: bytes) -> bool:
+        if (segment := self._segment) is None:
+            return False
+        written = 0
+        try:
+            while written < len(lines):  # After a short write, the next one says why.
+                written += os.pwrite(segment.descriptor, lines[written:], segment.size + written)
+        except OSError as error:
+            whole = lines.rfind(b"\n", 0, written) + 1  # The drain may have read these already.
+            segment.size += whole
+            self.written_bytes += whole
+            self._seal()
+            self._fail(error)
+            return False
+        segment.size += written
+        self.written_bytes += written
+        return True
+
+    def _write_to_reserve(self, line: bytes) -> bool:
+        """Make the reserve the next segment, unless it already is, and write the line to it."""
+        if self._segment is None and self._reserve is not None:
+            with suppress(OSError):
+                self._journal.reserve_path.rename(self._journal.path_of(self._segment_number + 1))
+                self._switch_to(self._reserve)
+                self._reserve = None
+        return self._write(line)
+
+    def _fail(self, error: OSError) -> None:
+        if not self.alarm.raised:
+            self._seal()
+        effect = "calls are refused, and /readyz fails"
+        self.alarm.fail(error, folder=str(self._journal.folder), effect=effect, fix="free disk space")
+
+    def _unwritten_lines(self) -> list[bytes]:
+        return [*self._waiting.lines, *self._waiting_refusals.lines]
+
+    def _forget(self, lines: list[bytes]) -> None:
+        self._waiting.remove(lines)
+        self._waiting_refusals.remove(lines)
+
+    def _drop(self, line: bytes, cause: str) -> None:
+        self.dropped_lines += 1
+        began = (started_at_of(line) or time.time() * 1000) / 1000
+        first, last = self.gap or (began, began)
+        self.gap = min(first, began), max(last, began)
+        if not self._dropping:
+            self._dropping = True
+            log.error("ledger is dropping records", extra={"fields": {"cause": cause}})
+
+    def _drop_refusal(self) -> None:
+        """A refusal costs nothing and serves nothing, so reports need not say that records are missing."""
+        if not self._dropping_refusals:
+            self._dropping_refusals = True
+            effect = "they are only in the log and the metrics"
+            log.warning("ledger has no room to record refusals", extra={"fields": {"effect": effect}})
+
+
+def _is_refusal(record: bytes) -> bool:
+    try:
+        return bool(orjson.loads(record)["outcome"] == "refused")
+    except (ValueError, LookupError, TypeError):
+        return False
+
+
+def _sync_segment(segment: _OpenSegment) -> None:
+    if (size := segment.size) > segment.synced_size:
+        os.fsync(segment.descriptor)
+        segment.synced_size = size
+
+
+def _allocate(descriptor: int, size: int) -> None:
+    """Grow a file to this size with blocks of its own, so that writing within it needs no free space."""
+    if (present := os.fstat(descriptor).st_size) >= size:
+        return
+    try:
+        os.posix_fallocate(descriptor, present, size - present)
+    except (AttributeError, OSError) as error:  # macOS lacks the call, and some file systems refuse it.
+        if isinstance(error, OSError) and error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+            raise
+        while present < size:
+            present += os.pwrite(descriptor, bytes(size - present), present)

@@ -1,0 +1,125 @@
+"""The ledger's side: what was booked on each day, under the name that the provider reported."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from operator import add
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from gateway.ledger.db.rows import read_money
+from gateway.ledger.db.schema import calls
+from gateway.ledger.period import Period
+from gateway.ledger.reconcile.progress import ReconcileProgress
+from gateway.ledger.reports.fields import read_fields
+from gateway.ledger.reports.sums import sum_spend
+from gateway.model.money import Money
+
+_Target: TypeAlias = tuple[str, str]  # a provider, and the model that it was asked for
+
+
+class BookedUsage(NamedTuple):
+    cost: Money = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimated_cost: Money = 0
+    estimated_input_tokens: int = 0
+    estimated_output_tokens: int = 0
+    margin: Money = 0  # from the cost to its upper bound
+
+    def plus(self, other: "BookedUsage") -> "BookedUsage":
+        return BookedUsage._make(map(add, self, other))
+
+
+class BookedKey(NamedTuple):
+    day: date
+    provider: str
+    model: str
+
+
+@dataclass(slots=True)
+class LedgerUsage:
+    booked: dict[BookedKey, BookedUsage] = field(default_factory=lambda: defaultdict(BookedUsage))
+    notes: list[str] = field(default_factory=list)
+
+
+class _ReportedAttempt(msgspec.Struct, gc=False):
+    provider: str
+    model: str
+    input_tokens: int
+    output_tokens: int
+    usage_source: str
+    cost: str
+    reported_model: str | None = None
+
+
+class _ReportedRecord(msgspec.Struct, gc=False):
+    cost: str
+    cost_upper_bound: str
+    attempts: list[_ReportedAttempt]
+
+
+_decode = msgspec.json.Decoder(_ReportedRecord).decode
+_BY_TARGET = read_fields("provider,provider_model")
+
+
+def read_ledger_usage(connection: Connection, period: Period, progress: ReconcileProgress) -> LedgerUsage:
+    """The sums are the spend report's. Single records, where they are still kept, add the reported names."""
+    books, without_records, inexact = LedgerUsage(), set(), False
+    count = (period.last - period.first).days + 1
+    for index in range(count):
+        day = period.first + timedelta(days=index)
+        progress.status = f"Reading the ledger: {day}, day {index + 1} of {count}"
+        span = Period(day, day, period.timezone).bounds()
+        sums = sum_spend(connection, span, period.timezone, _BY_TARGET)
+        inexact |= not sums.exact
+        itemised = _by_reported_name(connection, span) if sums.groups else {}
+        for (provider, model), totals in sums.groups.items():
+            margin = totals.cost_upper_bound - totals.cost
+            whole = BookedUsage(
+                totals.cost, totals.input_tokens, totals.output_tokens, totals.estimated_cost, margin=margin
+            )
+            if not (provider and model and any(whole)):
+                continue  # refused, or served from the cache
+            parts = itemised.get((provider, model), {})
+            if BookedUsage(*map(sum, zip(*parts.values(), strict=True)))[:3] != whole[:3]:
+                parts = {model: whole}
+                without_records.add(day)
+            for name, part in parts.items():
+                books.booked[BookedKey(day, provider, name)] = books.booked[BookedKey(day, provider, name)].plus(part)
+    if without_records:
+        books.notes.append(
+            f"Single records are gone for days up to {max(without_records)}. There, models go by the name that was "
+            "sent to the provider, and estimated tokens are not known."
+        )
+    if inexact:
+        books.notes.append(
+            "Some days are kept only as sums cut in another time zone. Each counts on the day in which most of it "
+            "lies, so compare the period's total rather than single days."
+        )
+    return books
+
+
+def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Target, dict[str, BookedUsage]]:
+    targets: dict[_Target, dict[str, BookedUsage]] = defaultdict(lambda: defaultdict(BookedUsage))
+    query = select(calls.c.record).where(calls.c.started_at >= span[0], calls.c.started_at < span[1])
+    for text in connection.scalars(query.execution_options(yield_per=2000)):
+        record = _decode(text)
+        margin = max(0, read_money(record.cost_upper_bound) - read_money(record.cost))
+        # A record has one upper bound for all its attempts. It goes to the last that was estimated.
+        record.attempts.sort(key=lambda attempt: attempt.usage_source == "estimated")
+        for attempt in reversed(record.attempts):
+            figures = (read_money(attempt.cost), attempt.input_tokens, attempt.output_tokens)
+            booked = BookedUsage(*figures, *(figures if attempt.usage_source == "estimated" else (0, 0, 0)), margin)
+            margin = 0
+            if any(booked):
+                names, name = targets[attempt.provider, attempt.model], attempt.reported_model or ""
+                names[name] = names[name].plus(booked)
+    for (_, model), names in targets.items():
+        # An attempt that got no reply was served by the same model as the target's others, if they agree.
+        if unnamed := names.pop("", None):
+            name = next(iter(names)) if len(names) == 1 else model
+            names[name] = names[name].plus(unnamed)
+    return targets

@@ -1,0 +1,135 @@
+"""One day of one model on both sides, and what accounts for the difference.
+
+Sets a file beside the ledger.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+from gateway.ledger.errors import BadQuery
+from gateway.ledger.period import Period
+from gateway.ledger.reconcile.booked import BookedKey, BookedUsage
+from gateway.ledger.reconcile.exports.header import Measure
+from gateway.ledger.reconcile.exports.read import ProviderExport
+from gateway.ledger.reconcile.model_names import ALL_MODELS, is_model, pair_names, parse_name
+from gateway.model.money import to_money
+
+
+class ComparedFigures(NamedTuple):
+    """In billionths or in tokens. The last four add up to `difference`."""
+
+    billed: int = 0
+    ledger: int = 0
+    estimated: int = 0  # part of ledger
+    upper_bound: int | None = None  # the ledger bounds cost, but not tokens
+    difference: int = 0
+    explained: int = 0
+    rounding: int = 0
+    bypassed: int = 0
+    unexplained: int = 0
+
+
+class ComparisonLine(NamedTuple):
+    day: date
+    model: str
+    measure: Measure
+    figures: ComparedFigures
+
+
+def account_for(model: str, measure: Measure, billed: int, booked: BookedUsage, tolerance: int) -> ComparedFigures:
+    """`tolerance` is how far the file's own rounding can have moved `billed`."""
+    ledger, estimated = getattr(booked, measure), getattr(booked, f"estimated_{measure}")
+    margin = booked.margin if measure == "cost" else 0
+    difference = billed - ledger
+    # An estimated attempt cost anything from nothing, if it never arrived, to its upper bound.
+    explained = max(-estimated, min(difference, margin))
+    rest = difference - explained
+    rounding = rest if any(booked) and abs(rest) <= tolerance else 0
+    rest -= rounding
+    may_be_ours = not is_model(model) or (measure != "cost" and bool(booked.margin))
+    bypassed = 0 if may_be_ours else max(rest, 0)
+    upper_bound = ledger + margin if measure == "cost" else None
+    return ComparedFigures(
+        billed, ledger, estimated, upper_bound, difference, explained, rounding, bypassed, rest - bypassed
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciliation:
+    layout: str
+    period: Period
+    unit: str  # the ledger's currency, or "tokens"
+    lines: list[ComparisonLine]
+    notes: list[str]
+
+
+def narrow(
+    booked: dict[BookedKey, BookedUsage],
+    export: ProviderExport,
+    asked: Collection[str],
+    in_policy: Collection[str],
+    notes: list[str],
+) -> dict[BookedKey, BookedUsage]:
+    """To the providers asked for, or else, for one vendor's export, to those that served any of its models."""
+    present = {place.provider for place in booked}
+    known = present.union(in_policy)
+    if unknown := sorted(set(asked) - known):
+        raise BadQuery(f"--provider {unknown[0]!r} is not known. Choose from {', '.join(sorted(known))}.")
+    chosen = set(asked)
+    if not chosen and export.layout.vendor:
+        families = {parse_name(model).family for _, model in export.rows}
+        chosen = {place.provider for place in booked if parse_name(place.model).family in families}
+        chosen |= {provider for provider in known if provider.casefold() == export.layout.vendor.casefold()}
+    chosen = chosen or present
+    if not present & chosen:
+        notes.append("The ledger has no billed calls for these days. Check --data-dir, --ledger and --provider.")
+    if not asked and (present - chosen or len(present) > 1):
+        others = f" Left out: {', '.join(sorted(present - chosen))}." if present - chosen else ""
+        notes.append(f"Providers compared: {', '.join(sorted(chosen))}.{others} Choose with --provider.")
+    return {place: figures for place, figures in booked.items() if place.provider in chosen}
+
+
+def compare(
+    export: ProviderExport, booked: dict[BookedKey, BookedUsage], rate: Decimal, notes: list[str]
+) -> list[ComparisonLine]:
+    """`rate` turns the file's money into the ledger's."""
+    whole_days = any(model == ALL_MODELS for _, model in export.rows)
+    in_file: dict[tuple[date, str], list[str]] = defaultdict(list)
+    in_ledger: dict[tuple[date, str], dict[str, BookedUsage]] = defaultdict(lambda: defaultdict(BookedUsage))
+    for day, model in export.rows:
+        in_file[day, parse_name(model).family].append(model)
+    for (day, _, model), figures in booked.items():
+        name = ALL_MODELS if whole_days else model
+        names = in_ledger[day, parse_name(name).family]
+        names[name] = names[name].plus(figures)
+    lines = []
+    for day, family in in_file.keys() | in_ledger.keys():
+        file_labels, ledger_labels = pair_names(in_file[day, family], in_ledger[day, family])
+        for label in {*file_labels.values(), *ledger_labels.values()}:
+            keys = [(day, name) for name in file_labels if file_labels[name] == label]
+            ours = (in_ledger[day, family][name] for name in ledger_labels if ledger_labels[name] == label)
+            lines += _lines(export, keys, day, label, reduce(BookedUsage.plus, ours, BookedUsage()), rate)
+    if any(not is_model(line.model) and line.figures.billed for line in lines):
+        notes.append("Lines for tools or for no model are unexplained. The ledger adds a tool's cost to its model's.")
+    if any(line.measure != "cost" and line.figures.estimated and line.figures.unexplained > 0 for line in lines):
+        notes.append("Estimates have no upper bound in tokens, so a surplus beside them is unexplained, not bypassed.")
+    return sorted(lines, key=lambda line: (line.day, line.model.casefold(), line.model, line.measure))
+
+
+def _lines(
+    export: ProviderExport, keys: list[tuple[date, str]], day: date, model: str, booked: BookedUsage, rate: Decimal
+) -> list[ComparisonLine]:
+    lines = []
+    rows = sum(export.rows[key] for key in keys)
+    tolerance = to_money(Fraction(export.half_unit) * rows * Fraction(rate))
+    for measure, sums in export.sums.items():
+        total = sum(Fraction(sums[key]) for key in keys)
+        billed = to_money(total * Fraction(rate)) if measure == "cost" else int(total)
+        lines.append(ComparisonLine(day, model, measure, account_for(model, measure, billed, booked, tolerance)))
+    return lines

@@ -1,0 +1,103 @@
+"""Amounts and counts, however they are punctuated."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from gateway.ledger.reconcile.exports.currencies import SIGN, currency_in
+from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted
+
+_LARGEST = 10**15
+_DASHES = str.maketrans("−–—’", "---'")
+_SIGNED = re.compile(r"(?P<before>[-+(]?) ?(?P<digits>[\d.,][\d.,' ]*?(?:[eE][-+]?\d{1,4})?) ?(?P<after>[-)]?)")
+# What nearly every cell of an export holds. Three decimals are left out, since they may be thousands.
+_PLAIN = re.compile(r"\d+\.(\d\d?|\d{4,40})")
+_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
+
+
+def _pattern(mark: str, separators: str) -> re.Pattern[str]:
+    # Groups of two are Indian: 12,34,567.
+    grouped = rf"[1-9]\d{{0,2}}([{separators}])(?:(?:\d{{3}}\1)*|(?:\d\d\1)*)\d{{3}}"
+    return re.compile(rf"(?:{grouped}|\d+|(?=[{mark}]\d))(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
+
+
+_PATTERNS = {".": _pattern(".", ", '"), ",": _pattern(",", ". '")}
+
+
+class _NumberReadings(NamedTuple):
+    by_mark: dict[str, Decimal]  # the value under each decimal mark that gives one
+    currency: str | None
+
+
+@lru_cache(maxsize=4096)
+def _readings(text: str) -> _NumberReadings:
+    if text.isdecimal():
+        return _NumberReadings(dict.fromkeys(_PATTERNS, Decimal(text)), None)
+    if _PLAIN.fullmatch(text):
+        return _NumberReadings({".": Decimal(text)}, None)
+    bare = SIGN.sub("", text.translate(_DASHES).lstrip("'"), count=1).strip()
+    currency = currency_in(text) if bare != text else None
+    if bare in ("-", "--"):  # how accounting formats show zero
+        return _NumberReadings(dict.fromkeys(_PATTERNS, Decimal(0)), currency)
+    match = _SIGNED.fullmatch(bare) if len(bare) < 100 else None
+    if not match or (sign := match["before"] + match["after"]) not in _NEGATIVE:
+        return _NumberReadings({}, None)
+    digits, minus = match["digits"], "-" * _NEGATIVE[sign]
+    values = {
+        mark: Decimal(minus + re.sub(rf"[^\deE+\-{mark}]", "", digits).replace(",", "."))
+        for mark, pattern in _PATTERNS.items()
+        if pattern.fullmatch(digits)
+    }
+    return _NumberReadings(values, currency)
+
+
+def is_number(cell: Cell) -> bool:
+    return isinstance(cell, NumberCell) or (isinstance(cell, str) and bool(_readings(cell).by_mark))
+
+
+def marks_shown_by(cells: Iterable[Cell]) -> set[str]:
+    """The decimal marks of those numbers that can be read in only one way."""
+    marks: set[str] = set()
+    for cell in cells:
+        if isinstance(cell, str) and len(readings := _readings(cell).by_mark) == 1:
+            marks.update(readings)
+    return marks
+
+
+def read_amount(cell: Cell, mark: str | None, place: str) -> NumberCell:
+    """`mark` is the file's decimal mark, if it is known."""
+    values, currency = _values(cell, mark, place)
+    if len(values) > 1:
+        low, high = (f"{value.normalize():f}" for value in sorted(values, key=abs))
+        raise ExportError(
+            f"{place}: {quoted(cell)} can be {low} or {high}, and the rest of the file does not say which. "
+            "Name its decimal mark with --decimal point or --decimal comma."
+        )
+    return NumberCell(values.pop(), currency)
+
+
+def read_count(cell: Cell, mark: str | None, place: str) -> NumberCell:
+    # There is no fraction of a token, so 1,234 and 1.234 are both over a thousand.
+    count = max(_values(cell, mark, place)[0])
+    if count < 0 or count != count.to_integral_value():
+        raise ExportError(f"{place}: {quoted(cell)} is not a count of tokens. Write a whole number, zero or more.")
+    return NumberCell(count)
+
+
+def _values(cell: Cell, mark: str | None, place: str) -> tuple[set[Decimal], str | None]:
+    by_mark: dict[str, Decimal] = {}
+    currency = None
+    if isinstance(cell, NumberCell):
+        by_mark, currency = dict.fromkeys(_PATTERNS, cell.value), cell.currency
+    elif isinstance(cell, str):
+        by_mark, currency = _readings(cell)
+    if not by_mark:
+        raise ExportError(f"{place}: {quoted(cell)} is not a number. Write one such as 1234.56, or remove the row.")
+    if mark and mark not in by_mark:
+        raise ExportError(f"{place}: {quoted(cell)} does not have {mark!r} as its decimal mark. Check --decimal.")
+    values = {by_mark[mark]} if mark else set(by_mark.values())
+    if not all(value.is_finite() and value.copy_abs() < _LARGEST for value in values):
+        raise ExportError(f"{place}: {quoted(cell)} is too large; the limit is 15 digits. Correct the cell.")
+    return values, currency

@@ -1,0 +1,189 @@
+"""A provider's file, added up by day and model.
+
+Gives each row its day.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal, localcontext
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from gateway.ledger.reconcile.exports.currencies import currency_in, currency_in_title, refuse_local_sign_among_others
+from gateway.ledger.reconcile.exports.dates import has_offset, is_date, looks_rounded, read_days
+from gateway.ledger.reconcile.exports.files import open_tables
+from gateway.ledger.reconcile.exports.header import ColumnLayout, LocatedTable, Measure, find_table
+from gateway.ledger.reconcile.exports.numbers import marks_shown_by, read_amount, read_count
+from gateway.ledger.reconcile.exports.rows import ExportRow, read_body
+from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted, rows_named, text_of
+from gateway.ledger.reconcile.exports.totals import check_totals, half_unit_of, with_day_totals_marked
+from gateway.ledger.reconcile.model_names import ALL_MODELS, NO_MODEL, model_in
+from gateway.ledger.reconcile.progress import ReconcileProgress
+
+_DIGITS = 80  # enough to add up OpenAI's 34-digit amounts without rounding
+
+
+@dataclass(frozen=True, slots=True)
+class ExportOptions:
+    """What the person said about the file."""
+
+    timezone: ZoneInfo | None = None
+    date_order: str | None = None
+    decimal_mark: str | None = None
+    currency: str | None = None
+    rate: Decimal | None = None  # what one unit of its currency costs in the ledger's
+    sheet: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderExport:
+    layout: ColumnLayout
+    first: date
+    last: date
+    sums: dict[Measure, dict[tuple[date, str], Decimal]]
+    rows: Counter[tuple[date, str]]
+    half_unit: Decimal  # how far rounding can have moved one row
+    currency_signs: set[str]
+    notes: list[str]
+
+
+def read_export(path: Path, told: ExportOptions, progress: ReconcileProgress) -> ProviderExport:
+    notes: list[str] = []
+    found = find_table(open_tables(path, notes), told.sheet, told.currency)
+    layout, body = found.layout, read_body(found, notes, progress)
+    if others := " or ".join(quoted(layout.title(column)) for column in layout.other_costs):
+        notes.append(
+            f"The cost is read from the column {quoted(layout.title(layout.figures['cost'][0]))}, not {others}."
+        )
+    entries = with_days_filled_down(body.entries if layout.vendor else with_day_totals_marked(body.entries), notes)
+    progress.status = f"Adding up {len(entries):,} rows"
+    days = days_of(entries, layout, told.date_order, told.timezone, notes)
+    if not (dated := [day for day, entry in zip(days, entries, strict=True) if day and not entry.is_total]):
+        raise ExportError(f"It has no dated rows below the header in row {layout.header.number}. Export it again.")
+    models = _models(entries, notes)
+    # OpenAI writes a row with nothing but the date for a day without use.
+    keys = [
+        (day, model) if day and not entry.is_total and any(entry.figures) else None
+        for entry, day, model in zip(entries, days, models, strict=True)
+    ]
+    sums: dict[Measure, dict[tuple[date, str], Decimal]] = {measure: defaultdict(Decimal) for measure in layout.figures}
+    signs, half_unit = body.currencies | _signs_above(found), Decimal(0)
+    with localcontext(prec=_DIGITS):
+        columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
+        for index, (measure, column) in enumerate(columns):
+            numbers = _numbers(entries, index, found, told.decimal_mark, notes)
+            marks = {number.currency for number in numbers if number and number.currency}
+            refuse_local_sign_among_others(marks)
+            signs |= marks
+            if measure == "cost":
+                half_unit = half_unit_of(one.value for key, one in zip(keys, numbers, strict=True) if key and one)
+            for key, number in zip(keys, numbers, strict=True):
+                if key:
+                    sums[measure][key] += number.value if number else 0
+            check_totals(entries, days, numbers, half_unit, layout.title(column), notes)
+    if totals := [entry.row for entry, day in zip(entries, days, strict=True) if entry.is_total or not day]:
+        notes.append(f"{rows_named(totals)}: totals, so not counted again.")
+    return ProviderExport(layout, min(dated), max(dated), sums, Counter(filter(None, keys)), half_unit, signs, notes)
+
+
+def _models(entries: list[ExportRow], notes: list[str]) -> list[str]:
+    names = {cell: model_in(cell) for cell in {entry.model for entry in entries if not entry.is_total}}
+    if set(names.values()) == {NO_MODEL}:
+        notes.append("The file names no models, so whole days are compared. Export it by model or line item for more.")
+        return [ALL_MODELS] * len(entries)
+    return [names.get(entry.model, "") for entry in entries]
+
+
+def _signs_above(found: LocatedTable) -> set[str]:
+    columns = found.layout.figures.get("cost", [])
+    if signs := set(filter(None, (currency_in(found.layout.title(column)) for column in columns))):
+        return signs
+    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in found.titles)))
+
+
+def _numbers(
+    entries: list[ExportRow], index: int, found: LocatedTable, told: str | None, notes: list[str]
+) -> list[NumberCell | None]:
+    layout = found.layout
+    title, is_money = quoted(layout.title(layout.figure_columns[index])), "cost" in layout.figures
+    cells = [entry.figures[index] for entry in entries]
+    shown = marks_shown_by(cells)
+    mark = told or (shown.pop() if len(shown) == 1 else None)
+    # Where commas part the cells and no amount has one, a point is the decimal mark.
+    if not mark and is_money and found.table.separator == "," and not any("," in text_of(cell) for cell in cells):
+        mark = "."
+    read = read_amount if is_money else read_count
+    numbers, empty = list[NumberCell | None](), []
+    for entry, cell in zip(entries, cells, strict=True):
+        numbers.append(read(cell, mark, f"Row {entry.row}, column {title}") if cell else None)
+        if not cell and not entry.is_total and (entry.model or not layout.vendor or any(entry.figures)):
+            if not any(entry.figures):
+                raise ExportError(
+                    f"Row {entry.row}, column {title}: the cell is empty. Write the figure or 0, or remove the row. "
+                    "If it holds a formula, open the workbook and save it again."
+                )
+            empty.append(entry.row)
+    if empty:
+        notes.append(f"{rows_named(empty)}: {title} is empty, and counts as 0.")
+    return numbers
+
+
+def with_days_filled_down(entries: list[ExportRow], notes: list[str]) -> list[ExportRow]:
+    """Merged cells and pivot tables write each day once, above its models. In any other file a gap is a fault."""
+    gaps = [entry.row for entry in entries if not entry.is_total and entry.model and not any(entry.days)]
+    if not gaps:
+        return entries
+    filled, days, seen = [], None, set[object]()
+    for entry in entries:
+        if not entry.is_total and entry.model:
+            is_written = any(entry.days)
+            days = entry.days if is_written else days
+            if days is None or (days if is_written else (days, entry.model)) in seen:
+                raise ExportError(f"Row {gaps[0]} has no date. Write it in, or remove the row.")
+            seen.update([days, (days, entry.model)])
+            entry = entry._replace(days=days)
+        filled.append(entry)
+    notes.append(f"{rows_named(gaps)}: no date, so counted on the day written above.")
+    return filled
+
+
+def days_of(
+    entries: list[ExportRow], layout: ColumnLayout, order: str | None, timezone: ZoneInfo | None, notes: list[str]
+) -> list[date | None]:
+    """None for a row without one, which can only be a total."""
+    columns = {index: _cells_in(entries, index) for index in range(len(layout.days))}
+    if len(columns) == 2 and _is_better(columns[1], than_unix_times=columns[0]):
+        del columns[0]
+    faults = []
+    for index, cells in columns.items():
+        try:
+            days = read_days(cells, order, timezone, notes)
+        except ExportError as fault:
+            faults.append(fault)
+            continue
+        if timezone and timezone.key != "UTC" and _is_in_utc(layout.title(layout.days[index]), cells):
+            notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
+        return [days.get(entry.days[index]) for entry in entries]
+    raise faults[-1]
+
+
+def _is_better(iso_times: Collection[Cell], than_unix_times: Collection[Cell]) -> bool:
+    """OpenAI's second column may name its zone, and a spreadsheet cannot round it as it does the first."""
+    return all(map(is_date if all(map(looks_rounded, than_unix_times)) else has_offset, iso_times))
+
+
+def _is_in_utc(title: str, cells: Collection[Cell]) -> bool:
+    """OpenAI's ISO times repeat its Unix times, so they are UTC where they name no zone."""
+    return "utc" in title.lower() or (title.lower() == "start_time_iso" and not any(map(has_offset, cells)))
+
+
+def _cells_in(entries: list[ExportRow], index: int) -> dict[Cell, int]:
+    """Each distinct cell of one column of days, with its first row."""
+    cells: dict[Cell, int] = {}
+    for entry in entries:
+        cell = entry.days[index]
+        if is_date(cell) if entry.is_total else any(entry.days):
+            cells.setdefault(cell, entry.row)
+    return cells

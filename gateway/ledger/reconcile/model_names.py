@@ -1,0 +1,56 @@
+"""Models' names as exports, people and replies spell them."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+NO_MODEL = "(no model)"
+ALL_MODELS = "(all models)"
+
+_SNAPSHOT = re.compile(r"[-@ ]\(?(20\d\d)-?(\d\d)-?(\d\d)\)?$")
+_LINE_ITEM = re.compile(r"(?:.*\| ?)?(?P<model>[^,]+?)(?: (?:text|audio|image))?, ?(?:cache|input|output).*", re.I)
+_TOOL = re.compile(r"tool calls?|web.search|file.search|code.(interpreter|execution)|storage", re.IGNORECASE)
+
+
+class ModelName(NamedTuple):
+    family: str
+    snapshot: str  # empty for an alias or a display name
+
+
+def model_in(cell: str) -> str:
+    """From a line item such as `priority | gpt-4o-2024-08-06, cached input`, or a plain name."""
+    match = _LINE_ITEM.fullmatch(cell)
+    return match["model"] if match else cell if cell.strip("-") else NO_MODEL
+
+
+def is_model(name: str) -> bool:
+    """Providers bill their tools on lines of their own, while the ledger adds them to the call that used them."""
+    return name != NO_MODEL and not _TOOL.search(name)
+
+
+@lru_cache(maxsize=4096)
+def parse_name(text: str) -> ModelName:
+    name = text.casefold().rpartition("/")[2].removesuffix("-latest")
+    snapshot = _SNAPSHOT.search(name)
+    words = re.findall(r"[^\s._-]+", name[: snapshot.start()] if snapshot else name)
+    if words[:1] == ["claude"]:
+        # Claude Sonnet 3.5 is claude-3-5-sonnet, and Claude Opus 4 is claude-opus-4-0.
+        words = sorted((word for word in words if word != "0"), key=str.isdigit)
+    return ModelName("-".join(words), "".join(snapshot.groups()) if snapshot else "")
+
+
+def pair_names(in_file: Collection[str], in_ledger: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """For one day and one family: the line on which each of the file's names, and each of the ledger's, is counted."""
+    labels: dict[str, str] = {}
+    for name in sorted(in_file):
+        labels.setdefault(parse_name(name).snapshot, name)
+    if "" not in labels and labels and any(not parse_name(name).snapshot for name in in_ledger):
+        # A call that was cut short may know only the alias, which can stand for any of these snapshots.
+        if len(labels) > 1:
+            together = " + ".join(labels.values())
+            return dict.fromkeys(in_file, together), dict.fromkeys(in_ledger, together)
+        ledger = {name: labels.get(parse_name(name).snapshot or next(iter(labels)), name) for name in in_ledger}
+    else:
+        ledger = {name: labels.get(parse_name(name).snapshot) or labels.get("", name) for name in in_ledger}
+    return {name: labels[parse_name(name).snapshot] for name in in_file}, ledger

@@ -1,0 +1,65 @@
+"""Whether every replica's records for a period are in the database."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, func, select
+
+from gateway.ledger.db.schema import in_flight, journals, set_aside
+from gateway.ledger.period import Period
+
+SILENCE_MS = 30_000  # three missed heartbeats
+
+
+@dataclass(frozen=True, slots=True)
+class Completeness:
+    missing: tuple[str, ...] = ()  # a sentence for each reason to think that records are not there
+    pending: str | None = None  # why more calls may yet fall in the period
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing
+
+    @property
+    def final(self) -> bool:
+        return self.complete and self.pending is None
+
+    @property
+    def statement(self) -> str:
+        if self.missing:
+            return "\n  ".join(["Not every replica's records for this period have arrived.", *self.missing])
+        if self.pending:
+            return f"Every replica's records so far have arrived. {self.pending}"
+        return "Every replica's records for this period have arrived."
+
+
+def check_completeness(connection: Connection, period: Period, now: int, behind: Mapping[str, str]) -> Completeness:
+    """`behind` has the journals that are known from the data folder to hold more, each with the reason."""
+    start, end = period.bounds()
+    zone = period.timezone
+    missing = [f"The journal {name} has more: {reason}." for name, reason in behind.items()]
+    pending = "The period has not ended." if now < end else None
+    heard_at = func.coalesce(journals.c.complete_until, journals.c.opened_at)
+    unfinished = select(journals.c.name, heard_at).where(journals.c.closed_at.is_(None), heard_at < end)
+    for name, heard in connection.execute(unfinished.order_by(journals.c.name)):
+        if heard >= now - SILENCE_MS or start > now:
+            pending = pending or "The period has only just ended."
+        elif name not in behind:
+            missing.append(f"The journal {name} is complete only until {_shown(heard, zone)}.")
+    gaps = select(journals).where(journals.c.gap_from < end, journals.c.gap_until >= start)
+    for gap in connection.execute(gaps.order_by(journals.c.name)):
+        span = f"between {_shown(gap.gap_from, zone)} and {_shown(gap.gap_until, zone)}"
+        missing.append(f"Records of the journal {gap.name} may be lost for good {span}.")
+    bad = select(func.count()).where(set_aside.c.started_at >= start, set_aside.c.started_at < end)
+    if count := connection.scalar(bad):
+        missing.append(f"Journal lines that could not be booked: {count}. See the ledger's set_aside table.")
+    running = select(func.count()).where(in_flight.c.started_at >= start, in_flight.c.started_at < end)
+    if now >= end and (count := connection.scalar(running)):
+        pending = f"Calls that began in the period and have not ended: {count}."
+    return Completeness(tuple(missing), pending)
+
+
+def _shown(moment: int, zone: ZoneInfo) -> str:
+    return f"{datetime.fromtimestamp(moment // 1000, zone):%Y-%m-%d %H:%M:%S}"

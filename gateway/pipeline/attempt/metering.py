@@ -1,0 +1,115 @@
+"""What an attempt cost: as the provider reported it, or else by estimate."""
+
+from functools import partial
+from math import ceil
+
+from msgspec.structs import replace
+
+from gateway.model.money import Money
+from gateway.model.record import AttemptRecord
+from gateway.model.usage import Usage
+from gateway.pipeline.attempt.state import Attempt
+from gateway.pipeline.call import Call, milliseconds
+from gateway.pipeline.phases.estimate import cost_bound, work_at
+from gateway.rules.prices import bill
+from gateway.rules.provider_work import ProviderWork, rounds_within
+from gateway.upstream.hosts import traits_of
+from gateway.wire.model_rules import rules_for
+from gateway.wire.reply import ReplyInfo
+
+_SECONDS_TO_NOTICE = 0.5  # that the gateway has hung up
+_MOST_TOKENS_PER_ESTIMATED = 2  # Code and numbers take more tokens than the prose that estimates assume.
+_BYTES_PER_ESTIMATED_TOKEN = 4
+
+
+def charged_usage(call: Call, reply_info: ReplyInfo) -> Usage:
+    """Reported figures beat estimates, but an early count of output is only a placeholder."""
+    if reply_info.usage and reply_info.usage_is_final:
+        return reply_info.usage
+    # Text of long tokens is overestimated, and would cost more than was held for it.
+    output = min(ceil(reply_info.generated_tokens), call.max_attempt_output)
+    if (known := reply_info.usage) is None:
+        return Usage(input_tokens=call.input_size.likely, output_tokens=output, service_tier=reply_info.service_tier)
+    return replace(
+        known,
+        input_tokens=known.input_tokens or call.input_size.likely,
+        output_tokens=max(known.output_tokens, output),
+        service_tier=known.service_tier or reply_info.service_tier,
+    )
+
+
+def meter(call: Call, attempt: Attempt, *, may_be_billed: bool, seconds: float | None = None) -> AttemptRecord:
+    """Return the attempt's record as it stands. Its upper bound holds until now, or for an attempt of `seconds`."""
+    route, reply_info = attempt.route, attempt.reply_info
+    record = AttemptRecord(
+        provider=route.target.provider.name,
+        model=route.model,
+        reported_model=reply_info.model,
+        provider_request_id=attempt.provider_request_id,
+        response_id=attempt.response_id,
+        made_ids=reply_info.made_ids,
+        status=attempt.status,
+        started_ms=milliseconds(attempt.started - call.started),
+        duration_ms=call.milliseconds_since(attempt.started),
+    )
+    if not call.endpoint.billed or not (may_be_billed or reply_info.usage or reply_info.generated_tokens):
+        return record
+    usage = charged_usage(call, reply_info)
+    priced = bill(usage, route.prices, partial(route.target.price_book.side_call_prices, when=call.record.started_at))
+    record.usage = usage.with_side_calls_added()
+    record.cost, record.charges, record.unpriced = priced.cost, priced.charges, priced.unpriced
+    if usage is reply_info.usage:
+        record.usage_source, record.cost_upper_bound = "reported", priced.cost
+    else:
+        if attempt.finished_at is not None:
+            seconds = attempt.finished_at - attempt.started
+        elif seconds is None:
+            seconds = call.runtime.clock.now() - attempt.started
+        bound = min(_cost_bound_after(call, attempt, usage, seconds), route.cap.worst_case)
+        record.usage_source, record.cost_upper_bound = "estimated", max(priced.cost, bound)
+    return record
+
+
+def _cost_bound_after(call: Call, attempt: Attempt, usage: Usage, seconds: float) -> Money:
+    """Return the most that the provider can have billed for this many seconds of work, hidden reasoning included."""
+    route, reported = attempt.route, attempt.reply_info.usage
+    work = work_at(call, route)
+    if not _has_finished(attempt):
+        seconds += _SECONDS_TO_NOTICE
+    speed = traits_of(route.target, route.model).tokens_per_second * call.request.choices
+    output = ceil(speed * seconds)
+    # While the answer flows, the model does nothing else. Another choice, candidate or model might.
+    if attempt.relay and call.request.choices == 1 and not (work and (work.models or work.caps or work.candidates > 1)):
+        seconds -= attempt.answering_seconds
+        output = min(output, attempt.relay.progress.answer_tokens + ceil(speed * seconds))
+    elif _shows_all_it_wrote(attempt):
+        output = min(output, usage.output_tokens * _BYTES_PER_ESTIMATED_TOKEN)
+    output = min(max(output, usage.output_tokens * _MOST_TOKENS_PER_ESTIMATED), call.max_attempt_output)
+    bound = cost_bound(call, route, output, seconds, tool_uses=_most_tool_uses(call, attempt, work))
+    # Server tools and other models add input that the first figure leaves out.
+    if work or not (call.endpoint.generates and reported and reported.input_tokens):
+        return bound
+    input_cost = bill(replace(usage, output_tokens=0), route.prices).cost
+    return input_cost + bound - cost_bound(call, route, 0, seconds)
+
+
+def _has_finished(attempt: Attempt) -> bool:
+    """Return whether the provider ended the answer itself, so that it wrote nothing afterwards."""
+    reply_info, relay = attempt.reply_info, attempt.relay
+    return reply_info.finish_reason is not None and (relay is None or (relay.answer_finished and not reply_info.cut))
+
+
+def _shows_all_it_wrote(attempt: Attempt) -> bool:
+    """An open model's whole reply has its reasoning in it. The vendors that hide theirs report it as usage."""
+    route = attempt.route
+    is_open_model = route.target.provider.kind == "compatible" and rules_for(route.model) is None
+    return is_open_model and attempt.relay is None and _has_finished(attempt)
+
+
+def _most_tool_uses(call: Call, attempt: Attempt, work: ProviderWork | None) -> int | None:
+    """Return how many searches can have begun, where the stream announces each. Otherwise only time tells."""
+    route, relay = attempt.route, attempt.relay
+    announces = call.endpoint.name in ("responses", "messages") and route.target.provider.kind != "compatible"
+    if not (relay and work and announces and all(tool.fee for tool in work.tools)):
+        return route.cap.tool_uses
+    return relay.progress.searches + rounds_within(attempt.unread_seconds)

@@ -1,0 +1,203 @@
+"""Chooses each attempt's output cap: the call's own or the model's whole answer, lowered only for lack of money.
+
+`plan_cap` says what to reserve before the attempt is admitted, and `apply_cap` fits the cap to what was reserved.
+"""
+
+from bisect import bisect_right
+
+from gateway.config.policy import MOST_LEARNED_MODELS, Kind, Limits
+from gateway.model.errors import CallError
+from gateway.model.money import Money
+from gateway.pipeline.call import Call, OutputCapPlan, Route
+from gateway.pipeline.phases.estimate import cost_bound, cost_bound_by_output, tool_use_limit
+from gateway.state.admission import Permit
+from gateway.upstream.cap_errors import read_cap_rejection
+from gateway.wire.model_rules import Family, rules_for
+
+CAP_HEADER = "x-gateway-max-output-tokens"
+TOOL_USES_HEADER = "x-gateway-max-tool-uses"
+MIN_LOWERED_CAP = 4096  # A call is refused rather than given less than this for lack of money.
+
+_ASSUMED_MAX_OUTPUT = 128_000
+_LEAST_ACCEPTED = 16  # by the Responses API
+# These kinds serve one vendor's models, whatever a deployment is called.
+_FAMILY_OF_KIND: dict[Kind, Family] = {
+    "openai": "gpt",
+    "azure": "gpt",
+    "simulated": "gpt",
+    "anthropic": "claude",
+    "gemini": "gemini",
+    "vertex": "gemini",
+}
+
+
+def cost_at(call: Call, route: Route, cap: int, tool_uses: int | None = None) -> Money:
+    """Return the worst-case cost of an attempt that has this cap on each of its choices."""
+    return cost_bound(call, route, cap * call.request.choices, tool_uses=tool_uses) if call.spender else 0
+
+
+def largest_cap_within(call: Call, route: Route, money: Money, most: int) -> int:
+    """Return the largest cap up to `most` whose worst case this money pays for, or 0 if there is none.
+
+    Server tools are limited before a cap is lowered, so this counts them at that limit.
+    """
+    cost_of = cost_bound_by_output(call, route, tool_use_limit(call, route))
+    return bisect_right(range(1, most + 1), money, key=lambda cap: cost_of(cap * call.request.choices))
+
+
+def left_of_max_cost(call: Call) -> Money | None:
+    if (ceiling := call.options.max_cost) is None:
+        return None
+    return ceiling - sum(attempt.cost_upper_bound for attempt in call.record.attempts)
+
+
+def plan_cap(call: Call, route: Route) -> OutputCapPlan:
+    """Work out the most that the next attempt on this route may write, and the least that it can do with."""
+    if not call.endpoint.generates:
+        tokens = 0 if call.endpoint.name == "embeddings" else _whole_answer(route)[0]
+        return OutputCapPlan(tokens, cost_at(call, route, tokens))
+    left = left_of_max_cost(call)
+    plan = _plan_without_regard_to_money(call, route, must_be_bounded=call.is_capped or left is not None)
+    if left is not None and plan.worst_case > left:
+        plan.tool_uses = tool_use_limit(call, route)
+        if call.request.output_cap is None:
+            _lower_to_fit(call, route, plan, left)
+        plan.worst_case = cost_at(call, route, plan.tokens, plan.tool_uses)
+    if call.is_capped and ((tool_uses := tool_use_limit(call, route)) or plan.tokens > MIN_LOWERED_CAP):
+        plan.least_cost = cost_at(call, route, min(plan.tokens, MIN_LOWERED_CAP), tool_uses)
+    return plan
+
+
+def _lower_to_fit(call: Call, route: Route, plan: OutputCapPlan, money: Money) -> None:
+    if (tokens := max(MIN_LOWERED_CAP, largest_cap_within(call, route, money, plan.tokens))) < plan.tokens:
+        plan.tokens = tokens
+        plan.is_sent = plan.is_lowered = plan.is_chosen = True
+
+
+def apply_cap(call: Call, route: Route, permit: Permit) -> None:
+    """Fit the route's plan to the money that was reserved, and show the caller any cap that is not its own."""
+    plan = route.cap
+    if permit.held < plan.worst_case:
+        plan.worst_case, plan.tool_uses = permit.held, tool_use_limit(call, route)
+        _lower_to_fit(call, route, plan, permit.held)
+    if plan.is_lowered:
+        plan.tokens = min(plan.tokens, _largest_accepted(call, route))
+        plan.is_lowered = plan.tokens < _whole_answer(route)[0]
+    if plan.is_sent:
+        # A provider that reserves the cap has charged this one to its token limit, and settling books that.
+        permit.request.output_cap = plan.tokens * call.request.choices
+    call.max_attempt_output = plan.tokens * call.request.choices
+    call.record.output_cap = plan.tokens if plan.is_sent and plan.tokens != call.request.output_cap else None
+    # Among the call's own headers, so that a heartbeat which commits them early carries it.
+    for name, value in ((CAP_HEADER, call.record.output_cap), (TOOL_USES_HEADER, plan.tool_uses)):
+        if value is None:
+            call.reply.headers.pop(name, None)
+        else:
+            call.reply.headers[name] = str(value)
+
+
+def cap_for_pacing(call: Call, route: Route) -> int | None:
+    """Return the output that token limits should reserve for all choices, or None for a typical answer's.
+
+    A cap that the gateway chose says nothing about the answer's length, so it must not use up a tenant's limit. It is
+    reserved only for a provider that does so itself.
+    """
+    plan = route.cap
+    if call.endpoint.name == "embeddings":
+        return 0
+    if not plan.is_sent:
+        return None
+    tokens = plan.tokens * call.request.choices
+    if not plan.is_chosen:
+        return tokens
+    room = _room_in_provider_limit(call, route)
+    is_limited_itself = _tightest_token_limit(call.tenant.limits, call.tenant.user_limits)
+    return tokens if room and tokens <= room and not is_limited_itself else None
+
+
+def shrink_rejected_cap(call: Call, route: Route, error: CallError) -> bool:
+    """If the provider rejected a cap that the gateway chose, arrange for a smaller one and return True."""
+    plan = route.cap
+    if not (plan.is_sent and plan.is_chosen and (rejection := read_cap_rejection(error, plan.tokens))):
+        return False
+    stated = rejection.max_output or rejection.context_window
+    if rejection.max_output:
+        smaller = rejection.max_output
+    elif rejection.context_window and rejection.input_tokens:
+        smaller = rejection.context_window - rejection.input_tokens
+    else:
+        smaller = max(MIN_LOWERED_CAP, min(plan.tokens, stated or plan.tokens) // 4)
+    if not _LEAST_ACCEPTED <= smaller < plan.tokens:
+        return False
+    route.smaller_cap = smaller
+    if stated and stated <= plan.tokens:  # A larger window says nothing new about the longest answer.
+        route.stated_max_output = stated
+    return True
+
+
+def learn_max_output(route: Route) -> None:
+    """Remember the limit that a provider stated, now that it has accepted the smaller cap.
+
+    An error can quote the caller's text. One that a caller had forged would have come again, and never get here.
+    """
+    learned = route.target.learned_max_output
+    if route.stated_max_output and (route.model in learned or len(learned) < MOST_LEARNED_MODELS):
+        learned[route.model] = route.stated_max_output
+
+
+def _plan_without_regard_to_money(call: Call, route: Route, *, must_be_bounded: bool) -> OutputCapPlan:
+    needs_cap = route.translator.needs_output_cap
+    own = call.output_cap
+    if own is None and needs_cap:
+        own = call.model.default_output_tokens
+    if own is not None:
+        own = min(own, route.target.max_output_tokens or own)
+        if route.smaller_cap is None or own <= route.smaller_cap:
+            return OutputCapPlan(own, cost_at(call, route, own), is_sent=True)
+    tokens, is_bound = _whole_answer(route)
+    worst_case = cost_at(call, route, tokens)
+    # No cap at all is the request that the provider is surest to accept.
+    if own is None and not needs_cap and (is_bound or not (must_be_bounded and worst_case)):
+        return OutputCapPlan(tokens, worst_case)
+    tokens = _largest_accepted(call, route)
+    return OutputCapPlan(tokens, cost_at(call, route, tokens), is_sent=True, is_chosen=True)
+
+
+def _whole_answer(route: Route) -> tuple[int, bool]:
+    """Return the length of the model's longest answer, and whether that holds although no cap is sent."""
+    target = route.target
+    stated = route.stated_max_output or target.learned_max_output.get(route.model)
+    if stated and stated <= (target.max_output_tokens or stated):
+        return stated, True
+    if target.max_output_tokens:
+        return target.max_output_tokens, False
+    window = route.context_window
+    if rules := rules_for(route.model, _FAMILY_OF_KIND.get(target.provider.kind)):
+        return min(rules.max_output, window or rules.max_output), True
+    # Reserving a window of a million tokens would leave little of a budget to other calls.
+    return (window, True) if window and window <= _ASSUMED_MAX_OUTPUT else (_ASSUMED_MAX_OUTPUT, False)
+
+
+def _largest_accepted(call: Call, route: Route) -> int:
+    """Return the largest cap that the provider is expected to take for this call."""
+    tokens = _whole_answer(route)[0]
+    tokens = min(tokens, route.smaller_cap or tokens)
+    # Where less room seems to be left, the estimate or the window may be wrong. The provider's error will say.
+    if (window := route.context_window) and (room := window - call.input_size.likely) >= MIN_LOWERED_CAP:
+        tokens = min(tokens, room)
+    if (share := _room_in_provider_limit(call, route)) is not None:
+        tokens = min(tokens, max(MIN_LOWERED_CAP, share // call.request.choices))
+    return tokens
+
+
+def _room_in_provider_limit(call: Call, route: Route) -> int | None:
+    """Return half of what the input leaves of a minute's tokens, if the provider charges them for the whole cap."""
+    target = route.target
+    limit = _tightest_token_limit(target.limits, target.provider.limits)
+    if limit is None or target.provider.token_counting != "reserved":
+        return None
+    return (limit - call.input_size.likely) // 2
+
+
+def _tightest_token_limit(*limits: Limits) -> int | None:
+    return min((tokens for limit in limits for tokens in (limit.tpm, limit.output_tpm) if tokens), default=None)

@@ -1,0 +1,154 @@
+"""The only loop over attempts in the gateway."""
+
+import asyncio
+
+from gateway.model.errors import CallError, without_frames
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.phases.admit import admit, max_queue_wait
+from gateway.pipeline.phases.send import send
+from gateway.pipeline.turns import take_turns
+from gateway.rules.retries import backoff
+from gateway.state.admission import Permit
+from gateway.state.limits.circuit_breaker import TargetCondition
+from gateway.upstream.failures import AttemptFailure, Recovery
+
+# The SDKs would wait about this long themselves. A longer wait is the caller's to decide on.
+_LONGEST_HINT = 60
+
+
+async def run_attempts(call: Call, routes: list[Route]) -> None:
+    """Returns when one has answered. Raises CallError."""
+    call.record.overhead_ms = round((call.runtime.clock.now() - call.received_at) * 1e6) / 1000
+    call.targets = len(routes)
+    call.runtime.admission.note_call(call.model)
+    plan = _RetryPlan(call, routes)
+    while candidates := plan.untried or await plan.wait_to_retry():
+        await take_turns(call)
+        admitted = await plan.admit(candidates)
+        if isinstance(admitted, CallError):
+            plan.note_refusal(candidates, admitted)
+            continue
+        route, permit = admitted
+        try:
+            await send(call, route, permit)
+        except AttemptFailure as failure:
+            plan.note_failure(route, without_frames(failure))
+        else:
+            call.served_by, call.record.fallback = route, route is not routes[0]
+            if not route.send_stops and not call.request.stops:
+                # Only the policy's stops count: one caller's odd ones must not change what others are sent.
+                call.runtime.upstreams.stops.note_refusal(route.target, route.model)
+            return
+    assert plan.error
+    raise plan.error
+
+
+class _RetryPlan:
+    """What is still worth trying, and what the caller is told if none of it works."""
+
+    def __init__(self, call: Call, routes: list[Route]) -> None:
+        self.untried = list(routes)
+        self.error: CallError | None = None
+        self._call = call
+        self._retry_at: dict[Route, float] = {}  # in the order in which they failed
+        self._attempts_left = call.model.retry.attempts
+        self._waits = 0
+        self._overflowed = False
+        self._has_probed = False  # A call makes one attempt at most at the targets whose circuits are open.
+
+    async def admit(self, routes: list[Route]) -> tuple[Route, Permit] | CallError:
+        """Admit the next attempt. A call that nothing else can serve passes an open circuit, as its last resort."""
+        call, verdict = self._call, None
+        if call.record.attempts or not all(map(self._is_open, routes)):
+            verdict = await admit(call, routes)
+        if not (isinstance(verdict, tuple) or call.record.attempts) and (shut := list(filter(self._is_open, routes))):
+            verdict = await admit(call, sorted(shut, key=self._preference), last_resort=True)
+        assert verdict
+        if isinstance(verdict, tuple):
+            route = verdict[0]
+            self._has_probed |= self._is_open(route)
+            others = (other for other in self.untried if other is not route)
+            call.has_fallback = self._attempts_left > 1 and not all(map(self._is_open, others))
+        return verdict
+
+    def note_refusal(self, routes: list[Route], error: CallError) -> None:
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if route not in routes}
+        self.untried = []
+        self.error = self.error or error
+
+    def note_failure(self, route: Route, failure: AttemptFailure) -> None:
+        call, now = self._call, self._call.runtime.clock.now()
+        self.untried = [other for other in self.untried if other is not route]
+        self._retry_at.pop(route, None)
+        # Clients shorten a conversation when told of an overflow, so a fallback's trouble must not hide one.
+        is_hidden = self._overflowed or failure.remedy is Recovery.SMALLER_CAP  # The caller never asked for that cap.
+        if not is_hidden or call.reply.has_content or (self.error is None and now >= call.deadline):
+            self.error = failure.error
+        match failure.remedy:
+            case Recovery.RETRY:
+                self._retry_at[route] = now + (failure.error.retry_after or 0)
+            case Recovery.WITHOUT_STOPS:
+                route.send_stops = False
+                self.untried.insert(0, route)
+                self._attempts_left += 1  # The gateway's own addition must not cost the caller an attempt.
+            case Recovery.SMALLER_CAP:
+                self.untried.insert(0, route)
+                self._attempts_left += 1
+            case Recovery.LARGER_WINDOW:
+                self._overflowed = True
+                self._keep_larger_than(route.context_window)
+        self._attempts_left -= 1
+        if failure.remedy is Recovery.NONE or call.reply.has_content or not self._attempts_left or now >= call.deadline:
+            self.untried, self._retry_at = [], {}
+        elif failure.remedy in (Recovery.RETRY, Recovery.ELSEWHERE):
+            self._spare_failing_targets()
+
+    async def wait_to_retry(self) -> list[Route]:
+        if not self._retry_at:
+            return []
+        runtime, retry = self._call.runtime, self._call.model.retry
+        now = runtime.clock.now()
+        moment = max(now + backoff(self._waits, retry.base, retry.cap, runtime.chance()), min(self._retry_at.values()))
+        too_late = moment >= self._call.deadline or moment - now > max(
+            _LONGEST_HINT, retry.cap, max_queue_wait(self._call)
+        )
+        if too_late or runtime.draining or not runtime.admission.take_retry(self._call.model):
+            return []
+        self._waits += 1
+        await asyncio.sleep(moment - now)
+        return [route for route, ready in self._retry_at.items() if ready <= moment]
+
+    def _spare_failing_targets(self) -> None:
+        """Keep an outage of several targets from multiplying the calls that they get."""
+        call = self._call
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if not self._is_open(route)}
+        if self._has_probed:
+            self.untried = [route for route in self.untried if not self._is_open(route)]
+        # An open circuit lets only its probes through, so those need no budget.
+        failing = [route for route in self.untried if self._condition(route).is_unreliable and not self._is_open(route)]
+        first = next((route for route in self.untried if not self._is_open(route)), None)
+        if first in failing and not call.runtime.admission.take_retry(call.model):
+            self.untried = [route for route in self.untried if route not in failing]
+
+    def _is_open(self, route: Route) -> bool:
+        call = self._call
+        provider = route.target.provider.name
+        return call.runtime.admission.is_circuit_open(provider, route.model, call.tenant, billed=call.endpoint.billed)
+
+    def _preference(self, route: Route) -> tuple[float, float]:
+        """Order targets by how often they fail. Those that are alike take turns, so that each is probed."""
+        condition = self._condition(route)
+        return round(condition.failure_rate, 2), condition.last_tried
+
+    def _condition(self, route: Route) -> TargetCondition:
+        call = self._call
+        return call.runtime.admission.condition(
+            route.target.provider.name, route.model, call.tenant, billed=call.endpoint.billed
+        )
+
+    def _keep_larger_than(self, window: int | None) -> None:
+        def is_larger(route: Route) -> bool:
+            return (route.context_window or 0) > (window or self._call.input_size.likely)
+
+        self.untried = [route for route in self.untried if is_larger(route)]
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if is_larger(route)}

@@ -1,0 +1,124 @@
+"""Finds a target with room for the next attempt, waiting for one if that is worth it."""
+
+from gateway.model.errors import CallError, gateway_error
+from gateway.pipeline.attempt.output_cap import cap_for_pacing, plan_cap
+from gateway.pipeline.budgets import budget_exceeded_error, check_max_cost
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.phases.route import all_disabled_error, prepare_translation
+from gateway.state.admission import AdmissionRequest, AttemptResult, Permit, Refusal
+
+# When no target has room, the caller is told of the refusal that it can do most about.
+_MOST_HOPEFUL_FIRST = (
+    "rate_limited",
+    "no_target",
+    "state_unavailable",
+    "ledger_unavailable",
+    "exceeds_rate_limit",
+    "max_cost_exceeded",
+    "budget_exceeded",
+    "invalid_request",
+)
+
+
+async def admit(call: Call, routes: list[Route], *, last_resort: bool = False) -> tuple[Route, Permit] | CallError:
+    refusals = []
+    for route in routes:
+        if (
+            error := await prepare_translation(call, route)
+            or _disabled_meanwhile(call, route)
+            or _plan_cost(call, route)
+        ):
+            refusals.append(error)
+            continue
+        began = call.runtime.clock.now()
+        try:
+            verdict = await call.runtime.admission.admit(_ask(call, route, began, last_resort))
+        finally:
+            call.queued_seconds += call.runtime.clock.now() - began
+        if isinstance(verdict, Permit):
+            if verdict.waited and (error := _disabled_meanwhile(call, route)):
+                call.runtime.admission.settle(verdict, AttemptResult(None, reached=False, health="neutral"))
+                refusals.append(error)
+                continue
+            call.record.waited_for = verdict.waited_for or call.record.waited_for
+            if verdict.exceeded_budgets:
+                call.reply.headers["x-gateway-budget-warning"] = "; ".join(
+                    exceeded_budgets.description for exceeded_budgets in verdict.exceeded_budgets
+                )[:1024]
+            return route, verdict
+        call.record.waited_for = verdict.name
+        if verdict.applies_to_all_targets:
+            call.slot.note_refusal(verdict)
+            return _explain(call, route, verdict)
+        refusals.append(_explain(call, route, verdict))
+    return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))
+
+
+def _disabled_meanwhile(call: Call, route: Route) -> CallError | None:
+    return None if call.runtime.overrides.allows(route.target.provider.name, route.model) else all_disabled_error(call)
+
+
+def _plan_cost(call: Call, route: Route) -> CallError | None:
+    route.cap = plan_cap(call, route)
+    return check_max_cost(call, route)
+
+
+def max_queue_wait(call: Call) -> float:
+    return call.model.batch_max_wait if call.options.priority == "batch" else call.model.max_wait
+
+
+def _ask(call: Call, route: Route, now: float, last_resort: bool) -> AdmissionRequest:
+    # A 429 is free, whereas an attempt that is admitted too late to finish is billed.
+    last_start = call.deadline - call.total_timeout / 4
+    attempts = len(call.record.attempts)
+    return AdmissionRequest(
+        lease=f"{call.record.request_id}.{attempts}",
+        tenant=call.tenant,
+        user=call.options.user,
+        model=call.model,
+        target=route.target,
+        upstream_model=route.model,
+        input_tokens=call.input_size.likely,
+        output_cap=cap_for_pacing(call, route),
+        billed=call.endpoint.billed,
+        batch=call.options.priority == "batch",
+        size=call.request.body.size,
+        first=attempts == 0,
+        max_wait=max(0, min(max_queue_wait(call) - call.queued_seconds, last_start - now)),
+        is_stream=call.request.stream,
+        is_last_resort=last_resort,
+        spender=call.spender,
+        worst_case=route.cap.worst_case,
+        least_cost=route.cap.least_cost,
+    )
+
+
+def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
+    if refusal.budget:
+        return budget_exceeded_error(call, route, refusal.budget)
+    wait = refusal.retry_after or 1
+    match refusal.reason:
+        case "too_large":
+            return gateway_error(
+                "exceeds_rate_limit",
+                f"This call needs more tokens than {refusal.limit} allows in a whole minute. "
+                "Shorten the input or lower max_tokens; waiting will not help.",
+            )
+        case "circuit_open":
+            message = f"Every provider of `{call.request.model}` is failing. Try again in {wait:.0f} s."
+            return gateway_error("no_target", message, retry_after=wait)
+        case "state_unavailable" if refusal.name == "budget":
+            message = (
+                f"This replica has used its part of {refusal.limit}, and cannot have more while Redis or another "
+                "replica is out of reach. Try again shortly."
+            )
+            return gateway_error("state_unavailable", message, retry_after=wait)
+        case "state_unavailable":
+            message = "The gateway cannot reach the Redis that holds its limits. Try again shortly."
+            return gateway_error("state_unavailable", message, retry_after=wait)
+        case "spend_unknown":
+            message = f"The gateway cannot read what has been spent of {refusal.limit}. Try again shortly."
+            return gateway_error("ledger_unavailable", message, retry_after=wait)
+        case _:
+            message = f"There is no room for this call under {refusal.limit}. Try again in {wait:.1f} s."
+            return gateway_error("rate_limited", message, retry_after=wait)

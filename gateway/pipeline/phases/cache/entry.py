@@ -1,0 +1,58 @@
+"""What is kept of an answer, and what a call's record and headers say about the cache."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+import msgspec
+
+from gateway.model.money import Money
+from gateway.pipeline.call import Call
+
+Fetch: TypeAlias = Callable[[], Awaitable[None]]
+
+
+class CacheEntry(msgspec.Struct, array_like=True):
+    body: bytes  # a whole reply, or one item of a batch of embeddings
+    cost: Money
+    provider: str
+    model: str
+    stored_at: float
+    finish_reason: str | None = None
+    # Of an embedding.
+    envelope: bytes = b""
+    tokens: int = 0
+    dimensions: int = 0
+
+
+pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(CacheEntry).decode
+
+
+def unpack(value: bytes | None) -> CacheEntry | None:
+    try:
+        return None if value is None else _unpack(value)
+    except msgspec.DecodeError:
+        return None
+
+
+def note_bypass(call: Call, reason: str) -> None:
+    call.record.cache = call.reply.headers["x-gateway-cache"] = "bypass"
+    call.reply.headers["x-gateway-cache-reason"] = reason
+
+
+def note_miss(call: Call) -> None:
+    call.record.cache = call.reply.headers["x-gateway-cache"] = "miss"
+
+
+def note_hit(call: Call, entries: list[CacheEntry]) -> None:
+    record, oldest = call.record, min(entries, key=lambda entry: entry.stored_at)
+    record.cache, record.finish_reason = "hit", oldest.finish_reason
+    record.saved = sum(entry.cost for entry in entries)
+    if record.stream:
+        record.first_token_ms = call.milliseconds_since(call.started)
+    call.reply.headers |= {
+        "x-gateway-cache": "hit",
+        "x-gateway-provider": oldest.provider,
+        "x-gateway-model": oldest.model,
+        "age": str(max(0, int(call.runtime.clock.wall() - oldest.stored_at))),
+    }

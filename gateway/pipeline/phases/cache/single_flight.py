@@ -1,0 +1,92 @@
+"""Of identical calls in flight, in any replica, one asks the provider and the others have its answer."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from gateway.pipeline.call import Call
+from gateway.pipeline.phases.cache.entry import note_miss
+from gateway.pipeline.phases.cache.key import tags_of
+from gateway.pipeline.phases.cache.stored_responses import note_stored_response
+from gateway.state.cache.backend import MAX_VALUE_BYTES, CacheLease, CacheLookup
+from gateway.state.cache.single_flight import LeaderOutcome
+
+# Is given the values that were found, answers the call, and returns the new values that may be kept.
+Produce: TypeAlias = Callable[[list[bytes | None]], Awaitable[dict[str, bytes]]]
+
+_LONGEST_WAIT = 300
+_FIRST_POLL, _LONGEST_POLL = 0.02, 0.25
+_MOST_OTHER_HOLDERS = 2
+
+
+def cache_directives(call: Call) -> list[bytes]:
+    return [word.strip() for word in call.downstream.headers.get(b"cache-control", b"").lower().split(b",")]
+
+
+class SingleFlight:
+    def __init__(self, call: Call, keys: list[str], ttl: float, produce: Produce) -> None:
+        self._call, self._keys, self._ttl, self._produce = call, keys, ttl, produce
+        self._backend, self._flights = call.runtime.cache.backend, call.runtime.cache.flights
+        self._now = call.runtime.clock.now
+        # The other half is for an attempt of its own.
+        self._wait_until = self._now() + min((call.deadline - self._now()) / 2, _LONGEST_WAIT)
+
+    async def find_or_produce(self) -> list[bytes] | None:
+        """The value of every key, or None once `produce` has answered the call."""
+        if b"no-cache" in cache_directives(self._call):
+            await self.produce_afresh()
+            return None
+        failures = 0
+        while (name := self._flight_name(failures)) in self._flights:
+            ending = await self._flights.follow(name, self._wait_until - self._now(), self._call.request.body.size)
+            if isinstance(ending, list):
+                return ending
+            if ending == "unshared":
+                return (await self._complete(await self._backend.get(self._keys)))[0]
+            failures += ending == "failed"
+        lease = CacheLease(name, self._call.record.request_id)
+        with self._flights.lead(name) as flight:
+            try:
+                hit, flight.ending = await self._complete(await self._wait_for_other_replicas(lease))
+            finally:
+                self._backend.release(lease)
+        return hit
+
+    async def produce_afresh(self) -> None:
+        await self._complete(CacheLookup([None] * len(self._keys), (await self._backend.get([])).stamp))
+
+    def _flight_name(self, failures: int) -> str:
+        """Taking turns would make the last of many wait out every failure, so each further one opens more lanes."""
+        name = self._keys[0] if len(self._keys) == 1 else hashlib.sha256("".join(self._keys).encode()).hexdigest()
+        lane = hash(self._call.record.request_id) % 4 ** (failures - 1) if failures > 1 else 0
+        # A batch call may queue for minutes.
+        return f"{name}:{self._call.options.priority}:{lane}"
+
+    async def _wait_for_other_replicas(self, lease: CacheLease) -> CacheLookup:
+        pause, holders = _FIRST_POLL, set()
+        while (found := await self._backend.get(self._keys, lease)).other_holder:
+            holders.add(found.other_holder)
+            if len(holders) > _MOST_OTHER_HOLDERS or self._now() + pause > self._wait_until:
+                break
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_POLL)
+        return found
+
+    async def _complete(self, found: CacheLookup) -> tuple[list[bytes] | None, LeaderOutcome]:
+        """The values if they were all there, and what the calls that wait are told."""
+        if None not in found.values:
+            hit = [value for value in found.values if value is not None]
+            return hit, hit
+        note_miss(self._call)
+        tags = tags_of(self._call)  # before a budget can change the model
+        new = {
+            key: value for key, value in (await self._produce(found.values)).items() if len(value) <= MAX_VALUE_BYTES
+        }
+        if not new:
+            return None, "unshared"
+        await note_stored_response(self._call, new, self._ttl)
+        if not await self._backend.put(new, tags, self._ttl, found.stamp, self._call.tenant.name):
+            return None, "left"  # purged meanwhile, so one of the others asks again
+        values = [value for key, old in zip(self._keys, found.values, strict=True) if (value := new.get(key, old))]
+        return None, values if len(values) == len(self._keys) else "unshared"

@@ -1,0 +1,152 @@
+"""Holds a request's own fields to what the policy allows its tenant."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gateway.config.policy import Model, Target
+from gateway.model.errors import CallError, gateway_error, invalid
+from gateway.pipeline.call import Call, Route
+from gateway.rules.provider_work import ModelTerms, OtherModel
+from gateway.wire.request import MAX_MODEL_NAME
+from gateway.wire.scan.provider_work import find_provider_work, without_models
+from gateway.wire.scan.references import provider_context_field
+from gateway.wire.scan.server_tools import built_in_search, server_tool_field
+
+_FINDERS = {"server_tools": server_tool_field, "provider_context": provider_context_field}
+
+
+def check_guardrails(call: Call) -> None:
+    """Refuse what the tenant is denied, and find the terms on which it may use the other models that it names."""
+    if not call.endpoint.billed:
+        return
+    for feature in sorted(call.tenant.deny):
+        if field := _FINDERS[feature](call.request.body.fields):
+            raise gateway_error("forbidden", f"Tenant {call.tenant.name} is denied {feature}. Remove `{field}`.")
+    name = call.request.model
+    if (model := call.policy.find_model(name)) is None or not call.tenant.may_use(model, name):
+        return  # Choosing the model says so.
+    if name != model.name:
+        _check_suffixes(call, model)
+    if call.input_size.work:
+        _find_terms(call)
+        if call.tenant.models is None:
+            _drop_models_outside_policy(call, [target.provider.name for target in model.targets])
+
+
+def allowed_routes(call: Call, routes: list[Route]) -> list[Route]:
+    """Keep the routes at whose provider the policy allows all that the request names. Raises CallError if none does."""
+    if not call.input_size.work:
+        return routes
+    refusals = [_refusal_at(call, call.model, route.target.provider.name) for route in routes]
+    if all(refusals):
+        raise next(filter(None, refusals))
+    return [route for route, refusal in zip(routes, refusals, strict=True) if refusal is None]
+
+
+def _check_suffixes(call: Call, model: Model) -> None:
+    """A name that matches a pattern is the caller's own, and can carry what the pattern's author did not mean."""
+    name = call.request.model
+    if all(target.model for target in model.targets):
+        return
+    if _names_preset(name, model):
+        raise gateway_error("forbidden", "A preset can name models outside the policy. Remove it from `model`.")
+    if "server_tools" in call.tenant.deny and built_in_search(name) and not built_in_search(model.name):
+        message = f"Tenant {call.tenant.name} is denied server_tools, and `{name}` searches the web. Use another model."
+        raise gateway_error("forbidden", message)
+
+
+def _names_preset(name: str, model: Model) -> bool:
+    return "@preset/" in name.lower() and "@preset/" not in model.name
+
+
+def _other_models(call: Call) -> tuple[OtherModel, ...]:
+    return call.input_size.work.models if call.input_size.work else ()
+
+
+def _find_terms(call: Call) -> None:
+    """Note, for each other model, the providers at which the tenant could call it by itself."""
+    others = _other_models(call)
+    names = {other.name for other in others if other.name and len(other.name) <= MAX_MODEL_NAME}
+    for name, model, target in _ways_to(call, names) if names else ():
+        provider, book = target.provider, target.price_book
+        if not (call.tenant.may_reach(provider) and call.runtime.overrides.allows(provider.name, name)):
+            continue
+        if (prices := book.prices(name, call.record.started_at)) is None:
+            continue
+        terms = ModelTerms(prices, model.max_output_tokens, target.context_window or book.context_window(name))
+        for other in others:
+            known = other.terms.get(provider.name)
+            if other.name == name and (known is None or _allows_longer_answers(terms, known)):
+                other.terms[provider.name] = terms
+
+
+def _ways_to(call: Call, names: set[str]) -> Iterator[tuple[str, Model, Target]]:
+    """Yield the targets of the tenant's models that send their provider one of these names."""
+    policy, tenant = call.policy, call.tenant
+    for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
+        for target in model.targets:
+            if target.model in names and tenant.may_use(model, model.name):
+                yield target.model, model, target
+    for name in names:
+        if (found := policy.find_model(name)) and tenant.may_use(found, name):
+            # The name would bring a preset or a search that nothing here checks or prices.
+            if found.name != name and (_names_preset(name, found) or built_in_search(name)):
+                continue
+            yield from ((name, found, target) for target in found.targets if target.model is None)
+
+
+def _allows_longer_answers(terms: ModelTerms, than: ModelTerms) -> bool:
+    if than.max_output_tokens is None:
+        return False
+    return terms.max_output_tokens is None or terms.max_output_tokens > than.max_output_tokens
+
+
+def _drop_models_outside_policy(call: Call, providers: list[str]) -> None:
+    """Take out the fallbacks and advisors that the policy lacks. The call still gets the model that it asked for."""
+    unwanted = [other for other in _other_models(call) if other.entry and other.terms.keys().isdisjoint(providers)]
+    if not unwanted:
+        return
+    body = call.request.body.changed(without_models(call.request.body.fields, unwanted))
+    call.request = replace(call.request, body=body)
+    call.input_size = replace(call.input_size, work=find_provider_work(call.endpoint.name, body.fields))
+    _find_terms(call)
+    paths = dict.fromkeys(other.field for other in unwanted)
+    call.reply.headers["x-gateway-dropped"] = ", ".join(path for path in paths if path.isascii())
+
+
+def _refusal_at(call: Call, model: Model, provider: str) -> CallError | None:
+    """Say why this provider may not be sent the request, if it may not."""
+    most = model.max_output_tokens
+    for cap in call.input_size.work.caps if call.input_size.work else ():
+        if most is not None and (cap.tokens is None or cap.tokens > most):
+            message = f"`{cap.field}` would pass this model's max_output_tokens. Remove it, or send {most:,} or less."
+            return invalid(message, cap.field)
+    return next(filter(None, (_refusal_of(call, other, most, provider) for other in _other_models(call))), None)
+
+
+def _refusal_of(call: Call, other: OtherModel, max_output_tokens: int | None, provider: str) -> CallError | None:
+    if other.name is None:
+        return gateway_error(
+            "forbidden",
+            f"`{other.field}` leaves the choice of a model to the provider, so it cannot be held to the policy. "
+            "Name the models, or remove it.",
+        )
+    if other.is_default:
+        return None
+    if (terms := other.terms.get(provider)) is None:
+        return gateway_error(
+            "forbidden",
+            f"`{other.field}` names `{other.name[:MAX_MODEL_NAME]}`, which tenant {call.tenant.name} may not use at "
+            f"provider {provider}. Remove it, or have that model added to the tenant's models.",
+        )
+    most = min(filter(None, (max_output_tokens, terms.max_output_tokens)), default=None)
+    if most is None or other.role == "image":
+        return None
+    cap = other.max_tokens
+    if cap is None and other.role == "fallback":  # It gets the request's cap, which the gateway only ever lowers.
+        cap = min(filter(None, (call.request.output_cap, max_output_tokens)), default=None)
+    if cap is None or cap > most:
+        message = f"`{other.field}` would pass max_output_tokens. Give it a max_tokens of {most:,} or less."
+        return invalid(message, other.field)
+    return None

@@ -1,0 +1,100 @@
+"""Chooses a version of the call's prompt and writes it into the request, or notes the application's own label."""
+
+from gateway.model.errors import gateway_error, invalid
+from gateway.pipeline.call import Call
+from gateway.pipeline.models import find_model
+from gateway.pipeline.phases.parse import use_request
+from gateway.pipeline.threads import offload_if_large
+from gateway.rules.prompts.rollout import Prompt, PromptVersion, bucket_of
+from gateway.rules.prompts.templates import BadVariables
+from gateway.wire.json import Document
+from gateway.wire.prompting import takes_prompts, with_prompt
+from gateway.wire.scan.conversation import first_user_text
+
+
+async def apply_prompt(call: Call) -> None:
+    if call.options.prompt_label:
+        _label(call, *call.options.prompt_label)
+    elif wanted := call.options.prompt or _default_prompt(call):
+        name, at, number = wanted.partition("@")
+        prompt = _find(call, name)
+        number = _resolve(call, prompt, number) if at else await _assign(call, prompt)
+        # Named first, so that a call that this version makes impossible counts against it.
+        _name(call, name, number)
+        version = call.runtime.rollouts.as_served(name, prompt.versions[number])
+        await _write(call, name, version)
+        call.runtime.rollouts.record_use(name, version)
+
+
+def _label(call: Call, name: str, version: str) -> None:
+    if call.options.prompt:
+        raise invalid("A call has either a `prompt` or a `prompt_label`. Send one of them.", "gateway.prompt_label")
+    if name in call.policy.prompts:
+        message = f"`{name}` is a prompt in the gateway's policy. Ask for it as `prompt`, or choose another label."
+        raise invalid(message, "gateway.prompt_label")
+    _name(call, name, version)
+
+
+def _default_prompt(call: Call) -> str | None:
+    if not call.policy.prompts or not takes_prompts(call.endpoint):
+        return None
+    # Checked here as well as later, since the version may replace the model.
+    return find_model(call.policy, call.tenant, call.request.model).prompt
+
+
+def _find(call: Call, name: str) -> Prompt:
+    if not takes_prompts(call.endpoint):
+        raise invalid("This API takes no prompt. Send none, or use `prompt_label` for reports.", "gateway.prompt")
+    if (prompt := call.policy.prompts.get(name)) is None:
+        message = f"The prompt `{name}` is not in the policy. Check its name, or have it added."
+        raise invalid(message, "gateway.prompt")
+    if not call.tenant.may_use_prompt(name):
+        message = f"Tenant {call.tenant.name} may not use the prompt `{name}`. Have it added to the tenant's `prompts`."
+        raise gateway_error("forbidden", message)
+    return prompt
+
+
+def _resolve(call: Call, prompt: Prompt, wanted: str) -> str:
+    if number := prompt.resolve(wanted, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name)):
+        return number
+    known = ", ".join(list(prompt.versions)[:10])
+    raise invalid(f"The prompt `{prompt.name}` has no version `{wanted}`. Its latest are {known}.", "gateway.prompt")
+
+
+async def _assign(call: Call, prompt: Prompt) -> str:
+    user = call.options.user
+    if pinned := prompt.pinned(call.tenant.name, user):
+        return pinned
+    if user:
+        bucket = bucket_of(prompt.name, user)
+    else:
+        body = call.request.body
+        bucket = await offload_if_large(body.size, _bucket_of_conversation, prompt, body.fields)
+    call.record.assigned, call.record.rollout_bucket = True, bucket
+    return prompt.assign(bucket, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name))
+
+
+def _bucket_of_conversation(prompt: Prompt, fields: Document) -> int:
+    return bucket_of(prompt.name, first_user_text(fields))
+
+
+def _name(call: Call, name: str, version: str) -> None:
+    call.record.prompt, call.record.prompt_version = name, version
+    call.reply.headers["x-gateway-prompt"] = f"{name}@{version}"
+
+
+async def _write(call: Call, name: str, version: PromptVersion) -> None:
+    size = call.request.body.size
+    try:
+        system, messages = await offload_if_large(size, _fill_in, version, call.options.variables)
+    except BadVariables as error:
+        message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
+        raise invalid(message, "gateway.variables") from None
+    size += len(system) + sum(len(text) for _, text in messages)
+    request = await offload_if_large(size, with_prompt, call.endpoint, call.request, version.content, system, messages)
+    use_request(call, request)
+
+
+def _fill_in(version: PromptVersion, variables: Document) -> tuple[str, list[tuple[str, str]]]:
+    system = version.system(variables) if version.system else ""
+    return system, [(role, template(variables)) for role, template in version.messages]

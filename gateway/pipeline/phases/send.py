@@ -1,0 +1,151 @@
+"""One attempt, from the journal entry that comes before it to its place in the record."""
+
+import asyncio
+
+import httpx
+from msgspec.structs import replace
+
+from gateway.ledger.errors import cannot_record_error
+from gateway.pipeline.attempt.metering import meter
+from gateway.pipeline.attempt.output_cap import apply_cap, learn_max_output, shrink_rejected_cap
+from gateway.pipeline.attempt.request import build_bodies, send_request
+from gateway.pipeline.attempt.service_tier import learn_default_tier
+from gateway.pipeline.attempt.split_batch import send_split_batch
+from gateway.pipeline.attempt.state import Attempt
+from gateway.pipeline.attempt.timeouts import Watchdog
+from gateway.pipeline.attempt.write_ahead import WriteAheadRecord
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.downstream import ClientDisconnected
+from gateway.pipeline.phases.relay import relay_stream, relay_whole
+from gateway.pipeline.turns import take_turns
+from gateway.rules.health import HealthSignal
+from gateway.state.admission import AttemptResult, Permit
+from gateway.upstream import failures
+from gateway.upstream.failures import AttemptFailure, Recovery
+from gateway.upstream.hosts import traits_of
+from gateway.upstream.network import Exchange
+from gateway.wire.endpoint import ENDED_AT_CAP
+from gateway.wire.reply import ReportedError, TruncatedReply, UnusableReply
+from gateway.wire.translate.embeddings import EmbeddingsTranslator
+
+# A connection that breaks sooner than this, with no reply, was stale or was turned away: no model ran.
+_TOO_SOON_TO_BILL = 1.0
+
+
+async def send(call: Call, route: Route, permit: Permit) -> None:
+    """Raises Failure. However it ends, the attempt is costed and its grant is given back."""
+    exchange = Exchange(call.model.timeouts.connect, route.target.provider.tls)
+    apply_cap(call, route, permit)
+    attempt = Attempt(
+        route, permit, call.runtime.clock.now(), exchange, _stops_to_send(call, route), _reads_to_end(call, route)
+    )
+    write_ahead = WriteAheadRecord(call, attempt)
+    if not write_ahead.start():
+        call.runtime.admission.settle(permit, AttemptResult(None, reached=False, health="neutral"))
+        raise cannot_record_error()
+    call.runtime.admission.note_sent(permit)
+    call.reply.attempt_headers = {
+        "x-gateway-provider": route.target.provider.name,
+        "x-gateway-model": route.model,
+        "x-gateway-attempts": str(len(call.record.attempts) + 1),
+    }
+    call.seconds_to_read_on = attempt.seconds_to_read_on
+    try:
+        await take_turns(call)
+        await _converse(call, attempt)
+        await take_turns(call, after_network=True)
+    except AttemptFailure as failure:
+        _close(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
+        if call.disconnected:  # Nobody is waiting for another attempt.
+            raise ClientDisconnected from None
+        if not call.reply.has_content and shrink_rejected_cap(call, route, failure.error):
+            failure.remedy = Recovery.SMALLER_CAP
+        raise
+    except BaseException as error:
+        code = "cancelled" if isinstance(error, asyncio.CancelledError | ClientDisconnected) else "internal_error"
+        _close(call, attempt, "neutral", code, may_be_billed=True)
+        raise
+    finally:
+        write_ahead.stop()
+        call.seconds_to_read_on = None
+    _close(call, attempt, "ok", None, may_be_billed=True)
+    learn_max_output(route)
+
+
+def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
+    if not (route.translator.takes_stops and route.send_stops):
+        return ()
+    return call.runtime.upstreams.stops.accepted(route.target, route.model, call.stops)
+
+
+def _reads_to_end(call: Call, route: Route) -> bool:
+    if not (call.is_capped and call.endpoint.generates and route.cap.worst_case):
+        return False
+    finishes = traits_of(route.target, route.model).finishes_abandoned_calls
+    return finishes == "all" or (finishes == "unstreamed" and not call.request.stream)
+
+
+def _close(call: Call, attempt: Attempt, health: HealthSignal, code: str | None, *, may_be_billed: bool) -> None:
+    reached = not attempt.exchange.connecting
+    accepted = attempt.status is None or attempt.status < 300
+    learn_default_tier(call, attempt.route, attempt.reply_info)
+    record = meter(call, attempt, may_be_billed=may_be_billed and reached and accepted)
+    record.error_code = code
+    call.record.attempts.append(record)
+    call.record.finish_reason, call.record.stop_fired = attempt.reply_info.finish_reason, attempt.reply_info.cut
+    call.record.cut_by_budget = attempt.route.cap.is_lowered and attempt.reply_info.finish_reason in ENDED_AT_CAP
+    usage = None if record.usage_source == "none" else record.usage
+    if usage and attempt.settled_tokens:
+        usage = replace(usage, input_tokens=usage.input_tokens - attempt.settled_tokens)
+    cost, upper_bound = record.cost - attempt.settled_cost, record.cost_upper_bound - attempt.settled_cost
+    result = AttemptResult(usage, reached, health, cost, upper_bound, may_go_on=code is not None)
+    call.runtime.admission.settle(attempt.permit, result)
+
+
+async def _converse(call: Call, attempt: Attempt) -> None:
+    provider = attempt.route.target.provider
+    watchdog = Watchdog(call.runtime.clock, call.deadline)
+    try:
+        with watchdog:
+            watchdog.allow(*_first_timeout(call, attempt.permit))
+            bodies = await build_bodies(call, attempt)
+            if isinstance(translator := attempt.route.translator, EmbeddingsTranslator):
+                return await send_split_batch(call, attempt, translator, bodies)
+            response = await send_request(call, attempt, bodies[0])
+            try:
+                await (relay_stream if call.request.stream else relay_whole)(call, attempt, response, watchdog)
+            finally:
+                await response.aclose()
+    except TimeoutError:
+        timeout = ("total", call.total_timeout) if watchdog.hit_last_moment else (watchdog.name, watchdog.seconds)
+        failure = failures.timed_out(provider, *timeout)
+        # With one target, a dead provider runs into no other timeout. But time spent in the queue is not its fault.
+        if watchdog.name == "attempt" and call.runtime.clock.now() - attempt.started >= watchdog.seconds * 0.9:
+            failure.health = "timeout"
+        raise failure from None
+    except httpx.TransportError as error:
+        billed = attempt.status is not None or call.runtime.clock.now() - attempt.started > _TOO_SOON_TO_BILL
+        raise failures.from_network(provider, error, billed=billed) from None
+    except ReportedError as error:
+        failure = failures.from_body(
+            provider, error.body, sent_stops=bool(attempt.stops), tokens=attempt.exchange.tokens
+        )
+        failure.may_be_billed = call.reply.has_content
+        raise failure from None
+    except UnusableReply as error:
+        billed = call.reply.has_content or isinstance(error, TruncatedReply)
+        failure = failures.unusable(provider, str(error), billed=billed)
+        if attempt.reply_info.usage_is_final:  # It was paid for in full, and would most likely come the same again.
+            failure.remedy = Recovery.ELSEWHERE
+        raise failure from None
+
+
+def _first_timeout(call: Call, permit: Permit) -> tuple[str, float]:
+    timeouts = call.model.timeouts
+    if call.request.stream:
+        name, seconds = "first_token", timeouts.first_token
+    else:
+        name, seconds = "attempt", timeouts.attempt or call.total_timeout / min(call.targets, 2)
+    if permit.probe_timeout and permit.probe_timeout < seconds and call.has_fallback:
+        return "probe", permit.probe_timeout
+    return name, seconds

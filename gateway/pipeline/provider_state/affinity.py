@@ -1,0 +1,272 @@
+"""Calls that name what a provider keeps go to the provider that keeps it, and only for the tenant that owns it."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import orjson
+from msgspec.structs import replace
+
+from gateway.config.policy import Provider
+from gateway.ledger.errors import LedgerError
+from gateway.model.errors import gateway_error, invalid
+from gateway.pipeline.attempt.metering import charged_usage
+from gateway.pipeline.attempt.state import Attempt
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.provider_state.ownership import is_claimed_by_naming, not_yours
+from gateway.pipeline.threads import offload_if_large
+from gateway.wire.json import Document, as_name, as_object
+from gateway.wire.scan.references import IdKind, Reference, canonical_id, find_references, storable_id
+
+MAX_NAMED_IDS = 5000  # that one call may name
+
+# The shared state only spares the ledger's database, and bridges the moments before a record is there.
+_NOTED_FOR = 3600
+_MOST_FIRST_NAMED_NOTES = 20
+_RESPONSES_APIS = ("responses", "compact", "input_tokens")
+_NAMED_BY_URL = ("bucket_object", "gemini_file")  # the only kinds that survive translation
+
+
+class StoredResponse(NamedTuple):
+    """Where a stored response is."""
+
+    provider: str
+    model: str  # the name that the response's caller used
+    tokens: int  # what a follow-up will read again
+
+
+async def routes_holding_state(call: Call, routes: list[Route]) -> list[Route]:
+    """Check that every id in the request is the tenant's to name, and return the routes that may serve it.
+
+    Raises CallError.
+    """
+    body, is_responses = call.request.body, call.endpoint.name in _RESPONSES_APIS
+    if is_responses and (previous := body.fields.get("previous_response_id")) is not None:
+        provider, _, tokens = await find_stored_response(call, previous)
+        size = call.input_size
+        call.input_size = replace(size, likely=size.likely + tokens, most=size.most + tokens)
+        routes = at_provider(call, routes, provider)
+    if is_responses and (conversation := body.fields.get("conversation")) is not None:
+        routes = _conversation_keepers(conversation, routes)
+    named = await offload_if_large(body.size, _named_ids, body.fields, is_responses)
+    if not named:
+        return routes
+    assigned = _assigned_by_policy(call, named)
+    routes, private = _without_shared(routes, {name: it for name, it in named.items() if name not in assigned})
+    providers = await call.runtime.id_owners.check(call.tenant.name, private, call.runtime.clock.wall())
+    call.unconfirmed_ids = {
+        name: reference
+        for name, reference in private.items()
+        if name not in providers and is_claimed_by_naming(reference)
+    }
+    return _towards_holders(call, routes, private | {name: named[name] for name in assigned}, providers | assigned)
+
+
+def at_provider(call: Call, routes: list[Route], provider: str) -> list[Route]:
+    if not (held := _routes_at(routes, provider)):
+        raise invalid(
+            f"Provider {provider} keeps this conversation, and `{call.request.model}` is not served there for you. "
+            "Use the model that began it, or send the whole conversation."
+        )
+    return held
+
+
+async def find_stored_response(call: Call, response_id: object) -> StoredResponse:
+    if name := as_name(response_id):
+        if known := await call.runtime.admission.recall(_response_key(call, name)):
+            return StoredResponse(*orjson.loads(known))
+        try:
+            line = await call.runtime.ledger.find_response(name, call.tenant.name)
+        except LedgerError as error:
+            raise gateway_error("ledger_unavailable", str(error)) from None
+        if line:
+            record = orjson.loads(line)
+            made = next(attempt for attempt in record["attempts"] if attempt["response_id"] == name)
+            return StoredResponse(made["provider"], record["model"], made["input_tokens"] + made["output_tokens"])
+    raise gateway_error(
+        "not_found",
+        "No stored response of yours has this id. Name one that was made through the gateway with `store` on, "
+        "or send the whole conversation as `input`.",
+    )
+
+
+def is_stored(call: Call) -> bool:
+    """Whether the provider is asked to keep the response, for later calls to name."""
+    return call.endpoint.name == "responses" and call.request.body.fields.get("store") is not False
+
+
+async def record_provider_state(call: Call, attempt: Attempt) -> None:
+    """Note what the provider keeps of the reply so far, since the caller's next call may reach another replica."""
+    reply_info, route = attempt.reply_info, attempt.route
+    writes = [] if reply_info.on_id else _begin_noting_ids(call, attempt)
+    if reply_info.id and is_stored(call) and not route.translator.translated:
+        attempt.response_id = reply_info.id
+        usage = charged_usage(call, reply_info)
+        holder = [route.target.provider.name, call.request.model, usage.input_tokens + usage.output_tokens]
+        await call.runtime.admission.remember(
+            _response_key(call, reply_info.id), orjson.dumps(holder).decode(), _NOTED_FOR
+        )
+    if writes:
+        await asyncio.wait(writes)
+
+
+def _named_ids(fields: Document, is_responses: bool) -> dict[str, Reference]:
+    """The request's references by their storable ids. Of several to one id, the strictest is kept."""
+    named: dict[str, Reference] = {}
+    for reference in find_references(fields):
+        if reference.kind == "url" or (reference.kind == "conversation" and not is_responses):
+            continue
+        name = storable_id(reference.id)
+        if name not in named or not is_claimed_by_naming(named[name]):
+            named[name] = reference
+        if len(named) > MAX_NAMED_IDS:
+            raise invalid(
+                f"The request names more than {MAX_NAMED_IDS:,} ids of items, files and the like. "
+                "Shorten the conversation, or leave the `id` out of items that you send whole."
+            )
+    return named
+
+
+def _conversation_keepers(conversation: object, routes: list[Route]) -> list[Route]:
+    if not (as_name(conversation) or as_name(as_object(conversation).get("id"))):
+        raise invalid("`conversation` must be a conversation's id, or an object with that `id`.", "conversation")
+    if keepers := [route for route in routes if route.format == "responses"]:
+        return keepers
+    message = "No target of this model keeps conversations. Send the whole conversation as `input`."
+    raise invalid(message, "conversation")
+
+
+def _assigned_by_policy(call: Call, named: dict[str, Reference]) -> dict[str, str]:
+    """Return the provider of each id that `id_owners` gives to this tenant. Raises CallError for another's."""
+    assigned = {}
+    for provider in call.policy.providers.values():
+        owners = _by_canonical_id(provider.id_owners)
+        for name, reference in named.items() if owners else ():
+            if (owner := owners.get(reference.id)) == call.tenant.name:
+                assigned[name] = provider.name
+            elif owner is not None:
+                raise not_yours(reference)
+    return assigned
+
+
+@lru_cache(256)
+def _by_canonical_id(owners: frozenset[tuple[str, str]]) -> dict[str, str]:
+    return {canonical_id(name): tenant for name, tenant in owners}
+
+
+def _without_shared(routes: list[Route], named: dict[str, Reference]) -> tuple[list[Route], dict[str, Reference]]:
+    """Return the routes that may be sent the shared ids, and the ids that are left to check.
+
+    An id is shared only at the providers that list it, so a call that names one may go to no other.
+    """
+    if not any(route.target.provider.shared_ids for route in routes):
+        return routes, named
+    private = {}
+    for name, reference in named.items():
+        sharing = [route for route in routes if _shares(route.target.provider, reference.id)]
+        if len(sharing) == len(routes):
+            continue
+        # An item that is sent whole needs no particular provider, and a fallback's "*" does not say where an id is.
+        is_held_there = reference.kind != "whole_item" and any(
+            route is routes[0] or _shares(route.target.provider, reference.id, by_name=True) for route in sharing
+        )
+        if is_held_there:
+            routes = sharing
+        else:
+            private[name] = reference
+    return routes, private
+
+
+def _shares(provider: Provider, name: str, *, by_name: bool = False) -> bool:
+    """Whether every tenant may name this id at the provider. With `by_name`, a bare "*" does not count."""
+    ids, prefixes = _ids_and_prefixes(provider.shared_ids)
+    return name in ids or name.startswith(prefixes) or ("*" in ids and not by_name)
+
+
+@lru_cache(256)
+def _ids_and_prefixes(listed: frozenset[str]) -> tuple[frozenset[str], tuple[str, ...]]:
+    names = frozenset(map(canonical_id, listed))
+    return names, tuple(name.removesuffix("*") for name in names if name.endswith("*") and name != "*")
+
+
+def _towards_holders(
+    call: Call, routes: list[Route], named: Mapping[str, Reference], providers: Mapping[str, str]
+) -> list[Route]:
+    """Keep the routes to the providers that hold what is named, as far as that is known."""
+    for name, reference in named.items():
+        if reference.kind in ("conversation", "thread"):
+            # No fallback, even at first: a server that ignores the field would answer without the earlier turns.
+            known = providers.get(name) or (reference.kind == "conversation" and routes[0].target.provider.name)
+            routes = at_provider(call, routes, known) if known else routes
+    for kind, provider in dict.fromkeys((named[name].kind, provider) for name, provider in providers.items()):
+        # A model that is not served there may still reach the same account under another provider's name.
+        held = _routes_at(routes, provider) or routes
+        if kind == "partial_item":  # A fallback can do without it.
+            routes = held + [route for route in routes if route not in held]
+        elif _is_only_at(held[0].target.provider, kind):
+            routes = held
+    return routes
+
+
+def _is_only_at(provider: Provider, kind: str) -> bool:
+    """Whether a call that names this kind of thing, once served by this provider, needs to go there again."""
+    if provider.kind == "compatible":  # It may have answered only because it ignores ids that it did not make.
+        return kind in ("audio", "container", "item")
+    return kind not in ("whole_item", "bucket_object")
+
+
+def _routes_at(routes: list[Route], provider: str) -> list[Route]:
+    return [route for route in routes if route.target.provider.name == provider]
+
+
+def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
+    """The provider has accepted the call. Note the ids that it named first, those made so far, and any made later."""
+    reply_info, translated = attempt.reply_info, attempt.route.translator.translated
+    made = _MadeIds(call, attempt)
+    first_named = []
+    unconfirmed, call.unconfirmed_ids = call.unconfirmed_ids, {}
+    for name, reference in unconfirmed.items():
+        if not translated or reference.kind in _NAMED_BY_URL:
+            reply_info.made_ids.append(f"{reference.kind}:{name}")
+            first_named.append(name)
+    provider = attempt.route.target.provider.name
+    # The ledger has their claims already, so a long list need not take up room in the shared state.
+    made.owners.remember(call.tenant.name, provider, first_named[_MOST_FIRST_NAMED_NOTES:])
+    owned = first_named[:_MOST_FIRST_NAMED_NOTES]
+    if not translated:  # The caller of another format never sees the provider's ids.
+        owned += [name for name, kind in reply_info.seen_ids.items() if made.add_to_record(name, kind)]
+        reply_info.on_id = made.note
+    return [made.owners.note_owned(call.tenant.name, provider, owned)] if owned else []
+
+
+class _MadeIds:
+    """Makes the ids in one reply its tenant's. They are noted as they come, so a cancelled call's are too."""
+
+    def __init__(self, call: Call, attempt: Attempt) -> None:
+        fields = call.request.body.fields
+        self.owners = call.runtime.id_owners
+        self._tenant, self._provider = call.tenant.name, attempt.route.target.provider
+        self._recorded = attempt.reply_info.made_ids
+        self._has_thread = bool(fields.get("thread"))
+        # A conversation keeps its items for good, and a stored response only for a while.
+        self._item_kind = "item" if fields.get("conversation") else "response_item"
+        self._keeps_items = fields.get("store") is not False or bool(fields.get("conversation"))
+
+    def note(self, name: str, kind: IdKind) -> None:
+        if self.add_to_record(name, kind):
+            self.owners.note_owned(self._tenant, self._provider.name, [name])
+
+    def add_to_record(self, name: str, kind: IdKind) -> bool:
+        """Add the id to the call's record if the provider keeps what it names. Return whether it is the tenant's."""
+        if (kind == "thread" and not self._has_thread) or _shares(self._provider, name):
+            return False
+        if kind != "item":
+            self._recorded.append(f"{kind}:{name}")
+        elif self._keeps_items:
+            self._recorded.append(f"{self._item_kind}:{name}")
+        return True
+
+
+def _response_key(call: Call, response_id: str) -> str:
+    return orjson.dumps(["response", call.tenant.name, response_id]).decode()

@@ -1,0 +1,204 @@
+"""What a report says about one version's calls.
+
+Versions against a baseline, as a whole or within each value of a tag.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import orjson
+
+from gateway.model.money import Money, format_money
+from gateway.model.observation import FAILURES, Observation
+from gateway.rules.prompts.rollout import version_order
+from gateway.rules.prompts.statistics import (
+    ConfidenceInterval,
+    Tally,
+    mean_estimate,
+    nearest_rank,
+    quantile_estimate,
+    rate_estimate,
+    weighted_sum,
+)
+
+# As each API and provider spells them.
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_context_window_exceeded"}
+_STOPPED = {"stop", "stop_sequence", "end_turn", "completed", "STOP"}
+
+_Values = Callable[[list[Observation]], list[float]]  # of one user's calls
+
+_RATES: dict[str, _Values] = {
+    "error_rate": lambda calls: [call.outcome in FAILURES for call in calls],
+    "truncation_rate": lambda calls: [call.finish_reason in _TRUNCATED for call in calls if call.outcome == "ok"],
+    "stop_rate": lambda calls: [call.finish_reason in _STOPPED for call in calls if call.outcome == "ok"],
+    "cache_hit_rate": lambda calls: [call.cache == "hit" for call in calls],
+    "rated_rate": lambda calls: [call.vote is not None for call in calls],
+    "negative_feedback_rate": lambda calls: [not call.vote for call in calls if call.vote is not None],
+}
+_MEANS: dict[str, _Values] = {
+    "input_tokens_per_call": lambda calls: [call.input_tokens for call in calls],
+    "output_tokens_per_call": lambda calls: [call.output_tokens for call in calls],
+    "cost_per_call": lambda calls: [call.cost for call in calls],
+}
+MEASURES = ("p50_ms", "p95_ms", "first_token_p50_ms", "first_token_p95_ms", *_RATES, *_MEANS)
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    value: float
+    users: int
+    estimate: ConfidenceInterval | None  # None: one user says nothing about how users vary
+
+
+@dataclass(frozen=True, slots=True)
+class VersionStatistics:
+    requests: int
+    users: int
+    cost: Money
+    span: tuple[int, int] | None  # when the first and the last call began
+    measures: dict[str, Measurement]  # those for which there are calls
+
+
+def version_statistics(calls: Sequence[Observation]) -> VersionStatistics:
+    users: dict[tuple[str, str], list[Observation]] = {}
+    for call in calls:
+        users.setdefault((call.tenant, call.user), []).append(call)
+    measures = {}
+    for name, read in (_RATES | _MEANS).items():
+        tallies: list[Tally] = [(sum(values), len(values)) for values in map(read, users.values()) if values]
+        if len(tallies) > 1:
+            estimate = (rate_estimate if name in _RATES else mean_estimate)(tallies)
+            measures[name] = Measurement(estimate.value, len(tallies), estimate)
+        elif tallies:
+            measures[name] = Measurement(tallies[0][0] / tallies[0][1], 1, None)
+    named = [(f"{call.tenant}\0{call.user}", call) for call in calls]
+    measures |= _percentiles("", [(user, c.duration_ms) for user, c in named if c.duration_ms is not None])
+    measures |= _percentiles(
+        "first_token_", [(user, c.first_token_ms) for user, c in named if c.first_token_ms is not None]
+    )
+    times = [call.started_at for call in calls]
+    span = (min(times), max(times)) if times else None
+    return VersionStatistics(len(calls), len(users), sum(call.cost for call in calls), span, measures)
+
+
+def _percentiles(prefix: str, values: list[tuple[str, float]]) -> dict[str, Measurement]:
+    ordered, users = sorted([value for _, value in values]), len({user for user, _ in values})
+    return {
+        f"{prefix}{name}": Measurement(
+            nearest_rank(ordered, share), users, quantile_estimate(values, ordered, share) if users > 1 else None
+        )
+        for name, share in (("p50_ms", 0.5), ("p95_ms", 0.95))
+        if values
+    }
+
+
+MOST_VERSIONS = 20
+MOST_GROUPS = 20
+OTHER_VALUES = "(others)"
+
+
+class Difference(NamedTuple):
+    estimate: ConfidenceInterval
+    users: int  # on the side that has fewer
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    baseline: str
+    versions: list[str]  # the highest first
+    tag: str | None
+    groups: dict[str | None, dict[str, VersionStatistics]]  # by the tag's value, then by version
+    notes: list[str]
+
+    def difference(self, version: str, measure: str) -> Difference | None:
+        """Within each group, then weighted by the version's own traffic, so that a change of mix is no difference."""
+        groups = self.groups.values()
+        found = [(g[version].requests, d) for g in groups if (d := self._within(g, version, measure))]
+        if not (requests := sum(weight for weight, _ in found)):
+            return None
+        estimate = weighted_sum((weight / requests, one.estimate) for weight, one in found)
+        return Difference(estimate, max(one.users for _, one in found))
+
+    def baseline_figure(self, version: str, measure: str) -> float:
+        """What the baseline would have had on the version's traffic, in the groups that `difference` counts."""
+        groups = [group for group in self.groups.values() if self._within(group, version, measure)]
+        total = sum(group[version].requests * group[self.baseline].measures[measure].value for group in groups)
+        return total / sum(group[version].requests for group in groups) if groups else 0
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [self._row(value, version) for value in self.groups for version in self.versions]
+
+    def _row(self, value: str | None, version: str) -> dict[str, Any]:
+        figures = self.groups[value][version]
+        differences = {
+            name: dict(zip(("difference", "low", "high"), (_shown(name, n) for n in found.estimate), strict=True))
+            for name in MEASURES
+            if (found := self._within(self.groups[value], version, name))
+        }
+        return {
+            "version": version,
+            **({"tag": self.tag, "tag_value": value} if self.tag else {}),
+            "requests": figures.requests,
+            "users": figures.users,
+            **dict.fromkeys(MEASURES),
+            **{name: _shown(name, figure.value) for name, figure in figures.measures.items()},
+            "cost": format_money(figures.cost),
+            "against": self.baseline,
+            "differences": differences,
+        }
+
+    def _within(self, group: dict[str, VersionStatistics], version: str, measure: str) -> Difference | None:
+        ours, theirs = group[version].measures.get(measure), group[self.baseline].measures.get(measure)
+        if version == self.baseline or not (ours and ours.estimate and theirs and theirs.estimate):
+            return None
+        return Difference(weighted_sum([(1, ours.estimate), (-1, theirs.estimate)]), min(ours.users, theirs.users))
+
+
+def compare(calls: Sequence[Observation], listed: Sequence[str], baseline: str, tag: str | None = None) -> Comparison:
+    """The `listed` versions are shown even with no calls."""
+    notes = []
+    busiest = [version for version, _ in Counter([call.version for call in calls]).most_common()]
+    if len(busiest) > MOST_VERSIONS:
+        notes.append(f"Only the {MOST_VERSIONS} busiest of {len(busiest):,} versions are shown.")
+    versions = sorted({baseline, *listed, *busiest[:MOST_VERSIONS]}, key=version_order, reverse=True)
+    values = _tag_values(calls, tag)
+    cells: dict[tuple[str | None, str], list[Observation]] = {}
+    for value, call in zip(values, calls, strict=True):
+        cells.setdefault((value, call.version), []).append(call)
+    groups = {
+        value: {version: version_statistics(cells.get((value, version), ())) for version in versions}
+        for value, _ in Counter(values or [None]).most_common()
+    }
+    return Comparison(baseline, versions, tag, groups, notes + _cautions(groups, versions, baseline))
+
+
+def _tag_values(calls: Sequence[Observation], tag: str | None) -> list[str | None]:
+    read = cache(lambda tags: orjson.loads(tags).get(tag) if tags and tag else None)
+    values = [read(call.tags) for call in calls]
+    kept = {value for value, _ in Counter(values).most_common(MOST_GROUPS)}
+    return [value if value in kept else OTHER_VALUES for value in values]
+
+
+def _cautions(groups: dict[str | None, dict[str, VersionStatistics]], versions: list[str], baseline: str) -> list[str]:
+    spans, hit_rates = {}, {}
+    for version in versions:
+        if own := [group[version] for group in groups.values() if group[version].requests]:
+            times = [time for figures in own for time in figures.span or ()]
+            spans[version] = min(times), max(times)
+            hits = sum(figures.measures["cache_hit_rate"].value * figures.requests for figures in own)
+            hit_rates[version] = hits / sum(figures.requests for figures in own)
+    cautions = []
+    for version in (version for version in spans if version != baseline and baseline in spans):
+        starts, ends = zip(spans[version], spans[baseline], strict=True)
+        if min(ends) - max(starts) < (max(ends) - min(starts)) / 2:
+            cautions.append(f"{version} and {baseline} ran mostly at different times, which may explain a difference.")
+        if abs(hit_rates[version] - hit_rates[baseline]) > 0.05:
+            cautions.append(f"{version} and {baseline} differ in cache hits, which moves duration and cost.")
+    return cautions
+
+
+def _shown(measure: str, value: float) -> float | str:
+    return format_money(round(value)) if measure == "cost_per_call" else round(value, 6)

@@ -1,0 +1,78 @@
+"""How long to wait before another attempt. Times are seconds.
+
+Recent calls and retries, for keeping the second to a share of the first.
+"""
+
+import re
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+
+_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
+_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)(ms|s|m|h|d)", re.ASCII)
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def backoff(waits_so_far: int, base: float, cap: float, chance: float) -> float:
+    """Exponential with full jitter. `chance` is uniform in [0, 1)."""
+    return chance * min(cap, base * 2.0 ** min(waits_so_far, 60))
+
+
+def retry_hint(headers: Mapping[str, str], wall_time: float) -> float | None:
+    """The wait that a provider asks for in its headers. Junk counts as absent."""
+    for name in ("retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"):
+        if _NUMBER.fullmatch(value := headers.get(name, "").strip()):
+            return float(value) / 1000
+    value = headers.get("retry-after", "").strip()
+    if (seconds := parse_duration(value)) is not None:
+        return seconds
+    try:
+        when = parsedate_to_datetime(value)
+    except (ValueError, OverflowError):
+        return None
+    return max(0, when.replace(tzinfo=when.tzinfo or UTC).timestamp() - wall_time)
+
+
+def parse_duration(text: str) -> float | None:
+    """Reads `2.75`, `2.75s`, `9ms` and `6m0s`."""
+    if _NUMBER.fullmatch(text):
+        return float(text)
+    if not text or _DURATION_PART.sub("", text):
+        return None
+    return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in _DURATION_PART.findall(text))
+
+
+_SLICES = 20
+
+
+@dataclass(slots=True)
+class _WindowSlice:
+    start: float
+    calls: int = 0
+    retries: int = 0
+
+
+class RetryWindow:
+    def __init__(self) -> None:
+        self._slices: deque[_WindowSlice] = deque()
+
+    def note_call(self, window: float, now: float) -> None:
+        self._current(window, now).calls += 1
+
+    def take_retry(self, percent: float, floor: int, window: float, now: float) -> bool:
+        current = self._current(window, now)
+        allowed = max(floor, sum(part.calls for part in self._slices) * percent / 100)
+        if sum(part.retries for part in self._slices) + 1 > allowed:
+            return False
+        current.retries += 1
+        return True
+
+    def _current(self, window: float, now: float) -> _WindowSlice:
+        slices = self._slices
+        while slices and slices[0].start <= now - window:
+            slices.popleft()
+        if not slices or now - slices[-1].start >= window / _SLICES:
+            slices.append(_WindowSlice(now))
+        return slices[-1]

@@ -1,0 +1,151 @@
+"""What a request asks for, in the same terms for every API.
+
+Checked access to a request's JSON. A null counts as absent, and unknown fields are ignored.
+
+The `simulate` body field, with which one request sets its own pace, length or failure.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import orjson
+
+from gateway.simulator.errors import SimulatedError, invalid
+
+MAX_OUTPUT_CAP = 10_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class OfferedTool:
+    name: str
+    schema: dict[str, Any]
+
+
+@dataclass(slots=True)
+class SimulatedRequest:
+    model: str
+    input_tokens: int
+    stream: bool = False
+    choices: int = 1  # 0 for an API that generates nothing
+    output_cap: int | None = None
+    stops: Sequence[str] = ()
+    forced_tool: OfferedTool | None = None
+    answer_schema: dict[str, Any] | None = None  # set when the answer must be JSON
+
+
+T = TypeVar("T")
+_KIND_NAMES: dict[type, str] = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+
+
+class RequestFields:
+    def __init__(self, values: dict[str, Any], path: str = "") -> None:
+        self.values = values
+        self._path = path
+
+    @classmethod
+    def parse(cls, body: bytes) -> "RequestFields":
+        try:
+            values = orjson.loads(body)
+        except orjson.JSONDecodeError as error:
+            raise SimulatedError(400, f"The body is not valid JSON: {error}.") from None
+        if not isinstance(values, dict):
+            raise SimulatedError(400, "The body must be a JSON object.")
+        return cls(values)
+
+    def invalid(self, name: str, problem: str) -> SimulatedError:
+        return invalid(self._path + name, problem)
+
+    def optional(self, name: str, kind: type[T]) -> T | None:
+        value = self.values.get(name)
+        if value is None or isinstance(value, kind):
+            return value
+        raise self.invalid(name, f"must be {_KIND_NAMES[kind]}")
+
+    def required(self, name: str, kind: type[T]) -> T:
+        value = self.optional(name, kind)
+        if not value:
+            raise self.invalid(name, "is required and cannot be empty")
+        return value
+
+    def flag(self, name: str) -> bool:
+        return bool(self.optional(name, bool))
+
+    def integer(self, name: str, least: int, most: int) -> int | None:
+        value = self.values.get(name)
+        if value is None or (type(value) is int and least <= value <= most):
+            return value
+        raise self.invalid(name, f"must be an integer from {least} to {most}")
+
+    def number(self, name: str, least: float, most: float) -> float | None:
+        value = self.values.get(name)
+        if value is None or (type(value) in (int, float) and least <= value <= most):
+            return value
+        raise self.invalid(name, f"must be a number from {least} to {most}")
+
+    def child(self, name: str) -> "RequestFields":
+        return RequestFields(self.optional(name, dict) or {}, f"{self._path}{name}.")
+
+    def children(self, name: str) -> list["RequestFields"]:
+        return [
+            RequestFields(item, f"{self._path}{name}[{index}].") for index, item in enumerate(self.array(name, dict))
+        ]
+
+    def array(self, name: str, kind: type[T]) -> list[T]:
+        items = self.optional(name, list) or []
+        for index, item in enumerate(items):
+            if not isinstance(item, kind):
+                raise self.invalid(f"{name}[{index}]", f"must be {_KIND_NAMES[kind]}")
+        return items
+
+    def text_or_parts(self, name: str) -> str | list[dict[str, Any]]:
+        value = self.values.get(name)
+        if isinstance(value, str):
+            return value
+        if value is not None and not isinstance(value, list):
+            raise self.invalid(name, "must be a string or an array")
+        return self.array(name, dict)
+
+    def encoded(self, name: str) -> bytes:
+        """The field as JSON, or nothing when it is absent."""
+        value = self.values.get(name)
+        try:
+            return b"" if value is None else orjson.dumps(value)
+        except orjson.JSONEncodeError:
+            raise self.invalid(name, "is nested too deeply") from None
+
+
+MAX_OUTPUT_TOKENS = 100_000
+MAX_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class SimulateOptions:
+    first_token: float | None = None
+    tokens_per_second: float | None = None
+    output_tokens: int | None = None
+    error_status: int | None = None
+    error_after: int | None = None
+    retry_after: float | None = None
+    only_model: str | None = None
+
+
+NO_OPTIONS = SimulateOptions()
+
+
+def read_simulate_options(body: RequestFields) -> SimulateOptions:
+    asked = body.child("simulate")
+    if not asked.values:
+        return NO_OPTIONS
+    for name in asked.values:
+        if name not in SimulateOptions.__match_args__:
+            raise asked.invalid(name, f"is unknown; use {', '.join(SimulateOptions.__match_args__)}")
+    return SimulateOptions(
+        first_token=asked.number("first_token", 0, MAX_SECONDS),
+        tokens_per_second=asked.number("tokens_per_second", 0, 1_000_000),
+        output_tokens=asked.integer("output_tokens", 1, MAX_OUTPUT_TOKENS),
+        error_status=asked.integer("error_status", 400, 599),
+        error_after=asked.integer("error_after", 0, MAX_OUTPUT_TOKENS),
+        retry_after=asked.number("retry_after", 0, MAX_SECONDS),
+        only_model=asked.optional("only_model", str),
+    )

@@ -1,0 +1,205 @@
+"""What budgets keep in the data folder: a name for its ledger, and an empty file for each alert. All of it blocks.
+
+Keeps a worker's budget figures in the data folder, so that its successor can start without Redis or the database.
+
+A worker locks a numbered folder, and appends JSON lines to its newest file. The last line on a subject counts. As
+with the ledger's journal, a line survives the death of the process once it is written.
+"""
+
+import asyncio
+import fcntl
+import itertools
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from gateway.model.money import Money
+from gateway.state.budgets.records import LedgerBaseline, RunningTotal, WorkerRecord
+
+_KEEP_AFTER_END = 86_400
+
+
+class BudgetFolder:
+    def __init__(self, data_dir: Path) -> None:
+        self._path = data_dir / "budgets"
+        self.workers = self._path / "workers"  # for saved.py
+
+    def open(self) -> tuple[str, bool]:
+        """The ledger's name, and whether the folder had one already."""
+        self._path.mkdir(mode=0o750, parents=True, exist_ok=True)
+        named = self._path / "ledger-name"
+        if not (was_named := named.exists()):
+            draft = self._path / f"draft-{secrets.token_hex(8)}"
+            draft.write_text(secrets.token_hex(6))
+            # Workers start together, and a link appears whole or not at all.
+            with suppress(FileExistsError):
+                os.link(draft, named)
+            draft.unlink()
+        return named.read_bytes()[:12].hex(), was_named
+
+    def mark(self, alert_id: str, period_end: int, now: float) -> bool:
+        """Whether the alert is new. If the disk cannot say, it is."""
+        period = self._path / str(period_end)
+        try:
+            if not period.exists():
+                period.mkdir(exist_ok=True)
+                self._remove_before(now - _KEEP_AFTER_END)
+            (period / alert_id).touch(exist_ok=False)
+        except OSError as error:
+            return not isinstance(error, FileExistsError)
+        return True
+
+    def _remove_before(self, moment: float) -> None:
+        for entry in self._path.iterdir():
+            if entry.name.isdecimal() and int(entry.name) < moment:
+                shutil.rmtree(entry, ignore_errors=True)
+
+
+log = logging.getLogger("gateway.state")
+
+_SLACK_BYTES = 1024 * 1024  # by which the files may outgrow twice their live content
+_LINES_AT_ONCE = 200
+
+
+class BudgetCoverage(Struct, frozen=True, array_like=True, tag="coverage"):
+    """What is known of the accounts of a budget that have no figures of their own, such as those of new users."""
+
+    family: str
+    since: float  # every call from then on is in some account's figures
+    # The latest reading of all the tenant's spend, which no single user or tag can have passed.
+    read_at: float = 0
+    period_start: int = 0
+    tenant_spent: Money = 0
+
+
+class SavedAccount(Struct, array_like=True, tag="account"):
+    key: str
+    end: int
+    family: str
+    is_one_of_many: bool
+    is_stale: bool
+    may_start: bool
+    ceiling_limit: Money
+    name: str
+    total: RunningTotal  # `held` includes what the worker may use before it writes the next line
+    totals: dict[str, RunningTotal]
+    earlier: dict[str, LedgerBaseline]
+
+
+CheckpointRecord: TypeAlias = WorkerRecord | BudgetCoverage | SavedAccount
+_decode = msgspec.json.Decoder(CheckpointRecord).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class CheckpointLog:
+    """Does nothing until it is opened, or after the disk has refused a line. `everything` gives all live records."""
+
+    def __init__(self, everything: Callable[[], Iterator[CheckpointRecord]]) -> None:
+        self._everything = everything
+        self._paths: list[Path] = []
+        self._lock: int | None = None
+        self._file: int | None = None
+        self._bytes, self._compact_at = 0, _SLACK_BYTES
+        self._compacting: asyncio.Task[None] | None = None
+
+    def open(self, parent: Path) -> list[CheckpointRecord]:
+        """Take the first folder that no running worker has, and return its records. It blocks, and raises OSError."""
+        for number in itertools.count():
+            folder = parent / str(number)
+            folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+            lock = os.open(folder, os.O_RDONLY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except OSError as error:
+                os.close(lock)
+                if not isinstance(error, BlockingIOError):
+                    raise
+        self._lock, self._paths = lock, sorted(folder.glob("[0-9]" * 12))
+        try:
+            # What follows a file's last newline was being written when the worker died, and was not acted on.
+            records = [_decode(line) for path in self._paths for line in path.read_bytes().split(b"\n")[:-1]]
+        except (msgspec.DecodeError, UnicodeError):
+            log.warning("The budgets' saved figures are damaged, and are not used. The ledger replaces them.")
+            records = []
+            self.discard()
+        try:
+            self._next_file(folder)
+        except OSError:
+            self.discard()
+            raise
+        return records
+
+    def write(self, record: CheckpointRecord) -> None:
+        if self._file is None:
+            return
+        line = _encode(record) + b"\n"
+        try:
+            if os.write(self._file, line) < len(line):
+                raise OSError(None, "a line was cut short")
+        except OSError as error:
+            self._give_up(error)
+            return
+        self._bytes += len(line)
+        if self._bytes > self._compact_at:
+            self.compact()
+
+    def compact(self) -> None:
+        """Write all live records to a new file in the background, and then remove the older files."""
+        if self._file is not None and (self._compacting is None or self._compacting.done()):
+            self._compacting = asyncio.create_task(self._compact())
+
+    def discard(self) -> None:
+        """Remove what is on disk, except the file that is being written."""
+        kept = self._paths[-1:] if self._file is not None else []
+        for path in self._paths[: len(self._paths) - len(kept)]:
+            with suppress(OSError):
+                path.unlink()
+        self._paths = kept
+
+    def close(self) -> None:
+        if self._compacting:
+            self._compacting.cancel()
+        for descriptor in (self._file, self._lock):
+            if descriptor is not None:
+                os.close(descriptor)
+        self._file = self._lock = None
+
+    async def _compact(self) -> None:
+        try:
+            if self._bytes:
+                self._next_file(self._paths[-1].parent)
+        except OSError:
+            self._compact_at += _SLACK_BYTES  # The present file serves until the next try.
+            return
+        for count, record in enumerate(self._everything(), 1):
+            self.write(record)
+            if count % _LINES_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        self._compact_at = 2 * self._bytes + _SLACK_BYTES
+        self.discard()
+
+    def _next_file(self, folder: Path) -> None:
+        path = folder / f"{int(self._paths[-1].name) + 1 if self._paths else 1:012d}"
+        file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        if self._file is not None:
+            os.close(self._file)
+        self._file, self._bytes = file, 0
+        self._paths.append(path)
+
+    def _give_up(self, error: OSError) -> None:
+        """Figures that have missed a change would be too low, which is worse than none."""
+        if self._file is not None:
+            os.close(self._file)
+        self._file = None
+        self.discard()
+        message = "Budgets cannot save their figures. This worker's next start will need the database and Redis."
+        log.warning(message, extra={"fields": {"cause": error.strerror}})

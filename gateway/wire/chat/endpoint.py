@@ -1,0 +1,120 @@
+from typing import Any
+
+from gateway.model.errors import invalid
+from gateway.wire.body import REMOVED, Body
+from gateway.wire.chat.reply import answer_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.chat.stream import MAX_CHOICES, ChatStream
+from gateway.wire.endpoint import Endpoint
+from gateway.wire.filters.logprobs import logprobs_of
+from gateway.wire.filters.stops import StopSequences
+from gateway.wire.json import Document, as_count, as_name, as_object, as_objects
+from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.reply import ReplyInfo
+from gateway.wire.request import (
+    AttemptSettings,
+    ParsedRequest,
+    read_flag,
+    read_integer,
+    read_model,
+    read_stops,
+    require_list,
+)
+from gateway.wire.scan.input_size import measure_output
+
+_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
+# How Anthropic's and OpenRouter's chat APIs take Claude's thinking budget, which must stay below the cap.
+_THINKING_BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
+
+
+class ChatEndpoint(Endpoint):
+    name = "chat"
+    path = "/chat/completions"
+    generates = True
+    takes_stops = True
+
+    def read_request(self, body: Body) -> ParsedRequest:
+        fields = body.fields
+        model = read_model(fields)
+        require_list(fields, "messages")
+        if read_flag(fields, "background") or read_flag(fields, "deferred"):
+            raise invalid("A call that finishes in the background cannot be metered. Use `stream: true` instead.")
+        stream_options = fields.get("stream_options")
+        if stream_options is not None and type(stream_options) is not dict:
+            raise invalid('`stream_options` must be an object, such as {"include_usage": true}.', "stream_options")
+        cap, older_cap = read_integer(fields, "max_completion_tokens"), read_integer(fields, "max_tokens")
+        return ParsedRequest(
+            body,
+            model,
+            stream=read_flag(fields, "stream"),
+            # Servers differ on which cap wins when there are two, so count on the larger.
+            output_cap=max(cap, older_cap) if cap and older_cap else cap or older_cap,
+            choices=read_integer(fields, "n", most=MAX_CHOICES) or 1,
+            stops=read_stops(fields, "stop"),
+            wants_usage=read_flag(stream_options or {}, "include_usage"),
+        )
+
+    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+        fields = request.body.fields
+        changes: dict[str, Any] = {"model": outgoing.model}
+        if (cap := outgoing.output_cap) is not None:
+            given = {name: min(cap, int(fields[name])) for name in filter(fields.get, _CAP_FIELDS)}
+            if not outgoing.knows_max_completion_tokens:
+                given.setdefault("max_tokens", min(given.values(), default=cap))
+            changes |= given or {"max_completion_tokens": cap}
+            for name, key in _THINKING_BUDGETS:
+                if (budget := as_count(as_object(fields.get(name)).get(key))) >= cap > LEAST_BUDGET:
+                    changes[name] = {**fields[name], key: budget_below(cap, budget)}
+        if outgoing.stops != request.stops:
+            changes["stop"] = outgoing.stops or REMOVED
+        if request.stream and outgoing.ask_for_usage:
+            changes["stream_options"] = {**as_object(fields.get("stream_options")), "include_usage": True}
+        elif request.stream:
+            changes["stream_options"] = REMOVED
+        return changes
+
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> ChatStream:
+        return ChatStream(reply_info, stops, request.choices, request.wants_usage)
+
+    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        choices = as_objects(reply.get("choices"))
+        reply_info.service_tier = as_name(reply.get("service_tier"))
+        if usage := usage_of(reply):
+            usage.service_tier = reply_info.service_tier
+            reply_info.usage, reply_info.usage_is_final = usage, True
+        else:
+            reply_info.generated_tokens = measure_output([choice.get("message") for choice in choices])
+        for choice in choices:
+            raise_if_failed(choice)
+            reply_info.note_id("audio", as_object(as_object(choice.get("message")).get("audio")).get("id"))
+        if choices:
+            reasons = [as_name(choice.get("finish_reason")) for choice in choices]
+            reply_info.finish_reason = "length" if "length" in reasons else reasons[0]
+        return bool(choices)
+
+    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
+        cuts = [_cut_choice(choice, stops) for choice in as_objects(reply["choices"])]
+        if cuts[0]:
+            reply_info.finish_reason = "stop"
+        return any(cuts)
+
+
+def _cut_choice(choice: Document, stops: StopSequences) -> bool:
+    message = as_object(choice.get("message"))
+    text = answer_text(message.get("content"))
+    if (match := stops.find(text)) is None:
+        return False
+    text = text[: match[0]]
+    message["content"] = with_answer_text(message["content"], text)
+    choice["finish_reason"] = "stop"
+    if choice.get("text"):  # Together repeats the content
+        choice["text"] = text
+    # A model writes its calls after its text, so it would not have reached them.
+    message.pop("tool_calls", None)
+    message.pop("function_call", None)
+    if notes := as_objects(message.get("annotations")):
+        message["annotations"] = [
+            note for note in notes if as_count(as_object(note.get("url_citation")).get("end_index")) <= len(text)
+        ]
+    if (logprobs := as_object(choice.get("logprobs"))).get("content"):
+        logprobs["content"] = logprobs_of(text, logprobs["content"])
+    return True

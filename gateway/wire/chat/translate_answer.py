@@ -1,0 +1,188 @@
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gateway.model.answer import Answer, AnswerEvent, Block, Delta, Finish, FinishReason
+from gateway.model.chat_request import Media, SignedReasoning
+from gateway.model.usage import Usage
+from gateway.wire.chat.reply import answer_text
+from gateway.wire.chat.translate_request import SIGNATURE_FIELD
+from gateway.wire.json import Document, as_count, as_object, as_objects, as_text, dump
+from gateway.wire.sse import encode_event
+from gateway.wire.translate.base import AnswerReader, AnswerWriter
+from gateway.wire.translate.media import as_url
+from gateway.wire.translate.signatures import join_id
+from gateway.wire.translate.tool_calls import ToolCallSequencer
+
+_REASONS: dict[str, FinishReason] = {"length": "length", "model_length": "length", "content_filter": "content_filter"}
+
+
+class _ToolCallKey(NamedTuple):
+    position: int
+    id: str
+    earlier: int = 0  # calls at this position that had no id to tell them apart
+
+
+class ChatAnswerReader(AnswerReader):
+    def __init__(self) -> None:
+        self._calls = ToolCallSequencer()
+        self._keys: dict[int, _ToolCallKey] = {}  # of the latest call at each index
+        self._bare_name: dict[int, str] = {}  # one that came at that index, and no arguments since
+        self._thoughts: list[str] = []
+        self._details: list[Document] = []
+        self._refused = False
+
+    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+        choice = as_objects(reply["choices"])[0]
+        message = as_object(choice.get("message"))
+        calls = [{**call, "index": index} for index, call in enumerate(as_objects(message.get("tool_calls")))]
+        yield from self._read({**message, "tool_calls": calls}, choice.get("finish_reason") or "stop")
+
+    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+        for choice in as_objects(document.get("choices")):
+            if not choice.get("index"):
+                yield from self._read(as_object(choice.get("delta")), choice.get("finish_reason"))
+
+    def rest(self) -> Iterator[AnswerEvent]:
+        return self._calls.rest()
+
+    def _read(self, delta: Document, reason: Any) -> Iterator[AnswerEvent]:
+        if thought := as_text(delta.get("reasoning_content")):
+            self._thoughts.append(thought)
+        if thought := thought or as_text(delta.get("reasoning")) or _thinking_parts(delta.get("content")):
+            yield from self._calls.after_calls(Delta("thought", thought))
+        for detail in as_objects(delta.get("reasoning_details")):
+            self._note_detail(detail)
+        refusal = as_text(delta.get("refusal"))
+        self._refused |= bool(refusal)
+        if text := answer_text(delta.get("content")) + refusal:
+            yield from self._calls.after_calls(Delta("text", text))
+        for image in as_objects(delta.get("images")):  # OpenRouter's
+            yield Media("image/*", url=as_text(as_object(image.get("image_url")).get("url")))
+        for call in as_objects(delta.get("tool_calls")):
+            yield from self._read_call(call)
+        if reason:
+            yield from self.rest()
+            yield Finish("content_filter" if self._refused else _REASONS.get(as_text(reason), "stop"))
+
+    def _read_call(self, call: Document) -> Iterator[AnswerEvent]:
+        # DeepSeek, OpenRouter and Google's endpoint each want their reasoning back beside the calls that it led to.
+        signed = {
+            "reasoning_content": "".join(self._thoughts),
+            "reasoning_details": self._details,
+            "extra_content": call.get("extra_content"),
+        }
+        if any(signed.values()):
+            self._thoughts, self._details = [], []
+            yield SignedReasoning({name: value for name, value in signed.items() if value})
+        function, index = as_object(call.get("function")), as_count(call.get("index"))
+        name, arguments = as_text(function.get("name")), function.get("arguments") or ""
+        written = arguments if type(arguments) is str else dump(arguments).decode()
+        call_id = as_text(call.get("id"))
+        # Some servers give every call the same index, or none, and Google's may give no id either.
+        key = self._keys.get(index)
+        if key is None or (name and call_id):
+            key = _ToolCallKey(index, call_id)
+        elif not key.id and self._begins_another(key, name := name or self._bare_name.get(index, ""), written):
+            key = _ToolCallKey(index, "", key.earlier + 1)
+        self._keys[index], self._bare_name[index] = key, "" if written.strip() else name
+        yield from self._calls.add(key, key.id, name, written)
+
+    def _begins_another(self, key: _ToolCallKey, name: str, arguments: str) -> bool:
+        """The same name alone shows nothing, since some servers repeat it on every fragment."""
+        if not name or not (latest := self._calls.name_of(key)):
+            return False
+        return name != latest or (arguments.lstrip().startswith("{") and self._calls.is_whole(key))
+
+    def _note_detail(self, detail: Document) -> None:
+        """A stream sends one entry in many pieces."""
+        last = self._details[-1] if self._details else {}
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(detail.get("type")))
+        if field and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+            text = as_text(last.get(field)) + as_text(detail.get(field))
+            last |= {name: value for name, value in detail.items() if value} | {field: text}
+        else:
+            self._details.append(detail)
+
+
+def _thinking_parts(content: Any) -> str:
+    return "".join(answer_text(part.get("thinking")) for part in as_objects(content) if part.get("type") == "thinking")
+
+
+class ChatAnswerWriter(AnswerWriter):
+    carries_media = True
+    _call_index = -1
+
+    def whole(self, answer: Answer, usage: Usage) -> Document:
+        def joined(kind: str) -> str:
+            return "".join(block.text for block in answer.blocks if block.kind == kind)
+
+        calls = [_call(block) for block in answer.blocks if block.kind == "call"]
+        message: Document = {"role": "assistant", "content": joined("text") or (None if calls else ""), "refusal": None}
+        message |= _present({"reasoning_content": joined("thought"), "tool_calls": calls}) | _extras(answer)
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _reason(answer)}
+        return {**self._envelope("chat.completion"), "choices": [choice], "usage": _usage(usage)}
+
+    def opening(self) -> None:
+        self._head = self._envelope("chat.completion.chunk")
+        self._delta({"role": "assistant", "content": ""})
+
+    def begin(self, block: Block) -> None:
+        if block.kind == "call":
+            self._call_index += 1
+            self._delta({"tool_calls": [{"index": self._call_index, **_call(block)}]})
+
+    def extend(self, block: Block, text: str) -> None:
+        if block.kind == "call":
+            self._delta({"tool_calls": [{"index": self._call_index, "function": {"arguments": text}}]})
+        else:
+            self._delta({"content" if block.kind == "text" else "reasoning_content": text})
+
+    def close(self, block: Block) -> None:
+        """Chat does not mark a block's end."""
+
+    def ending(self, answer: Answer, usage: Usage) -> None:
+        self._delta(_extras(answer), _reason(answer))
+        if self.request.wants_usage:
+            self.send(encode_event(b"", dump({**self._head, "choices": [], "usage": _usage(usage)})))
+        self.send(b"data: [DONE]\n\n")
+
+    def _envelope(self, kind: str) -> Document:
+        reply_id = self.reply_info.id or f"chatcmpl-{self.translation.new_id(-1)}"
+        return {"id": reply_id, "object": kind, "created": self.translation.created, "model": self.model}
+
+    def _delta(self, delta: Document, reason: str | None = None) -> None:
+        self.send(
+            encode_event(b"", dump({**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}))
+        )
+
+
+def _call(block: Block) -> Document:
+    function = {"name": block.name, "arguments": block.text}
+    return {"id": join_id(block.call_id, block.seal), "type": "function", "function": function}
+
+
+def _extras(answer: Answer) -> Document:
+    images = [
+        {"index": index, "type": "image_url", "image_url": {"url": as_url(image)}}
+        for index, image in enumerate(answer.media)
+    ]
+    return _present({SIGNATURE_FIELD: answer.seal, "images": images})
+
+
+def _present(fields: Document) -> Document:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _reason(answer: Answer) -> str:
+    return "stop" if answer.finish.reason == "stop_sequence" else answer.finish.reason
+
+
+def _usage(usage: Usage) -> Document:
+    cached = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "prompt_tokens_details": cached,
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,0 +1,174 @@
+import re
+from collections.abc import Iterable, Iterator
+
+from gateway.model.chat_request import (
+    CacheBreakpoint,
+    Media,
+    Part,
+    SignedReasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from gateway.wire.json import Document, dump
+from gateway.wire.messages import claude as demands
+from gateway.wire.messages.claude import thinking_fields
+from gateway.wire.messages.translate_request import IMAGE_TYPES
+from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings
+from gateway.wire.translate import families, media
+from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate.base import RequestWriter
+from gateway.wire.translate.normalize import FILLER, has_cache_breakpoints
+
+_SAMPLING = {"temperature": "temperature", "top_p": "topP"}
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_FORMATS = {kind: ("image", kind.removeprefix("image/")) for kind in IMAGE_TYPES} | {
+    media.PDF: ("document", "pdf"),
+    "application/msword": ("document", "doc"),
+    "application/vnd.ms-excel": ("document", "xls"),
+    f"{_OFFICE}.wordprocessingml.document": ("document", "docx"),
+    f"{_OFFICE}.spreadsheetml.sheet": ("document", "xlsx"),
+    "audio/wav": ("audio", "wav"),
+    "audio/mp3": ("audio", "mp3"),
+    "audio/mpeg": ("audio", "mp3"),
+    "video/mp4": ("video", "mp4"),
+    "video/webm": ("video", "webm"),
+}
+# These makers' models refuse a cache point.
+_TAKES_NO_CACHE_POINTS = re.compile(
+    r"\b(?:meta|mistral|cohere|ai21|deepseek|openai|qwen|writer|google|minimax)\.|titan"
+)
+_FILLER = {"text": FILLER}
+_NOT_IN_DOCUMENT_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
+
+
+class ConverseRequestWriter(RequestWriter):
+    valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")  # Claude behind Converse refuses the `.` and `:` that Converse allows
+
+    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
+        config = dict(self.shared["inferenceConfig"])
+        if outgoing.output_cap is not None:
+            config["maxTokens"] = outgoing.output_cap
+        if outgoing.stops:
+            config["stopSequences"] = outgoing.stops
+        body = self.shared | {"inferenceConfig": config}
+        cap = outgoing.output_cap or MAX_OUTPUT_CAP
+        if families.is_claude(self.translation.model) and (
+            thinking := thinking_fields(self.prompt, self.translation, cap)
+        ):
+            body["additionalModelRequestFields"] = thinking
+        return body
+
+    def _write(self) -> Document:
+        prompt, translation = self.prompt, self.translation
+        demands.check_last_turn(prompt, translation)
+        self._documents = 0
+        self._takes_marks = not _TAKES_NO_CACHE_POINTS.search(translation.model)
+        if not self._takes_marks and has_cache_breakpoints(prompt):
+            translation.drop("cache_control")
+        # Converse cannot forbid calls, and refuses earlier ones unless it is given tools. They then go as text.
+        self._has_tools = bool(prompt.tools) and prompt.tool_choice != "none"
+        messages = [self._message(turn) for turn in prompt.turns]
+        if prompt.turns[0].role != "user":
+            messages.insert(0, {"role": "user", "content": [_FILLER]})
+        if not prompt.turns[-1].parts[-1].cache:
+            messages[-1]["content"] += self._cache_point(prompt.cache)
+        sampling = families.sampling_for(prompt.sampling, _SAMPLING, translation)
+        if sampling.get("temperature", 0) > 1:
+            del sampling["temperature"]
+            translation.drop("temperature")
+        body: Document = {"messages": messages, "inferenceConfig": sampling}
+        if prompt.system:
+            body["system"] = list(self._blocks(prompt.system))
+        if self._has_tools:
+            body["toolConfig"] = self._tool_config()
+        if config := self._output_config():
+            body["outputConfig"] = config
+        return body
+
+    def _message(self, turn: Turn) -> Document:
+        content = list(self._blocks(turn.parts))
+        if any("document" in block for block in content) and not any("text" in block for block in content):
+            content.append(_FILLER)
+        return {"role": turn.role, "content": content}
+
+    def _tool_config(self) -> Document:
+        prompt = self.prompt
+        config: Document = {"tools": [block for tool in prompt.tools for block in self._tool(tool)]}
+        if prompt.tool_choice == "required":
+            config["toolChoice"] = {"tool": {"name": prompt.required_tool}} if prompt.required_tool else {"any": {}}
+        self.translation.first_call_only = not prompt.parallel_calls
+        return config
+
+    def _tool(self, tool: Tool) -> list[Document]:
+        spec: Document = {"name": tool.name, "inputSchema": {"json": tool.schema}}
+        if tool.description:
+            spec["description"] = tool.description
+        if schema := demands.strict_schema(tool, self.translation):
+            spec |= {"inputSchema": {"json": schema}, "strict": True}
+        if tool.cache and "nova" in self.translation.model:  # which caches messages only
+            self.translation.drop("tools.cache_control")
+            return [{"toolSpec": spec}]
+        return [{"toolSpec": spec}, *self._cache_point(tool.cache)]
+
+    def _output_config(self) -> Document:
+        config: Document = {}
+        if output := self.prompt.json_output:
+            schema = {"name": output.name, "schema": dump(demands.output_schema(output, self.translation)).decode()}
+            config["textFormat"] = {"type": "json_schema", "structure": {"jsonSchema": schema}}
+        is_claude = families.is_claude(self.translation.model)
+        if not is_claude and (effort := families.openai_effort(self.prompt.reasoning, self.translation)):
+            config["effort"] = effort
+        return config
+
+    def _blocks(self, parts: Iterable[Part]) -> Iterator[Document]:
+        for part in parts:
+            if isinstance(part, Text):
+                yield {"text": part.text}
+            elif isinstance(part, Media):
+                yield self._attachment(part)
+            elif isinstance(part, SignedReasoning):
+                yield {"reasoningContent": part.block}
+            elif isinstance(part, ToolCall) and self._has_tools:
+                yield {
+                    "toolUse": {
+                        "toolUseId": part.id,
+                        "name": part.name,
+                        "input": arguments.arguments_for_provider(part),
+                    }
+                }
+            elif isinstance(part, ToolCall):
+                yield {"text": f"Called {part.name} with {part.arguments}"}
+            else:
+                yield from self._result(part)
+            yield from self._cache_point(part.cache)
+
+    def _result(self, result: ToolResult) -> list[Document]:
+        content = list(self._blocks(result.content))
+        if not self._has_tools:
+            return [{"text": f"{'Error' if result.is_error else 'Result'} of {result.name}:"}, *content]
+        has_status = families.is_claude(self.translation.model) or "nova" in self.translation.model
+        status = {"status": "error"} if result.is_error and has_status else {}
+        if result.is_error and not has_status:
+            content.insert(0, {"text": "Error:"})
+        return [{"toolResult": {"toolUseId": result.call_id, "content": content, **status}}]
+
+    def _attachment(self, part: Media) -> Document:
+        if part.url or part.media_type not in _FORMATS:
+            raise media.refusal(part, self.translation)
+        media.drop_detail(part, self.translation)
+        kind, file_format = _FORMATS[part.media_type]
+        block = {"format": file_format, "source": {"bytes": part.data}}
+        if kind == "document":  # each needs a name of its own, from few characters
+            self._documents += 1
+            block["name"] = (
+                f"{_NOT_IN_DOCUMENT_NAMES.sub(' ', part.name[:150]).strip() or 'document'} ({self._documents})"
+            )
+        return {kind: block}
+
+    def _cache_point(self, mark: CacheBreakpoint | None) -> list[Document]:
+        if not (mark and self._takes_marks):
+            return []
+        return [{"cachePoint": {"type": "default", "ttl": "1h"} if mark.ttl == "1h" else {"type": "default"}}]

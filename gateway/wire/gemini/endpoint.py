@@ -1,0 +1,159 @@
+"""The model and the choice to stream are in the URL, so each call has an `Endpoint` of its own."""
+
+from typing import Any
+
+from gateway.model.errors import CallError, gateway_error, invalid
+from gateway.wire.body import REMOVED, Body
+from gateway.wire.endpoint import Endpoint
+from gateway.wire.errors import google_error
+from gateway.wire.filters.stops import StopSequences, cut_pieces
+from gateway.wire.gemini import reply as replies
+from gateway.wire.gemini.spelling import pick, snake_case, spelled
+from gateway.wire.gemini.stream import GeminiStream, encode_chunk
+from gateway.wire.gemini.translate_request import set_output_cap
+from gateway.wire.json import Document, as_name, as_object, as_objects, dump, is_count
+from gateway.wire.reply import ReplyInfo
+from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest, read_integer, read_model, read_stops
+from gateway.wire.runs import text_runs
+
+
+def gemini_endpoint(resource: str, alt: str | None) -> Endpoint:
+    """`resource` follows /models/ in the path, as in `support:generateContent`. Raises CallError."""
+    model, _, method = resource.rpartition(":")
+    if method == "countTokens":
+        return GeminiCountTokensEndpoint(model)
+    if method == "generateContent":
+        return GeminiEndpoint(model)
+    if method == "streamGenerateContent":
+        return GeminiEndpoint(model, stream=True, as_array=alt != "sse")
+    raise gateway_error(
+        "not_found",
+        "The gateway does not serve this method, since it relays only what it can meter. Use :generateContent, "
+        ":streamGenerateContent or :countTokens, and /v1/embeddings for embeddings.",
+    )
+
+
+class _GoogleEndpoint(Endpoint):
+    def __init__(self, model: str) -> None:
+        self.model = model
+
+    def error_body(self, error: CallError) -> Document:
+        return google_error(error)
+
+
+class GeminiEndpoint(_GoogleEndpoint):
+    name = "gemini"
+    path = ":generateContent"
+    generates = True
+    takes_stops = True
+    heartbeat = b"\n\n"  # Google's SDKs raise on a comment
+
+    def __init__(self, model: str, *, stream: bool = False, as_array: bool = False) -> None:
+        super().__init__(model)
+        self.stream, self.as_array = stream, as_array
+        if as_array:
+            self.stream_type = "application/json"
+
+    def read_request(self, body: Body) -> ParsedRequest:
+        model = read_model({"model": self.model})
+        if type(body.fields.get("contents")) not in (list, dict):
+            raise invalid('`contents` must be a list, such as [{"parts": [{"text": "Hello"}]}].', "contents")
+        config = _only(body.fields, "generationConfig")
+        if config is not None and type(config) is not dict:
+            raise invalid('`generationConfig` must be an object, such as {"maxOutputTokens": 100}.', "generationConfig")
+        config = config or {}
+        return ParsedRequest(
+            body,
+            model,
+            stream=self.stream,
+            output_cap=_read_number(config, "maxOutputTokens", MAX_OUTPUT_CAP),
+            choices=_read_number(config, "candidateCount", replies.MAX_CANDIDATES) or 1,
+            stops=read_stops({"stopSequences": _only(config, "stopSequences")}, "stopSequences"),
+        )
+
+    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+        fields = request.body.fields
+        changes: dict[str, Any] = {"model": REMOVED}
+        if outgoing.output_cap is not None or outgoing.stops != request.stops:
+            config = dict(as_object(pick(fields, "generationConfig")))
+            if outgoing.output_cap is not None:
+                set_output_cap(config, outgoing.output_cap)
+            if outgoing.stops:
+                config[spelled(config, "stopSequences")] = outgoing.stops
+            else:
+                config.pop(spelled(config, "stopSequences"), None)
+            changes[spelled(fields, "generationConfig")] = config
+        return changes
+
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> GeminiStream:
+        return GeminiStream(reply_info, stops, request.choices, self.as_array)
+
+    def error_event(self, error: CallError, events_sent: int) -> bytes:
+        event = encode_chunk(
+            dump({"error": self.error_body(error)["error"]}), as_array=self.as_array, first=not events_sent
+        )
+        return event + b"]" if self.as_array else event
+
+    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        candidates = as_objects(reply.get("candidates"))
+        if usage := replies.note_envelope(reply, reply_info):
+            usage.web_searches = sum(replies.searches_in(candidate, reply_info.model) for candidate in candidates)
+        else:
+            reply_info.generated_tokens = sum(replies.generated_tokens(replies.parts_of(it)) for it in candidates)
+        blocked = replies.block_reason(reply)
+        reasons = [as_name(candidate.get("finishReason")) for candidate in candidates] or [blocked]
+        reply_info.finish_reason = "MAX_TOKENS" if "MAX_TOKENS" in reasons else reasons[0]
+        return bool(candidates or blocked)
+
+    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
+        cuts = [_cut_candidate(candidate, stops) for candidate in as_objects(reply.get("candidates"))]
+        if cuts and cuts[0]:
+            reply_info.finish_reason = "STOP"
+        return any(cuts)
+
+
+class GeminiCountTokensEndpoint(_GoogleEndpoint):
+    name = "gemini_count_tokens"
+    path = ":countTokens"
+    billed = False
+
+    def read_request(self, body: Body) -> ParsedRequest:
+        return ParsedRequest(body, read_model({"model": self.model}))
+
+    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+        name = spelled(request.body.fields, "generateContentRequest")
+        inner = as_object(request.body.fields.get(name))
+        return {"model": REMOVED} | ({name: {**inner, "model": f"models/{outgoing.model}"}} if inner else {})
+
+    def estimated_count(self, tokens: int) -> bytes:
+        return dump({"totalTokens": tokens})
+
+    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        return is_count(reply.get("totalTokens", 0))  # Google leaves out a zero
+
+
+def _only(fields: Document, name: str) -> Any:
+    """Of two spellings, the gateway might check one and the provider obey the other."""
+    given = [key for key in fields if key.replace("_", "").casefold() == name.casefold()]
+    if len(given) > 1 or (given and given[0] not in (name, snake_case(name))):
+        raise invalid(f"Give `{name}` once, spelled so or as `{snake_case(name)}`.", name)
+    return fields[given[0]] if given else None
+
+
+def _read_number(config: Document, name: str, most: int) -> int | None:
+    value = _only(config, name)
+    if type(value) is str and value.isdecimal() and len(value) < 10:  # Google's JSON allows numbers in quotes
+        value = int(value)
+    return read_integer({name: value}, name, most=most)
+
+
+def _cut_candidate(candidate: Document, stops: StopSequences) -> bool:
+    parts = replies.parts_of(candidate)
+    for run in text_runs(range(len(parts)), lambda index: replies.is_answer_text(parts[index])):
+        if cut := cut_pieces([parts[index]["text"] for index in run], stops):
+            last = run[cut[0]]
+            parts[last]["text"] = cut[1]
+            candidate["content"]["parts"] = parts[: last + 1]
+            replies.mark_stopped(candidate)
+            return True
+    return False

@@ -1,0 +1,86 @@
+"""The response object, which is both the unstreamed reply and each chunk of a stream."""
+
+from typing import Any
+
+from gateway.model.usage import Usage
+from gateway.rules.estimate import text_tokens
+from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, dump, is_count
+from gateway.wire.reply import ReplyInfo
+
+MAX_CANDIDATES = 8
+
+_VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
+
+
+def note_envelope(reply: Document, reply_info: ReplyInfo) -> Usage | None:
+    """Returns the usage, if this object has any."""
+    reply_info.id = as_name(reply.get("responseId")) or reply_info.id
+    reply_info.model = as_name(reply.get("modelVersion")) or reply_info.model
+    counts = as_object(reply.get("usageMetadata"))
+    tier = _VERTEX_TIERS.get(as_text(counts.get("trafficType"))) or as_name(counts.get("serviceTier"))
+    reply_info.service_tier = tier.lower() if tier else reply_info.service_tier
+    if not (is_count(counts.get("promptTokenCount")) or is_count(counts.get("candidatesTokenCount"))):
+        return None
+    thoughts = as_count(counts.get("thoughtsTokenCount"))
+    reply_info.usage = Usage(
+        input_tokens=as_count(counts.get("promptTokenCount")) + as_count(counts.get("toolUsePromptTokenCount")),
+        cache_read_tokens=as_count(counts.get("cachedContentTokenCount")),
+        input_audio_tokens=_tokens_of("AUDIO", counts.get("promptTokensDetails")),
+        cache_audio_read_tokens=_tokens_of("AUDIO", counts.get("cacheTokensDetails")),
+        input_image_tokens=_tokens_of("IMAGE", counts.get("promptTokensDetails")),
+        output_tokens=as_count(counts.get("candidatesTokenCount")) + thoughts,
+        reasoning_tokens=thoughts,
+        output_audio_tokens=_tokens_of("AUDIO", counts.get("candidatesTokensDetails")),
+        output_image_tokens=_tokens_of("IMAGE", counts.get("candidatesTokensDetails")),
+        service_tier=reply_info.service_tier,
+    )
+    return reply_info.usage
+
+
+def _tokens_of(modality: str, details: Any) -> int:
+    return next((as_count(it.get("tokenCount")) for it in as_objects(details) if it.get("modality") == modality), 0)
+
+
+def write_usage(usage: Usage) -> Document:
+    thoughts = min(usage.reasoning_tokens, usage.output_tokens)
+    counts = {
+        "promptTokenCount": usage.input_tokens,
+        "candidatesTokenCount": usage.output_tokens - thoughts,
+        "totalTokenCount": usage.input_tokens + usage.output_tokens,
+    }
+    parts = {"cachedContentTokenCount": usage.cache_read_tokens, "thoughtsTokenCount": thoughts}
+    return counts | {name: count for name, count in parts.items() if count}
+
+
+def searches_in(candidate: Document, model: str | None) -> int:
+    """Gemini 2 is billed for each grounded answer, and later models for each query."""
+    queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
+    count = len(queries) if type(queries) is list else 0
+    return min(count, 1) if model and model.startswith("gemini-2") else count
+
+
+def block_reason(reply: Document) -> str | None:
+    return as_name(as_object(reply.get("promptFeedback")).get("blockReason"))
+
+
+def parts_of(candidate: Document) -> list[Document]:
+    return as_objects(as_object(candidate.get("content")).get("parts"))
+
+
+def is_answer_text(part: Document) -> bool:
+    return type(part.get("text")) is str and not part.get("thought")
+
+
+def generated_tokens(parts: list[Document]) -> float:
+    return sum(
+        text_tokens(dump(part["functionCall"]).decode() if "functionCall" in part else as_text(part.get("text")))
+        for part in parts
+    )
+
+
+def mark_stopped(candidate: Document) -> None:
+    candidate["finishReason"] = "STOP"
+    # These spell out, quote or resume the text that was cut.
+    for name in ("logprobsResult", "finishMessage", "continuationToken"):
+        candidate.pop(name, None)
+    as_object(candidate.get("groundingMetadata")).pop("groundingSupports", None)

@@ -1,0 +1,130 @@
+from collections.abc import Iterator
+from functools import cached_property
+
+from gateway.model.answer import Answer, AnswerEvent, Block, CallStart, Delta, Finish
+from gateway.model.chat_request import Media, SignedReasoning
+from gateway.model.usage import Usage
+from gateway.wire.gemini.endpoint import GeminiEndpoint
+from gateway.wire.gemini.reply import block_reason, parts_of, write_usage
+from gateway.wire.gemini.stream import encode_chunk
+from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump
+from gateway.wire.reply import UnusableReply
+from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate.base import AnswerReader, AnswerWriter
+from gateway.wire.translate.signatures import in_standard_alphabet
+
+_UNUSABLE = frozenset(
+    {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"}
+    | {"MISSING_THOUGHT_SIGNATURE"}
+)
+
+
+class GeminiAnswerReader(AnswerReader):
+    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+        if block_reason(reply):
+            yield Finish("content_filter")
+        for candidate in as_objects(reply.get("candidates"))[:1]:
+            for part in parts_of(candidate):
+                yield from _read_part(part)
+            if reason := as_name(candidate.get("finishReason")):
+                yield _finish(reason)
+
+    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+        return self.whole(document)
+
+
+def _read_part(part: Document) -> Iterator[AnswerEvent]:
+    call, blob, text = as_object(part.get("functionCall")), as_object(part.get("inlineData")), as_text(part.get("text"))
+    if text and part.get("thought"):
+        yield Delta("thought", text)
+    if (signature := as_text(part.get("thoughtSignature"))) and (call or "text" in part):
+        yield SignedReasoning({"call" if call else "text": signature})
+    if call:
+        yield CallStart(as_text(call.get("id")), as_text(call.get("name")))
+        yield Delta("call", dump(call.get("args") or {}).decode())
+    elif text and not part.get("thought"):
+        yield Delta("text", text)
+    elif blob and not part.get("thought"):
+        yield Media(as_text(blob.get("mimeType")), as_text(blob.get("data")))
+
+
+def _finish(reason: str) -> Finish:
+    if reason in _UNUSABLE:
+        raise UnusableReply(f"ended its answer with {reason}")
+    if reason in ("STOP", "FINISH_REASON_UNSPECIFIED"):
+        return Finish("stop")
+    # Google's many other reasons all say that it withheld the rest.
+    return Finish("length" if reason in ("MAX_TOKENS", "CONTINUATION") else "content_filter")
+
+
+_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
+
+
+class GeminiAnswerWriter(AnswerWriter):
+    hides_thoughts = True
+    _is_first = True
+
+    def whole(self, answer: Answer, usage: Usage) -> Document:
+        parts = [part for block in answer.blocks if (part := self._part(block))]
+        return self._last(parts, answer, usage)
+
+    def opening(self) -> None:
+        """The format has no opening event."""
+
+    def begin(self, block: Block) -> None:
+        """Nor does it mark the start of a block."""
+
+    def extend(self, block: Block, text: str) -> None:
+        if block.kind != "call":
+            self._send(self._response([_text(block, text)]))
+
+    def close(self, block: Block) -> None:
+        if block.kind == "call" and (part := self._part(block)):
+            self._send(self._response([part]))
+
+    def ending(self, answer: Answer, usage: Usage) -> None:
+        self._send(self._last([], answer, usage))
+        if self._as_array:
+            self.send(b"]")
+
+    @property
+    def _as_array(self) -> bool:
+        return isinstance(self.api, GeminiEndpoint) and self.api.as_array
+
+    @cached_property
+    def _id(self) -> str:
+        return self.reply_info.id or self.translation.request_id
+
+    def _part(self, block: Block) -> Document | None:
+        if block.kind != "call":
+            return _text(block, block.text)
+        if block.cut_short:  # Google's SDK would run it
+            return None
+        call = {"id": block.call_id, "name": block.name, "args": arguments.arguments_for_caller(block)}
+        # Even an empty seal tells a later call to Gemini that this one needs a placeholder.
+        seal = block.seal or self.translation.issuer.seal([])
+        return {"functionCall": call, "thoughtSignature": in_standard_alphabet(seal)}
+
+    def _last(self, parts: list[Document], answer: Answer, usage: Usage) -> Document:
+        if not parts or (answer.seal and "thoughtSignature" in parts[-1]):
+            parts.append({"text": ""})
+        if answer.seal:
+            parts[-1]["thoughtSignature"] = in_standard_alphabet(answer.seal)
+        response = self._response(parts)
+        response["candidates"][0]["finishReason"] = _REASONS.get(answer.finish.reason, "STOP")
+        return response | {"usageMetadata": write_usage(usage)}
+
+    def _response(self, parts: list[Document]) -> Document:
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}],
+            "modelVersion": self.model,
+            "responseId": self._id,
+        }
+
+    def _send(self, response: Document) -> None:
+        self.send(encode_chunk(dump(response), as_array=self._as_array, first=self._is_first))
+        self._is_first = False
+
+
+def _text(block: Block, text: str) -> Document:
+    return {"text": text, "thought": True} if block.kind == "thought" else {"text": text}

@@ -1,0 +1,317 @@
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from gateway.model.chat_request import (
+    ChatRequest,
+    JsonOutput,
+    Media,
+    Part,
+    Reasoning,
+    SignedReasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from gateway.wire.gemini.spelling import camel_cased, pick, spelled
+from gateway.wire.json import Document, as_count, as_object, as_text, dump
+from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.request import AttemptSettings
+from gateway.wire.translate import checked as given
+from gateway.wire.translate import families, media, schemas
+from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate.base import RequestWriter
+from gateway.wire.translate.normalize import has_cache_breakpoints, text_of
+from gateway.wire.translate.translation import Translation, UntranslatableRequest
+
+SAMPLING = {
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "seed": "seed",
+    "frequency_penalty": "frequencyPenalty",
+    "presence_penalty": "presencePenalty",
+}
+FIELD_NAMES = SAMPLING | {
+    "messages": "contents",
+    "n": "candidateCount",
+    "response_format": "responseMimeType",
+    "reasoning_effort": "thinkingConfig",
+}
+
+_CARRIED = ("model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "gateway")
+_HARMLESS = ("labels", "serviceTier", "store", "safetySettings")
+_HARMLESS_FOR_TOOLS = ("includeServerSideToolInvocations",)
+_CARRIED_CONFIG = frozenset(
+    {"maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", *SAMPLING.values()}
+    | {"responseMimeType", "responseSchema", "responseJsonSchema"}
+)
+
+
+def read_gemini_request(fields: Document, translation: Translation) -> ChatRequest:
+    fields = camel_cased(fields)
+    given.check_fields(fields, translation, _CARRIED, _HARMLESS)
+    for setting in _each(fields.get("safetySettings"), "safetySettings"):
+        if setting.get("threshold") not in ("OFF", "BLOCK_NONE"):
+            raise UntranslatableRequest("safetySettings", "asks for a filter that only Google applies. Remove it.")
+    config = _one(fields.get("generationConfig"), "generationConfig")
+    given.check_fields(config, translation, _CARRIED_CONFIG, ("mediaResolution", "enableEnhancedCivicAnswers"))
+    if config.get("responseModalities") not in (None, [], ["TEXT"]):
+        raise UntranslatableRequest("responseModalities", 'can only be ["TEXT"] on this target.')
+    prompt = ChatRequest(sampling=given.sampling(config, SAMPLING), json_output=_read_json_output(config))
+    for content in _each(fields.get("systemInstruction"), "systemInstruction"):
+        for part in map(_read_content, filter(None, _each(content.get("parts"), "parts"))):
+            if not isinstance(part, Text):
+                raise UntranslatableRequest("systemInstruction", "has an attachment. Move it to a user's message.")
+            prompt.system.append(part)
+    history = _TurnReader(translation)
+    prompt.turns = list(_joined(history.read(content) for content in _each(fields.get("contents"), "contents")))
+    for tool in _each(fields.get("tools"), "tools"):
+        if others := tool.keys() - {"functionDeclarations"}:
+            raise given.unknown_kind("tools", min(others))
+        prompt.tools += map(_read_function, _each(tool.get("functionDeclarations"), "functionDeclarations"))
+    tool_config = _one(fields.get("toolConfig"), "toolConfig")
+    given.check_fields(tool_config, translation, ("functionCallingConfig",), _HARMLESS_FOR_TOOLS, "toolConfig.")
+    _read_tool_choice(tool_config, prompt)
+    if thinking := _one(config.get("thinkingConfig"), "thinkingConfig"):
+        level, budget = as_text(thinking.get("thinkingLevel")).lower(), thinking.get("thinkingBudget")
+        effort = given.effort(None if level in ("", "thinking_level_unspecified") else level, "thinkingLevel")
+        shown = bool(thinking.get("includeThoughts"))
+        prompt.reasoning = Reasoning("none" if budget == 0 else effort, as_count(budget) or None, shown)
+    return prompt
+
+
+def _joined(turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Google's SDKs keep a streamed answer in the pieces in which it came."""
+    for role, run in groupby(turns, lambda turn: turn.role):
+        parts: list[Part] = []
+        for is_text, group in groupby((part for turn in run for part in turn.parts), lambda it: isinstance(it, Text)):
+            if is_text and role == "assistant":
+                parts.append(Text("".join(part.text for part in group if isinstance(part, Text))))
+            else:
+                parts += group
+        yield Turn(role, parts)
+
+
+def _one(value: Any, name: str) -> Document:
+    return camel_cased(given.mapping(value, name))
+
+
+def _each(value: Any, name: str) -> list[Document]:
+    return [camel_cased(item) for item in given.objects([value] if type(value) is dict else value, name)]
+
+
+def _read_schema(holder: Document, json_name: str, openapi_name: str) -> Document:
+    schema = given.mapping(holder.get(json_name), json_name)
+    return schema or schemas.from_openapi(given.mapping(holder.get(openapi_name), openapi_name))
+
+
+def _read_json_output(config: Document) -> JsonOutput | None:
+    kind = config.get("responseMimeType") or "text/plain"
+    if kind not in ("text/plain", "application/json"):
+        raise given.unknown_kind("responseMimeType", kind)
+    schema = _read_schema(config, "responseJsonSchema", "responseSchema")
+    return JsonOutput(schema or None) if schema or kind == "application/json" else None
+
+
+def _read_function(function: Document) -> Tool:
+    schema = schemas.of_tool(_read_schema(function, "parametersJsonSchema", "parameters"))
+    return Tool(
+        given.text(function.get("name"), "name"), given.text(function.get("description"), "description"), schema
+    )
+
+
+def _read_tool_choice(config: Document, prompt: ChatRequest) -> None:
+    calling = _one(config.get("functionCallingConfig"), "functionCallingConfig")
+    mode, allowed = as_text(calling.get("mode")).upper(), calling.get("allowedFunctionNames")
+    if mode not in ("", "MODE_UNSPECIFIED", "AUTO", "VALIDATED", "ANY", "NONE"):
+        raise given.unknown_kind("functionCallingConfig.mode", mode)
+    prompt.tool_choice = "required" if mode == "ANY" else "none" if mode == "NONE" else "auto"
+    if allowed and type(allowed) is list:
+        names = set(map(as_text, allowed))
+        if mode == "ANY" and len(names) == 1:
+            prompt.required_tool = names.pop()
+        else:
+            prompt.tools = [tool for tool in prompt.tools if tool.name in names]
+
+
+class _TurnReader:
+    """Calls and results mostly have no ids here, and are paired by name and order."""
+
+    def __init__(self, translation: Translation) -> None:
+        self._translation = translation
+        self._unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+        self._calls = 0
+
+    def read(self, content: Document) -> Turn:
+        from_model = content.get("role") in ("model", "assistant")
+        parts = [read for part in _each(content.get("parts"), "parts") for read in self._read_part(part, from_model)]
+        if not from_model and not any(isinstance(part, ToolResult) for part in parts):
+            self._unanswered.clear()
+        return Turn("assistant" if from_model else "user", parts)
+
+    def _read_part(self, part: Document, from_model: bool) -> Iterator[Part]:
+        if (seal := as_text(part.pop("thoughtSignature", None))) and from_model:
+            yield from self._translation.unseal(seal)
+        if part.pop("thought", None) or not part:
+            return
+        if from_model and (call := _one(part.get("functionCall"), "functionCall")):
+            self._calls += 1
+            call_id = as_text(call.get("id")) or f"call_{self._calls}"
+            self._unanswered[as_text(call.get("name"))].append(call_id)
+            yield from given.tool_call(self._translation, call_id, call.get("name"), call.get("args"), None)
+        elif not from_model and (result := _one(part.get("functionResponse"), "functionResponse")):
+            yield self._read_result(result)
+        else:
+            yield _read_content(part)
+
+    def _read_result(self, result: Document) -> ToolResult:
+        waiting, call_id = self._unanswered[as_text(result.get("name"))], as_text(result.get("id"))
+        if waiting:
+            call_id = call_id if call_id in waiting else waiting[0]
+            waiting.remove(call_id)
+        response = given.mapping(result.get("response"), "functionResponse.response")
+        only = next(iter(response)) if len(response) == 1 and response.get("error", True) else None
+        value = response[only] if only in ("output", "result", "error") else response
+        text = Text(value if type(value) is str else dump(value).decode())
+        return ToolResult(call_id, [text, *map(_read_content, _each(result.get("parts"), "parts"))], only == "error")
+
+
+def _read_content(part: Document) -> Text | Media:
+    if part.get("videoMetadata"):  # names the clip to be watched
+        raise UntranslatableRequest("videoMetadata", given.NO_COUNTERPART)
+    if "text" in part:
+        return Text(given.text(part["text"], "text"))
+    if blob := _one(part.get("inlineData"), "inlineData"):
+        return media.from_data(as_text(blob.get("mimeType")), as_text(blob.get("data")), "inlineData")
+    if file := _one(part.get("fileData"), "fileData"):
+        url = as_text(file.get("fileUri"))
+        if url.startswith("https://generativelanguage.googleapis.com/"):
+            raise UntranslatableRequest("fileData", "names a file that only Google can read. Send its data instead.")
+        read = media.from_url(url, "application/octet-stream", "fileData")
+        if isinstance(read, Media):
+            read.media_type = as_text(file.get("mimeType")) or read.media_type
+        return read
+    raise given.unknown_kind("contents", min(part, default=None))
+
+
+# Gemini 3 refuses a call without a signature, and takes this one for a call that it did not make.
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_SEEDS = 2**31  # on either side of 0
+
+
+def set_output_cap(config: Document, cap: int) -> None:
+    """Put a cap in a `generationConfig`. Thinking counts towards it, so its budget must leave room for an answer."""
+    config[spelled(config, "maxOutputTokens")] = cap
+    thinking = as_object(pick(config, "thinkingConfig"))
+    if (budget := as_count(pick(thinking, "thinkingBudget"))) >= cap > LEAST_BUDGET:
+        lowered = {spelled(thinking, "thinkingBudget"): budget_below(cap, budget)}
+        config[spelled(config, "thinkingConfig")] = thinking | lowered
+
+
+class GeminiRequestWriter(RequestWriter):
+    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
+        config = dict(self.shared["generationConfig"])
+        if outgoing.output_cap is not None:
+            set_output_cap(config, outgoing.output_cap)
+        if outgoing.stops:
+            config["stopSequences"] = outgoing.stops
+        return self.shared | {"generationConfig": config}
+
+    def _write(self) -> Document:
+        prompt, translation = self.prompt, self.translation
+        if has_cache_breakpoints(prompt):
+            translation.drop("cache_control")
+        body: Document = {"contents": [self._content(turn) for turn in prompt.turns]}
+        if prompt.system:
+            body["systemInstruction"] = {"parts": [{"text": part.text} for part in prompt.system]}
+        if prompt.tools:
+            body |= self._tools()
+        config: Document = families.sampling_for(prompt.sampling, SAMPLING, translation)
+        if not -_SEEDS <= config.get("seed", 0) < _SEEDS:
+            del config["seed"]
+            translation.drop("seed")
+        if output := prompt.json_output:
+            if prompt.tools and families.gemini_version(translation.model) < (3, 0):
+                raise translation.unsupported("response_format", "cannot go with tools before Gemini 3. Leave out one.")
+            config["responseMimeType"] = "application/json"
+            if output.schema:
+                config["responseJsonSchema"] = _schema(schemas.described(output))
+        if prompt.reasoning and (thinking := self._thinking(prompt.reasoning)):
+            config["thinkingConfig"] = thinking
+        return body | {"generationConfig": config}
+
+    def _tools(self) -> Document:
+        prompt = self.prompt
+        functions = [
+            {"name": tool.name, "description": tool.description, "parametersJsonSchema": _schema(tool.schema)}
+            for tool in prompt.tools
+        ]
+        calling: Document = {"mode": _MODES[prompt.tool_choice]}
+        if prompt.required_tool:
+            calling["allowedFunctionNames"] = [prompt.required_tool]
+        if any(tool.strict for tool in prompt.tools):
+            self.translation.drop("tools.strict")
+        self.translation.first_call_only = not prompt.parallel_calls
+        return {"tools": [{"functionDeclarations": functions}], "toolConfig": {"functionCallingConfig": calling}}
+
+    def _thinking(self, reasoning: Reasoning) -> Document:
+        model, effort = self.translation.model, families.effort_of(reasoning)
+        version, is_pro = families.gemini_version(model), "-pro" in model
+        if version < (2, 5):
+            self.translation.drop("reasoning_effort")
+            return {}
+        config: Document = {"includeThoughts": True} if reasoning.shown and effort != "none" else {}
+        # The Pro models cannot stop thinking, so they get their least.
+        if effort and version < (3, 0):
+            config["thinkingBudget"] = max(128 * is_pro, min(families.LARGEST_BUDGET, families.budget_of(reasoning)))
+        elif effort in ("none", "minimal"):
+            config["thinkingLevel"] = "LOW" if is_pro else "MINIMAL"
+        elif effort:
+            config["thinkingLevel"] = "HIGH" if effort in ("xhigh", "max") else effort.upper()
+        return config
+
+    def _content(self, turn: Turn) -> Document:
+        parts: list[Document] = []
+        attached: list[Document] = []
+        signatures: Document = {}
+        owes_signature = families.gemini_version(self.translation.model) >= (3, 0)
+        for part in turn.parts:
+            if isinstance(part, SignedReasoning):
+                signatures |= part.block
+            elif isinstance(part, ToolCall):
+                call = {**self._id(part.id), "name": part.name, "args": arguments.arguments_for_provider(part)}
+                parts.append({"functionCall": call})
+                if signature := signatures.pop("call", PLACEHOLDER_SIGNATURE if owes_signature else None):
+                    parts[-1]["thoughtSignature"] = signature
+                owes_signature = False
+            elif isinstance(part, ToolResult):
+                response = {"error" if part.is_error else "output": text_of(part)}
+                parts.append({"functionResponse": {**self._id(part.call_id), "name": part.name, "response": response}})
+                attached += [_part(inner, self.translation) for inner in part.content if isinstance(inner, Media)]
+            else:
+                parts.append(_part(part, self.translation))
+        if "text" in signatures and (texts := [part for part in parts if "text" in part]):
+            texts[-1]["thoughtSignature"] = signatures["text"]
+        return {"role": "user" if turn.role == "user" else "model", "parts": parts + attached or [{"text": " "}]}
+
+    def _id(self, call_id: str) -> Document:
+        return {} if self.translation.on_vertex else {"id": call_id}
+
+
+def _schema(schema: Document) -> Document:
+    return {name: value for name, value in schema.items() if name != "$schema"}
+
+
+def _part(part: Text | Media, translation: Translation) -> Document:
+    if isinstance(part, Text):
+        return {"text": part.text}
+    media.drop_detail(part, translation)
+    if part.url:
+        return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
+    return {"inlineData": {"mimeType": part.media_type, "data": part.data}}

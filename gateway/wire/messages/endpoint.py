@@ -1,0 +1,104 @@
+from typing import Any
+
+from gateway.model.errors import CallError
+from gateway.wire.body import REMOVED, Body
+from gateway.wire.endpoint import Endpoint
+from gateway.wire.errors import anthropic_error
+from gateway.wire.filters.stops import StopSequences, cut_pieces
+from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, dump, is_count
+from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.messages.reply import read_usage
+from gateway.wire.messages.stream import MessagesStream, note_message_ids
+from gateway.wire.reply import ReplyInfo
+from gateway.wire.request import (
+    AttemptSettings,
+    ParsedRequest,
+    read_flag,
+    read_integer,
+    read_model,
+    read_stops,
+    require_list,
+)
+from gateway.wire.runs import text_runs
+from gateway.wire.scan.input_size import measure_output
+from gateway.wire.sse import encode_event
+
+
+class _AnthropicEndpoint(Endpoint):
+    def error_body(self, error: CallError) -> Document:
+        return anthropic_error(error)
+
+
+class MessagesEndpoint(_AnthropicEndpoint):
+    name = "messages"
+    path = "/messages"
+    generates = True
+    needs_output_cap = True
+    takes_stops = True
+    heartbeat = encode_event(b"ping", b'{"type": "ping"}')
+
+    def read_request(self, body: Body) -> ParsedRequest:
+        fields = body.fields
+        model = read_model(fields)
+        require_list(fields, "messages")
+        return ParsedRequest(
+            body,
+            model,
+            stream=read_flag(fields, "stream"),
+            output_cap=read_integer(fields, "max_tokens", least=0),  # 0 only warms the provider's cache
+            stops=read_stops(fields, "stop_sequences"),
+        )
+
+    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+        changes: dict[str, Any] = {"model": outgoing.model}
+        if (cap := outgoing.output_cap) is not None:
+            changes["max_tokens"] = cap
+            thinking = as_object(request.body.fields.get("thinking"))
+            # The budget must stay below the cap, or lowering the cap would turn a sound call into a 400.
+            if (budget := as_count(thinking.get("budget_tokens"))) >= cap > LEAST_BUDGET:
+                changes["thinking"] = {**thinking, "budget_tokens": budget_below(cap, budget)}
+        if outgoing.stops or request.body.fields.get("stop_sequences"):
+            changes["stop_sequences"] = outgoing.stops or REMOVED
+        return changes
+
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> MessagesStream:
+        return MessagesStream(reply_info, stops)
+
+    def error_event(self, error: CallError, events_sent: int) -> bytes:
+        return encode_event(b"error", dump(self.error_body(error)))
+
+    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        note_message_ids(reply, reply_info)
+        reply_info.usage = read_usage(as_object(reply.get("usage")))
+        reply_info.finish_reason = as_name(reply.get("stop_reason"))
+        if reply_info.usage is None:
+            reply_info.generated_tokens = measure_output(reply.get("content"))
+        else:
+            reply_info.service_tier = reply_info.usage.service_tier
+        return type(reply.get("content")) is list
+
+    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
+        blocks = as_objects(reply["content"])
+        for run in text_runs(range(len(blocks)), lambda index: blocks[index].get("type") == "text"):
+            if cut := cut_pieces([as_text(blocks[index].get("text")) for index in run], stops):
+                position, text, sequence = cut
+                last = run[position]
+                blocks[last]["text"] = text
+                reply.update(content=blocks[: last + 1], stop_reason="stop_sequence", stop_sequence=sequence)
+                reply_info.finish_reason = "stop_sequence"
+                return True
+        return False
+
+
+class CountTokensEndpoint(_AnthropicEndpoint):
+    name = "count_tokens"
+    path = "/messages/count_tokens"
+    billed = False
+
+    def read_request(self, body: Body) -> ParsedRequest:
+        model = read_model(body.fields)
+        require_list(body.fields, "messages")
+        return ParsedRequest(body, model)
+
+    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        return is_count(reply.get("input_tokens"))

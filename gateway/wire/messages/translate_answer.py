@@ -1,0 +1,175 @@
+from collections.abc import Iterator
+
+from gateway.model.answer import Answer, AnswerEvent, Block, CallStart, Delta, Finish, FinishReason
+from gateway.model.chat_request import SignedReasoning
+from gateway.model.usage import Usage
+from gateway.wire.json import Document, as_object, as_objects, as_text, dump
+from gateway.wire.reply import UnusableReply
+from gateway.wire.sse import encode_event
+from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate.base import AnswerReader, AnswerWriter
+from gateway.wire.translate.signatures import join_id
+
+# Converse shares these words, and adds some.
+_REASONS: dict[str, FinishReason] = {
+    "stop_sequence": "stop_sequence",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "compaction": "length",
+    "server_timeout": "length",
+    "refusal": "content_filter",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
+}
+_UNUSABLE = ("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use")
+
+
+def finish_of(reason: str, stop_sequence: str = "") -> Finish:
+    if reason in _UNUSABLE:
+        raise UnusableReply(f"ended its answer with {reason}")
+    return Finish(_REASONS.get(reason, "stop"), stop_sequence or None)
+
+
+class MessagesAnswerReader(AnswerReader):
+    def __init__(self) -> None:
+        self._block: Document = {}
+        self._thinking: list[str] = []
+        self._signature = ""
+        self._has_arguments = False
+
+    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+        for block in as_objects(reply["content"]):
+            yield from self._start(block)
+            yield from self.rest()
+        yield finish_of(as_text(reply.get("stop_reason")), as_text(reply.get("stop_sequence")))
+
+    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+        delta = as_object(document.get("delta"))
+        match document.get("type"):
+            case "content_block_delta":
+                yield from self._extend(delta)
+            case "content_block_start":
+                yield from self.rest()
+                yield from self._start(as_object(document.get("content_block")))
+            case "content_block_stop":
+                yield from self.rest()
+            case "message_delta" if delta.get("stop_reason"):
+                yield finish_of(as_text(delta["stop_reason"]), as_text(delta.get("stop_sequence")))
+
+    def rest(self) -> Iterator[AnswerEvent]:
+        block, self._block = self._block, {}
+        match block.get("type"):
+            case "thinking" if self._signature:
+                yield SignedReasoning(
+                    {"type": "thinking", "thinking": "".join(self._thinking), "signature": self._signature}
+                )
+            case "redacted_thinking":
+                yield SignedReasoning(block)
+            case "tool_use" if not self._has_arguments:
+                yield Delta("call", dump(block.get("input") or {}).decode())
+
+    def _start(self, block: Document) -> Iterator[AnswerEvent]:
+        """The provider's own tools, and their results, are its own affair."""
+        self._block, self._thinking, self._signature, self._has_arguments = block, [], "", False
+        if block.get("type") == "tool_use":
+            yield CallStart(as_text(block.get("id")), as_text(block.get("name")))
+        elif block.get("type") in ("text", "thinking"):
+            yield from self._extend(block)
+
+    def _extend(self, delta: Document) -> Iterator[AnswerEvent]:
+        self._signature += as_text(delta.get("signature"))
+        if text := as_text(delta.get("text")):
+            yield Delta("text", text)
+        elif text := as_text(delta.get("thinking")):
+            self._thinking.append(text)
+            yield Delta("thought", text)
+        elif (text := as_text(delta.get("partial_json"))) and self._block.get("type") == "tool_use":
+            self._has_arguments = True
+            yield Delta("call", text)
+
+
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "stop_sequence": "stop_sequence",
+    "length": "max_tokens",
+    "tool_calls": "tool_use",
+    "content_filter": "refusal",
+}
+_DELTAS = {
+    "text": ("text_delta", "text"),
+    "thought": ("thinking_delta", "thinking"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+class MessagesAnswerWriter(AnswerWriter):
+    seals_thoughts = True
+    hides_thoughts = True
+    _index = -1
+
+    def whole(self, answer: Answer, usage: Usage) -> Document:
+        return self._message(usage) | {"content": [_block(block) for block in answer.blocks]} | _stop(answer)
+
+    def opening(self) -> None:
+        self._event("message_start", message=self._message(self.reply_info.usage or Usage()))
+
+    def begin(self, block: Block) -> None:
+        self._index += 1
+        self._event("content_block_start", index=self._index, content_block=_block(block))
+
+    def extend(self, block: Block, text: str) -> None:
+        kind, field = _DELTAS[block.kind]
+        self._event("content_block_delta", index=self._index, delta={"type": kind, field: text})
+
+    def close(self, block: Block) -> None:
+        if block.kind == "thought":
+            delta = {"type": "signature_delta", "signature": block.seal}
+            self._event("content_block_delta", index=self._index, delta=delta)
+        elif block.kind == "call":
+            arguments.arguments_for_caller(block)  # a broken call must not pass for a whole one
+        self._event("content_block_stop", index=self._index)
+
+    def ending(self, answer: Answer, usage: Usage) -> None:
+        self._event("message_delta", delta=_stop(answer), usage=_usage(usage))
+        self._event("message_stop")
+
+    def _message(self, usage: Usage) -> Document:
+        return {
+            "id": self.reply_info.id or f"msg_{self.translation.new_id(-1)}",
+            "type": "message",
+            "role": "assistant",
+            "model": self.model,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": _usage(usage),
+        }
+
+    def _event(self, kind: str, **fields: object) -> None:
+        self.send(encode_event(kind.encode(), dump({"type": kind, **fields})))
+
+
+def _block(block: Block) -> Document:
+    if block.kind == "text":
+        return {"type": "text", "text": block.text}
+    if block.kind == "thought":
+        return {"type": "thinking", "thinking": block.text, "signature": block.seal}
+    given = arguments.arguments_for_caller(block) if block.pieces else {}
+    return {"type": "tool_use", "id": join_id(block.call_id, block.seal), "name": block.name, "input": given}
+
+
+def _stop(answer: Answer) -> Document:
+    return {"stop_reason": _STOP_REASONS[answer.finish.reason], "stop_sequence": answer.finish.stop_sequence}
+
+
+def _usage(usage: Usage) -> Document:
+    written: Document = {
+        "input_tokens": max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens),
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+        "cache_read_input_tokens": usage.cache_read_tokens,
+        "output_tokens": usage.output_tokens,
+    }
+    if usage.reasoning_tokens:
+        written["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+    return written

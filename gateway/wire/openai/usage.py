@@ -1,0 +1,44 @@
+"""Usage as OpenAI and the servers that imitate it report it: cached and reasoning tokens are inside the totals."""
+
+from typing import Any
+
+from gateway.model.usage import Usage
+from gateway.wire.json import Document, as_count, as_object, is_count
+
+_CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+
+
+def read_usage(value: Any, input_name: str, output_name: str) -> Usage | None:
+    """`input_name` and `output_name` are the totals' fields. None if neither is there."""
+    if type(usage := value) is not dict:
+        return None
+    said_input, said_output = usage.get(input_name), usage.get(output_name)
+    if not ((has_input := is_count(said_input)) or is_count(said_output)):
+        return None
+    input_tokens, output_tokens = as_count(said_input), as_count(said_output)
+    # Google's endpoint counts thinking in the total alone.
+    uncounted = max(0, as_count(usage.get("total_tokens")) - input_tokens - output_tokens)
+    if not has_input:
+        input_tokens, uncounted = uncounted, 0
+    result = Usage(input_tokens=input_tokens, output_tokens=output_tokens + uncounted, reasoning_tokens=uncounted)
+    read = as_object(usage.get(f"{input_name}_details"))
+    if cached := read.get("cached_tokens") or next(filter(None, map(usage.get, _CACHED_FIELDS)), None):
+        result.cache_read_tokens = as_count(cached)
+    if read:
+        _read_input_details(read, result)
+    if written := as_object(usage.get(f"{output_name}_details")):
+        result.reasoning_tokens = as_count(written.get("reasoning_tokens")) or uncounted
+        result.output_audio_tokens = as_count(written.get("audio_tokens"))
+        result.output_image_tokens = as_count(written.get("image_tokens"))
+    if tools := usage.get("server_tool_use_details") or usage.get("server_tool_use"):
+        result.web_searches = as_count(as_object(tools).get("web_search_requests"))
+    return result
+
+
+def _read_input_details(details: Document, usage: Usage) -> None:
+    usage.cache_write_tokens = as_count(details.get("cache_write_tokens"))
+    usage.input_audio_tokens = as_count(details.get("audio_tokens"))
+    usage.input_image_tokens = as_count(details.get("image_tokens"))
+    usage.cache_audio_read_tokens = as_count(as_object(details.get("cached_tokens_details")).get("audio_tokens"))
+    # OpenAI's long-lived writes take the price of long-lived writes, whatever their exact lifetime.
+    usage.cache_write_1h_tokens = as_count(as_object(details.get("cache_write_tokens_details")).get("ttl_12h_tokens"))

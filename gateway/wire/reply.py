@@ -1,0 +1,49 @@
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from gateway.model.usage import Usage
+from gateway.wire.json import as_name
+from gateway.wire.scan.references import IdKind
+
+_MOST_MADE_IDS = 5000
+
+
+class ReplyInfo(msgspec.Struct, gc=False):
+    """What is known about a provider's reply so far."""
+
+    id: str | None = None
+    seen_ids: dict[str, IdKind] = {}  # of what else the provider keeps for later calls, such as items and containers
+    made_ids: list[str] = []  # those that the ledger is to book as the tenant's, each as `kind:id`
+    # Told of each id that is seen later. It must not refer to this object, since no cycle through it is collected.
+    on_id: Callable[[str, IdKind], None] | None = None
+    model: str | None = None
+    finish_reason: str | None = None
+    cut: bool = False  # the gateway ended the answer at a stop sequence
+    service_tier: str | None = None  # as soon as the reply names it, so that an estimate is priced on it too
+    usage: Usage | None = None  # until it is final, a count of 0 may only mean that none has come yet
+    usage_is_final: bool = False
+    generated_tokens: float = 0  # estimated from all that the model wrote, for when no final usage comes
+
+    def note_id(self, kind: IdKind, value: Any) -> None:
+        """Note the id of something that the reply has made, if `value` is one."""
+        if (name := as_name(value)) and name not in self.seen_ids and len(self.seen_ids) < _MOST_MADE_IDS:
+            self.seen_ids[name] = kind
+            if self.on_id:
+                self.on_id(name, kind)
+
+
+class ReportedError(Exception):
+    """The provider said 200, and then reported a failure in the body."""
+
+    def __init__(self, body: Any) -> None:
+        self.body = body
+
+
+class UnusableReply(Exception):
+    """The provider's reply is neither an answer nor an error. The text completes "The provider …"."""
+
+
+class TruncatedReply(UnusableReply):
+    pass

@@ -1,0 +1,193 @@
+from collections.abc import Iterator
+from typing import Literal
+
+from gateway.model.answer import Answer, AnswerEvent, Block, Delta, Finish
+from gateway.model.chat_request import SignedReasoning
+from gateway.model.usage import Usage
+from gateway.wire.json import Document, as_count, as_object, as_objects, as_text, dump
+from gateway.wire.responses.reply import write_usage
+from gateway.wire.sse import encode_event
+from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate.base import AnswerReader, AnswerWriter
+from gateway.wire.translate.signatures import WRAPPED_PREFIX, join_id
+from gateway.wire.translate.tool_calls import ToolCallSequencer
+
+_DELTAS: dict[str, Literal["text", "thought"]] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_summary_text.delta": "thought",
+    "response.reasoning_text.delta": "thought",
+}
+
+
+class ResponsesAnswerReader(AnswerReader):
+    def __init__(self) -> None:
+        self._calls = ToolCallSequencer()
+        self._streamed: set[tuple[int, str]] = set()  # some servers send an item's text only when it is done
+        self._has_items = False
+        self._refused = False
+
+    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+        if not self._has_items:
+            for index, item in enumerate(as_objects(reply.get("output"))):
+                yield from self._item_done(index, item)
+        yield from self._calls.rest()
+        reason = as_object(reply.get("incomplete_details")).get("reason")
+        if self._refused or reason == "content_filter":
+            yield Finish("content_filter")
+        else:
+            yield Finish("length" if reason or reply.get("status") == "incomplete" else "stop")
+
+    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+        kind, index = as_text(document.get("type")), as_count(document.get("output_index"))
+        item, delta = as_object(document.get("item")), as_text(document.get("delta"))
+        if delta and kind in _DELTAS:
+            self._streamed.add((index, _DELTAS[kind]))
+            yield from self._calls.after_calls(Delta(_DELTAS[kind], delta))
+        elif kind == "response.reasoning_summary_part.added" and document.get("summary_index"):
+            yield from self._calls.after_calls(Delta("thought", "\n\n"))
+        elif kind == "response.function_call_arguments.delta":
+            yield from self._calls.add(index, "", "", delta)
+        elif kind == "response.output_item.added" and item.get("type") == "function_call":
+            yield from self._calls.add(index, as_text(item.get("call_id")), as_text(item.get("name")), "")
+        elif kind == "response.output_item.done":
+            self._has_items = True
+            yield from self._item_done(index, item)
+        elif kind in ("response.completed", "response.incomplete"):
+            yield from self.whole(as_object(document.get("response")))
+
+    def _item_done(self, index: int, item: Document) -> Iterator[AnswerEvent]:
+        content = as_objects(item.get("content"))
+        match item.get("type"):
+            case "message":
+                self._refused |= any(part.get("type") == "refusal" for part in content)
+                text = "".join(as_text(part.get("text") or part.get("refusal")) for part in content)
+                if (index, "text") not in self._streamed:
+                    yield from self._calls.after_calls(Delta("text", text))
+            case "reasoning":
+                text = "\n\n".join(as_text(part.get("text")) for part in as_objects(item.get("summary")) or content)
+                if (index, "thought") not in self._streamed:
+                    yield from self._calls.after_calls(Delta("thought", text))
+                if item.get("encrypted_content"):
+                    yield SignedReasoning(
+                        {name: item[name] for name in ("id", "summary", "encrypted_content") if name in item}
+                    )
+            case "function_call":
+                arguments = "" if self._calls.has_arguments(index) else as_text(item.get("arguments"))
+                yield from self._calls.add(index, as_text(item.get("call_id")), as_text(item.get("name")), arguments)
+
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p")
+_ID_PREFIXES = {"text": "msg", "thought": "rs", "call": "fc"}
+
+
+class ResponsesAnswerWriter(AnswerWriter):
+    seals_thoughts = True
+    _index = -1
+    _sequence_number = -1
+
+    def whole(self, answer: Answer, usage: Usage) -> Document:
+        reason = _INCOMPLETE.get(answer.finish.reason)
+        return self._response() | {
+            "status": "incomplete" if reason else "completed",
+            "incomplete_details": {"reason": reason} if reason else None,
+            "output": [self._item(block, index) for index, block in enumerate(answer.blocks)],
+            "usage": write_usage(usage),
+        }
+
+    def opening(self) -> None:
+        self._event("created", response=self._response())
+        self._event("in_progress", response=self._response())
+
+    def begin(self, block: Block) -> None:
+        self._index += 1
+        item = self._item(block, self._index) | {"status": "in_progress"}
+        self._place: Document = {"item_id": item["id"], "output_index": self._index}
+        empty: Document = {"content": []} if block.kind == "text" else {}
+        self._event("output_item.added", output_index=self._index, item=item | empty)
+        if block.kind == "text":
+            self._event("content_part.added", **self._place, content_index=0, part=_text(""))
+
+    def extend(self, block: Block, text: str) -> None:
+        if block.kind == "text":
+            self._event("output_text.delta", **self._place, content_index=0, delta=text, logprobs=[])
+        elif block.kind == "thought":
+            if len(block.pieces) == 1:
+                self._event("reasoning_summary_part.added", **self._place, summary_index=0, part=_summary(""))
+            self._event("reasoning_summary_text.delta", **self._place, summary_index=0, delta=text)
+        elif block.name not in self.translation.free_text_tools:  # whose text is known only once its JSON is whole
+            self._event("function_call_arguments.delta", **self._place, delta=text)
+
+    def close(self, block: Block) -> None:
+        item, text = self._item(block, self._index), block.text
+        if block.kind == "text":
+            self._event("output_text.done", **self._place, content_index=0, text=text, logprobs=[])
+            self._event("content_part.done", **self._place, content_index=0, part=_text(text))
+        elif block.kind == "thought" and text:
+            self._event("reasoning_summary_text.done", **self._place, summary_index=0, text=text)
+            self._event("reasoning_summary_part.done", **self._place, summary_index=0, part=_summary(text))
+        elif item["type"] == "custom_tool_call":
+            self._event("custom_tool_call_input.delta", **self._place, delta=item["input"])
+            self._event("custom_tool_call_input.done", **self._place, input=item["input"])
+        elif block.kind == "call":
+            self._event("function_call_arguments.done", **self._place, name=item["name"], arguments=text)
+        self._event("output_item.done", output_index=self._index, item=item)
+
+    def ending(self, answer: Answer, usage: Usage) -> None:
+        response = self.whole(answer, usage)
+        self._event(response["status"], response=response)
+
+    def _item(self, block: Block, index: int) -> Document:
+        # The mark lets a later untranslated call shed an id that its provider would not know.
+        item: Document = {"id": f"{_ID_PREFIXES[block.kind]}_{WRAPPED_PREFIX}{self.translation.new_id(index)}"}
+        if block.kind == "thought":
+            summary = [_summary(block.text)] if block.pieces else []
+            return item | {"type": "reasoning", "summary": summary, "encrypted_content": block.seal or None}
+        item["status"] = "incomplete" if block.cut_short else "completed"
+        if block.kind == "text":
+            return item | {"type": "message", "role": "assistant", "content": [_text(block.text)]}
+        item |= {"call_id": join_id(block.call_id, block.seal), "name": block.name}
+        if block.name in self.translation.namespaces:
+            item["namespace"], item["name"] = self.translation.namespaces[block.name]
+        if block.name in self.translation.free_text_tools:
+            return item | {"type": "custom_tool_call", "input": _free_text(block) if block.pieces else ""}
+        return item | {"type": "function_call", "arguments": block.text}
+
+    def _response(self) -> Document:
+        fields = self.request.body.fields
+        return {
+            "id": f"resp_{self.translation.new_id(-1)}",
+            "object": "response",
+            "created_at": self.translation.created,
+            "model": self.model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+            "usage": None,
+            "store": False,
+            "tools": fields.get("tools") or [],
+            "tool_choice": fields.get("tool_choice") or "auto",
+            "parallel_tool_calls": fields.get("parallel_tool_calls") is not False,
+            **{name: fields[name] for name in _ECHOED if name in fields},
+        }
+
+    def _event(self, kind: str, **fields: object) -> None:
+        self._sequence_number += 1
+        kind = f"response.{kind}"
+        self.send(encode_event(kind.encode(), dump({"type": kind, "sequence_number": self._sequence_number, **fields})))
+
+
+def _free_text(call: Block) -> str:
+    """Arguments of another shape go whole, so that the tool's complaint shows the model its mistake."""
+    text = arguments.arguments_for_caller(call).get("input")
+    return text if type(text) is str else call.text
+
+
+def _text(text: str) -> Document:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _summary(text: str) -> Document:
+    return {"type": "summary_text", "text": text}

@@ -1,0 +1,243 @@
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.model.chat_request import (
+    ChatRequest,
+    Media,
+    Reasoning,
+    SignedReasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from gateway.wire.json import Document, as_object, as_text
+from gateway.wire.openai.settings import (
+    CANNOT_CONTINUE,
+    HARMLESS,
+    function,
+    json_schema,
+    read_function,
+    read_json_output,
+    read_tool_choice,
+    result_text,
+    system_text,
+)
+from gateway.wire.request import AttemptSettings
+from gateway.wire.translate import checked as given
+from gateway.wire.translate import families, media
+from gateway.wire.translate.base import RequestWriter
+from gateway.wire.translate.normalize import has_cache_breakpoints
+from gateway.wire.translate.translation import Translation, UntranslatableRequest
+
+FIELD_NAMES = {"messages": "input", "response_format": "text.format", "reasoning_effort": "reasoning.effort"}
+
+_SAMPLING = {name: name for name in ("temperature", "top_p")}
+_CARRIED = frozenset(
+    {"model", "input", "instructions", "stream", "stream_options", "max_output_tokens", "stop", "gateway", "include"}
+    | {"tools", "tool_choice", "parallel_tool_calls", "text", "reasoning", "cache_control", *_SAMPLING}
+)
+_HARMLESS = HARMLESS | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def read_responses_request(fields: Document, translation: Translation) -> ChatRequest:
+    for name in ("previous_response_id", "conversation"):
+        if fields.get(name):
+            raise UntranslatableRequest(
+                name, "names what only a Responses provider keeps. Send the whole conversation."
+            )
+    given.check_fields(fields, translation, _CARRIED, _HARMLESS)
+    if type(included := fields.get("include")) is list and "message.output_text.logprobs" in included:
+        raise given.unknown_kind("include", "message.output_text.logprobs")
+    prompt = ChatRequest(sampling=given.sampling(fields, _SAMPLING), cache=given.cache_breakpoint(fields))
+    prompt.system.append(Text(given.text(fields.get("instructions"), "instructions")))
+    prompt.tools += _read_tools(fields.get("tools"), "", translation)
+    items = fields.get("input")
+    for item in [{"role": "user", "content": items}] if type(items) is str else given.objects(items, "input"):
+        _read_item(item, prompt, translation)
+    read_tool_choice(fields, prompt)
+    text = given.mapping(fields.get("text"), "text")
+    given.check_fields(text, translation, ("format",), ("verbosity",), "text.")
+    output = given.mapping(text.get("format"), "text.format")
+    prompt.json_output = read_json_output(output.get("type"), output, "text.format")
+    reasoning = given.mapping(fields.get("reasoning"), "reasoning")
+    given.check_fields(
+        reasoning, translation, ("effort", "summary", "generate_summary"), ("context", "mode"), "reasoning."
+    )
+    if effort := given.effort(reasoning.get("effort"), "reasoning.effort"):
+        prompt.reasoning = Reasoning(effort, shown=effort != "none")
+    elif reasoning.get("summary"):
+        prompt.reasoning = Reasoning()
+    return prompt
+
+
+def _read_tools(tools: Any, namespace: str, translation: Translation) -> Iterator[Tool]:
+    for tool in given.objects(tools, "tools"):
+        kind = tool.get("type")
+        if kind == "namespace":
+            yield from _read_tools(tool.get("tools"), given.text(tool.get("name"), "name"), translation)
+        elif kind in ("function", "custom"):
+            read = read_function(tool)
+            read.name, read.cache = _joined(namespace, read.name, translation), given.cache_breakpoint(tool)
+            if tool.get("defer_loading"):
+                translation.drop("tools.defer_loading")
+            if kind == "custom":
+                _take_free_text(read, as_object(tool.get("format")), translation)
+            yield read
+        elif kind == "web_search" and tool.get("external_web_access") is False:
+            translation.drop("tools.web_search")  # Codex offers this offline index in every call, unasked
+        else:
+            raise given.unknown_kind("tools", kind)
+
+
+def _take_free_text(tool: Tool, grammar: Document, translation: Translation) -> None:
+    tool.schema = _FREE_TEXT
+    translation.free_text_tools.add(tool.name)
+    if definition := as_text(grammar.get("definition")):
+        tool.description += f"\n\n`input` must follow this {as_text(grammar.get('syntax'))} grammar:\n{definition}"
+        translation.drop("tools.format")  # described, but not enforced
+
+
+def _joined(namespace: str, name: str, translation: Translation) -> str:
+    if not namespace:
+        return name
+    translation.namespaces[joined := f"{namespace}__{name}"] = namespace, name
+    return joined
+
+
+def _read_item(item: Document, prompt: ChatRequest, translation: Translation) -> None:
+    kind = item.get("type") or "message"
+    if kind == "message":
+        role, content = item.get("role"), _read_content(item.get("content"))
+        if role in ("system", "developer"):
+            given.add_instruction(prompt, content, translation)
+        elif role in ("user", "assistant"):
+            prompt.turns.append(Turn(role, list(content)))
+        else:
+            raise given.unknown_kind("input", role)
+    elif kind in ("function_call", "custom_tool_call"):
+        name = _joined(as_text(item.get("namespace")), given.text(item.get("name"), "name"), translation)
+        arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
+        prompt.turns.append(Turn("assistant", given.tool_call(translation, item.get("call_id"), name, arguments, None)))
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        result = ToolResult(given.result_id(item.get("call_id"), "call_id"), _read_content(item.get("output")))
+        prompt.turns.append(Turn("user", [result]))
+    elif kind == "reasoning":
+        prompt.turns.append(Turn("assistant", list(translation.unseal(as_text(item.get("encrypted_content"))))))
+    elif kind == "additional_tools":
+        prompt.tools += _read_tools(item.get("tools"), "", translation)
+    elif kind == "item_reference":
+        raise UntranslatableRequest(
+            "input",
+            "refers to an item that the target does not keep. Send whole items. In the Vercel AI SDK, set "
+            "`providerOptions: { openai: { store: false } }`, or use `openai.chat(…)`.",
+        )
+    else:
+        raise given.unknown_kind("input", kind)
+
+
+def _read_content(content: Any) -> list[Text | Media]:
+    if type(content) is str:
+        return [Text(content)]
+    parts = []
+    for part in given.objects(content, "content"):
+        parts.append(_read_part(part))
+        parts[-1].cache = given.cache_breakpoint(part)
+    return parts
+
+
+def _read_part(part: Document) -> Text | Media:
+    kind, name = part.get("type"), as_text(part.get("filename"))
+    if kind in ("input_text", "output_text", "text", "refusal"):
+        return Text(given.text(part.get("refusal" if kind == "refusal" else "text"), "text"))
+    if kind == "input_image":
+        return media.image(as_text(part.get("image_url")), as_text(part.get("detail")), "input_image")
+    if kind == "input_file" and (url := as_text(part.get("file_url"))):
+        return media.from_url(url, media.PDF, "input_file", name)
+    if kind == "input_file":
+        return media.from_file(as_text(part.get("file_data")), name, "input_file")
+    raise given.unknown_kind("input", kind)
+
+
+class ResponsesRequestWriter(RequestWriter):
+    valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
+        body = {"model": outgoing.model, **self.shared}
+        if outgoing.output_cap is not None:
+            body["max_output_tokens"] = outgoing.output_cap
+        return body | {"stream": True} if stream else body
+
+    def _write(self) -> Document:
+        prompt, translation = self.prompt, self.translation
+        if prompt.continues_last_turn:
+            raise translation.unsupported("messages", CANNOT_CONTINUE)
+        if has_cache_breakpoints(prompt):
+            translation.drop("cache_control")
+        # Not `instructions`: JSON mode looks for the word "JSON" in the input alone.
+        items = [{"role": "system", "content": part.text} for part in system_text(prompt)]
+        items += [item for turn in prompt.turns for item in self._items(turn)]
+        # A caller in another format could neither use nor delete a stored response.
+        body: Document = {
+            "input": items,
+            "store": False,
+            **families.sampling_for(prompt.sampling, _SAMPLING, translation),
+        }
+        if prompt.tools:
+            body["tools"] = [
+                {"type": "function", "strict": False, **function(tool, translation)} for tool in prompt.tools
+            ]
+            named = {"type": "function", "name": prompt.required_tool}
+            body["tool_choice"] = named if prompt.required_tool else prompt.tool_choice
+            body["parallel_tool_calls"] = prompt.parallel_calls
+        if output := prompt.json_output:
+            with_schema = {"type": "json_schema", **json_schema(output, translation)}
+            body["text"] = {"format": with_schema if output.schema else {"type": "json_object"}}
+        effort = families.openai_effort(prompt.reasoning, translation)
+        if not families.is_gpt_without_reasoning(translation.model):
+            body["include"] = ["reasoning.encrypted_content"]
+            reasoning: Document = {"effort": effort} if effort else {}
+            if prompt.reasoning and prompt.reasoning.shown and prompt.reasoning.effort != "none":
+                reasoning["summary"] = "auto"
+            if reasoning:
+                body["reasoning"] = reasoning
+        return body
+
+    def _items(self, turn: Turn) -> Iterator[Document]:
+        content: list[Document] = []
+        for part in turn.parts:
+            if isinstance(part, SignedReasoning):
+                # Anyone can write a seal, and by an id alone the provider would read another tenant's reasoning.
+                if not part.block.get("encrypted_content"):
+                    raise self.translation.unsupported(
+                        "messages", "holds a damaged signature. Send it back as it came."
+                    )
+                yield {**part.block, "type": "reasoning"}
+            elif isinstance(part, ToolCall):
+                yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+            elif isinstance(part, ToolResult):
+                files = [self._part(inner) for inner in part.content if isinstance(inner, Media)]
+                output = [self._part(Text(result_text(part))), *files] if files else result_text(part)
+                yield {"type": "function_call_output", "call_id": part.call_id, "output": output}
+            elif turn.role == "user":
+                content.append(self._part(part))
+            elif isinstance(part, Text):
+                yield {"role": "assistant", "content": part.text}
+            else:
+                raise media.refusal(part, self.translation)
+        if content:
+            yield {"role": "user", "content": content}
+
+    def _part(self, part: Text | Media) -> Document:
+        if isinstance(part, Text):
+            return {"type": "input_text", "text": part.text}
+        if part.media_type.startswith("image/"):
+            return {"type": "input_image", "image_url": media.as_url(part), "detail": part.detail or "auto"}
+        if part.media_type.startswith(("audio/", "video/")):
+            raise media.refusal(part, self.translation)
+        if part.url:
+            return {"type": "input_file", "file_url": part.url}
+        return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": media.as_url(part)}

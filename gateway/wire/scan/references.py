@@ -1,0 +1,250 @@
+"""Finds what a request names but does not contain, in any format: the ids of what a provider keeps, and URLs."""
+
+import re
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any, Literal, NamedTuple, TypeAlias
+from urllib.parse import unquote
+
+from gateway.wire.gemini.spelling import snake_case
+from gateway.wire.json import Document, as_name, as_object, as_objects, as_text
+from gateway.wire.translate.signatures import WRAPPED_PREFIX
+
+IdKind: TypeAlias = Literal[
+    "audio",
+    "bucket_object",  # in Cloud Storage or S3, which the provider reads with the gateway's credentials
+    "cached_content",
+    "container",
+    "conversation",
+    "file",
+    "gemini_file",
+    "item",  # named by a reference, with nothing but its id
+    "partial_item",  # sent without its content, which the provider may fill in from its own copy
+    "whole_item",  # sent with its content and an id
+    "prompt",
+    "search_store",
+    "skill",
+    "thread",
+    "tunnel",
+    "voice",
+]
+
+
+class Reference(NamedTuple):
+    """One place where a request names something that it does not contain."""
+
+    kind: IdKind | Literal["url"]  # A URL is a public one, which belongs to nobody.
+    id: str
+    field: str  # as an error message names it
+
+
+def _both_spellings(*names: str) -> list[str]:
+    return [spelling for name in names for spelling in (name, snake_case(name))]
+
+
+# The top-level fields within which a reference can be.
+_SEARCHED = (
+    *("input", "messages", "contents", "system", "instructions", "tools", "container", "thread"),
+    *("extra_body", "google"),  # Google's chat endpoint takes `cached_content` here
+    *_both_spellings("systemInstruction"),
+)
+# Fields that hold an id, or a list of ids, wherever they are.
+_ID_FIELDS: dict[str, IdKind] = {
+    "file_id": "file",
+    "file_ids": "file",
+    "vector_store_ids": "search_store",
+    "container": "container",
+    "container_id": "container",
+    "skill_id": "skill",
+    "tunnel_id": "tunnel",
+    "previous_message_id": "thread",
+    "approval_request_id": "whole_item",
+    "voice": "voice",
+    **dict.fromkeys(_both_spellings("fileUri"), "file"),
+    **dict.fromkeys(_both_spellings("cachedContent"), "cached_content"),
+    **dict.fromkeys(_both_spellings("fileSearchStoreNames", "ragCorpus", "ragCorpora"), "search_store"),
+    **dict.fromkeys(_both_spellings("dataStore", "datastore", "engine"), "search_store"),
+}
+# Fields whose object has the id in its own `id`.
+_OBJECT_FIELDS: dict[str, IdKind] = {"audio": "audio", "container": "container", "voice": "voice"}
+_URL_FIELDS = frozenset({"url", "image_url", "audio_url", "video_url", "file_url", "document_url"})
+# Objects whose `data` is base64, or for Vertex AI a `gs://` URL.
+_DATA_FIELDS = frozenset({"input_audio", "input_video"})
+_NOTABLE = _URL_FIELDS.union(_ID_FIELDS, _OBJECT_FIELDS, _DATA_FIELDS)
+# A tool's schema, arguments and results are the application's own data, whatever their field names. Citations and
+# search results only mention a file, which may be in a store that tenants share.
+_NOT_SEARCHED = frozenset(
+    {"input", "args", "arguments", "response", "action", "actions", "input_examples", "headers", "env", "filters"}
+    | {"function", "custom", "parameters", "input_schema", "output_schema", "format", "metadata", "tool_calls"}
+    | {"annotations", "citations", "results"}
+    | {*_both_spellings("functionDeclarations", "partMetadata", "structuredContent")}
+)
+
+_SCALARS = frozenset({str, int, float})
+
+_ITEM_LABELS = frozenset({"id", "type", "status", "role", "phase", "summary"})
+_ITEM_CONTENT = {"compaction": "encrypted_content", "image_generation_call": "result"}
+_RANDOM_RUN = re.compile(r"[A-Za-z0-9-]{16}").search
+
+_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9]{0,8})://").match
+_GEMINI_FILE = re.compile(
+    r"(?:https?://(?:[^/]*@)?generativelanguage\.googleapis\.com[^/]*/(?:[^?#]*/)?)?files/+([^/:?#]+)", re.IGNORECASE
+).match
+# Google accepts a project's name or its number, so only the end of a resource's name identifies it.
+_GOOGLE_RESOURCE = re.compile(r"(?:^|/)(cachedContents|fileSearchStores|ragCorpora|dataStores|engines)/+([^/]+)").search
+_GOOGLE_COLLECTIONS = {"cachedContent": "cachedContents", "fileSearchStoreNames": "fileSearchStores"}
+_GOOGLE_COLLECTIONS |= {snake_case(name): collection for name, collection in _GOOGLE_COLLECTIONS.items()}
+_PUBLIC_SAMPLES = "gs://cloud-samples-data/"  # which Google's own examples name
+
+_HOLDS_NO_INPUT = ("whole_item", "tunnel", "voice")
+
+
+def provider_context_field(fields: Document) -> str | None:
+    """Return the field that has the provider read input which is not in the body, if there is one."""
+    for name in ("previous_response_id", "conversation", "prompt", "container"):
+        if fields.get(name):
+            return name
+    return next((found.field for found in find_references(fields) if found.kind not in _HOLDS_NO_INPUT), None)
+
+
+def find_references(fields: Document) -> Iterator[Reference]:
+    """Yield every reference in a request except its `previous_response_id`. An id is in its canonical form."""
+    for request in (fields, *(as_object(fields.get(name)) for name in _both_spellings("generateContentRequest"))):
+        if request:
+            yield from _top_level(request)
+            yield from _items(request.get("input"))
+            yield from _nested([request[name] for name in _SEARCHED if name in request])
+
+
+def canonical_id(name: str) -> str:
+    """Return the one spelling under which an id is compared, since Google's have several."""
+    name = name.strip()
+    if "/" not in name or name.startswith(("gs://", "s3://")):
+        return name
+    name = unquote(name)
+    if file := _GEMINI_FILE(name):
+        return f"files/{file[1]}"
+    return "/".join(resource.groups()) if (resource := _GOOGLE_RESOURCE(name)) else name
+
+
+def looks_issued(name: str) -> bool:
+    """Whether an id is long enough to be unique, unlike the `msg_1` that clients and some servers repeat."""
+    return _RANDOM_RUN(name) is not None
+
+
+def storable_id(name: str) -> str:
+    """Return the id itself, or a digest of one that a record or an index could not hold."""
+    return as_name(name) or "sha256/" + sha256(name.encode(errors="replace")).hexdigest()
+
+
+def _top_level(request: Document) -> Iterator[Reference]:
+    conversation = request.get("conversation")
+    if name := as_text(conversation) or as_text(as_object(conversation).get("id")):
+        yield Reference("conversation", canonical_id(name), "conversation")
+    if prompt := as_object(request.get("prompt")):
+        if name := as_text(prompt.get("id")):
+            yield Reference("prompt", canonical_id(name), "prompt")
+        # The application names its variables, so `input` may hold a file, and `file_id` plain text.
+        yield from _nested(list(as_object(prompt.get("variables")).values()))
+    for field in ("container", "cachedContent", "cached_content"):
+        if field in request:
+            yield from _in_field(request, field)
+    # The rest of these settings holds schemas, and is not searched.
+    if voice := as_object(request.get("audio")).get("voice"):
+        yield from _in_field({"voice": voice}, "voice")
+    for config in (as_object(request.get("generationConfig")), as_object(request.get("generation_config"))):
+        if config:
+            yield from _nested([config.get("speechConfig"), config.get("speech_config")])
+
+
+def _items(turns: Any) -> Iterator[Reference]:
+    for item in as_objects(turns):
+        name = item.get("id")
+        if (
+            type(name) is not str or not name or WRAPPED_PREFIX in name
+        ):  # A translation's own ids name nothing at a provider.
+            continue
+        if item.get("type") == "item_reference" or (not item.get("type") and not _has_content(item)):
+            yield Reference("item", canonical_id(name), "item_reference")
+        elif not _has_content(item):
+            yield Reference("partial_item", canonical_id(name), "id")
+        elif looks_issued(name):
+            yield Reference("whole_item", canonical_id(name), "id")
+
+
+def _has_content(item: Document) -> bool:
+    kind = as_text(item.get("type"))
+    if kind == "reasoning":
+        return bool(item.get("encrypted_content") or item.get("content"))
+    if kind in _ITEM_CONTENT:
+        return bool(item.get(_ITEM_CONTENT[kind]))
+    return bool(item.get("content")) or any(item[name] is not None for name in item.keys() - _ITEM_LABELS - {"content"})
+
+
+def _nested(pending: list[Any]) -> Iterator[Reference]:
+    """Searches every object, so that a reference is also found in a kind of part that is new."""
+    while pending:
+        if type(node := pending.pop()) is dict:
+            for name, value in node.items():
+                if name in _NOTABLE:
+                    yield from _in_field(node, name)
+                if type(value) is not str and name not in _NOT_SEARCHED:
+                    pending.append(value)
+            if node.get("type") == "document" and as_object(node.get("source")).get("type") == "url":
+                yield Reference("url", as_text(node["source"].get("url")), "document")
+        elif type(node) is list and not _SCALARS.issuperset(map(type, node)):  # such as the tokens to embed
+            pending += node
+
+
+def _in_field(holder: Document, field: str) -> Iterator[Reference]:
+    value = holder[field]
+    if field in _DATA_FIELDS:
+        names, kind = [as_object(value).get("data")], None
+    elif type(value) is dict:
+        names, kind = [value.get("id")], _OBJECT_FIELDS.get(field)
+        if kind is None:
+            return
+    else:
+        names, kind = value if type(value) is list else [value], _ID_FIELDS.get(field)
+    for name in names:
+        if type(name) is str and name and (reference := _classify(holder, field, kind, name)):
+            yield reference
+
+
+def _classify(holder: Document, field: str, kind: IdKind | None, name: str) -> Reference | None:
+    if kind is None or kind == "file":
+        return _file(field, name, is_id=kind is not None) if field != "audio" else None
+    if _is_not_an_id(holder, kind, name) or (field == "engine" and "/" not in unquote(name)):
+        return None  # Google names a search engine by its path. Others have the field too, for a name such as `exa`.
+    if field in _GOOGLE_COLLECTIONS and "/" not in unquote(name):
+        name = f"{_GOOGLE_COLLECTIONS[field]}/{name.strip()}"
+    return Reference(kind, canonical_id(name), "thread" if kind == "thread" else field)
+
+
+def _is_not_an_id(holder: Document, kind: IdKind, name: str) -> bool:
+    """Whether this is a name that the provider offers to everyone, or one that a client may have made up."""
+    match kind:
+        case "skill":
+            return holder.get("type") == "anthropic" or name.startswith("openai-")
+        case "voice":
+            return not name.startswith("voice_")
+        case "container":
+            return name == "auto"
+        case "whole_item":
+            return not looks_issued(name)
+    return False
+
+
+def _file(field: str, name: str, *, is_id: bool) -> Reference | None:
+    if name.startswith("data:"):
+        return None
+    url = _URL(name)
+    if url and url[1].lower() in ("gs", "s3"):
+        name = url[1].lower() + name[url.end(1) :].rstrip()
+        return Reference("url" if name.startswith(_PUBLIC_SAMPLES) else "bucket_object", name, field)
+    if (url or is_id) and (file := _GEMINI_FILE(unquote(name).strip())):
+        return Reference("gemini_file", f"files/{file[1]}", field)
+    if is_id and not url:
+        return Reference("file", canonical_id(name), field)
+    # An image, unlike a document, has a size that the estimate can bound.
+    return Reference("url", name, field) if is_id or field in ("file_url", "document_url") else None

@@ -1,0 +1,167 @@
+"""Finds the tools that a provider runs and bills by itself, and their stated limits, in a request of any format."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Any, NamedTuple
+
+from gateway.rules.provider_work import RESULT_TOKENS, ServerTool
+from gateway.wire.gemini.spelling import repeated
+from gateway.wire.json import Document, as_object, as_objects, as_text
+
+# Tools that the caller runs. Any other type counts as the provider's, so that a new one is not let through.
+_CALLERS_TOOLS = (
+    *("function", "custom", "namespace", "local_shell", "apply_patch", "computer"),
+    *("bash_", "text_editor_", "memory_", "browser_toolset_", "wait_"),
+)
+_GEMINI_CALLERS_TOOLS = frozenset({"functionDeclarations", "function_declarations", "computerUse", "computer_use"})
+_SEARCH_FIELDS = ("web_search_options", "search_parameters", "enable_search")
+_SERVER_TOOL_FIELDS = (*_SEARCH_FIELDS, "mcp_servers", "compound_custom", "multi_agent")
+# OpenRouter's plugins that change a request or a reply, and run no rounds.
+_PLUGINS_WITHOUT_ROUNDS = ("response-healing", "context-compression", "file-parser", "auto-router", "moderation")
+
+# Parts of a tool's type, in lower case and without underscores.
+_WEB_SEARCHES = ("websearch", "googlesearch", "googlemaps", "xsearch", "aisearch", "browsersearch")
+_FILE_SEARCHES = ("filesearch", "retrieval", "collectionssearch")
+# Providers cut the output of code short, and advice and images are small beside a search's results.
+_SMALL_RESULTS = ("codeexecution", "codeinterpreter", "shell", "programmatictoolcalling", "advisor", "imagegeneration")
+# The definitions that a tool search loads are in the request, and have been counted there.
+_NO_RESULTS = ("toolsearch", "clock", "datetime")
+# A file search returns at most 20 chunks unless it asks for more, and a chunk has 800 tokens by default.
+_DEFAULT_CHUNKS, _CHUNK_TOKENS = 20, 800
+_RESULTS_PER_SEARCH = 10
+# Above any context window, and low enough that a cost fits a database's integers.
+_MAX_LIMIT = 10**7
+
+# Models that search in every call, whatever the request says. The first is OpenRouter's suffix.
+_SEARCHING_ONCE = (":online", "-search-preview", "-search-api")
+_SEARCHING_FREELY = ("compound", "deep-research")
+
+
+class DeclaredTool(NamedTuple):
+    """A server tool as the request has it."""
+
+    field: str  # the top-level field that holds it
+    position: int | None  # its place in that field's list, if it stands directly in it
+    kind: str  # in lower case and without underscores
+    settings: Document
+
+    @property
+    def path(self) -> str:
+        return self.field if self.position is None else f"{self.field}[{self.position}]"
+
+
+def server_tool_field(fields: Document) -> str | None:
+    """Return the field that has the provider do billed work of its own, if there is one."""
+    if tool := next(declared_tools(fields), None):
+        return tool.field
+    return "context_management" if asks_for_compaction(fields) else None
+
+
+def declared_tools(fields: Document) -> Iterator[DeclaredTool]:
+    for name in _SERVER_TOOL_FIELDS:
+        if (value := fields.get(name)) not in (None, [], False) and not _is_switched_off(name, as_object(value)):
+            yield DeclaredTool(name, None, "websearch" if name in _SEARCH_FIELDS else name, as_object(value))
+    for index, plugin in enumerate(repeated(fields.get("plugins"))):
+        kind = as_text(plugin.get("id"))
+        yield DeclaredTool("plugins", index, "websearch" if kind == "web" else kind, {"max_uses": 1} | plugin)
+    tools = fields.get("tools")
+    for index, tool in enumerate(tools if type(tools) is list else [tools]):
+        if type(tool) is dict and tool.get("type") != "function":
+            yield from _declared("tools", index, tool)
+    # A conversation can also add tools as it goes.
+    for item in as_objects(fields.get("input")):
+        for tool in as_objects(item.get("tools")):
+            yield from _declared("input", None, tool)
+    for message in as_objects(fields.get("messages")):
+        if message.get("role") == "system":
+            for block in as_objects(message.get("content")):
+                if definition := as_object(as_object(block.get("tool")).get("definition")):
+                    yield from _declared("messages", None, definition)
+
+
+def limits_of(tool: DeclaredTool) -> ServerTool | None:
+    """Return how often a tool can run and how much it can return, or None if it runs no rounds."""
+    kind, settings = tool.kind, tool.settings
+    uses = read_limit(settings.get("max_uses"))
+    if tool.field == "plugins" and kind in _PLUGINS_WITHOUT_ROUNDS:
+        return None
+    if _is_one_of(kind, _WEB_SEARCHES):
+        results = read_limit(settings.get("max_results")) or read_limit(settings.get("max_search_results")) or 1
+        uses = 1 if tool.field == "web_search_options" else uses
+        tokens = RESULT_TOKENS * ceil(results / _RESULTS_PER_SEARCH)
+        # Google bills its searches by the query, and not for their results.
+        return ServerTool(tool.path, uses, tokens, "web_search", can_fill_window=not kind.startswith("google"))
+    if _is_one_of(kind, _FILE_SEARCHES):
+        chunks = read_limit(settings.get("max_num_results")) or _DEFAULT_CHUNKS
+        return ServerTool(tool.path, uses, chunks * _CHUNK_TOKENS, "file_search")
+    if _is_one_of(kind, _NO_RESULTS):
+        return ServerTool(tool.path, uses, 0, can_fill_window=False)
+    if _is_one_of(kind, _SMALL_RESULTS):
+        return ServerTool(tool.path, uses)
+    return ServerTool(tool.path, uses, read_limit(settings.get("max_content_tokens")) if "webfetch" in kind else None)
+
+
+def built_in_search(model: str) -> ServerTool | None:
+    """Return the search that a model runs by itself, as its name tells."""
+    if _is_one_of(model, _SEARCHING_FREELY):
+        return ServerTool("model", fee="web_search")
+    return ServerTool("model", 1, fee="web_search") if _is_one_of(model, _SEARCHING_ONCE) else None
+
+
+def limit_tool_uses(api: str, fields: Document, uses: int) -> Document:
+    """Return the changes to a Responses or Messages request that state a maximum for its server tools."""
+    if api == "responses":
+        return {"max_tool_calls": uses}
+    tools = list(fields["tools"])
+    for tool in declared_tools(fields):
+        if tool.field == "tools" and tool.position is not None:
+            tools[tool.position] = tools[tool.position] | {"max_uses": uses}
+    return {"tools": tools}
+
+
+def asks_for_compaction(fields: Document) -> bool:
+    if not (management := fields.get("context_management")):
+        return False
+    edits = as_objects(management) or as_objects(as_object(management).get("edits"))
+    return any(as_text(edit.get("type")).startswith("compact") for edit in edits)
+
+
+def read_limit(value: Any) -> int | None:
+    """Read a stated maximum, also from a string of digits. Servers take anything below 1 to mean that there is none."""
+    if type(value) is str and value.isdecimal() and len(value) < 20:
+        value = int(value)
+    return min(ceil(value), _MAX_LIMIT) if type(value) in (int, float) and value >= 1 else None
+
+
+def _declared(field: str, index: int | None, tool: Document) -> Iterator[DeclaredTool]:
+    if (kind := tool.get("type")) is None:
+        # Anthropic's own tools need no type, and Gemini's are named by their fields.
+        if "input_schema" not in tool:
+            for name in tool:
+                if name not in _GEMINI_CALLERS_TOOLS:
+                    yield DeclaredTool(field, index, _plain(name), {})
+    elif not (as_text(kind).startswith(_CALLERS_TOOLS) or _says_caller_runs_it(tool)):
+        settings = tool | as_object(tool.get("parameters"))  # OpenRouter keeps a tool's settings there.
+        yield DeclaredTool(field, index, _plain(as_text(kind)), settings)
+        for inner in as_objects(settings.get("tools")):  # of an advisor or a subagent
+            yield from _declared(field, None, inner)
+
+
+def _says_caller_runs_it(tool: Document) -> bool:
+    if tool["type"] == "shell":
+        return as_object(tool.get("environment")).get("type") == "local"
+    return tool["type"] in ("tool_search", "video_read") and tool.get("execution") == "client"
+
+
+def _is_switched_off(name: str, settings: Document) -> bool:
+    if name == "multi_agent":
+        return settings.get("enabled") is False
+    return name == "search_parameters" and settings.get("mode") == "off"
+
+
+def _plain(kind: str) -> str:
+    return kind[:128].replace("_", "").lower()
+
+
+def _is_one_of(name: str, parts: tuple[str, ...]) -> bool:
+    return any(part in name for part in parts)

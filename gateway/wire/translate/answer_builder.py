@@ -1,0 +1,133 @@
+"""Makes an answer of a reader's events: ends it at a stop sequence, divides it into blocks, and seals signatures."""
+
+from collections.abc import Iterable
+
+from gateway.model.answer import Answer, AnswerEvent, Block, CallStart, Delta, Finish
+from gateway.model.chat_request import Media, SignedReasoning
+from gateway.wire.filters.stops import StopFilter, StopSequences
+from gateway.wire.json import Document
+from gateway.wire.reply import UnusableReply
+from gateway.wire.translate.base import AnswerWriter
+from gateway.wire.translate.normalize import PORTABLE_ID
+
+
+class AnswerBuilder:
+    def __init__(self, writer: AnswerWriter, stops: StopSequences | None, *, stream: bool) -> None:
+        self.answer = Answer()
+        self.cut = False  # by a stop sequence
+        self.provider_finished = False
+        self._writer, self._translation = writer, writer.translation
+        self._stream = writer if stream else None
+        self._filter = StopFilter(stops) if stops else None
+        self._open: Block | None = None
+        self._signed: list[Document] = []  # waiting for a block to carry them
+        self._call_ids: set[str] = set()
+
+    def add(self, events: Iterable[AnswerEvent]) -> None:
+        for event in events:
+            if isinstance(event, Finish):
+                self._release_text()
+                self.provider_finished = True
+                self.answer.finish = self.answer.finish if self.cut else event
+            elif self.cut or (isinstance(event, Delta) and not event.text):
+                continue
+            elif isinstance(event, Delta) and event.kind == "text":
+                self._add_text(event.text)
+            elif isinstance(event, SignedReasoning):
+                self._signed.append(event.block)
+                if self._open and self._open.kind == "thought":
+                    self._close()
+            else:
+                self._release_text()
+                if not self.cut:
+                    self._add_other(event)
+
+    def finish(self) -> None:
+        self._release_text()
+        answer = self.answer
+        if self._open:
+            self._open.cut_short = answer.finish.reason in ("length", "content_filter")
+        self._close()
+        self._give_signatures_a_block()
+        answer.seal = self._take_seal() if self._signed else ""
+        if answer.finish.reason in ("stop", "tool_calls"):
+            answer.finish = Finish("tool_calls" if self._call_ids else "stop")
+        if self.cut:
+            self._writer.reply_info.finish_reason, self._writer.reply_info.cut = "stop", True
+
+    def _add_text(self, text: str, *, last: bool = False) -> None:
+        if self._filter:
+            text = self._filter.feed(text, last=last)
+            if self._filter.matched is not None:
+                self.cut, self.answer.finish = True, Finish("stop_sequence", self._filter.matched)
+        if text:
+            if not (self._open and self._open.kind == "text"):
+                self._close()
+                self._give_signatures_a_block()
+                self._begin(Block("text"))
+            self._extend(text)
+
+    def _release_text(self) -> None:
+        if self._filter and self._filter.held:
+            self._add_text("", last=True)
+
+    def _add_other(self, event: Delta | CallStart | Media) -> None:
+        if isinstance(event, Media):
+            if not self._writer.carries_media:
+                raise UnusableReply("sent an image or a recording, for which this API has no place")
+            self.answer.media.append(event)
+        elif isinstance(event, CallStart):
+            self._close()
+            if not (self._translation.first_call_only and self._call_ids):
+                self._begin_call(event)
+        elif self._open and self._open.kind == event.kind:
+            self._extend(event.text)
+        elif event.kind == "thought" and self._writer.hides_thoughts and not self._writer.wants_thoughts:
+            if self._open and self._open.kind == "call":  # which is whole, however the answer ends
+                self._close()
+        elif event.kind == "thought":
+            self._close()
+            self._give_signatures_a_block()
+            self._begin(Block("thought"))
+            self._extend(event.text)
+
+    def _begin_call(self, start: CallStart) -> None:
+        # The conversation's next turn may go to any provider, even untranslated.
+        is_sound = PORTABLE_ID.fullmatch(start.id) and start.id not in self._call_ids
+        call_id = start.id if is_sound else f"call_{self._translation.new_id(len(self.answer.blocks))}"
+        self._call_ids.add(call_id)
+        name = self._translation.tool_names.get(start.name, start.name)
+        self._begin(Block("call", call_id=call_id, name=name, seal=self._take_seal() if self._signed else ""))
+
+    def _give_signatures_a_block(self) -> None:
+        """A caller that asked for no reasoning expects its text first, so there they wait for a call."""
+        if self._signed and self._writer.seals_thoughts and self._writer.wants_thoughts:
+            self._begin(Block("thought"))
+            self._close()
+
+    def _begin(self, block: Block) -> None:
+        self._open = block
+        self.answer.blocks.append(block)
+        if self._stream:
+            self._stream.begin(block)
+
+    def _extend(self, text: str) -> None:
+        assert self._open
+        self._open.pieces.append(text)
+        if self._stream:
+            self._stream.extend(self._open, text)
+
+    def _close(self) -> None:
+        if (block := self._open) is None:
+            return
+        if block.kind == "call" and not block.text.strip():
+            self._extend("{}")
+        elif block.kind == "thought" and self._writer.seals_thoughts:
+            block.seal = self._take_seal()  # even an empty seal keeps the block from other providers
+        self._open = None
+        if self._stream:
+            self._stream.close(block)
+
+    def _take_seal(self) -> str:
+        signed, self._signed = self._signed, []
+        return self._translation.issuer.seal(signed)

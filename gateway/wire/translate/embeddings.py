@@ -1,0 +1,206 @@
+"""Each provider's request and reply for embeddings."""
+
+import struct
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, isfinite
+from typing import Any
+
+from gateway.model.usage import Usage
+from gateway.wire.filters.stops import StopSequences
+from gateway.wire.json import Document, as_count, as_object, as_objects, dump, is_count, parse
+from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
+from gateway.wire.request import AttemptSettings, ParsedRequest
+from gateway.wire.translate import checked as given
+from gateway.wire.translate.base import ChargedUsage, Translator
+from gateway.wire.translate.translation import Translation, UntranslatableRequest
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingBatch:
+    model: str
+    texts: list[str]
+    dimensions: int | None
+    input_type: str | None  # Cohere's word for what the vectors are for
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingCodec:
+    path: str
+    most_inputs: int
+    write: Callable[[EmbeddingBatch], Document]
+    read: Callable[[Document], tuple[list[Any], Any]]  # the vectors, and the tokens if they are reported
+    takes_dimensions: bool = True
+    takes_input_type: bool = True
+
+
+TASKS = {
+    "search_document": "RETRIEVAL_DOCUMENT",
+    "search_query": "RETRIEVAL_QUERY",
+    "classification": "CLASSIFICATION",
+    "clustering": "CLUSTERING",
+}
+
+
+def embedding_codec(provider_format: str, model: str) -> EmbeddingCodec:
+    if provider_format == "gemini":
+        return EmbeddingCodec(":batchEmbedContents", 100, _write_gemini, _read_gemini)
+    if provider_format == "vertex_gemini":
+        return EmbeddingCodec(":predict", 1 if "gemini" in model else 250, _write_vertex, _read_vertex)
+    if provider_format == "converse" and "cohere" in model:
+        return EmbeddingCodec("/invoke", 96, _write_cohere, _read_cohere, takes_dimensions="-v3" not in model)
+    if provider_format == "converse" and "nova" not in model and "twelvelabs" not in model:
+        return EmbeddingCodec(
+            "/invoke", 1, _write_titan, _read_titan, takes_dimensions="-v1" not in model, takes_input_type=False
+        )
+    raise UntranslatableRequest("model", "has a target whose embeddings the gateway cannot request. Use another model.")
+
+
+def _without_none(**fields: Any) -> Document:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _write_gemini(batch: EmbeddingBatch) -> Document:
+    options = _without_none(outputDimensionality=batch.dimensions, taskType=TASKS.get(batch.input_type or ""))
+    model = f"models/{batch.model.removeprefix('models/')}"
+    return {"requests": [{"model": model, "content": {"parts": [{"text": text}]}, **options} for text in batch.texts]}
+
+
+def _read_gemini(reply: Document) -> tuple[list[Any], Any]:
+    vectors = [entry.get("values") for entry in as_objects(reply.get("embeddings"))]
+    return vectors, as_object(reply.get("usageMetadata")).get("promptTokenCount")
+
+
+def _write_vertex(batch: EmbeddingBatch) -> Document:
+    task = _without_none(task_type=TASKS.get(batch.input_type or ""))
+    # OpenAI refuses a text that is too long. Its callers do not expect the vector of only its start.
+    parameters = _without_none(autoTruncate=False, outputDimensionality=batch.dimensions)
+    return {"instances": [{"content": text, **task} for text in batch.texts], "parameters": parameters}
+
+
+def _read_vertex(reply: Document) -> tuple[list[Any], Any]:
+    entries = [as_object(prediction.get("embeddings")) for prediction in as_objects(reply.get("predictions"))]
+    counts = [as_object(entry.get("statistics")).get("token_count") for entry in entries]
+    tokens = sum(map(as_count, counts)) if all(map(is_count, counts)) else None
+    return [entry.get("values") for entry in entries], tokens
+
+
+def _write_titan(batch: EmbeddingBatch) -> Document:
+    return _without_none(inputText=batch.texts[0], dimensions=batch.dimensions)
+
+
+def _read_titan(reply: Document) -> tuple[list[Any], Any]:
+    return [reply.get("embedding")], reply.get("inputTextTokenCount")
+
+
+def _write_cohere(batch: EmbeddingBatch) -> Document:
+    input_type = batch.input_type or "search_document"
+    return _without_none(texts=batch.texts, input_type=input_type, truncate="NONE", output_dimension=batch.dimensions)
+
+
+def _read_cohere(reply: Document) -> tuple[list[Any], Any]:
+    vectors = as_object(reply.get("embeddings")).get("float") or reply.get("embeddings")
+    tokens = as_object(as_object(reply.get("meta")).get("billed_units")).get("input_tokens")
+    return vectors if type(vectors) is list else [], tokens
+
+
+_CARRIED = ("model", "input", "encoding_format", "dimensions", "input_type", "gateway")
+
+
+class EmbeddingsTranslator(Translator):
+    def __init__(
+        self, request: ParsedRequest, embedder: EmbeddingCodec, translation: Translation, max_requests: int
+    ) -> None:
+        fields = request.body.fields
+        given.check_fields(fields, translation, _CARRIED, ("user",))
+        texts = [fields["input"]] if type(fields["input"]) is str else fields["input"]
+        if not texts or any(type(text) is not str or not text for text in texts):
+            raise UntranslatableRequest(
+                "input",
+                "must be text, none of it empty: token ids mean nothing to this target. In LangChain, set "
+                "check_embedding_ctx_length=False.",
+            )
+        if len(texts) > (most := embedder.most_inputs * max_requests):
+            raise UntranslatableRequest(
+                "input", f"has {len(texts)} texts, and the target takes {most} in a call. Send fewer."
+            )
+        dimensions, input_type = fields.get("dimensions"), given.text(fields.get("input_type"), "input_type") or None
+        if dimensions is not None and not (type(dimensions) is int and dimensions > 0):
+            raise UntranslatableRequest("dimensions", "must be a whole number above 0.")
+        if dimensions and not embedder.takes_dimensions:
+            raise UntranslatableRequest("dimensions", "cannot be set for the target's model. Remove it.")
+        if input_type and input_type not in TASKS:
+            raise UntranslatableRequest("input_type", f"must be one of {', '.join(TASKS)}.")
+        if input_type and not embedder.takes_input_type:
+            translation.drop("input_type")
+        if fields.get("encoding_format") not in (None, "float", "base64"):
+            raise UntranslatableRequest("encoding_format", "must be float or base64.")
+        self.path = embedder.path
+        self._request, self._embedder, self._translation, self._dimensions = request, embedder, translation, dimensions
+        self._batches = [
+            EmbeddingBatch(translation.model, texts[start : start + embedder.most_inputs], dimensions, input_type)
+            for start in range(0, len(texts), embedder.most_inputs)
+        ]
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        return tuple(self._translation.dropped)
+
+    def body(self, outgoing: AttemptSettings) -> bytes:
+        (body,) = self.bodies(outgoing)
+        return body
+
+    def bodies(self, outgoing: AttemptSettings) -> list[bytes]:
+        return [dump(self._embedder.write(batch)) for batch in self._batches]
+
+    def read_reply(
+        self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+    ) -> bytes:
+        return self.read_replies([raw], reply_info, stops, charged)
+
+    def read_replies(
+        self, raws: Sequence[bytes], reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+    ) -> bytes:
+        replies = [self._read(raw) for raw in raws]
+        if all(is_count(tokens) for _, tokens in replies):
+            reply_info.usage = Usage(input_tokens=sum(as_count(tokens) for _, tokens in replies))
+            reply_info.usage_is_final = True
+        if [len(vectors) for vectors, _ in replies] != [len(batch.texts) for batch in self._batches]:
+            raise UnusableReply("did not send one vector for each text")
+        encoded = (self._encoded(vector) for vectors, _ in replies for vector in vectors)
+        data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(encoded)]
+        tokens = charged(reply_info).input_tokens
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return dump({"object": "list", "data": data, "model": self._translation.model, "usage": usage})
+
+    def tokens_in(self, raw: bytes) -> int | None:
+        """What the reply to one of `bodies` reports. Raises ReportedError or UnusableReply."""
+        _, tokens = self._read(raw)
+        return as_count(tokens) if is_count(tokens) else None
+
+    def shares(self, tokens: int) -> list[int]:
+        """Divides an estimate for the whole input between `bodies`."""
+        sizes = [sum(map(len, batch.texts)) for batch in self._batches]
+        whole = sum(sizes)
+        return [ceil(tokens * size / whole) for size in sizes]
+
+    def _read(self, raw: bytes) -> tuple[list[Any], Any]:
+        try:
+            reply = as_object(parse(raw, exact=False))
+        except ValueError:
+            raise UnusableReply("sent a reply that is not JSON") from None
+        if reply.get("error"):
+            raise ReportedError(reply)
+        return self._embedder.read(reply)
+
+    def _encoded(self, vector: Any) -> Any:
+        if type(vector) is not list or not vector or len(vector) != (self._dimensions or len(vector)):
+            raise UnusableReply("sent a vector of the wrong length")
+        try:
+            packed = struct.pack(f"<{len(vector)}f", *vector)
+        except (struct.error, OverflowError):
+            packed = b""
+        if not packed or not isfinite(sum(vector)) or bool in map(type, vector):
+            raise UnusableReply("sent a vector that is not all numbers")
+        return b64encode(packed).decode() if self._request.body.fields.get("encoding_format") == "base64" else vector

@@ -1,0 +1,210 @@
+"""Where a model has several providers of the caller's format, the signatures of all but one must be told apart.
+
+Takes other providers' signatures out of a conversation that is otherwise passed on untranslated.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from gateway.wire.body import REMOVED
+from gateway.wire.chat.translate_request import SIGNATURE_FIELD
+from gateway.wire.gemini.reply import parts_of
+from gateway.wire.gemini.spelling import pick, repeated, spelled
+from gateway.wire.gemini.translate_request import PLACEHOLDER_SIGNATURE
+from gateway.wire.json import Document, as_object, as_objects, as_text, dump, parse
+from gateway.wire.translate.signatures import WRAPPED_PREFIX, SignatureCodec, in_standard_alphabet, split_id
+
+SIGNED_FIELDS = {
+    "thinking": "signature",
+    "signature_delta": "signature",
+    "redacted_thinking": "data",
+    "reasoning": "encrypted_content",
+    "reasoning.text": "signature",
+    "reasoning.encrypted": "data",
+}
+_HINTS = (b'ignature"', b'"redacted_thinking"', b'"encrypted_content"', b'"reasoning.encrypted"')
+_DATA = b"data: "
+
+
+def wrap_reply_signatures(json: bytes, issuer: SignatureCodec) -> bytes:
+    """Takes a whole reply or one event's data, and changes nothing in it but signatures."""
+    if not any(hint in json for hint in _HINTS):
+        return json
+    document, changed = as_object(parse(json)), False
+    for holder, name in _signature_fields(document):
+        if signature := as_text(holder.get(name)):
+            holder[name], changed = in_standard_alphabet(issuer.seal([{"signature": signature}])), True
+    return dump(document) if changed else json
+
+
+def wrap_event_signatures(event: bytes, issuer: SignatureCodec) -> bytes:
+    """Takes one event as a relay frames it: server-sent, or an entry of Gemini's array."""
+    start, end = event.find(b"{", max(0, event.find(_DATA, 0, 300)) if event[:1] == b"e" else 0), event.rfind(b"}") + 1
+    try:
+        return event[:start] + wrap_reply_signatures(event[start:end], issuer) + event[end:] if start >= 0 else event
+    except ValueError:
+        return event
+
+
+def google_extras(holder: Document) -> Document:
+    """What Google's chat endpoint adds to a message or a call."""
+    return as_object(as_object(holder.get("extra_content")).get("google"))
+
+
+def _signature_fields(document: Document) -> Iterator[tuple[Document, str]]:
+    lists: list[Any] = [document.get("content"), as_object(document.get("response") or document).get("output")]
+    lists.append([document.get(name) for name in ("delta", "content_block", "item")])
+    for choice in as_objects(document.get("choices")):
+        message = as_object(choice.get("message") or choice.get("delta"))
+        lists.append(message.get("reasoning_details"))
+        for holder in (message, *as_objects(message.get("tool_calls"))):
+            yield google_extras(holder), "thought_signature"
+    for entry in (entry for entries in lists for entry in as_objects(entries)):
+        if name := SIGNED_FIELDS.get(as_text(entry.get("type"))):
+            yield entry, name
+    for candidate in as_objects(document.get("candidates")):
+        yield from ((part, "thoughtSignature") for part in parts_of(candidate))
+
+
+# Gives a signature as the provider issued it, or None if it is another's.
+UnwrapSignature: TypeAlias = Callable[[str], str | None]
+
+
+def _each(items: Any, edit: Callable[[Document], Document | None]) -> Any:
+    """A copy, without the entries for which `edit` gives None. What is malformed is the provider's to refuse."""
+    if type(items) is dict:
+        return edit(dict(items)) or items
+    if type(items) is not list:
+        return items
+    return [edited for item in items if (edited := edit(dict(item)) if type(item) is dict else item) is not None]
+
+
+def _strip_signatures_from_ids(entry: Document) -> Document:
+    for name in ("id", "tool_call_id", "tool_use_id", "call_id"):
+        if type(entry.get(name)) is str:
+            entry[name] = split_id(entry[name])[0]
+    return entry
+
+
+def _own_details(details: list[Document], own: UnwrapSignature) -> list[Document] | None:
+    """One signature covers the entries around it, so they stay or go together."""
+    kept = []
+    for detail in details:
+        name = SIGNED_FIELDS.get(as_text(detail.get("type")), "")
+        signature = own(sealed) if (sealed := as_text(detail.get(name))) else ""
+        if signature is None:
+            return None
+        kept.append(detail | {name: signature} if signature else detail)
+    return kept
+
+
+def _chat(fields: Document, own: UnwrapSignature) -> Document:
+    def edit_holder(holder: Document) -> Document:
+        google = google_extras(holder)
+        if sealed := as_text(google.get("thought_signature")):
+            if signature := own(sealed):
+                google = google | {"thought_signature": signature}
+                holder["extra_content"] = holder["extra_content"] | {"google": google}
+            else:
+                del holder["extra_content"]
+        return _strip_signatures_from_ids(holder)
+
+    def edit(message: Document) -> Document:
+        sealed = as_text(message.get(SIGNATURE_FIELD)).startswith(WRAPPED_PREFIX)
+        if sealed or any(WRAPPED_PREFIX in as_text(call.get("id")) for call in as_objects(message.get("tool_calls"))):
+            message.pop(SIGNATURE_FIELD, None)
+            message.pop("reasoning_content", None)
+        if details := as_objects(message.get("reasoning_details")):
+            message["reasoning_details"] = _own_details(details, own)
+            if message["reasoning_details"] is None:
+                del message["reasoning_details"]
+        if "tool_calls" in message:
+            message["tool_calls"] = _each(message["tool_calls"], edit_holder)
+        return edit_holder(message)
+
+    return {"messages": _each(fields.get("messages"), edit)}
+
+
+def _messages(fields: Document, own: UnwrapSignature) -> Document:
+    def edit_block(block: Document) -> Document | None:
+        if block.get("type") not in ("thinking", "redacted_thinking"):
+            return _strip_signatures_from_ids(block)
+        name = "signature" if block["type"] == "thinking" else "data"
+        signature = own(as_text(block.get(name)))
+        return None if signature is None else block | {name: signature}
+
+    def edit(message: Document) -> Document | None:
+        if not as_objects(message.get("content")):
+            return message
+        content = _each(message["content"], edit_block)
+        return message | {"content": content} if content else None
+
+    changes: Document = {"messages": _each(fields.get("messages"), edit)}
+    if as_object(fields.get("thinking")).get("type") == "enabled" and _began_without_thinking(changes["messages"]):
+        changes["thinking"] = REMOVED
+    return changes
+
+
+def _began_without_thinking(messages: Any) -> bool:
+    unsigned = False
+    for message in reversed(as_objects(messages)):
+        kinds = [block.get("type") for block in as_objects(message.get("content"))]
+        if message.get("role") == "assistant":
+            unsigned = "thinking" not in kinds and "redacted_thinking" not in kinds
+        elif message.get("role") == "user" and "tool_result" not in kinds:
+            break
+    return unsigned
+
+
+def _responses(fields: Document, own: UnwrapSignature) -> Document:
+    orphaned = False  # OpenAI refuses an item's id without the reasoning that came before it
+
+    def edit(item: Document) -> Document | None:
+        nonlocal orphaned
+        if item.get("type") == "reasoning":
+            signature = own(sealed) if (sealed := as_text(item.get("encrypted_content"))) else ""
+            orphaned = signature is None or WRAPPED_PREFIX in as_text(item.get("id"))
+            return None if orphaned else item | {"encrypted_content": signature} if signature else item
+        if "id" in item and (orphaned or WRAPPED_PREFIX in as_text(item["id"])):
+            if item.get("role") == "assistant" and (parts := as_objects(item.get("content"))):
+                text = "".join(as_text(part.get("text") or part.get("refusal")) for part in parts)
+                return {"role": "assistant", "content": text}  # the only form that needs no id
+            if item.get("type") in ("function_call", "custom_tool_call"):
+                del item["id"]
+        return item | _strip_signatures_from_ids({"call_id": item["call_id"]}) if "call_id" in item else item
+
+    return {"input": _each(fields.get("input"), edit)}
+
+
+def _gemini(fields: Document, own: UnwrapSignature) -> Document:
+    def edit_part(part: Document) -> Document:
+        name = spelled(part, "thoughtSignature")
+        if sealed := as_text(part.get(name)):
+            if signature := own(sealed) or (PLACEHOLDER_SIGNATURE if pick(part, "functionCall") else None):
+                part[name] = signature
+            else:
+                del part[name]
+        return part
+
+    def edit(content: Document) -> Document:
+        return content | {"parts": _each(content["parts"], edit_part)} if repeated(content.get("parts")) else content
+
+    return {"contents": _each(fields.get("contents"), edit)}
+
+
+_CLEANERS = {
+    "chat": _chat,
+    "messages": _messages,
+    "count_tokens": _messages,
+    "responses": _responses,
+    "compact": _responses,
+    "input_tokens": _responses,
+    "gemini": _gemini,
+    "gemini_count_tokens": _gemini,
+}
+
+
+def without_foreign_signatures(api_name: str, fields: Document, own: UnwrapSignature) -> Document:
+    """The top-level fields that must change."""
+    changes = _CLEANERS[api_name](fields, own) if api_name in _CLEANERS else {}
+    return {name: value for name, value in changes.items() if value != fields.get(name)}

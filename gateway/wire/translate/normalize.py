@@ -1,0 +1,140 @@
+"""Brings a prompt into the shape that every provider accepts. Turn by turn, so that a longer one keeps its prefix."""
+
+import re
+from collections import defaultdict, deque
+from hashlib import blake2s
+from itertools import count
+
+from gateway.model.chat_request import (
+    CacheBreakpoint,
+    ChatRequest,
+    Part,
+    SignedReasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from gateway.wire.translate.families import is_mistral
+from gateway.wire.translate.translation import Translation
+
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+
+FILLER = "."  # where a provider demands text, which may not be blank
+
+
+def normalize(prompt: ChatRequest, translation: Translation, valid_id: re.Pattern[str]) -> None:
+    prompt.system = [part for part in _without_empty_text(list(prompt.system)) if isinstance(part, Text)]
+    prompt.turns = _alternating(prompt.turns)
+    if not prompt.turns:
+        if not prompt.system:
+            raise translation.unsupported("messages", "holds nothing to answer. Add a user's message.")
+        prompt.turns, prompt.system = [Turn("user", list(prompt.system))], []  # only OpenAI answers system text alone
+    for tool in prompt.tools:
+        tool.name = _tool_name(tool.name, translation)
+    if prompt.required_tool:
+        prompt.required_tool = _tool_name(prompt.required_tool, translation)
+    pairs = _ToolCallMatcher(translation, valid_id)
+    for turn in prompt.turns:
+        turn.parts = pairs.order_calls(turn.parts) if turn.role == "assistant" else pairs.order_results(turn.parts)
+
+
+def text_of(result: ToolResult) -> str:
+    return "\n\n".join(part.text for part in result.content if isinstance(part, Text))
+
+
+def has_cache_breakpoints(prompt: ChatRequest) -> bool:
+    parts = (part for turn in prompt.turns for part in turn.parts)
+    return bool(prompt.cache) or any(it.cache for group in (prompt.system, prompt.tools, parts) for it in group)
+
+
+def _without_empty_text(parts: list[Part]) -> list[Part]:
+    kept: list[Part] = []
+    for part in parts:
+        if not isinstance(part, Text) or part.text.strip():
+            kept.append(part)
+        elif kept:
+            kept[-1].cache = kept[-1].cache or part.cache
+    return kept
+
+
+def _alternating(turns: list[Turn]) -> list[Turn]:
+    merged: list[Turn] = []
+    for turn in turns:
+        if merged and merged[-1].role == turn.role:
+            merged[-1].parts += _without_empty_text(turn.parts)
+        elif (parts := _without_empty_text(turn.parts)) or (merged and _is_an_answer(merged[-1])):
+            merged.append(Turn(turn.role, parts))
+    for turn in merged:
+        # Without this turn the model would continue its last answer, and later find two answers run into one.
+        turn.parts = turn.parts or [Text(FILLER)]
+    return merged
+
+
+def _is_an_answer(turn: Turn) -> bool:
+    return turn.role == "assistant" and not any(isinstance(part, ToolCall) for part in turn.parts)
+
+
+def _digest(text: str) -> str:
+    return blake2s(text.encode(), digest_size=12).hexdigest()
+
+
+def _tool_name(name: str, translation: Translation) -> str:
+    if _PORTABLE_NAME.fullmatch(name):
+        return name
+    portable = f"t_{_NOT_IN_NAMES.sub('_', name[-52:])}_{_digest(name)[:8]}"
+    translation.tool_names[portable] = name
+    return portable
+
+
+class _ToolCallMatcher:
+    """Gives each call an id that is valid and unique, and each result its call's id and name."""
+
+    def __init__(self, translation: Translation, valid_id: re.Pattern[str]) -> None:
+        self._translation = translation
+        self._short = valid_id is not PORTABLE_ID and is_mistral(translation.model)
+        self._valid = _MISTRAL_ID if self._short else valid_id
+        self._positions: dict[str, int] = {}
+        self._unanswered: defaultdict[str, deque[ToolCall]] = defaultdict(deque)
+
+    def order_calls(self, parts: list[Part]) -> list[Part]:
+        """Reasoning that came back in the first call's id belongs at the start of the turn."""
+        self._unanswered.clear()
+        first = next((index for index, part in enumerate(parts) if isinstance(part, ToolCall)), 0)
+        for call in parts[first:]:
+            if isinstance(call, ToolCall):
+                self._unanswered[call.id].append(call)
+                call.id, call.name = self._free_id(call.id), _tool_name(call.name, self._translation)
+                self._positions[call.id] = len(self._positions)
+        return sorted(parts[:first], key=lambda part: not isinstance(part, SignedReasoning)) + parts[first:]
+
+    def order_results(self, parts: list[Part]) -> list[Part]:
+        """Results open the turn, in the order of their calls. One without a call is kept as ordinary content."""
+        results: list[ToolResult] = []
+        others: list[Part] = []
+        for part in parts:
+            if not isinstance(part, ToolResult):
+                others.append(part)
+                continue
+            marks: list[CacheBreakpoint] = [inner.cache for inner in part.content if inner.cache]
+            part.cache = part.cache or (marks[-1] if marks else None)
+            part.content = [inner for inner in part.content if not isinstance(inner, Text) or inner.text.strip()]
+            for inner in part.content:
+                inner.cache = None
+            if waiting := self._unanswered.get(part.call_id):
+                call = waiting.popleft()
+                part.call_id, part.name = call.id, call.name
+                results.append(part)
+            else:
+                others += [Text("A tool's result:"), *part.content]
+        return [*sorted(results, key=lambda result: self._positions[result.call_id]), *others]
+
+    def _free_id(self, given: str) -> str:
+        if self._valid.fullmatch(given) and given not in self._positions:
+            return given
+        digests = (_digest(f"{given}/{number}") for number in count(len(self._positions)))
+        made = (digest[:9] if self._short else f"call_{digest}" for digest in digests)
+        return next(call_id for call_id in made if call_id not in self._positions)

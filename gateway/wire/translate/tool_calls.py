@@ -1,0 +1,100 @@
+"""A tool call's arguments, which OpenAI's formats hold as text and the others as an object.
+
+OpenAI's formats may interleave the fragments of parallel calls. Other formats need one call after another.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from gateway.model.answer import AnswerEvent, Block, CallStart, Delta
+from gateway.model.chat_request import ToolCall
+from gateway.wire.json import Document, parse
+from gateway.wire.reply import UnusableReply
+
+
+def parse_arguments(text: str) -> Document | None:
+    raw = text.encode(errors="replace")
+    try:
+        value = parse(raw)
+    except ValueError:
+        return None
+    return value if type(value) is dict else None
+
+
+def arguments_for_provider(call: ToolCall) -> Document:
+    """A model must be able to see its own earlier mistake."""
+    value = parse_arguments(call.arguments)
+    return {"invalid_json": call.arguments} if value is None else value
+
+
+def arguments_for_caller(call: Block) -> Document:
+    """The finish reason tells the caller of a call that was cut short."""
+    value = parse_arguments(call.text)
+    if value is None and not call.cut_short:
+        raise UnusableReply("sent a tool call whose arguments are not a JSON object")
+    return value or {}
+
+
+@dataclass(slots=True)
+class _StreamedToolCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    started: bool = False
+
+    def is_whole(self) -> bool:
+        return parse_arguments("".join(self.arguments)) is not None
+
+
+class ToolCallSequencer:
+    def __init__(self) -> None:
+        self._calls: dict[Hashable, _StreamedToolCall] = {}
+        self._live: _StreamedToolCall | None = None
+        self._deferred: list[AnswerEvent] = []
+
+    def has_arguments(self, key: Hashable) -> bool:
+        return key in self._calls and bool(self._calls[key].arguments)
+
+    def name_of(self, key: Hashable) -> str:
+        return self._calls[key].name if key in self._calls else ""
+
+    def is_whole(self, key: Hashable) -> bool:
+        return key in self._calls and self._calls[key].is_whole()
+
+    def add(self, key: Hashable, call_id: str, name: str, arguments: str) -> Iterator[AnswerEvent]:
+        call = self._calls.setdefault(key, _StreamedToolCall())
+        is_named_now = bool(name) and not call.name
+        call.id, call.name = call.id or call_id, call.name or name
+        if arguments:
+            call.arguments.append(arguments)
+        if call is self._live:
+            yield Delta("call", arguments)
+        elif call.started and arguments.strip():
+            raise UnusableReply("sent more arguments for a tool call that was complete")
+        elif is_named_now and self._is_free():
+            yield from self._start(call)
+
+    def after_calls(self, event: AnswerEvent) -> Iterator[AnswerEvent]:
+        """Text that comes in the middle of a call's arguments waits until the end."""
+        if self._deferred or not self._is_free():
+            self._deferred.append(event)
+        else:
+            self._live = None
+            yield event
+
+    def rest(self) -> Iterator[AnswerEvent]:
+        for call in self._calls.values():
+            if not call.started and (call.name or call.arguments):
+                if not call.name:
+                    raise UnusableReply("sent a tool call without a name")
+                yield from self._start(call)
+        deferred, self._deferred = self._deferred, []
+        yield from deferred
+
+    def _start(self, call: _StreamedToolCall) -> Iterator[AnswerEvent]:
+        self._live, call.started = call, True
+        yield CallStart(call.id, call.name)
+        yield Delta("call", "".join(call.arguments))
+
+    def _is_free(self) -> bool:
+        return self._live is None or self._live.is_whole()

@@ -1,0 +1,142 @@
+import asyncio
+import random
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gateway.ledger import budget_spend as spent
+from gateway.ledger.budget_spend import SpendScope
+from gateway.ledger.db.schema import days, settings, spend
+from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import writer as appender
+from gateway.ledger.journal.files import Journal
+from gateway.ledger.period import Period
+from gateway.ledger.reports.budget_use import budget_uses
+from gateway.model.budget import Budget
+from tests.ledger.books import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
+
+START = datetime(2026, 3, 6, tzinfo=UTC)
+EVER = (0, 2**32)
+
+
+@on_both
+async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_ledger, monkeypatch):
+    rng = random.Random(1)
+    ledger = await open_ledger(timezone=ZoneInfo("America/New_York"))
+    values = [None, "a", 'é"\0']
+    scopes = [SpendScope(), SpendScope("acme"), SpendScope("nobody")]
+    for value in values:
+        scopes += [
+            SpendScope("acme", "key", value),
+            SpendScope("acme", "user", value),
+            SpendScope("acme", "tag:team", value),
+        ]
+    calls = []
+
+    def add_calls():
+        for _ in range(80):
+            at, tenant = START + timedelta(hours=rng.randrange(120)), rng.choice(["acme", "globex"])
+            key, user, team = rng.choices(values, k=3)
+            first, last = rng.randrange(10**10), rng.randrange(10**10)
+            attempts = [attempt(first, source="estimated", upper_bound=3 * first), attempt(last)]
+            labels = {"tenant": tenant, "key_name": key, "user": user, "tags": {"team": team} if team else {}}
+            finish(ledger, f"r{len(calls)}", at=at.isoformat(), attempts=attempts, **labels)
+            within = [
+                SpendScope(tenant, "key", key),
+                SpendScope(tenant, "user", user),
+                SpendScope(tenant, "tag:team", team),
+            ]
+            calls.append((at, [SpendScope(), SpendScope(tenant), *within], (first + last, 3 * first + last)))
+
+    add_calls()
+    await drained(ledger)
+    with monkeypatch.context() as patch:
+        patch.setattr(drain.JournalShipper, "_catch_up", lambda _: None)
+        add_calls()
+        for scope in scopes * 4:
+            start, end = sorted(START + timedelta(hours=rng.randrange(-10, 130)) for _ in range(2))
+            upper = rng.random() < 0.5
+            expected = sum(cost[upper] for at, within, cost in calls if start <= at < end and scope in within)
+            assert await ledger.spent(scope, start, end, upper) == expected, scope
+
+
+@on_both
+async def test_no_call_is_missed_or_doubled_while_workers_drain(ledger, open_ledger, monkeypatch):
+    monkeypatch.setattr(appender, "SEGMENT_BYTES", 2000)
+    monkeypatch.setattr(drain, "INTERVAL", 0.001)
+    other = await open_ledger()
+    for n in range(30):
+        begin(other, f"running{n}")
+        finish(ledger, f"a{n}", cost=1)
+        finish(other, f"b{n}", cost=1000)
+        finish(other, f"b{n}", cost=1000)
+        assert await ledger.spent(SpendScope("acme"), *EVER, False) == (n + 1) * 1001
+
+
+async def test_a_call_counts_once_if_its_segment_is_booked_and_deleted_in_mid_count(ledger, open_ledger, monkeypatch):
+    loop, add_up = asyncio.get_running_loop(), spent.sum_spend
+    other = await open_ledger()
+
+    def add_up_and_let_the_other_go(*arguments, **options):
+        sums = add_up(*arguments, **options)
+        asyncio.run_coroutine_threadsafe(other.close(), loop).result(30)
+        return sums
+
+    monkeypatch.setattr(drain.JournalShipper, "_catch_up", lambda _: None)
+    monkeypatch.setattr(spent, "add_up", add_up_and_let_the_other_go)
+    finish(other, "a", cost=7)
+    assert await ledger.spent(SpendScope(), *EVER, False) == 7
+
+
+@pytest.mark.parametrize("being_adopted", [False, True])
+async def test_a_dead_workers_calls_count_before_they_are_booked(ledger, data_dir, being_adopted):
+    lost = journal_line(b"B", "lost", outcome="lost", attempts=[attempt(10, source="estimated", upper_bound=500)])
+    with connect(data_dir) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        segments = journal_line(b"B", "done", cost=9999) + lost, journal_line(b"F", "done", cost=1) + b"F\tacme"
+        hidden = Journal(leave_journal(data_dir, *segments, name=".hidden"))
+        if being_adopted:
+            assert hidden.try_lock()
+        hidden.folder.rename(hidden.folder.with_name("1_dead"))
+        assert [await ledger.spent(SpendScope("acme"), *EVER, upper) for upper in (False, True)] == [11, 501]
+        assert await ledger.spent(SpendScope("acme", loose_bounds=False), *EVER, True) == 11
+        hidden.unlock()
+    await until(lambda: not hidden.folder.with_name("1_dead").exists())
+    assert await ledger.spent(SpendScope("acme"), *EVER, True) == 501
+
+
+@on_both
+async def test_by_default_lost_calls_and_those_from_before_an_upgrade_count_at_their_cost(ledger):
+    upgraded_at = datetime(2026, 3, 10, 11, tzinfo=UTC)
+    setting = settings.insert().values(name=spent.CLOSE_BOUNDS_SINCE, value=str(int(upgraded_at.timestamp() * 1000)))
+    await ledger.write(lambda connection: connection.execute(setting))
+    for name, cost, fields in (
+        ("old", 1, {"at": "2026-03-10T10:00:00+00:00", "outcome": "cancelled", "user": "ann"}),
+        ("new", 10, {"outcome": "cancelled", "user": "ann"}),
+        ("lost", 100, {"outcome": "lost", "user": "ann"}),
+        ("another's", 3, {"outcome": "lost", "user": "bo"}),
+    ):
+        finish(ledger, name, attempts=[attempt(cost, source="estimated", upper_bound=2 * cost)], **fields)
+    for _ in ("perhaps in the journal", "in the database"):
+        counts = [await ledger.spent(SpendScope("acme", "user", "ann", loose), *EVER, True) for loose in (False, True)]
+        assert counts == [121, 222]
+        await drained(ledger)
+    utc, day = ZoneInfo("UTC"), upgraded_at.date()
+    budget = Budget("acme", 1000, "month", utc, each="user", counts_upper_bounds=True, counts_loose_bounds=False)
+    [use] = await ledger.read(lambda connection: budget_uses(connection, [budget], Period(day, day, utc), 0))
+    assert use.spent == 121
+    await ledger.write(lambda connection: connection.execute(days.update().values(itemised=False)))
+    await ledger.write(lambda connection: connection.execute(spend.delete()))
+    assert await ledger.spent(SpendScope("acme", "user", "ann", loose_bounds=False), *EVER, True) == 111
+
+
+@on_both
+async def test_the_ledger_tells_running_workers_from_those_that_have_stopped(open_ledger):
+    running, stopped = await open_ledger(), await open_ledger()
+    names = {journal.name for journal in Journal.all_in(running.data_dir) + Journal.all_in(stopped.data_dir)}
+    assert (await running.read(spent.count_running_workers), len(names)) == (2, 2)
+    await stopped.close()
+    assert await running.read(spent.count_running_workers) == 1
+    closed = await running.read(lambda connection: spent.closed_journals(connection, names | {"unheard of"}))
+    assert closed == names - {journal.name for journal in Journal.all_in(running.data_dir)}
