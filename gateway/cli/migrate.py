@@ -17,7 +17,7 @@ def migrate(
 ) -> None:
     """Bring the ledger's tables up to this release. Older releases cannot start on it afterwards."""
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import offline as reader
+    from gateway.ledger import offline
     from gateway.ledger.db import schema
     from gateway.model.secret import Secret
 
@@ -25,9 +25,9 @@ def migrate(
         settings = load_report_settings(policies)
         if ledger_url:
             # The policy need not be this ledger's, so it must not fix a new ledger's currency.
-            name, before = reader.migrate(data_dir, Secret(ledger_url), currency_if_new=None)
+            name, before = offline.migrate(data_dir, Secret(ledger_url), currency_if_new=None)
         else:
-            name, before = reader.migrate(data_dir, settings.ledger, currency_if_new=settings.currency)
+            name, before = offline.migrate(data_dir, settings.ledger, currency_if_new=settings.currency)
     if before is None:
         typer.echo(f"Created the ledger {name} in {settings.currency}, with schema {schema.REVISION}.")
     elif before == schema.REVISION:

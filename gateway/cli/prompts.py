@@ -63,15 +63,15 @@ def report(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Compare a prompt's versions over one window of time."""
-    from gateway.ledger import offline as reader
+    from gateway.ledger import offline
     from gateway.ledger.prompts import table
     from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, prompt_report
 
     with _opened(policies, data_dir) as (store, prompts):
-        behind, now = reader.catch_up_journals(data_dir, store), time.time()
+        behind, now = offline.catch_up_journals(data_dir, store), time.time()
         start, end = (parse_time(text, store.timezone, now) for text in (since, until))
         query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or DEFAULT_MAX_CALLS, tenant or None)
-        with store.database.reading(reader.REPORT_TIMEOUT) as connection:
+        with store.database.reading(offline.REPORT_TIMEOUT) as connection:
             result = prompt_report(connection, prompts.get(name), query, now)
     if output_format is ListFormat.JSON:
         show_json(result.rows())

@@ -70,7 +70,7 @@ def spend(
 ) -> None:
     """Show what calls cost. Days follow the policy's time zone."""
     from gateway.config.loader import load_report_settings
-    from gateway.ledger import offline as reader
+    from gateway.ledger import offline
     from gateway.ledger.period import read_period
     from gateway.ledger.reports import formats
     from gateway.ledger.reports.spend import SpendQuery
@@ -83,9 +83,9 @@ def spend(
         period = read_period(month, first_day, last_day, settings.timezone, now)
         query = SpendQuery(period, formats.fields_for(output_format, by), budgets=settings.budgets)
         if write_off:
-            with reader.open_existing_ledger(data_dir, url, settings.timezone) as store:
-                reader.write_off(store, write_off, now.timestamp())
-        report = reader.read_spend(data_dir, url, query, now)
+            with offline.open_existing_ledger(data_dir, url, settings.timezone) as store:
+                offline.write_off(store, write_off, now.timestamp())
+        report = offline.read_spend(data_dir, url, query, now)
     show(formats.render(report, output_format, details=details), as_file=output_format is not SpendFormat.TABLE)
     if output_format is not SpendFormat.TABLE:
         typer.echo("\n".join([report.arrival.statement, *report.notes]), err=True)

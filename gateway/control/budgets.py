@@ -5,7 +5,7 @@ from functools import partial
 
 from gateway.config.reload import PolicySource
 from gateway.control.webhooks import WebhookSender, alert_message
-from gateway.ledger import budget_spend as spent
+from gateway.ledger import budget_spend
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.ledger import Ledger
 from gateway.model.money import Money
@@ -22,10 +22,10 @@ class LedgerSpend(SpendSource):
         return await self._ledger.spent(scope, subject.start, subject.end, subject.upper_bounds)
 
     async def closed_among(self, journals: Set[str]) -> Set[str]:
-        return await self._ledger.read(partial(spent.closed_journals, names=journals))
+        return await self._ledger.read(partial(budget_spend.closed_journals, names=journals))
 
     async def count_running(self) -> int:
-        return await self._ledger.read(spent.count_running_workers)
+        return await self._ledger.read(budget_spend.count_running_workers)
 
     def lag(self) -> float:
         return self._ledger.health().oldest_undrained_seconds

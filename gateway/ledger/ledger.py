@@ -13,8 +13,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
-from gateway.ledger import budget_spend as spent
-from gateway.ledger import search as lookup
+from gateway.ledger import budget_spend, search
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.db.database import Database
 from gateway.ledger.db.executor import DatabaseExecutor
@@ -128,13 +127,13 @@ class Ledger:
     async def find(self, request_id: str, tenant: str) -> bytes | None:
         """The JSON of a call of this tenant's that has ended."""
         return self._recent.get(request_id, tenant) or await self._look_up(
-            lookup.find_tenant_record, request_id, tenant
+            search.find_tenant_record, request_id, tenant
         )
 
     async def find_response(self, response_id: str, tenant: str) -> bytes | None:
         """The JSON of this tenant's call in which a provider gave that response."""
         recent = self._recent.get_by_response(response_id, tenant)
-        return recent or await self._look_up(lookup.find_tenant_response, response_id, tenant)
+        return recent or await self._look_up(search.find_tenant_response, response_id, tenant)
 
     async def spent(
         self, scope: SpendScope, start: datetime | float, end: datetime | float, upper_bounds: bool
@@ -142,8 +141,8 @@ class Ledger:
         """By calls that have ended and began at `start` or later, but before `end`. A number is in epoch seconds."""
         self._check_prepared()
         first, after = (to_milliseconds(at) if isinstance(at, datetime) else round(at * 1000) for at in (start, end))
-        books = spent.Spent(self._database, self.data_dir, self._store.currency, self._appender)
-        return await self._budgets.run(lambda: books.between(first, after, scope, upper_bounds), spent.TIMEOUT)
+        books = budget_spend.Spent(self._database, self.data_dir, self._store.currency, self._appender)
+        return await self._budgets.run(lambda: books.between(first, after, scope, upper_bounds), budget_spend.TIMEOUT)
 
     async def read_report(self, work: Callable[[Connection], T], seconds: float = REPORT_TIMEOUT) -> T:
         """As `read`, for heavy work, which then waits only for other reports."""

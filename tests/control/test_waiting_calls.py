@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.control import waiting_calls
-from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import shipper
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.model.record import Record
@@ -23,8 +23,8 @@ class WaitingCall:
 @pytest.fixture
 async def runtime(tmp_path, monkeypatch):
     monkeypatch.setattr(waiting_calls, "INTERVAL", 0.01)
-    monkeypatch.setattr(drain, "INTERVAL", 0.01)
-    monkeypatch.setattr(drain, "HEARTBEAT_INTERVAL", 0.01)
+    monkeypatch.setattr(shipper, "INTERVAL", 0.01)
+    monkeypatch.setattr(shipper, "HEARTBEAT_INTERVAL", 0.01)
     ledger = Ledger(tmp_path, "USD")
     await ledger.open()
     runtime = SimpleNamespace(ledger=ledger, calls=set(), clock=Clock())

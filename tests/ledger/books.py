@@ -11,7 +11,7 @@ import orjson
 import pytest
 from sqlalchemy import text
 
-from gateway.ledger import budget_spend as spent
+from gateway.ledger import budget_spend
 from gateway.ledger import ledger as ledger_module
 from gateway.ledger.db import postgres, sqlite
 from gateway.ledger.db.sqlite import FILE_NAME
@@ -31,7 +31,7 @@ def lengthen_waits(assign=setattr):
     """So that work which is only slow succeeds. A test of a timeout sets its own."""
     for name in ("PREPARE_TIMEOUT", "ADOPTION_TIMEOUT", "CLOSE_TIMEOUT", "FIND_TIMEOUT"):
         assign(ledger_module, name, 30)
-    assign(spent, "TIMEOUT", 30)
+    assign(budget_spend, "TIMEOUT", 30)
     assign(sqlite, "LOCK_TIMEOUT", 30)
     assign(postgres, "LOCK_TIMEOUT", 30)
     assign(postgres, "_DEFAULTS", postgres._DEFAULTS | {"connect_timeout": 30})

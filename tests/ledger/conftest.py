@@ -5,8 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from gateway.ledger.db import postgres, sqlite
-from gateway.ledger.journal import shipper as drain
-from gateway.ledger.journal import writer as appender
+from gateway.ledger.journal import shipper, writer
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
 from tests.ledger.books import lengthen_waits
@@ -15,9 +14,9 @@ from tests.support.postgres import running_postgres
 
 @pytest.fixture(autouse=True)
 def quick_rounds_and_long_waits(monkeypatch):
-    monkeypatch.setattr(drain, "INTERVAL", 0.01)
-    monkeypatch.setattr(appender, "INTERVAL", 0.01)
-    monkeypatch.setattr(drain, "ADOPTION_INTERVAL", 0.01)
+    monkeypatch.setattr(shipper, "INTERVAL", 0.01)
+    monkeypatch.setattr(writer, "INTERVAL", 0.01)
+    monkeypatch.setattr(shipper, "ADOPTION_INTERVAL", 0.01)
     lengthen_waits(monkeypatch.setattr)
 
 

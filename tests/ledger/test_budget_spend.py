@@ -5,11 +5,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.ledger import budget_spend as spent
+from gateway.ledger import budget_spend
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.db.schema import days, settings, spend
-from gateway.ledger.journal import shipper as drain
-from gateway.ledger.journal import writer as appender
+from gateway.ledger.journal import shipper, writer
 from gateway.ledger.journal.files import Journal
 from gateway.ledger.period import Period
 from gateway.ledger.reports.budget_use import budget_uses
@@ -52,7 +51,7 @@ async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_led
     add_calls()
     await drained(ledger)
     with monkeypatch.context() as patch:
-        patch.setattr(drain.JournalShipper, "_catch_up", lambda _: None)
+        patch.setattr(shipper.JournalShipper, "_catch_up", lambda _: None)
         add_calls()
         for scope in scopes * 4:
             start, end = sorted(START + timedelta(hours=rng.randrange(-10, 130)) for _ in range(2))
@@ -63,8 +62,8 @@ async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_led
 
 @on_both
 async def test_no_call_is_missed_or_doubled_while_workers_drain(ledger, open_ledger, monkeypatch):
-    monkeypatch.setattr(appender, "SEGMENT_BYTES", 2000)
-    monkeypatch.setattr(drain, "INTERVAL", 0.001)
+    monkeypatch.setattr(writer, "SEGMENT_BYTES", 2000)
+    monkeypatch.setattr(shipper, "INTERVAL", 0.001)
     other = await open_ledger()
     for n in range(30):
         begin(other, f"running{n}")
@@ -75,7 +74,7 @@ async def test_no_call_is_missed_or_doubled_while_workers_drain(ledger, open_led
 
 
 async def test_a_call_counts_once_if_its_segment_is_booked_and_deleted_in_mid_count(ledger, open_ledger, monkeypatch):
-    loop, add_up = asyncio.get_running_loop(), spent.sum_spend
+    loop, add_up = asyncio.get_running_loop(), budget_spend.sum_spend
     other = await open_ledger()
 
     def add_up_and_let_the_other_go(*arguments, **options):
@@ -83,8 +82,8 @@ async def test_a_call_counts_once_if_its_segment_is_booked_and_deleted_in_mid_co
         asyncio.run_coroutine_threadsafe(other.close(), loop).result(30)
         return sums
 
-    monkeypatch.setattr(drain.JournalShipper, "_catch_up", lambda _: None)
-    monkeypatch.setattr(spent, "add_up", add_up_and_let_the_other_go)
+    monkeypatch.setattr(shipper.JournalShipper, "_catch_up", lambda _: None)
+    monkeypatch.setattr(budget_spend, "sum_spend", add_up_and_let_the_other_go)
     finish(other, "a", cost=7)
     assert await ledger.spent(SpendScope(), *EVER, False) == 7
 
@@ -109,7 +108,9 @@ async def test_a_dead_workers_calls_count_before_they_are_booked(ledger, data_di
 @on_both
 async def test_by_default_lost_calls_and_those_from_before_an_upgrade_count_at_their_cost(ledger):
     upgraded_at = datetime(2026, 3, 10, 11, tzinfo=UTC)
-    setting = settings.insert().values(name=spent.CLOSE_BOUNDS_SINCE, value=str(int(upgraded_at.timestamp() * 1000)))
+    setting = settings.insert().values(
+        name=budget_spend.CLOSE_BOUNDS_SINCE, value=str(int(upgraded_at.timestamp() * 1000))
+    )
     await ledger.write(lambda connection: connection.execute(setting))
     for name, cost, fields in (
         ("old", 1, {"at": "2026-03-10T10:00:00+00:00", "outcome": "cancelled", "user": "ann"}),
@@ -135,8 +136,8 @@ async def test_by_default_lost_calls_and_those_from_before_an_upgrade_count_at_t
 async def test_the_ledger_tells_running_workers_from_those_that_have_stopped(open_ledger):
     running, stopped = await open_ledger(), await open_ledger()
     names = {journal.name for journal in Journal.all_in(running.data_dir) + Journal.all_in(stopped.data_dir)}
-    assert (await running.read(spent.count_running_workers), len(names)) == (2, 2)
+    assert (await running.read(budget_spend.count_running_workers), len(names)) == (2, 2)
     await stopped.close()
-    assert await running.read(spent.count_running_workers) == 1
-    closed = await running.read(lambda connection: spent.closed_journals(connection, names | {"unheard of"}))
+    assert await running.read(budget_spend.count_running_workers) == 1
+    closed = await running.read(lambda connection: budget_spend.closed_journals(connection, names | {"unheard of"}))
     assert closed == names - {journal.name for journal in Journal.all_in(running.data_dir)}

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from gateway.ledger import offline as reader
-from gateway.ledger.journal import shipper as drain
-from gateway.ledger.journal import writer as appender
+from gateway.ledger import offline
+from gateway.ledger.journal import shipper, writer
 from gateway.ledger.journal.files import Journal
 from tests.ledger.books import (
     attempt,
@@ -65,7 +64,7 @@ def disk(monkeypatch):
 @pytest.fixture
 def no_watching(monkeypatch):
     """A write, not the periodic check, is then the first to meet the fault."""
-    monkeypatch.setattr(appender, "INTERVAL", 3600)
+    monkeypatch.setattr(writer, "INTERVAL", 3600)
 
 
 @contextmanager
@@ -101,7 +100,7 @@ async def test_running_out_of_descriptors_does_not_stop_calls(ledger, monkeypatc
         tries.append(1)
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(appender.tempfile, "TemporaryFile", fail)
+    monkeypatch.setattr(writer.tempfile, "TemporaryFile", fail)
     await until(lambda: len(tries) > 1)
     assert begin(ledger, "a")
 
@@ -134,8 +133,8 @@ async def test_calls_in_flight_survive_a_crash_on_a_full_disk(disk, no_watching,
 async def test_refusals_crowd_out_no_billed_call_at_a_stop_without_disk_or_database(
     disk, open_ledger, data_dir, monkeypatch, caplog
 ):
-    monkeypatch.setattr(appender, "MIN_RESERVE_BYTES", 20_000)
-    monkeypatch.setattr(appender, "MAX_WAITING_REFUSAL_BYTES", 40_000)
+    monkeypatch.setattr(writer, "MIN_RESERVE_BYTES", 20_000)
+    monkeypatch.setattr(writer, "MAX_WAITING_REFUSAL_BYTES", 40_000)
     ledger = await open_ledger()
     billed = [f"billed{n}" for n in range(30)]  # more than the smallest reserve holds
     assert all(begin(ledger, name) for name in billed)
@@ -170,7 +169,7 @@ async def test_a_sound_database_gets_every_record_during_the_outage(disk, ledger
 
 @on_both
 async def test_what_waits_in_memory_is_booked_at_a_stop(disk, open_ledger, monkeypatch):
-    monkeypatch.setattr(drain, "INTERVAL", 3600)
+    monkeypatch.setattr(shipper, "INTERVAL", 3600)
     ledger = await open_ledger()
     assert begin(ledger, "a")
     disk.state = "broken"
@@ -194,7 +193,7 @@ async def test_what_waits_in_memory_is_written_once_the_disk_is_back(disk, ledge
 
 @gives_up_on_locks
 async def test_records_that_nothing_can_take_are_counted_and_reports_say_so(disk, open_ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(appender, "MAX_WAITING_BYTES", 10 * len(journal_line(b"F", "r10")))
+    monkeypatch.setattr(writer, "MAX_WAITING_BYTES", 10 * len(journal_line(b"F", "r10")))
     ledger = await open_ledger()
     with database_locked(data_dir):
         disk.state = "broken"
@@ -224,6 +223,6 @@ async def test_a_report_does_not_take_the_rest_of_the_reserve_for_missing_record
     disk.state = "full"
     finish(ledger, "a")
     await drained(ledger)
-    with reader.open_existing_ledger(data_dir, None, query().period.timezone) as store:
+    with offline.open_existing_ledger(data_dir, None, query().period.timezone) as store:
         [journal] = Journal.all_in(data_dir)
         assert store.position(journal.name) == journal.end()

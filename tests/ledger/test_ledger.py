@@ -6,12 +6,10 @@ import threading
 import pytest
 
 from gateway.ledger import ledger as ledger_module
-from gateway.ledger import ledger as recent
-from gateway.ledger import search as lookup
+from gateway.ledger import search
 from gateway.ledger.db.sqlite import FILE_NAME
 from gateway.ledger.errors import LedgerError
-from gateway.ledger.journal import shipper as drain
-from gateway.ledger.journal import writer as appender
+from gateway.ledger.journal import shipper, writer
 from tests.ledger.books import (
     attempt,
     begin,
@@ -128,7 +126,7 @@ async def test_a_record_after_closing_is_reported_not_raised(ledger, caplog):
 
 
 async def test_old_records_leave_memory_and_come_from_the_database(ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(recent, "MAX_BYTES", 5000)
+    monkeypatch.setattr(ledger_module, "MAX_RECENT_BYTES", 5000)
     records = [finish(ledger, f"r{n}") for n in range(20)]
     await drained(ledger)
     assert await ledger.find("r0", "acme") == records[0]
@@ -174,7 +172,7 @@ async def test_a_database_that_fails_a_read_is_an_error_not_a_missing_record(led
 async def test_reads_of_a_stuck_database_time_out_and_do_not_pile_up(ledger, monkeypatch):
     unstuck, started = threading.Event(), []
     monkeypatch.setattr(
-        lookup, "find_call", lambda _, request_id, tenant: (started.append(request_id), unstuck.wait(30))[0]
+        search, "find_tenant_record", lambda _, request_id, tenant: (started.append(request_id), unstuck.wait(30))[0]
     )
     with monkeypatch.context() as patch:
         patch.setattr(ledger_module, "FIND_TIMEOUT", 0.05)
@@ -186,7 +184,7 @@ async def test_reads_of_a_stuck_database_time_out_and_do_not_pile_up(ledger, mon
 
 
 async def test_journal_files_go_once_drained_even_under_a_long_call(ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(appender, "SEGMENT_BYTES", 10_000)
+    monkeypatch.setattr(writer, "SEGMENT_BYTES", 10_000)
     begin(ledger, "long")
     for n in range(200):
         finish(ledger, f"r{n}")
@@ -243,7 +241,7 @@ async def test_a_call_is_booked_once_and_a_different_second_record_is_set_aside(
 
 async def test_the_database_says_until_when_a_worker_is_complete(open_ledger, data_dir, monkeypatch):
     # A round that began just before the call may book it, and then only the next heartbeat covers its time.
-    monkeypatch.setattr(drain, "HEARTBEAT_INTERVAL", 0.1)
+    monkeypatch.setattr(shipper, "HEARTBEAT_INTERVAL", 0.1)
     ledger = await open_ledger()
     finish(ledger, "a", at=None)
     await drained(ledger)

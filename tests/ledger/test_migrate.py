@@ -12,7 +12,7 @@ import pytest
 from alembic import command as alembic
 from sqlalchemy import MetaData, inspect, select, text
 
-from gateway.ledger import offline as reader
+from gateway.ledger import offline
 from gateway.ledger.db import migrations, schema
 from gateway.ledger.db.database import Database, currency_of, revision_of
 from gateway.ledger.journal.files import Journal
@@ -174,14 +174,14 @@ def test_a_newer_releases_ledger_is_not_called_older(old_site):
 @gives_up_on_locks
 def test_migrate_waits_for_a_session_that_holds_a_lock(old_site, monkeypatch):
     waiting, released = threading.Event(), threading.Event()
-    monkeypatch.setattr(reader, "MIGRATION_PATIENCE", 0)
+    monkeypatch.setattr(offline, "MIGRATION_RETRY_TIMEOUT", 0)
     with connected(old_site) as blocker:
         blocker.execute(text("SELECT * FROM conversations"))
         assert "ry again" in run(old_site, "migrate", status=1)
-        monkeypatch.setattr(reader, "MIGRATION_PATIENCE", 60)
-        pause = SimpleNamespace(monotonic=reader.time.monotonic, sleep=lambda _: (waiting.set(), released.wait(30)))
-        monkeypatch.setattr(reader, "time", pause)
-        migration = threading.Thread(target=reader.migrate, args=(old_site.data_dir, old_site.url, None))
+        monkeypatch.setattr(offline, "MIGRATION_RETRY_TIMEOUT", 60)
+        pause = SimpleNamespace(monotonic=offline.time.monotonic, sleep=lambda _: (waiting.set(), released.wait(30)))
+        monkeypatch.setattr(offline, "time", pause)
+        migration = threading.Thread(target=offline.migrate, args=(old_site.data_dir, old_site.url, None))
         migration.start()
         assert waiting.wait(30)
     released.set()

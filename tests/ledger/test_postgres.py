@@ -87,7 +87,7 @@ async def test_a_server_that_never_answers_holds_up_neither_the_start_nor_the_st
 
 @on_postgres
 async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(server, ledger, monkeypatch):
-    monkeypatch.setattr("gateway.ledger.ledger.MAX_BYTES", 100_000)
+    monkeypatch.setattr("gateway.ledger.ledger.MAX_RECENT_BYTES", 100_000)
     record, held = line("ID", cost=1, error_code="x" * 10_000), []
     with server.down():
         await until(lambda: finish(ledger, "first", cost=1) and not ledger.health().database_writable)

@@ -18,7 +18,6 @@ from gateway.control.prompts.sync import FILE_NAME, PromptBackup, PromptSync
 from gateway.ledger.db import bulk, migrations, schema
 from gateway.ledger.errors import BadQuery, LedgerError
 from gateway.ledger.prompts import observations, rollbacks
-from gateway.ledger.prompts import observations as feedback
 from gateway.ledger.prompts.report import PromptQuery, prompt_report
 from gateway.model.clock import Clock
 from gateway.pipeline.rollouts import RolloutState
@@ -209,7 +208,7 @@ async def test_a_tenant_rolls_back_only_itself_even_under_the_user_names_of_anot
     new = await calls(one, NEW, 60, 2, tenant="hostile", **{} if harm == "votes" else harm)
     if harm == "votes":
         votes = [(record, True) for record in old] + [(record, False) for record in new]
-        await one.ledger.write(lambda db: [feedback.save_vote(db, *vote, time.time()) for vote in votes], 60)
+        await one.ledger.write(lambda db: [observations.save_vote(db, *vote, time.time()) for vote in votes], 60)
     assert await rolled_back(one, tenant="hostile")
     assert await rows(one.ledger, "SELECT count(*) FROM guard_looks") == [(1,)]
     assert (one.rollouts.rolled_back, list(one.rollouts.rolled_back_by_tenant["faq"])) == ({}, ["hostile"])
@@ -366,7 +365,7 @@ async def test_a_call_has_one_vote_and_late_votes_are_judged(worker):
     old, new = await calls(one, OLD, 100), await calls(one, NEW, 50)
     assert not await rolled_back(one)
     votes = [(record, True) for record in old[:50] + new] + [(record, False) for record in new * 2]
-    await one.ledger.write(lambda db: [feedback.save_vote(db, *vote, time.time()) for vote in votes], 60)
+    await one.ledger.write(lambda db: [observations.save_vote(db, *vote, time.time()) for vote in votes], 60)
     rows = (await report(one)).rows()
     assert [(row["rated_rate"], row["negative_feedback_rate"]) for row in rows] == [(1, 1), (0.5, 0)]
     await asyncio.sleep(0.11)  # the pause after a look at 50 calls

@@ -7,7 +7,7 @@ import pytest
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.db import retention
 from gateway.ledger.db.schema import journals
-from gateway.ledger.journal import shipper as drain
+from gateway.ledger.journal import shipper
 from tests.ledger.books import (
     attempt,
     costs,
@@ -30,7 +30,7 @@ LEFT = "SELECT (SELECT count(*) FROM calls), (SELECT count(*) FROM responses), (
 
 @pytest.fixture(autouse=True)
 def prune_at_once(monkeypatch):
-    monkeypatch.setattr(drain, "PRUNING_INTERVAL", 0)
+    monkeypatch.setattr(shipper, "PRUNING_INTERVAL", 0)
     monkeypatch.setattr(retention, "ROWS_AT_ONCE", 2)
 
 

@@ -5,8 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from gateway.ledger.journal import shipper as drain
-from gateway.ledger.journal import writer as appender
+from gateway.ledger.journal import shipper, writer
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
 from tests.ledger.books import begin, finish, lengthen_waits
@@ -30,8 +29,8 @@ async def one_call(ledger):
 
 async def main(scenario, data_dir, url=None):
     lengthen_waits()
-    drain.INTERVAL = appender.INTERVAL = 0.01
-    appender.SEGMENT_BYTES = 50_000
+    shipper.INTERVAL = writer.INTERVAL = 0.01
+    writer.SEGMENT_BYTES = 50_000
     ledger = Ledger(Path(data_dir), "USD", url=url and Secret(url))
     await ledger.open()
     await globals()[scenario](ledger)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gateway.ledger import offline as reader
+from gateway.ledger import offline
 from gateway.ledger.db import schema
 from gateway.ledger.db.rows import to_milliseconds
 from tests.ledger.books import begin, connect, drained, finish, on_both, query, report_of
@@ -46,17 +46,17 @@ async def test_a_period_is_not_final_while_one_of_its_calls_runs(ledger):
 
 
 async def test_a_command_waits_for_a_running_worker_and_leaves_its_open_calls_alone(ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(reader, "DRAIN_TIMEOUT", 30)
+    monkeypatch.setattr(offline, "DRAIN_TIMEOUT", 30)
     begin(ledger, "running")
     finish(ledger, "done")
-    report = reader.read_spend(data_dir, None, query(), APRIL)
+    report = offline.read_spend(data_dir, None, query(), APRIL)
     assert report.total[:4] == (1, 100, 20, 400_000) and report.arrival.complete
 
 
 async def test_a_command_says_when_a_worker_is_behind(ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(reader, "DRAIN_TIMEOUT", 0)
+    monkeypatch.setattr(offline, "DRAIN_TIMEOUT", 0)
     with connect(data_dir) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
         finish(ledger, "a")
-        report = reader.read_spend(data_dir, None, query(), APRIL)
+        report = offline.read_spend(data_dir, None, query(), APRIL)
     assert report.groups == [] and "its worker is behind" in report.arrival.statement
