@@ -11,6 +11,7 @@ from gateway.config.policy import Policy, Tracing
 from gateway.model.record import AttemptRecord, Record
 from gateway.model.secret import Secret
 from gateway.model.usage import Usage
+from gateway.telemetry.hooks import CompletedCall
 from gateway.telemetry.metrics.recorder import Metrics
 from gateway.telemetry.tracing import Tracer
 from tests.support.provider import Provider, Says
@@ -26,14 +27,15 @@ def records(prompts_per_tenant):
     kinds = itertools.product(range(100), range(prompts_per_tenant), ("1.0.0", "1.1.0"), ("ok", "error"))
     for tenant, prompt, version, outcome in kinds:
         named = {"prompt": f"prompt-{(tenant + prompt) % 20}", "prompt_version": version}
-        yield Record("req_1", 1e9, f"tenant-{tenant}", "chat", outcome, "USD", **named, **usual)
+        record = Record("req_1", 1e9, f"tenant-{tenant}", "chat", outcome, "USD", **named, **usual)
+        yield CompletedCall(record, b"{}", POLICY)
 
 
 async def measure_metrics(prompts_per_tenant, folder):
     calls, workers = list(records(prompts_per_tenant)), [Metrics(POLICY, "6b2f00aa1234", folder) for _ in range(2)]
     began = time.process_time()
     for worker, call in itertools.product(workers, calls * 5):
-        worker.count(call)
+        worker.on_call_completed(call)
     per_call = (time.process_time() - began) / len(calls) / 10
     await workers[1].publish({})
     gc.freeze()  # as a worker does once it has started
@@ -51,9 +53,9 @@ async def measure_metrics(prompts_per_tenant, folder):
 def measure_traces(sample):
     calls = list(records(3))
     with Provider(Says([])) as collector:
-        tracer, began = Tracer(Tracing(Secret(collector.url), sample=sample), POLICY), time.process_time()
+        tracer, began = Tracer(Tracing(Secret(collector.url), sample=sample)), time.process_time()
         for call in calls:
-            tracer.trace(call, None)
+            tracer.on_call_completed(call)
         tracer.close()
         print(f"tracing at {sample:.0%}: {(time.process_time() - began) / len(calls) * 1e6:.0f} µs a call")
 

@@ -1,4 +1,9 @@
-"""The operators' web pages. Nothing else of this package is imported until someone asks for one."""
+"""The operators' web pages, rendered on the server with Jinja.
+
+Start reading at `app.py`, which lists the routes. Each route's handler is in `pages/` and takes a `PageContext`.
+This file imports none of that: the console is loaded at its first request, so that workers and report processes start
+quickly.
+"""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -6,27 +11,31 @@ from typing import TYPE_CHECKING
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-if TYPE_CHECKING:  # An analyst's process imports this file too, and must start quickly.
+if TYPE_CHECKING:
     from gateway.pipeline.runtime import Runtime
 
 
-def console_routes(runtime: "Runtime") -> list[Route]:
-    door = _LazyConsole(runtime)
-    return [Route("/console", door), Route("/console/{rest:path}", door)]
+def console_routes() -> list[Route]:
+    """Return the routes under /console, for an app that has the `Runtime` in `app.state.runtime`."""
+    console = _LazyConsole()
+    return [Route("/console", console), Route("/console/{rest:path}", console)]
 
 
 class _LazyConsole:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+    """An ASGI app that builds the console at the first request of each lifespan."""
+
+    def __init__(self) -> None:
+        self._runtime: Runtime | None = None
         self._app: ASGIApp | None = None
-        self._opening = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._opening:
-            self._app = self._app or await asyncio.to_thread(self._open)
+        runtime = scope["app"].state.runtime
+        if self._app is None or self._runtime is not runtime:
+            self._runtime, self._app = runtime, await asyncio.to_thread(_load_console, runtime)
         await self._app(scope, receive, send)
 
-    def _open(self) -> ASGIApp:
-        from gateway.console.app import create_console
 
-        return create_console(self._runtime)
+def _load_console(runtime: "Runtime") -> ASGIApp:
+    from gateway.console.app import create_console
+
+    return create_console(runtime)

@@ -29,8 +29,7 @@ _AT_ONCE = 100
 
 @asynccontextmanager
 async def publishing_gauges(runtime: Runtime) -> AsyncIterator[None]:
-    metrics = runtime.observers.metrics
-    assert metrics
+    metrics = runtime.metrics
     await metrics.publish(worker_gauges(runtime, metrics))
     tasks = [asyncio.create_task(_time_the_loop(metrics)), asyncio.create_task(_publish(runtime, metrics))]
     try:

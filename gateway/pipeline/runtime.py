@@ -16,8 +16,8 @@ from gateway.pipeline.rollouts import RolloutState
 from gateway.pipeline.worker_capacity import WorkerCapacity
 from gateway.state.cache.store import ResponseCache
 from gateway.state.controller import AdmissionController
-from gateway.telemetry.logs import JsonLog
-from gateway.telemetry.observers import Observers
+from gateway.telemetry.hooks import CompletionHook
+from gateway.telemetry.metrics.recorder import Metrics
 from gateway.upstream.client import ProviderClient
 
 if TYPE_CHECKING:
@@ -33,12 +33,12 @@ class Runtime:
     admission: AdmissionController
     cache: ResponseCache
     ledger: Ledger
-    log: JsonLog
+    metrics: Metrics
+    completion_hooks: list[CompletionHook]
     clock: Clock = field(default_factory=Clock)
     chance: Callable[[], float] = random
     rollouts: RolloutState = field(default_factory=RolloutState)
     overrides: ActiveOverrides = field(default_factory=ActiveOverrides)
-    observers: Observers = field(default_factory=Observers)
     refused_reload: RefusedReload | None = None  # until a reload succeeds
     session_revocations: SessionRevocations = field(default_factory=SessionRevocations)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")

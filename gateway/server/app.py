@@ -16,7 +16,7 @@ from gateway.pipeline.downstream import ClientDisconnected
 from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
 from gateway.server import feedback, tenant
-from gateway.server.admin import incidents, metrics, openapi, prompts, spend
+from gateway.server.admin.routes import ADMIN_ROUTES
 from gateway.server.errors import on_error
 from gateway.server.proxy import begin_usual_call, proxy_routes
 from gateway.server.requests import json_response, runtime_of
@@ -38,12 +38,8 @@ def create_app(runtime: Runtime) -> Starlette:
             *proxy_routes(runtime),
             *tenant.ROUTES,
             *feedback.ROUTES,
-            *metrics.ROUTES,
-            *spend.ROUTES,
-            *prompts.ROUTES,
-            *incidents.ROUTES,
-            *openapi.ROUTES,
-            *console_routes(runtime),
+            *ADMIN_ROUTES,
+            *console_routes(),
             Route("/healthz", _alive),
             Route("/readyz", _ready),
         ],

@@ -26,7 +26,7 @@ async def give_feedback(request: Request) -> Response:
         raise invalid(f"`{unknown[0][:64]}` would not be stored. Send only {_EXAMPLE}.")
     record = await own_record(request, tenant, request_id)
     await runtime.ledger.write(partial(save_vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
-    runtime.observers.feedback_given(record, rating == "up")
+    runtime.metrics.count_feedback(record, rating)
     return json_response({"request_id": request_id, "rating": rating})
 
 

@@ -23,8 +23,8 @@ from gateway.server.fixed_settings import fixed_settings_of, refuse_changes
 from gateway.server.process.tuning import keep_trimming
 from gateway.state.cache.store import ResponseCache
 from gateway.state.controller import AdmissionController
-from gateway.telemetry.logs import JsonLog
-from gateway.telemetry.setup import open_observers
+from gateway.telemetry.hooks import CompletionHook
+from gateway.telemetry.setup import open_completion_hooks, open_metrics
 from gateway.upstream.client import ProviderClient
 from gateway.upstream.http.dial import load_authorities
 from gateway.upstream.http.pool import Pool
@@ -36,7 +36,7 @@ _LOOK_FOR_OLD_CALLS_EVERY = 1.0
 
 @asynccontextmanager
 async def open_runtime(
-    source: PolicySource, data_dir: Path, call_log: JsonLog, workers: int, run: str | None = None
+    source: PolicySource, data_dir: Path, call_log: CompletionHook, workers: int, run: str | None = None
 ) -> AsyncIterator[Runtime]:
     """Raises LedgerError and PolicyError."""
     policy, clock = source.current, Clock()
@@ -59,8 +59,9 @@ async def open_runtime(
         await cache.open()
         stack.push_async_callback(cache.close)
 
-        runtime = Runtime(policy, upstreams, admission, cache, ledger, call_log, clock)
-        runtime.observers = await stack.enter_async_context(open_observers(policy, data_dir, run))
+        metrics = await stack.enter_async_context(open_metrics(policy, data_dir, run))
+        hooks = await stack.enter_async_context(open_completion_hooks(policy, call_log, metrics))
+        runtime = Runtime(policy, upstreams, admission, cache, ledger, metrics, hooks, clock)
         await stack.enter_async_context(publishing_gauges(runtime))
         _log_warnings(policy)
         source.checks.append(lambda old, new: refuse_changes(fixed_settings_of(old), new))
@@ -80,12 +81,12 @@ def _on_reload(runtime: Runtime, source: PolicySource, replaced: asyncio.Event, 
     runtime.session_revocations.apply(source.current, runtime.clock.wall())
     if isinstance(result, RefusedReload):
         runtime.refused_reload = result
-        runtime.observers.reloaded(None)
+        runtime.metrics.count_reload(None)
         fields = {"faults": [str(fault) for fault in result.faults], "revoked": list(result.revoked)}
         log.error("policy reload failed; the last good policy stays", extra={"fields": fields})
         return
     runtime.refused_reload = None
-    runtime.observers.reloaded(result)
+    runtime.metrics.count_reload(result)
     runtime.admission.apply(result)
     runtime.cache.apply(result)
     runtime.ledger.reconfigure(timezone=result.timezone, retention=result.retention)

@@ -23,6 +23,8 @@ from typing import Any
 
 import orjson
 
+from gateway.telemetry.hooks import CompletedCall
+
 MAX_WAITING_BYTES = 16 * 2**20
 CLOSE_TIMEOUT = 2.0
 _GATHER = 0.05
@@ -62,9 +64,9 @@ class JsonLog(logging.Handler):
         logging.getLogger("gateway").setLevel(logging.INFO)
         logging.captureWarnings(True)
 
-    def call(self, record: bytes) -> None:
-        """`record` is the JSON of a call that has ended."""
-        self._put(b'{"time":%b,"level":"info","event":"call",%b\n' % (orjson.dumps(datetime.now(UTC)), record[1:]))
+    def on_call_completed(self, call: CompletedCall) -> None:
+        """Log the call's record as a `call` line. It is JSON already, so its fields are spliced in."""
+        self._put(_line("info", "call", {}).removesuffix(b"}\n") + b"," + call.record_json[1:] + b"\n")
         if request := _request.get():
             request.clear()
 

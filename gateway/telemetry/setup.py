@@ -1,50 +1,58 @@
-"""Starts and stops a worker's metrics and traces."""
+"""Starts and stops a worker's metrics and its completion hooks."""
 
 import asyncio
-import contextlib
 import threading
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gateway.config.faults import PolicyError
-from gateway.config.policy import Policy
+from gateway.config.policy import Policy, Tracing
+from gateway.telemetry.hooks import CompletionHook
 from gateway.telemetry.metrics.multiprocess import metrics_folder, new_run_id
 from gateway.telemetry.metrics.recorder import Metrics
-from gateway.telemetry.observers import Observers
 
-if TYPE_CHECKING:
-    from gateway.telemetry.tracing import Tracer
-
-_LAST_EXPORT = 4.0
+_LAST_EXPORT_TIMEOUT = 4.0
 
 
-@contextlib.asynccontextmanager
-async def open_observers(policy: Policy, data_dir: Path, run: str | None) -> AsyncIterator[Observers]:
-    """`run` is the supervisor's, for one of several workers. Raises PolicyError."""
-    tracer = _start_tracer(policy)
-    metrics = await asyncio.to_thread(
-        Metrics, policy, run or new_run_id(), metrics_folder(data_dir, run) if run else None
-    )
+@asynccontextmanager
+async def open_metrics(policy: Policy, data_dir: Path, run: str | None) -> AsyncIterator[Metrics]:
+    """Open this worker's metrics. `run` is the supervisor's run id, or None if the worker is the only one."""
+    folder = metrics_folder(data_dir, run) if run else None
+    metrics = await asyncio.to_thread(Metrics, policy, run or new_run_id(), folder)
     del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
     try:
-        yield Observers(metrics, tracer)
+        yield metrics
     finally:
         await metrics.close()
-        if tracer:
-            # The SDK would wait half a minute for a collector that is down.
-            closing = threading.Thread(target=tracer.close, name="last-spans", daemon=True)
-            closing.start()
-            await asyncio.to_thread(closing.join, _LAST_EXPORT)
 
 
-def _start_tracer(policy: Policy) -> "Tracer | None":
-    if policy.tracing is None:
-        return None
+@asynccontextmanager
+async def open_completion_hooks(
+    policy: Policy, call_log: CompletionHook, metrics: Metrics
+) -> AsyncIterator[list[CompletionHook]]:
+    """Start the hooks that the policy asks for, and yield all hooks in the order that they run. Raises PolicyError."""
+    async with AsyncExitStack() as stack:
+        hooks = [call_log, metrics]
+        if policy.tracing:
+            hooks.append(await stack.enter_async_context(_open_tracer(policy.tracing)))
+        del policy  # as in `open_metrics`
+        yield hooks
+
+
+@asynccontextmanager
+async def _open_tracer(settings: Tracing) -> AsyncIterator[CompletionHook]:
     try:
         from gateway.telemetry.tracing import Tracer
     except ImportError:
         raise PolicyError(
             "`tracing` needs OpenTelemetry. Run `pip install 'llm-policy-gateway[tracing]'`, or remove `tracing`."
         ) from None
-    return Tracer(policy.tracing, policy)
+    tracer = Tracer(settings)
+    try:
+        yield tracer
+    finally:
+        # The SDK would wait half a minute for a collector that is down, so it closes in a thread that can be abandoned.
+        closing = threading.Thread(target=tracer.close, name="last-spans", daemon=True)
+        closing.start()
+        await asyncio.to_thread(closing.join, _LAST_EXPORT_TIMEOUT)

@@ -19,6 +19,7 @@ from gateway import __version__
 from gateway.config.policy import Policy, Tracing
 from gateway.model.money import format_money
 from gateway.model.record import AttemptRecord, Record
+from gateway.telemetry.hooks import CompletedCall
 
 MOST_WAITING_SPANS = 8192
 _EXPORT_TIMEOUT = 3
@@ -28,8 +29,7 @@ _PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "vertex": "gcp
 
 
 class Tracer:
-    def __init__(self, settings: Tracing, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, settings: Tracing) -> None:
         exporter = OTLPSpanExporter(
             _traces_url(settings.endpoint.reveal()),
             headers={name: value.reveal() for name, value in settings.headers.items()},
@@ -45,7 +45,8 @@ class Tracer:
         self._tracer = self._provider.get_tracer("gateway", __version__)
         self._propagator = TraceContextTextMapPropagator()
 
-    def trace(self, record: Record, traceparent: bytes | None) -> None:
+    def on_call_completed(self, call: CompletedCall) -> None:
+        record, traceparent = call.record, call.traceparent
         parent = self._propagator.extract({"traceparent": traceparent.decode("latin-1")}) if traceparent else Context()
         operation, began = _OPERATIONS.get(record.api, record.api), round(record.started_at * 1e9)
         name = f"{operation} {record.model_entry or ''}".rstrip()
@@ -56,43 +57,44 @@ class Tracer:
         for attempt in record.attempts:
             start, name = began + round(attempt.started_ms * 1e6), f"{operation} {_text(attempt.model)}"
             child = self._tracer.start_span(name, within, SpanKind.CLIENT, start_time=start)
-            described = {"gen_ai.operation.name": operation, **self._of_attempt(attempt)}
+            described = {"gen_ai.operation.name": operation, **_attempt_attributes(attempt, call.policy)}
             if attempt is record.attempts[-1] and record.finish_reason:
                 described["gen_ai.response.finish_reasons"] = [_text(record.finish_reason)]
             _end(child, described, attempt.error_code, start + round(attempt.duration_ms * 1e6))
-        described = {"gen_ai.operation.name": operation, **_of_call(record)}
+        described = {"gen_ai.operation.name": operation, **_call_attributes(record)}
         _end(span, described, record.error_code, began + round(record.duration_ms * 1e6))
 
     def close(self) -> None:
         """Sends what is waiting. It blocks."""
         self._provider.shutdown()
 
-    def _of_attempt(self, attempt: AttemptRecord) -> dict[str, Any]:
-        provider = self.policy.providers.get(attempt.provider)
-        kind = attempt.provider if provider is None or provider.kind == "compatible" else provider.kind
-        described = {
-            "gen_ai.provider.name": _PROVIDERS.get(kind, kind),
-            "gen_ai.request.model": attempt.model,
-            "gen_ai.response.model": attempt.reported_model,
-            "gen_ai.response.id": attempt.response_id,
-            "http.response.status_code": attempt.status,
-            "gateway.provider": attempt.provider,
-            "gateway.provider_request_id": attempt.provider_request_id,
-            "gateway.usage_source": attempt.usage_source,
-        }
-        if attempt.usage_source == "none":
-            return described
-        # On attempts alone: backends add tokens up over a trace, and would count them twice.
-        return described | {
-            "gen_ai.usage.input_tokens": attempt.usage.input_tokens,
-            "gen_ai.usage.output_tokens": attempt.usage.output_tokens,
-            "gen_ai.usage.cache_read.input_tokens": attempt.usage.cache_read_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": attempt.usage.cache_write_tokens,
-            "gen_ai.usage.reasoning.output_tokens": attempt.usage.reasoning_tokens,
-        }
+
+def _attempt_attributes(attempt: AttemptRecord, policy: Policy) -> dict[str, Any]:
+    provider = policy.providers.get(attempt.provider)
+    kind = attempt.provider if provider is None or provider.kind == "compatible" else provider.kind
+    described = {
+        "gen_ai.provider.name": _PROVIDERS.get(kind, kind),
+        "gen_ai.request.model": attempt.model,
+        "gen_ai.response.model": attempt.reported_model,
+        "gen_ai.response.id": attempt.response_id,
+        "http.response.status_code": attempt.status,
+        "gateway.provider": attempt.provider,
+        "gateway.provider_request_id": attempt.provider_request_id,
+        "gateway.usage_source": attempt.usage_source,
+    }
+    if attempt.usage_source == "none":
+        return described
+    # On attempts alone: backends add tokens up over a trace, and would count them twice.
+    return described | {
+        "gen_ai.usage.input_tokens": attempt.usage.input_tokens,
+        "gen_ai.usage.output_tokens": attempt.usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": attempt.usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": attempt.usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": attempt.usage.reasoning_tokens,
+    }
 
 
-def _of_call(record: Record) -> dict[str, Any]:
+def _call_attributes(record: Record) -> dict[str, Any]:
     return {
         "gen_ai.request.model": record.model,
         "gen_ai.request.stream": record.stream,

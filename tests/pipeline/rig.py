@@ -17,6 +17,7 @@ from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
 from gateway.state.cache.store import ResponseCache
 from gateway.state.controller import AdmissionController
+from gateway.telemetry.metrics.recorder import Metrics
 from gateway.upstream.client import ProviderClient
 from gateway.upstream.network import ThroughHttpx
 from gateway.wire.registry import ENDPOINTS
@@ -29,7 +30,7 @@ START = 1_800_000_000  # Friday 15 January 2027, 08:00:00 UTC
 
 
 class Books:
-    """Stands in for the ledger and the log, whose threads would not keep virtual time."""
+    """Stands in for the ledger, whose threads would not keep virtual time."""
 
     can_record = True
 
@@ -51,9 +52,6 @@ class Books:
             return work(connection)
 
     read = write
-
-    def call(self, line):
-        pass
 
 
 @dataclass
@@ -118,7 +116,8 @@ class Rig:
             AdmissionController(compiled, clock),
             ResponseCache(compiled, clock),
             self.books,
-            self.books,
+            Metrics(compiled, "run"),
+            [],
             clock,
         )
         self.runtime.chance = lambda: 0.5

@@ -10,6 +10,11 @@ import pytest
 
 from gateway.model.record import Record
 from gateway.telemetry import logs
+from gateway.telemetry.hooks import CompletedCall
+
+
+def log_call(log, record_json):
+    log.on_call_completed(CompletedCall(None, record_json, None))
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +65,7 @@ def test_a_reader_that_stalls_blocks_nothing_and_is_told_what_it_missed(monkeypa
     reading, writing = os.pipe()
     log = logs.JsonLog(writing)
     for number in range(5000):
-        log.call(json.dumps({"number": number, "padding": "x" * 200}).encode())
+        log_call(log, json.dumps({"number": number, "padding": "x" * 200}).encode())
     with os.fdopen(reading) as pipe, ThreadPoolExecutor() as threads:
         text = threads.submit(pipe.read)
         log.close()
@@ -82,7 +87,7 @@ async def test_lines_written_during_a_call_carry_its_id_and_later_ones_do_not(tm
         lasting = asyncio.create_task(outlive())
         await asyncio.to_thread(logger.warning, request_id)
         logger.warning(request_id)
-        log.call(orjson.dumps({"request_id": request_id}))
+        log_call(log, orjson.dumps({"request_id": request_id}))
         return lasting
 
     with (tmp_path / "log").open("wb") as file:
@@ -101,7 +106,7 @@ def test_a_terminal_gets_short_lines_that_a_caller_cannot_control(monkeypatch):
     screen, terminal = pty.openpty()
     log = logs.JsonLog(terminal)
     record = Record("req_1", 0, "acme", "chat", "refused", "USD", model="\x1b[2J\nx\x9b", status=404, duration_ms=1.5)
-    log.call(orjson.dumps(record.to_json()))
+    log_call(log, orjson.dumps(record.to_json()))
     log.close()
     shown = b""
     while not shown.endswith(b"\n"):

@@ -11,10 +11,9 @@ from gateway.model.record import AttemptRecord, Record
 from gateway.model.usage import Usage
 from gateway.state.limits.rate_limits import limits_of_user, make_limits, named_limits
 from gateway.state.limits.targets import TargetTable
-from gateway.telemetry.metrics import catalogue
-from gateway.telemetry.metrics import multiprocess as workers
+from gateway.telemetry.hooks import CompletedCall, run_completion_hooks
+from gateway.telemetry.metrics import catalogue, multiprocess
 from gateway.telemetry.metrics.recorder import Metrics
-from gateway.telemetry.observers import Observers
 from tests.support.prometheus import Scrape
 
 POLICY = Policy({"first": Provider("first", "openai", "", frozenset())}, {}, (), {}, {})
@@ -25,10 +24,14 @@ def record(outcome="ok", **fields):
     return Record("req_1", 0, "acme", "chat", outcome, "USD", **usual | fields)
 
 
+def count(metrics, one):
+    run_completion_hooks([metrics], CompletedCall(one, b"{}", POLICY))
+
+
 async def scraped(*records, metrics=None):
     metrics = metrics or Metrics(POLICY, "run")
     for one in records:
-        metrics.count(one)
+        count(metrics, one)
     return Scrape((await metrics.scrape({}, {})).decode())
 
 
@@ -144,17 +147,17 @@ async def test_other_limits_are_told_apart(name, labels):
 
 
 async def test_votes_count_by_the_version_of_their_call():
-    observers = Observers(Metrics(POLICY, "run"))
-    for positive in (True, True, False):
-        observers.feedback_given(b'{"prompt": "faq", "prompt_version": "7"}', positive)
-    seen = await scraped(metrics=observers.metrics)
+    metrics = Metrics(POLICY, "run")
+    for rating in ("up", "up", "down"):
+        metrics.count_feedback(b'{"prompt": "faq", "prompt_version": "7"}', rating)
+    seen = await scraped(metrics=metrics)
     assert seen.by("rating", "gateway_feedback_total", prompt="faq", prompt_version="7") == {"up": 2, "down": 1}
 
 
 async def test_a_large_scrape_lets_other_work_run_throughout():
     metrics = Metrics(POLICY, "run")
     for number in range(100):
-        metrics.count(record(prompt=f"p{number}", prompt_version="1"))
+        count(metrics, record(prompt=f"p{number}", prompt_version="1"))
     scraping, turns = asyncio.create_task(metrics.scrape({}, {})), 0
     while not scraping.done():
         turns += 1
@@ -166,7 +169,7 @@ async def test_a_large_scrape_lets_other_work_run_throughout():
 async def test_workers_gauges_are_summed_or_the_highest_and_a_dead_workers_lapse(tmp_path):
     one, other = Metrics(POLICY, "run", tmp_path / "run"), Metrics(POLICY, "run", tmp_path / "run")
     gauges = {catalogue.QUEUE_DEPTH: {"": 2}, catalogue.LEDGER_LAG: {"": 3}}
-    other.count(record())
+    count(other, record())
     await other.publish(gauges)
 
     async def figures():
@@ -182,7 +185,7 @@ async def test_workers_gauges_are_summed_or_the_highest_and_a_dead_workers_lapse
 async def test_workers_go_on_counting_when_the_disk_is_full(tmp_path, monkeypatch):
     folder, memory = tmp_path / "metrics/run", tmp_path / "memory"
     memory.mkdir()
-    monkeypatch.setattr(workers, "_MEMORY", memory)
+    monkeypatch.setattr(multiprocess, "_MEMORY", memory)
     one, other = Metrics(POLICY, "run", folder), Metrics(POLICY, "run", folder)
     await scraped(record(), metrics=other)
     write_bytes = Path.write_bytes
@@ -206,4 +209,4 @@ async def test_workers_go_on_counting_when_the_disk_is_full(tmp_path, monkeypatc
 async def test_a_record_that_cannot_be_counted_does_not_take_others_with_it(caplog):
     seen = await scraped(record(duration_ms=None), record("error"), record("error"))
     assert seen.total("gateway_requests_total", outcome="error") == 2
-    assert "missing from metrics" in caplog.text
+    assert "a completion hook failed" in caplog.text

@@ -7,6 +7,7 @@ from gateway.model.money import format_money
 from gateway.model.record import Outcome
 from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.downstream import ClientDisconnected
+from gateway.telemetry.hooks import CompletedCall, run_completion_hooks
 
 
 def settle(call: Call, ending: CallError | ClientDisconnected | None) -> None:
@@ -24,8 +25,8 @@ def settle(call: Call, ending: CallError | ClientDisconnected | None) -> None:
     runtime.ledger.finish(record.request_id, record.tenant, line)
     if call.spender or record.attempts:
         runtime.admission.note_recorded(record.request_id)
-    runtime.log.call(line)
-    runtime.observers.call_ended(record, call.downstream.headers.get(b"traceparent"))
+    completed = CompletedCall(record, line, call.policy, call.downstream.headers.get(b"traceparent"))
+    run_completion_hooks(runtime.completion_hooks, completed)
     if (record.attempts or ending is None) and (not record.stream or ending):
         call.reply.headers["x-gateway-cost"] = format_money(record.cost)
 

@@ -14,8 +14,7 @@ from gateway.telemetry.metrics.exposition import CONTENT_TYPE
 async def scrape(request: Request) -> Response:
     require_operator(request, "metrics")
     runtime = runtime_of(request)
-    metrics = runtime.observers.metrics
-    assert metrics
+    metrics = runtime.metrics
     shared = await shared_gauges(runtime, metrics)
     text = await metrics.scrape(worker_gauges(runtime, metrics), shared)
     if "gzip" not in request.headers.get("accept-encoding", ""):

@@ -4,18 +4,17 @@ import asyncio
 import logging
 from pathlib import Path
 
+import orjson
+
 from gateway.config.policy import Policy
-from gateway.model.record import Record
+from gateway.telemetry.hooks import CompletedCall
 from gateway.telemetry.metrics import catalogue, exposition
 from gateway.telemetry.metrics.calls import count_call
 from gateway.telemetry.metrics.labels import LabelLimiter
 from gateway.telemetry.metrics.multiprocess import GAUGES, WorkerFiles, decode, encode
-from gateway.telemetry.metrics.series import MetricValues, Series, SeriesByMetric
+from gateway.telemetry.metrics.series import MetricValues, Series, SeriesByMetric, key_of
 
 log = logging.getLogger("gateway.telemetry")
-
-# Counting calls in a row, while the code and its tables are in the processor's cache, is faster than one by one.
-_COUNTED_TOGETHER = 32
 
 
 class Metrics:
@@ -26,7 +25,6 @@ class Metrics:
         self.reload_failed = False
         self.budget_refresh: asyncio.Task[None] | None = None  # the latest, which scrapes share
         self._run = run
-        self._uncounted: list[Record] = []
         self._seat = WorkerFiles(folder) if folder else None
         self._writing, self._scraping = asyncio.Lock(), asyncio.Lock()
         self._can_write = True
@@ -36,14 +34,15 @@ class Metrics:
         for result in ("ok", "failed"):
             self.tally.add(catalogue.RELOADS, result, 0)
 
-    def count(self, record: Record) -> None:
-        """The record must not change afterwards."""
-        self._uncounted.append(record)
-        if len(self._uncounted) >= _COUNTED_TOGETHER:
-            self._catch_up()
+    def on_call_completed(self, call: CompletedCall) -> None:
+        count_call(self.tally, self.labels, call.record)
 
-    def reloaded(self, policy: Policy | None) -> None:
-        self._catch_up()
+    def count_feedback(self, record_json: bytes, rating: str) -> None:
+        call = orjson.loads(record_json)
+        version = self.labels.version(call.get("prompt"), call.get("prompt_version"))
+        self.tally.add(catalogue.FEEDBACK, key_of(version, rating))
+
+    def count_reload(self, policy: Policy | None) -> None:
         self.reload_failed = policy is None
         self.tally.add(catalogue.RELOADS, "failed" if policy is None else "ok")
         if policy:
@@ -51,7 +50,6 @@ class Metrics:
 
     async def publish(self, own_gauges: SeriesByMetric) -> None:
         """Lets the other workers see this one's figures."""
-        self._catch_up()
         if self._seat:
             # Shielded, since a thread that outlived the lock would share its draft with the next.
             await asyncio.shield(self._write(self._seat, own_gauges))
@@ -78,14 +76,6 @@ class Metrics:
         if self._seat:
             await self.publish({})
             await asyncio.to_thread(self._seat.leave)
-
-    def _catch_up(self) -> None:
-        records, self._uncounted = self._uncounted, []
-        for record in records:
-            try:
-                count_call(self.tally, self.labels, record)
-            except Exception:
-                log.exception("a call is missing from metrics", extra={"fields": {"request_id": record.request_id}})
 
     async def _write(self, seat: WorkerFiles, own_gauges: SeriesByMetric) -> None:
         async with self._writing:
