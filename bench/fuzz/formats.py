@@ -88,11 +88,11 @@ def check_request(caller, fields, number):
             attempt = Attempt(caller, provider, sealed, model=model, owns_bare_signatures=bool(number % 3))
         except (CallError, UntranslatableRequest):
             continue
-        before, outgoing = json.dumps(attempt.request.body.fields), AttemptSettings(model, 2000, ("s",))
+        before, outgoing = json.dumps(dict(attempt.request.body.fields)), AttemptSettings(model, 2000, ("s",))
         size = measure_input(attempt.request.body)
         assert 1 <= size.likely <= size.most
         assert type(strict_json(raw := attempt.translator.body(outgoing))) is dict
-        assert attempt.translator.body(outgoing) == raw and json.dumps(attempt.request.body.fields) == before
+        assert attempt.translator.body(outgoing) == raw and json.dumps(dict(attempt.request.body.fields)) == before
 
 
 def attempt_at(provider, number, stream):

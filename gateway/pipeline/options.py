@@ -11,7 +11,7 @@ import msgspec
 from gateway.config.faults import suggest
 from gateway.model.errors import invalid
 from gateway.model.money import Money, to_money
-from gateway.wire.json import Document
+from gateway.wire.json import Document, Fields
 from gateway.wire.scan.conversation import end_user
 
 MAX_TEXT = 256
@@ -36,7 +36,7 @@ class CallOptions(msgspec.Struct, gc=False):
     sources: tuple[tuple[str, str], ...] = ()  # (id, version), sorted
 
 
-def read_options(headers: Mapping[bytes, bytes], body: Document) -> CallOptions:
+def read_options(headers: Mapping[bytes, bytes], body: Fields) -> CallOptions:
     given: Document = {}
     for header in filter(headers.get, _HEADERS):
         given[_HEADERS[header]] = _decoded(headers[header])

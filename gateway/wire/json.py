@@ -1,23 +1,49 @@
-"""Reading JSON whose shape is not ours to trust: a value of the wrong type counts as absent."""
+"""All JSON on a call's path is read and written here, so that every part of the gateway reads a document alike.
+
+msgspec does most of the work, because it keeps every digit of a number and can slice a document without parsing it.
+orjson checks a caller's JSON and parses vectors. The standard library parses replies that are not quite JSON.
+
+The `as_*` functions read a document whose shape cannot be trusted: a value of the wrong type counts as absent.
+"""
 
 import json
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from itertools import chain
 from math import isfinite
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 import orjson
 
-Document: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
+Document: TypeAlias = dict[str, Any]
+# A JSON object that is only read, such as a request body's top level.
+Fields: TypeAlias = Mapping[str, Any]
+# JSON that is already encoded. It is written as it is, and may be a view into a larger document.
+Raw: TypeAlias = msgspec.Raw
+
+# The deepest nesting that `validate` accepts, which is the deepest that orjson writes.
+MAX_DEPTH = 254
+# The deepest that `parse` accepts. Whatever is read must be writable again within the interpreter's recursion limit.
+_MAX_REPLY_DEPTH = 512
 # Far above any real count, and low enough that sums and costs fit a database's integers.
 _MAX_COUNT = 10**10
-# Whatever is read must be writable again within the interpreter's recursion limit.
-_MAX_DEPTH = 512
 # A float keeps every number of up to this many digits.
 _FLOAT_DIGITS = 15
+
+_MSGSPEC_FAULT = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
+
+
+class InvalidJson(ValueError):
+    """Says in the parser's words what is wrong with a document, and at which byte if that is known."""
+
+    def __init__(self, fault: str, position: int | None = None) -> None:
+        super().__init__(fault)
+        self.fault, self.position = fault, position
 
 
 class LongDecimal(float):
@@ -42,19 +68,75 @@ def _read_decimal(text: str) -> float:
     return exact
 
 
-def _write_decimal(number: object) -> msgspec.Raw:
+def _write_decimal(number: object) -> Raw:
     if type(number) is not LongDecimal:
         raise TypeError(f"{type(number).__name__} is not JSON")
-    return msgspec.Raw(number.text.encode())
+    return Raw(number.text.encode())
 
 
-# Unlike orjson, these round no number, which would give a tool another id or amount. They take only valid JSON.
+# These take only valid JSON. They round no number, since that would give a tool another id or amount.
 decode_exact = msgspec.json.Decoder(float_hook=_read_decimal).decode
 encode_exact = msgspec.json.Encoder(enc_hook=_write_decimal).encode
 
 
+def decoder_for(shape: type[T]) -> Callable[[bytes | Raw], T]:
+    """Return a parser that skips whatever `shape` does not name, and raises ValueError for JSON of another shape."""
+    return msgspec.json.Decoder(shape).decode
+
+
+_split_object = decoder_for(dict[str, Raw])
+split_array = decoder_for(list[Raw])
+
+
+def split_object(raw: bytes | Raw) -> dict[str, Raw]:
+    """Return an object's values as views into `raw`, without parsing them. Raises InvalidJson."""
+    try:
+        return _split_object(raw)
+    except RecursionError:
+        raise InvalidJson("depth limit exceeded") from None
+    except msgspec.ValidationError:
+        raise InvalidJson("not an object") from None
+    except ValueError as error:
+        fault = _MSGSPEC_FAULT.fullmatch(str(error))
+        assert fault
+        raise InvalidJson(fault[1], int(fault[2]) if fault[2] else None) from None
+
+
+def validate(raw: Raw, depth: int = 0) -> Raw:
+    """Check a caller's JSON that stands `depth` levels down in its document. Raises InvalidJson.
+
+    Returns `raw` itself, unless an object in it repeats a key. Then it is written anew with each key's last value,
+    because the gateway reads that one, while a provider might take the first or merge them.
+    """
+    text = bytes(raw)
+    try:
+        rewritten = _rewrite(text, depth)
+        # Parsing drops a repeated key with its colon, so the text then has more colons than its value.
+        colons = text.count(b":") + (text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\u003" in text else 0)
+        return Raw(encode_exact(decode_exact(text))) if colons > rewritten.count(b":") else raw
+    except orjson.JSONDecodeError as error:
+        raise InvalidJson(error.msg, error.pos) from None
+    except (orjson.JSONEncodeError, RecursionError):  # The second comes from a value that a repeated key hides.
+        raise InvalidJson("depth limit exceeded") from None
+
+
+def _rewrite(text: bytes, depth: int) -> bytes:
+    """Parse JSON and write it again, nested as deep as it stands. Raises orjson's errors."""
+
+    def write(value: Any) -> bytes:
+        for _ in range(depth):
+            value = [value]
+        return orjson.dumps(value)
+
+    # msgspec goes first, since orjson's parser takes a buffer of twelve times the text's size.
+    with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
+        return write(decode_exact(text))
+    # The text has either a fault, which orjson explains, or a long number, which orjson rounds.
+    return write(orjson.loads(text))
+
+
 def parse(raw: bytes, *, exact: bool = True) -> Any:
-    """Raises ValueError. Providers do send half an emoji or a NaN, which only the slower parser accepts.
+    """Parse a provider's JSON, tolerating half an emoji or a NaN. Raises ValueError.
 
     Without `exact`, long numbers may be rounded, which is several times quicker where there are very many.
     """
@@ -65,27 +147,29 @@ def parse(raw: bytes, *, exact: bool = True) -> Any:
             value = json.loads(raw.decode("utf-8-sig", "replace"), parse_float=_read_decimal)
         except RecursionError:
             raise ValueError("nested too deeply") from None
-    if len(raw) > 2 * _MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > _MAX_DEPTH and _is_too_deep(value):
+    may_be_too_deep = len(raw) > 2 * _MAX_REPLY_DEPTH and raw.count(b"{") + raw.count(b"[") > _MAX_REPLY_DEPTH
+    if may_be_too_deep and _is_too_deep(value):
         raise ValueError("nested too deeply")
     return value
 
 
 def _is_too_deep(value: Any) -> bool:
     with suppress(orjson.JSONEncodeError):
-        orjson.dumps(value)  # has a lower limit of its own, and is far quicker than the walk below
+        orjson.dumps(value)  # It has a lower limit of its own, and is far quicker than the walk below.
         return False
     level = [value]
-    for _ in range(_MAX_DEPTH):
+    for _ in range(_MAX_REPLY_DEPTH):
         inside = (item.values() if type(item) is dict else item for item in level if type(item) in (dict, list))
         level = list(chain.from_iterable(inside))
     return bool(level)
 
 
 def dump(value: Any) -> bytes:
+    """Encode whatever `parse` can return, half an emoji included."""
     try:
         return encode_exact(value)
-    except UnicodeEncodeError:  # half an emoji
-        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)  # as msgspec writes NaN
+    except UnicodeEncodeError:
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)  # msgspec too writes NaN as null.
         return json.dumps(finite, separators=(",", ":")).encode()
 
 
@@ -110,7 +194,7 @@ def is_count(value: Any) -> bool:
 
 
 def as_name(value: Any) -> str | None:
-    """An identifier that is fit for a record and a header."""
+    """Return the value if it is an identifier that can go in a record and in a header."""
     if type(value) is str and 0 < len(value) <= 256 and value.isascii() and value.isprintable():
         return value
     return None

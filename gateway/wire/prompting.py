@@ -160,7 +160,7 @@ def settings_of(family: str, content: VersionContent, request: ParsedRequest) ->
     fields, changes = request.body.fields, dict[str, Any]()
 
     def put(path: list[str], value: Any) -> None:
-        name = spelled(fields | changes, path[0])
+        name = spelled({**fields, **changes}, path[0])
         changes[name] = _with(changes.get(name, fields.get(name)), path[1:], value)
 
     for name, value in content.fields.get(family, {}).items():

@@ -6,7 +6,7 @@ import msgspec
 
 from gateway.model.errors import invalid
 from gateway.wire.body import Body
-from gateway.wire.json import Document
+from gateway.wire.json import Fields
 
 MAX_MODEL_NAME = 256
 MAX_OUTPUT_CAP = 100_000_000
@@ -40,7 +40,7 @@ class AttemptSettings(msgspec.Struct, gc=False):
     max_tool_uses: int | None = None  # for server tools to which the caller gave no maximum
 
 
-def read_model(fields: Document) -> str:
+def read_model(fields: Fields) -> str:
     if (names := "".join(fields)) != names.casefold():
         for name in fields:
             if name not in _GUARDED_FIELDS and (meant := name.casefold()) in _GUARDED_FIELDS:
@@ -54,7 +54,7 @@ def read_model(fields: Document) -> str:
     return model
 
 
-def read_flag(fields: Document, name: str) -> bool:
+def read_flag(fields: Fields, name: str) -> bool:
     if (value := fields.get(name)) is None:
         return False
     if type(value) is not bool:
@@ -62,7 +62,7 @@ def read_flag(fields: Document, name: str) -> bool:
     return value
 
 
-def read_integer(fields: Document, name: str, least: int = 1, most: int = MAX_OUTPUT_CAP) -> int | None:
+def read_integer(fields: Fields, name: str, least: int = 1, most: int = MAX_OUTPUT_CAP) -> int | None:
     value = fields.get(name)
     if value is None:
         return None
@@ -71,7 +71,7 @@ def read_integer(fields: Document, name: str, least: int = 1, most: int = MAX_OU
     return int(value)
 
 
-def read_stops(fields: Document, name: str) -> tuple[str, ...]:
+def read_stops(fields: Fields, name: str) -> tuple[str, ...]:
     value: Any = fields.get(name)
     if value is None:
         return ()
@@ -88,6 +88,6 @@ def read_stops(fields: Document, name: str) -> tuple[str, ...]:
     return tuple(stop for stop in stops if stop)
 
 
-def require_list(fields: Document, name: str) -> None:
+def require_list(fields: Fields, name: str) -> None:
     if type(fields.get(name)) is not list:
         raise invalid(f'`{name}` must be a list, such as [{{"role": "user", "content": "Hello"}}].', name)

@@ -65,7 +65,7 @@ def test_a_signature_reaches_no_other_provider(caller, provider):
 @both_ways
 @pytest.mark.parametrize("caller", CALLERS[1:])
 def test_two_providers_of_the_callers_own_format_each_get_only_their_own_signatures(caller, stream):
-    backup = {"issuer": "backup", "owns_unmarked": False}
+    backup = {"issuer": "backup", "owns_bare_signatures": False}
     for issuing, other in (({}, backup), (backup, {})):
         history = with_results(caller, first_turn(caller, caller, stream, **issuing))
         assert SIGNATURE in json.dumps(Attempt(caller, caller, history, **issuing).sent())
@@ -133,7 +133,7 @@ def test_an_error_before_any_content_leaves_room_for_another_attempt(caller, pro
 @pytest.mark.parametrize(("caller", "provider"), PAIRS)
 def test_each_attempt_starts_from_the_untouched_request(caller, provider):
     attempt = Attempt(caller, provider, with_results(caller, first_turn(caller, "converse")))
-    before, plain = json.dumps(attempt.request.body.fields), attempt.sent()
+    before, plain = json.dumps(dict(attempt.request.body.fields)), attempt.sent()
     capped = json.dumps(attempt.sent(cap=3210, stops=("<END>",)))
     assert "3210" in capped and ("<END>" in capped) == attempt.translator.takes_stops
-    assert attempt.sent() == plain and json.dumps(attempt.request.body.fields) == before
+    assert attempt.sent() == plain and json.dumps(dict(attempt.request.body.fields)) == before

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.pipeline.options import read_options
-from gateway.wire import body as request_json
 from gateway.wire.body import Body
-from gateway.wire.json import dump, parse
+from gateway.wire.json import Raw, dump, parse
 from gateway.wire.replay.base import decode, encode
 from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.cache_key import request_key
@@ -74,7 +73,7 @@ def test_a_setting_with_needless_digits_is_still_a_number():
     body = Body(b'{"gateway": {"max_cost": 0.1000000000000000055511151231257827}}')
     assert read_options({}, body.fields).max_cost == read_options({b"x-gateway-max-cost": b"0.1"}, {}).max_cost
     attempt = Attempt("chat", "gemini")
-    attempt.request.body.fields["temperature"] = parse(b"0.69999999999999996")
+    attempt.request.body = attempt.request.body.changed({"temperature": Raw(b"0.69999999999999996")})
     translation = bridged.make_translator(
         attempt.api, attempt.request, "gemini", "p", model="up", request_id="r", created=1
     )
@@ -88,10 +87,14 @@ NUMBERS = st.from_regex(r"-?[1-9][0-9]{0,30}(\.[0-9]{1,30})?(e-?[0-9]{1,2})?", f
 def test_no_number_changes_its_value(number):
     raw = b'{"a":[{"b":%b}]}' % number.encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(request_json, "_STEP", 8)
-        in_steps = Body(raw).fields
+        patch.setattr("gateway.wire.body._STEP", 8)
+        in_steps = dict(Body(raw).fields)
     changed = Body(b"{}").changed(Body(raw).fields).fields
-    for written in (dump(parse(raw)), dump(Body(raw).fields), dump(in_steps), dump(changed), encode(decode(raw))):
+    for written in (
+        dump(parse(raw)),
+        *(dump(dict(it)) for it in (Body(raw).fields, in_steps, changed)),
+        encode(decode(raw)),
+    ):
         assert json.loads(written, parse_float=Decimal)["a"][0]["b"] == Decimal(number)
 
 

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from gateway.model.errors import CallError
-from gateway.wire import body as request_json
-from gateway.wire.body import MAX_DEPTH, MAX_MARKS, REMOVED, Body, Inserted
+from gateway.wire.body import MAX_DELIMITERS, REMOVED, Body, Inserted
+from gateway.wire.json import MAX_DEPTH
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.input_size import measure_input
@@ -49,7 +49,7 @@ REFUSED = {
     "half of a surrogate pair": [rb'{"a":"cut \ud83e"}', rb'{"a":"\udd14 cut"}'],
     "more than 254 levels": [nested(MAX_DEPTH + 1), nested(100_000)],
     "top level": [b"{%b}" % b",".join(b'"field %d":0' % number for number in range(100_000))],
-    "opening brackets": [b'{"a":[' + b"[]," * MAX_MARKS + b"0]}"],
+    "opening brackets": [b'{"a":[' + b"[]," * MAX_DELIMITERS + b"0]}"],
 }
 
 
@@ -139,7 +139,7 @@ def test_token_ids_count_as_one_token_each():
 
 def outcome(raw):
     try:
-        return Body(raw).fields
+        return dict(Body(raw).fields)
     except CallError as error:  # The parsers word a fault of syntax differently.
         return re.sub(r"(?<=not valid JSON).*| near character \d+", "", error.message)
 
@@ -157,7 +157,7 @@ def test_a_body_parsed_in_steps_is_read_or_refused_like_any_other(monkeypatch):
     long_integers = [b'{"a":{"b":[%d]}}' % number for number in (2**64 + 1, -(2**63) - 1, 10**400)]
     bodies = [sound, *long_integers, *deep, nested(MAX_DEPTH), nested(MAX_DEPTH + 1), *faulty]
     at_once = list(map(outcome, bodies))
-    monkeypatch.setattr(request_json, "_STEP", 8)
+    monkeypatch.setattr("gateway.wire.body._STEP", 8)
     assert list(map(outcome, bodies)) == at_once
     with pytest.raises(CallError, match="not valid JSON: invalid character near character 17"):
         Body(b'{"a":"some","b":[?]}')
@@ -188,3 +188,16 @@ def test_the_bound_on_input_covers_what_a_seal_can_unpack_into(seal):
     size = measure_input(Body(b'{"messages":[{"role":"assistant","content":[%b]}]}' % thinking))
     assert size.most > 30_000
     assert size.likely < 100 or b" " in seal  # With a space in it, it may be text.
+
+
+def test_a_body_cannot_be_edited_so_what_is_read_is_what_is_sent():
+    body = Body(raw := b'{"model":"m","messages":[{"content":"secret"}]}')
+    with pytest.raises(TypeError):
+        body.fields["model"] = "other"
+    with pytest.raises(AttributeError):
+        body.fields = {}
+    copy = body.fields["messages"]
+    copy[0]["content"] = "redacted"
+    assert body.fields == json.loads(raw) and body.patched({}) == raw
+    edited = body.changed({"messages": copy})
+    assert edited.fields["messages"] == copy and edited.raw == edited.patched({}) == raw.replace(b"secret", b"redacted")

@@ -7,7 +7,7 @@ from gateway.pipeline.phases.parse import use_request
 from gateway.pipeline.threads import offload_if_large
 from gateway.rules.prompts.rollout import Prompt, PromptVersion, bucket_of
 from gateway.rules.prompts.templates import BadVariables
-from gateway.wire.json import Document
+from gateway.wire.json import Document, Fields
 from gateway.wire.prompting import takes_prompts, with_prompt
 from gateway.wire.scan.conversation import first_user_text
 
@@ -74,7 +74,7 @@ async def _assign(call: Call, prompt: Prompt) -> str:
     return prompt.assign(bucket, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name))
 
 
-def _bucket_of_conversation(prompt: Prompt, fields: Document) -> int:
+def _bucket_of_conversation(prompt: Prompt, fields: Fields) -> int:
     return bucket_of(prompt.name, first_user_text(fields))
 
 

@@ -16,7 +16,7 @@ from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.provider_state.ownership import is_claimed_by_naming, not_yours
 from gateway.pipeline.threads import offload_if_large
-from gateway.wire.json import Document, as_name, as_object
+from gateway.wire.json import Fields, as_name, as_object
 from gateway.wire.scan.references import IdKind, Reference, canonical_id, find_references, storable_id
 
 MAX_NAMED_IDS = 5000  # that one call may name
@@ -111,7 +111,7 @@ async def record_provider_state(call: Call, attempt: Attempt) -> None:
         await asyncio.wait(writes)
 
 
-def _named_ids(fields: Document, is_responses: bool) -> dict[str, Reference]:
+def _named_ids(fields: Fields, is_responses: bool) -> dict[str, Reference]:
     """The request's references by their storable ids. Of several to one id, the strictest is kept."""
     named: dict[str, Reference] = {}
     for reference in find_references(fields):

@@ -14,7 +14,7 @@ from gateway.model.chat_request import (
     ToolResult,
     Turn,
 )
-from gateway.wire.json import Document, as_count, as_object, as_text
+from gateway.wire.json import Document, Fields, as_count, as_object, as_text
 from gateway.wire.messages.translate_request import with_cache_control
 from gateway.wire.openai.settings import (
     CANNOT_CONTINUE,
@@ -45,7 +45,7 @@ _CARRIED = frozenset(
 )
 
 
-def read_chat_request(fields: Document, translation: Translation) -> ChatRequest:
+def read_chat_request(fields: Fields, translation: Translation) -> ChatRequest:
     given.check_fields(fields, translation, _CARRIED, HARMLESS)
     if fields.get("modalities") not in (None, ["text"]):
         raise UntranslatableRequest("modalities", 'can only be ["text"] on this target.')
@@ -60,7 +60,7 @@ def read_chat_request(fields: Document, translation: Translation) -> ChatRequest
     return prompt
 
 
-def _read_reasoning(fields: Document) -> Reasoning | None:
+def _read_reasoning(fields: Fields) -> Reasoning | None:
     """`reasoning` is OpenRouter's form. `thinking` is DeepSeek's, and Anthropic's on its own chat endpoint."""
     options = given.mapping(fields.get("reasoning"), "reasoning")
     options = options | given.mapping(fields.get("thinking"), "thinking")

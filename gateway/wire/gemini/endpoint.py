@@ -11,7 +11,7 @@ from gateway.wire.gemini import reply as replies
 from gateway.wire.gemini.spelling import pick, snake_case, spelled
 from gateway.wire.gemini.stream import GeminiStream, encode_chunk
 from gateway.wire.gemini.translate_request import set_output_cap
-from gateway.wire.json import Document, as_name, as_object, as_objects, dump, is_count
+from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, dump, is_count
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest, read_integer, read_model, read_stops
 from gateway.wire.runs import text_runs
@@ -132,7 +132,7 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
         return is_count(reply.get("totalTokens", 0))  # Google leaves out a zero
 
 
-def _only(fields: Document, name: str) -> Any:
+def _only(fields: Fields, name: str) -> Any:
     """Of two spellings, the gateway might check one and the provider obey the other."""
     given = [key for key in fields if key.replace("_", "").casefold() == name.casefold()]
     if len(given) > 1 or (given and given[0] not in (name, snake_case(name))):

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from gateway.wire.json import Document, as_objects
+from gateway.wire.json import Document, Fields, as_objects
 
 SCHEMA_FIELDS = ("responseJsonSchema", "responseSchema", "responseFormat")
 
@@ -17,16 +17,16 @@ def snake_case(name: str) -> str:
     return _CAPITAL.sub(lambda capital: "_" + capital[0].lower(), name)
 
 
-def spelled(fields: Document, name: str) -> str:
+def spelled(fields: Fields, name: str) -> str:
     """The name as these fields have it."""
     return other if fields.get(name) is None and (other := snake_case(name)) in fields else name
 
 
-def pick(fields: Document, name: str) -> Any:
+def pick(fields: Fields, name: str) -> Any:
     return fields.get(spelled(fields, name))
 
 
-def camel_cased(fields: Document) -> Document:
+def camel_cased(fields: Fields) -> Document:
     """One level only, since deeper keys may be the caller's own."""
     return {
         _AFTER_UNDERSCORE.sub(lambda letter: letter[1].upper(), name) if "_" in name else name: value

@@ -17,7 +17,7 @@ from gateway.model.chat_request import (
     Turn,
 )
 from gateway.wire.gemini.spelling import camel_cased, pick, spelled
-from gateway.wire.json import Document, as_count, as_object, as_text, dump
+from gateway.wire.json import Document, Fields, as_count, as_object, as_text, dump
 from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
 from gateway.wire.request import AttemptSettings
 from gateway.wire.translate import checked as given
@@ -51,7 +51,7 @@ _CARRIED_CONFIG = frozenset(
 )
 
 
-def read_gemini_request(fields: Document, translation: Translation) -> ChatRequest:
+def read_gemini_request(fields: Fields, translation: Translation) -> ChatRequest:
     fields = camel_cased(fields)
     given.check_fields(fields, translation, _CARRIED, _HARMLESS)
     for setting in _each(fields.get("safetySettings"), "safetySettings"):

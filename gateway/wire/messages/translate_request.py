@@ -14,7 +14,7 @@ from gateway.model.chat_request import (
     ToolResult,
     Turn,
 )
-from gateway.wire.json import Document, as_count, as_object, as_text
+from gateway.wire.json import Document, Fields, as_count, as_object, as_text
 from gateway.wire.messages import claude as demands
 from gateway.wire.messages.claude import thinking_fields
 from gateway.wire.request import AttemptSettings
@@ -41,7 +41,7 @@ _HARMLESS = frozenset(
 _HARMLESS_IN_TOOLS = ("defer_loading", "eager_input_streaming", "input_examples", "allowed_callers")
 
 
-def read_messages_request(fields: Document, translation: Translation) -> ChatRequest:
+def read_messages_request(fields: Fields, translation: Translation) -> ChatRequest:
     given.check_fields(fields, translation, _CARRIED, _HARMLESS)
     prompt = ChatRequest(sampling=given.sampling(fields, _SAMPLING), cache=given.cache_breakpoint(fields))
     given.add_instruction(prompt, _read_content(fields.get("system"), translation), translation)

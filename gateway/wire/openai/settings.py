@@ -1,7 +1,7 @@
 from typing import Any
 
 from gateway.model.chat_request import ChatRequest, JsonOutput, Text, Tool, ToolResult
-from gateway.wire.json import Document, as_object, as_text
+from gateway.wire.json import Document, Fields, as_object, as_text
 from gateway.wire.translate import checked as given
 from gateway.wire.translate import families, schemas
 from gateway.wire.translate.normalize import text_of
@@ -13,7 +13,7 @@ HARMLESS = frozenset(
 )
 
 
-def read_tool_choice(fields: Document, prompt: ChatRequest) -> None:
+def read_tool_choice(fields: Fields, prompt: ChatRequest) -> None:
     prompt.parallel_calls = fields.get("parallel_tool_calls") is not False
     choice: Any = fields.get("tool_choice") or "auto"
     if choice in ("auto", "none", "required"):

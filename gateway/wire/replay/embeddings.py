@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.wire.json import Document
+from gateway.wire.json import Fields
 from gateway.wire.replay.base import encode
 from gateway.wire.reply import UnusableReply
 
@@ -25,7 +25,7 @@ class SplitEmbeddings:
     came_in_order: bool
 
 
-def inputs_of(fields: Document) -> list[Any] | None:
+def inputs_of(fields: Fields) -> list[Any] | None:
     """None unless each is a text or a list of token ids, whose vector does not depend on the others."""
     given = fields["input"]
     if type(given) is str or _is_tokens(given):

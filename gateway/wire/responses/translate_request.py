@@ -13,7 +13,7 @@ from gateway.model.chat_request import (
     ToolResult,
     Turn,
 )
-from gateway.wire.json import Document, as_object, as_text
+from gateway.wire.json import Document, Fields, as_object, as_text
 from gateway.wire.openai.settings import (
     CANNOT_CONTINUE,
     HARMLESS,
@@ -43,7 +43,7 @@ _HARMLESS = HARMLESS | {"truncation", "client_metadata", "max_tool_calls", "cont
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
-def read_responses_request(fields: Document, translation: Translation) -> ChatRequest:
+def read_responses_request(fields: Fields, translation: Translation) -> ChatRequest:
     for name in ("previous_response_id", "conversation"):
         if fields.get(name):
             raise UntranslatableRequest(

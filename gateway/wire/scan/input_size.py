@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gateway.rules.estimate import InputSize, text_size, text_tokens, total_size
 from gateway.wire.body import Body
 from gateway.wire.gemini.spelling import SCHEMA_FIELDS, snake_case
-from gateway.wire.json import Document, as_object, as_objects, as_text, dump
+from gateway.wire.json import Document, Fields, as_object, as_objects, as_text, dump
 from gateway.wire.scan.attachments import (
     GEMINI_FILE_FIELDS,
     PART_MEDIA,
@@ -110,7 +110,7 @@ class InputScan:
         self._unseen: str | None = None
         self._scan_fields(body.fields)
         if body.may_hold_wrapped_signatures:
-            self._hidden += 3 * sum(map(len, _SEALS(dump(body.fields))))
+            self._hidden += 3 * sum(map(len, _SEALS(dump(dict(body.fields)))))
 
     @property
     def opens_files(self) -> bool:
@@ -129,7 +129,7 @@ class InputScan:
             size = replace(size, unseen=self._unseen)
         return total_size([size, *measure_attachments(self._attachments)]) if self._attachments else size
 
-    def _scan_fields(self, fields: Document) -> None:
+    def _scan_fields(self, fields: Fields) -> None:
         for name, value in fields.items():
             if name in _SETTINGS:
                 if type(value) in (str, list, dict) and (size := len(dump(value))) > _LARGEST_SETTING:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gateway.wire.json import Document
+from gateway.wire.json import Fields
 
 _CONVERSATION = ("messages", "input", "contents", "system", "systemInstruction", "system_instruction", "documents")
 # Only these lead from a turn to its attachments, so a tool's arguments and JSON result are never entered.
@@ -22,7 +22,7 @@ _NAME_THE_FILE = frozenset({"url", "uri", "data", "fileUri", "file_uri"}) | _HOL
 _URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]{0,30}://")  # which `data:` and bare base64 do not match
 
 
-def has_linked_file(fields: Document) -> bool:
+def has_linked_file(fields: Fields) -> bool:
     """Whether the provider would fetch an image, a document, audio or video from a URL to answer this request."""
     pending = [fields.get(name) for name in _CONVERSATION]
     while pending:

@@ -3,7 +3,7 @@
 import re
 
 from gateway.wire.body import Body
-from gateway.wire.json import Document, as_object, as_text
+from gateway.wire.json import Fields, as_object, as_text
 
 _TIER_FIELDS = frozenset({"service_tier", "serviceTier", "speed"})
 _MODALITY_FIELDS = ("responseModalities", "response_modalities")
@@ -12,7 +12,7 @@ _LONG_TTL = re.compile(rb'"ttl"(?!\s*+:\s*+"(?:5m|30m)")').search
 _ESCAPED_TTL_LETTER = re.compile(rb"\\u00(?:74|6[cC])").search
 
 
-def asked_tiers(fields: Document) -> list[str]:
+def asked_tiers(fields: Fields) -> list[str]:
     """All of them, since each provider obeys its own field. Google also takes the names of its enum."""
     if _TIER_FIELDS.isdisjoint(fields):
         return []
@@ -24,7 +24,7 @@ def may_ask_for_long_cache(body: Body) -> bool:
     return bool(_LONG_TTL(body.raw) or _ESCAPED_TTL_LETTER(body.raw))
 
 
-def asks_for_media(fields: Document) -> bool:
+def asks_for_media(fields: Fields) -> bool:
     if "modalities" in fields:
         return True
     if not (config := fields.get("generationConfig") or fields.get("generation_config")):

@@ -8,7 +8,7 @@ from gateway.model.errors import invalid
 from gateway.rules.provider_work import OtherCap, OtherModel, ProviderWork
 from gateway.wire.body import REMOVED
 from gateway.wire.gemini.spelling import pick
-from gateway.wire.json import Document, as_object, as_objects, as_text
+from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
 from gateway.wire.responses.reply import DEFAULT_IMAGE_MODEL
 from gateway.wire.scan.server_tools import DeclaredTool, asks_for_compaction, declared_tools, limits_of, read_limit
 
@@ -39,7 +39,7 @@ _SECTIONS = frozenset({"options", "parameters", "sampling_params", "extra_body",
 _WATCHED = _FALLBACK_LISTS | _SAVED_SETTINGS | _CAPS | _COUNTS | _SECTIONS | {"route", "provideroptions"}
 
 
-def find_provider_work(api: str, fields: Document) -> ProviderWork | None:
+def find_provider_work(api: str, fields: Fields) -> ProviderWork | None:
     """Return what a request asks of its provider besides one answer, or None if it asks for nothing more.
 
     Raises CallError for a request with more tools, models or candidates than are worth pricing.
@@ -75,7 +75,7 @@ def find_provider_work(api: str, fields: Document) -> ProviderWork | None:
     )
 
 
-def without_models(fields: Document, unwanted: list[OtherModel]) -> dict[str, Any]:
+def without_models(fields: Fields, unwanted: list[OtherModel]) -> dict[str, Any]:
     """Return the changes to a request's top-level fields that take out the entries which name these models."""
     entries = {model.entry for model in unwanted if model.entry}
     changes: dict[str, Any] = {}
@@ -88,7 +88,7 @@ def without_models(fields: Document, unwanted: list[OtherModel]) -> dict[str, An
     return changes
 
 
-def _watched_settings(api: str, fields: Document) -> Iterator[tuple[str, str, Any]]:
+def _watched_settings(api: str, fields: Fields) -> Iterator[tuple[str, str, Any]]:
     """Yield the path, name and value of each. Some servers match names without regard to case."""
     own = _OWN_FIELDS.get(api, ())
     for key, value in fields.items():
@@ -103,7 +103,7 @@ def _watched_settings(api: str, fields: Document) -> Iterator[tuple[str, str, An
 
 
 def _other_models(
-    fields: Document, settings: list[tuple[str, str, Any]], tools: list[DeclaredTool]
+    fields: Fields, settings: list[tuple[str, str, Any]], tools: list[DeclaredTool]
 ) -> Iterator[OtherModel]:
     for path, name, value in settings:
         if name in _FALLBACK_LISTS:
@@ -154,7 +154,7 @@ def _models_of_tool(tool: DeclaredTool) -> Iterator[OtherModel]:
         yield OtherModel(tool.path, as_text(name) or None, "tool", max_tokens=cap, max_uses=uses, entry=entry)
 
 
-def _gemini_routing(fields: Document) -> Iterator[OtherModel]:
+def _gemini_routing(fields: Fields) -> Iterator[OtherModel]:
     """Vertex can route a call to a model of its own choice, or to one that the request names."""
     if not (config := as_object(pick(fields, "generationConfig"))):
         return
@@ -167,7 +167,7 @@ def _largest_cap(settings: Document) -> int | None:
     return max(filter(None, (read_limit(settings.get(name)) for name in _CAPS)), default=None)
 
 
-def _uses_prompt_cache(fields: Document) -> bool:
+def _uses_prompt_cache(fields: Fields) -> bool:
     """Anthropic caches the rounds of its tools only in a request that has a cache breakpoint."""
     blocks = [fields, *as_objects(fields.get("system")), *as_objects(fields.get("tools"))]
     blocks += [block for message in as_objects(fields.get("messages")) for block in as_objects(message.get("content"))]

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from gateway.wire.gemini.spelling import snake_case
-from gateway.wire.json import Document, as_name, as_object, as_objects, as_text
+from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, as_text
 from gateway.wire.translate.signatures import WRAPPED_PREFIX
 
 IdKind: TypeAlias = Literal[
@@ -99,7 +99,7 @@ _PUBLIC_SAMPLES = "gs://cloud-samples-data/"  # which Google's own examples name
 _HOLDS_NO_INPUT = ("whole_item", "tunnel", "voice")
 
 
-def provider_context_field(fields: Document) -> str | None:
+def provider_context_field(fields: Fields) -> str | None:
     """Return the field that has the provider read input which is not in the body, if there is one."""
     for name in ("previous_response_id", "conversation", "prompt", "container"):
         if fields.get(name):
@@ -107,7 +107,7 @@ def provider_context_field(fields: Document) -> str | None:
     return next((found.field for found in find_references(fields) if found.kind not in _HOLDS_NO_INPUT), None)
 
 
-def find_references(fields: Document) -> Iterator[Reference]:
+def find_references(fields: Fields) -> Iterator[Reference]:
     """Yield every reference in a request except its `previous_response_id`. An id is in its canonical form."""
     for request in (fields, *(as_object(fields.get(name)) for name in _both_spellings("generateContentRequest"))):
         if request:
@@ -137,7 +137,7 @@ def storable_id(name: str) -> str:
     return as_name(name) or "sha256/" + sha256(name.encode(errors="replace")).hexdigest()
 
 
-def _top_level(request: Document) -> Iterator[Reference]:
+def _top_level(request: Fields) -> Iterator[Reference]:
     conversation = request.get("conversation")
     if name := as_text(conversation) or as_text(as_object(conversation).get("id")):
         yield Reference("conversation", canonical_id(name), "conversation")
@@ -196,7 +196,7 @@ def _nested(pending: list[Any]) -> Iterator[Reference]:
             pending += node
 
 
-def _in_field(holder: Document, field: str) -> Iterator[Reference]:
+def _in_field(holder: Fields, field: str) -> Iterator[Reference]:
     value = holder[field]
     if field in _DATA_FIELDS:
         names, kind = [as_object(value).get("data")], None
@@ -211,7 +211,7 @@ def _in_field(holder: Document, field: str) -> Iterator[Reference]:
             yield reference
 
 
-def _classify(holder: Document, field: str, kind: IdKind | None, name: str) -> Reference | None:
+def _classify(holder: Fields, field: str, kind: IdKind | None, name: str) -> Reference | None:
     if kind is None or kind == "file":
         return _file(field, name, is_id=kind is not None) if field != "audio" else None
     if _is_not_an_id(holder, kind, name) or (field == "engine" and "/" not in unquote(name)):
@@ -221,7 +221,7 @@ def _classify(holder: Document, field: str, kind: IdKind | None, name: str) -> R
     return Reference(kind, canonical_id(name), "thread" if kind == "thread" else field)
 
 
-def _is_not_an_id(holder: Document, kind: IdKind, name: str) -> bool:
+def _is_not_an_id(holder: Fields, kind: IdKind, name: str) -> bool:
     """Whether this is a name that the provider offers to everyone, or one that a client may have made up."""
     match kind:
         case "skill":

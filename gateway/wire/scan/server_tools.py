@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gateway.rules.provider_work import RESULT_TOKENS, ServerTool
 from gateway.wire.gemini.spelling import repeated
-from gateway.wire.json import Document, as_object, as_objects, as_text
+from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
 
 # Tools that the caller runs. Any other type counts as the provider's, so that a new one is not let through.
 _CALLERS_TOOLS = (
@@ -50,14 +50,14 @@ class DeclaredTool(NamedTuple):
         return self.field if self.position is None else f"{self.field}[{self.position}]"
 
 
-def server_tool_field(fields: Document) -> str | None:
+def server_tool_field(fields: Fields) -> str | None:
     """Return the field that has the provider do billed work of its own, if there is one."""
     if tool := next(declared_tools(fields), None):
         return tool.field
     return "context_management" if asks_for_compaction(fields) else None
 
 
-def declared_tools(fields: Document) -> Iterator[DeclaredTool]:
+def declared_tools(fields: Fields) -> Iterator[DeclaredTool]:
     for name in _SERVER_TOOL_FIELDS:
         if (value := fields.get(name)) not in (None, [], False) and not _is_switched_off(name, as_object(value)):
             yield DeclaredTool(name, None, "websearch" if name in _SEARCH_FIELDS else name, as_object(value))
@@ -108,7 +108,7 @@ def built_in_search(model: str) -> ServerTool | None:
     return ServerTool("model", 1, fee="web_search") if _is_one_of(model, _SEARCHING_ONCE) else None
 
 
-def limit_tool_uses(api: str, fields: Document, uses: int) -> Document:
+def limit_tool_uses(api: str, fields: Fields, uses: int) -> Document:
     """Return the changes to a Responses or Messages request that state a maximum for its server tools."""
     if api == "responses":
         return {"max_tool_calls": uses}
@@ -119,7 +119,7 @@ def limit_tool_uses(api: str, fields: Document, uses: int) -> Document:
     return {"tools": tools}
 
 
-def asks_for_compaction(fields: Document) -> bool:
+def asks_for_compaction(fields: Fields) -> bool:
     if not (management := fields.get("context_management")):
         return False
     edits = as_objects(management) or as_objects(as_object(management).get("edits"))

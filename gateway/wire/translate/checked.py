@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, get_args
 
 from gateway.model.chat_request import CacheBreakpoint, ChatRequest, Effort, Media, Part, Text, ToolCall, Turn
-from gateway.wire.json import Document, LongDecimal, as_name, as_object, dump
+from gateway.wire.json import Document, Fields, LongDecimal, as_name, as_object, dump
 from gateway.wire.translate.signatures import split_id
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
@@ -16,7 +16,7 @@ _USUALLY_OFF = ("logprobs", "top_logprobs", "responseLogprobs", "store", "backgr
 
 
 def check_fields(
-    fields: Document, translation: Translation, carried: Collection[str], harmless: Collection[str], within: str = ""
+    fields: Fields, translation: Translation, carried: Collection[str], harmless: Collection[str], within: str = ""
 ) -> None:
     for name, value in fields.items():
         if name in carried or value in _SAYS_NOTHING:
@@ -51,7 +51,7 @@ def unknown_kind(name: str, kind: Any) -> UntranslatableRequest:
     )
 
 
-def sampling(fields: Document, names: Mapping[str, str]) -> dict[str, float]:
+def sampling(fields: Fields, names: Mapping[str, str]) -> dict[str, float]:
     """`names` gives the caller's name for each of chat's."""
     values = {}
     for neutral, name in names.items():
@@ -69,7 +69,7 @@ def effort(value: Any, name: str) -> Effort | None:
     return next((level for level in _EFFORTS if level == value), None)
 
 
-def cache_breakpoint(holder: Document) -> CacheBreakpoint | None:
+def cache_breakpoint(holder: Fields) -> CacheBreakpoint | None:
     if control := holder.get("cache_control"):
         return CacheBreakpoint(as_name(as_object(control).get("ttl")))
     return CacheBreakpoint() if holder.get("prompt_cache_breakpoint") else None

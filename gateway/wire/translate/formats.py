@@ -16,7 +16,7 @@ from gateway.wire.gemini import translate_request as gemini
 from gateway.wire.gemini.endpoint import GeminiEndpoint
 from gateway.wire.gemini.translate_answer import GeminiAnswerReader, GeminiAnswerWriter
 from gateway.wire.gemini.translate_request import GeminiRequestWriter
-from gateway.wire.json import Document
+from gateway.wire.json import Fields
 from gateway.wire.messages import translate_request as messages
 from gateway.wire.messages.translate_answer import MessagesAnswerReader, MessagesAnswerWriter
 from gateway.wire.messages.translate_request import MessagesRequestWriter
@@ -34,7 +34,7 @@ ProviderFormat: TypeAlias = Literal[
 
 @dataclass(frozen=True, slots=True)
 class CallerCodec:
-    read_prompt: Callable[[Document, Translation], ChatRequest]
+    read_prompt: Callable[[Fields, Translation], ChatRequest]
     answer_writer: type[AnswerWriter]
     field_names: Mapping[str, str]
 

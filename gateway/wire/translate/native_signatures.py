@@ -11,7 +11,7 @@ from gateway.wire.chat.translate_request import SIGNATURE_FIELD
 from gateway.wire.gemini.reply import parts_of
 from gateway.wire.gemini.spelling import pick, repeated, spelled
 from gateway.wire.gemini.translate_request import PLACEHOLDER_SIGNATURE
-from gateway.wire.json import Document, as_object, as_objects, as_text, dump, parse
+from gateway.wire.json import Document, Fields, as_object, as_objects, as_text, dump, parse
 from gateway.wire.translate.signatures import WRAPPED_PREFIX, SignatureCodec, in_standard_alphabet, split_id
 
 SIGNED_FIELDS = {
@@ -98,7 +98,7 @@ def _own_details(details: list[Document], own: UnwrapSignature) -> list[Document
     return kept
 
 
-def _chat(fields: Document, own: UnwrapSignature) -> Document:
+def _chat(fields: Fields, own: UnwrapSignature) -> Document:
     def edit_holder(holder: Document) -> Document:
         google = google_extras(holder)
         if sealed := as_text(google.get("thought_signature")):
@@ -125,7 +125,7 @@ def _chat(fields: Document, own: UnwrapSignature) -> Document:
     return {"messages": _each(fields.get("messages"), edit)}
 
 
-def _messages(fields: Document, own: UnwrapSignature) -> Document:
+def _messages(fields: Fields, own: UnwrapSignature) -> Document:
     def edit_block(block: Document) -> Document | None:
         if block.get("type") not in ("thinking", "redacted_thinking"):
             return _strip_signatures_from_ids(block)
@@ -156,7 +156,7 @@ def _began_without_thinking(messages: Any) -> bool:
     return unsigned
 
 
-def _responses(fields: Document, own: UnwrapSignature) -> Document:
+def _responses(fields: Fields, own: UnwrapSignature) -> Document:
     orphaned = False  # OpenAI refuses an item's id without the reasoning that came before it
 
     def edit(item: Document) -> Document | None:
@@ -176,7 +176,7 @@ def _responses(fields: Document, own: UnwrapSignature) -> Document:
     return {"input": _each(fields.get("input"), edit)}
 
 
-def _gemini(fields: Document, own: UnwrapSignature) -> Document:
+def _gemini(fields: Fields, own: UnwrapSignature) -> Document:
     def edit_part(part: Document) -> Document:
         name = spelled(part, "thoughtSignature")
         if sealed := as_text(part.get(name)):
@@ -204,7 +204,7 @@ _CLEANERS = {
 }
 
 
-def without_foreign_signatures(api_name: str, fields: Document, own: UnwrapSignature) -> Document:
+def without_foreign_signatures(api_name: str, fields: Fields, own: UnwrapSignature) -> Document:
     """The top-level fields that must change."""
     changes = _CLEANERS[api_name](fields, own) if api_name in _CLEANERS else {}
     return {name: value for name, value in changes.items() if value != fields.get(name)}

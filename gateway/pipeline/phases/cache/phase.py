@@ -8,7 +8,7 @@ from gateway.pipeline.phases.cache.single_flight import cache_directives
 from gateway.pipeline.phases.cache.stored_responses import drop_deleted_response
 from gateway.pipeline.threads import offload_if_large
 from gateway.wire.gemini.spelling import pick
-from gateway.wire.json import Document, as_object
+from gateway.wire.json import Fields, as_object
 from gateway.wire.replay.formats import REPLAYS
 from gateway.wire.scan.linked_files import has_linked_file
 from gateway.wire.scan.references import find_references
@@ -53,13 +53,13 @@ async def _reason_to_bypass(call: Call, *, any_temperature: bool) -> str | None:
 _CAN_CHANGE = ("audio", "cached_content", "container", "conversation", "item", "prompt", "search_store", "skill")
 
 
-def temperature_is_zero(api: str, fields: Document) -> bool:
+def temperature_is_zero(api: str, fields: Fields) -> bool:
     settings = as_object(pick(fields, "generationConfig")) if api == "gemini" else fields
     temperature = settings.get("temperature")
     return type(temperature) in (int, float) and temperature == 0
 
 
-def names_held_state(fields: Document) -> bool:
+def names_held_state(fields: Fields) -> bool:
     """Whether the request names something that can change or go at the provider while the request stays the same."""
     if any(fields.get(name) is not None for name in ("previous_response_id", "container", "thread")):
         return True
