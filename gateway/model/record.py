@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -11,6 +11,18 @@ from gateway.model.usage import Usage, sum_of
 
 Outcome: TypeAlias = Literal["ok", "refused", "error", "timeout", "cancelled", "lost"]
 UsageSource: TypeAlias = Literal["reported", "estimated", "none"]
+
+
+class LimitId(NamedTuple):
+    """Identifies the limit that a call waited for or was refused by. It never holds text that a caller chose."""
+
+    name: str  # as the record shows it, such as "provider openai rpm"
+    scope: Literal["user", "tenant", "target", "provider", "gateway"]
+    kind: str  # such as "rpm", "circuit" or "budget"
+    provider: str = ""  # set in the scopes "target" and "provider"
+
+
+BUDGET_LIMIT = LimitId("budget", "tenant", "budget")
 
 
 class Charge(msgspec.Struct, gc=False):
@@ -81,7 +93,7 @@ class Record(msgspec.Struct, gc=False):
     duration_ms: float = 0
     first_token_ms: float | None = None
     queued_ms: float = 0
-    waited_for: str | None = None  # the limit that it queued under, or that refused it
+    waited_for: LimitId | None = None  # the limit that it queued under, or that refused it
     longest_gap_ms: float | None = None  # between a provider's chunks, after the first content
     overhead_ms: float | None = None  # the gateway's own work between the body and admission
     fallback: bool = False  # a target other than its first choice answered
@@ -109,6 +121,7 @@ class Record(msgspec.Struct, gc=False):
         del form["model_entry"], form["attempts"]
         second, millisecond = divmod(round(self.started_at * 1e6) // 1000, 1000)
         form["started_at"] = f"{_to_the_second(second)}.{millisecond:03d}+00:00"
+        form["waited_for"] = self.waited_for and self.waited_for.name
         _add_tokens(form, total.usage)
         form["usage_source"] = total.usage_source
         form["cost"] = format_money(total.cost)

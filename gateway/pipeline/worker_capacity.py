@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from gateway.config.policy import Policy, Tenant
 from gateway.model.clock import Clock
 from gateway.model.errors import CallError, gateway_error
-from gateway.model.record import Record
+from gateway.model.record import LimitId, Record
 from gateway.pipeline.downstream import Downstream
 from gateway.pipeline.threads import tenant_thread_lock
 from gateway.state.admission import Refusal
@@ -24,6 +24,8 @@ LONGEST_WAIT = 10  # seconds, for a turn to upload or to be parsed
 REFUSED_BYTES_A_SECOND = 2 * 2**20
 _REFUSED_BURST, _LONGEST_PAUSE = 2, 5  # seconds' worth of those
 _REFUSAL_STANDS_FOR = 1
+_CALLS_IN_FLIGHT = LimitId("worker calls_in_flight", "gateway", "calls_in_flight")
+_BYTES_IN_FLIGHT = LimitId("worker bytes_in_flight", "gateway", "bytes_in_flight")
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ class WorkerSlot:
     def take(self) -> None:
         free = self._policy.max_calls_in_flight - self._intake.calls
         if free <= 0 or self._exceeds_share(self._load.calls, free):
-            raise self._refuse("worker calls_in_flight", "This worker has no room for more of your calls.")
+            raise self._refuse(_CALLS_IN_FLIGHT, "This worker has no room for more of your calls.")
         tenant_thread_lock.set(self._load.in_thread)
         self._is_taken = True
         self._intake.calls += 1
@@ -86,7 +88,8 @@ class WorkerSlot:
         if (uploads := self._load.uploads) is None:
             raw = await downstream.read_body(limit, self._grow_to)
         else:
-            await self._wait_for(uploads, f"tenant {self._record.tenant} concurrency", "calls are being uploaded")
+            concurrency = LimitId(f"tenant {self._record.tenant} concurrency", "tenant", "concurrency")
+            await self._wait_for(uploads, concurrency, "calls are being uploaded")
             try:
                 raw = await downstream.read_body(limit, self._grow_to)
             finally:
@@ -99,7 +102,7 @@ class WorkerSlot:
         """Run `parse`. A tenant's large bodies go one at a time, and other calls get a turn between them."""
         if self.body_bytes <= LARGE_BODY:
             return await parse()
-        await self._wait_for(self._load.parsing, "worker bytes_in_flight", "large requests are waiting to be read")
+        await self._wait_for(self._load.parsing, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
         try:
             await self._pay_off_refusals()
             await parse()
@@ -140,7 +143,7 @@ class WorkerSlot:
         others, own = self._intake.body_bytes - self._large_bytes, self._load.body_bytes - self._large_bytes
         free = self._policy.max_bytes_in_flight - others - size
         if others and (free < 0 or (own and self._exceeds_share(own + size, free))):
-            raise self._refuse("worker bytes_in_flight", "This worker has no room for more of your large requests.")
+            raise self._refuse(_BYTES_IN_FLIGHT, "This worker has no room for more of your large requests.")
 
     def _exceeds_share(self, held: int, free: int) -> bool:
         return held > SHARE_FACTOR * free and len(self._policy.tenants) > 1
@@ -150,19 +153,19 @@ class WorkerSlot:
         refusal, age = self._load.refusal, self._now() - self._load.refusal_at
         wait = (refusal.retry_after or 0) - age if refusal and age < _REFUSAL_STANDS_FOR else 0
         if refusal and wait > 0 and downstream.headers.get(b"x-gateway-priority") != b"batch":
-            raise self._refuse(refusal.name, f"There is no room for this call under {refusal.limit}.", wait)
+            raise self._refuse(refusal.limit_id, f"There is no room for this call under {refusal.description}.", wait)
 
     async def _pay_off_refusals(self) -> None:
         if (wait := self._load.refused_until - _REFUSED_BURST - self._now()) > 0:
             await asyncio.sleep(wait)
 
-    async def _wait_for(self, turn: asyncio.Lock | asyncio.Semaphore, limit: str, what: str) -> None:
+    async def _wait_for(self, turn: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str) -> None:
         try:
             async with asyncio.timeout(LONGEST_WAIT if turn.locked() else None):
                 await turn.acquire()
         except TimeoutError:
             raise self._refuse(limit, f"Too many of your {what}.") from None
 
-    def _refuse(self, limit: str, cause: str, wait: float = 1) -> CallError:
+    def _refuse(self, limit: LimitId, cause: str, wait: float = 1) -> CallError:
         self._record.waited_for = limit
         return gateway_error("rate_limited", f"{cause} Try again in {wait:.1f} s.", retry_after=wait)

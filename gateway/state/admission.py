@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gateway.config.policy import Model, Target, Tenant
 from gateway.model.money import Money
+from gateway.model.record import LimitId
 from gateway.model.usage import Usage
 from gateway.rules.health import HealthSignal
 from gateway.rules.outages import UnansweredAttempt
@@ -49,7 +50,7 @@ class AdmissionRequest(Struct):
 
 class Permit(Struct, eq=False):
     waited: float
-    waited_for: str | None  # such as "provider openai rpm"
+    waited_for: LimitId | None
     request: AdmissionRequest
     claim: Reservation
     route: TargetState
@@ -60,7 +61,7 @@ class Permit(Struct, eq=False):
     exceeded_budgets: tuple[BudgetStatus, ...] = ()  # the budgets that only warn, and have reached their limits
 
     @property
-    def held(self) -> Money:
+    def reserved(self) -> Money:
         """What the attempt may cost: its worst case, or less if it named a `least_cost` and a budget was short."""
         return self.claim.held if self.claim.accounts else self.request.worst_case
 
@@ -68,15 +69,19 @@ class Permit(Struct, eq=False):
 @dataclass(frozen=True, slots=True)
 class Refusal:
     reason: RefusalReason
-    limit: str  # such as "the 500 rpm of provider openai"
-    name: str  # such as "provider openai rpm". Like `waited_for`, it never holds a caller's text.
+    description: str  # such as "the 500 rpm of provider openai"
+    limit_id: LimitId
     retry_after: float | None
     waited: float
     applies_to_all_targets: (
         bool  # another target cannot help: the limit is the tenant's or the user's, or Redis is away
     )
     budget: BudgetStatus | None = None  # for "over_budget", whose `retry_after` runs to the reset
-    is_tenant_wide: bool = False  # the tenant's own rpm or concurrency, which no other body would pass either
+
+    @property
+    def is_tenant_wide(self) -> bool:
+        """Whether the limit is the tenant's own rpm or concurrency, which would refuse any other request too."""
+        return self.limit_id.scope == "tenant" and self.limit_id.kind in ("rpm", "concurrency")
 
 
 class AttemptResult(Struct, frozen=True):

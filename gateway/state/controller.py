@@ -107,7 +107,7 @@ class AdmissionController:
             gates = limits_of_user(tenant.name, request.user, tenant.user_limits) + gates
         costs = costs_of(request, gates, route.typical_output)
         if isinstance(costs, RateLimit):
-            return Refusal("too_large", costs.description, costs.name, None, 0, costs.callers)
+            return Refusal("too_large", costs.description, costs.id, None, 0, costs.callers)
         request_id = request.lease.rpartition(".")[0] or request.lease
         if not request.first:
             costs = self._kept.still_needed(request_id, costs)

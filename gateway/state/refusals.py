@@ -1,5 +1,6 @@
 """Puts what kept a call out into words, and into a name for records and metrics."""
 
+from gateway.model.record import BUDGET_LIMIT, LimitId
 from gateway.state.admission import Refusal
 from gateway.state.limits.store import Blocker
 from gateway.state.limits.targets import TargetState
@@ -9,14 +10,15 @@ from gateway.state.queue.capacity import QueueBound, QueueCapacity
 _GUESSED_RETRY_AFTER = 1
 
 
-def name_of(block: Blocker, route: TargetState) -> str:
+def name_of(block: Blocker, route: TargetState) -> LimitId:
     if block.gate:
-        return block.gate.name
+        return block.gate.id
     if block.reason == "over_budget":
-        return "budget"
+        return BUDGET_LIMIT
     if block.reason == "state_unavailable":
-        return "worker state"
-    return f"{route.label} {'circuit' if block.reason == 'circuit_open' else 'pause'}"
+        return LimitId("worker state", "gateway", "redis")
+    kind = "circuit" if block.reason == "circuit_open" else "pause"
+    return LimitId(f"{route.label} {kind}", "target", kind, route.provider)
 
 
 def blocked(block: Blocker, wait: float, waited: float, route: TargetState) -> Refusal:
@@ -24,8 +26,7 @@ def blocked(block: Blocker, wait: float, waited: float, route: TargetState) -> R
     if block.gate:
         retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
         gate = block.gate
-        is_tenant_wide = gate.scope.startswith("tenant:") and gate.kind in ("rpm", "concurrency")
-        return Refusal("rate_limited", gate.description, name, retry_after, waited, gate.callers, None, is_tenant_wide)
+        return Refusal("rate_limited", gate.description, name, retry_after, waited, gate.callers)
     if block.reason == "over_budget":
         return Refusal(block.reason, "a budget", name, None, waited, False)
     if block.reason == "state_unavailable":
@@ -45,7 +46,7 @@ def crowded_out(room: QueueCapacity, measure: QueueBound, block: Blocker, wait: 
     return Refusal(
         "queue_full",
         description,
-        f"worker queued_{measure}",
+        LimitId(f"worker queued_{measure}", "gateway", "queue"),
         wait or _GUESSED_RETRY_AFTER,
         waited,
         applies_to_all_targets,

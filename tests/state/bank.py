@@ -229,7 +229,7 @@ class Bank:
             grants.append(verdict)
         for permit in grants:
             self.finish(permit, 0)
-        return sum(permit.held for permit in grants)
+        return sum(permit.reserved for permit in grants)
 
     async def beat(self, seconds=2):
         """Moves on in time, with a heartbeat of each worker that can reach Redis."""

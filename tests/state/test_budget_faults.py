@@ -31,7 +31,7 @@ class FaultyRun:
                 self.flying.append(verdict)
                 most = dict(self.spent)
                 for permit in self.flying:
-                    most[permit.request.spender.user] += permit.held
+                    most[permit.request.spender.user] += permit.reserved
                 assert sum(most.values()) <= LIMIT and most[user] <= USER_LIMIT
 
         sizes = [self.chance.choice((300, 3000, 3000, LIMIT)) for _ in range(3)]
@@ -43,7 +43,7 @@ class FaultyRun:
 
     def end(self, permit, book):
         self.flying.remove(permit)
-        book(permit, cost := permit.held * self.chance.choice((0, 1, 3, 10)) // 10)
+        book(permit, cost := permit.reserved * self.chance.choice((0, 1, 3, 10)) // 10)
         self.spent[permit.request.spender.user] += cost
 
     async def restart(self):

@@ -43,7 +43,7 @@ async def test_with_no_figure_a_call_is_refused_unless_it_is_free_or_the_budget_
     bank.books.is_away = True
     [worker] = await bank.replicas(budget(100, only=("user", "ann")), budget(100, on_limit="warn"), names="a")
     refusal = await bank.admit(1, user="ann")
-    assert (refusal.reason, refusal.limit) == ("spend_unknown", "the daily budget of user ann of tenant acme")
+    assert (refusal.reason, refusal.description) == ("spend_unknown", "the daily budget of user ann of tenant acme")
     await bank.permit(0, user="ann")
     await bank.permit(500, user="bo")
     assert "cannot read the ledger" in caplog.text

@@ -46,7 +46,7 @@ async def test_a_refusal_names_the_budget_what_is_left_and_the_reset(bank):
         3,
     )
     assert budget_status.resets_at.isoformat() == "2031-01-16T00:00:00+05:30"
-    assert refusal.limit == 'the daily budget "trial" of user ann of tenant acme'
+    assert refusal.description == 'the daily budget "trial" of user ann of tenant acme'
     assert await bank.balance() == (6, 1)
 
 
@@ -102,9 +102,9 @@ async def test_scopes_count_only_their_own_calls(bank):
         ({"key_name": "c", "user": "bo", "tags": {"team": "red"}}, "of tag team=red"),
         ({"key_name": "a", "user": "bo"}, "of key a"),
     ]:
-        assert description in (await bank.admit(1, **who)).limit
+        assert description in (await bank.admit(1, **who)).description
     await bank.spend(10, tenant=Tenant("other"))
-    assert (await bank.admit(6, key_name="c", user="bo")).limit == "the daily budget of the whole gateway"
+    assert (await bank.admit(6, key_name="c", user="bo")).description == "the daily budget of the whole gateway"
     assert [one.spent for one in await admission.budget_statuses(bank.tenant, "c", "ann")] == [10, 10, 0]
     assert [one.spent for one in await admission.budget_statuses(None)] == [30]
 
@@ -137,7 +137,7 @@ async def test_calls_that_only_holds_block_wait_and_are_woken_in_order(bank):
     bank.finish(await bank.permit(1), 0)  # A call that fits does not stand behind them.
     bank.finish(holder, 2)
     permit = await asyncio.wait_for(first, 10)
-    assert permit.waited_for == "budget" and not second.done()
+    assert permit.waited_for.name == "budget" and not second.done()
     assert (await asyncio.wait_for(large, 10)).reason == "over_budget"
     bank.finish(permit, 2)
     assert isinstance(await asyncio.wait_for(second, 10), Permit)

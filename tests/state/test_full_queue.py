@@ -25,7 +25,7 @@ async def test_a_tenant_that_fills_the_queue_gives_its_newest_place_to_another(w
     own = await world.admit(hog, batch=True, max_wait=9)
     other = start(world)
     for refusal in (own, await asyncio.wait_for(newest, 10)):
-        assert (refusal.reason, refusal.name, refusal.applies_to_all_targets) == ("queue_full", name, True)
+        assert (refusal.reason, refusal.limit_id.name, refusal.applies_to_all_targets) == ("queue_full", name, True)
     assert (admission.status().queued_calls, admission.status().queued_bytes) == (3, 300)
     admission.settle(holder, OK)
     assert isinstance(await asyncio.wait_for(other, 10), Permit)
@@ -45,7 +45,7 @@ async def test_calls_that_wait_for_a_budget_give_way_too(world):
     admission = await bank.start(budget(10), policy={"queue": QueueLimits(2, 1000)})
     holder = await bank.permit(10)
     oldest, newest = [await bank.enqueue(10) for _ in range(2)]
-    assert (await bank.admit(10)).name == "budget"
+    assert (await bank.admit(10)).limit_id.name == "budget"
     assert (await bank.admit(10, max_wait=9)).reason == "queue_full"
     globex = tenant("globex", concurrency=1)
     await world.permit(globex)

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from gateway.config.policy import Circuit
+from gateway.model.record import LimitId
 from gateway.rules.health import MOST_CIRCUITS
 from gateway.state.admission import AttemptResult, Permit, Refusal
 from gateway.state.snapshot import TargetHealth
@@ -29,7 +30,12 @@ async def test_a_tenant_whose_calls_mostly_fail_opens_only_its_own_circuit(world
     admission = await world.start()
     await end_calls(world, *[OK, FAILED, NEUTRAL, FAILED] * 5)
     refusal = Refusal(
-        "circuit_open", "the open circuit of model m at provider p", "model m at provider p circuit", 10, 0, False
+        "circuit_open",
+        "the open circuit of model m at provider p",
+        LimitId("model m at provider p circuit", "target", "circuit", "p"),
+        10,
+        0,
+        False,
     )
     assert await world.admit(max_wait=60) == refusal
     assert (await admission.snapshot()).targets == [TargetHealth("p", "m", 2, True, 10, 0, ("acme",))]
@@ -154,7 +160,12 @@ async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
         admission.observe_headers(permit, {}, hint, hint is None)
     admission.settle(grants[3], OK)
     refusal = Refusal(
-        "paused", "the pause that model m at provider p asked for", "model m at provider p pause", 4, 0, False
+        "paused",
+        "the pause that model m at provider p asked for",
+        LimitId("model m at provider p pause", "target", "pause", "p"),
+        4,
+        0,
+        False,
     )
     assert await world.admit(tenant("globex"), max_wait=3) == refusal
     await world.advance(4)
@@ -188,7 +199,7 @@ async def test_clearing_a_pause_wakes_those_who_wait(world):
     waiting = [await world.enqueue() for _ in range(3)]
     admission.clear_pause("p", "m")
     grants = await asyncio.wait_for(asyncio.gather(*waiting), 10)
-    assert {permit.waited_for for permit in grants} == {"model m at provider p pause"}
+    assert {permit.waited_for.name for permit in grants} == {"model m at provider p pause"}
 
 
 async def test_a_429_for_counting_tokens_does_not_pause_generation(world):

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from gateway.config.policy import Limits, Model, RetryBudget, Target
+from gateway.model.record import LimitId
 from gateway.state.admission import Refusal
 from tests.state.world import FAILED, NEUTRAL, UNSENT, tenant, used
 
@@ -12,7 +13,12 @@ async def test_a_burst_passes_and_the_rest_is_told_when_to_return(world):
     assert await world.count_grants(30) == 10
     refusal = await world.admit()
     assert refusal == Refusal(
-        "rate_limited", "the 600 rpm of provider p", "provider p rpm", pytest.approx(0.35), 0, False
+        "rate_limited",
+        "the 600 rpm of provider p",
+        LimitId("provider p rpm", "provider", "rpm", "p"),
+        pytest.approx(0.35),
+        0,
+        False,
     )
     await world.advance(0.34)
     assert await world.count_grants(5) == 0
@@ -46,7 +52,10 @@ async def test_a_cap_over_the_minute_is_too_large_only_where_caps_are_charged(wo
     await world.start(tpm=1000, counting=counting)
     answer = await world.admit(cap=5000)
     assert (
-        answer == Refusal("too_large", "the 1000 tpm of provider p", "provider p tpm", None, 0, False)
+        answer
+        == Refusal(
+            "too_large", "the 1000 tpm of provider p", LimitId("provider p tpm", "provider", "tpm", "p"), None, 0, False
+        )
     ) is is_refused
     assert (await world.admit(tokens=1001)).reason == "too_large"
 
@@ -94,8 +103,9 @@ async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
     await world.start(rpm=180)
     acme = tenant(rpm=1)
     await world.permit(acme)
-    assert await world.admit(acme) == Refusal(
-        "rate_limited", "the 1 rpm of tenant acme", "tenant acme rpm", 60, 0, True, is_tenant_wide=True
+    refusal = await world.admit(acme)
+    assert refusal.is_tenant_wide and refusal == Refusal(
+        "rate_limited", "the 1 rpm of tenant acme", LimitId("tenant acme rpm", "tenant", "rpm"), 60, 0, True
     )
     assert await world.count_grants(5, acme, first=False) == 2
 
@@ -133,9 +143,9 @@ async def test_a_reload_keeps_what_was_used_and_what_is_in_flight(world):
     admission = await world.start(tpm=1000, concurrency=1)
     permit = await world.permit(tokens=900)
     admission.apply(world.configure(tpm=2000, concurrency=1))
-    assert (await world.admit()).limit == "the 1 concurrent calls of provider p"
+    assert (await world.admit()).description == "the 1 concurrent calls of provider p"
     admission.settle(permit, used(900))
-    assert (await world.admit(tokens=1101)).limit == "the 2000 tpm of provider p"
+    assert (await world.admit(tokens=1101)).description == "the 2000 tpm of provider p"
     await world.permit(tokens=1100)
 
 
@@ -143,7 +153,7 @@ async def test_headers_supply_a_limit_for_their_own_model(world):
     admission = await world.start()
     admission.observe_headers(await world.permit(), {"x-ratelimit-limit-requests": "120"}, None, True)
     assert await world.count_grants(9) == 2
-    assert (await world.admit()).limit == "the 120 rpm of model m at provider p"
+    assert (await world.admit()).description == "the 120 rpm of model m at provider p"
     assert await world.count_grants(9, upstream_model="other") == 9
 
 
@@ -232,7 +242,7 @@ async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(wor
     for _ in range(3):
         await world.advance(1.25)
         assert await world.count_grants(20) == 1
-    assert (await world.admit()).limit == "the 60 rpm of model m at provider p"
+    assert (await world.admit()).description == "the 60 rpm of model m at provider p"
     assert await world.count_grants(4, upstream_model="other") == 4
     admission.observe_headers(permit, {"x-ratelimit-limit-requests": "6000"}, None, True)
     await world.advance(2)
@@ -246,7 +256,7 @@ async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(wor
 async def test_only_the_policys_limit_makes_a_call_too_large(world):
     admission = await world.start(target=Limits(tpm=6000))
     admission.observe_headers(await world.permit(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, None, True)
-    assert (await world.admit(tokens=6001)).limit == "the 6000 tpm of model m at provider p"
+    assert (await world.admit(tokens=6001)).description == "the 6000 tpm of model m at provider p"
     assert await world.count_grants(3, tokens=2000) == 1
 
 
@@ -255,12 +265,12 @@ async def test_names_hold_no_text_of_a_callers(world):
     chosen = {"upstream_model": "matched-a-pattern"}
     holder = await world.permit(**chosen)
     waiting = await world.enqueue(**chosen)
-    assert (await world.admit(**chosen)).name == "model * at provider p concurrency"
+    assert (await world.admit(**chosen)).limit_id.name == "model * at provider p concurrency"
     admission.settle(holder, NEUTRAL)
     permit = await asyncio.wait_for(waiting, 10)
-    assert permit.waited_for == "model * at provider p concurrency"
+    assert permit.waited_for.name == "model * at provider p concurrency"
     admission.observe_headers(permit, {}, 30, False)
-    assert (await world.admit(**chosen)).name == "model * at provider p pause"
+    assert (await world.admit(**chosen)).limit_id.name == "model * at provider p pause"
 
 
 async def test_a_refusal_says_that_calls_with_no_user_share_an_allowance(world):
@@ -268,9 +278,12 @@ async def test_a_refusal_says_that_calls_with_no_user_share_an_allowance(world):
     acme = tenant(each_user={"rpm": 1})
     assert [await world.count_grants(2, acme, user=user) for user in (None, "ann")] == [1, 1]
     refusal = await world.admit(acme)
-    assert refusal.limit == "the 1 rpm of tenant acme's calls that name no user, which all share one user's allowance"
-    assert refusal.name == "unnamed users of tenant acme rpm"
-    assert (await world.admit(acme, user="ann")).name == "each user of tenant acme rpm"
+    assert (
+        refusal.description
+        == "the 1 rpm of tenant acme's calls that name no user, which all share one user's allowance"
+    )
+    assert refusal.limit_id.name == "unnamed users of tenant acme rpm"
+    assert (await world.admit(acme, user="ann")).limit_id.name == "each user of tenant acme rpm"
 
 
 async def test_slots_freed_and_taken_in_one_round_trip_are_counted_exactly(world):

@@ -8,6 +8,7 @@ import uvloop
 
 from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
+from gateway.model.record import LimitId
 from gateway.state.admission import AttemptResult, Permit, Refusal
 from gateway.state.redis import batcher
 from gateway.state.redis.batcher import TIMEOUT
@@ -39,7 +40,9 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
     world = worlds(server.url)
     admission = await world.start(concurrency=2, policy=REFUSE)
     holder = await world.permit()
-    refusal = Refusal("state_unavailable", "the shared state in Redis", "worker state", 1, 0, True)
+    refusal = Refusal(
+        "state_unavailable", "the shared state in Redis", LimitId("worker state", "gateway", "redis"), 1, 0, True
+    )
     async with frozen(server, world):
         admission.settle(holder, OK)
         assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 20) == [refusal] * 2

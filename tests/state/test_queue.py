@@ -43,7 +43,7 @@ async def test_a_caller_at_its_own_limit_is_in_nobodys_way(world, limited):
     stuck = await world.enqueue(limited, user="ann")
     other = await world.enqueue(limited if limited.user_limits.concurrency else tenant("globex"), user="bob")
     admission.settle(holder, OK)
-    assert (await asyncio.wait_for(other, 10)).waited_for == "provider p concurrency"
+    assert (await asyncio.wait_for(other, 10)).waited_for.name == "provider p concurrency"
     assert not stuck.done()
 
 
@@ -101,7 +101,7 @@ async def test_a_wait_for_a_slot_ends_at_max_wait(world):
     admission = await world.start(concurrency=1)
     await world.permit()
     for refusal in await asyncio.gather(*(world.admit(max_wait=0.02) for _ in range(3))):
-        assert (refusal.limit, refusal.retry_after) == ("the 1 concurrent calls of provider p", 1)
+        assert (refusal.description, refusal.retry_after) == ("the 1 concurrent calls of provider p", 1)
     assert admission.status().queued_calls == 0
 
 
@@ -111,9 +111,9 @@ async def test_the_queue_is_bounded_in_calls_and_bytes(world):
     await world.enqueue(size=600)
     refusal = await world.admit(size=600, max_wait=9)
     assert (refusal.reason, refusal.applies_to_all_targets) == ("queue_full", False)
-    assert refusal.limit == "the 1000 bytes that may wait in the queue"
+    assert refusal.description == "the 1000 bytes that may wait in the queue"
     await world.enqueue(size=1)
-    assert (await world.admit(size=1, max_wait=9)).limit == "the 2 calls that may wait in the queue"
+    assert (await world.admit(size=1, max_wait=9)).description == "the 2 calls that may wait in the queue"
 
 
 @pytest.mark.parametrize("seed", range(5))

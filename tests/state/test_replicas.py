@@ -39,7 +39,7 @@ async def test_a_late_reply_to_a_heartbeat_does_not_undo_the_news_of_another_wor
         await may_arrive.wait()
         return reply
 
-    monkeypatch.setattr(session.batcher, "ask", late_with_heartbeats)
+    monkeypatch.setattr(session.batcher, "request", late_with_heartbeats)
     await answered.wait()
     await redis_world.add_worker()
     await eventually(lambda: session.workers == 2)
@@ -145,4 +145,4 @@ async def test_waiting_calls_are_released_in_real_time_and_never_early(worlds, s
     start = Clock().now()
     grants = await asyncio.gather(*(world.permit(on=workers[n % len(workers)], max_wait=30) for n in range(31)))
     assert Clock().now() - start >= 0.299
-    assert {permit.waited_for for permit in grants} == {None, "provider p rpm"}
+    assert {permit.waited_for and permit.waited_for.name for permit in grants} == {None, "provider p rpm"}

@@ -58,8 +58,8 @@ async def test_one_worker_can_use_the_whole_limit_that_others_have_allowances_in
     ]
     for worker in workers[:2]:
         await bank.spend(10, on=worker, user="ann")
-    assert (await bank.permit(780, user="ann", least_cost=1)).held == 780
-    assert (await bank.permit(200, user="bo", on=workers[2])).held == 200
+    assert (await bank.permit(780, user="ann", least_cost=1)).reserved == 780
+    assert (await bank.permit(200, user="bo", on=workers[2])).reserved == 200
     assert (await bank.admit(1, on=workers[1])).reason == "over_budget"
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from gateway.config.policy import Limits, Policy, Provider
-from gateway.model.record import AttemptRecord, Record
+from gateway.model.record import BUDGET_LIMIT, AttemptRecord, LimitId, Record
 from gateway.model.usage import Usage
 from gateway.state.limits.rate_limits import limits_of_user, make_limits, named_limits
 from gateway.state.limits.targets import TargetTable
 from gateway.telemetry.hooks import CompletedCall, run_completion_hooks
 from gateway.telemetry.metrics import catalogue, multiprocess
+from gateway.telemetry.metrics.labels import OTHER
 from gateway.telemetry.metrics.recorder import Metrics
 from tests.support.prometheus import Scrape
 
@@ -116,33 +117,31 @@ async def test_a_fallback_that_failed_too_has_not_answered():
     assert seen.total("gateway_fallbacks_total") == 1
 
 
-async def test_every_gate_is_known_by_its_name():
+async def test_every_rate_limit_is_labelled_with_its_scope_owner_and_kind():
     limits = Limits(rpm=1, tpm=2, input_tpm=3, output_tpm=4, concurrency=5)
     route = TargetTable(POLICY).find("first", "a at provider b\n")
     for (scope, owner), gates in {
         ("provider", "first"): named_limits("provider", "first", limits),
-        ("target", "first"): make_limits("target", "", route.owner, route.label, limits),
+        ("target", "first"): make_limits("target", "", route.owner, route.label, limits, "first"),
         ("tenant", "acme"): named_limits("tenant", "acme", limits),
         ("user", "acme"): limits_of_user("acme", "ann", limits),
     }.items():
-        seen = await scraped(*(record(waited_for=gate.name) for gate in gates))
+        seen = await scraped(*(record(waited_for=gate.id) for gate in gates))
         assert seen.by("kind", "gateway_limited_total", scope=scope, owner=owner) == {gate.kind: 1 for gate in gates}
 
 
 @pytest.mark.parametrize(
-    ("name", "labels"),
+    ("limit", "labels"),
     [
-        ("model * at provider first circuit", ("target", "first", "circuit")),
-        ("model m at provider first pause", ("target", "first", "pause")),
-        ("unnamed users of tenant acme rpm", ("user", "acme", "rpm")),
-        ("budget", ("tenant", "acme", "budget")),
-        ("worker queued_bytes", ("gateway", "", "queue")),
-        ("worker calls_in_flight", ("gateway", "", "calls_in_flight")),
-        ("worker state", ("gateway", "", "redis")),
+        (LimitId("model * at provider first circuit", "target", "circuit", "first"), ("target", "first", "circuit")),
+        (LimitId("model m at provider gone pause", "target", "pause", "gone"), ("target", OTHER, "pause")),
+        (limits_of_user("acme", None, Limits(rpm=1))[0].id, ("user", "acme", "rpm")),
+        (BUDGET_LIMIT, ("tenant", "acme", "budget")),
+        (LimitId("worker queued_bytes", "gateway", "queue"), ("gateway", "", "queue")),
     ],
 )
-async def test_other_limits_are_told_apart(name, labels):
-    [sample] = (await scraped(record(waited_for=name))).samples("gateway_limited_total")
+async def test_other_limits_are_told_apart(limit, labels):
+    [sample] = (await scraped(record(waited_for=limit))).samples("gateway_limited_total")
     assert tuple(sample.labels[label] for label in ("scope", "owner", "kind")) == labels
 
 

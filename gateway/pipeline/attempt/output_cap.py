@@ -77,9 +77,9 @@ def _lower_to_fit(call: Call, route: Route, plan: OutputCapPlan, money: Money) -
 def apply_cap(call: Call, route: Route, permit: Permit) -> None:
     """Fit the route's plan to the money that was reserved, and show the caller any cap that is not its own."""
     plan = route.cap
-    if permit.held < plan.worst_case:
-        plan.worst_case, plan.tool_uses = permit.held, tool_use_limit(call, route)
-        _lower_to_fit(call, route, plan, permit.held)
+    if permit.reserved < plan.worst_case:
+        plan.worst_case, plan.tool_uses = permit.reserved, tool_use_limit(call, route)
+        _lower_to_fit(call, route, plan, permit.reserved)
     if plan.is_lowered:
         plan.tokens = min(plan.tokens, _largest_accepted(call, route))
         plan.is_lowered = plan.tokens < _whole_answer(route)[0]

@@ -84,7 +84,7 @@ async def _next_grant(call: Call, attempt: Attempt, number: int, estimate: int) 
     if isinstance(verdict, Permit):
         attempt.permit, call.record.waited_for = verdict, verdict.waited_for or call.record.waited_for
         return
-    message = f"There is no room for the rest of this batch under {verdict.limit}. Try again with fewer texts."
+    message = f"There is no room for the rest of this batch under {verdict.description}. Try again with fewer texts."
     no_room = gateway_error("rate_limited", message, retry_after=verdict.retry_after or 1)
     error = budget_exceeded_error(call, route, verdict.budget) if verdict.budget else no_room
     raise AttemptFailure(

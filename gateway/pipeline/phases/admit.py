@@ -1,6 +1,7 @@
 """Finds a target with room for the next attempt, waiting for one if that is worth it."""
 
 from gateway.model.errors import CallError, gateway_error
+from gateway.model.record import BUDGET_LIMIT
 from gateway.pipeline.attempt.output_cap import cap_for_pacing, plan_cap
 from gateway.pipeline.budgets import budget_exceeded_error, check_max_cost
 from gateway.pipeline.call import Call, Route
@@ -46,7 +47,7 @@ async def admit(call: Call, routes: list[Route], *, last_resort: bool = False) -
                     exceeded_budgets.description for exceeded_budgets in verdict.exceeded_budgets
                 )[:1024]
             return route, verdict
-        call.record.waited_for = verdict.name
+        call.record.waited_for = verdict.limit_id
         if verdict.applies_to_all_targets:
             call.slot.note_refusal(verdict)
             return _explain(call, route, verdict)
@@ -101,15 +102,15 @@ def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
         case "too_large":
             return gateway_error(
                 "exceeds_rate_limit",
-                f"This call needs more tokens than {refusal.limit} allows in a whole minute. "
+                f"This call needs more tokens than {refusal.description} allows in a whole minute. "
                 "Shorten the input or lower max_tokens; waiting will not help.",
             )
         case "circuit_open":
             message = f"Every provider of `{call.request.model}` is failing. Try again in {wait:.0f} s."
             return gateway_error("no_target", message, retry_after=wait)
-        case "state_unavailable" if refusal.name == "budget":
+        case "state_unavailable" if refusal.limit_id == BUDGET_LIMIT:
             message = (
-                f"This replica has used its part of {refusal.limit}, and cannot have more while Redis or another "
+                f"This replica has used its part of {refusal.description}, and cannot have more while Redis or another "
                 "replica is out of reach. Try again shortly."
             )
             return gateway_error("state_unavailable", message, retry_after=wait)
@@ -117,8 +118,8 @@ def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
             message = "The gateway cannot reach the Redis that holds its limits. Try again shortly."
             return gateway_error("state_unavailable", message, retry_after=wait)
         case "spend_unknown":
-            message = f"The gateway cannot read what has been spent of {refusal.limit}. Try again shortly."
+            message = f"The gateway cannot read what has been spent of {refusal.description}. Try again shortly."
             return gateway_error("ledger_unavailable", message, retry_after=wait)
         case _:
-            message = f"There is no room for this call under {refusal.limit}. Try again in {wait:.1f} s."
+            message = f"There is no room for this call under {refusal.description}. Try again in {wait:.1f} s."
             return gateway_error("rate_limited", message, retry_after=wait)

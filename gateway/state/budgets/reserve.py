@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from gateway.model.clock import Clock
 from gateway.model.money import Money
+from gateway.model.record import BUDGET_LIMIT
 from gateway.state.admission import AdmissionRequest, Permit, Refusal, RefusalReason
 from gateway.state.budgets.account import Account, BudgetLimit, find_short
 from gateway.state.budgets.alerts import ThresholdAlerts
@@ -124,7 +125,7 @@ class BudgetAdmission:
                 if isinstance(verdict, Permit):
                     verdict.request = request
                     if awaited:
-                        verdict.waited, verdict.waited_for = waited, verdict.waited_for or "budget"
+                        verdict.waited, verdict.waited_for = waited, verdict.waited_for or BUDGET_LIMIT
                     return verdict
                 if verdict and verdict.reason != "over_budget":
                     return dataclasses.replace(verdict, waited=waited)
@@ -193,13 +194,13 @@ class BudgetAdmission:
             return None
         lacks_ledger = needs_reading and (sharing.is_ready or not short.is_known)
         reason: RefusalReason = "spend_unknown" if lacks_ledger else "state_unavailable"
-        return Refusal(reason, short.budget_status(cap).description, "budget", 1, waited, False)
+        return Refusal(reason, short.budget_status(cap).description, BUDGET_LIMIT, 1, waited, False)
 
     def _refuse(self, account: Account, cap: BudgetLimit, waited: float) -> Refusal:
         budget_status = account.budget_status(cap)
         self._alerts.note_refusal(account, cap)
         resets_in = max(0, account.end - self._clock.wall())
-        return Refusal("over_budget", budget_status.description, "budget", resets_in, waited, False, budget_status)
+        return Refusal("over_budget", budget_status.description, BUDGET_LIMIT, resets_in, waited, False, budget_status)
 
 
 def _size_hold(claim: Reservation, may_recall: bool) -> Money:

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from urllib.parse import quote
 
 from gateway.config.policy import Limits, Tenant
+from gateway.model.record import LimitId
 from gateway.rules.rate_limits import RateKind
 
 LimitKind: TypeAlias = RateKind | Literal["concurrency"]
@@ -23,7 +24,7 @@ class RateLimit:
     key: str
     scope: str
     owner: str  # such as "provider openai"
-    label: str  # the same for records and metrics, so never with a caller's text
+    id: LimitId
     kind: LimitKind
     limit: int
     rate: float  # per second; 0 for concurrency slots
@@ -37,16 +38,14 @@ class RateLimit:
     overruled: "RateLimit | None" = None  # the target's own, higher limit, whose bucket this one has taken over
 
     @property
-    def name(self) -> str:
-        return f"{self.label} {self.kind}"
-
-    @property
     def description(self) -> str:
         unit = "concurrent calls" if self.kind == "concurrency" else self.kind
         return f"the {self.limit} {unit} of {self.owner}"
 
 
-def make_limit(level: LimitLevel, scope: str, owner: str, label: str, kind: LimitKind, limits: Limits) -> RateLimit:
+def make_limit(
+    level: LimitLevel, scope: str, owner: str, label: str, kind: LimitKind, limits: Limits, provider: str
+) -> RateLimit:
     limit: int = getattr(limits, kind)
     callers = level in ("user", "tenant")
     rate, capacity, lag = 0.0, float(limit), 0.0
@@ -58,16 +57,33 @@ def make_limit(level: LimitLevel, scope: str, owner: str, label: str, kind: Limi
         lag = min(CONNECTING_SECONDS, (capacity - 1) / rate)
     counts = kind in ("tpm", "input_tpm"), kind in ("tpm", "output_tpm")
     text = f"{scope} {kind} {rate} {capacity} {lag}"
-    return RateLimit(f"{scope}:{kind}", scope, owner, label, kind, limit, rate, capacity, lag, callers, *counts, text)
+    return RateLimit(
+        f"{scope}:{kind}",
+        scope,
+        owner,
+        LimitId(f"{label} {kind}", level, kind, provider),
+        kind,
+        limit,
+        rate,
+        capacity,
+        lag,
+        callers,
+        *counts,
+        text,
+    )
 
 
-def make_limits(level: LimitLevel, scope: str, owner: str, label: str, limits: Limits) -> tuple[RateLimit, ...]:
-    return tuple(make_limit(level, scope, owner, label, kind, limits) for kind in KINDS if getattr(limits, kind))
+def make_limits(
+    level: LimitLevel, scope: str, owner: str, label: str, limits: Limits, provider: str = ""
+) -> tuple[RateLimit, ...]:
+    return tuple(
+        make_limit(level, scope, owner, label, kind, limits, provider) for kind in KINDS if getattr(limits, kind)
+    )
 
 
 def named_limits(level: LimitLevel, name: str, limits: Limits) -> tuple[RateLimit, ...]:
     owner = f"{level} {name}"
-    return make_limits(level, f"{level}:{key_part(name)}", owner, owner, limits)
+    return make_limits(level, f"{level}:{key_part(name)}", owner, owner, limits, name if level == "provider" else "")
 
 
 def limits_of_user(tenant: str, user: str | None, limits: Limits) -> tuple[RateLimit, ...]:

@@ -82,7 +82,7 @@ class TargetTable:
             named = self._named.get((route.provider, route.model), ())
             own = _tightest([target.limits, *(other.limits for other in named)])
             shared = target.provider.limits
-            written = make_limits("target", route.scope, route.owner, route.label, own)
+            written = make_limits("target", route.scope, route.owner, route.label, own, route.provider)
             by_kind = {gate.kind: gate for gate in written}
             for gate in _reported_gates(route, own, shared):
                 by_kind[gate.kind] = replace(gate, learned=True, overruled=by_kind.get(gate.kind))
@@ -111,4 +111,4 @@ def _reported_gates(route: TargetState, own: Limits, shared: Limits) -> Iterator
             log.warning(message, extra={"fields": fields})
         if (is_lower or not getattr(own, kind)) and (limit := reported if is_lower else written or reported):
             limits = replace(own if getattr(own, kind) else shared, **{str(kind): limit})
-            yield make_limit("target", route.scope, route.owner, route.label, kind, limits)
+            yield make_limit("target", route.scope, route.owner, route.label, kind, limits, route.provider)

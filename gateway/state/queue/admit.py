@@ -3,6 +3,7 @@
 from functools import partial
 
 from gateway.model.clock import Clock
+from gateway.model.record import LimitId
 from gateway.state.admission import AdmissionRequest, Permit, Refusal
 from gateway.state.limits.store import OVER_BUDGET, Blocker, BudgetReserver, LimitStore, Reservation, health_blocker
 from gateway.state.limits.targets import TargetState
@@ -121,7 +122,12 @@ class QueuedAdmission:
         return wait > time_left and not (block.gate and block.gate.key in self._reserving)
 
     def _grant(
-        self, request: AdmissionRequest, claim: Reservation, route: TargetState, waited: float, waited_for: str | None
+        self,
+        request: AdmissionRequest,
+        claim: Reservation,
+        route: TargetState,
+        waited: float,
+        waited_for: LimitId | None,
     ) -> Permit:
         self.count_reserving(claim, 1)
         return Permit(waited, waited_for, request, claim, route, self._now())

@@ -4,9 +4,8 @@ from typing import get_args
 
 from gateway.model.errors import Code
 from gateway.model.record import AttemptRecord, Record
-from gateway.telemetry.limits import limit_met
 from gateway.telemetry.metrics import catalogue as metric
-from gateway.telemetry.metrics.labels import LabelLimiter
+from gateway.telemetry.metrics.labels import OTHER, LabelLimiter
 from gateway.telemetry.metrics.series import MetricValues
 
 _OWN_CODES = frozenset(get_args(Code))
@@ -25,9 +24,12 @@ def count_call(tally: MetricValues, labels: LabelLimiter, record: Record) -> Non
     if record.error_code:
         code = record.error_code if record.error_code in _OWN_CODES else labels.error_codes.label(record.error_code)
         tally.add(metric.ERRORS, f"{model}\0{code}\0{_fault(record)}")
-    if record.waited_for:
+    if limit := record.waited_for:
+        owner = record.tenant if limit.scope in ("tenant", "user") else limit.provider
+        if limit.provider and limit.provider not in labels.policy.providers:
+            owner = OTHER
         result = "refused" if record.outcome == "refused" else "passed"
-        tally.add(metric.LIMITED, f"{limit_met(record, labels.policy)}\0{result}")
+        tally.add(metric.LIMITED, f"{limit.scope}\0{owner}\0{limit.kind}\0{result}")
     if record.fallback and record.attempts and not record.error_code:
         tally.add(metric.FALLBACKS, f"{model}\0{record.attempts[-1].provider}")
     if record.finish_reason:
