@@ -18,7 +18,7 @@ from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.input_size import measure_input
 from gateway.wire.translate.formats import PROVIDERS as SIDES
 from gateway.wire.translate.signatures import SignatureCodec
-from gateway.wire.translate.translator import UntranslatableRequest
+from gateway.wire.translate.translation import UntranslatableRequest
 from tests.wire.bridged import CALLERS, PROVIDERS, Attempt, Said, amazon_frame, charged
 from tests.wire.conversations import OPENING
 from tests.wire.traffic import ESTIMATE, framed

@@ -17,10 +17,10 @@ from gateway.pipeline.worker_capacity import WorkerSlot
 from gateway.rules.estimate import InputSize
 from gateway.rules.prices import PriceList
 from gateway.state.budgets.types import Spender
-from gateway.wire.endpoint import Endpoint
+from gateway.wire.endpoint import Endpoint, ProviderFormat
 from gateway.wire.request import ParsedRequest
 from gateway.wire.scan.references import Reference
-from gateway.wire.translate.translator import ProviderFormat, Translator
+from gateway.wire.translate.base import Translator
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from gateway.config.faults import suggest
 from gateway.model.errors import invalid
 from gateway.model.money import Money, to_money
 from gateway.wire.json import Document, Fields
-from gateway.wire.scan.conversation import end_user
+from gateway.wire.request import read_end_user
 
 MAX_TEXT = 256
 MAX_TAGS = 20
@@ -52,7 +52,7 @@ def read_options(headers: Mapping[bytes, bytes], body: Fields) -> CallOptions:
             setattr(options, name, _READERS[name](value))
         except ValueError as error:
             raise invalid(f"The option `{name}` must be {error}.", f"gateway.{name}") from None
-    options.user = options.user or _tamed(end_user(body))
+    options.user = options.user or _tamed(read_end_user(body))
     return options
 
 

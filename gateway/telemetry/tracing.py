@@ -20,11 +20,11 @@ from gateway.config.policy import Policy, Tracing
 from gateway.model.money import format_money
 from gateway.model.record import AttemptRecord, Record
 from gateway.telemetry.hooks import CompletedCall
+from gateway.wire.registry import ENDPOINTS
 
 MOST_WAITING_SPANS = 8192
 _EXPORT_TIMEOUT = 3
 _LONGEST_VALUE = 256
-_OPERATIONS = {"messages": "chat", "responses": "chat", "gemini": "generate_content", "input_tokens": "count_tokens"}
 _PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "vertex": "gcp.vertex_ai", "bedrock": "aws.bedrock"}
 
 
@@ -48,7 +48,7 @@ class Tracer:
     def on_call_completed(self, call: CompletedCall) -> None:
         record, traceparent = call.record, call.traceparent
         parent = self._propagator.extract({"traceparent": traceparent.decode("latin-1")}) if traceparent else Context()
-        operation, began = _OPERATIONS.get(record.api, record.api), round(record.started_at * 1e9)
+        operation, began = ENDPOINTS[record.api].operation or record.api, round(record.started_at * 1e9)
         name = f"{operation} {record.model_entry or ''}".rstrip()
         span = self._tracer.start_span(name, parent, SpanKind.SERVER, start_time=began)
         if not span.is_recording():

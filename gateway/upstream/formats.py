@@ -1,32 +1,25 @@
 """The format in which a provider is asked."""
 
 from gateway.config.policy import ApiName, Provider
+from gateway.wire.endpoint import Endpoint, ProviderFormat
 from gateway.wire.translate.families import is_claude
-from gateway.wire.translate.translator import ProviderFormat
 
-_GENERATING = ("chat", "responses", "messages", "gemini")
 _BY_PREFERENCE: tuple[ProviderFormat, ...] = ("chat", "responses", "messages")
-# Routes that are never translated: what the provider must speak, and the format that they belong to.
-_UNTRANSLATED: dict[str, tuple[ApiName, ProviderFormat]] = {
-    "count_tokens": ("count_tokens", "messages"),
-    "compact": ("responses", "responses"),
-    "input_tokens": ("responses", "responses"),
-    "stored_response": ("responses", "responses"),
-}
 
 
-def format_for(provider: Provider, api: str, model: str) -> ProviderFormat | None:
-    """The caller's own where the provider speaks it. None: it has nothing to serve this API with."""
+def format_for(provider: Provider, endpoint: Endpoint, model: str) -> ProviderFormat | None:
+    """Return the endpoint's own format if the provider speaks it, or else one to translate to.
+
+    None means that the provider cannot serve this endpoint.
+    """
     needs, only = _only_format(provider, model)
-    if api == "embeddings":
-        return (only or "embeddings") if "embeddings" in provider.apis and needs != "messages" else None
-    if api in _UNTRANSLATED:
-        needs, untranslated = _UNTRANSLATED[api]
-        return untranslated if needs in provider.apis else None
-    if only:
-        return only if needs in provider.apis and (api in _GENERATING or needs == "gemini") else None
-    spoken = [name for name in _BY_PREFERENCE if name in provider.apis and api in _GENERATING]
-    return next((name for name in spoken if name == api), next(iter(spoken), None))
+    if only is None:
+        if endpoint.provider_api in provider.apis:
+            return endpoint.native_formats[0]
+        return next((name for name in _BY_PREFERENCE if name in provider.apis), None) if endpoint.generates else None
+    if endpoint.embeds:
+        return only if "embeddings" in provider.apis and needs != "messages" else None
+    return only if needs in provider.apis and (endpoint.generates or only in endpoint.native_formats) else None
 
 
 def _only_format(provider: Provider, model: str) -> tuple[ApiName | None, ProviderFormat | None]:

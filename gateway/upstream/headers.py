@@ -6,7 +6,7 @@ from gateway import __version__
 from gateway.config.caches import policy_cache
 from gateway.config.policy import Provider
 from gateway.upstream.kinds import DIALECTS
-from gateway.wire.translate.translator import ProviderFormat
+from gateway.wire.endpoint import ProviderFormat
 
 USER_AGENT = f"llm-policy-gateway/{__version__}"
 

@@ -8,7 +8,7 @@ from gateway.model.errors import invalid
 from gateway.model.usage import Usage
 from gateway.wire.body import Body
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.json import Document, as_count, as_object, is_count, parse
+from gateway.wire.json import Document, as_count, as_object, is_count
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import ParsedRequest, read_model
 
@@ -28,6 +28,10 @@ _decode = msgspec.json.Decoder(_EmbeddingsEnvelope).decode
 class EmbeddingsEndpoint(Endpoint):
     name = "embeddings"
     path = "/embeddings"
+    provider_api = "embeddings"
+    native_formats = ("embeddings",)
+    has_output = False
+    embeds = True
 
     def read_request(self, body: Body) -> ParsedRequest:
         model = read_model(body.fields)
@@ -39,10 +43,10 @@ class EmbeddingsEndpoint(Endpoint):
         try:
             envelope = _decode(raw)
         except (ValueError, RecursionError):
-            return parse(raw)
-        return msgspec.structs.asdict(envelope) if envelope.data and not envelope.error else parse(raw)
+            return super()._parse_reply(raw)
+        return msgspec.structs.asdict(envelope) if envelope.data and not envelope.error else super()._parse_reply(raw)
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         usage = as_object(reply.get("usage"))
         tokens = usage.get("prompt_tokens") or usage.get("total_tokens", usage.get("prompt_tokens"))
         if is_count(tokens):

@@ -1,55 +1,108 @@
-"""What the pipeline needs from an API format."""
+"""`Endpoint`: everything that the gateway knows about one route of a model API."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from gateway.model.errors import CallError
+from gateway.model.version import VersionContent
 from gateway.wire.body import Body
 from gateway.wire.errors import openai_error
 from gateway.wire.filters.stops import StopSequences
-from gateway.wire.json import Document, as_name, dump, parse
+from gateway.wire.format import Format, PromptText
+from gateway.wire.json import Document, Fields, as_name, dump, parse
+from gateway.wire.replay.base import Replay
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
-from gateway.wire.request import AttemptSettings, ParsedRequest
+from gateway.wire.request import AttemptSettings, ParsedRequest, read_model
 from gateway.wire.sse import encode_event
 from gateway.wire.stream import StreamRelay
+
+# The dialect in which a provider is called. Vertex AI changes the paths and a few fields of the APIs that it hosts.
+ProviderFormat: TypeAlias = Literal[
+    "chat", "responses", "embeddings", "messages", "vertex_messages", "gemini", "vertex_gemini", "converse"
+]
 
 # Each format's finish reason for an answer that ran into its output cap.
 ENDED_AT_CAP = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 
+# The only fields of a prompt's version that are sent to a route that counts tokens, since those refuse most settings.
+_COUNTED_FIELDS = ("tools", "tool_choice", "toolConfig", "thinking", "text")
+
 
 class Endpoint(ABC):
-    name: ClassVar[str]
-    path: ClassVar[str]  # after /v1
+    """One route: its paths, how its requests and replies are read, and how the pipeline treats its calls.
+
+    The defaults describe a billed JSON route in OpenAI's style that is neither streamed, cached nor translated. Such a
+    route needs only a `name`, a `path` and `read_metadata`. docs/adding-an-endpoint.md has an example.
+    """
+
+    name: ClassVar[str]  # the `api` of its records
+    path: ClassVar[str]  # after /v1, at the gateway and at providers
+    format: ClassVar[Format] = Format()
+    operation: ClassVar[str | None] = None  # OpenTelemetry's name for it, where that is not `name`
+    key_parameter: ClassVar[str | None] = None  # a query parameter in which callers may send their key
+    has_body: ClassVar[bool] = True
+
+    # A provider serves it untranslated if its `apis` in the policy include `provider_api`. It is then called in the
+    # first of `native_formats`, or in a later one if its kind has no other.
+    provider_api: ClassVar[str] = "chat"
+    native_formats: ClassVar[tuple[ProviderFormat, ...]] = ("chat",)
+
     billed: ClassVar[bool] = True
-    generates: ClassVar[bool] = False  # whether it has an output cap, stop sequences and streams
-    needs_output_cap: ClassVar[bool] = False
-    takes_stops: ClassVar[bool] = False
+    has_output: ClassVar[bool] = True  # False: only input tokens are reserved
+    generates: ClassVar[bool] = False  # It writes answers, which can be capped, filtered, streamed and translated.
+    embeds: ClassVar[bool] = False  # It takes a batch of separate inputs, which are cached and translated one by one.
+    counts_tokens: ClassVar[bool] = False  # The gateway answers with its own estimate where no target can count.
+    replay: Replay | None = None  # converts its cached answers to and from streams; None: they are not cached
+
+    needs_output_cap: ClassVar[bool] = False  # Its providers refuse a request without one.
+    takes_stops: ClassVar[bool] = False  # Its providers have a field for stop sequences.
+    # The caps and counts that `read_request` reads. Any other that a request has is priced as extra work.
+    limit_fields: ClassVar[tuple[str, ...]] = ()
+    tool_limit_field: ClassVar[Literal["max_tool_calls", "max_uses"] | None] = None  # limits the use of server tools
+
     heartbeat: ClassVar[bytes] = b": keep-alive\n\n"
     stream_type = "text/event-stream; charset=utf-8"
 
-    @abstractmethod
-    def read_request(self, body: Body) -> ParsedRequest:
-        """Raises CallError."""
+    def routes(self) -> Mapping[str, tuple[str, ...]]:
+        """Return the paths that the gateway serves for it, in Starlette's notation, with the methods of each."""
+        return {f"/v1{self.path}": ("POST",)}
 
-    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
-        """The top-level fields that make the caller's body into one attempt's."""
-        return {"model": outgoing.model}
+    def for_url(self, path_params: Mapping[str, str], query: Mapping[str, str]) -> "Endpoint":
+        """Return the endpoint for one call, which differs only if the URL holds settings. Raises CallError."""
+        return self
+
+    def read_request(self, body: Body) -> ParsedRequest:
+        """Check a request, and read what the pipeline needs from it. Raises CallError."""
+        return ParsedRequest(body, read_model(body.fields))
+
+    def with_prompt(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> ParsedRequest:
+        """Return the request with a prompt's version written into it. Raises CallError."""
+        changed = self.read_request(request.body.changed(self._prompt_changes(request, content, text)))
+        changed.model = content.model or request.model  # Gemini's model is not in the body.
+        return changed
+
+    def changes(self, request: ParsedRequest, settings: AttemptSettings) -> Document:
+        """Return the changes to top-level fields that turn the caller's body into one attempt's."""
+        return {"model": settings.model}
+
+    def stores_response(self, fields: Fields) -> bool:
+        """Return whether the provider is asked to keep the response, so that later calls can name it."""
+        return False
 
     def read_reply(self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None) -> bytes:
-        """Meters an unstreamed reply and returns it for the caller. Raises ReportedError or UnusableReply."""
+        """Meter a whole reply, and return it as the caller gets it. Raises ReportedError or UnusableReply."""
         reply = self.metered(raw, reply_info)
         reply_info.cut = bool(stops and self._cut(reply, stops, reply_info))
         return dump(reply) if reply_info.cut else raw
 
     def metered(self, raw: bytes, reply_info: ReplyInfo) -> Document:
-        try:
-            reply = self._parse_reply(raw)
-        except ValueError:
-            raise UnusableReply("sent a reply that is not JSON") from None
+        """Parse a whole reply, and note its metadata in `reply_info`. Raises ReportedError or UnusableReply."""
+        reply = self._parse_reply(raw)
         if type(reply) is not dict:
             raise UnusableReply("sent a reply that is not a JSON object")
         reply_info.id, reply_info.model = as_name(reply.get("id")), as_name(reply.get("model"))
-        has_answer = self._meter(reply, reply_info)
+        has_answer = self.read_metadata(reply, reply_info)
         reply_info.usage_is_final = reply_info.usage is not None
         if reply.get("error") or reply.get("object") == "error":
             raise ReportedError(reply)
@@ -57,26 +110,42 @@ class Endpoint(ABC):
             raise UnusableReply("sent a reply with no answer in it")
         return reply
 
+    @abstractmethod
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        """Note a whole reply's usage and finish reason in `reply_info`. Return whether the reply holds an answer."""
+
     def estimated_count(self, tokens: int) -> bytes:
-        """The reply of a route that counts tokens, where no target does."""
+        """Return the reply of a route that counts tokens, for a count that the gateway has estimated."""
         return dump({"input_tokens": tokens})
 
     def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> StreamRelay:
+        """Return the relay for one streamed reply."""
         raise TypeError(f"{self.name} has no streams")
 
     def error_body(self, error: CallError) -> Document:
+        """Return an error in the shape that this route's SDKs expect."""
         return openai_error(error)
 
     def error_event(self, error: CallError, events_sent: int) -> bytes:
+        """Return the event that ends a stream with an error."""
         return encode_event(b"", dump(self.error_body(error)))
 
-    def _parse_reply(self, raw: bytes) -> Any:
-        return parse(raw)
+    def _prompt_changes(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> Document:
+        changes = self.format.insert_prompt(request.body, text)
+        changes |= self.format.prompt_settings(request, content) if self.generates else self._counted_fields(content)
+        if content.model and self.format.has_model_field:
+            changes["model"] = content.model
+        return changes
 
-    @abstractmethod
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
-        """Fills in the reading, and says whether the reply holds an answer."""
+    def _counted_fields(self, content: VersionContent) -> Document:
+        fields = content.fields.get(self.format.name, {})
+        return {name: fields[name] for name in _COUNTED_FIELDS if name in fields}
+
+    def _parse_reply(self, raw: bytes) -> Any:
+        try:
+            return parse(raw)
+        except ValueError:
+            raise UnusableReply("sent a reply that is not JSON") from None
 
     def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
-        """Ends the answer at its first stop sequence, in place, and says whether there was one."""
         return False

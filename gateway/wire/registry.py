@@ -1,12 +1,29 @@
-"""The API formats that are served."""
+"""The endpoints that the gateway serves. The server makes its proxy routes from this list."""
 
 from gateway.wire.chat.endpoint import ChatEndpoint
 from gateway.wire.embeddings import EmbeddingsEndpoint
 from gateway.wire.endpoint import Endpoint
+from gateway.wire.gemini.endpoint import GeminiCountTokensEndpoint, GeminiEndpoint
 from gateway.wire.messages.endpoint import CountTokensEndpoint, MessagesEndpoint
-from gateway.wire.responses.endpoint import ResponsesEndpoint
+from gateway.wire.responses.endpoint import (
+    CompactEndpoint,
+    InputTokensEndpoint,
+    ResponsesEndpoint,
+    StoredResponseEndpoint,
+)
 
 ENDPOINTS: dict[str, Endpoint] = {
-    api.name: api
-    for api in (ChatEndpoint(), ResponsesEndpoint(), EmbeddingsEndpoint(), MessagesEndpoint(), CountTokensEndpoint())
+    endpoint.name: endpoint
+    for endpoint in (
+        ChatEndpoint(),
+        ResponsesEndpoint(),
+        CompactEndpoint(),
+        InputTokensEndpoint(),
+        StoredResponseEndpoint(),
+        EmbeddingsEndpoint(),
+        MessagesEndpoint(),
+        CountTokensEndpoint(),
+        GeminiEndpoint(),
+        GeminiCountTokensEndpoint(),
+    )
 }

@@ -6,7 +6,7 @@ import msgspec
 
 from gateway.model.errors import invalid
 from gateway.wire.body import Body
-from gateway.wire.json import Fields
+from gateway.wire.json import Fields, as_object
 
 MAX_MODEL_NAME = 256
 MAX_OUTPUT_CAP = 100_000_000
@@ -52,6 +52,12 @@ def read_model(fields: Fields) -> str:
             "model",
         )
     return model
+
+
+def read_end_user(fields: Fields) -> str | None:
+    """Return the end user that a request names in its provider's own field, if it names one."""
+    user = fields.get("user") or fields.get("safety_identifier") or as_object(fields.get("metadata")).get("user_id")
+    return str(user) if type(user) in (str, int) and user != "" else None
 
 
 def read_flag(fields: Fields, name: str) -> bool:

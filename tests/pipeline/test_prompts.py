@@ -118,4 +118,4 @@ async def test_a_large_request_is_rewritten_off_the_event_loop(rig, monkeypatch,
     variables, messages = {"a": [0] * repeats, "b": "x" * 1000}, [{"role": "user", "content": "q" * question}]
     await gateway.call(user=ON_NEW, messages=messages, gateway={"variables": variables})
     assert [len(turn["content"]) for turn in gateway.heard[0].json["messages"]] == [1000 * repeats, question]
-    assert ("gateway.wire.prompting" not in handed_over) == on_the_loop
+    assert ("gateway.wire.endpoint" not in handed_over) == on_the_loop

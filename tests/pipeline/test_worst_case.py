@@ -44,7 +44,7 @@ def prepared(rig):
         call = Call(
             runtime, Client(dump({"model": "chat", **prompt, **fields}), headers or {}), ENDPOINTS[api], key, key.owner
         )
-        await parse(call, call.caller.body)
+        await parse(call, call.downstream.body)
         await estimate_input(call)
         check_guardrails(call)
         choose_model(call)

@@ -88,8 +88,9 @@ def stream_of(api, *pieces):
     return events
 
 
-CASES = {f"{api} request": (check_request, api, REQUEST) for api in ENDPOINTS}
-CASES |= {f"{api} reply": (check_reply, api, REPLIES[api] | EXTRAS) for api in ENDPOINTS}
+APIS = ("chat", "responses", "embeddings", "messages", "count_tokens")
+CASES = {f"{api} request": (check_request, api, REQUEST) for api in APIS}
+CASES |= {f"{api} reply": (check_reply, api, REPLIES[api] | EXTRAS) for api in APIS}
 CASES |= {f"{api} stream": (check_stream, api, stream_of(api, "a<E")) for api in STREAMED}
 CASES |= {f"{api} stopped stream": (check_stream, api, stream_of(api, "a<E", "ND>")) for api in STREAMED}
 
@@ -117,7 +118,7 @@ def test_deep_nesting_from_a_provider_is_relayed_or_refused(depth):
         return raw.replace(b'"DEEP"', b"[" * depth + b"]" * depth)
 
     for field in ({"extra": "DEEP"}, {"error": {"message": "DEEP"}}):
-        for api in ENDPOINTS.keys() - {"embeddings"} if "extra" in field else ENDPOINTS:
+        for api in set(APIS) - {"embeddings"} if "extra" in field else APIS:
             check_reply(api, deep(json.dumps(REPLIES[api] | field).encode()))
     out = relay("chat", [deep(framed(traffic.chunk("a<END>") | {"extra": "DEEP"}))], ["<END>"])
     assert out.relay.stopped == (depth < 512)

@@ -13,7 +13,7 @@ from tests.wire.traffic import DONE, EVENTS, STREAMED, chunk, framed, read, rela
 BUSY = {"error": {"code": 503, "message": "busy"}}
 
 
-@pytest.mark.parametrize("api", ENDPOINTS)
+@pytest.mark.parametrize("api", ["chat", "responses", "embeddings", "messages", "count_tokens"])
 def test_a_200_without_an_answer_is_a_failure(api):
     with pytest.raises(ReportedError) as raised:
         read(api, BUSY)

@@ -6,11 +6,12 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.wire.body import Body
 from gateway.wire.errors import read_error
 from gateway.wire.gemini.endpoint import gemini_endpoint
+from gateway.wire.gemini.format import GeminiFormat
 from gateway.wire.reply import ReportedError
 from gateway.wire.request import AttemptSettings
-from gateway.wire.scan.conversation import first_user_text
 from gateway.wire.scan.input_size import measure_input
-from gateway.wire.translate.translator import UntranslatableRequest, make_translator
+from gateway.wire.translate.translation import UntranslatableRequest
+from gateway.wire.translate.translator import make_translator
 from tests.wire.bridged import PLAIN, Attempt, Said, gemini_chunk
 from tests.wire.traffic import framed
 from tests.wire.vendors import hear, sse_data
@@ -76,7 +77,10 @@ def test_input_is_measured_by_its_text_and_not_by_encoded_data():
     assert size({"functionResponse": {"response": {"id": "x" * 4000}}}) > 1000
     assert size(system_instruction={"parts": {"text": "x" * 4000}}) > 1000
     assert size(messages=[{"role": "user", "content": "x" * 4000}]) > 1000
-    assert first_user_text({"contents": [{"role": "model"}, {"parts": [{"text": "a"}, {"text": "b"}]}]}) == "ab"
+    assert (
+        GeminiFormat().first_user_text({"contents": [{"role": "model"}, {"parts": [{"text": "a"}, {"text": "b"}]}]})
+        == "ab"
+    )
 
 
 def test_usage_counts_thoughts_and_tool_prompts_and_the_last_figure_wins():

@@ -4,8 +4,8 @@ import pytest
 
 from gateway.model.version import VersionContent
 from gateway.wire.body import Body
+from gateway.wire.format import PromptText
 from gateway.wire.gemini.endpoint import GeminiCountTokensEndpoint, GeminiEndpoint
-from gateway.wire.prompting import with_prompt
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.responses.endpoint import InputTokensEndpoint
 
@@ -16,7 +16,9 @@ GEMINI_SHOT, GEMINI_HI = {"role": "model", "parts": [{"text": "Shot"}]}, {"parts
 
 def applied(api, fields, content=CONTENT):
     raw = fields if isinstance(fields, bytes) else json.dumps(fields).encode()
-    return with_prompt(api, api.read_request(Body(raw)), content, "Ours", [("assistant", "Shot"), ("user", " ")])
+    return api.with_prompt(
+        api.read_request(Body(raw)), content, PromptText("Ours", [("assistant", "Shot"), ("user", " ")])
+    )
 
 
 @pytest.mark.parametrize(

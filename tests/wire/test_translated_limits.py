@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gateway.wire.reply import UnusableReply
-from gateway.wire.translate.translator import UntranslatableRequest
+from gateway.wire.translate.translation import UntranslatableRequest
 from tests.wire.bridged import Attempt, Said
 from tests.wire.conversations import SCHEMA
 from tests.wire.test_translated_requests import ATTACHMENTS, PDF, PNG, TOOLS, sent, user

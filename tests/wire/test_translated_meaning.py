@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway.wire.translate.translator import UntranslatableRequest
+from gateway.wire.translate.translation import UntranslatableRequest
 from tests.wire.bridged import PLAIN, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, SCHEMA, with_results
 from tests.wire.test_translated_limits import CLOSED, GREETING, configured, shaped, strict_tool

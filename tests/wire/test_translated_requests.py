@@ -4,7 +4,7 @@ import re
 import pytest
 
 from gateway.wire.translate.signatures import SignatureCodec
-from gateway.wire.translate.translator import UntranslatableRequest
+from gateway.wire.translate.translation import UntranslatableRequest
 from tests.wire.bridged import CALLERS, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, SCHEMA, calls_and_results, with_results
 from tests.wire.traffic import HI

@@ -13,6 +13,7 @@ import orjson
 from gateway.ledger.db.schema import storable
 from gateway.model.money import Money
 from gateway.model.observation import BUCKET_USER, is_evidence
+from gateway.wire.registry import ENDPOINTS
 
 Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
 
@@ -162,9 +163,12 @@ def vote_row(json: bytes, positive: bool, given_at: int) -> Row:
     )
 
 
+_COUNTING_APIS = {name for name, endpoint in ENDPOINTS.items() if endpoint.counts_tokens}
+
+
 def _prompt_call(record: _RecordFields, started_at: int) -> Row | None:
     # Counting tokens is quick and free under any version, and would only dilute its figures.
-    if record.prompt is None or record.prompt_version is None or record.api.endswith("_tokens"):
+    if record.prompt is None or record.prompt_version is None or record.api in _COUNTING_APIS:
         return None
     user = _user_or_stand_in(record)
     return (

@@ -109,7 +109,7 @@ def _shows_all_it_wrote(attempt: Attempt) -> bool:
 def _most_tool_uses(call: Call, attempt: Attempt, work: ProviderWork | None) -> int | None:
     """Return how many searches can have begun, where the stream announces each. Otherwise only time tells."""
     route, relay = attempt.route, attempt.relay
-    announces = call.endpoint.name in ("responses", "messages") and route.target.provider.kind != "compatible"
+    announces = call.endpoint.tool_limit_field is not None and route.target.provider.kind != "compatible"
     if not (relay and work and announces and all(tool.fee for tool in work.tools)):
         return route.cap.tool_uses
     return relay.progress.searches + rounds_within(attempt.unread_seconds)

@@ -54,7 +54,7 @@ def left_of_max_cost(call: Call) -> Money | None:
 def plan_cap(call: Call, route: Route) -> OutputCapPlan:
     """Work out the most that the next attempt on this route may write, and the least that it can do with."""
     if not call.endpoint.generates:
-        tokens = 0 if call.endpoint.name == "embeddings" else _whole_answer(route)[0]
+        tokens = _whole_answer(route)[0] if call.endpoint.has_output else 0
         return OutputCapPlan(tokens, cost_at(call, route, tokens))
     left = left_of_max_cost(call)
     plan = _plan_without_regard_to_money(call, route, must_be_bounded=call.is_capped or left is not None)
@@ -103,7 +103,7 @@ def cap_for_pacing(call: Call, route: Route) -> int | None:
     reserved only for a provider that does so itself.
     """
     plan = route.cap
-    if call.endpoint.name == "embeddings":
+    if not call.endpoint.has_output:
         return 0
     if not plan.is_sent:
         return None

@@ -3,7 +3,6 @@
 from gateway.config.policy import MOST_LEARNED_MODELS
 from gateway.pipeline.call import Call, Route
 from gateway.wire.reply import ReplyInfo
-from gateway.wire.translate.translator import is_native
 
 OPENAI_KINDS = ("openai", "azure")
 
@@ -31,4 +30,7 @@ def _gets_default_tier(call: Call, route: Route) -> bool:
     if route.target.provider.kind not in OPENAI_KINDS or "priority" not in route.prices.service_tiers:
         return False
     # A translation leaves the tier out.
-    return call.request.body.fields.get("service_tier") in (None, "auto") or not is_native(call.endpoint, route.format)
+    return (
+        call.request.body.fields.get("service_tier") in (None, "auto")
+        or route.format not in call.endpoint.native_formats
+    )

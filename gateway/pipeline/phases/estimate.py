@@ -27,7 +27,6 @@ from gateway.wire.scan.input_size import InputScan
 from gateway.wire.scan.premiums import asked_tiers, asks_for_media, may_ask_for_long_cache
 from gateway.wire.scan.provider_work import find_provider_work
 from gateway.wire.scan.server_tools import built_in_search
-from gateway.wire.translate.translator import is_native
 
 # The output of one side call where the request sets no cap: an advisor's answer, a summary, and an image.
 _ADVICE_TOKENS = 32_000
@@ -50,7 +49,7 @@ async def estimate_input(call: Call) -> None:
 
 def _scan(call: Call) -> tuple[InputScan, ProviderWork | None, bool]:
     body = call.request.body
-    work = find_provider_work(call.endpoint.name, body.fields) if call.endpoint.billed else None
+    work = find_provider_work(call.endpoint, body.fields) if call.endpoint.billed else None
     return InputScan(body), work, may_ask_for_long_cache(body)
 
 
@@ -73,14 +72,18 @@ def cost_bound_by_output(call: Call, route: Route, tool_uses: int | None) -> Cal
 def tool_use_limit(call: Call, route: Route) -> int | None:
     """Return the maximum to send for server tools that state none, if that keeps them from filling the window."""
     work = work_at(call, route)
-    if not (work and any(is_open_ended(tool, work) for tool in work.tools) and is_native(call.endpoint, route.format)):
+    if not (
+        work and any(is_open_ended(tool, work) for tool in work.tools) and route.format in call.endpoint.native_formats
+    ):
         return None
-    if call.endpoint.name == "responses":  # Other servers of this API may ignore `max_tool_calls`.
+    if call.endpoint.tool_limit_field == "max_tool_calls":  # Other servers of this API may ignore `max_tool_calls`.
         can_limit = route.target.provider.kind in OPENAI_KINDS and all(t.result_tokens is not None for t in work.tools)
     else:  # Anthropic has a maximum for each tool, and none for their sum.
         is_only_search = [(tool.field.startswith("tools["), tool.fee) for tool in work.tools] == [(True, "web_search")]
         can_limit = (
-            call.endpoint.name == "messages" and is_only_search and type(call.request.body.fields["tools"]) is list
+            call.endpoint.tool_limit_field == "max_uses"
+            and is_only_search
+            and type(call.request.body.fields["tools"]) is list
         )
     return DEFAULT_TOOL_USES if can_limit else None
 
@@ -105,7 +108,7 @@ def explain_bound(call: Call, route: Route) -> str | None:
 
 
 def _explain_work(call: Call, route: Route, work: ProviderWork) -> str | None:
-    limit = "`max_tool_calls`" if call.endpoint.name == "responses" else "`max_uses`"
+    limit = f"`{call.endpoint.tool_limit_field or 'max_uses'}`"
     for other in work.models:
         if other.role != "fallback":
             return f"`{other.field}` calls `{other.name}`. Send a lower {limit} or max_tokens for it, or remove it."
@@ -179,7 +182,7 @@ class _CostBound:
             full = window or DEFAULT_CONTEXT_WINDOW
             most = max(most, full if self._seconds is None else min(full, most + tokens_read_within(self._seconds)))
         # Each input of a batch of embeddings has a window of its own.
-        if window is None or self._call.endpoint.name == "embeddings":
+        if window is None or self._call.endpoint.embeds:
             return most
         return min(most, max(window, size.likely))
 
@@ -243,7 +246,7 @@ class _CostBound:
 def work_at(call: Call, route: Route) -> ProviderWork | None:
     """A translation refuses or drops the fields that ask for more work, but a model's own search runs regardless."""
     work = call.input_size.work
-    if work and not is_native(call.endpoint, route.format):
+    if work and route.format not in call.endpoint.native_formats:
         work = None
     if search := built_in_search(route.model):
         work = work or ProviderWork()

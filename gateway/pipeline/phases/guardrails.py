@@ -109,7 +109,7 @@ def _drop_models_outside_policy(call: Call, providers: list[str]) -> None:
         return
     body = call.request.body.changed(without_models(call.request.body.fields, unwanted))
     call.request = replace(call.request, body=body)
-    call.input_size = replace(call.input_size, work=find_provider_work(call.endpoint.name, body.fields))
+    call.input_size = replace(call.input_size, work=find_provider_work(call.endpoint, body.fields))
     _find_terms(call)
     paths = dict.fromkeys(other.field for other in unwanted)
     call.reply.headers["x-gateway-dropped"] = ", ".join(path for path in paths if path.isascii())

@@ -7,9 +7,8 @@ from gateway.pipeline.phases.parse import use_request
 from gateway.pipeline.threads import offload_if_large
 from gateway.rules.prompts.rollout import Prompt, PromptVersion, bucket_of
 from gateway.rules.prompts.templates import BadVariables
-from gateway.wire.json import Document, Fields
-from gateway.wire.prompting import takes_prompts, with_prompt
-from gateway.wire.scan.conversation import first_user_text
+from gateway.wire.format import PromptText
+from gateway.wire.json import Document
 
 
 async def apply_prompt(call: Call) -> None:
@@ -36,14 +35,18 @@ def _label(call: Call, name: str, version: str) -> None:
 
 
 def _default_prompt(call: Call) -> str | None:
-    if not call.policy.prompts or not takes_prompts(call.endpoint):
+    if not call.policy.prompts or not _takes_prompts(call):
         return None
     # Checked here as well as later, since the version may replace the model.
     return find_model(call.policy, call.tenant, call.request.model).prompt
 
 
+def _takes_prompts(call: Call) -> bool:
+    return call.endpoint.generates or call.endpoint.counts_tokens
+
+
 def _find(call: Call, name: str) -> Prompt:
-    if not takes_prompts(call.endpoint):
+    if not _takes_prompts(call):
         raise invalid("This API takes no prompt. Send none, or use `prompt_label` for reports.", "gateway.prompt")
     if (prompt := call.policy.prompts.get(name)) is None:
         message = f"The prompt `{name}` is not in the policy. Check its name, or have it added."
@@ -69,13 +72,13 @@ async def _assign(call: Call, prompt: Prompt) -> str:
         bucket = bucket_of(prompt.name, user)
     else:
         body = call.request.body
-        bucket = await offload_if_large(body.size, _bucket_of_conversation, prompt, body.fields)
+        bucket = await offload_if_large(body.size, _bucket_of_conversation, call, prompt)
     call.record.assigned, call.record.rollout_bucket = True, bucket
     return prompt.assign(bucket, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name))
 
 
-def _bucket_of_conversation(prompt: Prompt, fields: Fields) -> int:
-    return bucket_of(prompt.name, first_user_text(fields))
+def _bucket_of_conversation(call: Call, prompt: Prompt) -> int:
+    return bucket_of(prompt.name, call.endpoint.format.first_user_text(call.request.body.fields))
 
 
 def _name(call: Call, name: str, version: str) -> None:
@@ -91,7 +94,9 @@ async def _write(call: Call, name: str, version: PromptVersion) -> None:
         message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
         raise invalid(message, "gateway.variables") from None
     size += len(system) + sum(len(text) for _, text in messages)
-    request = await offload_if_large(size, with_prompt, call.endpoint, call.request, version.content, system, messages)
+    request = await offload_if_large(
+        size, call.endpoint.with_prompt, call.request, version.content, PromptText(system, messages)
+    )
     use_request(call, request)
 
 

@@ -15,20 +15,16 @@ from gateway.pipeline.threads import offload_if_large
 from gateway.rules.prices import PriceList, Tariff
 from gateway.rules.routing import rank
 from gateway.upstream.formats import format_for
+from gateway.wire.endpoint import ProviderFormat
 from gateway.wire.json import as_text
-from gateway.wire.scan.conversation import first_user_text
-from gateway.wire.translate.translator import ProviderFormat, UntranslatableRequest, make_translator
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.translate.translation import UntranslatableRequest
+from gateway.wire.translate.translator import make_translator
 
 # A name that matched a pattern is the caller's own text, and some providers put it in the URL.
 _SAFE_NAME = re.compile(r"(?!.*\.\.)(?!.*//)[A-Za-z0-9@][A-Za-z0-9._:/@+-]*")
 _NO_CHARGE = PriceList(Tariff(FREE))
 _OPENING_CHARACTERS = 4096
-_FORMATS_THAT_SIGN = {
-    "chat": ("chat",),
-    "messages": ("messages", "vertex_messages"),
-    "gemini": ("gemini", "vertex_gemini"),
-    "responses": ("responses",),
-}
 
 
 def permitted_targets(call: Call) -> list[Target]:
@@ -44,20 +40,20 @@ def serves_endpoint(target: Target, call: Call) -> bool:
 
 
 @policy_cache(4096)
-def _way_to(target: Target, model: Model, api: str, name: str) -> tuple[ProviderFormat, bool] | None:
+def _way_to(target: Target, model: Model, endpoint_name: str, name: str) -> tuple[ProviderFormat, bool] | None:
     """The target's format, and whether it owns the signatures that are not sealed.
 
     Those belong to the model's first provider of the caller's format, whichever the tenant may use.
     """
-    if (spoken := format_for(target.provider, api, target.model or name)) is None:
+    endpoint = ENDPOINTS[endpoint_name]
+    if (spoken := format_for(target.provider, endpoint, target.model or name)) is None:
         return None
-    if spoken not in (signing := _FORMATS_THAT_SIGN.get(api, ())):
+    if not endpoint.generates or spoken not in (signing := endpoint.native_formats):
         return spoken, True
     own = target.provider
-    first = next(t.provider for t in model.targets if format_for(t.provider, api, t.model or name) in signing)
-    # Most services honour a signature under any key. OpenAI ties encrypted reasoning to the organisation.
-    same_service = api != "responses" and (own.kind, own.base_url) == (first.kind, first.base_url)
-    return spoken, own is first or same_service
+    first = next(t.provider for t in model.targets if format_for(t.provider, endpoint, t.model or name) in signing)
+    same_service = (own.kind, own.base_url) == (first.kind, first.base_url)
+    return spoken, own is first or (same_service and not endpoint.format.ties_signatures_to_account)
 
 
 def find_routes(call: Call) -> list[Route]:
@@ -69,7 +65,7 @@ def find_routes(call: Call) -> list[Route]:
     for target in call.model.targets:
         if not (call.tenant.may_reach(target.provider) and (route := _priced(call, target))):
             continue
-        if call.endpoint.name == "embeddings" and route.model != (vectors_of := vectors_of or route.model):
+        if call.endpoint.embeds and route.model != (vectors_of := vectors_of or route.model):
             continue
         if call.runtime.overrides.allows(target.provider.name, route.model):
             routes.append(route)
@@ -106,7 +102,9 @@ def _priced(call: Call, target: Target) -> Route | None:
 def _by_weight(call: Call, routes: list[Route]) -> list[Route]:
     """A conversation keeps to one target, so that the provider's prompt cache keeps hitting."""
     fields = call.request.body.fields
-    opening = as_text(fields.get("prompt_cache_key")) or (call.endpoint.generates and first_user_text(fields))
+    opening = as_text(fields.get("prompt_cache_key")) or (
+        call.endpoint.generates and call.endpoint.format.first_user_text(fields)
+    )
     key = f"{call.tenant.name}\0{call.options.user}\0{opening[:_OPENING_CHARACTERS]}" if opening else None
     conversation = (key or call.record.request_id).encode()
 

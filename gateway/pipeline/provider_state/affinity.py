@@ -24,7 +24,6 @@ MAX_NAMED_IDS = 5000  # that one call may name
 # The shared state only spares the ledger's database, and bridges the moments before a record is there.
 _NOTED_FOR = 3600
 _MOST_FIRST_NAMED_NOTES = 20
-_RESPONSES_APIS = ("responses", "compact", "input_tokens")
 _NAMED_BY_URL = ("bucket_object", "gemini_file")  # the only kinds that survive translation
 
 
@@ -41,7 +40,7 @@ async def routes_holding_state(call: Call, routes: list[Route]) -> list[Route]:
 
     Raises CallError.
     """
-    body, is_responses = call.request.body, call.endpoint.name in _RESPONSES_APIS
+    body, is_responses = call.request.body, call.endpoint.format.keeps_conversations
     if is_responses and (previous := body.fields.get("previous_response_id")) is not None:
         provider, _, tokens = await find_stored_response(call, previous)
         size = call.input_size
@@ -93,7 +92,7 @@ async def find_stored_response(call: Call, response_id: object) -> StoredRespons
 
 def is_stored(call: Call) -> bool:
     """Whether the provider is asked to keep the response, for later calls to name."""
-    return call.endpoint.name == "responses" and call.request.body.fields.get("store") is not False
+    return call.endpoint.stores_response(call.request.body.fields)
 
 
 async def record_provider_state(call: Call, attempt: Attempt) -> None:

@@ -7,9 +7,9 @@ from gateway.model.record import AttemptRecord, Record
 from gateway.telemetry.metrics import catalogue as metric
 from gateway.telemetry.metrics.labels import OTHER, LabelLimiter
 from gateway.telemetry.metrics.series import MetricValues
+from gateway.wire.registry import ENDPOINTS
 
 _OWN_CODES = frozenset(get_args(Code))
-_GENERATING_NOTHING = frozenset({"count_tokens", "gemini_count_tokens", "input_tokens", "stored_response"})
 
 
 def count_call(tally: MetricValues, labels: LabelLimiter, record: Record) -> None:
@@ -45,7 +45,7 @@ def count_call(tally: MetricValues, labels: LabelLimiter, record: Record) -> Non
 def _count_times(tally: MetricValues, record: Record, model: str, version: str) -> None:
     if record.cache == "hit":
         key = f"{version}\0cache"
-    elif record.attempts and record.api not in _GENERATING_NOTHING:
+    elif record.attempts and ENDPOINTS[record.api].billed:
         key = f"{version}\0provider"
     else:
         key = f"{version}\0gateway"

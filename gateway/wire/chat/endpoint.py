@@ -2,6 +2,7 @@ from typing import Any
 
 from gateway.model.errors import invalid
 from gateway.wire.body import REMOVED, Body
+from gateway.wire.chat.format import ChatFormat
 from gateway.wire.chat.reply import answer_text, raise_if_failed, usage_of, with_answer_text
 from gateway.wire.chat.stream import MAX_CHOICES, ChatStream
 from gateway.wire.endpoint import Endpoint
@@ -9,6 +10,7 @@ from gateway.wire.filters.logprobs import logprobs_of
 from gateway.wire.filters.stops import StopSequences
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects
 from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.replay.chat import ChatReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import (
     AttemptSettings,
@@ -29,8 +31,11 @@ _THINKING_BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
 class ChatEndpoint(Endpoint):
     name = "chat"
     path = "/chat/completions"
+    format = ChatFormat()
     generates = True
+    replay = ChatReplay()
     takes_stops = True
+    limit_fields = (*_CAP_FIELDS, "n")
 
     def read_request(self, body: Body) -> ParsedRequest:
         fields = body.fields
@@ -75,7 +80,7 @@ class ChatEndpoint(Endpoint):
     def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> ChatStream:
         return ChatStream(reply_info, stops, request.choices, request.wants_usage)
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         choices = as_objects(reply.get("choices"))
         reply_info.service_tier = as_name(reply.get("service_tier"))
         if usage := usage_of(reply):

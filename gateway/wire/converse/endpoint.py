@@ -35,7 +35,7 @@ class ConverseEndpoint(Endpoint):
     def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> "ConverseStream":
         return ConverseStream(reply_info)
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         content = content_of(reply)
         _note_usage(reply, reply_info)
         reply_info.finish_reason = as_name(reply.get("stopReason"))

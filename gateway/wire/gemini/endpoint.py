@@ -1,17 +1,22 @@
 """The model and the choice to stream are in the URL, so each call has an `Endpoint` of its own."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from gateway.model.errors import CallError, gateway_error, invalid
+from gateway.model.version import VersionContent
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.errors import google_error
 from gateway.wire.filters.stops import StopSequences, cut_pieces
+from gateway.wire.format import PromptText
 from gateway.wire.gemini import reply as replies
+from gateway.wire.gemini.format import GeminiFormat
 from gateway.wire.gemini.spelling import pick, snake_case, spelled
 from gateway.wire.gemini.stream import GeminiStream, encode_chunk
 from gateway.wire.gemini.translate_request import set_output_cap
-from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, dump, is_count
+from gateway.wire.json import Document, Fields, Raw, as_name, as_object, as_objects, dump, is_count
+from gateway.wire.replay.gemini import GeminiArrayReplay, GeminiReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest, read_integer, read_model, read_stops
 from gateway.wire.runs import text_runs
@@ -34,7 +39,12 @@ def gemini_endpoint(resource: str, alt: str | None) -> Endpoint:
 
 
 class _GoogleEndpoint(Endpoint):
-    def __init__(self, model: str) -> None:
+    format = GeminiFormat()
+    key_parameter = "key"
+    provider_api = "gemini"
+    native_formats = ("gemini", "vertex_gemini")
+
+    def __init__(self, model: str = "") -> None:
         self.model = model
 
     def error_body(self, error: CallError) -> Document:
@@ -44,15 +54,24 @@ class _GoogleEndpoint(Endpoint):
 class GeminiEndpoint(_GoogleEndpoint):
     name = "gemini"
     path = ":generateContent"
+    operation = "generate_content"
     generates = True
     takes_stops = True
+    limit_fields = ("generation_config",)
     heartbeat = b"\n\n"  # Google's SDKs raise on a comment
 
-    def __init__(self, model: str, *, stream: bool = False, as_array: bool = False) -> None:
+    def __init__(self, model: str = "", *, stream: bool = False, as_array: bool = False) -> None:
         super().__init__(model)
         self.stream, self.as_array = stream, as_array
+        self.replay = GeminiArrayReplay() if as_array else GeminiReplay()
         if as_array:
             self.stream_type = "application/json"
+
+    def routes(self) -> Mapping[str, tuple[str, ...]]:
+        return {f"/{version}/models/{{resource:path}}": ("POST",) for version in ("v1", "v1beta")}
+
+    def for_url(self, path_params: Mapping[str, str], query: Mapping[str, str]) -> Endpoint:
+        return gemini_endpoint(path_params["resource"], query.get("alt"))
 
     def read_request(self, body: Body) -> ParsedRequest:
         model = read_model({"model": self.model})
@@ -94,7 +113,7 @@ class GeminiEndpoint(_GoogleEndpoint):
         )
         return event + b"]" if self.as_array else event
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         candidates = as_objects(reply.get("candidates"))
         if usage := replies.note_envelope(reply, reply_info):
             usage.web_searches = sum(replies.searches_in(candidate, reply_info.model) for candidate in candidates)
@@ -116,6 +135,10 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
     name = "gemini_count_tokens"
     path = ":countTokens"
     billed = False
+    counts_tokens = True
+
+    def routes(self) -> Mapping[str, tuple[str, ...]]:
+        return {}  # Its calls arrive at the paths of `GeminiEndpoint`, whose `for_url` tells them apart.
 
     def read_request(self, body: Body) -> ParsedRequest:
         return ParsedRequest(body, read_model({"model": self.model}))
@@ -128,8 +151,16 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
     def estimated_count(self, tokens: int) -> bytes:
         return dump({"totalTokens": tokens})
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
-        return is_count(reply.get("totalTokens", 0))  # Google leaves out a zero
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        return is_count(reply.get("totalTokens", 0))  # Google leaves out a zero.
+
+    def _prompt_changes(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> Document:
+        """Only the long form of this request has a place for system text."""
+        fields = request.body.fields
+        name = spelled(fields, "generateContentRequest")
+        inner = Body(dump(as_object(fields.get(name)) or {"contents": fields.get("contents")}))
+        changes = self.format.insert_prompt(inner, text) | self._counted_fields(content)
+        return {"contents": REMOVED, name: Raw(inner.patched(changes))}
 
 
 def _only(fields: Fields, name: str) -> Any:

@@ -7,8 +7,10 @@ from gateway.wire.errors import anthropic_error
 from gateway.wire.filters.stops import StopSequences, cut_pieces
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, dump, is_count
 from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.messages.format import MessagesFormat
 from gateway.wire.messages.reply import read_usage
 from gateway.wire.messages.stream import MessagesStream, note_message_ids
+from gateway.wire.replay.messages import MessagesReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import (
     AttemptSettings,
@@ -25,6 +27,8 @@ from gateway.wire.sse import encode_event
 
 
 class _AnthropicEndpoint(Endpoint):
+    format = MessagesFormat()
+
     def error_body(self, error: CallError) -> Document:
         return anthropic_error(error)
 
@@ -32,9 +36,15 @@ class _AnthropicEndpoint(Endpoint):
 class MessagesEndpoint(_AnthropicEndpoint):
     name = "messages"
     path = "/messages"
+    operation = "chat"
+    provider_api = "messages"
+    native_formats = ("messages", "vertex_messages")
     generates = True
+    replay = MessagesReplay()
     needs_output_cap = True
     takes_stops = True
+    limit_fields = ("max_tokens",)
+    tool_limit_field = "max_uses"
     heartbeat = encode_event(b"ping", b'{"type": "ping"}')
 
     def read_request(self, body: Body) -> ParsedRequest:
@@ -67,7 +77,7 @@ class MessagesEndpoint(_AnthropicEndpoint):
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         return encode_event(b"error", dump(self.error_body(error)))
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         note_message_ids(reply, reply_info)
         reply_info.usage = read_usage(as_object(reply.get("usage")))
         reply_info.finish_reason = as_name(reply.get("stop_reason"))
@@ -93,12 +103,15 @@ class MessagesEndpoint(_AnthropicEndpoint):
 class CountTokensEndpoint(_AnthropicEndpoint):
     name = "count_tokens"
     path = "/messages/count_tokens"
+    provider_api = "count_tokens"
+    native_formats = ("messages",)
     billed = False
+    counts_tokens = True
 
     def read_request(self, body: Body) -> ParsedRequest:
         model = read_model(body.fields)
         require_list(body.fields, "messages")
         return ParsedRequest(body, model)
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         return is_count(reply.get("input_tokens"))

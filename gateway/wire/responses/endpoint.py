@@ -1,24 +1,37 @@
 """The other routes of Responses, most of which name something that the provider keeps."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from gateway.model.errors import CallError, invalid
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.filters.stops import StopSequences
-from gateway.wire.json import Document, as_name, as_object, as_objects, dump, is_count
-from gateway.wire.reply import ReplyInfo, UnusableReply
+from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, dump, is_count
+from gateway.wire.replay.responses import ResponsesReplay
+from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_flag, read_integer, read_model, read_stops
+from gateway.wire.responses.format import ResponsesFormat
 from gateway.wire.responses.reply import cut_response, finish_reason_of, note_item_ids, usage_of
 from gateway.wire.responses.stream import ResponsesStream
 from gateway.wire.scan.input_size import measure_output
 from gateway.wire.sse import encode_event
 
 
-class ResponsesEndpoint(Endpoint):
+class _ResponsesApiEndpoint(Endpoint):
+    format = ResponsesFormat()
+    provider_api = "responses"
+    native_formats = ("responses",)
+
+
+class ResponsesEndpoint(_ResponsesApiEndpoint):
     name = "responses"
     path = "/responses"
+    operation = "chat"
     generates = True
+    replay = ResponsesReplay()
+    limit_fields = ("max_output_tokens",)
+    tool_limit_field = "max_tool_calls"
 
     def read_request(self, body: Body) -> ParsedRequest:
         fields = body.fields
@@ -43,6 +56,9 @@ class ResponsesEndpoint(Endpoint):
             changes["max_output_tokens"] = outgoing.output_cap
         return changes
 
+    def stores_response(self, fields: Fields) -> bool:
+        return fields.get("store") is not False
+
     def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> ResponsesStream:
         return ResponsesStream(reply_info, stops)
 
@@ -52,7 +68,7 @@ class ResponsesEndpoint(Endpoint):
         # The documented event is flat, but the Python SDK raises only on a nested `error`.
         return encode_event(b"error", dump({"type": "error", "sequence_number": events_sent, **flat, "error": nested}))
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         reply_info.usage, reply_info.finish_reason = usage_of(reply), finish_reason_of(reply)
         reply_info.service_tier = as_name(reply.get("service_tier"))
         if reply_info.usage is None:
@@ -68,14 +84,11 @@ class ResponsesEndpoint(Endpoint):
         return cut
 
 
-class CompactEndpoint(Endpoint):
+class CompactEndpoint(_ResponsesApiEndpoint):
     name = "compact"
     path = "/responses/compact"
 
-    def read_request(self, body: Body) -> ParsedRequest:
-        return ParsedRequest(body, read_model(body.fields))
-
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         reply_info.usage = usage_of(reply)
         for item in as_objects(reply.get("output")):
             if item.get("type") == "compaction":  # The other items only repeat the caller's own.
@@ -83,34 +96,35 @@ class CompactEndpoint(Endpoint):
         return type(reply.get("output")) is list
 
 
-class InputTokensEndpoint(Endpoint):
+class InputTokensEndpoint(_ResponsesApiEndpoint):
     name = "input_tokens"
     path = "/responses/input_tokens"
+    operation = "count_tokens"
     billed = False
+    counts_tokens = True
 
-    def read_request(self, body: Body) -> ParsedRequest:
-        return ParsedRequest(body, read_model(body.fields))
-
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         return is_count(reply.get("input_tokens"))
 
 
-class StoredResponseEndpoint(Endpoint):
+class StoredResponseEndpoint(_ResponsesApiEndpoint):
     """Retrieving, cancelling or deleting one. The usage and the error in it are an earlier call's."""
 
     name = "stored_response"
     path = "/responses"
+    has_body = False
     billed = False
 
-    def read_request(self, body: Body) -> ParsedRequest:
-        return ParsedRequest(body, read_model(body.fields))
+    def routes(self) -> Mapping[str, tuple[str, ...]]:
+        return {
+            "/v1/responses/{id}": ("GET", "DELETE"),
+            "/v1/responses/{id}/cancel": ("POST",),
+            "/v1/responses/{id}/input_items": ("GET",),
+        }
 
     def read_reply(self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None) -> bytes:
-        try:
-            reply = as_object(self._parse_reply(raw or b"{}"))
-        except ValueError:
-            raise UnusableReply("sent a reply that is not JSON") from None
+        reply = as_object(self._parse_reply(raw or b"{}"))
         return dump(reply) if stops and cut_response(reply, stops) else raw
 
-    def _meter(self, reply: Document, reply_info: ReplyInfo) -> bool:
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         return True

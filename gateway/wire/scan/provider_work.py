@@ -7,8 +7,9 @@ from typing import Any
 from gateway.model.errors import invalid
 from gateway.rules.provider_work import OtherCap, OtherModel, ProviderWork
 from gateway.wire.body import REMOVED
+from gateway.wire.endpoint import Endpoint
 from gateway.wire.gemini.spelling import pick
-from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
+from gateway.wire.json import Document, Fields, as_object, as_text
 from gateway.wire.responses.reply import DEFAULT_IMAGE_MODEL
 from gateway.wire.scan.server_tools import DeclaredTool, asks_for_compaction, declared_tools, limits_of, read_limit
 
@@ -28,24 +29,18 @@ _CAPS = frozenset(
     | {"max_tokens_to_sample", "n_predict", "num_predict", "min_tokens", "min_new_tokens"}
 )
 _COUNTS = frozenset({"n", "best_of", "n_cmpl", "num_return_sequences", "num_generations", "num_beams", "beam_width"})
-# The caps and counts that each API's own code reads and lowers.
-_OWN_FIELDS = {
-    "chat": ("max_tokens", "max_completion_tokens", "n"),
-    "messages": ("max_tokens",),
-    "responses": ("max_output_tokens",),
-}
 # Objects whose fields some servers merge into the request's own.
 _SECTIONS = frozenset({"options", "parameters", "sampling_params", "extra_body", "generation_config", "nvext"})
 _WATCHED = _FALLBACK_LISTS | _SAVED_SETTINGS | _CAPS | _COUNTS | _SECTIONS | {"route", "provideroptions"}
 
 
-def find_provider_work(api: str, fields: Fields) -> ProviderWork | None:
+def find_provider_work(endpoint: Endpoint, fields: Fields) -> ProviderWork | None:
     """Return what a request asks of its provider besides one answer, or None if it asks for nothing more.
 
     Raises CallError for a request with more tools, models or candidates than are worth pricing.
     """
     declared = list(islice(declared_tools(fields), _MAX_TOOLS + 1))
-    settings = list(_watched_settings(api, fields))
+    settings = list(_watched_settings(endpoint, fields))
     routing = list(_gemini_routing(fields))
     compacts = asks_for_compaction(fields)
     if not (declared or settings or routing or compacts):
@@ -58,12 +53,13 @@ def find_provider_work(api: str, fields: Fields) -> ProviderWork | None:
         if count > _MAX_CANDIDATES:
             raise invalid(f"`{path}` must be at most {_MAX_CANDIDATES}.", path)
     may_use_tools = fields.get("tool_choice") not in ("none", {"type": "none"})
+    # The servers of an API that has no such field would ignore it.
+    has_total = endpoint.tool_limit_field == "max_tool_calls"
     usable = [tool for tool in declared if may_use_tools or tool.field != "tools"]
     return ProviderWork(
         tools=tuple(filter(None, map(limits_of, usable))),
-        # Other APIs have no such field, and their servers would ignore it.
-        max_tool_calls=read_limit(fields.get("max_tool_calls")) if api == "responses" else None,
-        caches_rounds=api != "messages" or _uses_prompt_cache(fields),
+        max_tool_calls=read_limit(fields.get("max_tool_calls")) if has_total else None,
+        caches_rounds=endpoint.format.caches_tool_rounds(fields),
         compacts=compacts,
         models=tuple(models),
         caps=tuple(
@@ -88,15 +84,14 @@ def without_models(fields: Fields, unwanted: list[OtherModel]) -> dict[str, Any]
     return changes
 
 
-def _watched_settings(api: str, fields: Fields) -> Iterator[tuple[str, str, Any]]:
+def _watched_settings(endpoint: Endpoint, fields: Fields) -> Iterator[tuple[str, str, Any]]:
     """Yield the path, name and value of each. Some servers match names without regard to case."""
-    own = _OWN_FIELDS.get(api, ())
     for key, value in fields.items():
-        if (name := key.casefold()) not in _WATCHED or key in own or value is None:
+        if (name := key.casefold()) not in _WATCHED or key in endpoint.limit_fields or value is None:
             continue
         if name not in _SECTIONS:
             yield key, name, value
-        elif api != "gemini":  # Its `generation_config` holds the API's own cap.
+        else:
             for inner_key, inner in as_object(value).items():
                 if inner is not None and ((inner_name := inner_key.casefold()) in _WATCHED or inner_name == "model"):
                     yield f"{key}.{inner_key}", inner_name, inner
@@ -165,10 +160,3 @@ def _gemini_routing(fields: Fields) -> Iterator[OtherModel]:
 
 def _largest_cap(settings: Document) -> int | None:
     return max(filter(None, (read_limit(settings.get(name)) for name in _CAPS)), default=None)
-
-
-def _uses_prompt_cache(fields: Fields) -> bool:
-    """Anthropic caches the rounds of its tools only in a request that has a cache breakpoint."""
-    blocks = [fields, *as_objects(fields.get("system")), *as_objects(fields.get("tools"))]
-    blocks += [block for message in as_objects(fields.get("messages")) for block in as_objects(message.get("content"))]
-    return any(block.get("cache_control") for block in blocks)

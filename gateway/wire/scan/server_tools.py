@@ -5,6 +5,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 from gateway.rules.provider_work import RESULT_TOKENS, ServerTool
+from gateway.wire.endpoint import Endpoint
 from gateway.wire.gemini.spelling import repeated
 from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
 
@@ -108,9 +109,9 @@ def built_in_search(model: str) -> ServerTool | None:
     return ServerTool("model", 1, fee="web_search") if _is_one_of(model, _SEARCHING_ONCE) else None
 
 
-def limit_tool_uses(api: str, fields: Fields, uses: int) -> Document:
+def limit_tool_uses(endpoint: Endpoint, fields: Fields, uses: int) -> Document:
     """Return the changes to a Responses or Messages request that state a maximum for its server tools."""
-    if api == "responses":
+    if endpoint.tool_limit_field == "max_tool_calls":
         return {"max_tool_calls": uses}
     tools = list(fields["tools"])
     for tool in declared_tools(fields):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 from gateway.model.chat_request import ChatRequest
 from gateway.wire.chat import translate_request as chat
@@ -11,9 +10,8 @@ from gateway.wire.chat.translate_request import ChatRequestWriter
 from gateway.wire.converse.endpoint import ConverseEndpoint
 from gateway.wire.converse.translate_answer import ConverseAnswerReader
 from gateway.wire.converse.translate_request import ConverseRequestWriter
-from gateway.wire.endpoint import Endpoint
+from gateway.wire.endpoint import Endpoint, ProviderFormat
 from gateway.wire.gemini import translate_request as gemini
-from gateway.wire.gemini.endpoint import GeminiEndpoint
 from gateway.wire.gemini.translate_answer import GeminiAnswerReader, GeminiAnswerWriter
 from gateway.wire.gemini.translate_request import GeminiRequestWriter
 from gateway.wire.json import Fields
@@ -26,10 +24,6 @@ from gateway.wire.responses.translate_answer import ResponsesAnswerReader, Respo
 from gateway.wire.responses.translate_request import ResponsesRequestWriter
 from gateway.wire.translate.base import AnswerReader, AnswerWriter, RequestWriter
 from gateway.wire.translate.translation import Translation
-
-ProviderFormat: TypeAlias = Literal[
-    "chat", "responses", "embeddings", "messages", "vertex_messages", "gemini", "vertex_gemini", "converse"
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +55,7 @@ CALLERS = {
 
 _MESSAGES = ENDPOINTS["messages"], MessagesRequestWriter, MessagesAnswerReader
 _GEMINI = (
-    GeminiEndpoint(""),
+    ENDPOINTS["gemini"],
     GeminiRequestWriter,
     GeminiAnswerReader,
     (":generateContent", ":streamGenerateContent?alt=sse"),

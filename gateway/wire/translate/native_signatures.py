@@ -192,19 +192,10 @@ def _gemini(fields: Fields, own: UnwrapSignature) -> Document:
     return {"contents": _each(fields.get("contents"), edit)}
 
 
-_CLEANERS = {
-    "chat": _chat,
-    "messages": _messages,
-    "count_tokens": _messages,
-    "responses": _responses,
-    "compact": _responses,
-    "input_tokens": _responses,
-    "gemini": _gemini,
-    "gemini_count_tokens": _gemini,
-}
+_CLEANERS = {"chat": _chat, "messages": _messages, "responses": _responses, "gemini": _gemini}
 
 
-def without_foreign_signatures(api_name: str, fields: Fields, own: UnwrapSignature) -> Document:
+def without_foreign_signatures(format_name: str, fields: Fields, own: UnwrapSignature) -> Document:
     """The top-level fields that must change."""
-    changes = _CLEANERS[api_name](fields, own) if api_name in _CLEANERS else {}
+    changes = _CLEANERS[format_name](fields, own) if format_name in _CLEANERS else {}
     return {name: value for name, value in changes.items() if value != fields.get(name)}

@@ -47,11 +47,11 @@ class Passthrough(Translator):
         changes = self._changes(outgoing)
         changes["gateway"] = REMOVED
         if outgoing.max_tool_uses:
-            changes |= limit_tool_uses(self._api.name, body.fields, outgoing.max_tool_uses)
+            changes |= limit_tool_uses(self._api, body.fields, outgoing.max_tool_uses)
         if body.may_hold_wrapped_signatures or (
             not self._owns_bare_signatures and any(hint in body.raw for hint in _SIGNED_FIELD_HINTS)
         ):
-            cleaned = without_foreign_signatures(self._api.name, body.fields, partial(self._own, self._issuer()))
+            cleaned = without_foreign_signatures(self._api.format.name, body.fields, partial(self._own, self._issuer()))
             self._dropped = ("thinking",) if "thinking" in cleaned else ()
             changes |= cleaned
         return body.patched(changes)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
-from gateway.wire.endpoint import Endpoint
+from gateway.wire.endpoint import Endpoint, ProviderFormat
 from gateway.wire.filters.stops import StopSequences
 from gateway.wire.json import Document, dump
 from gateway.wire.reply import ReplyInfo, UnusableReply
@@ -15,7 +15,7 @@ from gateway.wire.translate.answer_builder import AnswerBuilder
 from gateway.wire.translate.base import AnswerReader, AnswerWriter, ChargedUsage, Translator
 from gateway.wire.translate.embeddings import EmbeddingsTranslator, embedding_codec
 from gateway.wire.translate.families import is_claude
-from gateway.wire.translate.formats import CALLERS, PROVIDERS, CallerCodec, ProviderCodec, ProviderFormat
+from gateway.wire.translate.formats import CALLERS, PROVIDERS, CallerCodec, ProviderCodec
 from gateway.wire.translate.normalize import normalize
 from gateway.wire.translate.passthrough import Passthrough, VertexClaudePassthrough
 from gateway.wire.translate.signatures import SignatureCodec
@@ -142,24 +142,6 @@ class ChatTranslator(Translator):
         return self._caller.answer_writer(self._api, self._request, self._translation, reply_info, self._wants_thoughts)
 
 
-__all__ = ["ProviderFormat", "Translator", "UntranslatableRequest", "is_native", "make_translator"]
-
-# The provider formats that take each API untranslated, where that is not just the one of the same name.
-_NATIVE: dict[str, tuple[ProviderFormat, ...]] = {
-    "messages": ("messages", "vertex_messages"),
-    "count_tokens": ("messages",),
-    "gemini": ("gemini", "vertex_gemini"),
-    "gemini_count_tokens": ("gemini", "vertex_gemini"),
-    "compact": ("responses",),
-    "input_tokens": ("responses",),
-    "stored_response": ("responses",),
-}
-
-
-def is_native(api: Endpoint, provider_format: ProviderFormat) -> bool:
-    return provider_format in _NATIVE.get(api.name, (api.name,))
-
-
 def make_translator(
     api: Endpoint,
     request: ParsedRequest,
@@ -179,14 +161,15 @@ def make_translator(
     they are kept from it, and its own are sealed. `most_requests` is how many `bodies` the pipeline is ready to send.
     """
     provider = PROVIDERS.get(provider_format)
-    if is_native(api, provider_format):
+    if provider_format in api.native_formats:
         path = provider.path(request.stream) if provider and api.generates else api.path
         direct = VertexClaudePassthrough if provider_format == "vertex_messages" else Passthrough
         return direct(api, request, path, issuer, owns_bare_signatures or not api.generates)
     translation = Translation(SignatureCodec(issuer, provider_format), model, request_id, int(created))
-    if api.name == "embeddings":
+    if api.embeds:
         return EmbeddingsTranslator(request, embedding_codec(provider_format, model), translation, max_requests)
-    if provider is None or (caller := CALLERS.get(api.name)) is None:
+    if provider is None or not api.generates:
         raise UntranslatableRequest("model", "has a target that does not serve this route. Use another model.")
+    caller = CALLERS[api.format.name]
     translation.on_vertex, translation.field_names = provider.on_vertex, caller.field_names
     return ChatTranslator(api, request, caller, provider, translation)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from gateway.model.usage import Usage
 from gateway.wire.body import Body
 from gateway.wire.gemini.endpoint import GeminiEndpoint
+from gateway.wire.registry import ENDPOINTS
 from gateway.wire.replay.base import NotReplayable, encode
-from gateway.wire.replay.formats import REPLAYS, replay_for
 from gateway.wire.request import ParsedRequest
 from tests.support.replies import chat_body, chat_chunk, chat_events, message_events, response_events, sse, typed
 from tests.wire.replay.samples import GEMINI, RESPONSE, SAMPLES, gemini_body
@@ -20,26 +20,26 @@ REQUEST = ParsedRequest(Body(b"{}"), "m")
 
 
 def assemble(api, events, usage=None):
-    return REPLAYS[api].assemble(REPLAYS[api].events(b"".join(events)), usage or Usage())
+    return ENDPOINTS[api].replay.assemble(ENDPOINTS[api].replay.events(b"".join(events)), usage or Usage())
 
 
 @pytest.mark.parametrize("api", SAMPLES)
 def test_a_stream_assembles_into_the_whole_reply_and_back(api):
     whole, events = SAMPLES[api]
     assert assemble(api, events) == whole
-    assert assemble(api, [REPLAYS[api].stream(whole, REQUEST)]) == whole
+    assert assemble(api, [ENDPOINTS[api].replay.stream(whole, REQUEST)]) == whole
 
 
 @pytest.mark.parametrize("api", ["chat", "messages", "responses"])
 def test_the_sdk_makes_the_same_of_a_replay_as_of_the_original(api):
     whole, events = SAMPLES[api]
-    text, replayed = by_the_sdk(api, REPLAYS[api].stream(whole, REQUEST))
+    text, replayed = by_the_sdk(api, ENDPOINTS[api].replay.stream(whole, REQUEST))
     original = by_the_sdk(api, b"".join(events))[1].to_dict(warnings=False)
     assert (text, replayed.to_dict(warnings=False)) == ("Checking.", original)
 
 
 def test_a_gemini_stream_may_be_one_array():
-    replay = replay_for(GeminiEndpoint("m", stream=True, as_array=True))
+    replay = GeminiEndpoint("m", stream=True, as_array=True).replay
     array = b"[" + b",\r\n".join(event.removeprefix(b"data:") for event in SAMPLES["gemini"][1]) + b"]"
     assert replay.assemble(replay.events(array), Usage()) == GEMINI
     assert json.loads(replay.stream(GEMINI, REQUEST)) == [GEMINI]
@@ -51,15 +51,18 @@ def test_interleaved_choices_stay_apart():
 
     reply = assemble("chat", [chunk(1, "b"), chunk(0, "a"), chunk(1, "B", "length"), chunk(0, "A", "stop")])
     assert [choice["message"]["content"] for choice in reply["choices"]] == ["aA", "bB"]
-    assert REPLAYS["chat"].endings(assemble("chat", [REPLAYS["chat"].stream(reply, REQUEST)])) == ["stop", "length"]
+    assert ENDPOINTS["chat"].replay.endings(assemble("chat", [ENDPOINTS["chat"].replay.stream(reply, REQUEST)])) == [
+        "stop",
+        "length",
+    ]
 
 
 def test_a_response_echoes_its_own_caller():
     stored = RESPONSE | {"user": "ann", "metadata": {"trace": "1"}, "safety_identifier": "ann"}
     request = ParsedRequest(Body(b'{"user": "bob"}'), "m")
     own = RESPONSE | {"user": "bob", "metadata": {}, "safety_identifier": None}
-    assert json.loads(REPLAYS["responses"].whole(encode(stored), request)) == own
-    assert b'"ann"' not in REPLAYS["responses"].stream(stored, request)
+    assert json.loads(ENDPOINTS["responses"].replay.whole(encode(stored), request)) == own
+    assert b'"ann"' not in ENDPOINTS["responses"].replay.stream(stored, request)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +91,7 @@ def test_what_might_come_back_changed_is_refused(api, events):
 
 def test_audio_is_not_turned_into_a_stream():
     with pytest.raises(NotReplayable):
-        REPLAYS["chat"].stream(chat_body(choices=[{"message": {"audio": {"data": "AAAA"}}}]), REQUEST)
+        ENDPOINTS["chat"].replay.stream(chat_body(choices=[{"message": {"audio": {"data": "AAAA"}}}]), REQUEST)
 
 
 def places(value):
@@ -101,7 +104,7 @@ def places(value):
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(place=st.integers(0, 10_000), odd=st.sampled_from([None, True, 7, 0.5, "", "x", [], [1], [{}], {}, {"a": []}]))
 def test_a_value_of_any_type_anywhere_is_replayed_or_refused(api, place, odd):
-    replay = REPLAYS[api]
+    replay = ENDPOINTS[api].replay
     whole, events = copy.deepcopy(SAMPLES[api][0]), list(replay.events(b"".join(SAMPLES[api][1])))
     for document in (whole, events):
         found = [(holder, name) for holder, name in places(document) if holder is not events]

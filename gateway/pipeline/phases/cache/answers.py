@@ -8,8 +8,7 @@ from gateway.pipeline.phases.cache.single_flight import SingleFlight
 from gateway.pipeline.threads import offload_if_large
 from gateway.state.cache.backend import MAX_VALUE_BYTES
 from gateway.wire.endpoint import ENDED_AT_CAP
-from gateway.wire.replay.base import NotReplayable, decode, encode
-from gateway.wire.replay.formats import replay_for
+from gateway.wire.replay.base import NotReplayable, Replay, decode, encode
 
 # A stream repeats its envelope around every few characters.
 _MAX_STREAM_BYTES = 8 * MAX_VALUE_BYTES
@@ -64,7 +63,7 @@ async def _fetch_and_copy(call: Call, fetch: Fetch) -> bytes | None:
 
 def _packed(call: Call, sent: bytes) -> bytes:
     """Raises Unfaithful."""
-    replay, attempt, request = replay_for(call.endpoint), call.record.attempts[-1], call.request
+    replay, attempt, request = _replay_of(call), call.record.attempts[-1], call.request
     reply = replay.assemble(replay.events(sent), attempt.usage) if request.stream else decode(sent)
     # An answer that ends at the caller's own cap is all that was asked for: a classifier's one token, say.
     own_cap = request.output_cap is not None and call.record.output_cap is None
@@ -79,6 +78,11 @@ def _packed(call: Call, sent: bytes) -> bytes:
     return pack(CacheEntry(body, attempt.cost, attempt.provider, attempt.model, now, call.record.finish_reason))
 
 
+def _replay_of(call: Call) -> Replay:
+    assert call.endpoint.replay
+    return call.endpoint.replay
+
+
 def _replayed(call: Call, body: bytes) -> bytes:
-    replay, request = replay_for(call.endpoint), call.request
+    replay, request = _replay_of(call), call.request
     return replay.stream(decode(body), request) if request.stream else replay.whole(body, request)

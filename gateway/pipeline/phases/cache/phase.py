@@ -7,9 +7,7 @@ from gateway.pipeline.phases.cache.entry import Fetch, note_bypass
 from gateway.pipeline.phases.cache.single_flight import cache_directives
 from gateway.pipeline.phases.cache.stored_responses import drop_deleted_response
 from gateway.pipeline.threads import offload_if_large
-from gateway.wire.gemini.spelling import pick
-from gateway.wire.json import Fields, as_object
-from gateway.wire.replay.formats import REPLAYS
+from gateway.wire.json import Fields
 from gateway.wire.scan.linked_files import has_linked_file
 from gateway.wire.scan.references import find_references
 from gateway.wire.scan.server_tools import server_tool_field
@@ -19,24 +17,24 @@ async def through_cache(call: Call, routes: list[Route], fetch: Fetch) -> None:
     caching = call.model.cache
     if caching and call.method == "DELETE":
         await drop_deleted_response(call)
-    if caching is None or not (call.endpoint.name in REPLAYS or call.endpoint.name == "embeddings"):
+    if caching is None or not (call.endpoint.replay or call.endpoint.embeds):
         await fetch()
     elif reason := await _reason_to_bypass(call, any_temperature=caching.any_temperature):
         note_bypass(call, reason)
         await fetch()
-    elif call.endpoint.name == "embeddings":
+    elif call.endpoint.embeds:
         await cached_embeddings(call, caching, routes, fetch)
     else:
         await cached_answer(call, caching, routes, fetch)
 
 
 async def _reason_to_bypass(call: Call, *, any_temperature: bool) -> str | None:
-    api, fields = call.endpoint.name, call.request.body.fields
+    fields = call.request.body.fields
     if b"no-store" in cache_directives(call):
         return "no-store"
-    if api == "embeddings":
+    if call.endpoint.embeds:
         return None
-    if not (any_temperature or temperature_is_zero(api, fields)):
+    if not (any_temperature or _is_zero(call.endpoint.format.temperature(fields))):
         return "temperature"
     if names_held_state(fields):
         return "provider_state"
@@ -53,9 +51,7 @@ async def _reason_to_bypass(call: Call, *, any_temperature: bool) -> str | None:
 _CAN_CHANGE = ("audio", "cached_content", "container", "conversation", "item", "prompt", "search_store", "skill")
 
 
-def temperature_is_zero(api: str, fields: Fields) -> bool:
-    settings = as_object(pick(fields, "generationConfig")) if api == "gemini" else fields
-    temperature = settings.get("temperature")
+def _is_zero(temperature: object) -> bool:
     return type(temperature) in (int, float) and temperature == 0
 
 

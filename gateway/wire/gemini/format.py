@@ -1,0 +1,53 @@
+"""Where things are in a Gemini request and answer."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from gateway.wire.body import REMOVED, Body, Inserted
+from gateway.wire.format import Format, PromptText
+from gateway.wire.gemini.spelling import pick, repeated, spelled
+from gateway.wire.json import Document, Fields, as_object, as_text
+
+
+class GeminiFormat(Format):
+    name = "gemini"
+    turns_field = "contents"
+    has_model_field = False
+    parameter_paths: ClassVar[Mapping[str, str]] = {
+        "temperature": "generationConfig.temperature",
+        "top_p": "generationConfig.topP",
+        "top_k": "generationConfig.topK",
+        "max_tokens": "generationConfig.maxOutputTokens",
+        "seed": "generationConfig.seed",
+        "presence_penalty": "generationConfig.presencePenalty",
+        "frequency_penalty": "generationConfig.frequencyPenalty",
+        "reasoning_effort": "generationConfig.thinkingConfig.thinkingLevel",
+        "stop": "generationConfig.stopSequences",
+    }
+
+    def first_user_text(self, fields: Fields) -> str:
+        first = next((turn for turn in repeated(fields.get("contents")) if turn.get("role") != "model"), {})
+        return "".join(as_text(part.get("text")) for part in repeated(first.get("parts")))
+
+    def temperature(self, fields: Fields) -> Any:
+        return as_object(pick(fields, "generationConfig")).get("temperature")
+
+    def insert_prompt(self, body: Body, text: PromptText) -> Document:
+        changes: Document = {}
+        if text.system:
+            own = as_object(pick(body.fields, "systemInstruction"))
+            parts = [{"text": text.system}, *repeated(own.get("parts"))]
+            # Only one spelling is sent, or the provider might obey the other.
+            changes = dict.fromkeys(("systemInstruction", "system_instruction"), REMOVED)
+            changes[spelled(body.fields, "systemInstruction")] = {**own, "parts": parts}
+        turns = [
+            {"role": "user" if role == "user" else "model", "parts": [{"text": said}]} for role, said in text.messages
+        ]
+        if turns and body.is_list("contents"):
+            changes["contents"] = Inserted(turns)
+        elif turns:
+            changes["contents"] = [*turns, *repeated(body.fields.get("contents"))]
+        return changes
+
+    def _spelling(self, fields: Fields, name: str) -> str:
+        return spelled(fields, name)

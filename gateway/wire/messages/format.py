@@ -1,0 +1,36 @@
+"""Where things are in a Messages request and answer."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from gateway.wire.body import Body, Inserted
+from gateway.wire.format import Format, PromptText
+from gateway.wire.json import Document, Fields, as_objects
+
+
+class MessagesFormat(Format):
+    name = "messages"
+    turns_field = "messages"
+    parameter_paths: ClassVar[Mapping[str, str]] = {
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "top_k": "top_k",
+        "max_tokens": "max_tokens",
+        "reasoning_effort": "output_config.effort",
+        "stop": "stop_sequences",
+    }
+
+    def caches_tool_rounds(self, fields: Fields) -> bool:
+        """Anthropic caches the rounds of its tools only in a request that has a cache breakpoint."""
+        blocks = [fields, *as_objects(fields.get("system")), *as_objects(fields.get("tools"))]
+        blocks += [block for turn in as_objects(fields.get("messages")) for block in as_objects(turn.get("content"))]
+        return any(block.get("cache_control") for block in blocks)
+
+    def insert_prompt(self, body: Body, text: PromptText) -> Document:
+        changes: Document = {"messages": Inserted(text.turns())} if text.messages else {}
+        if text.system and (own := body.fields.get("system")):
+            blocks = own if type(own) is list else [{"type": "text", "text": own}]
+            changes["system"] = [{"type": "text", "text": text.system}, *blocks]
+        elif text.system:
+            changes["system"] = text.system
+        return changes

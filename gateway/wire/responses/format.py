@@ -1,0 +1,37 @@
+"""Where things are in a Responses request and answer."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from gateway.model.errors import invalid
+from gateway.wire.body import Body
+from gateway.wire.format import Format, PromptText
+from gateway.wire.json import Document
+
+
+class ResponsesFormat(Format):
+    name = "responses"
+    turns_field = "input"
+    keeps_conversations = True
+    ties_signatures_to_account = True
+    parameter_paths: ClassVar[Mapping[str, str]] = {
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "max_tokens": "max_output_tokens",
+        "reasoning_effort": "reasoning.effort",
+        "stop": "stop",
+    }
+
+    def insert_prompt(self, body: Body, text: PromptText) -> Document:
+        changes: Document = {}
+        if text.system:  # As an input item it would be stored, and so repeated on every turn.
+            own = body.fields.get("instructions")
+            if own is not None and type(own) is not str:
+                raise invalid("`instructions` must be text.", "instructions")
+            changes["instructions"] = f"{text.system}\n\n{own}" if own else text.system
+        if text.messages and not body.fields.get("previous_response_id"):  # That response holds them already.
+            if type(given := body.fields.get("input")) is list:
+                changes["input"] = text.inserted_into(given, [])
+            else:
+                changes["input"] = text.turns() + ([] if given is None else [{"role": "user", "content": given}])
+        return changes
