@@ -12,7 +12,7 @@ from gateway.pipeline.models import choose_model
 from gateway.pipeline.phases.estimate import explain_bound, tool_use_limit
 from gateway.pipeline.phases.guardrails import allowed_routes
 from gateway.pipeline.phases.parse import use_request
-from gateway.pipeline.phases.route import find_routes, translatable_routes
+from gateway.pipeline.targets import find_routes, translatable_routes
 from gateway.state.budgets.types import BudgetStatus, Spender
 from gateway.wire.scan.references import provider_context_field
 

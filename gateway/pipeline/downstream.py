@@ -1,32 +1,41 @@
+"""The client's side of a call, as the pipeline sees it. `server/downstream.py` implements it on ASGI."""
+
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
 
 class ClientDisconnected(Exception):
-    pass
+    """The client closed its connection, or stopped reading, before the reply was complete."""
 
 
 class Downstream(Protocol):
-    """The application's end of one HTTP request."""
+    """One HTTP request from a client, and the response to it.
+
+    A response is either one `respond`, or `start`, any number of `write` and `finish`. They apply backpressure by
+    waiting while the client is not reading, and they do nothing once it has disconnected.
+    """
 
     @property
     def headers(self) -> Mapping[bytes, bytes]:
-        """Names are in lower case."""
+        """The request's headers, with names in lower case."""
 
     async def read_body(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
-        """Decompressed. `on_growth` is told its size as pieces come. Raises CallError or CallerLeft."""
+        """Return the decompressed body, and tell `on_growth` its size so far as pieces arrive.
 
-    def when_left(self, callback: Callable[[], None] | None) -> None:
-        """Sets what to do if the caller closes the connection. Raises CallerLeft if it already has."""
+        Raises CallError if it is larger than `limit` or comes too slowly, and ClientDisconnected.
+        """
+
+    def on_disconnect(self, callback: Callable[[], None] | None) -> None:
+        """Set or clear what to call when the client disconnects. Setting raises ClientDisconnected if it has."""
 
     async def respond(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        """The whole reply at once."""
+        """Send a whole response."""
 
-    def start(self, status: int, headers: Mapping[str, str]) -> None:
-        """Opens a stream."""
+    async def start(self, status: int, headers: Mapping[str, str]) -> None:
+        """Send the status and headers of a stream."""
 
-    def write_at_once(self, data: bytes) -> bool:
-        """False, with nothing written, while the caller is not reading."""
+    async def write(self, data: bytes) -> None:
+        """Send part of a stream."""
 
-    async def write(self, data: bytes, *, last: bool = False) -> None:
-        """Waits while the caller is not reading."""
+    async def finish(self, data: bytes) -> None:
+        """Send the last part of a stream, and end it."""

@@ -1,7 +1,8 @@
-"""What the caller is sent. The status is committed as late as possible, so that a failure can be a real HTTP error."""
+"""Writes a call's reply. The status is committed as late as possible, so that a failure can be a real HTTP error."""
 
+import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from gateway.model.clock import Clock
 from gateway.model.errors import CallError
@@ -12,14 +13,15 @@ from gateway.wire.json import dump
 _JSON_HEADERS = {"content-type": "application/json"}
 _STREAM_HEADERS = {
     "cache-control": "no-cache",
-    "x-accel-buffering": "no",  # or nginx holds the events back
+    "x-accel-buffering": "no",  # Without this, nginx holds the events back.
 }
 
 
 def error_headers(error: CallError, *, reached_provider: bool = False) -> dict[str, str]:
+    """Return the headers that name an error, and that tell an SDK whether and when to retry."""
     # The SDKs retry by themselves, which would multiply the gateway's attempts.
-    harmless = error.code in ("draining", "rate_limited", "ledger_unavailable") and not reached_provider
-    headers = {"x-should-retry": "true" if harmless else "false"}
+    may_retry = error.code in ("draining", "rate_limited", "ledger_unavailable") and not reached_provider
+    headers = {"x-should-retry": "true" if may_retry else "false"}
     if error.code:
         headers["x-gateway-error"] = error.code
     if error.retry_after is not None:
@@ -29,62 +31,108 @@ def error_headers(error: CallError, *, reached_provider: bool = False) -> dict[s
 
 
 class ReplyWriter:
-    def __init__(self, downstream: Downstream, api: Endpoint, request_id: str, clock: Clock) -> None:
+    """Collects the headers of a call's reply, and sends its body, events and heartbeats to the client in order."""
+
+    def __init__(self, downstream: Downstream, endpoint: Endpoint, request_id: str, clock: Clock) -> None:
         self.headers = {"x-gateway-request-id": request_id}
-        self.attempt_headers: dict[str, str] = {}  # left out of a heartbeat's, since the target may yet change
-        self.status: int | None = None  # once committed
-        self.has_content = False  # from here on, no other attempt may follow
+        # These name the target. They are left out if a heartbeat opens the stream, since the target may yet change.
+        self.attempt_headers: dict[str, str] = {}
+        self.status: int | None = None  # None until it is committed
+        self.has_content = False  # Once this is true, no other attempt may follow.
         self.events_sent = 0
-        self.last_bytes = b""  # a whole reply, or a stream's ending; sent once the call is on the books
-        self.silent_since = clock.now()
+        self.last_bytes = b""  # the whole reply or the end of a stream, which is sent once the call is booked
+        self.silent_since = clock.now()  # when the stream was last written to; infinite during a write
         self.on_events: Callable[[bytes], None] | None = None  # sees a stream's events as they are sent
-        self._caller = downstream
-        self._api = api
+        self._downstream = downstream
+        self._endpoint = endpoint
         self._now = clock.now
+        self._unsent_headers: dict[str, str] | None = None  # of a stream that is committed but not yet started
+        self._background_write: asyncio.Task[None] | None = None
 
     async def send_events(self, events: bytes) -> None:
-        self.has_content = True
-        if self.on_events:
-            self.on_events(events)
-        self.silent_since = math.inf  # a caller who is not reading needs no heartbeat
-        if self.status is None:
-            self._start_stream(self.attempt_headers)
-        await self._caller.write(events)
+        """Send part of a stream, waiting while the client is not reading."""
+        self._note_events(events)
+        self.silent_since = math.inf  # A client that is not reading needs no heartbeat.
+        await self._wait_for_background_write()
+        await self._write(events)
         self.silent_since = self._now()
 
-    def send_at_once(self, events: bytes, now: float) -> bool:
-        """As `send_events`, unless that would have to wait or to open the stream."""
-        if self.status is None or not self._caller.write_at_once(events):
+    def send_in_background(self, events: bytes) -> bool:
+        """Send part of a stream without waiting. Return False, and send nothing, if an earlier part is still unsent."""
+        if self._is_writing_in_background():
             return False
-        if self.on_events:
-            self.on_events(events)
-        self.silent_since = now
+        self._note_events(events)
+        self._write_in_background(events)
         return True
 
-    async def send_heartbeat(self) -> None:
-        if self.status is None:
-            self._start_stream({})
-        await self._caller.write(self._api.heartbeat)
+    def send_at_once(self, events: bytes, now: float) -> bool:
+        return False
+
+    def send_heartbeat(self) -> None:
+        """Send an event that clients ignore, so that proxies do not take the stream for dead."""
+        self.silent_since = self._now()
+        if not self._is_writing_in_background():
+            self._commit_stream({})
+            self._write_in_background(self._endpoint.heartbeat)
 
     async def finish(self, *, stream: bool) -> None:
-        if not stream:
+        """End a successful reply with `last_bytes`."""
+        if stream:
+            self._commit_stream(self.attempt_headers)
+            await self._finish_stream(self.last_bytes)
+        else:
             await self._respond(200, self.last_bytes, _JSON_HEADERS)
-            return
-        if self.status is None:
-            self._start_stream(self.attempt_headers)
-        await self._caller.write(self.last_bytes, last=True)
 
     async def fail(self, error: CallError, *, reached_provider: bool) -> None:
+        """End the reply with an HTTP error, or with an error event if a stream has begun."""
         if self.status is None:
             headers = error_headers(error, reached_provider=reached_provider) | _JSON_HEADERS
-            await self._respond(error.status, dump(self._api.error_body(error)), headers)
+            await self._respond(error.status, dump(self._endpoint.error_body(error)), headers)
         else:
-            await self._caller.write(self._api.error_event(error, self.events_sent), last=True)
+            await self._finish_stream(self._endpoint.error_event(error, self.events_sent))
 
-    def _start_stream(self, headers: dict[str, str]) -> None:
-        self.status = 200
-        self._caller.start(200, {**self.headers, **headers, "content-type": self._api.stream_type, **_STREAM_HEADERS})
+    def close(self) -> None:
+        """Give up a write that is still waiting in the background."""
+        if self._background_write:
+            self._background_write.cancel()
 
-    def _respond(self, status: int, body: bytes, headers: dict[str, str]) -> Awaitable[None]:
+    def _note_events(self, events: bytes) -> None:
+        self.has_content = True
+        self._commit_stream(self.attempt_headers)
+        if self.on_events:
+            self.on_events(events)
+
+    def _commit_stream(self, headers: dict[str, str]) -> None:
+        if self.status is None:
+            self.status = 200
+            self._unsent_headers = self.headers | headers | {"content-type": self._endpoint.stream_type}
+
+    def _is_writing_in_background(self) -> bool:
+        return self._background_write is not None and not self._background_write.done()
+
+    def _write_in_background(self, data: bytes) -> None:
+        self.silent_since = self._now()
+        self._background_write = asyncio.create_task(self._write(data))
+
+    async def _wait_for_background_write(self) -> None:
+        if self._background_write:
+            # An interrupted call must not lose these events, since its error event comes after them.
+            await asyncio.shield(self._background_write)
+
+    async def _start_stream(self) -> None:
+        if self._unsent_headers:
+            await self._downstream.start(200, self._unsent_headers | _STREAM_HEADERS)
+            self._unsent_headers = None
+
+    async def _write(self, data: bytes) -> None:
+        await self._start_stream()
+        await self._downstream.write(data)
+
+    async def _finish_stream(self, data: bytes) -> None:
+        await self._wait_for_background_write()
+        await self._start_stream()
+        await self._downstream.finish(data)
+
+    async def _respond(self, status: int, body: bytes, headers: dict[str, str]) -> None:
         self.status = status
-        return self._caller.respond(status, {**self.headers, **self.attempt_headers, **headers}, body)
+        await self._downstream.respond(status, self.headers | self.attempt_headers | headers, body)

@@ -3,13 +3,15 @@ import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import random
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from gateway.config.policy import Policy
 from gateway.config.reload import RefusedReload
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.session_revocations import SessionRevocations
 from gateway.model.clock import Clock
+from gateway.model.errors import CallError
+from gateway.model.record import Record
 from gateway.pipeline.overrides import ActiveOverrides
 from gateway.pipeline.provider_state.ownership import IdOwners
 from gateway.pipeline.rollouts import RolloutState
@@ -20,8 +22,14 @@ from gateway.telemetry.hooks import CompletionHook
 from gateway.telemetry.metrics.recorder import Metrics
 from gateway.upstream.client import ProviderClient
 
-if TYPE_CHECKING:
-    from gateway.pipeline.call import Call
+
+class CallInFlight(Protocol):
+    """What shutdown, reload and the journal need of a `Call`."""
+
+    policy: Policy
+    record: Record
+
+    def interrupt(self, cause: CallError) -> None: ...
 
 
 @dataclass(slots=True)
@@ -43,8 +51,7 @@ class Runtime:
     session_revocations: SessionRevocations = field(default_factory=SessionRevocations)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     capacity: WorkerCapacity = field(default_factory=WorkerCapacity)
-    calls: set["Call"] = field(default_factory=set)  # in flight
-    taking_turns: int = 0  # of them
+    calls: set[CallInFlight] = field(default_factory=set)
     ready: bool = True  # false from the start of a shutdown, while calls may still be served
     draining: bool = False
     id_owners: IdOwners = field(init=False)

@@ -1,14 +1,23 @@
 """The path of a call about a response that a provider keeps: retrieving, cancelling or deleting it."""
 
+from asyncio import CancelledError
+from functools import partial
 from urllib.parse import parse_qsl, quote, urlencode
 
 from gateway.model.errors import invalid
-from gateway.pipeline.call import Call
+from gateway.pipeline.attempt.retry_loop import run_attempts
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.downstream_watch import DownstreamWatch
 from gateway.pipeline.models import choose_model
+from gateway.pipeline.phases.admit import admit
+from gateway.pipeline.phases.authenticate import authenticate
+from gateway.pipeline.phases.cache.phase import through_cache
 from gateway.pipeline.phases.parse import parse_options, use_request
-from gateway.pipeline.phases.route import find_routes
+from gateway.pipeline.phases.relay import relay
+from gateway.pipeline.phases.send import send
+from gateway.pipeline.phases.settle import settle
 from gateway.pipeline.provider_state.affinity import at_provider, find_stored_response
-from gateway.pipeline.run import serve
+from gateway.pipeline.targets import find_routes
 from gateway.wire.body import Body
 from gateway.wire.json import dump
 
@@ -16,7 +25,23 @@ _PASSED_ON = frozenset({"include", "include[]", "after", "before", "limit", "ord
 _LONGEST_QUERY = 2048  # URLs are cached, and one that is too long to send would count against the provider.
 
 
-async def stored_response_call(call: Call, *, method: str, response_id: str, action: str, query: str) -> None:
+async def run_stored_response_call(call: Call, *, method: str, response_id: str, action: str, query: str) -> None:
+    """Do as `run` does, for a call that has no body and can only go to the provider that keeps the response.
+
+    `action` is what follows the id in the path, such as "/cancel".
+    """
+    try:
+        authenticate(call)
+        routes = await _route_to_provider(call, method, response_id, action, query)
+        with DownstreamWatch(call):
+            await through_cache(call, routes, partial(run_attempts, call, routes, admit, send, relay))
+    except (Exception, CancelledError) as error:
+        await settle(call, error)
+    else:
+        await settle(call, None)
+
+
+async def _route_to_provider(call: Call, method: str, response_id: str, action: str, query: str) -> list[Route]:
     parameters = parse_qsl(query)
     if ("stream", "true") in parameters:
         raise invalid("Only background responses can be streamed again, and those are not served. Remove `stream`.")
@@ -29,4 +54,4 @@ async def stored_response_call(call: Call, *, method: str, response_id: str, act
         raise invalid(f"The query is longer than {_LONGEST_QUERY:,} characters. Check `include`, `after` and `before`.")
     call.method = method
     call.path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"
-    await serve(call, at_provider(call, find_routes(call), provider)[:1])
+    return at_provider(call, find_routes(call), provider)[:1]

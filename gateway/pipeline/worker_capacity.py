@@ -4,7 +4,8 @@ All of this comes before a call's model and cost are known, and most of it befor
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from gateway.config.policy import Policy, Tenant
@@ -78,7 +79,7 @@ class WorkerSlot:
         self._intake.calls += 1
         self._load.calls += 1
 
-    async def read_body(self, downstream: Downstream) -> bytes:
+    async def _read_body(self, downstream: Downstream) -> bytes:
         """Read the body once the tenant's limits and its share of the worker allow that."""
         limit, length = self._policy.max_request_bytes, downstream.headers.get(b"content-length", b"")
         if length.isdigit() and len(length) < 20 and LARGE_BODY < int(length) <= limit:
@@ -98,18 +99,23 @@ class WorkerSlot:
         self.body_bytes = len(raw)
         return raw
 
-    async def in_turn(self, parse: Callable[[], Awaitable[None]]) -> None:
-        """Run `parse`. A tenant's large bodies go one at a time, and other calls get a turn between them."""
-        if self.body_bytes <= LARGE_BODY:
-            return await parse()
+    @asynccontextmanager
+    async def receiving(self, downstream: Downstream) -> AsyncIterator[bytes]:
+        """Read the request's body, and yield it for parsing.
+
+        A tenant's large bodies are parsed one at a time, and other calls get to run between them.
+        """
+        body = await self._read_body(downstream)
+        if len(body) <= LARGE_BODY:
+            yield body
+            return
         await self._wait_for(self._load.parsing, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
         try:
             await self._pay_off_refusals()
-            await parse()
+            yield body
             await asyncio.sleep(0)
         finally:
             self._load.parsing.release()
-        return None
 
     def note_refusal(self, refusal: Refusal) -> None:
         if refusal.is_tenant_wide:

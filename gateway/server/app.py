@@ -1,41 +1,25 @@
-from collections.abc import Callable
-from functools import partial
-
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from gateway.console import console_routes
 from gateway.ledger.errors import LedgerError, cannot_record_error
 from gateway.model.errors import CallError, gateway_error
-from gateway.pipeline.call import Call
 from gateway.pipeline.downstream import ClientDisconnected
-from gateway.pipeline.run import run
 from gateway.pipeline.runtime import Runtime
 from gateway.server import feedback, tenant
 from gateway.server.admin.routes import ADMIN_ROUTES
 from gateway.server.errors import on_error
-from gateway.server.proxy import begin_usual_call, proxy_routes
+from gateway.server.proxy import proxy_routes
 from gateway.server.requests import json_response, runtime_of
 
 
-class _App(Starlette):
-    """Takes the usual calls past the middleware and the router, through which every chunk would otherwise resume."""
-
-    begin_call: Callable[[Scope], Call | None]
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = self.begin_call(scope)
-        await (run(call) if call else super().__call__(scope, receive, send))
-
-
 def create_app(runtime: Runtime) -> Starlette:
-    app = _App(
+    app = Starlette(
         routes=[
-            *proxy_routes(runtime),
+            *proxy_routes(),
             *tenant.ROUTES,
             *feedback.ROUTES,
             *ADMIN_ROUTES,
@@ -50,7 +34,6 @@ def create_app(runtime: Runtime) -> Starlette:
     # A redirect would be built from the Host header, and SDKs would follow it with the key.
     app.router.redirect_slashes = False
     app.state.runtime = runtime
-    app.begin_call = partial(begin_usual_call, runtime)
     return app
 
 

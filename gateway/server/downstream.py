@@ -1,134 +1,103 @@
-"""An HTTP request as the pipeline sees it.
-
-It works on uvicorn's own request cycle where ASGI would cost a task, a timer or a second write for every call.
-"""
+"""The pipeline's `Downstream`, on plain ASGI."""
 
 import asyncio
 import re
 from collections.abc import Callable, Mapping
 
-from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
+from starlette.types import Message, Receive, Send
 
-from gateway.model.errors import invalid
 from gateway.pipeline.downstream import ClientDisconnected
-from gateway.server.encodings import decode, too_large
-from gateway.server.process.connection import GuardedConnection
+from gateway.server.requests import receive_body
 
-UPLOAD_PAUSE = 30.0
-UPLOAD_TIME = 300.0
+# A client is cut off if it takes this many seconds over one piece of a reply. `gateway serve` does so sooner.
+WRITE_TIMEOUT = 300.0
+_PIECE_BYTES = 256 * 1024
+_CLIENT_CLOSED_REQUEST = 499  # nginx's status for it, which only middleware and access logs see
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-
-
-def headers_of(scope: Scope) -> dict[bytes, bytes]:
-    headers = dict(scope["headers"])
-    if len(headers) < len(scope["headers"]):
-        headers = {}
-        for name, value in scope["headers"]:
-            headers[name] = headers[name] + b"," + value if name in headers else value
-    return headers
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class AsgiDownstream:
-    __slots__ = ("_connection", "_cycle", "headers")
+    """One ASGI request and its response, with a task that waits for `http.disconnect` once the body is read."""
 
-    def __init__(self, scope: Scope) -> None:
-        self.headers = headers_of(scope)
-        self._connection: GuardedConnection = scope["connection"]
-        self._cycle: RequestResponseCycle = self._connection.serving
+    def __init__(self, headers: Mapping[bytes, bytes], receive: Receive, send: Send) -> None:
+        self.headers = headers
+        self._receive, self._send = receive, send
+        self._watcher: asyncio.Task[None] | None = None
+        self._on_disconnect: Callable[[], None] | None = None
+        self._disconnected = self._started = self._stalled = False
 
     async def read_body(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
-        declared, cycle = self.headers.get(b"content-length", b"").lstrip(b"0"), self._cycle
-        if (declared.isdigit() and int(declared) > limit) or len(cycle.body) > limit:
-            raise too_large(limit)
-        if cycle.more_body:
-            raw = await self._wait_for_body(limit, on_growth)
-        else:
-            raw, cycle.body = bytes(cycle.body), bytearray()
-        encoding = self.headers.get(b"content-encoding")
-        return await asyncio.to_thread(decode, raw, encoding, limit) if encoding else raw
+        body = await receive_body(self.headers, self._receive, limit, on_growth)
+        self._watcher = asyncio.create_task(self._watch())
+        return body
 
-    def when_left(self, callback: Callable[[], None] | None) -> None:
-        if callback:
-            if self._cycle.transport.is_closing():
-                self._cycle.disconnected = True
-                raise ClientDisconnected
-            self._cycle.flow.resume_reading()  # A socket that is not being read does not show that it has closed.
-        self._connection.on_lost = callback
+    def on_disconnect(self, callback: Callable[[], None] | None) -> None:
+        if callback and self._disconnected:
+            raise ClientDisconnected
+        self._watcher = self._watcher or asyncio.create_task(self._watch())
+        self._on_disconnect = callback
 
     async def respond(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        cycle = self._cycle
-        if cycle.flow.write_paused:
-            await cycle.flow.drain()
-        head = self._head(status, headers, b"content-length: %d" % len(body))
-        self._send(head if cycle.scope["method"] == "HEAD" else head + body)
-        self._complete()
+        await self.start(status, {**headers, "content-length": str(len(body))})
+        await self.finish(body)
 
-    def start(self, status: int, headers: Mapping[str, str]) -> None:
-        self._send(self._head(status, headers, b"transfer-encoding: chunked" if self._is_chunked() else b""))
+    async def start(self, status: int, headers: Mapping[str, str]) -> None:
+        await self._deliver({"type": "http.response.start", "status": status, "headers": _encode(headers)})
+        self._started = not self._disconnected
 
-    def write_at_once(self, data: bytes) -> bool:
-        if self._cycle.flow.write_paused:
-            return False
-        self._send(self._framed(data))
-        return True
+    async def write(self, data: bytes) -> None:
+        await self._send_body(data, more_body=True)
 
-    async def write(self, data: bytes, *, last: bool = False) -> None:
-        cycle = self._cycle
-        if cycle.flow.write_paused:
-            await cycle.flow.drain()
-        self._send(self._framed(data) + (b"0\r\n\r\n" if last and cycle.chunked_encoding else b""))
-        if last:
-            self._complete()
+    async def finish(self, data: bytes) -> None:
+        await self._send_body(data, more_body=False)
 
-    def _framed(self, data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data) if data and self._cycle.chunked_encoding else data
+    def stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
 
-    async def _wait_for_body(self, limit: int, on_growth: Callable[[int], None] | None) -> bytes:
-        now = asyncio.get_running_loop().time
-        last_moment, pieces, size = now() + UPLOAD_TIME, [], 0
+    async def end_abandoned_response(self) -> None:
+        """Tell the server and any middleware how a response ended that the client did not stay for."""
+        if self._stalled:
+            # An exception is ASGI's only way to break a connection, so that the client cannot take a part for all.
+            raise TimeoutError(f"The client stopped reading its reply for {WRITE_TIMEOUT:g} s.")
+        if not self._started:
+            # Starlette's BaseHTTPMiddleware raises an error if it is given no response at all.
+            self._disconnected = False
+            await self.respond(_CLIENT_CLOSED_REQUEST, {}, b"")
+
+    async def _send_body(self, data: bytes, *, more_body: bool) -> None:
+        """Send a large body in pieces, so that a slow but steady reader meets the timeout for each."""
+        for start in range(0, len(data) or 1, _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            more = more_body or end < len(data)
+            await self._deliver({"type": "http.response.body", "body": data[start:end], "more_body": more})
+
+    async def _deliver(self, message: Message) -> None:
+        if self._disconnected:
+            return
         try:
-            async with asyncio.timeout(UPLOAD_PAUSE) as pause:
-                while (message := await self._cycle.receive())["type"] == "http.request":
-                    pieces.append(message["body"])
-                    if (size := size + len(pieces[-1])) > limit:
-                        raise too_large(limit)
-                    if not message["more_body"]:
-                        return b"".join(pieces)
-                    if on_growth:
-                        on_growth(size)
-                    pause.reschedule(min(now() + UPLOAD_PAUSE, last_moment))
-        except TimeoutError:
-            raise invalid(
-                f"The body came too slowly. Send all of it within {UPLOAD_TIME:g} s, with no pause of "
-                f"{UPLOAD_PAUSE:g} s, and check that Content-Length is right."
-            ) from None
-        raise ClientDisconnected
+            async with asyncio.timeout(WRITE_TIMEOUT) as timeout:
+                await self._send(message)
+        except OSError:  # This is either the timeout, or how servers of ASGI 2.4 report a closed connection.
+            self._stalled = timeout.expired()
+            self._note_disconnect()
 
-    def _is_chunked(self) -> bool:
-        """HTTP/1.0, which is what nginx speaks unless told, ends a stream by closing the connection."""
-        self._cycle.chunked_encoding = self._cycle.scope["http_version"] != "1.0"
-        return self._cycle.chunked_encoding
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._note_disconnect()
 
-    def _head(self, status: int, headers: Mapping[str, str], framing: bytes) -> bytes:
-        cycle = self._cycle
-        cycle.response_started, cycle.waiting_for_100_continue = True, False
-        if _CONTROL.search("".join(headers.values())):
-            headers = {name: _CONTROL.sub(" ", text) for name, text in headers.items()}
-        if "connection" in headers or not cycle.keep_alive:
-            cycle.keep_alive, headers = False, {**headers, "connection": "close"}
-        lines = [b"%b: %b" % header for header in cycle.default_headers]
-        lines.append("\r\n".join(map(": ".join, headers.items())).encode("ascii", "backslashreplace"))
-        return b"%b%b\r\n\r\n" % (STATUS_LINE[status], b"\r\n".join(filter(None, (*lines, framing))))
+    def _note_disconnect(self) -> None:
+        self._disconnected = True
+        callback, self._on_disconnect = self._on_disconnect, None
+        if callback:
+            callback()
 
-    def _send(self, data: bytes) -> None:
-        if not self._cycle.transport.is_closing():
-            self._cycle.transport.write(data)
 
-    def _complete(self) -> None:
-        cycle = self._cycle
-        cycle.response_complete = True
-        if not cycle.keep_alive:
-            cycle.transport.close()
-        cycle.on_response()
+def _encode(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    """Encode headers for ASGI. Some values quote the client, so control characters are replaced with spaces."""
+    return [
+        (name.encode(), _CONTROL_CHARACTER.sub(" ", value).strip().encode("ascii", "backslashreplace"))
+        for name, value in headers.items()
+    ]

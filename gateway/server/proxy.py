@@ -1,87 +1,70 @@
-"""The routes that lead into the pipeline. They are plain ASGI: Starlette's responses can miss a disconnect."""
+"""The routes of model calls, which lead into the pipeline. There is one for each path in the registry of endpoints."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
-from urllib.parse import parse_qsl
 
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from gateway.model.errors import CallError
 from gateway.pipeline.call import Call
+from gateway.pipeline.downstream import Downstream
 from gateway.pipeline.phases.authenticate import find_key, tenant_of
 from gateway.pipeline.run import run
-from gateway.pipeline.runtime import Runtime
-from gateway.pipeline.stored_responses import stored_response_call
+from gateway.pipeline.stored_responses import run_stored_response_call
 from gateway.server.downstream import AsgiDownstream
+from gateway.server.requests import headers_of, runtime_of
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.gemini.endpoint import gemini_endpoint
 from gateway.wire.registry import ENDPOINTS
-from gateway.wire.responses.endpoint import CompactEndpoint, InputTokensEndpoint, StoredResponseEndpoint
-
-_BY_PATH = {f"/v1{api.path}": api for api in (*ENDPOINTS.values(), CompactEndpoint(), InputTokensEndpoint())}
 
 
-def begin_usual_call(runtime: Runtime, scope: Scope) -> Call | None:
-    """None leaves the request to the router, which also words any refusal."""
-    if scope.get("method") != "POST" or (api := _BY_PATH.get(scope["path"])) is None:
-        return None
-    try:
-        return _begin(runtime, api, AsgiDownstream(scope))
-    except CallError:
-        return None
-
-
-def proxy_routes(runtime: Runtime) -> list[Route]:
+def proxy_routes() -> list[Route]:
     return [
-        *(Route(path, _ModelCalls(runtime, api), methods=["POST"]) for path, api in _BY_PATH.items()),
-        Route("/v1/responses/{id}", _StoredResponseCalls(runtime, ""), methods=["GET", "DELETE"]),
-        Route("/v1/responses/{id}/cancel", _StoredResponseCalls(runtime, "/cancel"), methods=["POST"]),
-        Route("/v1/responses/{id}/input_items", _StoredResponseCalls(runtime, "/input_items"), methods=["GET"]),
-        *(
-            Route(f"/{version}/models/{{resource:path}}", _GeminiCalls(runtime), methods=["POST"])
-            for version in ("v1", "v1beta")
-        ),
+        Route(path, partial(_proxy, endpoint, path), methods=methods, name=endpoint.name)
+        for endpoint in ENDPOINTS.values()
+        for path, methods in endpoint.routes().items()
     ]
 
 
-def _begin(runtime: Runtime, api: Endpoint, downstream: AsgiDownstream) -> Call:
-    key = find_key(runtime.policy, downstream.headers, runtime.clock.wall())
-    return Call(runtime, downstream, api, key, tenant_of(key))
+class CallResponse(Response):
+    """A response that runs a call, which reads the request's body and writes its own status, headers and body.
 
+    Starlette's `StreamingResponse` will not do: it commits the status before any chunk, and can miss a disconnect.
+    """
 
-class _ModelCalls:
-    def __init__(self, runtime: Runtime, api: Endpoint) -> None:
-        self._runtime = runtime
-        self._api = api
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await run(_begin(self._runtime, self._api, AsgiDownstream(scope)))
-
-
-class _GeminiCalls:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, request_headers: dict[bytes, bytes], serve: Callable[[Downstream], Awaitable[None]]) -> None:
+        super().__init__()
+        self._request_headers, self._serve = request_headers, serve
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
-        api = gemini_endpoint(scope["path_params"]["resource"], query.get("alt"))
-        downstream = AsgiDownstream(scope)
-        if key := query.get("key"):
-            downstream.headers.setdefault(b"x-goog-api-key", key.encode())
-        await run(_begin(self._runtime, api, downstream))
+        downstream = AsgiDownstream(self._request_headers, receive, send)
+        try:
+            await self._serve(downstream)
+        finally:
+            downstream.stop_watching()
+        await downstream.end_abandoned_response()
 
 
-class _StoredResponseCalls:
-    def __init__(self, runtime: Runtime, action: str) -> None:
-        self._runtime = runtime
-        self._action = action
+async def _proxy(endpoint: Endpoint, path: str, request: Request) -> Response:
+    runtime, headers = runtime_of(request), headers_of(request.scope)
+    endpoint = endpoint.for_url(request.path_params, request.query_params)
+    if endpoint.key_parameter and (key_in_url := request.query_params.get(endpoint.key_parameter)):
+        headers.setdefault(b"x-goog-api-key", key_in_url.encode())
+    key = find_key(runtime.policy, headers, runtime.clock.wall())
+    tenant = tenant_of(key)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        phases = partial(
-            stored_response_call,
-            method="GET" if scope["method"] == "HEAD" else scope["method"],
-            response_id=scope["path_params"]["id"],
-            action=self._action,
-            query=scope["query_string"].decode("latin-1"),
-        )
-        await run(_begin(self._runtime, StoredResponseEndpoint(), AsgiDownstream(scope)), phases)
+    async def serve(downstream: Downstream) -> None:
+        call = Call(runtime, downstream, endpoint, key, tenant)
+        if endpoint.has_body:
+            await run(call)
+        else:
+            await run_stored_response_call(
+                call,
+                method="GET" if request.method == "HEAD" else request.method,
+                response_id=request.path_params["id"],
+                action=path.partition("{id}")[2],
+                query=request.scope["query_string"].decode("latin-1"),
+            )
+
+    return CallResponse(headers, serve)

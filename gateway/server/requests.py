@@ -1,22 +1,38 @@
-"""What the routes outside the pipeline share."""
+"""Reads requests for every route: their headers, keys and bodies, within the limits on size and time."""
+
+import asyncio
+from collections.abc import Callable, Mapping
 
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope
 
 from gateway.config.policy import Key, Tenant
 from gateway.model.errors import invalid
+from gateway.pipeline.downstream import ClientDisconnected
 from gateway.pipeline.phases.authenticate import find_key, tenant_of
 from gateway.pipeline.runtime import Runtime
-from gateway.server.downstream import AsgiDownstream, headers_of
+from gateway.server.encodings import decode, too_large
 from gateway.wire.body import Body
 from gateway.wire.json import Document, dump
 
 MAX_SMALL_BODY = 64 * 1024
+# The seconds that an upload may take in all, and between two of its pieces.
+UPLOAD_TIME = 300.0
+UPLOAD_PAUSE = 30.0
 
 
 def runtime_of(request: Request) -> Runtime:
     runtime: Runtime = request.app.state.runtime
     return runtime
+
+
+def headers_of(scope: Scope) -> dict[bytes, bytes]:
+    """Return a request's headers, with the values of a repeated one joined by commas."""
+    headers: dict[bytes, bytes] = {}
+    for name, value in scope["headers"]:
+        headers[name] = headers[name] + b"," + value if name in headers else value
+    return headers
 
 
 def key_of(request: Request) -> Key:
@@ -39,13 +55,46 @@ def query_number(request: Request, name: str, most: int) -> int | None:
     return int(text)
 
 
+async def receive_body(
+    headers: Mapping[bytes, bytes], receive: Receive, limit: int, on_growth: Callable[[int], None] | None = None
+) -> bytes:
+    """Return a request's decompressed body, as `Downstream.read_body` describes."""
+    declared = headers.get(b"content-length", b"").lstrip(b"0")
+    if declared.isdigit() and (len(declared) > 20 or int(declared) > limit):
+        raise too_large(limit)
+    now = asyncio.get_running_loop().time
+    deadline, pieces, size = now() + UPLOAD_TIME, [], 0
+    try:
+        while True:
+            async with asyncio.timeout_at(min(now() + UPLOAD_PAUSE, deadline)):
+                message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnected
+            pieces.append(message.get("body", b""))
+            if (size := size + len(pieces[-1])) > limit:
+                raise too_large(limit)
+            if not message.get("more_body"):
+                break
+            if on_growth:
+                on_growth(size)
+    except TimeoutError:
+        raise invalid(
+            f"The body came too slowly. Send all of it within {UPLOAD_TIME:g} s, with no pause of "
+            f"{UPLOAD_PAUSE:g} s, and check that Content-Length is right."
+        ) from None
+    body = b"".join(pieces)
+    pieces.clear()
+    encoding = headers.get(b"content-encoding")
+    return await asyncio.to_thread(decode, body, encoding, limit) if encoding else body
+
+
 async def small_body(request: Request) -> bytes:
-    """Under the same limits on time as a call's."""
-    return await AsgiDownstream(request.scope).read_body(MAX_SMALL_BODY)
+    """Return the body of a request that is not a model call."""
+    return await receive_body(headers_of(request.scope), request.receive, MAX_SMALL_BODY)
 
 
 async def json_body(request: Request) -> Document:
-    return Body(await small_body(request)).fields
+    return dict(Body(await small_body(request)).fields)
 
 
 def json_response(body: object, status: int = 200) -> Response:

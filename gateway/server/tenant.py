@@ -10,9 +10,8 @@ from gateway.model.money import format_money
 from gateway.pipeline.models import find_model, listed_models
 from gateway.pipeline.options import MAX_TEXT
 from gateway.pipeline.phases.authenticate import find_key, tenant_of
-from gateway.server.downstream import headers_of
 from gateway.server.errors import is_anthropic, is_google
-from gateway.server.requests import calling_tenant, json_response, key_of, runtime_of
+from gateway.server.requests import calling_tenant, headers_of, json_response, key_of, runtime_of
 from gateway.state.budgets.types import BudgetStatus
 from gateway.wire.json import Document
 

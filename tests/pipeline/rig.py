@@ -69,7 +69,7 @@ class Client:
     async def read_body(self, limit, on_growth):
         return self.body
 
-    def when_left(self, callback):
+    def on_disconnect(self, callback):
         self.on_left = callback
 
     def leave(self):
@@ -77,18 +77,17 @@ class Client:
             self.on_left()
 
     async def respond(self, status, headers, body):
-        self.start(status, headers)
+        await self.start(status, headers)
         await self.write(body)
 
-    def start(self, status, headers):
+    async def start(self, status, headers):
         self.status, self.reply_headers = status, dict(headers)
 
-    def write_at_once(self, data):
+    async def write(self, data):
         self.text += data.decode()
-        return True
 
-    async def write(self, data, *, last=False):
-        self.write_at_once(data)
+    async def finish(self, data):
+        await self.write(data)
 
     @property
     def error(self):

@@ -97,12 +97,11 @@ async def test_an_answer_has_finished_only_when_every_choice_has(rig, finished, 
 
 
 async def test_a_caller_who_has_stopped_reading_does_not_hold_up_the_usage(rig, monkeypatch):
-    async def write(self, data, *, last=False):
+    async def write(self, data):
         await asyncio.sleep(1000 if self.text else 0)
         self.text += data.decode()
 
     monkeypatch.setattr(Client, "write", write)
-    monkeypatch.setattr(Client, "write_at_once", lambda self, data: False)
     gateway = rig(policy_for(FIRST))
     gateway.script("first", paused(chat_events("Hi"), 2))
     call = await gateway.call(stream=True)
@@ -179,8 +178,7 @@ async def test_a_flowing_answer_is_still_bounded(rig, steps, fields, tokens):
 
 
 async def test_time_spent_waiting_for_a_slow_caller_may_hide_anything(rig, monkeypatch):
-    monkeypatch.setattr(Client, "write", lambda self, data, last=False: asyncio.sleep(0.5))
-    monkeypatch.setattr(Client, "write_at_once", lambda self, data: False)
+    monkeypatch.setattr(Client, "write", lambda self, data: asyncio.sleep(0.5))
     assert await tokens_counted(rig, {}, chat_events(*[PROSE] * 100), leave_after=10) == 5250
 
 

@@ -10,10 +10,10 @@ from gateway.model.errors import CallError
 from gateway.model.money import format_money
 from gateway.pipeline.call import Call
 from gateway.pipeline.models import choose_model
-from gateway.pipeline.phases.estimate import cost_bound, estimate_input, explain_bound
-from gateway.pipeline.phases.guardrails import allowed_routes, check_guardrails
+from gateway.pipeline.phases.estimate import cost_bound, estimate, explain_bound
+from gateway.pipeline.phases.guardrails import allowed_routes, guardrails
 from gateway.pipeline.phases.parse import parse
-from gateway.pipeline.phases.route import find_routes
+from gateway.pipeline.targets import find_routes
 from gateway.pipeline.threads import tenant_thread_lock
 from gateway.wire.body import Body
 from gateway.wire.json import dump
@@ -45,8 +45,8 @@ def prepared(rig):
             runtime, Client(dump({"model": "chat", **prompt, **fields}), headers or {}), ENDPOINTS[api], key, key.owner
         )
         await parse(call, call.downstream.body)
-        await estimate_input(call)
-        check_guardrails(call)
+        await guardrails(call)
+        await estimate(call)
         choose_model(call)
         return call, allowed_routes(call, find_routes(call))[0]
 

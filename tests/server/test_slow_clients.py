@@ -89,7 +89,7 @@ async def test_a_slow_but_steady_reader_is_not(connect, monkeypatch):
 
 
 def test_a_slow_reader_is_not_taken_for_a_stalled_provider(tmp_path, monkeypatch):
-    async def write_slowly(client, data, *, last=False):
+    async def write_slowly(client, data):
         await asyncio.sleep(10)
         client.text += data.decode()
 
@@ -98,7 +98,6 @@ def test_a_slow_reader_is_not_taken_for_a_stalled_provider(tmp_path, monkeypatch
         rig.script("first", Says(chat_events("one", 1, "two", 1, "three")))
         return await rig.call(stream=True)
 
-    monkeypatch.setattr(Client, "write_at_once", lambda *_: False)
     monkeypatch.setattr(Client, "write", write_slowly)
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         call = runner.run(stream())

@@ -1,12 +1,13 @@
 """The only loop over attempts in the gateway."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from gateway.model.errors import CallError, without_frames
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.phases.admit import admit, max_queue_wait
-from gateway.pipeline.phases.send import send
-from gateway.pipeline.turns import take_turns
+from gateway.pipeline.phases.admit import max_queue_wait
+from gateway.pipeline.phases.relay import RelayPhase
+from gateway.pipeline.targets import translatable_routes
 from gateway.rules.retries import backoff
 from gateway.state.admission import Permit
 from gateway.state.limits.circuit_breaker import TargetCondition
@@ -16,21 +17,26 @@ from gateway.upstream.failures import AttemptFailure, Recovery
 _LONGEST_HINT = 60
 
 
-async def run_attempts(call: Call, routes: list[Route]) -> None:
-    """Returns when one has answered. Raises CallError."""
+AdmitPhase = Callable[..., Awaitable[tuple[Route, Permit] | CallError]]
+SendPhase = Callable[[Call, Route, Permit, RelayPhase], Awaitable[None]]
+
+
+async def run_attempts(call: Call, routes: list[Route], admit: AdmitPhase, send: SendPhase, relay: RelayPhase) -> None:
+    """Repeat the three phases until a route has answered. Raises CallError if none does."""
+    # This waits until now because a cache hit needs no translation, and the cache may have taken inputs out.
+    routes = await translatable_routes(call, routes)
     call.record.overhead_ms = round((call.runtime.clock.now() - call.received_at) * 1e6) / 1000
     call.targets = len(routes)
     call.runtime.admission.note_call(call.model)
-    plan = _RetryPlan(call, routes)
+    plan = _RetryPlan(call, routes, admit)
     while candidates := plan.untried or await plan.wait_to_retry():
-        await take_turns(call)
         admitted = await plan.admit(candidates)
         if isinstance(admitted, CallError):
             plan.note_refusal(candidates, admitted)
             continue
         route, permit = admitted
         try:
-            await send(call, route, permit)
+            await send(call, route, permit, relay)
         except AttemptFailure as failure:
             plan.note_failure(route, without_frames(failure))
         else:
@@ -46,10 +52,10 @@ async def run_attempts(call: Call, routes: list[Route]) -> None:
 class _RetryPlan:
     """What is still worth trying, and what the caller is told if none of it works."""
 
-    def __init__(self, call: Call, routes: list[Route]) -> None:
+    def __init__(self, call: Call, routes: list[Route], admit: AdmitPhase) -> None:
         self.untried = list(routes)
         self.error: CallError | None = None
-        self._call = call
+        self._call, self._admit = call, admit
         self._retry_at: dict[Route, float] = {}  # in the order in which they failed
         self._attempts_left = call.model.retry.attempts
         self._waits = 0
@@ -60,9 +66,9 @@ class _RetryPlan:
         """Admit the next attempt. A call that nothing else can serve passes an open circuit, as its last resort."""
         call, verdict = self._call, None
         if call.record.attempts or not all(map(self._is_open, routes)):
-            verdict = await admit(call, routes)
+            verdict = await self._admit(call, routes)
         if not (isinstance(verdict, tuple) or call.record.attempts) and (shut := list(filter(self._is_open, routes))):
-            verdict = await admit(call, sorted(shut, key=self._preference), last_resort=True)
+            verdict = await self._admit(call, sorted(shut, key=self._preference), last_resort=True)
         assert verdict
         if isinstance(verdict, tuple):
             route = verdict[0]

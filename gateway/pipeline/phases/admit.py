@@ -5,7 +5,7 @@ from gateway.model.record import BUDGET_LIMIT
 from gateway.pipeline.attempt.output_cap import cap_for_pacing, plan_cap
 from gateway.pipeline.budgets import budget_exceeded_error, check_max_cost
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.phases.route import all_disabled_error, prepare_translation
+from gateway.pipeline.targets import all_disabled_error, prepare_translation
 from gateway.state.admission import AdmissionRequest, AttemptResult, Permit, Refusal
 
 # When no target has room, the caller is told of the refusal that it can do most about.

@@ -1,9 +1,12 @@
-"""Who is calling."""
+"""The authenticate phase: finds the caller's key and tenant, and decides whether this worker takes the call."""
 
 from collections.abc import Mapping
 
 from gateway.config.policy import Key, Policy, Tenant
+from gateway.ledger.errors import cannot_record_error
 from gateway.model.errors import CallError, gateway_error
+from gateway.pipeline.call import Call
+from gateway.telemetry.logs import bind_request_id
 
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
@@ -14,6 +17,24 @@ EXPIRED_KEY = "This key has expired. Ask the gateway's operator for a new one."
 
 class OperatorKeyRefused(CallError):
     """An operator's key was sent to a route for tenants. Saying so confirms the key, so a guesser is not told."""
+
+
+def authenticate(call: Call) -> None:
+    """Check that the call's key and tenant are enabled, and give it a slot in this worker, before its body is read.
+
+    The route has already looked the key up with `find_key`: a request without a tenant has no record to be booked in.
+    """
+    runtime = call.runtime
+    bind_request_id(call.record.request_id)
+    if runtime.draining or not runtime.ready:
+        call.reply.headers["connection"] = "close"
+    if runtime.draining:
+        raise gateway_error("draining", "This replica is shutting down. Send the call again.", retry_after=0.1)
+    runtime.overrides.check_enabled(call.tenant, call.key)
+    if not runtime.ledger.can_record:
+        raise cannot_record_error()
+    call.slot.take()
+    runtime.calls.add(call)
 
 
 def presented_keys(headers: Mapping[bytes, bytes]) -> list[bytes]:

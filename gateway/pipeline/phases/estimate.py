@@ -25,7 +25,6 @@ from gateway.rules.provider_work import (
 )
 from gateway.wire.scan.input_size import InputScan
 from gateway.wire.scan.premiums import asked_tiers, asks_for_media, may_ask_for_long_cache
-from gateway.wire.scan.provider_work import find_provider_work
 from gateway.wire.scan.server_tools import built_in_search
 
 # The output of one side call where the request sets no cap: an advisor's answer, a summary, and an image.
@@ -38,19 +37,19 @@ _IMAGE_PROMPT_TOKENS = 8_000
 _WIDER_WINDOW_FLAG, _WIDER_WINDOW = "context-1m", 1_000_000
 
 
-async def estimate_input(call: Call) -> None:
+async def estimate(call: Call) -> None:
     """Measure the request, once it holds what will be sent."""
     body = call.request.body
-    scan, work, long_cache = await offload_if_large(body.size, _scan, call)
+    work = call.input_size.work  # The guardrails phase has found it.
+    scan, long_cache = await offload_if_large(body.size, _scan, call)
     # However small a file is, it can unpack to a large one.
     size = await offload_if_large(sys.maxsize if scan.opens_files else body.size, scan.size)
     call.input_size = replace(size, work=work, long_cache=long_cache) if work or long_cache else size
 
 
-def _scan(call: Call) -> tuple[InputScan, ProviderWork | None, bool]:
+def _scan(call: Call) -> tuple[InputScan, bool]:
     body = call.request.body
-    work = find_provider_work(call.endpoint, body.fields) if call.endpoint.billed else None
-    return InputScan(body), work, may_ask_for_long_cache(body)
+    return InputScan(body), may_ask_for_long_cache(body)
 
 
 def cost_bound(

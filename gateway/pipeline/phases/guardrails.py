@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gateway.config.policy import Model, Target
 from gateway.model.errors import CallError, gateway_error, invalid
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.threads import offload_if_large
 from gateway.rules.provider_work import ModelTerms, OtherModel
 from gateway.wire.request import MAX_MODEL_NAME
 from gateway.wire.scan.provider_work import find_provider_work, without_models
@@ -16,7 +17,7 @@ from gateway.wire.scan.server_tools import built_in_search, server_tool_field
 _FINDERS = {"server_tools": server_tool_field, "provider_context": provider_context_field}
 
 
-def check_guardrails(call: Call) -> None:
+async def guardrails(call: Call) -> None:
     """Refuse what the tenant is denied, and find the terms on which it may use the other models that it names."""
     if not call.endpoint.billed:
         return
@@ -28,7 +29,9 @@ def check_guardrails(call: Call) -> None:
         return  # Choosing the model says so.
     if name != model.name:
         _check_suffixes(call, model)
-    if call.input_size.work:
+    body = call.request.body
+    if work := await offload_if_large(body.size, find_provider_work, call.endpoint, body.fields):
+        call.input_size = replace(call.input_size, work=work)
         _find_terms(call)
         if call.tenant.models is None:
             _drop_models_outside_policy(call, [target.provider.name for target in model.targets])

@@ -1,5 +1,6 @@
 """From a provider's 200 to the caller. All but the last bytes go as they come."""
 
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 
 from gateway.pipeline.attempt.metering import charged_usage
@@ -18,6 +19,14 @@ MAX_REPLY_BYTES = 256 * 2**20
 _MAX_OPENING_BYTES = 4 * 2**20
 
 _compiled = lru_cache(256)(StopSequences)
+
+
+RelayPhase = Callable[[Call, Attempt, Response, Watchdog], Awaitable[None]]
+
+
+async def relay(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
+    """Pass a provider's successful response on to the client."""
+    await (relay_stream if call.request.stream else relay_whole)(call, attempt, response, watchdog)
 
 
 async def relay_whole(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:

@@ -16,8 +16,7 @@ from gateway.pipeline.attempt.timeouts import Watchdog
 from gateway.pipeline.attempt.write_ahead import WriteAheadRecord
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.downstream import ClientDisconnected
-from gateway.pipeline.phases.relay import relay_stream, relay_whole
-from gateway.pipeline.turns import take_turns
+from gateway.pipeline.phases.relay import RelayPhase
 from gateway.rules.health import HealthSignal
 from gateway.state.admission import AttemptResult, Permit
 from gateway.upstream import failures
@@ -32,7 +31,7 @@ from gateway.wire.translate.embeddings import EmbeddingsTranslator
 _TOO_SOON_TO_BILL = 1.0
 
 
-async def send(call: Call, route: Route, permit: Permit) -> None:
+async def send(call: Call, route: Route, permit: Permit, relay: RelayPhase) -> None:
     """Raises Failure. However it ends, the attempt is costed and its grant is given back."""
     exchange = Exchange(call.model.timeouts.connect, route.target.provider.tls)
     apply_cap(call, route, permit)
@@ -51,9 +50,7 @@ async def send(call: Call, route: Route, permit: Permit) -> None:
     }
     call.seconds_to_read_on = attempt.seconds_to_read_on
     try:
-        await take_turns(call)
-        await _converse(call, attempt)
-        await take_turns(call, after_network=True)
+        await _converse(call, attempt, relay)
     except AttemptFailure as failure:
         _close(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
         if call.disconnected:  # Nobody is waiting for another attempt.
@@ -102,7 +99,7 @@ def _close(call: Call, attempt: Attempt, health: HealthSignal, code: str | None,
     call.runtime.admission.settle(attempt.permit, result)
 
 
-async def _converse(call: Call, attempt: Attempt) -> None:
+async def _converse(call: Call, attempt: Attempt, relay: RelayPhase) -> None:
     provider = attempt.route.target.provider
     watchdog = Watchdog(call.runtime.clock, call.deadline)
     try:
@@ -113,7 +110,7 @@ async def _converse(call: Call, attempt: Attempt) -> None:
                 return await send_split_batch(call, attempt, translator, bodies)
             response = await send_request(call, attempt, bodies[0])
             try:
-                await (relay_stream if call.request.stream else relay_whole)(call, attempt, response, watchdog)
+                await relay(call, attempt, response, watchdog)
             finally:
                 await response.aclose()
     except TimeoutError:

@@ -1,16 +1,57 @@
-"""The last phase, which every call reaches once. It never waits, so nothing can cancel it."""
+"""The settle phase, which every call reaches once: books the call, and then ends its reply."""
+
+import asyncio
+import logging
 
 import orjson
 
-from gateway.model.errors import CallError
+from gateway.model.errors import CallError, gateway_error, without_frames
 from gateway.model.money import format_money
 from gateway.model.record import Outcome
 from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.downstream import ClientDisconnected
 from gateway.telemetry.hooks import CompletedCall, run_completion_hooks
 
+log = logging.getLogger("gateway.pipeline")
 
-def settle(call: Call, ending: CallError | ClientDisconnected | None) -> None:
+
+async def settle(call: Call, error: BaseException | None) -> None:
+    """Book the call and send its last bytes. `error` is what an earlier phase raised, or None if all succeeded.
+
+    Nothing is awaited before the call is booked, so a cancellation cannot keep it off the books.
+    """
+    try:
+        if isinstance(error, asyncio.CancelledError) and not _was_only_interrupted(call):
+            _book(call, ClientDisconnected())
+            raise error
+        ending = _ending_of(call, error) if error else None
+        _book(call, ending)
+        if ending is None:
+            await call.reply.finish(stream=call.record.stream)
+        elif isinstance(ending, CallError):
+            await call.reply.fail(ending, reached_provider=bool(call.record.attempts))
+    finally:
+        call.reply.close()
+
+
+def _was_only_interrupted(call: Call) -> bool:
+    """Undo the cancellation made by `Call.interrupt`. Return False if the server has cancelled the task as well."""
+    task = asyncio.current_task()
+    return call.interruption is not None and task is not None and not task.uncancel()
+
+
+def _ending_of(call: Call, error: BaseException) -> CallError | ClientDisconnected:
+    if isinstance(error, CallError | ClientDisconnected):
+        return without_frames(error)
+    if isinstance(error, asyncio.CancelledError) and call.interruption:
+        return call.interruption
+    request_id = call.record.request_id
+    log.error("call failed inside the gateway", exc_info=error, extra={"fields": {"request_id": request_id}})
+    return gateway_error("internal_error", f"The gateway failed. Give its operator the request id {request_id}.")
+
+
+def _book(call: Call, ending: CallError | ClientDisconnected | None) -> None:
+    """Complete the call's record, and hand it to the ledger, the log, the metrics and the traces."""
     record, runtime = call.record, call.runtime
     runtime.calls.discard(call)
     call.slot.release(was_refused=ending is not None and not record.attempts)

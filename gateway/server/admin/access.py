@@ -6,8 +6,7 @@ from gateway.config.policy import Operator, Role
 from gateway.console.throttle import client_address, is_too_long_to_guess, throttled_message, throttles_of
 from gateway.model.errors import gateway_error
 from gateway.pipeline.phases.authenticate import EXPIRED_KEY, NO_KEY, UNKNOWN_KEY, presented_keys
-from gateway.server.downstream import headers_of
-from gateway.server.requests import runtime_of
+from gateway.server.requests import headers_of, runtime_of
 
 _ROLES: tuple[Role, ...] = ("metrics", "viewer", "admin")  # each may do all that the ones before it may
 

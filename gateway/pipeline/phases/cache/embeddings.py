@@ -12,7 +12,7 @@ from gateway.pipeline.call import Call, Route
 from gateway.pipeline.phases.cache.entry import CacheEntry, Fetch, note_bypass, note_hit, pack, unpack
 from gateway.pipeline.phases.cache.key import cache_key_of, first_choices, is_from_first_choice
 from gateway.pipeline.phases.cache.single_flight import SingleFlight
-from gateway.pipeline.phases.estimate import estimate_input
+from gateway.pipeline.phases.estimate import estimate
 from gateway.pipeline.phases.parse import use_request
 from gateway.pipeline.threads import offload_if_large
 from gateway.rules.normalise import normalised
@@ -90,7 +90,7 @@ class _CachedBatch:
             body = await offload_if_large(body.size, lambda: Body(self._body.patched({"input": inputs})))
         if body is not call.request.body:
             use_request(call, replace(call.request, body=body))
-            await estimate_input(call)
+            await estimate(call)
         await self._fetch()
         raw, attempt = call.reply.last_bytes, call.record.attempts[-1]
         try:

@@ -1,0 +1,154 @@
+"""Which targets may serve a call, and in what order.
+
+Fits the call's request to a route's format. A fallback is fitted only when its turn comes, which is seldom.
+"""
+
+import re
+from itertools import groupby
+
+from gateway.config.caches import policy_cache
+from gateway.config.policy import Model, Target
+from gateway.model.errors import CallError, gateway_error, invalid
+from gateway.model.money import FREE
+from gateway.pipeline.call import Call, Route
+from gateway.pipeline.threads import offload_if_large
+from gateway.rules.prices import PriceList, Tariff
+from gateway.rules.routing import rank
+from gateway.upstream.formats import format_for
+from gateway.wire.endpoint import ProviderFormat
+from gateway.wire.json import as_text
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.translate.translation import UntranslatableRequest
+from gateway.wire.translate.translator import make_translator
+
+# A name that matched a pattern is the caller's own text, and some providers put it in the URL.
+_SAFE_NAME = re.compile(r"(?!.*\.\.)(?!.*//)[A-Za-z0-9@][A-Za-z0-9._:/@+-]*")
+_NO_CHARGE = PriceList(Tariff(FREE))
+_OPENING_CHARACTERS = 4096
+
+
+def permitted_targets(call: Call) -> list[Target]:
+    targets = [target for target in call.model.targets if call.tenant.may_reach(target.provider)]
+    if not targets:
+        message = f"Tenant {call.tenant.name} may use no provider of `{call.request.model}`. Use another model."
+        raise gateway_error("forbidden", message)
+    return targets
+
+
+def serves_endpoint(target: Target, call: Call) -> bool:
+    return _way_to(target, call.model, call.endpoint.name, call.request.model) is not None
+
+
+@policy_cache(4096)
+def _way_to(target: Target, model: Model, endpoint_name: str, name: str) -> tuple[ProviderFormat, bool] | None:
+    """The target's format, and whether it owns the signatures that are not sealed.
+
+    Those belong to the model's first provider of the caller's format, whichever the tenant may use.
+    """
+    endpoint = ENDPOINTS[endpoint_name]
+    if (spoken := format_for(target.provider, endpoint, target.model or name)) is None:
+        return None
+    if not endpoint.generates or spoken not in (signing := endpoint.native_formats):
+        return spoken, True
+    own = target.provider
+    first = next(t.provider for t in model.targets if format_for(t.provider, endpoint, t.model or name) in signing)
+    same_service = (own.kind, own.base_url) == (first.kind, first.base_url)
+    return spoken, own is first or (same_service and not endpoint.format.ties_signatures_to_account)
+
+
+def find_routes(call: Call) -> list[Route]:
+    name = call.request.model
+    if name != call.model.name and not _SAFE_NAME.fullmatch(name):
+        raise invalid("A model's name may hold only letters, digits and . _ : / @ + -. Check its spelling.", "model")
+    routes, has_weights = list[Route](), False
+    vectors_of = None  # Those of different models cannot be compared.
+    for target in call.model.targets:
+        if not (call.tenant.may_reach(target.provider) and (route := _priced(call, target))):
+            continue
+        if call.endpoint.embeds and route.model != (vectors_of := vectors_of or route.model):
+            continue
+        if call.runtime.overrides.allows(target.provider.name, route.model):
+            routes.append(route)
+            has_weights |= bool(target.weight)
+    if not routes:
+        raise _why_no_route(call)
+    return _by_weight(call, routes) if has_weights else routes
+
+
+def all_disabled_error(call: Call) -> CallError:
+    message = f"An operator has disabled every target of `{call.request.model}`. Use another model."
+    return gateway_error("no_target", message)
+
+
+def _why_no_route(call: Call) -> CallError:
+    name, permitted = call.request.model, permitted_targets(call)
+    if not any(serves_endpoint(target, call) for target in permitted):
+        spoken = ", ".join(sorted({api for target in permitted for api in target.provider.apis}))
+        message = f"The model `{name}` is not served over {call.endpoint.path}. Its providers speak: {spoken}."
+        return invalid(message, "model")
+    if not any(_priced(call, target) for target in permitted):
+        return invalid(f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model")
+    return all_disabled_error(call)
+
+
+def _priced(call: Call, target: Target) -> Route | None:
+    if (way := _way_to(target, call.model, call.endpoint.name, call.request.model)) is None:
+        return None
+    model = target.model or call.request.model
+    prices = target.price_book.prices(model, call.record.started_at) if call.endpoint.billed else _NO_CHARGE
+    return Route(target, model, prices, *way) if prices else None
+
+
+def _by_weight(call: Call, routes: list[Route]) -> list[Route]:
+    """A conversation keeps to one target, so that the provider's prompt cache keeps hitting."""
+    fields = call.request.body.fields
+    opening = as_text(fields.get("prompt_cache_key")) or (
+        call.endpoint.generates and call.endpoint.format.first_user_text(fields)
+    )
+    key = f"{call.tenant.name}\0{call.options.user}\0{opening[:_OPENING_CHARACTERS]}" if opening else None
+    conversation = (key or call.record.request_id).encode()
+
+    def place(route: Route) -> float:
+        weight = route.target.weight
+        return rank(conversation, f"{route.target.provider.name}/{route.model}", weight) if weight else 0
+
+    groups = groupby(routes, lambda route: route.target.weight is not None)
+    return [route for _, group in groups for route in sorted(group, key=place)]
+
+
+MAX_BATCH_REQUESTS = 256  # that one batch of embeddings may be split into
+
+
+async def translatable_routes(call: Call, routes: list[Route]) -> list[Route]:
+    """The routes from the first that can honour the call. Raises CallError if none can."""
+    refusals: list[CallError] = []
+    for route in routes:
+        if (refusal := await prepare_translation(call, route)) is None:
+            return routes[len(refusals) :]
+        refusals.append(refusal)
+    raise refusals[0]
+
+
+async def prepare_translation(call: Call, route: Route) -> CallError | None:
+    """Gives the route its bridge, or says why it cannot honour the call."""
+    if route.translated_request is not call.request:
+        try:
+            await offload_if_large(call.request.body.size, _fit, call, route)
+        except UntranslatableRequest as error:
+            return invalid(str(error), error.field)
+    return None
+
+
+def _fit(call: Call, route: Route) -> None:
+    route.translator = make_translator(
+        call.endpoint,
+        call.request,
+        route.format,
+        route.target.provider.name,
+        model=route.model,
+        request_id=call.record.request_id,
+        created=call.record.started_at,
+        owns_bare_signatures=route.owns_bare_signatures,
+        max_requests=MAX_BATCH_REQUESTS,
+    )
+    route.translated_request = call.request
