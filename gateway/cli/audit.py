@@ -29,7 +29,7 @@ def audit(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Show who changed what, when and why, newest first."""
-    entries = run_operation(policies, data_dir, lambda desk: desk.trail(subject, before, limit))
+    entries = run_operation(policies, data_dir, lambda controls: controls.audit_trail(subject, before, limit))
     if output_format is ListFormat.JSON:
         show_json([entry.to_json() for entry in entries])
         return

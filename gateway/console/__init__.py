@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def console_routes() -> list[Route]:
     """Return the routes under /console, for an app that has the `Runtime` in `app.state.runtime`."""
     console = _LazyConsole()
-    return [Route("/console", console), Route("/console/{rest:path}", console)]
+    return [Route("/console", console), Route("/console/{console_path:path}", console)]
 
 
 class _LazyConsole:

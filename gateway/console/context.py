@@ -12,8 +12,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from gateway.config.policy import Operator, Policy
-from gateway.console import sessions
-from gateway.console.render import render
+from gateway.console.render import render_template
+from gateway.console.sessions import COOKIE, SessionStore, csrf_token
+from gateway.console.urls import ConsoleUrls, root_path_of
 from gateway.control.reports.pool import ReportPool, report_pool_of
 from gateway.ledger.errors import LedgerError, LedgerUnavailable, respell_options
 from gateway.model.errors import CallError
@@ -40,27 +41,26 @@ def to_page_error(error: Exception) -> PageError:
     return PageError(500, "This page failed", "Try again. If it keeps failing, the gateway's log says where.")
 
 
-class Console:
-    """What the visits to one worker share."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.sessions = sessions.SessionStore(runtime)
-
-
 @dataclass(slots=True)
 class PageContext:
-    console: Console
+    runtime: Runtime
+    sessions: SessionStore
     request: Request
-    operator: Operator | None = None
-    form: dict[str, str] = field(default_factory=dict)
+    operator: Operator | None = None  # None on the pages that need no session
+    form: dict[str, str] = field(default_factory=dict)  # the fields of a POST
 
     @property
-    def runtime(self) -> Runtime:
-        return self.console.runtime
+    def urls(self) -> ConsoleUrls:
+        return ConsoleUrls(root_path_of(self.request))
 
     @property
-    def analysts(self) -> ReportPool:
+    def path(self) -> str:
+        """The decoded path after /console/."""
+        path: str = self.request.path_params.get("console_path", "")
+        return path
+
+    @property
+    def report_pool(self) -> ReportPool:
         return report_pool_of(self.request)
 
     @property
@@ -72,8 +72,8 @@ class PageContext:
         return datetime.fromtimestamp(self.runtime.clock.wall(), UTC)
 
     @property
-    def token(self) -> str:
-        return self.request.cookies.get(sessions.COOKIE, "")
+    def session_token(self) -> str:
+        return self.request.cookies.get(COOKIE, "")
 
     @property
     def is_admin(self) -> bool:
@@ -84,24 +84,26 @@ class PageContext:
         assert self.operator
         return self.operator.name
 
-    def asked(self, name: str) -> str | None:
+    def param(self, name: str) -> str | None:
         """A form sends its empty fields too."""
         return self.request.query_params.get(name) or None
 
-    async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+    async def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
         values |= {
             "operator": self.operator,
             "is_admin": self.is_admin,
-            "csrf": sessions.csrf_token(self.token),
-            "section": self.request.scope["path"].removeprefix("/console").strip("/").partition("/")[0],
+            "csrf": csrf_token(self.session_token),
+            "section": self.path.partition("/")[0],
+            "link": self.urls.page,
+            "request_link": self.urls.request,
             "method": self.request.method,
             "zone": self.policy.timezone,
             "currency": self.policy.currency,
             "now": self.now,
             "refused_reload": self.runtime.refused_reload,
         }
-        return HTMLResponse(await asyncio.to_thread(render, template, values), status)
+        return HTMLResponse(await asyncio.to_thread(render_template, template, values), status)
 
 
-def redirect(path: str) -> Response:
-    return RedirectResponse(path, 303)
+def redirect(url: str) -> Response:
+    return RedirectResponse(url, 303)

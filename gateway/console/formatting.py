@@ -1,8 +1,6 @@
 """Figures, times and addresses as pages write them."""
 
-from collections.abc import Mapping
 from datetime import datetime
-from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.period import Period, month_of
@@ -72,14 +70,3 @@ def moment(when: datetime | float | str, zone: ZoneInfo, now: datetime) -> str:
 def visible(label: str | None) -> str:
     """A caller's text with its control characters spelt out, so that it can neither hide nor reorder anything."""
     return terminal_text(label)
-
-
-def link(path: str, *parts: Mapping[str, object], **more: object) -> str:
-    """A later value replaces an earlier one, and None removes it."""
-    merged = {name: value for part in (*parts, more) for name, value in part.items()}
-    query = urlencode({name: value for name, value in merged.items() if value is not None})
-    return f"/console/{path}?{query}" if query else f"/console/{path}"
-
-
-def call_link(request_id: str) -> str:
-    return f"/console/requests/{quote(request_id, safe='')}"

@@ -1,21 +1,29 @@
+"""Renders the Jinja templates in `templates/`, and serves the files in `static/`."""
+
+import hashlib
 from collections.abc import Mapping
 from datetime import datetime
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
+from starlette.responses import Response
 
-from gateway.console import formatting as words
-from gateway.console.assets import asset_url
+from gateway.console import formatting
 from gateway.model.money import format_money, to_money
+
+_MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ASSETS = {name: (files("gateway.console") / "static" / name).read_bytes() for name in _MEDIA_TYPES}
+_ASSETS_VERSION = hashlib.sha256(b"".join(_ASSETS.values())).hexdigest()[:12]
 
 
 @pass_context
 def _moment(context: Context, moment: datetime | float | str) -> str:
-    return words.moment(moment, context["zone"], context["now"])
+    return formatting.moment(moment, context["zone"], context["now"])
 
 
-_pages = Environment(
+_environment = Environment(
     loader=PackageLoader("gateway.console"),
     autoescape=True,
     undefined=StrictUndefined,
@@ -23,21 +31,29 @@ _pages = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_pages.globals |= {"asset": asset_url, "link": words.link}
-_pages.filters |= {
-    "money": words.money,
+_environment.globals["assets_version"] = _ASSETS_VERSION
+_environment.filters |= {
+    "money": formatting.money,
     "exact": format_money,
     "amount": to_money,
     "number": "{:,}".format,
-    "share": words.share,
-    "change": words.change,
-    "duration": words.duration,
-    "days": words.days,
+    "share": formatting.share,
+    "change": formatting.change,
+    "duration": formatting.duration,
+    "days": formatting.days,
     "moment": _moment,
-    "visible": words.visible,
-    "call_link": words.call_link,
+    "visible": formatting.visible,
 }
 
 
-def render(name: str, values: Mapping[str, Any]) -> bytes:
-    return _pages.get_template(f"{name}.html").render(values).encode(errors="replace")
+def render_template(name: str, values: Mapping[str, Any]) -> bytes:
+    return _environment.get_template(f"{name}.html").render(values).encode(errors="replace")
+
+
+def asset_response(name: str, version: str | None) -> Response:
+    """Return a static file. `version` is the `v` in its URL, which lets browsers cache it for good."""
+    if name not in _ASSETS:
+        return Response(status_code=404)
+    # During an upgrade, an old replica can be asked for the new version. Its answer must not be cached.
+    caching = "max-age=31536000, immutable" if version == _ASSETS_VERSION else "no-store"
+    return Response(_ASSETS[name], headers={"cache-control": caching}, media_type=_MEDIA_TYPES[name])

@@ -48,7 +48,7 @@ class SessionStore:
         self._seen.pop(_digest(token), None)
         await self._runtime.ledger.write(lambda db: stored.remove(db, _digest(token)))
 
-    async def operator_of(self, token: str) -> Operator | None:
+    async def find_operator(self, token: str) -> Operator | None:
         """As the policy has it now, so a change of role holds at once."""
         now = self._runtime.clock.wall()
         if not token or not (session := await self._find(_digest(token), now)) or now >= session.expires_at:

@@ -1,33 +1,36 @@
-"""`POST /gateway/feedback`"""
+"""`POST /gateway/feedback`, by which a tenant rates the answer to one of its calls."""
 
 from functools import partial
+from typing import Literal
 
+from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway.ledger.prompts.observations import save_vote
-from gateway.model.errors import invalid
 from gateway.server.requests import calling_tenant, json_body, json_response, runtime_of
 from gateway.server.tenant import own_record
+from gateway.server.validation import RequestFields, validate
 
-_EXAMPLE = '{"request_id": "req_…", "rating": "up"}'
+
+class FeedbackBody(RequestFields):
+    request_id: str = Field(min_length=1, max_length=256, description="It is a reply's x-gateway-request-id.")
+    rating: Literal["up", "down"]
 
 
 async def give_feedback(request: Request) -> Response:
     runtime, tenant = runtime_of(request), calling_tenant(request)
-    body = await json_body(request)
-    request_id, rating = body.get("request_id"), body.get("rating")
-    if type(request_id) is not str or not 0 < len(request_id) <= 256:
-        raise invalid(f"`request_id` must be a reply's x-gateway-request-id, as in {_EXAMPLE}.", "request_id")
-    if rating not in ("up", "down"):
-        raise invalid(f'`rating` must be "up" or "down", as in {_EXAMPLE}.', "rating")
-    if unknown := [name for name in body if name not in ("request_id", "rating") and body[name] is not None]:
-        raise invalid(f"`{unknown[0][:64]}` would not be stored. Send only {_EXAMPLE}.")
-    record = await own_record(request, tenant, request_id)
-    await runtime.ledger.write(partial(save_vote, record=record, positive=rating == "up", now=runtime.clock.wall()))
-    runtime.metrics.count_feedback(record, rating)
-    return json_response({"request_id": request_id, "rating": rating})
+    # An unknown field that is null holds nothing that would be lost, so it is allowed here.
+    vote = validate(
+        FeedbackBody, {name: value for name, value in (await json_body(request)).items() if value is not None}
+    )
+    record = await own_record(request, tenant, vote.request_id)
+    await runtime.ledger.write(
+        partial(save_vote, record=record, positive=vote.rating == "up", now=runtime.clock.wall())
+    )
+    runtime.metrics.count_feedback(record, vote.rating)
+    return json_response(vote.model_dump())
 
 
 ROUTES = [Route("/gateway/feedback", give_feedback, methods=["POST"])]

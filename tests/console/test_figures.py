@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gateway.console import formatting as words
+from gateway.console import formatting
 from gateway.console.chart import BASE, TOP, build_chart
 from gateway.console.reports.spend import overview, periods_to_compare
 from gateway.ledger.ledger import Ledger
@@ -30,7 +30,7 @@ def period(first, last):
     ],
 )
 def test_money_is_rounded_half_up_and_never_to_nothing(amount, shown):
-    assert words.money(to_money(amount)) == shown
+    assert formatting.money(to_money(amount)) == shown
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,9 @@ def test_money_is_rounded_half_up_and_never_to_nothing(amount, shown):
     ],
 )
 def test_only_days_that_are_over_are_compared(first, last, today, compared):
-    assert list(map(words.days, periods_to_compare(period(first, last), date.fromisoformat(today)) or ())) == compared
+    assert (
+        list(map(formatting.days, periods_to_compare(period(first, last), date.fromisoformat(today)) or ())) == compared
+    )
 
 
 @pytest.mark.parametrize("cost", [1, 7, 61, 999, 10**9, 123 * 10**18])

@@ -1,10 +1,10 @@
 import re
 
 import jsonschema
+import pytest
 from openapi_spec_validator import validate
 
-from gateway.server.admin.openapi import description
-from gateway.server.app import create_app
+from gateway.server.admin.routes import ADMIN_ROUTES, description
 from tests.console.company import VIEWER_KEY
 from tests.support.policies import ADMIN_KEY, KEY
 
@@ -15,7 +15,7 @@ def test_the_description_is_valid_and_for_operators(gateway):
 
 
 def test_it_names_every_route_under_admin_and_no_other():
-    routes = [route for route in create_app(None).routes if route.path.startswith("/admin")]
+    routes = [route for route in ADMIN_ROUTES if route.path.startswith("/admin")]
     served = {(route.path_format, method.lower()) for route in routes for method in route.methods - {"HEAD"}}
     assert served == {(path, method) for path, methods in description()["paths"].items() for method in methods}
 
@@ -47,4 +47,48 @@ def test_incident_bodies_have_the_fields_that_their_routes_take(gateway):
         if path.startswith("/admin/incident/"):
             fields = methods["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]
             message = gateway.post(path, {"unknown": ""}, ADMIN_KEY).json()["error"]["message"]
-            assert set(re.findall(r"\w+", message.partition("takes")[2])) - {"all"} == fields.keys() - {"all"}
+            assert set(re.findall(r"\w+", message.partition("takes")[2])) == fields.keys()
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("incident/disable/target", {"provder": "a", "reason": "x"}, "`provder` is an unknown field. This route takes"),
+        ("incident/disable/tenant", {"tenant": "docs"}, "`reason` is missing. Add it."),
+        ("incident/disable/tenant", {"tenant": None, "reason": "x"}, "`tenant` is missing. Add it."),
+        ("incident/enable/key", {"key": [ADMIN_KEY]}, "Give `key` as a string."),
+        ("incident/enable/tenant", {"tenant": "docs", "reason": "x" * 1001}, "`reason` must have at most 1,000"),
+        ("incident/top-up", {"budget": "support", "amount": [], "reason": "x"}, "Give `amount` as a string."),
+        ("incident/purge", {"everything": True}, "`everything` is an unknown field."),
+        ("incident/purge", {"all": 1}, "`all` must be true or false."),
+        ("incident/purge", b'{"\\ud83e": 1}', ""),
+        ("incident/purge", b'{"model": "\\ud83e"}', ""),
+        ("prompts/support-answer/rollback", {"version": 1.1}, "Give `version` as a string."),
+        ("prompts/support-answer/rollback", {"tenant": "docs", "tennant": None}, "`tennant` is an unknown field."),
+    ],
+)
+def test_a_bad_body_is_a_400_that_names_the_field_and_the_fix(gateway, path, body, words):
+    reply = gateway.post(f"/admin/{path}", body, ADMIN_KEY)
+    assert reply.status_code == 400 and reply.json()["error"]["message"].startswith(words)
+    assert ADMIN_KEY not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("address", "field", "words"),
+    [
+        ("audit?limit=many", "limit", "must be a whole number."),
+        ("audit?limit=0", "limit", "must be at least 1."),
+        ("audit?limit=1001", "limit", "must be at most 1,000."),
+        ("spend?format=pdf", "format", "must be 'json', 'csv', 'focus' or 'table'."),
+        ("prompts/support-answer/report?guard-only=yes", "guard-only", "must be true or false."),
+        ("prompts/support-answer/diff?from=1.0.0", "to", "is missing."),
+    ],
+)
+def test_a_bad_parameter_is_a_400_that_names_it(gateway, address, field, words):
+    error = gateway.get(f"/admin/{address}", VIEWER_KEY).json()["error"]
+    assert (error["code"], error["param"]) == ("invalid_request", field)
+    assert error["message"].startswith(f"`{field}` {words}")
+
+
+def test_an_empty_number_counts_as_absent(gateway):
+    assert gateway.get("/admin/audit?limit=&before=", VIEWER_KEY).is_success

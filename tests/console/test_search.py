@@ -32,8 +32,8 @@ async def ledger(tmp_path):
 
 
 async def test_paging_finds_each_match_once_however_little_is_examined_at_a_time(ledger, monkeypatch):
-    monkeypatch.setattr(search, "PAGE", 4)
-    monkeypatch.setattr(search, "MOST_EXAMINED", 10)
+    monkeypatch.setattr(search, "PAGE_SIZE", 4)
+    monkeypatch.setattr(search, "MAX_EXAMINED", 10)
 
     def all_pages(db, wanted):
         pages = [search.search(db, wanted)]

@@ -48,7 +48,7 @@ async def test_what_could_mean_several_things_is_refused(desk):
         await desk.disable_key("ci", reason="leaked")
     with pytest.raises(BadQuery, match="not a pattern"):
         await desk.disable_target("openai", "gpt-*", reason="slow")
-    assert await desk.trail() == []
+    assert await desk.audit_trail() == []
 
 
 async def test_disabling_twice_takes_one_enable_even_after_the_policy_has_lost_the_name(desk):

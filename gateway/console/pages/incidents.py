@@ -5,7 +5,6 @@ from urllib.parse import unquote
 from starlette.responses import Response
 
 from gateway.console.context import PageContext, redirect
-from gateway.console.formatting import link
 from gateway.control.incidents.online import applying_changes
 from gateway.ledger.errors import BadQuery
 
@@ -58,4 +57,4 @@ async def change(context: PageContext) -> Response:
                 await desk.purge(**terms, everything=bool(field("all")), reason=reason)
             case _:
                 raise BadQuery("There is no such control. Reload the page and try again.")
-    return redirect(link("providers", done=action))
+    return redirect(context.urls.page("providers", done=action))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from gateway.console.context import PageContext, PageError, redirect
-from gateway.console.formatting import decimals_for, link
+from gateway.console.formatting import decimals_for
 from gateway.console.pages.prompt_comparison import diff_lines, measure_rows
 from gateway.console.reports.prompts import HISTORY_PAGE_SIZE, prompt_page, totals_by_prompt
 from gateway.control.reports.pool import picklable_prompt
@@ -61,7 +61,7 @@ def traffic_split(
 
 
 async def show(context: PageContext) -> Response:
-    name = context.asked("name")
+    name = context.param("name")
     return await (_one(context, name) if name else _all(context))
 
 
@@ -79,7 +79,9 @@ async def change(context: PageContext) -> Response:
     why = (form["version"], context.actor, form.get("reason", "").strip(), now)
     changed = await context.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why, tenant=tenant))
     return redirect(
-        link("prompts", name=prompt.name, tenant=context.asked("tenant"), done=action if changed else "nothing")
+        context.urls.page(
+            "prompts", name=prompt.name, tenant=context.param("tenant"), done=action if changed else "nothing"
+        )
     )
 
 
@@ -87,37 +89,37 @@ async def _all(context: PageContext) -> Response:
     zone, prompts = context.policy.timezone, context.policy.prompts
     today = context.now.astimezone(zone).date()
     week = Period(today - timedelta(days=6), today, zone)
-    use = await context.analysts.run(totals_by_prompt, set(prompts), week, context.now)
+    use = await context.report_pool.run(totals_by_prompt, set(prompts), week, context.now)
     undone = await context.runtime.ledger.read(rollbacks.in_force)
     splits = {
         name: traffic_split(prompt, (one for one in undone if one.prompt == name)) for name, prompt in prompts.items()
     }
     labels = [name for name in use if name not in prompts]
     decimals = decimals_for(sum(totals.cost for totals in use.values()))
-    return await context.page("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
+    return await context.render("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
 
 
 async def _one(context: PageContext, name: str) -> Response:
-    prompt, now, before = context.policy.prompts.get(name), context.now.timestamp(), context.asked("before")
+    prompt, now, before = context.policy.prompts.get(name), context.now.timestamp(), context.param("before")
     if before and not (before.isdecimal() and len(before) < 10):
         raise BadQuery("That is not a place in the history. Open the prompt again under Prompts.")
-    tenant = context.asked("tenant")
-    query = PromptQuery(name, parse_time(context.asked("since"), context.policy.timezone, now), tenant=tenant)
-    versions = context.asked("old"), context.asked("new")
+    tenant = context.param("tenant")
+    query = PromptQuery(name, parse_time(context.param("since"), context.policy.timezone, now), tenant=tenant)
+    versions = context.param("old"), context.param("new")
     try:
-        found = await context.analysts.run(
+        found = await context.report_pool.run(
             prompt_page, picklable_prompt(prompt), query, versions, int(before) if before else None, now
         )
     except BadQuery as error:
         if prompt:
             raise
         # A label is known only by its calls, which may be older than the window.
-        return await context.page("prompt_missing", 404, name=name, since=context.asked("since"), cause=str(error))
+        return await context.render("prompt_missing", 404, name=name, since=context.param("since"), cause=str(error))
     rows = sorted(found.report.rows(), key=lambda row: row["version"] != row["against"])
     split = traffic_split(prompt, found.report.rollbacks, tenant) if prompt else []
     for_all = {one.version for one in found.report.rollbacks if one.tenant is None}
     own = [one for one in reversed(found.report.rollbacks) if one.version not in for_all and not tenant]
-    return await context.page(
+    return await context.render(
         "prompt",
         name=name,
         prompt=prompt,
@@ -133,6 +135,6 @@ async def _one(context: PageContext, name: str) -> Response:
         diff=diff_lines(found.diff),
         history=found.history[:HISTORY_PAGE_SIZE],
         has_older=len(found.history) > HISTORY_PAGE_SIZE,
-        since=context.asked("since"),
-        done=_DONE.get(context.asked("done") or ""),
+        since=context.param("since"),
+        done=_DONE.get(context.param("done") or ""),
     )

@@ -42,14 +42,14 @@ async def show(context: PageContext) -> Response:
         snapshot = None
     try:
         troubled = await runtime.ledger.read_report(lambda db: search.find_failed_or_delayed(db, since), _READ_TIME)
-        overrides, trail, fault = await desk.in_force(), await desk.trail(limit=_MOST_ROWS), None
+        overrides, trail, fault = await desk.in_force(), await desk.audit_trail(limit=_MOST_ROWS), None
     except LedgerUnavailable as error:
         troubled, overrides, trail, fault = [], [], [], str(error)
     cards = (
         await asyncio.to_thread(build_cards, list(context.policy.providers), snapshot, overrides) if snapshot else []
     )
     errors = [(call, one) for call in troubled for one in reversed(call["attempts"]) if one.get("error_code")]
-    return await context.page(
+    return await context.render(
         "providers",
         cards=cards,
         status=runtime.admission.status(),
@@ -64,7 +64,7 @@ async def show(context: PageContext) -> Response:
         budgets=[budget_id(budget) for budget in desk.roster.budgets],
         nearly_full=_NEARLY_FULL,
         target_value=_target_value,
-        done=CONFIRMATIONS.get(context.asked("done") or ""),
+        done=CONFIRMATIONS.get(context.param("done") or ""),
     )
 
 

@@ -1,7 +1,6 @@
 from starlette.responses import Response
 
 from gateway.console.context import PageContext, redirect
-from gateway.console.formatting import call_link
 from gateway.console.pages.request_timeline import build_timeline, charge_lines, summarize_call
 from gateway.ledger import search
 from gateway.ledger.errors import BadQuery
@@ -15,32 +14,32 @@ _LONGEST_FILTER = 1000
 
 async def listing(context: PageContext) -> Response:
     # An id is often copied from a log, with its quotes.
-    if request_id := (context.asked("id") or "").strip(" \t\"',."):
-        return redirect(call_link(request_id))
+    if request_id := (context.param("id") or "").strip(" \t\"',."):
+        return redirect(context.urls.request(request_id))
     wanted = {name: value for name in search.FILTERS if (value := _filter(context, name))}
     if any(len(value) > _LONGEST_FILTER for value in wanted.values()):
         raise BadQuery(f"A filter has at most {_LONGEST_FILTER:,} characters. Shorten it.")
     before = _place(context)
     found = await context.runtime.ledger.read_report(lambda db: search.search(db, wanted, before), _SEARCH_TIME)
-    return await context.page(
+    return await context.render(
         "requests",
         found=found,
         wanted=wanted,
-        until=context.asked("until"),
-        is_first=context.asked("before") is None,
+        until=context.param("until"),
+        is_first=context.param("before") is None,
         is_cut_short=found.more is not None and not found.more.request_id,
         policy=context.policy,
     )
 
 
-async def one(context: PageContext) -> Response:
+async def detail(context: PageContext) -> Response:
     request_id = context.request.path_params["id"]
     if not (found := await context.runtime.ledger.read(lambda db: search.find_record(db, request_id))):
-        return await context.page("request_missing", 404, request_id=request_id[:100])
+        return await context.render("request_missing", 404, request_id=request_id[:100])
     call, has_ended = found
     bills = [charge_lines(attempt) for attempt in call["attempts"]]
     amounts = [*(line.amount for bill in bills for line in bill), *(to_money(one["cost"]) for one in call["attempts"])]
-    return await context.page(
+    return await context.render(
         "request",
         call=call,
         has_ended=has_ended,
@@ -53,15 +52,15 @@ async def one(context: PageContext) -> Response:
 
 def _filter(context: PageContext, name: str) -> str:
     """Spaces around a name come from pasting, but those around a user may be the caller's own."""
-    value = context.asked(name) or ""
+    value = context.param(name) or ""
     return value if name == "user" else value.strip()
 
 
 def _place(context: PageContext) -> search.SearchCursor | None:
-    if text := context.asked("before"):
+    if text := context.param("before"):
         moment, _, request_id = text.partition(":")
         if not (moment.isdecimal() and len(moment) < 17 and request_id.isprintable()):
             raise BadQuery("That is not a place in the list. Start again from Requests.")
         return search.SearchCursor(int(moment), request_id)
-    until = parse_time(context.asked("until"), context.policy.timezone, context.now.timestamp())
+    until = parse_time(context.param("until"), context.policy.timezone, context.now.timestamp())
     return None if until is None else search.SearchCursor(max(0, int(until * 1000)))

@@ -1,12 +1,12 @@
 import logging
 import re
 from contextlib import suppress
+from urllib.parse import quote
 
 from starlette.responses import Response
 
 from gateway.console import sessions
 from gateway.console.context import PageContext, redirect
-from gateway.console.formatting import link
 from gateway.console.reports import spend
 from gateway.console.security import is_over_tls
 from gateway.console.throttle import client_address, is_too_long_to_guess, throttled_message, throttles_of
@@ -26,17 +26,17 @@ _ENDED = {
 
 def redirect_to_sign_in(context: PageContext) -> Response:
     """Sends someone who is not signed in to the form, and from there back to where they were going."""
-    scope = context.request.scope
-    query = scope["query_string"].decode("latin-1")
-    wanted = _own_page(scope["raw_path"].decode("latin-1") + (f"?{query}" if query else ""))
-    ended = "form" if wanted and context.request.method == "POST" else "page" if context.token else None
-    return redirect(link("sign-in", next=wanted, ended=ended))
+    path = "/".join(quote(part, safe="") for part in context.path.split("/", 1))
+    query = context.request.scope["query_string"].decode("latin-1")
+    wanted = _own_page(f"/console/{path}?{query}" if query else f"/console/{path}")
+    ended = "form" if wanted and context.request.method == "POST" else "page" if context.session_token else None
+    return redirect(context.urls.page("sign-in", next=wanted, ended=ended))
 
 
 async def form(context: PageContext) -> Response:
-    context.analysts.warm_up(spend.preload)  # while the operator looks for their key
-    notice = _ENDED.get(context.asked("ended") or "")
-    return await context.page("sign_in", next=_own_page(context.asked("next")), notice=notice, fault=None)
+    context.report_pool.warm_up(spend.preload)  # while the operator looks for their key
+    notice = _ENDED.get(context.param("ended") or "")
+    return await context.render("sign_in", next=_own_page(context.param("next")), notice=notice, fault=None)
 
 
 async def submit(context: PageContext) -> Response:
@@ -46,29 +46,31 @@ async def submit(context: PageContext) -> Response:
     wait = throttle.wait(client, clock.now())
     key = context.policy.find_key(text) if not wait or is_too_long_to_guess(text) else None
     if key and (operator := console_operator(key, clock.wall())):
-        token = await context.console.sessions.begin(key)
+        token = await context.sessions.begin(key)
         log.info("signed in", extra={"fields": {"operator": operator.name, "client": client.peer}})
-        return _with_cookie(context, redirect(wanted or "/console/spend"), token, LIFETIME)
+        return _with_cookie(context, redirect(context.urls.root_path + (wanted or "/console/spend")), token, LIFETIME)
     if wait:
-        response = await context.page("sign_in", 429, next=wanted, notice=None, fault=throttled_message(wait))
+        response = await context.render("sign_in", 429, next=wanted, notice=None, fault=throttled_message(wait))
         response.headers["retry-after"] = str(wait)
         return response
     throttle.failed(client, clock.now())
     log.info("sign-in refused", extra={"fields": {"client": client.peer, "forwarded_for": client.forwarded_for}})
-    return await context.page("sign_in", 403, next=wanted, notice=None, fault=_REFUSED)
+    return await context.render("sign_in", 403, next=wanted, notice=None, fault=_REFUSED)
 
 
 async def sign_out(context: PageContext) -> Response:
     # With the ledger down the cookie must still go, or whoever uses this browser next would be signed in.
     with suppress(LedgerUnavailable):
-        await context.console.sessions.end(context.token)
-    return _with_cookie(context, redirect(link("sign-in")), "", 0)
+        await context.sessions.end(context.session_token)
+    return _with_cookie(context, redirect(context.urls.page("sign-in")), "", 0)
 
 
 def _with_cookie(context: PageContext, response: Response, token: str, seconds: int) -> Response:
     # Lax and not Strict, so that a link in an alert opens signed in. No GET changes anything.
     secure = is_over_tls(context.request)
-    response.set_cookie(sessions.COOKIE, token, seconds, path="/console", secure=secure, httponly=True, samesite="lax")
+    response.set_cookie(
+        sessions.COOKIE, token, seconds, path=context.urls.base, secure=secure, httponly=True, samesite="lax"
+    )
     return response
 
 

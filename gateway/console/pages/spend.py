@@ -16,11 +16,13 @@ from gateway.model.budget import Budget
 
 
 async def overview(context: PageContext) -> Response:
-    chosen = SpendSelection.of(context)
+    chosen = SpendSelection.from_query(context)
     query = _query(context, chosen)
-    found = await context.analysts.run(reports.overview, query, chosen.stack, context.now, context.analysts.behind())
+    found = await context.report_pool.run(
+        reports.overview, query, chosen.stack, context.now, context.report_pool.lagging_workers()
+    )
     uses = sorted(found.report.budgets, key=lambda use: use.per_mille)
-    return await context.page(
+    return await context.render(
         "spend",
         chosen=chosen,
         found=found,
@@ -34,26 +36,28 @@ async def overview(context: PageContext) -> Response:
 
 
 async def download(context: PageContext) -> Response:
-    chosen = SpendSelection.of(context)
-    if (form := context.asked("format") or "csv") not in ("csv", "focus"):
+    chosen = SpendSelection.from_query(context)
+    if (form := context.param("format") or "csv") not in ("csv", "focus"):
         raise BadQuery("The format of a download is csv or focus.")
-    query, behind = _query(context, chosen), context.analysts.behind()
-    content, _ = await context.analysts.run(spend_file, query, form, context.now, behind, details=True)
+    query, behind = _query(context, chosen), context.report_pool.lagging_workers()
+    content, _ = await context.report_pool.run(spend_file, query, form, context.now, behind, details=True)
     name = f"spend-{chosen.period.first}-to-{chosen.period.last}{'-focus' if form == 'focus' else ''}.csv"
     return Response(content, headers={"content-disposition": f'attachment; filename="{name}"'}, media_type="text/csv")
 
 
 async def statement(context: PageContext) -> Response:
-    if not (tenant := context.asked("tenant")):
+    if not (tenant := context.param("tenant")):
         raise PageError(400, "A statement is for one tenant", "Open Spend, and choose Statement in a tenant's row.")
-    period = read_period(context.asked("month"), None, None, context.policy.timezone, context.now)
-    parts = await context.analysts.run(reports.statement, period, tenant, context.now, context.analysts.behind())
+    period = read_period(context.param("month"), None, None, context.policy.timezone, context.now)
+    parts = await context.report_pool.run(
+        reports.statement, period, tenant, context.now, context.report_pool.lagging_workers()
+    )
     report, total, _ = parts[0]
     if not report.groups and tenant not in context.policy.tenants:
         advice = "The policy does not have it, and it made no call in that month. Choose a tenant under Spend."
         raise PageError(404, "There is no such tenant", advice)
     earlier, later = (f"{day:%Y-%m}" for day in (period.first - timedelta(days=1), period.last + timedelta(days=1)))
-    return await context.page(
+    return await context.render(
         "statement",
         tenant=tenant,
         parts=parts,

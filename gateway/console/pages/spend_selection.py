@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from typing import Self
 
 from gateway.console.context import PageContext
-from gateway.console.formatting import link
+from gateway.console.urls import ConsoleUrls
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period, month_of, read_period
 from gateway.ledger.reports.sums import GroupLabels
@@ -31,20 +31,21 @@ class SpendSelection:
     by: str
     where: dict[str, str | None]  # None selects the calls that have no such label
     today: date
+    urls: ConsoleUrls
 
     @classmethod
-    def of(cls, context: PageContext) -> Self:
+    def from_query(cls, context: PageContext) -> Self:
         zone, asked = context.policy.timezone, context.request.query_params
-        period = read_period(context.asked("month"), context.asked("from"), context.asked("to"), zone, context.now)
+        period = read_period(context.param("month"), context.param("from"), context.param("to"), zone, context.now)
         where = {name: value or None for name, value in asked.items() if _is_field(name) and name != "tags"}
         # A misspelt filter must not pass off everyone's spend as one tenant's.
         if unknown := asked.keys() - {*where, *_SETTINGS}:
             names = ", ".join(name for name in _TITLES if name != "tags")
             raise BadQuery(f"There is no filter {min(unknown)[:64]!r}. Use any of {names} and tag:NAME.")
-        by = context.asked("by") or _next_field(where)
+        by = context.param("by") or _next_field(where)
         if not _is_field(by) or len(where) > _MOST_FILTERS:
             raise BadQuery(f"Group by one of {', '.join(_TITLES)} or tag:NAME, with at most {_MOST_FILTERS} filters.")
-        return cls(period, by, where, context.now.astimezone(zone).date())
+        return cls(period, by, where, context.now.astimezone(zone).date(), context.urls)
 
     @property
     def fields(self) -> list[str]:
@@ -63,14 +64,14 @@ class SpendSelection:
         return {name: value or "" for name, value in self.where.items()}
 
     def link(self, path: str = "spend", period: Period | None = None, **changes: str | None) -> str:
-        return link(path, _dates(period or self.period), self.filters, {"by": self.by}, changes)
+        return self.urls.page(path, _dates(period or self.period), self.filters, {"by": self.by}, changes)
 
     def narrowed(self, fields: list[str], labels: GroupLabels) -> str:
         where = self.filters | {name: label or "" for name, label in zip(fields, labels, strict=True)}
-        return link("spend", _dates(self.period), where)
+        return self.urls.page("spend", _dates(self.period), where)
 
     def without(self, name: str) -> str:
-        return link("spend", _dates(self.period), self.filters, {name: None})
+        return self.urls.page("spend", _dates(self.period), self.filters, {name: None})
 
     def tabs(self) -> list[tuple[str, str, bool]]:
         """Users are left out where finding them would mean reading every tenant's details."""

@@ -119,7 +119,7 @@ class IncidentControls:
         stored = await self.books.read(overrides.read_all)
         return [each for each in stored if each.kind not in ONE_SHOT_KINDS and each.is_active_at(self.now)]
 
-    async def trail(
+    async def audit_trail(
         self, subject: str | None = None, before: int | None = None, limit: int = 100
     ) -> list[audit.AuditEntry]:
         return await self.books.read(

@@ -59,7 +59,7 @@ class ReportPool:
         result: T = await self._lane.run(lambda: self._ask(pickle.dumps(job)), REPORT_TIMEOUT)
         return result
 
-    def behind(self) -> dict[str, str]:
+    def lagging_workers(self) -> dict[str, str]:
         """For a spend report, since another process cannot see how far this worker's journal is drained."""
         is_behind = self._runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
         return {f"of {self._runtime.replica}": "its worker is behind"} if is_behind else {}

@@ -1,82 +1,116 @@
-"""Incident controls and the audit trail. A body's fields are the arguments of the desk's operation."""
+"""The operators' API for incident controls and the audit trail."""
 
-from collections.abc import Awaitable, Callable, Collection
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Annotated
 
+from pydantic import BeforeValidator, Field, StrictBool
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
-from gateway.control.incidents.controls import IncidentControls
+from gateway.config.policy import Operator
+from gateway.control.incidents.controls import MAX_TEXT
 from gateway.control.incidents.online import applying_changes, worker_controls
 from gateway.ledger.audit import MAX_ENTRIES
 from gateway.ledger.overrides import Override
-from gateway.model.errors import invalid
-from gateway.server.admin.access import require_operator
-from gateway.server.requests import json_body, json_response, query_number, runtime_of
+from gateway.server.admin.operation import NoFields
+from gateway.server.requests import runtime_of
+from gateway.server.validation import EmptyAsNone, RequestFields
+from gateway.wire.json import Document
 
-
-async def in_force(request: Request) -> Response:
-    desk = worker_controls(runtime_of(request), require_operator(request, "viewer").name)
-    return json_response({"overrides": [each.to_json() for each in await desk.in_force()]})
-
-
-async def trail(request: Request) -> Response:
-    desk = worker_controls(runtime_of(request), require_operator(request, "viewer").name)
-    if request.query_params.keys() - {"subject", "before", "limit"}:
-        raise invalid("The parameters are subject, before and limit.")
-    before, limit = query_number(request, "before", 2**31 - 1), query_number(request, "limit", MAX_ENTRIES)
-    entries = await desk.trail(request.query_params.get("subject"), before, limit or 100)
-    return json_response({"entries": [entry.to_json() for entry in entries]})
-
-
-async def purge(request: Request) -> Response:
-    async with applying_changes(runtime_of(request), require_operator(request, "admin").name) as desk:
-        body = await json_body(request)
-        everything = body.pop("all", None)
-        if not isinstance(everything, bool | None):
-            raise invalid("`all` is true or false.", "all")
-        terms = _texts(body, (), ("tenant", "model", "prompt", "source"))
-        order, removed = await desk.purge(everything=bool(everything), **terms)
-    return json_response({**order.to_json(), "removed": removed})
-
-
-def _change(
-    path: str, operation: Callable[..., Awaitable[Override]], needed: list[str], optional: list[str], *fixed: str
-) -> Route:
-    async def endpoint(request: Request) -> Response:
-        async with applying_changes(runtime_of(request), require_operator(request, "admin").name) as desk:
-            override = await operation(desk, *fixed, **_texts(await json_body(request), needed, optional))
-        return json_response(override.to_json())
-
-    return Route(f"/admin/incident/{path}", endpoint, methods=["POST"])
-
-
-def _texts(body: dict[str, Any], needed: Collection[str], optional: Collection[str]) -> dict[str, str]:
-    # A misspelt `model` must not be taken for the whole provider.
-    if body.keys() - {*needed, *optional, "reason"}:
-        raise invalid(f"The body has an unknown field. This route takes {', '.join((*needed, *optional, 'reason'))}.")
-    given = {name: value for name, value in body.items() if value is not None}
-    if isinstance(given.get("amount"), int | float):
-        given["amount"] = repr(given["amount"])
-    for name in (*needed, *given):
-        if not isinstance(given.get(name), str):
-            raise invalid(f"Give `{name}`, as a string.", name)
-    return {"reason": "", **given}
-
-
-ROUTES = [
-    Route("/admin/incident", in_force),
-    Route("/admin/audit", trail),
-    _change("disable/target", IncidentControls.disable_target, ["provider"], ["model"]),
-    _change("disable/tenant", IncidentControls.disable_tenant, ["tenant"], []),
-    _change("disable/key", IncidentControls.disable_key, ["key"], ["tenant"]),
-    _change("enable/target", IncidentControls.enable_target, ["provider"], ["model"]),
-    _change("enable/tenant", IncidentControls.enable_tenant, ["tenant"], []),
-    _change("enable/key", IncidentControls.enable_key, ["key"], ["tenant"]),
-    _change("clear/pause", IncidentControls.clear, ["provider"], ["model"], "pause"),
-    _change("clear/circuit", IncidentControls.clear, ["provider"], ["model"], "circuit"),
-    _change("top-up", IncidentControls.top_up, ["budget", "amount"], ["value"]),
-    _change("withdraw", IncidentControls.withdraw_top_up, ["id"], []),
-    Route("/admin/incident/purge", purge, methods=["POST"]),
+Reason = Annotated[str, Field(max_length=MAX_TEXT, description="It goes into the audit trail.")]
+BeforeEntry = Annotated[
+    Annotated[int, Field(ge=1, le=2**31 - 1)] | None,
+    EmptyAsNone,
+    Field(description="It is the id of the last entry of the page before."),
 ]
+
+
+class AuditParams(RequestFields):
+    subject: str | None = Field(None, description="An example is tenant:acme.")
+    before: BeforeEntry = None
+    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_ENTRIES)] | None, EmptyAsNone] = Field(
+        None, description="The default is 100."
+    )
+
+
+class TargetBody(RequestFields):
+    provider: str
+    model: str | None = Field(None, description="Name it as the provider does, or leave it out for all of its models.")
+    reason: Reason = ""
+
+
+class TenantBody(RequestFields):
+    tenant: str
+    reason: Reason = ""
+
+
+class KeyBody(RequestFields):
+    key: str = Field(description="It is the key's name, its hash or the start of that, or the key itself.")
+    tenant: str | None = None
+    reason: Reason = ""
+
+
+class DisableTargetBody(TargetBody):
+    reason: Reason
+
+
+class DisableTenantBody(TenantBody):
+    reason: Reason
+
+
+class DisableKeyBody(KeyBody):
+    reason: Reason
+
+
+def _number_as_text(value: object) -> object:
+    return repr(value) if isinstance(value, int | float) else value
+
+
+class TopUpBody(RequestFields):
+    budget: str = Field(description="An example is acme/month.")
+    amount: Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | float)]
+    value: str | None = Field(None, description="It is the user, key name or tag value, for a budget with `each`.")
+    reason: Reason
+
+
+class WithdrawBody(RequestFields):
+    id: str
+    reason: Reason = ""
+
+
+class PurgeBody(RequestFields):
+    tenant: str | None = None
+    model: str | None = None
+    prompt: str | None = None
+    source: str | None = None
+    everything: StrictBool = Field(False, alias="all")
+    reason: Reason = ""
+
+
+async def list_overrides(request: Request, operator: Operator, _: NoFields) -> Document:
+    overrides = await worker_controls(runtime_of(request), operator.name).in_force()
+    return {"overrides": [override.to_json() for override in overrides]}
+
+
+async def audit_trail(request: Request, operator: Operator, params: AuditParams) -> Document:
+    controls = worker_controls(runtime_of(request), operator.name)
+    entries = await controls.audit_trail(params.subject, params.before, params.limit or 100)
+    return {"entries": [entry.to_json() for entry in entries]}
+
+
+async def purge(request: Request, operator: Operator, body: PurgeBody) -> Document:
+    async with applying_changes(runtime_of(request), operator.name) as controls:
+        override, removed = await controls.purge(**body.model_dump())
+    return {**override.to_json(), "removed": removed}
+
+
+def handler_for(
+    control: Callable[..., Awaitable[Override]], *arguments: str
+) -> Callable[[Request, Operator, RequestFields], Awaitable[Document]]:
+    """Return a handler that calls this method of `IncidentControls` with `arguments`, and the body's fields by name."""
+
+    async def handle(request: Request, operator: Operator, body: RequestFields) -> Document:
+        async with applying_changes(runtime_of(request), operator.name) as controls:
+            override = await control(controls, *arguments, **body.model_dump())
+        return override.to_json()
+
+    return handle

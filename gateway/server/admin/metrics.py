@@ -3,7 +3,6 @@ import gzip
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from gateway.control.gauges import shared_gauges, worker_gauges
 from gateway.server.admin.access import require_operator
@@ -21,6 +20,3 @@ async def scrape(request: Request) -> Response:
         return Response(text, media_type=CONTENT_TYPE)
     packed = await asyncio.to_thread(gzip.compress, text, 1)
     return Response(packed, headers={"content-encoding": "gzip"}, media_type=CONTENT_TYPE)
-
-
-ROUTES = [Route("/metrics", scrape)]

@@ -1,28 +1,61 @@
-"""Prompts for operators: reports, history and differences, and rolling back or resuming."""
+"""The operators' API for prompts: reports, history and diffs, and rolling a canary back or resuming it."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated
 
+from pydantic import Field
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
+from gateway.config.policy import Operator
+from gateway.console.urls import root_path_of
 from gateway.control.reports.pool import picklable_prompt, report_pool_of
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, report_as_json, version_diff
-from gateway.model.errors import gateway_error, invalid
-from gateway.server.admin.access import require_operator
-from gateway.server.requests import json_response, query_number, runtime_of, small_body
-from gateway.wire.body import Body
+from gateway.model.errors import gateway_error
+from gateway.server.admin.incidents import BeforeEntry, Reason
+from gateway.server.admin.operation import NoFields
+from gateway.server.requests import runtime_of
+from gateway.server.validation import EmptyAsNone, QueryFlag, RequestFields
+from gateway.wire.json import Document
 
-_MOST_CALLS = 200_000  # a replica's memory and time are for calls; the command takes more
-_SETTINGS = ("since", "until", "tag", "against", "guard-only", "max-calls", "tenant")
+_MAX_CALLS = 200_000  # lower than the command's limit, since a replica needs its memory and time for calls
+_TIME = "Give a time in ISO 8601, or a duration such as 24h for so long ago."
+_OptionalText = Annotated[str | None, EmptyAsNone]
 
 
-async def list_prompts(request: Request) -> Response:
-    require_operator(request, "viewer")
+class ReportParams(RequestFields):
+    since: str | None = Field(None, description=f"{_TIME} The default is the rollout's present stage, within a week.")
+    until: str | None = Field(None, description=_TIME)
+    tag: _OptionalText = Field(None, description="Compares within each value of this tag.")
+    against: _OptionalText = Field(None, description="The version to compare with. The default is the stable one.")
+    tenant: _OptionalText = Field(
+        None, description="Takes only this tenant's calls and the rollbacks that apply to it."
+    )
+    guard_only: QueryFlag = Field(False, alias="guard-only", description="Takes only the calls that the guard counts.")
+    max_calls: Annotated[Annotated[int, Field(ge=1, le=_MAX_CALLS)] | None, EmptyAsNone] = Field(
+        None, alias="max-calls", description=f"The latest so many calls are read, by default {DEFAULT_MAX_CALLS:,}."
+    )
+
+
+class HistoryParams(RequestFields, extra="ignore"):
+    before: BeforeEntry = None
+
+
+class DiffParams(RequestFields, extra="ignore"):
+    old: str = Field(alias="from", min_length=1, description="It is the earlier version, such as 1.0.0.")
+    new: str = Field(alias="to", min_length=1, description="It is the later version, such as 1.1.0.")
+
+
+class RollbackBody(RequestFields):
+    version: str | None = Field(None, description="Leave it out for every candidate.")
+    tenant: str | None = Field(None, description="Leave it out for every tenant.")
+    reason: Reason = ""
+
+
+async def list_prompts(request: Request, operator: Operator, _: NoFields) -> Document:
     runtime = runtime_of(request)
-    undone = await runtime.ledger.read(rollbacks.in_force)
+    in_force = await runtime.ledger.read(rollbacks.in_force)
     prompts = [
         {
             "name": name,
@@ -30,80 +63,53 @@ async def list_prompts(request: Request) -> Response:
             "stable": prompt.stable,
             "rollout": [{"version": version, "percent": buckets / 100} for version, buckets in prompt.shares],
             "guarded": prompt.guard is not None,
-            "rollbacks": [one.to_json() for one in undone if one.prompt == name and one.version != prompt.stable],
-            "report": f"/admin/prompts/{name}/report",
+            "rollbacks": [one.to_json() for one in in_force if one.prompt == name and one.version != prompt.stable],
+            "report": f"{root_path_of(request)}/admin/prompts/{name}/report",
         }
         for name, prompt in runtime.policy.prompts.items()
     ]
-    return json_response({"prompts": prompts})
+    return {"prompts": prompts}
 
 
-async def report(request: Request) -> Response:
-    require_operator(request, "viewer")
-    runtime, asked, name = runtime_of(request), request.query_params, request.path_params["name"]
-    if asked.keys() - set(_SETTINGS) or asked.get("guard-only", "true") not in ("true", "false"):
-        raise invalid(f"The parameters are {', '.join(_SETTINGS)}, and `guard-only` is true or false.")
+async def report(request: Request, operator: Operator, params: ReportParams) -> Document:
+    runtime, name = runtime_of(request), request.path_params["name"]
     now, prompt = runtime.clock.wall(), runtime.policy.prompts.get(name)
-    since, until = (parse_time(asked.get(end), runtime.policy.timezone, now) for end in ("since", "until"))
-    most = query_number(request, "max-calls", _MOST_CALLS) or DEFAULT_MAX_CALLS
-    guard_only = asked.get("guard-only") == "true"
-    tag, against, tenant = (asked.get(setting) or None for setting in ("tag", "against", "tenant"))
-    query = PromptQuery(name, since, until, tag, against, guard_only, most, tenant)
-    return json_response(await report_pool_of(request).run(report_as_json, picklable_prompt(prompt), query, now))
+    since, until = (parse_time(text, runtime.policy.timezone, now) for text in (params.since, params.until))
+    max_calls = params.max_calls or DEFAULT_MAX_CALLS
+    query = PromptQuery(name, since, until, params.tag, params.against, params.guard_only, max_calls, params.tenant)
+    return await report_pool_of(request).run(report_as_json, picklable_prompt(prompt), query, now)
 
 
-async def history(request: Request) -> Response:
-    require_operator(request, "viewer")
-    read = partial(
-        rollbacks.history, prompt=request.path_params["name"], before=query_number(request, "before", 2**31 - 1)
-    )
-    return json_response({"history": [entry.to_json() for entry in await runtime_of(request).ledger.read(read)]})
+async def history(request: Request, operator: Operator, params: HistoryParams) -> Document:
+    read = partial(rollbacks.history, prompt=request.path_params["name"], before=params.before)
+    return {"history": [entry.to_json() for entry in await runtime_of(request).ledger.read(read)]}
 
 
-async def difference(request: Request) -> Response:
-    require_operator(request, "viewer")
-    runtime, asked, name = runtime_of(request), request.query_params, request.path_params["name"]
-    if not (asked.get("from") and asked.get("to")):
-        raise invalid("Name two versions, as in ?from=1.0.0&to=1.1.0.")
+async def diff(request: Request, operator: Operator, params: DiffParams) -> Document:
+    runtime, name = runtime_of(request), request.path_params["name"]
     prompt = runtime.policy.prompts.get(name)
-    text = await runtime.ledger.read_report(lambda db: version_diff(db, name, prompt, asked["from"], asked["to"]))
-    return json_response({"diff": text})
+    return {"diff": await runtime.ledger.read_report(lambda db: version_diff(db, name, prompt, params.old, params.new))}
 
 
-async def roll_back(request: Request) -> Response:
-    return await _change(request, rollbacks.roll_back)
+async def roll_back(request: Request, operator: Operator, body: RollbackBody) -> Document:
+    # `resume` has no such check, so that it can undo the rollback of a tenant that has left the policy.
+    if body.tenant is not None and body.tenant not in runtime_of(request).policy.tenants:
+        raise gateway_error("not_found", "The policy has no such tenant. Check its name, or name none for all.")
+    return await _change_rollout(request, operator, body, rollbacks.roll_back)
 
 
-async def resume(request: Request) -> Response:
-    return await _change(request, rollbacks.resume)
+async def resume(request: Request, operator: Operator, body: RollbackBody) -> Document:
+    return await _change_rollout(request, operator, body, rollbacks.resume)
 
 
-async def _change(request: Request, change: Callable[..., list[str]]) -> Response:
-    operator, runtime = require_operator(request, "admin"), runtime_of(request)
+async def _change_rollout(
+    request: Request, operator: Operator, body: RollbackBody, change: Callable[..., list[str]]
+) -> Document:
+    runtime = runtime_of(request)
     if (prompt := runtime.policy.prompts.get(request.path_params["name"])) is None:
         raise gateway_error("not_found", "The policy has no such prompt. GET /admin/prompts lists them.")
-    body = Body(await small_body(request) or b"{}").fields
-    # A misspelt `version` or `tenant` must not be taken for all of them.
-    if body.keys() - {"version", "tenant", "reason"} or not all(type(v) is str or v is None for v in body.values()):
-        raise invalid('The body is empty, or like {"version": "1.1.0", "tenant": "acme", "reason": "wrong tone"}.')
-    # A tenant that has left the policy can still be resumed.
-    if (
-        (tenant := body.get("tenant")) is not None
-        and change is rollbacks.roll_back
-        and tenant not in runtime.policy.tenants
-    ):
-        raise gateway_error("not_found", "The policy has no such tenant. Check its name, or name none for all.")
-    why = (body.get("version"), operator.name, body.get("reason") or "", runtime.clock.wall())
-    changed = await runtime.ledger.write(lambda connection: change(connection, prompt, *why, tenant=tenant))
-    return json_response({"prompt": prompt.name, "tenant": tenant, "changed": changed})
-
-
-ROUTES = [
-    Route("/admin/prompts", list_prompts),
-    Route("/admin/prompts/{name:path}/report", report),
-    Route("/admin/prompts/{name:path}/history", history),
-    Route("/admin/prompts/{name:path}/diff", difference),
-    Route("/admin/prompts/{name:path}/rollback", roll_back, methods=["POST"]),
-    Route("/admin/prompts/{name:path}/resume", resume, methods=["POST"]),
-    Route("/admin/prompts/{name}", report),
-]
+    now = runtime.clock.wall()
+    changed = await runtime.ledger.write(
+        lambda db: change(db, prompt, body.version, operator.name, body.reason, now, tenant=body.tenant)
+    )
+    return {"prompt": prompt.name, "tenant": body.tenant, "changed": changed}

@@ -1,47 +1,60 @@
-from datetime import UTC, datetime
+"""`GET /admin/spend`, the spend report."""
 
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
+from gateway.config.policy import Operator
 from gateway.control.reports.pool import report_pool_of
 from gateway.ledger.errors import BadQuery, respell_options
 from gateway.ledger.period import read_period
 from gateway.ledger.reports.formats import spend_file
 from gateway.ledger.reports.spend import SpendQuery
 from gateway.model.errors import invalid
-from gateway.server.admin.access import require_operator
 from gateway.server.requests import runtime_of
+from gateway.server.validation import QueryFlag, RequestFields
 
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "focus": "text/csv", "table": "text/plain"}
-_SETTINGS = ("month", "from", "to", "by", "format", "details")
+_FILTERS = ("tenant", "cost_center", "key", "user", "model", "provider", "provider_model", "prompt", "prompt_version")
 
 
-async def spend(request: Request) -> Response:
-    """Any parameter that is not a setting narrows the report, as in `tenant=acme`."""
-    require_operator(request, "viewer")
-    runtime, asked = runtime_of(request), request.query_params
-    if (form := asked.get("format", "json")) not in _MEDIA_TYPES:
-        raise invalid(f"`format` must be one of {', '.join(_MEDIA_TYPES)}.", "format")
-    if repeated := next((name for name in asked if len(asked.getlist(name)) > 1), None):
+def _describe_filters(schema: dict[str, Any]) -> None:
+    description = "Takes only the calls with this value, or with none if it is empty. `tag:NAME` works alike."
+    schema["properties"] |= {name: {"type": "string", "description": description} for name in _FILTERS}
+
+
+class SpendParams(RequestFields):
+    """The report's settings. Every other parameter is a filter, whose name the report itself checks."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_describe_filters)
+
+    month: str | None = Field(None, description="An example is 2030-01. The default is this month.")
+    first_day: str | None = Field(None, alias="from", description="The first day, as 2030-01-31, instead of `month`.")
+    last_day: str | None = Field(None, alias="to", description="The last day. The default is today.")
+    by: str = Field("tenant", description=f"Any of {', '.join(_FILTERS)}, day, tags and tag:NAME, with commas.")
+    format: Literal["json", "csv", "focus", "table"] = "json"
+    details: QueryFlag = Field(False, description="It adds the forecast, the budget and more figures.")
+
+
+async def report(request: Request, operator: Operator, params: SpendParams) -> Response:
+    if repeated := next((name for name in request.query_params if len(request.query_params.getlist(name)) > 1), None):
         raise invalid(
             f"Give `{repeated[:64]}` once. Fields of `by` have commas between them; a filter takes one value."
         )
-    if (details := asked.get("details", "false")) not in ("true", "false"):
-        raise invalid("`details` must be true or false.", "details")
+    runtime, pool = runtime_of(request), report_pool_of(request)
     policy, now = runtime.policy, datetime.fromtimestamp(runtime.clock.wall(), UTC)
-    where = {name: value or None for name, value in asked.items() if name not in _SETTINGS}
+    filters = {name: value or None for name, value in (params.model_extra or {}).items()}
     budgets = [*policy.budgets, *(budget for tenant in policy.tenants.values() for budget in tenant.budgets)]
     try:
-        period = read_period(asked.get("month"), asked.get("from"), asked.get("to"), policy.timezone, now)
-        query, analysts = SpendQuery(period, asked.get("by", "tenant"), where, budgets), report_pool_of(request)
-        content, arrival = await analysts.run(
-            spend_file, query, form, now, analysts.behind(), details=details == "true"
+        period = read_period(params.month, params.first_day, params.last_day, policy.timezone, now)
+        query = SpendQuery(period, params.by, filters, budgets)
+        content, arrival = await pool.run(
+            spend_file, query, params.format, now, pool.lagging_workers(), details=params.details
         )
     except BadQuery as error:
         raise invalid(respell_options("`{}`".format, error)) from None
-    records = " ".join(arrival.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
-    return Response(content, headers={"x-gateway-records": records}, media_type=_MEDIA_TYPES[form])
-
-
-ROUTES = [Route("/admin/spend", spend)]
+    completeness = " ".join(arrival.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
+    return Response(content, headers={"x-gateway-records": completeness}, media_type=_MEDIA_TYPES[params.format])

@@ -1,0 +1,31 @@
+"""The console's URLs. Each begins with the prefix that the gateway is mounted under, if there is one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode
+
+from starlette.requests import Request
+
+
+def root_path_of(request: Request) -> str:
+    """Return the ASGI `root_path` as it is written in a URL. It is empty unless the app is mounted under a prefix."""
+    root_path: str = request.scope.get("root_path", "")
+    return quote(root_path.rstrip("/"))
+
+
+@dataclass(frozen=True, slots=True)
+class ConsoleUrls:
+    root_path: str
+
+    @property
+    def base(self) -> str:
+        return f"{self.root_path}/console"
+
+    def page(self, path: str, /, *queries: Mapping[str, object], **more: object) -> str:
+        """Return a page's URL with these query parameters. A later value replaces an earlier one; None removes it."""
+        merged = {name: value for query in (*queries, more) for name, value in query.items()}
+        query_string = urlencode({name: value for name, value in merged.items() if value is not None})
+        return f"{self.base}/{path}?{query_string}" if query_string else f"{self.base}/{path}"
+
+    def request(self, request_id: str) -> str:
+        return self.page(f"requests/{quote(request_id, safe='')}")

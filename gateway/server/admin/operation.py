@@ -1,0 +1,44 @@
+"""One operation of the operators' API, and the steps that every one goes through: authorise, validate, handle."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import ConfigDict
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.config.policy import Operator, Role
+from gateway.server.admin.access import require_operator
+from gateway.server.requests import json_response, small_body
+from gateway.server.validation import RequestFields, validate
+from gateway.wire.body import Body
+from gateway.wire.json import Document
+
+F = TypeVar("F", bound=RequestFields)
+
+
+class NoFields(RequestFields):
+    model_config = ConfigDict(extra="ignore")
+
+
+@dataclass(frozen=True, slots=True)
+class AdminOperation(Generic[F]):
+    method: Literal["GET", "POST"]
+    path: str  # in Starlette's notation
+    summary: str
+    fields: type[F]  # the query string of a GET, or the JSON body of a POST
+    handler: Callable[[Request, Operator, F], Awaitable[Document | Response]]
+    reply: Any  # the type in `replies.py` that describes the JSON reply
+    text_media_types: tuple[str, ...] = ()  # what it can reply with besides JSON
+
+    @property
+    def role(self) -> Role:
+        """The lowest role that may use this operation."""
+        return "viewer" if self.method == "GET" else "admin"
+
+    async def serve(self, request: Request) -> Response:
+        operator = require_operator(request, self.role)
+        given = request.query_params if self.method == "GET" else Body(await small_body(request) or b"{}").fields
+        reply = await self.handler(request, operator, validate(self.fields, given))
+        return reply if isinstance(reply, Response) else json_response(reply)

@@ -1,0 +1,136 @@
+"""The shapes of the operators' API's replies.
+
+They only describe, for OpenAPI: most of the JSON is written by the ledger's `to_json` methods, which the commands
+share. A test checks real replies against them. OpenAPI names each without its `Json`.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from gateway.rules.prompts.comparison import MEASURES
+
+_Money = Annotated[str, Field(pattern=r"^-?\d+(\.\d+)?$", description="In the policy's currency, exact to 1e-9.")]
+_TenantOrAll = Annotated[str | None, Field(description="Null stands for every tenant.")]
+
+
+class _ReplyJson(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+class _ChangeJson(_ReplyJson):
+    at: datetime
+    actor: str
+    reason: str
+
+
+class ErrorDetailJson(_ReplyJson):
+    message: str = Field(description="The cause and the fix.")
+    code: str | None = None
+
+
+class ErrorJson(_ReplyJson):
+    error: ErrorDetailJson
+
+
+class SpendRowJson(_ReplyJson):
+    """A row also has each field of `by`, and more figures with `details`."""
+
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    cost: _Money
+    estimated_cost: _Money
+    saved: _Money
+
+
+class EntryJson(_ChangeJson):
+    """An entry of the audit trail."""
+
+    id: int
+    action: str
+    subject: str
+    details: dict[str, Any]
+
+
+class AuditTrailJson(_ReplyJson):
+    entries: list[EntryJson]
+
+
+class OverrideJson(_ChangeJson):
+    """An override also has the terms that it was given, such as `provider` or `tenant`."""
+
+    id: str
+    kind: str
+    expires_at: datetime | None
+    removed: int | None = Field(None, description="For a purge, the number of entries that this worker removed.")
+
+
+class OverridesJson(_ReplyJson):
+    overrides: list[OverrideJson]
+
+
+class RollbackJson(_ChangeJson):
+    prompt: str
+    version: str
+    tenant: _TenantOrAll
+    evidence: dict[str, Any]
+
+
+class ShareJson(_ReplyJson):
+    version: str
+    percent: float
+
+
+class PromptJson(_ReplyJson):
+    name: str
+    versions: list[str]
+    stable: str
+    rollout: list[ShareJson]
+    guarded: bool
+    rollbacks: list[RollbackJson]
+    report: str = Field(description="The path of this prompt's report.")
+
+
+class PromptsJson(_ReplyJson):
+    prompts: list[PromptJson]
+
+
+_MEASURE_FIELDS: dict[str, Any] = dict.fromkeys(MEASURES, float | None) | {"cost_per_call": _Money | None}
+
+
+class VersionJson(create_model("_MeasuresJson", __base__=_ReplyJson, **_MEASURE_FIELDS)):  # type: ignore[misc]
+    version: str
+    requests: int
+    users: int
+    cost: _Money
+    rolled_back: bool = Field(description="True if for everyone, or for each tenant with calls in the report.")
+    rolled_back_for: list[str] = Field(description="The tenants with a rollback of their own.")
+    differences: dict[str, Any] = Field(description="By measure: `difference`, and its 95% interval `low` to `high`.")
+
+
+class PromptReportJson(_ReplyJson):
+    prompt: str
+    tenant: _TenantOrAll
+    start: datetime = Field(alias="from")
+    to: datetime
+    against: str
+    verdict: str
+    notes: list[str]
+    rollbacks: list[RollbackJson]
+    versions: list[VersionJson]
+
+
+class HistoryJson(_ReplyJson):
+    history: list[EntryJson]
+
+
+class DiffJson(_ReplyJson):
+    diff: str
+
+
+class ChangedJson(_ReplyJson):
+    prompt: str
+    tenant: _TenantOrAll
+    changed: list[str] = Field(description="The versions that were rolled back or resumed.")
