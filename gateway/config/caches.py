@@ -1,4 +1,4 @@
-"""Caches whose keys or values are parts of a policy. They are emptied after a reload, so that its old secrets go."""
+"""LRU caches that hold parts of a policy. A reload empties them, so that rotated secrets do not stay in memory."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,7 +11,10 @@ _caches: WeakSet[Any] = WeakSet()
 
 
 def policy_cache(size: int) -> Callable[[Function], Function]:
-    """Use this in place of `lru_cache` for whatever holds a provider, a target, a model, a secret or a URL."""
+    """Work like `lru_cache`, for a function whose arguments or results hold a part of a policy.
+
+    Use it for anything that holds a provider, a target, a model, a secret or a URL.
+    """
 
     def decorate(function: Function) -> Function:
         cached = lru_cache(size)(function)

@@ -1,25 +1,27 @@
-"""What is wrong with a policy, and where."""
+"""Errors in a policy, each with its file and line, and "did you mean" suggestions for their messages."""
 
 import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-# Messages repeat the names in a policy, and a key can be pasted where a name belongs.
-_SHAPED_LIKE_A_KEY = re.compile(r"(?<![\w-])(?:(?:gw|sk|xai)-|gsk_|AIza)[\w-]*[A-Za-z0-9]{16}[\w-]*")
-_WORDS = re.compile(r"[A-Za-z]{1,14}(?:[ _.-](?:[A-Za-z]{1,14}|[0-9][a-z]?)){0,3}")
+# Messages quote names from the policy, and an API key can be pasted where a name belongs.
+_API_KEY = re.compile(r"(?<![\w-])(?:(?:gw|sk|xai)-|gsk_|AIza)[\w-]*[A-Za-z0-9]{16}[\w-]*")
+_FEW_SHORT_WORDS = re.compile(r"[A-Za-z]{1,14}(?:[ _.-](?:[A-Za-z]{1,14}|[0-9][a-z]?)){0,3}")
 
 
 @dataclass(frozen=True, slots=True)
 class PolicyFault:
+    """One error or warning about a policy. Anything in it that looks like an API key is redacted."""
+
     message: str  # the cause and the fix; never a value that could be a secret
     file: str = ""
-    line: int = 0
-    key: str = ""
+    line: int = 0  # 0 if it is about the whole file
+    key: str = ""  # the setting's path, such as `tenants.acme.keys[0]`
 
     def __post_init__(self) -> None:
         for name in ("message", "key"):
-            object.__setattr__(self, name, _SHAPED_LIKE_A_KEY.sub("<secret>", getattr(self, name)))
+            object.__setattr__(self, name, _API_KEY.sub("<secret>", getattr(self, name)))
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -27,7 +29,7 @@ class PolicyFault:
 
 
 class PolicyError(Exception):
-    """Built from faults or plain messages. Its text has one line for each."""
+    """The policy is invalid. The message has one line for each fault, in the order of files and lines."""
 
     def __init__(self, *faults: PolicyFault | str) -> None:
         distinct = dict.fromkeys(PolicyFault(fault) if isinstance(fault, str) else fault for fault in faults)
@@ -38,12 +40,13 @@ class PolicyError(Exception):
         return "\n".join(map(str, self.faults))
 
 
-def is_words(name: str) -> bool:
-    """A setting's name that does not look like this may be a misplaced secret, and is not repeated."""
-    return _WORDS.fullmatch(name) is not None
+def is_safe_to_show(name: str) -> bool:
+    """Return whether a name looks like a setting's. Any other may be a misplaced secret, which no message quotes."""
+    return _FEW_SHORT_WORDS.fullmatch(name) is not None
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `word` is probably a misspelling of, or None if none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     folded = word.casefold()
     # In a word as short as `rpm`, two swapped letters look no closer to difflib than another word does.
@@ -53,7 +56,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The fix for a word that is not one of the choices."""
+    """Return a sentence that says what to write instead of `word`, which is not one of the choices."""
     names = list(choices)
     if match := closest(word, names):
         return f"Did you mean `{match}`?"

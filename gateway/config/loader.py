@@ -1,12 +1,9 @@
-"""From files to a compiled policy, or to a list of everything that is wrong with them.
-
-Keeps the garbage collector out of a load.
-"""
+"""Loads a policy, or only the part of it that a command needs. An invalid policy raises `PolicyError`."""
 
 import gc
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -27,7 +24,6 @@ from gateway.config.schema.settings import NAMED_SECTIONS, ReportSection
 from gateway.config.schema.validation import validate, validate_entries
 from gateway.config.schema.values import OneOrMore
 from gateway.config.source.document import PolicyDocument
-from gateway.config.source.files import Stamp
 from gateway.config.urls import check_ledger_url
 from gateway.model.budget import Budget
 from gateway.model.secret import Secret
@@ -36,6 +32,8 @@ from gateway.rules.prompts.rollout import Prompt
 
 @dataclass(frozen=True, slots=True)
 class ReportSettings:
+    """The part of a policy that spend reports need."""
+
     currency: str
     timezone: ZoneInfo
     usd_rate: Decimal | None = None
@@ -47,40 +45,32 @@ class _BudgetsOnly(Section):
     budgets: OneOrMore[BudgetSection] = Field([])
 
 
-def load_policy(
-    path: Path,
-    environ: Mapping[str, str] = os.environ,
-    other_files: dict[Path, Stamp] | None = None,
-    reusable: CompileCache | None = None,
-) -> Policy:
-    """Adds the files that the policy names to `other_files`, even if it has faults.
+def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
+    """Load the whole policy from a file or a folder, or raise `PolicyError` with every fault in it."""
+    cache = CompileCache()
+    with collector_paused():
+        return compile_document(read_document(path, environ, cache), cache)
 
-    A load that is given the same `reusable` as the last one is quicker, and has the same result.
+
+def read_document(path: Path, environ: Mapping[str, str], cache: CompileCache) -> PolicyDocument:
+    """Read and parse as many of the policy's files as possible. `compile_document` reports those that failed."""
+    return PolicyDocument(path, environ, NAMED_SECTIONS, cache.parsed_files, allow_incomplete=True)
+
+
+def compile_document(document: PolicyDocument, cache: CompileCache) -> Policy:
+    """Compile a parsed policy, or raise `PolicyError`.
+
+    Passing the `cache` of the previous load makes this quicker, and does not change the result.
     """
-    reusable = reusable or CompileCache()
-    with collector_paused(), closing(read_document(path, environ, reusable)) as document:
-        try:
-            return compile_document(document, reusable)
-        finally:
-            if other_files is not None:
-                other_files |= document.other_files
-
-
-def read_document(path: Path, environ: Mapping[str, str], reusable: CompileCache) -> PolicyDocument:
-    """Read and parse as much of the policy as can be. `compile_document` raises for the rest."""
-    return PolicyDocument(path, environ, NAMED_SECTIONS, reusable.trees, allow_incomplete=True)
-
-
-def compile_document(document: PolicyDocument, reusable: CompileCache) -> Policy:
-    policy = compile_policy(document, reusable) if document.is_complete else None
+    policy = compile_policy(document, cache) if document.is_complete else None
     if policy is None or document.faults:
         raise PolicyError(*document.faults)
-    reusable.trees = document.trees
+    cache.parsed_files = document.parsed_files
     return policy
 
 
 def load_report_settings(path: Path, environ: Mapping[str, str] = os.environ) -> ReportSettings:
-    """Reads nothing more, so that a report needs no provider's key."""
+    """Load only the settings for reports, so that whoever runs one needs no provider's key in their environment."""
     document = PolicyDocument(path, environ, NAMED_SECTIONS)
     settings = read_settings(document, ReportSection, document.top.keys() & ReportSection.model_fields)
     check_url(document, ("ledger",), settings.ledger, check_ledger_url)
@@ -95,7 +85,10 @@ def load_report_settings(path: Path, environ: Mapping[str, str] = os.environ) ->
 
 
 def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[str, Prompt]:
-    """Likewise needs no key. A prompt with a fault is left out, so that the others can still be rolled back."""
+    """Load only the prompts, which needs no provider's key in the environment.
+
+    A prompt with a fault is left out, so that the others can still be rolled back.
+    """
     document = PolicyDocument(path, environ, NAMED_SECTIONS)
     prompts = {}
     for name, section in validate_entries(document, "prompts", PromptSection):
@@ -108,7 +101,10 @@ def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[st
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """It would walk a large policy's tree again and again, find nothing, and stop every call meanwhile."""
+    """Pause the garbage collector.
+
+    During the load of a large policy it would scan the YAML tree many times, free nothing, and stall every call.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,7 @@
-"""The compiled policy: immutable, checked, and ready for use on every call. Times are seconds."""
+"""The compiled policy: validated, immutable objects that every call reads. All durations are in seconds.
+
+Most fields have the name of their key in the policy file, and docs/policy.md describes those.
+"""
 
 import hashlib
 import re
@@ -18,7 +21,7 @@ Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "gemini"
 ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens", "gemini", "converse"]
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
 
-# Features whose worst case is far above the request's own size.
+# The features that a tenant's `deny` can name. Each can cost far more than the size of the request suggests.
 Unbounded: TypeAlias = Literal["server_tools", "provider_context"]
 
 # How a provider charges a call to its token limit:
@@ -33,18 +36,23 @@ AbandonedCalls: TypeAlias = Literal["none", "unstreamed", "all"]
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """Rate and concurrency limits. None means that there is no limit of that kind."""
+
     rpm: int | None = None
     tpm: int | None = None
     input_tpm: int | None = None
     output_tpm: int | None = None
     concurrency: int | None = None
-    burst: float = 1
-    token_burst: float = 60
+    burst: float = 1  # the capacity of the request bucket, in seconds of its rate
+    token_burst: float = 60  # the same for the token buckets
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """Where credentials that expire come from. Providers with equal ones share them, across reloads too."""
+    """The source of a provider's short-lived cloud credentials.
+
+    Providers with equal identities share their credentials, also across reloads.
+    """
 
     cloud: Literal["google", "aws", "entra"]
     source: str | None = None  # Google's credentials file, or an AWS profile. None: the cloud's usual chain
@@ -52,6 +60,8 @@ class Identity:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Provider:
+    """An account at an upstream API: its address, its credentials and its quota."""
+
     name: str
     kind: Kind
     # No trailing slash. openai and compatible: what goes before /chat/completions. anthropic: what goes before
@@ -62,54 +72,60 @@ class Provider:
     api_key: Secret | None = None
     api_version: str | None = None  # azure: selects the routes that have the deployment in the path
     headers: Mapping[str, Secret] = field(default_factory=dict)  # names in lower case
-    tls: ssl.SSLContext | None = None  # None: the system's certificate authorities
+    tls: ssl.SSLContext | None = None  # None: trust the default certificate authorities
     stream_usage: bool = True  # whether it accepts stream_options.include_usage
     limits: Limits = Limits()
     token_counting: TokenCounting = "actual"
     simulation: Simulation | None = None
     region: str | None = None  # vertex and bedrock
     project: str | None = None  # vertex
-    identity: Identity | None = None  # where there is no `api_key`, and a cloud's credentials stand in
-    max_stops: int | None = None  # None: as its kind has it
-    shared_ids: frozenset[str] = frozenset()  # of what it keeps, which every tenant may name
-    id_owners: frozenset[tuple[str, str]] = frozenset()  # ids of what it keeps, each with the only tenant that may
+    identity: Identity | None = None  # set if cloud credentials are used instead of `api_key`
+    max_stops: int | None = None  # how many stop sequences it accepts; None: the default for its kind
+    # These two are about the ids of objects that the provider stores, such as files.
+    shared_ids: frozenset[str] = frozenset()  # the ids that every tenant may use
+    id_owners: frozenset[tuple[str, str]] = frozenset()  # (id, the only tenant that may use it)
 
 
 class PriceBook(Protocol):
     """A target's prices. `model` is the name sent to the provider and `when` is seconds since the epoch."""
 
     def prices(self, model: str, when: float) -> PriceList | None:
-        """From the policy, or else the catalogue. None if neither has a price."""
+        """Return the policy's prices, or else the catalogue's. Return None if neither has any."""
 
     def side_call_prices(self, model: str, when: float) -> PriceList | None:
-        """For another model of the same provider, which the target's own `price` does not cover."""
+        """Return the catalogue's prices for another model of this provider, which the target's `price` omits."""
 
     def context_window(self, model: str) -> int | None:
-        """As the catalogue has it."""
+        """Return the model's context window in tokens, or None if the catalogue does not know it."""
 
 
-MOST_LEARNED_MODELS = 512  # for one target, whose names callers choose if the model is a pattern
+# Bounds each `learned_` dictionary of a target. If the model is a pattern, callers choose the names in them.
+MOST_LEARNED_MODELS = 512
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Target:
+    """One place where a model's calls can be sent: a provider, and a model of that provider."""
+
     provider: Provider
-    model: str | None  # None: the caller's name
+    model: str | None  # None: send the model name that the caller sent
     price_book: PriceBook
     limits: Limits = Limits()
-    weight: int | None = None  # neighbouring targets that have one share the traffic
+    weight: int | None = None  # adjacent targets that have a weight are load-balanced by it
     context_window: int | None = None
-    max_stops: int | None = None  # how many stop sequences it accepts; None: what its kind and name suggest
-    max_output_tokens: int | None = None  # None: what its kind and name suggest
-    max_tokens_per_second: int | None = None  # None: what its host suggests
-    finishes_abandoned_calls: AbandonedCalls | None = None  # likewise
-    # By model, from the provider's replies. These are the only parts of a policy that calls change.
-    learned_max_output: dict[str, int] = field(default_factory=dict)  # as stated when it rejected a cap
-    learned_priority: dict[str, bool] = field(default_factory=dict)  # whether that is the account's default tier
+    max_stops: int | None = None  # how many stop sequences it accepts; None: inferred from its kind and name
+    max_output_tokens: int | None = None  # None: inferred from its kind and name
+    max_tokens_per_second: int | None = None  # None: inferred from its host
+    finishes_abandoned_calls: AbandonedCalls | None = None  # None: inferred from its host
+    # These are learned from the provider's replies, by model name. They are the only mutable parts of a policy.
+    learned_max_output: dict[str, int] = field(default_factory=dict)  # the maximum that it named in rejecting a cap
+    learned_priority: dict[str, bool] = field(default_factory=dict)  # whether the default service tier is priority
 
 
 @dataclass(frozen=True, slots=True)
 class Retry:
+    """How many attempts a call gets over all its targets, and the first and the longest backoff between them."""
+
     attempts: int = 3
     base: float = 0.5
     cap: float = 20
@@ -126,7 +142,9 @@ class Timeouts:
 
 @dataclass(frozen=True, slots=True)
 class Circuit:
-    failures: int | None = None  # in a row. None: the target is judged by its failure rate
+    """The settings of the circuit breakers of a model's targets."""
+
+    failures: int | None = None  # open after this many failures in a row; None: open by the failure rate
     probe_every: float = 10
 
 
@@ -134,16 +152,18 @@ class Circuit:
 class Caching:
     ttl: float = 3600
     normalise: Literal["exact", "whitespace", "question"] = "whitespace"
-    shared: bool = False  # between a tenant's end users
+    shared: bool = False  # whether a tenant's end users get each other's cached answers
     any_temperature: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
+    """A model name that callers may send, with its targets in the order of fallback."""
+
     name: str  # may be a pattern
     targets: tuple[Target, ...]
     max_output_tokens: int | None = None
-    default_output_tokens: int | None = None  # None: the model's whole answer
+    default_output_tokens: int | None = None  # None: the longest answer that the model can give
     max_wait: float = 10
     batch_max_wait: float = 300
     retry: Retry = Retry()
@@ -156,8 +176,10 @@ class Model:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tenant:
+    """A team or an application that calls the gateway, with its permissions, limits and budgets."""
+
     name: str
-    models: frozenset[str] | None = None  # entries of `models`, or single names that match a pattern there; None: all
+    models: frozenset[str] | None = None  # entries of the policy's `models`, or names that match one; None: all
     providers: frozenset[str] | None = None
     cost_center: str | None = None
     limits: Limits = Limits(burst=60)
@@ -167,6 +189,7 @@ class Tenant:
     prompts: frozenset[str] | None = None
 
     def may_use(self, model: Model, name: str) -> bool:
+        """Return whether the tenant may call `name`, which is the caller's name that resolved to `model`."""
         return self.models is None or model.name in self.models or name in self.models
 
     def may_use_prompt(self, name: str) -> bool:
@@ -178,12 +201,16 @@ class Tenant:
 
 @dataclass(frozen=True, slots=True)
 class Operator:
+    """A person or a program that may use the operators' API and the console, but cannot call a model."""
+
     name: str
     role: Role
 
 
 @dataclass(frozen=True, slots=True)
 class Key:
+    """An API key of the gateway's own. Only its hash is kept."""
+
     owner: Tenant | Operator
     name: str | None = None
     expires: float | None = None  # seconds since the epoch
@@ -195,6 +222,8 @@ class Key:
 
 @dataclass(frozen=True, slots=True)
 class RetryBudget:
+    """Limits retries to `percent` of the calls in the last `window`, but always allows `floor` retries."""
+
     percent: float = 20
     floor: int = 10
     window: float = 10
@@ -202,6 +231,8 @@ class RetryBudget:
 
 @dataclass(frozen=True, slots=True)
 class QueueLimits:
+    """Bounds the calls that wait for capacity in one worker, and the total size of their bodies."""
+
     max_calls: int = 10_000
     max_bytes: int = 256 * 2**20
 
@@ -240,7 +271,7 @@ class Policy:
     webhook: Webhook | None = None
     ledger: Secret | None = None  # a PostgreSQL URL
     retention: float | None = None
-    cache_store: Secret | None = None  # None: as `state`
+    cache_store: Secret | None = None  # a Redis URL; None: use `state`
     cache_max_bytes: int = 256 * 2**20
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
     tracing: Tracing | None = None
@@ -248,13 +279,14 @@ class Policy:
     max_calls_in_flight: int = 10_000
     max_bytes_in_flight: int = 2**30
     shutdown_delay: float = 0
-    digest: str = ""  # of its files as written, before variables are filled in
+    digest: str = ""  # a hash of the policy's files, before variables are expanded
     warnings: tuple[str, ...] = ()
 
     def find_key(self, key: bytes) -> Key | None:
         return self.keys.get(hashlib.sha256(key).digest())
 
     def find_model(self, name: str) -> Model | None:
+        """Return the model with this exact name, or else the most specific pattern that matches it, or None."""
         if model := self.models.get(name):
             return model
         return next((model for pattern, model in self.patterns if pattern.fullmatch(name)), None)

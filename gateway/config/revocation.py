@@ -1,7 +1,7 @@
 """Works out which keys stay in force when a reload is refused.
 
-Removing a key must not wait for an unrelated fault to be mended. So a key of the last good policy stays only while the
-files still hold it, or while its file cannot be read. It never gets more than the last good policy gave it.
+Revoking a key must not wait until an unrelated fault is fixed. So a key of the last good policy stays only while the
+files still contain it, or while its file cannot be read. It never gains rights that the last good policy did not give.
 """
 
 import hashlib
@@ -15,20 +15,20 @@ from gateway.config.policy import Key, Operator, Policy, Role
 from gateway.config.schema.readers import moment
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.environment import expand
-from gateway.config.source.key_scan import digests_in, settings_in, without_comments
+from gateway.config.source.key_scan import digests_in, lines_without_comments, settings_in
 from gateway.config.source.yaml_tree import YamlNode
 
-Owner: TypeAlias = tuple[str, str]  # the section, and the name in it
+Owner: TypeAlias = tuple[str, str]  # (`tenants` or `operators`, the entry's name)
 
 _SECTIONS = ("tenants", "operators")
-_ROLES: tuple[Role, ...] = get_args(Role)  # the highest first
+_ROLES: tuple[Role, ...] = get_args(Role)  # the most powerful first
 
 
 @dataclass(slots=True)
 class _KeyListing:
     """What the files say about one key, as it is written."""
 
-    owner: Owner | None = None  # None: it was found only in a file's text
+    owner: Owner | None = None  # None: the key was found only by scanning a faulty file's text
     expires: str = ""
     role: str = ""
 
@@ -38,19 +38,20 @@ def files_of_owners(document: PolicyDocument) -> dict[Owner, str]:
     return {owner: node.file for owner, node in _entries(document)}
 
 
-def keys_still_held(
+def surviving_keys(
     good: Policy, files: Mapping[Owner, str], in_force: Mapping[bytes, Key], document: PolicyDocument
 ) -> dict[bytes, Key]:
-    """Return those of the `good` policy's keys that the refused `document` has not removed.
+    """Return the keys of the last `good` policy that the refused `document` has not removed.
 
-    `files` says where the good policy's owners were defined. Where the document cannot tell, `in_force` stands.
+    `files` says where that policy's tenants and operators were defined. A key whose file cannot be read keeps its
+    present state, which is given by `in_force`.
     """
-    listed, defined = _listings(document), files_of_owners(document)
+    listed, defined = _listed_keys(document), files_of_owners(document)
     unlisted = good.keys.keys() - listed.keys()
-    mentioned = _mentions(document, good, unlisted) if unlisted else {}
-    if unlisted == good.keys.keys() and not mentioned and _is_unfinished(document, files):
+    scanned = _scanned_keys(document, good, unlisted) if unlisted else {}
+    if unlisted == good.keys.keys() and not scanned and _is_half_written(document, files):
         return dict(in_force)
-    held = {}
+    surviving = {}
     for digest, key in good.keys.items():
         owner = _owner_of(key)
         if listings := listed.get(digest):
@@ -58,18 +59,18 @@ def keys_still_held(
             new_owner = listing.owner or owner
             is_renamed = owner not in defined and new_owner not in files and new_owner[0] == owner[0]
             if new_owner == owner or is_renamed:
-                held[digest] = _narrowed(key, listing, good, document)
-        elif digest in mentioned:
-            held[digest] = _narrowed(key, mentioned[digest], good, document)
+                surviving[digest] = _restricted(key, listing, good, document)
+        elif digest in scanned:
+            surviving[digest] = _restricted(key, scanned[digest], good, document)
         elif digest in in_force and any(Path(files[owner]).is_relative_to(path) for path in document.unreadable):
-            held[digest] = in_force[digest]
-    return held
+            surviving[digest] = in_force[digest]
+    return surviving
 
 
-def describe_changes(good: Mapping[bytes, Key], held: Mapping[bytes, Key]) -> Iterator[str]:
+def describe_changes(good: Mapping[bytes, Key], surviving: Mapping[bytes, Key]) -> Iterator[str]:
     """Yield a line for each key that has been revoked or restricted. No line holds a key or its hash."""
     for digest, key in good.items():
-        if (now := held.get(digest)) is key:
+        if (now := surviving.get(digest)) is key:
             continue
         section, name = _owner_of(key)
         which = f"{f'The key `{key.name}`' if key.name else 'A key'} of {section.removesuffix('s')} `{name}`"
@@ -100,8 +101,8 @@ def _text(node: YamlNode | None) -> str:
     return node.value if node and isinstance(node.value, str) else ""
 
 
-def _listings(document: PolicyDocument) -> dict[bytes, list[_KeyListing]]:
-    """Return the keys that stand where a key belongs, whatever else is wrong with their entries."""
+def _listed_keys(document: PolicyDocument) -> dict[bytes, list[_KeyListing]]:
+    """Return the keys that are written where a key belongs, even if their entries have other faults."""
     listed: dict[bytes, list[_KeyListing]] = {}
     for owner, entry in _entries(document):
         fields = _fields(entry)
@@ -118,36 +119,37 @@ def _digest_of(text: str) -> bytes:
     return bytes.fromhex(text[7:]) if text[:7].lower() == "sha256:" else hashlib.sha256(text.encode()).digest()
 
 
-def _mentions(document: PolicyDocument, good: Policy, unlisted: set[bytes]) -> dict[bytes, _KeyListing]:
-    """Return the keys that are anywhere in a file with a fault, since a typo can hide a key that nobody removed."""
+def _scanned_keys(document: PolicyDocument, good: Policy, unlisted: set[bytes]) -> dict[bytes, _KeyListing]:
+    """Return the keys that appear anywhere in a faulty file, since a typo can hide a key that nobody removed."""
     # While one file cannot be parsed, the faults of the others are not known.
-    suspects = {fault.file for fault in document.faults} if document.is_complete else document.texts.keys()
-    mentioned: dict[bytes, _KeyListing] = {}
-    for file in suspects & document.texts.keys():
-        lines = without_comments(document.texts[file])
+    faulty_files = {fault.file for fault in document.faults} if document.is_complete else document.contents.keys()
+    scanned: dict[bytes, _KeyListing] = {}
+    for file in faulty_files & document.contents.keys():
+        lines = lines_without_comments(document.contents[file])
         found = digests_in(lines, document.environ) & good.keys.keys()
         if found.isdisjoint(unlisted):
             continue
-        mentioned |= {digest: _KeyListing() for digest in found - mentioned.keys()}
+        scanned |= {digest: _KeyListing() for digest in found - scanned.keys()}
         for name in ("expires", "role"):
             for value, mapping in settings_in(lines, name):
-                if len(beside := [each for each in digests_in(mapping, document.environ) if each in mentioned]) == 1:
-                    setattr(mentioned[beside[0]], name, value)
-    return mentioned
+                # A setting applies only if there is exactly one key in its mapping.
+                if len(nearby := [each for each in digests_in(mapping, document.environ) if each in scanned]) == 1:
+                    setattr(scanned[nearby[0]], name, value)
+    return scanned
 
 
-def _is_unfinished(document: PolicyDocument, files: Mapping[Owner, str]) -> bool:
-    """Whether the policy's only file ends before it comes to the tenants, as one does that is still being written."""
-    if len(document.texts) != 1 or document.texts.keys() != set(files.values()):
+def _is_half_written(document: PolicyDocument, files: Mapping[Owner, str]) -> bool:
+    """Return whether the policy's only file ends before its tenants, as it does while it is still being written."""
+    if len(document.contents) != 1 or document.contents.keys() != set(files.values()):
         return False
     if document.is_complete:
         return "tenants" not in document.top
-    (text,) = document.texts.values()
-    return not any("keys" in line for line in without_comments(text))
+    (content,) = document.contents.values()
+    return not any("keys" in line for line in lines_without_comments(content))
 
 
-def _narrowed(key: Key, listing: _KeyListing, good: Policy, document: PolicyDocument) -> Key:
-    """Apply an earlier expiry or a lower role. A value that cannot be read changes nothing."""
+def _restricted(key: Key, listing: _KeyListing, good: Policy, document: PolicyDocument) -> Key:
+    """Return the key with the listing's expiry or role, if that is stricter. An invalid value changes nothing."""
     if listing.expires:
         with suppress(ValueError, OverflowError):
             written = moment(expand(listing.expires, document.environ).strip())

@@ -1,6 +1,6 @@
-"""The policy that `gateway init` writes. It names environment variables, and never holds their values.
+"""The policies that come with the gateway: the starter that `gateway init` writes, and the demo's example.
 
-The example policy that `gateway demo` serves.
+Both name environment variables for their secrets, and never hold the values.
 """
 
 from collections.abc import Mapping
@@ -9,11 +9,18 @@ from pathlib import Path
 
 from gateway.config.schema.json_schema import SCHEMA_FILE
 
-TENANT = "default"
+TENANT = "default"  # the starter policy's only tenant
+
+# The environment variables from which the example policy reads its keys.
+TENANT_VARIABLES = {"acme": "DEMO_KEY", "globex": "DEMO_GLOBEX_KEY", "initech": "DEMO_INITECH_KEY"}
+OPERATOR_VARIABLE = "DEMO_OPERATOR_KEY"
+DEMO_VARIABLES = (*TENANT_VARIABLES.values(), OPERATOR_VARIABLE)
 
 
 @dataclass(frozen=True, slots=True)
 class KnownProvider:
+    """A provider that `gateway init` adds to the starter policy if all its environment variables are set."""
+
     name: str
     kind: str
     key_variable: str | None
@@ -84,12 +91,20 @@ _SIMULATED_MODEL = """\
 _CHAT_TIMEOUTS = "    timeouts: {first_token: 120s, idle: 60s}   # for streams; raise them for long reasoning\n"
 
 
+def example_policies() -> Path:
+    """Return the folder of the example policy, in an installed wheel or in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    in_wheel = package / "example_policies"
+    return in_wheel if in_wheel.is_dir() else package.parent / "policies"
+
+
 def providers_in(environ: Mapping[str, str]) -> list[KnownProvider]:
+    """Return the known providers whose variables are all set in the environment."""
     return [known for known in KNOWN_PROVIDERS if all(environ.get(name, "").strip() for name in known.variables)]
 
 
 def starter_files(providers: list[KnownProvider], key_hash: str) -> dict[str, str]:
-    """Text by file name."""
+    """Return the text of each file of the starter policy, by its name."""
     return {
         "gateway.yaml": _SETTINGS,
         "providers.yaml": _providers(providers),
@@ -99,6 +114,7 @@ def starter_files(providers: list[KnownProvider], key_hash: str) -> dict[str, st
 
 
 def with_schema_hint(text: str) -> str:
+    """Add the comment that tells an editor where the policy's JSON schema is."""
     return f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}"
 
 
@@ -143,15 +159,3 @@ tenants:
       - "{key_hash}"
     # limits: {{rpm: 120, tpm: 50000, concurrency: 20}}
 """
-
-
-# The variables from which it reads its keys.
-TENANT_VARIABLES = {"acme": "DEMO_KEY", "globex": "DEMO_GLOBEX_KEY", "initech": "DEMO_INITECH_KEY"}
-OPERATOR_VARIABLE = "DEMO_OPERATOR_KEY"
-DEMO_VARIABLES = (*TENANT_VARIABLES.values(), OPERATOR_VARIABLE)
-
-
-def example_policies() -> Path:
-    package = Path(__file__).resolve().parent.parent
-    in_wheel = package / "example_policies"
-    return in_wheel if in_wheel.is_dir() else package.parent / "policies"

@@ -35,6 +35,7 @@ SAVED_AS = {
     "powershell": codecs.BOM_UTF16_LE + CLEAN.replace("\n", "\r\n").encode("utf-16-le"),
     "utf-16-be": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "utf-16-be without a mark": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
     "no last line break": CLEAN.rstrip().encode(),
     "joined with cat": CLEAN.replace("tenants:", "\ufefftenants:").encode("utf-8-sig"),
@@ -51,9 +52,20 @@ def test_every_way_of_saving_gives_the_same_policy(load, form):
     assert policy.find_key(KEY.encode()).owner.cost_center == "Büro 東京"
 
 
-def test_a_legacy_encoding_is_refused_at_its_line(fault):
-    found = fault(CLEAN.encode("cp1252", "replace"))
-    assert (found.line, found.message) == (12, "This line is not valid UTF-8. Save the file as UTF-8.")
+@pytest.mark.parametrize(
+    ("content", "line", "encoding"),
+    [
+        (CLEAN.encode("cp1252", "replace"), 12, "UTF-8"),
+        (CLEAN.replace("\n", "\r").encode("mac-roman", "replace"), 12, "UTF-8"),
+        (CLEAN.encode() + b"\xe9: x\n", 18, "UTF-8"),
+        (CLEAN.encode("utf-8-sig") + b"\xe9: x\n", 18, "UTF-8"),
+        (SAVED_AS["powershell"] + b"x", 18, "UTF-16-LE"),
+    ],
+    ids=["cp1252", "mac-roman", "one stray byte", "one stray byte after a bom", "truncated utf-16"],
+)
+def test_bytes_that_cannot_be_decoded_are_refused_at_their_line(fault, content, line, encoding):
+    found = fault(content)
+    assert (found.line, found.message) == (line, f"This line is not valid {encoding}. Save the file as UTF-8.")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from gateway.config import faults as wording
+import gateway.config.faults
 from gateway.rules.prompts.templates import sandbox
 from tests.config.policies import policy_text
 
@@ -29,7 +29,7 @@ def test_a_template_is_compiled_once_and_not_again_by_a_reload(load, monkeypatch
 
 
 def test_a_flood_of_lost_names_is_all_reported_with_suggestions_for_the_first(faults, monkeypatch):
-    searches = counting(monkeypatch, wording, "closest")
+    searches = counting(monkeypatch, gateway.config.faults, "closest")
     tenant = {"prompts": [f"zz{n}" for n in range(500)]}
     found = faults(policy_text(tenant=tenant, prompts=prompts(500, "Hello")))
     assert (len(found), len(searches)) == (500, 100)

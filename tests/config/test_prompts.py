@@ -28,6 +28,12 @@ def test_a_version_keeps_its_text_and_types(load):
     assert VersionContent.from_text(content.to_text()) == content
 
 
+def test_a_prompt_file_in_another_encoding_is_refused_at_its_line(fault, tmp_path):
+    (tmp_path / "faq.md").write_bytes("Hello\nCafé".encode("cp1252"))
+    found = fault(one({"system": {"file": "faq.md"}}))
+    assert found.message.endswith("faq.md:2: This line is not valid UTF-8. Save the file as UTF-8.")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("text", ["é\nb", "é\r\nb\r\n"])
 def test_a_file_is_the_same_version_however_it_was_saved(load, tmp_path, encoding, text):

@@ -112,6 +112,7 @@ async def test_deleting_every_file_of_keys_revokes_them_although_the_policy_then
         json.dumps({"tenants": {"acme": {"keys": [{"key": ACME}, SPARE]}}}, separators=(",", ":"))[:-1],
         f"<<<<<<< ours\n{FILES['acme']}=======\n",
         (FILES["acme"] + "x: [").encode("utf-16"),
+        (FILES["acme"] + "# café").encode("cp1252"),
         FILES["acme"].replace("acme:", "acme-renamed:") + "x: 1",
         FILES["acme"].replace("name: main", "expires: soon"),
     ],

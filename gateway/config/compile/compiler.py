@@ -1,7 +1,4 @@
-"""Compiles every section, in the order in which they refer to each other.
-
-Reads and checks the top level, apart from the named sections.
-"""
+"""Compiles a whole policy: first its top-level settings, then each section after those that it refers to."""
 
 from collections.abc import Callable, Collection
 from decimal import Decimal
@@ -27,30 +24,34 @@ from gateway.config.source.yaml_tree import KeyPath
 from gateway.config.urls import check_http_url, check_ledger_url, parse_address
 from gateway.model.secret import Secret
 
+S = TypeVar("S", bound=ReportSection)
 
-def compile_policy(document: PolicyDocument, reusable: CompileCache) -> Policy:
-    """Goes on past every fault with whatever is sound, so that one run finds them all."""
+
+def compile_policy(document: PolicyDocument, cache: CompileCache) -> Policy:
+    """Compile every valid entry, and report the faults to `document`, so that one run finds them all.
+
+    The result must not be used if the document has faults afterwards.
+    """
     setting_names = [name for name in document.top if name not in NAMED_SECTIONS]
     settings = read_settings(document, SettingsSection, setting_names)
     _check_required_sections(document, setting_names)
-    check_settings(document, settings)
+    _check_settings(document, settings)
 
     provider_sections = dict(validate_entries(document, "providers", ProviderSection))
     providers = {name: compile_provider(document, name, section) for name, section in provider_sections.items()}
-    pricing = PriceResolver(
-        document, provider_sections, Decimal(1) if settings.currency == "USD" else settings.usd_rate
-    )
+    usd_rate = Decimal(1) if settings.currency == "USD" else settings.usd_rate
+    prices = PriceResolver(document, provider_sections, usd_rate)
     models = {
-        name: compile_model(document, name, section, providers, pricing)
+        name: compile_model(document, name, section, providers, prices)
         for name, section in validate_entries(document, "models", ModelSection)
     }
-    prompts = compile_prompts(document, reusable)
+    prompts = compile_prompts(document, cache)
 
     key_ring = KeyRing(document, settings.timezone)
     for name, operator in validate_entries(document, "operators", OperatorSection):
         key_ring.add(("operators", name, "key"), operator.key, Operator(name, operator.role))
     tenants = {}
-    for tenant, section in compile_tenants(document, settings.timezone, reusable):
+    for tenant, section in compile_tenants(document, settings.timezone, cache):
         tenants[tenant.name] = tenant
         check_tenant(document, tenant, section, models)
         warn_of_refusals(document, tenant, models, prompts)
@@ -78,17 +79,17 @@ def compile_policy(document: PolicyDocument, reusable: CompileCache) -> Policy:
         queue=QueueLimits(**given(settings.queue)),
         budgets=budgets,
         webhook=Webhook(settings.webhook.url, settings.webhook.secret) if settings.webhook else None,
-        **settings.given("ledger", "retention", "cache_store", "cache_max_bytes"),
         tracing=Tracing(**settings.tracing.given()) if settings.tracing else None,
-        **settings.given("max_prompt_labels", "max_calls_in_flight", "max_bytes_in_flight", "shutdown_delay"),
         digest=document.digest.hexdigest()[:12],
         warnings=tuple(map(str, document.warnings)),
+        **settings.given("ledger", "retention", "cache_store", "cache_max_bytes"),
+        **settings.given("max_prompt_labels", "max_calls_in_flight", "max_bytes_in_flight", "shutdown_delay"),
         **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),
     )
 
 
 def _check_id_owners(document: PolicyDocument, provider: str, section: ProviderSection) -> None:
-    """This only warns, since the ids of a tenant that has been removed should stay closed to the others."""
+    """Warn of an owner that is no tenant. It is no fault, since a removed tenant's ids should stay closed to others."""
     tenants = document.names("tenants") if section.id_owners else ()
     for held_id, owner in section.id_owners.items():
         if owner not in tenants:
@@ -105,26 +106,23 @@ def _check_required_sections(document: PolicyDocument, other_names: list[str]) -
             document.warn((section,), "This section is empty, so no call can be served. Add an entry.")
 
 
-S = TypeVar("S", bound=ReportSection)
-
-
 def read_settings(document: PolicyDocument, section: type[S], names: Collection[str]) -> S:
-    """Leaves out those with a fault, each of which is checked alone so that the others still apply."""
+    """Return the named top-level settings. Each is validated alone, and one with a fault gets its default."""
     values = {name: document.read((name,)) for name in names}
     return section.model_validate({n: v for n, v in values.items() if validate(document, (), section, {n: v})})
 
 
-def check_settings(document: PolicyDocument, settings: SettingsSection) -> None:
-    currency_is_sound = not any(fault.key == "currency" for fault in document.faults)
-    if currency_is_sound and settings.currency == "USD" and settings.usd_rate not in (None, 1):
+def _check_settings(document: PolicyDocument, settings: SettingsSection) -> None:
+    currency_is_valid = not any(fault.key == "currency" for fault in document.faults)
+    if currency_is_valid and settings.currency == "USD" and settings.usd_rate not in (None, 1):
         document.fault(("usd_rate",), "The policy's currency is USD. Remove this, or set `currency`.")
     check_url(document, ("state",), settings.state, parse_address)
     check_url(document, ("cache_store",), settings.cache_store, parse_address)
     check_url(document, ("ledger",), settings.ledger, check_ledger_url)
-    check_url(document, ("webhook", "url"), settings.webhook.url if settings.webhook else None, check_http_url)
-    check_url(
-        document, ("tracing", "endpoint"), settings.tracing.endpoint if settings.tracing else None, check_http_url
-    )
+    if settings.webhook:
+        check_url(document, ("webhook", "url"), settings.webhook.url, check_http_url)
+    if settings.tracing:
+        check_url(document, ("tracing", "endpoint"), settings.tracing.endpoint, check_http_url)
     if settings.state and not settings.ledger:
         message = (
             "`state` is shared and the ledger is not, so replicas on different machines would each keep a part of "
@@ -136,6 +134,7 @@ def check_settings(document: PolicyDocument, settings: SettingsSection) -> None:
 
 
 def check_url(document: PolicyDocument, path: KeyPath, url: Secret | None, check: Callable[[str], object]) -> None:
+    """Report a fault at `path` if there is a URL and `check` raises ValueError for it."""
     try:
         if url:
             check(url.reveal())

@@ -1,7 +1,7 @@
-"""Compiles tenants and prompts, of which there can be thousands, reusing those that a reload finds unchanged.
+"""Compiles tenants and prompts, of which there can be thousands, and reuses those that a reload finds unchanged.
 
-An entry is known by a digest of its values, with variables filled in. Only what follows from those values alone is
-reused. Whatever refers to another entry, a file, a line or the time is worked out again.
+An entry is cached under a hash of its values, with variables expanded. Only what follows from those values alone is
+reused. Whatever depends on another entry, a file, a line number or the time is computed again.
 """
 
 import hashlib
@@ -19,32 +19,34 @@ from gateway.config.policy import Tenant
 from gateway.config.schema.prompts import PromptSection
 from gateway.config.schema.tenants import TenantSection
 from gateway.config.schema.validation import read_entries, validate
-from gateway.config.source.document import PolicyDocument, Trees
-from gateway.rules.prompts.rollout import Prompt, PromptVersion
+from gateway.config.source.document import ParsedFiles, PolicyDocument
+from gateway.rules.prompts.rollout import Prompt
 
+# The keys of a cached tenant that need no second validation, since no check across entries reads them.
 _ONLY_FOR_COMPILING = ("limits", "user_limits", "budgets")
 
 
 @dataclass(slots=True)
 class CompileCache:
-    """What one load leaves for the next: nothing with a warning of its own, and nothing once there is a fault.
+    """The results that one load leaves for the next.
 
-    One fault can hide another, and whole sections.
+    An entry with a warning is not cached, so that the warning is repeated. A load with a fault leaves the cache as it
+    was, since one fault can hide others.
     """
 
-    trees: Trees = field(default_factory=dict)
+    parsed_files: ParsedFiles = field(default_factory=dict)
     tenants: dict[bytes, Tenant] = field(default_factory=dict)  # by digest
     prompts: dict[bytes, Prompt] = field(default_factory=dict)
 
 
 def compile_tenants(
-    document: PolicyDocument, timezone: ZoneInfo, reusable: CompileCache
+    document: PolicyDocument, timezone: ZoneInfo, cache: CompileCache
 ) -> Iterator[tuple[Tenant, TenantSection]]:
-    """Each with what is left to check of its section: its keys, and the names that it refers to."""
+    """Yield each tenant with its section, whose keys and references to other entries are still to be checked."""
     kept = {}
     for name, value in read_entries(document, "tenants"):
         digest, warnings = _digest(name, value, timezone.key), len(document.warnings)
-        if tenant := reusable.tenants.get(digest):
+        if tenant := cache.tenants.get(digest):
             written = cast("dict[str, object]", value)
             value = {key: item for key, item in written.items() if key not in _ONLY_FOR_COMPILING}
         if section := validate(document, ("tenants", name), TenantSection, value):
@@ -53,26 +55,29 @@ def compile_tenants(
                 kept[digest] = tenant
             yield tenant, section
     if not document.faults:
-        reusable.tenants = kept
+        cache.tenants = kept
 
 
-def compile_prompts(document: PolicyDocument, reusable: CompileCache) -> dict[str, Prompt]:
+def compile_prompts(document: PolicyDocument, cache: CompileCache) -> dict[str, Prompt]:
     prompts, kept = {}, {}
     for name, value in read_entries(document, "prompts"):
         digest, warnings = _digest(name, value), len(document.warnings)
-        if prompt := reusable.prompts.get(digest):
-            prompts[name] = kept[digest] = _revisit(document, prompt)
+        if prompt := cache.prompts.get(digest):
+            prompts[name] = kept[digest] = _refreshed(document, prompt)
         elif section := validate(document, ("prompts", name), PromptSection, value):
             prompts[name] = compile_prompt(document, name, section)
-            if len(document.warnings) == warnings and _follows_from_its_values(section):
+            if len(document.warnings) == warnings and _is_cacheable(section):
                 kept[digest] = prompts[name]
     if not document.faults:
-        reusable.prompts = kept
+        cache.prompts = kept
     return prompts
 
 
-def _follows_from_its_values(section: PromptSection) -> bool:
-    """Not so with a file, with a pin that names a tenant, or with `fields`, where quotes change the meaning."""
+def _is_cacheable(section: PromptSection) -> bool:
+    """Return whether the compiled prompt depends on nothing but the section's values.
+
+    It does not if it reads a file, pins a tenant, or has `fields`, whose meaning depends on how they are quoted.
+    """
     for version in section.versions.values():
         texts = [version.system, *(message.content for message in version.messages)]
         if version.fields or any(text and text.file for text in texts):
@@ -80,8 +85,8 @@ def _follows_from_its_values(section: PromptSection) -> bool:
     return not any(pin.tenants for pin in section.pins)
 
 
-def _revisit(document: PolicyDocument, prompt: Prompt) -> Prompt:
-    """Its models may be gone, and its versions may have moved to other lines."""
+def _refreshed(document: PolicyDocument, prompt: Prompt) -> Prompt:
+    """Check that a cached prompt's models still exist, and update the lines at which its versions are defined."""
     moved = {}
     for number, old in prompt.versions.items():
         path = ("prompts", prompt.name, "versions", number)
@@ -89,7 +94,7 @@ def _revisit(document: PolicyDocument, prompt: Prompt) -> Prompt:
             check_model_name(document, (*path, "model"), old.content.model)
         node = document.locate(path)[0]
         if (place := (node.file, node.line)) != old.defined_at:
-            moved[number] = PromptVersion(number, old.content, old.digest, old.system, old.messages, place)
+            moved[number] = replace(old, defined_at=place)
     return replace(prompt, versions={**prompt.versions, **moved}) if moved else prompt
 
 

@@ -1,4 +1,4 @@
-"""The keys that callers and operators present. Only their hashes are kept."""
+"""Makes and compiles the API keys that tenants and operators present. Only their hashes are kept."""
 
 import hashlib
 import re
@@ -11,26 +11,28 @@ from gateway.config.schema.tenants import KeySection
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.yaml_tree import KeyPath
 
-_SHORTEST_SAFE_KEY = 16
+_MIN_SAFE_KEY_LENGTH = 16
 _HASH_PREFIX = "sha256:"
 _DIGEST = re.compile("[0-9A-Fa-f]{64}")
 
 
 def new_key() -> str:
-    """Hexadecimal, so that a double click selects it and no shell needs it quoted."""
+    """Return a new random key. It is hexadecimal, so that a double click selects it and no shell needs quotes."""
     return f"gw-{secrets.token_hex(24)}"
 
 
 def hashed(key: str) -> str:
-    """The form that goes into a policy."""
+    """Return the `sha256:` form of a key, which goes into a policy."""
     return _HASH_PREFIX + hashlib.sha256(key.encode()).hexdigest()
 
 
 # What hashing an unset shell variable gives, with and without echo's line break.
-_HASHES_OF_NOTHING = (hashed(""), hashed("\n"))
+_HASHES_OF_EMPTY_KEYS = (hashed(""), hashed("\n"))
 
 
 class KeyRing:
+    """Collects the keys of all tenants and operators by their hash, and reports duplicate, weak and expired ones."""
+
     def __init__(self, document: PolicyDocument, timezone: ZoneInfo) -> None:
         self.keys: dict[bytes, Key] = {}
         self._document = document
@@ -54,20 +56,21 @@ class KeyRing:
         self._paths[digest] = path
 
     def _digest(self, path: KeyPath, text: str) -> bytes | None:
+        """Return the SHA-256 of a key that is written out or hashed, or None if the hash is invalid."""
         if not text.lower().startswith(_HASH_PREFIX):
-            self._document.forget_key(path)
+            self._document.evict_literal_key(path)
             if "," in text:
                 self._document.fault(path, "This holds a comma. Give each key its own entry in the list.")
             elif _DIGEST.fullmatch(self._document.as_written(path)):
                 self._document.warn(path, "This is taken as the key itself. If it is a hash, put `sha256:` before it.")
-            elif len(text) < _SHORTEST_SAFE_KEY:
+            elif len(text) < _MIN_SAFE_KEY_LENGTH:
                 self._document.warn(path, "This key is short enough to guess. Make one with `gateway keys new`.")
             return hashlib.sha256(text.encode()).digest()
         digits = text[len(_HASH_PREFIX) :]
         if not _DIGEST.fullmatch(digits):
             self._document.fault(path, "`sha256:` takes 64 hexadecimal digits. Copy the whole hash again.")
             return None
-        if text.lower() in _HASHES_OF_NOTHING:
+        if text.lower() in _HASHES_OF_EMPTY_KEYS:
             self._document.fault(path, "This is the hash of an empty key. Make a key with `gateway keys new`.")
             return None
         return bytes.fromhex(digits)

@@ -22,7 +22,7 @@ def compile_model(
     name: str,
     section: ModelSection,
     providers: Mapping[str, Provider],
-    pricing: PriceResolver,
+    prices: PriceResolver,
 ) -> Model:
     path = ("models", name)
     if not section.targets:
@@ -38,7 +38,7 @@ def compile_model(
                 Target(
                     provider=provider,
                     model=target.model,
-                    price_book=pricing.book_for(target_path, name, target, provider),
+                    price_book=prices.book_for(target_path, name, target, provider),
                     limits=compile_limits(target.limits, provider.kind),
                     **target.given("weight", "context_window", "max_stops", "max_output_tokens"),
                     **target.given("max_tokens_per_second", "finishes_abandoned_calls"),
@@ -56,7 +56,7 @@ def compile_model(
     )
     if section.prompt:
         check_reference(document, (*path, "prompt"), section.prompt, "prompts")
-    _warn_of_unused_settings(document, path, section)
+    _warn_of_lone_weights(document, path, section)
     return model
 
 
@@ -65,7 +65,10 @@ def is_pattern(name: str) -> bool:
 
 
 def pattern_for(name: str) -> re.Pattern[str]:
-    """Only `*` is special. fnmatch's expressions do not backtrack out of hand, whatever name a caller sends."""
+    """Compile a model pattern, in which only `*` is special.
+
+    The expressions that fnmatch makes do not backtrack catastrophically, whatever name a caller sends.
+    """
     return re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name)))
 
 
@@ -75,7 +78,7 @@ def matches_a_pattern(document: PolicyDocument, name: str) -> bool:
 
 
 def check_model_name(document: PolicyDocument, path: KeyPath, name: str) -> None:
-    """For a name that stands where a caller's would."""
+    """Report a fault at `path` unless `name` is one that a caller could send as `model`."""
     if is_pattern(name):
         document.fault(path, "This cannot be a pattern. Name one model.")
     elif name not in document.names("models") and not matches_a_pattern(document, name):
@@ -83,6 +86,7 @@ def check_model_name(document: PolicyDocument, path: KeyPath, name: str) -> None
 
 
 def patterns_by_specificity(models: Iterable[Model]) -> tuple[tuple[re.Pattern[str], Model], ...]:
+    """Return the models whose names are patterns, those with the most literal characters first."""
     patterned = [model for model in models if is_pattern(model.name)]
     # The name breaks ties, so that the order of files and lines never matters.
     patterned.sort(key=lambda model: (-len(model.name.replace("*", "")), model.name))
@@ -102,7 +106,7 @@ def compile_stops(document: PolicyDocument, path: KeyPath, stops: list[str]) -> 
     return tuple(dict.fromkeys(stops))
 
 
-def _warn_of_unused_settings(document: PolicyDocument, path: KeyPath, section: ModelSection) -> None:
+def _warn_of_lone_weights(document: PolicyDocument, path: KeyPath, section: ModelSection) -> None:
     weighted = [target.weight is not None for target in section.targets]
     for index, has_weight in enumerate(weighted):
         if has_weight and sum(weighted[max(index - 1, 0) : index + 2]) == 1:

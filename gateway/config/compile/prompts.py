@@ -1,7 +1,4 @@
-"""Compiles the `prompts` section.
-
-Compiles one version of a prompt.
-"""
+"""Compiles the `prompts` section: each prompt's versions, its rollout shares and its pins."""
 
 import re
 from collections.abc import Mapping
@@ -24,10 +21,18 @@ from gateway.rules.prompts.rollout import BUCKETS, VERSION, Prompt, PromptVersio
 from gateway.rules.prompts.templates import BadTemplate, compile_template
 
 _NAME = re.compile(r"[\w.:/+-]{1,64}", re.ASCII)
+# A version's `fields` cannot set these. Its other keys do, or they decide the shape of the reply that callers expect.
+_RESERVED_FIELDS = {
+    *("model", "messages", "input", "contents", "system", "instructions", "systeminstruction", "system_instruction"),
+    *("stream", "stream_options", "background", "stop", "stop_sequences", "user", "previous_response_id", "gateway"),
+}
 
 
 def compile_prompt(document: PolicyDocument, name: str, section: PromptSection) -> Prompt:
-    """A reload may reuse the result, so reuse.py must know of whatever this reads beyond the section."""
+    """Compile one prompt.
+
+    A reload may reuse the result, so `incremental.py` must know of anything that this reads outside the section.
+    """
     path = ("prompts", name)
     if not _NAME.fullmatch(name):
         document.fault(path, "This name goes into a header. Use at most 64 ASCII letters, digits and _ . : / + -")
@@ -38,7 +43,7 @@ def compile_prompt(document: PolicyDocument, name: str, section: PromptSection) 
         if not VERSION.fullmatch(number):
             message = "A version is three numbers with no leading zeros. Write it like 1.0.0."
             document.fault((*path, "versions", number), message)
-        versions[number] = compile_version(document, (*path, "versions", number), section.versions[number])
+        versions[number] = _compile_version(document, (*path, "versions", number), section.versions[number])
     guard = GuardTolerances(**section.guard.given()) if section.guard else None
     prompt = Prompt(name, versions, _shares(document, path, section), _pins(document, path, section), guard)
     if guard and prompt.candidates and not prompt.shares[-1][1]:
@@ -50,7 +55,7 @@ def compile_prompt(document: PolicyDocument, name: str, section: PromptSection) 
 def warn_of_refusals(
     document: PolicyDocument, tenant: Tenant, models: Mapping[str, Model], prompts: Mapping[str, Prompt]
 ) -> None:
-    """For lists of a tenant's that refuse what its other list sends it to."""
+    """Warn if a tenant's model applies a prompt that it may not use, or its prompt picks a model that it may not."""
     if not (tenant.models or tenant.prompts):
         return
     path = ("tenants", tenant.name)
@@ -69,6 +74,7 @@ def warn_of_refusals(
 
 
 def _shares(document: PolicyDocument, path: KeyPath, section: PromptSection) -> tuple[tuple[str, int], ...]:
+    """Return each version of the rollout with its number of buckets."""
     path = (*path, "rollout")
     if not section.rollout:
         if len(section.versions) > 1:
@@ -105,19 +111,11 @@ def _pins(document: PolicyDocument, path: KeyPath, section: PromptSection) -> di
 
 def _check_version(document: PolicyDocument, path: KeyPath, number: str, section: PromptSection) -> None:
     if number not in section.versions:
-        document.fault(
-            path, f"`{document.as_written(path)}` is not under `versions`. {suggest(number, section.versions)}"
-        )
+        fix = suggest(number, section.versions)
+        document.fault(path, f"`{document.as_written(path)}` is not under `versions`. {fix}")
 
 
-# What the version's other keys set, and what decides the shape of the reply that the caller waits for.
-_RESERVED_FIELDS = {
-    *("model", "messages", "input", "contents", "system", "instructions", "systeminstruction", "system_instruction"),
-    *("stream", "stream_options", "background", "stop", "stop_sequences", "user", "previous_response_id", "gateway"),
-}
-
-
-def compile_version(document: PolicyDocument, path: KeyPath, section: VersionSection) -> PromptVersion:
+def _compile_version(document: PolicyDocument, path: KeyPath, section: VersionSection) -> PromptVersion:
     if section.model:
         check_model_name(document, (*path, "model"), section.model)
     content = VersionContent(
@@ -136,7 +134,7 @@ def compile_version(document: PolicyDocument, path: KeyPath, section: VersionSec
 
 
 def _text(document: PolicyDocument, path: KeyPath, section: TextSection) -> str:
-    """Empty after a fault."""
+    """Return a template's text, from the policy or from a file. Report a fault and return "" if it is invalid."""
     if (section.text is None) == (section.file is None):
         document.fault(path, "Write the text itself, or {file: NAME}.")
         return ""
@@ -170,6 +168,7 @@ def _fields(document: PolicyDocument, path: KeyPath) -> dict[str, Any]:
 
 
 def _as_json(node: YamlNode) -> Any:
+    """Convert a node to JSON values. Unquoted numbers and booleans get their JSON types."""
     if isinstance(node.value, dict):
         return {name: _as_json(child) for name, child in node.value.items()}
     if isinstance(node.value, list):

@@ -1,7 +1,4 @@
-"""Compiles the `tenants` section.
-
-Compiles the `budgets` lists, of a tenant and of the whole gateway.
-"""
+"""Compiles the `tenants` section, and the `budgets` lists of tenants and of the whole gateway."""
 
 from collections.abc import Mapping
 from zoneinfo import ZoneInfo
@@ -17,11 +14,13 @@ from gateway.config.source.yaml_tree import KeyPath
 from gateway.model.budget import Budget, Downgrade
 from gateway.model.money import to_money
 
+MAX_BUDGETS = 32
+
 _NO_LIMITS = Tenant("").limits
 
 
 def compile_tenant(document: PolicyDocument, name: str, section: TenantSection, timezone: ZoneInfo) -> Tenant:
-    """A reload may reuse the result, so whatever depends on other entries belongs in `check_tenant`."""
+    """Compile one tenant. A reload may reuse the result, so checks against other entries belong in `check_tenant`."""
     return Tenant(
         name=name,
         models=None if section.models is None else frozenset(section.models),
@@ -36,6 +35,7 @@ def compile_tenant(document: PolicyDocument, name: str, section: TenantSection, 
 
 
 def check_tenant(document: PolicyDocument, tenant: Tenant, section: TenantSection, models: Mapping[str, Model]) -> None:
+    """Check a tenant's references to models, providers, prompts and keys. This runs on every load."""
     path = ("tenants", tenant.name)
     _check_budgets(document, tenant, section, models)
     # Not a fault: refusing the edit that removes a tenant's last key would leave that key working.
@@ -73,6 +73,7 @@ def _check_budgets(
 
 
 def check_downgrade(document: PolicyDocument, path: KeyPath, name: str) -> None:
+    """Report a fault unless the budget at `path` downgrades to one entry of `models`."""
     if is_pattern(name):
         document.fault((*path, "downgrade", "model"), "This cannot be a pattern. Name one model.")
     else:
@@ -83,19 +84,17 @@ def _limits(section: LimitsSection | None) -> Limits:
     return Limits(**{"burst": _NO_LIMITS.burst, **section.given()}) if section else _NO_LIMITS
 
 
-MAX_BUDGETS = 32
-
-
 def compile_budgets(
     document: PolicyDocument, tenant: str | None, sections: list[BudgetSection], timezone: ZoneInfo
 ) -> tuple[Budget, ...]:
+    """Compile a tenant's budgets, or those of the whole gateway if `tenant` is None."""
     path: KeyPath = ("budgets",) if tenant is None else ("tenants", tenant, "budgets")
     if len(sections) > MAX_BUDGETS:
         document.fault(path, f"There are {len(sections)} budgets. Keep at most {MAX_BUDGETS}; `each` can replace many.")
-    return tuple(_compile(document, (*path, n), tenant, section, timezone) for n, section in enumerate(sections))
+    return tuple(_compile_budget(document, (*path, n), tenant, section, timezone) for n, section in enumerate(sections))
 
 
-def _compile(
+def _compile_budget(
     document: PolicyDocument, path: KeyPath, tenant: str | None, section: BudgetSection, zone: ZoneInfo
 ) -> Budget:
     selectors = sorted(section.given("each", "user", "key", "tag"))

@@ -1,1 +1,4 @@
-"""Each target's prices, from the policy and the catalogue."""
+"""Finds each target's prices, from the policy's `price` and from the bundled catalogue.
+
+Start with `resolver.py`, which chooses the source while a policy is compiled. Calls look prices up in `book.py`.
+"""

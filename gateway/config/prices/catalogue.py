@@ -1,4 +1,7 @@
-"""Prices from the data that ships with genai-prices. Its updater is never started, so nothing is fetched."""
+"""The price catalogue, which is the data that ships with genai-prices.
+
+Its updater never runs, so nothing is fetched.
+"""
 
 import re
 from collections.abc import Callable
@@ -15,25 +18,10 @@ if TYPE_CHECKING:
     from genai_prices import types
 
 # Callers choose the names that match a pattern, and those become cache keys.
-LONGEST_NAME = 256
+MAX_NAME_LENGTH = 256
 
-_ATTRIBUTES = {
-    "input": "input_mtok",
-    "output": "output_mtok",
-    "cache_read": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "cache_write_1h": "cache_write_1h_mtok",
-    "input_audio": "input_audio_mtok",
-    "cache_audio_read": "cache_audio_read_mtok",
-    "output_audio": "output_audio_mtok",
-    "input_image": "input_image_mtok",
-    "output_image": "output_image_mtok",
-    "web_search": "web_searches_kcount",
-    "file_search": "storage_searches_kcount",
-    "request": "requests_kcount",
-}
 # An item with no price of its own is billed as what it is a part of. Wholes come before their parts.
-_PART_OF = {
+PART_OF = {
     "cache_read": "input",
     "cache_write": "input",
     "cache_write_1h": "cache_write",
@@ -42,6 +30,12 @@ _PART_OF = {
     "output_audio": "output",
     "input_image": "input",
     "output_image": "output",
+}
+# The name that genai-prices has for each field of `Rates`.
+_ATTRIBUTES = {item: f"{item}_mtok" for item in ("input", "output", *PART_OF)} | {
+    "web_search": "web_searches_kcount",
+    "file_search": "storage_searches_kcount",
+    "request": "requests_kcount",
 }
 
 
@@ -63,6 +57,7 @@ class Catalogue:
         return entry.context_window if entry else None
 
     def prices(self, model: str, when: float, usd_rate: Decimal) -> PriceList | None:
+        """Return a model's prices at the time `when`, converted at `usd_rate`. Return None if it has none."""
         if (entry := self._entry(model)) is None:
             return None
         moment = datetime.fromtimestamp(when, UTC)
@@ -76,7 +71,7 @@ class Catalogue:
         return PriceList(standard, tiers)
 
     def _entry(self, model: str) -> "types.ModelInfo | None":
-        return self._find(model) if len(model) <= LONGEST_NAME else None
+        return self._find(model) if len(model) <= MAX_NAME_LENGTH else None
 
 
 def catalogue_names() -> list[str]:
@@ -89,20 +84,24 @@ def catalogue_named(name: str) -> Catalogue:
 
 
 def catalogue_name_at(base_url: str) -> str | None:
+    """Return the name of the catalogue's provider whose API is at this URL, or None."""
     if not base_url.startswith("https://"):
         return None
     return next((provider.id for provider in _providers() if re.match(provider.api_pattern, base_url)), None)
 
 
 def _providers() -> "list[types.Provider]":
-    # Takes over a tenth of a second, which a policy that needs no catalogue does not pay.
+    # This import takes over a tenth of a second, and many policies need no catalogue.
     from genai_prices import data
 
     return data.providers
 
 
 def _service_tiers(entry: "types.ModelInfo", moment: datetime) -> dict[str, dict[str, str]]:
-    """Only tiers with a price of their own: asked for any other, the library silently gives the standard one."""
+    """Return the service tiers that have a price of their own, each with the library's context for asking for it.
+
+    For any other tier the library would silently give the standard price.
+    """
     tiers = {}
     for variant in entry.price_variants or ():
         if len(variant.when) == 1 and (variant.constraint is None or variant.constraint.active(moment)):
@@ -122,7 +121,7 @@ def _tariff(price: "types.ModelPrice", usd_rate: Decimal) -> Tariff | None:
         rates: dict[str, Money] = {"output": 0}  # embeddings have none
         for item, value in items.items():
             rates[item] = to_money(Fraction(_price_above(value, tokens)) * Fraction(usd_rate))
-        for part, whole in _PART_OF.items():
+        for part, whole in PART_OF.items():
             rates.setdefault(part, rates[whole])
         return Rates(**rates)
 

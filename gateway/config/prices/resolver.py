@@ -38,6 +38,7 @@ class PriceResolver:
                 self._named[provider] = "none"
 
     def book_for(self, path: KeyPath, model_name: str, target: TargetSection, provider: Provider) -> PriceBook:
+        """Return a target's price book, and report a fault at `path` if it would have no price."""
         is_free_alone = target.price and is_free(target.price) and provider.name not in self._named
         catalogue = None if is_free_alone else self._catalogue_for(provider)
         book = TargetPrices(target.price, catalogue, self._usd_rate, self._discounts.get(provider.name))

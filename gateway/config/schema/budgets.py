@@ -10,14 +10,14 @@ from gateway.config.schema.section import Section
 from gateway.model.budget import Per
 
 
-def _field(text: str) -> str:
+def _read_each(text: str) -> str:
     kind, _, name = (part.strip() for part in readers.label(text).partition(":"))
     if (kind.lower(), bool(name)) not in (("user", False), ("key", False), ("tag", True)):
         raise ValueError("Write `user`, `key`, or `tag:` and a tag's name, such as tag:team.")
     return f"tag:{name}" if name else kind.lower()
 
 
-def _tag(text: str) -> tuple[str, str]:
+def _read_tag(text: str) -> tuple[str, str]:
     name, _, value = (part.strip() for part in readers.label(text).partition("="))
     if not (name and value):
         raise ValueError("Write the tag's name and value, such as feature=search.")
@@ -33,12 +33,12 @@ class BudgetSection(Section):
     limit: v.Amount = Field(description="In the policy's currency. 0 allows only free calls.")
     per: v.Choice[Per] = Field(description="A calendar period. A week starts on Monday.")
     name: v.Label | None = Field(None, description="Shown in refusals and alerts.")
-    each: Annotated[str, v.scalar(_field, {"type": "string"})] | None = Field(
+    each: Annotated[str, v.scalar(_read_each, {"type": "string"})] | None = Field(
         None, description="user, key or tag:NAME: each of them has the limit to itself."
     )
     user: v.Label | None = Field(None, description="Counts only this end user's calls.")
     key: v.Label | None = Field(None, description="Counts only the calls of the key with this `name`.")
-    tag: Annotated[tuple[str, str], v.scalar(_tag, {"type": "string"})] | None = Field(
+    tag: Annotated[tuple[str, str], v.scalar(_read_tag, {"type": "string"})] | None = Field(
         None, description="Counts only calls with this tag, such as feature=search."
     )
     timezone: v.Timezone | None = Field(None, description="Default: the policy's.")

@@ -1,4 +1,4 @@
-"""The JSON Schema that editors use. `python -m gateway.config.schema.json_schema` prints it."""
+"""Generates the JSON Schema that editors use. `python -m gateway.config.schema.json_schema` prints it."""
 
 import json
 from typing import Any
@@ -12,8 +12,8 @@ from gateway.config.schema.settings import NAMED_SECTIONS, SettingsSection
 SCHEMA_FILE = "policy.schema.json"
 
 
-class _AsWritten(GenerateJsonSchema):
-    """Leaves out defaults, which are in compiled form (seconds, not `10s`), and other noise."""
+class _EditorSchemaGenerator(GenerateJsonSchema):
+    """Leaves out titles, `null`, and defaults, which would show in their compiled form (`10` for `10s`)."""
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
@@ -31,8 +31,8 @@ def json_schema_text() -> str:
         name: (dict.__class_getitem__((str, entry)), {}) for name, entry in NAMED_SECTIONS.items()
     }
     policy = create_model("Gateway policy", __base__=SettingsSection, **sections)
-    schema = policy.model_json_schema(schema_generator=_AsWritten)
-    return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
+    schema = policy.model_json_schema(schema_generator=_EditorSchemaGenerator)
+    return json.dumps({"$schema": _EditorSchemaGenerator.schema_dialect, **schema}, indent=2) + "\n"
 
 
 if __name__ == "__main__":

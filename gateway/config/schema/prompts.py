@@ -9,11 +9,11 @@ from gateway.config.schema import values as v
 from gateway.config.schema.section import Section, or_short_form
 
 
-def _signed(text: str) -> float:
+def _read_signed(text: str) -> float:
     return -float(readers.number(text[1:])) if text.startswith("-") else float(readers.number(text))
 
 
-def _points(text: str) -> float | None:
+def _read_tolerance(text: str) -> float | None:
     if text.lower() in ("off", "false", "no"):
         return None
     # A bare 0.05 could mean five points or a twentieth of one.
@@ -22,13 +22,17 @@ def _points(text: str) -> float | None:
     return float(readers.number(text[:-1].strip())) / 100
 
 
-def _guard(value: object) -> object:
-    return value if not isinstance(value, str) or not value else {} if readers.flag(value) else None
+def _expand_guard(value: object) -> object:
+    """Expand the short forms: `guard: true` takes the default tolerances, and `guard: false` means no guard."""
+    if isinstance(value, str) and value:
+        return {} if readers.flag(value) else None
+    return value
 
 
-Signed = Annotated[float, v.scalar(_signed, {"type": "number"})]
+Signed = Annotated[float, v.scalar(_read_signed, {"type": "number"})]
 Tolerance = Annotated[
-    float | None, v.scalar(_points, {"anyOf": [{"type": "string", "pattern": r"%$|^off$|\$\{"}, {"const": False}]})
+    float | None,
+    v.scalar(_read_tolerance, {"anyOf": [{"type": "string", "pattern": r"%$|^off$|\$\{"}, {"const": False}]}),
 ]
 
 
@@ -107,5 +111,5 @@ class PromptSection(Section):
         default_factory=list, description="Users and tenants that get one version, whatever the share."
     )
     guard: Annotated[
-        GuardSection | None, BeforeValidator(_guard), or_short_form({"enum": [True, False, "on", "off"]})
+        GuardSection | None, BeforeValidator(_expand_guard), or_short_form({"enum": [True, False, "on", "off"]})
     ] = Field(None, description="Rolls a worse candidate back. `true` takes the default tolerances.")

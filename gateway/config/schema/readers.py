@@ -1,4 +1,7 @@
-"""Reads each kind of value from its text. No message repeats a value, since it may be a secret."""
+"""Parses each kind of value from its text.
+
+Each function raises a ValueError that says how to fix the value. It never quotes the value, which may be a secret.
+"""
 
 import re
 from datetime import datetime
@@ -8,11 +11,13 @@ from zoneinfo import ZoneInfo, available_timezones
 from gateway.config.faults import closest
 from gateway.model.secret import Secret
 
-_LARGEST = 10**15  # exact in a double, which is all that a Redis script has
+_MAX_NUMBER = 10**15  # exact in a double, which is all that a Redis script has
 _DECIMAL = r"(?:[0-9]{1,20}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 _NUMBER = re.compile(rf"\+?{_DECIMAL}(?:[eE][+-]?[0-9]{{1,2}})?")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[, '’\xa0\u202f][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")
-_SECONDS = {
+_WITH_THOUSANDS_SEPARATORS = re.compile(
+    r"[1-9][0-9]{0,2}(?:[, '’\xa0\u202f][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+)
+_SECONDS_PER_UNIT = {
     name: Decimal(seconds)
     for names, seconds in (
         ("ms msec millisecond milliseconds", "0.001"),
@@ -24,15 +29,16 @@ _SECONDS = {
     for name in names.split()
 }
 _DURATION_PART = re.compile(rf"({_DECIMAL})\s*([a-z]+)\s*")
-_BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
-_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_BYTES_PER_UNIT = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_BYTES_PER_UNIT |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 _JOINER = re.compile(r"(?<=[^ -~])[\u200c\u200d]")  # a part of Persian and Indic spelling, and of emoji
 _FOREIGN_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%|\$env:\w+|os\.environ/\w+")
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def single(value: object) -> str:
+def scalar_text(value: object) -> str:
+    """Return a scalar's text without surrounding spaces. Reject a list, a mapping and an empty value."""
     if value is not None and not isinstance(value, str):
         raise ValueError("This takes one value, not a list or a mapping. Put text with brackets or `: ` in quotes.")
     if not (text := (value or "").strip()):
@@ -42,42 +48,34 @@ def single(value: object) -> str:
     return text
 
 
-def _is_bare_digits(text: str) -> bool:
-    """As most numbers are. They are below `_LARGEST`, and need none of the checks for other forms."""
-    return len(text) <= 15 and text.isascii() and text.isdigit()
-
-
 def number(text: str) -> Decimal:
-    if _is_bare_digits(text):
-        return Decimal(text)
     if text.startswith(("-", "−")):
         raise ValueError("This cannot be negative. Write a number of 0 or more.")
     if "," in text:
         raise ValueError("A comma could mean decimals or thousands here. Write the number like 0.15 or 1500.")
     if not _NUMBER.fullmatch(text := text.replace("_", "")):
         raise ValueError("This is not a number. Write digits with no unit or sign, such as 2 or 0.15.")
-    if Decimal(text) > _LARGEST:
+    if Decimal(text) > _MAX_NUMBER:
         raise ValueError("This number is too large. Write one of at most 15 digits.")
     return Decimal(text)
 
 
-def whole_number(text: str, least: int = 0, most: int = _LARGEST) -> int:
-    if _is_bare_digits(text) and least <= int(text) <= most:
-        return int(text)
-    if _GROUPED.fullmatch(text):
+def whole_number(text: str, minimum: int = 0, maximum: int = _MAX_NUMBER) -> int:
+    if _WITH_THOUSANDS_SEPARATORS.fullmatch(text):
         text = re.sub(r"\D", "", text)
     if re.fullmatch(r"[0-9]{1,3}(\.[0-9]{3})+", text):
         raise ValueError("A point could mean decimals or thousands here. Write a whole number, such as 200000.")
     if not _NUMBER.fullmatch(text.replace("_", "")) or (value := number(text)) % 1:
-        raise ValueError(f"This must be a whole number of {least} or more, in digits with no unit.")
-    if value < least:
-        raise ValueError(f"This must be at least {least}. Raise it, or remove it.")
-    if value > most:
-        raise ValueError(f"This must be at most {most:,}. Lower it.")
+        raise ValueError(f"This must be a whole number of {minimum} or more, in digits with no unit.")
+    if value < minimum:
+        raise ValueError(f"This must be at least {minimum}. Raise it, or remove it.")
+    if value > maximum:
+        raise ValueError(f"This must be at most {maximum:,}. Lower it.")
     return int(value)
 
 
 def amount(text: str) -> Decimal:
+    """Parse an amount of money, which has at most nine decimals."""
     if (value := number(text)).scaleb(9) % 1:
         raise ValueError("Money has at most 9 decimals. Round it; token prices are per million tokens.")
     return value
@@ -89,16 +87,17 @@ def exchange_rate(text: str) -> Decimal:
     return value
 
 
-def duration(text: str, most_days: int = 366) -> float:
+def duration(text: str, max_days: int = 366) -> float:
+    """Parse a duration such as `1m30s`, and return seconds."""
     text = text.lower()
     if text == "0":
         return 0
     parts = _DURATION_PART.findall(text)
-    if _DURATION_PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
+    if _DURATION_PART.sub("", text) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
         raise ValueError("This is not a duration. Write a number with its unit, such as 250ms, 10s, 5m or 1h.")
-    seconds = float(sum(Decimal(count) * _SECONDS[unit] for count, unit in parts))
-    if seconds > most_days * 86400:
-        raise ValueError(f"This is longer than {most_days:,} days. Shorten it.")
+    seconds = float(sum(Decimal(count) * _SECONDS_PER_UNIT[unit] for count, unit in parts))
+    if seconds > max_days * 86400:
+        raise ValueError(f"This is longer than {max_days:,} days. Shorten it.")
     return seconds
 
 
@@ -125,12 +124,13 @@ def duration_or_off(text: str) -> float | None:
 
 
 def size(text: str) -> int:
+    """Parse a size such as `32MiB`, and return bytes."""
     digits, unit = re.split(r"(?=[a-z]*$)", text.lower(), maxsplit=1)
     if not unit:
-        return whole_number(digits, least=1)
-    if unit not in _BYTES or not digits or (count := int(number(digits.strip()) * _BYTES[unit])) < 1:
+        return whole_number(digits, minimum=1)
+    if unit not in _BYTES_PER_UNIT or not digits or (count := int(number(digits.strip()) * _BYTES_PER_UNIT[unit])) < 1:
         raise ValueError("This is not a size. Write a number of bytes above 0, or one such as 512KiB or 32MiB.")
-    if count > _LARGEST:
+    if count > _MAX_NUMBER:
         raise ValueError("This size is too large. Write one of at most 1000000GB.")
     return count
 
@@ -160,6 +160,7 @@ def flag(text: str) -> bool:
 
 
 def label(text: str) -> str:
+    """Check a name that is shown to people, and return it."""
     if len(text) > 200 or not (text.isprintable() or _JOINER.sub("", text).isprintable()):
         raise ValueError("This must be one line of at most 200 visible characters. Retype or shorten it.")
     return text
@@ -197,6 +198,7 @@ def timezone(text: str) -> ZoneInfo:
 
 
 def moment(text: str) -> datetime:
+    """Parse an ISO 8601 date or time. The result is naive if the text has no offset."""
     try:
         return datetime.fromisoformat(text.upper())
     except ValueError:

@@ -1,7 +1,4 @@
-"""What every section of a policy has in common.
-
-The keys of `limits`, wherever it stands.
-"""
+"""The base class of every section, and `limits`, which several sections contain."""
 
 from typing import Any
 
@@ -11,28 +8,33 @@ from gateway.config.schema import values as v
 
 
 class Section(BaseModel):
+    """A mapping in a policy file. Unknown keys are errors, and no error quotes its input."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: object) -> object:
-        """A key that is `null` counts as absent, and a heading with nothing under it as an empty section."""
+        """Treat a key that is `null` as absent, and a heading with nothing under it as an empty section."""
         if isinstance(value, dict):
-            if None not in value.values():
-                return value
             return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
         return {} if value in ("", None) else value
 
     def given(self, *names: str) -> dict[str, Any]:
-        """What the file sets, among `names` or all keys, so that the compiled policy's defaults cover the rest."""
+        """Return the values that the file sets, among `names` if there are any.
+
+        Unset keys are left out, so that the defaults of the compiled policy's classes apply to them.
+        """
         return {name: getattr(self, name) for name in self.model_fields_set if not names or name in names}
 
 
 def or_short_form(short_form: dict[str, Any]) -> GetPydanticSchema:
+    """Return an annotation that makes the JSON schema accept `short_form` as well as the full section."""
     return GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), short_form]})
 
 
 def given(section: Section | None) -> dict[str, Any]:
+    """Return the values that an optional section sets."""
     return section.given() if section else {}
 
 

@@ -5,15 +5,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema
 
-from gateway.config.policy import (
-    QueueLimits,
-    RetryBudget,
-)
+from gateway.config.policy import QueueLimits, RetryBudget
 from gateway.config.schema import values as v
 from gateway.config.schema.budgets import BudgetSection
-from gateway.config.schema.models import (
-    ModelSection,
-)
+from gateway.config.schema.models import ModelSection
 from gateway.config.schema.prompts import PromptSection
 from gateway.config.schema.providers import ProviderSection
 from gateway.config.schema.section import Section
@@ -48,7 +43,7 @@ OptionalUrl = Annotated[v.SecretText | None, BeforeValidator(lambda value: None 
 
 
 class ReportSection(Section):
-    """The settings that a report needs. None is a provider's or a tenant's key."""
+    """The top-level settings that a report needs. They include no provider's or tenant's key."""
 
     currency: v.Currency = Field("USD", description="Of all prices and reports. Default: USD.")
     timezone: v.Timezone = Field(ZoneInfo("UTC"), description="Report days follow it. Default: UTC.")
@@ -58,7 +53,7 @@ class ReportSection(Section):
 
 
 class SettingsSection(ReportSection):
-    """The top level, apart from the named sections."""
+    """All top-level settings, apart from the `NAMED_SECTIONS`."""
 
     version: Annotated[Literal["1"], GetPydanticSchema(get_pydantic_json_schema=lambda *_: {"const": 1})] = "1"
     state: OptionalUrl = Field(None, description="A Redis URL, for limits across workers. Default: in this process.")

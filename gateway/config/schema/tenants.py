@@ -4,10 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from gateway.config.policy import (
-    Role,
-    Unbounded,
-)
+from gateway.config.policy import Role, Unbounded
 from gateway.config.schema import values as v
 from gateway.config.schema.budgets import BudgetSection
 from gateway.config.schema.section import LimitsSection, Section, or_short_form

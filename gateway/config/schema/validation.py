@@ -1,4 +1,4 @@
-"""Checks a part of a document against its schema, and says what is wrong in the policy's own terms."""
+"""Validates parts of a document against their schemas, and rewords pydantic's errors as faults with a fix."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.faults import closest, is_words, suggest
-from gateway.config.schema.readers import label, single
+from gateway.config.faults import closest, is_safe_to_show, suggest
+from gateway.config.schema.readers import label, scalar_text
 from gateway.config.schema.section import Section
 from gateway.config.schema.settings import NAMED_SECTIONS
 from gateway.config.source.document import PolicyDocument
@@ -16,10 +16,11 @@ from gateway.config.source.yaml_tree import KeyPath
 
 S = TypeVar("S", bound=Section)
 
-_MOST_COMPARISONS = 50_000
+_MAX_SUGGESTION_COMPARISONS = 50_000
 
 
 def validate(document: PolicyDocument, path: KeyPath, schema: type[S], value: object) -> S | None:
+    """Return the value as a `schema`, or report its faults at `path` and return None."""
     try:
         return schema.model_validate(value)
     except ValidationError as error:
@@ -36,18 +37,18 @@ def validate(document: PolicyDocument, path: KeyPath, schema: type[S], value: ob
 
 
 def validate_entries(document: PolicyDocument, section: str, schema: type[S]) -> Iterator[tuple[str, S]]:
-    """The sound entries. Each is checked alone, so that a fault in one hides nothing in another."""
+    """Yield the valid entries of a section. Each is validated alone, so that one's fault does not hide another's."""
     for name, value in read_entries(document, section):
         if entry := validate(document, (section, name), schema, value):
             yield name, entry
 
 
 def read_entries(document: PolicyDocument, section: str) -> Iterator[tuple[str, object]]:
-    """Checks only their names and variables."""
+    """Yield each entry of a section as plain data, checking only its name and its variables."""
     for name in document.names(section):
         path = (section, name)
         try:
-            if label(single(name)) != name:
+            if label(scalar_text(name)) != name:
                 raise ValueError("This name has a space at its start or end. Remove the space.")
         except ValueError as error:
             document.fault(path, str(error))
@@ -55,14 +56,16 @@ def read_entries(document: PolicyDocument, section: str) -> Iterator[tuple[str, 
 
 
 def check_reference(document: PolicyDocument, path: KeyPath, name: str, section: str) -> None:
+    """Report a fault at `path` unless `name` is an entry of `section`."""
     if name not in (names := document.names(section)):
-        # Each suggestion reads every name, and one lost file can leave thousands of references without theirs.
-        fix = suggest(name, names) if len(document.faults) * len(names) < _MOST_COMPARISONS else "Define it there."
+        # Each suggestion compares with every name, and one missing file can break thousands of references.
+        can_suggest = len(document.faults) * len(names) < _MAX_SUGGESTION_COMPARISONS
+        fix = suggest(name, names) if can_suggest else "Define it there."
         document.fault(path, f"`{document.as_written(path)}` is not defined under `{section}`. {fix}")
 
 
 def _report_unknown_key(document: PolicyDocument, path: KeyPath, schema: type[Section], inner: KeyPath) -> KeyPath:
-    """Returns the path of the key that was probably meant."""
+    """Report an unknown key, and return the path of the key that was probably meant."""
     parent, name = inner[:-1], str(inner[-1])
     section = _section_at(schema, parent)
     known = list(section.model_fields)
@@ -70,19 +73,20 @@ def _report_unknown_key(document: PolicyDocument, path: KeyPath, schema: type[Se
         known += NAMED_SECTIONS
     meant = closest(name, known)
     node, found = document.locate((*path, *inner))
-    shown = found if meant or is_words(name) else found[:-1]
+    shown = found if meant or is_safe_to_show(name) else found[:-1]
     fix = suggest(name, known)
     if name in NAMED_SECTIONS and not meant:
         fix = "It belongs at the top level: remove its indentation."
     elif name == "sha256" and "key" in known:
         meant, fix = "key", 'Write "sha256:..." in quotes, with no space after the colon.'
-    elif homes := _headings_with(section, name):
-        meant, fix = None, f"It belongs under {' or '.join(f'`{home}`' for home in homes)}: indent it there."
+    elif headings := _headings_with(section, name):
+        meant, fix = None, f"It belongs under {' or '.join(f'`{heading}`' for heading in headings)}: indent it there."
     document.faults.append(node.fault(shown, f"Unknown key. {fix}"))
     return (*parent, meant or name)
 
 
 def _headings_with(section: type[Section], name: str) -> list[str]:
+    """Return the keys of `section` whose own sections have a key called `name`."""
     inner = {heading: _section_in(field.annotation) for heading, field in section.model_fields.items()}
     return [heading for heading, schema in inner.items() if schema and name in schema.model_fields]
 
@@ -95,6 +99,7 @@ def _section_at(schema: type[Section], path: KeyPath) -> type[Section]:
 
 
 def _section_in(annotation: object) -> type[Section] | None:
+    """Return the section class inside an annotation such as `list[TargetSection] | None`, if there is one."""
     if arguments := get_args(annotation):
         return next(filter(None, map(_section_in, arguments)), None)
     return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None

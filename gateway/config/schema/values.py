@@ -1,4 +1,4 @@
-"""The types of a policy's values: how each is read, and what an editor accepts for it."""
+"""The types of a policy's values. Each says how its text is parsed, and what an editor's JSON schema accepts."""
 
 import re
 from collections.abc import Callable
@@ -10,29 +10,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
-from gateway.config.schema.readers import (
-    FLAGS,
-    amount,
-    credential,
-    currency,
-    duration,
-    duration_or_off,
-    exact_percent,
-    exchange_rate,
-    flag,
-    fraction,
-    header_text,
-    label,
-    moment,
-    number,
-    percent,
-    positive_duration,
-    retention,
-    single,
-    size,
-    timezone,
-    whole_number,
-)
+from gateway.config.schema import readers
 from gateway.model.secret import Secret
 
 T = TypeVar("T")
@@ -41,8 +19,8 @@ VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
 def scalar(read: Callable[[str], object], json_schema: dict[str, Any]) -> GetPydanticSchema:
-    """Annotates a type with how it is read, and with what an editor should accept for it."""
-    validator = core_schema.no_info_plain_validator_function(lambda value: read(single(value)))
+    """Return an annotation that parses a value with `read`, and describes it to editors with `json_schema`."""
+    validator = core_schema.no_info_plain_validator_function(lambda value: read(readers.scalar_text(value)))
     return GetPydanticSchema(lambda *_: validator, lambda *_: dict(json_schema))
 
 
@@ -59,6 +37,7 @@ def _list_or_item(schema: Any, handler: Any) -> dict[str, Any]:
 
 
 def numeric(kind: str, **bounds: int) -> dict[str, Any]:
+    """Return a JSON schema for a number, which may also be written as text or as a variable."""
     return {"anyOf": [{"type": kind, **bounds}, {"type": "string", "pattern": r"^[0-9.]|\$\{"}]}
 
 
@@ -66,38 +45,42 @@ _TEXT = {"type": ["string", "number"], "minLength": 1}
 _DURATION = {"anyOf": [{"type": "string", "pattern": r"^([0-9.]+ *[A-Za-z]+ *)+$|\$\{"}, {"const": 0}]}
 
 Text = Annotated[str, scalar(str, _TEXT)]
-Label = Annotated[str, scalar(label, _TEXT)]
-HeaderText = Annotated[str, scalar(header_text, _TEXT)]
+Label = Annotated[str, scalar(readers.label, _TEXT)]
+HeaderText = Annotated[str, scalar(readers.header_text, _TEXT)]
 SecretText = Annotated[Secret, scalar(Secret, _TEXT)]
 SecretHeader = Annotated[
-    Secret, scalar(lambda text: Secret(header_text(text)), {"type": ["string", "number", "boolean"]})
+    Secret, scalar(lambda text: Secret(readers.header_text(text)), {"type": ["string", "number", "boolean"]})
 ]
-Credential = Annotated[Secret, scalar(credential, _TEXT)]
-Count = Annotated[int, scalar(whole_number, numeric("integer", minimum=0))]
-PositiveCount = Annotated[int, scalar(lambda text: whole_number(text, 1), numeric("integer", minimum=1))]
-ErrorStatus = Annotated[int, scalar(lambda text: whole_number(text, 400, 599), numeric("integer", minimum=400))]
-Number = Annotated[float, scalar(lambda text: float(number(text)), numeric("number", minimum=0))]
-Amount = Annotated[Decimal, scalar(amount, numeric("number", minimum=0))]
-ExchangeRate = Annotated[Decimal, scalar(exchange_rate, numeric("number", exclusiveMinimum=0))]
-Percent = Annotated[float, scalar(percent, numeric("number", minimum=0, maximum=100))]
-ExactPercent = Annotated[Decimal, scalar(exact_percent, numeric("number", minimum=0, maximum=100))]
-Retention = Annotated[float, scalar(retention, _DURATION)]
-Fraction = Annotated[float, scalar(fraction, numeric("number", minimum=0, maximum=1))]
-Size = Annotated[int, scalar(size, numeric("integer", minimum=1))]
-Duration = Annotated[float, scalar(duration, _DURATION)]
-PositiveDuration = Annotated[float, scalar(positive_duration, _DURATION)]
-DurationOrOff = Annotated[float | None, scalar(duration_or_off, {"anyOf": [_DURATION, {"enum": ["off", False]}]})]
-Flag = Annotated[bool, scalar(flag, {"anyOf": [{"type": "boolean"}, {"enum": list(FLAGS)}, VARIABLE]})]
-Currency = Annotated[str, scalar(currency, {"type": "string", "pattern": r"^[A-Za-z]{3}$|\$\{"})]
-Timezone = Annotated[ZoneInfo, scalar(timezone, {"type": "string"})]
-Moment = Annotated[datetime, scalar(moment, {"type": "string"})]
-Verbatim = Annotated[str, WithJsonSchema(_TEXT)]
+Credential = Annotated[Secret, scalar(readers.credential, _TEXT)]
+Count = Annotated[int, scalar(readers.whole_number, numeric("integer", minimum=0))]
+PositiveCount = Annotated[int, scalar(lambda text: readers.whole_number(text, 1), numeric("integer", minimum=1))]
+ErrorStatus = Annotated[int, scalar(lambda text: readers.whole_number(text, 400, 599), numeric("integer", minimum=400))]
+Number = Annotated[float, scalar(lambda text: float(readers.number(text)), numeric("number", minimum=0))]
+Amount = Annotated[Decimal, scalar(readers.amount, numeric("number", minimum=0))]
+ExchangeRate = Annotated[Decimal, scalar(readers.exchange_rate, numeric("number", exclusiveMinimum=0))]
+Percent = Annotated[float, scalar(readers.percent, numeric("number", minimum=0, maximum=100))]
+ExactPercent = Annotated[Decimal, scalar(readers.exact_percent, numeric("number", minimum=0, maximum=100))]
+Retention = Annotated[float, scalar(readers.retention, _DURATION)]
+Fraction = Annotated[float, scalar(readers.fraction, numeric("number", minimum=0, maximum=1))]
+Size = Annotated[int, scalar(readers.size, numeric("integer", minimum=1))]
+Duration = Annotated[float, scalar(readers.duration, _DURATION)]
+PositiveDuration = Annotated[float, scalar(readers.positive_duration, _DURATION)]
+DurationOrOff = Annotated[
+    float | None, scalar(readers.duration_or_off, {"anyOf": [_DURATION, {"enum": ["off", False]}]})
+]
+Flag = Annotated[bool, scalar(readers.flag, {"anyOf": [{"type": "boolean"}, {"enum": list(readers.FLAGS)}, VARIABLE]})]
+Currency = Annotated[str, scalar(readers.currency, {"type": "string", "pattern": r"^[A-Za-z]{3}$|\$\{"})]
+Timezone = Annotated[ZoneInfo, scalar(readers.timezone, {"type": "string"})]
+Moment = Annotated[datetime, scalar(readers.moment, {"type": "string"})]
+Verbatim = Annotated[str, WithJsonSchema(_TEXT)]  # keeps its surrounding spaces, and may be empty
 
+# One of a Literal's values, in any case.
 Choice = Annotated[
     T,
-    BeforeValidator(lambda value: single(value).lower()),
+    BeforeValidator(lambda value: readers.scalar_text(value).lower()),
     GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), VARIABLE]}),
 ]
+# A list, or a single item written without brackets.
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list), GetPydanticSchema(get_pydantic_json_schema=_list_or_item)]
 
 

@@ -1,4 +1,4 @@
-"""A policy's files as one tree, and the faults found in it so far."""
+"""A policy's files merged into one tree, with the faults found in it so far."""
 
 import hashlib
 import os
@@ -8,75 +8,87 @@ from typing import TypeAlias
 
 from gateway.config.faults import PolicyError, PolicyFault
 from gateway.config.source.environment import expand, is_only_a_variable
-from gateway.config.source.files import Stamp, decode, policy_files, read_bytes, read_text, stamp
+from gateway.config.source.files import FileSignature, decode_file, file_signature, policy_files, read_bytes
 from gateway.config.source.yaml_tree import KeyPath, YamlNode, parse
 
-Trees: TypeAlias = dict[str, tuple[bytes, list[YamlNode]]]  # by file, each with the digest of its text
+ParsedFiles: TypeAlias = dict[str, tuple[bytes, list[YamlNode]]]  # by path: (hash of the text, its YAML documents)
 
-# A tree takes ten times its text's memory. That pays only for thousands of short files, which are slow to parse.
-_LONGEST_KEPT = 2000
+# A tree takes ten times the memory of its text. Caching pays only for thousands of short files, which parse slowly.
+_MAX_CACHED_FILE_LENGTH = 2000
 
 
 class PolicyDocument:
+    """The parsed files of one load. Validation and compilation read values from it, and report faults to it.
+
+    A value is addressed by its `KeyPath`, such as `("tenants", "acme", "keys", 0)`.
+    """
+
     def __init__(
         self,
         path: Path,
         environ: Mapping[str, str],
         named_sections: Collection[str],
-        trees: Trees | None = None,
+        parsed_files: ParsedFiles | None = None,
         *,
         allow_incomplete: bool = False,
     ) -> None:
-        """Raises at once if a file cannot be parsed, since what it defines would be reported as missing.
+        """Read and parse the file or folder at `path`. The entries of `named_sections` are merged across files.
 
-        With `allow_incomplete`, `is_complete` says so instead. `trees` are those of an earlier document with no fault.
+        If a file cannot be parsed, raise `PolicyError` at once, since all that it defines would be reported as missing.
+        With `allow_incomplete`, set `is_complete` to False instead. `parsed_files` come from an earlier load that had
+        no fault, and save parsing the files that have not changed.
         """
         self.faults: list[PolicyFault] = []
         self.warnings: list[PolicyFault] = []
-        self.other_files: dict[Path, Stamp] = {}  # that the policy names, each as it was before it was read
+        self.referenced_files: dict[Path, FileSignature] = {}  # prompt files, as they were before being read
         self.digest = hashlib.sha256()
-        self.trees: Trees = {}
-        self.top: dict[str, YamlNode] = {}
+        self.parsed_files: ParsedFiles = {}
+        self.top: dict[str, YamlNode] = {}  # the top-level keys of all files together
         self._root = YamlNode(self.top, str(path), 0)
         self.environ = environ
-        self.texts: dict[str, str] = {}  # of each policy file that could be read
+        self.contents: dict[str, bytes] = {}  # of each policy file that could be read, even if it cannot be parsed
         self.unreadable: list[str] = []  # files and folders
         self._named_sections = named_sections
-        self._unexpanded: set[KeyPath] = set()
+        self._unexpanded: set[KeyPath] = set()  # values with a faulty variable, which get no second fault
         try:
             files = policy_files(path, self.faults)
         except PolicyError as error:
             files, self.faults = [], list(error.faults)
             self.unreadable.append(str(path))
         self.unreadable += [fault.file for fault in self.faults]
-        added = [self._add_file(Path(file), trees or {}) for file in files]
+        added = [self._add_file(Path(file), parsed_files or {}) for file in files]
         self.is_complete = all(added) and not self.unreadable
         if not (self.is_complete or allow_incomplete):
             raise PolicyError(*self.faults)
 
     def close(self) -> None:
-        """Frees the tree an entry at a time. All at once, a large one would hold up the event loop."""
-        # The other sections may still belong to one of `trees`.
+        """Free the tree one entry at a time. Freeing a large one at once would hold the GIL and stall every call."""
+        # The other sections are left alone, since they may be shared with `parsed_files`.
         for section in (node for name, node in self.top.items() if name in self._named_sections):
             while isinstance(section.value, dict) and section.value:
                 section.value.popitem()
 
     def names(self, section: str) -> Collection[str]:
+        """Return the names of the entries in a section such as `tenants`."""
         node = self.top.get(section)
         return node.value.keys() if node and isinstance(node.value, dict) else []
 
     def read(self, path: KeyPath) -> object:
-        """Plain dictionaries, lists and text, with variables filled in."""
+        """Return the value at `path` as plain dictionaries, lists and strings, with its variables expanded."""
         return self._plain(*self.locate(path))
 
     def read_file(self, file: Path) -> str:
-        self.other_files.setdefault(file, stamp(file))
+        """Return the text of a file that the policy refers to, and remember to watch it for changes."""
+        self.referenced_files.setdefault(file, file_signature(file))
         if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises where a folder may not be entered)
             raise PolicyError(PolicyFault("There is no such file. Name it relative to the policy file.", str(file)))
-        return read_text(file)
+        return decode_file(read_bytes(file), file)
 
     def locate(self, path: KeyPath) -> tuple[YamlNode, KeyPath]:
-        """The node at the path, or the nearest above it where the file uses a short form or leaves a key out."""
+        """Return the node at `path`, and the path at which it was found.
+
+        Where the file uses a short form or leaves a key out, that is the nearest node above it.
+        """
         node = self._root
         found: list[str | int] = []
         for part in path:
@@ -92,39 +104,37 @@ class PolicyDocument:
         return node, tuple(found)
 
     def as_written(self, path: KeyPath) -> str:
-        """For messages: a variable's name, and never its value."""
+        """Return a value with its variables unexpanded, so that a message can quote it without leaking a secret."""
         value = self.locate(path)[0].value
         return value if isinstance(value, str) else ""
 
-    def forget_key(self, path: KeyPath) -> None:
-        """A file that spells a key out must not stay in memory."""
+    def evict_literal_key(self, path: KeyPath) -> None:
+        """Drop the file from `parsed_files` if it spells out the API key at `path`, which must not stay in memory."""
         node, _ = self.locate(path)
         if not is_only_a_variable(str(node.value)):
-            self.trees.pop(node.file, None)
+            self.parsed_files.pop(node.file, None)
 
     def fault(self, path: KeyPath, message: str) -> None:
-        self._note(self.faults, path, message)
+        """Report an error in the value at `path`. The load goes on, so that it finds the other errors too."""
+        self._report(self.faults, path, message)
 
     def warn(self, path: KeyPath, message: str) -> None:
-        self._note(self.warnings, path, message)
+        """Report a likely mistake in the value at `path`, which does not make the policy invalid."""
+        self._report(self.warnings, path, message)
 
-    def _note(self, notes: list[PolicyFault], path: KeyPath, message: str) -> None:
+    def _report(self, notes: list[PolicyFault], path: KeyPath, message: str) -> None:
         node, found = self.locate(path)
         if found not in self._unexpanded:
             notes.append(node.fault(found, message))
 
     def _plain(self, node: YamlNode, path: KeyPath) -> object:
         if isinstance(node.value, dict):
-            plain: dict[str, object] = {}
-            for name, child in node.value.items():
-                value = child.value  # Most are text with no variable, and are not worth a call and a path.
-                plain[name] = value if type(value) is str and "${" not in value else self._plain(child, (*path, name))
-            return plain
+            return {name: self._plain(child, (*path, name)) for name, child in node.value.items()}
         if isinstance(node.value, list):
             return [self._plain(child, (*path, index)) for index, child in enumerate(node.value)]
         if node.value is None:
             return None
-        # A version is the same text in every environment, and `${` is common in a prompt about code.
+        # A prompt version must be the same in every environment, and `${` is common in a prompt about code.
         if path[0] == "prompts" and path[2:3] == ("versions",):
             return node.value
         try:
@@ -134,7 +144,8 @@ class PolicyDocument:
             self._unexpanded.add(path)
             return node.value
 
-    def _add_file(self, file: Path, earlier: Trees) -> bool:
+    def _add_file(self, file: Path, earlier: ParsedFiles) -> bool:
+        """Merge a file into the tree, and return whether it could be read and parsed."""
         try:
             documents = self._parse(str(file), self._read(file), earlier)
         except PolicyError as error:
@@ -151,26 +162,21 @@ class PolicyDocument:
 
     def _read(self, file: Path) -> str:
         try:
-            content = read_bytes(file)
+            content = self.contents[str(file)] = read_bytes(file)
         except PolicyError:
             self.unreadable.append(str(file))
             raise
-        try:
-            self.texts[str(file)] = decode(content, file)
-        except PolicyError:
-            self.texts[str(file)] = decode(content, file, "replace")
-            raise
-        return self.texts[str(file)]
+        return decode_file(content, file)
 
-    def _parse(self, file: str, text: str, earlier: Trees) -> list[YamlNode]:
+    def _parse(self, file: str, text: str, earlier: ParsedFiles) -> list[YamlNode]:
         self.digest.update(content := text.encode(errors="replace"))
-        if len(text) > _LONGEST_KEPT:
+        if len(text) > _MAX_CACHED_FILE_LENGTH:
             return parse(text, file, self.faults)
         digest = hashlib.sha256(content).digest()
         known, documents = earlier.get(file, (None, []))
         if known != digest:
             documents = parse(text, file, self.faults)
-        self.trees[file] = digest, documents
+        self.parsed_files[file] = digest, documents
         return documents
 
     def _add_top_level(self, name: str, node: YamlNode) -> None:

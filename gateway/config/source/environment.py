@@ -1,4 +1,4 @@
-"""`${NAME}` and `${NAME:-default}` in a policy's values."""
+"""Expands `${NAME}` and `${NAME:-default}` in a policy's values."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,10 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(
 
 
 def expand(text: str, environ: Mapping[str, str]) -> str:
-    """Raises ValueError with the fix. A variable's value is only ever text: it is not expanded or parsed again."""
+    """Return the text with its variables expanded, or raise a ValueError that says what to fix.
+
+    A variable's value is taken literally. It is not expanded again, and not parsed as YAML.
+    """
     if "${" not in text:
         return text
 
@@ -29,6 +32,7 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
 
 
 def is_only_a_variable(text: str) -> bool:
+    """Return whether the text is a single variable with no default, and so holds no secret itself."""
     found = _REFERENCE.fullmatch(text)
     return bool(found and found["name"] and not found["default"])
 

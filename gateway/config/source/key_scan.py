@@ -1,4 +1,7 @@
-"""Finds keys in the text of a policy file that cannot be parsed, or whose structure cannot be trusted."""
+"""Finds API keys in the raw text of a policy file that cannot be parsed, or whose structure cannot be trusted.
+
+`revocation.py` uses it to tell a key that was removed from one that a typo hides.
+"""
 
 import hashlib
 import re
@@ -6,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from gateway.config.source.environment import expand
+from gateway.config.source.files import decode
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _HASH = re.compile(r"[0-9A-Fa-f]{64}")
@@ -15,14 +19,14 @@ _JOINED_TO_ITS_PREFIX = re.compile(r"^(?:-|\w+[:=])")
 _INDENT = re.compile(r"[\s-]*")
 
 
-def without_comments(text: str) -> list[str]:
-    """Return the lines that say something. A key that is commented out has been removed."""
-    lines = (_COMMENT.sub("", line) if "#" in line else line for line in text.split("\n"))
+def lines_without_comments(content: bytes) -> list[str]:
+    """Return a file's lines without comments and blank lines. A key that is commented out counts as removed."""
+    lines = (_COMMENT.sub("", line) for line in decode(content, errors="replace").split("\n"))
     return [line for line in lines if line.strip()]
 
 
 def digests_in(lines: list[str], environ: Mapping[str, str]) -> set[bytes]:
-    """Return the SHA-256 of whatever could be a key, however it is spelt: itself, its hash or a variable."""
+    """Return the SHA-256 of every word that could be a key, whether it is written out, hashed or a variable."""
     digests = set()
     for word in {word for line in lines for word in line.split() if not word.endswith(":")}:
         for spelling in _spellings(word, environ):
@@ -42,6 +46,7 @@ def settings_in(lines: list[str], name: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _spellings(word: str, environ: Mapping[str, str]) -> set[str]:
+    """Return the strings that a word could stand for, once punctuation is removed and variables are expanded."""
     spellings = {word, word.strip(",[]{}"), word.strip(",[]{}").strip("\"'")}
     if "$" in word:
         spellings.update(environ.get(name, "").strip() for name in _VARIABLE.findall(word))
@@ -53,11 +58,13 @@ def _spellings(word: str, environ: Mapping[str, str]) -> set[str]:
 
 
 def _braces_around(line: str, position: int) -> str | None:
+    """Return the innermost `{...}` around the position, or None if the line opens none before it."""
     start, end = _unmatched(line, range(position, -1, -1), "{}"), _unmatched(line, range(position, len(line)), "}{")
     return None if start is None else line[start:end]
 
 
 def _unmatched(line: str, positions: range, pair: str) -> int | None:
+    """Return the first of the positions that holds a `pair[0]` with no `pair[1]` before it, or None."""
     depth = 0
     for position in positions:
         depth += (line[position] == pair[1]) - (line[position] == pair[0])

@@ -1,9 +1,7 @@
-"""YAML text to a tree that keeps line numbers.
+"""Parses YAML into a tree that keeps line numbers, and explains syntax errors.
 
-Every scalar stays text, and the schema decides what it means. So `0.10` is never a float, `no` is never false and
-`010` is never eight.
-
-Words for text that is not YAML. The parser's own are never shown, since they can quote a secret.
+Every scalar stays text, and the schema decides what it means. So `0.10` is never a float, `no` is never false and `010`
+is never eight. The parser's own messages are never shown, since they can quote a secret.
 """
 
 import re
@@ -15,7 +13,7 @@ from typing import Any, TypeAlias
 import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
-from gateway.config.faults import PolicyError, PolicyFault, is_words
+from gateway.config.faults import PolicyError, PolicyFault, is_safe_to_show
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
@@ -27,16 +25,39 @@ _NULLS = frozenset({"~", "null", "Null", "NULL"})
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|seq|map)")
 _VERSION_OR_PERCENTILE = re.compile(r"v?[0-9]{1,9}(\.[0-9]{1,9}){0,3}|p[0-9]{2}")
 _JOINED_PAIR = re.compile(r"([\w-]{1,24})[:=].")
+_NOT_YAML = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+_LOOKS_LIKE_A_SPACE = re.compile(r"^[ -]*(?:[\w.-]+: *)?([\xa0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
+_SEARCH_STEP = 50_000
+
+# (pattern, fix), tried in order on the lines that the parser points to.
+_FIXES_BY_LINE = (
+    (r"^ *\t", "This line is indented with a tab. Use spaces."),
+    (r"^(<{7}|={7}|>{7})", "This is a merge conflict's marker. Resolve the conflict."),
+    (r"^```", "This is a Markdown fence. Remove the line."),
+    (r"[\[{,] *(\S+: +)?[^\s\"']*\$\{", 'Inside [ ] or { }, a variable needs quotes. Write "${NAME}".'),
+    (r"^ *\*", "A name that starts with `*` needs quotes."),
+)
+# (pattern, fix), tried in order on the parser's description of the problem.
+_FIXES_BY_PROBLEM = (
+    ("escape|hexdecimal", "A backslash in double quotes starts an escape. Double it, or use single quotes."),
+    ("quoted scalar", "A quote is not closed. Close it."),
+    ("flow", "A [ or { is not closed, or a comma is missing inside it. Check the brackets and commas."),
+    ("mapping values", "There is a colon too many. Check the indentation, and quote a value that holds `: `."),
+    ("simple key", "A key needs a colon and a space after it."),
+    ("cannot start any token|alias|anchor|tag", "A value that starts with one of @ ` % * & ! needs quotes."),
+    ("block", "This line does not line up with those above. Check its indentation and quotes."),
+)
 
 
-@dataclass(slots=True)  # A frozen one takes four times as long to make, and a large policy has a million.
+@dataclass(slots=True)  # Not frozen, which takes four times as long to build. A large policy has a million nodes.
 class YamlNode:
     value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     file: str
     line: int  # in a mapping, the line of the key
-    quoted: bool = False  # or a block of text
+    quoted: bool = False  # also true for a block scalar
 
     def fault(self, path: KeyPath, message: str) -> PolicyFault:
+        """Return a fault at this node. Its path is cut short at the first name that could be a secret."""
         # The first two parts are a section and an entry, whose name can be anything.
         shown = (*path[:2], *takewhile(lambda part: isinstance(part, int) or _may_be_shown(part), path[2:]))
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in shown)
@@ -44,19 +65,22 @@ class YamlNode:
 
 
 def parse(text: str, file: str, faults: list[PolicyFault]) -> list[YamlNode]:
-    """One node for each document. Raises for a fault that hides the rest of the file, and collects the others."""
-    if fault := find_stray_character(text, file):
+    """Return a node for each YAML document in the text.
+
+    Raise `PolicyError` for a fault that stops the parse, and append any others to `faults`.
+    """
+    if fault := _find_stray_character(text, file):
         raise PolicyError(fault)
     try:
         return list(_TreeBuilder(text, file, faults).documents())
     except yaml.MarkedYAMLError as error:
-        fault = explain_syntax_error(error, text, file)
+        fault = _explain_syntax_error(error, text, file)
     # Raised out here so that the parser's error, which quotes the file, is not attached as the context.
     raise PolicyError(fault)
 
 
 class _TreeBuilder:
-    """A large policy has half a million events, so each passes through as few calls as it can."""
+    """Builds the tree from PyYAML's events. Its own composer would bound neither nesting nor aliases."""
 
     def __init__(self, text: str, file: str, faults: list[PolicyFault]) -> None:
         self._events: Iterator[Any] = iter(_LOADER(text).get_event, None)
@@ -153,11 +177,11 @@ class _TreeBuilder:
 
 
 def _may_be_shown(name: str) -> bool:
-    return is_words(name) or _VERSION_OR_PERCENTILE.fullmatch(name) is not None
+    return is_safe_to_show(name) or _VERSION_OR_PERCENTILE.fullmatch(name) is not None
 
 
 def _rejoin_number(mapping: dict[str, YamlNode], digits: str, line: int) -> bool:
-    """YAML reads `{tpm: 200,000}` as `tpm: 200` and a key `000`."""
+    """Repair `{tpm: 200,000}`, which YAML reads as `tpm: 200` and a key `000`. Return whether it was such a case."""
     if not mapping:
         return False
     name, last = next(reversed(mapping.items()))
@@ -171,31 +195,7 @@ def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 0
 
 
-_NOT_YAML = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-_LOOKS_LIKE_A_SPACE = re.compile(r"^[ -]*(?:[\w.-]+: *)?([\xa0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
-_STEP = 50_000
-
-# Tried on the lines that the parser points to, in order.
-_BY_LINE = (
-    (r"^ *\t", "This line is indented with a tab. Use spaces."),
-    (r"^(<{7}|={7}|>{7})", "This is a merge conflict's marker. Resolve the conflict."),
-    (r"^```", "This is a Markdown fence. Remove the line."),
-    (r"[\[{,] *(\S+: +)?[^\s\"']*\$\{", 'Inside [ ] or { }, a variable needs quotes. Write "${NAME}".'),
-    (r"^ *\*", "A name that starts with `*` needs quotes."),
-)
-# Tried on the parser's description, in order.
-_BY_PROBLEM = (
-    ("escape|hexdecimal", "A backslash in double quotes starts an escape. Double it, or use single quotes."),
-    ("quoted scalar", "A quote is not closed. Close it."),
-    ("flow", "A [ or { is not closed, or a comma is missing inside it. Check the brackets and commas."),
-    ("mapping values", "There is a colon too many. Check the indentation, and quote a value that holds `: `."),
-    ("simple key", "A key needs a colon and a space after it."),
-    ("cannot start any token|alias|anchor|tag", "A value that starts with one of @ ` % * & ! needs quotes."),
-    ("block", "This line does not line up with those above. Check its indentation and quotes."),
-)
-
-
-def find_stray_character(text: str, file: str) -> PolicyFault | None:
+def _find_stray_character(text: str, file: str) -> PolicyFault | None:
     if found := _search_in_steps(_NOT_YAML, text):
         message = f"This line holds the control character U+{ord(found[0]):04X}. Remove it, and save as UTF-8 text."
     elif not text.isascii() and (found := _search_in_steps(_LOOKS_LIKE_A_SPACE, text)):
@@ -206,28 +206,27 @@ def find_stray_character(text: str, file: str) -> PolicyFault | None:
 
 
 def _search_in_steps(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
-    """Some lines at a time, since a search keeps the interpreter's lock from the event loop until it ends."""
+    """Search a block of lines at a time, since one long search would hold the GIL and stall the event loop."""
     start = 0
     while start < len(text):
-        end = text.find("\n", start + _STEP) + 1 or len(text)
+        end = text.find("\n", start + _SEARCH_STEP) + 1 or len(text)
         if found := pattern.search(text, start, end):
             return found
         start = end
     return None
 
 
-def explain_syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> PolicyFault:
+def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> PolicyFault:
     lines = text.rstrip("\n").split("\n")
     noticed = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     began = min(error.context_mark.line if error.context_mark else noticed, noticed)
     description = f"{error.context} {error.problem}"
     # An open quote or bracket is noticed lines later, but a block's start says nothing about what is wrong in it.
     blamed = began if re.search("flow|quoted scalar|simple key", description) else noticed
-    for pattern, fix in _BY_LINE:
+    for pattern, fix in _FIXES_BY_LINE:
         for index in (noticed, blamed):
             if re.search(pattern, lines[index]):
                 return PolicyFault(f"Not valid YAML. {fix}", file, index + 1)
-    fixes = (fix for pattern, fix in _BY_PROBLEM if re.search(pattern, description))
-    return PolicyFault(
-        f"Not valid YAML. {next(fixes, 'Check the indentation, quotes and brackets.')}", file, blamed + 1
-    )
+    fixes = (fix for pattern, fix in _FIXES_BY_PROBLEM if re.search(pattern, description))
+    fix = next(fixes, "Check the indentation, quotes and brackets.")
+    return PolicyFault(f"Not valid YAML. {fix}", file, blamed + 1)

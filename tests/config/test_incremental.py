@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from contextlib import closing
 
 import pytest
 import yaml
@@ -9,7 +10,7 @@ import yaml
 from gateway.config.compile.incremental import CompileCache
 from gateway.config.compile.keys import hashed
 from gateway.config.faults import PolicyError
-from gateway.config.loader import load_policy
+from gateway.config.loader import compile_document, read_document
 from gateway.config.reload import PolicySource
 from gateway.config.source import document
 from tests.config.policies import KEY
@@ -61,10 +62,16 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-def outcome(folder, environ, reusable=None):
-    named = {}
+def load_with(cache, folder):
+    with closing(read_document(folder, ENVIRON, cache)) as parsed:
+        return compile_document(parsed, cache)
+
+
+def outcome(folder, environ, cache=None):
+    cache = cache or CompileCache()
     try:
-        policy = load_policy(folder, environ, named, reusable)
+        with closing(read_document(folder, environ, cache)) as parsed:
+            policy, named = compile_document(parsed, cache), parsed.referenced_files
     except PolicyError as error:
         return error.faults
     versions = [
@@ -100,35 +107,33 @@ def outcome(folder, environ, reusable=None):
     ],
 )
 def test_an_edit_and_its_undoing_end_as_a_fresh_load_does(folder, name, old, new):
-    reusable = CompileCache()
-    before = outcome(folder, ENVIRON, reusable)
+    cache = CompileCache()
+    before = outcome(folder, ENVIRON, cache)
     edit(folder / name, old, new)
-    assert (
-        outcome(folder, ENVIRON, reusable) == outcome(folder, ENVIRON, reusable) == outcome(folder, ENVIRON) != before
-    )
+    assert outcome(folder, ENVIRON, cache) == outcome(folder, ENVIRON, cache) == outcome(folder, ENVIRON) != before
     (folder / name).write_text(FILES[name])
-    assert outcome(folder, ENVIRON, reusable) == before
+    assert outcome(folder, ENVIRON, cache) == before
 
 
 @pytest.mark.parametrize("change", [{"RPM": "61"}, {"RPM": ""}, {"RPM": "\udcff"}, {"KEY": "short"}])
 def test_a_changed_variable_is_read_again(folder, change):
-    reusable = CompileCache()
-    before = outcome(folder, ENVIRON, reusable)
-    assert outcome(folder, ENVIRON | change, reusable) == outcome(folder, ENVIRON | change) != before
+    cache = CompileCache()
+    before = outcome(folder, ENVIRON, cache)
+    assert outcome(folder, ENVIRON | change, cache) == outcome(folder, ENVIRON | change) != before
 
 
 def test_a_prompt_that_moves_to_another_file_says_so(folder):
-    reusable = CompileCache()
-    load_policy(folder, ENVIRON, None, reusable)
+    cache = CompileCache()
+    load_with(cache, folder)
     moved = (folder / "prompts.yaml").rename(folder / "moved.yaml")
-    assert load_policy(folder, ENVIRON, None, reusable).prompts["plain"].versions["1.0.0"].defined_at == (str(moved), 3)
+    assert load_with(cache, folder).prompts["plain"].versions["1.0.0"].defined_at == (str(moved), 3)
 
 
 def test_a_key_that_expires_between_two_loads_is_warned_of(folder, monkeypatch):
-    reusable = CompileCache()
-    assert "expired" not in str(load_policy(folder, ENVIRON, None, reusable).warnings)
+    cache = CompileCache()
+    assert "expired" not in str(load_with(cache, folder).warnings)
     monkeypatch.setattr(time, "time", lambda: 1e11)
-    assert "expired" in str(load_policy(folder, ENVIRON, None, reusable).warnings)
+    assert "expired" in str(load_with(cache, folder).warnings)
 
 
 async def test_a_reload_parses_and_compiles_only_what_has_changed(folder, monkeypatch):
@@ -146,38 +151,36 @@ async def test_a_reload_parses_and_compiles_only_what_has_changed(folder, monkey
 @pytest.mark.parametrize("written", [KEY, [{"key": KEY}], f"${{UNSET:-{KEY}}}", "${KEY}", [KEY, {"kye": 1}]])
 def test_no_key_is_kept_for_the_next_load(folder, written):
     edit(folder / "tenants.yaml", ', "${KEY}"', "")
-    load_policy(folder, ENVIRON, None, reusable := CompileCache())
+    load_with(cache := CompileCache(), folder)
     (folder / "more.yaml").write_text(yaml.safe_dump({"tenants": {"more": {"keys": written}}}))
-    outcome(folder, ENVIRON, reusable)
-    assert reusable.tenants and KEY not in repr(reusable)
+    outcome(folder, ENVIRON, cache)
+    assert cache.tenants and KEY not in repr(cache)
 
 
 def test_nothing_of_earlier_editions_piles_up(folder):
-    reusable, sizes, templates = CompileCache(), set(), []
+    cache, sizes, templates = CompileCache(), set(), []
     for number in range(5):
         (folder / f"more-{number - 1}.yaml").unlink(missing_ok=True)
         more = {"tenants": {f"t{number}": {"keys": []}}, "prompts": {"a": {"versions": {"1.0.0": {"system": number}}}}}
         (folder / f"more-{number}.yaml").write_text(yaml.safe_dump(more))
-        templates.append(
-            weakref.ref(load_policy(folder, ENVIRON, None, reusable).prompts["a"].versions["1.0.0"].system)
-        )
-        sizes.add((len(reusable.trees), len(reusable.tenants), len(reusable.prompts)))
+        templates.append(weakref.ref(load_with(cache, folder).prompts["a"].versions["1.0.0"].system))
+        sizes.add((len(cache.parsed_files), len(cache.tenants), len(cache.prompts)))
     assert sizes == {(4, 3, 2)}
     assert [template() is not None for template in templates] == [False] * 4 + [True]
 
 
 def test_a_fault_that_an_unset_variable_hid_is_reported_once_the_text_is_literal(folder):
-    reusable = CompileCache()
+    cache = CompileCache()
     edit(folder / "prompts.yaml", "model: other}}}", 'model: other}}, rollout: {version: "${V}", percent: 100}}')
-    assert "is not set" in str(outcome(folder, ENVIRON, reusable))
+    assert "is not set" in str(outcome(folder, ENVIRON, cache))
     edit(folder / "prompts.yaml", "${V}", "$${V}")
-    assert "is not under `versions`" in str(outcome(folder, ENVIRON, reusable))
+    assert "is not under `versions`" in str(outcome(folder, ENVIRON, cache))
 
 
 def test_a_refused_edit_does_not_make_the_next_reload_start_afresh(folder):
-    reusable = CompileCache()
-    old = load_policy(folder, ENVIRON, None, reusable)
+    cache = CompileCache()
+    old = load_with(cache, folder)
     edit(folder / "tenants.yaml", "tenants:", "tennants:")
-    assert "tennants" in str(outcome(folder, ENVIRON, reusable))
+    assert "tennants" in str(outcome(folder, ENVIRON, cache))
     edit(folder / "tenants.yaml", "tennants:", "tenants:")
-    assert load_policy(folder, ENVIRON, None, reusable).tenants["acme"] is old.tenants["acme"]
+    assert load_with(cache, folder).tenants["acme"] is old.tenants["acme"]
