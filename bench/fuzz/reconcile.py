@@ -21,13 +21,13 @@ _CELLS = ["", "Total", "0", "-0", "1e999999", "1E-999999", "9" * 40, "NaN", "inf
 _CELLS += ["45000.5", "0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-14:00", "9999-12-31", "0001-01-01"]
 _CELLS += ["2026-02-30", '"', "\0", "253402300799", "1773100800000", "1/2/3", "31 Dec 99", "20260310", "2026-03"]
 _CELLS += ["2026-03-10 24:00+99:99", "-"]
-_TOLD = [{}, {"timezone": ZoneInfo("Pacific/Kiritimati")}, {"date_order": "dmy", "decimal_mark": ","}]
+_OPTIONS = [{}, {"timezone": ZoneInfo("Pacific/Kiritimati")}, {"date_order": "dmy", "decimal_mark": ","}]
 _folder = scratch_folder()
 
 
-def result_of(content, told):
+def result_of(content, options):
     try:
-        export = read(Path(_folder.name), content, **told)
+        export = read(Path(_folder.name), content, **options)
     except ExportError as error:
         assert str(error).encode()
         return None
@@ -39,18 +39,18 @@ def result_of(content, told):
 
 def check(data):
     number = crc32(data)
-    told = _TOLD[number % len(_TOLD)]
-    found = result_of(data, told)
+    options = _OPTIONS[number % len(_OPTIONS)]
+    found = result_of(data, options)
     if not (found and data.isascii() and b"\0" not in data):
         return
     if number % 8 == 1:
-        assert result_of(data.decode().encode("utf-16"), told) == found
+        assert result_of(data.decode().encode("utf-16"), options | {"encoding": "utf-16"}) == found
     elif number % 128 == 0:  # a workbook takes far longer to write and read
         try:
             book = workbook_of(data.decode().removeprefix(_DECLARED))
         except (ValueError, csv.Error, IllegalCharacterError):
             return
-        result_of(book, told)
+        result_of(book, options)
 
 
 def mutate(data, random):

@@ -1,7 +1,10 @@
-"""`gateway reconcile`"""
+"""`gateway reconcile`: compare a provider's export with the ledger."""
 
 import os
 import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -21,6 +24,8 @@ from gateway.cli.common import (
     failing_plainly,
     show,
 )
+
+PROGRESS_INTERVAL = 2.0
 
 
 class ReconcileFormat(StrEnum):
@@ -54,6 +59,7 @@ Rate = Annotated[str | None, _option("rate", "What one unit of the file's curren
 Order = Annotated[DateOrder | None, _option("date-order", "Whether 03/04/2026 has the day or the month first.")]
 Mark = Annotated[DecimalMark | None, _option("decimal", "The file's decimal mark.")]
 Sheet = Annotated[str | None, _option("sheet", "The workbook's sheet, if several hold figures.", "NAME")]
+Encoding = Annotated[str, _option("encoding", "Of a CSV file, such as cp1252 or utf-16.", "NAME", "FILE_ENCODING")]
 
 
 def reconcile(
@@ -66,6 +72,7 @@ def reconcile(
     date_order: Order = None,
     decimal: Mark = None,
     sheet: Sheet = None,
+    encoding: Encoding = "UTF-8",
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
     ledger_url: LedgerUrl = None,
@@ -75,12 +82,19 @@ def reconcile(
     from gateway.ledger.reconcile import formats
     from gateway.ledger.reconcile.exports.read import ExportOptions
     from gateway.ledger.reconcile.exports.table import ExportError
-    from gateway.ledger.reconcile.progress import showing_progress
     from gateway.ledger.reconcile.run import ReconcileSettings, reconcile_file
     from gateway.model.secret import Secret
 
     mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
-    told = ExportOptions(_zone(timezone), date_order, mark, _currency(currency), _rate(rate), sheet)
+    options = ExportOptions(
+        _parse_timezone(timezone),
+        date_order,
+        mark,
+        _parse_currency(currency),
+        _parse_rate(rate),
+        sheet,
+        _check_encoding(encoding),
+    )
     with failing_plainly():
         policy = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else policy.ledger
@@ -88,42 +102,66 @@ def reconcile(
             data_dir, url, policy.timezone, policy.currency, policy.usd_rate, _provider_names(policies)
         )
         try:
-            with showing_progress(lambda status: typer.echo(status, err=True)) as progress:
-                result = reconcile_file(file, told, providers or (), settings, datetime.now(UTC), progress)
+            with _showing_progress() as set_status:
+                result = reconcile_file(file, options, providers or (), settings, datetime.now(UTC), set_status)
         except ExportError as error:
             fail(f"{file}: {error}")
-    render = {
-        ReconcileFormat.TABLE: formats.as_table,
-        ReconcileFormat.CSV: formats.as_csv,
-        ReconcileFormat.JSON: formats.as_json,
-    }[output_format]
-    show(render(result), as_file=output_format is not ReconcileFormat.TABLE)
+    show(formats.render(result, output_format), as_file=output_format is not ReconcileFormat.TABLE)
     if output_format is not ReconcileFormat.TABLE:
         typer.echo(formats.notes_of(result), err=True)
 
 
+@contextmanager
+def _showing_progress() -> Iterator[Callable[[str], None]]:
+    """Yield a function that sets the status, and print the latest status at intervals, so short work stays silent.
+
+    A thread does the printing, because loading a workbook or running a query can block for a long time.
+    """
+    statuses, done = ["Opening the file"], threading.Event()
+
+    def report() -> None:
+        while not done.wait(PROGRESS_INTERVAL):
+            typer.echo(f"{statuses[-1]} ...", err=True)
+
+    thread = threading.Thread(target=report, name="progress", daemon=True)
+    thread.start()
+    try:
+        yield statuses.append
+    finally:
+        done.set()
+        thread.join(PROGRESS_INTERVAL)
+
+
 def _provider_names(policies: Path) -> list[str]:
-    """Only the names, so that finance needs no provider's key."""
+    """Return the names of the policy's providers without loading their settings, so that no API key is needed."""
     from gateway.config.schema.settings import NAMED_SECTIONS
     from gateway.config.source.document import PolicyDocument
 
     return list(PolicyDocument(policies, os.environ, NAMED_SECTIONS).names("providers"))
 
 
-def _zone(name: str | None) -> ZoneInfo | None:
+def _parse_timezone(name: str | None) -> ZoneInfo | None:
     if name is None:
         return None
     key = next((key for key in available_timezones() if key.casefold() == name.casefold()), None)
     return ZoneInfo(key or fail(f"--timezone {name!r} is not a time zone. Give one such as UTC or Asia/Kolkata."))
 
 
-def _currency(code: str | None) -> str | None:
+def _parse_currency(code: str | None) -> str | None:
     if code and not re.fullmatch("[A-Za-z]{3}", code):
         fail(f"--currency {code!r} is not a currency's code. Give one such as USD or EUR.")
     return code.upper() if code else None
 
 
-def _rate(text: str | None) -> Decimal | None:
+def _parse_rate(text: str | None) -> Decimal | None:
     if text and not (re.fullmatch(r"\d{1,12}(\.\d{1,18})?", text) and Decimal(text)):
         fail(f"--rate {text!r} is not a rate. Give a number above zero with a decimal point, such as 1.08.")
     return Decimal(text) if text else None
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        b" ".decode(name, "replace")  # Unlike `codecs.lookup`, this also refuses codecs that give no text, such as hex.
+    except (LookupError, ValueError):
+        fail(f"--encoding {name!r} is not an encoding. Give one such as utf-8, utf-16 or cp1252.")
+    return name

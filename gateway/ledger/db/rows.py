@@ -51,6 +51,7 @@ class _BilledFields(msgspec.Struct, gc=False):
 class _AttemptFields(_BilledFields, gc=False):
     provider: str
     model: str
+    reported_model: str | None = None
     response_id: str | None = None
     made_ids: tuple[str, ...] = ()
 
@@ -81,16 +82,7 @@ class _RecordFields(_BilledFields, gc=False):
     first_token_ms: float | None = None
 
 
-class _ResponseIdField(msgspec.Struct, gc=False):
-    response_id: str | None = None
-
-
-class _ResponseIdFields(msgspec.Struct, gc=False):
-    attempts: list[_ResponseIdField]
-
-
-_decode = msgspec.json.Decoder(_RecordFields).decode
-_decode_responses = msgspec.json.Decoder(_ResponseIdFields).decode
+decode_record = msgspec.json.Decoder(_RecordFields).decode
 
 
 def response_ids(json: bytes) -> list[str]:
@@ -98,7 +90,7 @@ def response_ids(json: bytes) -> list[str]:
     if b'"response_id":"' not in json:
         return []
     try:
-        return [attempt.response_id for attempt in _decode_responses(json).attempts if attempt.response_id]
+        return [attempt.response_id for attempt in decode_record(json).attempts if attempt.response_id]
     except (msgspec.DecodeError, ValueError, RecursionError):
         return []
 
@@ -121,7 +113,7 @@ def to_call_rows(request_id: str, json: bytes, currency: str) -> CallRows:
     """Raises ValueError, with the reason, for a record that cannot be booked."""
     text = json.decode()
     try:
-        record = _decode(json)
+        record = decode_record(json)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
     if record.request_id != request_id:
@@ -151,7 +143,7 @@ def to_call_rows(request_id: str, json: bytes, currency: str) -> CallRows:
 
 def vote_row(json: bytes, positive: bool, given_at: int) -> Row:
     """The row of `feedback` for a vote on the call with this record."""
-    record = _decode(json)
+    record = decode_record(json)
     return (
         record.request_id,
         to_milliseconds(record.started_at),

@@ -1,18 +1,17 @@
-"""The ledger's side: what was booked on each day, under the name that the provider reported."""
+"""Reads the ledger's side of a reconciliation: what was booked, by day, provider and reported model name."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from operator import add
 from typing import NamedTuple, TypeAlias
 
-import msgspec
 from sqlalchemy import Connection, select
 
-from gateway.ledger.db.rows import read_money
+from gateway.ledger.db.rows import decode_record, read_money
 from gateway.ledger.db.schema import calls
 from gateway.ledger.period import Period
-from gateway.ledger.reconcile.progress import ReconcileProgress
 from gateway.ledger.reports.fields import read_fields
 from gateway.ledger.reports.sums import sum_spend
 from gateway.model.money import Money
@@ -21,13 +20,15 @@ _Target: TypeAlias = tuple[str, str]  # a provider, and the model that it was as
 
 
 class BookedUsage(NamedTuple):
+    """Cost and tokens in the ledger. Each `estimated_` figure is part of the figure of the same name."""
+
     cost: Money = 0
     input_tokens: int = 0
     output_tokens: int = 0
     estimated_cost: Money = 0
     estimated_input_tokens: int = 0
     estimated_output_tokens: int = 0
-    margin: Money = 0  # from the cost to its upper bound
+    margin: Money = 0  # the upper bound less the cost
 
     def plus(self, other: "BookedUsage") -> "BookedUsage":
         return BookedUsage._make(map(add, self, other))
@@ -41,72 +42,62 @@ class BookedKey(NamedTuple):
 
 @dataclass(slots=True)
 class LedgerUsage:
+    """Everything that was booked in a period, with notes on where it is less exact."""
+
     booked: dict[BookedKey, BookedUsage] = field(default_factory=lambda: defaultdict(BookedUsage))
     notes: list[str] = field(default_factory=list)
 
 
-class _ReportedAttempt(msgspec.Struct, gc=False):
-    provider: str
-    model: str
-    input_tokens: int
-    output_tokens: int
-    usage_source: str
-    cost: str
-    reported_model: str | None = None
-
-
-class _ReportedRecord(msgspec.Struct, gc=False):
-    cost: str
-    cost_upper_bound: str
-    attempts: list[_ReportedAttempt]
-
-
-_decode = msgspec.json.Decoder(_ReportedRecord).decode
 _BY_TARGET = read_fields("provider,provider_model")
 
 
-def read_ledger_usage(connection: Connection, period: Period, progress: ReconcileProgress) -> LedgerUsage:
-    """The sums are the spend report's. Single records, where they are still kept, add the reported names."""
-    books, without_records, inexact = LedgerUsage(), set(), False
+def read_ledger_usage(connection: Connection, period: Period, set_status: Callable[[str], None]) -> LedgerUsage:
+    """Add up a period day by day.
+
+    The sums are the same as the spend report's. The model names that providers reported are only in the calls' records,
+    so days past the retention go by the name that was sent.
+    """
+    usage, without_records, inexact = LedgerUsage(), set(), False
     count = (period.last - period.first).days + 1
     for index in range(count):
         day = period.first + timedelta(days=index)
-        progress.status = f"Reading the ledger: {day}, day {index + 1} of {count}"
+        set_status(f"Reading the ledger: {day}, day {index + 1} of {count}")
         span = Period(day, day, period.timezone).bounds()
         sums = sum_spend(connection, span, period.timezone, _BY_TARGET)
         inexact |= not sums.exact
         itemised = _by_reported_name(connection, span) if sums.groups else {}
         for (provider, model), totals in sums.groups.items():
             margin = totals.cost_upper_bound - totals.cost
-            whole = BookedUsage(
+            total = BookedUsage(
                 totals.cost, totals.input_tokens, totals.output_tokens, totals.estimated_cost, margin=margin
             )
-            if not (provider and model and any(whole)):
-                continue  # refused, or served from the cache
+            if not (provider and model and any(total)):
+                continue  # These calls were refused, or served from the cache.
             parts = itemised.get((provider, model), {})
-            if BookedUsage(*map(sum, zip(*parts.values(), strict=True)))[:3] != whole[:3]:
-                parts = {model: whole}
+            if BookedUsage(*map(sum, zip(*parts.values(), strict=True)))[:3] != total[:3]:
+                parts = {model: total}
                 without_records.add(day)
             for name, part in parts.items():
-                books.booked[BookedKey(day, provider, name)] = books.booked[BookedKey(day, provider, name)].plus(part)
+                usage.booked[BookedKey(day, provider, name)] = usage.booked[BookedKey(day, provider, name)].plus(part)
     if without_records:
-        books.notes.append(
+        usage.notes.append(
             f"Single records are gone for days up to {max(without_records)}. There, models go by the name that was "
             "sent to the provider, and estimated tokens are not known."
         )
     if inexact:
-        books.notes.append(
+        usage.notes.append(
             "Some days are kept only as sums cut in another time zone. Each counts on the day in which most of it "
             "lies, so compare the period's total rather than single days."
         )
-    return books
+    return usage
 
 
 def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Target, dict[str, BookedUsage]]:
+    """Add up the records in a span, for each target and each model name that its provider reported."""
     targets: dict[_Target, dict[str, BookedUsage]] = defaultdict(lambda: defaultdict(BookedUsage))
     query = select(calls.c.record).where(calls.c.started_at >= span[0], calls.c.started_at < span[1])
     for text in connection.scalars(query.execution_options(yield_per=2000)):
-        record = _decode(text)
+        record = decode_record(text)
         margin = max(0, read_money(record.cost_upper_bound) - read_money(record.cost))
         # A record has one upper bound for all its attempts. It goes to the last that was estimated.
         record.attempts.sort(key=lambda attempt: attempt.usage_source == "estimated")

@@ -1,7 +1,4 @@
-"""One day of one model on both sides, and what accounts for the difference.
-
-Sets a file beside the ledger.
-"""
+"""Compares an export with the ledger by day and model, and splits each difference by its cause."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -22,12 +19,15 @@ from gateway.model.money import to_money
 
 
 class ComparedFigures(NamedTuple):
-    """In billionths or in tokens. The last four add up to `difference`."""
+    """The columns of a comparison, in billionths of the currency or in tokens.
+
+    The last four add up to `difference`. docs/reconcile.md explains each.
+    """
 
     billed: int = 0
     ledger: int = 0
-    estimated: int = 0  # part of ledger
-    upper_bound: int | None = None  # the ledger bounds cost, but not tokens
+    estimated: int = 0  # the part of `ledger` that is estimated
+    upper_bound: int | None = None  # None for tokens, since the ledger bounds only cost
     difference: int = 0
     explained: int = 0
     rounding: int = 0
@@ -42,54 +42,40 @@ class ComparisonLine(NamedTuple):
     figures: ComparedFigures
 
 
-def account_for(model: str, measure: Measure, billed: int, booked: BookedUsage, tolerance: int) -> ComparedFigures:
-    """`tolerance` is how far the file's own rounding can have moved `billed`."""
-    ledger, estimated = getattr(booked, measure), getattr(booked, f"estimated_{measure}")
-    margin = booked.margin if measure == "cost" else 0
-    difference = billed - ledger
-    # An estimated attempt cost anything from nothing, if it never arrived, to its upper bound.
-    explained = max(-estimated, min(difference, margin))
-    rest = difference - explained
-    rounding = rest if any(booked) and abs(rest) <= tolerance else 0
-    rest -= rounding
-    may_be_ours = not is_model(model) or (measure != "cost" and bool(booked.margin))
-    bypassed = 0 if may_be_ours else max(rest, 0)
-    upper_bound = ledger + margin if measure == "cost" else None
-    return ComparedFigures(
-        billed, ledger, estimated, upper_bound, difference, explained, rounding, bypassed, rest - bypassed
-    )
-
-
 @dataclass(frozen=True, slots=True)
 class Reconciliation:
-    layout: str
+    layout: str  # such as "OpenAI cost export"
     period: Period
     unit: str  # the ledger's currency, or "tokens"
     lines: list[ComparisonLine]
     notes: list[str]
 
 
-def narrow(
+def select_providers(
     booked: dict[BookedKey, BookedUsage],
     export: ProviderExport,
-    asked: Collection[str],
+    requested: Collection[str],
     in_policy: Collection[str],
     notes: list[str],
 ) -> dict[BookedKey, BookedUsage]:
-    """To the providers asked for, or else, for one vendor's export, to those that served any of its models."""
+    """Keep only the ledger's figures for the providers that the file covers.
+
+    Those are the requested ones. Without a request, a vendor's export covers the provider of that name and any that
+    served one of its models, and a plain sheet covers all.
+    """
     present = {place.provider for place in booked}
     known = present.union(in_policy)
-    if unknown := sorted(set(asked) - known):
+    if unknown := sorted(set(requested) - known):
         raise BadQuery(f"--provider {unknown[0]!r} is not known. Choose from {', '.join(sorted(known))}.")
-    chosen = set(asked)
+    chosen = set(requested)
     if not chosen and export.layout.vendor:
-        families = {parse_name(model).family for _, model in export.rows}
+        families = {parse_name(model).family for _, model in export.row_counts}
         chosen = {place.provider for place in booked if parse_name(place.model).family in families}
         chosen |= {provider for provider in known if provider.casefold() == export.layout.vendor.casefold()}
     chosen = chosen or present
     if not present & chosen:
         notes.append("The ledger has no billed calls for these days. Check --data-dir, --ledger and --provider.")
-    if not asked and (present - chosen or len(present) > 1):
+    if not requested and (present - chosen or len(present) > 1):
         others = f" Left out: {', '.join(sorted(present - chosen))}." if present - chosen else ""
         notes.append(f"Providers compared: {', '.join(sorted(chosen))}.{others} Choose with --provider.")
     return {place: figures for place, figures in booked.items() if place.provider in chosen}
@@ -98,11 +84,11 @@ def narrow(
 def compare(
     export: ProviderExport, booked: dict[BookedKey, BookedUsage], rate: Decimal, notes: list[str]
 ) -> list[ComparisonLine]:
-    """`rate` turns the file's money into the ledger's."""
-    whole_days = any(model == ALL_MODELS for _, model in export.rows)
+    """Return a line for each day, model and measure. `rate` converts the file's money to the ledger's currency."""
+    whole_days = any(model == ALL_MODELS for _, model in export.row_counts)
     in_file: dict[tuple[date, str], list[str]] = defaultdict(list)
     in_ledger: dict[tuple[date, str], dict[str, BookedUsage]] = defaultdict(lambda: defaultdict(BookedUsage))
-    for day, model in export.rows:
+    for day, model in export.row_counts:
         in_file[day, parse_name(model).family].append(model)
     for (day, _, model), figures in booked.items():
         name = ALL_MODELS if whole_days else model
@@ -113,8 +99,8 @@ def compare(
         file_labels, ledger_labels = pair_names(in_file[day, family], in_ledger[day, family])
         for label in {*file_labels.values(), *ledger_labels.values()}:
             keys = [(day, name) for name in file_labels if file_labels[name] == label]
-            ours = (in_ledger[day, family][name] for name in ledger_labels if ledger_labels[name] == label)
-            lines += _lines(export, keys, day, label, reduce(BookedUsage.plus, ours, BookedUsage()), rate)
+            booked_parts = (in_ledger[day, family][name] for name in ledger_labels if ledger_labels[name] == label)
+            lines += _lines(export, keys, day, label, reduce(BookedUsage.plus, booked_parts, BookedUsage()), rate)
     if any(not is_model(line.model) and line.figures.billed for line in lines):
         notes.append("Lines for tools or for no model are unexplained. The ledger adds a tool's cost to its model's.")
     if any(line.measure != "cost" and line.figures.estimated and line.figures.unexplained > 0 for line in lines):
@@ -126,10 +112,32 @@ def _lines(
     export: ProviderExport, keys: list[tuple[date, str]], day: date, model: str, booked: BookedUsage, rate: Decimal
 ) -> list[ComparisonLine]:
     lines = []
-    rows = sum(export.rows[key] for key in keys)
+    rows = sum(export.row_counts[key] for key in keys)
     tolerance = to_money(Fraction(export.half_unit) * rows * Fraction(rate))
     for measure, sums in export.sums.items():
         total = sum(Fraction(sums[key]) for key in keys)
         billed = to_money(total * Fraction(rate)) if measure == "cost" else int(total)
-        lines.append(ComparisonLine(day, model, measure, account_for(model, measure, billed, booked, tolerance)))
+        lines.append(
+            ComparisonLine(day, model, measure, _explain_difference(model, measure, billed, booked, tolerance))
+        )
     return lines
+
+
+def _explain_difference(
+    model: str, measure: Measure, billed: int, booked: BookedUsage, tolerance: int
+) -> ComparedFigures:
+    """Split the difference by cause. `tolerance` is how far the file's own rounding can have moved `billed`."""
+    ledger, estimated = getattr(booked, measure), getattr(booked, f"estimated_{measure}")
+    margin = booked.margin if measure == "cost" else 0
+    difference = billed - ledger
+    # An estimated attempt cost anything from nothing, if it never arrived, to its upper bound.
+    explained = max(-estimated, min(difference, margin))
+    rest = difference - explained
+    rounding = rest if any(booked) and abs(rest) <= tolerance else 0
+    rest -= rounding
+    may_be_gateway_traffic = not is_model(model) or (measure != "cost" and bool(booked.margin))
+    bypassed = 0 if may_be_gateway_traffic else max(rest, 0)
+    upper_bound = ledger + margin if measure == "cost" else None
+    return ComparedFigures(
+        billed, ledger, estimated, upper_bound, difference, explained, rounding, bypassed, rest - bypassed
+    )

@@ -1,4 +1,4 @@
-"""A reconciliation as a table, CSV or JSON. Models' names come from a file and from providers, so none is trusted."""
+"""Renders a reconciliation. Model names come from the file and from providers, so they are escaped."""
 
 import json
 from collections.abc import Callable
@@ -18,21 +18,27 @@ from gateway.model.money import format_money
 _COLUMNS = ["day", "model", "measure", "unit", *ComparedFigures._fields]
 
 
-def as_json(result: Reconciliation) -> str:
+def render(result: Reconciliation, format_name: str) -> str:
+    """Return the reconciliation as `table`, `csv` or `json`."""
+    return {"table": _as_table, "csv": _as_csv, "json": _as_json}[format_name](result)
+
+
+def _as_json(result: Reconciliation) -> str:
     rows = [dict(zip(_COLUMNS, _values(line, line.model, result.unit), strict=True)) for line in result.lines]
     return json.dumps(rows, indent=2) + "\n"
 
 
-def as_csv(result: Reconciliation) -> str:
+def _as_csv(result: Reconciliation) -> str:
     rows = (_values(line, spreadsheet_text(line.model), result.unit) for line in result.lines)
     return spreadsheet_csv([_COLUMNS, *rows])
 
 
 def notes_of(result: Reconciliation) -> str:
+    """Return the notes as text that is safe to print in a terminal."""
     return "\n".join(terminal_text(line) for note in result.notes for line in note.split("\n"))
 
 
-def as_table(result: Reconciliation) -> str:
+def _as_table(result: Reconciliation) -> str:
     period = result.period
     title = f"{result.layout[0].upper()}{result.layout[1:]} against the ledger, in {result.unit}, "
     parts = [f"{title}from {period.first} to {period.last} ({period.timezone.key})"]
@@ -42,31 +48,35 @@ def as_table(result: Reconciliation) -> str:
 
 
 def _values(line: ComparisonLine, model: str, unit: str) -> list[object]:
-    figures = [format_money(one) if line.measure == "cost" and one is not None else one for one in line.figures]
+    figures = [format_money(each) if line.measure == "cost" and each is not None else each for each in line.figures]
     return [line.day.isoformat(), model, line.measure, unit, *figures]
 
 
 def _section(measure: str, lines: list[ComparisonLine], unit: str) -> list[str]:
+    """Return the table of one measure and the summary below it. Optional columns that say nothing are left out."""
     total = {name: sum(getattr(line.figures, name) or 0 for line in lines) for name in ComparedFigures._fields}
-    always = ("billed", "ledger", "difference", "explained", "bypassed", "unexplained")
+    always_shown = ("billed", "ledger", "difference", "explained", "bypassed", "unexplained")
     has_estimates = any(
         line.figures.estimated or (line.figures.upper_bound or 0) > line.figures.ledger for line in lines
     )
     wanted = {"estimated": has_estimates, "upper_bound": has_estimates and measure == "cost"}
     wanted["rounding"] = any(line.figures.rounding for line in lines)
-    names = [name for name in ComparedFigures._fields if name in always or wanted[name]]
+    names = [name for name in ComparedFigures._fields if name in always_shown or wanted[name]]
     decimals = decimals_to_show(figure or 0 for line in lines for figure in line.figures)
     show: Callable[[int], str] = partial(fixed_point, decimals=decimals) if measure == "cost" else "{:,}".format
     rows = [
         ["day", "model", *names],
-        *([str(one.day), terminal_text(one.model), *(show(getattr(one.figures, n)) for n in names)] for one in lines),
+        *(
+            [str(each.day), terminal_text(each.model), *(show(getattr(each.figures, n)) for n in names)]
+            for each in lines
+        ),
         ["total", "", *(show(total[name]) for name in names)],
     ]
     unit = unit if measure == "cost" else measure.replace("_", " ")
-    open_lines = sum(bool(line.figures.unexplained) for line in lines)
-    verdict = (
+    unexplained_lines = sum(bool(line.figures.unexplained) for line in lines)
+    summary = (
         f"Bypassed the gateway: {show(total['bypassed'])} {unit}. Explained by estimates: {show(total['explained'])}. "
-        f"Lines with an unexplained difference: {open_lines}."
+        f"Lines with an unexplained difference: {unexplained_lines}."
     )
     heading = [] if measure == "cost" else [unit.capitalize()]
-    return ["\n".join([*heading, *ruled_table(rows, 2, has_total=True)]), verdict]
+    return ["\n".join([*heading, *ruled_table(rows, 2, has_total=True)]), summary]

@@ -1,4 +1,4 @@
-"""Models' names as exports, people and replies spell them."""
+"""Matches model names across the spellings of exports, people and providers' replies."""
 
 import re
 from collections.abc import Collection
@@ -14,23 +14,27 @@ _TOOL = re.compile(r"tool calls?|web.search|file.search|code.(interpreter|execut
 
 
 class ModelName(NamedTuple):
-    family: str
-    snapshot: str  # empty for an alias or a display name
+    family: str  # such as gpt-4o
+    snapshot: str  # such as 20240806, or empty for an alias or a display name
 
 
 def model_in(cell: str) -> str:
-    """From a line item such as `priority | gpt-4o-2024-08-06, cached input`, or a plain name."""
+    """Return the model in a plain name, or in a line item such as `priority | gpt-4o-2024-08-06, cached input`."""
     match = _LINE_ITEM.fullmatch(cell)
     return match["model"] if match else cell if cell.strip("-") else NO_MODEL
 
 
 def is_model(name: str) -> bool:
-    """Providers bill their tools on lines of their own, while the ledger adds them to the call that used them."""
+    """Return whether a line is for a model, rather than for a tool or for nothing in particular.
+
+    Providers bill tools on lines of their own, while the ledger adds their cost to the call that used them.
+    """
     return name != NO_MODEL and not _TOOL.search(name)
 
 
 @lru_cache(maxsize=4096)
 def parse_name(text: str) -> ModelName:
+    """Split a name into its family and snapshot date, ignoring case, punctuation and any vendor prefix."""
     name = text.casefold().rpartition("/")[2].removesuffix("-latest")
     snapshot = _SNAPSHOT.search(name)
     words = re.findall(r"[^\s._-]+", name[: snapshot.start()] if snapshot else name)
@@ -41,7 +45,10 @@ def parse_name(text: str) -> ModelName:
 
 
 def pair_names(in_file: Collection[str], in_ledger: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """For one day and one family: the line on which each of the file's names, and each of the ledger's, is counted."""
+    """Decide which names share a line of the comparison, for one day and one model family.
+
+    Return two mappings to the line's label: one from the file's names, and one from the ledger's.
+    """
     labels: dict[str, str] = {}
     for name in sorted(in_file):
         labels.setdefault(parse_name(name).snapshot, name)

@@ -1,6 +1,6 @@
-"""From a file and a ledger to their reconciliation."""
+"""Runs a reconciliation: reads the export, reads the same days from the ledger, and compares them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -12,18 +12,17 @@ from gateway.ledger.db.rows import to_milliseconds
 from gateway.ledger.offline import REPORT_TIMEOUT, catch_up_journals, open_existing_ledger
 from gateway.ledger.period import Period
 from gateway.ledger.reconcile.booked import read_ledger_usage
-from gateway.ledger.reconcile.comparison import Reconciliation, compare, narrow
+from gateway.ledger.reconcile.comparison import Reconciliation, compare, select_providers
 from gateway.ledger.reconcile.exports.currencies import settle_currency
 from gateway.ledger.reconcile.exports.read import ExportOptions, ProviderExport, read_export
 from gateway.ledger.reconcile.exports.table import ExportError
-from gateway.ledger.reconcile.progress import ReconcileProgress
 from gateway.ledger.reports.completeness import check_completeness
 from gateway.model.secret import Secret
 
 
 @dataclass(frozen=True, slots=True)
 class ReconcileSettings:
-    """From the policy, and the options that stand in for it."""
+    """What a reconciliation needs from the policy, and where the ledger is."""
 
     data_dir: Path
     url: Secret | None
@@ -35,40 +34,42 @@ class ReconcileSettings:
 
 def reconcile_file(
     path: Path,
-    told: ExportOptions,
+    options: ExportOptions,
     providers: Collection[str],
     settings: ReconcileSettings,
     now: datetime,
-    progress: ReconcileProgress,
+    set_status: Callable[[str], None],
 ) -> Reconciliation:
-    export = read_export(path, told, progress)
-    period, notes = Period(export.first, export.last, told.timezone or ZoneInfo("UTC")), list(export.notes)
-    progress.status = "Opening the ledger"
+    """Compare a file with the ledger. `providers` limits the ledger's side, and `set_status` receives progress."""
+    export = read_export(path, options, set_status)
+    period, notes = Period(export.first, export.last, options.timezone or ZoneInfo("UTC")), list(export.notes)
+    set_status("Opening the ledger")
     with open_existing_ledger(settings.data_dir, settings.url, settings.timezone) as store:
-        behind = catch_up_journals(settings.data_dir, store)
+        lagging = catch_up_journals(settings.data_dir, store)
         with store.database.reading(REPORT_TIMEOUT) as connection:
             is_money = "cost" in export.sums
             unit = currency_of(connection) if is_money else "tokens"
-            rate = _rate(export, told, settings, unit, notes) if is_money else Decimal(1)
-            books = read_ledger_usage(connection, period, progress)
-            arrival = check_completeness(connection, period, to_milliseconds(now), behind)
-    progress.status = "Comparing"
-    lines = compare(export, narrow(books.booked, export, providers, settings.providers, notes), rate, notes)
-    return Reconciliation(export.layout.name, period, unit, lines, [arrival.statement, *books.notes, *notes])
+            rate = _exchange_rate(export, options, settings, unit, notes) if is_money else Decimal(1)
+            usage = read_ledger_usage(connection, period, set_status)
+            completeness = check_completeness(connection, period, to_milliseconds(now), lagging)
+    set_status("Comparing")
+    lines = compare(export, select_providers(usage.booked, export, providers, settings.providers, notes), rate, notes)
+    return Reconciliation(export.layout.name, period, unit, lines, [completeness.statement, *usage.notes, *notes])
 
 
-def _rate(
-    export: ProviderExport, told: ExportOptions, settings: ReconcileSettings, ledger: str, notes: list[str]
+def _exchange_rate(
+    export: ProviderExport, options: ExportOptions, settings: ReconcileSettings, ledger: str, notes: list[str]
 ) -> Decimal:
-    currency = settle_currency(export.currency_signs, told.currency, ledger)
+    """Return what one unit of the file's currency costs in the ledger's."""
+    currency = settle_currency(export.currency_signs, options.currency, ledger)
     if currency == ledger:
-        if told.rate not in (None, 1):
+        if options.rate not in (None, 1):
             raise ExportError(f"It is in {ledger}, like the ledger. Leave out --rate, or give its --currency.")
         return Decimal(1)
-    policy_can_tell = currency == "USD" and settings.currency == ledger
-    rate = told.rate or (settings.usd_rate if policy_can_tell else None)
+    policy_rate_applies = currency == "USD" and settings.currency == ledger
+    rate = options.rate or (settings.usd_rate if policy_rate_applies else None)
     if rate is None:
-        fix = "Set `usd_rate` in the policy, or give" if policy_can_tell else "Give"
+        fix = "Set `usd_rate` in the policy, or give" if policy_rate_applies else "Give"
         raise ExportError(
             f"It is in {currency}, but the ledger is in {ledger}. {fix} --rate, what one {currency} costs in {ledger}."
         )

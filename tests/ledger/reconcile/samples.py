@@ -8,7 +8,6 @@ from datetime import datetime
 from openpyxl import Workbook
 
 from gateway.ledger.reconcile.exports.read import ExportOptions, read_export
-from gateway.ledger.reconcile.progress import ReconcileProgress
 
 PLAIN = """date,model,cost
 2026-03-10,gpt-4o-2024-08-06,1234.56
@@ -75,8 +74,8 @@ def saved(folder, content):
     return path
 
 
-def read(folder, content, **told):
-    return read_export(saved(folder, content), ExportOptions(**told), ReconcileProgress())
+def read(folder, content, **options):
+    return read_export(saved(folder, content), ExportOptions(**options), lambda status: None)
 
 
 def sums(export, measure="cost"):

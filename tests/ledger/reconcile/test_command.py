@@ -4,11 +4,12 @@ import json
 import threading
 
 import pytest
+import typer
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from gateway.ledger.reconcile import progress, run
+from gateway.ledger.reconcile import run
 from gateway.ledger.reconcile.model_names import pair_names, parse_name
 from gateway.model.money import to_money
 from tests.ledger.books import NOON, attempt, finish, on_both, sql
@@ -147,23 +148,43 @@ async def test_a_models_name_stays_text(ledger, reconcile):
     assert "\\x1b[2Jgpt" in reconcile(sheet("=1+1,2")).stdout
 
 
-@pytest.mark.parametrize("words", [["--timezone", "Mars"], ["--rate", "0"], ["--currency", "euro"], []])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--timezone", "Mars"],
+        ["--rate", "0"],
+        ["--currency", "euro"],
+        ["--encoding", "ansi!"],
+        ["--encoding", "hex"],
+        [],
+    ],
+)
 def test_a_bad_option_or_a_missing_ledger_is_named(reconcile, words):
     result = reconcile(sheet("m,1"), *words)
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.startswith(words[0] if words else "There is no ledger")
 
 
+async def test_the_encoding_option_reads_a_file_that_was_refused_without_it(ledger, reconcile):
+    await book(ledger, served("1"))
+    content = sheet("gpt-4o,1").encode("utf-16")
+    refused = reconcile(content)
+    assert refused.exit_code == 1 and "not valid UTF-8 at line 1" in refused.stderr
+    assert lines(reconcile(content, "--encoding", "utf-16", "--format", "json"), "difference") == [("0",)]
+
+
 async def test_long_work_shows_progress_on_stderr(ledger, reconcile, monkeypatch):
     await book(ledger, served("1"))
-    shown, showing_progress, narrow = threading.Event(), progress.showing_progress, run.narrow
+    shown, echo, select_providers = threading.Event(), typer.echo, run.select_providers
 
-    def watched(show):
-        return showing_progress(lambda status: (show(status), status.startswith("Comparing") and shown.set()))
+    def watched_echo(message, **options):
+        echo(message, **options)
+        if message == "Comparing ...":
+            shown.set()
 
-    monkeypatch.setattr(progress, "INTERVAL", 0.01)
-    monkeypatch.setattr(progress, "showing_progress", watched)
-    monkeypatch.setattr(run, "narrow", lambda *arguments: shown.wait(30) and narrow(*arguments))
+    monkeypatch.setattr("gateway.cli.reconcile.PROGRESS_INTERVAL", 0.01)
+    monkeypatch.setattr(typer, "echo", watched_echo)
+    monkeypatch.setattr(run, "select_providers", lambda *arguments: shown.wait(30) and select_providers(*arguments))
     result = reconcile(sheet("gpt-4o,1"), "--format", "json")
     assert lines(result, "difference") == [("0",)]
     assert "Comparing ...\n" in result.stderr

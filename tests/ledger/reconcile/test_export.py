@@ -53,8 +53,8 @@ Summe;;1.237,19 €
     "content",
     [
         GERMAN,
-        GERMAN.encode("cp1252"),
-        GERMAN.replace(";", "\t").encode("utf-16"),
+        GERMAN.replace(";", "\t"),
+        f"\ufeffsep=;\r\n{GERMAN}",
         f"sep=;\r\n{GERMAN}",
         PLAIN.replace("\n", "\r").encode("utf-8-sig"),
         PLAIN.replace("1234.56", '"$1,234.56"').replace(",", ", ", 2),
@@ -72,6 +72,29 @@ Summe;;1.237,19 €
 )
 def test_a_file_gives_the_same_sums_however_it_was_saved(tmp_path, content):
     assert sums(read(tmp_path, content)) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("encoding", "column"), [("cp1252", 9), ("utf-16", 1), ("utf-16-le", 17), ("utf-16-be", 18), ("utf-32", 1)]
+)
+def test_another_encoding_is_read_only_when_it_is_named(tmp_path, encoding, column):
+    content = GERMAN.encode(encoding)
+    with pytest.raises(ExportError, match=f"not valid UTF-8 at line 1, column {column}\\. .*--encoding cp1252"):
+        read(tmp_path, content)
+    assert sums(read(tmp_path, content, encoding=encoding)) == CLEAN
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_one_stray_byte_in_utf8_is_located_and_does_not_change_the_encoding(tmp_path, newline):
+    content = GERMAN.replace("\n", newline).encode("utf-8-sig").replace(b"-mini", b"-m\xe9ni")
+    with pytest.raises(ExportError, match="not valid UTF-8 at line 5, column 20"):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(("saved_as", "named"), [("utf-16-le", "UTF-8"), ("utf-16-be", "UTF-8"), ("utf-16", "cp1252")])
+def test_utf16_that_happens_to_be_valid_in_the_named_encoding_is_refused(tmp_path, saved_as, named):
+    with pytest.raises(ExportError, match=f"not valid {named} at line 1.*--encoding utf-16"):
+        read(tmp_path, PLAIN.encode(saved_as), encoding=named)
 
 
 @pytest.mark.parametrize(
@@ -202,9 +225,9 @@ def test_a_local_sign_in_a_cells_format_is_explained_by_a_code(tmp_path, sign, c
     assert settle_currency(signs, code, "USD") == settle_currency({*signs, code}, None, "USD") == code
     with pytest.raises(ExportError, match=f"marked {sign}.*Say which.*--currency"):
         settle_currency(signs, None, code)
-    for others, told in [(set(), "USD"), ({"$"}, None), ({"EUR"}, code)]:
+    for others, named_currency in [(set(), "USD"), ({"$"}, None), ({"EUR"}, code)]:
         with pytest.raises(ExportError):
-            settle_currency(signs | others, told, "USD")
+            settle_currency(signs | others, named_currency, "USD")
 
 
 def test_dates_that_a_spreadsheet_converted_only_where_it_could_are_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""Which currency a file is in."""
+"""Works out which currency a file is in, from the signs and codes in it."""
 
 import re
 from collections.abc import Iterable
@@ -53,50 +53,59 @@ _IN_A_TITLE = re.compile(rf"(?:\bin|currency|währung|devise|moneda|\()[\s:=]*({
 
 
 def currency_in(text: str) -> str | None:
+    """Return the first currency sign or code in the text, in upper case."""
     return match[0].upper() if (match := SIGN.search(text)) else None
 
 
 def currency_in_title(text: str) -> str | None:
+    """Return the sign or code in a title such as `Costs in EUR`."""
     return match[1].upper() if (match := _IN_A_TITLE.search(text)) else None
 
 
 @lru_cache(maxsize=256)
 def currency_in_number_format(number_format: str) -> str | None:
+    """Return the sign or code in a spreadsheet's number format, such as `#,##0.00 [$€-407]`."""
     # In [$€-407] the dollar is only syntax, and [$-407] names a language and no currency.
     if (named := _IN_BRACKETS.search(number_format)) and (sign := named[1].strip()):
-        return currency_in(sign) or sign  # One that is not known here must not pass for the ledger's.
+        return currency_in(sign) or sign  # An unknown sign must not pass for the ledger's currency.
     return currency_in(_IN_BRACKETS.sub(" ", number_format).replace("\\", ""))
 
 
-def refuse_local_sign_among_others(marks: set[str]) -> None:
-    """`marks` are the amounts' own. A heading can explain a local sign, but another row's currency cannot."""
-    if len(marks) > 1 and any(map(_is_local, marks)):
+def refuse_unknown_sign_among_others(marks: set[str]) -> None:
+    """Raise ExportError if some amounts carry an unknown sign, such as Ft, and others carry a different one.
+
+    A code in a heading can explain an unknown sign, but the currency of another row cannot.
+    """
+    if len(marks) > 1 and any(map(_is_unknown_sign, marks)):
         raise _mixture(marks)
 
 
-def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
-    """From every sign and code found in the file, and --currency."""
+def settle_currency(signs: Iterable[str], option: str | None, ledger: str) -> str:
+    """Return the file's currency code, given every sign found in it, `--currency` and the ledger's currency.
+
+    Raise ExportError if they contradict each other or leave a doubt.
+    """
     found = sorted(set(signs))
-    meanings = [_meanings_of(sign, {*found, told or ""}) for sign in found]
+    meanings = [_meanings_of(sign, {*found, option or ""}) for sign in found]
     if not meanings:
-        if told or ledger == "USD":
-            return told or ledger
+        if option or ledger == "USD":
+            return option or ledger
         raise ExportError(
             f"It names no currency. The ledger is in {ledger}, but providers mostly bill in USD. "
             f"Say which it is with --currency USD or --currency {ledger}."
         )
     if unknown := [sign for sign, meaning in zip(found, meanings, strict=True) if not meaning]:
-        other = f"which is not {told}" if told else "a sign that is not known here"
+        other = f"which is not {option}" if option else "a sign that is not known here"
         raise ExportError(
             f"Its amounts are marked {unknown[0]}, {other}. Say which currency it is with --currency CODE."
         )
     possible = set.intersection(*meanings)
     if not possible:
         raise _mixture(found)
-    if told:
-        if told not in possible:
-            raise ExportError(f"Its amounts are marked {found[0]}, which is not {told}. Leave out --currency.")
-        return told
+    if option:
+        if option not in possible:
+            raise ExportError(f"Its amounts are marked {found[0]}, which is not {option}. Leave out --currency.")
+        return option
     likely = possible & {"USD", ledger} or possible
     if len(likely) > 1:
         options = " or ".join(f"--currency {code}" for code in sorted(likely))
@@ -105,13 +114,13 @@ def settle_currency(signs: Iterable[str], told: str | None, ledger: str) -> str:
 
 
 def _meanings_of(sign: str, named: set[str]) -> set[str]:
-    if not _is_local(sign):
+    if not _is_unknown_sign(sign):
         return set(_SIGNS.get(sign, sign).split())
-    # A local sign, such as Ft, stands for whichever currency is named beside it.
+    # An unknown sign, such as Ft, stands for whichever currency the file or --currency names.
     return {code for code in named if _CODE.fullmatch(code) and code not in _WITH_ONE_SIGN}
 
 
-def _is_local(sign: str) -> bool:
+def _is_unknown_sign(sign: str) -> bool:
     return sign not in _SIGNS and not _CODE.fullmatch(sign)
 
 

@@ -1,9 +1,5 @@
-"""Opens a file by what it holds, whatever its name says.
+"""Opens an export as CSV or xlsx. The file's content decides which, not its name."""
 
-CSV in whichever encoding and with whichever separator it was saved.
-"""
-
-import codecs
 import csv
 import io
 import re
@@ -30,18 +26,22 @@ _OTHER_FORMATS = {
     b"%PDF": "It is a PDF. Export the usage or cost page as CSV instead.",
     b"\x1f\x8b": "It is packed with gzip. Unpack it first.",
 }
+_SEPARATORS = ",;\t|"
+_MAX_LINE_LENGTH = 100_000
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 
 
-def open_tables(path: Path, notes: list[str]) -> list[ExportTable]:
+def open_tables(path: Path, encoding: str) -> list[ExportTable]:
+    """Return the tables in which to look for a header: a workbook's sheets, or the ways to split a CSV file."""
     content = _read(path)
     for start, message in _OTHER_FORMATS.items():
         if content.startswith(start):
             raise ExportError(message)
     if content.startswith(b"PK\x03\x04"):
-        from gateway.ledger.reconcile.exports.workbook import workbook_tables
+        from gateway.ledger.reconcile.exports.workbook import workbook_tables  # openpyxl is slow to import.
 
         return workbook_tables(content)
-    return text_tables(content, notes)
+    return _csv_tables(_decode(content, encoding))
 
 
 def _read(path: Path) -> bytes:
@@ -57,21 +57,26 @@ def _read(path: Path) -> bytes:
     return content
 
 
-_SEPARATORS = ",;\t|"
-_LONGEST_LINE = 100_000
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
-# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+def _decode(content: bytes, encoding: str) -> str:
+    try:
+        text = content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise _wrong_encoding(content[: getattr(error, "start", 0)], encoding) from None
+    if "\0" in text[:4]:  # UTF-16 can pass for valid UTF-8, with a NUL beside every letter.
+        raise _wrong_encoding(b"", encoding)
+    return text
 
 
-def text_tables(content: bytes, notes: list[str]) -> list[ExportTable]:
-    """One reading for each separator. The right one is that in which a header is found."""
-    text = _decode(content, notes)
+def _wrong_encoding(valid_part: bytes, encoding: str) -> ExportError:
+    lines = re.split(r"\r\n?|\n", valid_part.decode(encoding, "replace").removeprefix("\ufeff"))
+    return ExportError(
+        f"It is not valid {encoding} at line {len(lines)}, column {len(lines[-1]) + 1}. Save it as CSV UTF-8, or name "
+        "its encoding: Excel's files usually need --encoding cp1252, or --encoding utf-16 for Unicode Text."
+    )
+
+
+def _csv_tables(text: str) -> list[ExportTable]:
+    """Return one table for each possible separator. The right one is the table in which a header is found."""
     if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
         raise too_many_rows()
     if re.match(r"\s*(\{|\[\s*\{|<[!?a-z])", text, re.IGNORECASE):
@@ -79,22 +84,8 @@ def text_tables(content: bytes, notes: list[str]) -> list[ExportTable]:
             "It holds JSON, HTML or XML rather than a table. Export it as CSV, or save it as CSV or xlsx."
         )
     declared = _SEPARATOR_LINE.match(text)
-    utf8 = text.encode()
-    return [ExportTable(_rows(utf8, mark), separator=mark) for mark in (declared[1] if declared else _SEPARATORS)]
-
-
-def _decode(content: bytes, notes: list[str]) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-    start = content[:200]
-    if encoding is None and start.count(0) > len(start) // 3:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    try:
-        return content.decode(encoding or "utf-8-sig")
-    except UnicodeDecodeError:
-        if encoding or b"\0" in start:
-            raise ExportError("It is neither text nor a workbook, or it is damaged. Save it as CSV or xlsx.") from None
-    notes.append("The file is not UTF-8, so it is read as Windows-1252. If names look wrong, save it as CSV UTF-8.")
-    return content.decode("cp1252", "replace")
+    utf8 = text.encode(errors="replace")  # The tables share these bytes, where each StringIO would copy the text.
+    return [ExportTable(_rows(utf8, each), separator=each) for each in (declared[1] if declared else _SEPARATORS)]
 
 
 def _rows(utf8: bytes, separator: str) -> Iterator[SheetRow]:
@@ -111,19 +102,17 @@ def _rows(utf8: bytes, separator: str) -> Iterator[SheetRow]:
 
 
 def _refuse_swallowed_rows(number: int, texts: list[str], separator: str) -> None:
-    """A quote that is never closed turns the rows below it into one cell, which may be in a column nobody reads."""
+    """Detect an unclosed quote. It turns the rows below it into one cell, perhaps in a column that nobody reads."""
     for text in texts:
-        if any(line.count(separator) >= max(2, len(texts) - 1) for line in text.splitlines()[1:] if _has_digit(line)):
+        if any(
+            line.count(separator) >= max(2, len(texts) - 1) for line in text.splitlines()[1:] if re.search(r"\d", line)
+        ):
             raise ExportError(f"Row {number} has a quote that is not closed, and takes in the rows below it. Close it.")
-
-
-def _has_digit(line: str) -> bool:
-    return any(map(str.isdigit, line))
 
 
 def _lines(utf8: bytes) -> Iterator[str]:
     stream = io.TextIOWrapper(io.BytesIO(utf8), "utf-8")
-    while line := stream.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
-            raise ExportError(f"It has a line of {_LONGEST_LINE:,} characters or more. Export it again as CSV.")
+    while line := stream.readline(_MAX_LINE_LENGTH):
+        if len(line) == _MAX_LINE_LENGTH:
+            raise ExportError(f"It has a line of {_MAX_LINE_LENGTH:,} characters or more. Export it again as CSV.")
         yield line

@@ -1,9 +1,4 @@
-"""Recognises a header: which columns hold the day, the model and the figures.
-
-Finds the one table in a file, below whatever was written above it.
-
-Titles which say that the figures below them are not in whole units.
-"""
+"""Finds an export's header row, and works out which columns hold the day, the model and the figures."""
 
 import re
 from dataclasses import dataclass
@@ -15,7 +10,9 @@ from gateway.ledger.reconcile.exports.table import ExportError, ExportTable, She
 
 Measure: TypeAlias = Literal["cost", "input_tokens", "output_tokens"]
 
-# Each list is in order of preference.
+_ROWS_SEARCHED = 50
+
+# The headings that are recognised for each column, in order of preference.
 _DAY = "usage_date_utc start_time start_time_iso usage_date date day billing_date timestamp datum fecha jour tag data"
 _MODEL = "model model_version model_name model_id modell modèle modele modelo modello line_item"
 _COST = (
@@ -28,16 +25,29 @@ _ANTHROPIC_INPUT = "usage_input_tokens_"
 _INPUT = "input_tokens prompt_tokens"
 _OUTPUT = "usage_output_tokens output_tokens completion_tokens"
 
+_IN_MULTIPLES = r"\b[ie]n[:; ]+(thousands|millions|lakhs?|crores?|tausend|milliers|miles)\b"
+# `'000` and `$000` are scales. `12'000` and `(000-4711)` are numbers.
+_SCALE = re.compile(rf"{_IN_MULTIPLES}|\b[ie]n[:; ]+cents\b|(?<!\d)['’$€£(]000s?\b(?![-/]\d)", re.IGNORECASE)
+# Only these exact wordings scale the tokens alone. Any other, such as "Token fees in thousands", may scale the costs.
+_SCALE_OF_TOKENS = re.compile(
+    rf"{_IN_MULTIPLES} of tokens\b"
+    r"|(^|[;,.] |\()(all |input |(input and )?output )?(tokens|token counts?) (are )?"
+    rf"\(?({_IN_MULTIPLES}|['’(]000s?)(?=[;,.)]|$)",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True, slots=True)
 class ColumnLayout:
+    """What each column of a table holds. Columns are given by index, and `vendor` is None for a plain sheet."""
+
     header: SheetRow
     vendor: str | None
-    days: list[int]  # OpenAI gives each day twice, and either may have been spoilt by a spreadsheet
+    days: list[int]  # OpenAI gives each day twice, and a spreadsheet may have damaged either.
     model: int | None
-    figures: dict[Measure, list[int]]  # the columns that add up to each
+    figures: dict[Measure, list[int]]  # the columns that add up to each measure
     currency: int | None
-    bucket_ends: list[int | None]  # for each of `days`
+    bucket_ends: list[int | None]  # for each day column, the column that says when its time span ends
 
     @property
     def name(self) -> str:
@@ -50,99 +60,25 @@ class ColumnLayout:
 
     @property
     def other_costs(self) -> list[int]:
-        """Columns that could also have been taken for the cost."""
-        costs = [column for column, name in enumerate(_names(self.header)) if name in _COST.split()]
+        """Return the other columns that could have been taken for the cost."""
+        costs = [column for column, name in enumerate(_normalised_headings(self.header)) if name in _COST.split()]
         return [column for column in costs if column not in self.figures.get("cost", costs)]
 
     def title(self, column: int) -> str:
         return text_of(self.header.cell(column))
 
 
-def recognise(header: SheetRow, currency: str | None) -> ColumnLayout | None:
-    names = _names(header)
-    days, figures = _columns(names, _DAY), _figures(header, names, currency)
-    if not days or not figures:
-        return None
-    is_openai = "start_time_iso" in names or ("start_time" in names and "end_time" in names)
-    vendor = "Anthropic" if "usage_date_utc" in names else "OpenAI" if is_openai else None
-    if vendor == "OpenAI":
-        days = _columns(names, "start_time") + _columns(names, "start_time_iso")
-    else:
-        days = [_only(header, days)]
-    ends = [
-        _first(names, "end_time_iso end_time" if names[day] == "start_time_iso" else "end_time end_time_iso")
-        for day in days
-    ]
-    model = _only(header, models) if (models := _columns(names, _MODEL)) else None
-    return ColumnLayout(header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
-
-
-def what_is_missing(header: SheetRow) -> str | None:
-    """For a row that is part of the way to being a header."""
-    names = _names(header)
-    has_day, has_figures = _columns(names, _DAY), _columns(names, f"{_COST} {_INPUT} {_OUTPUT}")
-    if not (has_day or has_figures or _columns(names, _MODEL)):
-        return None
-    found = ", ".join(quoted(cell) for cell in header.cells[:20] if cell)
-    return f"Row {header.number} has no column for the {'cost or the tokens' if has_day else 'date'}, only {found}."
-
-
-def _names(header: SheetRow) -> list[str]:
-    """`Cost (in US$)` and `cost_usd` are both `cost`. `Cost (cents)` is not."""
-    names = []
-    for cell in header.cells:
-        words = re.findall(r"[^\W_]+", SIGN.sub(" ", text_of(cell)).lower())
-        name = "_".join(word for word in words if word != "in")
-        names.append(name if name == "usage_date_utc" else name.removesuffix("_utc"))
-    return names
-
-
-def _columns(names: list[str], choices: str) -> list[int]:
-    best = next((choice for choice in choices.split() if choice in names), None)
-    return [column for column, name in enumerate(names) if name == best]
-
-
-def _first(names: list[str], choices: str) -> int | None:
-    return next(iter(_columns(names, choices)), None)
-
-
-def _figures(header: SheetRow, names: list[str], currency: str | None) -> dict[Measure, list[int]]:
-    costs = _columns(names, _COST)
-    inputs = [column for column, name in enumerate(names) if name.startswith(_ANTHROPIC_INPUT)]
-    if whole := _columns(names, _INPUT):
-        inputs = [_only(header, whole)]
-    # Beside tokens, a bare "Total" is their sum.
-    if costs and not (inputs and names[costs[0]] == "total" and not currency_in(text_of(header.cell(costs[0])))):
-        chosen = [column for column in costs if currency and currency_in(text_of(header.cell(column))) == currency]
-        return {"cost": [_only(header, chosen or costs)]}
-    if not inputs:
-        return {}
-    outputs = _columns(names, _OUTPUT)
-    return {"input_tokens": inputs, "output_tokens": [_only(header, outputs)]} if outputs else {"input_tokens": inputs}
-
-
-def _only(header: SheetRow, columns: list[int]) -> int:
-    if len(columns) > 1:
-        titles = [text_of(header.cell(column)) for column in columns]
-        choose = ", or choose one with --currency" if len(set(map(currency_in, titles))) > 1 else ""
-        raise ExportError(
-            f"Row {header.number}: the columns {' and '.join(map(quoted, titles))} mean the same. "
-            f"Remove or rename one{choose}."
-        )
-    return columns[0]
-
-
-_ROWS_SEARCHED = 50
-
-
 @dataclass(frozen=True, slots=True)
 class LocatedTable:
-    table: ExportTable  # its rows go on below the header
+    """A table whose header has been found."""
+
+    table: ExportTable  # Its iterator continues with the row below the header.
     layout: ColumnLayout
-    titles: list[SheetRow]
+    titles: list[SheetRow]  # the rows above the header
 
 
 def find_table(tables: list[ExportTable], sheet: str | None, currency: str | None) -> LocatedTable:
+    """Return the one table that has a header. `sheet` chooses among sheets, and `currency` among cost columns."""
     if sheet is not None:
         names = [table.sheet for table in tables if table.sheet]
         tables = [table for table in tables if table.sheet and table.sheet.casefold() == sheet.casefold()]
@@ -154,49 +90,121 @@ def find_table(tables: list[ExportTable], sheet: str | None, currency: str | Non
     faults: list[ExportError] = []
     for table in tables:
         try:
-            if one := _search(table, currency, seen):
-                found.append(one)
+            if located := _find_header(table, currency, seen):
+                found.append(located)
         except ExportError as fault:
             if table.sheet:
                 raise
-            faults.append(fault)  # perhaps only because this is the wrong separator
+            faults.append(fault)  # The cause may only be that this table has the wrong separator.
     if len(found) > 1 and found[0].table.sheet:
-        sheets = ", ".join(quoted(one.table.sheet or "") for one in found)
+        sheets = ", ".join(quoted(located.table.sheet or "") for located in found)
         raise ExportError(f"Several sheets hold figures: {sheets}. Choose one with --sheet.")
     if found:
         return found[0]
     if faults:
         raise faults[0]
     widest_first = sorted(seen, key=lambda row: -sum(map(bool, row.cells)))
-    cause = next(filter(None, map(what_is_missing, widest_first)), f"Its first {_ROWS_SEARCHED} rows have no header.")
+    cause = next(
+        filter(None, map(_describe_missing_columns, widest_first)), f"Its first {_ROWS_SEARCHED} rows have no header."
+    )
     raise ExportError(f"{cause} Give OpenAI's or Anthropic's export, or name the columns date, model and cost.")
 
 
-def _search(table: ExportTable, currency: str | None, seen: list[SheetRow]) -> LocatedTable | None:
+def refuse_scaled_figures(titles: list[SheetRow], *, are_costs: bool) -> None:
+    """Raise ExportError if a title says that the figures are not in whole units, as "in thousands" does."""
+    for row in titles:
+        title = "; ".join(filter(None, map(text_of, row.cells)))
+        if scale := _SCALE.search(_SCALE_OF_TOKENS.sub(" ", title) if are_costs else title):
+            said = " ".join(re.split("[:; ]+", scale[0]))
+            raise ExportError(f"Row {row.number} says {said!r}. Give the figures in whole units, and remove that.")
+
+
+def _find_header(table: ExportTable, currency: str | None, seen: list[SheetRow]) -> LocatedTable | None:
+    """Look for a header in the table's first rows. Append the rows that are not one to `seen`."""
     titles: list[SheetRow] = []
     for row in islice(table.rows, _ROWS_SEARCHED):
-        if layout := recognise(row, currency):
+        if layout := _recognise_header(row, currency):
             return LocatedTable(table, layout, titles)
         titles.append(row)
         seen.append(row)
     return None
 
 
-_MANY = r"\b[ie]n[:; ]+(thousands|millions|lakhs?|crores?|tausend|milliers|miles)\b"
-# `'000` and `$000` are scales. `12'000` and `(000-4711)` are numbers.
-_SCALE = re.compile(rf"{_MANY}|\b[ie]n[:; ]+cents\b|(?<!\d)['’$€£(]000s?\b(?![-/]\d)", re.IGNORECASE)
-# Only these wordings, since no list holds every word for money: "Token fees in thousands" scales the costs.
-_SCALE_OF_TOKENS = re.compile(
-    rf"{_MANY} of tokens\b"
-    r"|(^|[;,.] |\()(all |input |(input and )?output )?(tokens|token counts?) (are )?"
-    rf"\(?({_MANY}|['’(]000s?)(?=[;,.)]|$)",
-    re.IGNORECASE,
-)
+def _recognise_header(header: SheetRow, currency: str | None) -> ColumnLayout | None:
+    """Return the layout that this row describes, or None if it lacks a day column or a figure column."""
+    names = _normalised_headings(header)
+    days, figures = _columns(names, _DAY), _figure_columns(header, names, currency)
+    if not days or not figures:
+        return None
+    is_openai = "start_time_iso" in names or ("start_time" in names and "end_time" in names)
+    vendor = "Anthropic" if "usage_date_utc" in names else "OpenAI" if is_openai else None
+    if vendor == "OpenAI":
+        days = _columns(names, "start_time") + _columns(names, "start_time_iso")
+    else:
+        days = [_single_column(header, days)]
+    ends = [
+        _first(names, "end_time_iso end_time" if names[day] == "start_time_iso" else "end_time end_time_iso")
+        for day in days
+    ]
+    model = _single_column(header, models) if (models := _columns(names, _MODEL)) else None
+    return ColumnLayout(header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
 
 
-def refuse_scaled_figures(titles: list[SheetRow], *, are_costs: bool) -> None:
-    for row in titles:
-        title = "; ".join(filter(None, map(text_of, row.cells)))
-        if scale := _SCALE.search(_SCALE_OF_TOKENS.sub(" ", title) if are_costs else title):
-            said = " ".join(re.split("[:; ]+", scale[0]))
-            raise ExportError(f"Row {row.number} says {said!r}. Give the figures in whole units, and remove that.")
+def _describe_missing_columns(header: SheetRow) -> str | None:
+    """Say which column a row lacks to be a header. Return None if it has no known heading at all."""
+    names = _normalised_headings(header)
+    has_day, has_figures = _columns(names, _DAY), _columns(names, f"{_COST} {_INPUT} {_OUTPUT}")
+    if not (has_day or has_figures or _columns(names, _MODEL)):
+        return None
+    found = ", ".join(quoted(cell) for cell in header.cells[:20] if cell)
+    return f"Row {header.number} has no column for the {'cost or the tokens' if has_day else 'date'}, only {found}."
+
+
+def _normalised_headings(header: SheetRow) -> list[str]:
+    """Normalise headings, so that `Cost (in US$)` and `cost_usd` both become `cost`, but `Cost (cents)` does not."""
+    names = []
+    for cell in header.cells:
+        words = re.findall(r"[^\W_]+", SIGN.sub(" ", text_of(cell)).lower())
+        name = "_".join(word for word in words if word != "in")
+        names.append(name if name == "usage_date_utc" else name.removesuffix("_utc"))
+    return names
+
+
+def _columns(names: list[str], choices: str) -> list[int]:
+    """Return the columns that have the most preferred of these headings."""
+    best = next((choice for choice in choices.split() if choice in names), None)
+    return [column for column, name in enumerate(names) if name == best]
+
+
+def _first(names: list[str], choices: str) -> int | None:
+    return next(iter(_columns(names, choices)), None)
+
+
+def _figure_columns(header: SheetRow, names: list[str], currency: str | None) -> dict[Measure, list[int]]:
+    costs = _columns(names, _COST)
+    inputs = [column for column, name in enumerate(names) if name.startswith(_ANTHROPIC_INPUT)]
+    if whole := _columns(names, _INPUT):
+        inputs = [_single_column(header, whole)]
+    # Beside tokens, a bare "Total" is their sum.
+    if costs and not (inputs and names[costs[0]] == "total" and not currency_in(text_of(header.cell(costs[0])))):
+        chosen = [column for column in costs if currency and currency_in(text_of(header.cell(column))) == currency]
+        return {"cost": [_single_column(header, chosen or costs)]}
+    if not inputs:
+        return {}
+    outputs = _columns(names, _OUTPUT)
+    return (
+        {"input_tokens": inputs, "output_tokens": [_single_column(header, outputs)]}
+        if outputs
+        else {"input_tokens": inputs}
+    )
+
+
+def _single_column(header: SheetRow, columns: list[int]) -> int:
+    if len(columns) > 1:
+        titles = [text_of(header.cell(column)) for column in columns]
+        choose = ", or choose one with --currency" if len(set(map(currency_in, titles))) > 1 else ""
+        raise ExportError(
+            f"Row {header.number}: the columns {' and '.join(map(quoted, titles))} mean the same. "
+            f"Remove or rename one{choose}."
+        )
+    return columns[0]

@@ -1,4 +1,4 @@
-"""Amounts and counts, however they are punctuated."""
+"""Parses amounts and token counts, with either decimal mark and any thousands separator."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell
 _LARGEST = 10**15
 _DASHES = str.maketrans("−–—’", "---'")
 _SIGNED = re.compile(r"(?P<before>[-+(]?) ?(?P<digits>[\d.,][\d.,' ]*?(?:[eE][-+]?\d{1,4})?) ?(?P<after>[-)]?)")
-# What nearly every cell of an export holds. Three decimals are left out, since they may be thousands.
+# A fast path for what nearly every cell holds. It excludes three decimals, since 1.234 may mean over a thousand.
 _PLAIN = re.compile(r"\d+\.(\d\d?|\d{4,40})")
 _NEGATIVE = {"": False, "+": False, "-": True, "()": True}
 
@@ -26,49 +26,49 @@ def _pattern(mark: str, separators: str) -> re.Pattern[str]:
 _PATTERNS = {".": _pattern(".", ", '"), ",": _pattern(",", ". '")}
 
 
-class _NumberReadings(NamedTuple):
-    by_mark: dict[str, Decimal]  # the value under each decimal mark that gives one
+class _NumberInterpretations(NamedTuple):
+    by_mark: dict[str, Decimal]  # the value under each decimal mark with which the text is valid
     currency: str | None
 
 
 @lru_cache(maxsize=4096)
-def _readings(text: str) -> _NumberReadings:
+def _interpret(text: str) -> _NumberInterpretations:
     if text.isdecimal():
-        return _NumberReadings(dict.fromkeys(_PATTERNS, Decimal(text)), None)
+        return _NumberInterpretations(dict.fromkeys(_PATTERNS, Decimal(text)), None)
     if _PLAIN.fullmatch(text):
-        return _NumberReadings({".": Decimal(text)}, None)
+        return _NumberInterpretations({".": Decimal(text)}, None)
     bare = SIGN.sub("", text.translate(_DASHES).lstrip("'"), count=1).strip()
     currency = currency_in(text) if bare != text else None
-    if bare in ("-", "--"):  # how accounting formats show zero
-        return _NumberReadings(dict.fromkeys(_PATTERNS, Decimal(0)), currency)
+    if bare in ("-", "--"):  # Accounting formats show zero as a dash.
+        return _NumberInterpretations(dict.fromkeys(_PATTERNS, Decimal(0)), currency)
     match = _SIGNED.fullmatch(bare) if len(bare) < 100 else None
     if not match or (sign := match["before"] + match["after"]) not in _NEGATIVE:
-        return _NumberReadings({}, None)
+        return _NumberInterpretations({}, None)
     digits, minus = match["digits"], "-" * _NEGATIVE[sign]
     values = {
         mark: Decimal(minus + re.sub(rf"[^\deE+\-{mark}]", "", digits).replace(",", "."))
         for mark, pattern in _PATTERNS.items()
         if pattern.fullmatch(digits)
     }
-    return _NumberReadings(values, currency)
+    return _NumberInterpretations(values, currency)
 
 
 def is_number(cell: Cell) -> bool:
-    return isinstance(cell, NumberCell) or (isinstance(cell, str) and bool(_readings(cell).by_mark))
+    return isinstance(cell, NumberCell) or (isinstance(cell, str) and bool(_interpret(cell).by_mark))
 
 
 def marks_shown_by(cells: Iterable[Cell]) -> set[str]:
-    """The decimal marks of those numbers that can be read in only one way."""
+    """Return the decimal marks that the cells reveal, taken from the numbers that can be read in only one way."""
     marks: set[str] = set()
     for cell in cells:
-        if isinstance(cell, str) and len(readings := _readings(cell).by_mark) == 1:
-            marks.update(readings)
+        if isinstance(cell, str) and len(values_by_mark := _interpret(cell).by_mark) == 1:
+            marks.update(values_by_mark)
     return marks
 
 
 def read_amount(cell: Cell, mark: str | None, place: str) -> NumberCell:
-    """`mark` is the file's decimal mark, if it is known."""
-    values, currency = _values(cell, mark, place)
+    """Parse an amount of money. `mark` is the file's decimal mark, if known, and `place` begins any error message."""
+    values, currency = _possible_values(cell, mark, place)
     if len(values) > 1:
         low, high = (f"{value.normalize():f}" for value in sorted(values, key=abs))
         raise ExportError(
@@ -79,20 +79,22 @@ def read_amount(cell: Cell, mark: str | None, place: str) -> NumberCell:
 
 
 def read_count(cell: Cell, mark: str | None, place: str) -> NumberCell:
+    """Parse a count of tokens. The arguments are as for `read_amount`."""
     # There is no fraction of a token, so 1,234 and 1.234 are both over a thousand.
-    count = max(_values(cell, mark, place)[0])
+    count = max(_possible_values(cell, mark, place)[0])
     if count < 0 or count != count.to_integral_value():
         raise ExportError(f"{place}: {quoted(cell)} is not a count of tokens. Write a whole number, zero or more.")
     return NumberCell(count)
 
 
-def _values(cell: Cell, mark: str | None, place: str) -> tuple[set[Decimal], str | None]:
+def _possible_values(cell: Cell, mark: str | None, place: str) -> tuple[set[Decimal], str | None]:
+    """Return the values that a cell can have, which are two if it is ambiguous, and its currency sign."""
     by_mark: dict[str, Decimal] = {}
     currency = None
     if isinstance(cell, NumberCell):
         by_mark, currency = dict.fromkeys(_PATTERNS, cell.value), cell.currency
     elif isinstance(cell, str):
-        by_mark, currency = _readings(cell)
+        by_mark, currency = _interpret(cell)
     if not by_mark:
         raise ExportError(f"{place}: {quoted(cell)} is not a number. Write one such as 1234.56, or remove the row.")
     if mark and mark not in by_mark:

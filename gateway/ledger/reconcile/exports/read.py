@@ -1,33 +1,29 @@
-"""A provider's file, added up by day and model.
-
-Gives each row its day.
-"""
+"""Reads a provider's export and adds it up by day and model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal, localcontext
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from gateway.ledger.reconcile.exports.currencies import currency_in, currency_in_title, refuse_local_sign_among_others
+from gateway.ledger.reconcile.exports.currencies import currency_in, currency_in_title, refuse_unknown_sign_among_others
 from gateway.ledger.reconcile.exports.dates import has_offset, is_date, looks_rounded, read_days
 from gateway.ledger.reconcile.exports.files import open_tables
 from gateway.ledger.reconcile.exports.header import ColumnLayout, LocatedTable, Measure, find_table
 from gateway.ledger.reconcile.exports.numbers import marks_shown_by, read_amount, read_count
-from gateway.ledger.reconcile.exports.rows import ExportRow, read_body
+from gateway.ledger.reconcile.exports.rows import ExportRow, read_body, with_days_filled_down
 from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted, rows_named, text_of
 from gateway.ledger.reconcile.exports.totals import check_totals, half_unit_of, with_day_totals_marked
 from gateway.ledger.reconcile.model_names import ALL_MODELS, NO_MODEL, model_in
-from gateway.ledger.reconcile.progress import ReconcileProgress
 
 _DIGITS = 80  # enough to add up OpenAI's 34-digit amounts without rounding
 
 
 @dataclass(frozen=True, slots=True)
 class ExportOptions:
-    """What the person said about the file."""
+    """What the command's options say about the file. None leaves a matter for the file itself to settle."""
 
     timezone: ZoneInfo | None = None
     date_order: str | None = None
@@ -35,47 +31,51 @@ class ExportOptions:
     currency: str | None = None
     rate: Decimal | None = None  # what one unit of its currency costs in the ledger's
     sheet: str | None = None
+    encoding: str = "UTF-8"
 
 
 @dataclass(frozen=True, slots=True)
 class ProviderExport:
+    """A file's figures. `sums` and `row_counts` are keyed by day and model; `first` and `last` are its days."""
+
     layout: ColumnLayout
     first: date
     last: date
     sums: dict[Measure, dict[tuple[date, str], Decimal]]
-    rows: Counter[tuple[date, str]]
-    half_unit: Decimal  # how far rounding can have moved one row
+    row_counts: Counter[tuple[date, str]]
+    half_unit: Decimal  # the most by which the file's rounding can have changed one row
     currency_signs: set[str]
     notes: list[str]
 
 
-def read_export(path: Path, told: ExportOptions, progress: ReconcileProgress) -> ProviderExport:
+def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], None]) -> ProviderExport:
+    """Read and add up a file. Raise ExportError if that would need a guess."""
     notes: list[str] = []
-    found = find_table(open_tables(path, notes), told.sheet, told.currency)
-    layout, body = found.layout, read_body(found, notes, progress)
+    located = find_table(open_tables(path, options.encoding), options.sheet, options.currency)
+    layout, body = located.layout, read_body(located, notes, set_status)
     if others := " or ".join(quoted(layout.title(column)) for column in layout.other_costs):
         notes.append(
             f"The cost is read from the column {quoted(layout.title(layout.figures['cost'][0]))}, not {others}."
         )
     entries = with_days_filled_down(body.entries if layout.vendor else with_day_totals_marked(body.entries), notes)
-    progress.status = f"Adding up {len(entries):,} rows"
-    days = days_of(entries, layout, told.date_order, told.timezone, notes)
+    set_status(f"Adding up {len(entries):,} rows")
+    days = _days_of(entries, layout, options.date_order, options.timezone, notes)
     if not (dated := [day for day, entry in zip(days, entries, strict=True) if day and not entry.is_total]):
         raise ExportError(f"It has no dated rows below the header in row {layout.header.number}. Export it again.")
-    models = _models(entries, notes)
+    models = _model_names(entries, notes)
     # OpenAI writes a row with nothing but the date for a day without use.
     keys = [
         (day, model) if day and not entry.is_total and any(entry.figures) else None
         for entry, day, model in zip(entries, days, models, strict=True)
     ]
     sums: dict[Measure, dict[tuple[date, str], Decimal]] = {measure: defaultdict(Decimal) for measure in layout.figures}
-    signs, half_unit = body.currencies | _signs_above(found), Decimal(0)
+    signs, half_unit = body.currencies | _currencies_in_headings(located), Decimal(0)
     with localcontext(prec=_DIGITS):
         columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
         for index, (measure, column) in enumerate(columns):
-            numbers = _numbers(entries, index, found, told.decimal_mark, notes)
+            numbers = _read_figures(entries, index, located, options.decimal_mark, notes)
             marks = {number.currency for number in numbers if number and number.currency}
-            refuse_local_sign_among_others(marks)
+            refuse_unknown_sign_among_others(marks)
             signs |= marks
             if measure == "cost":
                 half_unit = half_unit_of(one.value for key, one in zip(keys, numbers, strict=True) if key and one)
@@ -88,7 +88,8 @@ def read_export(path: Path, told: ExportOptions, progress: ReconcileProgress) ->
     return ProviderExport(layout, min(dated), max(dated), sums, Counter(filter(None, keys)), half_unit, signs, notes)
 
 
-def _models(entries: list[ExportRow], notes: list[str]) -> list[str]:
+def _model_names(entries: list[ExportRow], notes: list[str]) -> list[str]:
+    """Return each row's model. In a file that names none, every row stands for all models."""
     names = {cell: model_in(cell) for cell in {entry.model for entry in entries if not entry.is_total}}
     if set(names.values()) == {NO_MODEL}:
         notes.append("The file names no models, so whole days are compared. Export it by model or line item for more.")
@@ -96,23 +97,25 @@ def _models(entries: list[ExportRow], notes: list[str]) -> list[str]:
     return [names.get(entry.model, "") for entry in entries]
 
 
-def _signs_above(found: LocatedTable) -> set[str]:
-    columns = found.layout.figures.get("cost", [])
-    if signs := set(filter(None, (currency_in(found.layout.title(column)) for column in columns))):
+def _currencies_in_headings(located: LocatedTable) -> set[str]:
+    """Return the currency signs in the cost column's heading, or else those in the titles above the header."""
+    columns = located.layout.figures.get("cost", [])
+    if signs := set(filter(None, (currency_in(located.layout.title(column)) for column in columns))):
         return signs
-    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in found.titles)))
+    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in located.titles)))
 
 
-def _numbers(
-    entries: list[ExportRow], index: int, found: LocatedTable, told: str | None, notes: list[str]
+def _read_figures(
+    entries: list[ExportRow], index: int, located: LocatedTable, decimal_mark: str | None, notes: list[str]
 ) -> list[NumberCell | None]:
-    layout = found.layout
+    """Parse the figure column with this index. An empty cell gives None."""
+    layout = located.layout
     title, is_money = quoted(layout.title(layout.figure_columns[index])), "cost" in layout.figures
     cells = [entry.figures[index] for entry in entries]
     shown = marks_shown_by(cells)
-    mark = told or (shown.pop() if len(shown) == 1 else None)
-    # Where commas part the cells and no amount has one, a point is the decimal mark.
-    if not mark and is_money and found.table.separator == "," and not any("," in text_of(cell) for cell in cells):
+    mark = decimal_mark or (shown.pop() if len(shown) == 1 else None)
+    # Where commas separate the cells and no amount has one, a point is the decimal mark.
+    if not mark and is_money and located.table.separator == "," and not any("," in text_of(cell) for cell in cells):
         mark = "."
     read = read_amount if is_money else read_count
     numbers, empty = list[NumberCell | None](), []
@@ -130,31 +133,12 @@ def _numbers(
     return numbers
 
 
-def with_days_filled_down(entries: list[ExportRow], notes: list[str]) -> list[ExportRow]:
-    """Merged cells and pivot tables write each day once, above its models. In any other file a gap is a fault."""
-    gaps = [entry.row for entry in entries if not entry.is_total and entry.model and not any(entry.days)]
-    if not gaps:
-        return entries
-    filled, days, seen = [], None, set[object]()
-    for entry in entries:
-        if not entry.is_total and entry.model:
-            is_written = any(entry.days)
-            days = entry.days if is_written else days
-            if days is None or (days if is_written else (days, entry.model)) in seen:
-                raise ExportError(f"Row {gaps[0]} has no date. Write it in, or remove the row.")
-            seen.update([days, (days, entry.model)])
-            entry = entry._replace(days=days)
-        filled.append(entry)
-    notes.append(f"{rows_named(gaps)}: no date, so counted on the day written above.")
-    return filled
-
-
-def days_of(
+def _days_of(
     entries: list[ExportRow], layout: ColumnLayout, order: str | None, timezone: ZoneInfo | None, notes: list[str]
 ) -> list[date | None]:
-    """None for a row without one, which can only be a total."""
-    columns = {index: _cells_in(entries, index) for index in range(len(layout.days))}
-    if len(columns) == 2 and _is_better(columns[1], than_unix_times=columns[0]):
+    """Return each row's day, from the first day column that can be read. Only a total's can be None."""
+    columns = {index: _distinct_day_cells(entries, index) for index in range(len(layout.days))}
+    if len(columns) == 2 and _prefers_iso_times(columns[0], columns[1]):
         del columns[0]
     faults = []
     for index, cells in columns.items():
@@ -169,18 +153,21 @@ def days_of(
     raise faults[-1]
 
 
-def _is_better(iso_times: Collection[Cell], than_unix_times: Collection[Cell]) -> bool:
-    """OpenAI's second column may name its zone, and a spreadsheet cannot round it as it does the first."""
-    return all(map(is_date if all(map(looks_rounded, than_unix_times)) else has_offset, iso_times))
+def _prefers_iso_times(unix_times: Collection[Cell], iso_times: Collection[Cell]) -> bool:
+    """Return whether to read OpenAI's ISO times rather than its Unix times.
+
+    They are better if they name their time zone, or if a spreadsheet has rounded the Unix times.
+    """
+    return all(map(is_date if all(map(looks_rounded, unix_times)) else has_offset, iso_times))
 
 
 def _is_in_utc(title: str, cells: Collection[Cell]) -> bool:
-    """OpenAI's ISO times repeat its Unix times, so they are UTC where they name no zone."""
+    """Return whether a day column is known to be in UTC. OpenAI's ISO times are, unless they name a zone."""
     return "utc" in title.lower() or (title.lower() == "start_time_iso" and not any(map(has_offset, cells)))
 
 
-def _cells_in(entries: list[ExportRow], index: int) -> dict[Cell, int]:
-    """Each distinct cell of one column of days, with its first row."""
+def _distinct_day_cells(entries: list[ExportRow], index: int) -> dict[Cell, int]:
+    """Return each distinct cell of one day column, with the number of the first row that has it."""
     cells: dict[Cell, int] = {}
     for entry in entries:
         cell = entry.days[index]

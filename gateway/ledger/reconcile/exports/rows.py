@@ -1,6 +1,7 @@
-"""Sorts the rows below the header. Each is data, a total, or named in a note."""
+"""Classifies the rows below the header. Each is data, a total, or skipped with a note."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,9 +20,8 @@ from gateway.ledger.reconcile.exports.table import (
     text_of,
     too_many_rows,
 )
-from gateway.ledger.reconcile.progress import ReconcileProgress
 
-# A word on its own, so that a model called total-recall-7b is not taken for one.
+# The word must stand alone, so that a model called total-recall-7b is not taken for a total.
 _TOTAL = re.compile(
     r"(^|\s)((sub-?|grand-?)?tota(ls?|le|al|ux)|sous-total|sum|(gesamt|zwischen|end)?summe|gesamt(ergebnis|betrag)?"
     r"|ergebnis|somme|suma|合計|合计|总计|итого)($|[\s:(])",
@@ -33,38 +33,43 @@ _is_date = lru_cache(maxsize=4096)(is_date)
 
 
 class ExportRow(NamedTuple):
-    row: int
-    days: tuple[Cell, ...]
+    """The cells of a data row or a total that matter, not yet parsed."""
+
+    row: int  # its number in the file
+    days: tuple[Cell, ...]  # one for each of the layout's day columns
     model: str
     figures: tuple[Cell, ...]  # one for each of the layout's figure columns
     is_total: bool = False
-    is_labelled: bool = False  # as a total, in so many words
+    is_labelled: bool = False  # A word such as "Total" marks it as one.
 
 
 @dataclass(slots=True)
 class ExportBody:
+    """The rows below the header, and the currencies that they name in a column or a row of units."""
+
     entries: list[ExportRow] = field(default_factory=list)
     currencies: set[str] = field(default_factory=set)
 
 
-def read_body(found: LocatedTable, notes: list[str], progress: ReconcileProgress) -> ExportBody:
-    layout, body = found.layout, ExportBody()
+def read_body(located: LocatedTable, notes: list[str], set_status: Callable[[str], None]) -> ExportBody:
+    """Collect the data rows and totals. Append a note for the rows that are skipped or repeated."""
+    layout, body = located.layout, ExportBody()
     figure_columns = layout.figure_columns
     skipped, repeated, seen = list[int](), list[int](), set[int]()
-    refuse_scaled_figures(found.titles, are_costs="cost" in layout.figures)
-    if found.titles:
-        notes.append(f"{rows_named([row.number for row in found.titles])}: above the header, so not counted.")
-    widths = _RowWidthCheck(layout.header) if found.table.separator else None
-    for count, row in enumerate(found.table.rows, 1):
+    refuse_scaled_figures(located.titles, are_costs="cost" in layout.figures)
+    if located.titles:
+        notes.append(f"{rows_named([row.number for row in located.titles])}: above the header, so not counted.")
+    widths = _RowWidthCheck(layout.header) if located.table.separator else None
+    for count, row in enumerate(located.table.rows, 1):
         if count > MAX_ROWS:
             raise too_many_rows()
         if count % 1000 == 0:
-            progress.status = f"Reading the file: {count:,} rows"
+            set_status(f"Reading the file: {count:,} rows")
         days, figures = tuple(map(row.cell, layout.days)), tuple(map(row.cell, figure_columns))
         model = text_of(row.cell(layout.model))
         entry = ExportRow(row.number, days, "" if model.lower() in ("all", "all models") else model, figures)
         has_day = any(map(_is_date, days))
-        if _says_total(row, entry, has_day):
+        if _is_labelled_total(row, entry, has_day):
             body.entries.append(entry._replace(is_total=True, is_labelled=True))
         elif has_day or (_has_digits(figures) and (entry.model or any(map(is_number, figures)))):
             if widths:
@@ -76,9 +81,9 @@ def read_body(found: LocatedTable, notes: list[str], progress: ReconcileProgress
             seen.add(digest)
             body.entries.append(entry)
             if currency := text_of(row.cell(layout.currency)):
-                body.currencies.add(_currency(row.number, currency))
+                body.currencies.add(_parse_currency(row.number, currency))
         elif count == 1 and any(figures):
-            body.currencies.update(_units(row.number, figures, layout))
+            body.currencies.update(_currency_in_unit_row(row.number, figures, layout))
             skipped.append(row.number)
         elif figures == tuple(map(layout.header.cell, figure_columns)) or not (any(figures) or _looks_like_data(row)):
             skipped.append(row.number)
@@ -94,6 +99,28 @@ def read_body(found: LocatedTable, notes: list[str], progress: ReconcileProgress
     return body
 
 
+def with_days_filled_down(entries: list[ExportRow], notes: list[str]) -> list[ExportRow]:
+    """Give rows that lack a date the date above them, as merged cells and pivot tables intend.
+
+    Such files write each day once, and each model once under it. In any other file a missing date is an error.
+    """
+    gaps = [entry.row for entry in entries if not entry.is_total and entry.model and not any(entry.days)]
+    if not gaps:
+        return entries
+    filled, days, seen = [], None, set[object]()
+    for entry in entries:
+        if not entry.is_total and entry.model:
+            is_written = any(entry.days)
+            days = entry.days if is_written else days
+            if days is None or (days if is_written else (days, entry.model)) in seen:
+                raise ExportError(f"Row {gaps[0]} has no date. Write it in, or remove the row.")
+            seen.update([days, (days, entry.model)])
+            entry = entry._replace(days=days)
+        filled.append(entry)
+    notes.append(f"{rows_named(gaps)}: no date, so counted on the day written above.")
+    return filled
+
+
 def _covers_several_days(row: SheetRow, layout: ColumnLayout) -> bool:
     columns = zip(layout.days, layout.bucket_ends, strict=True)
     buckets = [(row.cell(start), row.cell(end)) for start, end in columns if end is not None]
@@ -102,8 +129,8 @@ def _covers_several_days(row: SheetRow, layout: ColumnLayout) -> bool:
     return any(is_over_a_day(*bucket) for bucket in buckets)
 
 
-def _says_total(row: SheetRow, entry: ExportRow, has_day: bool) -> bool:
-    if has_day:  # a workspace or a key may well be called Total
+def _is_labelled_total(row: SheetRow, entry: ExportRow, has_day: bool) -> bool:
+    if has_day:  # Only the model's cell counts, since a workspace or a key may well be called Total.
         return bool(_TOTAL.search(entry.model))
     is_heading = any(entry.figures) and not _has_digits(entry.figures)
     return not is_heading and any(_TOTAL.search(text_of(cell)) for cell in row.cells)
@@ -114,13 +141,13 @@ def _has_digits(cells: tuple[Cell, ...]) -> bool:
 
 
 def _looks_like_data(row: SheetRow) -> bool:
-    """A row with another separator than the header's, or one that slipped into other columns."""
+    """Return whether a row holds a date and a figure, but with another separator or in the wrong columns."""
     parts = [part for cell in row.cells for part in re.split("[;,| ]", text_of(cell)) if part]
     return len(parts) > 1 and is_date(parts[0]) and is_number(parts[-1])
 
 
-def _units(number: int, figures: tuple[Cell, ...], layout: ColumnLayout) -> list[str]:
-    """From a row of units below the header."""
+def _currency_in_unit_row(number: int, figures: tuple[Cell, ...], layout: ColumnLayout) -> list[str]:
+    """Return the cost's currency, if any, from a row of units directly below the header."""
     if "cost" not in layout.figures or figures[0] == layout.header.cell(layout.figures["cost"][0]):
         return []
     if match := _UNIT.fullmatch(text_of(figures[0])):
@@ -130,25 +157,28 @@ def _units(number: int, figures: tuple[Cell, ...], layout: ColumnLayout) -> list
     )
 
 
-def _currency(number: int, text: str) -> str:
+def _parse_currency(number: int, text: str) -> str:
     if match := _CURRENCY.fullmatch(text):
         return match[1].upper()
     raise ExportError(f"Row {number}: {quoted(text)} is not a currency. Write its code, such as USD.")
 
 
 class _RowWidthCheck:
-    """An unquoted 12,50 or 1,234.56 becomes two cells, and the first would pass for the amount."""
+    """Refuses CSV rows that are wider than the header.
+
+    An unquoted 12,50 or 1,234.56 becomes two cells, and the first would pass for the amount.
+    """
 
     def __init__(self, header: SheetRow) -> None:
-        self._named = max(column for column, cell in enumerate(header.cells) if cell) + 1
-        self._header = len(header.cells)
-        self._first = 0
+        self._named_width = max(column for column, cell in enumerate(header.cells) if cell) + 1
+        self._header_width = len(header.cells)
+        self._first_row_width = 0
 
     def check(self, row: SheetRow) -> None:
-        self._first = self._first or len(row.cells)
-        beyond = [cell for cell in row.cells[self._named :] if cell]
-        is_remark = len(row.cells) <= self._header and not any(map(is_number, beyond))
-        if (beyond and not is_remark) or len(row.cells) > max(self._header, self._first):
+        self._first_row_width = self._first_row_width or len(row.cells)
+        beyond = [cell for cell in row.cells[self._named_width :] if cell]
+        is_remark = len(row.cells) <= self._header_width and not any(map(is_number, beyond))
+        if (beyond and not is_remark) or len(row.cells) > max(self._header_width, self._first_row_width):
             raise ExportError(
                 f"Row {row.number} has more cells than the header names. If a value holds the separator, as 12,50 "
                 "may, put it in quotes or save the file as xlsx. Otherwise give every column a name."

@@ -1,4 +1,4 @@
-"""What a CSV file and a worksheet have in common, and the limits on both."""
+"""The rows and cells that CSV files and worksheets are both read into, and the limits on their size."""
 
 import re
 import unicodedata
@@ -27,11 +27,13 @@ class ExportError(LedgerError):
 
 
 class NumberCell(NamedTuple):
+    """A cell that a workbook stores as a number, or a text cell once it has been parsed as one."""
+
     value: Decimal
     currency: str | None = None  # the sign or code that stood beside it
 
 
-Cell: TypeAlias = str | NumberCell | datetime  # an empty cell is ""
+Cell: TypeAlias = str | NumberCell | datetime  # An empty cell is "".
 
 
 class SheetRow(NamedTuple):
@@ -39,19 +41,22 @@ class SheetRow(NamedTuple):
     cells: list[Cell]
 
     def cell(self, column: int | None) -> Cell:
+        """Return the cell in a column, or an empty one if the row or the layout has no such column."""
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
 @dataclass(frozen=True, slots=True)
 class ExportTable:
-    rows: Iterator[SheetRow]  # those that are not empty
-    sheet: str | None = None
-    separator: str | None = None
+    """A workbook's sheet, or a CSV file split at one separator."""
+
+    rows: Iterator[SheetRow]  # Empty rows are left out.
+    sheet: str | None = None  # for a workbook
+    separator: str | None = None  # for a CSV file
 
 
 @lru_cache(maxsize=4096)
 def clean(text: str) -> str:
-    """Makes full-width digits and no-break spaces plain, and drops what a person cannot see."""
+    """Normalise a cell's text: make full-width digits and no-break spaces plain, and drop invisible characters."""
     return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", text[:MAX_CELL_LENGTH])).split())
 
 
@@ -60,11 +65,13 @@ def text_of(cell: Cell) -> str:
 
 
 def quoted(cell: Cell) -> str:
+    """Return a cell as an error message shows it, shortened and in quotes."""
     text = text_of(cell)
     return repr(text if len(text) <= 60 else f"{text[:60]}...")
 
 
 def rows_named(numbers: list[int]) -> str:
+    """Return the start of a note about these rows, such as `Rows 2, 3`."""
     more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
     return f"{'Row' if len(numbers) == 1 else 'Rows'} {', '.join(map(str, numbers[:5]))}{more}"
 

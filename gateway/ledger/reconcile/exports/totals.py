@@ -1,4 +1,4 @@
-"""Checks a file's totals rows against its other rows."""
+"""Checks the totals in a file against the rows that they add up."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,14 +13,17 @@ _ZERO = Decimal(0)
 
 
 def with_day_totals_marked(entries: list[ExportRow]) -> list[ExportRow]:
-    """In a sheet that names models, a row that names none is a total, and is checked as one."""
+    """Mark the rows that name no model as totals, if the sheet's other rows do name models."""
     if not any(entry.model and not entry.is_total for entry in entries):
         return entries
     return [entry if entry.model or not any(entry.figures) else entry._replace(is_total=True) for entry in entries]
 
 
 def half_unit_of(amounts: Iterable[Decimal]) -> Decimal:
-    """Half of the finest place among them. Spreadsheets drop trailing zeros, so never more than half a cent."""
+    """Return half of the smallest decimal place that the amounts use, which bounds the rounding error of each.
+
+    The result is at most half a cent, because spreadsheets drop trailing zeros.
+    """
     finest = min((int(amount.normalize().as_tuple().exponent) for amount in amounts), default=0)
     return Decimal(5).scaleb(max(min(finest, -2), -12) - 1)
 
@@ -33,7 +36,10 @@ def check_totals(
     title: str,
     notes: list[str],
 ) -> None:
-    """One column. A total may stand for the file, the rows above or below it, its day or its model."""
+    """Raise ExportError if a total in one column matches none of the sums that it could stand for.
+
+    A total may cover the whole file, the rows above or below it, its day or its model.
+    """
     is_data = [bool(day) and not entry.is_total for entry, day in zip(entries, days, strict=True)]
     if all(is_data):
         return
@@ -45,21 +51,21 @@ def check_totals(
             groups[day].append(value)
             groups[entry.model].append(value)
     by_group = {key: (sum(group, _ZERO), len(group)) for key, group in groups.items() if key}
-    places, blank = [index for index, data in enumerate(is_data) if not data], []
-    for (before, here), (_, after) in pairwise(pairwise([0, *places, len(entries)])):
+    total_indexes, blank = [index for index, data in enumerate(is_data) if not data], []
+    for (before, here), (_, after) in pairwise(pairwise([0, *total_indexes, len(entries)])):
         entry, number = entries[here], numbers[here]
         if number is None:
             blank.append(entry.row)
             continue
         spans = [(0, len(entries)), (0, here), (before, here), (here, after)]
-        scopes = [(sums[end] - sums[start], counts[end] - counts[start]) for start, end in spans]
-        scopes += [by_group[key] for key in (days[here], *_names_in(entry.model)) if key in by_group]
-        scopes, stated = [scope for scope in scopes if scope[1]], number.value
+        candidates = [(sums[end] - sums[start], counts[end] - counts[start]) for start, end in spans]
+        candidates += [by_group[key] for key in (days[here], *_names_in(entry.model)) if key in by_group]
+        candidates, stated = [scope for scope in candidates if scope[1]], number.value
         if days[here] and days[here] not in by_group:
-            # A day without use. Any other figure that no label calls a total would be that day's spend, and be lost.
-            scopes = [(_ZERO, 0), *(scopes if entry.is_labelled else ())]
-        if not any(abs(added - stated) <= half_unit * count + half_unit_of([stated]) for added, count in scopes):
-            nearest = min((added for added, _ in scopes), key=lambda added: abs(added - stated))
+            # The day has no data rows, so an unlabelled total must be 0. Any other figure would be uncounted spend.
+            candidates = [(_ZERO, 0), *(candidates if entry.is_labelled else ())]
+        if not any(abs(added - stated) <= half_unit * count + half_unit_of([stated]) for added, count in candidates):
+            nearest = min((added for added, _ in candidates), key=lambda added: abs(added - stated))
             lacks = "" if entry.is_labelled else f"with no {'model' if days[here] else 'date'} it can only be a total; "
             raise ExportError(
                 f"Row {entry.row}, column {quoted(title)}: {lacks}the total is {stated.normalize():f}, but the rows "
@@ -70,5 +76,5 @@ def check_totals(
 
 
 def _names_in(label: str) -> list[str]:
-    """`Total gpt-4o` and `gpt-4o Total` both label that model's total."""
+    """Return the model names that a total's label may hold, as in `Total gpt-4o` and `gpt-4o Total`."""
     return [label.partition(" ")[2], label.rpartition(" ")[0]]

@@ -1,4 +1,4 @@
-"""The sheets of an xlsx file."""
+"""Reads the sheets of an xlsx file, with limits that keep a zip bomb from exhausting memory."""
 
 import io
 import warnings
@@ -29,13 +29,13 @@ from gateway.ledger.reconcile.exports.table import (
 
 _MAX_PARTS = 1000
 _MAX_SMALL_PARTS_BYTES = 10 * MEGABYTE  # styles and the like, which are parsed whole into far larger trees
-_MAX_PACKING_RATIO = 200  # a real sheet packs 5 to 30 times
+_MAX_PACKING_RATIO = 200  # A real sheet compresses by a factor of 5 to 30.
 _LAST_SPREADSHEET_ROW = 2**20
 
 
 def workbook_tables(content: bytes) -> list[ExportTable]:
-    """Hidden sheets are left out; hidden and filtered rows are read."""
-    with _damage_explained(), warnings.catch_warnings(action="ignore"):
+    """Return a table for each visible sheet. Hidden and filtered rows are included."""
+    with _reporting_damage(), warnings.catch_warnings(action="ignore"):
         book = load_workbook(_unpacked(content), read_only=True, data_only=True, keep_links=False)
         return [
             ExportTable(_rows(sheet), sheet=sheet.title) for sheet in book.worksheets if sheet.sheet_state == "visible"
@@ -43,7 +43,7 @@ def workbook_tables(content: bytes) -> list[ExportTable]:
 
 
 def _unpacked(content: bytes) -> io.BytesIO:
-    """A copy without compression, made in small reads, so that a part that lies about its size gains nothing."""
+    """Return an uncompressed copy of the archive. It is read in chunks, so a part cannot exceed its stated size."""
     copy = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(copy, "w") as target:
         _check_sizes(source.infolist())
@@ -77,7 +77,7 @@ def _check_sizes(parts: list[zipfile.ZipInfo]) -> None:
 def _rows(sheet: Any) -> Iterator[SheetRow]:
     # Some programs state a smaller range than they fill, and the rows outside it would be lost.
     sheet.reset_dimensions()
-    with _damage_explained():
+    with _reporting_damage():
         for number, cells in enumerate(sheet.iter_rows(), 1):
             if number > _LAST_SPREADSHEET_ROW:
                 raise too_many_rows()
@@ -99,7 +99,7 @@ def _cell(cell: Any) -> Cell:
 
 
 @contextmanager
-def _damage_explained() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
     try:
         yield
     except ExportError:
