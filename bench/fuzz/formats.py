@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from zlib import crc32
 
 from bench.fuzz import samples
@@ -12,7 +13,7 @@ from gateway.model.money import Rates
 from gateway.model.usage import COUNTS
 from gateway.rules.prices import PriceList, Tariff, bill
 from gateway.wire.errors import read_error
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.stops import StopFilter
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.input_size import measure_input
@@ -25,7 +26,7 @@ from tests.wire.traffic import ESTIMATE, framed
 
 MODELS = ("up", "claude-sonnet-4-5", "claude-opus-5", "gpt-4o", "gpt-5.2", "gemini-2.5-pro", "mistral", "meta.llama")
 ONE_A_TOKEN = PriceList(Tariff(Rates(*[1_000_000] * 10)))
-STOPS = StopSequences(["<END>"])
+STOPS = partial(StopFilter, ["<END>"])
 WORDS = words_in("wire")
 
 

@@ -8,9 +8,9 @@ from gateway.model.errors import CallError
 from gateway.model.version import VersionContent
 from gateway.wire.body import Body
 from gateway.wire.errors import openai_error
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import Format, PromptText
-from gateway.wire.json import Document, Fields, as_name, dump, parse
+from gateway.wire.json import Document, Fields, as_name, as_object, dump, parse
 from gateway.wire.replay.base import Replay
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_model
@@ -90,11 +90,16 @@ class Endpoint(ABC):
         """Return whether the provider is asked to keep the response, so that later calls can name it."""
         return False
 
-    def read_reply(self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None) -> bytes:
+    def read_reply(self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> bytes:
         """Meter a whole reply, and return it as the caller gets it. Raises ReportedError or UnusableReply."""
         reply = self.metered(raw, reply_info)
-        reply_info.cut = bool(stops and self._cut(reply, stops, reply_info))
-        return dump(reply) if reply_info.cut else raw
+        is_edited = self.generates and new_filter and self.format.filter_answer(reply, new_filter, reply_info)
+        return dump(reply) if is_edited else raw
+
+    def filter_stored_reply(self, raw: bytes, new_filter: FilterFactory) -> bytes:
+        """Filter a whole reply that an earlier call was billed for, such as a cached one."""
+        reply = as_object(self._parse_reply(raw))
+        return dump(reply) if self.format.filter_answer(reply, new_filter, ReplyInfo()) else raw
 
     def metered(self, raw: bytes, reply_info: ReplyInfo) -> Document:
         """Parse a whole reply, and note its metadata in `reply_info`. Raises ReportedError or UnusableReply."""
@@ -118,7 +123,7 @@ class Endpoint(ABC):
         """Return the reply of a route that counts tokens, for a count that the gateway has estimated."""
         return dump({"input_tokens": tokens})
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> StreamRelay:
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> StreamRelay:
         """Return the relay for one streamed reply."""
         raise TypeError(f"{self.name} has no streams")
 
@@ -146,6 +151,3 @@ class Endpoint(ABC):
             return parse(raw)
         except ValueError:
             raise UnusableReply("sent a reply that is not JSON") from None
-
-    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
-        return False

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 from gateway.model.version import VersionContent
 from gateway.wire.body import Body, Inserted
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
+from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import ParsedRequest
 
 # Each of these fields holds several settings, so a prompt's version replaces only the ones that it names.
@@ -64,6 +66,13 @@ class Format:
     def caches_tool_rounds(self, fields: Fields) -> bool:
         """Return whether each round of a server tool reads the earlier ones from the provider's prompt cache."""
         return True
+
+    def filter_answer(self, reply: Document, new_filter: FilterFactory, reply_info: ReplyInfo) -> bool:
+        """Pass a whole reply's text through a filter, in place, and return whether that changed the reply.
+
+        If the filter ends the answer, whatever followed is removed, and `reply_info` says so.
+        """
+        return False
 
     def insert_prompt(self, body: Body, text: PromptText) -> Document:
         """Return the changes to top-level fields that put a prompt's texts before the caller's. Raises CallError."""

@@ -5,6 +5,7 @@ What a provider's stream shows of the work behind it, in any format. It bounds t
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TypeAlias
 
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
@@ -12,6 +13,8 @@ from gateway.rules.estimate import most_tokens_in
 from gateway.wire.json import Document, as_object, as_objects, as_text, parse
 from gateway.wire.reply import ReplyInfo, ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge, SseParser, StreamEvent
+
+ParsedEvent: TypeAlias = tuple[StreamEvent, Document]
 
 _KEEP_ALIVES = (b"ping", b"keepalive")
 # These close a block or an item, which may be the answer's last. Only the next event tells.

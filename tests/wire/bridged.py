@@ -3,11 +3,12 @@
 import json
 import struct
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from zlib import crc32
 
 from gateway.wire.body import Body
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.stops import StopFilter
 from gateway.wire.gemini.endpoint import gemini_endpoint
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.reply import ReplyInfo
@@ -58,7 +59,7 @@ class Attempt:
         """Takes a `Said`, a whole reply or a stream's pieces. Gives the caller's bytes, or raises the failure."""
         if isinstance(reply, Said):
             reply = reply.pieces(self.provider) if self.stream else reply.whole(self.provider)
-        stops = StopSequences(stops) if stops else None
+        stops = partial(StopFilter, stops) if stops else None
         if not self.stream:
             raw = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             return self.translator.read_reply(raw, self.reply_info, stops, charged)

@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 
 from hypothesis import settings
 
 from gateway.model.usage import Usage
 from gateway.wire.body import Body
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.stops import StopFilter
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.stream import StreamRelay
@@ -147,7 +148,7 @@ def relay(api, pieces, stops=(), **fields):
     """Each piece is an event or raw bytes, and arrives by itself."""
     reply_info, raw = ReplyInfo(), b""
     stream = ENDPOINTS[api].relay(
-        request(api, stream=True, **fields), reply_info, StopSequences(stops) if stops else None
+        request(api, stream=True, **fields), reply_info, partial(StopFilter, stops) if stops else None
     )
     for piece in pieces:
         raw += stream.feed(framed(piece))
@@ -162,4 +163,6 @@ def relay(api, pieces, stops=(), **fields):
 
 def read(api, reply, stops=()):
     reply_info, raw = ReplyInfo(), reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-    return json.loads(ENDPOINTS[api].read_reply(raw, reply_info, StopSequences(stops) if stops else None)), reply_info
+    return json.loads(
+        ENDPOINTS[api].read_reply(raw, reply_info, partial(StopFilter, stops) if stops else None)
+    ), reply_info

@@ -1,24 +1,22 @@
 """From a provider's 200 to the caller. All but the last bytes go as they come."""
 
 from collections.abc import Awaitable, Callable
-from functools import lru_cache, partial
+from functools import partial
 
 from gateway.pipeline.attempt.metering import charged_usage
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.attempt.stream import Flow
 from gateway.pipeline.attempt.timeouts import Watchdog
 from gateway.pipeline.call import Call
+from gateway.pipeline.output_filters import output_filter
 from gateway.pipeline.provider_state.affinity import record_provider_state
 from gateway.pipeline.threads import offload_if_large
 from gateway.upstream.network import Response
-from gateway.wire.filters.stops import StopSequences
 from gateway.wire.reply import UnusableReply
 from gateway.wire.stream import StreamRelay
 
 MAX_REPLY_BYTES = 256 * 2**20
 _MAX_OPENING_BYTES = 4 * 2**20
-
-_compiled = lru_cache(256)(StopSequences)
 
 
 RelayPhase = Callable[[Call, Attempt, Response, Watchdog], Awaitable[None]]
@@ -33,13 +31,13 @@ async def relay_whole(call: Call, attempt: Attempt, response: Response, watchdog
     attempt.is_reply_arriving = True
     raw = await read_at_most(response, MAX_REPLY_BYTES)
     read_reply, charged = attempt.route.translator.read_reply, partial(charged_usage, call)
-    reply = await offload_if_large(len(raw), read_reply, raw, attempt.reply_info, _stops_of(call), charged)
+    reply = await offload_if_large(len(raw), read_reply, raw, attempt.reply_info, output_filter(call), charged)
     await record_provider_state(call, attempt)
     call.reply.last_bytes = reply
 
 
 async def relay_stream(call: Call, attempt: Attempt, response: Response, watchdog: Watchdog) -> None:
-    attempt.relay = relay = attempt.route.translator.relay(attempt.reply_info, _stops_of(call))
+    attempt.relay = relay = attempt.route.translator.relay(attempt.reply_info, output_filter(call))
     flow = Flow(call, attempt, relay, watchdog, await _opening(call, attempt, relay, response))
     call.record.first_token_ms = call.milliseconds_since(call.started)
     call.runtime.admission.note_first_content(attempt.permit)
@@ -85,7 +83,3 @@ async def read_at_most(response: Response, limit: int) -> bytes:
         if size > limit:
             raise UnusableReply(f"sent a reply of more than {limit >> 20} MiB")
     return b"".join(pieces)
-
-
-def _stops_of(call: Call) -> StopSequences | None:
-    return _compiled(call.stops) if call.stops else None

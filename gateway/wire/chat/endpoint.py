@@ -3,11 +3,10 @@ from typing import Any
 from gateway.model.errors import invalid
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.chat.format import ChatFormat
-from gateway.wire.chat.reply import answer_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.chat.reply import raise_if_failed, usage_of
 from gateway.wire.chat.stream import MAX_CHOICES, ChatStream
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.filters.logprobs import logprobs_of
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects
 from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
 from gateway.wire.replay.chat import ChatReplay
@@ -77,8 +76,8 @@ class ChatEndpoint(Endpoint):
             changes["stream_options"] = REMOVED
         return changes
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> ChatStream:
-        return ChatStream(reply_info, stops, request.choices, request.wants_usage)
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> ChatStream:
+        return ChatStream(reply_info, new_filter, request.choices, request.wants_usage)
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         choices = as_objects(reply.get("choices"))
@@ -95,31 +94,3 @@ class ChatEndpoint(Endpoint):
             reasons = [as_name(choice.get("finish_reason")) for choice in choices]
             reply_info.finish_reason = "length" if "length" in reasons else reasons[0]
         return bool(choices)
-
-    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
-        cuts = [_cut_choice(choice, stops) for choice in as_objects(reply["choices"])]
-        if cuts[0]:
-            reply_info.finish_reason = "stop"
-        return any(cuts)
-
-
-def _cut_choice(choice: Document, stops: StopSequences) -> bool:
-    message = as_object(choice.get("message"))
-    text = answer_text(message.get("content"))
-    if (match := stops.find(text)) is None:
-        return False
-    text = text[: match[0]]
-    message["content"] = with_answer_text(message["content"], text)
-    choice["finish_reason"] = "stop"
-    if choice.get("text"):  # Together repeats the content
-        choice["text"] = text
-    # A model writes its calls after its text, so it would not have reached them.
-    message.pop("tool_calls", None)
-    message.pop("function_call", None)
-    if notes := as_objects(message.get("annotations")):
-        message["annotations"] = [
-            note for note in notes if as_count(as_object(note.get("url_citation")).get("end_index")) <= len(text)
-        ]
-    if (logprobs := as_object(choice.get("logprobs"))).get("content"):
-        logprobs["content"] = logprobs_of(text, logprobs["content"])
-    return True

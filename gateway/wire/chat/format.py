@@ -1,8 +1,12 @@
 """Where things are in a chat completion's request and answer."""
 
 from gateway.wire.body import Body
+from gateway.wire.chat.reply import answer_text, drop_tool_calls, with_answer_text
+from gateway.wire.filters.base import FilterFactory, TextFilter
+from gateway.wire.filters.logprobs import remaining_logprobs
 from gateway.wire.format import Format, PromptText
-from gateway.wire.json import Document, Fields
+from gateway.wire.json import Document, Fields, as_count, as_object, as_objects
+from gateway.wire.reply import ReplyInfo
 
 _SAME_NAME = (
     "temperature",
@@ -25,8 +29,39 @@ class ChatFormat(Format):
         system = [{"role": "system", "content": text.system}] if text.system else []
         return {"messages": text.inserted_into(body.fields["messages"] if text.messages else [], system)}
 
+    def filter_answer(self, reply: Document, new_filter: FilterFactory, reply_info: ReplyInfo) -> bool:
+        is_edited = False
+        for index, choice in enumerate(as_objects(reply.get("choices"))):
+            _filter_choice(choice, text_filter := new_filter())
+            is_edited |= text_filter.has_edited
+            if text_filter.matched is not None:
+                reply_info.cut = True
+                if index == 0:
+                    reply_info.finish_reason = "stop"
+        return is_edited
+
     def _paths_of(self, parameter: str, fields: Fields) -> list[str]:
         if parameter == "max_tokens" and fields.get("max_tokens") is not None:
             # The caller's spelling of the cap is the one that its provider knows.
             return [name for name in ("max_tokens", "max_completion_tokens") if fields.get(name) is not None]
         return super()._paths_of(parameter, fields)
+
+
+def _filter_choice(choice: Document, text_filter: TextFilter) -> None:
+    message = as_object(choice.get("message"))
+    original = answer_text(message.get("content"))
+    text = text_filter.feed(original, last=True)
+    if not text_filter.has_edited:
+        return
+    message["content"] = with_answer_text(message["content"], text)
+    if choice.get("text"):  # Together repeats the content here.
+        choice["text"] = text
+    if notes := as_objects(message.get("annotations")):
+        message["annotations"] = [
+            note for note in notes if as_count(as_object(note.get("url_citation")).get("end_index")) <= len(text)
+        ]
+    if (logprobs := as_object(choice.get("logprobs"))).get("content"):
+        logprobs["content"] = remaining_logprobs(logprobs["content"], original, text)
+    if text_filter.matched is not None:
+        choice["finish_reason"] = "stop"
+        drop_tool_calls(message)

@@ -39,6 +39,12 @@ def with_answer_text(content: Any, text: str) -> Any:
     return [*others, {"type": "text", "text": text}] if text else others
 
 
+def drop_tool_calls(message: Document) -> None:
+    """Remove the calls of an answer that a filter has ended. A model writes them after its text."""
+    message.pop("tool_calls", None)
+    message.pop("function_call", None)
+
+
 class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     content: str
     role: str | None = None

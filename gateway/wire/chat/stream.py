@@ -1,8 +1,15 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.wire.chat.reply import answer_text, plain_text, raise_if_failed, usage_of, with_answer_text
+from gateway.wire.chat.reply import (
+    answer_text,
+    drop_tool_calls,
+    plain_text,
+    raise_if_failed,
+    usage_of,
+    with_answer_text,
+)
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.filters.logprobs import LogprobsBuffer
-from gateway.wire.filters.stops import StopFilter, StopSequences
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.scan.input_size import measure_output
@@ -19,8 +26,8 @@ _NOT_GENERATED = frozenset({"role", "channel", "reasoning_details", "annotations
 class _ChoiceState:
     __slots__ = ("closed", "filter", "finished", "logprobs")
 
-    def __init__(self, stops: StopSequences | None) -> None:
-        self.filter = StopFilter(stops) if stops else None
+    def __init__(self, new_filter: FilterFactory | None) -> None:
+        self.filter = new_filter() if new_filter else None
         self.logprobs: LogprobsBuffer | None = None
         self.finished = False  # by the provider
         self.closed = False  # by a stop sequence
@@ -29,10 +36,11 @@ class _ChoiceState:
 class ChatStream(StreamRelay):
     _parser: SseParser
 
-    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None, choices: int, wants_usage: bool) -> None:
+    def __init__(
+        self, reply_info: ReplyInfo, new_filter: FilterFactory | None, choices: int, wants_usage: bool
+    ) -> None:
         super().__init__(reply_info)
-        self._stops = stops
-        self._first_letters = stops.first_letters if stops else set()
+        self._new_filter = new_filter
         self._asked_choices = choices
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _ChoiceState] = {}
@@ -54,7 +62,8 @@ class ChatStream(StreamRelay):
     def _is_plain(self, data: bytes) -> bool:
         """Whether the event is only text that passes unchanged. If so, it has been metered."""
         text = plain_text(data, self.reply_info.service_tier)
-        if not text or not self._first_letters.isdisjoint(text):
+        text_filter = self._choices[0].filter
+        if not text or (text_filter and not text_filter.ignores(text)):
             return False
         self.reply_info.generated_tokens += text_tokens(text)
         self.progress.note_answer(text)
@@ -112,7 +121,7 @@ class ChatStream(StreamRelay):
                     )
 
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
-        changed, added = self._filter(document) if self._stops else (False, [])
+        changed, added = self._filter(document) if self._new_filter else (False, [])
         dropped = changed and not document["choices"] and not document.get("usage")
         if document.get("usage") is not None and not self._wants_usage:
             del document["usage"]
@@ -156,7 +165,7 @@ class ChatStream(StreamRelay):
         last = state.finished or bool(delta.get("tool_calls") or delta.get("function_call"))
         goes = state.filter.feed(came, last=last)
         state.closed = state.filter.matched is not None
-        if not (was_holding or state.filter.held or state.closed):
+        if goes == came and not (was_holding or state.closed):
             return False
         carrier = choice if came else {"index": choice.get("index", 0), "delta": {}, "finish_reason": None}
         carrier["delta"]["content"] = with_answer_text(delta.get("content") if came else "", goes)
@@ -166,8 +175,7 @@ class ChatStream(StreamRelay):
         if goes and not came:
             self._write([carrier])
         if state.closed:
-            delta.pop("tool_calls", None)
-            delta.pop("function_call", None)
+            drop_tool_calls(delta)
             self.reply_info.finish_reason, self.reply_info.cut = "stop", True
             if state.finished:
                 choice["finish_reason"] = "stop"
@@ -176,7 +184,10 @@ class ChatStream(StreamRelay):
     def _release_logprobs(self, choice: Document, state: _ChoiceState, text: str) -> None:
         assert state.filter
         logprobs = as_object(choice.get("logprobs"))
-        if logprobs.get("content") or state.logprobs:
+        if state.filter.has_rewritten:
+            if logprobs:
+                choice["logprobs"] = {**logprobs, "content": []}
+        elif logprobs.get("content") or state.logprobs:
             state.logprobs = state.logprobs or LogprobsBuffer()
             everything = not state.filter.held and not state.closed
             released = state.logprobs.release(logprobs.get("content"), text, everything=everything)
@@ -212,7 +223,7 @@ class ChatStream(StreamRelay):
         if (state := self._choices.get(index)) is None:
             if len(self._choices) >= MAX_CHOICES:
                 raise UnusableReply(f"sent more than {MAX_CHOICES} choices")
-            state = self._choices[index] = _ChoiceState(self._stops)
+            state = self._choices[index] = _ChoiceState(self._new_filter)
         return state
 
     def _all_finished(self) -> bool:

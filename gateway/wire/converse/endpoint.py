@@ -5,7 +5,7 @@ from gateway.rules.estimate import text_tokens
 from gateway.wire.body import Body
 from gateway.wire.converse.eventstream import DAMAGED, EXCEPTION, EventStreamParser
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, is_count
 from gateway.wire.reply import ReplyInfo, ReportedError, TruncatedReply
 from gateway.wire.request import ParsedRequest
@@ -32,7 +32,9 @@ class ConverseEndpoint(Endpoint):
     def read_request(self, body: Body) -> ParsedRequest:
         raise TypeError(_ONLY_TRANSLATED)
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> "ConverseStream":
+    def relay(
+        self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None
+    ) -> "ConverseStream":
         return ConverseStream(reply_info)
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:

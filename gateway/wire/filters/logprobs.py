@@ -1,4 +1,4 @@
-"""Log probabilities spell out the text, so they must neither run ahead of it nor go past a stop sequence."""
+"""Keeps log probabilities in step with filtered text. They spell the text out, so they could leak what was removed."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ from gateway.wire.json import Document, as_objects, as_text
 
 
 class LogprobsBuffer:
-    __slots__ = ("_free_bytes", "_waiting")
+    """Holds a stream's log probabilities back until the text of their tokens has been sent."""
 
     def __init__(self) -> None:
         self._waiting: list[Document] = []
         self._free_bytes = 0
 
     def release(self, entries: Any, text: str, *, everything: bool = False) -> list[Document]:
-        """Takes new entries and newly released text, and returns the entries whose tokens are now wholly out."""
+        """Take new entries and newly released text, and return the entries whose tokens are now wholly sent."""
         self._waiting += as_objects(entries)
         self._free_bytes += utf8_size(text)
         count = 0
@@ -30,6 +30,6 @@ class LogprobsBuffer:
         return released
 
 
-def logprobs_of(text: str, entries: Any) -> list[Document]:
-    """The entries for `text`, which is the start of what they spell."""
-    return LogprobsBuffer().release(entries, text)
+def remaining_logprobs(entries: Any, original: str, filtered: str) -> list[Document]:
+    """Return the entries that still apply to a filtered text. None does if the text was rewritten."""
+    return LogprobsBuffer().release(entries, filtered) if original.startswith(filtered) else []

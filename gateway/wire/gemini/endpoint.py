@@ -8,7 +8,7 @@ from gateway.model.version import VersionContent
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.errors import google_error
-from gateway.wire.filters.stops import StopSequences, cut_pieces
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import PromptText
 from gateway.wire.gemini import reply as replies
 from gateway.wire.gemini.format import GeminiFormat
@@ -19,7 +19,6 @@ from gateway.wire.json import Document, Fields, Raw, as_name, as_object, as_obje
 from gateway.wire.replay.gemini import GeminiArrayReplay, GeminiReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest, read_integer, read_model, read_stops
-from gateway.wire.runs import text_runs
 
 
 def gemini_endpoint(resource: str, alt: str | None) -> Endpoint:
@@ -104,8 +103,8 @@ class GeminiEndpoint(_GoogleEndpoint):
             changes[spelled(fields, "generationConfig")] = config
         return changes
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> GeminiStream:
-        return GeminiStream(reply_info, stops, request.choices, self.as_array)
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> GeminiStream:
+        return GeminiStream(reply_info, new_filter, request.choices, self.as_array)
 
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         event = encode_chunk(
@@ -123,12 +122,6 @@ class GeminiEndpoint(_GoogleEndpoint):
         reasons = [as_name(candidate.get("finishReason")) for candidate in candidates] or [blocked]
         reply_info.finish_reason = "MAX_TOKENS" if "MAX_TOKENS" in reasons else reasons[0]
         return bool(candidates or blocked)
-
-    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
-        cuts = [_cut_candidate(candidate, stops) for candidate in as_objects(reply.get("candidates"))]
-        if cuts and cuts[0]:
-            reply_info.finish_reason = "STOP"
-        return any(cuts)
 
 
 class GeminiCountTokensEndpoint(_GoogleEndpoint):
@@ -176,15 +169,3 @@ def _read_number(config: Document, name: str, most: int) -> int | None:
     if type(value) is str and value.isdecimal() and len(value) < 10:  # Google's JSON allows numbers in quotes
         value = int(value)
     return read_integer({name: value}, name, most=most)
-
-
-def _cut_candidate(candidate: Document, stops: StopSequences) -> bool:
-    parts = replies.parts_of(candidate)
-    for run in text_runs(range(len(parts)), lambda index: replies.is_answer_text(parts[index])):
-        if cut := cut_pieces([parts[index]["text"] for index in run], stops):
-            last = run[cut[0]]
-            parts[last]["text"] = cut[1]
-            candidate["content"]["parts"] = parts[: last + 1]
-            replies.mark_stopped(candidate)
-            return True
-    return False

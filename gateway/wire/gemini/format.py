@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from gateway.wire.body import REMOVED, Body, Inserted
+from gateway.wire.filters.base import FilterFactory
+from gateway.wire.filters.pieces import filter_blocks
 from gateway.wire.format import Format, PromptText
+from gateway.wire.gemini.reply import drop_quotations, is_answer_text, mark_stopped, parts_of
 from gateway.wire.gemini.spelling import pick, repeated, spelled
-from gateway.wire.json import Document, Fields, as_object, as_text
+from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
+from gateway.wire.reply import ReplyInfo
 
 
 class GeminiFormat(Format):
@@ -48,6 +52,22 @@ class GeminiFormat(Format):
         elif turns:
             changes["contents"] = [*turns, *repeated(body.fields.get("contents"))]
         return changes
+
+    def filter_answer(self, reply: Document, new_filter: FilterFactory, reply_info: ReplyInfo) -> bool:
+        is_edited = False
+        for index, candidate in enumerate(as_objects(reply.get("candidates"))):
+            parts, text_filter = parts_of(candidate), new_filter()
+            kept = filter_blocks([part if is_answer_text(part) else None for part in parts], text_filter)
+            if text_filter.has_edited:
+                is_edited = True
+                drop_quotations(candidate)
+            if text_filter.matched is not None:
+                candidate["content"]["parts"] = parts[:kept]
+                mark_stopped(candidate)
+                reply_info.cut = True
+                if index == 0:
+                    reply_info.finish_reason = "STOP"
+        return is_edited
 
     def _spelling(self, fields: Fields, name: str) -> str:
         return spelled(fields, name)

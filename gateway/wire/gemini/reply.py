@@ -79,8 +79,14 @@ def generated_tokens(parts: list[Document]) -> float:
 
 
 def mark_stopped(candidate: Document) -> None:
+    """Mark a candidate as ended by a filter, and remove the fields that could resume or reveal the rest of it."""
     candidate["finishReason"] = "STOP"
-    # These spell out, quote or resume the text that was cut.
-    for name in ("logprobsResult", "finishMessage", "continuationToken"):
-        candidate.pop(name, None)
+    candidate.pop("finishMessage", None)
+    candidate.pop("continuationToken", None)
+    drop_quotations(candidate)
+
+
+def drop_quotations(candidate: Document) -> None:
+    """Remove the fields that spell out or quote a candidate's unfiltered text."""
+    candidate.pop("logprobsResult", None)
     as_object(candidate.get("groundingMetadata")).pop("groundingSupports", None)

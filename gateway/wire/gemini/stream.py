@@ -1,8 +1,19 @@
 """A Gemini stream is server-sent events under `alt=sse`, and otherwise one JSON array."""
 
 from gateway.model.usage import Usage
-from gateway.wire.filters.stops import StopFilter, StopSequences
-from gateway.wire.gemini import reply as fields
+from gateway.wire.filters.base import FilterFactory
+from gateway.wire.gemini.reply import (
+    MAX_CANDIDATES,
+    block_reason,
+    drop_quotations,
+    generated_tokens,
+    is_answer_text,
+    mark_stopped,
+    note_envelope,
+    parts_of,
+    searches_in,
+    write_usage,
+)
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.sse import SseParser, StreamEvent, encode_event
@@ -12,18 +23,20 @@ from gateway.wire.stream import StreamRelay
 class _CandidateState:
     __slots__ = ("closed", "filter", "finished", "searches")
 
-    def __init__(self, stops: StopSequences | None) -> None:
-        self.filter = StopFilter(stops) if stops else None
+    def __init__(self, new_filter: FilterFactory | None) -> None:
+        self.filter = new_filter() if new_filter else None
         self.finished = False  # by the provider
         self.closed = False  # by a stop sequence
         self.searches = 0
 
 
 class GeminiStream(StreamRelay):
-    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None, candidates: int, as_array: bool) -> None:
+    def __init__(
+        self, reply_info: ReplyInfo, new_filter: FilterFactory | None, candidates: int, as_array: bool
+    ) -> None:
         super().__init__(reply_info)
         self._parser = GeminiParser()
-        self._stops = stops
+        self._new_filter = new_filter
         self._asked = candidates
         self._as_array = as_array
         self._candidates: dict[int, _CandidateState] = {}
@@ -36,15 +49,15 @@ class GeminiStream(StreamRelay):
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
         reply_info = self.reply_info
-        usage = fields.note_envelope(document, reply_info)
+        usage = note_envelope(document, reply_info)
         if document.get("error") or event.name == b"error":
             raise ReportedError(document)
-        if reason := fields.block_reason(document):
+        if reason := block_reason(document):
             reply_info.finish_reason, self._blocked, self.has_content = reason, True, True
         for candidate in as_objects(document.get("candidates")):
-            state, parts = self._state_of(candidate), fields.parts_of(candidate)
-            reply_info.generated_tokens += fields.generated_tokens(parts)
-            state.searches = fields.searches_in(candidate, reply_info.model) or state.searches
+            state, parts = self._state_of(candidate), parts_of(candidate)
+            reply_info.generated_tokens += generated_tokens(parts)
+            state.searches = searches_in(candidate, reply_info.model) or state.searches
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True
@@ -56,7 +69,7 @@ class GeminiStream(StreamRelay):
             reply_info.usage_is_final = self._is_whole()
 
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
-        if not (self._stops and self._filter(document)):
+        if not (self._new_filter and self._filter(document)):
             self._write(event.data)
             return
         states = self._candidates.values()
@@ -78,22 +91,24 @@ class GeminiStream(StreamRelay):
 
     def _filter_candidate(self, candidate: Document, state: _CandidateState) -> bool:
         assert state.filter
-        came = fields.parts_of(candidate)
+        came = parts_of(candidate)
         going: list[Document] = []
         for part in came:
-            if fields.is_answer_text(part):
+            if is_answer_text(part):
                 going.append({**part, "text": state.filter.feed(part["text"])})
             elif text := state.filter.feed("", last=True):
                 going.append({"text": text})
             if state.filter.matched is not None:
                 break
-            if not fields.is_answer_text(part):
+            if not is_answer_text(part):
                 going.append(part)
         if state.finished and (text := state.filter.feed("", last=True)):
             going.append({"text": text})
         state.closed = state.filter.matched is not None
+        if state.filter.has_rewritten:
+            drop_quotations(candidate)
         if going == came and not state.closed:
-            return False
+            return state.filter.has_rewritten
         candidate["content"] = {
             "role": "model",
             **as_object(candidate.get("content")),
@@ -101,7 +116,7 @@ class GeminiStream(StreamRelay):
         }
         candidate.pop("logprobsResult", None)  # it would run ahead of the text
         if state.closed:
-            fields.mark_stopped(candidate)
+            mark_stopped(candidate)
             self.reply_info.finish_reason, self.reply_info.cut = "STOP", True
         return True
 
@@ -111,7 +126,7 @@ class GeminiStream(StreamRelay):
 
     def _write_ending(self, usage: Usage) -> None:
         if self._last_chunk:
-            self._write(dump({**self._last_chunk, "usageMetadata": fields.write_usage(usage)}))
+            self._write(dump({**self._last_chunk, "usageMetadata": write_usage(usage)}))
         if self._as_array:
             self._out.append(b"]")
 
@@ -121,9 +136,9 @@ class GeminiStream(StreamRelay):
     def _state_of(self, candidate: Document) -> _CandidateState:
         index = as_count(candidate.get("index"))
         if (state := self._candidates.get(index)) is None:
-            if len(self._candidates) >= fields.MAX_CANDIDATES:
-                raise UnusableReply(f"sent more than {fields.MAX_CANDIDATES} candidates")
-            state = self._candidates[index] = _CandidateState(self._stops)
+            if len(self._candidates) >= MAX_CANDIDATES:
+                raise UnusableReply(f"sent more than {MAX_CANDIDATES} candidates")
+            state = self._candidates[index] = _CandidateState(self._new_filter)
         return state
 
     def _is_whole(self) -> bool:

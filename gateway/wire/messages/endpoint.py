@@ -4,12 +4,12 @@ from gateway.model.errors import CallError
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.errors import anthropic_error
-from gateway.wire.filters.stops import StopSequences, cut_pieces
-from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, dump, is_count
+from gateway.wire.filters.base import FilterFactory
+from gateway.wire.json import Document, as_count, as_name, as_object, dump, is_count
 from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
 from gateway.wire.messages.format import MessagesFormat
-from gateway.wire.messages.reply import read_usage
-from gateway.wire.messages.stream import MessagesStream, note_message_ids
+from gateway.wire.messages.reply import note_message_ids, read_usage
+from gateway.wire.messages.stream import MessagesStream
 from gateway.wire.replay.messages import MessagesReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import (
@@ -21,7 +21,6 @@ from gateway.wire.request import (
     read_stops,
     require_list,
 )
-from gateway.wire.runs import text_runs
 from gateway.wire.scan.input_size import measure_output
 from gateway.wire.sse import encode_event
 
@@ -71,8 +70,8 @@ class MessagesEndpoint(_AnthropicEndpoint):
             changes["stop_sequences"] = outgoing.stops or REMOVED
         return changes
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> MessagesStream:
-        return MessagesStream(reply_info, stops)
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> MessagesStream:
+        return MessagesStream(reply_info, new_filter)
 
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         return encode_event(b"error", dump(self.error_body(error)))
@@ -86,18 +85,6 @@ class MessagesEndpoint(_AnthropicEndpoint):
         else:
             reply_info.service_tier = reply_info.usage.service_tier
         return type(reply.get("content")) is list
-
-    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
-        blocks = as_objects(reply["content"])
-        for run in text_runs(range(len(blocks)), lambda index: blocks[index].get("type") == "text"):
-            if cut := cut_pieces([as_text(blocks[index].get("text")) for index in run], stops):
-                position, text, sequence = cut
-                last = run[position]
-                blocks[last]["text"] = text
-                reply.update(content=blocks[: last + 1], stop_reason="stop_sequence", stop_sequence=sequence)
-                reply_info.finish_reason = "stop_sequence"
-                return True
-        return False
 
 
 class CountTokensEndpoint(_AnthropicEndpoint):

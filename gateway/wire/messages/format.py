@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from gateway.wire.body import Body, Inserted
+from gateway.wire.filters.base import FilterFactory
+from gateway.wire.filters.pieces import filter_blocks
 from gateway.wire.format import Format, PromptText
 from gateway.wire.json import Document, Fields, as_objects
+from gateway.wire.reply import ReplyInfo
 
 
 class MessagesFormat(Format):
@@ -34,3 +37,11 @@ class MessagesFormat(Format):
         elif text.system:
             changes["system"] = text.system
         return changes
+
+    def filter_answer(self, reply: Document, new_filter: FilterFactory, reply_info: ReplyInfo) -> bool:
+        blocks, text_filter = as_objects(reply.get("content")), new_filter()
+        kept = filter_blocks([block if block.get("type") == "text" else None for block in blocks], text_filter)
+        if text_filter.matched is not None:
+            reply.update(content=blocks[:kept], stop_reason="stop_sequence", stop_sequence=text_filter.matched)
+            reply_info.finish_reason, reply_info.cut = "stop_sequence", True
+        return text_filter.has_edited

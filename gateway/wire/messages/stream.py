@@ -1,32 +1,18 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.wire.filters.event_buffer import BufferedEvent, EventBuffer
-from gateway.wire.filters.stops import StopSequences
-from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump, is_count
-from gateway.wire.messages.reply import read_usage
+from gateway.wire.filters.base import FilterFactory
+from gateway.wire.filters.pieces import PieceBuffer, TextPiece
+from gateway.wire.json import Document, as_name, as_object, as_text, dump, is_count
+from gateway.wire.messages.reply import note_message_ids, note_written_files, read_usage
 from gateway.wire.reply import ReplyInfo, ReportedError
 from gateway.wire.sse import StreamEvent, encode_event
-from gateway.wire.stream import StreamRelay
-
-
-def note_message_ids(message: Document, reply_info: ReplyInfo) -> None:
-    """Note the id under which a thread would be kept, and those of the message's container and files."""
-    reply_info.note_id("thread", message.get("id"))
-    reply_info.note_id("container", as_object(message.get("container")).get("id"))
-    for block in as_objects(message.get("content")):
-        _note_written_files(block, reply_info)
-
-
-def _note_written_files(block: Document, reply_info: ReplyInfo) -> None:
-    if as_text(block.get("type")).endswith("code_execution_tool_result"):
-        for output in as_objects(as_object(block.get("content")).get("content")):
-            reply_info.note_id("file", output.get("file_id"))
+from gateway.wire.stream import ParsedEvent, StreamRelay
 
 
 class MessagesStream(StreamRelay):
-    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None) -> None:
+    def __init__(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
         super().__init__(reply_info)
-        self._gate = EventBuffer(stops) if stops else None
+        self._buffer = PieceBuffer[ParsedEvent](new_filter()) if new_filter else None
         self._usage: Document = {}
         self._searches = 0
         self._has_stop_reason = False
@@ -42,7 +28,7 @@ class MessagesStream(StreamRelay):
                 self.has_content = self.has_content or any(value for name, value in delta.items() if name != "type")
             case "content_block_start":
                 block = as_object(document.get("content_block"))
-                _note_written_files(block, reply_info)
+                note_written_files(block, reply_info)
                 reply_info.generated_tokens += text_tokens(as_text(block.get("text")))
                 self.has_content |= block.get("type") not in ("text", "thinking") or bool(block.get("text"))
                 if block.get("type") == "web_search_tool_result" and type(block.get("content")) is list:
@@ -77,36 +63,38 @@ class MessagesStream(StreamRelay):
         kind = document.get("type")
         if not event.name:  # the SDKs drop an event that has no name
             event = StreamEvent((as_name(kind) or "").encode(), event.data)
-        if self._gate is None or kind == "ping":
+        if self._buffer is None or kind == "ping":
             self._out.append(encode_event(*event))
         elif kind == "content_block_delta":
             delta = as_object(document.get("delta"))
-            self._push(
-                BufferedEvent(event, document, as_text(delta.get("text")) if delta.get("type") == "text_delta" else "")
-            )
+            text = as_text(delta.get("text")) if delta.get("type") == "text_delta" else ""
+            self._push(TextPiece((event, document), text))
         elif kind == "content_block_start":
             self._start_block(event, document)
         else:
-            self._push(BufferedEvent(event, document), ends_text=kind in ("message_delta", "message_stop"))
+            self._push(TextPiece((event, document)), ends_text=kind in ("message_delta", "message_stop"))
 
     def _start_block(self, event: StreamEvent, document: Document) -> None:
+        """Text that comes with a block's start is moved into a delta, so that only deltas need editing."""
         block = as_object(document.get("content_block"))
         if block.get("type") != "text" or not (text := as_text(block.get("text"))):
-            self._push(BufferedEvent(event, document), ends_text=block.get("type") != "text")
+            self._push(TextPiece((event, document)), ends_text=block.get("type") != "text")
             return
         block["text"] = ""
-        self._push(BufferedEvent(StreamEvent(event.name, dump(document)), document))
+        self._push(TextPiece((StreamEvent(event.name, dump(document)), document)))
         delta = {"type": "content_block_delta", "index": document.get("index"), "delta": {"type": "text_delta"}}
-        self._push(BufferedEvent(StreamEvent(b"content_block_delta", b""), delta, text, shortened=True))
+        self._push(TextPiece((StreamEvent(b"content_block_delta", b""), delta), text, edited=True))
 
-    def _push(self, passage: BufferedEvent, *, ends_text: bool = False) -> None:
-        assert self._gate
-        for released in self._gate.push(passage, ends_text=ends_text):
-            if released.shortened:
-                released.document["delta"]["text"] = released.text
-            name, data = released.event
-            self._out.append(encode_event(name, dump(released.document) if released.shortened else data))
-        if self._gate.matched is not None:
+    def _push(self, piece: TextPiece[ParsedEvent], *, ends_text: bool = False) -> None:
+        assert self._buffer
+        if self.stopped:
+            return
+        for released in self._buffer.push(piece, ends_text=ends_text):
+            event, document = released.source
+            if released.edited:
+                document["delta"]["text"] = released.text
+            self._out.append(encode_event(event.name, dump(document) if released.edited else event.data))
+        if self._buffer.filter.matched is not None:
             self.stopped = self.reply_info.cut = True
             self.reply_info.finish_reason = "stop_sequence"
 
@@ -114,11 +102,12 @@ class MessagesStream(StreamRelay):
         self.ended = self._owes_message_stop = self._has_stop_reason
 
     def _write_ending(self, usage: Usage) -> None:
-        if self._gate and self.stopped:
-            self._write("content_block_stop", index=self._gate.cut_in.get("index"))
+        if self._buffer and self.stopped:
+            _, last_delta = self._buffer.stopped_in
+            self._write("content_block_stop", index=last_delta.get("index"))
             self._write(
                 "message_delta",
-                delta={"stop_reason": "stop_sequence", "stop_sequence": self._gate.matched},
+                delta={"stop_reason": "stop_sequence", "stop_sequence": self._buffer.filter.matched},
                 usage={"output_tokens": usage.output_tokens},
             )
         if self.stopped or self._owes_message_stop:

@@ -6,13 +6,13 @@ from typing import Any
 from gateway.model.errors import CallError, invalid
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.filters.stops import StopSequences
-from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, dump, is_count
+from gateway.wire.filters.base import FilterFactory
+from gateway.wire.json import Document, Fields, as_name, as_objects, dump, is_count
 from gateway.wire.replay.responses import ResponsesReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_flag, read_integer, read_model, read_stops
 from gateway.wire.responses.format import ResponsesFormat
-from gateway.wire.responses.reply import cut_response, finish_reason_of, note_item_ids, usage_of
+from gateway.wire.responses.reply import finish_reason_of, note_item_ids, usage_of
 from gateway.wire.responses.stream import ResponsesStream
 from gateway.wire.scan.input_size import measure_output
 from gateway.wire.sse import encode_event
@@ -59,8 +59,8 @@ class ResponsesEndpoint(_ResponsesApiEndpoint):
     def stores_response(self, fields: Fields) -> bool:
         return fields.get("store") is not False
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, stops: StopSequences | None) -> ResponsesStream:
-        return ResponsesStream(reply_info, stops)
+    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> ResponsesStream:
+        return ResponsesStream(reply_info, new_filter)
 
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         nested = self.error_body(error)["error"]
@@ -77,11 +77,6 @@ class ResponsesEndpoint(_ResponsesApiEndpoint):
             note_item_ids(item, reply_info)
         unfinished = reply.get("status") in ("failed", "cancelled", "queued", "in_progress")
         return type(reply.get("output")) is list and not unfinished
-
-    def _cut(self, reply: Document, stops: StopSequences, reply_info: ReplyInfo) -> bool:
-        cut = cut_response(reply, stops)
-        reply_info.finish_reason = finish_reason_of(reply)
-        return cut
 
 
 class CompactEndpoint(_ResponsesApiEndpoint):
@@ -122,9 +117,13 @@ class StoredResponseEndpoint(_ResponsesApiEndpoint):
             "/v1/responses/{id}/input_items": ("GET",),
         }
 
-    def read_reply(self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None) -> bytes:
-        reply = as_object(self._parse_reply(raw or b"{}"))
-        return dump(reply) if stops and cut_response(reply, stops) else raw
+    def read_reply(self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> bytes:
+        if not raw:
+            return raw
+        if new_filter:
+            return self.filter_stored_reply(raw, new_filter)
+        self._parse_reply(raw)  # It must be JSON.
+        return raw
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         return True

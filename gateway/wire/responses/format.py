@@ -5,8 +5,11 @@ from typing import ClassVar
 
 from gateway.model.errors import invalid
 from gateway.wire.body import Body
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import Format, PromptText
 from gateway.wire.json import Document
+from gateway.wire.reply import ReplyInfo
+from gateway.wire.responses.reply import filter_response
 
 
 class ResponsesFormat(Format):
@@ -35,3 +38,9 @@ class ResponsesFormat(Format):
             else:
                 changes["input"] = text.turns() + ([] if given is None else [{"role": "user", "content": given}])
         return changes
+
+    def filter_answer(self, reply: Document, new_filter: FilterFactory, reply_info: ReplyInfo) -> bool:
+        filter_response(reply, text_filter := new_filter())
+        if text_filter.matched is not None:
+            reply_info.finish_reason, reply_info.cut = "completed", True
+        return text_filter.has_edited

@@ -3,12 +3,12 @@
 from collections import Counter
 
 from gateway.model.usage import SideCall, Usage
-from gateway.wire.filters.logprobs import logprobs_of
-from gateway.wire.filters.stops import StopSequences, cut_pieces
+from gateway.wire.filters.base import TextFilter
+from gateway.wire.filters.logprobs import remaining_logprobs
+from gateway.wire.filters.pieces import filter_blocks
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, is_count
 from gateway.wire.openai.usage import read_usage
 from gateway.wire.reply import ReplyInfo
-from gateway.wire.runs import text_runs
 
 DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
@@ -54,33 +54,38 @@ def finish_reason_of(response: Document) -> str | None:
     return as_name(as_object(response.get("incomplete_details")).get("reason")) or as_name(response.get("status"))
 
 
-def cut_response(response: Document, stops: StopSequences) -> bool:
-    """Ends the output at its first stop sequence, in place, and says whether there was one."""
+def filter_response(response: Document, text_filter: TextFilter) -> None:
+    """Pass a response's text through a filter, in place. If the filter ends the answer, remove what follows."""
     items = as_objects(response.get("output"))
-    for run in text_runs(range(len(items)), lambda index: items[index].get("type") == "message"):
-        places = [(index, part) for index in run for part in as_objects(items[index].get("content")) if is_text(part)]
-        if cut := cut_pieces([as_text(part.get("text")) for _, part in places], stops):
-            index, part = places[cut[0]]
-            shorten(part, cut[1])
-            parts = items[index]["content"]
-            del parts[next(position for position, other in enumerate(parts) if other is part) + 1 :]
-            items[index]["status"] = "completed"
-            response.update(output=items[: index + 1], status="completed", incomplete_details=None)
-            if "output_text" in response:  # some servers add what the SDKs compute
-                kept = (part for item in response["output"] for part in as_objects(item.get("content")))
-                response["output_text"] = "".join(as_text(part.get("text")) for part in kept if is_text(part))
-            return True
-    return False
+    places: list[tuple[int, Document | None]] = []  # the index of an item, and one of its text parts
+    for index, item in enumerate(items):
+        is_message = item.get("type") == "message"
+        places += [(index, part) for part in text_parts(item)] if is_message else [(index, None)]
+    kept = filter_blocks([part for _, part in places], text_filter, set_text)
+    if text_filter.matched is not None:
+        index, last_part = places[kept - 1]
+        parts = items[index]["content"]
+        del parts[next(position for position, part in enumerate(parts) if part is last_part) + 1 :]
+        items[index]["status"] = "completed"
+        response.update(output=items[: index + 1], status="completed", incomplete_details=None)
+    if text_filter.has_edited and "output_text" in response:  # Some servers add what the SDKs compute.
+        texts = (part.get("text") for item in as_objects(response["output"]) for part in text_parts(item))
+        response["output_text"] = "".join(map(as_text, texts))
+
+
+def text_parts(item: Document) -> list[Document]:
+    return [part for part in as_objects(item.get("content")) if is_text(part)]
 
 
 def is_text(part: Document) -> bool:
     return part.get("type") == "output_text"
 
 
-def shorten(part: Document, text: str) -> None:
-    part["text"] = text
+def set_text(part: Document, text: str) -> None:
+    """Replace a part's text, and remove the log probabilities and annotations that no longer apply."""
     if part.get("logprobs"):
-        part["logprobs"] = logprobs_of(text, part["logprobs"])
+        part["logprobs"] = remaining_logprobs(part["logprobs"], as_text(part.get("text")), text)
+    part["text"] = text
     if notes := as_objects(part.get("annotations")):
         part["annotations"] = [
             note for note in notes if as_count(note.get("end_index", note.get("index"))) <= len(text)

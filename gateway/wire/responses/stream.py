@@ -1,25 +1,27 @@
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.wire.filters.event_buffer import BufferedEvent, EventBuffer
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.filters.logprobs import LogprobsBuffer
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.pieces import PieceBuffer, TextPiece, filter_blocks
 from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump
 from gateway.wire.reply import ReplyInfo, ReportedError
 from gateway.wire.responses.reply import (
     billed_tool,
-    cut_response,
+    filter_response,
     finish_reason_of,
     is_text,
     note_annotation_ids,
     note_item_ids,
-    shorten,
+    set_text,
+    text_parts,
     usage_of,
 )
 from gateway.wire.responses.transcript import Transcript
 from gateway.wire.sse import StreamEvent, encode_event
-from gateway.wire.stream import StreamRelay
+from gateway.wire.stream import ParsedEvent, StreamRelay
 
 _TEXT = "response.output_text.delta"
+_TEXT_DONE = "response.output_text.done"
 _LAST = ("response.completed", "response.incomplete")
 _FAILED = ("response.failed", "response.cancelled")
 _KEEP_ALIVES = ("keepalive", "ping")
@@ -27,12 +29,13 @@ _OPENING = ("response.created", "response.in_progress", "response.queued", "resp
 
 
 class ResponsesStream(StreamRelay):
-    def __init__(self, reply_info: ReplyInfo, stops: StopSequences | None) -> None:
+    def __init__(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
         super().__init__(reply_info)
-        self._stops = stops
-        self._gate = EventBuffer(stops) if stops else None
+        self._new_filter = new_filter
+        self._buffer = PieceBuffer[ParsedEvent](new_filter()) if new_filter else None
         self._transcript = Transcript()
         self._logprobs = LogprobsBuffer()
+        self._sent_for: dict[str, str] = {}  # the text that was sent for each part's own, once any is rewritten
         self._next_number: int | None = None
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
@@ -68,7 +71,7 @@ class ResponsesStream(StreamRelay):
         self.ended = kind in _LAST
 
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
-        if self._gate is None:
+        if self._buffer is None:
             self._out.append(encode_event(*event))
             return
         kind = document.get("type")
@@ -76,40 +79,60 @@ class ResponsesStream(StreamRelay):
             self._send(event, document, changed=False)
             return
         starts_other = kind == "response.output_item.added" and as_object(document.get("item")).get("type") != "message"
-        passage = BufferedEvent(event, document, as_text(document.get("delta")) if kind == _TEXT else "")
-        for released in self._gate.push(passage, ends_text=starts_other or self.ended):
+        piece = TextPiece((event, document), as_text(document.get("delta")) if kind == _TEXT else "")
+        for released in self._buffer.push(piece, ends_text=starts_other or self.ended):
             self._release(released)
-        if self._gate.matched is not None:
+        if self._buffer.filter.matched is not None:
             self.stopped = self.reply_info.cut = True
             self.reply_info.finish_reason = "completed"
 
-    def _release(self, passage: BufferedEvent) -> None:
-        document = passage.document
-        if passage.shortened:
-            # The parts of a split event share its document, and its log probabilities are queued only once.
-            entries = document.get("logprobs")
-            document = {**document, "delta": passage.text}
-            if entries is not None:
-                document["logprobs"] = self._logprobs.release(entries, passage.text)
-                passage.document["logprobs"] = []
-        changed = passage.shortened or (not passage.text and self._cut_repeated_text(document))
-        self._transcript.note(document, passage.text, len(passage.event.data))
-        self._send(passage.event, document, changed=changed)
+    def _release(self, piece: TextPiece[ParsedEvent]) -> None:
+        assert self._buffer
+        event, document = piece.source
+        if piece.edited:
+            original, document = document, {**document, "delta": piece.text}
+            if (entries := original.get("logprobs")) is not None:
+                original["logprobs"] = []  # An event that is split comes here again, and must queue them only once.
+                is_rewritten = self._buffer.filter.has_rewritten
+                document["logprobs"] = [] if is_rewritten else self._logprobs.release(entries, piece.text)
+        changed = piece.edited or (not piece.text and self._filter_repeated_text(document))
+        self._transcript.note(document, piece.text, len(event.data))
+        self._send(event, document, changed=changed)
 
-    def _cut_repeated_text(self, document: Document) -> bool:
-        """For servers whose closing events hold text that was in no delta."""
-        assert self._stops
-        kind = document.get("type")
-        if kind in _LAST and cut_response(as_object(document.get("response")), self._stops):
-            document["type"] = "response.completed"
-            return True
+    def _filter_repeated_text(self, document: Document) -> bool:
+        """Filter the text that a closing event repeats, and return whether that changed the event.
+
+        A fresh filter also covers servers whose closing events hold text that was in no delta.
+        """
+        assert self._new_filter
+        kind, text_filter = document.get("type"), self._new_filter()
+        if kind in _LAST:
+            filter_response(as_object(document.get("response")), text_filter)
+            if text_filter.matched is not None:
+                document["type"] = "response.completed"
+            return text_filter.has_edited
         if kind == "response.output_item.done":
-            return cut_response({"output": [document.get("item")]}, self._stops)
-        part = as_object(document.get("part"))
-        holder = document if kind == "response.output_text.done" else part if is_text(part) else {}
-        if match := self._stops.find(text := as_text(holder.get("text"))):
-            shorten(holder, text[: match[0]])
-        return match is not None
+            item = as_object(document.get("item"))
+            is_replaced = self._repeat_sent_text(text_parts(item))
+            filter_response({"output": [item]}, text_filter)
+        else:
+            part = as_object(document.get("part"))
+            parts = [document] if kind == _TEXT_DONE else [part] if is_text(part) else []
+            is_replaced = self._repeat_sent_text(parts)
+            filter_blocks(parts, text_filter, set_text)
+        return is_replaced or text_filter.has_edited
+
+    def _repeat_sent_text(self, parts: list[Document]) -> bool:
+        """Give parts the text of their deltas, since a fresh filter would miss a match that spans two parts."""
+        if not (self._buffer and self._buffer.filter.has_rewritten):
+            return False
+        for part in parts:
+            own = as_text(part.get("text"))
+            if part.get("type") == _TEXT_DONE and (sent := self._transcript.open_text) is not None:
+                self._sent_for[own] = sent
+            if self._sent_for.get(own, own) != own:
+                set_text(part, self._sent_for[own])
+        return bool(parts)
 
     def _send(self, event: StreamEvent, document: Document, *, changed: bool) -> None:
         """Numbers stay consecutive although events are split and dropped."""
@@ -126,7 +149,8 @@ class ResponsesStream(StreamRelay):
         """Only its last event makes a Responses stream whole."""
 
     def _write_ending(self, usage: Usage) -> None:
-        if self._gate and self.stopped:
-            for document in self._transcript.closing_events(self._gate.cut_in, usage):
+        if self._buffer and self.stopped:
+            _, last_delta = self._buffer.stopped_in
+            for document in self._transcript.closing_events(last_delta, usage):
                 document["sequence_number"] = self.events_sent + len(self._out)
                 self._send(StreamEvent(document["type"].encode(), b""), document, changed=True)

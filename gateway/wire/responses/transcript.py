@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gateway.model.usage import Usage
 from gateway.wire.json import Document, as_object, as_objects
 from gateway.wire.reply import UnusableReply
-from gateway.wire.responses.reply import shorten, write_usage
+from gateway.wire.responses.reply import set_text, write_usage
 from gateway.wire.sse import MAX_EVENT_BYTES
 
 _PLACE = ("item_id", "output_index", "content_index")
@@ -21,6 +21,11 @@ class Transcript:
         self._annotations: list[Document] = []
         self._logprobs: list[Document] = []
         self._size = 0
+
+    @property
+    def open_text(self) -> str | None:
+        """The text that has been sent of the part under way, or None if it has had no delta."""
+        return "".join(self._text) if self._text else None
 
     def note(self, event: Document, text: str, size: int) -> None:
         """Takes each event as it is sent."""
@@ -46,11 +51,16 @@ class Transcript:
         if self._size > 2 * MAX_EVENT_BYTES:
             raise UnusableReply(f"sent an answer of more than {MAX_EVENT_BYTES >> 19} MiB")
 
-    def closing_events(self, cut_in: Document, usage: Usage) -> Iterator[Document]:
-        place = {name: cut_in[name] for name in _PLACE if name in cut_in}
+    def closing_events(self, last_delta: Document, usage: Usage) -> Iterator[Document]:
+        place = {name: last_delta[name] for name in _PLACE if name in last_delta}
         text = "".join(self._text)
-        part: Document = {"type": "output_text", "annotations": self._annotations, "logprobs": self._logprobs}
-        shorten(part, text)
+        part: Document = {
+            "type": "output_text",
+            "annotations": self._annotations,
+            "logprobs": self._logprobs,
+            "text": text,
+        }
+        set_text(part, text)
         item = {"id": place.get("item_id"), "type": "message", "role": "assistant", **self._item}
         item |= {"status": "completed", "content": [*self._parts, part]}
         output = [*self._items, item]

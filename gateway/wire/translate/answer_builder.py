@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gateway.model.answer import Answer, AnswerEvent, Block, CallStart, Delta, Finish
 from gateway.model.chat_request import Media, SignedReasoning
-from gateway.wire.filters.stops import StopFilter, StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document
 from gateway.wire.reply import UnusableReply
 from gateway.wire.translate.base import AnswerWriter
@@ -12,13 +12,13 @@ from gateway.wire.translate.normalize import PORTABLE_ID
 
 
 class AnswerBuilder:
-    def __init__(self, writer: AnswerWriter, stops: StopSequences | None, *, stream: bool) -> None:
+    def __init__(self, writer: AnswerWriter, new_filter: FilterFactory | None, *, stream: bool) -> None:
         self.answer = Answer()
         self.cut = False  # by a stop sequence
         self.provider_finished = False
         self._writer, self._translation = writer, writer.translation
         self._stream = writer if stream else None
-        self._filter = StopFilter(stops) if stops else None
+        self._filter = new_filter() if new_filter else None
         self._open: Block | None = None
         self._signed: list[Document] = []  # waiting for a block to carry them
         self._call_ids: set[str] = set()

@@ -10,7 +10,7 @@ from gateway.model.answer import Answer, AnswerEvent, Block
 from gateway.model.chat_request import ChatRequest
 from gateway.model.usage import Usage
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import AttemptSettings, ParsedRequest
@@ -41,11 +41,11 @@ class Translator(ABC):
 
     @abstractmethod
     def read_reply(
-        self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+        self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
         """Meters an unstreamed reply and returns the caller's. Raises ReportedError or UnusableReply."""
 
-    def relay(self, reply_info: ReplyInfo, stops: StopSequences | None) -> StreamRelay:
+    def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> StreamRelay:
         raise TypeError("This call has no stream")
 
     def bodies(self, outgoing: AttemptSettings) -> list[bytes]:
@@ -53,11 +53,11 @@ class Translator(ABC):
         return [self.body(outgoing)]
 
     def read_replies(
-        self, raws: Sequence[bytes], reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+        self, raws: Sequence[bytes], reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
         """Takes the replies to `bodies`, in the same order."""
         (raw,) = raws
-        return self.read_reply(raw, reply_info, stops, charged)
+        return self.read_reply(raw, reply_info, new_filter, charged)
 
 
 class RequestWriter(ABC):

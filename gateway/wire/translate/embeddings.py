@@ -8,7 +8,7 @@ from math import ceil, isfinite
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, as_count, as_object, as_objects, dump, is_count, parse
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest
@@ -155,12 +155,12 @@ class EmbeddingsTranslator(Translator):
         return [dump(self._embedder.write(batch)) for batch in self._batches]
 
     def read_reply(
-        self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+        self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        return self.read_replies([raw], reply_info, stops, charged)
+        return self.read_replies([raw], reply_info, new_filter, charged)
 
     def read_replies(
-        self, raws: Sequence[bytes], reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+        self, raws: Sequence[bytes], reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
         replies = [self._read(raw) for raw in raws]
         if all(is_count(tokens) for _, tokens in replies):

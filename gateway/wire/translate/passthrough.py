@@ -2,7 +2,7 @@ from functools import partial
 
 from gateway.wire.body import REMOVED
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import as_text
 from gateway.wire.messages.translate_request import VERTEX_VERSION
 from gateway.wire.reply import ReplyInfo
@@ -57,13 +57,13 @@ class Passthrough(Translator):
         return body.patched(changes)
 
     def read_reply(
-        self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+        self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        reply = self._api.read_reply(raw, reply_info, stops)
+        reply = self._api.read_reply(raw, reply_info, new_filter)
         return reply if self._owns_bare_signatures else wrap_reply_signatures(reply, self._issuer())
 
-    def relay(self, reply_info: ReplyInfo, stops: StopSequences | None) -> StreamRelay:
-        relay = self._api.relay(self._request, reply_info, stops)
+    def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> StreamRelay:
+        relay = self._api.relay(self._request, reply_info, new_filter)
         if not self._owns_bare_signatures:
             relay.rewrite = partial(wrap_event_signatures, issuer=self._issuer())
         return relay

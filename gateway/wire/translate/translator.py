@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.wire.endpoint import Endpoint, ProviderFormat
-from gateway.wire.filters.stops import StopSequences
+from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, dump
 from gateway.wire.reply import ReplyInfo, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest
@@ -29,12 +29,12 @@ class TranslatedStream(StreamRelay):
     """The provider's own relay frames, meters and judges the stream. Only what is passed on differs."""
 
     def __init__(
-        self, native: StreamRelay, reader: AnswerReader, writer: AnswerWriter, stops: StopSequences | None
+        self, native: StreamRelay, reader: AnswerReader, writer: AnswerWriter, new_filter: FilterFactory | None
     ) -> None:
         super().__init__(native.reply_info)
         self._native, self._parser = native, native._parser
         self._reader, self._writer = reader, writer
-        self._composer = AnswerBuilder(writer, stops, stream=True)
+        self._composer = AnswerBuilder(writer, new_filter, stream=True)
         self._opened = False
         self._size = 0
         writer.send = self._out.append
@@ -125,18 +125,18 @@ class ChatTranslator(Translator):
         return dump(self._prompt_writer.body(outgoing, self._request.stream))
 
     def read_reply(
-        self, raw: bytes, reply_info: ReplyInfo, stops: StopSequences | None, charged: ChargedUsage
+        self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
         reply = self._provider.api.metered(raw, reply_info)
         writer = self._answer_writer(reply_info)
-        composer = AnswerBuilder(writer, stops, stream=False)
+        composer = AnswerBuilder(writer, new_filter, stream=False)
         composer.add(self._provider.answer_reader().whole(reply))
         composer.finish()
         return dump(writer.whole(composer.answer, charged(reply_info).with_side_calls_added()))
 
-    def relay(self, reply_info: ReplyInfo, stops: StopSequences | None) -> TranslatedStream:
+    def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> TranslatedStream:
         native = self._provider.api.relay(self._request, reply_info, None)
-        return TranslatedStream(native, self._provider.answer_reader(), self._answer_writer(reply_info), stops)
+        return TranslatedStream(native, self._provider.answer_reader(), self._answer_writer(reply_info), new_filter)
 
     def _answer_writer(self, reply_info: ReplyInfo) -> AnswerWriter:
         return self._caller.answer_writer(self._api, self._request, self._translation, reply_info, self._wants_thoughts)

@@ -2,6 +2,7 @@
 
 from gateway.config.policy import Caching
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.output_filters import output_filter
 from gateway.pipeline.phases.cache.entry import CacheEntry, Fetch, note_hit, pack, unpack
 from gateway.pipeline.phases.cache.key import cache_key_of, first_choices, is_from_first_choice
 from gateway.pipeline.phases.cache.single_flight import SingleFlight
@@ -85,4 +86,6 @@ def _replay_of(call: Call) -> Replay:
 
 def _replayed(call: Call, body: bytes) -> bytes:
     replay, request = _replay_of(call), call.request
+    if new_filter := output_filter(call):  # The entry may be older than a filter.
+        body = call.endpoint.filter_stored_reply(body, new_filter)
     return replay.stream(decode(body), request) if request.stream else replay.whole(body, request)
