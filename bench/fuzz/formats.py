@@ -69,7 +69,7 @@ def check_reading(reply_info):
 
 def check_usage(provider, reply, _):
     with suppress(ReportedError, UnusableReply):
-        SIDES[provider].api.metered(json.dumps(reply).encode(), reply_info := ReplyInfo())
+        SIDES[provider].endpoint.metered(json.dumps(reply).encode(), reply_info := ReplyInfo())
     check_reading(reply_info)
     read_error(reply).message.encode()
 
@@ -78,15 +78,15 @@ def check_request(caller, fields, number):
     if type(fields) is not dict:
         return
     for provider in {caller, PROVIDERS[number % len(PROVIDERS)]}:
-        sealed = json.loads(json.dumps(fields))
-        # Nor does mutation find a seal, so a list under this key is sealed for the provider.
-        issuer = SignatureCodec("p", "untranslated" if provider.endswith(caller) else provider)
-        for holder, key in list(places_in(sealed)):
-            if type(holder[key]) is dict and type(blocks := holder[key].get("$seal")) is list:
-                holder[key] = ("a_" if key == "id" else "") + issuer.seal(blocks)
+        signed = json.loads(json.dumps(fields))
+        # Nor does mutation find a wrapped signature, so a list under this key is wrapped for the provider.
+        codec = SignatureCodec("p", "untranslated" if provider.endswith(caller) else provider)
+        for holder, key in list(places_in(signed)):
+            if type(holder[key]) is dict and type(blocks := holder[key].get("$wrap")) is list:
+                holder[key] = ("a_" if key == "id" else "") + codec.wrap(blocks)
         model = MODELS[number % len(MODELS)]
         try:
-            attempt = Attempt(caller, provider, sealed, model=model, owns_bare_signatures=bool(number % 3))
+            attempt = Attempt(caller, provider, signed, model=model, owns_bare_signatures=bool(number % 3))
         except (CallError, UntranslatableRequest):
             continue
         before, outgoing = json.dumps(dict(attempt.request.body.fields)), AttemptSettings(model, 2000, ("s",))

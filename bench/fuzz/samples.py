@@ -1,6 +1,8 @@
 """Seeds that reach the less usual parts of each format."""
 
-_SEAL = {"$seal": [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln", "call": "c2ln", "extra_content": {}}]}
+_WRAPPED = {
+    "$wrap": [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln", "call": "c2ln", "extra_content": {}}]
+}
 _MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 _PNG = "data:image/png;base64,iVBO"
 _SCHEMA = {"type": "object", "properties": {"a": {"oneOf": [{"type": "array", "minItems": 2}]}}, "required": ["a"]}
@@ -16,8 +18,8 @@ REQUESTS = {
             {"role": "user", "content": [{"type": "image_url", "image_url": {"url": _PNG}, **_MARK}]},
             {
                 "role": "assistant",
-                "reasoning_details": [{"type": "reasoning.text", "signature": _SEAL}],
-                "tool_calls": [{"id": _SEAL, "function": {"name": "a.b", "arguments": '{"k": 1}'}}],
+                "reasoning_details": [{"type": "reasoning.text", "signature": _WRAPPED}],
+                "tool_calls": [{"id": _WRAPPED, "function": {"name": "a.b", "arguments": '{"k": 1}'}}],
             },
             {"role": "tool", "tool_call_id": "a", "content": "found"},
         ],
@@ -28,7 +30,7 @@ REQUESTS = {
     "responses": {
         "input": [
             {"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "aGk="}]},
-            {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": _SEAL},
+            {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": _WRAPPED},
             {"type": "custom_tool_call", "id": "fc_1", "call_id": "a", "name": "patch", "input": "x"},
             {"type": "custom_tool_call_output", "call_id": "a", "output": [{"type": "input_image", "image_url": _PNG}]},
         ],
@@ -38,7 +40,7 @@ REQUESTS = {
         "system": [{"type": "text", "text": "rules", **_MARK}],
         "messages": [
             {"role": "user", "content": [_PDF]},
-            {"role": "assistant", "content": [{"type": "thinking", "signature": _SEAL}]},
+            {"role": "assistant", "content": [{"type": "thinking", "signature": _WRAPPED}]},
             {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look", "input": {}}]},
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "is_error": True}]},
         ],
@@ -48,7 +50,7 @@ REQUESTS = {
     "gemini": {
         "contents": [
             {"parts": [{"inline_data": {"mime_type": "image/png", "data": "iV-_"}}]},
-            {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {}}, "thoughtSignature": _SEAL}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {}}, "thoughtSignature": _WRAPPED}]},
             {"parts": {"functionResponse": {"name": "look", "response": {"error": "no"}}}},
         ],
         "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["look"]}},

@@ -1,4 +1,4 @@
-"""A reply in no provider's format: the events that a reader finds, streamed or not, and the answer that they make."""
+"""The neutral form of an answer: the events that are read from a provider's reply, and the whole that they make."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -10,7 +10,7 @@ FinishReason: TypeAlias = Literal["stop", "stop_sequence", "length", "tool_calls
 
 @dataclass(slots=True)
 class Delta:
-    """More of the answer's text, of its reasoning, or of the arguments of the call that started last."""
+    """More of the answer's text, of its reasoning, or of the arguments of the tool call that started last."""
 
     kind: Literal["text", "thought", "call"]
     text: str
@@ -18,6 +18,8 @@ class Delta:
 
 @dataclass(slots=True)
 class CallStart:
+    """The start of a tool call. Its arguments follow as deltas."""
+
     id: str  # empty if the provider gave none
     name: str
 
@@ -33,12 +35,14 @@ AnswerEvent: TypeAlias = Delta | CallStart | SignedReasoning | Media | Finish
 
 @dataclass(slots=True)
 class Block:
+    """One run of text or of reasoning, or one tool call."""
+
     kind: Literal["text", "thought", "call"]
     pieces: list[str] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
-    seal: str = ""  # signed reasoning, packed for the caller to send back
-    cut_short: bool = False
+    signature: str = ""  # signed reasoning, wrapped for the caller to send back
+    cut_short: bool = False  # whether the output cap or a content filter ended it
 
     @property
     def text(self) -> str:
@@ -50,4 +54,4 @@ class Answer:
     blocks: list[Block] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
     finish: Finish = field(default_factory=lambda: Finish("stop"))
-    seal: str = ""  # what no block could carry
+    signature: str = ""  # wrapped reasoning that no block could carry

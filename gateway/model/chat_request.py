@@ -1,4 +1,4 @@
-"""A request in no provider's format. Each format reads into this and writes from it."""
+"""The neutral form of a request. A translation reads the caller's format into it and writes the provider's from it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -8,7 +8,7 @@ Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh",
 
 @dataclass(frozen=True, slots=True)
 class CacheBreakpoint:
-    """Asks the provider to cache the prompt up to and including what is marked."""
+    """Asks the provider to cache the prompt up to and including the part that carries this."""
 
     ttl: str | None = None
 
@@ -33,7 +33,7 @@ class Media:
 
 @dataclass(slots=True)
 class SignedReasoning:
-    """Reasoning as its provider wants it back. Only that provider's format can read it."""
+    """Earlier reasoning, in the form in which its provider wants it back. Only that format can read it."""
 
     block: dict[str, Any]
     cache: CacheBreakpoint | None = None
@@ -43,7 +43,7 @@ class SignedReasoning:
 class ToolCall:
     id: str
     name: str
-    arguments: str  # JSON, unless the model wrote something else
+    arguments: str  # JSON text, unless the model wrote something invalid
     cache: CacheBreakpoint | None = None
 
 
@@ -61,6 +61,8 @@ Part: TypeAlias = Text | Media | SignedReasoning | ToolCall | ToolResult
 
 @dataclass(slots=True)
 class Turn:
+    """One message of the conversation. Tool results are parts of a user's turn."""
+
     role: Literal["user", "assistant"]
     parts: list[Part]
 
@@ -76,30 +78,34 @@ class Tool:
 
 @dataclass(slots=True)
 class JsonOutput:
-    schema: dict[str, Any] | None = None  # None: any object
+    """Asks for the answer as JSON."""
+
+    schema: dict[str, Any] | None = None  # None allows any object.
     name: str = "answer"
     description: str = ""
 
 
 @dataclass(slots=True)
 class Reasoning:
-    """With neither an effort nor a budget, the model decides."""
+    """Asks the model to reason. With neither an effort nor a budget of tokens, the model decides how much."""
 
     effort: Effort | None = None
     budget: int | None = None
-    shown: bool = True
+    shown: bool = True  # whether the caller wants to see the reasoning
 
 
 @dataclass(slots=True)
 class ChatRequest:
+    """All of a request that stays the same between attempts, so not its model, output cap or stop sequences."""
+
     system: list[Text] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
-    continues_last_turn: bool = False
+    continues_last_turn: bool = False  # whether the last turn is a prefill, which the model is to continue
     tools: list[Tool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] = "auto"
     required_tool: str | None = None
     parallel_calls: bool = True
     json_output: JsonOutput | None = None
     reasoning: Reasoning | None = None
-    sampling: dict[str, float] = field(default_factory=dict)  # under chat's names
-    cache: CacheBreakpoint | None = None  # wherever the prompt ends
+    sampling: dict[str, float] = field(default_factory=dict)  # such as `temperature`, under Chat Completions' names
+    cache: CacheBreakpoint | None = None  # a breakpoint at the end of the prompt

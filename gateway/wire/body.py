@@ -27,8 +27,7 @@ from gateway.wire.translate.signatures import WRAPPED_PREFIX
 # As the value of a change, this removes the field.
 REMOVED: Final = object()
 
-# These two limits apply only to a body that is larger than one step.
-MAX_DELIMITERS = 1_000_000
+MAX_DELIMITERS = 1_000_000  # This applies only to a body that is larger than one step.
 MAX_FIELDS = 1_000
 # A parser holds the interpreter's lock for as long as it runs, so even a thread takes a longer list item by item.
 _STEP = 2**20
@@ -148,16 +147,21 @@ def _validated(raw: bytes) -> tuple[bytes, dict[str, Raw]]:
             raw = _validated_in_steps(raw)
         elif (checked := validate(whole := Raw(raw))) is not whole:
             raw = bytes(checked)
-        return raw, split_object(raw)
+        return raw, _split(raw)
     except InvalidJson as error:
         raise invalid(_explain(error)) from None
+
+
+def _split(raw: bytes) -> dict[str, Raw]:
+    if len(parts := split_object(raw)) > MAX_FIELDS:
+        raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
+    return parts
 
 
 def _validated_in_steps(raw: bytes) -> bytes:
     if count_delimiters(raw) > MAX_DELIMITERS:
         raise invalid(f"The body has more than {MAX_DELIMITERS:,} commas and opening brackets. Send less in one call.")
-    if len(parts := split_object(raw)) > MAX_FIELDS:
-        raise invalid(f"The body has more than {MAX_FIELDS:,} fields at its top level. Send only the API's own.")
+    parts = _split(raw)
     try:
         return encode_exact({name: _validated_field(part) for name, part in parts.items()})
     except InvalidJson as error:

@@ -173,10 +173,10 @@ def test_ids_that_clients_make_up_or_servers_repeat_lock_nobody_out(serve, provi
 
 def test_a_signature_cannot_carry_a_bare_reference(serve, provider):
     gateway = serve(policy_for(provider.url, provider={"apis": ["responses"]}))
-    seal = SignatureCodec("first", "responses").seal([{"id": new_id("rs_"), "summary": []}])
+    wrapped = SignatureCodec("first", "responses").wrap([{"id": new_id("rs_"), "summary": []}])
     thought = {
         "role": "assistant",
-        "content": [{"type": "thinking", "thinking": "", "signature": seal}, {"type": "text", "text": "a"}],
+        "content": [{"type": "thinking", "thinking": "", "signature": wrapped}, {"type": "text", "text": "a"}],
     }
     assert message(gateway, messages=[*HELLO, thought, *HELLO]).status_code == 400 and not provider.heard
 

@@ -1,4 +1,4 @@
-"""A stand-in for the pipeline's use of a bridge, and what each provider would send for a given answer."""
+"""A stand-in for the pipeline's use of a translator, and what each provider would send for a given answer."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-"""Whatever stands in any field of a request or a reply, a bridge raises only what it declares."""
+"""Whatever stands in any field of a request or a reply, a translator raises only what it declares."""
 
 import json
 from contextlib import suppress

@@ -38,7 +38,7 @@ def test_nan_beside_half_an_emoji_is_still_written_as_json():
     assert json.loads(raw)["content"][0]["input"] == {"a": None, "b": HALF_AN_EMOJI, "c": "NaN"}
 
 
-def test_a_seal_that_holds_no_possible_signature_is_left_out():
-    seal = SignatureCodec("p", "untranslated").seal([{"signature": HALF_AN_EMOJI}])
-    turn = {"role": "assistant", "content": [{"type": "thinking", "signature": seal}]}
+def test_a_wrapped_signature_that_holds_no_possible_signature_is_left_out():
+    wrapped = SignatureCodec("p", "untranslated").wrap([{"signature": HALF_AN_EMOJI}])
+    turn = {"role": "assistant", "content": [{"type": "thinking", "signature": wrapped}]}
     assert Attempt("messages", "messages", {"messages": [*HI, turn]}).sent()["messages"] == HI

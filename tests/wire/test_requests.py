@@ -182,12 +182,12 @@ def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
     assert again.patched({}) == expected
 
 
-@pytest.mark.parametrize("seal", [b"gwseal01", rb"\u0067wseal01", rb"gwseal01\" "])
-def test_the_bound_on_input_covers_what_a_seal_can_unpack_into(seal):
-    thinking = b'{"type":"thinking","thinking":"","signature":"%b%b"}' % (seal, b"A" * 10_000)
+@pytest.mark.parametrize("wrapped", [b"gwseal01", rb"\u0067wseal01", rb"gwseal01\" "])
+def test_the_bound_on_input_covers_what_a_wrapped_signature_can_unpack_into(wrapped):
+    thinking = b'{"type":"thinking","thinking":"","signature":"%b%b"}' % (wrapped, b"A" * 10_000)
     size = measure_input(Body(b'{"messages":[{"role":"assistant","content":[%b]}]}' % thinking))
     assert size.most > 30_000
-    assert size.likely < 100 or b" " in seal  # With a space in it, it may be text.
+    assert size.likely < 100 or b" " in wrapped  # With a space in it, it may be text.
 
 
 def test_a_body_cannot_be_edited_so_what_is_read_is_what_is_sent():

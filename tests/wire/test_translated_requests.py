@@ -313,13 +313,13 @@ def test_what_a_target_cannot_honour_is_refused_by_name(caller, provider, fields
     assert Attempt(caller, caller, fields).sent().items() >= fields.items()
 
 
-def test_a_seal_opens_only_whole_for_its_issuer_and_never_much_larger():
-    issuer, blocks = SignatureCodec("p", "messages"), [{"thinking": "a" * 100_000}]
-    seal = issuer.seal(blocks)
-    assert issuer.open(seal) == blocks and len(seal) > 25_000 and re.fullmatch(r"[\w-]+", seal)
+def test_a_wrapped_signature_opens_only_whole_for_its_issuer_and_never_much_larger():
+    codec, blocks = SignatureCodec("p", "messages"), [{"thinking": "a" * 100_000}]
+    wrapped = codec.wrap(blocks)
+    assert codec.unwrap(wrapped) == blocks and len(wrapped) > 25_000 and re.fullmatch(r"[\w-]+", wrapped)
     assert (
-        issuer.open(seal[:40])
-        is SignatureCodec("q", "messages").open(seal)
-        is SignatureCodec("p", "gemini").open(seal)
+        codec.unwrap(wrapped[:40])
+        is SignatureCodec("q", "messages").unwrap(wrapped)
+        is SignatureCodec("p", "gemini").unwrap(wrapped)
         is None
     )

@@ -1,3 +1,5 @@
+"""Reads a Chat Completions provider's reply as neutral events, and writes an answer for a Chat Completions caller."""
+
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -25,25 +27,25 @@ class _ToolCallKey(NamedTuple):
 class ChatAnswerReader(AnswerReader):
     def __init__(self) -> None:
         self._calls = ToolCallSequencer()
-        self._keys: dict[int, _ToolCallKey] = {}  # of the latest call at each index
-        self._bare_name: dict[int, str] = {}  # one that came at that index, and no arguments since
+        self._keys: dict[int, _ToolCallKey] = {}  # the key of the latest call at each index
+        self._bare_name: dict[int, str] = {}  # by index, a name that no arguments have followed yet
         self._thoughts: list[str] = []
         self._details: list[Document] = []
         self._refused = False
 
-    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+    def read_reply(self, reply: Document) -> Iterator[AnswerEvent]:
         choice = as_objects(reply["choices"])[0]
         message = as_object(choice.get("message"))
         calls = [{**call, "index": index} for index, call in enumerate(as_objects(message.get("tool_calls")))]
         yield from self._read({**message, "tool_calls": calls}, choice.get("finish_reason") or "stop")
 
-    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+    def read_event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
         for choice in as_objects(document.get("choices")):
             if not choice.get("index"):
                 yield from self._read(as_object(choice.get("delta")), choice.get("finish_reason"))
 
-    def rest(self) -> Iterator[AnswerEvent]:
-        return self._calls.rest()
+    def flush(self) -> Iterator[AnswerEvent]:
+        return self._calls.flush()
 
     def _read(self, delta: Document, reason: Any) -> Iterator[AnswerEvent]:
         if thought := as_text(delta.get("reasoning_content")):
@@ -56,12 +58,12 @@ class ChatAnswerReader(AnswerReader):
         self._refused |= bool(refusal)
         if text := answer_text(delta.get("content")) + refusal:
             yield from self._calls.after_calls(Delta("text", text))
-        for image in as_objects(delta.get("images")):  # OpenRouter's
+        for image in as_objects(delta.get("images")):  # OpenRouter adds this field.
             yield Media("image/*", url=as_text(as_object(image.get("image_url")).get("url")))
         for call in as_objects(delta.get("tool_calls")):
             yield from self._read_call(call)
         if reason:
-            yield from self.rest()
+            yield from self.flush()
             yield Finish("content_filter" if self._refused else _REASONS.get(as_text(reason), "stop"))
 
     def _read_call(self, call: Document) -> Iterator[AnswerEvent]:
@@ -88,13 +90,16 @@ class ChatAnswerReader(AnswerReader):
         yield from self._calls.add(key, key.id, name, written)
 
     def _begins_another(self, key: _ToolCallKey, name: str, arguments: str) -> bool:
-        """The same name alone shows nothing, since some servers repeat it on every fragment."""
+        """Say whether a fragment without an id starts a new call at the same index.
+
+        The same name alone shows nothing, since some servers repeat it on every fragment.
+        """
         if not name or not (latest := self._calls.name_of(key)):
             return False
         return name != latest or (arguments.lstrip().startswith("{") and self._calls.is_whole(key))
 
     def _note_detail(self, detail: Document) -> None:
-        """A stream sends one entry in many pieces."""
+        """Collect an entry of `reasoning_details`, which a stream sends in many pieces."""
         last = self._details[-1] if self._details else {}
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(detail.get("type")))
         if field and all(last.get(name) == detail.get(name) for name in ("type", "index")):
@@ -112,7 +117,7 @@ class ChatAnswerWriter(AnswerWriter):
     carries_media = True
     _call_index = -1
 
-    def whole(self, answer: Answer, usage: Usage) -> Document:
+    def write_reply(self, answer: Answer, usage: Usage) -> Document:
         def joined(kind: str) -> str:
             return "".join(block.text for block in answer.blocks if block.kind == kind)
 
@@ -122,25 +127,25 @@ class ChatAnswerWriter(AnswerWriter):
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _reason(answer)}
         return {**self._envelope("chat.completion"), "choices": [choice], "usage": _usage(usage)}
 
-    def opening(self) -> None:
+    def start_stream(self) -> None:
         self._head = self._envelope("chat.completion.chunk")
         self._delta({"role": "assistant", "content": ""})
 
-    def begin(self, block: Block) -> None:
+    def start_block(self, block: Block) -> None:
         if block.kind == "call":
             self._call_index += 1
             self._delta({"tool_calls": [{"index": self._call_index, **_call(block)}]})
 
-    def extend(self, block: Block, text: str) -> None:
+    def extend_block(self, block: Block, text: str) -> None:
         if block.kind == "call":
             self._delta({"tool_calls": [{"index": self._call_index, "function": {"arguments": text}}]})
         else:
             self._delta({"content" if block.kind == "text" else "reasoning_content": text})
 
-    def close(self, block: Block) -> None:
-        """Chat does not mark a block's end."""
+    def end_block(self, block: Block) -> None:
+        """Send nothing, since the format does not mark the end of a block."""
 
-    def ending(self, answer: Answer, usage: Usage) -> None:
+    def end_stream(self, answer: Answer, usage: Usage) -> None:
         self._delta(_extras(answer), _reason(answer))
         if self.request.wants_usage:
             self.send(encode_event(b"", dump({**self._head, "choices": [], "usage": _usage(usage)})))
@@ -158,7 +163,7 @@ class ChatAnswerWriter(AnswerWriter):
 
 def _call(block: Block) -> Document:
     function = {"name": block.name, "arguments": block.text}
-    return {"id": join_id(block.call_id, block.seal), "type": "function", "function": function}
+    return {"id": join_id(block.call_id, block.signature), "type": "function", "function": function}
 
 
 def _extras(answer: Answer) -> Document:
@@ -166,7 +171,7 @@ def _extras(answer: Answer) -> Document:
         {"index": index, "type": "image_url", "image_url": {"url": as_url(image)}}
         for index, image in enumerate(answer.media)
     ]
-    return _present({SIGNATURE_FIELD: answer.seal, "images": images})
+    return _present({SIGNATURE_FIELD: answer.signature, "images": images})
 
 
 def _present(fields: Document) -> Document:

@@ -1,3 +1,5 @@
+"""Reads a reply of Bedrock's Converse API as neutral events."""
+
 from collections.abc import Iterator
 
 from gateway.model.answer import AnswerEvent, CallStart, Delta
@@ -14,7 +16,7 @@ class ConverseAnswerReader(AnswerReader):
         self._signature = ""
         self._in_call = False
 
-    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+    def read_reply(self, reply: Document) -> Iterator[AnswerEvent]:
         for block in content_of(reply):
             yield from self._start(block)
             if self._in_call:
@@ -22,19 +24,19 @@ class ConverseAnswerReader(AnswerReader):
             else:
                 for cited in as_objects(as_object(block.get("citationsContent")).get("content")) or [block]:
                     yield from self._extend(cited)
-            yield from self.rest()
+            yield from self.flush()
         yield finish_of(as_text(reply.get("stopReason")))
 
-    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+    def read_event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
         if name == b"contentBlockDelta":
             yield from self._extend(as_object(document.get("delta")))
         elif name in (b"contentBlockStart", b"contentBlockStop", b"messageStop"):
-            yield from self.rest()
+            yield from self.flush()
             yield from self._start(as_object(document.get("start")))
             if name == b"messageStop":
                 yield finish_of(as_text(document.get("stopReason")))
 
-    def rest(self) -> Iterator[AnswerEvent]:
+    def flush(self) -> Iterator[AnswerEvent]:
         if self._signature:
             yield SignedReasoning({"reasoningText": {"text": "".join(self._thinking), "signature": self._signature}})
         self._thinking, self._signature = [], ""

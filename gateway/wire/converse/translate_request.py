@@ -1,3 +1,5 @@
+"""Writes a `ChatRequest` for Bedrock's Converse API, which no caller speaks."""
+
 import re
 from collections.abc import Iterable, Iterator
 
@@ -13,14 +15,13 @@ from gateway.model.chat_request import (
     Turn,
 )
 from gateway.wire.json import Document, dump
-from gateway.wire.messages import claude as demands
-from gateway.wire.messages.claude import thinking_fields
+from gateway.wire.messages import claude
 from gateway.wire.messages.translate_request import IMAGE_TYPES
 from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings
 from gateway.wire.translate import families, media
-from gateway.wire.translate import tool_calls as arguments
 from gateway.wire.translate.base import RequestWriter
 from gateway.wire.translate.normalize import FILLER, has_cache_breakpoints
+from gateway.wire.translate.tool_calls import arguments_for_provider
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP"}
 _OFFICE = "application/vnd.openxmlformats-officedocument"
@@ -45,43 +46,43 @@ _NOT_IN_DOCUMENT_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 
 
 class ConverseRequestWriter(RequestWriter):
-    valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")  # Claude behind Converse refuses the `.` and `:` that Converse allows
+    valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")  # Claude refuses the `.` and `:` that Converse allows.
 
-    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
-        config = dict(self.shared["inferenceConfig"])
-        if outgoing.output_cap is not None:
-            config["maxTokens"] = outgoing.output_cap
-        if outgoing.stops:
-            config["stopSequences"] = outgoing.stops
-        body = self.shared | {"inferenceConfig": config}
-        cap = outgoing.output_cap or MAX_OUTPUT_CAP
+    def body(self, settings: AttemptSettings, stream: bool) -> Document:
+        config = dict(self.fields["inferenceConfig"])
+        if settings.output_cap is not None:
+            config["maxTokens"] = settings.output_cap
+        if settings.stops:
+            config["stopSequences"] = settings.stops
+        body = self.fields | {"inferenceConfig": config}
+        cap = settings.output_cap or MAX_OUTPUT_CAP
         if families.is_claude(self.translation.model) and (
-            thinking := thinking_fields(self.prompt, self.translation, cap)
+            thinking := claude.thinking_fields(self.chat, self.translation, cap)
         ):
             body["additionalModelRequestFields"] = thinking
         return body
 
     def _write(self) -> Document:
-        prompt, translation = self.prompt, self.translation
-        demands.check_last_turn(prompt, translation)
+        chat, translation = self.chat, self.translation
+        claude.check_last_turn(chat, translation)
         self._documents = 0
-        self._takes_marks = not _TAKES_NO_CACHE_POINTS.search(translation.model)
-        if not self._takes_marks and has_cache_breakpoints(prompt):
+        self._takes_breakpoints = not _TAKES_NO_CACHE_POINTS.search(translation.model)
+        if not self._takes_breakpoints and has_cache_breakpoints(chat):
             translation.drop("cache_control")
         # Converse cannot forbid calls, and refuses earlier ones unless it is given tools. They then go as text.
-        self._has_tools = bool(prompt.tools) and prompt.tool_choice != "none"
-        messages = [self._message(turn) for turn in prompt.turns]
-        if prompt.turns[0].role != "user":
+        self._has_tools = bool(chat.tools) and chat.tool_choice != "none"
+        messages = [self._message(turn) for turn in chat.turns]
+        if chat.turns[0].role != "user":
             messages.insert(0, {"role": "user", "content": [_FILLER]})
-        if not prompt.turns[-1].parts[-1].cache:
-            messages[-1]["content"] += self._cache_point(prompt.cache)
-        sampling = families.sampling_for(prompt.sampling, _SAMPLING, translation)
+        if not chat.turns[-1].parts[-1].cache:
+            messages[-1]["content"] += self._cache_point(chat.cache)
+        sampling = families.sampling_for(chat.sampling, _SAMPLING, translation)
         if sampling.get("temperature", 0) > 1:
             del sampling["temperature"]
             translation.drop("temperature")
         body: Document = {"messages": messages, "inferenceConfig": sampling}
-        if prompt.system:
-            body["system"] = list(self._blocks(prompt.system))
+        if chat.system:
+            body["system"] = list(self._blocks(chat.system))
         if self._has_tools:
             body["toolConfig"] = self._tool_config()
         if config := self._output_config():
@@ -95,31 +96,31 @@ class ConverseRequestWriter(RequestWriter):
         return {"role": turn.role, "content": content}
 
     def _tool_config(self) -> Document:
-        prompt = self.prompt
-        config: Document = {"tools": [block for tool in prompt.tools for block in self._tool(tool)]}
-        if prompt.tool_choice == "required":
-            config["toolChoice"] = {"tool": {"name": prompt.required_tool}} if prompt.required_tool else {"any": {}}
-        self.translation.first_call_only = not prompt.parallel_calls
+        chat = self.chat
+        config: Document = {"tools": [block for tool in chat.tools for block in self._tool(tool)]}
+        if chat.tool_choice == "required":
+            config["toolChoice"] = {"tool": {"name": chat.required_tool}} if chat.required_tool else {"any": {}}
+        self.translation.first_call_only = not chat.parallel_calls
         return config
 
     def _tool(self, tool: Tool) -> list[Document]:
         spec: Document = {"name": tool.name, "inputSchema": {"json": tool.schema}}
         if tool.description:
             spec["description"] = tool.description
-        if schema := demands.strict_schema(tool, self.translation):
+        if schema := claude.strict_schema(tool, self.translation):
             spec |= {"inputSchema": {"json": schema}, "strict": True}
-        if tool.cache and "nova" in self.translation.model:  # which caches messages only
+        if tool.cache and "nova" in self.translation.model:  # Nova caches only messages.
             self.translation.drop("tools.cache_control")
             return [{"toolSpec": spec}]
         return [{"toolSpec": spec}, *self._cache_point(tool.cache)]
 
     def _output_config(self) -> Document:
         config: Document = {}
-        if output := self.prompt.json_output:
-            schema = {"name": output.name, "schema": dump(demands.output_schema(output, self.translation)).decode()}
+        if output := self.chat.json_output:
+            schema = {"name": output.name, "schema": dump(claude.output_schema(output, self.translation)).decode()}
             config["textFormat"] = {"type": "json_schema", "structure": {"jsonSchema": schema}}
         is_claude = families.is_claude(self.translation.model)
-        if not is_claude and (effort := families.openai_effort(self.prompt.reasoning, self.translation)):
+        if not is_claude and (effort := families.openai_effort(self.chat.reasoning, self.translation)):
             config["effort"] = effort
         return config
 
@@ -136,7 +137,7 @@ class ConverseRequestWriter(RequestWriter):
                     "toolUse": {
                         "toolUseId": part.id,
                         "name": part.name,
-                        "input": arguments.arguments_for_provider(part),
+                        "input": arguments_for_provider(part),
                     }
                 }
             elif isinstance(part, ToolCall):
@@ -161,14 +162,14 @@ class ConverseRequestWriter(RequestWriter):
         media.drop_detail(part, self.translation)
         kind, file_format = _FORMATS[part.media_type]
         block = {"format": file_format, "source": {"bytes": part.data}}
-        if kind == "document":  # each needs a name of its own, from few characters
+        if kind == "document":  # Each needs a unique name, from a small set of characters.
             self._documents += 1
             block["name"] = (
                 f"{_NOT_IN_DOCUMENT_NAMES.sub(' ', part.name[:150]).strip() or 'document'} ({self._documents})"
             )
         return {kind: block}
 
-    def _cache_point(self, mark: CacheBreakpoint | None) -> list[Document]:
-        if not (mark and self._takes_marks):
+    def _cache_point(self, cache: CacheBreakpoint | None) -> list[Document]:
+        if not (cache and self._takes_breakpoints):
             return []
-        return [{"cachePoint": {"type": "default", "ttl": "1h"} if mark.ttl == "1h" else {"type": "default"}}]
+        return [{"cachePoint": {"type": "default", "ttl": "1h"} if cache.ttl == "1h" else {"type": "default"}}]

@@ -1,3 +1,5 @@
+"""Reads a Gemini provider's reply as neutral events, and writes an answer for a Gemini caller."""
+
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -9,9 +11,9 @@ from gateway.wire.gemini.reply import block_reason, parts_of, write_usage
 from gateway.wire.gemini.stream import encode_chunk
 from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump
 from gateway.wire.reply import UnusableReply
-from gateway.wire.translate import tool_calls as arguments
 from gateway.wire.translate.base import AnswerReader, AnswerWriter
 from gateway.wire.translate.signatures import in_standard_alphabet
+from gateway.wire.translate.tool_calls import arguments_for_caller
 
 _UNUSABLE = frozenset(
     {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"}
@@ -20,7 +22,7 @@ _UNUSABLE = frozenset(
 
 
 class GeminiAnswerReader(AnswerReader):
-    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+    def read_reply(self, reply: Document) -> Iterator[AnswerEvent]:
         if block_reason(reply):
             yield Finish("content_filter")
         for candidate in as_objects(reply.get("candidates"))[:1]:
@@ -29,8 +31,8 @@ class GeminiAnswerReader(AnswerReader):
             if reason := as_name(candidate.get("finishReason")):
                 yield _finish(reason)
 
-    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
-        return self.whole(document)
+    def read_event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+        return self.read_reply(document)
 
 
 def _read_part(part: Document) -> Iterator[AnswerEvent]:
@@ -64,32 +66,32 @@ class GeminiAnswerWriter(AnswerWriter):
     hides_thoughts = True
     _is_first = True
 
-    def whole(self, answer: Answer, usage: Usage) -> Document:
+    def write_reply(self, answer: Answer, usage: Usage) -> Document:
         parts = [part for block in answer.blocks if (part := self._part(block))]
         return self._last(parts, answer, usage)
 
-    def opening(self) -> None:
-        """The format has no opening event."""
+    def start_stream(self) -> None:
+        """Send nothing, since the format has no opening event."""
 
-    def begin(self, block: Block) -> None:
-        """Nor does it mark the start of a block."""
+    def start_block(self, block: Block) -> None:
+        """Send nothing, since the format does not mark the start of a block."""
 
-    def extend(self, block: Block, text: str) -> None:
+    def extend_block(self, block: Block, text: str) -> None:
         if block.kind != "call":
             self._send(self._response([_text(block, text)]))
 
-    def close(self, block: Block) -> None:
+    def end_block(self, block: Block) -> None:
         if block.kind == "call" and (part := self._part(block)):
             self._send(self._response([part]))
 
-    def ending(self, answer: Answer, usage: Usage) -> None:
+    def end_stream(self, answer: Answer, usage: Usage) -> None:
         self._send(self._last([], answer, usage))
         if self._as_array:
             self.send(b"]")
 
     @property
     def _as_array(self) -> bool:
-        return isinstance(self.api, GeminiEndpoint) and self.api.as_array
+        return isinstance(self.endpoint, GeminiEndpoint) and self.endpoint.as_array
 
     @cached_property
     def _id(self) -> str:
@@ -98,18 +100,19 @@ class GeminiAnswerWriter(AnswerWriter):
     def _part(self, block: Block) -> Document | None:
         if block.kind != "call":
             return _text(block, block.text)
-        if block.cut_short:  # Google's SDK would run it
+        if block.cut_short:  # Google's SDK would run the incomplete call.
             return None
-        call = {"id": block.call_id, "name": block.name, "args": arguments.arguments_for_caller(block)}
-        # Even an empty seal tells a later call to Gemini that this one needs a placeholder.
-        seal = block.seal or self.translation.issuer.seal([])
-        return {"functionCall": call, "thoughtSignature": in_standard_alphabet(seal)}
+        call = {"id": block.call_id, "name": block.name, "args": arguments_for_caller(block)}
+        # Even an empty signature tells a later request to Gemini that this tool call needs a placeholder.
+        wrapped = block.signature or self.translation.signatures.wrap([])
+        return {"functionCall": call, "thoughtSignature": in_standard_alphabet(wrapped)}
 
     def _last(self, parts: list[Document], answer: Answer, usage: Usage) -> Document:
-        if not parts or (answer.seal and "thoughtSignature" in parts[-1]):
+        """Return the response that ends the answer, with its finish reason and usage."""
+        if not parts or (answer.signature and "thoughtSignature" in parts[-1]):
             parts.append({"text": ""})
-        if answer.seal:
-            parts[-1]["thoughtSignature"] = in_standard_alphabet(answer.seal)
+        if answer.signature:
+            parts[-1]["thoughtSignature"] = in_standard_alphabet(answer.signature)
         response = self._response(parts)
         response["candidates"][0]["finishReason"] = _REASONS.get(answer.finish.reason, "STOP")
         return response | {"usageMetadata": write_usage(usage)}

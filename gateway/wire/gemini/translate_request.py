@@ -1,3 +1,5 @@
+"""Reads a caller's Gemini request into a `ChatRequest`, and writes one for a Gemini provider."""
+
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -20,11 +22,10 @@ from gateway.wire.gemini.spelling import camel_cased, pick, spelled
 from gateway.wire.json import Document, Fields, as_count, as_object, as_text, dump
 from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
 from gateway.wire.request import AttemptSettings
-from gateway.wire.translate import checked as given
-from gateway.wire.translate import families, media, schemas
-from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate import checked, families, media, schemas
 from gateway.wire.translate.base import RequestWriter
 from gateway.wire.translate.normalize import has_cache_breakpoints, text_of
+from gateway.wire.translate.tool_calls import arguments_for_provider
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
 SAMPLING = {
@@ -42,10 +43,10 @@ FIELD_NAMES = SAMPLING | {
     "reasoning_effort": "thinkingConfig",
 }
 
-_CARRIED = ("model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "gateway")
-_HARMLESS = ("labels", "serviceTier", "store", "safetySettings")
-_HARMLESS_FOR_TOOLS = ("includeServerSideToolInvocations",)
-_CARRIED_CONFIG = frozenset(
+_TRANSLATED = ("model", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "gateway")
+_DROPPABLE = ("labels", "serviceTier", "store", "safetySettings")
+_DROPPABLE_FOR_TOOLS = ("includeServerSideToolInvocations",)
+_TRANSLATED_CONFIG = frozenset(
     {"maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", *SAMPLING.values()}
     | {"responseMimeType", "responseSchema", "responseJsonSchema"}
 )
@@ -53,39 +54,39 @@ _CARRIED_CONFIG = frozenset(
 
 def read_gemini_request(fields: Fields, translation: Translation) -> ChatRequest:
     fields = camel_cased(fields)
-    given.check_fields(fields, translation, _CARRIED, _HARMLESS)
+    checked.check_fields(fields, translation, _TRANSLATED, _DROPPABLE)
     for setting in _each(fields.get("safetySettings"), "safetySettings"):
         if setting.get("threshold") not in ("OFF", "BLOCK_NONE"):
             raise UntranslatableRequest("safetySettings", "asks for a filter that only Google applies. Remove it.")
     config = _one(fields.get("generationConfig"), "generationConfig")
-    given.check_fields(config, translation, _CARRIED_CONFIG, ("mediaResolution", "enableEnhancedCivicAnswers"))
+    checked.check_fields(config, translation, _TRANSLATED_CONFIG, ("mediaResolution", "enableEnhancedCivicAnswers"))
     if config.get("responseModalities") not in (None, [], ["TEXT"]):
         raise UntranslatableRequest("responseModalities", 'can only be ["TEXT"] on this target.')
-    prompt = ChatRequest(sampling=given.sampling(config, SAMPLING), json_output=_read_json_output(config))
+    chat = ChatRequest(sampling=checked.sampling(config, SAMPLING), json_output=_read_json_output(config))
     for content in _each(fields.get("systemInstruction"), "systemInstruction"):
         for part in map(_read_content, filter(None, _each(content.get("parts"), "parts"))):
             if not isinstance(part, Text):
                 raise UntranslatableRequest("systemInstruction", "has an attachment. Move it to a user's message.")
-            prompt.system.append(part)
+            chat.system.append(part)
     history = _TurnReader(translation)
-    prompt.turns = list(_joined(history.read(content) for content in _each(fields.get("contents"), "contents")))
+    chat.turns = list(_joined(history.read(content) for content in _each(fields.get("contents"), "contents")))
     for tool in _each(fields.get("tools"), "tools"):
         if others := tool.keys() - {"functionDeclarations"}:
-            raise given.unknown_kind("tools", min(others))
-        prompt.tools += map(_read_function, _each(tool.get("functionDeclarations"), "functionDeclarations"))
+            raise checked.unknown_kind("tools", min(others))
+        chat.tools += map(_read_function, _each(tool.get("functionDeclarations"), "functionDeclarations"))
     tool_config = _one(fields.get("toolConfig"), "toolConfig")
-    given.check_fields(tool_config, translation, ("functionCallingConfig",), _HARMLESS_FOR_TOOLS, "toolConfig.")
-    _read_tool_choice(tool_config, prompt)
+    checked.check_fields(tool_config, translation, ("functionCallingConfig",), _DROPPABLE_FOR_TOOLS, "toolConfig.")
+    _read_tool_choice(tool_config, chat)
     if thinking := _one(config.get("thinkingConfig"), "thinkingConfig"):
         level, budget = as_text(thinking.get("thinkingLevel")).lower(), thinking.get("thinkingBudget")
-        effort = given.effort(None if level in ("", "thinking_level_unspecified") else level, "thinkingLevel")
+        effort = checked.effort(None if level in ("", "thinking_level_unspecified") else level, "thinkingLevel")
         shown = bool(thinking.get("includeThoughts"))
-        prompt.reasoning = Reasoning("none" if budget == 0 else effort, as_count(budget) or None, shown)
-    return prompt
+        chat.reasoning = Reasoning("none" if budget == 0 else effort, as_count(budget) or None, shown)
+    return chat
 
 
 def _joined(turns: Iterable[Turn]) -> Iterator[Turn]:
-    """Google's SDKs keep a streamed answer in the pieces in which it came."""
+    """Join the pieces of each earlier answer, since Google's SDKs keep a streamed answer as it came."""
     for role, run in groupby(turns, lambda turn: turn.role):
         parts: list[Part] = []
         for is_text, group in groupby((part for turn in run for part in turn.parts), lambda it: isinstance(it, Text)):
@@ -97,22 +98,24 @@ def _joined(turns: Iterable[Turn]) -> Iterator[Turn]:
 
 
 def _one(value: Any, name: str) -> Document:
-    return camel_cased(given.mapping(value, name))
+    """Read an object, with its keys in camel case."""
+    return camel_cased(checked.mapping(value, name))
 
 
 def _each(value: Any, name: str) -> list[Document]:
-    return [camel_cased(item) for item in given.objects([value] if type(value) is dict else value, name)]
+    """Read a list of objects, or one object in place of a list, with their keys in camel case."""
+    return [camel_cased(item) for item in checked.objects([value] if type(value) is dict else value, name)]
 
 
 def _read_schema(holder: Document, json_name: str, openapi_name: str) -> Document:
-    schema = given.mapping(holder.get(json_name), json_name)
-    return schema or schemas.from_openapi(given.mapping(holder.get(openapi_name), openapi_name))
+    schema = checked.mapping(holder.get(json_name), json_name)
+    return schema or schemas.from_openapi(checked.mapping(holder.get(openapi_name), openapi_name))
 
 
 def _read_json_output(config: Document) -> JsonOutput | None:
     kind = config.get("responseMimeType") or "text/plain"
     if kind not in ("text/plain", "application/json"):
-        raise given.unknown_kind("responseMimeType", kind)
+        raise checked.unknown_kind("responseMimeType", kind)
     schema = _read_schema(config, "responseJsonSchema", "responseSchema")
     return JsonOutput(schema or None) if schema or kind == "application/json" else None
 
@@ -120,26 +123,26 @@ def _read_json_output(config: Document) -> JsonOutput | None:
 def _read_function(function: Document) -> Tool:
     schema = schemas.of_tool(_read_schema(function, "parametersJsonSchema", "parameters"))
     return Tool(
-        given.text(function.get("name"), "name"), given.text(function.get("description"), "description"), schema
+        checked.text(function.get("name"), "name"), checked.text(function.get("description"), "description"), schema
     )
 
 
-def _read_tool_choice(config: Document, prompt: ChatRequest) -> None:
+def _read_tool_choice(config: Document, chat: ChatRequest) -> None:
     calling = _one(config.get("functionCallingConfig"), "functionCallingConfig")
     mode, allowed = as_text(calling.get("mode")).upper(), calling.get("allowedFunctionNames")
     if mode not in ("", "MODE_UNSPECIFIED", "AUTO", "VALIDATED", "ANY", "NONE"):
-        raise given.unknown_kind("functionCallingConfig.mode", mode)
-    prompt.tool_choice = "required" if mode == "ANY" else "none" if mode == "NONE" else "auto"
+        raise checked.unknown_kind("functionCallingConfig.mode", mode)
+    chat.tool_choice = "required" if mode == "ANY" else "none" if mode == "NONE" else "auto"
     if allowed and type(allowed) is list:
         names = set(map(as_text, allowed))
         if mode == "ANY" and len(names) == 1:
-            prompt.required_tool = names.pop()
+            chat.required_tool = names.pop()
         else:
-            prompt.tools = [tool for tool in prompt.tools if tool.name in names]
+            chat.tools = [tool for tool in chat.tools if tool.name in names]
 
 
 class _TurnReader:
-    """Calls and results mostly have no ids here, and are paired by name and order."""
+    """Reads a conversation's turns. Gemini's calls and results mostly lack ids, so it pairs them by name and order."""
 
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
@@ -154,15 +157,15 @@ class _TurnReader:
         return Turn("assistant" if from_model else "user", parts)
 
     def _read_part(self, part: Document, from_model: bool) -> Iterator[Part]:
-        if (seal := as_text(part.pop("thoughtSignature", None))) and from_model:
-            yield from self._translation.unseal(seal)
+        if (wrapped := as_text(part.pop("thoughtSignature", None))) and from_model:
+            yield from self._translation.unwrap_signature(wrapped)
         if part.pop("thought", None) or not part:
             return
         if from_model and (call := _one(part.get("functionCall"), "functionCall")):
             self._calls += 1
             call_id = as_text(call.get("id")) or f"call_{self._calls}"
             self._unanswered[as_text(call.get("name"))].append(call_id)
-            yield from given.tool_call(self._translation, call_id, call.get("name"), call.get("args"), None)
+            yield from checked.tool_call(self._translation, call_id, call.get("name"), call.get("args"), None)
         elif not from_model and (result := _one(part.get("functionResponse"), "functionResponse")):
             yield self._read_result(result)
         else:
@@ -173,7 +176,7 @@ class _TurnReader:
         if waiting:
             call_id = call_id if call_id in waiting else waiting[0]
             waiting.remove(call_id)
-        response = given.mapping(result.get("response"), "functionResponse.response")
+        response = checked.mapping(result.get("response"), "functionResponse.response")
         only = next(iter(response)) if len(response) == 1 and response.get("error", True) else None
         value = response[only] if only in ("output", "result", "error") else response
         text = Text(value if type(value) is str else dump(value).decode())
@@ -181,10 +184,10 @@ class _TurnReader:
 
 
 def _read_content(part: Document) -> Text | Media:
-    if part.get("videoMetadata"):  # names the clip to be watched
-        raise UntranslatableRequest("videoMetadata", given.NO_COUNTERPART)
+    if part.get("videoMetadata"):  # It selects a clip, so dropping it would change the answer.
+        raise UntranslatableRequest("videoMetadata", checked.NO_COUNTERPART)
     if "text" in part:
-        return Text(given.text(part["text"], "text"))
+        return Text(checked.text(part["text"], "text"))
     if blob := _one(part.get("inlineData"), "inlineData"):
         return media.from_data(as_text(blob.get("mimeType")), as_text(blob.get("data")), "inlineData")
     if file := _one(part.get("fileData"), "fileData"):
@@ -195,14 +198,14 @@ def _read_content(part: Document) -> Text | Media:
         if isinstance(read, Media):
             read.media_type = as_text(file.get("mimeType")) or read.media_type
         return read
-    raise given.unknown_kind("contents", min(part, default=None))
+    raise checked.unknown_kind("contents", min(part, default=None))
 
 
 # Gemini 3 refuses a call without a signature, and takes this one for a call that it did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_SEEDS = 2**31  # on either side of 0
+_SEEDS = 2**31  # A seed is a signed 32-bit integer.
 
 
 def set_output_cap(config: Document, cap: int) -> None:
@@ -215,49 +218,51 @@ def set_output_cap(config: Document, cap: int) -> None:
 
 
 class GeminiRequestWriter(RequestWriter):
-    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
-        config = dict(self.shared["generationConfig"])
-        if outgoing.output_cap is not None:
-            set_output_cap(config, outgoing.output_cap)
-        if outgoing.stops:
-            config["stopSequences"] = outgoing.stops
-        return self.shared | {"generationConfig": config}
+    def body(self, settings: AttemptSettings, stream: bool) -> Document:
+        config = dict(self.fields["generationConfig"])
+        if settings.output_cap is not None:
+            set_output_cap(config, settings.output_cap)
+        if settings.stops:
+            config["stopSequences"] = settings.stops
+        return self.fields | {"generationConfig": config}
 
     def _write(self) -> Document:
-        prompt, translation = self.prompt, self.translation
-        if has_cache_breakpoints(prompt):
+        chat, translation = self.chat, self.translation
+        if has_cache_breakpoints(chat):
             translation.drop("cache_control")
-        body: Document = {"contents": [self._content(turn) for turn in prompt.turns]}
-        if prompt.system:
-            body["systemInstruction"] = {"parts": [{"text": part.text} for part in prompt.system]}
-        if prompt.tools:
+        body: Document = {"contents": [self._content(turn) for turn in chat.turns]}
+        if chat.system:
+            body["systemInstruction"] = {"parts": [{"text": part.text} for part in chat.system]}
+        if chat.tools:
             body |= self._tools()
-        config: Document = families.sampling_for(prompt.sampling, SAMPLING, translation)
+        config: Document = families.sampling_for(chat.sampling, SAMPLING, translation)
         if not -_SEEDS <= config.get("seed", 0) < _SEEDS:
             del config["seed"]
             translation.drop("seed")
-        if output := prompt.json_output:
-            if prompt.tools and families.gemini_version(translation.model) < (3, 0):
-                raise translation.unsupported("response_format", "cannot go with tools before Gemini 3. Leave out one.")
+        if output := chat.json_output:
+            if chat.tools and families.gemini_version(translation.model) < (3, 0):
+                raise translation.untranslatable(
+                    "response_format", "cannot go with tools before Gemini 3. Leave out one."
+                )
             config["responseMimeType"] = "application/json"
             if output.schema:
                 config["responseJsonSchema"] = _schema(schemas.described(output))
-        if prompt.reasoning and (thinking := self._thinking(prompt.reasoning)):
+        if chat.reasoning and (thinking := self._thinking(chat.reasoning)):
             config["thinkingConfig"] = thinking
         return body | {"generationConfig": config}
 
     def _tools(self) -> Document:
-        prompt = self.prompt
+        chat = self.chat
         functions = [
             {"name": tool.name, "description": tool.description, "parametersJsonSchema": _schema(tool.schema)}
-            for tool in prompt.tools
+            for tool in chat.tools
         ]
-        calling: Document = {"mode": _MODES[prompt.tool_choice]}
-        if prompt.required_tool:
-            calling["allowedFunctionNames"] = [prompt.required_tool]
-        if any(tool.strict for tool in prompt.tools):
+        calling: Document = {"mode": _MODES[chat.tool_choice]}
+        if chat.required_tool:
+            calling["allowedFunctionNames"] = [chat.required_tool]
+        if any(tool.strict for tool in chat.tools):
             self.translation.drop("tools.strict")
-        self.translation.first_call_only = not prompt.parallel_calls
+        self.translation.first_call_only = not chat.parallel_calls
         return {"tools": [{"functionDeclarations": functions}], "toolConfig": {"functionCallingConfig": calling}}
 
     def _thinking(self, reasoning: Reasoning) -> Document:
@@ -285,7 +290,7 @@ class GeminiRequestWriter(RequestWriter):
             if isinstance(part, SignedReasoning):
                 signatures |= part.block
             elif isinstance(part, ToolCall):
-                call = {**self._id(part.id), "name": part.name, "args": arguments.arguments_for_provider(part)}
+                call = {**self._id(part.id), "name": part.name, "args": arguments_for_provider(part)}
                 parts.append({"functionCall": call})
                 if signature := signatures.pop("call", PLACEHOLDER_SIGNATURE if owes_signature else None):
                     parts[-1]["thoughtSignature"] = signature

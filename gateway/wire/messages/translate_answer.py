@@ -1,3 +1,5 @@
+"""Reads a Messages provider's reply as neutral events, and writes an answer for a Messages caller."""
+
 from collections.abc import Iterator
 
 from gateway.model.answer import Answer, AnswerEvent, Block, CallStart, Delta, Finish, FinishReason
@@ -6,9 +8,9 @@ from gateway.model.usage import Usage
 from gateway.wire.json import Document, as_object, as_objects, as_text, dump
 from gateway.wire.reply import UnusableReply
 from gateway.wire.sse import encode_event
-from gateway.wire.translate import tool_calls as arguments
 from gateway.wire.translate.base import AnswerReader, AnswerWriter
 from gateway.wire.translate.signatures import join_id
+from gateway.wire.translate.tool_calls import arguments_for_caller
 
 # Converse shares these words, and adds some.
 _REASONS: dict[str, FinishReason] = {
@@ -38,26 +40,26 @@ class MessagesAnswerReader(AnswerReader):
         self._signature = ""
         self._has_arguments = False
 
-    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+    def read_reply(self, reply: Document) -> Iterator[AnswerEvent]:
         for block in as_objects(reply["content"]):
             yield from self._start(block)
-            yield from self.rest()
+            yield from self.flush()
         yield finish_of(as_text(reply.get("stop_reason")), as_text(reply.get("stop_sequence")))
 
-    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+    def read_event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
         delta = as_object(document.get("delta"))
         match document.get("type"):
             case "content_block_delta":
                 yield from self._extend(delta)
             case "content_block_start":
-                yield from self.rest()
+                yield from self.flush()
                 yield from self._start(as_object(document.get("content_block")))
             case "content_block_stop":
-                yield from self.rest()
+                yield from self.flush()
             case "message_delta" if delta.get("stop_reason"):
                 yield finish_of(as_text(delta["stop_reason"]), as_text(delta.get("stop_sequence")))
 
-    def rest(self) -> Iterator[AnswerEvent]:
+    def flush(self) -> Iterator[AnswerEvent]:
         block, self._block = self._block, {}
         match block.get("type"):
             case "thinking" if self._signature:
@@ -70,7 +72,7 @@ class MessagesAnswerReader(AnswerReader):
                 yield Delta("call", dump(block.get("input") or {}).decode())
 
     def _start(self, block: Document) -> Iterator[AnswerEvent]:
-        """The provider's own tools, and their results, are its own affair."""
+        """Start reading a block. Those of the provider's own tools, and their results, are left out."""
         self._block, self._thinking, self._signature, self._has_arguments = block, [], "", False
         if block.get("type") == "tool_use":
             yield CallStart(as_text(block.get("id")), as_text(block.get("name")))
@@ -104,33 +106,33 @@ _DELTAS = {
 
 
 class MessagesAnswerWriter(AnswerWriter):
-    seals_thoughts = True
+    signs_thoughts = True
     hides_thoughts = True
     _index = -1
 
-    def whole(self, answer: Answer, usage: Usage) -> Document:
+    def write_reply(self, answer: Answer, usage: Usage) -> Document:
         return self._message(usage) | {"content": [_block(block) for block in answer.blocks]} | _stop(answer)
 
-    def opening(self) -> None:
+    def start_stream(self) -> None:
         self._event("message_start", message=self._message(self.reply_info.usage or Usage()))
 
-    def begin(self, block: Block) -> None:
+    def start_block(self, block: Block) -> None:
         self._index += 1
         self._event("content_block_start", index=self._index, content_block=_block(block))
 
-    def extend(self, block: Block, text: str) -> None:
+    def extend_block(self, block: Block, text: str) -> None:
         kind, field = _DELTAS[block.kind]
         self._event("content_block_delta", index=self._index, delta={"type": kind, field: text})
 
-    def close(self, block: Block) -> None:
+    def end_block(self, block: Block) -> None:
         if block.kind == "thought":
-            delta = {"type": "signature_delta", "signature": block.seal}
+            delta = {"type": "signature_delta", "signature": block.signature}
             self._event("content_block_delta", index=self._index, delta=delta)
         elif block.kind == "call":
-            arguments.arguments_for_caller(block)  # a broken call must not pass for a whole one
+            arguments_for_caller(block)  # This raises, so that a broken call cannot pass for a whole one.
         self._event("content_block_stop", index=self._index)
 
-    def ending(self, answer: Answer, usage: Usage) -> None:
+    def end_stream(self, answer: Answer, usage: Usage) -> None:
         self._event("message_delta", delta=_stop(answer), usage=_usage(usage))
         self._event("message_stop")
 
@@ -154,9 +156,9 @@ def _block(block: Block) -> Document:
     if block.kind == "text":
         return {"type": "text", "text": block.text}
     if block.kind == "thought":
-        return {"type": "thinking", "thinking": block.text, "signature": block.seal}
-    given = arguments.arguments_for_caller(block) if block.pieces else {}
-    return {"type": "tool_use", "id": join_id(block.call_id, block.seal), "name": block.name, "input": given}
+        return {"type": "thinking", "thinking": block.text, "signature": block.signature}
+    arguments = arguments_for_caller(block) if block.pieces else {}
+    return {"type": "tool_use", "id": join_id(block.call_id, block.signature), "name": block.name, "input": arguments}
 
 
 def _stop(answer: Answer) -> Document:

@@ -1,3 +1,5 @@
+"""Reads a caller's Messages request into a `ChatRequest`, and writes one for a Messages provider."""
+
 from typing import Any
 
 from gateway.model.chat_request import (
@@ -15,13 +17,11 @@ from gateway.model.chat_request import (
     Turn,
 )
 from gateway.wire.json import Document, Fields, as_count, as_object, as_text
-from gateway.wire.messages import claude as demands
-from gateway.wire.messages.claude import thinking_fields
+from gateway.wire.messages import claude
 from gateway.wire.request import AttemptSettings
-from gateway.wire.translate import checked as given
-from gateway.wire.translate import families, media, schemas
-from gateway.wire.translate import tool_calls as arguments
+from gateway.wire.translate import checked, families, media, schemas
 from gateway.wire.translate.base import RequestWriter
+from gateway.wire.translate.tool_calls import arguments_for_provider
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
 FIELD_NAMES = {
@@ -31,86 +31,86 @@ FIELD_NAMES = {
 }
 
 _SAMPLING = {name: name for name in ("temperature", "top_p", "top_k")}
-_CARRIED = frozenset(
+_TRANSLATED = frozenset(
     {"model", "messages", "system", "stream", "max_tokens", "stop_sequences", "tools", "tool_choice", "gateway"}
     | {"thinking", "output_config", "output_format", "cache_control", *_SAMPLING}
 )
-_HARMLESS = frozenset(
+_DROPPABLE = frozenset(
     {"metadata", "service_tier", "speed", "context_management", "diagnostics", "user_profile_id", "betas"}
 )
-_HARMLESS_IN_TOOLS = ("defer_loading", "eager_input_streaming", "input_examples", "allowed_callers")
+_DROPPABLE_IN_TOOLS = ("defer_loading", "eager_input_streaming", "input_examples", "allowed_callers")
 
 
 def read_messages_request(fields: Fields, translation: Translation) -> ChatRequest:
-    given.check_fields(fields, translation, _CARRIED, _HARMLESS)
-    prompt = ChatRequest(sampling=given.sampling(fields, _SAMPLING), cache=given.cache_breakpoint(fields))
-    given.add_instruction(prompt, _read_content(fields.get("system"), translation), translation)
-    for message in given.objects(fields.get("messages"), "messages"):
+    checked.check_fields(fields, translation, _TRANSLATED, _DROPPABLE)
+    chat = ChatRequest(sampling=checked.sampling(fields, _SAMPLING), cache=checked.cache_breakpoint(fields))
+    checked.add_instruction(chat, _read_content(fields.get("system"), translation), translation)
+    for message in checked.objects(fields.get("messages"), "messages"):
         role, content = message.get("role"), message.get("content")
         if role == "system":
-            given.add_instruction(prompt, _read_content(content, translation), translation)
+            checked.add_instruction(chat, _read_content(content, translation), translation)
         elif role in ("user", "assistant"):
-            prompt.turns.append(
+            chat.turns.append(
                 Turn(role, [part for it in _blocks(content) for part in _read_block(it, role, translation)])
             )
-            prompt.continues_last_turn = role == "assistant" and bool(content)
+            chat.continues_last_turn = role == "assistant" and bool(content)
         else:
-            raise given.unknown_kind("messages", role)
-    prompt.tools = [_read_tool(tool, translation) for tool in given.objects(fields.get("tools"), "tools")]
-    _read_tool_choice(given.mapping(fields.get("tool_choice"), "tool_choice"), prompt)
-    config = given.mapping(fields.get("output_config"), "output_config")
-    given.check_fields(config, translation, ("format", "effort"), ("task_budget",), "output_config.")
-    if output := given.mapping(config.get("format") or fields.get("output_format"), "output_config.format"):
-        prompt.json_output = JsonOutput(given.mapping(output.get("schema"), "schema") or None)
-    thinking = given.mapping(fields.get("thinking"), "thinking")
+            raise checked.unknown_kind("messages", role)
+    chat.tools = [_read_tool(tool, translation) for tool in checked.objects(fields.get("tools"), "tools")]
+    _read_tool_choice(checked.mapping(fields.get("tool_choice"), "tool_choice"), chat)
+    config = checked.mapping(fields.get("output_config"), "output_config")
+    checked.check_fields(config, translation, ("format", "effort"), ("task_budget",), "output_config.")
+    if output := checked.mapping(config.get("format") or fields.get("output_format"), "output_config.format"):
+        chat.json_output = JsonOutput(checked.mapping(output.get("schema"), "schema") or None)
+    thinking = checked.mapping(fields.get("thinking"), "thinking")
     effort = (
-        "none" if thinking.get("type") == "disabled" else given.effort(config.get("effort"), "output_config.effort")
+        "none" if thinking.get("type") == "disabled" else checked.effort(config.get("effort"), "output_config.effort")
     )
     if thinking or effort:
         shown = bool(thinking) and effort != "none" and thinking.get("display") != "omitted"
-        prompt.reasoning = Reasoning(effort, as_count(thinking.get("budget_tokens")) or None, shown)
-    return prompt
+        chat.reasoning = Reasoning(effort, as_count(thinking.get("budget_tokens")) or None, shown)
+    return chat
 
 
 def _read_tool(tool: Document, translation: Translation) -> Tool:
     if tool.get("type") not in (None, "custom"):
-        raise given.unknown_kind("tools", tool.get("type"))
-    for name in _HARMLESS_IN_TOOLS:
+        raise checked.unknown_kind("tools", tool.get("type"))
+    for name in _DROPPABLE_IN_TOOLS:
         if tool.get(name):
             translation.drop(f"tools.{name}")
     return Tool(
-        given.text(tool.get("name"), "name"),
-        given.text(tool.get("description"), "description"),
-        schemas.of_tool(given.mapping(tool.get("input_schema"), "input_schema")),
+        checked.text(tool.get("name"), "name"),
+        checked.text(tool.get("description"), "description"),
+        schemas.of_tool(checked.mapping(tool.get("input_schema"), "input_schema")),
         tool.get("strict") is True,
-        given.cache_breakpoint(tool),
+        checked.cache_breakpoint(tool),
     )
 
 
-def _read_tool_choice(choice: Document, prompt: ChatRequest) -> None:
-    prompt.parallel_calls = not choice.get("disable_parallel_tool_use")
+def _read_tool_choice(choice: Document, chat: ChatRequest) -> None:
+    chat.parallel_calls = not choice.get("disable_parallel_tool_use")
     kind = choice.get("type", "auto")
     if kind in ("any", "tool"):
-        prompt.tool_choice, prompt.required_tool = "required", given.text(choice.get("name"), "name") or None
+        chat.tool_choice, chat.required_tool = "required", checked.text(choice.get("name"), "name") or None
     elif kind in ("auto", "none"):
-        prompt.tool_choice = kind
+        chat.tool_choice = kind
     else:
-        raise given.unknown_kind("tool_choice", kind)
+        raise checked.unknown_kind("tool_choice", kind)
 
 
 def _blocks(content: Any) -> list[Document]:
-    return [{"type": "text", "text": content}] if type(content) is str else given.objects(content, "content")
+    return [{"type": "text", "text": content}] if type(content) is str else checked.objects(content, "content")
 
 
 def _read_block(block: Document, role: str, translation: Translation) -> list[Part]:
-    kind, mark = block.get("type"), given.cache_breakpoint(block)
+    kind, cache = block.get("type"), checked.cache_breakpoint(block)
     if role == "assistant" and kind in ("thinking", "redacted_thinking"):
-        return list(translation.unseal(as_text(block.get("signature"))))
+        return list(translation.unwrap_signature(as_text(block.get("signature"))))
     if role == "assistant" and kind == "tool_use":
-        return given.tool_call(translation, block.get("id"), block.get("name"), block.get("input"), mark)
+        return checked.tool_call(translation, block.get("id"), block.get("name"), block.get("input"), cache)
     if role == "user" and kind == "tool_result":
-        call_id, content = given.result_id(block.get("tool_use_id"), "tool_use_id"), block.get("content")
-        return [ToolResult(call_id, _read_content(content, translation), bool(block.get("is_error")), cache=mark)]
+        call_id, content = checked.result_id(block.get("tool_use_id"), "tool_use_id"), block.get("content")
+        return [ToolResult(call_id, _read_content(content, translation), bool(block.get("is_error")), cache=cache)]
     return list(_read_content([block], translation))
 
 
@@ -119,26 +119,26 @@ def _read_content(content: Any, translation: Translation) -> list[Text | Media]:
     for block in _blocks(content):
         kind = block.get("type")
         if kind == "text":
-            parts.append(Text(given.text(block.get("text"), "text")))
+            parts.append(Text(checked.text(block.get("text"), "text")))
         elif kind in ("image", "document"):
             parts += _read_attachment(block, translation)
-        elif kind == "tool_reference":  # the target is given every tool from the start
+        elif kind == "tool_reference":  # The target is given every tool from the start.
             parts.append(Text(f"The tool {as_text(block.get('tool_name'))} is available."))
         else:
-            raise given.unknown_kind("messages", kind)
+            raise checked.unknown_kind("messages", kind)
         if parts:
-            parts[-1].cache = given.cache_breakpoint(block) or parts[-1].cache
+            parts[-1].cache = checked.cache_breakpoint(block) or parts[-1].cache
     return parts
 
 
 def _read_attachment(block: Document, translation: Translation) -> list[Text | Media]:
     if as_object(block.get("citations")).get("enabled"):
-        raise UntranslatableRequest("citations", given.NO_COUNTERPART)
+        raise UntranslatableRequest("citations", checked.NO_COUNTERPART)
     source, title = as_object(block.get("source")), as_text(block.get("title"))
     context: list[Text | Media] = [Text(as_text(block.get("context")))]
     match source.get("type"):
         case "text":
-            return [*context, media.titled(title, given.text(source.get("data"), "source.data"))]
+            return [*context, media.titled(title, checked.text(source.get("data"), "source.data"))]
         case "content":
             return [*context, Text(title), *_read_content(source.get("content"), translation)]
         case "url":
@@ -152,45 +152,43 @@ IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 class MessagesRequestWriter(RequestWriter):
-    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
-        if outgoing.output_cap is None:
+    def body(self, settings: AttemptSettings, stream: bool) -> Document:
+        if settings.output_cap is None:
             raise ValueError("Anthropic's API needs an output cap")
-        head = {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": outgoing.model}
-        thinking = thinking_fields(self.prompt, self.translation, outgoing.output_cap)
-        body = {**head, "max_tokens": outgoing.output_cap, **self.shared, **thinking}
+        head = {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": settings.model}
+        thinking = claude.thinking_fields(self.chat, self.translation, settings.output_cap)
+        body = {**head, "max_tokens": settings.output_cap, **self.fields, **thinking}
         if "output_config" in thinking:
-            body["output_config"] = self.shared.get("output_config", {}) | thinking["output_config"]
-        if outgoing.stops:
-            body["stop_sequences"] = outgoing.stops
+            body["output_config"] = self.fields.get("output_config", {}) | thinking["output_config"]
+        if settings.stops:
+            body["stop_sequences"] = settings.stops
         return body | {"stream": True} if stream else body
 
     def _write(self) -> Document:
-        prompt = self.prompt
-        demands.check_last_turn(prompt, self.translation)
-        families.sampling_for(prompt.sampling, {}, self.translation)  # the current API version refuses them all
-        body: Document = {"system": [self._block(part) for part in prompt.system]} if prompt.system else {}
-        body["messages"] = [
-            {"role": it.role, "content": [self._block(part) for part in it.parts]} for it in prompt.turns
-        ]
-        if prompt.tools:
-            body["tools"] = [_tool(tool, self.translation) for tool in prompt.tools]
-            choice: Document = {"type": "any" if prompt.tool_choice == "required" else prompt.tool_choice}
-            if prompt.required_tool:
-                choice = {"type": "tool", "name": prompt.required_tool}
-            if not prompt.parallel_calls and prompt.tool_choice != "none":
+        chat = self.chat
+        claude.check_last_turn(chat, self.translation)
+        families.sampling_for(chat.sampling, {}, self.translation)  # The current API version refuses them all.
+        body: Document = {"system": [self._block(part) for part in chat.system]} if chat.system else {}
+        body["messages"] = [{"role": it.role, "content": [self._block(part) for part in it.parts]} for it in chat.turns]
+        if chat.tools:
+            body["tools"] = [_tool(tool, self.translation) for tool in chat.tools]
+            choice: Document = {"type": "any" if chat.tool_choice == "required" else chat.tool_choice}
+            if chat.required_tool:
+                choice = {"type": "tool", "name": chat.required_tool}
+            if not chat.parallel_calls and chat.tool_choice != "none":
                 choice["disable_parallel_tool_use"] = True
             if choice != {"type": "auto"}:
                 body["tool_choice"] = choice
-        if output := prompt.json_output:
-            schema = demands.output_schema(output, self.translation)
+        if output := chat.json_output:
+            schema = claude.output_schema(output, self.translation)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        return with_cache_control(body, prompt.cache)
+        return with_cache_control(body, chat.cache)
 
     def _block(self, part: Part) -> Document:
         block: Document
         if isinstance(part, SignedReasoning):
             if part.block.get("type") not in ("thinking", "redacted_thinking"):
-                raise self.translation.unsupported("messages", "holds a damaged signature. Send it back as it came.")
+                raise self.translation.untranslatable("messages", "holds a damaged signature. Send it back as it came.")
             return part.block
         if isinstance(part, Text):
             block = {"type": "text", "text": part.text}
@@ -201,7 +199,7 @@ class MessagesRequestWriter(RequestWriter):
                 "type": "tool_use",
                 "id": part.id,
                 "name": part.name,
-                "input": arguments.arguments_for_provider(part),
+                "input": arguments_for_provider(part),
             }
         else:
             block = {"type": "tool_result", "tool_use_id": part.call_id}
@@ -222,9 +220,9 @@ class MessagesRequestWriter(RequestWriter):
         return {"type": "document", "source": source, **({"title": part.name} if part.name else {})}
 
 
-def with_cache_control(written: Document, mark: CacheBreakpoint | None) -> Document:
-    if mark:
-        written["cache_control"] = {"type": "ephemeral", "ttl": mark.ttl} if mark.ttl else {"type": "ephemeral"}
+def with_cache_control(written: Document, cache: CacheBreakpoint | None) -> Document:
+    if cache:
+        written["cache_control"] = {"type": "ephemeral", "ttl": cache.ttl} if cache.ttl else {"type": "ephemeral"}
     return written
 
 
@@ -232,6 +230,6 @@ def _tool(tool: Tool, translation: Translation) -> Document:
     written: Document = {"name": tool.name, "input_schema": tool.schema}
     if tool.description:
         written["description"] = tool.description
-    if schema := demands.strict_schema(tool, translation):
+    if schema := claude.strict_schema(tool, translation):
         written |= {"input_schema": schema, "strict": True}
     return with_cache_control(written, tool.cache)

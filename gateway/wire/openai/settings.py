@@ -1,25 +1,26 @@
+"""Translates the tools and output settings that Chat Completions and Responses have in common."""
+
 from typing import Any
 
 from gateway.model.chat_request import ChatRequest, JsonOutput, Text, Tool, ToolResult
 from gateway.wire.json import Document, Fields, as_object, as_text
-from gateway.wire.translate import checked as given
-from gateway.wire.translate import families, schemas
+from gateway.wire.translate import checked, families, schemas
 from gateway.wire.translate.normalize import text_of
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
-HARMLESS = frozenset(
+DROPPABLE = frozenset(
     {"user", "safety_identifier", "metadata", "store", "service_tier", "prediction", "verbosity", "min_p"}
     | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "repetition_penalty", "reasoning_format"}
 )
 
 
-def read_tool_choice(fields: Fields, prompt: ChatRequest) -> None:
-    prompt.parallel_calls = fields.get("parallel_tool_calls") is not False
+def read_tool_choice(fields: Fields, chat: ChatRequest) -> None:
+    chat.parallel_calls = fields.get("parallel_tool_calls") is not False
     choice: Any = fields.get("tool_choice") or "auto"
     if choice in ("auto", "none", "required"):
-        prompt.tool_choice = choice
+        chat.tool_choice = choice
     elif name := as_text(as_object(as_object(choice).get("function") or choice).get("name")):
-        prompt.tool_choice, prompt.required_tool = "required", name
+        chat.tool_choice, chat.required_tool = "required", name
     else:
         raise UntranslatableRequest("tool_choice", "must be auto, none, required or one named tool on this target.")
 
@@ -30,35 +31,36 @@ def read_json_output(kind: Any, details: Document, name: str) -> JsonOutput | No
     if kind == "json_object":
         return JsonOutput()
     if kind != "json_schema":
-        raise given.unknown_kind(name, kind)
-    schema = given.mapping(details.get("schema"), "schema") or None
+        raise checked.unknown_kind(name, kind)
+    schema = checked.mapping(details.get("schema"), "schema") or None
     return JsonOutput(schema, as_text(details.get("name")) or "answer", as_text(details.get("description")))
 
 
 def read_function(function: Document) -> Tool:
-    schema = schemas.of_tool(given.mapping(function.get("parameters"), "parameters"))
-    description = given.text(function.get("description"), "description")
-    return Tool(given.text(function.get("name"), "name"), description, schema, function.get("strict") is True)
+    schema = schemas.of_tool(checked.mapping(function.get("parameters"), "parameters"))
+    description = checked.text(function.get("description"), "description")
+    return Tool(checked.text(function.get("name"), "name"), description, schema, function.get("strict") is True)
 
 
 CANNOT_CONTINUE = "ends with an assistant's turn, which the target would answer and not continue. End with a user's."
 
 
 def result_text(result: ToolResult) -> str:
-    """OpenAI's formats have no flag for a tool that failed."""
+    """Return a tool's result as text. It says so if the tool failed, since OpenAI's formats have no flag for that."""
     return f"Error: {text_of(result)}" if result.is_error else text_of(result)
 
 
-def system_text(prompt: ChatRequest) -> list[Text]:
-    """OpenAI refuses JSON mode unless the prompt has that word in it."""
-    if prompt.json_output is None or prompt.json_output.schema:
-        return prompt.system
-    parts = (*prompt.system, *(part for turn in prompt.turns for part in turn.parts))
+def system_text(chat: ChatRequest) -> list[Text]:
+    """Return the system text, adding the word "JSON" if JSON mode needs it and the prompt lacks it."""
+    if chat.json_output is None or chat.json_output.schema:
+        return chat.system
+    parts = (*chat.system, *(part for turn in chat.turns for part in turn.parts))
     has_word = any(isinstance(part, Text) and "json" in part.text.lower() for part in parts)
-    return prompt.system if has_word else [*prompt.system, Text("Answer in JSON.")]
+    return chat.system if has_word else [*chat.system, Text("Answer in JSON.")]
 
 
 def function(tool: Tool, translation: Translation) -> Document:
+    """Write a tool's declaration."""
     written: Document = {"name": tool.name, "parameters": tool.schema}
     if tool.description:
         written["description"] = tool.description
@@ -70,9 +72,10 @@ def function(tool: Tool, translation: Translation) -> Document:
 
 
 def json_schema(output: JsonOutput, translation: Translation) -> Document:
+    """Write the schema of a structured output."""
     schema = output.schema or {}
     if schema.get("type", "object") != "object" and families.is_openai_model(translation.model):
-        raise translation.unsupported(
+        raise translation.untranslatable(
             "response_format", "needs an object at the top of its schema here. Wrap it in one."
         )
     written = {"name": output.name, "schema": schema, "strict": schemas.suits_strict_mode(schema)}

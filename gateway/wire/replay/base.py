@@ -1,3 +1,5 @@
+"""The interface for replaying a cached answer, and strict helpers that raise NotReplayable instead of losing data."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -14,27 +16,30 @@ _KEEP_ALIVES = ("ping", "keepalive")
 
 
 class NotReplayable(Exception):
-    """The reply holds something that would not survive the change of form."""
+    """The reply holds something that would be lost between a stream and a whole reply, so it is not cached."""
 
 
 class Replay(ABC):
-    """Each method may raise Unfaithful."""
+    """Converts one format's answers between their streamed and whole forms. Any method may raise NotReplayable."""
 
     @abstractmethod
     def assemble(self, events: Iterator[Document], usage: Usage) -> Document:
-        """`usage` is what was metered, for a stream that did not show it."""
+        """Build the whole reply from a stream's events. `usage` stands in if the stream reported none."""
 
     @abstractmethod
-    def stream(self, reply: Document, request: ParsedRequest) -> bytes: ...
+    def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
+        """Encode a stored reply as the stream that answers `request`."""
 
     @abstractmethod
-    def endings(self, reply: Document) -> list[Any]:
-        """Why each choice ended."""
+    def finish_reasons(self, reply: Document) -> list[Any]:
+        """Return why each choice ended."""
 
-    def whole(self, raw: bytes, request: ParsedRequest) -> bytes:
+    def as_reply(self, raw: bytes, request: ParsedRequest) -> bytes:
+        """Return a stored reply as the unstreamed answer to `request`."""
         return raw
 
-    def events(self, raw: bytes) -> Iterator[Document]:
+    def parse_events(self, raw: bytes) -> Iterator[Document]:
+        """Yield a recorded stream's events, without its keep-alives."""
         parser = SseParser()
         for start in range(0, len(raw), _SLICE):
             for name, data in parser.feed(raw[start : start + _SLICE]):
@@ -45,7 +50,7 @@ class Replay(ABC):
 
 
 class TextPieces(list[str]):
-    """The pieces of a string. Joining them once keeps the time linear."""
+    """The pieces of a streamed string. Joining them only once keeps the time linear."""
 
 
 def append_text(holder: Document, name: str, piece: Any) -> None:
@@ -57,11 +62,15 @@ def append_text(holder: Document, name: str, piece: Any) -> None:
 
 
 def join_texts(holder: Document) -> Document:
+    """Return a copy in which the fields that `append_text` built are strings."""
     return {name: "".join(value) if type(value) is TextPieces else value for name, value in holder.items()}
 
 
 def set_once(holder: Document, name: str, value: Any) -> None:
-    """For a field that is not known: a second value might add to the first, or replace it."""
+    """Set a field whose meaning is unknown.
+
+    A second value is refused, since it might add to the first or replace it.
+    """
     if value in (None, "", [], {}):
         holder.setdefault(name, value)
     else:
@@ -70,6 +79,7 @@ def set_once(holder: Document, name: str, value: Any) -> None:
 
 
 def set_latest(holder: Document, name: str, value: Any) -> None:
+    """Set a field that each event repeats, keeping the last value that is not empty."""
     if value or holder.get(name) is None:
         holder[name] = value
 

@@ -1,4 +1,4 @@
-"""One choice of a chat stream, put together from its deltas."""
+"""Replays Chat Completions answers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -37,13 +37,13 @@ class ChatReplay(Replay):
                     require(not reply.get(name) or reply[name] == value)
                 set_latest(reply, name, value)
         return {
-            **without(reply, "obfuscation", "usage"),  # the first pads a chunk, to hide its length
+            **without(reply, "obfuscation", "usage"),  # `obfuscation` only pads a chunk to hide its length.
             "object": "chat.completion",
             "choices": [choices[index].whole(index) for index in sorted(choices)],
             "usage": reply.get("usage") or as_object(reply.get("x_groq")).get("usage") or _usage(usage),
         }
 
-    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
+    def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         opening = {**without(reply, "choices", "usage"), "object": "chat.completion.chunk"}
         envelope = {name: value for name, value in opening.items() if type(value) not in (dict, list)}
         pieces = [piece for pair in enumerate(objects(reply.get("choices"))) for piece in _pieces(*pair)]
@@ -52,11 +52,12 @@ class ChatReplay(Replay):
             chunks.append({**envelope, "choices": [], "usage": reply["usage"]})
         return b"".join(encode_event(b"", encode(chunk)) for chunk in chunks) + b"data: [DONE]\n\n"
 
-    def endings(self, reply: Document) -> list[Any]:
+    def finish_reasons(self, reply: Document) -> list[Any]:
         return [choice.get("finish_reason") for choice in objects(reply.get("choices"))]
 
 
 def _pieces(position: int, choice: Document) -> Iterator[Document]:
+    """Yield the deltas that stream one choice."""
     message = an_object(choice.get("message"))
     # Streamed audio has another encoding, and the SDKs cannot put a list of parts together.
     require(not message.get("audio") and type(message.get("content")) is not list)
@@ -111,6 +112,8 @@ _CALLED = ("function", "custom")
 
 
 class ChoiceAssembler:
+    """Puts one choice of a stream together from its deltas."""
+
     def __init__(self) -> None:
         self._fields: Document = {}
         self._message: Document = {"role": "assistant", "content": None}
@@ -124,7 +127,7 @@ class ChoiceAssembler:
                     self._add_to_message(field, piece)
             elif name == "logprobs" and value:
                 self._add_logprobs(an_object(value))
-            elif name == "text" and value:  # Together repeats the content
+            elif name == "text" and value:  # Together AI repeats the content here.
                 append_text(self._fields, name, value)
             elif type(value) is list:
                 set_once(self._fields, name, value)

@@ -1,3 +1,5 @@
+"""Replays Gemini answers."""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,21 +40,21 @@ class GeminiReplay(Replay):
                 parts[:] = map(join_texts, parts)
         return {"candidates": [candidates[index] for index in sorted(candidates)], **reply}
 
-    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
-        """Every event of a stream has the form of a whole reply."""
+    def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
+        """Send the reply as one event, since every event of a stream has the form of a whole reply."""
         return encode_event(b"", encode(reply))
 
-    def endings(self, reply: Document) -> list[Any]:
+    def finish_reasons(self, reply: Document) -> list[Any]:
         return [candidate.get("finishReason") for candidate in objects(reply.get("candidates"))]
 
 
 class GeminiArrayReplay(GeminiReplay):
-    """Without `alt=sse`, a stream is one JSON array."""
+    """Replays a stream that was asked for without `alt=sse`, and so is one JSON array."""
 
-    def events(self, raw: bytes) -> Iterator[Document]:
+    def parse_events(self, raw: bytes) -> Iterator[Document]:
         return iter(objects(decode(b'{"events":%b}' % raw)["events"]))
 
-    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
+    def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         return encode([reply])
 
 

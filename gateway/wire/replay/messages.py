@@ -1,3 +1,5 @@
+"""Replays Messages answers."""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,7 +51,7 @@ class MessagesReplay(Replay):
         require("role" in message)
         return {**message, "content": [_finished(blocks[index]) for index in sorted(blocks)]}
 
-    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
+    def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         ending = {name: reply[name] for name in _KNOWN_AT_THE_END if name in reply}
         usage = an_object(reply.get("usage"))
         # Some clients add the two counts of output up.
@@ -64,7 +66,7 @@ class MessagesReplay(Replay):
         events.append(typed_event("message_delta", {"delta": ending, "usage": usage, **beside}))
         return b"".join(events) + typed_event("message_stop", {})
 
-    def endings(self, reply: Document) -> list[Any]:
+    def finish_reasons(self, reply: Document) -> list[Any]:
         return [reply.get("stop_reason")]
 
 
@@ -89,7 +91,7 @@ def _finished(block: Document) -> Document:
 
 
 def _split(block: Document) -> tuple[Document, list[Document]]:
-    """A block as it starts, and the deltas that fill it."""
+    """Return a block as it starts, and the deltas that fill it."""
     kind = block.get("type")
     if kind == "text":
         cited = [{"type": "citations_delta", "citation": citation} for citation in objects(block.get("citations"))]

@@ -1,3 +1,5 @@
+"""Replays Responses answers."""
+
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -9,7 +11,7 @@ from gateway.wire.responses.reply import finish_reason_of, is_text
 
 Events: TypeAlias = Iterator[tuple[str, Document]]
 
-# A response repeats these from its request. They are not in the key, so the stored ones may be someone else's.
+# A response repeats these from its request. They are not in the cache key, so stored ones may be someone else's.
 _ECHOED = ("user", "safety_identifier", "metadata", "prompt_cache_key", "prompt_cache_retention")
 # By the type of an item or a part: the name of its events, and the field that they fill.
 _CALLS = {
@@ -27,7 +29,7 @@ _PART_EVENTS = {"summary": "reasoning_summary_part", "content": "content_part"}
 
 class ResponsesReplay(Replay):
     def assemble(self, events: Iterator[Document], usage: Usage) -> Document:
-        """The last event holds the whole response, unless the server cuts corners."""
+        """Take the whole response from the last event, and check that it holds all that was streamed."""
         last: Document = {}
         items, pieces = 0, []
         for last in events:
@@ -44,21 +46,22 @@ class ResponsesReplay(Replay):
         require(len(output) >= items and (not pieces or text == "".join(pieces)))
         return response
 
-    def stream(self, reply: Document, request: ParsedRequest) -> bytes:
+    def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         events = enumerate(_events(reply | _echoes(reply, request)))
         return b"".join(typed_event(f"response.{kind}", {"sequence_number": n, **rest}) for n, (kind, rest) in events)
 
-    def whole(self, raw: bytes, request: ParsedRequest) -> bytes:
+    def as_reply(self, raw: bytes, request: ParsedRequest) -> bytes:
         reply = decode(raw)
         return encode(reply | echoes) if (echoes := _echoes(reply, request)) else raw
 
-    def endings(self, reply: Document) -> list[Any]:
+    def finish_reasons(self, reply: Document) -> list[Any]:
         return [finish_reason_of(reply)]
 
 
 def _echoes(reply: Document, request: ParsedRequest) -> Document:
+    """Return this request's own values for the echoed fields in which the stored reply differs."""
     own = {name: request.body.fields.get(name) or ({} if name == "metadata" else None) for name in _ECHOED}
-    if own["prompt_cache_retention"] is None:  # the provider fills in its default
+    if own["prompt_cache_retention"] is None:  # The provider fills in its default.
         del own["prompt_cache_retention"]
     return {name: value for name, value in own.items() if name in reply and (reply[name] or None) != (value or None)}
 

@@ -1,3 +1,5 @@
+"""Reads a Responses provider's reply as neutral events, and writes an answer for a Responses caller."""
+
 from collections.abc import Iterator
 from typing import Literal
 
@@ -7,10 +9,9 @@ from gateway.model.usage import Usage
 from gateway.wire.json import Document, as_count, as_object, as_objects, as_text, dump
 from gateway.wire.responses.reply import write_usage
 from gateway.wire.sse import encode_event
-from gateway.wire.translate import tool_calls as arguments
 from gateway.wire.translate.base import AnswerReader, AnswerWriter
 from gateway.wire.translate.signatures import WRAPPED_PREFIX, join_id
-from gateway.wire.translate.tool_calls import ToolCallSequencer
+from gateway.wire.translate.tool_calls import ToolCallSequencer, arguments_for_caller
 
 _DELTAS: dict[str, Literal["text", "thought"]] = {
     "response.output_text.delta": "text",
@@ -23,22 +24,22 @@ _DELTAS: dict[str, Literal["text", "thought"]] = {
 class ResponsesAnswerReader(AnswerReader):
     def __init__(self) -> None:
         self._calls = ToolCallSequencer()
-        self._streamed: set[tuple[int, str]] = set()  # some servers send an item's text only when it is done
+        self._streamed: set[tuple[int, str]] = set()  # Some servers send an item's text only when it is done.
         self._has_items = False
         self._refused = False
 
-    def whole(self, reply: Document) -> Iterator[AnswerEvent]:
+    def read_reply(self, reply: Document) -> Iterator[AnswerEvent]:
         if not self._has_items:
             for index, item in enumerate(as_objects(reply.get("output"))):
                 yield from self._item_done(index, item)
-        yield from self._calls.rest()
+        yield from self._calls.flush()
         reason = as_object(reply.get("incomplete_details")).get("reason")
         if self._refused or reason == "content_filter":
             yield Finish("content_filter")
         else:
             yield Finish("length" if reason or reply.get("status") == "incomplete" else "stop")
 
-    def event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
+    def read_event(self, name: bytes, document: Document) -> Iterator[AnswerEvent]:
         kind, index = as_text(document.get("type")), as_count(document.get("output_index"))
         item, delta = as_object(document.get("item")), as_text(document.get("delta"))
         if delta and kind in _DELTAS:
@@ -54,7 +55,7 @@ class ResponsesAnswerReader(AnswerReader):
             self._has_items = True
             yield from self._item_done(index, item)
         elif kind in ("response.completed", "response.incomplete"):
-            yield from self.whole(as_object(document.get("response")))
+            yield from self.read_reply(as_object(document.get("response")))
 
     def _item_done(self, index: int, item: Document) -> Iterator[AnswerEvent]:
         content = as_objects(item.get("content"))
@@ -83,11 +84,11 @@ _ID_PREFIXES = {"text": "msg", "thought": "rs", "call": "fc"}
 
 
 class ResponsesAnswerWriter(AnswerWriter):
-    seals_thoughts = True
+    signs_thoughts = True
     _index = -1
     _sequence_number = -1
 
-    def whole(self, answer: Answer, usage: Usage) -> Document:
+    def write_reply(self, answer: Answer, usage: Usage) -> Document:
         reason = _INCOMPLETE.get(answer.finish.reason)
         return self._response() | {
             "status": "incomplete" if reason else "completed",
@@ -96,11 +97,11 @@ class ResponsesAnswerWriter(AnswerWriter):
             "usage": write_usage(usage),
         }
 
-    def opening(self) -> None:
+    def start_stream(self) -> None:
         self._event("created", response=self._response())
         self._event("in_progress", response=self._response())
 
-    def begin(self, block: Block) -> None:
+    def start_block(self, block: Block) -> None:
         self._index += 1
         item = self._item(block, self._index) | {"status": "in_progress"}
         self._place: Document = {"item_id": item["id"], "output_index": self._index}
@@ -109,17 +110,17 @@ class ResponsesAnswerWriter(AnswerWriter):
         if block.kind == "text":
             self._event("content_part.added", **self._place, content_index=0, part=_text(""))
 
-    def extend(self, block: Block, text: str) -> None:
+    def extend_block(self, block: Block, text: str) -> None:
         if block.kind == "text":
             self._event("output_text.delta", **self._place, content_index=0, delta=text, logprobs=[])
         elif block.kind == "thought":
             if len(block.pieces) == 1:
                 self._event("reasoning_summary_part.added", **self._place, summary_index=0, part=_summary(""))
             self._event("reasoning_summary_text.delta", **self._place, summary_index=0, delta=text)
-        elif block.name not in self.translation.free_text_tools:  # whose text is known only once its JSON is whole
+        elif block.name not in self.translation.free_text_tools:  # Their text is known only at the end.
             self._event("function_call_arguments.delta", **self._place, delta=text)
 
-    def close(self, block: Block) -> None:
+    def end_block(self, block: Block) -> None:
         item, text = self._item(block, self._index), block.text
         if block.kind == "text":
             self._event("output_text.done", **self._place, content_index=0, text=text, logprobs=[])
@@ -134,20 +135,20 @@ class ResponsesAnswerWriter(AnswerWriter):
             self._event("function_call_arguments.done", **self._place, name=item["name"], arguments=text)
         self._event("output_item.done", output_index=self._index, item=item)
 
-    def ending(self, answer: Answer, usage: Usage) -> None:
-        response = self.whole(answer, usage)
+    def end_stream(self, answer: Answer, usage: Usage) -> None:
+        response = self.write_reply(answer, usage)
         self._event(response["status"], response=response)
 
     def _item(self, block: Block, index: int) -> Document:
-        # The mark lets a later untranslated call shed an id that its provider would not know.
+        # The prefix lets a later untranslated call remove an id that its provider would not know.
         item: Document = {"id": f"{_ID_PREFIXES[block.kind]}_{WRAPPED_PREFIX}{self.translation.new_id(index)}"}
         if block.kind == "thought":
             summary = [_summary(block.text)] if block.pieces else []
-            return item | {"type": "reasoning", "summary": summary, "encrypted_content": block.seal or None}
+            return item | {"type": "reasoning", "summary": summary, "encrypted_content": block.signature or None}
         item["status"] = "incomplete" if block.cut_short else "completed"
         if block.kind == "text":
             return item | {"type": "message", "role": "assistant", "content": [_text(block.text)]}
-        item |= {"call_id": join_id(block.call_id, block.seal), "name": block.name}
+        item |= {"call_id": join_id(block.call_id, block.signature), "name": block.name}
         if block.name in self.translation.namespaces:
             item["namespace"], item["name"] = self.translation.namespaces[block.name]
         if block.name in self.translation.free_text_tools:
@@ -180,8 +181,11 @@ class ResponsesAnswerWriter(AnswerWriter):
 
 
 def _free_text(call: Block) -> str:
-    """Arguments of another shape go whole, so that the tool's complaint shows the model its mistake."""
-    text = arguments.arguments_for_caller(call).get("input")
+    """Return a custom tool's input.
+
+    Arguments of another shape go whole, so that the tool's complaint shows the model its mistake.
+    """
+    text = arguments_for_caller(call).get("input")
     return text if type(text) is str else call.text
 
 

@@ -1,3 +1,5 @@
+"""Reads a caller's Responses request into a `ChatRequest`, and writes one for a Responses provider."""
+
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +18,7 @@ from gateway.model.chat_request import (
 from gateway.wire.json import Document, Fields, as_object, as_text
 from gateway.wire.openai.settings import (
     CANNOT_CONTINUE,
-    HARMLESS,
+    DROPPABLE,
     function,
     json_schema,
     read_function,
@@ -26,8 +28,7 @@ from gateway.wire.openai.settings import (
     system_text,
 )
 from gateway.wire.request import AttemptSettings
-from gateway.wire.translate import checked as given
-from gateway.wire.translate import families, media
+from gateway.wire.translate import checked, families, media
 from gateway.wire.translate.base import RequestWriter
 from gateway.wire.translate.normalize import has_cache_breakpoints
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
@@ -35,11 +36,11 @@ from gateway.wire.translate.translation import Translation, UntranslatableReques
 FIELD_NAMES = {"messages": "input", "response_format": "text.format", "reasoning_effort": "reasoning.effort"}
 
 _SAMPLING = {name: name for name in ("temperature", "top_p")}
-_CARRIED = frozenset(
+_TRANSLATED = frozenset(
     {"model", "input", "instructions", "stream", "stream_options", "max_output_tokens", "stop", "gateway", "include"}
     | {"tools", "tool_choice", "parallel_tool_calls", "text", "reasoning", "cache_control", *_SAMPLING}
 )
-_HARMLESS = HARMLESS | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
+_DROPPABLE = DROPPABLE | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -49,86 +50,88 @@ def read_responses_request(fields: Fields, translation: Translation) -> ChatRequ
             raise UntranslatableRequest(
                 name, "names what only a Responses provider keeps. Send the whole conversation."
             )
-    given.check_fields(fields, translation, _CARRIED, _HARMLESS)
+    checked.check_fields(fields, translation, _TRANSLATED, _DROPPABLE)
     if type(included := fields.get("include")) is list and "message.output_text.logprobs" in included:
-        raise given.unknown_kind("include", "message.output_text.logprobs")
-    prompt = ChatRequest(sampling=given.sampling(fields, _SAMPLING), cache=given.cache_breakpoint(fields))
-    prompt.system.append(Text(given.text(fields.get("instructions"), "instructions")))
-    prompt.tools += _read_tools(fields.get("tools"), "", translation)
+        raise checked.unknown_kind("include", "message.output_text.logprobs")
+    chat = ChatRequest(sampling=checked.sampling(fields, _SAMPLING), cache=checked.cache_breakpoint(fields))
+    chat.system.append(Text(checked.text(fields.get("instructions"), "instructions")))
+    chat.tools += _read_tools(fields.get("tools"), "", translation)
     items = fields.get("input")
-    for item in [{"role": "user", "content": items}] if type(items) is str else given.objects(items, "input"):
-        _read_item(item, prompt, translation)
-    read_tool_choice(fields, prompt)
-    text = given.mapping(fields.get("text"), "text")
-    given.check_fields(text, translation, ("format",), ("verbosity",), "text.")
-    output = given.mapping(text.get("format"), "text.format")
-    prompt.json_output = read_json_output(output.get("type"), output, "text.format")
-    reasoning = given.mapping(fields.get("reasoning"), "reasoning")
-    given.check_fields(
+    for item in [{"role": "user", "content": items}] if type(items) is str else checked.objects(items, "input"):
+        _read_item(item, chat, translation)
+    read_tool_choice(fields, chat)
+    text = checked.mapping(fields.get("text"), "text")
+    checked.check_fields(text, translation, ("format",), ("verbosity",), "text.")
+    output = checked.mapping(text.get("format"), "text.format")
+    chat.json_output = read_json_output(output.get("type"), output, "text.format")
+    reasoning = checked.mapping(fields.get("reasoning"), "reasoning")
+    checked.check_fields(
         reasoning, translation, ("effort", "summary", "generate_summary"), ("context", "mode"), "reasoning."
     )
-    if effort := given.effort(reasoning.get("effort"), "reasoning.effort"):
-        prompt.reasoning = Reasoning(effort, shown=effort != "none")
+    if effort := checked.effort(reasoning.get("effort"), "reasoning.effort"):
+        chat.reasoning = Reasoning(effort, shown=effort != "none")
     elif reasoning.get("summary"):
-        prompt.reasoning = Reasoning()
-    return prompt
+        chat.reasoning = Reasoning()
+    return chat
 
 
 def _read_tools(tools: Any, namespace: str, translation: Translation) -> Iterator[Tool]:
-    for tool in given.objects(tools, "tools"):
+    for tool in checked.objects(tools, "tools"):
         kind = tool.get("type")
         if kind == "namespace":
-            yield from _read_tools(tool.get("tools"), given.text(tool.get("name"), "name"), translation)
+            yield from _read_tools(tool.get("tools"), checked.text(tool.get("name"), "name"), translation)
         elif kind in ("function", "custom"):
             read = read_function(tool)
-            read.name, read.cache = _joined(namespace, read.name, translation), given.cache_breakpoint(tool)
+            read.name, read.cache = _joined(namespace, read.name, translation), checked.cache_breakpoint(tool)
             if tool.get("defer_loading"):
                 translation.drop("tools.defer_loading")
             if kind == "custom":
                 _take_free_text(read, as_object(tool.get("format")), translation)
             yield read
         elif kind == "web_search" and tool.get("external_web_access") is False:
-            translation.drop("tools.web_search")  # Codex offers this offline index in every call, unasked
+            translation.drop("tools.web_search")  # Codex offers this offline index in every call.
         else:
-            raise given.unknown_kind("tools", kind)
+            raise checked.unknown_kind("tools", kind)
 
 
 def _take_free_text(tool: Tool, grammar: Document, translation: Translation) -> None:
+    """Turn a custom tool, which takes text, into a function with one string argument."""
     tool.schema = _FREE_TEXT
     translation.free_text_tools.add(tool.name)
     if definition := as_text(grammar.get("definition")):
         tool.description += f"\n\n`input` must follow this {as_text(grammar.get('syntax'))} grammar:\n{definition}"
-        translation.drop("tools.format")  # described, but not enforced
+        translation.drop("tools.format")  # The grammar is described, but not enforced.
 
 
 def _joined(namespace: str, name: str, translation: Translation) -> str:
+    """Return one name for a tool in a namespace, and note how to split it again in the answer."""
     if not namespace:
         return name
     translation.namespaces[joined := f"{namespace}__{name}"] = namespace, name
     return joined
 
 
-def _read_item(item: Document, prompt: ChatRequest, translation: Translation) -> None:
+def _read_item(item: Document, chat: ChatRequest, translation: Translation) -> None:
     kind = item.get("type") or "message"
     if kind == "message":
         role, content = item.get("role"), _read_content(item.get("content"))
         if role in ("system", "developer"):
-            given.add_instruction(prompt, content, translation)
+            checked.add_instruction(chat, content, translation)
         elif role in ("user", "assistant"):
-            prompt.turns.append(Turn(role, list(content)))
+            chat.turns.append(Turn(role, list(content)))
         else:
-            raise given.unknown_kind("input", role)
+            raise checked.unknown_kind("input", role)
     elif kind in ("function_call", "custom_tool_call"):
-        name = _joined(as_text(item.get("namespace")), given.text(item.get("name"), "name"), translation)
+        name = _joined(as_text(item.get("namespace")), checked.text(item.get("name"), "name"), translation)
         arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
-        prompt.turns.append(Turn("assistant", given.tool_call(translation, item.get("call_id"), name, arguments, None)))
+        chat.turns.append(Turn("assistant", checked.tool_call(translation, item.get("call_id"), name, arguments, None)))
     elif kind in ("function_call_output", "custom_tool_call_output"):
-        result = ToolResult(given.result_id(item.get("call_id"), "call_id"), _read_content(item.get("output")))
-        prompt.turns.append(Turn("user", [result]))
+        result = ToolResult(checked.result_id(item.get("call_id"), "call_id"), _read_content(item.get("output")))
+        chat.turns.append(Turn("user", [result]))
     elif kind == "reasoning":
-        prompt.turns.append(Turn("assistant", list(translation.unseal(as_text(item.get("encrypted_content"))))))
+        chat.turns.append(Turn("assistant", list(translation.unwrap_signature(as_text(item.get("encrypted_content"))))))
     elif kind == "additional_tools":
-        prompt.tools += _read_tools(item.get("tools"), "", translation)
+        chat.tools += _read_tools(item.get("tools"), "", translation)
     elif kind == "item_reference":
         raise UntranslatableRequest(
             "input",
@@ -136,71 +139,71 @@ def _read_item(item: Document, prompt: ChatRequest, translation: Translation) ->
             "`providerOptions: { openai: { store: false } }`, or use `openai.chat(…)`.",
         )
     else:
-        raise given.unknown_kind("input", kind)
+        raise checked.unknown_kind("input", kind)
 
 
 def _read_content(content: Any) -> list[Text | Media]:
     if type(content) is str:
         return [Text(content)]
     parts = []
-    for part in given.objects(content, "content"):
+    for part in checked.objects(content, "content"):
         parts.append(_read_part(part))
-        parts[-1].cache = given.cache_breakpoint(part)
+        parts[-1].cache = checked.cache_breakpoint(part)
     return parts
 
 
 def _read_part(part: Document) -> Text | Media:
     kind, name = part.get("type"), as_text(part.get("filename"))
     if kind in ("input_text", "output_text", "text", "refusal"):
-        return Text(given.text(part.get("refusal" if kind == "refusal" else "text"), "text"))
+        return Text(checked.text(part.get("refusal" if kind == "refusal" else "text"), "text"))
     if kind == "input_image":
         return media.image(as_text(part.get("image_url")), as_text(part.get("detail")), "input_image")
     if kind == "input_file" and (url := as_text(part.get("file_url"))):
         return media.from_url(url, media.PDF, "input_file", name)
     if kind == "input_file":
         return media.from_file(as_text(part.get("file_data")), name, "input_file")
-    raise given.unknown_kind("input", kind)
+    raise checked.unknown_kind("input", kind)
 
 
 class ResponsesRequestWriter(RequestWriter):
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
-    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
-        body = {"model": outgoing.model, **self.shared}
-        if outgoing.output_cap is not None:
-            body["max_output_tokens"] = outgoing.output_cap
+    def body(self, settings: AttemptSettings, stream: bool) -> Document:
+        body = {"model": settings.model, **self.fields}
+        if settings.output_cap is not None:
+            body["max_output_tokens"] = settings.output_cap
         return body | {"stream": True} if stream else body
 
     def _write(self) -> Document:
-        prompt, translation = self.prompt, self.translation
-        if prompt.continues_last_turn:
-            raise translation.unsupported("messages", CANNOT_CONTINUE)
-        if has_cache_breakpoints(prompt):
+        chat, translation = self.chat, self.translation
+        if chat.continues_last_turn:
+            raise translation.untranslatable("messages", CANNOT_CONTINUE)
+        if has_cache_breakpoints(chat):
             translation.drop("cache_control")
-        # Not `instructions`: JSON mode looks for the word "JSON" in the input alone.
-        items = [{"role": "system", "content": part.text} for part in system_text(prompt)]
-        items += [item for turn in prompt.turns for item in self._items(turn)]
+        # System text goes in the input, since JSON mode does not look for the word "JSON" in `instructions`.
+        items = [{"role": "system", "content": part.text} for part in system_text(chat)]
+        items += [item for turn in chat.turns for item in self._items(turn)]
         # A caller in another format could neither use nor delete a stored response.
         body: Document = {
             "input": items,
             "store": False,
-            **families.sampling_for(prompt.sampling, _SAMPLING, translation),
+            **families.sampling_for(chat.sampling, _SAMPLING, translation),
         }
-        if prompt.tools:
+        if chat.tools:
             body["tools"] = [
-                {"type": "function", "strict": False, **function(tool, translation)} for tool in prompt.tools
+                {"type": "function", "strict": False, **function(tool, translation)} for tool in chat.tools
             ]
-            named = {"type": "function", "name": prompt.required_tool}
-            body["tool_choice"] = named if prompt.required_tool else prompt.tool_choice
-            body["parallel_tool_calls"] = prompt.parallel_calls
-        if output := prompt.json_output:
+            named = {"type": "function", "name": chat.required_tool}
+            body["tool_choice"] = named if chat.required_tool else chat.tool_choice
+            body["parallel_tool_calls"] = chat.parallel_calls
+        if output := chat.json_output:
             with_schema = {"type": "json_schema", **json_schema(output, translation)}
             body["text"] = {"format": with_schema if output.schema else {"type": "json_object"}}
-        effort = families.openai_effort(prompt.reasoning, translation)
+        effort = families.openai_effort(chat.reasoning, translation)
         if not families.is_gpt_without_reasoning(translation.model):
             body["include"] = ["reasoning.encrypted_content"]
             reasoning: Document = {"effort": effort} if effort else {}
-            if prompt.reasoning and prompt.reasoning.shown and prompt.reasoning.effort != "none":
+            if chat.reasoning and chat.reasoning.shown and chat.reasoning.effort != "none":
                 reasoning["summary"] = "auto"
             if reasoning:
                 body["reasoning"] = reasoning
@@ -210,9 +213,9 @@ class ResponsesRequestWriter(RequestWriter):
         content: list[Document] = []
         for part in turn.parts:
             if isinstance(part, SignedReasoning):
-                # Anyone can write a seal, and by an id alone the provider would read another tenant's reasoning.
+                # Anyone can wrap a block, and a bare id could make the provider read another tenant's reasoning.
                 if not part.block.get("encrypted_content"):
-                    raise self.translation.unsupported(
+                    raise self.translation.untranslatable(
                         "messages", "holds a damaged signature. Send it back as it came."
                     )
                 yield {**part.block, "type": "reasoning"}

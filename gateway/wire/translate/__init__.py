@@ -1,1 +1,6 @@
-"""What translation needs in every format. Each format's own reader and writer are in its package."""
+"""Translates a call between the caller's API format and the provider's.
+
+A request is read into the neutral `ChatRequest` and written out again, and the reply comes back as a neutral `Answer`.
+Start with translator.py. base.py has the interfaces, which each format implements in its own package, in
+translate_request.py and translate_answer.py. A call that needs no translation takes passthrough.py.
+"""

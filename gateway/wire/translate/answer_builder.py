@@ -1,4 +1,4 @@
-"""Makes an answer of a reader's events: ends it at a stop sequence, divides it into blocks, and seals signatures."""
+"""Builds an `Answer` from neutral events."""
 
 from collections.abc import Iterable
 
@@ -12,15 +12,20 @@ from gateway.wire.translate.normalize import PORTABLE_ID
 
 
 class AnswerBuilder:
+    """Divides events into blocks, passes text through the output filter, and wraps the provider's signatures.
+
+    For a stream, it also passes each block to the writer as it grows.
+    """
+
     def __init__(self, writer: AnswerWriter, new_filter: FilterFactory | None, *, stream: bool) -> None:
         self.answer = Answer()
-        self.cut = False  # by a stop sequence
+        self.cut = False  # whether a stop sequence has ended the answer
         self.provider_finished = False
         self._writer, self._translation = writer, writer.translation
         self._stream = writer if stream else None
         self._filter = new_filter() if new_filter else None
         self._open: Block | None = None
-        self._signed: list[Document] = []  # waiting for a block to carry them
+        self._signed: list[Document] = []  # signed reasoning that waits for a block to carry it
         self._call_ids: set[str] = set()
 
     def add(self, events: Iterable[AnswerEvent]) -> None:
@@ -43,13 +48,14 @@ class AnswerBuilder:
                     self._add_other(event)
 
     def finish(self) -> None:
+        """Close the last block, and settle the finish reason."""
         self._release_text()
         answer = self.answer
         if self._open:
             self._open.cut_short = answer.finish.reason in ("length", "content_filter")
         self._close()
         self._give_signatures_a_block()
-        answer.seal = self._take_seal() if self._signed else ""
+        answer.signature = self._take_signature() if self._signed else ""
         if answer.finish.reason in ("stop", "tool_calls"):
             answer.finish = Finish("tool_calls" if self._call_ids else "stop")
         if self.cut:
@@ -83,7 +89,7 @@ class AnswerBuilder:
         elif self._open and self._open.kind == event.kind:
             self._extend(event.text)
         elif event.kind == "thought" and self._writer.hides_thoughts and not self._writer.wants_thoughts:
-            if self._open and self._open.kind == "call":  # which is whole, however the answer ends
+            if self._open and self._open.kind == "call":  # The call is complete, however the answer ends.
                 self._close()
         elif event.kind == "thought":
             self._close()
@@ -92,16 +98,19 @@ class AnswerBuilder:
             self._extend(event.text)
 
     def _begin_call(self, start: CallStart) -> None:
-        # The conversation's next turn may go to any provider, even untranslated.
+        # The conversation's next turn may go to any provider, so the id must suit them all.
         is_sound = PORTABLE_ID.fullmatch(start.id) and start.id not in self._call_ids
         call_id = start.id if is_sound else f"call_{self._translation.new_id(len(self.answer.blocks))}"
         self._call_ids.add(call_id)
         name = self._translation.tool_names.get(start.name, start.name)
-        self._begin(Block("call", call_id=call_id, name=name, seal=self._take_seal() if self._signed else ""))
+        self._begin(Block("call", call_id=call_id, name=name, signature=self._take_signature() if self._signed else ""))
 
     def _give_signatures_a_block(self) -> None:
-        """A caller that asked for no reasoning expects its text first, so there they wait for a call."""
-        if self._signed and self._writer.seals_thoughts and self._writer.wants_thoughts:
+        """Add an empty block of reasoning to carry the signatures that are waiting.
+
+        A caller that asked for no reasoning expects its text first, so its signatures wait for a tool call instead.
+        """
+        if self._signed and self._writer.signs_thoughts and self._writer.wants_thoughts:
             self._begin(Block("thought"))
             self._close()
 
@@ -109,25 +118,25 @@ class AnswerBuilder:
         self._open = block
         self.answer.blocks.append(block)
         if self._stream:
-            self._stream.begin(block)
+            self._stream.start_block(block)
 
     def _extend(self, text: str) -> None:
         assert self._open
         self._open.pieces.append(text)
         if self._stream:
-            self._stream.extend(self._open, text)
+            self._stream.extend_block(self._open, text)
 
     def _close(self) -> None:
         if (block := self._open) is None:
             return
         if block.kind == "call" and not block.text.strip():
             self._extend("{}")
-        elif block.kind == "thought" and self._writer.seals_thoughts:
-            block.seal = self._take_seal()  # even an empty seal keeps the block from other providers
+        elif block.kind == "thought" and self._writer.signs_thoughts:
+            block.signature = self._take_signature()  # Even an empty one keeps the block from other providers.
         self._open = None
         if self._stream:
-            self._stream.close(block)
+            self._stream.end_block(block)
 
-    def _take_seal(self) -> str:
+    def _take_signature(self) -> str:
         signed, self._signed = self._signed, []
-        return self._translation.issuer.seal(signed)
+        return self._translation.signatures.wrap(signed)

@@ -1,4 +1,4 @@
-"""What a format provides to take part in translation: as a provider's, and as a caller's."""
+"""The interfaces of translation: the `Translator` that the pipeline uses, and the parts that each format provides."""
 
 import re
 from abc import ABC, abstractmethod
@@ -18,117 +18,133 @@ from gateway.wire.stream import StreamRelay
 from gateway.wire.translate.normalize import PORTABLE_ID
 from gateway.wire.translate.translation import Translation
 
-# Gives the usage that a call is charged for, estimated if need be. A translated reply shows its caller the same.
+# Returns the usage that a call is charged for, estimated if need be. A translated reply reports the same figures.
 ChargedUsage: TypeAlias = Callable[[ReplyInfo], Usage]
 
 
 class Translator(ABC):
-    """All that an attempt needs to know about formats. It may serve any number of attempts on its target."""
+    """Makes the provider's request from the caller's, and the caller's reply from the provider's.
+
+    It belongs to one call and one target, and serves any number of attempts.
+    """
 
     path: str  # after the provider's version, or after the model's address where that is in the URL
     translated = True
     needs_output_cap = False
-    takes_stops = False
-    binary_stream = False
+    takes_stops = False  # whether the provider can be sent stop sequences
+    binary_stream = False  # whether the provider streams in Amazon's framing
 
     @property
     @abstractmethod
     def dropped(self) -> tuple[str, ...]:
-        """The caller's harmless fields that the provider is not sent. Complete once a body has been made."""
+        """The caller's fields that the provider is not sent. It is complete once a body has been made."""
 
     @abstractmethod
-    def body(self, outgoing: AttemptSettings) -> bytes: ...
+    def body(self, settings: AttemptSettings) -> bytes:
+        """Encode the request for one attempt."""
 
     @abstractmethod
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        """Meters an unstreamed reply and returns the caller's. Raises ReportedError or UnusableReply."""
+        """Meter an unstreamed reply and return the caller's. Raises ReportedError or UnusableReply."""
 
     def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> StreamRelay:
+        """Return what turns the provider's stream into the caller's."""
         raise TypeError("This call has no stream")
 
-    def bodies(self, outgoing: AttemptSettings) -> list[bytes]:
-        """More than one only for a batch of embeddings that the provider does not take at once."""
-        return [self.body(outgoing)]
+    def bodies(self, settings: AttemptSettings) -> list[bytes]:
+        """Encode an attempt's requests. There are several only if a batch of embeddings must be split."""
+        return [self.body(settings)]
 
     def read_replies(
         self, raws: Sequence[bytes], reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        """Takes the replies to `bodies`, in the same order."""
+        """Join the replies to `bodies`, given in the same order, into the caller's reply."""
         (raw,) = raws
         return self.read_reply(raw, reply_info, new_filter, charged)
 
 
 class RequestWriter(ABC):
-    valid_id: ClassVar[re.Pattern[str]] = PORTABLE_ID
+    """Writes a `ChatRequest` in a provider's format."""
 
-    def __init__(self, prompt: ChatRequest, translation: Translation) -> None:
-        """Raises Unsupported."""
-        self.prompt, self.translation = prompt, translation
-        self.shared = self._write()
+    valid_id: ClassVar[re.Pattern[str]] = PORTABLE_ID  # the tool call ids that the provider accepts
+
+    def __init__(self, chat: ChatRequest, translation: Translation) -> None:
+        """Write what does not depend on the attempt. Raises UntranslatableRequest."""
+        self.chat, self.translation = chat, translation
+        self.fields = self._write()
 
     @abstractmethod
     def _write(self) -> Document:
-        """The fields that are the same in every attempt."""
+        """Return the fields that are the same in every attempt."""
 
     @abstractmethod
-    def body(self, outgoing: AttemptSettings, stream: bool) -> Document:
-        """Leaves `shared` as it is."""
+    def body(self, settings: AttemptSettings, stream: bool) -> Document:
+        """Return the whole request: `fields`, with the attempt's model, output cap and stop sequences."""
 
 
 class AnswerReader(ABC):
-    """Errors and usage are not its concern: the format's `Endpoint` has read those. Raises UnusableReply."""
+    """Reads a provider's reply as neutral events. Any method may raise UnusableReply.
+
+    It ignores errors and usage, which the format's `Endpoint` has read by then.
+    """
 
     @abstractmethod
-    def whole(self, reply: Document) -> Iterable[AnswerEvent]: ...
+    def read_reply(self, reply: Document) -> Iterable[AnswerEvent]:
+        """Read an unstreamed reply."""
 
     @abstractmethod
-    def event(self, name: bytes, document: Document) -> Iterable[AnswerEvent]: ...
+    def read_event(self, name: bytes, document: Document) -> Iterable[AnswerEvent]:
+        """Read one event of a stream."""
 
-    def rest(self) -> Iterable[AnswerEvent]:
-        """What is still held back when the stream ends."""
+    def flush(self) -> Iterable[AnswerEvent]:
+        """Return the events that are still held back, at the end of a stream or of a block."""
         return ()
 
 
 class AnswerWriter(ABC):
-    """Is either asked for the `whole` answer, or told of one block after another and then the `ending`."""
+    """Writes an answer in the caller's format.
 
-    seals_thoughts: ClassVar[bool] = False  # whether a block of reasoning has a standard field for a signature
+    An unstreamed answer takes one call to `write_reply`. A stream takes `start_stream`, then `start_block`,
+    `extend_block` and `end_block` for each block, then `end_stream`. These pass their events to `send`.
+    """
+
+    signs_thoughts: ClassVar[bool] = False  # whether a block of reasoning has a standard field for a signature
     hides_thoughts: ClassVar[bool] = False  # whether its callers expect no reasoning unless they ask for it
-    carries_media: ClassVar[bool] = False
+    carries_media: ClassVar[bool] = False  # whether it has a place for a generated image or recording
 
     def __init__(
         self,
-        api: Endpoint,
+        endpoint: Endpoint,
         request: ParsedRequest,
         translation: Translation,
         reply_info: ReplyInfo,
         wants_thoughts: bool,
     ) -> None:
-        self.api, self.request, self.translation, self.reply_info = api, request, translation, reply_info
+        self.endpoint, self.request, self.translation, self.reply_info = endpoint, request, translation, reply_info
         self.wants_thoughts = wants_thoughts
         self.send: Callable[[bytes], None] = lambda event: None
 
     @cached_property
     def model(self) -> str:
-        """One name for the whole answer, though the provider may change its own midway."""
+        """The model's name. It stays the same for the whole answer, though the provider may change it midway."""
         return self.reply_info.model or self.translation.model
 
     @abstractmethod
-    def whole(self, answer: Answer, usage: Usage) -> Document: ...
+    def write_reply(self, answer: Answer, usage: Usage) -> Document: ...
 
     @abstractmethod
-    def opening(self) -> None: ...
+    def start_stream(self) -> None: ...
 
     @abstractmethod
-    def begin(self, block: Block) -> None: ...
+    def start_block(self, block: Block) -> None: ...
 
     @abstractmethod
-    def extend(self, block: Block, text: str) -> None: ...
+    def extend_block(self, block: Block, text: str) -> None: ...
 
     @abstractmethod
-    def close(self, block: Block) -> None: ...
+    def end_block(self, block: Block) -> None: ...
 
     @abstractmethod
-    def ending(self, answer: Answer, usage: Usage) -> None: ...
+    def end_stream(self, answer: Answer, usage: Usage) -> None: ...

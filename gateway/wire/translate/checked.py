@@ -1,4 +1,8 @@
-"""Reading a caller's fields for translation, where skipping a value of the wrong type would lose it silently."""
+"""Reads the fields of a request that is to be translated.
+
+Unlike the `as_*` functions, these raise UntranslatableRequest for a value of the wrong type, since skipping it would
+lose it silently. `name` is the field's name for that message, and null counts as absent.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any, get_args
@@ -10,18 +14,22 @@ from gateway.wire.translate.translation import Translation, UntranslatableReques
 
 NO_COUNTERPART = "has no counterpart in the target's API. Remove it."
 _EFFORTS: tuple[Effort, ...] = get_args(Effort)
-_SAYS_NOTHING: tuple[Any, ...] = (None, "", [], {}, "auto", "default")
-# Off unless asked for. Any other field may be on by default, so that `false` or 0 says something.
+_NO_OP_VALUES: tuple[Any, ...] = (None, "", [], {}, "auto", "default")
+# These are off by default. Any other field may be on by default, so dropping its `false` or 0 is worth a notice.
 _USUALLY_OFF = ("logprobs", "top_logprobs", "responseLogprobs", "store", "background", "deferred", "echo", "min_p")
 
 
 def check_fields(
-    fields: Fields, translation: Translation, carried: Collection[str], harmless: Collection[str], within: str = ""
+    fields: Fields, translation: Translation, translated: Collection[str], droppable: Collection[str], within: str = ""
 ) -> None:
-    for name, value in fields.items():
-        if name in carried or value in _SAYS_NOTHING:
+    """Refuse a field that is neither `translated` nor `droppable`, unless it asks for nothing.
+
+    A field that is left out is noted as dropped. `within` is the path that messages put before its name.
+    """
+    for name in fields:
+        if name in translated or (value := fields[name]) in _NO_OP_VALUES:
             continue
-        if value and name not in harmless:
+        if value and name not in droppable:
             raise UntranslatableRequest(within + name, NO_COUNTERPART)
         if value or name not in _USUALLY_OFF:
             translation.drop(within + name)
@@ -46,13 +54,14 @@ def text(value: Any, name: str) -> str:
 
 
 def unknown_kind(name: str, kind: Any) -> UntranslatableRequest:
+    """Return the error for a kind of message, part or tool that has no translation."""
     return UntranslatableRequest(
         name, f"holds `{(as_name(kind) or 'an untyped entry')[:60]}`, which the target's API lacks. Remove it."
     )
 
 
 def sampling(fields: Fields, names: Mapping[str, str]) -> dict[str, float]:
-    """`names` gives the caller's name for each of chat's."""
+    """Read settings such as the temperature. `names` maps their neutral names to the caller's."""
     values = {}
     for neutral, name in names.items():
         if (value := fields.get(name)) is not None:
@@ -70,29 +79,36 @@ def effort(value: Any, name: str) -> Effort | None:
 
 
 def cache_breakpoint(holder: Fields) -> CacheBreakpoint | None:
+    """Read Anthropic's or OpenAI's cache breakpoint from a request, a message, a part or a tool."""
     if control := holder.get("cache_control"):
         return CacheBreakpoint(as_name(as_object(control).get("ttl")))
     return CacheBreakpoint() if holder.get("prompt_cache_breakpoint") else None
 
 
-def add_instruction(prompt: ChatRequest, content: list[Text | Media], translation: Translation) -> None:
-    """System text moves to the front. An empty turn keeps its place, since after it the model is to answer anew."""
+def add_instruction(chat: ChatRequest, content: list[Text | Media], translation: Translation) -> None:
+    """Move a system message's text to the front of the request.
+
+    An empty user's turn takes its place, so that the model answers anew and does not continue the turn before it.
+    """
     if any(isinstance(part, Media) for part in content):
-        raise translation.unsupported("messages", "has an attachment in its system text. Move it to a user's message.")
-    prompt.system += [part for part in content if isinstance(part, Text)]
-    prompt.turns.append(Turn("user", []))
-    prompt.continues_last_turn = False
+        raise translation.untranslatable(
+            "messages", "has an attachment in its system text. Move it to a user's message."
+        )
+    chat.system += [part for part in content if isinstance(part, Text)]
+    chat.turns.append(Turn("user", []))
+    chat.continues_last_turn = False
 
 
 def tool_call(
-    translation: Translation, sealed_id: Any, name: Any, arguments: Any, cache: CacheBreakpoint | None
+    translation: Translation, raw_id: Any, name: Any, arguments: Any, cache: CacheBreakpoint | None
 ) -> list[Part]:
-    """The call, after any reasoning that its id carries."""
-    call_id, seal = split_id(text(sealed_id, "id"))
+    """Return a tool call, preceded by any reasoning that is wrapped in its id."""
+    call_id, wrapped = split_id(text(raw_id, "id"))
     written = arguments if type(arguments) is str else dump(arguments or {}).decode()
     call = ToolCall(call_id, text(name, "name"), written.strip() or "{}", cache)
-    return [*translation.unseal(seal), call] if seal else [call]
+    return [*translation.unwrap_signature(wrapped), call] if wrapped else [call]
 
 
-def result_id(sealed_id: Any, name: str) -> str:
-    return split_id(text(sealed_id, name))[0]
+def result_id(raw_id: Any, name: str) -> str:
+    """Return the id of the tool call that a result answers, without any wrapped signature."""
+    return split_id(text(raw_id, name))[0]

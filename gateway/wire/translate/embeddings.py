@@ -1,4 +1,4 @@
-"""Each provider's request and reply for embeddings."""
+"""Serves OpenAI's embeddings API from providers that have APIs of their own."""
 
 import struct
 from base64 import b64encode
@@ -12,13 +12,15 @@ from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, as_count, as_object, as_objects, dump, is_count, parse
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest
-from gateway.wire.translate import checked as given
+from gateway.wire.translate import checked
 from gateway.wire.translate.base import ChargedUsage, Translator
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
 
 @dataclass(frozen=True, slots=True)
 class EmbeddingBatch:
+    """The inputs of one request to a provider."""
+
     model: str
     texts: list[str]
     dimensions: int | None
@@ -27,10 +29,12 @@ class EmbeddingBatch:
 
 @dataclass(frozen=True, slots=True)
 class EmbeddingCodec:
+    """How one family of models is asked for embeddings."""
+
     path: str
-    most_inputs: int
+    max_inputs: int
     write: Callable[[EmbeddingBatch], Document]
-    read: Callable[[Document], tuple[list[Any], Any]]  # the vectors, and the tokens if they are reported
+    read: Callable[[Document], tuple[list[Any], Any]]  # returns the vectors, and any count of tokens
     takes_dimensions: bool = True
     takes_input_type: bool = True
 
@@ -44,6 +48,7 @@ TASKS = {
 
 
 def embedding_codec(provider_format: str, model: str) -> EmbeddingCodec:
+    """Return the codec for a target. Raises UntranslatableRequest if there is none."""
     if provider_format == "gemini":
         return EmbeddingCodec(":batchEmbedContents", 100, _write_gemini, _read_gemini)
     if provider_format == "vertex_gemini":
@@ -105,54 +110,57 @@ def _read_cohere(reply: Document) -> tuple[list[Any], Any]:
     return vectors if type(vectors) is list else [], tokens
 
 
-_CARRIED = ("model", "input", "encoding_format", "dimensions", "input_type", "gateway")
+_TRANSLATED = ("model", "input", "encoding_format", "dimensions", "input_type", "gateway")
 
 
 class EmbeddingsTranslator(Translator):
+    """Splits a call's inputs into requests that the provider takes, and joins the replies."""
+
     def __init__(
-        self, request: ParsedRequest, embedder: EmbeddingCodec, translation: Translation, max_requests: int
+        self, request: ParsedRequest, codec: EmbeddingCodec, translation: Translation, max_requests: int
     ) -> None:
         fields = request.body.fields
-        given.check_fields(fields, translation, _CARRIED, ("user",))
-        texts = [fields["input"]] if type(fields["input"]) is str else fields["input"]
+        checked.check_fields(fields, translation, _TRANSLATED, ("user",))
+        texts = _texts_of(request)
         if not texts or any(type(text) is not str or not text for text in texts):
             raise UntranslatableRequest(
                 "input",
                 "must be text, none of it empty: token ids mean nothing to this target. In LangChain, set "
                 "check_embedding_ctx_length=False.",
             )
-        if len(texts) > (most := embedder.most_inputs * max_requests):
+        if len(texts) > (most := codec.max_inputs * max_requests):
             raise UntranslatableRequest(
                 "input", f"has {len(texts)} texts, and the target takes {most} in a call. Send fewer."
             )
-        dimensions, input_type = fields.get("dimensions"), given.text(fields.get("input_type"), "input_type") or None
+        dimensions, input_type = fields.get("dimensions"), checked.text(fields.get("input_type"), "input_type") or None
         if dimensions is not None and not (type(dimensions) is int and dimensions > 0):
             raise UntranslatableRequest("dimensions", "must be a whole number above 0.")
-        if dimensions and not embedder.takes_dimensions:
+        if dimensions and not codec.takes_dimensions:
             raise UntranslatableRequest("dimensions", "cannot be set for the target's model. Remove it.")
         if input_type and input_type not in TASKS:
             raise UntranslatableRequest("input_type", f"must be one of {', '.join(TASKS)}.")
-        if input_type and not embedder.takes_input_type:
+        if input_type and not codec.takes_input_type:
             translation.drop("input_type")
         if fields.get("encoding_format") not in (None, "float", "base64"):
             raise UntranslatableRequest("encoding_format", "must be float or base64.")
-        self.path = embedder.path
-        self._request, self._embedder, self._translation, self._dimensions = request, embedder, translation, dimensions
-        self._batches = [
-            EmbeddingBatch(translation.model, texts[start : start + embedder.most_inputs], dimensions, input_type)
-            for start in range(0, len(texts), embedder.most_inputs)
-        ]
+        self.path = codec.path
+        self._request, self._codec, self._translation = request, codec, translation
+        self._dimensions, self._input_type = dimensions, input_type
+        self._as_base64 = fields.get("encoding_format") == "base64"
+        batches = self._split(texts)
+        self._counts = [len(batch.texts) for batch in batches]
+        self._sizes = [sum(map(len, batch.texts)) for batch in batches]
 
     @property
     def dropped(self) -> tuple[str, ...]:
         return tuple(self._translation.dropped)
 
-    def body(self, outgoing: AttemptSettings) -> bytes:
-        (body,) = self.bodies(outgoing)
+    def body(self, settings: AttemptSettings) -> bytes:
+        (body,) = self.bodies(settings)
         return body
 
-    def bodies(self, outgoing: AttemptSettings) -> list[bytes]:
-        return [dump(self._embedder.write(batch)) for batch in self._batches]
+    def bodies(self, settings: AttemptSettings) -> list[bytes]:
+        return [dump(self._codec.write(batch)) for batch in self._split(_texts_of(self._request))]
 
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
@@ -166,7 +174,7 @@ class EmbeddingsTranslator(Translator):
         if all(is_count(tokens) for _, tokens in replies):
             reply_info.usage = Usage(input_tokens=sum(as_count(tokens) for _, tokens in replies))
             reply_info.usage_is_final = True
-        if [len(vectors) for vectors, _ in replies] != [len(batch.texts) for batch in self._batches]:
+        if [len(vectors) for vectors, _ in replies] != self._counts:
             raise UnusableReply("did not send one vector for each text")
         encoded = (self._encoded(vector) for vectors, _ in replies for vector in vectors)
         data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(encoded)]
@@ -175,15 +183,19 @@ class EmbeddingsTranslator(Translator):
         return dump({"object": "list", "data": data, "model": self._translation.model, "usage": usage})
 
     def tokens_in(self, raw: bytes) -> int | None:
-        """What the reply to one of `bodies` reports. Raises ReportedError or UnusableReply."""
+        """Return the tokens that one reply reports, if any. Raises ReportedError or UnusableReply."""
         _, tokens = self._read(raw)
         return as_count(tokens) if is_count(tokens) else None
 
     def shares(self, tokens: int) -> list[int]:
-        """Divides an estimate for the whole input between `bodies`."""
-        sizes = [sum(map(len, batch.texts)) for batch in self._batches]
-        whole = sum(sizes)
-        return [ceil(tokens * size / whole) for size in sizes]
+        """Divide an estimate for the whole input among `bodies`, by the length of their texts."""
+        whole = sum(self._sizes)
+        return [ceil(tokens * size / whole) for size in self._sizes]
+
+    def _split(self, texts: list[str]) -> list[EmbeddingBatch]:
+        model, step = self._translation.model, self._codec.max_inputs
+        starts = range(0, len(texts), step)
+        return [EmbeddingBatch(model, texts[at : at + step], self._dimensions, self._input_type) for at in starts]
 
     def _read(self, raw: bytes) -> tuple[list[Any], Any]:
         try:
@@ -192,7 +204,7 @@ class EmbeddingsTranslator(Translator):
             raise UnusableReply("sent a reply that is not JSON") from None
         if reply.get("error"):
             raise ReportedError(reply)
-        return self._embedder.read(reply)
+        return self._codec.read(reply)
 
     def _encoded(self, vector: Any) -> Any:
         if type(vector) is not list or not vector or len(vector) != (self._dimensions or len(vector)):
@@ -203,4 +215,9 @@ class EmbeddingsTranslator(Translator):
             packed = b""
         if not packed or not isfinite(sum(vector)) or bool in map(type, vector):
             raise UnusableReply("sent a vector that is not all numbers")
-        return b64encode(packed).decode() if self._request.body.fields.get("encoding_format") == "base64" else vector
+        return b64encode(packed).decode() if self._as_base64 else vector
+
+
+def _texts_of(request: ParsedRequest) -> Any:
+    texts = request.body.fields["input"]
+    return [texts] if type(texts) is str else texts

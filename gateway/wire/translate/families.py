@@ -11,7 +11,7 @@ _O_SERIES = re.compile(r"(?:^|/|ft:)o\d")
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?")
 _MISTRAL = re.compile(r"(?:mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
-CURRENT = (99, 0)
+CURRENT = (99, 0)  # the version of a model whose name gives none
 
 _BUDGETS: dict[Effort, int] = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 LARGEST_BUDGET = 24576
@@ -54,17 +54,19 @@ def rejects_sampling(model: str) -> bool:
 
 
 def budget_of(reasoning: Reasoning) -> int:
+    """Return the thinking budget in tokens, derived from the effort if the caller gave none."""
     return reasoning.budget or _BUDGETS.get(reasoning.effort or "medium", LARGEST_BUDGET)
 
 
 def effort_of(reasoning: Reasoning) -> Effort | None:
+    """Return the reasoning effort, derived from the budget if the caller gave none."""
     if reasoning.effort or not reasoning.budget:
         return reasoning.effort
     return "low" if reasoning.budget < 4096 else "medium" if reasoning.budget < 16384 else "high"
 
 
 def openai_effort(reasoning: Reasoning | None, translation: Translation) -> Effort | None:
-    """The nearest level that the model is known to take."""
+    """Return the nearest effort that the model is known to take, or None to send no effort."""
     if reasoning is None or (effort := effort_of(reasoning)) is None:
         return None
     version = _version(_GPT, translation.model) or (0, 0)
@@ -77,9 +79,12 @@ def openai_effort(reasoning: Reasoning | None, translation: Translation) -> Effo
 
 
 def sampling_for(values: dict[str, float], names: dict[str, str], translation: Translation) -> dict[str, float]:
-    """`names` gives the provider's name for each value that its API has."""
+    """Return the sampling settings that the target takes, and note the others as dropped.
+
+    `names` maps neutral names to the provider's, for the settings that its API has.
+    """
     taken = {} if not values or rejects_sampling(translation.model) else names
-    if "seed" in values and is_mistral(translation.model):  # Mistral refuses that name
+    if "seed" in values and is_mistral(translation.model):  # Mistral refuses a field of that name.
         taken = {name: theirs for name, theirs in taken.items() if name != "seed"}
     for name in values:
         if name not in taken:

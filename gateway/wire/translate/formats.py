@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from gateway.model.chat_request import ChatRequest
-from gateway.wire.chat import translate_request as chat
 from gateway.wire.chat.translate_answer import ChatAnswerReader, ChatAnswerWriter
-from gateway.wire.chat.translate_request import ChatRequestWriter
+from gateway.wire.chat.translate_request import ChatRequestWriter, read_chat_request
 from gateway.wire.converse.endpoint import ConverseEndpoint
 from gateway.wire.converse.translate_answer import ConverseAnswerReader
 from gateway.wire.converse.translate_request import ConverseRequestWriter
@@ -28,26 +27,30 @@ from gateway.wire.translate.translation import Translation
 
 @dataclass(frozen=True, slots=True)
 class CallerCodec:
-    read_prompt: Callable[[Fields, Translation], ChatRequest]
+    """What it takes to serve callers of a format from providers of another."""
+
+    read_request: Callable[[Fields, Translation], ChatRequest]
     answer_writer: type[AnswerWriter]
-    field_names: Mapping[str, str]
+    field_names: Mapping[str, str]  # its own names, where they differ from those of Chat Completions
 
 
 @dataclass(frozen=True, slots=True)
 class ProviderCodec:
-    api: Endpoint  # which meters its replies
-    prompt_writer: type[RequestWriter]
+    """What it takes to reach providers of a format for callers of another."""
+
+    endpoint: Endpoint  # It meters the provider's replies.
+    request_writer: type[RequestWriter]
     answer_reader: Callable[[], AnswerReader]
-    paths: tuple[str, str] | None = None  # unstreamed and streamed, where they follow the model's own address
+    paths: tuple[str, str] | None = None  # unstreamed and streamed, if they follow the model's address
     on_vertex: bool = False
     binary_stream: bool = False
 
     def path(self, stream: bool) -> str:
-        return self.paths[stream] if self.paths else self.api.path
+        return self.paths[stream] if self.paths else self.endpoint.path
 
 
 CALLERS = {
-    "chat": CallerCodec(chat.read_chat_request, ChatAnswerWriter, {}),
+    "chat": CallerCodec(read_chat_request, ChatAnswerWriter, {}),
     "responses": CallerCodec(responses.read_responses_request, ResponsesAnswerWriter, responses.FIELD_NAMES),
     "messages": CallerCodec(messages.read_messages_request, MessagesAnswerWriter, messages.FIELD_NAMES),
     "gemini": CallerCodec(gemini.read_gemini_request, GeminiAnswerWriter, gemini.FIELD_NAMES),

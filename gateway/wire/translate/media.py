@@ -1,4 +1,4 @@
-"""Attachments. The gateway never fetches a URL: a provider that cannot do so is no target for it."""
+"""Reads and writes attachments. The gateway never fetches a URL, so a link can only go to a provider that does."""
 
 from base64 import b64decode
 from pathlib import PurePosixPath
@@ -21,10 +21,12 @@ _BY_SUFFIX = {
 
 
 def guess_type(name: str, usual: str) -> str:
+    """Return the media type that a file's name or URL suggests, or else `usual`."""
     return _BY_SUFFIX.get(PurePosixPath(name.partition("?")[0][-16:]).suffix.lower(), usual)
 
 
 def from_url(url: str, usual_type: str, field: str, name: str = "") -> Text | Media:
+    """Read an attachment from a public URL or a data URL."""
     if url.startswith(("https://", "http://")):
         return Media(guess_type(url, usual_type), url=url, name=name)
     header, comma, data = url.partition(",")
@@ -36,7 +38,7 @@ def from_url(url: str, usual_type: str, field: str, name: str = "") -> Text | Me
 
 
 def image(url: str, detail: str, field: str) -> Text | Media:
-    """As OpenAI's formats give one."""
+    """Read an image as OpenAI's formats give one."""
     read = from_url(url, "image/jpeg", field)
     if isinstance(read, Media):
         read.detail = detail or None
@@ -44,7 +46,7 @@ def image(url: str, detail: str, field: str) -> Text | Media:
 
 
 def from_file(data: str, name: str, field: str) -> Text | Media:
-    """OpenAI's `file_data` is a data URL, or bare base64."""
+    """Read OpenAI's `file_data`, which is a data URL or bare base64."""
     media_type = guess_type(name, PDF)
     return (
         from_url(data, media_type, field, name)
@@ -54,10 +56,10 @@ def from_file(data: str, name: str, field: str) -> Text | Media:
 
 
 def from_data(media_type: str, data: str, field: str, name: str = "") -> Text | Media:
-    """A document of plain text becomes text, which every provider takes."""
+    """Read an attachment from base64. A plain-text document becomes text, which every provider takes."""
     if not data:
         raise UntranslatableRequest(field, "must hold the file's data: a stored file belongs to one provider.")
-    if "-" in data or "_" in data:  # Google's SDK writes the URL-safe alphabet
+    if "-" in data or "_" in data:  # Google's SDK writes the URL-safe alphabet.
         data = data.replace("-", "+").replace("_", "/")
     if not media_type.startswith("text/"):
         return Media("image/jpeg" if media_type == "image/jpg" else media_type, data, name=name)
@@ -76,10 +78,14 @@ def as_url(media: Media) -> str:
 
 
 def drop_detail(media: Media, translation: Translation) -> None:
+    """Note that the provider is not sent the image's `detail`."""
     if media.detail not in (None, "auto"):
         translation.drop("detail")
 
 
 def refusal(media: Media, translation: Translation) -> UntranslatableRequest:
+    """Return the error for an attachment that the target does not take."""
     how = "by URL. Send its data instead." if media.url else "in this place. Remove it."
-    return translation.unsupported("messages", f"holds {media.media_type[:80]}, which the target does not take {how}")
+    return translation.untranslatable(
+        "messages", f"holds {media.media_type[:80]}, which the target does not take {how}"
+    )

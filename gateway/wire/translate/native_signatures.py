@@ -1,6 +1,7 @@
-"""Where a model has several providers of the caller's format, the signatures of all but one must be told apart.
+"""Keeps each provider's signed reasoning from other providers in calls that are not translated.
 
-Takes other providers' signatures out of a conversation that is otherwise passed on untranslated.
+A provider refuses a signature that it did not issue. So where a model has several providers of the caller's format, the
+signatures of all but one are wrapped on the way out. On the way in, each provider gets back only its own.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,32 +27,33 @@ _HINTS = (b'ignature"', b'"redacted_thinking"', b'"encrypted_content"', b'"reaso
 _DATA = b"data: "
 
 
-def wrap_reply_signatures(json: bytes, issuer: SignatureCodec) -> bytes:
-    """Takes a whole reply or one event's data, and changes nothing in it but signatures."""
+def wrap_reply_signatures(json: bytes, codec: SignatureCodec) -> bytes:
+    """Wrap the signatures in a whole reply or in one event's data, and change nothing else."""
     if not any(hint in json for hint in _HINTS):
         return json
     document, changed = as_object(parse(json)), False
     for holder, name in _signature_fields(document):
         if signature := as_text(holder.get(name)):
-            holder[name], changed = in_standard_alphabet(issuer.seal([{"signature": signature}])), True
+            holder[name], changed = in_standard_alphabet(codec.wrap([{"signature": signature}])), True
     return dump(document) if changed else json
 
 
-def wrap_event_signatures(event: bytes, issuer: SignatureCodec) -> bytes:
-    """Takes one event as a relay frames it: server-sent, or an entry of Gemini's array."""
+def wrap_event_signatures(event: bytes, codec: SignatureCodec) -> bytes:
+    """Wrap the signatures in an encoded event, which is server-sent or an entry of Gemini's array."""
     start, end = event.find(b"{", max(0, event.find(_DATA, 0, 300)) if event[:1] == b"e" else 0), event.rfind(b"}") + 1
     try:
-        return event[:start] + wrap_reply_signatures(event[start:end], issuer) + event[end:] if start >= 0 else event
+        return event[:start] + wrap_reply_signatures(event[start:end], codec) + event[end:] if start >= 0 else event
     except ValueError:
         return event
 
 
 def google_extras(holder: Document) -> Document:
-    """What Google's chat endpoint adds to a message or a call."""
+    """Return what Google's Chat Completions endpoint adds to a message or a tool call."""
     return as_object(as_object(holder.get("extra_content")).get("google"))
 
 
 def _signature_fields(document: Document) -> Iterator[tuple[Document, str]]:
+    """Yield the object and the key of each place that may hold a signature, in any format."""
     lists: list[Any] = [document.get("content"), as_object(document.get("response") or document).get("output")]
     lists.append([document.get(name) for name in ("delta", "content_block", "item")])
     for choice in as_objects(document.get("choices")):
@@ -66,12 +68,15 @@ def _signature_fields(document: Document) -> Iterator[tuple[Document, str]]:
         yield from ((part, "thoughtSignature") for part in parts_of(candidate))
 
 
-# Gives a signature as the provider issued it, or None if it is another's.
+# Returns a signature as the provider issued it, or None if it is another's.
 UnwrapSignature: TypeAlias = Callable[[str], str | None]
 
 
 def _each(items: Any, edit: Callable[[Document], Document | None]) -> Any:
-    """A copy, without the entries for which `edit` gives None. What is malformed is the provider's to refuse."""
+    """Edit copies of a list's objects, dropping those for which `edit` returns None.
+
+    Anything malformed is left for the provider to refuse.
+    """
     if type(items) is dict:
         return edit(dict(items)) or items
     if type(items) is not list:
@@ -86,23 +91,26 @@ def _strip_signatures_from_ids(entry: Document) -> Document:
     return entry
 
 
-def _own_details(details: list[Document], own: UnwrapSignature) -> list[Document] | None:
-    """One signature covers the entries around it, so they stay or go together."""
+def _unwrap_details(details: list[Document], unwrap: UnwrapSignature) -> list[Document] | None:
+    """Return OpenRouter's `reasoning_details` unwrapped, or None if any is another provider's.
+
+    One signature covers the entries around it, so they stay or go together.
+    """
     kept = []
     for detail in details:
         name = SIGNED_FIELDS.get(as_text(detail.get("type")), "")
-        signature = own(sealed) if (sealed := as_text(detail.get(name))) else ""
+        signature = unwrap(wrapped) if (wrapped := as_text(detail.get(name))) else ""
         if signature is None:
             return None
         kept.append(detail | {name: signature} if signature else detail)
     return kept
 
 
-def _chat(fields: Fields, own: UnwrapSignature) -> Document:
+def _chat(fields: Fields, unwrap: UnwrapSignature) -> Document:
     def edit_holder(holder: Document) -> Document:
         google = google_extras(holder)
-        if sealed := as_text(google.get("thought_signature")):
-            if signature := own(sealed):
+        if wrapped := as_text(google.get("thought_signature")):
+            if signature := unwrap(wrapped):
                 google = google | {"thought_signature": signature}
                 holder["extra_content"] = holder["extra_content"] | {"google": google}
             else:
@@ -110,12 +118,12 @@ def _chat(fields: Fields, own: UnwrapSignature) -> Document:
         return _strip_signatures_from_ids(holder)
 
     def edit(message: Document) -> Document:
-        sealed = as_text(message.get(SIGNATURE_FIELD)).startswith(WRAPPED_PREFIX)
-        if sealed or any(WRAPPED_PREFIX in as_text(call.get("id")) for call in as_objects(message.get("tool_calls"))):
+        wrapped = as_text(message.get(SIGNATURE_FIELD)).startswith(WRAPPED_PREFIX)
+        if wrapped or any(WRAPPED_PREFIX in as_text(call.get("id")) for call in as_objects(message.get("tool_calls"))):
             message.pop(SIGNATURE_FIELD, None)
             message.pop("reasoning_content", None)
         if details := as_objects(message.get("reasoning_details")):
-            message["reasoning_details"] = _own_details(details, own)
+            message["reasoning_details"] = _unwrap_details(details, unwrap)
             if message["reasoning_details"] is None:
                 del message["reasoning_details"]
         if "tool_calls" in message:
@@ -125,12 +133,12 @@ def _chat(fields: Fields, own: UnwrapSignature) -> Document:
     return {"messages": _each(fields.get("messages"), edit)}
 
 
-def _messages(fields: Fields, own: UnwrapSignature) -> Document:
+def _messages(fields: Fields, unwrap: UnwrapSignature) -> Document:
     def edit_block(block: Document) -> Document | None:
         if block.get("type") not in ("thinking", "redacted_thinking"):
             return _strip_signatures_from_ids(block)
         name = "signature" if block["type"] == "thinking" else "data"
-        signature = own(as_text(block.get(name)))
+        signature = unwrap(as_text(block.get(name)))
         return None if signature is None else block | {name: signature}
 
     def edit(message: Document) -> Document | None:
@@ -146,6 +154,7 @@ def _messages(fields: Fields, own: UnwrapSignature) -> Document:
 
 
 def _began_without_thinking(messages: Any) -> bool:
+    """Say whether the current round of tool calls opened without a block of thinking."""
     unsigned = False
     for message in reversed(as_objects(messages)):
         kinds = [block.get("type") for block in as_objects(message.get("content"))]
@@ -156,19 +165,19 @@ def _began_without_thinking(messages: Any) -> bool:
     return unsigned
 
 
-def _responses(fields: Fields, own: UnwrapSignature) -> Document:
-    orphaned = False  # OpenAI refuses an item's id without the reasoning that came before it
+def _responses(fields: Fields, unwrap: UnwrapSignature) -> Document:
+    orphaned = False  # OpenAI refuses an item's id without the reasoning that came before it.
 
     def edit(item: Document) -> Document | None:
         nonlocal orphaned
         if item.get("type") == "reasoning":
-            signature = own(sealed) if (sealed := as_text(item.get("encrypted_content"))) else ""
+            signature = unwrap(wrapped) if (wrapped := as_text(item.get("encrypted_content"))) else ""
             orphaned = signature is None or WRAPPED_PREFIX in as_text(item.get("id"))
             return None if orphaned else item | {"encrypted_content": signature} if signature else item
         if "id" in item and (orphaned or WRAPPED_PREFIX in as_text(item["id"])):
             if item.get("role") == "assistant" and (parts := as_objects(item.get("content"))):
                 text = "".join(as_text(part.get("text") or part.get("refusal")) for part in parts)
-                return {"role": "assistant", "content": text}  # the only form that needs no id
+                return {"role": "assistant", "content": text}  # Only this form needs no id.
             if item.get("type") in ("function_call", "custom_tool_call"):
                 del item["id"]
         return item | _strip_signatures_from_ids({"call_id": item["call_id"]}) if "call_id" in item else item
@@ -176,11 +185,11 @@ def _responses(fields: Fields, own: UnwrapSignature) -> Document:
     return {"input": _each(fields.get("input"), edit)}
 
 
-def _gemini(fields: Fields, own: UnwrapSignature) -> Document:
+def _gemini(fields: Fields, unwrap: UnwrapSignature) -> Document:
     def edit_part(part: Document) -> Document:
         name = spelled(part, "thoughtSignature")
-        if sealed := as_text(part.get(name)):
-            if signature := own(sealed) or (PLACEHOLDER_SIGNATURE if pick(part, "functionCall") else None):
+        if wrapped := as_text(part.get(name)):
+            if signature := unwrap(wrapped) or (PLACEHOLDER_SIGNATURE if pick(part, "functionCall") else None):
                 part[name] = signature
             else:
                 del part[name]
@@ -195,7 +204,7 @@ def _gemini(fields: Fields, own: UnwrapSignature) -> Document:
 _CLEANERS = {"chat": _chat, "messages": _messages, "responses": _responses, "gemini": _gemini}
 
 
-def without_foreign_signatures(format_name: str, fields: Fields, own: UnwrapSignature) -> Document:
-    """The top-level fields that must change."""
-    changes = _CLEANERS[format_name](fields, own) if format_name in _CLEANERS else {}
+def without_foreign_signatures(format_name: str, fields: Fields, unwrap: UnwrapSignature) -> Document:
+    """Return the changes to a body that unwrap this provider's signatures and remove others'."""
+    changes = _CLEANERS[format_name](fields, unwrap) if format_name in _CLEANERS else {}
     return {name: value for name, value in changes.items() if value != fields.get(name)}

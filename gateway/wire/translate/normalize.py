@@ -1,4 +1,7 @@
-"""Brings a prompt into the shape that every provider accepts. Turn by turn, so that a longer one keeps its prefix."""
+"""Brings a `ChatRequest` into the shape that every provider accepts.
+
+No turn's result depends on a later turn, so a growing conversation keeps its prefix in the provider's prompt cache.
+"""
 
 import re
 from collections import defaultdict, deque
@@ -23,22 +26,23 @@ _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
-FILLER = "."  # where a provider demands text, which may not be blank
+FILLER = "."  # for a place where the provider demands text that is not blank
 
 
-def normalize(prompt: ChatRequest, translation: Translation, valid_id: re.Pattern[str]) -> None:
-    prompt.system = [part for part in _without_empty_text(list(prompt.system)) if isinstance(part, Text)]
-    prompt.turns = _alternating(prompt.turns)
-    if not prompt.turns:
-        if not prompt.system:
-            raise translation.unsupported("messages", "holds nothing to answer. Add a user's message.")
-        prompt.turns, prompt.system = [Turn("user", list(prompt.system))], []  # only OpenAI answers system text alone
-    for tool in prompt.tools:
+def normalize(chat: ChatRequest, translation: Translation, valid_id: re.Pattern[str]) -> None:
+    """Make turns alternate, remove empty text, and give tools and their calls valid names and ids, in place."""
+    chat.system = [part for part in _without_empty_text(list(chat.system)) if isinstance(part, Text)]
+    chat.turns = _alternating(chat.turns)
+    if not chat.turns:
+        if not chat.system:
+            raise translation.untranslatable("messages", "holds nothing to answer. Add a user's message.")
+        chat.turns, chat.system = [Turn("user", list(chat.system))], []  # Only OpenAI answers system text alone.
+    for tool in chat.tools:
         tool.name = _tool_name(tool.name, translation)
-    if prompt.required_tool:
-        prompt.required_tool = _tool_name(prompt.required_tool, translation)
+    if chat.required_tool:
+        chat.required_tool = _tool_name(chat.required_tool, translation)
     pairs = _ToolCallMatcher(translation, valid_id)
-    for turn in prompt.turns:
+    for turn in chat.turns:
         turn.parts = pairs.order_calls(turn.parts) if turn.role == "assistant" else pairs.order_results(turn.parts)
 
 
@@ -46,9 +50,9 @@ def text_of(result: ToolResult) -> str:
     return "\n\n".join(part.text for part in result.content if isinstance(part, Text))
 
 
-def has_cache_breakpoints(prompt: ChatRequest) -> bool:
-    parts = (part for turn in prompt.turns for part in turn.parts)
-    return bool(prompt.cache) or any(it.cache for group in (prompt.system, prompt.tools, parts) for it in group)
+def has_cache_breakpoints(chat: ChatRequest) -> bool:
+    parts = (part for turn in chat.turns for part in turn.parts)
+    return bool(chat.cache) or any(it.cache for group in (chat.system, chat.tools, parts) for it in group)
 
 
 def _without_empty_text(parts: list[Part]) -> list[Part]:
@@ -62,6 +66,7 @@ def _without_empty_text(parts: list[Part]) -> list[Part]:
 
 
 def _alternating(turns: list[Turn]) -> list[Turn]:
+    """Merge neighbouring turns of one role, and leave out empty ones."""
     merged: list[Turn] = []
     for turn in turns:
         if merged and merged[-1].role == turn.role:
@@ -91,7 +96,7 @@ def _tool_name(name: str, translation: Translation) -> str:
 
 
 class _ToolCallMatcher:
-    """Gives each call an id that is valid and unique, and each result its call's id and name."""
+    """Gives each tool call an id that is valid and unique, and each result the id and name of its call."""
 
     def __init__(self, translation: Translation, valid_id: re.Pattern[str]) -> None:
         self._translation = translation
@@ -101,7 +106,7 @@ class _ToolCallMatcher:
         self._unanswered: defaultdict[str, deque[ToolCall]] = defaultdict(deque)
 
     def order_calls(self, parts: list[Part]) -> list[Part]:
-        """Reasoning that came back in the first call's id belongs at the start of the turn."""
+        """Fix the calls of an assistant's turn, and move reasoning that precedes them to its start."""
         self._unanswered.clear()
         first = next((index for index, part in enumerate(parts) if isinstance(part, ToolCall)), 0)
         for call in parts[first:]:
@@ -112,15 +117,18 @@ class _ToolCallMatcher:
         return sorted(parts[:first], key=lambda part: not isinstance(part, SignedReasoning)) + parts[first:]
 
     def order_results(self, parts: list[Part]) -> list[Part]:
-        """Results open the turn, in the order of their calls. One without a call is kept as ordinary content."""
+        """Put a user's tool results first, in the order of their calls.
+
+        A result that matches no call is kept as ordinary content.
+        """
         results: list[ToolResult] = []
         others: list[Part] = []
         for part in parts:
             if not isinstance(part, ToolResult):
                 others.append(part)
                 continue
-            marks: list[CacheBreakpoint] = [inner.cache for inner in part.content if inner.cache]
-            part.cache = part.cache or (marks[-1] if marks else None)
+            breakpoints: list[CacheBreakpoint] = [inner.cache for inner in part.content if inner.cache]
+            part.cache = part.cache or (breakpoints[-1] if breakpoints else None)
             part.content = [inner for inner in part.content if not isinstance(inner, Text) or inner.text.strip()]
             for inner in part.content:
                 inner.cache = None

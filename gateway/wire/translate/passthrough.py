@@ -1,3 +1,5 @@
+"""Passes a call to a provider that speaks the caller's format."""
+
 from functools import partial
 
 from gateway.wire.body import REMOVED
@@ -17,41 +19,39 @@ from gateway.wire.translate.native_signatures import (
 )
 from gateway.wire.translate.signatures import WRAPPED_PREFIX, SignatureCodec
 
-# A body with none of these holds nothing signed.
+# A body with none of these holds no signature.
 _SIGNED_FIELD_HINTS = (b'ignature"', b'thinking"', b'"reasoning"', b'"reasoning_details"', b'"encrypted_content"')
 
 
 class Passthrough(Translator):
-    """A call in the provider's own format: patched, never rebuilt."""
+    """Patches a few top-level fields and keeps the bytes of the rest, so that new features work untouched."""
 
     translated = False
     _dropped: tuple[str, ...] = ()
 
     def __init__(
-        self, api: Endpoint, request: ParsedRequest, path: str, provider: str, owns_bare_signatures: bool
+        self, endpoint: Endpoint, request: ParsedRequest, path: str, provider: str, owns_bare_signatures: bool
     ) -> None:
-        self._api, self._request, self._provider, self._owns_bare_signatures = (
-            api,
-            request,
-            provider,
-            owns_bare_signatures,
-        )
-        self.path, self.needs_output_cap, self.takes_stops = path, api.needs_output_cap, api.takes_stops
+        self._endpoint, self._request, self._provider = endpoint, request, provider
+        self._owns_bare_signatures = owns_bare_signatures
+        self.path, self.needs_output_cap, self.takes_stops = path, endpoint.needs_output_cap, endpoint.takes_stops
 
     @property
     def dropped(self) -> tuple[str, ...]:
         return self._dropped
 
-    def body(self, outgoing: AttemptSettings) -> bytes:
+    def body(self, settings: AttemptSettings) -> bytes:
         body = self._request.body
-        changes = self._changes(outgoing)
+        changes = self._changes(settings)
         changes["gateway"] = REMOVED
-        if outgoing.max_tool_uses:
-            changes |= limit_tool_uses(self._api, body.fields, outgoing.max_tool_uses)
+        if settings.max_tool_uses:
+            changes |= limit_tool_uses(self._endpoint, body.fields, settings.max_tool_uses)
         if body.may_hold_wrapped_signatures or (
             not self._owns_bare_signatures and any(hint in body.raw for hint in _SIGNED_FIELD_HINTS)
         ):
-            cleaned = without_foreign_signatures(self._api.format.name, body.fields, partial(self._own, self._issuer()))
+            cleaned = without_foreign_signatures(
+                self._endpoint.format.name, body.fields, partial(self._unwrap, self._codec())
+            )
             self._dropped = ("thinking",) if "thinking" in cleaned else ()
             changes |= cleaned
         return body.patched(changes)
@@ -59,29 +59,32 @@ class Passthrough(Translator):
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        reply = self._api.read_reply(raw, reply_info, new_filter)
-        return reply if self._owns_bare_signatures else wrap_reply_signatures(reply, self._issuer())
+        reply = self._endpoint.read_reply(raw, reply_info, new_filter)
+        return reply if self._owns_bare_signatures else wrap_reply_signatures(reply, self._codec())
 
     def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> StreamRelay:
-        relay = self._api.relay(self._request, reply_info, new_filter)
+        relay = self._endpoint.relay(self._request, reply_info, new_filter)
         if not self._owns_bare_signatures:
-            relay.rewrite = partial(wrap_event_signatures, issuer=self._issuer())
+            relay.rewrite = partial(wrap_event_signatures, codec=self._codec())
         return relay
 
-    def _changes(self, outgoing: AttemptSettings) -> dict[str, object]:
-        return self._api.changes(self._request, outgoing)
+    def _changes(self, settings: AttemptSettings) -> dict[str, object]:
+        return self._endpoint.changes(self._request, settings)
 
-    def _issuer(self) -> SignatureCodec:
+    def _codec(self) -> SignatureCodec:
         return SignatureCodec(self._provider, "untranslated")
 
-    def _own(self, issuer: SignatureCodec, signature: str) -> str | None:
+    def _unwrap(self, codec: SignatureCodec, signature: str) -> str | None:
+        """Return a signature as this provider issued it, or None if it is another provider's."""
         if not signature.startswith(WRAPPED_PREFIX):
             return signature if self._owns_bare_signatures else None
-        blocks = issuer.open(signature)
-        opened = as_text(blocks[0].get("signature")) if blocks else ""
-        return opened if opened and opened.isascii() else None  # a caller can seal what no body may hold
+        blocks = codec.unwrap(signature)
+        unwrapped = as_text(blocks[0].get("signature")) if blocks else ""
+        return unwrapped if unwrapped and unwrapped.isascii() else None  # A caller can wrap half an emoji, say.
 
 
 class VertexClaudePassthrough(Passthrough):
-    def _changes(self, outgoing: AttemptSettings) -> dict[str, object]:
-        return super()._changes(outgoing) | {"model": REMOVED, "anthropic_version": VERTEX_VERSION}
+    """Claude on Vertex AI takes Messages, with the model in the URL and the API's version in the body."""
+
+    def _changes(self, settings: AttemptSettings) -> dict[str, object]:
+        return super()._changes(settings) | {"model": REMOVED, "anthropic_version": VERTEX_VERSION}

@@ -1,4 +1,4 @@
-"""JSON Schema in each provider's dialect. Only keywords are touched, never a property that has a keyword's name."""
+"""Converts JSON Schema between providers' dialects. Only keywords change, never a property that is named like one."""
 
 import re
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"(-?)0{0,18}((?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,100})?)")
 
 
 def _rewritten(schema: Any, edit: Callable[[Document], Document]) -> Any:
-    """A copy. References are not followed, so a recursive schema ends like any other."""
+    """Return a copy with `edit` applied to each subschema. References are not followed, so recursion ends."""
     if type(schema) is list:
         return [_rewritten(item, edit) for item in schema]
     if type(schema) is not dict:
@@ -37,7 +37,7 @@ def _is_object(node: Document) -> bool:
 
 
 def is_combined(node: Document) -> bool:
-    """Whether other schemas have a say in its shape."""
+    """Say whether a schema takes part of its shape from a reference or from `anyOf`, `oneOf` or `allOf`."""
     return "$ref" in node or any(name in node for name in _COMBINERS)
 
 
@@ -46,7 +46,7 @@ def _objects_among(branches: Any) -> int:
 
 
 def described(output: JsonOutput) -> Document:
-    """For APIs with no place for a description beside the schema."""
+    """Return the output's schema with its description inside, for APIs that have no place for one beside it."""
     schema = output.schema or {}
     if not output.description:
         return schema
@@ -54,12 +54,12 @@ def described(output: JsonOutput) -> Document:
 
 
 def of_tool(schema: Document) -> Document:
-    """Every provider wants a tool's arguments declared as an object, even where there are none."""
+    """Declare a tool's arguments as an object, which every provider demands even where there are none."""
     return schema if "type" in schema else {"type": "object", "properties": {}, **schema}
 
 
 def from_openapi(schema: Document) -> Document:
-    """Gemini's `parameters` and `responseSchema`."""
+    """Convert the OpenAPI dialect of Gemini's `parameters` and `responseSchema` to JSON Schema."""
 
     def edit(node: Document) -> Document:
         node = {f"${name}" if name in ("ref", "defs") else name: value for name, value in camel_cased(node).items()}
@@ -86,13 +86,13 @@ def from_openapi(schema: Document) -> Document:
 
 
 def _unquoted(value: Any) -> Any:
-    """Google's enums are lists of strings, whatever their type."""
+    """Return a quoted number as a number. Google's enums are lists of strings, whatever their type."""
     number = _NUMBER.fullmatch(value) if type(value) is str else None
     return decode_exact(number[1] + number[2]) if number else value
 
 
 def for_claude(schema: Document) -> Document:
-    """Claude enforces only closed objects and no bounds. It is told the bounds in words."""
+    """Close every object and move bounds into descriptions, since Claude enforces no other kind of schema."""
 
     def edit(node: Document) -> Document:
         if _is_object(node) and is_combined(node) and not node.get("properties"):
@@ -123,7 +123,10 @@ def _holds_everywhere(schema: Document, test: Callable[[Document], bool]) -> boo
 
 
 def survives_closing(schema: Document) -> bool:
-    """A closed map could only be empty, and closed objects that describe one value forbid each other's properties."""
+    """Say whether a schema still means the same with `additionalProperties: false` on every object.
+
+    A map could then only be empty, and objects that describe one value together would forbid each other's properties.
+    """
 
     def survives(node: Document) -> bool:
         if node.get("properties"):
@@ -135,7 +138,7 @@ def survives_closing(schema: Document) -> bool:
 
 
 def suits_strict_mode(schema: Document) -> bool:
-    """OpenAI enforces a schema only if every object is closed and requires all its properties."""
+    """Say whether OpenAI can enforce a schema: every object must be closed and require all its properties."""
 
     def suits(node: Document) -> bool:
         required = node.get("required")

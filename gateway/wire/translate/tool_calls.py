@@ -1,7 +1,4 @@
-"""A tool call's arguments, which OpenAI's formats hold as text and the others as an object.
-
-OpenAI's formats may interleave the fragments of parallel calls. Other formats need one call after another.
-"""
+"""Converts tool calls, whose arguments are text in OpenAI's formats and an object in the others."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +10,7 @@ from gateway.wire.reply import UnusableReply
 
 
 def parse_arguments(text: str) -> Document | None:
+    """Return the arguments as an object, or None if the text is not a whole JSON object."""
     raw = text.encode(errors="replace")
     try:
         value = parse(raw)
@@ -22,13 +20,16 @@ def parse_arguments(text: str) -> Document | None:
 
 
 def arguments_for_provider(call: ToolCall) -> Document:
-    """A model must be able to see its own earlier mistake."""
+    """Return an earlier call's arguments. Invalid ones are quoted, so that the model sees its mistake."""
     value = parse_arguments(call.arguments)
     return {"invalid_json": call.arguments} if value is None else value
 
 
 def arguments_for_caller(call: Block) -> Document:
-    """The finish reason tells the caller of a call that was cut short."""
+    """Return a new call's arguments. Raises UnusableReply if they are invalid.
+
+    A call that was cut short has none, and the finish reason tells the caller why.
+    """
     value = parse_arguments(call.text)
     if value is None and not call.cut_short:
         raise UnusableReply("sent a tool call whose arguments are not a JSON object")
@@ -47,6 +48,11 @@ class _StreamedToolCall:
 
 
 class ToolCallSequencer:
+    """Puts streamed tool calls one after another, since OpenAI's formats may interleave their fragments.
+
+    One call at a time is passed on as it comes, and the others are held back. A `key` identifies a call in the stream.
+    """
+
     def __init__(self) -> None:
         self._calls: dict[Hashable, _StreamedToolCall] = {}
         self._live: _StreamedToolCall | None = None
@@ -59,9 +65,11 @@ class ToolCallSequencer:
         return self._calls[key].name if key in self._calls else ""
 
     def is_whole(self, key: Hashable) -> bool:
+        """Say whether a call's arguments so far are a complete JSON object."""
         return key in self._calls and self._calls[key].is_whole()
 
     def add(self, key: Hashable, call_id: str, name: str, arguments: str) -> Iterator[AnswerEvent]:
+        """Take a fragment of a call, and yield what can be passed on now."""
         call = self._calls.setdefault(key, _StreamedToolCall())
         is_named_now = bool(name) and not call.name
         call.id, call.name = call.id or call_id, call.name or name
@@ -75,14 +83,15 @@ class ToolCallSequencer:
             yield from self._start(call)
 
     def after_calls(self, event: AnswerEvent) -> Iterator[AnswerEvent]:
-        """Text that comes in the middle of a call's arguments waits until the end."""
+        """Yield text or reasoning, or hold it until `flush` if a call's arguments are incomplete."""
         if self._deferred or not self._is_free():
             self._deferred.append(event)
         else:
             self._live = None
             yield event
 
-    def rest(self) -> Iterator[AnswerEvent]:
+    def flush(self) -> Iterator[AnswerEvent]:
+        """Yield all that was held back."""
         for call in self._calls.values():
             if not call.started and (call.name or call.arguments):
                 if not call.name:

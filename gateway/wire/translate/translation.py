@@ -1,4 +1,4 @@
-"""One call's way to a provider of another format."""
+"""The state of one translation, and the error for a request that cannot be translated."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,9 +7,15 @@ from hashlib import blake2s
 from gateway.model.chat_request import SignedReasoning
 from gateway.wire.translate.signatures import SignatureCodec
 
+# The header has room for fewer names than this, and a request can hold any number of unknown fields.
+_MAX_DROPPED = 1000
+
 
 class UntranslatableRequest(Exception):
-    """The target cannot honour the call. `field` is the caller's name for it; `reason` completes "`field` …"."""
+    """The target cannot do what the request asks.
+
+    `field` is the caller's name for the field at fault, and `reason` is the rest of a sentence that starts with it.
+    """
 
     def __init__(self, field: str, reason: str) -> None:
         self.field, self.reason = field[:80], reason
@@ -18,29 +24,36 @@ class UntranslatableRequest(Exception):
 
 @dataclass(slots=True)
 class Translation:
-    issuer: SignatureCodec
+    """What the readers and writers of one call share, from its request to its answer."""
+
+    signatures: SignatureCodec
     model: str
     request_id: str
     created: int
     on_vertex: bool = False
-    field_names: Mapping[str, str] = field(default_factory=dict)  # the caller's, where they differ from chat's
-    dropped: dict[str, None] = field(default_factory=dict)
-    tool_names: dict[str, str] = field(default_factory=dict)  # the caller's, by those that the provider is given
+    field_names: Mapping[str, str] = field(default_factory=dict)  # the caller's, by Chat Completions' names
+    dropped: dict[str, None] = field(default_factory=dict)  # an ordered set
+    tool_names: dict[str, str] = field(default_factory=dict)  # the caller's, by the names that the provider is sent
     namespaces: dict[str, tuple[str, str]] = field(default_factory=dict)  # (namespace, name) by joined name
-    free_text_tools: set[str] = field(default_factory=set)
+    free_text_tools: set[str] = field(default_factory=set)  # Responses' custom tools, which take text and not JSON
     first_call_only: bool = False  # for a provider that cannot be told to make one call at a time
 
     def drop(self, name: str) -> None:
-        self.dropped[self.field_names.get(name, name)] = None
+        """Note that a field is not sent, for `x-gateway-dropped`. `name` is its name in Chat Completions."""
+        if len(self.dropped) < _MAX_DROPPED:
+            self.dropped[self.field_names.get(name, name)] = None
 
-    def unsupported(self, name: str, reason: str) -> UntranslatableRequest:
+    def untranslatable(self, name: str, reason: str) -> UntranslatableRequest:
+        """Return the error for a field, given by its name in Chat Completions."""
         return UntranslatableRequest(self.field_names.get(name, name), reason)
 
-    def unseal(self, seal: str) -> list[SignedReasoning]:
-        blocks = self.issuer.open(seal)
+    def unwrap_signature(self, wrapped: str) -> list[SignedReasoning]:
+        """Return the reasoning in a wrapped signature. Another provider's reasoning is dropped."""
+        blocks = self.signatures.unwrap(wrapped)
         if blocks is None:
             self.drop("earlier_reasoning")
         return [SignedReasoning(block) for block in blocks or ()]
 
     def new_id(self, position: int) -> str:
+        """Derive an id for a block of the answer, or with -1 for the answer itself."""
         return blake2s(f"{self.request_id}/{position}".encode(), digest_size=12).hexdigest()

@@ -1,4 +1,4 @@
-"""Joins a caller's format to a provider's, whether or not they are the same."""
+"""Chooses how a call reaches a provider, and translates between the formats that generate text."""
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from gateway.wire.request import AttemptSettings, ParsedRequest
 from gateway.wire.sse import MAX_EVENT_BYTES, StreamEvent
 from gateway.wire.stream import StreamRelay
 from gateway.wire.translate.answer_builder import AnswerBuilder
-from gateway.wire.translate.base import AnswerReader, AnswerWriter, ChargedUsage, Translator
+from gateway.wire.translate.base import AnswerReader, AnswerWriter, ChargedUsage, RequestWriter, Translator
 from gateway.wire.translate.embeddings import EmbeddingsTranslator, embedding_codec
 from gateway.wire.translate.families import is_claude
 from gateway.wire.translate.formats import CALLERS, PROVIDERS, CallerCodec, ProviderCodec
@@ -21,12 +21,15 @@ from gateway.wire.translate.passthrough import Passthrough, VertexClaudePassthro
 from gateway.wire.translate.signatures import SignatureCodec
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
-# The answer is kept until it ends, since some formats repeat it. This counts the provider's framing too.
+# A streamed answer is kept until it ends, since some formats repeat it then. The limit includes the provider's JSON.
 _MAX_STREAM_BYTES = 8 * MAX_EVENT_BYTES
 
 
 class TranslatedStream(StreamRelay):
-    """The provider's own relay frames, meters and judges the stream. Only what is passed on differs."""
+    """A provider's stream, passed on in the caller's format.
+
+    The provider's own relay still parses it, meters it and decides whether it is complete.
+    """
 
     def __init__(
         self, native: StreamRelay, reader: AnswerReader, writer: AnswerWriter, new_filter: FilterFactory | None
@@ -34,7 +37,7 @@ class TranslatedStream(StreamRelay):
         super().__init__(native.reply_info)
         self._native, self._parser = native, native._parser
         self._reader, self._writer = reader, writer
-        self._composer = AnswerBuilder(writer, new_filter, stream=True)
+        self._builder = AnswerBuilder(writer, new_filter, stream=True)
         self._opened = False
         self._size = 0
         writer.send = self._out.append
@@ -51,12 +54,12 @@ class TranslatedStream(StreamRelay):
         self._size += len(event.data)
         if self._size > _MAX_STREAM_BYTES:
             raise UnusableReply(f"sent a stream of more than {_MAX_STREAM_BYTES >> 20} MiB")
-        composer = self._composer
-        if events := list(self._reader.event(event.name, document)):
+        builder = self._builder
+        if events := list(self._reader.read_event(event.name, document)):
             self._open()
-            composer.add(events)
+            builder.add(events)
         # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
-        if self.ended or (composer.cut and not composer.provider_finished):
+        if self.ended or (builder.cut and not builder.provider_finished):
             self._finish()
             self.stopped = not self.ended
 
@@ -74,79 +77,92 @@ class TranslatedStream(StreamRelay):
     def _open(self) -> None:
         if not self._opened:
             self._opened = True
-            self._writer.opening()
+            self._writer.start_stream()
 
     def _finish(self) -> None:
         self._open()
-        self._composer.add(self._reader.rest())
-        self._composer.finish()
+        self._builder.add(self._reader.flush())
+        self._builder.finish()
 
     def _write_ending(self, usage: Usage) -> None:
-        self._writer.ending(self._composer.answer, usage.with_side_calls_added())
+        self._writer.end_stream(self._builder.answer, usage.with_side_calls_added())
 
 
 class ChatTranslator(Translator):
+    """Translates by way of the neutral `ChatRequest` and `Answer`.
+
+    The request is translated once to check it, and again for each attempt. Keeping the result would take many times the
+    body's size for as long as the call waits.
+    """
+
     def __init__(
         self,
-        api: Endpoint,
+        endpoint: Endpoint,
         request: ParsedRequest,
         caller: CallerCodec,
         provider: ProviderCodec,
         translation: Translation,
     ):
         if request.choices > 1:
-            raise translation.unsupported("n", "can only be 1 on a target with another API. Make several calls.")
+            raise translation.untranslatable("n", "can only be 1 on a target with another API. Make several calls.")
         if request.output_cap == 0:
             raise UntranslatableRequest("max_tokens", "can be 0 only on a target with Anthropic's API.")
-        try:
-            prompt = caller.read_prompt(request.body.fields, translation)
-            normalize(prompt, translation, provider.prompt_writer.valid_id)
-            self._prompt_writer = provider.prompt_writer(prompt, translation)
-        except RecursionError:
-            raise UntranslatableRequest(
-                "tools", "or another field is nested too deeply to translate. Flatten it."
-            ) from None
-        self._api, self._request, self._translation = api, request, translation
+        self._endpoint, self._request, self._translation = endpoint, request, translation
         self._caller, self._provider = caller, provider
-        self._wants_thoughts = bool(prompt.reasoning and prompt.reasoning.shown)
+        chat = self._request_writer().chat
+        self._wants_thoughts = bool(chat.reasoning and chat.reasoning.shown)
         self.path = provider.path(request.stream)
         self.binary_stream = provider.binary_stream
-        self.takes_stops = provider.api.takes_stops
+        self.takes_stops = provider.endpoint.takes_stops
         # Claude's thinking budget is set against the cap, through Converse too.
-        self.needs_output_cap = provider.api.needs_output_cap or bool(prompt.reasoning and is_claude(translation.model))
+        self.needs_output_cap = provider.endpoint.needs_output_cap or bool(
+            chat.reasoning and is_claude(translation.model)
+        )
 
     @property
     def dropped(self) -> tuple[str, ...]:
         return tuple(self._translation.dropped)
 
-    def body(self, outgoing: AttemptSettings) -> bytes:
-        if outgoing.output_cap is None:
-            outgoing = replace(outgoing, output_cap=self._request.output_cap)
-        return dump(self._prompt_writer.body(outgoing, self._request.stream))
+    def body(self, settings: AttemptSettings) -> bytes:
+        if settings.output_cap is None:
+            settings = replace(settings, output_cap=self._request.output_cap)
+        return dump(self._request_writer().body(settings, self._request.stream))
 
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        reply = self._provider.api.metered(raw, reply_info)
+        reply = self._provider.endpoint.metered(raw, reply_info)
         writer = self._answer_writer(reply_info)
-        composer = AnswerBuilder(writer, new_filter, stream=False)
-        composer.add(self._provider.answer_reader().whole(reply))
-        composer.finish()
-        return dump(writer.whole(composer.answer, charged(reply_info).with_side_calls_added()))
+        builder = AnswerBuilder(writer, new_filter, stream=False)
+        builder.add(self._provider.answer_reader().read_reply(reply))
+        builder.finish()
+        return dump(writer.write_reply(builder.answer, charged(reply_info).with_side_calls_added()))
 
     def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> TranslatedStream:
-        native = self._provider.api.relay(self._request, reply_info, None)
+        native = self._provider.endpoint.relay(self._request, reply_info, None)
         return TranslatedStream(native, self._provider.answer_reader(), self._answer_writer(reply_info), new_filter)
 
+    def _request_writer(self) -> RequestWriter:
+        translation, writer = self._translation, self._provider.request_writer
+        try:
+            chat = self._caller.read_request(self._request.body.fields, translation)
+            normalize(chat, translation, writer.valid_id)
+            return writer(chat, translation)
+        except RecursionError:
+            reason = "or another field is nested too deeply to translate. Flatten it."
+            raise UntranslatableRequest("tools", reason) from None
+
     def _answer_writer(self, reply_info: ReplyInfo) -> AnswerWriter:
-        return self._caller.answer_writer(self._api, self._request, self._translation, reply_info, self._wants_thoughts)
+        return self._caller.answer_writer(
+            self._endpoint, self._request, self._translation, reply_info, self._wants_thoughts
+        )
 
 
 def make_translator(
-    api: Endpoint,
+    endpoint: Endpoint,
     request: ParsedRequest,
     provider_format: ProviderFormat,
-    issuer: str,
+    provider_name: str,
     *,
     model: str,
     request_id: str,
@@ -154,22 +170,25 @@ def make_translator(
     owns_bare_signatures: bool = True,
     max_requests: int = 1,
 ) -> Translator:
-    """Raises Unsupported.
+    """Return the translator for a call to one target. Raises UntranslatableRequest.
 
-    `issuer` is the provider's name, and `model` the name that it is sent. Ids that a reply lacks are derived from
-    `request_id`. `owns_unmarked` says that signatures which the gateway has not sealed are this provider's; otherwise
-    they are kept from it, and its own are sealed. `most_requests` is how many `bodies` the pipeline is ready to send.
+    `model` is the name that the provider is sent. Ids that a reply lacks are derived from `request_id`.
+
+    `owns_bare_signatures` says that signatures which the gateway has not wrapped are this provider's. If it is false,
+    they are kept from the provider, and its own are wrapped.
+
+    `max_requests` is how many requests a batch of embeddings may be split into.
     """
     provider = PROVIDERS.get(provider_format)
-    if provider_format in api.native_formats:
-        path = provider.path(request.stream) if provider and api.generates else api.path
-        direct = VertexClaudePassthrough if provider_format == "vertex_messages" else Passthrough
-        return direct(api, request, path, issuer, owns_bare_signatures or not api.generates)
-    translation = Translation(SignatureCodec(issuer, provider_format), model, request_id, int(created))
-    if api.embeds:
+    if provider_format in endpoint.native_formats:
+        path = provider.path(request.stream) if provider and endpoint.generates else endpoint.path
+        passthrough = VertexClaudePassthrough if provider_format == "vertex_messages" else Passthrough
+        return passthrough(endpoint, request, path, provider_name, owns_bare_signatures or not endpoint.generates)
+    translation = Translation(SignatureCodec(provider_name, provider_format), model, request_id, int(created))
+    if endpoint.embeds:
         return EmbeddingsTranslator(request, embedding_codec(provider_format, model), translation, max_requests)
-    if provider is None or not api.generates:
+    if provider is None or not endpoint.generates:
         raise UntranslatableRequest("model", "has a target that does not serve this route. Use another model.")
-    caller = CALLERS[api.format.name]
+    caller = CALLERS[endpoint.format.name]
     translation.on_vertex, translation.field_names = provider.on_vertex, caller.field_names
-    return ChatTranslator(api, request, caller, provider, translation)
+    return ChatTranslator(endpoint, request, caller, provider, translation)

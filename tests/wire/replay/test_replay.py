@@ -20,20 +20,20 @@ REQUEST = ParsedRequest(Body(b"{}"), "m")
 
 
 def assemble(api, events, usage=None):
-    return ENDPOINTS[api].replay.assemble(ENDPOINTS[api].replay.events(b"".join(events)), usage or Usage())
+    return ENDPOINTS[api].replay.assemble(ENDPOINTS[api].replay.parse_events(b"".join(events)), usage or Usage())
 
 
 @pytest.mark.parametrize("api", SAMPLES)
 def test_a_stream_assembles_into_the_whole_reply_and_back(api):
     whole, events = SAMPLES[api]
     assert assemble(api, events) == whole
-    assert assemble(api, [ENDPOINTS[api].replay.stream(whole, REQUEST)]) == whole
+    assert assemble(api, [ENDPOINTS[api].replay.as_stream(whole, REQUEST)]) == whole
 
 
 @pytest.mark.parametrize("api", ["chat", "messages", "responses"])
 def test_the_sdk_makes_the_same_of_a_replay_as_of_the_original(api):
     whole, events = SAMPLES[api]
-    text, replayed = by_the_sdk(api, ENDPOINTS[api].replay.stream(whole, REQUEST))
+    text, replayed = by_the_sdk(api, ENDPOINTS[api].replay.as_stream(whole, REQUEST))
     original = by_the_sdk(api, b"".join(events))[1].to_dict(warnings=False)
     assert (text, replayed.to_dict(warnings=False)) == ("Checking.", original)
 
@@ -41,8 +41,8 @@ def test_the_sdk_makes_the_same_of_a_replay_as_of_the_original(api):
 def test_a_gemini_stream_may_be_one_array():
     replay = GeminiEndpoint("m", stream=True, as_array=True).replay
     array = b"[" + b",\r\n".join(event.removeprefix(b"data:") for event in SAMPLES["gemini"][1]) + b"]"
-    assert replay.assemble(replay.events(array), Usage()) == GEMINI
-    assert json.loads(replay.stream(GEMINI, REQUEST)) == [GEMINI]
+    assert replay.assemble(replay.parse_events(array), Usage()) == GEMINI
+    assert json.loads(replay.as_stream(GEMINI, REQUEST)) == [GEMINI]
 
 
 def test_interleaved_choices_stay_apart():
@@ -51,7 +51,9 @@ def test_interleaved_choices_stay_apart():
 
     reply = assemble("chat", [chunk(1, "b"), chunk(0, "a"), chunk(1, "B", "length"), chunk(0, "A", "stop")])
     assert [choice["message"]["content"] for choice in reply["choices"]] == ["aA", "bB"]
-    assert ENDPOINTS["chat"].replay.endings(assemble("chat", [ENDPOINTS["chat"].replay.stream(reply, REQUEST)])) == [
+    assert ENDPOINTS["chat"].replay.finish_reasons(
+        assemble("chat", [ENDPOINTS["chat"].replay.as_stream(reply, REQUEST)])
+    ) == [
         "stop",
         "length",
     ]
@@ -61,8 +63,8 @@ def test_a_response_echoes_its_own_caller():
     stored = RESPONSE | {"user": "ann", "metadata": {"trace": "1"}, "safety_identifier": "ann"}
     request = ParsedRequest(Body(b'{"user": "bob"}'), "m")
     own = RESPONSE | {"user": "bob", "metadata": {}, "safety_identifier": None}
-    assert json.loads(ENDPOINTS["responses"].replay.whole(encode(stored), request)) == own
-    assert b'"ann"' not in ENDPOINTS["responses"].replay.stream(stored, request)
+    assert json.loads(ENDPOINTS["responses"].replay.as_reply(encode(stored), request)) == own
+    assert b'"ann"' not in ENDPOINTS["responses"].replay.as_stream(stored, request)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,7 @@ def test_what_might_come_back_changed_is_refused(api, events):
 
 def test_audio_is_not_turned_into_a_stream():
     with pytest.raises(NotReplayable):
-        ENDPOINTS["chat"].replay.stream(chat_body(choices=[{"message": {"audio": {"data": "AAAA"}}}]), REQUEST)
+        ENDPOINTS["chat"].replay.as_stream(chat_body(choices=[{"message": {"audio": {"data": "AAAA"}}}]), REQUEST)
 
 
 def places(value):
@@ -105,7 +107,7 @@ def places(value):
 @given(place=st.integers(0, 10_000), odd=st.sampled_from([None, True, 7, 0.5, "", "x", [], [1], [{}], {}, {"a": []}]))
 def test_a_value_of_any_type_anywhere_is_replayed_or_refused(api, place, odd):
     replay = ENDPOINTS[api].replay
-    whole, events = copy.deepcopy(SAMPLES[api][0]), list(replay.events(b"".join(SAMPLES[api][1])))
+    whole, events = copy.deepcopy(SAMPLES[api][0]), list(replay.parse_events(b"".join(SAMPLES[api][1])))
     for document in (whole, events):
         found = [(holder, name) for holder, name in places(document) if holder is not events]
         holder, name = found[place % len(found)]
@@ -113,5 +115,5 @@ def test_a_value_of_any_type_anywhere_is_replayed_or_refused(api, place, odd):
     for make in (lambda: whole, lambda: replay.assemble(iter(events), Usage())):
         with contextlib.suppress(NotReplayable):
             reply = make()
-            replay.endings(reply)
-            assert encode(reply) and replay.stream(reply, REQUEST).endswith(b"\n\n")
+            replay.finish_reasons(reply)
+            assert encode(reply) and replay.as_stream(reply, REQUEST).endswith(b"\n\n")

@@ -65,15 +65,15 @@ async def _fetch_and_copy(call: Call, fetch: Fetch) -> bytes | None:
 def _packed(call: Call, sent: bytes) -> bytes:
     """Raises Unfaithful."""
     replay, attempt, request = _replay_of(call), call.record.attempts[-1], call.request
-    reply = replay.assemble(replay.events(sent), attempt.usage) if request.stream else decode(sent)
+    reply = replay.assemble(replay.parse_events(sent), attempt.usage) if request.stream else decode(sent)
     # An answer that ends at the caller's own cap is all that was asked for: a classifier's one token, say.
     own_cap = request.output_cap is not None and call.record.output_cap is None
     whole = _FINISHED + ENDED_AT_CAP if own_cap else _FINISHED
-    endings = replay.endings(reply)
+    endings = replay.finish_reasons(reply)
     # The provider's own word too, since a translation has only `stop` or `length` for the likes of `abort`.
     if not endings or not all(ending in whole for ending in (*endings, call.record.finish_reason)):
         raise NotReplayable
-    replay.stream(reply, request)  # so that no hit can fail
+    replay.as_stream(reply, request)  # so that no hit can fail
     body = encode(reply) if request.stream else sent
     now = call.runtime.clock.wall()
     return pack(CacheEntry(body, attempt.cost, attempt.provider, attempt.model, now, call.record.finish_reason))
@@ -88,4 +88,4 @@ def _replayed(call: Call, body: bytes) -> bytes:
     replay, request = _replay_of(call), call.request
     if new_filter := output_filter(call):  # The entry may be older than a filter.
         body = call.endpoint.filter_stored_reply(body, new_filter)
-    return replay.stream(decode(body), request) if request.stream else replay.whole(body, request)
+    return replay.as_stream(decode(body), request) if request.stream else replay.as_reply(body, request)

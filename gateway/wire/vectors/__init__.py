@@ -1,1 +1,0 @@
-"""OpenAI's embeddings, served by providers with APIs of their own."""
