@@ -88,7 +88,7 @@ def spend(
         report = offline.read_spend(data_dir, url, query, now)
     show(formats.render(report, output_format, details=details), as_file=output_format is not SpendFormat.TABLE)
     if output_format is not SpendFormat.TABLE:
-        typer.echo("\n".join([report.arrival.statement, *report.notes]), err=True)
+        typer.echo("\n".join([report.completeness.statement, *report.notes]), err=True)
     if report.currency != settings.currency:
         typer.echo(
             f"Amounts are in the ledger's currency, {report.currency}, not the policy's {settings.currency}.", err=True

@@ -24,7 +24,7 @@ class Backup(Generic[T]):
 
     def __init__(self, kind: type[T], what: str, file: Path, note: str, shared: AdmissionController | None) -> None:
         self._kind, self._what, self._file, self._note, self._shared = kind, what, file, note, shared
-        self._alarm = FaultLog(f"{what} cannot be copied to the data folder", f"{what} can be copied again")
+        self._fault = FaultLog(f"{what} cannot be copied to the data folder", f"{what} can be copied again")
 
     async def from_disk(self) -> T | None:
         try:
@@ -44,9 +44,9 @@ class Backup(Generic[T]):
         try:
             await asyncio.to_thread(_replace, self._file, value)
         except OSError as error:
-            self._alarm.fail(error)
+            self._fault.report(error)
             return False
-        self._alarm.clear()
+        self._fault.resolve()
         return True
 
     async def _to_shared_state(self, value: T) -> None:

@@ -1,4 +1,4 @@
-"""Who changed what, when and why. Entries are never changed or pruned."""
+"""The audit trail of who changed what, when and why. Entries are never changed or pruned."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,11 +29,12 @@ class AuditEntry:
 
 
 def iso_time(seconds: float) -> str:
+    """Format seconds since the epoch as ISO 8601 in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
 def append(connection: Connection, *changes: AuditEntry) -> None:
-    """Call it in the transaction that makes the change, so that neither can stand without the other."""
+    """Add entries to the trail. Call this in the transaction that makes the change, so that both commit or neither."""
     rows = [
         {
             "at": int(entry.at * 1000),
@@ -51,7 +52,7 @@ def append(connection: Connection, *changes: AuditEntry) -> None:
 def list_entries(
     connection: Connection, subject: str | None = None, *, before: int | None = None, limit: int = 100
 ) -> list[AuditEntry]:
-    """Newest first. For the next page, pass the last one's id as `before`."""
+    """Return entries, newest first. For the next page, pass the last entry's id as `before`."""
     query = select(audit).order_by(audit.c.id.desc()).limit(min(limit, MAX_ENTRIES))
     if subject is not None:
         query = query.where(audit.c.subject == storable(subject))

@@ -1,51 +1,54 @@
-"""Whose spend a budget counts.
-
-What a budget has to start from.
-"""
+"""Counts what a budget has spent according to the ledger. Budgets' live counters are rebuilt from this."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence, Set
-from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import orjson
 from sqlalchemy import Connection, func, select
 
-from gateway.ledger.db.database import Database
 from gateway.ledger.db.rollups import days_within
 from gateway.ledger.db.rows import Row
 from gateway.ledger.db.schema import calls, journals, settings, spend, storable
 from gateway.ledger.journal.backlog import JournalBacklog
-from gateway.ledger.journal.writer import JournalWriter
 from gateway.ledger.reports.completeness import SILENCE_MS
 from gateway.ledger.reports.fields import ReportField, read_field
 from gateway.ledger.reports.sums import GroupLabels, sum_spend
 from gateway.model.money import Money
 
+TIMEOUT = 5.0
+# The name of the setting that holds the time of an upgrade from release 0.1.0. Upper bounds from before that time
+# assume the whole output cap, so most budgets count those calls at their cost.
+CLOSE_BOUNDS_SINCE = "close_bounds_since"
+
 _COLUMNS = spend.columns.keys()
+_STARTED_AT, _COST, _BOUND = map(_COLUMNS.index, ("started_at", "cost", "cost_upper_bound"))
+_OUTCOME = calls.columns.keys().index("outcome")
+_UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True, slots=True)
 class SpendScope:
-    """Whose spend a budget counts. With no tenant it is the whole gateway's.
+    """Selects the calls that a budget counts.
 
-    A `value` of None selects the calls that have no value for `field`.
+    `SpendScope()` is the whole gateway, and `SpendScope("acme")` is one tenant. A `field` narrows that to the calls
+    with this `value`, where None selects the calls that have no value.
     """
 
     tenant: str | None = None
-    field: str | None = None  # as in a report
+    field: str | None = None  # a report's field, such as user or tag:team
     value: str | None = None
-    loose_bounds: bool = True  # as `Budget.counts_loose_bounds`. Without it, those calls count at their cost
+    # Whether lost calls, and those from before CLOSE_BOUNDS_SINCE, count at their upper bounds rather than their cost.
+    loose_bounds: bool = True
 
     def where(self) -> dict[ReportField, str | None]:
         where: dict[ReportField, str | None] = {} if self.tenant is None else {read_field("tenant"): self.tenant}
         return where if self.field is None else where | {read_field(self.field): self.value}
 
-    def mention(self) -> bytes:
-        """What the JSON of every call in the scope contains, however it escapes characters."""
+    def search_text(self) -> bytes:
+        """Return text that every record in the scope contains, so that most others can be skipped without parsing."""
         names = (name for name in (self.value, self.tenant) if name and name.isascii() and name.isprintable())
         return next(map(orjson.dumps, names), b"")
 
@@ -56,33 +59,19 @@ class SpendScope:
         )
 
 
-TIMEOUT = 5.0
-# The setting in which an upgrade from release 0.1.0 leaves its time. Earlier upper bounds are whole output caps.
-CLOSE_BOUNDS_SINCE = "close_bounds_since"
-
-_MOMENT, _COST, _BOUND = map(_COLUMNS.index, ("started_at", "cost", "cost_upper_bound"))
-_OUTCOME = calls.columns.keys().index("outcome")
-_UTC = ZoneInfo("UTC")
-
-
-class Spent:
-    def __init__(self, database: Database, data_dir: Path, currency: str, appender: JournalWriter) -> None:
-        self._database, self._data_dir, self._currency, self._appender = database, data_dir, currency, appender
-
-    def between(self, start: int, end: int, scope: SpendScope, upper_bounds: bool) -> Money:
-        deadline = time.monotonic() + TIMEOUT
-        with ExitStack() as files:
-            # In the order that a record moves, so that it is met at least once: memory, journal, database.
-            backlog = JournalBacklog(self._data_dir, self._currency, self._appender.unwritten_lines(), files)
-            with self._database.reading(TIMEOUT) as connection:
-                total = count_spend(connection, (start, end), scope, upper_bounds, at_least=True).total()
-                bounds_from = _bounds_from(connection, (start, end), scope, upper_bounds)
-                for call in backlog.bookings(connection, scope.mention(), deadline):
-                    is_loose = call.call[_OUTCOME] == "lost" and not scope.loose_bounds
-                    for row in call.spend:
-                        if start <= row[_MOMENT] < end and scope.includes(row):
-                            total += row[_COST if is_loose or row[_MOMENT] < bounds_from else _BOUND]
-        return int(total)
+def total_spend(
+    connection: Connection, backlog: JournalBacklog, span: tuple[int, int], scope: SpendScope, upper_bounds: bool
+) -> Money:
+    """Return a budget's spend in a span, from the database and from the journals' lines that are not yet in it."""
+    deadline = time.monotonic() + TIMEOUT
+    total = count_spend(connection, span, scope, upper_bounds, at_least=True).total()
+    bounds_from = _upper_bounds_start(connection, span, scope, upper_bounds)
+    for rows in backlog.unbooked_calls(connection, scope.search_text(), deadline):
+        counts_at_cost = rows.call[_OUTCOME] == "lost" and not scope.loose_bounds
+        for row in rows.spend:
+            if span[0] <= row[_STARTED_AT] < span[1] and scope.includes(row):
+                total += row[_COST if counts_at_cost or row[_STARTED_AT] < bounds_from else _BOUND]
+    return int(total)
 
 
 def count_spend(
@@ -94,9 +83,9 @@ def count_spend(
     *,
     at_least: bool = False,
 ) -> Counter[GroupLabels]:
-    """The spend in the database as a budget counts it, for each group. The rest is as for `add_up`."""
+    """Return each group's spend in the database as a budget counts it. `by` and `at_least` are as for `sum_spend`."""
     start, end = span
-    bounds_from = _bounds_from(connection, span, scope, upper_bounds)
+    bounds_from = _upper_bounds_start(connection, span, scope, upper_bounds)
     counted: Counter[GroupLabels] = Counter()
     for part, figure in (((start, bounds_from), "cost"), ((bounds_from, end), "cost_upper_bound")):
         if part[0] < part[1]:
@@ -113,8 +102,8 @@ def count_spend(
     return counted
 
 
-def _bounds_from(connection: Connection, span: tuple[int, int], scope: SpendScope, upper_bounds: bool) -> int:
-    """The moment in the span from which calls count at their upper bounds."""
+def _upper_bounds_start(connection: Connection, span: tuple[int, int], scope: SpendScope, upper_bounds: bool) -> int:
+    """Return the moment in the span from which calls count at their upper bounds rather than at their cost."""
     if not upper_bounds or scope.loose_bounds:
         return span[0] if upper_bounds else span[1]
     upgraded_at = connection.scalar(select(settings.c.value).where(settings.c.name == CLOSE_BOUNDS_SINCE))
@@ -126,10 +115,12 @@ def _bounds_from(connection: Connection, span: tuple[int, int], scope: SpendScop
 
 
 def closed_journals(connection: Connection, names: Set[str]) -> set[str]:
+    """Return those of these journals that have been booked to their end."""
     query = select(journals.c.name).where(journals.c.name.in_(names), journals.c.closed_at.is_not(None))
     return set(connection.scalars(query))
 
 
 def count_running_workers(connection: Connection) -> int:
-    heard_at, lately = func.coalesce(journals.c.complete_until, journals.c.opened_at), time.time() * 1000 - SILENCE_MS
-    return connection.scalar(select(func.count()).where(journals.c.closed_at.is_(None), heard_at >= int(lately))) or 0
+    """Count the workers whose journals are open and have had a recent heartbeat."""
+    heard_at, cutoff = func.coalesce(journals.c.complete_until, journals.c.opened_at), time.time() * 1000 - SILENCE_MS
+    return connection.scalar(select(func.count()).where(journals.c.closed_at.is_(None), heard_at >= int(cutoff))) or 0

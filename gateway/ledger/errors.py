@@ -1,8 +1,12 @@
+"""The ledger's exceptions, and how its faults are worded and logged."""
+
 import logging
 import re
 from collections.abc import Callable
 
 from gateway.model.errors import CallError, gateway_error
+
+log = logging.getLogger("gateway.ledger")
 
 _OPTION = re.compile(r"--(from|to|month|by)\b")
 
@@ -12,7 +16,7 @@ class LedgerError(Exception):
 
 
 class BadQuery(LedgerError):
-    """The fault is in what was asked for, such as a period or a field."""
+    """The request itself is wrong, for example in its period or a field's name."""
 
 
 class LedgerUnavailable(LedgerError):
@@ -20,7 +24,7 @@ class LedgerUnavailable(LedgerError):
 
 
 class LedgerLocked(LedgerUnavailable):
-    """The database is well, but another session held a lock for too long."""
+    """The database is up, but another session held a lock for too long."""
 
 
 class RecordsLost(LedgerError):
@@ -28,15 +32,15 @@ class RecordsLost(LedgerError):
 
 
 def respell_options(spell: Callable[[str], str], error: LedgerError) -> str:
-    """Messages name the command's options, which a page or a URL spells in its own way."""
+    """Return the error's message with options such as `--from` spelled as a web page or a URL spells them."""
     return _OPTION.sub(lambda option: spell(option[1]), str(error))
 
 
 def cause_of(error: BaseException) -> str:
-    """The driver's or the system's own words. SQLAlchemy's wrapper and the later lines would add the statement."""
+    """Return the first line of the driver's or the system's own message, without the SQL that SQLAlchemy adds."""
     original = getattr(error, "orig", None) or error
-    words = getattr(original, "strerror", None) or str(original) or type(original).__name__
-    return words.partition("\n")[0]
+    message = getattr(original, "strerror", None) or str(original) or type(original).__name__
+    return message.partition("\n")[0]
 
 
 def cannot_record_error() -> CallError:
@@ -45,24 +49,21 @@ def cannot_record_error() -> CallError:
     return gateway_error("ledger_unavailable", message, retry_after=1)
 
 
-log = logging.getLogger("gateway.ledger")
-
-
 class FaultLog:
-    """Logs a fault when it starts, changes in kind and ends, not each time it is met."""
+    """Tracks a recurring fault, and logs it only when it starts, changes its type or ends."""
 
-    def __init__(self, fault: str, recovery: str) -> None:
-        self.raised = False
-        self._kind: type[BaseException] | None = None
-        self._fault = fault
-        self._recovery = recovery
+    def __init__(self, fault_message: str, recovery_message: str) -> None:
+        self.is_failing = False
+        self._error_type: type[BaseException] | None = None
+        self._fault_message = fault_message
+        self._recovery_message = recovery_message
 
-    def fail(self, error: BaseException, **fields: object) -> None:
-        if not self.raised or type(error) is not self._kind:
-            self.raised, self._kind = True, type(error)
-            log.error(self._fault, extra={"fields": {"cause": cause_of(error), **fields}})
+    def report(self, error: BaseException, **fields: object) -> None:
+        if not self.is_failing or type(error) is not self._error_type:
+            self.is_failing, self._error_type = True, type(error)
+            log.error(self._fault_message, extra={"fields": {"cause": cause_of(error), **fields}})
 
-    def clear(self, **fields: object) -> None:
-        if self.raised:
-            self.raised = False
-            log.warning(self._recovery, extra={"fields": fields})
+    def resolve(self, **fields: object) -> None:
+        if self.is_failing:
+            self.is_failing = False
+            log.warning(self._recovery_message, extra={"fields": fields})

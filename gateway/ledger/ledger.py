@@ -1,10 +1,10 @@
-"""The ledger as one worker sees it."""
+"""A worker's interface to the ledger: recording calls, finding them, and running other work on the database."""
 
 import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -17,39 +17,49 @@ from gateway.ledger import budget_spend, search
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.db.database import Database
 from gateway.ledger.db.executor import DatabaseExecutor
-from gateway.ledger.db.rows import response_ids, to_milliseconds
+from gateway.ledger.db.rows import response_ids
 from gateway.ledger.errors import LedgerError, LedgerUnavailable, cause_of, log
+from gateway.ledger.journal.backlog import JournalBacklog
 from gateway.ledger.journal.files import Journal
 from gateway.ledger.journal.shipper import JournalShipper
 from gateway.ledger.journal.store import RecordStore
 from gateway.ledger.journal.writer import JournalWriter
+from gateway.ledger.period import to_milliseconds
 from gateway.model.money import Money
 from gateway.model.secret import Secret
 
 T = TypeVar("T")
 
 PREPARE_TIMEOUT = 10.0
-ADOPTION_TIMEOUT = 10.0
+RECOVERY_TIMEOUT = 10.0
 CLOSE_TIMEOUT = 10.0
 FIND_TIMEOUT = 3.0
 REPORT_TIMEOUT = 60.0
+MAX_RECENT_BYTES = 4 * 1024 * 1024
+_BYTES_PER_ENTRY = 300  # the overhead of the key, the tuple and the dict's slot
 _UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True, slots=True)
 class LedgerHealth:
-    undrained_bytes: int
-    oldest_undrained_seconds: float  # an upper bound: the time since the drain last caught up
+    """The state of one worker's journal and of its link to the database, for metrics and readiness."""
+
+    undrained_bytes: int  # of records that are not in the database yet
+    oldest_undrained_seconds: float  # an upper bound: the time since the shipper last caught up
     journal_writable: bool
     database_writable: bool
-    dropped_lines: int  # since the start; lines that neither the disk nor the spare memory could take
+    dropped_lines: int  # records lost since the start, because neither the disk nor the memory buffer took them
 
 
 class Ledger:
-    """Call `open` before anything else. What needs the database raises Unavailable while it is down, locked or slow."""
+    """Records one worker's calls and gives it access to the database. Call `open` before anything else.
 
-    _appender: JournalWriter
-    _drain: JournalShipper
+    `begin` and `finish` only append to the journal, so calls go on while the database is away. The methods that need
+    the database raise LedgerUnavailable while it is down, locked or slow.
+    """
+
+    _writer: JournalWriter
+    _shipper: JournalShipper
 
     def __init__(
         self,
@@ -65,126 +75,145 @@ class Ledger:
         self._store = RecordStore(self._database, currency, timezone)
         self._retention = retention
         self._recent = RecentRecords()
-        self._finds, self._budgets, self._reports, self._others = map(
-            DatabaseExecutor, ("find", "budget", "report", "other")
-        )
+        # Each kind of work has its own threads, so that a slow report cannot hold up a look-up or a budget.
+        self._lookup_threads = DatabaseExecutor("find")
+        self._budget_threads = DatabaseExecutor("budget")
+        self._report_threads = DatabaseExecutor("report")
+        self._general_threads = DatabaseExecutor("other")
         self._is_open = False
 
     async def open(self) -> None:
-        """Raises LedgerError for what a person must put right, but not for a database that is down."""
+        """Start the journal, prepare the database and recover the journals of dead workers.
+
+        Raise LedgerError for a fault that a person must correct. A database that is down does not stop the start.
+        """
         await asyncio.to_thread(self._start_journal)
         try:
-            await self._others.run(lambda: self._database.prepare(self._store.currency), PREPARE_TIMEOUT)
+            await self._general_threads.run(lambda: self._database.prepare(self._store.currency), PREPARE_TIMEOUT)
         except LedgerUnavailable as error:
-            self._drain.database_failed(error)
+            self._shipper.report_database_fault(error)
         except BaseException:
-            await asyncio.to_thread(self._drain.discard)
+            await asyncio.to_thread(self._shipper.discard)
             raise
-        self._drain.start()
+        self._shipper.start()
         self._is_open = True
         if self._database.is_prepared:
-            # A long backlog goes on in the background rather than keep the gateway down.
-            await asyncio.to_thread(self._drain.first_round_done.wait, ADOPTION_TIMEOUT)
+            # Recovery of a long backlog continues in the background, so that it does not delay the start.
+            await asyncio.to_thread(self._shipper.first_round_done.wait, RECOVERY_TIMEOUT)
 
     async def close(self) -> None:
-        """Calls still in flight become lost. What cannot be drained in time stays in the journal."""
+        """Ship the rest of the journal, and book calls still in flight as lost.
+
+        Whatever cannot be shipped in time stays in the journal for the next start.
+        """
         if self._is_open:
             self._is_open = False
             await asyncio.to_thread(self._close)
 
     def reconfigure(self, *, timezone: ZoneInfo, retention: float | None) -> None:
-        """For a policy that has been reloaded."""
-        self._store.timezone, self._drain.retention = timezone, retention
+        """Apply the settings of a reloaded policy."""
+        self._store.timezone, self._shipper.retention = timezone, retention
 
     @property
     def journal_name(self) -> str:
-        return self._drain.journal.name
+        return self._shipper.journal.name
 
     @property
     def can_record(self) -> bool:
-        """Whether the journal can be written. While it cannot, new calls are to be refused. This is cheap to ask."""
-        return self._appender.writable
+        """Return whether the journal can be written. While it cannot, new calls must be refused."""
+        return self._writer.writable
 
     def begin(self, request_id: str, line: bytes) -> bool:
-        """Note the record that stands if this process dies before the call's next `begin` or `finish`.
+        """Write the provisional record that is booked if this process dies before the next `begin` or `finish`.
 
-        Return whether it is safely on disk. If it is not, the call's earlier line stands, and no attempt may be sent.
+        Return whether it was written. If it was not, the call's earlier line stands, and no attempt may be sent.
         """
-        return self._appender.begin(request_id, line)
+        return self._writer.begin(request_id, line)
 
     def has_begun(self, request_id: str) -> bool:
         """Return whether this call in flight has a line in the journal."""
-        return self._appender.has_begun(request_id)
+        return self._writer.has_begun(request_id)
 
     def note_calls_journaled(self, *, until: float) -> None:
-        """Say that every call which began before this time has a line. Reports take no later time as complete."""
-        self._drain.calls_journaled_until = until
+        """Note that every call which began before this time has a line. Reports treat no later time as complete."""
+        self._shipper.calls_journaled_until = until
 
     def finish(self, request_id: str, tenant: str, line: bytes) -> None:
-        self._appender.finish(request_id, line)
+        """Write a call's final record, given as JSON. This never raises."""
+        self._writer.finish(request_id, line)
         self._recent.add(request_id, tenant, line)
 
     async def find(self, request_id: str, tenant: str) -> bytes | None:
-        """The JSON of a call of this tenant's that has ended."""
+        """Return the record of one of this tenant's finished calls as JSON, or None if there is none."""
         return self._recent.get(request_id, tenant) or await self._look_up(
             search.find_tenant_record, request_id, tenant
         )
 
     async def find_response(self, response_id: str, tenant: str) -> bytes | None:
-        """The JSON of this tenant's call in which a provider gave that response."""
+        """Return the record of this tenant's call that got this response id from a provider, or None."""
         recent = self._recent.get_by_response(response_id, tenant)
         return recent or await self._look_up(search.find_tenant_response, response_id, tenant)
 
     async def spent(
         self, scope: SpendScope, start: datetime | float, end: datetime | float, upper_bounds: bool
     ) -> Money:
-        """By calls that have ended and began at `start` or later, but before `end`. A number is in epoch seconds."""
+        """Return the cost of the finished calls that began from `start` to just before `end`, booked or not.
+
+        A time given as a number is in seconds since the epoch. With `upper_bounds`, estimates count at their worst.
+        """
         self._check_prepared()
         first, after = (to_milliseconds(at) if isinstance(at, datetime) else round(at * 1000) for at in (start, end))
-        books = budget_spend.Spent(self._database, self.data_dir, self._store.currency, self._appender)
-        return await self._budgets.run(lambda: books.between(first, after, scope, upper_bounds), budget_spend.TIMEOUT)
+
+        def count() -> Money:
+            with ExitStack() as files:
+                # A record moves from memory to the journal to the database. Reading in that order cannot miss it.
+                backlog = JournalBacklog(self.data_dir, self._store.currency, self._writer.buffered_lines(), files)
+                with self._database.reading(budget_spend.TIMEOUT) as connection:
+                    return budget_spend.total_spend(connection, backlog, (first, after), scope, upper_bounds)
+
+        return await self._budget_threads.run(count, budget_spend.TIMEOUT)
 
     async def read_report(self, work: Callable[[Connection], T], seconds: float = REPORT_TIMEOUT) -> T:
-        """As `read`, for heavy work, which then waits only for other reports."""
-        return await self._run(self._reports, work, seconds, writing=False)
+        """Run heavy work as `read` does, but on threads that only reports use."""
+        return await self._run(self._report_threads, work, seconds, writing=False)
 
     async def read(self, work: Callable[[Connection], T], seconds: float = 5.0) -> T:
-        """Runs `work` in a thread, on a connection that cannot write and sees a single moment throughout."""
-        return await self._run(self._others, work, seconds, writing=False)
+        """Run `work` in a thread, on a read-only connection that sees one snapshot of the database."""
+        return await self._run(self._general_threads, work, seconds, writing=False)
 
     async def write(self, work: Callable[[Connection], T], seconds: float = 5.0) -> T:
-        """Runs `work` in a thread, in one transaction, which an exception undoes. After a timeout it may yet commit.
+        """Run `work` in a thread, in one transaction, which an exception rolls back.
 
-        Keep it short: on SQLite the drain waits for it.
+        After a timeout the transaction may still commit. Keep it short, because on SQLite it blocks the shipper.
         """
-        return await self._run(self._others, work, seconds, writing=True)
+        return await self._run(self._general_threads, work, seconds, writing=True)
 
     def health(self) -> LedgerHealth:
-        undrained = self._appender.written_bytes + self._appender.waiting_bytes - self._drain.drained_bytes
+        undrained = self._writer.written_bytes + self._writer.buffered_bytes - self._shipper.shipped_bytes
         return LedgerHealth(
             undrained_bytes=undrained,
-            oldest_undrained_seconds=time.monotonic() - self._drain.caught_up_at if undrained else 0.0,
-            journal_writable=not self._appender.alarm.raised,
-            database_writable=not self._drain.alarm.raised,
-            dropped_lines=self._appender.dropped_lines,
+            oldest_undrained_seconds=time.monotonic() - self._shipper.caught_up_at if undrained else 0.0,
+            journal_writable=not self._writer.fault.is_failing,
+            database_writable=not self._shipper.fault.is_failing,
+            dropped_lines=self._writer.dropped_lines,
         )
 
     async def _look_up(
         self, find: Callable[[Connection, str, str], bytes | None], key: str, tenant: str
     ) -> bytes | None:
-        if not key.isprintable():  # No id is like that, and drivers refuse NUL and lone surrogates.
+        if not key.isprintable():  # No real id is unprintable, and drivers refuse NUL and lone surrogates.
             return None
-        return await self._run(self._finds, lambda db: find(db, key, tenant), FIND_TIMEOUT, writing=False)
+        return await self._run(self._lookup_threads, lambda db: find(db, key, tenant), FIND_TIMEOUT, writing=False)
 
     async def _run(
-        self, lane: DatabaseExecutor, work: Callable[[Connection], T], seconds: float, *, writing: bool
+        self, threads: DatabaseExecutor, work: Callable[[Connection], T], seconds: float, *, writing: bool
     ) -> T:
         def in_transaction() -> T:
             with (self._database.writing if writing else self._database.reading)(seconds) as connection:
                 return work(connection)
 
         self._check_prepared()
-        return await lane.run(in_transaction, seconds)
+        return await threads.run(in_transaction, seconds)
 
     def _check_prepared(self) -> None:
         if not self._database.is_prepared:
@@ -194,37 +223,34 @@ class Ledger:
 
     def _start_journal(self) -> None:
         for orphan in Journal.all_in(self.data_dir):
-            with suppress(OSError):  # Not left to adoption, which needs the database, and may need this room.
+            # This cannot wait for the journal's recovery, which needs the database and perhaps this very space.
+            with suppress(OSError):
                 if not orphan.has_writer():
                     orphan.remove_reserve()
         journal = Journal.new_in(self.data_dir)
-        self._appender = JournalWriter(journal)
+        self._writer = JournalWriter(journal)
         try:
-            self._appender.open()
+            self._writer.open()
         except OSError as error:
             cause = "it is a file" if self.data_dir.is_file() else cause_of(error)
             raise LedgerError(
                 f"Cannot write to the data folder {self.data_dir}: {cause}. "
                 "Make it a folder that this user can write to, or name another with --data-dir."
             ) from None
-        self._drain = JournalShipper(self.data_dir, journal, self._appender, self._store, self._retention)
+        self._shipper = JournalShipper(self.data_dir, journal, self._writer, self._store, self._retention)
 
     def _close(self) -> None:
-        self._appender.close()
-        self._drain.stop()
-        self._drain.join(CLOSE_TIMEOUT)
-        self._appender.drop_unwritten()
-        if self._drain.is_alive():
+        self._writer.close()
+        self._shipper.stop()
+        self._shipper.join(CLOSE_TIMEOUT)
+        self._writer.drop_buffered()
+        if self._shipper.is_alive():
             log.warning("ledger left records in its journal for the next start", extra={"fields": {"cause": "timeout"}})
         self._database.close()
 
 
-MAX_RECENT_BYTES = 4 * 1024 * 1024
-_BYTES_PER_ENTRY = 300  # the key, the tuple and the table's own links
-
-
 class RecentRecords:
-    """The newest records of this worker, so that a caller can read one before it has been drained."""
+    """Keeps this worker's newest records in memory, so that a client can fetch one before it is booked."""
 
     def __init__(self) -> None:
         self._records: OrderedDict[str, tuple[str, bytes, list[str]]] = OrderedDict()

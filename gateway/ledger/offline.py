@@ -1,4 +1,4 @@
-"""The ledger as a command sees it, whether or not the gateway is running."""
+"""Access to the ledger for commands, which works whether or not the gateway is running."""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from gateway.ledger.reports.fields import read_fields
 from gateway.ledger.reports.spend import SpendQuery, SpendReport, spend_report
 from gateway.model.secret import Secret
 
-DRAIN_TIMEOUT = 2.0
+CATCH_UP_TIMEOUT = 2.0
 REPORT_TIMEOUT = 600.0
 MIGRATION_RETRY_TIMEOUT = 120.0
 MIGRATION_PAUSE = 2.0
@@ -29,11 +29,12 @@ SILENCE_BEFORE_WRITE_OFF = 3600.0
 
 
 def read_spend(data_dir: Path, url: Secret | None, query: SpendQuery, now: datetime) -> SpendReport:
-    read_fields(query.by)  # A mistake here is named before any fault of the database.
+    """Bring the database up to date from the data folder's journals, and then make a spend report."""
+    read_fields(query.by)  # Report a mistake in the query before any fault of the database.
     with open_existing_ledger(data_dir, url, query.period.timezone) as store:
-        behind = catch_up_journals(data_dir, store)
+        lagging = catch_up_journals(data_dir, store)
         with store.database.reading(REPORT_TIMEOUT) as connection:
-            return spend_report(connection, query, now, behind)
+            return spend_report(connection, query, now, lagging)
 
 
 @contextmanager
@@ -42,8 +43,8 @@ def open_existing_ledger(data_dir: Path, url: Secret | None, timezone: ZoneInfo)
 
     This never creates a ledger, and migrates only a SQLite one that no worker is using.
     """
-    with _opened(data_dir, url) as database:
-        if (stored := _stored(database)) is None:
+    with _open_database(data_dir, url) as database:
+        if (stored := _revision_and_currency(database)) is None:
             raise _no_ledger(data_dir, database)
         revision, currency = stored
         if revision != REVISION and (url or any(journal.has_writer() for journal in Journal.all_in(data_dir))):
@@ -64,10 +65,10 @@ def migrate(data_dir: Path, url: Secret | None, currency_if_new: str | None) -> 
     Where there is no ledger, one is created if a currency is given for it. The revision is then None.
     """
     deadline = time.monotonic() + MIGRATION_RETRY_TIMEOUT
-    with _opened(data_dir, url) as database:
+    with _open_database(data_dir, url) as database:
         while True:
             try:
-                stored = _stored(database)
+                stored = _revision_and_currency(database)
                 if (currency := stored[1] if stored else currency_if_new) is None:
                     raise _no_ledger(data_dir, database)
                 if url is None:
@@ -76,13 +77,16 @@ def migrate(data_dir: Path, url: Secret | None, currency_if_new: str | None) -> 
             except LedgerLocked:
                 if time.monotonic() >= deadline:
                     raise
-                # Workers' statements queue behind a migration that waits for a lock, so it gives way between tries.
+                # Workers' statements queue behind a migration that waits for a lock, so it pauses between tries.
                 time.sleep(MIGRATION_PAUSE)
 
 
 def catch_up_journals(data_dir: Path, store: RecordStore) -> dict[str, str]:
-    """Books what dead workers left, and gives live ones a moment to drain. Returns those that still hold more."""
-    behind = {}
+    """Book what dead workers left, and wait briefly for live ones to ship theirs.
+
+    Return the journals that still hold unbooked records, each with the reason.
+    """
+    lagging = {}
     ends = {}
     for journal in Journal.all_in(data_dir):
         try:
@@ -90,32 +94,30 @@ def catch_up_journals(data_dir: Path, store: RecordStore) -> dict[str, str]:
                 pass
             ends[journal.name] = journal.end()
         except (OSError, SQLAlchemyError, LedgerError) as error:
-            behind[journal.name] = cause_of(error).rstrip(".")
-    deadline = time.monotonic() + DRAIN_TIMEOUT
+            lagging[journal.name] = cause_of(error).rstrip(".")
+    deadline = time.monotonic() + CATCH_UP_TIMEOUT
     while (late := [name for name, end in ends.items() if store.position(name) < end]) and time.monotonic() < deadline:
         time.sleep(0.05)
-    return behind | dict.fromkeys(late, "its worker is behind")
+    return lagging | dict.fromkeys(late, "its worker is behind")
 
 
 def write_off(store: RecordStore, name: str, now: float) -> None:
-    """Stops waiting for a journal whose disk is gone. Reports on the time that it was silent go on saying so."""
+    """Close a journal whose disk is gone for good. Reports on its silent time will always warn of lost records."""
     with store.database.reading() as connection:
-        row = (
-            connection.execute(select(journals).where(journals.c.name == name)).first() if name.isprintable() else None
-        )
+        row = connection.execute(select(journals).filter_by(name=name)).first() if name.isprintable() else None
     if row is None:
         raise BadQuery(f"The ledger knows no journal {name!r}. Copy the name from the report.")
     if row.closed_at is not None:
         return
-    heard = (row.complete_until or row.opened_at) / 1000
-    if now - heard < SILENCE_BEFORE_WRITE_OFF:
+    last_heard = (row.complete_until or row.opened_at) / 1000
+    if now - last_heard < SILENCE_BEFORE_WRITE_OFF:
         raise BadQuery(f"The journal {name} was heard from within the last hour, so its records may still arrive.")
-    store.note_gap(name, heard, now)
+    store.note_gap(name, last_heard, now)
     store.close_journal(name)
 
 
 @contextmanager
-def _opened(data_dir: Path, url: Secret | None) -> Iterator[Database]:
+def _open_database(data_dir: Path, url: Secret | None) -> Iterator[Database]:
     database = Database(data_dir, url)
     try:
         yield database
@@ -128,7 +130,7 @@ def _opened(data_dir: Path, url: Secret | None) -> Iterator[Database]:
         database.close()
 
 
-def _stored(database: Database) -> tuple[str, str] | None:
+def _revision_and_currency(database: Database) -> tuple[str, str] | None:
     """Return the ledger's revision and currency, or None where there is no ledger."""
     if isinstance(database.backend, Sqlite) and not Path(database.backend.name).is_file():
         return None  # Connecting would create the file.
@@ -137,7 +139,7 @@ def _stored(database: Database) -> tuple[str, str] | None:
             revision = revision_of(connection)
             return None if revision is None else (revision, currency_of(connection))
     except SQLAlchemyError as error:
-        raise database.backend.failure_to_open(error) from None
+        raise database.backend.explain_open_failure(error) from None
 
 
 def _no_ledger(data_dir: Path, database: Database) -> LedgerError:

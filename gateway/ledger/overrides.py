@@ -1,4 +1,4 @@
-"""What operators have put in force beside the policy."""
+"""Stores overrides: the incident controls that operators apply on top of the policy, such as disabling a key."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -15,19 +15,18 @@ from gateway.ledger.errors import BadQuery
 OverrideKind: TypeAlias = Literal["target", "tenant", "key", "top_up", "pause", "circuit", "cache"]
 OverrideTerms: TypeAlias = dict[str, str]
 
-ONE_SHOT_KINDS: tuple[OverrideKind, ...] = (
-    "pause",
-    "circuit",
-    "cache",
-)  # each worker carries these out once; the others stand
+# Each worker carries out an override of these kinds once. The other kinds stay in force until they end.
+ONE_SHOT_KINDS: tuple[OverrideKind, ...] = ("pause", "circuit", "cache")
 MAX_PER_KIND = 1000
-_VERSION = "overrides_version"
+_VERSION_SETTING = "overrides_version"
 
 
 @dataclass(frozen=True, slots=True)
 class Override:
+    """One action by an operator, with who took it and why."""
+
     kind: OverrideKind
-    terms: OverrideTerms
+    terms: OverrideTerms  # what it applies to, such as a tenant's name
     at: float  # seconds since the epoch
     actor: str
     reason: str
@@ -44,20 +43,20 @@ class Override:
 
 @dataclass(frozen=True, slots=True)
 class OverrideSnapshot:
-    """All overrides at one moment. A later edition has a higher version."""
+    """All overrides at one moment. Every change raises the version."""
 
     version: int = 0
     overrides: tuple[Override, ...] = ()
 
 
 def read_if_changed(connection: Connection, known: int | None) -> OverrideSnapshot | None:
-    """None if that is still the version, which is quick to tell."""
+    """Return the overrides, or None if their version is still `known`, which is cheap to check."""
     version = _version(connection)
     return None if version == known else OverrideSnapshot(version, tuple(read_all(connection)))
 
 
 def read_all(connection: Connection) -> list[Override]:
-    """Oldest first. Some may have expired."""
+    """Return all stored overrides, oldest first. Some may have expired."""
     return [
         Override(kind, orjson.loads(terms), at / 1000, actor, reason, expires_at and expires_at / 1000, name)
         for name, kind, terms, at, expires_at, actor, reason in connection.execute(
@@ -67,17 +66,18 @@ def read_all(connection: Connection) -> list[Override]:
 
 
 def begin_change(connection: Connection, now: float) -> list[Override]:
-    """Keeps other changes waiting until the transaction ends, and returns what has not expired."""
-    bulk.insert(connection, settings, [(_VERSION, "0")])
-    row = settings.update().where(settings.c.name == _VERSION)
+    """Lock the overrides until the transaction ends, raise their version, and return those not yet expired."""
+    bulk.insert(connection, settings, [(_VERSION_SETTING, "0")])
+    row = settings.update().where(settings.c.name == _VERSION_SETTING)
     before = int(connection.execute(row.values(value=settings.c.value).returning(settings.c.value)).scalar_one())
-    # From the clock, so that a database restored from a backup does not use a version twice.
+    # The version follows the clock, so that a database restored from a backup does not use a version twice.
     connection.execute(row.values(value=str(max(before + 1, int(now * 1000)))))
     connection.execute(overrides.delete().where(overrides.c.expires_at <= int(now * 1000)))
     return read_all(connection)
 
 
 def add(connection: Connection, new: Override, present: list[Override]) -> None:
+    """Store an override. `present` is the result of `begin_change`. Raise BadQuery if its kind has too many."""
     if sum(each.kind == new.kind for each in present) >= MAX_PER_KIND:
         raise BadQuery(
             f"There are {MAX_PER_KIND:,} overrides of this kind already. Move lasting ones into the policy and lift "
@@ -93,4 +93,4 @@ def remove(connection: Connection, override: Override) -> None:
 
 
 def _version(connection: Connection) -> int:
-    return int(connection.scalar(select(settings.c.value).filter_by(name=_VERSION)) or 0)
+    return int(connection.scalar(select(settings.c.value).filter_by(name=_VERSION_SETTING)) or 0)

@@ -1,4 +1,4 @@
-"""Which tenant owns each id that a provider keeps.
+"""Stores which tenant owns each id that a provider keeps, such as that of a file or a conversation.
 
 A row begins either as a claim, when a tenant names an id that nobody owns, or with the record of the call that made the
 id. A claim has no provider and soon expires, unless the record of a call that the provider accepted confirms it.
@@ -17,9 +17,8 @@ from gateway.ledger.db.schema import owned_ids, storable
 
 _DAY = 86_400_000
 _CLAIM_LIFETIME = _DAY
-# Well beyond the time for which providers keep each kind. They may keep any other kind for ever.
+# These are well beyond the time for which providers keep each kind. They may keep any other kind for ever.
 _LIFETIMES = {"audio": 30 * _DAY, "container": 90 * _DAY, "gemini_file": 90 * _DAY, "response_item": 90 * _DAY}
-_IDS_PER_QUERY = 1000
 
 _OLD = owned_ids.name
 # A call's record replaces any claim, and renews its own tenant's row. A null expiry is the latest of all.
@@ -34,10 +33,10 @@ _CONFIRM_OR_RENEW = f"""
 
 
 class IdOwnership(NamedTuple):
-    """An id's row, as one tenant sees it."""
+    """Whether an id belongs to the tenant that asked, and where it is kept."""
 
     is_own: bool
-    provider: str  # that keeps it, or empty for a claim that is not confirmed
+    provider: str  # the provider that keeps the id, or empty for an unconfirmed claim
 
 
 class IdTaken(Exception):
@@ -54,9 +53,9 @@ def find_ownership(connection: Connection, ids: Collection[str], tenant: str, no
 
 
 def claim_ids(connection: Connection, ids: Collection[str], tenant: str, now: int) -> None:
-    """Claim those ids that have no owner. Raises IdTaken if one is another's, which must undo the transaction."""
-    names = sorted(ids)  # so that two transactions cannot each wait for the other
-    for chunk in _chunks(names):
+    """Claim the ids that have no owner. Raise IdTaken, which must roll back the transaction, if one is another's."""
+    names = sorted(ids)  # A fixed order keeps two transactions from deadlocking.
+    for chunk in bulk.id_chunks(names):
         connection.execute(owned_ids.delete().where(owned_ids.c.id.in_(chunk), owned_ids.c.expires_at <= now))
     bulk.insert(connection, owned_ids, [(name, storable(tenant), "", now + _CLAIM_LIFETIME) for name in names])
     for name, ownership in find_ownership(connection, names, tenant, now).items():
@@ -88,7 +87,7 @@ def book_made_ids(connection: Connection, made: Sequence[tuple[str, str, str, in
 
 
 def _second_key(name: str, tenant: str) -> str:
-    """The key of the row for an id's further owner. No id has a line break."""
+    """Return the row key for an additional owner of an id. No real id has a line break."""
     return f"{name}\n{sha256(tenant.encode()).hexdigest()[:32]}"
 
 
@@ -101,7 +100,7 @@ def _select(connection: Connection, ids: Iterable[str], now: int) -> Iterable[tu
     columns = owned_ids.c
     is_current = or_(columns.expires_at.is_(None), columns.expires_at > now)
     query = select(columns.id, columns.tenant, columns.provider).where(is_current)
-    for chunk in _chunks(list(ids)):
+    for chunk in bulk.id_chunks(list(ids)):
         yield from connection.execute(query.where(columns.id.in_(chunk))).all()
 
 
@@ -110,10 +109,6 @@ def _write(connection: Connection, rows: dict[str, Row]) -> None:
 
 
 def _delete_expired(connection: Connection, now: int, added: int) -> None:
-    """Each write deletes more rows than it adds, so the table needs no sweep of its own, whatever the retention."""
+    """Delete more expired rows than a write adds, so that the table needs no separate clean-up."""
     expired = select(owned_ids.c.id).where(owned_ids.c.expires_at <= now).limit(2 * added + 100)
     connection.execute(owned_ids.delete().where(owned_ids.c.id.in_(expired.with_for_update(skip_locked=True))))
-
-
-def _chunks(ids: Sequence[str]) -> Iterable[Sequence[str]]:
-    return (ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY))

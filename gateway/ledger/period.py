@@ -1,32 +1,41 @@
-"""A report's days, read from what a person typed."""
+"""Ranges of days for reports, and their conversion to the ledger's times, which are milliseconds since the epoch."""
 
 import calendar
-import re
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from gateway.ledger.db.rows import YEARS
 from gateway.ledger.errors import BadQuery
 from gateway.rules.periods import day_at, start_of_day
+
+YEARS = range(1970, 9999)  # that the ledger accepts
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """A range of whole days in a time zone."""
+
     first: date
     last: date  # inclusive
     timezone: ZoneInfo
 
     def bounds(self) -> tuple[int, int]:
-        """Its first millisecond, and the first one after it."""
+        """Return the period's first millisecond and the first one after it."""
         return start_of(self.first, self.timezone), start_of(self.last + timedelta(days=1), self.timezone)
 
 
+def to_milliseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
 def start_of(day: date, timezone: ZoneInfo) -> int:
+    """Return the first millisecond of a day."""
     return start_of_day(day, timezone) * 1000
 
 
 def date_at(moment: int, timezone: ZoneInfo) -> date:
+    """Return the day in which a time in milliseconds falls."""
     return day_at(moment // 1000, timezone)
 
 
@@ -35,6 +44,7 @@ def month_of(day: date, timezone: ZoneInfo) -> Period:
 
 
 def read_period(month: str | None, first: str | None, last: str | None, timezone: ZoneInfo, now: datetime) -> Period:
+    """Parse the options `--month`, `--from` and `--to`. Without any, return this month. Raise BadQuery."""
     today = now.astimezone(timezone).date()
     if first is None and last is None:
         return month_of(today if month is None else _read_month(month), timezone)
@@ -62,10 +72,8 @@ def _read_day(option: str, text: str) -> date:
 
 
 def _to_date(text: str) -> date | None:
-    match = re.fullmatch(r"(\d{4})-(\d\d?)-(\d\d?)", text)
-    if not match or int(match[1]) not in YEARS:
-        return None
     try:
-        return date(*map(int, match.groups()))
+        day = datetime.strptime(text, "%Y-%m-%d").replace(tzinfo=UTC).date()
     except ValueError:
         return None
+    return day if day.year in YEARS else None

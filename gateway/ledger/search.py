@@ -1,9 +1,7 @@
-"""Finds calls for operators, across tenants.
+"""Finds calls' records: by id for their own tenant, and by filters across all tenants for operators.
 
-A search walks one index backwards, over a fixed number of calls at most, and says where to go on from. So it takes
-the same time on a ledger of any size, and booking a call pays for no further index.
-
-Single records in the database.
+A search scans one index backwards over a bounded number of calls, and returns a cursor to continue from. So it takes
+the same time on a ledger of any size, and booking a call maintains no extra index.
 """
 
 from collections.abc import Mapping
@@ -21,7 +19,7 @@ FILTERS = ("tenant", "outcome", "model", "provider", "prompt", "user")
 MAX_EXAMINED = 20_000
 PAGE_SIZE = 50
 
-# The first that a search names is walked, so the usually rarest comes first.
+# A search scans the index of the first of these filters that it has, so the most selective comes first.
 _INDEXES = {
     "user": spend.c.end_user,
     "outcome": calls.c.outcome,
@@ -31,7 +29,7 @@ _INDEXES = {
 
 
 class SearchCursor(NamedTuple):
-    """Between two calls. A search goes on with those before it."""
+    """A position between two calls. A search continues with the calls before it."""
 
     started_at: int
     request_id: str = ""
@@ -40,11 +38,25 @@ class SearchCursor(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class SearchPage:
     calls: list[RecordJson]  # the newest first
-    more: SearchCursor | None  # None: there are no older calls to examine
+    more: SearchCursor | None  # where the next page begins, or None if there are no older calls to examine
+
+
+def find_tenant_record(connection: Connection, request_id: str, tenant: str) -> bytes | None:
+    """Return the JSON of a finished call, or None unless this tenant made it."""
+    query = select(calls.c.record).where(calls.c.request_id == request_id, calls.c.tenant == storable(tenant))
+    record: str | None = connection.scalar(query)
+    return None if record is None else record.encode()
+
+
+def find_tenant_response(connection: Connection, response_id: str, tenant: str) -> bytes | None:
+    """Return the JSON of this tenant's call that got this response id, or None."""
+    match = (responses.c.response_id == storable(response_id)) & (responses.c.tenant == storable(tenant))
+    request_id = connection.scalar(select(responses.c.request_id).where(match))
+    return None if request_id is None else find_tenant_record(connection, request_id, tenant)
 
 
 def find_record(connection: Connection, request_id: str) -> tuple[RecordJson, bool] | None:
-    """The call, and whether it has ended. Until then its record is the one that stands if its worker dies."""
+    """Return any tenant's call and whether it has ended, or None. A call in flight has its provisional record."""
     if not request_id.isprintable():
         return None
     for table in (calls, in_flight):
@@ -54,26 +66,28 @@ def find_record(connection: Connection, request_id: str) -> tuple[RecordJson, bo
 
 
 def search(connection: Connection, wanted: Mapping[str, str], before: SearchCursor | None = None) -> SearchPage:
-    """`wanted` has names from FILTERS. A provider matches any of a call's attempts."""
+    """Return a page of the calls that match. `wanted` has keys from FILTERS; `provider` matches any attempt."""
     # Nearly every call is `ok`, so that outcome narrows nothing down.
-    lead = next((name for name in _INDEXES if name in wanted and (name, wanted[name]) != ("outcome", "ok")), None)
-    table: Table = _INDEXES[lead].table if lead else calls
+    indexed_filter = next(
+        (name for name in _INDEXES if name in wanted and (name, wanted[name]) != ("outcome", "ok")), None
+    )
+    table: Table = _INDEXES[indexed_filter].table if indexed_filter else calls
     moment, request_id = table.c.started_at, table.c.request_id
-    walk = [_INDEXES[lead] == storable(wanted[lead])] if lead else []
+    conditions = [_INDEXES[indexed_filter] == storable(wanted[indexed_filter])] if indexed_filter else []
     if before:
-        walk.append(moment <= before.started_at if before.request_id else moment < before.started_at)
-    floor = connection.scalar(select(moment).where(*walk).order_by(moment.desc()).offset(MAX_EXAMINED).limit(1))
+        conditions.append(moment <= before.started_at if before.request_id else moment < before.started_at)
+    floor = connection.scalar(select(moment).where(*conditions).order_by(moment.desc()).offset(MAX_EXAMINED).limit(1))
     if floor is not None:
-        walk.append(moment >= floor)
+        conditions.append(moment >= floor)
     if before:
-        walk.append((moment < before.started_at) | (request_id < before.request_id))
+        conditions.append((moment < before.started_at) | (request_id < before.request_id))
     query = select(moment, request_id, calls.c.record)
     if table is not calls:
         query = query.join_from(table, calls, calls.c.request_id == request_id)
     if table is spend:
-        walk.append(spend.c.requests == 1)
-    mentions = [_mentions(name, value) for name, value in wanted.items() if name != lead]
-    query = query.where(*walk, *mentions).order_by(moment.desc(), request_id.desc()).limit(PAGE_SIZE + 1)
+        conditions.append(spend.c.requests == 1)
+    prefilters = [_record_contains(name, value) for name, value in wanted.items() if name != indexed_filter]
+    query = query.where(*conditions, *prefilters).order_by(moment.desc(), request_id.desc()).limit(PAGE_SIZE + 1)
     rows = connection.execute(query).all()
     more = (
         SearchCursor(*rows[PAGE_SIZE - 1][:2])
@@ -83,41 +97,29 @@ def search(connection: Connection, wanted: Mapping[str, str], before: SearchCurs
         else SearchCursor(floor)
     )
     records = (orjson.loads(row.record) for row in rows[:PAGE_SIZE])
-    return SearchPage([call for call in records if all(_fits(call, *pair) for pair in wanted.items())], more)
+    return SearchPage([call for call in records if all(_matches(call, *pair) for pair in wanted.items())], more)
 
 
 def find_failed_or_delayed(
-    connection: Connection, since: int, *, examined: int = 5000, most: int = 200
+    connection: Connection, since: int, *, examined: int = 5000, limit: int = 200
 ) -> list[RecordJson]:
-    """The newest calls that met an error or a limit, also those that a retry or a fallback then saved."""
+    """Return the newest calls that met an error or a limit, including those that a retry or a fallback saved."""
     moment = calls.c.started_at
     floor = connection.scalar(select(moment).order_by(moment.desc()).offset(examined).limit(1)) or 0
-    marks = (calls.c.record.contains(f'"{name}":"', autoescape=True) for name in ("error_code", "waited_for"))
+    markers = (calls.c.record.contains(f'"{name}":"', autoescape=True) for name in ("error_code", "waited_for"))
     latest = select(moment, calls.c.record).order_by(moment.desc())
-    rows = set(connection.execute(latest.where(moment >= max(floor, since), or_(*marks)).limit(most)))
-    # Under heavy traffic those were only the last few seconds, but calls that failed for good have an index.
+    rows = set(connection.execute(latest.where(moment >= max(floor, since), or_(*markers)).limit(limit)))
+    # Under heavy traffic that scan covers only a few seconds. Calls that failed for good can be found by an index.
     for outcome in ("error", "timeout"):
         rows.update(connection.execute(latest.where(calls.c.outcome == outcome, moment >= since).limit(20)))
     return [orjson.loads(record) for _, record in sorted(rows, reverse=True)]
 
 
-def _mentions(name: str, value: str) -> ColumnElement[bool]:
-    """Lets through a few calls too many, such as one with a tag of that name."""
+def _record_contains(name: str, value: str) -> ColumnElement[bool]:
+    """Return a rough SQL filter. It also passes a few other calls, such as one with a tag of this name."""
     return calls.c.record.contains(orjson.dumps({name: value}).decode()[1:-1], autoescape=True)
 
 
-def _fits(call: RecordJson, name: str, value: str) -> bool:
+def _matches(call: RecordJson, name: str, value: str) -> bool:
     holders = call["attempts"] if name == "provider" else [call]
     return any(storable(holder.get(name)) == storable(value) for holder in holders)
-
-
-def find_tenant_record(connection: Connection, request_id: str, tenant: str) -> bytes | None:
-    query = select(calls.c.record).where(calls.c.request_id == request_id, calls.c.tenant == storable(tenant))
-    record: str | None = connection.scalar(query)
-    return None if record is None else record.encode()
-
-
-def find_tenant_response(connection: Connection, response_id: str, tenant: str) -> bytes | None:
-    match = (responses.c.response_id == storable(response_id)) & (responses.c.tenant == storable(tenant))
-    request_id = connection.scalar(select(responses.c.request_id).where(match))
-    return None if request_id is None else find_tenant_record(connection, request_id, tenant)

@@ -1,9 +1,10 @@
 """Ends the console sessions of a key that has left the policy, so that putting the key back does not revive them.
 
-At its start, and whenever the operators' keys change, a worker notes a cutoff: of the sessions that had begun by then,
-only those of the keys that it had may go on. It applies the cutoff itself at once, and deletes the other sessions from
-the database. While the database is away, the cutoff waits in the data folder. No cutoff touches a later session, so a
-replica with an outdated policy costs an operator one sign-in at most.
+At its start, and whenever the operators' keys change, a worker notes a cutoff: a time and the keys that it then had. A
+session that began before the cutoff stays valid only if its key is among those. The worker enforces this at once, and
+deletes the other sessions from the database. While the database is away, the cutoff waits in the data folder.
+
+A cutoff never affects a later session, so a replica with an outdated policy costs an operator at most one sign-in.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ from gateway.model.clock import Clock
 
 _FOLDER = "session-cutoffs"
 _WRITE_TIMEOUT = 2.0
-_RETRY_EVERY = 2.0
+_RETRY_INTERVAL = 2.0
 # A key that is new here may have reached another replica, and begun a session there, this long before.
 _POLICY_LAG = 120.0
 _HASH_ROUNDS = 50_000
@@ -34,18 +35,18 @@ _HASH_ROUNDS = 50_000
 
 class _SessionCutoff(msgspec.Struct, frozen=True):
     at: float  # seconds since the epoch
-    holders: frozenset[str]  # those whose sessions go on
+    holders: frozenset[str]  # the keys whose sessions stay valid, as `holder_of` names them
 
 
 def console_operator(key: Key | None, now: float) -> Operator | None:
-    """None unless this key opens the console."""
+    """Return the key's operator, or None if the key may not open the console."""
     if key and isinstance(key.owner, Operator) and key.owner.role in ("viewer", "admin") and not key.has_expired(now):
         return key.owner
     return None
 
 
 def holder_of(key: Key) -> str:
-    """Name a key in the ledger. The hash is slow, so that its readers cannot cheaply test guesses against it."""
+    """Return a key's name for the ledger. The hash is slow, so that a reader cannot cheaply test guesses on it."""
     return _holder(key.owner.name, key.digest)
 
 
@@ -56,11 +57,13 @@ def _holder(name: str, digest: bytes) -> str:
 
 
 class SessionRevocations:
+    """One worker's cutoffs, and the task that applies them to the database."""
+
     def __init__(self) -> None:
         self._keys: frozenset[Key] | None = None  # those that open the console
-        self._noted: list[tuple[float, frozenset[Key]]] = []  # cutoffs whose keys are yet to be hashed
-        self._cutoffs: set[_SessionCutoff] = set()  # of the last `LIFETIME`
-        self._unapplied: dict[_SessionCutoff, Path | None] = {}  # to the database, each with its file if it has one
+        self._unhashed: list[tuple[float, frozenset[Key]]] = []  # cutoffs whose keys are yet to be hashed
+        self._cutoffs: set[_SessionCutoff] = set()  # those recent enough to affect a live session
+        self._unapplied: dict[_SessionCutoff, Path | None] = {}  # not yet in the database, with any saved file
         self._changed, self._hashing = asyncio.Event(), asyncio.Lock()
 
     @asynccontextmanager
@@ -71,7 +74,7 @@ class SessionRevocations:
         self.apply(policy, clock.wall())
         del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
         await self._store(ledger, clock.wall())
-        task = asyncio.create_task(self._keep_storing(ledger, clock))
+        task = asyncio.create_task(self._store_forever(ledger, clock))
         try:
             yield
         finally:
@@ -80,39 +83,42 @@ class SessionRevocations:
             await self._store(ledger, clock.wall())
 
     def apply(self, policy: Policy, now: float) -> None:
+        """Note a cutoff if this policy changes which keys open the console."""
         keys = frozenset(key for key in policy.keys.values() if console_operator(key, now))
         if keys == self._keys:
             return
         if self._keys is not None and keys - self._keys:
             # A replica that was slow to drop a key may have begun a session with it since the last cutoff.
-            self._noted.append((now - _POLICY_LAG, frozenset(key for key in self._keys if not key.has_expired(now))))
-        self._noted.append((now, keys))
+            self._unhashed.append((now - _POLICY_LAG, frozenset(key for key in self._keys if not key.has_expired(now))))
+        self._unhashed.append((now, keys))
         self._keys = keys
         self._changed.set()
 
     async def has_ended(self, session: StoredSession) -> bool:
-        await self._hash_noted()
+        """Return whether a cutoff has revoked the session."""
+        await self._hash_new_cutoffs()
         began = session.expires_at - LIFETIME
         return any(began <= cutoff.at and session.holder not in cutoff.holders for cutoff in self._cutoffs)
 
-    async def _hash_noted(self) -> None:
+    async def _hash_new_cutoffs(self) -> None:
         async with self._hashing:
-            while self._noted:
-                at, keys = self._noted[0]
+            while self._unhashed:
+                at, keys = self._unhashed[0]
                 cutoff = _SessionCutoff(at, await asyncio.to_thread(frozenset, map(holder_of, keys)))
                 self._cutoffs.add(cutoff)
                 self._unapplied[cutoff] = None
-                del self._noted[0]
+                del self._unhashed[0]
 
-    async def _keep_storing(self, ledger: Ledger, clock: Clock) -> None:
+    async def _store_forever(self, ledger: Ledger, clock: Clock) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _RETRY_EVERY if self._unapplied else None)
+                await asyncio.wait_for(self._changed.wait(), _RETRY_INTERVAL if self._unapplied else None)
             await self._store(ledger, clock.wall())
 
     async def _store(self, ledger: Ledger, now: float) -> None:
+        """Apply the pending cutoffs to the database, and save those that it does not take in the data folder."""
         self._changed.clear()
-        await self._hash_noted()
+        await self._hash_new_cutoffs()
         self._cutoffs = {cutoff for cutoff in self._cutoffs if now < cutoff.at + LIFETIME}
         is_reachable = True
         for cutoff, file in list(self._unapplied.items()):

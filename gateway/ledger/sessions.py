@@ -1,4 +1,4 @@
-"""The console's sessions, kept where every replica finds them."""
+"""Stores the console's sessions in the database, where every replica finds them. A cookie's digest is the key."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -13,12 +13,12 @@ MAX_PER_OPERATOR = 200
 
 class StoredSession(NamedTuple):
     holder: str  # names the key that signed in; see `session_revocations.holder_of`
-    seal: str
+    seal: str  # ties the cookie to that key
     expires_at: float  # seconds since the epoch
 
 
 def add(connection: Connection, digest: str, session: StoredSession, now: float) -> None:
-    """Also drops those that have expired, and this operator's oldest if there are too many."""
+    """Store a session. Also delete the expired ones, and this operator's oldest if there are too many."""
     name, columns = session.holder, sessions.c
     own = select(columns.digest).where(columns.operator == name).order_by(columns.expires_at.desc())
     is_surplus = columns.digest.in_(own.offset(MAX_PER_OPERATOR - 1))
@@ -28,7 +28,7 @@ def add(connection: Connection, digest: str, session: StoredSession, now: float)
 
 
 def find(connection: Connection, digest: str) -> StoredSession | None:
-    """It may have expired."""
+    """Return the session, which may have expired, or None."""
     row = connection.execute(select(sessions).filter_by(digest=digest)).first()
     return StoredSession(row.operator, row.seal, row.expires_at / 1000) if row else None
 

@@ -10,7 +10,7 @@ from gateway.ledger.journal import shipper
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.model.record import Record
-from tests.ledger.books import begin, drained, finish, query, report_of, sql, until
+from tests.ledger.support import begin, drained, finish, query, report_of, sql, until
 
 END_OF_MARCH = datetime(2026, 4, 1, tzinfo=UTC)
 
@@ -40,7 +40,7 @@ async def complete_until_now(tmp_path):
 
 async def test_a_period_is_not_final_while_one_of_its_calls_is_queued(runtime, tmp_path):
     async def arrival():
-        return (await report_of(runtime.ledger, query(), END_OF_MARCH + timedelta(days=1))).arrival
+        return (await report_of(runtime.ledger, query(), END_OF_MARCH + timedelta(days=1))).completeness
 
     runtime.calls.add(WaitingCall("queued"))
     await complete_until_now(tmp_path)

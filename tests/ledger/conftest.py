@@ -8,7 +8,7 @@ from gateway.ledger.db import postgres, sqlite
 from gateway.ledger.journal import shipper, writer
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
-from tests.ledger.books import lengthen_waits
+from tests.ledger.support import lengthen_waits
 from tests.support.postgres import running_postgres
 
 
@@ -16,7 +16,7 @@ from tests.support.postgres import running_postgres
 def quick_rounds_and_long_waits(monkeypatch):
     monkeypatch.setattr(shipper, "INTERVAL", 0.01)
     monkeypatch.setattr(writer, "INTERVAL", 0.01)
-    monkeypatch.setattr(shipper, "ADOPTION_INTERVAL", 0.01)
+    monkeypatch.setattr(shipper, "RECOVERY_INTERVAL", 0.01)
     lengthen_waits(monkeypatch.setattr)
 
 

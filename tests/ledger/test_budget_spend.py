@@ -13,14 +13,14 @@ from gateway.ledger.journal.files import Journal
 from gateway.ledger.period import Period
 from gateway.ledger.reports.budget_use import budget_uses
 from gateway.model.budget import Budget
-from tests.ledger.books import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
+from tests.ledger.support import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
 
 START = datetime(2026, 3, 6, tzinfo=UTC)
 EVER = (0, 2**32)
 
 
 @on_both
-async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_ledger, monkeypatch):
+async def test_any_scope_between_any_moments_is_the_same_shipped_or_not(open_ledger, monkeypatch):
     rng = random.Random(1)
     ledger = await open_ledger(timezone=ZoneInfo("America/New_York"))
     values = [None, "a", 'é"\0']
@@ -61,7 +61,7 @@ async def test_any_scope_between_any_moments_is_the_same_drained_or_not(open_led
 
 
 @on_both
-async def test_no_call_is_missed_or_doubled_while_workers_drain(ledger, open_ledger, monkeypatch):
+async def test_no_call_is_missed_or_doubled_while_workers_ship(ledger, open_ledger, monkeypatch):
     monkeypatch.setattr(writer, "SEGMENT_BYTES", 2000)
     monkeypatch.setattr(shipper, "INTERVAL", 0.001)
     other = await open_ledger()
@@ -74,16 +74,16 @@ async def test_no_call_is_missed_or_doubled_while_workers_drain(ledger, open_led
 
 
 async def test_a_call_counts_once_if_its_segment_is_booked_and_deleted_in_mid_count(ledger, open_ledger, monkeypatch):
-    loop, add_up = asyncio.get_running_loop(), budget_spend.sum_spend
+    loop, sum_spend = asyncio.get_running_loop(), budget_spend.sum_spend
     other = await open_ledger()
 
-    def add_up_and_let_the_other_go(*arguments, **options):
-        sums = add_up(*arguments, **options)
+    def sum_and_let_the_other_go(*arguments, **options):
+        sums = sum_spend(*arguments, **options)
         asyncio.run_coroutine_threadsafe(other.close(), loop).result(30)
         return sums
 
     monkeypatch.setattr(shipper.JournalShipper, "_catch_up", lambda _: None)
-    monkeypatch.setattr(budget_spend, "sum_spend", add_up_and_let_the_other_go)
+    monkeypatch.setattr(budget_spend, "sum_spend", sum_and_let_the_other_go)
     finish(other, "a", cost=7)
     assert await ledger.spent(SpendScope(), *EVER, False) == 7
 

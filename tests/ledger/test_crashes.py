@@ -6,7 +6,7 @@ import pytest
 from gateway.ledger.db.database import Database
 from gateway.ledger.journal.files import JournalPosition
 from gateway.ledger.journal.store import RecordStore
-from tests.ledger.books import (
+from tests.ledger.support import (
     costs,
     drained,
     finish,
@@ -40,7 +40,7 @@ async def test_after_kill_9_every_call_is_there_once(start_worker, open_ledger, 
     assert await costs(ledger) == {"acme": sum(cost for _, _, cost in booked)}
 
 
-async def test_a_running_worker_adopts_the_journal_of_one_that_dies(start_worker, ledger, data_dir):
+async def test_a_running_worker_recovers_the_journal_of_one_that_dies(start_worker, ledger, data_dir):
     kill_after(start_worker("calls"), 5)
     await until(lambda: outcomes(data_dir).get("r0") == "lost")
     assert json.loads(await ledger.find("r0", "acme"))["cost"] == "0.000000002"

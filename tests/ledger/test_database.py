@@ -12,7 +12,7 @@ from gateway.ledger.db.sqlite import FILE_NAME
 from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
-from tests.ledger.books import drained, finish, on_both, on_postgres, outcomes, rows
+from tests.ledger.support import drained, finish, on_both, on_postgres, outcomes, rows
 
 
 def tables_of(connection):
@@ -124,7 +124,7 @@ async def test_a_query_that_runs_too_long_is_stopped_and_frees_its_thread(ledger
 
 
 @on_both
-async def test_stuck_reports_delay_neither_the_drain_nor_a_look_up(ledger, open_ledger):
+async def test_stuck_reports_delay_neither_the_shipper_nor_a_look_up(ledger, open_ledger):
     other, release, inside = await open_ledger(), threading.Event(), threading.Semaphore(0)
 
     def stuck(connection):

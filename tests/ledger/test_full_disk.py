@@ -10,7 +10,7 @@ import pytest
 from gateway.ledger import offline
 from gateway.ledger.journal import shipper, writer
 from gateway.ledger.journal.files import Journal
-from tests.ledger.books import (
+from tests.ledger.support import (
     attempt,
     connect,
     drained,
@@ -134,7 +134,7 @@ async def test_refusals_crowd_out_no_billed_call_at_a_stop_without_disk_or_datab
     disk, open_ledger, data_dir, monkeypatch, caplog
 ):
     monkeypatch.setattr(writer, "MIN_RESERVE_BYTES", 20_000)
-    monkeypatch.setattr(writer, "MAX_WAITING_REFUSAL_BYTES", 40_000)
+    monkeypatch.setattr(writer, "MAX_REFUSAL_BUFFER_BYTES", 40_000)
     ledger = await open_ledger()
     billed = [f"billed{n}" for n in range(30)]  # more than the smallest reserve holds
     assert all(begin(ledger, name) for name in billed)
@@ -150,7 +150,7 @@ async def test_refusals_crowd_out_no_billed_call_at_a_stop_without_disk_or_datab
         await ledger.close()
     assert ledger.health().dropped_lines == 0 and "ledger has no room to record refusals" in caplog.messages
     disk.state = "sound"
-    assert (await report_of(await open_ledger(), query())).arrival.final
+    assert (await report_of(await open_ledger(), query())).completeness.final
     booked = outcomes(data_dir)
     assert [booked[name] for name in billed] == ["ok"] * 30 and booked["refused0"] == "refused"
 
@@ -193,7 +193,7 @@ async def test_what_waits_in_memory_is_written_once_the_disk_is_back(disk, ledge
 
 @gives_up_on_locks
 async def test_records_that_nothing_can_take_are_counted_and_reports_say_so(disk, open_ledger, data_dir, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_WAITING_BYTES", 10 * len(journal_line(b"F", "r10")))
+    monkeypatch.setattr(writer, "MAX_BUFFER_BYTES", 10 * len(journal_line(b"F", "r10")))
     ledger = await open_ledger()
     with database_locked(data_dir):
         disk.state = "broken"
@@ -203,8 +203,10 @@ async def test_records_that_nothing_can_take_are_counted_and_reports_say_so(disk
     await ledger.close()
     assert ledger.health().dropped_lines == 5 and len(outcomes(data_dir)) == 10
     ledger = await open_ledger()
-    assert "may be lost for good between 2026-03-10 12:00:00" in (await report_of(ledger, query())).arrival.statement
-    assert (await report_of(ledger, query(first="2026-03-11"))).arrival.complete
+    assert (
+        "may be lost for good between 2026-03-10 12:00:00" in (await report_of(ledger, query())).completeness.statement
+    )
+    assert (await report_of(ledger, query(first="2026-03-11"))).completeness.complete
 
 
 async def test_a_worker_starts_on_a_full_disk_and_books_the_backlog_that_fills_it(disk, open_ledger, data_dir):

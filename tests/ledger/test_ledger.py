@@ -10,7 +10,7 @@ from gateway.ledger import search
 from gateway.ledger.db.sqlite import FILE_NAME
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.journal import shipper, writer
-from tests.ledger.books import (
+from tests.ledger.support import (
     attempt,
     begin,
     connect,
@@ -33,7 +33,7 @@ async def test_a_record_is_found_at_once_on_its_worker_and_only_by_its_tenant(le
 
 
 @on_both
-async def test_another_worker_finds_the_same_bytes_once_drained(ledger, open_ledger):
+async def test_another_worker_finds_the_same_bytes_once_shipped(ledger, open_ledger):
     other = await open_ledger()
     record = finish(ledger, "a", user="प्रिया\x00\n\t", tags={"b": "1", "a": "2"})
     await drained(ledger)
@@ -61,7 +61,7 @@ async def test_an_unknown_id_is_not_found(ledger, request_id):
     assert await ledger.find(request_id, "acme") is None
 
 
-async def test_a_call_in_flight_is_not_on_the_books_until_it_ends(ledger, open_ledger, data_dir):
+async def test_a_call_in_flight_is_not_booked_until_it_ends(ledger, open_ledger, data_dir):
     begin(ledger, "a")
     await drained(ledger)
     other = await open_ledger()
@@ -183,7 +183,7 @@ async def test_reads_of_a_stuck_database_time_out_and_do_not_pile_up(ledger, mon
     assert len(started) <= 3
 
 
-async def test_journal_files_go_once_drained_even_under_a_long_call(ledger, data_dir, monkeypatch):
+async def test_journal_files_go_once_shipped_even_under_a_long_call(ledger, data_dir, monkeypatch):
     monkeypatch.setattr(writer, "SEGMENT_BYTES", 10_000)
     begin(ledger, "long")
     for n in range(200):

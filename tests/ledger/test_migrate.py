@@ -16,7 +16,7 @@ from gateway.ledger import offline
 from gateway.ledger.db import migrations, schema
 from gateway.ledger.db.database import Database, currency_of, revision_of
 from gateway.ledger.journal.files import Journal
-from tests.ledger.books import gives_up_on_locks, on_both, on_postgres
+from tests.ledger.support import gives_up_on_locks, on_both, on_postgres
 from tests.support.commands import command
 
 RELEASE = Path(__file__).parents[1] / "releases" / "0.1.0"

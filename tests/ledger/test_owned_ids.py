@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sqlalchemy import text
 
 from gateway.ledger.owned_ids import IdTaken, claim_ids, find_ownership
-from tests.ledger.books import attempt, drained, finish, on_both, rows, until_rows
+from tests.ledger.support import attempt, drained, finish, on_both, rows, until_rows
 
 DAY = 86_400_000
 

@@ -13,7 +13,7 @@ from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.ledger.journal.files import BATCH_BYTES, Journal
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
-from tests.ledger.books import costs, drained, finish, gives_up_on_locks, line, on_postgres, rows, until
+from tests.ledger.support import costs, drained, finish, gives_up_on_locks, line, on_postgres, rows, until
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from gateway.model.clock import Clock
 from gateway.pipeline.rollouts import RolloutState
 from gateway.rules.prompts import guard as rules
 from gateway.state.controller import AdmissionController
-from tests.ledger.books import drained, finish, on_both, on_postgres, rows, until
+from tests.ledger.support import drained, finish, on_both, on_postgres, rows, until
 from tests.support.policies import policy_for
 
 NEW, OLD = "2.0.0", "1.0.0"

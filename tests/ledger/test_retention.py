@@ -8,7 +8,7 @@ from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.db import retention
 from gateway.ledger.db.schema import journals
 from gateway.ledger.journal import shipper
-from tests.ledger.books import (
+from tests.ledger.support import (
     attempt,
     costs,
     drained,
@@ -92,12 +92,12 @@ async def test_old_journals_go_unless_a_report_names_them(open_ledger):
         "x-silent": {"closed_at": None},
     }
     await ledger.write(lambda db: db.execute(journals.insert(), [closed | kinds[n] | {"name": n} for n in kinds]))
-    before = (await report_of(ledger, query(**OLD))).arrival
+    before = (await report_of(ledger, query(**OLD))).completeness
     assert len(before.missing) == 2
     ledger.reconfigure(timezone=KOLKATA, retention=60)
     left = "SELECT name FROM journals WHERE name LIKE 'x-%' ORDER BY name"
     await until_rows(ledger, left, [("x-gap",), ("x-recent",), ("x-silent",)])
-    assert (await report_of(ledger, query(**OLD))).arrival == before
+    assert (await report_of(ledger, query(**OLD))).completeness == before
 
 
 @on_both

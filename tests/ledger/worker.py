@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway.ledger.journal import shipper, writer
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
-from tests.ledger.books import begin, finish, lengthen_waits
+from tests.ledger.support import begin, finish, lengthen_waits
 
 
 async def calls(ledger):

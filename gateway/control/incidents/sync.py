@@ -63,7 +63,7 @@ class _OverrideSync:
         self._serving_since = float("inf")
         self._copy_due = 0.0
         self._turn = asyncio.Lock()
-        self._alarm = FaultLog("overrides cannot be read", "overrides can be read again")
+        self._fault = FaultLog("overrides cannot be read", "overrides can be read again")
 
     async def start(self) -> None:
         self._runtime.overrides.known = False
@@ -90,14 +90,14 @@ class _OverrideSync:
         known, now = self._edition.version if self._edition else None, self._runtime.clock.now()
         try:
             new = await self._runtime.ledger.read(partial(read_if_changed, known=known))
-            self._alarm.clear()
+            self._fault.resolve()
         except LedgerError as error:
-            self._alarm.fail(error, effect="the latest copy holds")
+            self._fault.report(error, effect="the latest copy holds")
             copy = await self._copies.from_shared_state()
             new = copy if copy and (known is None or copy.version > known) else None
         if new:
             await self._adopt(new)
-        if self._edition and (new or (now >= self._copy_due and not self._alarm.raised)):
+        if self._edition and (new or (now >= self._copy_due and not self._fault.is_failing)):
             self._copy_due = now + _COPY_EVERY
             await self._copies.save(self._edition)
 

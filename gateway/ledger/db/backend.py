@@ -1,3 +1,5 @@
+"""The interface that hides the differences between SQLite and PostgreSQL."""
+
 from typing import Literal, Protocol, TypeAlias
 
 from sqlalchemy import Connection, Engine
@@ -7,27 +9,27 @@ from gateway.ledger.errors import LedgerError
 
 LockName: TypeAlias = Literal["migration", "new day", "retention"]
 
-# Enough for the drain and every lane's threads together, so that none waits for another's connection.
+# This covers the shipper and every executor's threads together, so that none waits for a connection.
 MAX_CONNECTIONS = 10
 IDLE_CONNECTIONS = 3
 
 
 class DatabaseBackend(Protocol):
-    """All that differs between SQLite and PostgreSQL."""
-
     engine: Engine
-    name: str  # safe to show
-    how_to_start_anew: str
+    name: str  # identifies the database in messages, without any password
+    new_ledger_advice: str  # the end of a sentence that tells an operator how to start a new ledger
 
     def begin(self, connection: Connection, seconds: float, *, writing: bool) -> None:
-        """Statements fail after `seconds`. One that only reads sees a single moment throughout."""
+        """Set up a transaction whose statements fail after `seconds`. A read-only one sees a single snapshot."""
 
-    def take_turn(self, connection: Connection, chore: LockName, *, wait: bool = True) -> bool:
-        """Keeps every other writer from this chore until the transaction ends. False if it would have to wait."""
+    def lock(self, connection: Connection, name: LockName, *, wait: bool = True) -> bool:
+        """Take an advisory lock until the transaction ends. Without `wait`, return False if another has it."""
 
     def checkpoint(self) -> None:
         """Move every commit into the database's main file, if it has one, so that a copy of that file is whole."""
 
-    def check_suitable(self, connection: Connection) -> None: ...
+    def check_suitable(self, connection: Connection) -> None:
+        """Raise LedgerError if this database cannot hold a ledger."""
 
-    def failure_to_open(self, error: SQLAlchemyError) -> LedgerError: ...
+    def explain_open_failure(self, error: SQLAlchemyError) -> LedgerError:
+        """Return the error to show when the ledger cannot be opened, with the likely fix."""

@@ -1,42 +1,43 @@
 """Statements over many rows, in SQL that SQLite and PostgreSQL share.
 
-They bypass SQLAlchemy's handling of each parameter, which costs more than the insert. Nor do they use `executemany`:
-it gives up the interpreter lock at every row, and must then wait for a busy event loop to hand it back.
+Inserts are written as one multi-row statement. SQLAlchemy's handling of each parameter costs more than the insert
+itself, and `executemany` releases the GIL at every row and must then wait for a busy event loop to hand it back.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Table, select
 
 from gateway.ledger.db.rows import Row
-
-T = TypeVar("T")
+from gateway.ledger.db.schema import calls
 
 _MAX_ROWS = 256
+_MAX_IDS = 1000
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[Row], *, skip_present: bool = True) -> None:
+    """Insert rows. One whose key exists is skipped, or raises IntegrityError if `skip_present` is False."""
     _insert(connection, table, rows, "ON CONFLICT DO NOTHING" if skip_present else "")
 
 
 def accumulate(connection: Connection, table: Table, rows: Sequence[Row], sums: Sequence[str]) -> None:
-    """Where a row's key is already there, adds to the columns in `sums`."""
+    """Insert rows. Where a key exists, add the new row's values to the columns in `sums` instead."""
     additions = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in sums)
     upsert(connection, table, rows, additions)
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[Row], update: str) -> None:
-    """Where a row's key is already there, applies `update`, which is the SQL that follows `DO UPDATE SET`."""
+    """Insert rows. Where a key exists, apply `update` instead, which is the SQL that follows `DO UPDATE SET`."""
     key = ", ".join(table.primary_key.columns.keys())
     _insert(connection, table, rows, f"ON CONFLICT ({key}) DO UPDATE SET {update}")
 
 
 def _insert(connection: Connection, table: Table, rows: Sequence[Row], on_conflict: str) -> None:
     columns = ", ".join(table.columns.keys())
-    one_row = _placeholders(connection, len(table.columns))
-    for chunk in _chunks(rows):
+    placeholder = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    one_row = f"({', '.join([placeholder] * len(table.columns))})"
+    for chunk in _row_chunks(rows):
         values = ", ".join([one_row] * len(chunk))
         connection.exec_driver_sql(
             f"INSERT INTO {table.name} ({columns}) VALUES {values} {on_conflict}",
@@ -45,30 +46,27 @@ def _insert(connection: Connection, table: Table, rows: Sequence[Row], on_confli
 
 
 def delete(connection: Connection, table: Table, request_ids: Sequence[str]) -> None:
-    for chunk in _chunks(request_ids):
-        ids = _placeholders(connection, len(chunk))
-        connection.exec_driver_sql(f"DELETE FROM {table.name} WHERE request_id IN {ids}", tuple(chunk))
+    for chunk in id_chunks(request_ids):
+        connection.execute(table.delete().where(table.c.request_id.in_(chunk)))
 
 
-def records(connection: Connection, table: Table, request_ids: Sequence[str]) -> dict[str, Any]:
-    found = {}
-    for chunk in _chunks(request_ids):
-        ids = _placeholders(connection, len(chunk))
-        query = f"SELECT request_id, record FROM {table.name} WHERE request_id IN {ids}"
-        found.update({row.request_id: row.record for row in connection.exec_driver_sql(query, tuple(chunk))})
-    return found
+def booked_records(connection: Connection, request_ids: Sequence[str]) -> dict[str, str]:
+    """Return the records of those calls that are booked, by request id."""
+    query = select(calls.c.request_id, calls.c.record)
+    results = (connection.execute(query.where(calls.c.request_id.in_(chunk))) for chunk in id_chunks(request_ids))
+    return {request_id: record for rows in results for request_id, record in rows}
 
 
-def _placeholders(connection: Connection, count: int) -> str:
-    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    return f"({', '.join([mark] * count)})"
+def id_chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Split ids into lists that are short enough for an IN clause."""
+    return (ids[start : start + _MAX_IDS] for start in range(0, len(ids), _MAX_IDS))
 
 
-def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Sizes are powers of two, so that the driver's cache of prepared statements holds them all."""
+def _row_chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Split rows into chunks whose sizes are powers of two, so that the driver needs few prepared statements."""
     start, size = 0, _MAX_ROWS
-    while start < len(items):
-        while size > len(items) - start:
+    while start < len(rows):
+        while size > len(rows) - start:
             size //= 2
-        yield items[start : start + size]
+        yield rows[start : start + size]
         start += size

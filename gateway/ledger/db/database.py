@@ -1,4 +1,4 @@
-"""Transactions on the ledger's database, and getting it ready for use."""
+"""Opens the ledger's database, creates or migrates its tables, and runs transactions on it."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -19,16 +19,18 @@ MIGRATION_TIMEOUT = 3600.0
 
 
 class Database:
-    """Every method blocks, so the server calls them from threads."""
+    """A connection pool for SQLite, or for PostgreSQL if a URL is given. Every method blocks."""
 
     def __init__(self, data_dir: Path, url: Secret | None = None) -> None:
         self.backend: DatabaseBackend = Sqlite(data_dir) if url is None else Postgres(url)
         self.is_prepared = False
 
     def reading(self, seconds: float = TIMEOUT) -> AbstractContextManager[Connection]:
+        """Return a read-only transaction that sees a single snapshot, and whose statements fail after `seconds`."""
         return self._transaction(seconds, writing=False)
 
     def writing(self, seconds: float = TIMEOUT) -> AbstractContextManager[Connection]:
+        """Return a transaction that commits unless its block raises, and whose statements fail after `seconds`."""
         return self._transaction(seconds, writing=True)
 
     def prepare(self, currency: str) -> None:
@@ -40,7 +42,7 @@ class Database:
         """Create or upgrade the schema, and return the revision that it had, which is None for a new ledger.
 
         A current ledger is only read, and one in another currency is refused. An older release cannot start on an
-        upgraded ledger, so commands open theirs with `reader.existing_ledger`, which decides whether they may do this.
+        upgraded ledger, so commands open theirs with `offline.open_existing_ledger`, which knows when they may.
         """
         try:
             with self.reading() as connection:
@@ -49,7 +51,7 @@ class Database:
             if revision != schema.REVISION:
                 revision = self._create_or_upgrade(currency)
         except SQLAlchemyError as error:
-            raise self.backend.failure_to_open(error) from None
+            raise self.backend.explain_open_failure(error) from None
         self.is_prepared = True
         return revision
 
@@ -60,7 +62,7 @@ class Database:
         if revision not in migrations.known_revisions():
             raise LedgerError(
                 f"The ledger {self.backend.name} was written by a newer release (schema {revision}). "
-                f"Upgrade the gateway, or {self.backend.how_to_start_anew}."
+                f"Upgrade the gateway, or {self.backend.new_ledger_advice}."
             )
 
     def close(self) -> None:
@@ -75,8 +77,8 @@ class Database:
     def _create_or_upgrade(self, currency: str) -> str | None:
         with self.writing(MIGRATION_TIMEOUT) as connection:
             self.backend.check_suitable(connection)
-            self.backend.take_turn(connection, "migration")
-            # Read again, since another worker may have had its turn first.
+            self.backend.lock(connection, "migration")
+            # Read again, since another worker may have taken the lock first.
             if (revision := revision_of(connection)) is None:
                 _create(connection, currency)
             elif revision != schema.REVISION:
@@ -102,12 +104,12 @@ class Database:
         if (stored := currency_of(connection)) != currency:
             raise LedgerError(
                 f"The ledger {self.backend.name} is kept in {stored}, but the policy's currency is {currency}. "
-                f"Set `currency: {stored}`, or {self.backend.how_to_start_anew}."
+                f"Set `currency: {stored}`, or {self.backend.new_ledger_advice}."
             )
 
 
 def revision_of(connection: Connection) -> str | None:
-    """None where there is no ledger yet."""
+    """Return the revision of the database's schema, or None if it holds no ledger yet."""
     if not inspect(connection).has_table(schema.VERSION_TABLE):
         return None
     revision: str | None = connection.scalar(text(f"SELECT version_num FROM {schema.VERSION_TABLE}"))
@@ -120,7 +122,10 @@ def currency_of(connection: Connection) -> str:
 
 
 def _create(connection: Connection, currency: str) -> None:
-    """What the migrations would build. Unchecked, so that another program's table is never taken for the ledger's."""
+    """Create what the migrations would build, without loading Alembic.
+
+    This fails if a table exists already, so that another program's table is never taken for the ledger's.
+    """
     schema.metadata.create_all(connection, checkfirst=False)
     version = Table(
         schema.VERSION_TABLE,

@@ -1,4 +1,4 @@
-"""A ledger in PostgreSQL, which any number of replicas share."""
+"""The PostgreSQL backend, with which any number of replicas share one ledger."""
 
 import re
 import zlib
@@ -21,13 +21,13 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 20_000,
 }
-# libpq gives no error code for a failed connection, only words.
+# libpq gives no error code for a failed connection, only a message.
 _WRONG_URL = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba\.conf|invalid .*value")
 _LOCK_NOT_AVAILABLE, _DEADLOCK = "55P03", "40P01"
 
 
 class Postgres:
-    how_to_start_anew = "start a new ledger in another database"
+    new_ledger_advice = "start a new ledger in another database"
 
     def __init__(self, url: Secret) -> None:
         options = _read_url(url)
@@ -35,7 +35,7 @@ class Postgres:
         self.name = f"postgresql://{options.get('host', '')}{port}/{options.get('dbname', '')}"
         self.engine = create_engine(
             "postgresql+psycopg://",
-            # No prepared statements and no session settings, which a transaction pooler would mix up.
+            # Use no prepared statements and no session settings, which a transaction pooler would mix up.
             connect_args=_DEFAULTS | options | {"client_encoding": "utf8", "prepare_threshold": None},
             pool_size=IDLE_CONNECTIONS,
             max_overflow=MAX_CONNECTIONS - IDLE_CONNECTIONS,
@@ -55,15 +55,15 @@ class Postgres:
             f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
         )
 
-    def take_turn(self, connection: Connection, chore: LockName, *, wait: bool = True) -> bool:
-        key = zlib.crc32(f"gateway ledger {chore}".encode())
+    def lock(self, connection: Connection, name: LockName, *, wait: bool = True) -> bool:
+        key = zlib.crc32(f"gateway ledger {name}".encode())
         if not wait:
             return bool(connection.scalar(select(func.pg_try_advisory_xact_lock(key))))
         connection.execute(select(func.pg_advisory_xact_lock(key)))
         return True
 
     def checkpoint(self) -> None:
-        """The server looks after its own files."""
+        """Do nothing, since the server looks after its own files."""
 
     def check_suitable(self, connection: Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
@@ -73,7 +73,7 @@ class Postgres:
                 "Create it with ENCODING 'UTF8'."
             )
 
-    def failure_to_open(self, error: SQLAlchemyError) -> LedgerError:
+    def explain_open_failure(self, error: SQLAlchemyError) -> LedgerError:
         fault = f"Cannot open the ledger {self.name}: {cause_of(error)}."
         if _WRONG_URL.search(cause_of(error)):
             return LedgerError(f"{fault} Check the user, password, database and options in its URL.")
@@ -85,6 +85,7 @@ class Postgres:
 
 
 def _read_url(url: Secret) -> dict[str, Any]:
+    """Return the URL's connection options. No error that this raises shows any part of the URL."""
     try:
         import psycopg
     except ImportError:
@@ -95,7 +96,7 @@ def _read_url(url: Secret) -> dict[str, Any]:
         options: dict[str, Any] | None = psycopg.conninfo.conninfo_to_dict(url.reveal())
     except (psycopg.Error, UnicodeError):
         options = None  # The driver's message quotes the URL.
-    # A bare @ or / in the password moves part of it into these, which errors show.
+    # A bare @ or / in the password moves part of it into the host, port or database, which errors show.
     if (
         options is None
         or not url.reveal().startswith(("postgresql://", "postgres://"))

@@ -1,4 +1,4 @@
-"""Deletes single records and finished journals once they are old. docs/ledger.md says why the rest stays."""
+"""Deletes records and finished journals once they are older than the retention. docs/ledger.md lists what stays."""
 
 from sqlalchemy import Connection, Table, func, select
 
@@ -6,25 +6,25 @@ from gateway.ledger.db.database import Database
 from gateway.ledger.db.schema import calls, days, feedback, journals, prompt_calls, responses, spend
 
 ROWS_AT_ONCE = 5000
-# A monthly budget in a zone of its own needs the single amounts of the day in which its month began.
-SHORTEST_FOR_AMOUNTS = 35 * 86400
+# A monthly budget in its own time zone needs the `spend` rows of the day in which its month began.
+MIN_SPEND_RETENTION = 35 * 86400
 # Once its records are gone, only a journal's row keeps a copy of it, as in a restored disk, from being booked again.
-SHORTEST_FOR_JOURNALS = 400 * 86400
+MIN_JOURNAL_RETENTION = 400 * 86400
 
 
 def prune(database: Database, retention: float, now: float) -> bool:
-    """One short transaction's worth. True if there is more."""
+    """Delete as many old rows as suit one short transaction, and return whether there are more."""
     with database.writing() as connection:
-        if not database.backend.take_turn(connection, "retention", wait=False):
+        if not database.backend.lock(connection, "retention", wait=False):
             return False
         tables = (feedback, prompt_calls, responses, calls)
         more = [_delete_before(connection, table, _before(now, retention)) for table in tables]
-        # Amounts go by whole days, marked first, so that no sum is taken over what is left of one.
-        old = days.c.ends_at <= _before(now, max(retention, SHORTEST_FOR_AMOUNTS))
+        # `spend` is pruned by whole days. A day is marked first, so that no sum is taken over its remaining rows.
+        old = days.c.ends_at <= _before(now, max(retention, MIN_SPEND_RETENTION))
         connection.execute(days.update().where(old, days.c.itemised).values(itemised=False))
         if end := connection.scalar(select(func.max(days.c.ends_at)).where(old)):
             more.append(_delete_before(connection, spend, end))
-        more.append(_delete_journals(connection, _before(now, max(retention, SHORTEST_FOR_JOURNALS))))
+        more.append(_delete_journals(connection, _before(now, max(retention, MIN_JOURNAL_RETENTION))))
         return any(more)
 
 
@@ -33,6 +33,7 @@ def _before(now: float, seconds: float) -> int:
 
 
 def _delete_before(connection: Connection, table: Table, end: int) -> bool:
+    """Delete a batch of the rows that began before `end`, and return whether there are more."""
     moment = table.c.started_at
     last = connection.scalar(select(moment).where(moment < end).order_by(moment).offset(ROWS_AT_ONCE).limit(1))
     connection.execute(table.delete().where(moment < end if last is None else moment <= last))
@@ -40,7 +41,7 @@ def _delete_before(connection: Connection, table: Table, end: int) -> bool:
 
 
 def _delete_journals(connection: Connection, end: int) -> bool:
-    """Reports go on naming those that are still open or have a gap."""
+    """Delete a batch of old journals' rows, but not those that are open or have a gap, which reports name."""
     finished = select(journals.c.name).where(journals.c.closed_at < end, journals.c.gap_from.is_(None))
     deleted = connection.execute(journals.delete().where(journals.c.name.in_(finished.limit(ROWS_AT_ONCE))))
     return deleted.rowcount == ROWS_AT_ONCE

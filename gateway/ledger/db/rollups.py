@@ -1,9 +1,7 @@
-"""The ledger's days: the stretches of time that the roll-ups add up.
+"""Keeps the daily roll-ups of spend. They change in the transaction that books a call, so the two always agree.
 
-A day is cut in the policy's time zone when its first call is booked, and never changes. Days never overlap, so after a
-change of zone one day is shorter and no call is in two.
-
-Adds spend to the daily roll-ups, in the transaction that books it, so that the two always agree.
+A day's bounds are fixed in the policy's time zone when its first call is booked. Days never overlap, so after a change
+of zone one day is shorter and no call is counted twice.
 """
 
 import hashlib
@@ -23,30 +21,52 @@ from gateway.ledger.db.schema import COUNTS, LABELS, ROLLUP_SUMS, ROLLUPS, days,
 from gateway.ledger.period import Period, date_at
 from gateway.model.money import UNIT
 
+_Sums: TypeAlias = dict[tuple[Any, ...], Sequence[int]]
+
+_STARTED_AT = spend.columns.keys().index("started_at")
+_FIRST_LABEL = _STARTED_AT + 1
+_FIRST_FIGURE = _FIRST_LABEL + len(LABELS)
+
 
 class RollupDay(NamedTuple):
     starts_at: int
     ends_at: int
-    itemised: bool = True
+    itemised: bool = True  # False once its rows in `spend` have been pruned
+
+
+def roll_up(connection: Connection, backend: DatabaseBackend, rows: Sequence[Row], zone: ZoneInfo) -> None:
+    """Add rows of `spend` to every roll-up table."""
+    if not rows:
+        return
+    day_of = _assign_days(connection, backend, {row[_STARTED_AT] for row in rows}, zone)
+    finest: _Sums = {}
+    for row in rows:
+        _add(finest, (day_of[row[_STARTED_AT]], *row[_FIRST_LABEL:_FIRST_FIGURE]), row[_FIRST_FIGURE:])
+    # Every replica takes rows in the same order, so none deadlocks, and the most contended ones last.
+    for table, labels in reversed(ROLLUPS.items()):
+        key_of = itemgetter(0, *(1 + LABELS.index(label) for label in labels))
+        sums: _Sums = {}
+        for key, figures in finest.items():
+            _add(sums, key_of(key), figures)
+        merged = sorted((_row(key, figures) for key, figures in sums.items()), key=itemgetter(0, 1))
+        bulk.accumulate(connection, table, merged, ROLLUP_SUMS)
 
 
 def days_within(connection: Connection, start: int, end: int) -> list[RollupDay]:
-    """Those that lie at least partly in the span, in order."""
+    """Return the days that lie at least partly in the span, in order."""
     query = select(days).where(days.c.ends_at > start, days.c.starts_at < end).order_by(days.c.starts_at)
     return [RollupDay(*row) for row in connection.execute(query)]
 
 
-def assign_days(
+def _assign_days(
     connection: Connection, backend: DatabaseBackend, moments: Collection[int], zone: ZoneInfo
 ) -> dict[int, int]:
-    """The start of each moment's day. Adds the days that are missing."""
+    """Return the start of each moment's day, and create the days that do not exist yet."""
     start, _ = _day_around(min(moments), zone)
     _, end = _day_around(max(moments), zone)
     known = days_within(connection, start, end)
-    if (day := _day_of(min(moments), known)) and max(moments) < day.ends_at:
-        return dict.fromkeys(moments, day.starts_at)
     if not all(_day_of(moment, known) for moment in moments):
-        backend.take_turn(connection, "new day")
+        backend.lock(connection, "new day")
         known = days_within(connection, start, end)
     return {
         moment: (_day_of(moment, known) or _add_day(connection, moment, known, zone)).starts_at for moment in moments
@@ -73,31 +93,6 @@ def _add_day(connection: Connection, moment: int, known: list[RollupDay], zone: 
 def _day_around(moment: int, zone: ZoneInfo) -> tuple[int, int]:
     day = date_at(moment, zone)
     return Period(day, day, zone).bounds()
-
-
-_Sums: TypeAlias = dict[tuple[Any, ...], Sequence[int]]
-
-_MOMENT = spend.columns.keys().index("started_at")
-_FIRST_LABEL = _MOMENT + 1
-_FIRST_FIGURE = _FIRST_LABEL + len(LABELS)
-
-
-def roll_up(connection: Connection, backend: DatabaseBackend, rows: Sequence[Row], zone: ZoneInfo) -> None:
-    """`rows` are rows of `spend`."""
-    if not rows:
-        return
-    day_of = assign_days(connection, backend, {row[_MOMENT] for row in rows}, zone)
-    finest: _Sums = {}
-    for row in rows:
-        _add(finest, (day_of[row[_MOMENT]], *row[_FIRST_LABEL:_FIRST_FIGURE]), row[_FIRST_FIGURE:])
-    # Every replica takes rows in the same order, so none deadlocks, and the most contended ones last.
-    for table, labels in reversed(ROLLUPS.items()):
-        key_of = itemgetter(0, *(1 + LABELS.index(label) for label in labels))
-        sums: _Sums = {}
-        for key, figures in finest.items():
-            _add(sums, key_of(key), figures)
-        merged = sorted((_row(key, figures) for key, figures in sums.items()), key=itemgetter(0, 1))
-        bulk.accumulate(connection, table, merged, ROLLUP_SUMS)
 
 
 def _add(sums: _Sums, key: tuple[Any, ...], figures: Sequence[int]) -> None:

@@ -1,9 +1,9 @@
-"""Turns a record's JSON into table rows, and refuses whatever a database would."""
+"""Turns a record's JSON into table rows. A record that a database would reject is rejected here first."""
 
 import hashlib
 import re
 import zlib
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, TypeAlias
 
@@ -11,26 +11,26 @@ import msgspec
 import orjson
 
 from gateway.ledger.db.schema import storable
+from gateway.ledger.period import YEARS, to_milliseconds
 from gateway.model.money import Money
 from gateway.model.observation import BUCKET_USER, is_evidence
 from gateway.wire.registry import ENDPOINTS
 
 Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
 
-YEARS = range(1970, 9999)
-LOTS = 1000
+LOTS = 1000  # Users are hashed into this many lots, so that the rollout guard can sample whole users.
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
-_LARGEST = 2**63 - 1
+_MAX_INT64 = 2**63 - 1
 _STARTED_AT = re.compile(rb'"started_at": ?"([^"]{1,40})"')
 
-# Far above any real call, and low enough that no sum outgrows 64 bits.
+# This limit is far above any real call, and low enough that no sum outgrows 64 bits.
 _Tokens = Annotated[int, msgspec.Meta(ge=-(2**36), le=2**36)]
 
 
 class CallRows(msgspec.Struct, gc=False):
-    record: str
+    """Everything that one finished call adds to the tables."""
+
+    record: str  # the JSON
     call: Row
     spend: list[Row]
     responses: list[Row]
@@ -38,7 +38,7 @@ class CallRows(msgspec.Struct, gc=False):
     made_ids: list[tuple[str, str, str, int]]  # each with its tenant, its provider and when its call began
 
 
-# Only what the columns need. A field added to the record later needs a default here, since old journals lack it.
+# These structs hold only the fields that the ledger reads. A new field needs a default, since old journals lack it.
 class _BilledFields(msgspec.Struct, gc=False):
     input_tokens: _Tokens
     cache_read_tokens: _Tokens
@@ -86,7 +86,7 @@ decode_record = msgspec.json.Decoder(_RecordFields).decode
 
 
 def response_ids(json: bytes) -> list[str]:
-    """Runs on the path of a call, so it parses only a record that may have one."""
+    """Return the providers' response ids in a record. This runs for every call, so it parses only when it must."""
     if b'"response_id":"' not in json:
         return []
     try:
@@ -95,22 +95,17 @@ def response_ids(json: bytes) -> list[str]:
         return []
 
 
-def to_milliseconds(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MILLISECOND
-
-
 def started_at_of(line: bytes) -> int | None:
-    """Without parsing the record, which may be damaged."""
+    """Find a call's start without parsing its record, which may be damaged. Return None if it cannot be found."""
+    match = _STARTED_AT.search(line)
     try:
-        return (
-            to_milliseconds(datetime.fromisoformat(match[1].decode())) if (match := _STARTED_AT.search(line)) else None
-        )
+        return to_milliseconds(datetime.fromisoformat(match[1].decode())) if match else None
     except (ValueError, TypeError):
         return None
 
 
 def to_call_rows(request_id: str, json: bytes, currency: str) -> CallRows:
-    """Raises ValueError, with the reason, for a record that cannot be booked."""
+    """Return a call's rows. Raise ValueError, with the reason, for a record that cannot be booked."""
     text = json.decode()
     try:
         record = decode_record(json)
@@ -133,21 +128,23 @@ def to_call_rows(request_id: str, json: bytes, currency: str) -> CallRows:
         text,
     )
     responses: list[Row] = [
-        (storable(one.response_id), storable(record.tenant), request_id, started_at)
-        for one in record.attempts
-        if one.response_id
+        (storable(attempt.response_id), storable(record.tenant), request_id, started_at)
+        for attempt in record.attempts
+        if attempt.response_id
     ]
-    made_ids = [(name, record.tenant, one.provider, started_at) for one in record.attempts for name in one.made_ids]
+    made_ids = [
+        (name, record.tenant, attempt.provider, started_at) for attempt in record.attempts for name in attempt.made_ids
+    ]
     return CallRows(text, call, _spend_rows(record, started_at), responses, _prompt_call(record, started_at), made_ids)
 
 
 def vote_row(json: bytes, positive: bool, given_at: int) -> Row:
-    """The row of `feedback` for a vote on the call with this record."""
+    """Return the row of `feedback` for a vote on the call with this record."""
     record = decode_record(json)
     return (
         record.request_id,
         to_milliseconds(record.started_at),
-        *map(storable, (record.prompt, record.prompt_version, _user_or_stand_in(record))),
+        *map(storable, (record.prompt, record.prompt_version, _sampling_unit(record))),
         is_evidence(record.assigned, record.cache, record.outcome, record.error_code),
         positive,
         given_at,
@@ -162,7 +159,7 @@ def _prompt_call(record: _RecordFields, started_at: int) -> Row | None:
     # Counting tokens is quick and free under any version, and would only dilute its figures.
     if record.prompt is None or record.prompt_version is None or record.api in _COUNTING_APIS:
         return None
-    user = _user_or_stand_in(record)
+    user = _sampling_unit(record)
     return (
         storable(record.prompt),
         started_at,
@@ -180,14 +177,18 @@ def _prompt_call(record: _RecordFields, started_at: int) -> Row | None:
     )
 
 
-def _user_or_stand_in(record: _RecordFields) -> str:
-    """Calls with no user that began with the same message got their version together, so they count as one user."""
+def _sampling_unit(record: _RecordFields) -> str:
+    """Return what the rollout guard treats as the call's user.
+
+    Calls without a user that began with the same message were assigned their version together, so they count as one.
+    """
     if record.user:  # A digest, since a third long label would not fit in an entry of a PostgreSQL index.
         return hashlib.blake2b(record.user.encode(), digest_size=12).hexdigest()
     return record.request_id if record.rollout_bucket is None else f"{BUCKET_USER}{record.rollout_bucket}"
 
 
 def _spend_rows(record: _RecordFields, started_at: int) -> list[Row]:
+    """Return a row for the call's last attempt, preceded by one for each earlier attempt that was billed."""
     labels = (
         record.request_id,
         started_at,
@@ -208,7 +209,7 @@ def _spend_rows(record: _RecordFields, started_at: int) -> list[Row]:
     last = record.attempts[-1] if record.attempts else None
     estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
     # A caller's output cap sets the bound, and must not be able to keep the call off the books.
-    numbers = (1, *rest, estimated, min(rest[-1] + uncertainty, _LARGEST), read_money(record.saved))
+    numbers = (1, *rest, estimated, min(rest[-1] + uncertainty, _MAX_INT64), read_money(record.saved))
     rows.append(labels + _target(last) + _in_range(numbers))
     return rows
 
@@ -229,7 +230,7 @@ def _amounts(billed: _BilledFields) -> tuple[int, ...]:
 
 @lru_cache(64)  # A record repeats its cost.
 def read_money(decimal: str) -> Money:
-    """Reads what `format_money` wrote, many times faster than `to_money`."""
+    """Parse what `format_money` wrote. This is many times faster than `to_money`, and never rounds."""
     if decimal == "0":
         return 0
     whole, _, fraction = decimal.partition(".")
@@ -239,6 +240,6 @@ def read_money(decimal: str) -> Money:
 
 
 def _in_range(numbers: tuple[int, ...]) -> Row:
-    if max(numbers) > _LARGEST or min(numbers) < -_LARGEST:
+    if max(numbers) > _MAX_INT64 or min(numbers) < -_MAX_INT64:
         raise ValueError("a count or an amount does not fit in 64 bits")
     return numbers

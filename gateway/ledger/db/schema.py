@@ -1,15 +1,15 @@
-"""The tables as they are now. Every change needs a migration.
+"""The ledger's tables in this release. Every change needs a new REVISION and a migration.
 
 Times are milliseconds since the epoch, and money is in billionths of the ledger's currency.
 """
 
 import hashlib
-from functools import lru_cache
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 REVISION = "0006"
 VERSION_TABLE = "ledger_version"
+MAX_LABEL_LENGTH = 256  # Two labels of four-byte characters still fit in an entry of a PostgreSQL index.
 
 # The columns of `spend`, in its order.
 _ROUTE = ("model", "prompt", "prompt_version", "provider", "provider_model")
@@ -114,15 +114,16 @@ spend = Table(
     Index("spend_by_user", "end_user", "started_at"),
 )
 
+# The days that the roll-ups add up.
 days = Table(
     "days",
     metadata,
     Column("starts_at", BigInteger, primary_key=True, autoincrement=False),
     Column("ends_at", BigInteger, nullable=False),
-    Column("itemised", Boolean, nullable=False),  # `spend` still has all its rows
+    Column("itemised", Boolean, nullable=False),  # whether `spend` still has all the day's rows
 )
 
-# Smallest first. Callers choose users and tags, so a roll-up that has them can be nearly as long as `spend`.
+# The roll-ups, smallest first. Callers choose users and tags, so one with those can be nearly as long as `spend`.
 _ROLLUP_LABELS = {
     "daily": ("tenant", "cost_center", "key_name", *_ROUTE),
     "daily_users": ("tenant", "end_user"),
@@ -167,7 +168,7 @@ set_aside = Table(
     Column("line", LargeBinary, nullable=False),
 )
 
-# The calls that have a prompt or a label, in the order in which its report reads them.
+# The calls that have a prompt or a prompt's label, stored in the order in which a prompt's report reads them.
 prompt_calls = Table(
     "prompt_calls",
     metadata,
@@ -177,7 +178,7 @@ prompt_calls = Table(
     Column("version", Text, nullable=False),
     Column("end_user", Text, nullable=False),  # a digest, or what stands in for a user
     Column("lot", Integer, nullable=False),  # a hash of the user, by which whole users can be sampled
-    Column("evidence", Boolean, nullable=False),  # the guard counts it
+    Column("evidence", Boolean, nullable=False),  # whether the rollout guard counts this call
     Column("outcome", Text, nullable=False),
     Column("cache", Text),
     Column("finish_reason", Text),
@@ -223,6 +224,7 @@ prompt_versions = Table(
     Column("edited_digest", Text),  # of the last edit that was alerted on
 )
 
+# The current stage of each prompt's rollout.
 rollout_stages = Table(
     "rollout_stages",
     metadata,
@@ -232,7 +234,7 @@ rollout_stages = Table(
     Column("judged_since", BigInteger, nullable=False),
 )
 
-# The schedule of the guard's looks at all tenants together.
+# The schedule of the rollout guard's looks (its statistical tests) at all tenants together.
 guard_looks = Table(
     "guard_looks",
     metadata,
@@ -255,7 +257,7 @@ tenant_looks = Table(
     Column("judged_since", BigInteger, nullable=False),  # the stage's, or the tenant's own later rollback or resume
 )
 
-# Those in force for every tenant. The audit trail has the earlier ones.
+# Rollbacks in force for every tenant. The audit trail has the earlier ones.
 rollbacks = Table(
     "rollbacks",
     metadata,
@@ -265,10 +267,10 @@ rollbacks = Table(
     Column("actor", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("evidence", Text, nullable=False),  # JSON
-    Column("announced", Boolean, nullable=False),  # a worker has taken it to the webhook
+    Column("announced", Boolean, nullable=False),  # whether a worker has sent it to the webhook
 )
 
-# Those in force for one tenant. Release 0.1.0 takes every row of `rollbacks` for everyone's, so these stand apart.
+# Rollbacks in force for one tenant. They need their own table, since release 0.1.0 applies all of `rollbacks` to all.
 tenant_rollbacks = Table(
     "tenant_rollbacks",
     metadata,
@@ -307,7 +309,7 @@ overrides = Table(
     Column("reason", Text, nullable=False),
 )
 
-# Of the console. No column leads back to a cookie or a key.
+# The console's sessions. No column reveals a cookie or a key.
 sessions = Table(
     "sessions",
     metadata,
@@ -318,14 +320,10 @@ sessions = Table(
 )
 
 
-MAX_LABEL_LENGTH = 256  # Two labels of four-byte characters still fit in an entry of a PostgreSQL index.
-
-
-@lru_cache(4096)  # Most labels repeat from call to call.
 def storable(text: str | None) -> str | None:
-    """Text that either database can hold and index. Different texts stay different, and the record keeps the original.
+    """Return a form of the text that either database can hold and index. Different texts stay different.
 
-    Compare a column only with text that has passed through here. Passing through twice changes nothing.
+    Compare a label column only with text that has passed through here. Passing through twice changes nothing.
     """
     if text is None or (len(text) <= MAX_LABEL_LENGTH and "\0" not in text):
         return text

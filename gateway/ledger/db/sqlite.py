@@ -1,4 +1,4 @@
-"""A ledger in a file in the data folder."""
+"""The SQLite backend, which keeps the ledger in a file in the data folder."""
 
 import os
 import sqlite3
@@ -15,18 +15,18 @@ from gateway.ledger.errors import LedgerError, LedgerLocked, LedgerUnavailable, 
 FILE_NAME = "ledger.sqlite3"
 LOCK_TIMEOUT = 2.0
 CHECKPOINT_TIMEOUT = 2.0
-_LITTLE_ROOM, _FEW_FILES = 1024 * 1024, 3
-_STEPS_BETWEEN_CHECKS = 2_000_000  # seldom, since each check takes the interpreter lock
+_MIN_FREE_BYTES, _MIN_FREE_INODES = 1024 * 1024, 3
+_STEPS_BETWEEN_CHECKS = 2_000_000  # The deadline is checked seldom, since each check takes the GIL.
 
 
 class Sqlite:
-    how_to_start_anew = "start a new ledger with another --data-dir"
+    new_ledger_advice = "start a new ledger with another --data-dir"
 
     def __init__(self, data_dir: Path) -> None:
         self.name = str(data_dir / FILE_NAME)
         self.engine = create_engine(
             URL.create("sqlite", database=self.name),
-            # No implicit transactions: `begin` starts its own.
+            # Turn the driver's implicit transactions off, since `begin` starts its own.
             connect_args={"timeout": LOCK_TIMEOUT, "isolation_level": None},
             pool_size=IDLE_CONNECTIONS,
             max_overflow=MAX_CONNECTIONS - IDLE_CONNECTIONS,
@@ -43,8 +43,8 @@ class Sqlite:
         # A transaction that reads first and asks for the lock later fails at once instead of waiting its turn.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
 
-    def take_turn(self, connection: Connection, chore: LockName, *, wait: bool = True) -> bool:
-        return True  # There is one writer at a time.
+    def lock(self, connection: Connection, name: LockName, *, wait: bool = True) -> bool:
+        return True  # SQLite allows only one writer at a time anyway.
 
     def checkpoint(self) -> None:
         # SQLite does this itself only when the last connection of all processes closes.
@@ -60,26 +60,26 @@ class Sqlite:
         log.warning("ledger file lacks its latest records", extra={"fields": fields})
 
     def check_suitable(self, connection: Connection) -> None:
-        """Any SQLite file can hold any text."""
+        """Do nothing, since any SQLite file can hold any text."""
 
-    def failure_to_open(self, error: SQLAlchemyError) -> LedgerError:
+    def explain_open_failure(self, error: SQLAlchemyError) -> LedgerError:
         fault = f"Cannot open the ledger {self.name}: {cause_of(error)}."
         if not isinstance(error, OperationalError):
             return LedgerError(f"{fault} Restore the file from a backup, or move it away to start an empty ledger.")
         if "locked" in cause_of(error):
             return LedgerLocked(f"{fault} Close the program that is writing to it, and try again.")
-        if _is_short_of_room(Path(self.name).parent):
+        if _is_disk_full(Path(self.name).parent):
             return LedgerUnavailable(f"{fault} Its disk is full. Free some space.")
         return LedgerError(f"{fault} Check that this user can write to it and its folder, and that the disk has room.")
 
 
-def _is_short_of_room(folder: Path) -> bool:
-    """SQLite reports a full disk in several ways, among them as an I/O error and as a file that it cannot open."""
+def _is_disk_full(folder: Path) -> bool:
+    """Ask the file system, since SQLite reports a full disk in several ways, such as a plain I/O error."""
     try:
         disk = os.statvfs(next(each for each in (folder, *folder.absolute().parents) if each.exists()))
     except OSError:
         return False
-    return disk.f_bavail * disk.f_frsize < _LITTLE_ROOM or (disk.f_files > 0 and disk.f_favail < _FEW_FILES)
+    return disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES or (disk.f_files > 0 and disk.f_favail < _MIN_FREE_INODES)
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -1,10 +1,10 @@
-"""A journal on disk: one worker's folder, with a lock file and numbered segments.
+"""The journal's files on disk. Each run of a worker has one folder, with a lock file and numbered segments.
 
 A segment's name ends in its format's version. In version 1 a line is a kind, a request id and a record's JSON, with
 tabs between them. Whoever holds the lock owns the journal, and the system frees the lock when its holder dies.
 
-The folder also has a reserve: a file of zeros, which becomes the next segment when the disk is full and is then
-overwritten from its start. So a segment may end in zeros, which are no line.
+The folder also has a reserve file, preallocated with zeros. When the disk is full it becomes the next segment and is
+overwritten from its start. So a segment may end in zeros, which readers ignore.
 """
 
 import fcntl
@@ -20,8 +20,8 @@ from typing import NamedTuple, Self
 from gateway.ledger.db.schema import MAX_LABEL_LENGTH
 from gateway.ledger.errors import LedgerError
 
-BEGIN = b"B"
-FINISH = b"F"
+BEGIN = b"B"  # marks a provisional record, which is booked as lost unless a later line replaces it
+FINISH = b"F"  # marks a call's final record
 
 FOLDER_NAME = "journals"
 _VERSION = 1
@@ -40,7 +40,7 @@ def encode_line(kind: bytes, request_id: str, record: bytes) -> bytes:
 
 
 def decode_line(line: bytes) -> tuple[bytes, str, bytes]:
-    """Raises ValueError for anything that `encode_line` did not write in full."""
+    """Return a line's kind, request id and record. Raise ValueError for a line that is damaged or incomplete."""
     if not line.endswith(b"\n"):
         raise ValueError("the line was cut short")
     if not (start := _LINE_START(line)):
@@ -49,7 +49,7 @@ def decode_line(line: bytes) -> tuple[bytes, str, bytes]:
 
 
 def opened_at(name: str) -> int | None:
-    """In milliseconds since the epoch, from a journal's name."""
+    """Return the time in a journal's name, in milliseconds since the epoch, or None if it has none."""
     try:
         return int(datetime.fromisoformat(name.partition("Z_")[0] + "Z").timestamp()) * 1000
     except ValueError:
@@ -57,6 +57,8 @@ def opened_at(name: str) -> int | None:
 
 
 class Journal:
+    """One journal's folder, which may be this worker's, another running worker's or a dead one's."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
@@ -81,12 +83,12 @@ class Journal:
         if self._writer_lock is not None:
             return
         self.folder.parent.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        # Hidden until it is locked, or another worker could take it for an orphan.
+        # The folder stays hidden until it is locked, or another worker could take it for a dead worker's.
         hidden = Journal(self.folder.with_name(f".{self.name}"))
         hidden.folder.mkdir(parents=True, exist_ok=True)
         try:
             hidden.try_lock()
-            # A second lock, on the folder, tells the worker from someone who is adopting its journal.
+            # A second lock, on the folder, distinguishes the writer from a process that is recovering the journal.
             hidden._writer_lock = os.open(hidden.folder, os.O_RDONLY)
             fcntl.flock(hidden._writer_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             hidden.folder.rename(self.folder)
@@ -106,7 +108,7 @@ class Journal:
                 os.close(descriptor)
 
     def try_lock(self) -> bool:
-        """False while its worker lives, and when someone else is adopting it or already has."""
+        """Take the lock, or return False if its worker or a recovering process has it, or the journal is gone."""
         try:
             lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
         except FileNotFoundError:
@@ -128,6 +130,7 @@ class Journal:
         self._lock = self._writer_lock = None
 
     def has_writer(self) -> bool:
+        """Return whether the journal's worker is still running."""
         try:
             folder = os.open(self.folder, os.O_RDONLY)
         except FileNotFoundError:
@@ -144,6 +147,7 @@ class Journal:
         return self.folder / f"{segment:08d}.v{_VERSION}"
 
     def segments(self) -> list[int]:
+        """Return the segments' numbers in order. Raise LedgerError if a newer release wrote any of them."""
         try:
             found = [match for path in self.folder.iterdir() if (match := _SEGMENT_NAME.fullmatch(path.name))]
         except FileNotFoundError:
@@ -153,7 +157,7 @@ class Journal:
         return sorted(int(match[1]) for match in found)
 
     def end(self) -> JournalPosition:
-        """Where the last write ended."""
+        """Return the position after the last write."""
         for segment in reversed(self.segments()):
             with suppress(FileNotFoundError):
                 if size := _written_size(self.path_of(segment)):
@@ -161,7 +165,10 @@ class Journal:
         return JournalPosition()
 
     def read(self, start: JournalPosition, *, growing: bool) -> tuple[list[bytes], JournalPosition]:
-        """The next batch of lines, empty at the end, and the position after it."""
+        """Return the next batch of lines, which is empty at the end, and the position after it.
+
+        `growing` says that the writer is still running, so that a partial last line may yet be completed.
+        """
         segments = [segment for segment in self.segments() if segment >= start.segment]
         for segment in segments:
             if segment > start.segment:
@@ -170,7 +177,7 @@ class Journal:
                 file.seek(start.offset)
                 lines = file.readlines(BATCH_BYTES)
             if growing and segment == segments[-1]:
-                # Half a line here is a write in progress. Anywhere else it is torn, and is handed over as it is.
+                # A partial line here is a write in progress. Anywhere else it is torn, and is returned as it is.
                 unfinished = (index for index, line in enumerate(lines) if not line.endswith(b"\n") or b"\0" in line)
                 del lines[next(unfinished, len(lines)) :]
             elif lines and (last := lines.pop().rstrip(b"\0")):
@@ -192,7 +199,7 @@ class Journal:
         for segment in self.segments():
             self.path_of(segment).unlink()
         (self.folder / "lock").unlink(missing_ok=True)
-        # Another adopter may have just made a new lock file; the folder is then theirs to remove.
+        # Another recovering process may have just made a new lock file. It will then remove the folder.
         with suppress(OSError):
             self.folder.rmdir()
 

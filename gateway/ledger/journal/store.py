@@ -1,10 +1,8 @@
-"""Journal lines, sorted into what each table gets from them.
-
-Books journal lines in the database. Doing any of this twice changes nothing.
-"""
+"""Books journal lines in the database. Every operation is idempotent, so it can be repeated after a failure."""
 
 import hashlib
 import time
+from collections.abc import Iterable
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, case, func, select
@@ -18,17 +16,22 @@ from gateway.ledger.errors import log
 from gateway.ledger.journal.files import BEGIN, JournalPosition, decode_line, opened_at
 from gateway.ledger.owned_ids import book_made_ids
 
-SECOND_RECORD = "the call already has another record"
+_SECOND_RECORD = "the call already has another record"
+_LOST_PER_TRANSACTION = 512
 
 
 class LineBatch:
-    def __init__(self, currency: str) -> None:
-        self.begun: dict[str, bytes] = {}  # not parsed, since nearly all are superseded
+    """Journal lines sorted into calls that have begun, calls that have ended, and lines that cannot be booked."""
+
+    def __init__(self, currency: str, lines: Iterable[bytes] = ()) -> None:
+        self.begun: dict[str, bytes] = {}  # provisional records, left unparsed since nearly all are superseded
         self.ended: dict[str, CallRows] = {}
         self.unusable: list[tuple[bytes, str]] = []  # each with its reason
         self._currency = currency
+        for line in lines:
+            self._add_line(line)
 
-    def add_line(self, line: bytes) -> None:
+    def _add_line(self, line: bytes) -> None:
         try:
             kind, request_id, record = decode_line(line)
         except ValueError as error:
@@ -40,33 +43,37 @@ class LineBatch:
             self.add_ended(request_id, record)
 
     def add_ended(self, request_id: str, record: bytes) -> None:
+        """Add a record that is to be booked: a final one, or the provisional one of a call that was lost."""
         try:
-            booking = to_call_rows(request_id, record, self._currency)
+            rows = to_call_rows(request_id, record, self._currency)
         except ValueError as error:
-            # What `begin` wrote stands, so the call still reaches the books, as lost.
+            # The provisional record stands, so the call is still booked, as lost.
             self.unusable.append((record, str(error)))
             return
         self.begun.pop(request_id, None)
-        if self.ended.setdefault(request_id, booking).record != booking.record:
-            self.unusable.append((record, SECOND_RECORD))
-
-
-_LOST_PER_TRANSACTION = 512
+        if self.ended.setdefault(request_id, rows).record != rows.record:
+            self.unusable.append((record, _SECOND_RECORD))
 
 
 class RecordStore:
+    """Writes calls' records to the database, together with how far each journal has been read."""
+
     def __init__(self, database: Database, currency: str, timezone: ZoneInfo) -> None:
         self.database = database
         self.currency = currency
         self.timezone = timezone
 
     def position(self, journal: str) -> JournalPosition:
+        """Return how far a journal has been booked."""
         with self.database.reading() as connection:
             return _position(connection, journal) or JournalPosition()
 
     def book(self, journal: str, lines: list[bytes], position: JournalPosition, complete_until: float | None) -> None:
-        """The lines, and the position after them, in one transaction."""
-        batch = self._batch(lines)  # before the transaction, which others may be waiting for
+        """Book the lines and store the position after them, in one transaction.
+
+        `complete_until`, if given, is the time before which all of the worker's records have now arrived.
+        """
+        batch = LineBatch(self.currency, lines)  # Parse before the transaction, which blocks other writers.
         progress = {"segment": position.segment, "byte_offset": position.offset}
         if complete_until is not None:
             progress["complete_until"] = int(complete_until * 1000)
@@ -75,22 +82,22 @@ class RecordStore:
                 row = {"name": journal, "opened_at": opened_at(journal) or _now(), **progress}
                 connection.execute(journals.insert(), row)
             else:
-                # A commit can succeed although its answer never arrives.
+                # Skip the lines that are booked already, since a commit can succeed although its answer is lost.
                 if len(new := _lines_after(booked, lines, position)) < len(lines):
-                    batch = self._batch(new)
+                    batch = LineBatch(self.currency, new)
                 connection.execute(journals.update().where(journals.c.name == journal), progress)
             bulk.delete(connection, in_flight, [*batch.begun, *batch.ended])
             begun = [(key, journal, started_at_of(record), record) for key, record in batch.begun.items()]
             bulk.insert(connection, in_flight, begun)
             for request_id, earlier in self._book_ended(connection, batch).items():
                 if (record := batch.ended[request_id].record) != earlier:
-                    batch.unusable.append((record.encode(), SECOND_RECORD))
+                    batch.unusable.append((record.encode(), _SECOND_RECORD))
             _set_aside(connection, journal, batch)
         _log_unusable(journal, batch)
 
-    def book_unwritten(self, journal: str, lines: list[bytes]) -> None:
-        """Book final records that the journal could not take, and which so have no position in it."""
-        batch = self._batch(lines)
+    def book_buffered(self, journal: str, lines: list[bytes]) -> None:
+        """Book final records from the writer's memory buffer, which have no position in the journal."""
+        batch = LineBatch(self.currency, lines)
         with self.database.writing() as connection:
             bulk.delete(connection, in_flight, list(batch.ended))
             self._book_ended(connection, batch)
@@ -98,7 +105,7 @@ class RecordStore:
         _log_unusable(journal, batch)
 
     def note_gap(self, journal: str, start: float, end: float) -> None:
-        """Records of calls that began in this time may never arrive."""
+        """Note that the records of calls which began in this span may never arrive."""
         first = int(start * 1000)
         earliest = case((journals.c.gap_from < first, journals.c.gap_from), else_=first)
         update = journals.update().where(journals.c.name == journal)
@@ -106,7 +113,7 @@ class RecordStore:
             connection.execute(update.values(gap_from=earliest, gap_until=int(end * 1000)))
 
     def close_journal(self, journal: str) -> int:
-        """For a journal that has been booked to its end: its calls still in flight are lost. Returns how many."""
+        """Close a fully booked journal. Book its calls that are still in flight as lost, and return their number."""
         query = select(in_flight.c.request_id, in_flight.c.record).where(in_flight.c.journal == journal)
         lost = 0
         while True:
@@ -124,22 +131,16 @@ class RecordStore:
                 _set_aside(connection, journal, batch)
             _log_unusable(journal, batch)
 
-    def _batch(self, lines: list[bytes]) -> LineBatch:
-        batch = LineBatch(self.currency)
-        for line in lines:
-            batch.add_line(line)
-        return batch
-
     def _book_ended(self, connection: Connection, batch: LineBatch) -> dict[str, str]:
-        """The one place where a call enters the books. Returns the records of those that were there already."""
-        present = bulk.records(connection, calls, list(batch.ended))
-        new = [booking for request_id, booking in batch.ended.items() if request_id not in present]
+        """Insert finished calls, which happens nowhere else. Return the records of those that were there already."""
+        present = bulk.booked_records(connection, list(batch.ended))
+        new = [rows for request_id, rows in batch.ended.items() if request_id not in present]
         # If another replica is booking the same call, this transaction fails, and its next try finds the call present.
-        bulk.insert(connection, calls, [booking.call for booking in new], skip_present=False)
-        bulk.insert(connection, responses, [row for booking in new for row in booking.responses])
-        bulk.insert(connection, prompt_calls, [booking.prompt_call for booking in new if booking.prompt_call])
-        book_made_ids(connection, [made for booking in new for made in booking.made_ids], _now())
-        amounts = [row for booking in new for row in booking.spend]
+        bulk.insert(connection, calls, [rows.call for rows in new], skip_present=False)
+        bulk.insert(connection, responses, [row for rows in new for row in rows.responses])
+        bulk.insert(connection, prompt_calls, [rows.prompt_call for rows in new if rows.prompt_call])
+        book_made_ids(connection, [made for rows in new for made in rows.made_ids], _now())
+        amounts = [row for rows in new for row in rows.spend]
         bulk.insert(connection, spend, amounts)
         roll_up(connection, self.database.backend, amounts, self.timezone)
         return present
@@ -152,6 +153,7 @@ def _position(connection: Connection, journal: str, *, lock: bool = False) -> Jo
 
 
 def _lines_after(booked: JournalPosition, lines: list[bytes], end: JournalPosition) -> list[bytes]:
+    """Return those of the lines, which end at `end`, that lie beyond the booked position."""
     offset = end.offset - sum(map(len, lines))
     for index, line in enumerate(lines):
         if (end.segment, offset) >= booked:
@@ -161,6 +163,7 @@ def _lines_after(booked: JournalPosition, lines: list[bytes], end: JournalPositi
 
 
 def _set_aside(connection: Connection, journal: str, batch: LineBatch) -> None:
+    """Keep the lines that cannot be booked in a table, for a person to look at."""
     rows: list[Row] = []
     for line, reason in batch.unusable:
         digest = hashlib.sha256(journal.encode() + line).hexdigest()

@@ -1,8 +1,8 @@
-"""The writing end of a worker's journal: the only part of the ledger on the path of a call.
+"""Appends records to a worker's journal. This is the only part of the ledger that every call passes through.
 
 While the journal cannot be written, no call may begin. The final record of a call that is already in flight goes to the
-reserve, a file whose room was allocated ahead of time. If that fails too, the record waits in memory, from where the
-drain books it directly.
+reserve file, whose space was allocated ahead of time. If that fails too, the record waits in a memory buffer, from
+which the shipper books it directly.
 """
 
 import errno
@@ -24,10 +24,10 @@ INTERVAL = 0.5
 SEGMENT_BYTES = 4 * 1024 * 1024
 MIN_RESERVE_BYTES = 4 * 1024 * 1024
 MIN_FREE_BYTES = 1024 * 1024
-MAX_WAITING_BYTES = 16 * 1024 * 1024
-MAX_WAITING_REFUSAL_BYTES = 4 * 1024 * 1024
+MAX_BUFFER_BYTES = 16 * 1024 * 1024
+MAX_REFUSAL_BUFFER_BYTES = 4 * 1024 * 1024
 _STOP_TIMEOUT = 5.0
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
@@ -38,8 +38,8 @@ class _OpenSegment:
     synced_size: int = 0
 
 
-class _WaitingLines:
-    """Lines in memory, up to a limit on their total size."""
+class _LineBuffer:
+    """Holds lines in memory, up to a limit on their total size."""
 
     def __init__(self, max_bytes: int) -> None:
         self.lines: dict[bytes, None] = {}  # an ordered set
@@ -62,38 +62,38 @@ class _WaitingLines:
 
 
 class JournalWriter:
-    """Writes calls' lines to a journal, and keeps a thread that syncs it and watches the disk's room.
+    """Writes calls' lines to a journal, and runs a maintenance thread that syncs it and watches the free space.
 
-    The thread is not the drain's, which can be stuck on the database for long. Only it, and `close`, close descriptors,
-    so it can use them without holding the lock.
+    The shipper's thread cannot do that, because it can be stuck on the database for long. Only the maintenance thread
+    and `close` close descriptors, so the thread can use them without holding the lock.
     """
 
     def __init__(self, journal: Journal) -> None:
         self.written_bytes = 0
         self.dropped_lines = 0
         self.gap: tuple[float, float] | None = None  # when the calls of the dropped lines began, first and last
-        self.alarm = FaultLog("ledger journal cannot be written", "ledger journal can be written again")
+        self.fault = FaultLog("ledger journal cannot be written", "ledger journal can be written again")
         self._journal = journal
         self._segment: _OpenSegment | None = None
         self._segment_number = self._synced_number = 0
         self._sealed: list[_OpenSegment] = []  # still to be synced and closed
         self._reserve: int | None = None
         self._in_flight: dict[str, int] = {}  # the length of each call's latest line
-        # Kept apart, since refusals go on arriving throughout an outage and must not crowd out billed calls.
-        self._waiting = _WaitingLines(MAX_WAITING_BYTES)
-        self._waiting_refusals = _WaitingLines(MAX_WAITING_REFUSAL_BYTES)
+        # Refusals have their own buffer, since they keep arriving in an outage and must not crowd out billed calls.
+        self._buffer = _LineBuffer(MAX_BUFFER_BYTES)
+        self._refusal_buffer = _LineBuffer(MAX_REFUSAL_BUFFER_BYTES)
         self._dropping = self._dropping_refusals = self._closed = False
         self._lock = threading.Lock()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_maintaining, name="ledger-journal", daemon=True)
+        self._thread = threading.Thread(target=self._maintain_forever, name="ledger-journal", daemon=True)
 
     @property
     def writable(self) -> bool:
-        return not (self.alarm.raised or self._closed)
+        return not (self.fault.is_failing or self._closed)
 
     @property
-    def waiting_bytes(self) -> int:
-        return self._waiting.size + self._waiting_refusals.size
+    def buffered_bytes(self) -> int:
+        return self._buffer.size + self._refusal_buffer.size
 
     def open(self) -> None:
         """Create the journal. Raise OSError if that fails, unless the disk is only full.
@@ -101,9 +101,9 @@ class JournalWriter:
         A worker must be able to start on a full disk, since it may be an earlier worker's backlog that fills it.
         """
         try:
-            self._make_room()
+            self._ensure_space()
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in _NO_SPACE:
                 raise
             self._fail(error)
         self._thread.start()
@@ -112,7 +112,7 @@ class JournalWriter:
         """Write a call's provisional record, and return whether that worked. One that failed is never written later."""
         line = encode_line(BEGIN, request_id, record)
         with self._lock:
-            if self.alarm.raised or not self._write(line):
+            if self.fault.is_failing or not self._write(line):
                 return False
             self._in_flight[request_id] = len(line)
             return True
@@ -125,37 +125,37 @@ class JournalWriter:
         line = encode_line(FINISH, request_id, record)
         with self._lock:
             has_begun = self._in_flight.pop(request_id, None) is not None
-            if not self.alarm.raised and self._write(line):
+            if not self.fault.is_failing and self._write(line):
                 return
             if self._closed:
                 self._drop(line, "the ledger is closed")
             elif not has_begun and _is_refusal(record):
-                if not self._waiting_refusals.try_add(line):
+                if not self._refusal_buffer.try_add(line):
                     self._drop_refusal()
-            elif not self._write_to_reserve(line) and not self._waiting.try_add(line):
+            elif not self._write_to_reserve(line) and not self._buffer.try_add(line):
                 self._drop(line, "the disk refuses writes and the memory set aside for records is full")
 
-    def unwritten_lines(self) -> list[bytes]:
+    def buffered_lines(self) -> list[bytes]:
         """Return the final records that wait in memory."""
         with self._lock:
-            return self._unwritten_lines()
+            return self._buffered_lines()
 
     def mark_booked(self, lines: list[bytes]) -> None:
-        """Free the memory of unwritten lines that have reached the database."""
+        """Remove lines from the memory buffer once they have reached the database."""
         with self._lock:
-            self._forget(lines)
+            self._unbuffer(lines)
 
     def close(self) -> None:
-        """Put as much as possible on disk, and give the reserve's room back, which SQLite may need."""
+        """Put as much as possible on disk, and free the reserve file's space, which SQLite may need."""
         self._stopping.set()
         self._thread.join(_STOP_TIMEOUT)
-        if self.waiting_bytes:
+        if self.buffered_bytes:
             self._maintain()
         with self._lock:
-            for line in self._unwritten_lines():
+            for line in self._buffered_lines():
                 if not self._write_to_reserve(line):
                     break
-                self._forget([line])
+                self._unbuffer([line])
             self._seal()
             self._closed, reserve, self._reserve = True, self._reserve, None
         if reserve is not None:
@@ -164,27 +164,27 @@ class JournalWriter:
             self._journal.remove_reserve()
             self._sync()
 
-    def drop_unwritten(self) -> None:
-        """Count as lost what is still in memory after the drain's last try."""
+    def drop_buffered(self) -> None:
+        """Count as lost whatever is still in memory after the shipper's last try."""
         with self._lock:
-            for line in self._waiting.lines:
+            for line in self._buffer.lines:
                 self._drop(line, "neither the disk nor the database took them before the worker stopped")
-            if self._waiting_refusals.lines:
+            if self._refusal_buffer.lines:
                 self._drop_refusal()
-            self._forget(self._unwritten_lines())
+            self._unbuffer(self._buffered_lines())
 
-    # These run in the thread, without the lock.
+    # The following methods run in the maintenance thread, and are called without the lock.
 
-    def _keep_maintaining(self) -> None:
+    def _maintain_forever(self) -> None:
         while not self._stopping.wait(INTERVAL):
             self._maintain()
 
     def _maintain(self) -> None:
         try:
             self._sync()
-            self._make_room()
+            self._ensure_space()
         except OSError as error:
-            if error.errno not in _NO_DESCRIPTORS:  # The open segment needs none.
+            if error.errno not in _NO_DESCRIPTORS:  # The open segment can be written without a new descriptor.
                 with self._lock:
                     self._fail(error)
 
@@ -202,25 +202,27 @@ class JournalWriter:
             self._journal.sync_folder()
             self._synced_number = number
 
-    def _make_room(self) -> None:
+    def _ensure_space(self) -> None:
         """Check for free space, keep the reserve large enough, and start a segment if one is due. Raise OSError."""
         self._journal.create()
-        recovering, segment = self.alarm.raised, self._segment
+        recovering, segment = self.fault.is_failing, self._segment
         needed = MIN_FREE_BYTES
-        if recovering:  # Twice the margin, so that readiness does not flap, and room to make up the reserve.
-            needed += MIN_FREE_BYTES + self.waiting_bytes + (segment.size if segment else 0)
+        if (
+            recovering
+        ):  # Ask for twice the margin, so that readiness does not flap, and for space to refill the reserve.
+            needed += MIN_FREE_BYTES + self.buffered_bytes + (segment.size if segment else 0)
         with tempfile.TemporaryFile(dir=self._journal.folder, buffering=0) as probe:
             _allocate(probe.fileno(), needed)
         with self._lock:
             if recovering:
-                self._seal()  # A reserve that is in use gives back the rest of its room.
+                self._seal()  # A reserve that is in use gives back the rest of its space.
             # A final record is a little longer than the provisional one.
             reserve_bytes = max(MIN_RESERVE_BYTES, 2 * sum(self._in_flight.values()))
         self._allocate_reserve(reserve_bytes)
         with self._lock:
             if recovering:
                 self._resume()
-            elif not self.alarm.raised and (not self._segment or self._segment.size >= SEGMENT_BYTES):
+            elif not self.fault.is_failing and (not self._segment or self._segment.size >= SEGMENT_BYTES):
                 self._start_segment()
 
     def _allocate_reserve(self, size: int) -> None:
@@ -236,15 +238,16 @@ class JournalWriter:
             raise
         self._reserve = reserve
 
-    # These need the lock.
+    # The following methods must be called with the lock held.
 
     def _resume(self) -> None:
+        """End an outage by starting a new segment and writing the buffered lines to it."""
         self._start_segment()
-        lines = self._unwritten_lines()
+        lines = self._buffered_lines()
         if self._write(b"".join(lines)):
-            self._forget(lines)
+            self._unbuffer(lines)
             self._dropping = self._dropping_refusals = False
-            self.alarm.clear(dropped=self.dropped_lines)
+            self.fault.resolve(dropped=self.dropped_lines)
 
     def _start_segment(self) -> None:
         descriptor = os.open(self._journal.path_of(self._segment_number + 1), os.O_WRONLY | os.O_CREAT, 0o666)
@@ -259,12 +262,13 @@ class JournalWriter:
     def _seal(self) -> None:
         """End the segment after its last whole line. It is never written again, so no reader sees a spliced line."""
         if segment := self._segment:
-            with suppress(OSError):  # The drain then sets the torn line aside.
+            with suppress(OSError):  # If this fails, the shipper sets the torn line aside.
                 os.ftruncate(segment.descriptor, segment.size)
             self._sealed.append(segment)
             self._segment = None
 
     def _write(self, lines: bytes) -> bool:
+        """Append lines to the open segment, and return whether all were written. A failure begins an outage."""
         if (segment := self._segment) is None:
             return False
         written = 0
@@ -272,7 +276,7 @@ class JournalWriter:
             while written < len(lines):  # After a short write, the next one says why.
                 written += os.pwrite(segment.descriptor, lines[written:], segment.size + written)
         except OSError as error:
-            whole = lines.rfind(b"\n", 0, written) + 1  # The drain may have read these already.
+            whole = lines.rfind(b"\n", 0, written) + 1  # The shipper may have read these already.
             segment.size += whole
             self.written_bytes += whole
             self._seal()
@@ -292,19 +296,20 @@ class JournalWriter:
         return self._write(line)
 
     def _fail(self, error: OSError) -> None:
-        if not self.alarm.raised:
+        if not self.fault.is_failing:
             self._seal()
         effect = "calls are refused, and /readyz fails"
-        self.alarm.fail(error, folder=str(self._journal.folder), effect=effect, fix="free disk space")
+        self.fault.report(error, folder=str(self._journal.folder), effect=effect, fix="free disk space")
 
-    def _unwritten_lines(self) -> list[bytes]:
-        return [*self._waiting.lines, *self._waiting_refusals.lines]
+    def _buffered_lines(self) -> list[bytes]:
+        return [*self._buffer.lines, *self._refusal_buffer.lines]
 
-    def _forget(self, lines: list[bytes]) -> None:
-        self._waiting.remove(lines)
-        self._waiting_refusals.remove(lines)
+    def _unbuffer(self, lines: list[bytes]) -> None:
+        self._buffer.remove(lines)
+        self._refusal_buffer.remove(lines)
 
     def _drop(self, line: bytes, cause: str) -> None:
+        """Count a record as lost, and widen the gap that reports will warn about."""
         self.dropped_lines += 1
         began = (started_at_of(line) or time.time() * 1000) / 1000
         first, last = self.gap or (began, began)
@@ -314,7 +319,7 @@ class JournalWriter:
             log.error("ledger is dropping records", extra={"fields": {"cause": cause}})
 
     def _drop_refusal(self) -> None:
-        """A refusal costs nothing and serves nothing, so reports need not say that records are missing."""
+        """Log that a refusal was not recorded. It cost nothing, so reports need not warn of missing records."""
         if not self._dropping_refusals:
             self._dropping_refusals = True
             effect = "they are only in the log and the metrics"

@@ -8,9 +8,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.db.database import currency_of
-from gateway.ledger.db.rows import to_milliseconds
 from gateway.ledger.offline import REPORT_TIMEOUT, catch_up_journals, open_existing_ledger
-from gateway.ledger.period import Period
+from gateway.ledger.period import Period, to_milliseconds
 from gateway.ledger.reconcile.booked import read_ledger_usage
 from gateway.ledger.reconcile.comparison import Reconciliation, compare, select_providers
 from gateway.ledger.reconcile.exports.currencies import settle_currency

@@ -46,7 +46,7 @@ def spend_file(
 ) -> tuple[bytes, Completeness]:
     """The report and its text in one step, for a process that hands back only the result."""
     report = spend_report(connection, replace(query, by=fields_for(format_name, query.by)), now, behind)
-    return render(report, format_name, details=details).encode(), report.arrival
+    return render(report, format_name, details=details).encode(), report.completeness
 
 
 def fields_for(format_name: str, by: str | Sequence[str]) -> list[str]:
@@ -91,7 +91,7 @@ def _rows(report: SpendReport, details: bool) -> Iterator[dict[str, Any]]:
             use = fullest.get(row["tenant"]) if "tenant" in row else None
             row |= _figures(totals, _MORE_FIGURES) | {"forecast": _amount(forecast)}
             row |= {f"budget_{name}": value for name, value in _budget(use).items()} if use else dict.fromkeys(_BUDGET)
-            row |= {"currency": report.currency, "complete": report.arrival.complete}
+            row |= {"currency": report.currency, "complete": report.completeness.complete}
         yield row
 
 
@@ -121,7 +121,7 @@ def as_table(report: SpendReport) -> str:
         parts.append([f"Month-end forecast: {fixed_point(report.forecast, 2)} {report.currency}"])
     if report.budgets:
         parts.append(_budget_table(report))
-    parts.append([report.arrival.statement, *report.notes])
+    parts.append([report.completeness.statement, *report.notes])
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from gateway.ledger.db.database import currency_of
-from gateway.ledger.db.rows import to_milliseconds
 from gateway.ledger.db.schema import spend
-from gateway.ledger.period import Period, date_at, month_of, start_of
+from gateway.ledger.period import Period, date_at, month_of, start_of, to_milliseconds
 from gateway.ledger.reports.budget_use import BudgetUse, budget_uses
 from gateway.ledger.reports.completeness import Completeness, check_completeness
 from gateway.ledger.reports.fields import DAY, ReportField, read_fields, read_filter
@@ -47,7 +46,7 @@ class SpendReport:
     currency: str
     by: list[str]
     groups: list[SpendGroup]  # in the order of their labels, with absent ones last
-    arrival: Completeness
+    completeness: Completeness
     forecast: Money | None = None  # at the month's end, for a report on the present month
     budgets: Sequence[BudgetUse] = ()
     notes: Sequence[str] = ()
@@ -75,7 +74,7 @@ def spend_report(
         currency=currency_of(connection),
         by=[one.name for one in by],
         groups=sorted(groups, key=_order),
-        arrival=check_completeness(connection, period, moment, behind or {}),
+        completeness=check_completeness(connection, period, moment, behind or {}),
         forecast=ahead.month_end(sums.total.cost) if ahead else None,
         budgets=budget_uses(connection, budgets, period, moment),
         notes=[] if sums.exact else [_INEXACT],

@@ -12,8 +12,8 @@ from gateway.cli import app
 from gateway.ledger.reconcile import run
 from gateway.ledger.reconcile.model_names import pair_names, parse_name
 from gateway.model.money import to_money
-from tests.ledger.books import NOON, attempt, finish, on_both, sql
 from tests.ledger.reconcile.samples import ANTHROPIC_COST, OPENAI_COST, OPENAI_USAGE, saved
+from tests.ledger.support import NOON, attempt, finish, on_both, sql
 
 SNAPSHOT = "gpt-4o-2024-08-06"
 POLICY = 'providers: {openai: {kind: openai, api_key: "${UNSET_KEY}"}, spare: {kind: openai}}\n'

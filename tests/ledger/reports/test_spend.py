@@ -13,7 +13,7 @@ from gateway.ledger.reports import formats, sums
 from gateway.ledger.reports.sums import SpendTotals
 from gateway.model.budget import Budget
 from gateway.model.money import UNIT
-from tests.ledger.books import attempt, costs, drained, finish, on_both, query, report_of
+from tests.ledger.support import attempt, costs, drained, finish, on_both, query, report_of
 
 
 async def report(ledger, *arguments, **options):
@@ -162,7 +162,7 @@ async def test_a_new_gateways_forecast_goes_by_its_own_days_but_at_least_one(led
     assert (await report_of(ledger, query(), datetime(2026, 3, day, tzinfo=UTC))).forecast == expected * UNIT
 
 
-async def test_an_upper_bound_too_large_to_store_does_not_keep_the_call_off_the_books(ledger):
+async def test_an_upper_bound_too_large_to_store_does_not_keep_the_call_from_being_booked(ledger):
     finish(ledger, "r", attempts=[attempt(7, source="estimated", upper_bound=2**70)])
     assert (await report(ledger))["acme",].cost == 7
 

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from tests.ledger.books import (
+from tests.ledger.support import (
     NOON,
     attempt,
     connect,

@@ -1,4 +1,4 @@
-"""Alembic migrations. A released one never changes."""
+"""Alembic migrations, which are in `versions/`. A released one never changes."""
 
 import threading
 from pathlib import Path
@@ -13,6 +13,7 @@ _one_at_a_time = threading.Lock()
 
 
 def upgrade(connection: Connection) -> None:
+    """Run the pending migrations in the connection's transaction."""
     config = _config()
     config.attributes["connection"] = connection
     with _one_at_a_time:
@@ -20,7 +21,7 @@ def upgrade(connection: Connection) -> None:
 
 
 def known_revisions() -> list[str]:
-    """Newest first."""
+    """Return the revisions that this release knows, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 

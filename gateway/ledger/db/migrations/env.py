@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `upgrade` was given."""
+"""The script that Alembic runs to migrate, inside the transaction that `upgrade` was given."""
 
 from alembic import context
 

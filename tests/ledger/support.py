@@ -29,7 +29,7 @@ gives_up_on_locks = pytest.mark.usefixtures("short_lock_waits")
 
 def lengthen_waits(assign=setattr):
     """So that work which is only slow succeeds. A test of a timeout sets its own."""
-    for name in ("PREPARE_TIMEOUT", "ADOPTION_TIMEOUT", "CLOSE_TIMEOUT", "FIND_TIMEOUT"):
+    for name in ("PREPARE_TIMEOUT", "RECOVERY_TIMEOUT", "CLOSE_TIMEOUT", "FIND_TIMEOUT"):
         assign(ledger_module, name, 30)
     assign(budget_spend, "TIMEOUT", 30)
     assign(sqlite, "LOCK_TIMEOUT", 30)
@@ -105,7 +105,7 @@ def outcomes(data_dir):
 
 async def until(condition):
     async with asyncio.timeout(30):
-        while not condition():  # noqa: ASYNC110 (the drain is a thread, with no event to await)
+        while not condition():  # noqa: ASYNC110 (the shipper is a thread, with no event to await)
             await asyncio.sleep(0.005)
 
 
