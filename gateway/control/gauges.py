@@ -1,4 +1,4 @@
-"""The metrics that are read from the running gateway rather than counted from calls."""
+"""The gauges: metrics that are read from the running gateway rather than counted from calls."""
 
 import asyncio
 import logging
@@ -17,21 +17,22 @@ from gateway.pipeline.runtime import Runtime
 from gateway.rules.prompts.rollout import BUCKETS, Prompt
 from gateway.telemetry.metrics import catalogue as metric
 from gateway.telemetry.metrics.recorder import Metrics
-from gateway.telemetry.metrics.series import SeriesByMetric, combine, key_of
+from gateway.telemetry.metrics.series import LabelValues, SeriesByMetric, merge_value
 
 log = logging.getLogger("gateway.telemetry")
 
-_TICK = 0.1
-_PUBLISH_EVERY = 0.5
+_LAG_SAMPLE_INTERVAL = 0.1
+_PUBLISH_INTERVAL = 0.5
 _READ_TIMEOUT = 2.0
-_AT_ONCE = 100
+_SLICE_SIZE = 100
 
 
 @asynccontextmanager
 async def publishing_gauges(runtime: Runtime) -> AsyncIterator[None]:
+    """While the block runs, measure the event loop's lag and share this worker's metrics with the others."""
     metrics = runtime.metrics
-    await metrics.publish(worker_gauges(runtime, metrics))
-    tasks = [asyncio.create_task(_time_the_loop(metrics)), asyncio.create_task(_publish(runtime, metrics))]
+    await metrics.publish(worker_gauges(runtime))
+    tasks = [asyncio.create_task(_measure_loop_lag(metrics)), asyncio.create_task(_keep_publishing(runtime))]
     try:
         yield
     finally:
@@ -41,55 +42,63 @@ async def publishing_gauges(runtime: Runtime) -> AsyncIterator[None]:
             task.cancel()
 
 
-def worker_gauges(runtime: Runtime, metrics: Metrics) -> SeriesByMetric:
+def worker_gauges(runtime: Runtime) -> SeriesByMetric:
+    """Return the gauges that describe this worker alone."""
     status, ledger = runtime.admission.status(), runtime.ledger.health()
     return {
-        metric.WORKERS: {key_of(__version__, runtime.policy.digest): 1},
-        metric.IN_FLIGHT: {"": len(runtime.calls)},
-        metric.QUEUE_DEPTH: {"": status.queued_calls},
-        metric.QUEUE_BYTES: {"": status.queued_bytes},
-        metric.REDIS_DOWN: {} if status.redis_up is None else {"": int(not status.redis_up)},
-        metric.LEDGER_BYTES: {"": ledger.undrained_bytes},
-        metric.LEDGER_DROPPED: {"": ledger.dropped_lines},
-        metric.LEDGER_LAG: {"": ledger.oldest_undrained_seconds},
+        metric.WORKERS: {(__version__, runtime.policy.digest): 1},
+        metric.IN_FLIGHT: {(): len(runtime.calls)},
+        metric.QUEUE_DEPTH: {(): status.queued_calls},
+        metric.QUEUE_BYTES: {(): status.queued_bytes},
+        metric.REDIS_DOWN: {} if status.redis_up is None else {(): int(not status.redis_up)},
+        metric.LEDGER_BYTES: {(): ledger.undrained_bytes},
+        metric.LEDGER_DROPPED: {(): ledger.dropped_lines},
+        metric.LEDGER_LAG: {(): ledger.oldest_undrained_seconds},
         metric.LEDGER_DOWN: {
-            "journal": int(not ledger.journal_writable),
-            "database": int(not ledger.database_writable),
+            ("journal",): int(not ledger.journal_writable),
+            ("database",): int(not ledger.database_writable),
         },
-        metric.RELOAD_FAILED: {"": int(metrics.reload_failed)},
+        metric.RELOAD_FAILED: {(): int(runtime.refused_reload is not None)},
     }
 
 
-async def shared_gauges(runtime: Runtime, metrics: Metrics) -> SeriesByMetric:
-    """Does without what cannot be read in time: a scrape matters most while Redis or the database is in trouble."""
-    figures: SeriesByMetric = defaultdict(dict)
+async def shared_gauges(runtime: Runtime) -> SeriesByMetric:
+    """Return the gauges of what all replicas share: limits, circuit breakers, budgets and rollouts.
+
+    What cannot be read in time is left out, since a scrape matters most while Redis or the database is in trouble.
+    """
+    gauges: SeriesByMetric = defaultdict(dict)
     readings = [
-        _read_targets(runtime, metrics, figures),
-        _read_rollouts(runtime, figures),
-        _join_refresh(runtime, metrics),
+        _read_targets(runtime, gauges),
+        _read_rollouts(runtime, gauges),
+        _wait_for_budget_refresh(runtime),
     ]
     timed = (asyncio.wait_for(reading, _READ_TIMEOUT) for reading in readings)
     if causes := {type(error).__name__ for error in await asyncio.gather(*timed, return_exceptions=True) if error}:
         log.warning("some gauges in a scrape are missing or old", extra={"fields": {"causes": sorted(causes)}})
-    await _note_budgets(runtime, figures)
-    return figures
+    await _add_budgets(runtime, gauges)
+    return gauges
 
 
-async def _read_targets(runtime: Runtime, metrics: Metrics, figures: SeriesByMetric) -> None:
-    def key(provider: str, model: str | None, *more: str) -> str:
-        return key_of(provider, metrics.labels.upstream_model(model, answered=False) if model else "", *more)
+async def _read_targets(runtime: Runtime, gauges: SeriesByMetric) -> None:
+    def labels_of(provider: str, model: str | None, *more: str) -> LabelValues:
+        return (provider, runtime.metrics.labels.upstream_model(model, answered=False) if model else "", *more)
 
     snapshot = await runtime.admission.snapshot()
     for use in snapshot.limits:
         for gauge, value in ((metric.LIMIT, use.limit), (metric.LIMIT_USE, use.used / use.capacity)):
-            combine(gauge, figures[gauge], key(use.provider, use.model, use.kind), value)
+            merge_value(gauge, gauges[gauge], labels_of(use.provider, use.model, use.kind), value)
     for target in snapshot.targets:
         for gauge, value in ((metric.CIRCUIT_OPEN, int(target.circuit_open)), (metric.PAUSE, target.paused_for)):
-            combine(gauge, figures[gauge], key(target.provider, target.model), value)
+            merge_value(gauge, gauges[gauge], labels_of(target.provider, target.model), value)
 
 
-async def _join_refresh(runtime: Runtime, metrics: Metrics) -> None:
-    """A refresh of thousands of budgets may ask the ledger for each, so it goes on when a scrape stops waiting."""
+async def _wait_for_budget_refresh(runtime: Runtime) -> None:
+    """Wait for the running refresh of the budgets, or start one.
+
+    A refresh of thousands of budgets may ask the ledger for each, so it goes on when a scrape stops waiting.
+    """
+    metrics = runtime.metrics
     if metrics.budget_refresh is None or metrics.budget_refresh.done():
         metrics.budget_refresh = asyncio.create_task(_refresh_budgets(runtime))
     await asyncio.shield(metrics.budget_refresh)
@@ -101,66 +110,65 @@ async def _refresh_budgets(runtime: Runtime) -> None:
         await asyncio.sleep(0)
 
 
-async def _note_budgets(runtime: Runtime, figures: SeriesByMetric) -> None:
-    """Refreshed or not, since a series that goes missing would end its alert."""
+async def _add_budgets(runtime: Runtime, gauges: SeriesByMetric) -> None:
+    """Add each budget's last known figures, however old, since a series that goes missing would end its alert."""
     for tenants in _slices_of_tenants(runtime.policy):
-        for budget_status in runtime.admission.cached_budget_statuses(tenants):
-            key = key_of(
-                budget_status.budget.tenant or "*", budget_status.id, budget_status.budget.per, runtime.policy.currency
-            )
-            figures[metric.BUDGET_LIMIT][key] = budget_status.limit
-            figures[metric.BUDGET_SPENT][key] = budget_status.spent
-            figures[metric.BUDGET_HELD][key] = budget_status.held
+        for status in runtime.admission.cached_budget_statuses(tenants):
+            labels = (status.budget.tenant or "*", status.id, status.budget.per, runtime.policy.currency)
+            gauges[metric.BUDGET_LIMIT][labels] = status.limit
+            gauges[metric.BUDGET_SPENT][labels] = status.spent
+            gauges[metric.BUDGET_HELD][labels] = status.held
         await asyncio.sleep(0)
 
 
 def _slices_of_tenants(policy: Policy) -> Iterator[list[Tenant | None]]:
-    """Few at a time, so that neither the loop, Redis nor the ledger keeps calls waiting. None is the whole gateway."""
+    """Yield the tenants a few at a time, so that calls are not kept waiting. None stands for the whole gateway."""
     tenants = [None, *policy.tenants.values()]
-    return (tenants[start : start + _AT_ONCE] for start in range(0, len(tenants), _AT_ONCE))
+    return (tenants[start : start + _SLICE_SIZE] for start in range(0, len(tenants), _SLICE_SIZE))
 
 
-async def _read_rollouts(runtime: Runtime, figures: SeriesByMetric) -> None:
+async def _read_rollouts(runtime: Runtime, gauges: SeriesByMetric) -> None:
     prompts, rollouts = runtime.policy.prompts, runtime.rollouts
     for number, (name, prompt) in enumerate(prompts.items(), 1):
-        if number % _AT_ONCE == 0:
+        if number % _SLICE_SIZE == 0:
             await asyncio.sleep(0)
-        _note_shares(prompt, rollouts.rolled_back.get(name, ()), figures)
+        _add_shares(prompt, rollouts.rolled_back.get(name, ()), gauges)
     if rollouts.rolled_back or rollouts.rolled_back_by_tenant:
-        undone, ended = await runtime.ledger.read(partial(_read_rollbacks, prompts), _READ_TIMEOUT)
-        figures[metric.ROLLBACK] = {key_of(one.prompt, one.version, one.tenant or ""): one.at for one in undone}
+        in_force, ended = await runtime.ledger.read(partial(_read_rollbacks, prompts), _READ_TIMEOUT)
+        gauges[metric.ROLLBACK] = {(one.prompt, one.version, one.tenant or ""): one.at for one in in_force}
         for name, versions in ended.items():
-            _note_shares(prompts[name], versions.union(rollouts.rolled_back.get(name, ())), figures)
+            _add_shares(prompts[name], versions.union(rollouts.rolled_back.get(name, ())), gauges)
 
 
 def _read_rollbacks(
     prompts: Mapping[str, Prompt], connection: Connection
 ) -> tuple[list[rollbacks.Rollback], dict[str, set[str]]]:
-    """Those in force, and each prompt's versions that all of its callers have had rolled back one by one."""
-    undone = [one for one in rollbacks.in_force(connection) if one.prompt in prompts]
+    """Return the rollbacks in force, and by prompt the versions that were rolled back for each of their tenants."""
+    in_force = [one for one in rollbacks.in_force(connection) if one.prompt in prompts]
     ended: dict[str, set[str]] = {}
-    for (name, version), count in Counter((one.prompt, one.version) for one in undone if one.tenant).items():
+    for (name, version), count in Counter((one.prompt, one.version) for one in in_force if one.tenant).items():
         if all_rolled_back(connection, prompts[name], version, count):
             ended.setdefault(name, set()).add(version)
-    return undone, ended
+    return in_force, ended
 
 
-def _note_shares(prompt: Prompt, rolled_back: Container[str], figures: SeriesByMetric) -> None:
+def _add_shares(prompt: Prompt, rolled_back: Container[str], gauges: SeriesByMetric) -> None:
+    """Add each version's share of the traffic. The share of a version that is rolled back goes to the stable one."""
     shares = dict.fromkeys(prompt.versions, 0)
     for version, buckets in prompt.shares:
         shares[prompt.stable if version in rolled_back else version] += buckets
-    figures[metric.SHARE] |= {key_of(prompt.name, version): buckets / BUCKETS for version, buckets in shares.items()}
+    gauges[metric.SHARE] |= {(prompt.name, version): buckets / BUCKETS for version, buckets in shares.items()}
 
 
-async def _time_the_loop(metrics: Metrics) -> None:
+async def _measure_loop_lag(metrics: Metrics) -> None:
     loop = asyncio.get_running_loop()
     while True:
-        due = loop.time() + _TICK
-        await asyncio.sleep(_TICK)
-        metrics.tally.observe(metric.LOOP_LAG, "", max(0, loop.time() - due))
+        due = loop.time() + _LAG_SAMPLE_INTERVAL
+        await asyncio.sleep(_LAG_SAMPLE_INTERVAL)
+        metrics.values.observe(metric.LOOP_LAG, (), max(0, loop.time() - due))
 
 
-async def _publish(runtime: Runtime, metrics: Metrics) -> None:
+async def _keep_publishing(runtime: Runtime) -> None:
     while True:
-        await asyncio.sleep(_PUBLISH_EVERY)
-        await metrics.publish(worker_gauges(runtime, metrics))
+        await asyncio.sleep(_PUBLISH_INTERVAL)
+        await runtime.metrics.publish(worker_gauges(runtime))

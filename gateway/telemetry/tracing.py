@@ -1,6 +1,6 @@
-"""Spans in OpenTelemetry's GenAI conventions. They are made from the record when a call ends, so they hold no text.
+"""Exports spans in OpenTelemetry's GenAI conventions. This module is imported only if the policy has `tracing`.
 
-Imported only if the policy has `tracing`.
+The spans are made from the record after the call has ended, so they never hold a prompt or an answer.
 """
 
 from typing import Any
@@ -22,13 +22,15 @@ from gateway.model.record import AttemptRecord, Record
 from gateway.telemetry.hooks import CompletedCall
 from gateway.wire.registry import ENDPOINTS
 
-MOST_WAITING_SPANS = 8192
+MAX_QUEUED_SPANS = 8192
 _EXPORT_TIMEOUT = 3
-_LONGEST_VALUE = 256
+_MAX_VALUE_LENGTH = 256
 _PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "vertex": "gcp.vertex_ai", "bedrock": "aws.bedrock"}
 
 
 class Tracer:
+    """A completion hook that exports a server span for each call, and a client span for each of its attempts."""
+
     def __init__(self, settings: Tracing) -> None:
         exporter = OTLPSpanExporter(
             _traces_url(settings.endpoint.reveal()),
@@ -39,9 +41,9 @@ class Tracer:
             ParentBasedTraceIdRatio(float(settings.sample)),
             Resource.create({"service.name": settings.service_name, "service.version": __version__}),
             shutdown_on_exit=False,
-            span_limits=SpanLimits(max_attribute_length=_LONGEST_VALUE),
+            span_limits=SpanLimits(max_attribute_length=_MAX_VALUE_LENGTH),
         )
-        self._provider.add_span_processor(BatchSpanProcessor(exporter, MOST_WAITING_SPANS, schedule_delay_millis=1000))
+        self._provider.add_span_processor(BatchSpanProcessor(exporter, MAX_QUEUED_SPANS, schedule_delay_millis=1000))
         self._tracer = self._provider.get_tracer("gateway", __version__)
         self._propagator = TraceContextTextMapPropagator()
 
@@ -53,26 +55,26 @@ class Tracer:
         span = self._tracer.start_span(name, parent, SpanKind.SERVER, start_time=began)
         if not span.is_recording():
             return
-        within = set_span_in_context(span)
+        span_context = set_span_in_context(span)
         for attempt in record.attempts:
-            start, name = began + round(attempt.started_ms * 1e6), f"{operation} {_text(attempt.model)}"
-            child = self._tracer.start_span(name, within, SpanKind.CLIENT, start_time=start)
-            described = {"gen_ai.operation.name": operation, **_attempt_attributes(attempt, call.policy)}
+            start, name = began + round(attempt.started_ms * 1e6), f"{operation} {_safe_text(attempt.model)}"
+            child = self._tracer.start_span(name, span_context, SpanKind.CLIENT, start_time=start)
+            attributes = {"gen_ai.operation.name": operation, **_attempt_attributes(attempt, call.policy)}
             if attempt is record.attempts[-1] and record.finish_reason:
-                described["gen_ai.response.finish_reasons"] = [_text(record.finish_reason)]
-            _end(child, described, attempt.error_code, start + round(attempt.duration_ms * 1e6))
-        described = {"gen_ai.operation.name": operation, **_call_attributes(record)}
-        _end(span, described, record.error_code, began + round(record.duration_ms * 1e6))
+                attributes["gen_ai.response.finish_reasons"] = [_safe_text(record.finish_reason)]
+            _end_span(child, attributes, attempt.error_code, start + round(attempt.duration_ms * 1e6))
+        attributes = {"gen_ai.operation.name": operation, **_call_attributes(record)}
+        _end_span(span, attributes, record.error_code, began + round(record.duration_ms * 1e6))
 
     def close(self) -> None:
-        """Sends what is waiting. It blocks."""
+        """Export the spans that are still queued. This blocks."""
         self._provider.shutdown()
 
 
 def _attempt_attributes(attempt: AttemptRecord, policy: Policy) -> dict[str, Any]:
     provider = policy.providers.get(attempt.provider)
     kind = attempt.provider if provider is None or provider.kind == "compatible" else provider.kind
-    described = {
+    attributes = {
         "gen_ai.provider.name": _PROVIDERS.get(kind, kind),
         "gen_ai.request.model": attempt.model,
         "gen_ai.response.model": attempt.reported_model,
@@ -83,9 +85,9 @@ def _attempt_attributes(attempt: AttemptRecord, policy: Policy) -> dict[str, Any
         "gateway.usage_source": attempt.usage_source,
     }
     if attempt.usage_source == "none":
-        return described
-    # On attempts alone: backends add tokens up over a trace, and would count them twice.
-    return described | {
+        return attributes
+    # Only attempts carry usage. Backends add tokens up over a trace, and would count the call's a second time.
+    return attributes | {
         "gen_ai.usage.input_tokens": attempt.usage.input_tokens,
         "gen_ai.usage.output_tokens": attempt.usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": attempt.usage.cache_read_tokens,
@@ -114,17 +116,19 @@ def _call_attributes(record: Record) -> dict[str, Any]:
     }
 
 
-def _end(span: Span, described: dict[str, Any], error_code: str | None, at: int) -> None:
+def _end_span(span: Span, attributes: dict[str, Any], error_code: str | None, at: int) -> None:
     if error_code and error_code != "cancelled":
-        described["error.type"] = error_code
+        attributes["error.type"] = error_code
         span.set_status(StatusCode.ERROR)
-    span.set_attributes({name: _text(v) if type(v) is str else v for name, v in described.items() if v is not None})
+    span.set_attributes(
+        {name: _safe_text(v) if type(v) is str else v for name, v in attributes.items() if v is not None}
+    )
     span.end(at)
 
 
-def _text(value: str) -> str:
-    """One lone surrogate would keep a whole batch from being encoded."""
-    return value[:_LONGEST_VALUE].encode(errors="replace").decode()
+def _safe_text(value: str) -> str:
+    """Cut a value to length and replace lone surrogates, one of which would keep a whole batch from being encoded."""
+    return value[:_MAX_VALUE_LENGTH].encode(errors="replace").decode()
 
 
 def _traces_url(endpoint: str) -> str:

@@ -7,7 +7,7 @@ import time
 import orjson
 
 from gateway.ledger.ledger import Ledger
-from gateway.model.record import AttemptRecord, Charge, Record
+from gateway.model.record import AttemptRecord, Charge, LimitId, Record
 from gateway.model.usage import Usage
 from tests.support.policies import ADMIN_KEY, KEY
 
@@ -104,7 +104,12 @@ def calls(count, now):
         )
     failed = AttemptRecord("west", "small-1", status=503, error_code="provider_error", started_ms=420, duration_ms=310)
     second = attempt(1200, 340, model="small-1", started_ms=1010, duration_ms=1890, provider_request_id="sim-81f3")
-    times = {"queued_ms": 418, "waited_for": "provider west rpm", "first_token_ms": 1400, "duration_ms": 2902}
+    times = {
+        "queued_ms": 418,
+        "waited_for": LimitId("provider west rpm", "provider", "rpm", "west"),
+        "first_token_ms": 1400,
+        "duration_ms": 2902,
+    }
     yield record(
         FALLBACK_CALL, now - 30, model="fast", user="user-7", attempts=[failed, second], fallback=True, **times
     )

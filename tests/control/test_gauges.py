@@ -50,8 +50,8 @@ class Scraped:
 
     async def scrape(self):
         """The tenants that it shows, each of which has its right spend."""
-        series = (await gauges.shared_gauges(self, self.metrics))[BUDGET_SPENT]
-        assert all(key.partition("\0")[0] == str(spent) for key, spent in series.items())
+        series = (await gauges.shared_gauges(self))[BUDGET_SPENT]
+        assert all(key[0] == str(spent) for key, spent in series.items())
         return sorted(series.values())
 
 

@@ -167,7 +167,7 @@ async def test_a_large_scrape_lets_other_work_run_throughout():
 
 async def test_workers_gauges_are_summed_or_the_highest_and_a_dead_workers_lapse(tmp_path):
     one, other = Metrics(POLICY, "run", tmp_path / "run"), Metrics(POLICY, "run", tmp_path / "run")
-    gauges = {catalogue.QUEUE_DEPTH: {"": 2}, catalogue.LEDGER_LAG: {"": 3}}
+    gauges = {catalogue.QUEUE_DEPTH: {(): 2}, catalogue.LEDGER_LAG: {(): 3}}
     count(other, record())
     await other.publish(gauges)
 

@@ -9,7 +9,7 @@ from gateway.model.money import UNIT
 # replicas have in common, and is read once, by the worker that answers the scrape.
 Kind: TypeAlias = Literal["counter", "histogram", "summed", "highest", "shared"]
 
-_STEPS = 53  # so that neighbours, once rounded, are still less than 1.2 times apart
+_STEPS = 53  # from 50 ms to 10 minutes, so that neighbouring bounds are less than 1.2 times apart even when rounded
 LATENCY = (0.005, 0.02, *(float(f"{0.05 * 12_000 ** (n / _STEPS):.4g}") for n in range(_STEPS + 1)), 1200.0, 3600.0)
 WAITS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 BRIEF = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
@@ -17,24 +17,27 @@ BRIEF = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Metric:
+    """The definition of one metric. `buckets` holds a histogram's upper bounds, in seconds."""
+
     name: str
     kind: Kind
     labels: tuple[str, ...]
     help: str
-    bounds: tuple[float, ...] = ()
-    scale: int = 1  # what is counted, per unit shown
+    buckets: tuple[float, ...] = ()
+    scale: int = 1  # the counted units in one exported unit, since money is counted in whole billionths
 
     @property
-    def accumulates(self) -> bool:
+    def is_cumulative(self) -> bool:
         return self.kind in ("counter", "histogram")
 
 
 ALL: list[Metric] = []
 
 
-def _define(kind: Kind, name: str, labels: str, text: str, bounds: tuple[float, ...] = (), scale: int = 1) -> Metric:
+def _define(kind: Kind, name: str, labels: str, text: str, buckets: tuple[float, ...] = (), scale: int = 1) -> Metric:
+    """Add a metric to `ALL` and return it. `labels` has the labels' names with spaces between them."""
     advice = " Replicas share it: take the max, not the sum." if kind == "shared" else ""
-    ALL.append(Metric(f"gateway_{name}", kind, tuple(labels.split()), text + advice, bounds, scale))
+    ALL.append(Metric(f"gateway_{name}", kind, tuple(labels.split()), text + advice, buckets, scale))
     return ALL[-1]
 
 

@@ -1,91 +1,97 @@
-"""One worker's metrics, and its view of the whole replica's."""
+"""One worker's metrics, and the scrape that adds the other workers' to them."""
 
 import asyncio
 import logging
 from pathlib import Path
 
-import orjson
-
 from gateway.config.policy import Policy
 from gateway.telemetry.hooks import CompletedCall
-from gateway.telemetry.metrics import catalogue, exposition
+from gateway.telemetry.metrics import catalogue
 from gateway.telemetry.metrics.calls import count_call
 from gateway.telemetry.metrics.labels import LabelLimiter
-from gateway.telemetry.metrics.multiprocess import GAUGES, WorkerFiles, decode, encode
-from gateway.telemetry.metrics.series import MetricValues, Series, SeriesByMetric, key_of
+from gateway.telemetry.metrics.multiprocess import GAUGES, WorkerFiles, decode, decode_gauges, encode, encode_gauges
+from gateway.telemetry.metrics.series import MetricValues, SeriesByMetric, merge, render
+from gateway.wire.json import parse
 
 log = logging.getLogger("gateway.telemetry")
 
 
 class Metrics:
+    """Counts what happens in this worker, and answers scrapes for the whole replica. It is a completion hook."""
+
     def __init__(self, policy: Policy, run: str, folder: Path | None = None) -> None:
-        """`folder` is shared with the replica's other workers. With one, this blocks and can raise OSError."""
-        self.tally = MetricValues()
+        """Start at zero, or at the figures that a dead worker left in `folder`.
+
+        `folder` is shared with the replica's other workers, if it has any. With one, this blocks and can raise OSError.
+        """
+        self.values = MetricValues()
         self.labels = LabelLimiter(policy, folder)
-        self.reload_failed = False
-        self.budget_refresh: asyncio.Task[None] | None = None  # the latest, which scrapes share
+        self.budget_refresh: asyncio.Task[None] | None = None  # set by `control.gauges`, so that scrapes share one
         self._run = run
-        self._seat = WorkerFiles(folder) if folder else None
+        self._files = WorkerFiles(folder) if folder else None
         self._writing, self._scraping = asyncio.Lock(), asyncio.Lock()
         self._can_write = True
-        inherited = self._seat.inherited() if self._seat else {}
-        for metric, series in self.tally.figures.items():
+        inherited = self._files.read_own() if self._files else {}
+        for metric, series in self.values.by_metric.items():
             series.update(inherited.get(metric.name, {}))
         for result in ("ok", "failed"):
-            self.tally.add(catalogue.RELOADS, result, 0)
+            self.values.add(catalogue.RELOADS, (result,), 0)
 
     def on_call_completed(self, call: CompletedCall) -> None:
-        count_call(self.tally, self.labels, call.record)
+        count_call(self.values, self.labels, call.record)
 
     def count_feedback(self, record_json: bytes, rating: str) -> None:
-        call = orjson.loads(record_json)
-        version = self.labels.version(call.get("prompt"), call.get("prompt_version"))
-        self.tally.add(catalogue.FEEDBACK, key_of(version, rating))
+        """Count a vote, `up` or `down`, on the call that has this record."""
+        record = parse(record_json)
+        version = self.labels.version(record.get("prompt"), record.get("prompt_version"))
+        self.values.add(catalogue.FEEDBACK, (*version, rating))
 
     def count_reload(self, policy: Policy | None) -> None:
-        self.reload_failed = policy is None
-        self.tally.add(catalogue.RELOADS, "failed" if policy is None else "ok")
+        """Count a reload, and take the new policy's names as labels. None means that the reload was refused."""
+        self.values.add(catalogue.RELOADS, ("ok" if policy else "failed",))
         if policy:
             self.labels.apply(policy)
 
-    async def publish(self, own_gauges: SeriesByMetric) -> None:
-        """Lets the other workers see this one's figures."""
-        if self._seat:
-            # Shielded, since a thread that outlived the lock would share its draft with the next.
-            await asyncio.shield(self._write(self._seat, own_gauges))
+    async def publish(self, worker_gauges: SeriesByMetric) -> None:
+        """Write this worker's figures to its files, where the other workers read them."""
+        if self._files:
+            # If this were cancelled, its thread would outlive the lock and share its temporary file with the next.
+            await asyncio.shield(self._write(self._files, worker_gauges))
 
-    async def scrape(self, own_gauges: SeriesByMetric, shared_gauges: SeriesByMetric) -> bytes:
+    async def scrape(self, worker_gauges: SeriesByMetric, shared_gauges: SeriesByMetric) -> bytes:
+        """Return the whole replica's metrics in Prometheus's text format."""
         async with self._scraping:
-            # Counters come from the files alone. Were this worker's own fresher, the next scrape could see them fall.
-            await self.publish(own_gauges)
-            stored = await asyncio.to_thread(self._seat.read_all) if self._seat else {}
-            others = [decode(gauges) for gauges in stored.get(GAUGES, ())]
+            # With several workers, even this one's counters are read from its files. If they were fresher than those,
+            # the next scrape, answered by another worker, could show them falling.
+            await self.publish(worker_gauges)
+            stored = await asyncio.to_thread(self._files.read_all) if self._files else {}
+            others_gauges = [decode_gauges(content) for content in stored.get(GAUGES, ())]
+            in_memory = worker_gauges | shared_gauges | ({} if self._files else self.values.by_metric)
             pieces = []
             for metric in catalogue.ALL:
-                total: Series = {**own_gauges.get(metric, {}), **shared_gauges.get(metric, {})}
-                if metric.accumulates and not self._seat:
-                    total = self.tally.figures[metric].copy()
+                total = dict(in_memory.get(metric, {}))
                 for content in stored.get(metric.name, ()):
-                    await exposition.add_up(metric, total, decode(content))
-                for gauges in others:
-                    await exposition.add_up(metric, total, gauges.get(metric.name, {}))
-                pieces += await exposition.render(metric, total, self._run)
+                    await merge(metric, total, decode(content))
+                for gauges in others_gauges:
+                    await merge(metric, total, gauges.get(metric.name, {}))
+                pieces.append(await render(metric, total, self._run))
             return b"".join(pieces)
 
     async def close(self) -> None:
-        if self._seat:
+        """Publish the final counters, withdraw this worker's gauges, and free its files for a successor."""
+        if self._files:
             await self.publish({})
-            await asyncio.to_thread(self._seat.leave)
+            await asyncio.to_thread(self._files.close)
 
-    async def _write(self, seat: WorkerFiles, own_gauges: SeriesByMetric) -> None:
+    async def _write(self, files: WorkerFiles, worker_gauges: SeriesByMetric) -> None:
         async with self._writing:
-            contents = {GAUGES: encode({metric.name: series for metric, series in own_gauges.items()})}
-            for metric, series in self.tally.figures.items():
+            contents = {GAUGES: encode_gauges(worker_gauges)}
+            for metric, series in self.values.by_metric.items():
                 if series:
                     contents[metric.name] = encode(series)
                     await asyncio.sleep(0)
             try:
-                await asyncio.to_thread(seat.write, contents)
+                await asyncio.to_thread(files.write, contents)
                 self._can_write = True
             except OSError as error:
                 if self._can_write:

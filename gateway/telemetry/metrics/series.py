@@ -1,45 +1,108 @@
-"""Figures in plain dictionaries, since a call adds to a dozen series and has microseconds to do it in."""
+"""The values of metrics: counting them, merging those of several workers, and writing them in Prometheus's format.
 
+Merging and writing run on the event loop, in slices of about a millisecond. A thread would be worse for calls, since it
+would hold the GIL for five milliseconds after each of the loop's system calls.
+"""
+
+import asyncio
 from bisect import bisect_left
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, islice
 from typing import Any, TypeAlias
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
 
 from gateway.telemetry.metrics.catalogue import ALL, Metric
 
-SEPARATOR = "\0"
-
-# By label values joined with SEPARATOR. A histogram's value is a list: each bucket's own count, and then the sum.
-Series: TypeAlias = dict[str, Any]
+# The values of a metric's labels, in the catalogue's order.
+LabelValues: TypeAlias = tuple[str, ...]
+# One metric's values. Each is a number, or for a histogram a list of each bucket's own count and then the sum.
+Series: TypeAlias = dict[LabelValues, Any]
 SeriesByMetric: TypeAlias = dict[Metric, Series]
+
+_SAMPLES_MERGED_AT_ONCE = 2000
+_SAMPLES_WRITTEN_AT_ONCE = 100
 
 
 class MetricValues:
     """One worker's counters and histograms."""
 
     def __init__(self) -> None:
-        self.figures: SeriesByMetric = {metric: defaultdict(int) for metric in ALL if metric.accumulates}
+        self.by_metric: SeriesByMetric = {metric: {} for metric in ALL if metric.is_cumulative}
 
-    def add(self, metric: Metric, key: str, amount: float = 1) -> None:
-        self.figures[metric][key] += amount
+    def add(self, metric: Metric, labels: LabelValues, amount: int = 1) -> None:
+        series = self.by_metric[metric]
+        series[labels] = series.get(labels, 0) + amount
 
-    def observe(self, metric: Metric, key: str, seconds: float) -> None:
-        series = self.figures[metric]
-        if (counts := series.get(key)) is None:
-            counts = series[key] = [0] * (len(metric.bounds) + 2)
-        counts[bisect_left(metric.bounds, seconds)] += 1
+    def observe(self, metric: Metric, labels: LabelValues, seconds: float) -> None:
+        series = self.by_metric[metric]
+        if (counts := series.get(labels)) is None:
+            counts = series[labels] = [0] * (len(metric.buckets) + 2)  # with +Inf and the sum
+        counts[bisect_left(metric.buckets, seconds)] += 1
         counts[-1] += seconds
 
 
-def key_of(*values: str) -> str:
-    return SEPARATOR.join(values)
-
-
-def combine(metric: Metric, into: Series, key: str, value: Any) -> None:
-    if key not in into:
-        into[key] = value
+def merge_value(metric: Metric, into: Series, labels: LabelValues, value: Any) -> None:
+    """Merge one value into a series, by sum or by maximum as the metric's kind asks."""
+    if labels not in into:
+        into[labels] = value
     elif metric.kind == "histogram":
-        into[key] = [one + other for one, other in zip(into[key], value, strict=True)]
+        into[labels] = [one + other for one, other in zip(into[labels], value, strict=True)]
     elif metric.kind in ("highest", "shared"):
-        into[key] = max(into[key], value)
+        into[labels] = max(into[labels], value)
     else:
-        into[key] += value
+        into[labels] += value
+
+
+async def merge(metric: Metric, into: Series, other: Series) -> None:
+    """Merge another worker's series into `into`."""
+    for part in _slices(metric, other, _SAMPLES_MERGED_AT_ONCE):
+        for labels, value in part:
+            merge_value(metric, into, labels, value)
+        await asyncio.sleep(0)
+
+
+async def render(metric: Metric, series: Series, run: str) -> bytes:
+    """Return a metric in Prometheus's text format. Counters and histograms get the extra label `run`."""
+    pieces: list[bytes] = []
+    for part in _slices(metric, series, _SAMPLES_WRITTEN_AT_ONCE):
+        text = generate_latest(_SliceCollector(metric, part, run))
+        pieces.append(text.split(b"\n", 2)[2] if pieces else text)  # HELP and TYPE may stand only once.
+        await asyncio.sleep(0)
+    return b"".join(pieces)
+
+
+def _slices(metric: Metric, series: Series, samples: int) -> Iterator[list[tuple[LabelValues, Any]]]:
+    """Split a series into parts of about this many samples. A histogram has a sample for each bucket."""
+    items, size = iter(series.items()), max(1, samples // (1 + len(metric.buckets)))
+    while part := list(islice(items, size)):
+        yield part
+
+
+@dataclass
+class _SliceCollector(Collector):
+    metric: Metric
+    values: list[tuple[LabelValues, Any]]
+    run: str
+
+    def collect(self) -> Iterable[CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily]:
+        metric = self.metric
+        if metric.kind == "histogram":
+            histogram = HistogramMetricFamily(metric.name, metric.help, labels=[*metric.labels, "run"])
+            bounds = [*map(str, metric.buckets), "+Inf"]
+            for labels, (*counts, total) in self.values:
+                histogram.add_metric([*labels, self.run], list(zip(bounds, accumulate(counts), strict=True)), total)
+            yield histogram
+        elif metric.kind == "counter":
+            counter = CounterMetricFamily(metric.name, metric.help, labels=[*metric.labels, "run"])
+            for labels, value in self.values:
+                counter.add_metric([*labels, self.run], value / metric.scale)
+            yield counter
+        else:
+            gauge = GaugeMetricFamily(metric.name, metric.help, labels=metric.labels)
+            for labels, value in self.values:
+                gauge.add_metric(labels, value / metric.scale)
+            yield gauge
