@@ -16,7 +16,7 @@ from gateway.wire.errors import read_error
 from gateway.wire.filters.stops import StopFilter
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings
-from gateway.wire.scan.input_size import measure_input
+from gateway.wire.scan.input_size import InputScan
 from gateway.wire.translate.formats import PROVIDERS as SIDES
 from gateway.wire.translate.signatures import SignatureCodec
 from gateway.wire.translate.translation import UntranslatableRequest
@@ -90,7 +90,7 @@ def check_request(caller, fields, number):
         except (CallError, UntranslatableRequest):
             continue
         before, outgoing = json.dumps(dict(attempt.request.body.fields)), AttemptSettings(model, 2000, ("s",))
-        size = measure_input(attempt.request.body)
+        size = InputScan(attempt.request.body).size()
         assert 1 <= size.likely <= size.most
         assert type(strict_json(raw := attempt.translator.body(outgoing))) is dict
         assert attempt.translator.body(outgoing) == raw and json.dumps(dict(attempt.request.body.fields)) == before

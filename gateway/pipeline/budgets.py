@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money
+from gateway.pipeline.attempt.cost_bound import explain_bound, tool_use_limit
 from gateway.pipeline.attempt.output_cap import MIN_LOWERED_CAP, cost_at, largest_cap_within, left_of_max_cost
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.models import choose_model
-from gateway.pipeline.phases.estimate import explain_bound, tool_use_limit
 from gateway.pipeline.phases.guardrails import allowed_routes
 from gateway.pipeline.phases.parse import use_request
 from gateway.pipeline.targets import find_routes, translatable_routes

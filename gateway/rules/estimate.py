@@ -34,7 +34,7 @@ _PER_ATTACHMENT = 1_600
 # 4,784, and Gemini 258 for each of at most 17 tiles. The default covers OpenAI's 10,000 patches and Qwen's 16,384.
 _MOST_PER_IMAGE_BY_MODEL = (("gpt-4o-mini", 48_200), ("claude", 5_000), ("gemini", 5_000))
 _MOST_PER_IMAGE = 16_400
-# A page of a PDF is read both as an image and as text.
+# For a page of a PDF.
 _PER_PAGE = 1_000
 _MOST_TEXT_PER_PAGE = 3_000
 # Gemini's rates, which are the highest. A video has its sound as well as its frames.
@@ -53,6 +53,8 @@ class InputSize(msgspec.Struct, frozen=True, gc=False):
     has_attachments: bool = False
     images: int = 0  # each page of a PDF is one
     unseen: str | None = None  # a field with input that the gateway cannot measure, and that may fill the window
+    tiers: tuple[str, ...] = ()  # the service tiers that the request names
+    asks_for_media: bool = False  # whether the answer may be audio or images
     long_cache: bool = False  # whether it may be written to the provider's cache at the long-lived price
     work: ProviderWork | None = None  # what the provider is asked to do besides one answer
 
@@ -67,6 +69,7 @@ class InputSize(msgspec.Struct, frozen=True, gc=False):
 
 
 def text_tokens(text: str) -> float:
+    """Estimate the tokens of a text."""
     if text.isascii():
         return len(text) * _PER_CHARACTER
     return len(text) * _PER_CHARACTER + (utf8_size(text) - len(text)) * _PER_EXTRA_BYTE
@@ -90,13 +93,13 @@ def utf8_size(text: str) -> int:
 
 
 def text_size(
-    text: str, *, messages: int = 0, token_ids: int = 0, hidden: int = 0, has_tools: bool = False
+    text: str, *, messages: int = 0, token_ids: int = 0, unlikely: int = 0, has_tools: bool = False
 ) -> InputSize:
-    """Measure all of a request but its attachments. `hidden` tokens are unlikely, so only the bound has them."""
+    """Measure all of a request but its attachments. `unlikely` tokens count only towards the bound."""
     size = utf8_size(text)
     likely = len(text) * _PER_CHARACTER + (size - len(text)) * _PER_EXTRA_BYTE + messages * _PER_MESSAGE + token_ids
     # No token is shorter than a byte.
-    most = size + (messages + 1) * _MOST_PER_MESSAGE + token_ids + hidden
+    most = size + (messages + 1) * _MOST_PER_MESSAGE + token_ids + unlikely
     return InputSize(max(1, ceil(likely)), most + bool(messages) * _MOST_FOR_PREAMBLE + has_tools * _MOST_FOR_TOOL_USE)
 
 
@@ -105,19 +108,21 @@ def image_size() -> InputSize:
 
 
 def pdf_size(pages: int, text_bytes: int) -> InputSize:
+    """Measure a PDF, whose pages are read both as images and as text."""
     pages = min(pages, _LARGEST_WINDOW // _MOST_TEXT_PER_PAGE)
     likely = min(DEFAULT_CONTEXT_WINDOW, max(pages * _PER_PAGE, text_bytes * _PER_CHARACTER))
     return _attachment_size(likely, pages * _PER_ATTACHMENT + max(pages * _MOST_TEXT_PER_PAGE, text_bytes), pages)
 
 
 def document_size(size: int, *, is_text: bool) -> InputSize:
-    """Bound a file of `size` bytes as if it were all text. Only if it is does its size also give an estimate."""
+    """Bound a file of `size` bytes as if it were all text. For a text file, the size also gives the estimate."""
     if is_text:
         return InputSize(ceil(size * _PER_CHARACTER), size, has_attachments=True)
     return _attachment_size(0, size)
 
 
 def audio_size(size: int, bytes_per_second: int | None) -> InputSize:
+    """Measure `size` bytes of audio. A rate of None means that it is compressed, at a rate that is not known."""
     likely, most = (size / (bytes_per_second or rate) for rate in (_USUAL_AUDIO_RATE, _LOWEST_AUDIO_RATE))
     return _attachment_size(min(DEFAULT_CONTEXT_WINDOW, likely * _PER_SECOND_OF_AUDIO), most * _PER_SECOND_OF_AUDIO)
 
@@ -132,13 +137,16 @@ def unseen_input(field: str) -> InputSize:
     return InputSize(_PER_ATTACHMENT, _PER_ATTACHMENT, has_attachments=True, unseen=field)
 
 
-def total_size(sizes: list[InputSize]) -> InputSize:
-    return InputSize(
-        likely=sum(size.likely for size in sizes),
-        most=sum(size.most for size in sizes),
-        has_attachments=any(size.has_attachments for size in sizes),
-        images=sum(size.images for size in sizes),
-        unseen=next((size.unseen for size in sizes if size.unseen), None),
+def with_attachments(size: InputSize, attachments: list[InputSize]) -> InputSize:
+    """Add the sizes of a request's attachments to the size of its text."""
+    sizes = [size, *attachments]
+    return msgspec.structs.replace(
+        size,
+        likely=sum(each.likely for each in sizes),
+        most=sum(each.most for each in sizes),
+        has_attachments=bool(attachments),
+        images=sum(each.images for each in sizes),
+        unseen=next((each.unseen for each in sizes if each.unseen), None),
     )
 
 

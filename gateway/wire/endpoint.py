@@ -14,6 +14,7 @@ from gateway.wire.json import Document, Fields, as_name, as_object, dump, parse
 from gateway.wire.replay.base import Replay
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_model
+from gateway.wire.scan.input_size import InputScan
 from gateway.wire.sse import encode_event
 from gateway.wire.stream import StreamRelay
 
@@ -75,6 +76,10 @@ class Endpoint(ABC):
     def read_request(self, body: Body) -> ParsedRequest:
         """Check a request, and read what the pipeline needs from it. Raises CallError."""
         return ParsedRequest(body, read_model(body.fields))
+
+    def scan_input(self, body: Body) -> InputScan:
+        """Return the scan that estimates and bounds a request's input. Fields that it does not know count as text."""
+        return InputScan(body)
 
     def with_prompt(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> ParsedRequest:
         """Return the request with a prompt's version written into it. Raises CallError."""

@@ -10,6 +10,7 @@ from gateway.model.version import VersionContent
 from gateway.wire.body import Body, Inserted
 from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
+from gateway.wire.layout import FieldLayout
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import ParsedRequest
 
@@ -45,7 +46,7 @@ class Format:
     """
 
     name: ClassVar[str] = ""  # as in a prompt's `fields` in the policy
-    turns_field: ClassVar[str] = "input"
+    layout: ClassVar[FieldLayout] = FieldLayout()
     has_model_field: ClassVar[bool] = True
     keeps_conversations: ClassVar[bool] = False  # A request can continue a conversation that the provider has stored.
     # Most services accept their signatures on reasoning under any key. True: only under the account that got them.
@@ -55,7 +56,8 @@ class Format:
 
     def first_user_text(self, fields: Fields) -> str:
         """Return the text of the user's first turn, which stays the same throughout a conversation."""
-        if type(turns := fields.get(self.turns_field)) is str:
+        turns = next(map(fields.get, self.layout.turns), None)
+        if type(turns) is str:
             return turns
         content = next((turn.get("content") for turn in as_objects(turns) if turn.get("role") == "user"), None)
         return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))

@@ -5,7 +5,7 @@ import msgspec
 
 from gateway.model.usage import Usage
 from gateway.wire.json import as_name
-from gateway.wire.scan.references import IdKind
+from gateway.wire.layout import IdKind
 
 _MOST_MADE_IDS = 5000
 

@@ -8,9 +8,10 @@ import pytest
 
 from gateway.model.errors import CallError
 from gateway.model.money import format_money
+from gateway.pipeline.attempt.cost_bound import cost_bound, explain_bound
 from gateway.pipeline.call import Call
 from gateway.pipeline.models import choose_model
-from gateway.pipeline.phases.estimate import cost_bound, estimate, explain_bound
+from gateway.pipeline.phases.estimate import estimate
 from gateway.pipeline.phases.guardrails import allowed_routes, guardrails
 from gateway.pipeline.phases.parse import parse
 from gateway.pipeline.targets import find_routes

@@ -24,8 +24,8 @@ def test_an_image_is_bounded_by_the_most_that_its_model_bills(model, stated):
 
 @settings(derandomize=True, deadline=None)
 @given(st.text(), st.integers(0, 99), st.integers(0, 99))
-def test_the_bound_covers_the_estimate_and_a_token_for_every_byte(text, messages, hidden):
-    size = text_size(text, messages=messages, hidden=hidden)
+def test_the_bound_covers_the_estimate_and_a_token_for_every_byte(text, messages, unlikely):
+    size = text_size(text, messages=messages, unlikely=unlikely)
     assert 1 <= size.likely <= size.most >= len(text.encode())
 
 

@@ -14,7 +14,7 @@ from gateway.wire.errors import read_error
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.reply import ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings
-from gateway.wire.scan.input_size import measure_input
+from gateway.wire.scan.input_size import InputScan
 from tests.rules.test_prices import PRICES
 from tests.wire import traffic
 from tests.wire.traffic import EVENTS, HI, STREAMED, framed, read, relay, seeded, whole
@@ -62,7 +62,7 @@ def check_request(api, fields):
             json.loads(call.body.patched(ENDPOINTS[api].changes(call, AttemptSettings("x", 2000, ("s",)))))["model"]
             == "x"
         )
-        assert measure_input(call.body).likely >= 1
+        assert InputScan(call.body).size().likely >= 1
 
 
 def check_reply(api, reply):

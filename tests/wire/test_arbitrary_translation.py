@@ -7,7 +7,7 @@ import pytest
 
 from gateway.model.errors import CallError
 from gateway.wire.reply import ReportedError, UnusableReply
-from gateway.wire.scan.input_size import measure_input
+from gateway.wire.scan.input_size import InputScan
 from gateway.wire.translate.translation import UntranslatableRequest
 from tests.wire.bridged import CALLERS, Attempt, Said
 from tests.wire.conversations import OPENING, with_results
@@ -40,7 +40,7 @@ def test_every_field_of_a_request_may_hold_every_type(caller):
             for provider in {caller, PROVIDERS[number % len(PROVIDERS)]}:
                 with suppress(CallError, UntranslatableRequest):
                     attempt = Attempt(caller, provider, fields, owns_bare_signatures=False)
-                    assert measure_input(attempt.request.body).likely >= 1
+                    assert InputScan(attempt.request.body).size().likely >= 1
                     assert isinstance(attempt.api.format.first_user_text(attempt.request.body.fields), str)
                     assert attempt.sent(2000, ("s",))
 

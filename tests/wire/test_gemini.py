@@ -9,7 +9,7 @@ from gateway.wire.gemini.endpoint import gemini_endpoint
 from gateway.wire.gemini.format import GeminiFormat
 from gateway.wire.reply import ReportedError
 from gateway.wire.request import AttemptSettings
-from gateway.wire.scan.input_size import measure_input
+from gateway.wire.scan.input_size import InputScan
 from gateway.wire.translate.translation import UntranslatableRequest
 from gateway.wire.translate.translator import make_translator
 from tests.wire.bridged import PLAIN, Attempt, Said, gemini_chunk
@@ -70,7 +70,7 @@ def test_a_cap_that_could_be_read_two_ways_is_refused(fields):
 
 def test_input_is_measured_by_its_text_and_not_by_encoded_data():
     def size(*parts, **more):
-        return measure_input(Body(json.dumps({"contents": [{"parts": parts}], **more}).encode())).likely
+        return InputScan(Body(json.dumps({"contents": [{"parts": parts}], **more}).encode())).size().likely
 
     assert size({"text": "x" * 4000, "thoughtSignature": "A" * 9000}) == 1004
     assert size({"inline_data": {"data": "A" * 900_000}}) == 1604
@@ -155,4 +155,4 @@ def test_tokens_are_counted_by_gemini_for_the_targets_model_or_else_estimated():
     assert counting.path == ":countTokens" and b'"models/up"' in counting.body(AttemptSettings("up"))
     with pytest.raises(UntranslatableRequest):
         make_translator(api, request, "chat", "p", **options)
-    assert json.loads(api.estimated_count(measure_input(request.body).likely)) == {"totalTokens": 5}
+    assert json.loads(api.estimated_count(InputScan(request.body).size().likely)) == {"totalTokens": 5}

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.wire.body import Body
-from gateway.wire.scan.input_size import measure_input
+from gateway.wire.scan.input_size import InputScan
 from tests.support.pdfs import encoded, page_tree, pdf, pdf_of, stream
 
 TEXT = "word " * 4000
@@ -17,7 +17,7 @@ HELLO = {"role": "user", "content": "Hello"}
 
 
 def measure(**fields):
-    return measure_input(Body(json.dumps({"model": "m", **fields}).encode()))
+    return InputScan(Body(json.dumps({"model": "m", **fields}).encode())).size()
 
 
 def in_message(*parts):

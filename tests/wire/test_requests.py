@@ -8,7 +8,7 @@ from gateway.wire.body import MAX_DELIMITERS, REMOVED, Body, Inserted
 from gateway.wire.json import MAX_DEPTH
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.request import AttemptSettings
-from gateway.wire.scan.input_size import measure_input
+from gateway.wire.scan.input_size import InputScan
 from tests.wire.traffic import request
 
 
@@ -22,7 +22,7 @@ def sent(api, outgoing, **fields):
 
 
 def size_of(*content):
-    return measure_input(request("chat", messages=[{"role": "user", "content": [*content]}]).body)
+    return InputScan(request("chat", messages=[{"role": "user", "content": [*content]}]).body).size()
 
 
 def test_patching_keeps_the_order_and_the_bytes_of_everything_else():
@@ -134,7 +134,7 @@ def test_all_of_a_tools_arguments_count_as_input(arguments):
 
 
 def test_token_ids_count_as_one_token_each():
-    assert measure_input(request("embeddings", input=[[11, 22, 33], [44]]).body).likely == 4
+    assert InputScan(request("embeddings", input=[[11, 22, 33], [44]]).body).size().likely == 4
 
 
 def outcome(raw):
@@ -170,7 +170,7 @@ def test_depth_that_a_repeated_name_hides_is_refused():
 
 def test_text_between_two_numbers_is_not_taken_for_token_ids():
     content = [1, {"type": "text", "text": "word " * 2000}, 1]
-    assert measure_input(Body(json.dumps({"messages": [{"role": "user", "content": content}]}).encode())).most > 2000
+    assert InputScan(Body(json.dumps({"messages": [{"role": "user", "content": content}]}).encode())).size().most > 2000
 
 
 def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
@@ -185,7 +185,7 @@ def test_a_changed_body_is_the_patched_one_and_keeps_the_bytes_of_its_items():
 @pytest.mark.parametrize("wrapped", [b"gwseal01", rb"\u0067wseal01", rb"gwseal01\" "])
 def test_the_bound_on_input_covers_what_a_wrapped_signature_can_unpack_into(wrapped):
     thinking = b'{"type":"thinking","thinking":"","signature":"%b%b"}' % (wrapped, b"A" * 10_000)
-    size = measure_input(Body(b'{"messages":[{"role":"assistant","content":[%b]}]}' % thinking))
+    size = InputScan(Body(b'{"messages":[{"role":"assistant","content":[%b]}]}' % thinking)).size()
     assert size.most > 30_000
     assert size.likely < 100 or b" " in wrapped  # With a space in it, it may be text.
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from gateway.model.money import Money
 from gateway.model.record import AttemptRecord
 from gateway.model.usage import Usage
+from gateway.pipeline.attempt.cost_bound import cost_bound, work_at
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call, milliseconds
-from gateway.pipeline.phases.estimate import cost_bound, work_at
 from gateway.rules.prices import bill
 from gateway.rules.provider_work import ProviderWork, rounds_within
 from gateway.upstream.hosts import traits_of

@@ -8,8 +8,8 @@ from bisect import bisect_right
 from gateway.config.policy import MOST_LEARNED_MODELS, Kind, Limits
 from gateway.model.errors import CallError
 from gateway.model.money import Money
+from gateway.pipeline.attempt.cost_bound import cost_bound, cost_bound_by_output, tool_use_limit
 from gateway.pipeline.call import Call, OutputCapPlan, Route
-from gateway.pipeline.phases.estimate import cost_bound, cost_bound_by_output, tool_use_limit
 from gateway.state.admission import Permit
 from gateway.upstream.cap_errors import read_cap_rejection
 from gateway.wire.model_rules import Family, rules_for

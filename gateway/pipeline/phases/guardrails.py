@@ -1,4 +1,8 @@
-"""Holds a request's own fields to what the policy allows its tenant."""
+"""The guardrails phase: hold a request to what the policy allows its tenant.
+
+It refuses the features in the tenant's `deny`. A request can also name other models, as fallbacks or for tools, and
+each of those must be one that the tenant could call by itself at the same provider.
+"""
 
 from collections.abc import Iterator
 
@@ -8,33 +12,34 @@ from gateway.config.policy import Model, Target
 from gateway.model.errors import CallError, gateway_error, invalid
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.threads import offload_if_large
-from gateway.rules.provider_work import ModelTerms, OtherModel
+from gateway.rules.provider_work import ModelTerms, OtherModel, ProviderWork
+from gateway.wire.body import Body
 from gateway.wire.request import MAX_MODEL_NAME
 from gateway.wire.scan.provider_work import find_provider_work, without_models
 from gateway.wire.scan.references import provider_context_field
 from gateway.wire.scan.server_tools import built_in_search, server_tool_field
 
+# For each feature that `deny` can list, the function that finds a field which uses it.
 _FINDERS = {"server_tools": server_tool_field, "provider_context": provider_context_field}
 
 
 async def guardrails(call: Call) -> None:
-    """Refuse what the tenant is denied, and find the terms on which it may use the other models that it names."""
+    """Refuse what the tenant is denied, and look up the prices and caps of the other models that it names."""
     if not call.endpoint.billed:
         return
-    for feature in sorted(call.tenant.deny):
-        if field := _FINDERS[feature](call.request.body.fields):
-            raise gateway_error("forbidden", f"Tenant {call.tenant.name} is denied {feature}. Remove `{field}`.")
+    body = call.request.body
+    if call.tenant.deny:
+        await offload_if_large(body.size, _check_denied_features, call)
     name = call.request.model
     if (model := call.policy.find_model(name)) is None or not call.tenant.may_use(model, name):
-        return  # Choosing the model says so.
+        return  # The route phase refuses it.
     if name != model.name:
         _check_suffixes(call, model)
-    body = call.request.body
     if work := await offload_if_large(body.size, find_provider_work, call.endpoint, body.fields):
         call.input_size = replace(call.input_size, work=work)
         _find_terms(call)
         if call.tenant.models is None:
-            _drop_models_outside_policy(call, [target.provider.name for target in model.targets])
+            await _drop_models_outside_policy(call, [target.provider.name for target in model.targets])
 
 
 def allowed_routes(call: Call, routes: list[Route]) -> list[Route]:
@@ -47,8 +52,14 @@ def allowed_routes(call: Call, routes: list[Route]) -> list[Route]:
     return [route for route, refusal in zip(routes, refusals, strict=True) if refusal is None]
 
 
+def _check_denied_features(call: Call) -> None:
+    for feature in sorted(call.tenant.deny):
+        if field := _FINDERS[feature](call.request.body.fields):
+            raise gateway_error("forbidden", f"Tenant {call.tenant.name} is denied {feature}. Remove `{field}`.")
+
+
 def _check_suffixes(call: Call, model: Model) -> None:
-    """A name that matches a pattern is the caller's own, and can carry what the pattern's author did not mean."""
+    """Refuse a preset or a search that a caller has added to a model's name, which a pattern would let through."""
     name = call.request.model
     if all(target.model for target in model.targets):
         return
@@ -71,7 +82,7 @@ def _find_terms(call: Call) -> None:
     """Note, for each other model, the providers at which the tenant could call it by itself."""
     others = _other_models(call)
     names = {other.name for other in others if other.name and len(other.name) <= MAX_MODEL_NAME}
-    for name, model, target in _ways_to(call, names) if names else ():
+    for name, model, target in _targets_sending(call, names) if names else ():
         provider, book = target.provider, target.price_book
         if not (call.tenant.may_reach(provider) and call.runtime.overrides.allows(provider.name, name)):
             continue
@@ -84,7 +95,7 @@ def _find_terms(call: Call) -> None:
                 other.terms[provider.name] = terms
 
 
-def _ways_to(call: Call, names: set[str]) -> Iterator[tuple[str, Model, Target]]:
+def _targets_sending(call: Call, names: set[str]) -> Iterator[tuple[str, Model, Target]]:
     """Yield the targets of the tenant's models that send their provider one of these names."""
     policy, tenant = call.policy, call.tenant
     for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
@@ -105,21 +116,26 @@ def _allows_longer_answers(terms: ModelTerms, than: ModelTerms) -> bool:
     return terms.max_output_tokens is None or terms.max_output_tokens > than.max_output_tokens
 
 
-def _drop_models_outside_policy(call: Call, providers: list[str]) -> None:
+async def _drop_models_outside_policy(call: Call, providers: list[str]) -> None:
     """Take out the fallbacks and advisors that the policy lacks. The call still gets the model that it asked for."""
     unwanted = [other for other in _other_models(call) if other.entry and other.terms.keys().isdisjoint(providers)]
     if not unwanted:
         return
-    body = call.request.body.changed(without_models(call.request.body.fields, unwanted))
+    body, work = await offload_if_large(call.request.body.size, _without_models, call, unwanted)
     call.request = replace(call.request, body=body)
-    call.input_size = replace(call.input_size, work=find_provider_work(call.endpoint, body.fields))
+    call.input_size = replace(call.input_size, work=work)
     _find_terms(call)
     paths = dict.fromkeys(other.field for other in unwanted)
     call.reply.headers["x-gateway-dropped"] = ", ".join(path for path in paths if path.isascii())
 
 
+def _without_models(call: Call, unwanted: list[OtherModel]) -> tuple[Body, ProviderWork | None]:
+    body = call.request.body.changed(without_models(call.request.body.fields, unwanted))
+    return body, find_provider_work(call.endpoint, body.fields)
+
+
 def _refusal_at(call: Call, model: Model, provider: str) -> CallError | None:
-    """Say why this provider may not be sent the request, if it may not."""
+    """Return the reason why this provider may not be sent the request, or None if it may."""
     most = model.max_output_tokens
     for cap in call.input_size.work.caps if call.input_size.work else ():
         if most is not None and (cap.tokens is None or cap.tokens > most):

@@ -17,7 +17,8 @@ from gateway.pipeline.call import Call, Route
 from gateway.pipeline.provider_state.ownership import is_claimed_by_naming, not_yours
 from gateway.pipeline.threads import offload_if_large
 from gateway.wire.json import Fields, as_name, as_object
-from gateway.wire.scan.references import IdKind, Reference, canonical_id, find_references, storable_id
+from gateway.wire.layout import IdKind
+from gateway.wire.scan.references import Reference, canonical_id, find_references, storable_id
 
 MAX_NAMED_IDS = 5000  # that one call may name
 

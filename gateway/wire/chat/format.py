@@ -6,6 +6,7 @@ from gateway.wire.filters.base import FilterFactory, TextFilter
 from gateway.wire.filters.logprobs import remaining_logprobs
 from gateway.wire.format import Format, PromptText
 from gateway.wire.json import Document, Fields, as_count, as_object, as_objects
+from gateway.wire.layout import FieldLayout
 from gateway.wire.reply import ReplyInfo
 
 _SAME_NAME = (
@@ -22,7 +23,27 @@ _SAME_NAME = (
 
 class ChatFormat(Format):
     name = "chat"
-    turns_field = "messages"
+    # With the fields that OpenRouter, vLLM, LiteLLM and other compatible servers add.
+    layout = FieldLayout(
+        turns={"messages"},
+        other_input={"prediction"},
+        tools={"tools", "functions", "response_format"},
+        settings={*_SAME_NAME, "model", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens"}
+        | {"logit_bias", "logprobs", "top_logprobs", "tool_choice", "parallel_tool_calls", "verbosity", "store", "user"}
+        | {"metadata", "safety_identifier", "service_tier", "modalities", "audio", "provider", "models"}
+        | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "encoding_format", "dimensions"},
+        unseen_input={"chat_template"},  # A template can repeat its input at will.
+        texts={"content", "text", "name", "function", "tool_calls", "index", "refusal", "annotations", "audio", "file"}
+        | {"image_url", "input_audio", "audio_url", "video_url", "images", "extra_content", "google"}
+        | {"reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "provider_specific_fields"},
+        tool_calls={"arguments"},
+        attachment_types={"image_url": "image", "file": "", "document_url": ""}
+        | dict.fromkeys(("audio", "audio_url", "input_audio"), "audio")
+        | dict.fromkeys(("video", "video_url", "input_video"), "video"),
+        ids={"file_id": "file", "voice": "voice"},
+        unordered={"messages", "content", "tools", "tool_calls", "tool_choice", "function", "image_url"}
+        | {"response_format", "json_schema", "logit_bias"},
+    )
     parameter_paths = {name: name for name in _SAME_NAME} | {"max_tokens": "max_completion_tokens"}
 
     def insert_prompt(self, body: Body, text: PromptText) -> Document:

@@ -8,14 +8,36 @@ from gateway.wire.filters.base import FilterFactory
 from gateway.wire.filters.pieces import filter_blocks
 from gateway.wire.format import Format, PromptText
 from gateway.wire.gemini.reply import drop_quotations, is_answer_text, mark_stopped, parts_of
-from gateway.wire.gemini.spelling import pick, repeated, spelled
+from gateway.wire.gemini.spelling import both_spellings, pick, repeated, spelled
 from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
+from gateway.wire.layout import FieldLayout
 from gateway.wire.reply import ReplyInfo
 
 
 class GeminiFormat(Format):
     name = "gemini"
-    turns_field = "contents"
+    layout = FieldLayout(
+        turns={"contents"},
+        instructions=both_spellings("systemInstruction"),
+        tools=both_spellings("tools", "responseJsonSchema", "responseSchema", "responseFormat"),
+        settings=both_spellings("maxOutputTokens", "candidateCount", "stopSequences", "topP", "topK", "labels")
+        | both_spellings("frequencyPenalty", "presencePenalty", "toolConfig", "thinkingConfig", "safetySettings")
+        | both_spellings("serviceTier", "responseModalities", "responseMimeType", "speechConfig"),
+        sections=both_spellings("generationConfig", "generateContentRequest"),
+        unseen_input=both_spellings("cachedContent"),
+        texts=both_spellings("parts", "text", "name", "thought", "functionResponse"),
+        tool_calls=both_spellings("functionCall", "response"),
+        signatures=both_spellings("thoughtSignature"),
+        attachment_fields=both_spellings("inlineData", "fileData"),
+        ids={
+            **dict.fromkeys(both_spellings("fileUri"), "file"),
+            **dict.fromkeys(both_spellings("cachedContent"), "cached_content"),
+            **dict.fromkeys(both_spellings("fileSearchStoreNames", "ragCorpus", "ragCorpora"), "search_store"),
+            **dict.fromkeys(both_spellings("dataStore", "datastore", "engine"), "search_store"),
+        },
+        unordered=both_spellings("contents", "parts", "tools", "systemInstruction", "generationConfig")
+        | {"thinkingConfig", "safetySettings", "functionDeclarations", "toolConfig", "inlineData"},
+    )
     has_model_field = False
     parameter_paths: ClassVar[Mapping[str, str]] = {
         "temperature": "generationConfig.temperature",

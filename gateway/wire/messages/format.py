@@ -8,12 +8,33 @@ from gateway.wire.filters.base import FilterFactory
 from gateway.wire.filters.pieces import filter_blocks
 from gateway.wire.format import Format, PromptText
 from gateway.wire.json import Document, Fields, as_objects
+from gateway.wire.layout import FieldLayout
 from gateway.wire.reply import ReplyInfo
 
 
 class MessagesFormat(Format):
     name = "messages"
-    turns_field = "messages"
+    layout = FieldLayout(
+        turns={"messages"},
+        instructions={"system"},
+        tools={"tools"},
+        settings={
+            "max_tokens",
+            "stop_sequences",
+            "thinking",
+            "speed",
+            "cache_control",
+            "context_management",
+            "fallbacks",
+        },
+        texts={"content", "text", "name", "thinking", "source", "citations", "is_error", "cache_control"},
+        tool_calls={"input"},
+        signatures={"signature", "encrypted_content", "encrypted_index"},
+        attachment_types={"image": "image", "document": "", "base64": ""},
+        ids={"file_id": "file", "container": "container", "skill_id": "skill", "previous_message_id": "thread"},
+        unordered={"messages", "content", "system", "tools", "tool_choice", "source", "output_config", "format"}
+        | {"thinking", "cache_control"},
+    )
     parameter_paths: ClassVar[Mapping[str, str]] = {
         "temperature": "temperature",
         "top_p": "top_p",

@@ -8,13 +8,38 @@ from gateway.wire.body import Body
 from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import Format, PromptText
 from gateway.wire.json import Document
+from gateway.wire.layout import FieldLayout
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.responses.reply import filter_response
 
 
 class ResponsesFormat(Format):
     name = "responses"
-    turns_field = "input"
+    layout = FieldLayout(
+        turns={"input"},
+        instructions={"instructions"},
+        other_input={"prompt"},
+        tools={"tools"},
+        settings={"max_output_tokens", "max_tool_calls", "reasoning", "include", "truncation", "client_metadata"}
+        | {"previous_response_id", "background", "context_management"},
+        unseen_input={"conversation"},
+        texts={"content", "text", "name", "output", "summary", "refusal", "annotations"},
+        tool_calls={"arguments", "input"},
+        signatures={"encrypted_content"},
+        attachment_types={"input_file": ""}
+        | dict.fromkeys(("input_image", "computer_screenshot", "image_generation_call"), "image"),
+        ids={
+            "file_id": "file",
+            "file_ids": "file",
+            "vector_store_ids": "search_store",
+            "container": "container",
+            "container_id": "container",
+            "skill_id": "skill",
+            "tunnel_id": "tunnel",
+            "approval_request_id": "whole_item",
+        },
+        unordered={"content", "tools", "tool_choice", "text", "format", "reasoning"},
+    )
     keeps_conversations = True
     ties_signatures_to_account = True
     parameter_paths: ClassVar[Mapping[str, str]] = {

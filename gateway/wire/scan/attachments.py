@@ -19,15 +19,6 @@ from gateway.wire.gemini.spelling import pick
 from gateway.wire.json import Document, as_object, as_text
 from gateway.wire.scan.pdf import count_pdf
 
-# The kind of media that each `type` of part holds, unless the part says otherwise.
-PART_MEDIA = {
-    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"), "image"),
-    **dict.fromkeys(("audio", "audio_url", "input_audio"), "audio"),
-    **dict.fromkeys(("video", "video_url", "input_video"), "video"),
-    **dict.fromkeys(("file", "input_file", "document", "document_url", "base64"), ""),
-}
-GEMINI_FILE_FIELDS = frozenset({"inlineData", "inline_data", "fileData", "file_data"})
-
 _WRAPPERS = ("source", "file", "input_audio", "image_url", "audio_url", "video_url", "document_url")
 _DATA_FIELDS = ("data", "file_data", "result")
 _ADDRESS_FIELDS = ("url", "file_url", "file_id", "fileUri", "file_uri", *_WRAPPERS)
@@ -46,6 +37,8 @@ _WAV_HEADER = struct.Struct("<4s4x8s4xHHI6xH")
 
 
 class Attachment(NamedTuple):
+    """A file in a request."""
+
     field: str  # as the caller would look for it
     media: str  # "image", "audio", "video", "text", or anything else for a document
     encoded: str | None  # None: the provider fetches or holds the file
@@ -128,7 +121,7 @@ def _measure_media(attachment: Attachment) -> InputSize:
 
 
 def _wav_bytes_per_second(start: bytes) -> int | None:
-    """Uncompressed audio has a fixed rate, which is far above the lowest that a codec can have."""
+    """Return the fixed rate of uncompressed audio, which is far above a codec's lowest, or None for other audio."""
     if len(start) < _WAV_HEADER.size:
         return None
     riff, wave, encoding, channels, samples_per_second, bits = _WAV_HEADER.unpack_from(start)
@@ -147,7 +140,7 @@ def _measure_document(attachment: Attachment, data: bytes, max_unpacked: int) ->
 
 
 def _measure_office_file(data: bytes) -> InputSize | None:
-    """These are zip archives of XML and pictures. Only the archive's directory is read."""
+    """Measure a zip archive of XML and pictures by its directory alone. None means that it cannot be read."""
     if data.count(b"PK\x01\x02") > _MAX_ZIP_MEMBERS:
         return None
     try:

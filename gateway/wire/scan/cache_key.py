@@ -1,61 +1,56 @@
-"""The cache's key. A field counts unless it is known not to, so a provider's new one never causes a wrong hit.
+"""The cache key of a request, which is the same for different spellings of one conversation.
 
-One spelling for a conversation, in any format. The request itself is never changed.
+A field counts unless it is known not to, so a provider's new field never causes a wrong hit.
 """
 
 import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from gateway.rules.normalise import normalised, without_end_marks
+from gateway.wire.json import Document, Fields, encode_exact
+from gateway.wire.scan.known_fields import KNOWN_FIELDS
 
 # These cannot change the answer. The end user and the gateway's options are part of the context instead.
-IGNORED = frozenset(
+_IGNORED = frozenset(
     {"stream", "stream_options", "gateway", "user", "safety_identifier", "metadata"}
     | {"prompt_cache_key", "prompt_cache_retention"}
 )
-# The objects whose order no model sees. Any other keeps its order, with all that is in it: a schema, a tool's input.
-_ENVELOPES = frozenset(
-    {"messages", "content", "system", "tools", "tool_calls", "tool_choice", "function", "image_url", "source"}
-    | {"response_format", "json_schema", "text", "format", "output_config", "reasoning", "thinking", "cache_control"}
-    | {"logit_bias", "contents", "parts", "systemInstruction", "generationConfig", "thinkingConfig", "safetySettings"}
-    | {"functionDeclarations", "toolConfig", "inlineData", "system_instruction", "generation_config"}
-)
 _LARGEST_EXACT = 2.0**53
 
-# The parser gives a decimal that a float would round as a subclass of float, whose `repr` has every digit.
-_encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(repr(number))).encode
+_TEXT_PARTS = (None, "text", "input_text", "output_text")
+_SPEAKERS = ("system", "developer", "user", "assistant", "model")
 
 
-def request_key(fields: dict[str, Any], context: Any, normalise: str) -> str:
-    """`context` is whatever else decides the answer, as JSON values."""
-    kept = with_plain_turns({name: value for name, value in fields.items() if name not in IGNORED}, normalise)
-    digest = hashlib.sha256(_encode([context]))
-    digest.update(_encode(_envelope(kept, top=True)))
+def request_key(fields: Fields, context: Any, normalise: str) -> str:
+    """Return a request's key. `context` is whatever else decides the answer, and `normalise` the policy's setting."""
+    kept = _with_plain_turns({name: fields[name] for name in fields if name not in _IGNORED}, normalise)
+    digest = hashlib.sha256(encode_exact([context]))
+    digest.update(encode_exact(_sorted(kept, top=True)))
     return digest.hexdigest()
 
 
 def part_keys(key: str, parts: Iterable[Any]) -> list[str]:
-    """One key for each of a request's independent parts."""
+    """Return one key for each of a request's independent parts."""
     prefix = key.encode()
-    return [hashlib.sha256(prefix + _encode(part)).hexdigest() for part in parts]
+    return [hashlib.sha256(prefix + encode_exact(part)).hexdigest() for part in parts]
 
 
-def _envelope(value: Any, *, top: bool = False) -> Any:
+def _sorted(value: Any, *, top: bool = False) -> Any:
+    """Sort the keys and drop the nulls of objects whose order no model sees. A schema, for one, keeps its order."""
     if type(value) is list:
-        return [_envelope(item) for item in value]
+        return [_sorted(item) for item in value]
     if type(value) is not dict:
         return _ordered(value)
     return {
-        name: _envelope(item) if name in _ENVELOPES or (top and name == "input") else _ordered(item)
+        name: _sorted(item) if name in KNOWN_FIELDS.unordered or (top and name == "input") else _ordered(item)
         for name in sorted(value)
         if (item := value[name]) is not None
     }
 
 
 def _ordered(value: Any) -> Any:
+    """Keep the order of keys, and only write whole numbers such as 1.0 as integers."""
     kind = type(value)
     if kind is dict:
         return {name: item if type(item) is str else _ordered(item) for name, item in value.items()}
@@ -66,23 +61,13 @@ def _ordered(value: Any) -> Any:
     return value
 
 
-_TURNS = ("messages", "input", "contents")
-_INSTRUCTIONS = ("system", "instructions")
-_GEMINI_INSTRUCTIONS = ("systemInstruction", "system_instruction")
-_TEXT_PARTS = (None, "text", "input_text", "output_text")
-_SPEAKERS = ("system", "developer", "user", "assistant", "model")
-
-
-def with_plain_turns(fields: dict[str, Any], normalise: str) -> dict[str, Any]:
+def _with_plain_turns(fields: Document, normalise: str) -> Document:
+    """Return a copy in which the instructions and the turns have one spelling."""
     plain = dict(fields)
     others = "exact" if normalise == "exact" else "whitespace"
-    for name in _INSTRUCTIONS:
-        if name in fields:
-            plain[name] = _content(fields[name], others)
-    for name in _GEMINI_INSTRUCTIONS:
-        if name in fields:
-            plain[name] = _turn(fields[name], others)
-    for name in _TURNS:
+    for name in KNOWN_FIELDS.instructions & fields.keys():
+        plain[name] = _turn(fields[name], others) if type(fields[name]) is dict else _content(fields[name], others)
+    for name in KNOWN_FIELDS.turns:
         turns = fields.get(name)
         if name == "input" and type(turns) is str:
             turns = [{"role": "user", "content": turns}]
@@ -92,13 +77,14 @@ def with_plain_turns(fields: dict[str, Any], normalise: str) -> dict[str, Any]:
 
 
 def _modes(turns: list[Any], others: str, last_question: str) -> list[str]:
+    """Return how far each turn is normalised. Only the user's last turn gets the mode `last_question`."""
     roles = [turn.get("role", "user" if "parts" in turn else None) if type(turn) is dict else None for turn in turns]
     # What a tool returned is data, in which every space may count.
     modes = [others if role in _SPEAKERS else "exact" for role in roles]
     if "user" in roles:
         modes[-1 - roles[::-1].index("user")] = last_question
     if roles and roles[-1] in ("assistant", "model"):
-        modes[-1] = "exact"  # the answer continues it, from its very last character
+        modes[-1] = "exact"  # The answer continues it, from its very last character.
     return modes
 
 

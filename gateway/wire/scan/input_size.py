@@ -9,77 +9,43 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.rules.estimate import InputSize, text_size, text_tokens, total_size
+from gateway.rules.estimate import InputSize, text_size, text_tokens, with_attachments
 from gateway.wire.body import Body
-from gateway.wire.gemini.spelling import SCHEMA_FIELDS, snake_case
 from gateway.wire.json import Document, Fields, as_object, as_objects, as_text, dump
 from gateway.wire.scan.attachments import (
-    GEMINI_FILE_FIELDS,
-    PART_MEDIA,
     Attachment,
     frames_per_second,
     measure_attachments,
     split_part,
 )
+from gateway.wire.scan.known_fields import KNOWN_FIELDS
+from gateway.wire.scan.premiums import asked_tiers, asks_for_media, may_ask_for_long_cache
 from gateway.wire.scan.references import find_references, provider_context_field
 from gateway.wire.translate.signatures import WRAPPED_PREFIX
 
-
-def _spellings(*names: str) -> frozenset[str]:
-    return frozenset({*names, *map(snake_case, names)})
-
-
-# The fields at the top of a request.
-_TURN_FIELDS = ("messages", "input", "contents")
-_PROMPT_FIELDS = _spellings(*_TURN_FIELDS, "system", "instructions", "prediction", "prompt", "systemInstruction")
-_SECTIONS = _spellings("generationConfig", "generateContentRequest")
-_TOOL_FIELDS = _spellings("tools", "functions", "response_format", *SCHEMA_FIELDS)
-_SETTINGS = _spellings(
-    *("model", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens", "maxOutputTokens", "seed"),
-    *("temperature", "topP", "topK", "frequencyPenalty", "presencePenalty", "candidateCount", "stop", "stopSequences"),
-    *("logit_bias", "logprobs", "top_logprobs", "tool_choice", "toolConfig", "parallel_tool_calls", "max_tool_calls"),
-    *("thinking", "thinkingConfig", "reasoning", "reasoning_effort", "verbosity", "include", "truncation", "store"),
-    *("user", "metadata", "client_metadata", "labels", "safety_identifier", "safetySettings", "serviceTier", "speed"),
-    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_control", "context_management"),
-    *("modalities", "responseModalities", "responseMimeType", "audio", "speechConfig", "encoding_format", "dimensions"),
-    *("previous_response_id", "background", "provider", "models", "fallbacks"),
-)
+_INPUT_FIELDS = KNOWN_FIELDS.turns | KNOWN_FIELDS.instructions | KNOWN_FIELDS.other_input
 _LARGEST_SETTING = 512
-# These have the provider read what the body only names. A server-side template can repeat its input at will.
-_UNSEEN_INPUT = _spellings("conversation", "cachedContent", "chat_template")
+# These can hold an id that has the provider read more input.
 _MAY_NAME_INPUT = ("thread", "extra_body", "google")
 
-# The fields inside a message.
-_STRUCTURE = _spellings(
-    *("content", "text", "parts", "name", "output", "function", "tool_calls", "thinking", "summary"),
-    *("source", "file", "image_url", "input_audio", "audio_url", "video_url", "refusal", "annotations", "citations"),
-    *("reasoning", "reasoning_content", "reasoning_details", "audio", "is_error", "thought", "index", "cache_control"),
-    *("functionResponse", "extra_content", "google", "images", "thinking_blocks", "provider_specific_fields"),
-)
+# The fields of a turn or a part that name it, and that a model does not read as text.
 _LABELS = frozenset(
     {"role", "type", "id", "call_id", "tool_call_id", "tool_use_id", "status", "detail", "ttl", "format"}
 )
 _LONGEST_LABEL = 128
 # A template that does not expect an object writes it out, with its keys and punctuation.
 _MOST_PER_KEY = 3
-_ENCODED = _spellings("signature", "thoughtSignature", "encrypted_content", "encrypted_index")
 _ENCODED_IN_DATA = ("redacted_thinking", "reasoning.encrypted")
-# A tool's arguments and results are read as JSON, whatever their keys.
-_JSON_FIELDS = _spellings("input", "arguments", "functionCall", "response")
 # The parts of a reply that the model did not write as text.
-_NOT_GENERATED = _LABELS | _ENCODED | {"cache_control", "logprobs", "audio"}
+_NOT_GENERATED = _LABELS | KNOWN_FIELDS.signatures | {"cache_control", "logprobs", "audio"}
 
 # A provider writes the instructions for the tools that it defines, such as Anthropic's `computer_20251124`.
 _DEFINED_BY_PROVIDER = re.compile(r"(_20\d{6}|^computer\w*|shell|^apply_patch)$").search
 _MOST_PER_DEFINED_TOOL = 2_500
 _MOST_PER_TOOLSET = 10_000
 
-# A seal stands where a signature does, but unpacks into text that the provider is sent, at most three times as long.
-_SEALS = re.compile(WRAPPED_PREFIX.encode() + rb'(?:[^"\\]++|\\.)*+').findall
-
-
-def measure_input(body: Body) -> InputSize:
-    return InputScan(body).size()
+# A wrapped signature can unpack into text that the provider is sent, which is at most three times as long.
+_WRAPPED_SIGNATURES = re.compile(WRAPPED_PREFIX.encode() + rb'(?:[^"\\]++|\\.)*+').findall
 
 
 def measure_output(value: Any) -> float:
@@ -91,7 +57,7 @@ def measure_output(value: Any) -> float:
             texts.append(item)
         elif type(item) is list:
             pending += item
-        elif type(item) is dict and as_text(item.get("type")) not in PART_MEDIA:
+        elif type(item) is dict and as_text(item.get("type")) not in KNOWN_FIELDS.attachment_types:
             if type(item.get("input")) is dict:
                 texts.append(dump(item).decode())
             else:
@@ -100,17 +66,34 @@ def measure_output(value: Any) -> float:
 
 
 class InputScan:
-    """One pass over a request, which sorts it into text, hidden tokens and attachments. `size` then adds them up."""
+    """One pass over a request, which measures its text and collects its attachments for `size` to measure."""
 
     def __init__(self, body: Body) -> None:
         self._texts: list[str] = []
         self._attachments: list[Attachment] = []
-        self._messages = self._token_ids = self._hidden = 0
+        self._messages = self._token_ids = 0
+        self._unlikely = 0  # tokens that are unlikely to be billed, and count only towards the bound
         self._has_tools = False
         self._unseen: str | None = None
-        self._scan_fields(body.fields)
+        fields = dict(body.fields)
+        self._scan_fields(fields)
         if body.may_hold_wrapped_signatures:
-            self._hidden += 3 * sum(map(len, _SEALS(dump(dict(body.fields)))))
+            self._unlikely += 3 * sum(map(len, _WRAPPED_SIGNATURES(dump(fields))))
+        size = text_size(
+            "".join(self._texts),
+            messages=self._messages,
+            token_ids=self._token_ids,
+            unlikely=self._unlikely,
+            has_tools=self._has_tools,
+        )
+        self._texts.clear()  # A scan may wait for a thread before `size` is called, and must not hold them meanwhile.
+        self._text_size = replace(
+            size,
+            unseen=self._unseen,
+            tiers=asked_tiers(fields),
+            asks_for_media=asks_for_media(fields),
+            long_cache=may_ask_for_long_cache(body),
+        )
 
     @property
     def opens_files(self) -> bool:
@@ -118,42 +101,35 @@ class InputScan:
         return any(attachment.must_be_opened for attachment in self._attachments)
 
     def size(self) -> InputSize:
-        size = text_size(
-            "".join(self._texts),
-            messages=self._messages,
-            token_ids=self._token_ids,
-            hidden=self._hidden,
-            has_tools=self._has_tools,
-        )
-        if self._unseen:
-            size = replace(size, unseen=self._unseen)
-        return total_size([size, *measure_attachments(self._attachments)]) if self._attachments else size
+        """Return the size of the whole input, attachments included."""
+        return with_attachments(self._text_size, measure_attachments(self._attachments))
 
     def _scan_fields(self, fields: Fields) -> None:
         for name, value in fields.items():
-            if name in _SETTINGS:
+            if name in KNOWN_FIELDS.settings:
                 if type(value) in (str, list, dict) and (size := len(dump(value))) > _LARGEST_SETTING:
-                    self._hidden += size
+                    self._unlikely += size
             elif name == "gateway":  # No provider is sent it.
                 continue
-            elif name in _PROMPT_FIELDS:
+            elif name in _INPUT_FIELDS:
                 self._note_turns(name, value)
                 self._scan_content(value, takes_token_ids=name == "input" and not as_objects(value))
-            elif name in _SECTIONS and type(value) is dict:
+            elif name in KNOWN_FIELDS.sections and type(value) is dict:
                 self._scan_fields(value)
-            elif name in _TOOL_FIELDS:
+            elif name in KNOWN_FIELDS.tools:
                 self._note_tools(value)
             else:
                 self._note_unknown(name, value)
                 if value and (
-                    name in _UNSEEN_INPUT or (name in _MAY_NAME_INPUT and provider_context_field({name: value}))
+                    name in KNOWN_FIELDS.unseen_input
+                    or (name in _MAY_NAME_INPUT and provider_context_field({name: value}))
                 ):
                     self._unseen = name
 
     def _note_turns(self, name: str, value: Any) -> None:
         if name == "prompt" and type(value) is dict:  # a stored prompt
             self._unseen = name
-        elif type(value) is list and name in _TURN_FIELDS:
+        elif type(value) is list and name in KNOWN_FIELDS.turns:
             turns = as_objects(value)
             self._messages += len(turns)
             if name == "input" and _names_stored_item(turns):
@@ -166,13 +142,13 @@ class InputScan:
         self._texts.append(dump(tools).decode())
         for tool in as_objects(tools):
             if (kind := as_text(tool.get("type"))) and kind != "function" and _DEFINED_BY_PROVIDER(kind[:64]):
-                self._hidden += _MOST_PER_TOOLSET if "toolset" in kind else _MOST_PER_DEFINED_TOOL
+                self._unlikely += _MOST_PER_TOOLSET if "toolset" in kind else _MOST_PER_DEFINED_TOOL
 
     def _note_unknown(self, name: str, value: Any) -> None:
         if (value and type(value) in (str, list, dict)) or len(name) > _LONGEST_LABEL:
             self._texts.append(dump({name: value}).decode())
         else:
-            self._hidden += len(dump({name: value}))
+            self._unlikely += len(dump({name: value}))
 
     def _scan_content(self, content: Any, *, takes_token_ids: bool) -> None:
         texts, pending = self._texts, [content]
@@ -181,26 +157,26 @@ class InputScan:
                 self._scan_object(value, pending)
             elif type(value) is str:
                 texts.append(value)
-                self._hidden += 1  # Servers put a line break between parts.
+                self._unlikely += 1  # Servers put a line break between parts.
             elif type(value) is not list:
-                self._hidden += len(str(value))
+                self._unlikely += len(str(value))
             elif value and type(value[0]) is int and set(map(type, value)) == {int}:
                 self._token_ids += len(value)
                 if not takes_token_ids:  # A template would write them out.
-                    self._hidden += len(dump(value))
+                    self._unlikely += len(dump(value))
             else:
-                self._hidden += len(value)
+                self._unlikely += len(value)
                 pending += value
 
     def _scan_object(self, part: Document, pending: list[Any]) -> None:
         kind = part.get("type")
-        if type(kind) is str and kind in PART_MEDIA and not _is_plain_text(part.get("source")):
-            found, part = split_part(kind, PART_MEDIA[kind], part)
+        if type(kind) is str and kind in KNOWN_FIELDS.attachment_types and not _is_plain_text(part.get("source")):
+            found, part = split_part(kind, KNOWN_FIELDS.attachment_types[kind], part)
             # An image that the model made is sent back as its id alone.
             self._attachments += found or [Attachment(kind, "image", None)] * (kind == "image_generation_call")
-        self._hidden += len(part) * _MOST_PER_KEY
+        self._unlikely += len(part) * _MOST_PER_KEY
         for name, value in part.items():
-            if name in _STRUCTURE:
+            if name in KNOWN_FIELDS.texts:
                 if type(value) is str:
                     self._texts.append(value)
                 else:
@@ -208,10 +184,10 @@ class InputScan:
                     if name == "audio" and as_object(value).get("id"):
                         self._unseen = name
             elif type(value) is str and _is_label_or_encoded(name, value, kind):
-                self._hidden += len(value)
-            elif name in _JSON_FIELDS:
+                self._unlikely += len(value)
+            elif name in KNOWN_FIELDS.tool_calls:
                 self._texts.append(value if type(value) is str else dump(value).decode())
-            elif name in GEMINI_FILE_FIELDS and type(value) is dict:
+            elif name in KNOWN_FIELDS.attachment_fields and type(value) is dict:
                 found, rest = split_part(name, "", value)
                 self._attachments += [each._replace(frames_per_second=frames_per_second(part)) for each in found]
                 pending.append(rest)
@@ -220,11 +196,14 @@ class InputScan:
 
 
 def _is_label_or_encoded(name: str, value: str, kind: Any) -> bool:
-    """Encrypted reasoning is billed as the text that it stands for, which has fewer tokens than it has letters."""
+    """Return whether a string counts only towards the bound, at one token a letter.
+
+    Encrypted reasoning is billed as the text that it stands for, which has fewer tokens than that.
+    """
     if name in _LABELS:
         expected = len(value) <= _LONGEST_LABEL or WRAPPED_PREFIX in value
     else:
-        expected = name in _ENCODED or (name == "data" and kind in _ENCODED_IN_DATA)
+        expected = name in KNOWN_FIELDS.signatures or (name == "data" and kind in _ENCODED_IN_DATA)
     return expected and value.isascii() and " " not in value
 
 

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from gateway.wire.json import Fields
+from gateway.wire.scan.known_fields import KNOWN_FIELDS
 
-_CONVERSATION = ("messages", "input", "contents", "system", "systemInstruction", "system_instruction", "documents")
+_CONVERSATION = (*KNOWN_FIELDS.turns, *KNOWN_FIELDS.instructions, "documents")
 # Only these lead from a turn to its attachments, so a tool's arguments and JSON result are never entered.
 _HOLD_PARTS = frozenset(
     {"content", "parts", "output", "functionResponse", "function_response", "extra_content", "google"}
@@ -23,7 +24,7 @@ _URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]{0,30}://")  # which `data:` and ba
 
 
 def has_linked_file(fields: Fields) -> bool:
-    """Whether the provider would fetch an image, a document, audio or video from a URL to answer this request."""
+    """Return whether the provider would fetch an image, a document, audio or video from a URL for this request."""
     pending = [fields.get(name) for name in _CONVERSATION]
     while pending:
         if type(part := pending.pop()) is list:
@@ -33,7 +34,7 @@ def has_linked_file(fields: Fields) -> bool:
                 if name in _HOLD_PARTS:
                     pending.append(value)
                 elif name == "source":
-                    # Anthropic's. A search result's is a label, and a document's can be text, or blocks of its own.
+                    # This is Anthropic's field. A search result's is a label, and a document's can hold blocks.
                     if type(value) is dict and value.get("type") == "url":
                         return True
                     pending.append(value)

@@ -85,9 +85,9 @@ def without_models(fields: Fields, unwanted: list[OtherModel]) -> dict[str, Any]
 
 
 def _watched_settings(endpoint: Endpoint, fields: Fields) -> Iterator[tuple[str, str, Any]]:
-    """Yield the path, name and value of each. Some servers match names without regard to case."""
-    for key, value in fields.items():
-        if (name := key.casefold()) not in _WATCHED or key in endpoint.limit_fields or value is None:
+    """Yield the path, name and value of each setting that can add work. Some servers ignore the case of names."""
+    for key in fields:
+        if (name := key.casefold()) not in _WATCHED or key in endpoint.limit_fields or (value := fields[key]) is None:
             continue
         if name not in _SECTIONS:
             yield key, name, value
@@ -150,7 +150,7 @@ def _models_of_tool(tool: DeclaredTool) -> Iterator[OtherModel]:
 
 
 def _gemini_routing(fields: Fields) -> Iterator[OtherModel]:
-    """Vertex can route a call to a model of its own choice, or to one that the request names."""
+    """Yield the model to which Vertex AI is asked to route the call, which may be one of its own choice."""
     if not (config := as_object(pick(fields, "generationConfig"))):
         return
     if routing := as_object(pick(config, "routingConfig")):

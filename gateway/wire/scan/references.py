@@ -1,33 +1,16 @@
 """Finds what a request names but does not contain, in any format: the ids of what a provider keeps, and URLs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
-from gateway.wire.gemini.spelling import snake_case
+from gateway.wire.gemini.spelling import both_spellings, snake_case
 from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, as_text
+from gateway.wire.layout import IdKind
+from gateway.wire.scan.known_fields import KNOWN_FIELDS
 from gateway.wire.translate.signatures import WRAPPED_PREFIX
-
-IdKind: TypeAlias = Literal[
-    "audio",
-    "bucket_object",  # in Cloud Storage or S3, which the provider reads with the gateway's credentials
-    "cached_content",
-    "container",
-    "conversation",
-    "file",
-    "gemini_file",
-    "item",  # named by a reference, with nothing but its id
-    "partial_item",  # sent without its content, which the provider may fill in from its own copy
-    "whole_item",  # sent with its content and an id
-    "prompt",
-    "search_store",
-    "skill",
-    "thread",
-    "tunnel",
-    "voice",
-]
 
 
 class Reference(NamedTuple):
@@ -38,46 +21,25 @@ class Reference(NamedTuple):
     field: str  # as an error message names it
 
 
-def _both_spellings(*names: str) -> list[str]:
-    return [spelling for name in names for spelling in (name, snake_case(name))]
-
-
 # The top-level fields within which a reference can be.
 _SEARCHED = (
-    *("input", "messages", "contents", "system", "instructions", "tools", "container", "thread"),
-    *("extra_body", "google"),  # Google's chat endpoint takes `cached_content` here
-    *_both_spellings("systemInstruction"),
+    *sorted(KNOWN_FIELDS.turns | KNOWN_FIELDS.instructions),
+    *("tools", "container", "thread"),
+    *("extra_body", "google"),  # Google's chat endpoint takes `cached_content` here.
 )
-# Fields that hold an id, or a list of ids, wherever they are.
-_ID_FIELDS: dict[str, IdKind] = {
-    "file_id": "file",
-    "file_ids": "file",
-    "vector_store_ids": "search_store",
-    "container": "container",
-    "container_id": "container",
-    "skill_id": "skill",
-    "tunnel_id": "tunnel",
-    "previous_message_id": "thread",
-    "approval_request_id": "whole_item",
-    "voice": "voice",
-    **dict.fromkeys(_both_spellings("fileUri"), "file"),
-    **dict.fromkeys(_both_spellings("cachedContent"), "cached_content"),
-    **dict.fromkeys(_both_spellings("fileSearchStoreNames", "ragCorpus", "ragCorpora"), "search_store"),
-    **dict.fromkeys(_both_spellings("dataStore", "datastore", "engine"), "search_store"),
-}
 # Fields whose object has the id in its own `id`.
 _OBJECT_FIELDS: dict[str, IdKind] = {"audio": "audio", "container": "container", "voice": "voice"}
 _URL_FIELDS = frozenset({"url", "image_url", "audio_url", "video_url", "file_url", "document_url"})
 # Objects whose `data` is base64, or for Vertex AI a `gs://` URL.
 _DATA_FIELDS = frozenset({"input_audio", "input_video"})
-_NOTABLE = _URL_FIELDS.union(_ID_FIELDS, _OBJECT_FIELDS, _DATA_FIELDS)
+_NOTABLE = _URL_FIELDS.union(KNOWN_FIELDS.ids, _OBJECT_FIELDS, _DATA_FIELDS)
 # A tool's schema, arguments and results are the application's own data, whatever their field names. Citations and
 # search results only mention a file, which may be in a store that tenants share.
 _NOT_SEARCHED = frozenset(
     {"input", "args", "arguments", "response", "action", "actions", "input_examples", "headers", "env", "filters"}
     | {"function", "custom", "parameters", "input_schema", "output_schema", "format", "metadata", "tool_calls"}
     | {"annotations", "citations", "results"}
-    | {*_both_spellings("functionDeclarations", "partMetadata", "structuredContent")}
+    | both_spellings("functionDeclarations", "partMetadata", "structuredContent")
 )
 
 _SCALARS = frozenset({str, int, float})
@@ -109,11 +71,12 @@ def provider_context_field(fields: Fields) -> str | None:
 
 def find_references(fields: Fields) -> Iterator[Reference]:
     """Yield every reference in a request except its `previous_response_id`. An id is in its canonical form."""
-    for request in (fields, *(as_object(fields.get(name)) for name in _both_spellings("generateContentRequest"))):
-        if request:
+    for request in (fields, fields.get("generateContentRequest"), fields.get("generate_content_request")):
+        if isinstance(request, Mapping):
+            searched = {name: request[name] for name in _SEARCHED if name in request}
             yield from _top_level(request)
-            yield from _items(request.get("input"))
-            yield from _nested([request[name] for name in _SEARCHED if name in request])
+            yield from _items(searched.get("input"))
+            yield from _nested(list(searched.values()))
 
 
 def canonical_id(name: str) -> str:
@@ -128,7 +91,7 @@ def canonical_id(name: str) -> str:
 
 
 def looks_issued(name: str) -> bool:
-    """Whether an id is long enough to be unique, unlike the `msg_1` that clients and some servers repeat."""
+    """Return whether an id is long enough to be unique, unlike the `msg_1` that clients and some servers repeat."""
     return _RANDOM_RUN(name) is not None
 
 
@@ -182,7 +145,7 @@ def _has_content(item: Document) -> bool:
 
 
 def _nested(pending: list[Any]) -> Iterator[Reference]:
-    """Searches every object, so that a reference is also found in a kind of part that is new."""
+    """Search every object, so that a reference is also found in a kind of part that is new."""
     while pending:
         if type(node := pending.pop()) is dict:
             for name, value in node.items():
@@ -205,7 +168,7 @@ def _in_field(holder: Fields, field: str) -> Iterator[Reference]:
         if kind is None:
             return
     else:
-        names, kind = value if type(value) is list else [value], _ID_FIELDS.get(field)
+        names, kind = value if type(value) is list else [value], KNOWN_FIELDS.ids.get(field)
     for name in names:
         if type(name) is str and name and (reference := _classify(holder, field, kind, name)):
             yield reference
@@ -222,7 +185,7 @@ def _classify(holder: Fields, field: str, kind: IdKind | None, name: str) -> Ref
 
 
 def _is_not_an_id(holder: Fields, kind: IdKind, name: str) -> bool:
-    """Whether this is a name that the provider offers to everyone, or one that a client may have made up."""
+    """Return whether this is a name that the provider offers to everyone, or one that a client may have made up."""
     match kind:
         case "skill":
             return holder.get("type") == "anthropic" or name.startswith("openai-")

@@ -59,6 +59,7 @@ def server_tool_field(fields: Fields) -> str | None:
 
 
 def declared_tools(fields: Fields) -> Iterator[DeclaredTool]:
+    """Yield every tool in a request that is not known to be run by the caller."""
     for name in _SERVER_TOOL_FIELDS:
         if (value := fields.get(name)) not in (None, [], False) and not _is_switched_off(name, as_object(value)):
             yield DeclaredTool(name, None, "websearch" if name in _SEARCH_FIELDS else name, as_object(value))
@@ -121,6 +122,7 @@ def limit_tool_uses(endpoint: Endpoint, fields: Fields, uses: int) -> Document:
 
 
 def asks_for_compaction(fields: Fields) -> bool:
+    """Return whether the provider may summarise the input first, which it bills as another call."""
     if not (management := fields.get("context_management")):
         return False
     edits = as_objects(management) or as_objects(as_object(management).get("edits"))
