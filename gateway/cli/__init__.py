@@ -1,4 +1,7 @@
-"""The `gateway` command. Each command imports what it needs when it runs, so that the others start fast."""
+"""The `gateway` command. Each subcommand has a module of its name, and `common.py` has what they share.
+
+Start with `serve.py`. A command imports what it needs when it runs, so that the other commands start quickly.
+"""
 
 from typing import Annotated
 
@@ -39,7 +42,7 @@ def _show_version(is_asked: bool) -> None:
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the release and exit.")] = False,
 ) -> None:
-    """Holds the options that come before a command."""
+    """Declare the options that come before a command."""
 
 
 def main() -> None:

@@ -1,26 +1,18 @@
-"""`gateway check`
-
-How many calls a minute each model's output cap leaves under the token limits that reserve it.
-"""
+"""`gateway check`: validates the policy, and shows how many calls a minute its output caps leave room for."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
 
 from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, fail
+from gateway.config.faults import PolicyError, PolicyFault
 from gateway.config.policy import Limits, Model, Policy
-
-if TYPE_CHECKING:
-    from gateway.config.faults import PolicyFault
-    from gateway.config.policy import Policy
 
 
 def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Validate the policy, and show every fault with its file, line and fix."""
-    from gateway.config.faults import PolicyError
     from gateway.config.loader import load_policy
 
     try:
@@ -37,11 +29,14 @@ def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DAT
         _counted(len(policy.tenants), "tenant"),
         *([_counted(len(policy.prompts), "prompt")] if policy.prompts else []),
     ]
-    typer.echo("\n".join([f"The policy is valid: {', '.join(contents)}.", *capacity_lines(policy)]))
+    typer.echo("\n".join([f"The policy is valid: {', '.join(contents)}.", *_capacity_lines(policy)]))
 
 
-def _edited_versions(policy: "Policy", data_dir: Path) -> list["PolicyFault"]:
-    """Only reads: a check in CI must neither create a ledger nor migrate production's."""
+def _edited_versions(policy: Policy, data_dir: Path) -> list[PolicyFault]:
+    """Return a fault for each prompt version that has been edited since it first served a call.
+
+    This only reads the ledger: a check in CI must neither create one nor migrate production's.
+    """
     if not policy.prompts:
         return []
     from sqlalchemy import inspect
@@ -60,9 +55,8 @@ def _edited_versions(policy: "Policy", data_dir: Path) -> list["PolicyFault"]:
         with closing(Database(data_dir, policy.ledger)) as database, database.reading() as connection:
             served = versions.load(connection) if inspect(connection).has_table(schema.prompt_versions.name) else {}
     except (LedgerError, SQLAlchemyError, OSError) as error:
-        typer.echo(
-            f"warning: No prompt was compared with what has been served. The ledger: {cause_of(error)}", err=True
-        )
+        cause = cause_of(error)
+        typer.echo(f"warning: No prompt was compared with what has been served. The ledger: {cause}", err=True)
         return []
     return [edit_fault(name, version) for name, version in edited_versions(policy, served)]
 
@@ -71,9 +65,10 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def capacity_lines(policy: Policy) -> Iterator[str]:
+def _capacity_lines(policy: Policy) -> Iterator[str]:
+    """Yield a line for each token limit under which every call of a model reserves its output cap."""
     for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
-        if not (limits := list(_reserving_limits(policy, model))) or not _generates(model):
+        if not (limits := list(_reserving_limits(policy, model))) or not _generates_text(model):
             continue
         if (cap := model.max_output_tokens or model.default_output_tokens) is None:
             continue
@@ -86,7 +81,10 @@ def capacity_lines(policy: Policy) -> Iterator[str]:
 
 
 def _reserving_limits(policy: Policy, model: Model) -> Iterator[tuple[str, int]]:
-    """The tightest of each target's, and the tightest of any tenant's. Other providers count only what is used."""
+    """Yield (owner, tokens a minute) for the tightest limit of each target, and the tightest of any tenant.
+
+    A provider that counts only the tokens that were used is left out, since the cap takes none of its quota.
+    """
     for target in model.targets:
         if target.provider.token_counting == "reserved":
             name = target.provider.name
@@ -103,6 +101,6 @@ def _tightest(limits: dict[str, Limits]) -> list[tuple[str, int]]:
     return sorted(found, key=lambda pair: pair[1])[:1]
 
 
-def _generates(model: Model) -> bool:
-    """The policy does not say which models are for embeddings, but their names do."""
+def _generates_text(model: Model) -> bool:
+    """Return False for an embedding model. The policy does not mark those, so this goes by the targets' names."""
     return bool(model.max_output_tokens) or not all("embed" in (t.model or model.name) for t in model.targets)

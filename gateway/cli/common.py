@@ -1,9 +1,4 @@
-"""Options that several commands share.
-
-How a command fails: with the cause and the fix on standard error, and status 1.
-
-Who typed a command, and how its output is written.
-"""
+"""What the commands share: their options, how they fail, and how they write their output."""
 
 import getpass
 import json
@@ -16,6 +11,8 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
+
+from gateway.config.faults import PolicyError
 
 DEFAULT_POLICIES = Path("policies")
 DEFAULT_DATA_DIR = Path(".gateway")
@@ -45,14 +42,14 @@ Port = Annotated[
 
 
 def fail(message: object) -> NoReturn:
+    """Print the message, which should give the cause and the fix, to standard error, and exit with status 1."""
     typer.echo(str(message), err=True)
     raise typer.Exit(1) from None
 
 
 @contextmanager
 def failing_plainly() -> Iterator[None]:
-    """For a command that works on a policy and a ledger."""
-    from gateway.config.faults import PolicyError
+    """Turn an error in the policy, the ledger or an argument's encoding into a message, with no traceback."""
     from gateway.ledger.errors import LedgerError
 
     # Log lines are for a server, which installs a handler of its own. A command's output says what matters.
@@ -66,7 +63,7 @@ def failing_plainly() -> Iterator[None]:
 
 
 def actor() -> str:
-    """For the audit trail."""
+    """Return the name under which the audit trail records whoever runs the command."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # a container's user may have no name
@@ -74,12 +71,15 @@ def actor() -> str:
 
 
 def show(text: str, *, as_file: bool = False) -> None:
-    """Files are UTF-8 whatever the locale. All else is for this terminal, which may not know every character."""
+    """Write the text to standard output, escaping the characters that the terminal's encoding lacks.
+
+    With `as_file`, the output is meant to be saved, and is UTF-8 whatever the locale.
+    """
     typer.echo(text.encode("utf-8" if as_file else sys.stdout.encoding, "backslashreplace"), nl=False)
 
 
 def show_lines(*lines: str) -> None:
-    """Control characters in them are spelt out."""
+    """Write the lines to standard output, with any control characters in them escaped."""
     from gateway.ledger.reports.text import terminal_text
 
     show("".join(f"{terminal_text(line)}\n" for line in lines))
@@ -90,14 +90,17 @@ def show_json(value: object) -> None:
 
 
 def change_line(at: float, who: str, *what: str) -> str:
+    """Return one line of a history: when, who, and what they did."""
     return "  ".join(filter(None, [moment(at), f"{who:12}", *what]))
 
 
 def pairs(fields: Mapping[str, Any]) -> str:
+    """Return the scalar fields as `name=value name=value`."""
     return " ".join(f"{name}={value}" for name, value in fields.items() if not isinstance(value, dict | list))
 
 
 def moment(at: float) -> str:
+    """Format seconds since the epoch as an ISO 8601 time in UTC, to the second."""
     from gateway.ledger.audit import iso_time
 
     return f"{iso_time(at)[:19]}Z"

@@ -1,4 +1,4 @@
-"""`gateway demo`"""
+"""`gateway demo`: serves the example policy, and plays the scenes of `gateway.demo` against it."""
 
 import contextlib
 import os
@@ -67,31 +67,38 @@ def demo(
     except OSError as error:
         fail(f"Cannot keep the demo's data in {data_dir}: {error.strerror}. Name another folder with --data-dir.")
 
-    address, screen = address_of(listener), DemoOutput(sys.stdout.fileno())
-    spend = [_short(Path(sys.argv[0])), "spend", "--policies", _short(source.path), "--data-dir", _short(folder)]
+    address, output = address_of(listener), DemoOutput(sys.stdout.fileno())
+    spend = [
+        _relative(Path(sys.argv[0])),
+        "spend",
+        "--policies",
+        _relative(source.path),
+        "--data-dir",
+        _relative(folder),
+    ]
     welcome = _WELCOME.format(
         address=address,
         key=keys[TENANT_VARIABLES["acme"]],
         operator_key=keys[OPERATOR_VARIABLE],
         spend=shlex.join(spend),
-        log=_short(log_path),
+        log=_relative(log_path),
     )
-    story = DemoRunner(address, keys, lambda: source.current, screen, pause, on_end=lambda: screen.write(welcome))
+    runner = DemoRunner(address, keys, lambda: source.current, output, pause, on_end=lambda: output.write(welcome))
 
     def begin() -> None:
-        screen.write(welcome)
+        output.write(welcome)
         if with_story:
-            screen.write("Meanwhile, a story of about a minute. Its calls are real, and its figures are measured.\n")
-            story.start()
+            output.write("Meanwhile, a story of about a minute. Its calls are real, and its figures are measured.\n")
+            runner.start()
 
     try:
         # A worker logs to standard output, where a line for each call would drown the story.
         with failing_plainly(), log_file, contextlib.redirect_stdout(log_file):
             run_worker(source, folder, listener, on_ready=begin)
     finally:
-        story.stop()
-    screen.write(f"\nStopped. This run's ledger and log stay in {_short(folder)}.\n")
+        runner.stop()
+    output.write(f"\nStopped. This run's ledger and log stay in {_relative(folder)}.\n")
 
 
-def _short(path: Path) -> str:
+def _relative(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

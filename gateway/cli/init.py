@@ -1,4 +1,4 @@
-"""`gateway init`"""
+"""`gateway init`: writes a starter policy."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`gateway keys`"""
+"""`gateway keys`: makes API keys for tenants and operators."""
 
 from typing import Annotated
 

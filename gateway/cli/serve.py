@@ -1,4 +1,4 @@
-"""`gateway serve`"""
+"""`gateway serve`: runs the gateway in this process, or supervises several workers."""
 
 import signal
 import socket
@@ -22,7 +22,7 @@ def serve(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Run the gateway."""
-    # Until there is a policy to reload, this signal would end the process. The watch sees any edit made meanwhile.
+    # SIGHUP would end the process until a worker handles it. Polling picks up any edit that is made meanwhile.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with failing_plainly():
         with loading_permanent_objects():
@@ -51,6 +51,7 @@ def serve(
 
 
 def open_port(host: str, port: int) -> socket.socket:
+    """Return a listening socket, or exit with a message that says what to change."""
     from gateway.server.process.listener import listen
 
     try:

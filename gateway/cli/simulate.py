@@ -1,4 +1,4 @@
-"""`gateway simulate`: serve the simulated provider on its own."""
+"""`gateway simulate`: serves the simulated provider on its own."""
 
 from typing import Annotated
 

@@ -1,1 +1,4 @@
-"""The story that `gateway demo` tells. It is an ordinary HTTP client of the gateway, and says only what it saw."""
+"""The guided tour of `gateway demo`: an ordinary HTTP client that calls the gateway and reports what it sees.
+
+The tour is called the story, and its steps are scenes. Start with `runner.py`, which plays those in `scenes`.
+"""

@@ -1,4 +1,4 @@
-"""The story's only way to the gateway: its public routes, with the demo's keys."""
+"""The HTTP client through which the scenes use the gateway's public routes, with the demo's keys."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,8 +11,8 @@ from gateway.config.starter import OPERATOR_VARIABLE, TENANT_VARIABLES
 
 T = TypeVar("T")
 
-_LOOK_EVERY = 0.25
-_PATIENCE = 10.0
+_POLL_INTERVAL = 0.25
+_POLL_TIMEOUT = 10.0
 
 
 class SceneFailed(Exception):
@@ -25,10 +25,12 @@ class GatewayStopping(Exception):
 
 @dataclass(frozen=True, slots=True)
 class DemoReply:
+    """The status and headers of a reply to a chat call. The answer's text is of no interest."""
+
     tenant: str
     status: int
     headers: Mapping[str, str]
-    message: str  # of an error
+    message: str  # the error's message, or empty
 
     @property
     def ok(self) -> bool:
@@ -42,6 +44,8 @@ class DemoReply:
 
 
 class DemoClient:
+    """Calls the gateway as one of the example's tenants, or as its operator."""
+
     def __init__(self, http: httpx.AsyncClient, keys: Mapping[str, str]) -> None:
         self._http = http
         self._keys = keys
@@ -50,29 +54,29 @@ class DemoClient:
     async def chat(self, tenant: str, model: str, text: str, options: Mapping[str, Any], **fields: Any) -> DemoReply:
         messages = [{"role": "user", "content": text}]
         body = {"model": model, "messages": messages, "max_tokens": 100, "gateway": options, **fields}
-        response = await self._http.post("/v1/chat/completions", json=body, headers=self._as(tenant))
-        reply = DemoReply(
-            tenant, response.status_code, response.headers, "" if response.is_success else _message(response)
-        )
+        response = await self._http.post("/v1/chat/completions", json=body, headers=self._auth_headers(tenant))
+        message = "" if response.is_success else _error_message(response)
+        reply = DemoReply(tenant, response.status_code, response.headers, message)
         if reply.header("error") == "draining":
             raise GatewayStopping
         self.answered += reply.ok
         return reply
 
     async def get(self, path: str, tenant: str | None = None) -> Any:
-        """As the tenant, or else as the operator."""
-        response = await self._http.get(path, headers=self._as(tenant))
+        """Return the JSON at `path`, fetched with the tenant's key, or with the operator's if there is no tenant."""
+        response = await self._http.get(path, headers=self._auth_headers(tenant))
         if not response.is_success:
-            raise SceneFailed(f"GET {path} got {response.status_code}: {_message(response)}")
+            raise SceneFailed(f"GET {path} got {response.status_code}: {_error_message(response)}")
         return response.json()
 
     async def records(self, replies: list[DemoReply]) -> list[Any]:
+        """Return the ledger's record of each call, waiting for those that are not written yet."""
         return [await self._record(reply) for reply in replies]
 
     async def watch_for_shutdown(self) -> None:
-        """Raises Stopping, so that the story hangs up and the gateway has no calls of its to wait for."""
+        """Raise `GatewayStopping` once the gateway drains, so that it need not wait for the scenes' calls."""
         while True:
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)
             try:
                 response = await self._http.get("/readyz")
             except httpx.TransportError:
@@ -84,31 +88,35 @@ class DemoClient:
         path = f"/gateway/requests/{reply.header('request-id')}"
 
         async def find() -> Any:
-            response = await self._http.get(path, headers=self._as(reply.tenant))
+            response = await self._http.get(path, headers=self._auth_headers(reply.tenant))
             return response.json() if response.is_success else None
 
-        return await soon(find) or await self.get(path, reply.tenant)
+        return await poll_until(find) or await self.get(path, reply.tenant)
 
-    def _as(self, tenant: str | None) -> dict[str, str]:
+    def _auth_headers(self, tenant: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {self._keys[TENANT_VARIABLES[tenant] if tenant else OPERATOR_VARIABLE]}"}
 
 
-async def soon(look: Callable[[], Awaitable[T]]) -> T:
-    """Looks until there is something to see, since reports trail the calls. Else gives the last look."""
+async def poll_until(check: Callable[[], Awaitable[T]]) -> T:
+    """Call `check` until its result is truthy or the time is up, and return the last result.
+
+    The scenes need this because records and reports lag a little behind the calls.
+    """
     now = asyncio.get_running_loop().time
-    deadline = now() + _PATIENCE
-    while not (seen := await look()) and now() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(_LOOK_EVERY)
-    return seen
+    deadline = now() + _POLL_TIMEOUT
+    while not (result := await check()) and now() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_INTERVAL)
+    return result
 
 
-def all_answered(replies: list[DemoReply]) -> list[DemoReply]:
+def require_answered(replies: list[DemoReply]) -> list[DemoReply]:
+    """Return the replies if all are successful, and fail the scene otherwise."""
     if failed := [reply for reply in replies if not reply.ok]:
         raise SceneFailed(f"{len(failed)} of {len(replies)} calls failed, the first with {failed[0]}")
     return replies
 
 
-def _message(response: httpx.Response) -> str:
+def _error_message(response: httpx.Response) -> str:
     try:
         return str(response.json()["error"]["message"])
     except (ValueError, LookupError, TypeError):

@@ -1,7 +1,4 @@
-"""What a scene has to work with.
-
-Where the demo speaks.
-"""
+"""What a scene works with: the client, the policy in force, and the terminal."""
 
 import asyncio
 import contextlib
@@ -13,12 +10,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.config.policy import Model, Policy
-from gateway.demo.client import DemoClient, DemoReply, SceneFailed, all_answered
+from gateway.demo.client import DemoClient, DemoReply, SceneFailed, require_answered
 from gateway.model.money import format_money, to_money
+
+_INDENT = " " * 5
+_MAX_WIDTH = 110
 
 
 @dataclass(frozen=True, slots=True)
 class SceneContext:
+    """The argument of every scene. `say` prints one line of its narration."""
+
     client: DemoClient
     policy: Callable[[], Policy]  # the one in force, which may be edited while the story runs
     say: Callable[[str], None]
@@ -29,25 +31,24 @@ class SceneContext:
         return model
 
     async def chat(self, tenant: str, model: str, text: str, options: dict[str, Any], **fields: Any) -> DemoReply:
-        """The story makes hundreds of calls, which nobody should find on a real bill."""
+        """Send a chat call, unless it could reach a real provider and so appear on a real bill."""
         policy = self.policy()
         versions = (version.content for prompt in policy.prompts.values() for version in prompt.versions.values())
         budgets = (*policy.budgets, *(budget for owner in policy.tenants.values() for budget in owner.budgets))
         cheaper = (budget.downgrade.model for budget in budgets if budget.downgrade)
         for name in {model, *cheaper, *(version.model for version in versions if version.model)}:
             if real := [target.provider.name for target in self.model(name).targets if not target.provider.simulation]:
-                raise SceneFailed(
-                    f"`{name}` leads to the provider `{real[0]}`, and the story calls only simulated ones."
-                )
+                message = f"`{name}` leads to the provider `{real[0]}`, and the story calls only simulated ones."
+                raise SceneFailed(message)
         return await self.client.chat(tenant, model, text, options, **fields)
 
     def money(self, *amounts: str) -> str:
-        """Their exact sum."""
+        """Return the exact sum of the decimal amounts, with the policy's currency."""
         return f"{format_money(sum(map(to_money, amounts)))} {self.policy().currency}"
 
 
-async def at_once(calls: Iterable[Coroutine[Any, Any, DemoReply]]) -> list[DemoReply]:
-    """If one raises, none of the others is left running."""
+async def gather_calls(calls: Iterable[Coroutine[Any, Any, DemoReply]]) -> list[DemoReply]:
+    """Run the calls concurrently. If one raises, cancel the others."""
     tasks = list(map(asyncio.create_task, calls))
     try:
         return await asyncio.gather(*tasks)
@@ -56,16 +57,13 @@ async def at_once(calls: Iterable[Coroutine[Any, Any, DemoReply]]) -> list[DemoR
             task.cancel()
 
 
-async def answers(calls: Iterable[Coroutine[Any, Any, DemoReply]]) -> list[DemoReply]:
-    return all_answered(await at_once(calls))
-
-
-_INDENT = " " * 5
-_WIDEST = 110
+async def gather_answered(calls: Iterable[Coroutine[Any, Any, DemoReply]]) -> list[DemoReply]:
+    """Run the calls concurrently, and fail the scene unless all are answered."""
+    return require_answered(await gather_calls(calls))
 
 
 class DemoOutput:
-    """Unbuffered, so that a pipe gets each line as it happens."""
+    """Writes to a file descriptor without buffering, so that a pipe gets each line as it happens."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -77,9 +75,9 @@ class DemoOutput:
                 left = left[os.write(self._descriptor, left) :]
 
     def line(self, text: str) -> None:
-        """One line of a scene. Only a terminal gets it wrapped."""
+        """Write one indented line of a scene. It is wrapped only on a terminal."""
         lines = [text]
         if os.isatty(self._descriptor):
-            width = max(min(shutil.get_terminal_size().columns, _WIDEST) - len(_INDENT), 20)
+            width = max(min(shutil.get_terminal_size().columns, _MAX_WIDTH) - len(_INDENT), 20)
             lines = textwrap.wrap(text, width, subsequent_indent="  ", break_on_hyphens=False)
         self.write("".join(f"{_INDENT}{line}\n" for line in lines))

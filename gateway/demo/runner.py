@@ -1,7 +1,4 @@
-"""Plays the scenes in order, in a thread beside the gateway.
-
-Keeps invented calls away from real data, and each run away from the last.
-"""
+"""Plays the scenes in a thread beside the gateway, and keeps the demo's invented calls apart from real data."""
 
 import asyncio
 import contextlib
@@ -22,24 +19,27 @@ from gateway.demo.scenes import SCENES
 
 log = logging.getLogger("gateway.demo")
 
-_LONGEST_SCENE = 90
-_LONGEST_STOP = 5
+_SHARED_SERVICES = ("ledger", "state", "cache_store", "webhook", "tracing")
+_SCENE_TIMEOUT = 90
+_STOP_TIMEOUT = 5
 
 
 class DemoRunner:
+    """Plays the scenes in order on its own event loop. A scene that fails is reported, and the next one follows."""
+
     def __init__(
         self,
         address: str,
         keys: Mapping[str, str],
         policy: Callable[[], Policy],
-        screen: DemoOutput,
+        output: DemoOutput,
         pause: float,
         on_end: Callable[[], None],
     ) -> None:
         self._address = address
         self._keys = keys
         self._policy = policy
-        self._screen = screen
+        self._output = output
         self._pause = pause
         self._on_end = on_end
         self._loop = asyncio.new_event_loop()
@@ -48,13 +48,13 @@ class DemoRunner:
         self._thread = threading.Thread(target=self._run, name="story", daemon=True)
 
     def start(self) -> None:
-        self._task = self._loop.create_task(self._tell_until_shutdown())
+        self._task = self._loop.create_task(self._play_until_shutdown())
         self._thread.start()
 
     def stop(self) -> None:
         if self._task:
             self._loop.call_soon_threadsafe(self._task.cancel)
-            self._thread.join(_LONGEST_STOP)
+            self._thread.join(_STOP_TIMEOUT)
         if not self._thread.is_alive():
             self._loop.close()
 
@@ -63,34 +63,34 @@ class DemoRunner:
         with contextlib.suppress(asyncio.CancelledError):
             self._loop.run_until_complete(self._task)
 
-    async def _tell_until_shutdown(self) -> None:
+    async def _play_until_shutdown(self) -> None:
         # Without `trust_env`, since a proxy named in the environment must not get calls meant for loopback.
-        async with httpx.AsyncClient(base_url=self._address, timeout=_LONGEST_SCENE, trust_env=False) as http:
+        async with httpx.AsyncClient(base_url=self._address, timeout=_SCENE_TIMEOUT, trust_env=False) as http:
             client = DemoClient(http, self._keys)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     watch = tasks.create_task(client.watch_for_shutdown())
-                    await self._tell(SceneContext(client, self._policy, self._screen.line))
+                    await self._play_scenes(SceneContext(client, self._policy, self._output.line))
                     watch.cancel()
             except* GatewayStopping:
                 pass
 
-    async def _tell(self, stage: SceneContext) -> None:
-        surprises = []
+    async def _play_scenes(self, context: SceneContext) -> None:
+        failed = []
         for number, (title, play) in enumerate(SCENES, 1):
             await asyncio.sleep(self._pause)
-            self._screen.write(f"\n{number}/{len(SCENES)}  {title}\n")
+            self._output.write(f"\n{number}/{len(SCENES)}  {title}\n")
             try:
-                async with asyncio.timeout(_LONGEST_SCENE):
-                    await play(stage)
+                async with asyncio.timeout(_SCENE_TIMEOUT):
+                    await play(context)
             except GatewayStopping:
                 raise
             except Exception as error:  # The gateway is still serving, and the other scenes may yet work.
-                stage.say(f"Not as planned. {_what_happened(error)}")
-                surprises.append(str(number))
+                context.say(f"Not as planned. {_what_happened(error)}")
+                failed.append(str(number))
         await asyncio.sleep(self._pause)
-        but = f" Not as planned: {', '.join(surprises)}." if surprises else ""
-        self._screen.write(f"\nThe story is over, after {stage.client.answered:,} answered calls.{but}\n\n")
+        but = f" Not as planned: {', '.join(failed)}." if failed else ""
+        self._output.write(f"\nThe story is over, after {context.client.answered:,} answered calls.{but}\n\n")
         self._on_end()
 
 
@@ -98,23 +98,24 @@ def _what_happened(error: Exception) -> str:
     if isinstance(error, SceneFailed):
         return str(error)
     if isinstance(error, TimeoutError):
-        return f"The scene had not ended after {_LONGEST_SCENE} s."
+        return f"The scene had not ended after {_SCENE_TIMEOUT} s."
     log.error("a scene failed", exc_info=error)
     return f"The scene stopped at {type(error).__name__}; the log says where."
 
 
-_SHARED_WITH_OTHERS = ("ledger", "state", "cache_store", "webhook", "tracing")
-
-
 def new_run_folder(data_dir: Path) -> Path:
-    """An empty one, so that no rollback or spent budget carries over and nothing has to be deleted. Raises OSError."""
+    """Create an empty data folder for one run, or raise OSError.
+
+    No rollback or spent budget carries over from the last run, and nothing has to be deleted.
+    """
     runs = data_dir / "demo"
     runs.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-", dir=runs))
 
 
 def refuse_shared_services(policy: Policy) -> None:
-    if named := ", ".join(f"`{name}`" for name in _SHARED_WITH_OTHERS if getattr(policy, name)):
+    """Raise `PolicyError` if the policy names a service in which the demo's calls would mix with real ones."""
+    if named := ", ".join(f"`{name}`" for name in _SHARED_SERVICES if getattr(policy, name)):
         raise PolicyError(
             f"The example policy now sets {named}, where the demo's invented calls would mix with real ones. "
             "Remove that, or run this policy with `gateway serve`."

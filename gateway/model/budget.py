@@ -1,3 +1,5 @@
+"""A budget as the policy defines it. What has been spent and reserved is kept in `gateway.state.budgets`."""
+
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
@@ -9,13 +11,18 @@ Per: TypeAlias = Literal["day", "week", "month"]
 
 @dataclass(frozen=True, slots=True)
 class Downgrade:
+    """Moves calls to a cheaper model once a share of the budget is used."""
+
     at: float  # percent of the limit
     model: str
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """A cap on spend. A field is `user`, `key` or `tag:NAME`, as in a report; only a tenant's budget names one."""
+    """A cap on spend in each calendar period.
+
+    A tenant's budget may be split (`each`) or narrowed (`only`) by a field of the call: `user`, `key` or `tag:NAME`.
+    """
 
     tenant: str | None  # None: the whole gateway
     limit: Money
@@ -23,10 +30,10 @@ class Budget:
     timezone: ZoneInfo
     name: str | None = None
     each: str | None = None  # every value of this field has the limit to itself
-    only: tuple[str, str] | None = None  # (field, value): other calls do not count. Never beside `each`
+    only: tuple[str, str] | None = None  # (field, value): only such calls count. It is never set with `each`
     on_limit: Literal["refuse", "warn"] = "refuse"
     downgrade: Downgrade | None = None
     alerts: tuple[float, ...] = (80, 100)  # percent of the limit, ascending
-    counts_upper_bounds: bool = False
-    # Also the bounds that can be far from the truth: those of lost calls, and of release 0.1.0's records.
+    counts_upper_bounds: bool = False  # whether a call with estimated usage counts at its upper bound, not its cost
+    # Whether that also holds for bounds that can be far too high: those of lost calls, and of release 0.1.0's records.
     counts_loose_bounds: bool = True

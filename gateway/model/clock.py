@@ -1,3 +1,5 @@
+"""The clock that is passed to code which needs the time, so that tests can control it."""
+
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -5,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Clock:
-    """Seconds: `now` for durations and deadlines, `wall` since the epoch."""
+    """Two sources of seconds: `now` is monotonic, for durations and deadlines, and `wall` counts from the epoch."""
 
     now: Callable[[], float] = time.monotonic
     wall: Callable[[], float] = time.time

@@ -1,4 +1,4 @@
-"""Why a call failed, in the terms that its caller is told."""
+"""The errors that a call can end with: the gateway's error codes, and their HTTP statuses."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -50,6 +50,11 @@ STATUS: dict[Code, int] = {
 
 @dataclass(eq=False)
 class CallError(Exception):
+    """Ends a call with an error reply, which is later shaped for the caller's API.
+
+    The `provider_` fields are set if the error came from a provider.
+    """
+
     status: int
     message: str
     code: Code | None = None  # None: the provider's own error, passed on
@@ -64,12 +69,15 @@ class CallError(Exception):
 
 
 def gateway_error(code: Code, message: str, *, retry_after: float | None = None) -> CallError:
-    """`message` names the cause and says what to do next."""
+    """Return an error of the gateway's own. `message` should name the cause and say what to do next."""
     return CallError(STATUS[code], message, code, retry_after)
 
 
 def without_frames(error: _Error) -> _Error:
-    """For one that is kept. It and its frames would hold each other, and the request, until a collection."""
+    """Remove the tracebacks from an error that will be stored, and from those chained to it.
+
+    The error and its frames would otherwise form a reference cycle that keeps the request in memory.
+    """
     link: BaseException | None = error
     while link is not None:
         link = link.with_traceback(None).__context__
@@ -77,4 +85,5 @@ def without_frames(error: _Error) -> _Error:
 
 
 def invalid(message: str, param: str | None = None) -> CallError:
+    """Return a 400 `invalid_request` error. `param` names the field of the request that is at fault."""
     return CallError(400, message, "invalid_request", param=param)

@@ -1,4 +1,4 @@
-"""Money is an integer count of billionths of the policy's currency."""
+"""Money and prices. An amount is an integer count of billionths of the policy's currency, and never a float."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,13 +12,13 @@ UNIT: Money = 10**9
 
 
 def to_money(amount: Decimal | Fraction | int | str) -> Money:
-    """Rounds half up to the nearest billionth."""
+    """Convert an amount in whole currency units to `Money`, rounding half up."""
     return int((Fraction(amount) * UNIT * 2 + 1) // 2)
 
 
 @lru_cache(1024)  # A record repeats its cost, and all records repeat the rates.
 def format_money(amount: Money) -> str:
-    """A plain decimal, with no exponent and no trailing zeros."""
+    """Return the amount as a plain decimal, with no exponent and no trailing zeros."""
     whole, billionths = divmod(abs(amount), UNIT)
     sign = "-" if amount < 0 else ""
     return f"{sign}{whole}.{billionths:09d}".rstrip("0").rstrip(".")

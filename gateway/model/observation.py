@@ -1,20 +1,22 @@
-"""A call as a prompt's report and its guard see it."""
+"""The part of a call's record that a prompt's report and its rollout guard use."""
 
 from typing import NamedTuple
 
 from gateway.model.money import Money
 
-BUCKET_USER = "bucket "  # with its number, stands in for the user of a call that names none
-FAILURES = frozenset({"error", "timeout", "refused"})
+BUCKET_USER = "bucket "  # followed by the rollout bucket's number, this is the user of a call that names none
+FAILURES = frozenset({"error", "timeout", "refused"})  # the outcomes that count towards an error rate
 
 # A version can cause these, by a variable that callers do not send or a model that they cannot use. Any other refusal
 # comes from a budget, a limit or the gateway's own state.
 VERSION_REFUSALS = frozenset({"invalid_request", "forbidden", "model_not_found", "no_target"})
-# These can also end a call that has already reached a provider.
-_GATEWAY_TROUBLES = frozenset({"draining", "state_unavailable", "ledger_unavailable"})
+# The gateway's own failures, which can also end a call that has already reached a provider.
+_GATEWAY_FAILURES = frozenset({"draining", "state_unavailable", "ledger_unavailable"})
 
 
 class Observation(NamedTuple):
+    """One call that used a version of a prompt, with its user's vote if there is one."""
+
     version: str
     user: str  # within its tenant; for a call with none, its rollout bucket or its request id
     outcome: str
@@ -33,12 +35,15 @@ class Observation(NamedTuple):
 
 
 def is_unrelated_failure(outcome: str, error_code: str | None) -> bool:
-    """Whether the call failed for a reason that no version of a prompt is to blame for."""
+    """Return whether the call failed for a reason that no version of a prompt can cause."""
     if outcome == "refused" and error_code:
         return error_code not in VERSION_REFUSALS
-    return error_code in _GATEWAY_TROUBLES
+    return error_code in _GATEWAY_FAILURES
 
 
 def is_evidence(assigned: bool, cache: str | None, outcome: str, error_code: str | None = None) -> bool:
-    """Whether the guard counts it. Who asks for a version is no random sample, and a hit says nothing about one."""
+    """Return whether the guard counts the call.
+
+    Callers who ask for a version are not a random sample, and a cache hit says nothing about the version.
+    """
     return assigned and cache != "hit" and outcome != "lost" and not is_unrelated_failure(outcome, error_code)

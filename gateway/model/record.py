@@ -1,7 +1,6 @@
-"""The one account of a call, from which the ledger and the log are fed. It holds no prompt or answer text."""
+"""The record of a call, from which the ledger, metrics, logs and traces are fed. It holds no prompt or answer."""
 
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -39,12 +38,14 @@ class Charge(msgspec.Struct, gc=False):
 
 
 class AttemptRecord(msgspec.Struct, gc=False):
+    """One request to a provider. A call that was retried or fell back has several."""
+
     provider: str
     model: str
     reported_model: str | None = None
     provider_request_id: str | None = None
-    response_id: str | None = None  # of a response that the provider keeps, which later calls may name
-    made_ids: list[str] = []  # of what else it keeps, such as items and containers
+    response_id: str | None = None  # set if the provider stores the response, so that later calls may name it
+    made_ids: list[str] = []  # the ids of other objects that the provider stored, such as items and containers
     status: int | None = None
     error_code: str | None = None
     started_ms: float = 0  # since the call began
@@ -67,7 +68,7 @@ class AttemptRecord(msgspec.Struct, gc=False):
 
 
 class Record(msgspec.Struct, gc=False):
-    """Every field but `model_entry` is public under its own name."""
+    """Everything that is known about one call. Every field but `model_entry` is public under its own name."""
 
     request_id: str
     started_at: float  # seconds since the epoch
@@ -83,22 +84,22 @@ class Record(msgspec.Struct, gc=False):
     prompt: str | None = None
     prompt_version: str | None = None
     assigned: bool = False  # the rollout chose the version, not the caller
-    rollout_bucket: int | None = None  # by which it did
+    rollout_bucket: int | None = None  # the bucket by which the rollout chose
     cache: str | None = None
     stream: bool = False
     status: int | None = None  # as sent to the caller
     error_code: str | None = None
     finish_reason: str | None = None
-    saved: Money = 0
+    saved: Money = 0  # what a cache hit would have cost
     duration_ms: float = 0
     first_token_ms: float | None = None
     queued_ms: float = 0
     waited_for: LimitId | None = None  # the limit that it queued under, or that refused it
     longest_gap_ms: float | None = None  # between a provider's chunks, after the first content
-    overhead_ms: float | None = None  # the gateway's own work between the body and admission
+    overhead_ms: float | None = None  # the gateway's own time between reading the body and admission
     fallback: bool = False  # a target other than its first choice answered
     stop_fired: bool = False  # the gateway cut the answer at a stop sequence
-    output_cap: int | None = None  # what the last attempt was sent, if that was not the caller's own
+    output_cap: int | None = None  # the output cap of the last attempt, if it was not the caller's own
     cut_by_budget: bool = False  # the answer ran into a cap that a budget or `max_cost` had lowered
     replica: str | None = None
     policy_hash: str | None = None
@@ -114,13 +115,12 @@ class Record(msgspec.Struct, gc=False):
         return _total(self.attempts).usage_source
 
     def to_json(self, *further: AttemptRecord) -> dict[str, Any]:
-        """The public form, as it would be with any `further` attempts. Money is a decimal string."""
+        """Return the record's public JSON form, as if it also had the `further` attempts. Money is a decimal string."""
         attempts = [*self.attempts, *further]
         total = _total(attempts)
         form = msgspec.structs.asdict(self)
         del form["model_entry"], form["attempts"]
-        second, millisecond = divmod(round(self.started_at * 1e6) // 1000, 1000)
-        form["started_at"] = f"{_to_the_second(second)}.{millisecond:03d}+00:00"
+        form["started_at"] = datetime.fromtimestamp(self.started_at, UTC).isoformat(timespec="milliseconds")
         form["waited_for"] = self.waited_for and self.waited_for.name
         _add_tokens(form, total.usage)
         form["usage_source"] = total.usage_source
@@ -139,12 +139,8 @@ def _add_tokens(form: dict[str, Any], usage: Usage) -> None:
     form["reasoning_tokens"] = usage.reasoning_tokens
 
 
-@lru_cache(256)
-def _to_the_second(second: int) -> str:
-    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
-
-
 def _total(attempts: list[AttemptRecord]) -> AttemptRecord:
+    """Return the usage and cost of all attempts together."""
     if len(attempts) == 1:
         return attempts[0]
     sources = [attempt.usage_source for attempt in attempts]

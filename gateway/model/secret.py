@@ -1,3 +1,6 @@
+"""A wrapper for keys, passwords and URLs that must never be logged."""
+
+
 class Secret:
     """Text that stays out of every repr, message and log line."""
 

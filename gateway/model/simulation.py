@@ -1,3 +1,5 @@
+"""The settings of a simulated provider, which both the policy and `gateway simulate` can give."""
+
 from dataclasses import dataclass
 
 

@@ -1,10 +1,12 @@
+"""Counts of the tokens and other billable units that a provider used."""
+
 import msgspec
 
 
 class Usage(msgspec.Struct, gc=False):
     """What an attempt consumed, in the same terms for every provider.
 
-    `input_tokens` and `output_tokens` are wholes; the token counts listed under each are parts of it.
+    `input_tokens` and `output_tokens` are totals. The token counts listed under each are included in it.
     """
 
     input_tokens: int = 0
@@ -27,6 +29,7 @@ class Usage(msgspec.Struct, gc=False):
     side_calls: tuple["SideCall", ...] = ()  # not included in the counts above
 
     def with_side_calls_added(self) -> "Usage":
+        """Return the usage with the counts of its side calls added to its own."""
         if not self.side_calls:
             return self
         total = sum_of([self, *(call.usage for call in self.side_calls)])
@@ -45,6 +48,7 @@ COUNTS = tuple(field.name for field in msgspec.structs.fields(Usage) if field.ty
 
 
 def sum_of(parts: list[Usage]) -> Usage:
+    """Add up the counts. The result has no service tier and no side calls."""
     total = Usage()
     for part in parts:
         for name in COUNTS:

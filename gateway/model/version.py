@@ -1,4 +1,4 @@
-"""What a version of a prompt consists of, and how much worse than the stable one it may be."""
+"""The content of a prompt's version, and the guard's tolerances for comparing it with the stable version."""
 
 import hashlib
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ class ServedContent(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class VersionContent:
+    """What a version of a prompt adds to a request, or replaces in it."""
+
     system: str | None = None
     messages: tuple[tuple[str, str], ...] = ()  # (role, text)
     model: str | None = None
@@ -27,13 +29,16 @@ class VersionContent:
     stop: tuple[str, ...] = ()
 
     def to_text(self) -> str:
-        """Leaves out what is not set, so that a key added in a later release changes no stored digest."""
+        """Return the canonical JSON that is stored and hashed.
+
+        Unset parts are left out, so that a key added in a later release changes no stored digest.
+        """
         parts = {
             "system": self.system,
             "messages": self.messages,
             "model": self.model,
             "parameters": dict(sorted(self.parameters.items())),
-            # Deeper keys keep their order, which a model follows in a schema.
+            # Nested keys keep their order, because a model follows the order of a JSON schema.
             "fields": {api: dict(sorted(fields.items())) for api, fields in sorted(self.fields.items())},
             "stop": self.stop,
         }
@@ -57,9 +62,9 @@ class VersionContent:
 
 @dataclass(frozen=True, slots=True)
 class GuardTolerances:
-    """Tolerances as fractions. None: not watched."""
+    """How much worse than the stable version a candidate may be, as fractions. None switches a measure off."""
 
     error_rate: float | None = 0.01  # added to the stable version's
-    p95: float | None = 0.2  # of the stable version's
-    cost: float | None = 0.2  # of the stable version's
+    p95: float | None = 0.2  # relative to the stable version's
+    cost: float | None = 0.2  # relative to the stable version's
     negative_feedback: float | None = 0.01  # added to the stable version's

@@ -1,4 +1,7 @@
-"""Calendar periods. A day is not always 24 hours long, and does not always begin at 00:00."""
+"""Calendar days, weeks and months in a time zone.
+
+Where clocks change, a day may not have 24 hours, and may not begin at 00:00.
+"""
 
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -10,18 +13,19 @@ _DAY = timedelta(days=1)
 
 
 def start_of_day(day: date, zone: ZoneInfo) -> int:
-    """In epoch seconds."""
+    """Return the first second of the day, in seconds since the epoch."""
     return int(datetime.combine(day, time(), zone).timestamp())
 
 
 def day_at(second: int, zone: ZoneInfo) -> date:
+    """Return the day that contains `second`, which is in seconds since the epoch."""
     day = datetime.fromtimestamp(second, zone).date()
     # Clocks that go back across midnight show the old date again, but the new day has begun.
     return day + _DAY if second >= start_of_day(day + _DAY, zone) else day
 
 
 def days_around(day: date, per: Per) -> tuple[date, date]:
-    """The period's first day, and the first one after it. A week starts on Monday."""
+    """Return the first day of the period that contains `day`, and that of the next. A week starts on Monday."""
     if per == "day":
         return day, day + _DAY
     if per == "week":
@@ -32,7 +36,7 @@ def days_around(day: date, per: Per) -> tuple[date, date]:
 
 
 def period_at(moment: float, per: Per, zone: ZoneInfo) -> tuple[int, int]:
-    """The period's first second, and the first one after it."""
+    """Return the first second of the period that contains `moment`, and that of the next period."""
     # A record's time is rounded to a microsecond, and both must fall on the same side of midnight.
     return _period_at(int(moment + 5e-7), per, zone)
 

@@ -1,32 +1,32 @@
-"""From usage to cost, in integers."""
+"""Computes the cost of a call from its usage, and its worst-case cost beforehand. All arithmetic is in integers."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, field
 from decimal import Decimal
 from fractions import Fraction
-from operator import attrgetter
 
 import msgspec
 
 from gateway.model.money import Money, Rates
 from gateway.model.record import Charge
-from gateway.model.usage import COUNTS, Usage
+from gateway.model.usage import Usage
 
 # The names that providers give to the tier that has the ordinary price.
 STANDARD_TIERS = frozenset({"auto", "default", "on_demand", "standard", "standard_only"})
 
-PER_THOUSAND = frozenset({"web_search", "file_search", "request"})
+PER_THOUSAND = frozenset({"web_search", "file_search", "request"})  # every other item is priced per million
 _MILLION = 1_000_000
-_specially_priced = attrgetter(*set(COUNTS) - {"input_tokens", "output_tokens", "reasoning_tokens"})
 
 
 @dataclass(frozen=True, slots=True)
 class Tariff:
+    """The rates of one service tier, which may be higher for a long input."""
+
     base: Rates
     long_context: tuple[tuple[int, Rates], ...] = ()  # (above this many input tokens, rates), ascending
 
     def rates_for(self, input_tokens: int) -> Rates:
-        """Crossing a threshold reprices the whole call, and cached tokens count towards it."""
+        """Return the rates for a whole call with this much input, cached tokens included."""
         for above, rates in reversed(self.long_context):
             if input_tokens > above:
                 return rates
@@ -35,12 +35,14 @@ class Tariff:
 
 @dataclass(frozen=True, slots=True)
 class PriceList:
+    """All prices of one model: the standard tier's, and those of any other service tiers by name."""
+
     standard: Tariff
     service_tiers: Mapping[str, Tariff] = field(default_factory=dict)
 
 
 class ToolUsage(msgspec.Struct, frozen=True, gc=False):
-    """The most that the tools which a provider runs can add to a call."""
+    """The most that server-side tools, such as web search, can add to a call."""
 
     added_tokens: int  # their instructions and results
     cached_rereads: int = 0  # tokens that later rounds read again
@@ -51,13 +53,15 @@ class ToolUsage(msgspec.Struct, frozen=True, gc=False):
 
 
 class Bill(msgspec.Struct, gc=False):
+    """The cost of one attempt, its line items, and the names of what was used but has no price."""
+
     cost: Money
     charges: list[Charge]
     unpriced: list[str]
 
 
 def bill(usage: Usage, prices: PriceList, prices_of: Callable[[str], PriceList | None] = lambda _: None) -> Bill:
-    """Prices one attempt. `prices_of` gives the prices of another model that the provider called on its behalf."""
+    """Price one attempt. `prices_of` gives the prices of another model that the provider called on its behalf."""
     unpriced: list[str] = []
     charges = _charges(usage, prices, unpriced)
     for call in usage.side_calls:
@@ -83,9 +87,10 @@ def worst_case(
     long_cache: bool = True,
     tools: ToolUsage | None = None,
 ) -> Money:
-    """The most that text (or with `media`, audio and images) can cost, on the standard tier or the one asked for.
+    """Return the most that a call can cost, on the standard tier or on the one that it asks for.
 
-    Without `long_cache`, the input is taken to be cached for the provider's shortest lifetime at most.
+    With `media`, the tokens may be audio or images. Without `long_cache`, the input is assumed not to be written to the
+    provider's one-hour cache.
     """
     worst = _worst_at(prices.standard, input_tokens, output_tokens, media, long_cache, tools)
     # OpenAI serves a call that asks for `fast` as `priority`.
@@ -99,12 +104,12 @@ def _worst_at(
     tariff: Tariff, input_tokens: int, output_tokens: int, media: bool, long_cache: bool, tools: ToolUsage | None
 ) -> Money:
     rates = tariff.rates_for(input_tokens + tools.added_tokens + tools.uncached_rereads if tools else input_tokens)
-    dearest_input = max(rates.input, rates.cache_write, rates.cache_write_1h if long_cache else 0)
-    dearest_output = rates.output
+    max_input_rate = max(rates.input, rates.cache_write, rates.cache_write_1h if long_cache else 0)
+    max_output_rate = rates.output
     if media:
-        dearest_input = max(dearest_input, rates.input_audio, rates.input_image)
-        dearest_output = max(dearest_output, rates.output_audio, rates.output_image)
-    millionths = input_tokens * dearest_input + output_tokens * dearest_output + 1000 * rates.request
+        max_input_rate = max(max_input_rate, rates.input_audio, rates.input_image)
+        max_output_rate = max(max_output_rate, rates.output_audio, rates.output_image)
+    millionths = input_tokens * max_input_rate + output_tokens * max_output_rate + 1000 * rates.request
     if tools:
         # Providers cache a tool's results for their shortest lifetime.
         millionths += tools.added_tokens * max(rates.input, rates.cache_write) + tools.output_tokens * rates.output
@@ -115,6 +120,7 @@ def _worst_at(
 
 
 def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charge]:
+    """Return the line items of the usage, and append the name of anything without a price to `unpriced`."""
     tariff = prices.standard
     if (tier := usage.service_tier) and tier not in STANDARD_TIERS:
         if tier in prices.service_tiers:
@@ -135,9 +141,7 @@ def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charg
 
 
 def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
-    """Each token appears under exactly one item, even where a provider's parts add up to more than their whole."""
-    if not any(_specially_priced(usage)):
-        return ("input", usage.input_tokens), ("output", usage.output_tokens)
+    """Split the usage so that each token is under one item, even if the provider's parts exceed their total."""
     left = usage.input_tokens
     read = min(usage.cache_read_tokens, left)
     left -= read
@@ -167,7 +171,7 @@ def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
 
 
 def discounted(prices: PriceList, percent: Decimal) -> PriceList:
-    """The rates themselves change, so that a record's lines still add up to its cost."""
+    """Take `percent` off every rate. The rates change, not the total, so that a bill's lines still add up."""
     share = 1 - Fraction(percent) / 100
 
     def rates(full: Rates) -> Rates:

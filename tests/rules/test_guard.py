@@ -7,7 +7,7 @@ from bench.rollouts import ROUGH, Tenants, World, rollout, rollout_among_tenants
 from gateway.model.observation import Observation
 from gateway.model.version import GuardTolerances
 from gateway.rules.prompts.guard import GuardSchedule, is_widespread, judge, judge_pooled
-from gateway.rules.prompts.statistics import chance_of_excess
+from gateway.rules.prompts.statistics import p_value_of_excess
 
 FIRST_LOOK = GuardSchedule(0, 40)
 
@@ -105,7 +105,7 @@ def test_the_bound_is_near_the_exact_chance_and_hardly_below_it(drawn, bad, bad_
     ways = sum(math.comb(bad, k) * math.comb(1000 - bad, drawn - k) for k in range(bad_drawn, bad + 1))
     group = [(n < bad_drawn, 1) for n in range(drawn)]
     others = [(n < bad - bad_drawn, 1) for n in range(1000 - drawn)]
-    assert 0.9 <= chance_of_excess(group, others) / (ways / math.comb(1000, drawn)) < 20
+    assert 0.9 <= p_value_of_excess(group, others) / (ways / math.comb(1000, drawn)) < 20
 
 
 def test_simulated_rollouts_end_as_they_should():

@@ -1,4 +1,7 @@
-"""Each scene makes calls, says what it saw, and raises Surprise if that was not the plan."""
+"""The demo's scenes, one in each module. `SCENES` lists their titles in the order in which they are played.
+
+A scene's `play` makes calls and says what it sees. It raises `SceneFailed` if that is not what it expected.
+"""
 
 from gateway.demo.scenes import budget, burst, cache, outage, rollback, tenants
 

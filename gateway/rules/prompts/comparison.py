@@ -1,6 +1,6 @@
-"""What a report says about one version's calls.
+"""Computes a prompt's report: each version's statistics, and how they differ from those of a baseline version.
 
-Versions against a baseline, as a whole or within each value of a tag.
+The calls can be stratified by the values of a tag.
 """
 
 from collections import Counter
@@ -17,18 +17,22 @@ from gateway.rules.prompts.rollout import version_order
 from gateway.rules.prompts.statistics import (
     ConfidenceInterval,
     Tally,
-    mean_estimate,
+    mean_interval,
     nearest_rank,
-    quantile_estimate,
-    rate_estimate,
+    quantile_interval,
+    rate_interval,
     weighted_sum,
 )
 
-# As each API and provider spells them.
+MAX_VERSIONS = 20
+MAX_GROUPS = 20
+OTHER_VALUES = "(others)"
+
+# Finish reasons, as each API and provider spells them.
 _TRUNCATED = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_context_window_exceeded"}
 _STOPPED = {"stop", "stop_sequence", "end_turn", "completed", "STOP"}
 
-_Values = Callable[[list[Observation]], list[float]]  # of one user's calls
+_Values = Callable[[list[Observation]], list[float]]  # gives a measure's values for one user's calls
 
 _RATES: dict[str, _Values] = {
     "error_rate": lambda calls: [call.outcome in FAILURES for call in calls],
@@ -48,18 +52,22 @@ MEASURES = ("p50_ms", "p95_ms", "first_token_p50_ms", "first_token_p95_ms", *_RA
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
+    """The value of one measure, and the number of users behind it."""
+
     value: float
     users: int
-    estimate: ConfidenceInterval | None  # None: one user says nothing about how users vary
+    interval: ConfidenceInterval | None  # None if there is only one user
 
 
 @dataclass(frozen=True, slots=True)
 class VersionStatistics:
+    """The totals and measures of one version's calls."""
+
     requests: int
     users: int
     cost: Money
     span: tuple[int, int] | None  # when the first and the last call began
-    measures: dict[str, Measurement]  # those for which there are calls
+    measures: dict[str, Measurement]  # without the measures that no call has a value for
 
 
 def version_statistics(calls: Sequence[Observation]) -> VersionStatistics:
@@ -70,8 +78,8 @@ def version_statistics(calls: Sequence[Observation]) -> VersionStatistics:
     for name, read in (_RATES | _MEANS).items():
         tallies: list[Tally] = [(sum(values), len(values)) for values in map(read, users.values()) if values]
         if len(tallies) > 1:
-            estimate = (rate_estimate if name in _RATES else mean_estimate)(tallies)
-            measures[name] = Measurement(estimate.value, len(tallies), estimate)
+            interval = (rate_interval if name in _RATES else mean_interval)(tallies)
+            measures[name] = Measurement(interval.value, len(tallies), interval)
         elif tallies:
             measures[name] = Measurement(tallies[0][0] / tallies[0][1], 1, None)
     named = [(f"{call.tenant}\0{call.user}", call) for call in calls]
@@ -88,25 +96,24 @@ def _percentiles(prefix: str, values: list[tuple[str, float]]) -> dict[str, Meas
     ordered, users = sorted([value for _, value in values]), len({user for user, _ in values})
     return {
         f"{prefix}{name}": Measurement(
-            nearest_rank(ordered, share), users, quantile_estimate(values, ordered, share) if users > 1 else None
+            nearest_rank(ordered, share), users, quantile_interval(values, ordered, share) if users > 1 else None
         )
         for name, share in (("p50_ms", 0.5), ("p95_ms", 0.95))
         if values
     }
 
 
-MOST_VERSIONS = 20
-MOST_GROUPS = 20
-OTHER_VALUES = "(others)"
-
-
 class Difference(NamedTuple):
-    estimate: ConfidenceInterval
+    """A version's measure minus the baseline's."""
+
+    interval: ConfidenceInterval
     users: int  # on the side that has fewer
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
+    """The statistics of a prompt's versions, grouped by the value of `tag`. With no tag, the only group is None."""
+
     baseline: str
     versions: list[str]  # the highest first
     tag: str | None
@@ -114,56 +121,66 @@ class Comparison:
     notes: list[str]
 
     def difference(self, version: str, measure: str) -> Difference | None:
-        """Within each group, then weighted by the version's own traffic, so that a change of mix is no difference."""
+        """Return how the version differs from the baseline, or None if no group has enough users on both sides.
+
+        The differences within the groups are weighted by the version's own traffic, so that a different mix of tag
+        values does not count as a difference.
+        """
         groups = self.groups.values()
-        found = [(g[version].requests, d) for g in groups if (d := self._within(g, version, measure))]
+        found = [(g[version].requests, d) for g in groups if (d := self._difference_in_group(g, version, measure))]
         if not (requests := sum(weight for weight, _ in found)):
             return None
-        estimate = weighted_sum((weight / requests, one.estimate) for weight, one in found)
-        return Difference(estimate, max(one.users for _, one in found))
+        interval = weighted_sum((weight / requests, one.interval) for weight, one in found)
+        return Difference(interval, max(one.users for _, one in found))
 
     def baseline_figure(self, version: str, measure: str) -> float:
-        """What the baseline would have had on the version's traffic, in the groups that `difference` counts."""
-        groups = [group for group in self.groups.values() if self._within(group, version, measure)]
+        """Return the value that the baseline would have had on the version's mix of traffic."""
+        groups = [group for group in self.groups.values() if self._difference_in_group(group, version, measure)]
         total = sum(group[version].requests * group[self.baseline].measures[measure].value for group in groups)
         return total / sum(group[version].requests for group in groups) if groups else 0
 
     def rows(self) -> list[dict[str, Any]]:
+        """Return the report's JSON rows, one for each group and version."""
         return [self._row(value, version) for value in self.groups for version in self.versions]
 
     def _row(self, value: str | None, version: str) -> dict[str, Any]:
-        figures = self.groups[value][version]
+        stats = self.groups[value][version]
         differences = {
-            name: dict(zip(("difference", "low", "high"), (_shown(name, n) for n in found.estimate), strict=True))
+            name: dict(zip(("difference", "low", "high"), (_json_value(name, n) for n in found.interval), strict=True))
             for name in MEASURES
-            if (found := self._within(self.groups[value], version, name))
+            if (found := self._difference_in_group(self.groups[value], version, name))
         }
         return {
             "version": version,
             **({"tag": self.tag, "tag_value": value} if self.tag else {}),
-            "requests": figures.requests,
-            "users": figures.users,
+            "requests": stats.requests,
+            "users": stats.users,
             **dict.fromkeys(MEASURES),
-            **{name: _shown(name, figure.value) for name, figure in figures.measures.items()},
-            "cost": format_money(figures.cost),
+            **{name: _json_value(name, measurement.value) for name, measurement in stats.measures.items()},
+            "cost": format_money(stats.cost),
             "against": self.baseline,
             "differences": differences,
         }
 
-    def _within(self, group: dict[str, VersionStatistics], version: str, measure: str) -> Difference | None:
+    def _difference_in_group(
+        self, group: dict[str, VersionStatistics], version: str, measure: str
+    ) -> Difference | None:
         ours, theirs = group[version].measures.get(measure), group[self.baseline].measures.get(measure)
-        if version == self.baseline or not (ours and ours.estimate and theirs and theirs.estimate):
+        if version == self.baseline or not (ours and ours.interval and theirs and theirs.interval):
             return None
-        return Difference(weighted_sum([(1, ours.estimate), (-1, theirs.estimate)]), min(ours.users, theirs.users))
+        return Difference(weighted_sum([(1, ours.interval), (-1, theirs.interval)]), min(ours.users, theirs.users))
 
 
 def compare(calls: Sequence[Observation], listed: Sequence[str], baseline: str, tag: str | None = None) -> Comparison:
-    """The `listed` versions are shown even with no calls."""
+    """Compare the versions in `calls` with `baseline`.
+
+    The `listed` versions are included even if they have no calls.
+    """
     notes = []
     busiest = [version for version, _ in Counter([call.version for call in calls]).most_common()]
-    if len(busiest) > MOST_VERSIONS:
-        notes.append(f"Only the {MOST_VERSIONS} busiest of {len(busiest):,} versions are shown.")
-    versions = sorted({baseline, *listed, *busiest[:MOST_VERSIONS]}, key=version_order, reverse=True)
+    if len(busiest) > MAX_VERSIONS:
+        notes.append(f"Only the {MAX_VERSIONS} busiest of {len(busiest):,} versions are shown.")
+    versions = sorted({baseline, *listed, *busiest[:MAX_VERSIONS]}, key=version_order, reverse=True)
     values = _tag_values(calls, tag)
     cells: dict[tuple[str | None, str], list[Observation]] = {}
     for value, call in zip(values, calls, strict=True):
@@ -176,20 +193,22 @@ def compare(calls: Sequence[Observation], listed: Sequence[str], baseline: str, 
 
 
 def _tag_values(calls: Sequence[Observation], tag: str | None) -> list[str | None]:
+    """Return each call's value of the tag. Values beyond the `MAX_GROUPS` most common become `OTHER_VALUES`."""
     read = cache(lambda tags: orjson.loads(tags).get(tag) if tags and tag else None)
     values = [read(call.tags) for call in calls]
-    kept = {value for value, _ in Counter(values).most_common(MOST_GROUPS)}
+    kept = {value for value, _ in Counter(values).most_common(MAX_GROUPS)}
     return [value if value in kept else OTHER_VALUES for value in values]
 
 
 def _cautions(groups: dict[str | None, dict[str, VersionStatistics]], versions: list[str], baseline: str) -> list[str]:
+    """Return a sentence for each confounder: versions that ran at different times, or with different cache hits."""
     spans, hit_rates = {}, {}
     for version in versions:
         if own := [group[version] for group in groups.values() if group[version].requests]:
-            times = [time for figures in own for time in figures.span or ()]
+            times = [time for stats in own for time in stats.span or ()]
             spans[version] = min(times), max(times)
-            hits = sum(figures.measures["cache_hit_rate"].value * figures.requests for figures in own)
-            hit_rates[version] = hits / sum(figures.requests for figures in own)
+            hits = sum(stats.measures["cache_hit_rate"].value * stats.requests for stats in own)
+            hit_rates[version] = hits / sum(stats.requests for stats in own)
     cautions = []
     for version in (version for version in spans if version != baseline and baseline in spans):
         starts, ends = zip(spans[version], spans[baseline], strict=True)
@@ -200,5 +219,5 @@ def _cautions(groups: dict[str | None, dict[str, VersionStatistics]], versions: 
     return cautions
 
 
-def _shown(measure: str, value: float) -> float | str:
+def _json_value(measure: str, value: float) -> float | str:
     return format_money(round(value)) if measure == "cost_per_call" else round(value, 6)

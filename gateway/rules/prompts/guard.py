@@ -1,12 +1,14 @@
-"""Decides whether a candidate is worse than the stable version beyond doubt.
+"""The rollout guard's canary analysis: decides whether a candidate version is worse than the stable one.
 
-The rollout's hash draws users by lot. So, if the versions are alike, whatever happened (an outage, a user with a
-broken script) was as likely to happen to a user of either. The test asks how often a lot would be this unkind to the
-candidate, after the stable version has been made worse by the tolerance. Each look may be wrong with a small chance,
-and these chances sum to FALSE_ALARMS over all measures, all candidates and all time.
+The rollout's hash assigns users at random. So if the versions are alike, any trouble (an outage, a user with a broken
+script) is as likely to hit a user of either. The guard runs a permutation test over users, after making the stable
+version worse by the policy's tolerance.
 
-A tenant chooses its own users, requests and votes, so its calls alone can only condemn a version for that tenant
-(`judge`). A verdict for everyone needs several tenants (`judge_pooled`, `is_widespread`).
+The test is sequential: it is repeated as calls come in, and each repetition is called a look. Every look spends a part
+of `FALSE_ALARM_RATE` (alpha spending), so the rate holds over all measures, all candidates and all time.
+
+A tenant chooses its own users, requests and votes, so its calls alone can roll a version back only for that tenant
+(`judge`). A rollback for everyone needs several tenants (`judge_pooled`, `is_widespread`).
 """
 
 import math
@@ -17,20 +19,20 @@ from typing import TypeAlias
 
 from gateway.model.observation import BUCKET_USER, FAILURES, VERSION_REFUSALS, Observation
 from gateway.model.version import GuardTolerances, VersionContent
-from gateway.rules.prompts.statistics import Tally, chance_of_excess, mean_and_error
+from gateway.rules.prompts.statistics import Tally, mean_and_error, p_value_of_excess
 
-FALSE_ALARMS = 0.004
-LEAST_USERS = 30
-MOST_WEIGHT = 5  # however many calls a user makes, they weigh as much as this many
+FALSE_ALARM_RATE = 0.004
+LEAST_USERS = 30  # on each version, before anything is tested
+MOST_WEIGHT = 5  # one user's calls together weigh at most as much as this many calls
 
-LEAST_NEWS = 40  # between two looks
-POOLED_CALLS = 20_000  # of each version, which the tenants of a pooled look share equally
+LEAST_NEWS = 40  # new samples between two looks
+POOLED_CALLS = 20_000  # the calls of each version in a pooled look, shared equally among the tenants
 
-_LEAST_SLOWDOWN_MS = 50  # a busy machine delays calls by less, whatever their version
-_HALF_SPENT_AT = 400
-_TENANTS_LEFT_OUT = 5  # in turn, the most influential first; a pooled verdict must stand without each
-# The lot assumes that both versions vary alike. This second hurdle is for a candidate that only varies more.
-_LEAST_STANDARD_ERRORS = 2.5
+_MIN_SLOWDOWN_MS = 50  # a smaller slowdown can come from a busy machine, whatever the version
+_HALF_SPENT_AT = 400  # the number of samples by which half of the false alarm rate is spent
+_TENANTS_LEFT_OUT = 5  # a pooled result must hold without each of this many most influential tenants
+# A permutation test assumes equal variances. This second condition protects a candidate that merely varies more.
+_MIN_STANDARD_ERRORS = 2.5
 
 _Users: TypeAlias = list[list[float]]  # each user's values
 _NamedUsers: TypeAlias = Mapping[str, list[float]]
@@ -39,10 +41,13 @@ _Pool: TypeAlias = Mapping[str, tuple[_NamedUsers, _NamedUsers]]  # by tenant: t
 
 @dataclass(frozen=True, slots=True)
 class GuardSchedule:
-    """Progress is counted in the candidate's calls and votes, as `news_in` weighs them."""
+    """Decides when the next look is due, and what share of the false alarm rate it may spend.
 
-    seen: int  # up to the last look
-    news: int  # since then
+    Progress is counted in samples: the candidate's calls and votes, as `capped_sample_count` counts them.
+    """
+
+    seen: int  # samples up to the last look
+    news: int  # samples since the last look
 
     @property
     def is_due(self) -> bool:
@@ -50,14 +55,16 @@ class GuardSchedule:
 
     @property
     def allowance(self) -> float:
-        """Its share of the false alarms. However many looks there are, the shares sum to less than 1."""
+        """Return this look's share of the false alarm rate. The shares of all looks sum to less than 1."""
         before, after = self.seen, self.seen + self.news
         return after / (after + _HALF_SPENT_AT) - before / (before + _HALF_SPENT_AT)
 
 
 @dataclass(frozen=True, slots=True)
 class Regression:
-    measure: str  # a field of Guard
+    """The evidence that a candidate is worse than the stable version in one measure."""
+
+    measure: str  # a field of GuardTolerances
     candidate: float
     stable: float
     tolerance: float
@@ -65,28 +72,31 @@ class Regression:
     stable_users: int
     candidate_calls: int
     stable_calls: int
-    chance: float  # of seeing this by luck
-    threshold: float  # what the chance had to be under
+    chance: float  # the p-value
+    threshold: float  # the significance level that the p-value fell below
     tenants: int = 1
 
 
 def capped_sample_count(counts_by_user: Iterable[int]) -> int:
-    """Capped, so that one user cannot use up the looks."""
+    """Sum the users' counts with a cap on each, so that one user cannot use up the false alarm rate."""
     return sum(min(count, MOST_WEIGHT) for count in counts_by_user)
 
 
-def pooled_sample_count(news_by_tenant: Sequence[int]) -> int:
-    """Leaves out the busiest tenant's, so that one tenant cannot use up the pooled looks."""
-    return sum(news_by_tenant) - max(news_by_tenant, default=0)
+def pooled_sample_count(counts_by_tenant: Sequence[int]) -> int:
+    """Sum the tenants' counts without the largest, so that one tenant cannot use up the pooled false alarm rate."""
+    return sum(counts_by_tenant) - max(counts_by_tenant, default=0)
 
 
 def calls_per_tenant(tenants: int, calls: int = POOLED_CALLS) -> int:
-    """How many of each tenant's latest calls of a version a pooled look covers, out of about `calls` in all."""
+    """Return how many of each tenant's latest calls a pooled look reads, so that there are about `calls` in all."""
     return min(max(calls // max(tenants, 1), 4), 5000)
 
 
 def refusals_that_count(candidate: VersionContent, stable: VersionContent) -> frozenset[str]:
-    """The codes of the refusals that a difference between these versions can cause. They count for both alike."""
+    """Return the error codes of the refusals that the differences between the versions could cause.
+
+    Such refusals count as errors, for both versions alike.
+    """
     if candidate.model != stable.model:
         return VERSION_REFUSALS
     if candidate.fields != stable.fields:
@@ -106,11 +116,15 @@ def judge(
     look: GuardSchedule,
     trials: int = 1,
 ) -> Regression | None:
-    """Judges one tenant's calls, which are all evidence and of one span of time. `trials` share the allowance."""
+    """Test one tenant's calls, and return the first regression found, or None.
+
+    The calls must all pass `is_evidence`, and come from the same span of time. `trials` is the number of tests that
+    share this look's part of the false alarm rate.
+    """
     for measure, tolerance, threshold in _watched(guard, look, trials):
         ours, theirs = (list(_by_user(measure, calls).values()) for calls in (candidate, stable))
-        if finding := _test(measure, ours, theirs, tolerance, threshold):
-            return finding
+        if regression := _test(measure, ours, theirs, tolerance, threshold):
+            return regression
     return None
 
 
@@ -121,7 +135,7 @@ def judge_pooled(
     look: GuardSchedule,
     trials: int = 1,
 ) -> Regression | None:
-    """Judges many tenants' calls together, in such a way that no single tenant can cause a verdict or prevent one."""
+    """Test many tenants' calls together like `judge`, such that no one tenant can cause or hide a regression."""
     calls: dict[str, tuple[list[Observation], list[Observation]]] = defaultdict(lambda: ([], []))
     for side, version in enumerate((candidate, stable)):
         for call in version:
@@ -131,17 +145,19 @@ def judge_pooled(
         pool = {name: sides for name, sides in users if any(sides)}
         if min(map(len, _merged(pool))) < LEAST_USERS:
             continue
-        if finding := _test_across_tenants(measure, pool, tolerance, threshold / 2):
-            return finding
-        # One tenant may be masking the fault. Any of them could be picked here, so all share the other half.
+        if regression := _test_across_tenants(measure, pool, tolerance, threshold / 2):
+            return regression
+        # One tenant may be masking a regression. Any could be picked here, so all share the threshold's other half.
         for masking in _possible_masks(_influences(measure, pool, tolerance)):
-            if finding := _test_across_tenants(measure, _without(pool, masking), tolerance, threshold / 2 / len(pool)):
-                return finding
+            if regression := _test_across_tenants(
+                measure, _without(pool, masking), tolerance, threshold / 2 / len(pool)
+            ):
+                return regression
     return None
 
 
 def is_widespread(rolled_back: int, judged: int) -> bool:
-    """Whether so many of the tenants that were judged alone have been rolled back that all should be.
+    """Return whether so many of the `judged` tenants have been rolled back that all tenants should be.
 
     Two are enough among twenty. Among thousands, two could be false alarms.
     """
@@ -149,40 +165,41 @@ def is_widespread(rolled_back: int, judged: int) -> bool:
 
 
 def _watched(guard: GuardTolerances, look: GuardSchedule, trials: int) -> list[tuple[str, float, float]]:
-    """Each measure with its tolerance and its share of the false alarms."""
+    """Return (measure, tolerance, significance level) for each measure that is not switched off."""
     watched = {name: tolerance for name in _VALUES if (tolerance := getattr(guard, name)) is not None}
-    allowance = FALSE_ALARMS * look.allowance / trials
+    allowance = FALSE_ALARM_RATE * look.allowance / trials
     return [(measure, tolerance, allowance / len(watched)) for measure, tolerance in watched.items()]
 
 
 def _test(measure: str, ours: _Users, theirs: _Users, tolerance: float, threshold: float) -> Regression | None:
+    """Test one measure. Here and below, `ours` is the candidate's users and `theirs` the stable version's."""
     if min(len(ours), len(theirs)) < LEAST_USERS:
         return None
-    if (chance := _chance(*_with_tolerance(measure, ours, theirs, tolerance))) >= threshold:
+    if (chance := _p_value(*_with_tolerance(measure, ours, theirs, tolerance))) >= threshold:
         return None
-    figure = _p95 if measure == "p95" else _mean
+    statistic = _p95 if measure == "p95" else _mean
     sizes = len(ours), len(theirs), sum(map(len, ours)), sum(map(len, theirs))
-    return Regression(measure, figure(ours), figure(theirs), tolerance, *sizes, chance, threshold)
+    return Regression(measure, statistic(ours), statistic(theirs), tolerance, *sizes, chance, threshold)
 
 
 def _test_across_tenants(measure: str, pool: _Pool, tolerance: float, threshold: float) -> Regression | None:
-    """A finding that also stands without each of the tenants that do most to bring it about."""
-    if not (finding := _test(measure, *_merged(pool), tolerance, threshold)):
+    """Return a regression only if it also holds without each of the tenants that contribute most to it."""
+    if not (regression := _test(measure, *_merged(pool), tolerance, threshold)):
         return None
     influences = _influences(measure, pool, tolerance)
     for tenant in sorted(pool, key=lambda name: influences[name].shift, reverse=True)[:_TENANTS_LEFT_OUT]:
         if not _test(measure, *_merged(_without(pool, tenant)), tolerance, threshold):
             return None
-    return replace(finding, tenants=len(pool))
+    return replace(regression, tenants=len(pool))
 
 
 @dataclass(slots=True)
 class _Influence:
     """What one tenant adds to a pooled comparison."""
 
-    shift: float = 0  # to the difference between the candidate's mean and the stable version's
-    variance: float = 0  # to that difference's variance
-    share: float = 0  # of the candidate's weight plus that of the stable version's
+    shift: float = 0  # how far it moves the difference between the candidate's mean and the stable version's
+    variance: float = 0  # what it adds to the variance of that difference
+    share: float = 0  # its share of the candidate's calls plus its share of the stable version's
 
 
 def _influences(measure: str, pool: _Pool, tolerance: float) -> dict[str, _Influence]:
@@ -203,7 +220,7 @@ def _influences(measure: str, pool: _Pool, tolerance: float) -> dict[str, _Influ
 
 
 def _possible_masks(influences: Mapping[str, _Influence]) -> list[str]:
-    """The tenants that most favour the candidate, add the most noise, and dilute the others most."""
+    """Return the tenants that most favour the candidate, add the most noise, and dilute the others most."""
     picks = (
         min(influences, key=lambda name: influences[name].shift),
         max(influences, key=lambda name: influences[name].variance),
@@ -213,7 +230,11 @@ def _possible_masks(influences: Mapping[str, _Influence]) -> list[str]:
 
 
 def _merged(pool: _Pool) -> tuple[_Users, _Users]:
-    """Equal names in two tenants are two users. Equal buckets are one: the same first message is the same task."""
+    """Merge the tenants' users into one sample for each version.
+
+    The same user name in two tenants is two users. The same rollout bucket is one user, because calls without a user
+    are bucketed by their first message, and the same message is the same task.
+    """
     sides: tuple[_Users, _Users] = [], []
     for side, merged in enumerate(sides):
         buckets: dict[str, list[float]] = defaultdict(list)
@@ -236,12 +257,12 @@ def _failures(calls: Sequence[Observation]) -> list[tuple[str, float]]:
 
 
 def _durations(calls: Sequence[Observation]) -> list[tuple[str, float]]:
-    """A caller who gave up waited at least that long. Failures have their own measure, and are often fast."""
+    """Return the durations of calls that did not fail, since failures are often fast. Cancelled calls count."""
     return [(call.user, call.duration_ms or 0) for call in calls if call.outcome not in FAILURES]
 
 
 def _costs(calls: Sequence[Observation]) -> list[tuple[str, float]]:
-    """Of answers only, or a stable version that fails for free would make a sound candidate look dear."""
+    """Return the costs of answered calls only. Otherwise a version that fails for free would look cheaper."""
     return [(call.user, call.cost) for call in calls if call.outcome == "ok"]
 
 
@@ -260,22 +281,23 @@ def _by_user(measure: str, calls: Sequence[Observation]) -> _NamedUsers:
 
 
 def _with_tolerance(measure: str, ours: _Users, theirs: _Users, tolerance: float) -> tuple[list[Tally], list[Tally]]:
-    """Two samples that would be alike if the candidate were worse by just the tolerance."""
-    if measure == "p95":  # The candidate's is over the limit exactly if more of its calls are.
+    """Return two samples that would be alike if the candidate were worse by exactly the tolerance."""
+    if measure == "p95":  # A p95 is over the limit exactly when more than 5% of the calls are, so compare shares.
         usual = _p95(theirs)
-        limit = usual + max(usual * tolerance, _LEAST_SLOWDOWN_MS)
-        return _weighed(_over(ours, limit)), _weighed(_over(theirs, usual))
+        limit = usual + max(usual * tolerance, _MIN_SLOWDOWN_MS)
+        return _capped(_over(ours, limit)), _capped(_over(theirs, usual))
     if measure == "cost":
-        return _weighed(_sums(ours)), _weighed((total * (1 + tolerance), count) for total, count in _sums(theirs))
-    return _weighed(_sums(ours)), _weighed(_with_more_bad_calls(_sums(theirs), tolerance))
+        return _capped(_sums(ours)), _capped((total * (1 + tolerance), count) for total, count in _sums(theirs))
+    return _capped(_sums(ours)), _capped(_with_more_bad_calls(_sums(theirs), tolerance))
 
 
-def _chance(ours: list[Tally], theirs: list[Tally]) -> float:
+def _p_value(ours: list[Tally], theirs: list[Tally]) -> float:
+    """Return the p-value for the candidate's mean being higher, or 1 if it is within the noise."""
     (our_mean, our_error), (their_mean, their_error) = mean_and_error(ours), mean_and_error(theirs)
     # The last term keeps rounding from passing for a difference where nothing varies.
-    if our_mean - their_mean <= _LEAST_STANDARD_ERRORS * math.hypot(our_error, their_error) + 1e-9 * their_mean:
+    if our_mean - their_mean <= _MIN_STANDARD_ERRORS * math.hypot(our_error, their_error) + 1e-9 * their_mean:
         return 1
-    return chance_of_excess(ours, theirs)
+    return p_value_of_excess(ours, theirs)
 
 
 def _sums(users: _Users) -> list[Tally]:
@@ -287,22 +309,24 @@ def _over(users: _Users, limit: float) -> list[Tally]:
 
 
 def _with_more_bad_calls(users: list[Tally], share: float) -> Iterator[Tally]:
-    """Whole calls, evenly spread, since a fraction on every user would lack the noise that real ones have."""
+    """Add `share` more bad calls, as whole calls spread evenly. A fraction on every user would be too regular."""
     owed = 0.0
     for bad, count in users:
         added, owed = divmod(owed + share * count, 1)
         yield bad + added, count
 
 
-def _weighed(users: Iterable[Tally]) -> list[Tally]:
+def _capped(users: Iterable[Tally]) -> list[Tally]:
+    """Scale down the tallies of users who have more than `MOST_WEIGHT` calls."""
     return [(total, n) if n <= MOST_WEIGHT else (total * MOST_WEIGHT / n, MOST_WEIGHT) for total, n in users]
 
 
 def _mean(users: _Users) -> float:
-    return mean_and_error(_weighed(_sums(users)))[0]
+    return mean_and_error(_capped(_sums(users)))[0]
 
 
 def _p95(users: _Users) -> float:
+    """Return the 95th percentile of the calls, with each user's weight capped."""
     weighted = [(value, min(1, MOST_WEIGHT / len(values))) for values in users for value in values]
     weighted.sort(key=lambda pair: pair[0], reverse=True)
     above = 0.05 * sum(min(len(values), MOST_WEIGHT) for values in users) + 1e-9

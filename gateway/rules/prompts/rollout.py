@@ -1,6 +1,6 @@
-"""A prompt's versions, and which of them a call gets.
+"""A prompt's versions, the canary rollout that decides which one a call gets, and the diff between two.
 
-What changed from one version of a prompt to another.
+Each user is hashed into one of `BUCKETS` buckets, and each version owns a range of them.
 """
 
 import difflib
@@ -19,16 +19,19 @@ VERSION = re.compile(r"(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0
 
 
 def bucket_of(prompt: str, user: str) -> int:
+    """Return the user's bucket for this prompt. It is the same on every replica and after every restart."""
     return int.from_bytes(hashlib.sha256(f"{prompt}:{user}".encode()).digest()[:8], "big") % BUCKETS
 
 
 def version_order(version: str) -> list[tuple[int, str]]:
-    """Runs of digits compare as numbers, in an application's own labels too."""
+    """Return a sort key in which runs of digits compare as numbers. It works for any label, not only `1.2.3`."""
     return [(int(digits or -1), rest) for digits, rest in re.findall(r"([0-9]+)|([^0-9]+)", version)]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PromptVersion:
+    """One version of a prompt, with its templates compiled."""
+
     number: str
     content: VersionContent
     digest: str
@@ -45,9 +48,11 @@ class PromptVersion:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Prompt:
+    """A named prompt with its versions and its rollout."""
+
     name: str
     versions: Mapping[str, PromptVersion]  # the highest first
-    shares: tuple[tuple[str, int], ...]  # each version's number of buckets; the last is the stable one
+    shares: tuple[tuple[str, int], ...]  # (version, number of buckets); the last is the stable version
     pins: Mapping[tuple[str | None, str | None], str] = field(default_factory=dict)  # by (tenant, user); None: any
     guard: GuardTolerances | None = None
 
@@ -57,29 +62,35 @@ class Prompt:
 
     @property
     def candidates(self) -> list[str]:
+        """Return the canaries: the versions other than the stable one that have a share of users."""
         return [version for version, buckets in self.shares[:-1] if buckets]
 
     def assign(self, bucket: int, rolled_back: Container[str] = ()) -> str:
+        """Return the version that owns the bucket, or the stable one if that version is rolled back."""
         for version, buckets in self.shares:
             if (bucket := bucket - buckets) < 0:
                 return self.stable if version in rolled_back else version
         return self.stable
 
     def pinned(self, tenant: str, user: str | None) -> str | None:
+        """Return the version that the user is pinned to, or else the tenant's, or None if neither has a pin."""
         pins = self.pins
         return (user and (pins.get((tenant, user)) or pins.get((None, user)))) or pins.get((tenant, None))
 
     def resolve(self, wanted: str, rolled_back: Container[str] = ()) -> str | None:
-        """`1.10.0`, `1.10`, `1` or `latest`. All but the first pass over what is rolled back, if they can."""
+        """Return the highest version that matches `1.10.0`, `1.10`, `1` or `latest`, or None if none does.
+
+        Unless an exact version is wanted, rolled-back versions are skipped as long as another one matches.
+        """
         if wanted in self.versions:
             return wanted
         matches = [version for version in self.versions if wanted == "latest" or version.startswith(f"{wanted}.")]
-        sound = (version for version in matches if version not in rolled_back or version == self.stable)
-        return next(sound, matches[0] if matches else None)
+        usable = (version for version in matches if version not in rolled_back or version == self.stable)
+        return next(usable, matches[0] if matches else None)
 
 
 def diff(old_name: str, old: VersionContent, new_name: str, new: VersionContent) -> str:
-    """In the unified format. Empty if nothing did."""
+    """Return a unified diff of two versions, which is empty if they are the same."""
     return "\n".join(difflib.unified_diff(_lines(old), _lines(new), old_name, new_name, lineterm=""))
 
 

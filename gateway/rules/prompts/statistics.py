@@ -1,4 +1,7 @@
-"""Estimates from calls that cluster by user. Each user, not each call, is taken to be independent of the others."""
+"""Confidence intervals and a significance test for calls that are clustered by user.
+
+Users are assumed to be independent of each other. The calls of one user are not.
+"""
 
 import math
 from collections import Counter
@@ -16,8 +19,8 @@ class ConfidenceInterval(NamedTuple):
     high: float
 
 
-def tallies(values: Iterable[tuple[str, float]]) -> list[Tally]:
-    """From (user, value) pairs."""
+def _tallies(values: Iterable[tuple[str, float]]) -> list[Tally]:
+    """Return the tally of each user in these (user, value) pairs."""
     users: dict[str, Tally] = {}
     for user, value in values:
         total, count = users.get(user, (0, 0))
@@ -26,7 +29,7 @@ def tallies(values: Iterable[tuple[str, float]]) -> list[Tally]:
 
 
 def mean_and_error(users: Sequence[Tally]) -> tuple[float, float]:
-    """The mean per call and its standard error. Needs two users."""
+    """Return the mean per call and its cluster-robust standard error. There must be at least two users."""
     calls = sum([count for _, count in users])
     mean = sum([total for total, _ in users]) / calls
     squares = sum([(total - mean * count) ** 2 for total, count in users])
@@ -34,34 +37,39 @@ def mean_and_error(users: Sequence[Tally]) -> tuple[float, float]:
 
 
 def nearest_rank(ordered: Sequence[float], share: float) -> float:
+    """Return the `share` quantile of sorted values, by the nearest-rank method."""
     return ordered[min(max(math.ceil(round(share * len(ordered), 9)), 1), len(ordered)) - 1]
 
 
-def mean_estimate(users: Sequence[Tally]) -> ConfidenceInterval:
+def mean_interval(users: Sequence[Tally]) -> ConfidenceInterval:
+    """Return the 95% confidence interval of the mean per call."""
     mean, error = mean_and_error(users)
-    return ConfidenceInterval(mean, mean - _critical(users) * error, mean + _critical(users) * error)
+    return ConfidenceInterval(mean, mean - _t_critical(users) * error, mean + _t_critical(users) * error)
 
 
-def rate_estimate(users: Sequence[Tally]) -> ConfidenceInterval:
-    """Wilson's interval, on the number of independent calls that these are worth."""
+def rate_interval(users: Sequence[Tally]) -> ConfidenceInterval:
+    """Return Wilson's 95% interval of a rate, using the effective sample size of the clustered calls."""
     rate, error = mean_and_error(users)
     calls = sum([count for _, count in users])
     if error > 1e-12:
-        worth = min(calls, rate * (1 - rate) / error**2)
+        effective_size = min(calls, rate * (1 - rate) / error**2)
     else:  # The data cannot say how alike one user's calls are, so assume that they are the same.
-        worth = calls**2 / sum([count**2 for _, count in users])
-    pull = _critical(users) ** 2 / worth
-    centre = (rate + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
-    return ConfidenceInterval(rate, max(0, min(rate, centre - reach)), min(1, max(rate, centre + reach)))
+        effective_size = calls**2 / sum([count**2 for _, count in users])
+    z2_over_n = _t_critical(users) ** 2 / effective_size
+    centre = (rate + z2_over_n / 2) / (1 + z2_over_n)
+    half_width = math.sqrt(z2_over_n * rate * (1 - rate) + z2_over_n**2 / 4) / (1 + z2_over_n)
+    return ConfidenceInterval(rate, max(0, min(rate, centre - half_width)), min(1, max(rate, centre + half_width)))
 
 
-def quantile_estimate(
+def quantile_interval(
     values: Sequence[tuple[str, float]], ordered: Sequence[float], share: float
 ) -> ConfidenceInterval:
-    """Woodruff's interval: that of the share of calls below the quantile, read back as values."""
+    """Return Woodruff's 95% interval of a quantile. `ordered` holds the same values as `values`, sorted.
+
+    It takes the interval of the share of calls below the quantile, and converts its ends back to values.
+    """
     quantile = nearest_rank(ordered, share)
-    below = rate_estimate(tallies([(user, value <= quantile) for user, value in values]))
+    below = rate_interval(_tallies([(user, value <= quantile) for user, value in values]))
     low, high = share - (below.value - below.low), share + (below.high - below.value)
     # Where nothing is above the quantile, the interval of the share has no width on that side.
     return ConfidenceInterval(
@@ -70,7 +78,10 @@ def quantile_estimate(
 
 
 def weighted_sum(terms: Iterable[tuple[float, ConfidenceInterval]]) -> ConfidenceInterval:
-    """Of independent estimates. Each side of the interval is combined by itself, so skew survives."""
+    """Return the interval of a weighted sum of independent estimates, given as (weight, interval) pairs.
+
+    The lower and upper sides are combined separately, so that asymmetric intervals stay asymmetric.
+    """
     value = down = up = 0.0
     for weight, term in terms:
         ends = (weight * (term.low - term.value), weight * (term.high - term.value))
@@ -78,11 +89,12 @@ def weighted_sum(terms: Iterable[tuple[float, ConfidenceInterval]]) -> Confidenc
     return ConfidenceInterval(value, value - math.sqrt(down), value + math.sqrt(up))
 
 
-def chance_of_excess(group: Sequence[Tally], others: Sequence[Tally]) -> float:
-    """How likely a group with this share of the users, drawn by lot, is to exceed the common mean by as much.
+def p_value_of_excess(group: Sequence[Tally], others: Sequence[Tally]) -> float:
+    """Bound the probability that a random group of as many users would exceed the common mean by as much as `group`.
 
-    This is Chernoff's bound, which needs no bell curve: it holds for rare errors, long tails and few users.
-    It lets the group's size vary, so for a given size it can fall a little short where every bad call is in the group.
+    This is a Chernoff bound for a permutation test. It assumes no normal distribution, so it holds for rare errors,
+    long tails and few users. It lets the group's size vary, so it can be a little too low if every bad call is in the
+    group.
     """
     everyone = [*group, *others]
     mean = sum(total for total, _ in everyone) / sum(count for _, count in everyone)
@@ -95,15 +107,15 @@ def chance_of_excess(group: Sequence[Tally], others: Sequence[Tally]) -> float:
     def slope(tilt: float) -> float:
         return sum(n * score * share / (share + (1 - share) * math.exp(-tilt * score)) for score, n in distinct)
 
-    # Every tilt gives a true bound. The best is where the tilted lot yields this excess on average.
+    # Every tilt gives a valid bound. Bisect for the tightest, at which the tilted mean equals the observed excess.
     low, high = 1e-3, 500.0
     for _ in range(12):
         tilt = math.sqrt(low * high)
         low, high = (tilt, high) if slope(tilt) < excess else (low, tilt)
-    spread = sum(n * math.log(1 - share + share * math.exp(tilt * score)) for score, n in distinct)
-    return math.exp(min(0, spread - tilt * excess))
+    log_moment = sum(n * math.log(1 - share + share * math.exp(tilt * score)) for score, n in distinct)
+    return math.exp(min(0, log_moment - tilt * excess))
 
 
-def _critical(users: Sequence[Tally]) -> float:
-    """Close to Student's t."""
+def _t_critical(users: Sequence[Tally]) -> float:
+    """Approximate the 95% critical value of Student's t distribution."""
     return _Z + 2.5 / (len(users) - 1)

@@ -1,4 +1,4 @@
-"""Comparisons and the guard's findings in plain sentences."""
+"""Puts a comparison of versions, and the guard's reason for a rollback, into sentences."""
 
 from collections.abc import Collection, Container, Mapping
 from decimal import Decimal
@@ -6,7 +6,7 @@ from decimal import Decimal
 from gateway.rules.prompts.comparison import Comparison
 from gateway.rules.prompts.guard import LEAST_USERS, Regression
 
-# By the guard's name for each: the report's name, and a person's.
+# For each of the guard's measures: its name in a report, and its name in a sentence.
 _MEASURES = {
     "error_rate": ("error_rate", "error rate"),
     "p95": ("p95_ms", "p95 duration"),
@@ -16,9 +16,10 @@ _MEASURES = {
 
 
 def verdict(comparison: Comparison, reasons: Mapping[str, Mapping[str | None, str]], ended: Container[str] = ()) -> str:
-    """Says of each version whether it is rolled back and, unless it has `ended` for all its tenants, how it compares.
+    """Say of each version whether it is rolled back, and how it compares with the baseline.
 
-    `reasons` has those of the rollbacks in force, by version and then by tenant. The tenant None is everyone.
+    `reasons` holds the reason for each rollback in force, by version and then by tenant, where None means all tenants.
+    The versions in `ended` are rolled back for all their tenants, and are not compared.
     """
     sentences = []
     for version in comparison.versions:
@@ -29,27 +30,29 @@ def verdict(comparison: Comparison, reasons: Mapping[str, Mapping[str | None, st
     return " ".join(sentences) or f"There is no version to compare with {comparison.baseline}."
 
 
-def explain(finding: Regression, stable: str) -> str:
-    name, words = _MEASURES[finding.measure]
+def explain(regression: Regression, stable: str) -> str:
+    """Return the reason for a rollback, such as "its error rate was 9.0% against 1.0% for 1.0.0, over 80 calls…"."""
+    name, words = _MEASURES[regression.measure]
     if name != "cost_per_call":
-        compared = f"{amount(name, finding.candidate)} against {amount(name, finding.stable)} for {stable}"
-    elif finding.stable:
-        compared = f"{finding.candidate / finding.stable - 1:,.1%} above that of {stable}"
+        compared = f"{amount(name, regression.candidate)} against {amount(name, regression.stable)} for {stable}"
+    elif regression.stable:
+        compared = f"{regression.candidate / regression.stable - 1:,.1%} above that of {stable}"
     else:
         compared = f"above that of {stable}, whose calls were free"
-    users = f"{finding.candidate_users:,} users{f' among {finding.tenants:,} tenants' if finding.tenants > 1 else ''}"
-    return f"its {words} was {compared}, over {finding.candidate_calls:,} calls by {users}"
+    among = f" among {regression.tenants:,} tenants" if regression.tenants > 1 else ""
+    users = f"{regression.candidate_users:,} users{among}"
+    return f"its {words} was {compared}, over {regression.candidate_calls:,} calls by {users}"
 
 
 def some_names(names: Collection[str]) -> str:
-    """Such as `acme, globex, initech and 12 more`."""
+    """Return a short list of the names, such as `acme, globex, initech and 12 more`."""
     first = sorted(names)[:3]
     *others, last = [*first, f"{len(names) - 3:,} more"] if len(names) > 3 else first
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def amount(measure: str, value: float | str, *, signed: bool = False) -> str:
-    """A figure of a report's row, with its unit."""
+    """Format a value from a report's row with the unit of its measure. Money comes as a decimal string."""
     sign = "+" if signed else ""
     if isinstance(value, str):
         return f"{Decimal(value):{sign}f}"
@@ -70,7 +73,7 @@ def _rolled_back(version: str, reasons: Mapping[str | None, str]) -> str:
 def _against_baseline(comparison: Comparison, version: str) -> str:
     baseline = comparison.baseline
     judged = [
-        (name, words, found.estimate)
+        (name, words, found.interval)
         for name, words in _MEASURES.values()
         if (found := comparison.difference(version, name)) and found.users >= LEAST_USERS
     ]
@@ -79,8 +82,8 @@ def _against_baseline(comparison: Comparison, version: str) -> str:
         return f"It is too early to compare {version} with {baseline}: each needs {LEAST_USERS} users{within}."
     changes = [(e, f"{words} ({_change(comparison, version, name, e.value)})") for name, words, e in judged]
     # Under a millionth is rounding.
-    worse = " and ".join(text for estimate, text in changes if estimate.low > 1e-6)
-    better = " and ".join(text for estimate, text in changes if estimate.high < -1e-6)
+    worse = " and ".join(text for interval, text in changes if interval.low > 1e-6)
+    better = " and ".join(text for interval, text in changes if interval.high < -1e-6)
     if worse:
         return f"{version} looks worse than {baseline} in {worse}{f', but better in {better}' if better else ''}."
     if better:
@@ -89,7 +92,7 @@ def _against_baseline(comparison: Comparison, version: str) -> str:
 
 
 def _change(comparison: Comparison, version: str, measure: str, difference: float) -> str:
-    """A cost is given as a share of the baseline's, since a call's own is too small to mean much to a reader."""
+    """Format a difference. A cost is shown relative to the baseline's, since that of one call is too small to read."""
     if measure != "cost_per_call":
         return amount(measure, difference, signed=True)
     if not (usual := comparison.baseline_figure(version, measure)):
