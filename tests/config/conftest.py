@@ -26,7 +26,7 @@ def faults(load):
 
 @pytest.fixture
 def fault(faults):
-    """For one mistake, which must give one message."""
+    """Return a loader for a policy with one mistake, which must give exactly one fault."""
 
     def fault(content, **environ):
         (only,) = faults(content, **environ)

@@ -7,7 +7,7 @@ LOCAL = {"kind": "compatible", "base_url": "http://127.0.0.1:9/v1"}
 
 
 def policy_text(provider=None, target=None, model=None, tenant=None, **top):
-    """One provider `p`, one model `m` and one tenant `acme`. A value of None leaves its key out."""
+    """Return a policy with a provider `p`, a model `m` and a tenant `acme`. A value of None leaves its key out."""
 
     def merged(base, changes):
         return {name: value for name, value in (base | (changes or {})).items() if value is not None}
@@ -21,7 +21,7 @@ def policy_text(provider=None, target=None, model=None, tenant=None, **top):
 
 
 def with_tenant(lines):
-    """For text that a YAML writer would never produce. The lines start at line 7."""
+    """Return a policy whose tenant has these raw lines, starting at line 7. They need not be valid YAML."""
     return (
         "providers:\n  p: {kind: simulated}\nmodels:\n  m: {targets: [{provider: p, price: free}]}\n"
         f"tenants:\n  acme:\n{lines}\n"

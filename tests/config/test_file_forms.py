@@ -73,6 +73,7 @@ def test_bytes_that_cannot_be_decoded_are_refused_at_their_line(fault, content, 
     [
         ("\tcost_center: x", "tab"),
         ("    cost_center:\xa0x", "U+00A0"),
+        ("    cost_center: a\xa0b", "U+00A0"),
         ("    cost_center: \x1b[0m", "U+001B"),
         ("    cost_center: “x”", "typographic quotes"),
         ('    cost_center: "x', "quote is not closed"),
@@ -87,7 +88,7 @@ def test_bytes_that_cannot_be_decoded_are_refused_at_their_line(fault, content, 
         ("```", "Markdown"),
     ],
 )
-def test_a_slip_is_named_with_its_line(fault, line, cause):
+def test_a_typo_is_named_with_its_line(fault, line, cause):
     found = fault(with_tenant(f"    keys: [{KEY}]\n{line}"))
     assert found.line == 8
     assert cause in found.message

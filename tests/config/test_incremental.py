@@ -1,4 +1,4 @@
-"""A reload reuses what has not changed, and must still end as a fresh load does."""
+"""A reload reuses what has not changed, and must still give the same result as a fresh load."""
 
 import time
 import weakref
@@ -106,7 +106,7 @@ def outcome(folder, environ, cache=None):
         ("system.txt", "From", "Still from"),
     ],
 )
-def test_an_edit_and_its_undoing_end_as_a_fresh_load_does(folder, name, old, new):
+def test_an_edit_and_its_undoing_give_the_result_of_a_fresh_load(folder, name, old, new):
     cache = CompileCache()
     before = outcome(folder, ENVIRON, cache)
     edit(folder / name, old, new)
@@ -157,7 +157,7 @@ def test_no_key_is_kept_for_the_next_load(folder, written):
     assert cache.tenants and KEY not in repr(cache)
 
 
-def test_nothing_of_earlier_editions_piles_up(folder):
+def test_the_cache_does_not_grow_over_reloads(folder):
     cache, sizes, templates = CompileCache(), set(), []
     for number in range(5):
         (folder / f"more-{number - 1}.yaml").unlink(missing_ok=True)

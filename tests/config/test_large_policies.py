@@ -1,4 +1,4 @@
-"""What keeps a large policy quick to load. Work is counted here, and timed in bench/."""
+"""A large policy must load quickly. These tests count the work that it takes, and bench/ times it."""
 
 import gc
 
@@ -28,7 +28,7 @@ def test_a_template_is_compiled_once_and_not_again_by_a_reload(load, monkeypatch
         assert policy.prompts["prompt-7"].versions["1.0.0"].system({"company": "Acme"}) == "Counted for Acme 7"
 
 
-def test_a_flood_of_lost_names_is_all_reported_with_suggestions_for_the_first(faults, monkeypatch):
+def test_many_undefined_names_are_all_reported_but_only_the_first_get_suggestions(faults, monkeypatch):
     searches = counting(monkeypatch, gateway.config.faults, "closest")
     tenant = {"prompts": [f"zz{n}" for n in range(500)]}
     found = faults(policy_text(tenant=tenant, prompts=prompts(500, "Hello")))

@@ -1,4 +1,4 @@
-"""A refused reload takes keys away, and gives none."""
+"""A refused reload revokes the keys that it removes, and never adds a key or a right."""
 
 import json
 import os
@@ -140,7 +140,7 @@ async def test_a_sole_file_that_ends_before_its_keys_revokes_nothing(tmp_path, l
     assert await folder.refuse(policy=text[:length]) == set()
 
 
-async def test_a_folder_that_is_away_changes_nothing(folder):
+async def test_a_missing_folder_changes_nothing(folder):
     assert await folder.refuse(other="x: [", ops="") == ALL - {MAYA}
     folder.path.rename(folder.path.with_name("away"))
     assert await folder.refuse() == ALL - {MAYA}

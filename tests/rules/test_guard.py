@@ -92,7 +92,7 @@ def test_two_tenants_are_enough_unless_they_could_be_the_false_alarms_of_many():
     assert [is_widespread(*counts) for counts in ((1, 1), (2, 2), (2, 20), (2, 21), (100, 1000))] == [0, 1, 1, 0, 1]
 
 
-def test_all_looks_together_stay_within_the_allowance():
+def test_all_looks_together_stay_within_the_false_alarm_rate():
     seen = spent = 0
     while seen < 10**7:
         look = next(look for news in range(10, 1001, 330) if (look := GuardSchedule(seen, news)).is_due)
@@ -101,7 +101,7 @@ def test_all_looks_together_stay_within_the_allowance():
 
 
 @pytest.mark.parametrize(("drawn", "bad", "bad_drawn"), [(30, 5, 5), (30, 20, 8), (100, 60, 20), (300, 12, 11)])
-def test_the_bound_is_near_the_exact_chance_and_hardly_below_it(drawn, bad, bad_drawn):
+def test_the_bound_is_near_the_exact_p_value_and_hardly_below_it(drawn, bad, bad_drawn):
     ways = sum(math.comb(bad, k) * math.comb(1000 - bad, drawn - k) for k in range(bad_drawn, bad + 1))
     group = [(n < bad_drawn, 1) for n in range(drawn)]
     others = [(n < bad - bad_drawn, 1) for n in range(1000 - drawn)]

@@ -58,7 +58,7 @@ def test_a_side_call_is_priced_as_its_own_model():
     assert [charge.model for charge in result.charges] == [None, "big", None]
 
 
-def test_a_fee_per_request_is_charged_and_held():
+def test_a_fee_per_request_is_charged_and_reserved():
     prices = PriceList(Tariff(rates(request=5)))
     assert bill(Usage(), prices).cost == worst_case(0, 0, prices, None) == to_money("0.005")
 

@@ -161,8 +161,11 @@ def flag(text: str) -> bool:
 
 def label(text: str) -> str:
     """Check a name that is shown to people, and return it."""
-    if len(text) > 200 or not (text.isprintable() or _JOINER.sub("", text).isprintable()):
-        raise ValueError("This must be one line of at most 200 visible characters. Retype or shorten it.")
+    rule = "This must be one line of at most 200 visible characters."
+    if len(text) > 200:
+        raise ValueError(f"{rule} Shorten it.")
+    if not text.isprintable() and (hidden := [c for c in _JOINER.sub("", text) if not c.isprintable()]):
+        raise ValueError(f"{rule} It holds U+{ord(hidden[0]):04X}: retype it.")
     return text
 
 

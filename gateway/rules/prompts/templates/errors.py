@@ -11,5 +11,3 @@ class BadTemplate(ValueError):
 
 class BadVariables(ValueError):
     """The caller's variables do not fit the template. The message completes the sentence "The prompt …"."""
-
-
