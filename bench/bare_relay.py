@@ -1,30 +1,31 @@
 """The floor: Starlette and uvicorn with no keys, parsing, limits or books: bare_relay PORT UPSTREAM [aiohttp]
 
-It calls the provider with the gateway's own client, or else with aiohttp, the quickest of the usual ones.
+It calls the provider with the gateway's httpx transport, or else with aiohttp alone.
 """
 
 import gc
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 import aiohttp
+import httpx
 import uvicorn
 from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from gateway.server.process.tuning import tune_interpreter
-from gateway.upstream.http.pool import Pool
-from gateway.upstream.network import Exchange
+from gateway.upstream.transport import AiohttpTransport
 
 
 @asynccontextmanager
 async def own_client(url):
     async def post(body):
-        reply = await pool.send("POST", url, {b"content-type": b"application/json"}, body, Exchange(connect_timeout=5))
-        return reply.headers["content-type"], reply.read
+        request = httpx.Request("POST", url, headers={"content-type": "application/json"}, content=body)
+        reply = await transport.handle_async_request(request)
+        return reply.headers["content-type"], reply.aiter_bytes()
 
-    with closing(Pool()) as pool:
+    async with AiohttpTransport() as transport:
         yield post
 
 
@@ -32,7 +33,7 @@ async def own_client(url):
 async def usual_client(url):
     async def post(body):
         reply = await session.post(url, data=body, headers={"content-type": "application/json"})
-        return reply.headers["content-type"], reply.content.readany
+        return reply.headers["content-type"], reply.content.iter_any()
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         yield post
@@ -45,15 +46,11 @@ def create_app(client):
             gc.freeze()
             yield {"post": post}
 
-    async def pieces(read):
-        while piece := await read():
-            yield piece
-
     async def relay(request):
-        kind, read = await request.state.post(await request.body())
+        kind, pieces = await request.state.post(await request.body())
         if kind == "text/event-stream":
-            return StreamingResponse(pieces(read), media_type=kind)
-        return Response(b"".join([piece async for piece in pieces(read)]), media_type=kind)
+            return StreamingResponse(pieces, media_type=kind)
+        return Response(b"".join([piece async for piece in pieces]), media_type=kind)
 
     return Starlette(routes=[Route("/v1/chat/completions", relay, methods=["POST"])], lifespan=lifespan)
 

@@ -7,7 +7,6 @@ from zlib import crc32
 
 # The module of each target, which is imported only once atheris can instrument the gateway.
 MODULES = {
-    "http": "http",
     "sse": "framing",
     "eventstream": "framing",
     "usage": "formats",

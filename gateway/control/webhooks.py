@@ -13,6 +13,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import httpx
+
 from gateway.config.policy import Webhook
 from gateway.model.clock import Clock
 from gateway.model.money import format_money
@@ -21,7 +23,6 @@ from gateway.rules.budgets import field_of
 from gateway.rules.retries import retry_hint
 from gateway.state.budgets.types import BudgetAlert
 from gateway.upstream.headers import USER_AGENT
-from gateway.upstream.network import Exchange, Network, Response
 
 log = logging.getLogger("gateway.webhooks")
 
@@ -50,8 +51,8 @@ class _Delivery(NamedTuple):
 
 
 class WebhookSender:
-    def __init__(self, network: Network, clock: Clock) -> None:
-        self._network = network
+    def __init__(self, transport: httpx.AsyncBaseTransport, clock: Clock) -> None:
+        self._transport = transport
         self._clock = clock
         self._queue: deque[_Delivery] = deque()
         self._task: asyncio.Task[None] | None = None
@@ -103,10 +104,10 @@ class WebhookSender:
             except Exception as error:
                 cause = type(error).__name__  # Its text can hold the URL.
             else:
-                if response.status < 300:
+                if response.status_code < 300:
                     return None
-                cause = f"status {response.status}"
-                if response.status < 500 and response.status not in (408, 429):
+                cause = f"status {response.status_code}"
+                if response.status_code < 500 and response.status_code not in (408, 429):
                     break
                 hint = retry_hint(response.headers, self._clock.wall())
             if pause is not None:
@@ -114,16 +115,16 @@ class WebhookSender:
                     await asyncio.wait_for(self._closing.wait(), min(max(pause, hint or 0), LONGEST_PAUSE))
         return cause
 
-    async def _send(self, delivery: _Delivery) -> Response:
+    async def _send(self, delivery: _Delivery) -> httpx.Response:
         moment = str(int(self._clock.wall()))
         headers = {"content-type": "application/json", "user-agent": USER_AGENT}
         headers |= {"webhook-id": delivery.id, "webhook-timestamp": moment}
         if secret := delivery.webhook.secret:
             signature = hmac.digest(_key_of(secret), f"{delivery.id}.{moment}.".encode() + delivery.body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-        url, lines = delivery.webhook.url.reveal(), {name.encode(): text.encode() for name, text in headers.items()}
+        request = httpx.Request("POST", delivery.webhook.url.reveal(), headers=headers, content=delivery.body)
         async with asyncio.timeout(TIMEOUT):
-            response = await self._network.send("POST", url, lines, delivery.body, Exchange(TIMEOUT))
+            response = await self._transport.handle_async_request(request)
             await response.aclose()
         return response
 

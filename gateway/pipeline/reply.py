@@ -65,9 +65,6 @@ class ReplyWriter:
         self._write_in_background(events)
         return True
 
-    def send_at_once(self, events: bytes, now: float) -> bool:
-        return False
-
     def send_heartbeat(self) -> None:
         """Send an event that clients ignore, so that proxies do not take the stream for dead."""
         self.silent_since = self._now()

@@ -26,8 +26,7 @@ from gateway.state.controller import AdmissionController
 from gateway.telemetry.hooks import CompletionHook
 from gateway.telemetry.setup import open_completion_hooks, open_metrics
 from gateway.upstream.client import ProviderClient
-from gateway.upstream.http.dial import load_authorities
-from gateway.upstream.http.pool import Pool
+from gateway.upstream.transport import AiohttpTransport
 
 log = logging.getLogger("gateway.server")
 
@@ -44,11 +43,10 @@ async def open_runtime(
         ledger = Ledger(
             data_dir, policy.currency, url=policy.ledger, timezone=policy.timezone, retention=policy.retention
         )
-        await asyncio.gather(ledger.open(), load_authorities())
+        await ledger.open()
         stack.push_async_callback(ledger.close)
-        pool = Pool()
-        upstreams, webhooks = ProviderClient(pool), WebhookSender(pool, clock)
-        stack.callback(pool.close)
+        transport = await stack.enter_async_context(await AiohttpTransport.create())
+        upstreams, webhooks = ProviderClient(transport), WebhookSender(transport, clock)
         stack.push_async_callback(webhooks.close)
         admission = AdmissionController(
             policy, clock, workers, LedgerSpend(ledger), alerts_to(webhooks, source), data_dir

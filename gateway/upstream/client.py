@@ -1,7 +1,7 @@
-"""The way to every provider."""
+"""Builds each request to a provider, adds its credential, and hands it to an httpx transport."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 import httpx
@@ -9,29 +9,36 @@ import httpx
 from gateway.config.caches import policy_cache
 from gateway.config.policy import Identity, Policy, Provider
 from gateway.model.simulation import Simulation
+from gateway.upstream.credentials.base import CloudCredential
 from gateway.upstream.credentials.refresher import CredentialRefresher, CredentialUnavailable
 from gateway.upstream.failures import no_credential
 from gateway.upstream.kinds import DIALECTS
-from gateway.upstream.network import Exchange, Network, Response, ThroughHttpx
 from gateway.upstream.stops import StopSupport
+from gateway.upstream.transport import RequestProgress
 
-_HASHED_IN_A_THREAD = 256 * 1024
+_SIGN_IN_THREAD_BYTES = 256 * 1024
 
 
 class ProviderClient:
-    def __init__(self, network: Network) -> None:
+    """Sends requests to every provider through one transport.
+
+    It does not use `httpx.AsyncClient`, which adds only what a proxy must not do: cookies, redirects and default
+    headers.
+    """
+
+    def __init__(self, transport: httpx.AsyncBaseTransport) -> None:
         self.stops = StopSupport()
-        self._network = network
-        # By name and settings, so that a reload does not refill a simulated provider's quota.
-        self._simulated = lru_cache(256)(_simulated)
-        self._keepers: dict[Identity, CredentialRefresher] = {}
+        self._transport = transport
+        # Kept by name and settings, so that a reload does not refill a simulated provider's quota.
+        self._simulators = lru_cache(256)(_simulator)
+        self._refreshers: dict[Identity, CredentialRefresher] = {}
 
     def drop_unused_credentials(self, policy: Policy) -> None:
         """Forget the cloud credentials that none of this policy's providers uses."""
         used = {provider.identity for provider in policy.providers.values()}
-        self._keepers = {identity: keeper for identity, keeper in self._keepers.items() if identity in used}
+        self._refreshers = {identity: kept for identity, kept in self._refreshers.items() if identity in used}
 
-    def send(
+    async def send(
         self,
         provider: Provider,
         *,
@@ -40,46 +47,60 @@ class ProviderClient:
         model: str,
         headers: Mapping[bytes, bytes],
         body: bytes,
-        exchange: Exchange,
-    ) -> Awaitable[Response]:
-        """Done once the headers have come. Raises httpx.TransportError, or Failure for want of a credential."""
+        connect_timeout: float,
+        progress: RequestProgress,
+    ) -> httpx.Response:
+        """Send a request, and return its response once the headers have come. The response must be closed.
+
+        The response's `secrets` extension holds any short-lived credentials that the request carried. Raises
+        httpx.TransportError, or AttemptFailure if no cloud credential can be had.
+        """
+        extensions = {"timeout": {"connect": connect_timeout}, "ssl_context": provider.tls, "progress": progress}
         url = _url(provider, path, model)
-        if provider.identity:
-            request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body))
-            return self._send_signed(provider, self._keeper_of(provider.identity), request, body, exchange)
-        network = self._simulated(provider.name, provider.simulation) if provider.simulation else self._network
-        return network.send(method, url, headers, body, exchange)
-
-    def _keeper_of(self, identity: Identity) -> CredentialRefresher:
-        if identity not in self._keepers:
-            self._keepers[identity] = CredentialRefresher(identity)
-        return self._keepers[identity]
-
-    async def _send_signed(
-        self, provider: Provider, keeper: CredentialRefresher, request: httpx.Request, body: bytes, exchange: Exchange
-    ) -> Response:
-        exchange.connecting = True
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=extensions)
+        progress.may_have_arrived = False
+        refresher = self._refresher_for(provider.identity) if provider.identity else None
+        credential = await _sign(request, provider, refresher) if refresher else None
+        transport = self._simulators(provider.name, provider.simulation) if provider.simulation else self._transport
+        progress.may_have_arrived = True  # unless the transport knows better
         try:
-            credential = await keeper.get()
-        except CredentialUnavailable as fault:
-            raise no_credential(provider, str(fault)) from None
-        if len(body) > _HASHED_IN_A_THREAD:
-            await asyncio.to_thread(credential.sign, request, body, provider.region)
-        else:
-            credential.sign(request, body, provider.region)
-        exchange.tokens = credential.secrets
-        response = await self._network.send(request.method, str(request.url), dict(request.headers.raw), body, exchange)
-        if response.status in (401, 403):
-            keeper.note_refusal(credential)
+            response = await transport.handle_async_request(request)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            progress.may_have_arrived = False
+            raise
+        if refresher and credential:
+            response.extensions["secrets"] = credential.secrets
+            if response.status_code in (401, 403):
+                refresher.note_refusal(credential)
         return response
+
+    def _refresher_for(self, identity: Identity) -> CredentialRefresher:
+        if identity not in self._refreshers:
+            self._refreshers[identity] = CredentialRefresher(identity)
+        return self._refreshers[identity]
+
+
+async def _sign(request: httpx.Request, provider: Provider, refresher: CredentialRefresher) -> CloudCredential:
+    try:
+        credential = await refresher.get()
+    except CredentialUnavailable as error:
+        raise no_credential(provider, str(error)) from None
+    if len(request.content) > _SIGN_IN_THREAD_BYTES:
+        await asyncio.to_thread(credential.sign, request, request.content, provider.region)
+    else:
+        credential.sign(request, request.content, provider.region)
+    return credential
 
 
 @policy_cache(4096)
-def _url(provider: Provider, path: str, model: str) -> str:
-    return DIALECTS[provider.kind].url(provider, path, model)
+def _url(provider: Provider, path: str, model: str) -> httpx.URL:
+    try:
+        return httpx.URL(DIALECTS[provider.kind].url(provider, path, model))
+    except httpx.InvalidURL:
+        raise httpx.ConnectError("its address is not an http or https URL") from None
 
 
-def _simulated(name: str, simulation: Simulation) -> Network:
+def _simulator(name: str, simulation: Simulation) -> httpx.AsyncBaseTransport:
     from gateway.simulator.transport import SimulatedTransport
 
-    return ThroughHttpx(SimulatedTransport(simulation))
+    return SimulatedTransport(simulation)

@@ -13,7 +13,7 @@ from gateway.model.errors import CallError, gateway_error
 from gateway.rules.health import HealthSignal
 from gateway.rules.retries import parse_duration
 from gateway.upstream.headers import without_secrets
-from gateway.upstream.network import LocalConnectError
+from gateway.upstream.transport import LocalConnectError
 from gateway.wire.errors import ProviderErrorBody, is_overflow, read_error
 from gateway.wire.json import Document, as_object, as_objects, as_text, dump, parse
 
@@ -31,7 +31,7 @@ class Recovery(Enum):
 class AttemptFailure(Exception):
     error: CallError  # what the caller is told, if this is the last attempt
     code: str  # for the attempt's record
-    remedy: Recovery
+    recovery: Recovery
     health: HealthSignal = "failed"
     may_be_billed: bool = False
 
@@ -76,13 +76,13 @@ def from_status(
     hint: float | None,
     *,
     sent_stops: bool,
-    tokens: tuple[str, ...],
+    secrets: tuple[str, ...],
 ) -> AttemptFailure:
     if not 400 <= status <= 599:
         failure = unusable(provider, f"answered with status {status}, and redirects are not followed", billed=False)
-        failure.remedy = Recovery.ELSEWHERE
+        failure.recovery = Recovery.ELSEWHERE
         return failure
-    raw = without_secrets(provider, raw, tokens)
+    raw = without_secrets(provider, raw, secrets)
     try:
         body = parse(raw)
     except ValueError:
@@ -92,14 +92,14 @@ def from_status(
     return _classify(provider, status, body, hint, sent_stops)
 
 
-def from_body(provider: Provider, body: Any, *, sent_stops: bool, tokens: tuple[str, ...]) -> AttemptFailure:
+def from_body(provider: Provider, body: Any, *, sent_stops: bool, secrets: tuple[str, ...]) -> AttemptFailure:
     """An error inside a 200."""
-    body = parse(without_secrets(provider, dump(body), tokens))
+    body = parse(without_secrets(provider, dump(body), secrets))
     report = read_error(body)
     status = report.status or _STATUS_OF.get(report.code or "") or _STATUS_OF.get(report.type or "") or 502
     failure = _classify(provider, status, body, None, sent_stops)
     error = failure.error
-    if error.code is None and failure.remedy in (Recovery.RETRY, Recovery.ELSEWHERE):
+    if error.code is None and failure.recovery in (Recovery.RETRY, Recovery.ELSEWHERE):
         error.status, error.code, error.provider_body = 502, "provider_error", None
         error.message = f"Provider {provider.name} reported an error: {report.message or 'no reason given'}"
     return failure

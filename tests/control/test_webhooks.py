@@ -2,7 +2,6 @@ import asyncio
 import base64
 import json
 import logging
-from contextlib import closing
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -19,7 +18,7 @@ from gateway.model.clock import Clock
 from gateway.model.money import to_money
 from gateway.model.secret import Secret
 from gateway.state.budgets.types import BudgetAlert, BudgetStatus
-from gateway.upstream.http.pool import Pool
+from gateway.upstream.transport import AiohttpTransport
 from tests.state.world import eventually
 from tests.support.ports import free_port
 
@@ -54,8 +53,8 @@ async def receiver():
 
 @pytest.fixture
 async def webhooks():
-    with closing(Pool()) as pool:
-        webhooks = WebhookSender(pool, Clock())
+    async with AiohttpTransport() as transport:
+        webhooks = WebhookSender(transport, Clock())
         yield webhooks
         await webhooks.close()
 
@@ -109,7 +108,7 @@ async def test_the_url_is_never_logged(webhooks, caplog):
     for url in (f"http://127.0.0.1:{free_port()}/T0P-SECRET", "http://127.0.0.1:T0P-SECRET/"):
         webhooks.post(Webhook(Secret(url)), "e", "text", {})
     await webhooks.close()
-    assert losses(caplog) == ["ConnectError", "ConnectError"]
+    assert losses(caplog) == ["ConnectError", "InvalidURL"]
     assert "T0P-SECRET" not in repr([vars(record) for record in caplog.records])
 
 

@@ -19,7 +19,6 @@ from gateway.state.cache.store import ResponseCache
 from gateway.state.controller import AdmissionController
 from gateway.telemetry.metrics.recorder import Metrics
 from gateway.upstream.client import ProviderClient
-from gateway.upstream.network import ThroughHttpx
 from gateway.wire.registry import ENDPOINTS
 from tests.support.policies import KEY
 from tests.support.provider import HANG, RESET, Heard
@@ -108,7 +107,7 @@ class Rig:
         router = respx.Router(assert_all_called=False)
         router.post(host__regex=r"\.invalid$").mock(side_effect=self._answer)
         clock = Clock(self.now, lambda: START + self.now())
-        upstreams = ProviderClient(ThroughHttpx(httpx.MockTransport(router.async_handler)))
+        upstreams = ProviderClient(httpx.MockTransport(router.async_handler))
         self.runtime = Runtime(
             compiled,
             upstreams,
@@ -146,7 +145,6 @@ class Rig:
         self.heard.append(Heard(request.method, request.url.path, dict(request.headers), request.content))
         self.times.append(round(self.now(), 6))
         if isinstance(says, Exception):
-            request.extensions["exchange"].connecting = isinstance(says, httpx.ConnectError | httpx.ConnectTimeout)
             raise says
         says = says(self.heard[-1]) if callable(says) else says
         await _pause(says.before)

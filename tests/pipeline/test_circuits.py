@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from gateway.upstream.network import LocalConnectError
+from gateway.upstream.transport import LocalConnectError
 from tests.pipeline.rig import FIRST, SECOND, THIRD
 from tests.support.policies import KEY, OTHER_KEY, policy_for
 from tests.support.provider import HANG, Says

@@ -3,7 +3,6 @@ import asyncio
 import httpx
 import pytest
 
-from gateway.upstream.network import Response
 from tests.pipeline.rig import FIRST, SECOND
 from tests.support.policies import policy_for
 from tests.support.provider import HANG, RESET, Says
@@ -77,13 +76,7 @@ async def test_a_finished_answer_is_whole_whatever_then_happens_to_the_line(rig,
     assert call.text.endswith("[DONE]\n\n") and gateway.now() <= 10
 
 
-async def test_usage_that_comes_just_as_the_wait_for_it_ends_reaches_the_caller(rig, monkeypatch):
-    async def push_and_wake_late(response, take, push=Response.push):
-        goes_on = await push(response, take)
-        await asyncio.sleep(2)
-        return goes_on
-
-    monkeypatch.setattr(Response, "push", push_and_wake_late)
+async def test_usage_that_comes_late_reaches_the_caller_although_the_stream_never_ends(rig):
     gateway, events = rig(policy_for(FIRST)), chat_events("Whole")
     gateway.script("first", Says([*events[:3], 9, events[3], HANG]))
     call = await gateway.call(stream=True, stream_options={"include_usage": True})

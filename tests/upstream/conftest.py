@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from gateway.upstream.client import ProviderClient
-from gateway.upstream.http.pool import Pool
+from gateway.upstream.transport import AiohttpTransport
 from tests.pipeline.rig import Rig
 
 
@@ -32,12 +32,12 @@ def only_loopback(monkeypatch, tmp_path):
 @pytest.fixture
 async def wired(tmp_path):
     """The pipeline in this process, on real sockets."""
-    pool = Pool()
+    transport = AiohttpTransport()
 
     def build(policy):
         rig = Rig(tmp_path, policy)
-        rig.runtime.upstreams = ProviderClient(pool)
+        rig.runtime.upstreams = ProviderClient(transport)
         return rig
 
     yield build
-    pool.close()
+    await transport.aclose()

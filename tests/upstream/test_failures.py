@@ -9,7 +9,7 @@ PROVIDER = Provider("p", "compatible", "http://127.0.0.1", frozenset())
 
 
 def classified(status, body, headers=None):
-    return from_status(PROVIDER, status, headers or {}, json.dumps(body).encode(), None, sent_stops=True, tokens=())
+    return from_status(PROVIDER, status, headers or {}, json.dumps(body).encode(), None, sent_stops=True, secrets=())
 
 
 def google(status, word, message="No.", **details):
@@ -18,7 +18,7 @@ def google(status, word, message="No.", **details):
 
 
 @pytest.mark.parametrize(
-    ("status", "name", "message", "remedy"),
+    ("status", "name", "message", "recovery"),
     [
         (429, "ThrottlingException", "Slow down.", Recovery.RETRY),
         (429, "ModelNotReadyException", "Later.", Recovery.RETRY),
@@ -32,10 +32,10 @@ def google(status, word, message="No.", **details):
         (400, "ValidationException", "This model doesn't support the stopSequences field.", Recovery.WITHOUT_STOPS),
     ],
 )
-def test_bedrock_names_its_errors_in_a_header(status, name, message, remedy):
+def test_bedrock_names_its_errors_in_a_header(status, name, message, recovery):
     failure = classified(status, {"message": message}, {"x-amzn-errortype": f"{name}:http://internal.invalid/x/"})
-    assert (failure.remedy, failure.code, failure.error.status, failure.error.message) == (
-        remedy,
+    assert (failure.recovery, failure.code, failure.error.status, failure.error.message) == (
+        recovery,
         name,
         status,
         message,
@@ -43,13 +43,13 @@ def test_bedrock_names_its_errors_in_a_header(status, name, message, remedy):
 
 
 @pytest.mark.parametrize(
-    ("period", "remedy", "delay", "health"),
+    ("period", "recovery", "delay", "health"),
     [("Minute", Recovery.RETRY, 38, "throttled"), ("Day", Recovery.ELSEWHERE, None, "exhausted")],
 )
-def test_only_a_quota_per_minute_is_worth_waiting_for(period, remedy, delay, health):
+def test_only_a_quota_per_minute_is_worth_waiting_for(period, recovery, delay, health):
     quota = {"violations": [{"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel"}]}
     failure = google(429, "RESOURCE_EXHAUSTED", QuotaFailure=quota, RetryInfo={"retryDelay": "38s"})
-    assert (failure.remedy, failure.error.retry_after, failure.health) == (remedy, delay, health)
+    assert (failure.recovery, failure.error.retry_after, failure.health) == (recovery, delay, health)
 
 
 def test_a_bad_credential_is_the_gateways_fault_under_any_status():
@@ -58,12 +58,12 @@ def test_a_bad_credential_is_the_gateways_fault_under_any_status():
         google(400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
         classified(403, {"message": "Expired."}, {"x-amzn-errortype": "ExpiredTokenException"}),
     ):
-        assert (failure.error.code, failure.remedy, failure.health) == (
+        assert (failure.error.code, failure.recovery, failure.health) == (
             "provider_auth",
             Recovery.ELSEWHERE,
             "unreachable",
         )
-    assert google(400, "INVALID_ARGUMENT", "Unknown name 'API key not valid'").remedy is Recovery.NONE
+    assert google(400, "INVALID_ARGUMENT", "Unknown name 'API key not valid'").recovery is Recovery.NONE
 
 
 def test_an_overflow_is_a_400_that_is_not_repeated():
@@ -71,4 +71,4 @@ def test_an_overflow_is_a_400_that_is_not_repeated():
         classified(500, {"error": {"code": 500, "message": "Too much.", "type": "exceed_context_size_error"}}),
         google(400, "INVALID_ARGUMENT", "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
     ):
-        assert (failure.error.status, failure.remedy, failure.health) == (400, Recovery.LARGER_WINDOW, "neutral")
+        assert (failure.error.status, failure.recovery, failure.health) == (400, Recovery.LARGER_WINDOW, "neutral")

@@ -6,13 +6,13 @@ import pytest
 # In a process of its own, since nothing else can work without descriptors.
 WITHOUT_DESCRIPTORS = """
 import asyncio, contextlib, os, resource, sys
-import uvloop
-from gateway.upstream.http.pool import Pool
-from gateway.upstream.network import Exchange
+import httpx, uvloop
+from gateway.upstream.transport import AiohttpTransport
 
 async def fault_of(url):
     try:
-        await Pool().send("POST", url, {}, b"", Exchange(30))
+        async with AiohttpTransport() as transport:
+            await transport.handle_async_request(httpx.Request("POST", url))
     except Exception as error:
         return type(error).__name__
 
@@ -32,4 +32,4 @@ uvloop.run(main(sys.argv[1]))
 def test_running_out_of_descriptors_is_told_from_a_provider_that_is_down(host):
     command = [sys.executable, "-c", WITHOUT_DESCRIPTORS, f"http://{host}:1"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
-    assert done.stdout.split() == ["ConnectError", "LocalFault"], done.stderr
+    assert done.stdout.split() == ["ConnectError", "LocalConnectError"], done.stderr

@@ -1,25 +1,26 @@
-"""One request to a provider, as far as its status."""
+"""Builds an attempt's request, sends it, and turns an error status into an AttemptFailure."""
+
+from collections.abc import AsyncIterator, Mapping
 
 import httpx
 
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call
-from gateway.pipeline.phases.relay import read_at_most
 from gateway.pipeline.threads import offload_if_large
 from gateway.rules.retries import retry_hint
 from gateway.upstream import failures, headers
 from gateway.upstream.failures import Recovery
 from gateway.upstream.kinds import DIALECTS
-from gateway.upstream.network import Response
 from gateway.wire.reply import UnusableReply
 from gateway.wire.request import AttemptSettings
 
+MAX_REPLY_BYTES = 256 * 2**20
 _MAX_ERROR_BYTES = 256 * 1024
 _MAX_DROPPED_HEADER = 1024
 
 
 async def build_bodies(call: Call, attempt: Attempt) -> list[bytes]:
-    """From the caller's untouched request, whatever earlier attempts were sent."""
+    """Return the attempt's request bodies, built afresh from the caller's request. Only a split batch has several."""
     if call.path:
         return [b""]
     request, route, shown = call.request, attempt.route, call.reply.attempt_headers
@@ -42,44 +43,58 @@ async def build_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     return bodies
 
 
-async def send_request(call: Call, attempt: Attempt, body: bytes) -> Response:
-    """A response that is no error, and must be closed. Raises Failure."""
+async def send_request(call: Call, attempt: Attempt, body: bytes) -> httpx.Response:
+    """Send one request and return its successful response, which must be closed. Raises AttemptFailure for others."""
     route = attempt.route
     provider = route.target.provider
-    callers = {} if route.translator.translated else call.downstream.headers
+    caller_headers = {} if route.translator.translated else call.downstream.headers
     response = await call.runtime.upstreams.send(
         provider,
         method=call.method,
         path=call.path or route.translator.path,
         model=route.model,
-        headers=headers.for_provider(provider, route.format, callers, call.request.stream),
+        headers=headers.for_provider(provider, route.format, caller_headers, call.request.stream),
         body=body,
-        exchange=attempt.exchange,
+        connect_timeout=call.model.timeouts.connect,
+        progress=attempt.progress,
     )
-    attempt.status = response.status
+    attempt.status, attempt.secrets = response.status_code, response.extensions.get("secrets", ())
     try:
-        shown = headers.for_caller(provider, response.headers, attempt.exchange.tokens)
-        call.reply.attempt_headers |= shown
-        attempt.provider_request_id = headers.request_id_in(shown)
-        if not 200 <= response.status < 300:
-            raise await _failure(call, attempt, response)
-        call.runtime.admission.observe_headers(attempt.permit, response.headers, None, True)
+        received = dict(response.headers.multi_items())
+        passed_on = headers.for_caller(provider, received, attempt.secrets)
+        call.reply.attempt_headers |= passed_on
+        attempt.provider_request_id = headers.request_id_in(passed_on)
+        if not response.is_success:
+            raise await _read_failure(call, attempt, response, received)
+        call.runtime.admission.observe_headers(attempt.permit, received, None, True)
     except BaseException:
         await response.aclose()
         raise
     return response
 
 
-async def _failure(call: Call, attempt: Attempt, response: Response) -> failures.AttemptFailure:
-    status, came = response.status, response.headers
+async def read_at_most(chunks: AsyncIterator[bytes], limit: int = MAX_REPLY_BYTES) -> bytes:
+    """Return the rest of a response's body. Raises UnusableReply if that is longer than `limit` bytes."""
+    pieces, size = [], 0
+    async for piece in chunks:
+        pieces.append(piece)
+        size += len(piece)
+        if size > limit:
+            raise UnusableReply(f"sent a reply of more than {limit >> 20} MiB")
+    return b"".join(pieces)
+
+
+async def _read_failure(
+    call: Call, attempt: Attempt, response: httpx.Response, received: Mapping[str, str]
+) -> failures.AttemptFailure:
     try:
-        raw = await read_at_most(response, _MAX_ERROR_BYTES)
+        raw = await read_at_most(response.aiter_bytes(), _MAX_ERROR_BYTES)
     except (httpx.TransportError, UnusableReply):
         raw = b""  # The status says enough.
-    provider, hint = attempt.route.target.provider, retry_hint(came, call.runtime.clock.wall())
+    provider, hint = attempt.route.target.provider, retry_hint(received, call.runtime.clock.wall())
     failure = failures.from_status(
-        provider, status, came, raw, hint, sent_stops=bool(attempt.stops), tokens=attempt.exchange.tokens
+        provider, response.status_code, received, raw, hint, sent_stops=bool(attempt.stops), secrets=attempt.secrets
     )
-    pause = failure.error.retry_after if failure.remedy is Recovery.RETRY else None
-    call.runtime.admission.observe_headers(attempt.permit, came, pause, False)
+    pause = failure.error.retry_after if failure.recovery is Recovery.RETRY else None
+    call.runtime.admission.observe_headers(attempt.permit, received, pause, False)
     return failure

@@ -87,10 +87,10 @@ class _RetryPlan:
         self.untried = [other for other in self.untried if other is not route]
         self._retry_at.pop(route, None)
         # Clients shorten a conversation when told of an overflow, so a fallback's trouble must not hide one.
-        is_hidden = self._overflowed or failure.remedy is Recovery.SMALLER_CAP  # The caller never asked for that cap.
+        is_hidden = self._overflowed or failure.recovery is Recovery.SMALLER_CAP  # The caller never asked for that cap.
         if not is_hidden or call.reply.has_content or (self.error is None and now >= call.deadline):
             self.error = failure.error
-        match failure.remedy:
+        match failure.recovery:
             case Recovery.RETRY:
                 self._retry_at[route] = now + (failure.error.retry_after or 0)
             case Recovery.WITHOUT_STOPS:
@@ -104,9 +104,15 @@ class _RetryPlan:
                 self._overflowed = True
                 self._keep_larger_than(route.context_window)
         self._attempts_left -= 1
-        if failure.remedy is Recovery.NONE or call.reply.has_content or not self._attempts_left or now >= call.deadline:
+        # Nor is the caller told of a rejected cap, which it never asked for.
+        if (
+            failure.recovery is Recovery.NONE
+            or call.reply.has_content
+            or not self._attempts_left
+            or now >= call.deadline
+        ):
             self.untried, self._retry_at = [], {}
-        elif failure.remedy in (Recovery.RETRY, Recovery.ELSEWHERE):
+        elif failure.recovery in (Recovery.RETRY, Recovery.ELSEWHERE):
             self._spare_failing_targets()
 
     async def wait_to_retry(self) -> list[Route]:

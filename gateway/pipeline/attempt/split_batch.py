@@ -7,12 +7,11 @@ from msgspec.structs import replace
 from gateway.model.errors import gateway_error
 from gateway.model.usage import Usage
 from gateway.pipeline.attempt.metering import charged_usage, meter
-from gateway.pipeline.attempt.request import send_request
+from gateway.pipeline.attempt.request import MAX_REPLY_BYTES, read_at_most, send_request
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.budgets import budget_exceeded_error
 from gateway.pipeline.call import Call
 from gateway.pipeline.phases.admit import max_queue_wait
-from gateway.pipeline.phases.relay import MAX_REPLY_BYTES, read_at_most
 from gateway.pipeline.threads import offload_if_large
 from gateway.state.admission import AttemptResult, Permit
 from gateway.upstream.failures import AttemptFailure, Recovery
@@ -34,7 +33,7 @@ async def send_split_batch(call: Call, attempt: Attempt, translator: EmbeddingsT
         try:
             raw, reported = await _send_one(call, attempt, translator, body)
         except BaseException as error:
-            if attempt.exchange.connecting or isinstance(error, AttemptFailure | ReportedError):
+            if not attempt.progress.may_have_arrived or isinstance(error, AttemptFailure | ReportedError):
                 reply_info.usage, reply_info.usage_is_final = before
             raise
         tokens += estimate if reported is None else reported
@@ -53,7 +52,7 @@ async def _send_one(
     attempt.status = None
     response = await send_request(call, attempt, body)
     try:
-        raw = await read_at_most(response, MAX_REPLY_BYTES)
+        raw = await read_at_most(response.aiter_bytes())
     finally:
         await response.aclose()
     if (count := response.headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:

@@ -1,59 +1,55 @@
-"""The middle of a stream: from its first content until the provider, a stop sequence or a fault ends it."""
+"""Forwards a provider's stream to the caller, from its first content until it ends."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import httpx
 
 from gateway.pipeline.attempt.state import WAIT_FOR_USAGE, Attempt
-from gateway.pipeline.attempt.timeouts import Watchdog
+from gateway.pipeline.attempt.timeouts import AttemptTimer
 from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.downstream import ClientDisconnected
-from gateway.upstream.network import Response
 from gateway.wire.stream import StreamRelay
 
-_MOST_UNSENT_BYTES = 256 * 1024
-_LONGEST_PAUSE_IN_ANSWER = 1.0  # In a longer one, the model may be reasoning unseen.
+_MAX_UNSENT_BYTES = 256 * 1024
+_LONGEST_PAUSE_IN_ANSWER = 1.0  # In a longer pause, the model may be reasoning unseen.
 
 
-class Flow:
-    __slots__ = (
-        *("_attempt", "_call", "_idle", "_longest_gap", "_now", "_relay", "_waiting_since", "_watchdog"),
-        "unsent",
-    )
+class StreamForwarder:
+    """Reads chunks from the provider and writes their events to the caller.
 
-    def __init__(self, call: Call, attempt: Attempt, relay: StreamRelay, watchdog: Watchdog, opening: bytes) -> None:
+    Each write is awaited before the next read, so a slow caller slows the provider down (backpressure). That stops once
+    the answer has finished: a caller who no longer reads must not keep the gateway from the usage that follows.
+    """
+
+    def __init__(self, call: Call, attempt: Attempt, relay: StreamRelay, timer: AttemptTimer, opening: bytes) -> None:
         self.unsent = opening
-        self._call, self._attempt, self._relay, self._watchdog = call, attempt, relay, watchdog
-        self._idle, self._now = call.model.timeouts.idle, call.runtime.clock.now
-        self._waiting_since = self._longest_gap = 0.0
+        self._call, self._attempt, self._relay, self._timer = call, attempt, relay, timer
+        self._idle_timeout, self._now = call.model.timeouts.idle, call.runtime.clock.now
+        self._waiting_since: float | None = None  # None while the gateway is not waiting for the provider
+        self._longest_gap = 0.0
 
-    async def run(self, response: Response) -> None:
-        """The last events are left `unsent`."""
-        while not self._relay.over:
-            if self._is_abandoned():
-                raise ClientDisconnected
-            self._watchdog.rest()  # A slow reader is not the provider's fault.
-            if self._relay.answer_finished:
-                if self._attempt.finished_at is None:
-                    self._attempt.finished_at = self._now()
-                await self._send_without_holding_up_usage()
-            else:
-                await self.send_unsent()
-            self._waiting_since = self._now()
+    async def run(self, chunks: AsyncIterator[bytes]) -> None:
+        """Forward the stream. Its last events stay in `unsent`, to go out once the call has been recorded."""
+        relay = self._relay
+        if not relay.over:
             try:
-                goes_on = await self._relay_some(response)
-            except httpx.TransportError:
-                goes_on = False  # What has come decides whether the answer is whole, not how the line went.
+                # What has come decides whether the answer is whole, however the connection ends.
+                with suppress(httpx.TransportError):
+                    await self._forward_answer(chunks)
+                    if relay.answer_finished and not relay.over:
+                        await self._read_usage(chunks)
             finally:
-                self._longest_gap = max(self._longest_gap, self._now() - self._waiting_since)
+                self._end_gap()
                 self._call.record.longest_gap_ms = milliseconds(self._longest_gap)
-            if not goes_on:
-                self.unsent += self._relay.feed_end()  # Events can have come just as a wait ran out.
-        if self._relay.stopped and self._attempt.reads_to_end:
-            await self._meter_the_rest(response)
+        if not relay.over:
+            self.unsent += relay.feed_end()
+        if relay.stopped and self._attempt.reads_to_end:
+            await self._meter_the_rest(chunks)
 
-    async def send_unsent(self) -> None:
+    async def flush(self) -> None:
+        """Write the unsent events, waiting for as long as the caller does not read."""
         if events := self.unsent:
             self.unsent, self._call.reply.events_sent = b"", self._relay.events_sent
             began = self._now()
@@ -62,61 +58,78 @@ class Flow:
             finally:
                 self._attempt.unread_seconds += self._now() - began
 
-    def _is_abandoned(self) -> bool:
-        """The caller left when the answer might have been finished, and it has turned out not to be."""
-        return self._call.disconnected and not self._attempt.seconds_to_read_on()
+    async def _forward_answer(self, chunks: AsyncIterator[bytes]) -> None:
+        """Forward chunks until the answer finishes or the stream ends."""
+        relay = self._relay
+        if relay.answer_finished:
+            return
+        await self._write_and_restart_idle_timeout()
+        async for chunk in chunks:
+            gap, progress = self._end_gap(), relay.progress
+            was_answering, tokens_before = progress.is_answering, progress.answer_tokens
+            self.unsent = relay.feed(chunk)
+            if was_answering and progress.answer_tokens > tokens_before and gap <= _LONGEST_PAUSE_IN_ANSWER:
+                self._attempt.answering_seconds += gap
+            if relay.over or relay.answer_finished:
+                return
+            await self._write_and_restart_idle_timeout()
 
-    async def _send_without_holding_up_usage(self) -> None:
-        """What a caller who has stopped reading does not take stays `unsent`."""
+    async def _write_and_restart_idle_timeout(self) -> None:
+        self._raise_if_abandoned()
+        self._timer.pause()  # A slow caller is not the provider's fault.
+        await self.flush()
+        self._timer.start("idle", self._idle_timeout)
+        self._waiting_since = self._now()
+
+    async def _read_usage(self, chunks: AsyncIterator[bytes]) -> None:
+        """Read what follows a finished answer, for a limited time. A whole answer does not fail for want of usage."""
+        attempt, relay = self._attempt, self._relay
+        attempt.finished_at = self._now()
+        self._timer.pause()
+        while not relay.over:
+            self._raise_if_abandoned()
+            await self._flush_without_waiting()
+            self._waiting_since = self._now()
+            seconds = attempt.finished_at + min(self._idle_timeout, WAIT_FOR_USAGE) - self._now()
+            if not (chunk := await _next_chunk_within(seconds, chunks)):
+                return
+            self._end_gap()
+            tokens_before = relay.reply_info.generated_tokens
+            self.unsent += relay.feed(chunk)
+            if relay.reply_info.generated_tokens > tokens_before:  # Some servers put a finish reason on every chunk.
+                attempt.finished_at = self._now()
+
+    async def _meter_the_rest(self, chunks: AsyncIterator[bytes]) -> None:
+        """After a stop sequence, read what the provider goes on to write and bill. None of it reaches the caller."""
+        self._timer.pause()
+        await self._flush_without_waiting()
+        with suppress(httpx.TransportError):
+            while not self._relay.ended and (chunk := await _next_chunk_within(self._idle_timeout, chunks)):
+                self._relay.feed(chunk)
+
+    async def _flush_without_waiting(self) -> None:
+        """Write the unsent events if the caller is reading. Wait for the caller only when too many have piled up."""
         reply = self._call.reply
-        if reply.status is None or len(self.unsent) > _MOST_UNSENT_BYTES:
-            await self.send_unsent()
-        elif self.unsent and reply.send_at_once(self.unsent, self._now()):
+        if reply.status is None or len(self.unsent) > _MAX_UNSENT_BYTES:
+            await self.flush()
+        elif self.unsent and reply.send_in_background(self.unsent):
             self.unsent, reply.events_sent = b"", self._relay.events_sent
 
-    async def _relay_some(self, response: Response) -> bool:
-        """False once no more will come."""
-        if (finished_at := self._attempt.finished_at) is None:
-            self._watchdog.allow("idle", self._idle)
-            return await response.push(self._take)
-        # Only usage is still to come, and a whole answer is not failed for want of it.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(finished_at + min(self._idle, WAIT_FOR_USAGE) - self._now()):
-                return await response.push(self._take_after_finish)
-        return False
+    def _raise_if_abandoned(self) -> None:
+        """Give up if the caller left when the answer might have been finished, and it has turned out not to be."""
+        if self._call.disconnected and not self._attempt.seconds_to_read_on():
+            raise ClientDisconnected
 
-    def _take(self, chunk: bytes) -> bool:
-        """False leaves what comes next to `run`."""
-        relay, reply, now = self._relay, self._call.reply, self._now()
-        gap, self._waiting_since = now - self._waiting_since, now
-        if gap > self._longest_gap:
-            self._longest_gap = gap
-        progress = relay.progress
-        was_answering, answered = progress.is_answering, progress.answer_tokens
-        events = relay.feed(chunk)
-        # The gap leaves out any wait for the caller, during which the provider may have run far ahead.
-        if was_answering and progress.answer_tokens > answered and gap <= _LONGEST_PAUSE_IN_ANSWER:
-            self._attempt.answering_seconds += gap
-        needs_attention = relay.over or relay.reply_info.finish_reason or self._call.disconnected
-        if needs_attention or (events and not reply.send_at_once(events, now)):
-            self.unsent = events
-            return False
-        reply.events_sent = relay.events_sent
-        self._watchdog.put_off(now)
-        return True
+    def _end_gap(self) -> float:
+        """Return how long the gateway has just waited for the provider. Waiting for the caller does not count."""
+        gap = 0.0 if self._waiting_since is None else self._now() - self._waiting_since
+        self._waiting_since, self._longest_gap = None, max(self._longest_gap, gap)
+        return gap
 
-    def _take_after_finish(self, chunk: bytes) -> bool:
-        reply_info = self._relay.reply_info
-        before = reply_info.generated_tokens
-        self.unsent += self._relay.feed(chunk)
-        if reply_info.generated_tokens > before:  # Some servers put a finish reason on every chunk.
-            self._attempt.finished_at = self._now()
-        return False
 
-    async def _meter_the_rest(self, response: Response) -> None:
-        """After a stop sequence, read what the provider goes on to write and bill. None of it reaches the caller."""
-        self._watchdog.rest()
-        await self._send_without_holding_up_usage()
-        with suppress(TimeoutError, httpx.TransportError):
-            while not self._relay.ended and (chunk := await asyncio.wait_for(response.read(), self._idle)):
-                self._relay.feed(chunk)
+async def _next_chunk_within(seconds: float, chunks: AsyncIterator[bytes]) -> bytes:
+    """Return the next chunk, or no bytes if the stream ends or the time runs out first."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await anext(chunks, b"")
+    return b""

@@ -1,64 +1,33 @@
+"""The timeouts of one attempt: `first_token`, `attempt`, `idle` or `probe`, each within the call's `total`."""
+
 import asyncio
 import math
-from types import TracebackType
 
 from gateway.model.clock import Clock
 
 
-class Watchdog:
-    """A timeout that can be put off at every chunk for the price of an assignment. Raises TimeoutError."""
+class AttemptTimer:
+    """Moves an `asyncio.timeout` as the attempt goes on, and remembers which of the timeouts it stands for."""
 
-    __slots__ = ("_barked", "_deadline", "_last_moment", "_now", "_task", "_timer", "_wakes_at", "name", "seconds")
-
-    def __init__(self, clock: Clock, last_moment: float) -> None:
-        self.name = ""  # of the timeout that is running
+    def __init__(self, timeout: asyncio.Timeout, clock: Clock, call_deadline: float) -> None:
+        self.name = ""
         self.seconds = 0.0
+        self.ends_at_call_deadline = True
+        self._timeout = timeout
         self._now = clock.now
-        self._last_moment = last_moment
-        self._deadline = self._wakes_at = math.inf
-        self._timer: asyncio.TimerHandle | None = None
-        self._barked = False
-        task = asyncio.current_task()
-        assert task
-        self._task = task
+        self._loop_time = asyncio.get_running_loop().time
+        self._call_deadline = call_deadline
 
-    @property
-    def hit_last_moment(self) -> bool:
-        return self._deadline >= self._last_moment
-
-    def allow(self, name: str, seconds: float) -> None:
+    def start(self, name: str, seconds: float) -> None:
+        """Replace the running timeout with this one."""
         self.name, self.seconds = name, seconds
-        self._deadline = min(self._now() + seconds, self._last_moment)
-        if self._deadline < self._wakes_at:
-            self._set_timer()
+        self._expire_in(seconds)
 
-    def put_off(self, now: float) -> None:
-        """Starts the timeout that is running again."""
-        later = now + self.seconds
-        self._deadline = later if later < self._last_moment else self._last_moment
+    def pause(self) -> None:
+        """Let only the call's deadline count until the next `start`."""
+        self._expire_in(math.inf)
 
-    def rest(self) -> None:
-        """Until the next `allow`, only the last moment counts."""
-        self._deadline = self._last_moment
-
-    def __enter__(self) -> "Watchdog":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if self._barked and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise TimeoutError from None
-
-    def _set_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._wakes_at = self._deadline
-        self._timer = self._task.get_loop().call_later(self._deadline - self._now(), self._wake)
-
-    def _wake(self) -> None:
-        if self._deadline > self._wakes_at:
-            self._set_timer()
-        else:
-            self._barked = True
-            self._task.cancel()
+    def _expire_in(self, seconds: float) -> None:
+        left = self._call_deadline - self._now()
+        self.ends_at_call_deadline = seconds >= left
+        self._timeout.reschedule(self._loop_time() + min(seconds, left))

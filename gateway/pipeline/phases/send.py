@@ -1,4 +1,4 @@
-"""One attempt, from the journal entry that comes before it to its place in the record."""
+"""The send phase: makes one attempt, from its write-ahead journal line to its place in the call's record."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ from gateway.pipeline.attempt.request import build_bodies, send_request
 from gateway.pipeline.attempt.service_tier import learn_default_tier
 from gateway.pipeline.attempt.split_batch import send_split_batch
 from gateway.pipeline.attempt.state import Attempt
-from gateway.pipeline.attempt.timeouts import Watchdog
+from gateway.pipeline.attempt.timeouts import AttemptTimer
 from gateway.pipeline.attempt.write_ahead import WriteAheadRecord
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.downstream import ClientDisconnected
@@ -22,22 +22,18 @@ from gateway.state.admission import AttemptResult, Permit
 from gateway.upstream import failures
 from gateway.upstream.failures import AttemptFailure, Recovery
 from gateway.upstream.hosts import traits_of
-from gateway.upstream.network import Exchange
 from gateway.wire.endpoint import ENDED_AT_CAP
 from gateway.wire.reply import ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.translate.embeddings import EmbeddingsTranslator
 
-# A connection that breaks sooner than this, with no reply, was stale or was turned away: no model ran.
+# A connection that breaks sooner than this, with no reply, was turned away before any model ran.
 _TOO_SOON_TO_BILL = 1.0
 
 
 async def send(call: Call, route: Route, permit: Permit, relay: RelayPhase) -> None:
-    """Raises Failure. However it ends, the attempt is costed and its grant is given back."""
-    exchange = Exchange(call.model.timeouts.connect, route.target.provider.tls)
+    """Make one attempt, and raise AttemptFailure if it fails. However it ends, it is metered and its permit settled."""
     apply_cap(call, route, permit)
-    attempt = Attempt(
-        route, permit, call.runtime.clock.now(), exchange, _stops_to_send(call, route), _reads_to_end(call, route)
-    )
+    attempt = Attempt(route, permit, call.runtime.clock.now(), _stops_to_send(call, route), _reads_to_end(call, route))
     write_ahead = WriteAheadRecord(call, attempt)
     if not write_ahead.start():
         call.runtime.admission.settle(permit, AttemptResult(None, reached=False, health="neutral"))
@@ -50,22 +46,22 @@ async def send(call: Call, route: Route, permit: Permit, relay: RelayPhase) -> N
     }
     call.seconds_to_read_on = attempt.seconds_to_read_on
     try:
-        await _converse(call, attempt, relay)
+        await _send_and_relay(call, attempt, relay)
     except AttemptFailure as failure:
-        _close(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
+        _finish_attempt(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
         if call.disconnected:  # Nobody is waiting for another attempt.
             raise ClientDisconnected from None
         if not call.reply.has_content and shrink_rejected_cap(call, route, failure.error):
-            failure.remedy = Recovery.SMALLER_CAP
+            failure.recovery = Recovery.SMALLER_CAP
         raise
     except BaseException as error:
         code = "cancelled" if isinstance(error, asyncio.CancelledError | ClientDisconnected) else "internal_error"
-        _close(call, attempt, "neutral", code, may_be_billed=True)
+        _finish_attempt(call, attempt, "neutral", code, may_be_billed=True)
         raise
     finally:
         write_ahead.stop()
         call.seconds_to_read_on = None
-    _close(call, attempt, "ok", None, may_be_billed=True)
+    _finish_attempt(call, attempt, "ok", None, may_be_billed=True)
     learn_max_output(route)
 
 
@@ -76,14 +72,18 @@ def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
 
 
 def _reads_to_end(call: Call, route: Route) -> bool:
+    """Return whether a budget needs the whole reply, because this host finishes and bills abandoned calls."""
     if not (call.is_capped and call.endpoint.generates and route.cap.worst_case):
         return False
     finishes = traits_of(route.target, route.model).finishes_abandoned_calls
     return finishes == "all" or (finishes == "unstreamed" and not call.request.stream)
 
 
-def _close(call: Call, attempt: Attempt, health: HealthSignal, code: str | None, *, may_be_billed: bool) -> None:
-    reached = not attempt.exchange.connecting
+def _finish_attempt(
+    call: Call, attempt: Attempt, health: HealthSignal, code: str | None, *, may_be_billed: bool
+) -> None:
+    """Meter the attempt, add it to the call's record, and settle its permit."""
+    reached = attempt.progress.may_have_arrived
     accepted = attempt.status is None or attempt.status < 300
     learn_default_tier(call, attempt.route, attempt.reply_info)
     record = meter(call, attempt, may_be_billed=may_be_billed and reached and accepted)
@@ -99,45 +99,45 @@ def _close(call: Call, attempt: Attempt, health: HealthSignal, code: str | None,
     call.runtime.admission.settle(attempt.permit, result)
 
 
-async def _converse(call: Call, attempt: Attempt, relay: RelayPhase) -> None:
+async def _send_and_relay(call: Call, attempt: Attempt, relay: RelayPhase) -> None:
+    """Run the attempt under its timeouts, and turn whatever the provider does wrong into an AttemptFailure."""
     provider = attempt.route.target.provider
-    watchdog = Watchdog(call.runtime.clock, call.deadline)
     try:
-        with watchdog:
-            watchdog.allow(*_first_timeout(call, attempt.permit))
+        async with asyncio.timeout(None) as timeout:
+            timer = AttemptTimer(timeout, call.runtime.clock, call.deadline)
+            timer.start(*_first_timeout(call, attempt.permit))
             bodies = await build_bodies(call, attempt)
             if isinstance(translator := attempt.route.translator, EmbeddingsTranslator):
                 return await send_split_batch(call, attempt, translator, bodies)
             response = await send_request(call, attempt, bodies[0])
             try:
-                await relay(call, attempt, response, watchdog)
+                await relay(call, attempt, response, timer)
             finally:
                 await response.aclose()
     except TimeoutError:
-        timeout = ("total", call.total_timeout) if watchdog.hit_last_moment else (watchdog.name, watchdog.seconds)
-        failure = failures.timed_out(provider, *timeout)
+        expired = ("total", call.total_timeout) if timer.ends_at_call_deadline else (timer.name, timer.seconds)
+        failure = failures.timed_out(provider, *expired)
         # With one target, a dead provider runs into no other timeout. But time spent in the queue is not its fault.
-        if watchdog.name == "attempt" and call.runtime.clock.now() - attempt.started >= watchdog.seconds * 0.9:
+        if timer.name == "attempt" and call.runtime.clock.now() - attempt.started >= timer.seconds * 0.9:
             failure.health = "timeout"
         raise failure from None
     except httpx.TransportError as error:
         billed = attempt.status is not None or call.runtime.clock.now() - attempt.started > _TOO_SOON_TO_BILL
         raise failures.from_network(provider, error, billed=billed) from None
     except ReportedError as error:
-        failure = failures.from_body(
-            provider, error.body, sent_stops=bool(attempt.stops), tokens=attempt.exchange.tokens
-        )
+        failure = failures.from_body(provider, error.body, sent_stops=bool(attempt.stops), secrets=attempt.secrets)
         failure.may_be_billed = call.reply.has_content
         raise failure from None
     except UnusableReply as error:
         billed = call.reply.has_content or isinstance(error, TruncatedReply)
         failure = failures.unusable(provider, str(error), billed=billed)
         if attempt.reply_info.usage_is_final:  # It was paid for in full, and would most likely come the same again.
-            failure.remedy = Recovery.ELSEWHERE
+            failure.recovery = Recovery.ELSEWHERE
         raise failure from None
 
 
 def _first_timeout(call: Call, permit: Permit) -> tuple[str, float]:
+    """Return the name and length of the timeout that runs until the first content."""
     timeouts = call.model.timeouts
     if call.request.stream:
         name, seconds = "first_token", timeouts.first_token

@@ -1,0 +1,105 @@
+"""aiohttp's connection pool, with what the gateway must know about each connection."""
+
+import asyncio
+import math
+import socket
+import ssl
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+import aiohttp
+import certifi
+from aiohttp.connector import Connection
+
+IDLE_TIMEOUT = 30.0
+# A long answer is minutes of silence, after which a NAT gateway would have forgotten the connection.
+_TCP_KEEPALIVE_SECONDS = 60
+
+
+@dataclass(slots=True)
+class PooledConnection:
+    """The history of one connection. Times are on the event loop's clock."""
+
+    origin: tuple[str, int | None]
+    opened_at: float
+    seconds_to_open: float
+    requests: int = 0
+    is_reusable: bool = True
+
+
+class ConnectionListener(Protocol):
+    def on_connected(self, connection: PooledConnection, socket_transport: asyncio.Transport) -> None:
+        """Take note of the connection on which the request is about to be written."""
+
+
+# aiohttp hands its connector no per-request argument, so the request's task carries the listener.
+connection_listener: ContextVar[ConnectionListener] = ContextVar("connection_listener")
+
+
+class TrackingConnector(aiohttp.TCPConnector):
+    """A connector that reports which connection a request got, and passes over those that may be stale.
+
+    It has no limit and so no queue: admission control decides how many calls are in flight.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, keepalive_timeout=IDLE_TIMEOUT, ssl=default_tls(), socket_factory=_keepalive_socket)
+        self._history: WeakKeyDictionary[asyncio.BaseProtocol, PooledConnection] = WeakKeyDictionary()
+        self._retired_until: dict[tuple[str, int | None], float] = {}
+
+    def retire_connections_like(self, broken: PooledConnection) -> None:
+        """Stop reusing the connections that are now open to the same host. What broke one has often broken all."""
+        self._retired_until[broken.origin] = asyncio.get_running_loop().time()
+
+    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
+        now = asyncio.get_running_loop().time
+        while True:
+            began = now()
+            connection = await super().connect(req, *arguments, **options)
+            protocol, transport = connection.protocol, connection.transport
+            if protocol is None or transport is None or transport.is_closing():
+                connection.close()
+                raise aiohttp.ServerDisconnectedError
+            if (pooled := self._history.get(protocol)) is None:
+                pooled = self._history[protocol] = PooledConnection((req.host, req.port), now(), now() - began)
+                _limit_tls_read_ahead(transport)
+            # Whatever a server sent unasked would pass for the answer to this request.
+            elif protocol.should_close or self._is_retired(pooled):
+                transport.abort()
+                connection.close()
+                continue
+            pooled.requests += 1
+            connection_listener.get().on_connected(pooled, transport)
+            return connection
+
+    def _is_retired(self, pooled: PooledConnection) -> bool:
+        return not pooled.is_reusable or pooled.opened_at <= self._retired_until.get(pooled.origin, -math.inf)
+
+
+@cache
+def default_tls() -> ssl.SSLContext:
+    """Return a context that trusts the system's authorities and certifi's. The first call blocks to read them.
+
+    Slim images and macOS builds of Python have no authorities of their own.
+    """
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _keepalive_socket(address: Any) -> socket.socket:
+    new = socket.socket(*address[:3])
+    new.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        new.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _TCP_KEEPALIVE_SECONDS)
+    return new
+
+
+def _limit_tls_read_ahead(transport: asyncio.Transport) -> None:
+    # TLS goes on reading while the application is paused, and uvloop drops what it holds if the server then closes.
+    if hasattr(transport, "set_read_buffer_limits"):
+        transport.set_read_buffer_limits(high=1, low=0)
