@@ -1,4 +1,4 @@
-"""`gateway audit`"""
+"""`gateway audit`: list the audit trail."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`gateway migrate`"""
+"""`gateway migrate`: create the ledger's tables, or upgrade them to this release."""
 
 from typing import Annotated
 

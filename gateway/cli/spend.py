@@ -1,4 +1,4 @@
-"""`gateway spend`"""
+"""`gateway spend`: print the spend report."""
 
 from datetime import UTC, datetime
 from enum import StrEnum

@@ -1,6 +1,7 @@
-"""When the guard looks at a candidate. The schedules are kept here so that all workers together follow them.
+"""Schedules the rollout guard's looks. A look is one interim test of a candidate against the stable version.
 
-Each tenant has a schedule of its own, and one more is for the pooled look at all tenants together.
+Each look spends part of a fixed budget for false alarms, so all workers share the schedules and claim a look before
+they take it. Each tenant has its own schedule, and one more is for the pooled look at all tenants together.
 """
 
 from dataclasses import dataclass
@@ -22,30 +23,31 @@ from gateway.rules.prompts.guard import (
 from gateway.rules.prompts.rollout import Prompt
 
 _MAX_NEW_ROWS = 20_000
-_LONGEST_PAUSE_MS = 30_000
+_MAX_PAUSE_MS = 30_000
 _SOURCES = (("prompt_calls", "started_at"), ("feedback", "given_at"))
 
 
 def _latest(table: str, time: str, since: str) -> str:
+    """Return a subquery for the users of a tenant's latest calls or votes."""
     return f"""(
       SELECT end_user FROM {table} c WHERE {tenants.EVIDENCE} AND c.version = :version AND c.{time} >= {since}
       ORDER BY c.{time} DESC LIMIT :each
     ) AS latest"""
 
 
-_UNCHECKED = " + ".join(f"(SELECT count(*) FROM {_latest(*source, 't.checked_at')})" for source in _SOURCES)
-_PAGE = f"""
-SELECT names.tenant, t.since, t.seen, t.looked_at, t.checked_at, {_UNCHECKED} AS unchecked
+_UNCHECKED_SAMPLES = " + ".join(f"(SELECT count(*) FROM {_latest(*source, 't.checked_at')})" for source in _SOURCES)
+_TENANT_PAGE = f"""
+SELECT names.tenant, t.since, t.seen, t.looked_at, t.checked_at, {_UNCHECKED_SAMPLES} AS unchecked
 FROM names LEFT JOIN tenants t ON t.tenant = names.tenant ORDER BY names.number
 """
-_ACTIVE = f"""
+_COUNT_ACTIVE_TENANTS = f"""
 SELECT count(*) FROM tenants t WHERE (
   SELECT 1 FROM prompt_calls c
   WHERE {tenants.EVIDENCE} AND c.version IN (:version, :stable) AND c.started_at >= t.since LIMIT 1
 ) = 1
 """
-# As `news_in` weighs them.
-_NEWS = " + ".join(
+# Counts a tenant's calls and votes since the last look, capped for each user as `capped_sample_count` does.
+_NEW_SAMPLES = " + ".join(
     f"""(
       SELECT coalesce(sum(CASE WHEN n < {MOST_WEIGHT} THEN n ELSE {MOST_WEIGHT} END), 0)
       FROM (SELECT count(*) AS n FROM {_latest(*source, ":looked_at")} GROUP BY end_user) AS users
@@ -56,7 +58,7 @@ _NEWS = " + ".join(
 
 @dataclass(frozen=True, slots=True)
 class GuardedVersion:
-    """A version under guard, in the present stage of its rollout."""
+    """A candidate version that the guard watches, in the current stage of its rollout."""
 
     prompt: Prompt
     version: str
@@ -64,28 +66,32 @@ class GuardedVersion:
 
 
 class TenantSchedule(NamedTuple):
+    """How far the guard has got with one tenant. Times are in milliseconds since the epoch."""
+
     tenant: str
     since: int  # from when its calls are judged
-    seen: int
+    seen: int  # how many samples earlier looks have covered
     looked_at: int
-    checked_at: int
+    checked_at: int  # when a worker last checked whether a look was due
 
 
 def next_tenants(
     connection: Connection, candidate: GuardedVersion, after: str, most: int, now: float
 ) -> tuple[list[TenantSchedule], str]:
-    """Of the next `most` tenants by name, those with enough new calls and votes that a look may be due.
+    """Return those of the next `most` tenants, by name, that have enough new calls and votes for a look to be due.
 
-    Also returns the name to go on after, which is empty at the end of the list.
+    Also return the name after which to continue, which is empty at the end of the list.
     """
     rollout = candidate.prompt, candidate.version, candidate.stage.judged_since
-    rows = tenants.query(connection, _PAGE, *rollout, after=after, most=most, each=LEAST_NEWS)
+    rows = tenants.query(connection, _TENANT_PAGE, *rollout, after=after, most=most, each=LEAST_NEWS)
     schedules = [TenantSchedule(*row[:-1]) for row in rows if row.unchecked >= LEAST_NEWS]
-    return [one for one in schedules if not _is_pausing(one.seen, one.looked_at, now)], rows[-1].tenant or ""
+    return [schedule for schedule in schedules if not _is_too_soon(schedule.seen, schedule.looked_at, now)], rows[
+        -1
+    ].tenant or ""
 
 
 def tenant_look(connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule) -> GuardSchedule:
-    """The tenant's next look, whether or not it is due yet."""
+    """Return the tenant's next look, whether or not it is due yet."""
 
     def news(time: Column[int]) -> int:
         own = {"prompt": candidate.prompt.name, "tenant": schedule.tenant, "version": candidate.version}
@@ -101,7 +107,7 @@ def tenant_look(connection: Connection, candidate: GuardedVersion, schedule: Ten
 def claim_tenant_look(
     connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule, look: GuardSchedule, now: float
 ) -> bool:
-    """Notes that the tenant was checked. True if its look is due and this worker is the one to take it."""
+    """Note that the tenant was checked. Return True if its look is due and this worker is the one to take it."""
     if not is_current(connection, candidate):
         return False
     key = {"prompt": candidate.prompt.name, "version": candidate.version, "tenant": schedule.tenant}
@@ -116,7 +122,7 @@ def claim_tenant_look(
 
 
 def is_current(connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule | None = None) -> bool:
-    """Whether nobody has changed the rollout since it was read. Locks it, so that this stays true."""
+    """Return whether the rollout is unchanged since it was read, and lock it until the transaction ends."""
     if stages.find(connection, candidate.prompt.name, lock=True) != candidate.stage:
         return False
     if schedule is None:
@@ -126,29 +132,29 @@ def is_current(connection: Connection, candidate: GuardedVersion, schedule: Tena
 
 
 def tenants_judged(connection: Connection, candidate: GuardedVersion) -> set[str]:
-    """Those that have had a look of their own in this stage."""
+    """Return the tenants that have had a look of their own in this stage."""
     columns = tenant_looks.c
     query = select(columns.tenant).filter_by(prompt=candidate.prompt.name, version=candidate.version)
     return set(connection.scalars(query.where(columns.seen > 0, columns.judged_since >= candidate.stage.judged_since)))
 
 
 def pooled_look(connection: Connection, candidate: GuardedVersion, now: float) -> tuple[GuardSchedule, int]:
-    """The next pooled look, whether or not it is due yet, and how many tenants have calls to pool."""
+    """Return the next pooled look, whether or not it is due yet, and how many tenants have calls to pool."""
     prompt, version, since = candidate.prompt, candidate.version, candidate.stage.judged_since
     query = select(guard_looks.c.seen, guard_looks.c.looked_at).filter_by(prompt=prompt.name, version=version)
     seen, looked_at = connection.execute(query).first() or (0, since)
-    if _is_pausing(seen, looked_at, now):
+    if _is_too_soon(seen, looked_at, now):
         return GuardSchedule(seen, 0), 0
-    [(active,)] = tenants.query(connection, _ACTIVE, prompt, version, since)
+    [(active,)] = tenants.query(connection, _COUNT_ACTIVE_TENANTS, prompt, version, since)
     if active < 2:
         return GuardSchedule(seen, 0), active
-    sql, each = f"SELECT {_NEWS} FROM tenants t", calls_per_tenant(active)
+    sql, each = f"SELECT {_NEW_SAMPLES} FROM tenants t", calls_per_tenant(active)
     news = tenants.query(connection, sql, prompt, version, since, looked_at=looked_at, each=each)
     return GuardSchedule(seen, pooled_sample_count([int(count) for (count,) in news])), active
 
 
 def claim_pooled_look(connection: Connection, candidate: GuardedVersion, look: GuardSchedule, now: float) -> bool:
-    """False if another worker took it, or the stage has ended."""
+    """Claim the look for this worker. Return False if another worker has it, or the stage has ended."""
     if not is_current(connection, candidate):
         return False
     bulk.insert(connection, guard_looks, [(candidate.prompt.name, candidate.version, 0, 0)])
@@ -156,6 +162,6 @@ def claim_pooled_look(connection: Connection, candidate: GuardedVersion, look: G
     return connection.execute(update.values(seen=look.seen + look.news, looked_at=int(now * 1000))).rowcount == 1
 
 
-def _is_pausing(seen: int, looked_at: int, now: float) -> bool:
-    """A look costs more as the calls pile up, and each adds less."""
-    return now * 1000 - looked_at < min(2 * seen, _LONGEST_PAUSE_MS)
+def _is_too_soon(seen: int, looked_at: int, now: float) -> bool:
+    """Return whether to wait longer. The pause grows with the calls, since each look costs more and adds less."""
+    return now * 1000 - looked_at < min(2 * seen, _MAX_PAUSE_MS)

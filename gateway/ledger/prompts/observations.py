@@ -1,7 +1,4 @@
-"""Reads a prompt's calls, never more than a fixed number of them.
-
-Thumbs up and down.
-"""
+"""Reads bounded samples of a prompt's calls for the rollout guard and for reports, and stores votes on calls."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -18,9 +15,9 @@ from gateway.rules.prompts.guard import POOLED_CALLS, calls_per_tenant
 from gateway.rules.prompts.rollout import Prompt
 
 GUARD_CALLS = 20_000  # of each version
-_SCAN_FACTOR = 20  # the database may pass over so many index entries for each call that is wanted
+_SCAN_FACTOR = 20  # The database may scan this many index entries for each call that is wanted.
 _MAX_POOLED_ROWS = 120_000
-_STABLE_USERS_PER_CANDIDATE = 20  # more would add next to nothing
+_STABLE_USERS_PER_CANDIDATE = 20  # More would add next to no statistical power.
 
 _c = prompt_calls.c
 # Rows of release 0.1.0 have no tenant of their own.
@@ -32,7 +29,7 @@ _COLUMNS: tuple[ColumnElement[Any], ...] = (
     *(_c.input_tokens, _c.output_tokens, _c.finish_reason, _c.cache, _c.tags, _c.started_at, _TENANT, _c.error_code),
 )
 
-# A tenant's window begins after its latest so many calls of either version, so both cover the same time.
+# A tenant's window holds at most :each calls of either version, and covers the same time for both.
 _POOLED = """
 , cutoffs AS MATERIALIZED (
   SELECT t.tenant, t.since, ({candidate_cutoff}) AS candidate, ({stable_cutoff}) AS stable FROM tenants t
@@ -61,6 +58,8 @@ _CALLS_IN_WINDOW = {
 
 
 class GuardSample(NamedTuple):
+    """Calls of a candidate and of the stable version, taken over the same time."""
+
     candidate: list[Observation]
     stable: list[Observation]
     start: int  # the time from which the calls are taken
@@ -76,7 +75,7 @@ def between(
     evidence_only: bool = False,
     tenant: str | None = None,
 ) -> list[Observation]:
-    """Newest first."""
+    """Return up to `most` of a prompt's calls in a span, newest first. `evidence_only` keeps those the guard counts."""
     conditions = [_c.prompt == storable(prompt), _c.started_at >= start, _c.started_at < end]
     if evidence_only:
         # Not `evidence = true`, which could lead the database to the wrong index.
@@ -87,21 +86,23 @@ def between(
 
 
 def search_start(connection: Connection, prompt: str, start: int, end: int, most: int) -> int:
-    """How far back `between` can go for `most` of one tenant's calls, without passing over too many of the others'."""
+    """Return how far back `between` can look for one tenant's calls without scanning too many of other tenants'."""
     conditions = [_c.prompt == storable(prompt), _c.started_at < end]
     return _scan_start(connection, conditions, start, max(most, GUARD_CALLS))
 
 
 def evidence(connection: Connection, prompt: Prompt, version: str, tenant: str, since: int) -> GuardSample:
-    """One tenant's latest calls of the candidate and of the stable version, over the same time."""
+    """Return one tenant's latest calls of the candidate and of the stable version."""
     own = [_c.prompt == prompt.name, _c.tenant == tenant, _c.evidence == True]  # noqa: E712
-    ours, our_start = _sample(connection, [*own, _c.version == version], since, LOTS)
-    theirs, start = _sample(connection, [*own, _c.version == prompt.stable], our_start, _stable_lots(prompt, version))
-    return GuardSample([call for call in ours if call.started_at >= start], theirs, start)
+    candidate_calls, candidate_start = _sample(connection, [*own, _c.version == version], since, LOTS)
+    stable_calls, start = _sample(
+        connection, [*own, _c.version == prompt.stable], candidate_start, _stable_lots(prompt, version)
+    )
+    return GuardSample([call for call in candidate_calls if call.started_at >= start], stable_calls, start)
 
 
 def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since: int, active: int) -> GuardSample:
-    """The latest calls of every tenant that still gets the candidate. The `active` ones have an equal quota each."""
+    """Return the latest calls of every tenant that still gets the candidate. The `active` tenants get equal quotas."""
     lots = _stable_lots(prompt, version)
     each = calls_per_tenant(active, POOLED_CALLS * min(max(LOTS // lots, 1), _SCAN_FACTOR))
     sql = _POOLED.format(
@@ -114,17 +115,20 @@ def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since:
         Observation(number, user, outcome, duration, cost, vote, started_at=at, tenant=tenant, error_code=code)
         for number, user, outcome, duration, cost, at, tenant, code, vote in rows
     ]
-    ours, theirs = ([call for call in calls if call.version == number] for number in (version, prompt.stable))
-    return GuardSample(ours, theirs, min((call.started_at for call in calls), default=since))
+    candidate_calls, stable_calls = (
+        [call for call in calls if call.version == number] for number in (version, prompt.stable)
+    )
+    return GuardSample(candidate_calls, stable_calls, min((call.started_at for call in calls), default=since))
 
 
 def _stable_lots(prompt: Prompt, version: str) -> int:
-    """Of every LOTS users of the stable version, how many are read."""
+    """Return how many of the LOTS lots of the stable version's users to read."""
     shares = dict(prompt.shares)
     return -(-LOTS * _STABLE_USERS_PER_CANDIDATE * shares[version] // max(shares[prompt.stable], 1))
 
 
 def _scan_start(connection: Connection, conditions: list[ColumnElement[bool]], since: int, wanted: int) -> int:
+    """Return the earliest time, not before `since`, that a bounded scan of the index reaches."""
     times = select(_c.started_at).where(*conditions, _c.started_at >= since).order_by(_c.started_at.desc())
     return connection.scalar(times.offset(wanted * _SCAN_FACTOR).limit(1)) or since
 
@@ -132,6 +136,7 @@ def _scan_start(connection: Connection, conditions: list[ColumnElement[bool]], s
 def _sample(
     connection: Connection, own: list[ColumnElement[bool]], since: int, lots: int
 ) -> tuple[list[Observation], int]:
+    """Return the latest matching calls of the users in the first `lots` lots, and the time from which they run."""
     since = _scan_start(connection, own, since, GUARD_CALLS)
     conditions = [*own, _c.started_at >= since, _c.lot < lots]
     calls = _latest(connection, conditions, GUARD_CALLS)
@@ -151,7 +156,7 @@ def _latest(connection: Connection, conditions: list[ColumnElement[bool]], most:
 
 
 def save_vote(connection: Connection, record: bytes, positive: bool, now: float) -> None:
-    """For the call with this record, which need not be booked yet. A later vote replaces an earlier one."""
+    """Store a thumbs up or down for the call with this record, booked or not. A later vote replaces an earlier one."""
     row = vote_row(record, positive, int(now * 1000))
     bulk.insert(connection, feedback, [row])
     update = feedback.update().where(feedback.c.request_id == row[0], feedback.c.positive != positive)

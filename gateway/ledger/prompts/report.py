@@ -1,4 +1,4 @@
-"""A prompt's versions side by side."""
+"""Builds the report that compares a prompt's versions side by side."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,14 +25,16 @@ DEFAULT_DAYS = 7
 
 @dataclass(frozen=True, slots=True)
 class PromptQuery:
+    """What a prompt's report is to cover. Times are in seconds since the epoch."""
+
     name: str
-    since: float | None = None  # None: a running rollout's present stage, within the last week
+    since: float | None = None  # None means the start of the rollout's current stage, or at most a week ago.
     until: float | None = None
     tag: str | None = None
-    against: str | None = None  # None: the stable version; for labels, the one that was seen first
+    against: str | None = None  # None means the stable version or, for a label, the version that was seen first.
     guard_only: bool = False  # leaves out cache hits, and calls that the rollout did not assign
     max_calls: int = DEFAULT_MAX_CALLS
-    tenant: str | None = None  # None: all
+    tenant: str | None = None  # None means all tenants.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class PromptReport:
     notes: list[str]
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each version, or each version and value of the tag."""
+        """Return a row for each version, or for each version and value of the tag."""
         common = {"currency": self.currency, "from": iso_time(self.start), "to": iso_time(self.end)}
         return [
             row
@@ -60,8 +62,8 @@ class PromptReport:
         ]
 
     def tenants_rolled_back(self, version: str) -> list[str]:
-        """The tenants that have a rollback of their own. Empty while the version is rolled back for everyone."""
-        tenants = [one.tenant for one in self.rollbacks if one.version == version]
+        """Return the tenants with a rollback of their own, or none if the version is rolled back for everyone."""
+        tenants = [rollback.tenant for rollback in self.rollbacks if rollback.version == version]
         return [] if None in tenants else sorted(filter(None, tenants))
 
     def to_json(self) -> dict[str, Any]:
@@ -79,9 +81,9 @@ class PromptReport:
 
 
 def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQuery, now: float) -> PromptReport:
-    """`prompt` is None for an application's label. Raises BadQuery."""
+    """Build the report. `prompt` is None if the name is only a label that an application sends. Raise BadQuery."""
     end = now if query.until is None else query.until
-    start, notes = _start(connection, prompt, query, end)
+    start, notes = _window_start(connection, prompt, query, end)
     if not 0 < query.max_calls <= MAX_CALLS:
         raise BadQuery(f"A report reads from 1 to {MAX_CALLS:,} calls.")
     first, after = int(start * 1000), int(end * 1000) + 1
@@ -105,22 +107,28 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     if left_out := len(calls) - len(related):
         notes.append(f"Calls that a budget, a limit or the gateway's own state stopped are left out: {left_out:,}.")
     comparison = compare(related, list(percents), _baseline(prompt, query, calls), query.tag)
-    undone = [
-        one
-        for one in rollbacks.in_force(connection, query.name)
-        if prompt and one.version != prompt.stable and (not query.tenant or one.tenant in (None, query.tenant))
+    in_force = [
+        rollback
+        for rollback in rollbacks.in_force(connection, query.name)
+        if prompt
+        and rollback.version != prompt.stable
+        and (not query.tenant or rollback.tenant in (None, query.tenant))
     ]
     reasons: dict[str, dict[str | None, str]] = {}
-    for one in undone:
-        reasons.setdefault(one.version, {})[one.tenant] = one.reason
-    callers = {query.tenant} if query.tenant else {call.tenant for call in calls}
+    for rollback in in_force:
+        reasons.setdefault(rollback.version, {})[rollback.tenant] = rollback.reason
+    tenants = {query.tenant} if query.tenant else {call.tenant for call in calls}
     ended = frozenset(
-        version for version, whose in reasons.items() if None in whose or (callers and callers <= whose.keys())
+        version
+        for version, by_tenant in reasons.items()
+        if None in by_tenant or (tenants and tenants <= by_tenant.keys())
     )
-    sentence = verdict(comparison, {v: whose for v, whose in reasons.items() if v in percents}, ended & percents.keys())
+    sentence = verdict(
+        comparison, {v: by_tenant for v, by_tenant in reasons.items() if v in percents}, ended & percents.keys()
+    )
     notes += comparison.notes
     return PromptReport(
-        query, start, end, currency_of(connection), comparison, percents, undone, ended, sentence, notes
+        query, start, end, currency_of(connection), comparison, percents, in_force, ended, sentence, notes
     )
 
 
@@ -129,7 +137,7 @@ def report_as_json(connection: Connection, prompt: Prompt | None, query: PromptQ
 
 
 def version_diff(connection: Connection, name: str, prompt: Prompt | None, old: str, new: str) -> str:
-    """Of what is served: the stored content where there is any. Raises BadQuery."""
+    """Return the diff of two versions as they are served, which is the stored content if any. Raise BadQuery."""
     contents = []
     for number in (old, new):
         defined = prompt.versions.get(number) if prompt else None
@@ -140,7 +148,7 @@ def version_diff(connection: Connection, name: str, prompt: Prompt | None, old: 
 
 
 def parse_time(text: str | None, timezone: ZoneInfo, now: float) -> float | None:
-    """A time in ISO 8601, or a duration that stands for so long ago. Raises BadQuery."""
+    """Parse a time in ISO 8601, or a duration that means that long ago, into epoch seconds. Raise BadQuery."""
     if not text:
         return None
     try:
@@ -158,7 +166,10 @@ def parse_time(text: str | None, timezone: ZoneInfo, now: float) -> float | None
     )
 
 
-def _start(connection: Connection, prompt: Prompt | None, query: PromptQuery, end: float) -> tuple[float, list[str]]:
+def _window_start(
+    connection: Connection, prompt: Prompt | None, query: PromptQuery, end: float
+) -> tuple[float, list[str]]:
+    """Return where the report's window begins, and a note if that needs explaining."""
     if query.since is not None:
         if query.since >= end:
             raise BadQuery("The window ends before it begins. Check `since` and `until`.")

@@ -1,4 +1,4 @@
-"""Versions whose users have been sent back to the stable one, in one tenant or in all, and the history of that."""
+"""Stores rollbacks, which send a candidate's users back to the stable version, for one tenant or for all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,8 +28,8 @@ class Rollback:
     actor: str
     reason: str
     evidence: Mapping[str, Any]
-    announced: bool
-    tenant: str | None = None  # None: every tenant
+    announced: bool  # whether a worker has sent it to the webhook
+    tenant: str | None = None  # None means every tenant.
 
     def to_json(self) -> dict[str, Any]:
         why = {"actor": self.actor, "reason": self.reason, "evidence": self.evidence}
@@ -43,10 +43,10 @@ class Rollback:
 
 
 def in_force(connection: Connection, prompt: str | None = None) -> list[Rollback]:
-    """Those for every tenant first, and the oldest first within each kind."""
+    """Return the current rollbacks. Those for every tenant come first, and within each kind the oldest."""
     wanted = {} if prompt is None else {"prompt": storable(prompt)}
     queries = (select(table).filter_by(**wanted).order_by(table.c.at) for table in _TABLES)
-    return [_read(row) for query in queries for row in connection.execute(query)]
+    return [_from_row(row) for query in queries for row in connection.execute(query)]
 
 
 def roll_back(
@@ -60,9 +60,9 @@ def roll_back(
     *,
     tenant: str | None = None,
 ) -> list[str]:
-    """Rolls back one version or else every candidate, for one tenant or else for all.
+    """Roll back a version, or every candidate if it is None, for a tenant, or for all if that is None.
 
-    Returns the versions that were not rolled back already. Raises BadQuery.
+    Return the versions that were not rolled back already. Raise BadQuery.
     """
     if version is not None and version not in prompt.versions:
         raise BadQuery(f"{prompt.name} has no such version. It has {', '.join(prompt.versions)}.")
@@ -71,7 +71,7 @@ def roll_back(
             f"{prompt.stable} is the stable version of {prompt.name}, and only a candidate can be rolled back. "
             "To go back further, put an earlier version last in the policy's `rollout`, at 100 percent."
         )
-    done = {one.version for one in _lock(connection, prompt.name, reason) if one.tenant in (None, tenant)}
+    done = {each.version for each in _lock(connection, prompt.name, reason) if each.tenant in (None, tenant)}
     changed = [number for number in wanted if number not in done]
     for number in changed:
         row = (prompt.name, number, int(now * 1000), actor, reason, orjson.dumps(evidence or {}).decode(), False)
@@ -79,11 +79,11 @@ def roll_back(
             bulk.insert(connection, rollbacks, [row])
         else:
             bulk.insert(connection, tenant_rollbacks, [(*row, tenant)])
-        details = {"version": number, **_whose(tenant), "to": prompt.stable, "evidence": evidence or {}}
+        details = {"version": number, **_tenant_field(tenant), "to": prompt.stable, "evidence": evidence or {}}
         audit.append(
             connection, audit.AuditEntry(now, actor, "prompt.rollback", subject_of(prompt.name), reason, details)
         )
-        _start_afresh(connection, prompt, tenant, now, report_too=False)
+        _reset_evidence(connection, prompt, tenant, now, report_too=False)
     return changed
 
 
@@ -97,50 +97,50 @@ def resume(
     *,
     tenant: str | None = None,
 ) -> list[str]:
-    """Undoes the rollbacks of one version or else of all: one tenant's own, or else everyone's and each tenant's.
+    """Undo the rollbacks of a version, or of all versions if it is None, and return the versions affected.
 
-    Returns the versions that were rolled back. The guard forgets what it has seen of those tenants. Raises BadQuery.
+    With a tenant, undo only that tenant's own rollbacks; without, undo the general ones and every tenant's. The guard
+    forgets what it has seen of those tenants. Raise BadQuery.
     """
-    done = [one for one in _lock(connection, prompt.name, reason) if version in (None, one.version)]
+    done = [each for each in _lock(connection, prompt.name, reason) if version in (None, each.version)]
     if version is not None and version not in prompt.versions and not done:
         raise BadQuery(f"{prompt.name} has no such version. It has {', '.join(prompt.versions)}.")
     if tenant is not None:
-        for_all = {one.version for one in done if one.tenant is None and one.version in prompt.versions} - {
-            prompt.stable
-        }
-        done = [one for one in done if one.tenant == tenant and one.version not in for_all]
+        for_all = {each.version for each in done if each.tenant is None} & (prompt.versions.keys() - {prompt.stable})
+        done = [each for each in done if each.tenant == tenant and each.version not in for_all]
         if for_all and not done:
             raise BadQuery(
                 f"{prompt.name}@{min(for_all)} is rolled back for every tenant. "
                 "Resume it without naming a tenant, or pin this tenant to it in the policy."
             )
-    changed = list(dict.fromkeys(one.version for one in done))
+    changed = list(dict.fromkeys(each.version for each in done))
     for number in changed:
         for table in _TABLES if tenant is None else (tenant_rollbacks,):
-            connection.execute(table.delete().filter_by(prompt=prompt.name, version=number, **_whose(tenant)))
-        details = {"version": number, **_whose(tenant)}
+            connection.execute(table.delete().filter_by(prompt=prompt.name, version=number, **_tenant_field(tenant)))
+        details = {"version": number, **_tenant_field(tenant)}
         audit.append(
             connection, audit.AuditEntry(now, actor, "prompt.resume", subject_of(prompt.name), reason, details)
         )
-        _start_afresh(connection, prompt, tenant, now, report_too=True)
+        _reset_evidence(connection, prompt, tenant, now, report_too=True)
     return changed
 
 
 def claim_unannounced(connection: Connection) -> list[Rollback]:
-    """Each is returned once, to one worker, whoever made it. The oldest comes first."""
+    """Return the rollbacks that no worker has announced yet, oldest first. Each goes to exactly one caller."""
     updates = (table.update().where(~table.c.announced).values(announced=True).returning(*table.c) for table in _TABLES)
-    claimed = [_read(row) for update in updates for row in connection.execute(update)]
-    return sorted(claimed, key=lambda one: (one.at, one.tenant is None))
+    claimed = [_from_row(row) for update in updates for row in connection.execute(update)]
+    return sorted(claimed, key=lambda each: (each.at, each.tenant is None))
 
 
 def history(
     connection: Connection, prompt: str, *, before: int | None = None, limit: int = 100
 ) -> list[audit.AuditEntry]:
+    """Return a page of the prompt's entries in the audit trail, newest first."""
     return audit.list_entries(connection, subject_of(prompt), before=before, limit=limit)
 
 
 def _lock(connection: Connection, prompt: str, reason: str) -> list[Rollback]:
-    """Keeps other changes to this prompt waiting, and returns its rollbacks."""
+    """Check the reason, lock the prompt's rollout until the transaction ends, and return its rollbacks."""
     if len(reason) > MAX_REASON or not reason.isprintable():
         raise BadQuery(f"Give the reason in one line of at most {MAX_REASON:,} characters.")
     bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0)])
@@ -148,17 +148,19 @@ def _lock(connection: Connection, prompt: str, reason: str) -> list[Rollback]:
     return in_force(connection, prompt)
 
 
-def _whose(tenant: str | None) -> dict[str, str]:
+def _tenant_field(tenant: str | None) -> dict[str, str]:
     return {} if tenant is None else {"tenant": tenant}
 
 
-def _start_afresh(connection: Connection, prompt: Prompt, tenant: str | None, now: float, *, report_too: bool) -> None:
+def _reset_evidence(
+    connection: Connection, prompt: Prompt, tenant: str | None, now: float, *, report_too: bool
+) -> None:
     if tenant is None:
         stages.reset_evidence(connection, prompt.name, now, report_too=report_too)
     else:
         stages.reset_tenant_evidence(connection, prompt, tenant, now)
 
 
-def _read(row: Row[Any]) -> Rollback:
+def _from_row(row: Row[Any]) -> Rollback:
     prompt, version, at, actor, reason, evidence, announced, *tenant = tuple(row)
     return Rollback(prompt, version, at / 1000, actor, reason, orjson.loads(evidence), announced, *tenant)

@@ -1,4 +1,4 @@
-"""A stage is a time in which a rollout's shares stay the same.
+"""Stores each rollout's current stage, which is a time in which the versions' shares stay the same.
 
 Calls from two stages cannot be pooled: an outage after the candidate's share was raised would fall mostly on it.
 """
@@ -20,16 +20,18 @@ from gateway.rules.prompts.rollout import Prompt
 class RolloutStage:
     shares: str  # as `shares_of` writes them
     since: int  # the last change of shares, or the last resume
-    judged_since: int  # the same, or a later rollback, which moves users too
+    judged_since: int  # as `since`, or a later rollback, which also moves users between versions
 
 
 def shares_of(prompt: Prompt) -> str:
+    """Return the policy's rollout of a prompt as JSON, in the form that is stored and compared."""
     return orjson.dumps(
         [{"version": v, "percent": buckets / 100, "digest": prompt.versions[v].digest} for v, buckets in prompt.shares]
     ).decode()
 
 
 def find(connection: Connection, prompt: str, *, lock: bool = False) -> RolloutStage | None:
+    """Return a prompt's current stage, or None. With `lock`, other changes wait until the transaction ends."""
     columns = rollout_stages.c
     query = select(columns.shares, columns.since, columns.judged_since).where(columns.prompt == storable(prompt))
     row = connection.execute(query.with_for_update() if lock else query).first()
@@ -41,7 +43,7 @@ def all_shares(connection: Connection) -> dict[str, str]:
 
 
 def enter(connection: Connection, prompts: Sequence[Prompt], now: float) -> None:
-    """Begins a stage for each, unless another worker already has with these shares."""
+    """Begin a new stage for each of these prompts whose shares differ from the stored ones."""
     name, wanted = rollout_stages.c.prompt, {prompt.name: shares_of(prompt) for prompt in prompts}
     bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0) for prompt in sorted(wanted)])
     query = select(name, rollout_stages.c.shares).where(name.in_(wanted)).order_by(name).with_for_update()
@@ -62,13 +64,14 @@ def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.AuditEntry:
 
 
 def reset_evidence(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
+    """Make the guard ignore all calls so far. With `report_too`, a report's default window also starts now."""
     times = dict.fromkeys(("judged_since", "since") if report_too else ("judged_since",), int(now * 1000))
     connection.execute(rollout_stages.update().filter_by(prompt=prompt).values(times))
     _forget_looks(connection, [prompt])
 
 
 def reset_tenant_evidence(connection: Connection, prompt: Prompt, tenant: str, now: float) -> None:
-    """Makes the guard forget one tenant's calls so far. What it knows of the other tenants stays."""
+    """Make the guard ignore one tenant's calls so far. What it knows of the other tenants stays."""
     connection.execute(tenant_looks.delete().filter_by(prompt=prompt.name, tenant=tenant))
     moment = int(now * 1000)
     rows = [(prompt.name, version, tenant, 0, moment, moment, moment) for version in prompt.candidates]

@@ -1,4 +1,4 @@
-"""A prompt's report for a terminal: a column for each version."""
+"""Renders a prompt's report for a terminal, with a column for each version."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from gateway.ledger.prompts.report import PromptReport
 from gateway.ledger.reports.text import align_columns
 from gateway.rules.prompts.verdict import amount
 
-_LINES = {
+_ROW_LABELS = {
     "requests": "Requests",
     "users": "Users",
     "error_rate": "Errors",
@@ -36,17 +36,17 @@ def render(report: PromptReport) -> str:
         heading = f"{report.query.tag}={'(none)' if value is None else value}" if report.query.tag else ""
         lines += ["", *_table(heading, rows)]
     legend = f"In brackets: the difference from {report.comparison.baseline}, and its 95% interval."
-    return "\n".join(map(printable, [*lines, "", report.verdict, legend, *report.notes])) + "\n"
+    return "\n".join(map(_printable, [*lines, "", report.verdict, legend, *report.notes])) + "\n"
 
 
-def printable(text: str) -> str:
+def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "\ufffd" for character in text)
 
 
 def _table(heading: str, rows: list[dict[str, Any]]) -> list[str]:
     cells = [[heading, *map(_title, rows)]]
-    cells += [[label, *(_cell(row, name) for row in rows)] for name, label in _LINES.items()]
-    return align_columns([list(map(printable, line)) for line in cells], len(cells[0]), "   ")
+    cells += [[label, *(_cell(row, name) for row in rows)] for name, label in _ROW_LABELS.items()]
+    return align_columns([list(map(_printable, line)) for line in cells], len(cells[0]), "   ")
 
 
 def _title(row: dict[str, Any]) -> str:

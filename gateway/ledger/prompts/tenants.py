@@ -1,4 +1,4 @@
-"""The SQL with which the guard finds the tenants of a rollout, at a cost that does not grow with their calls."""
+"""The SQL with which the rollout guard lists a prompt's tenants, at a cost that does not grow with their calls."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,9 @@ from sqlalchemy import Connection, text
 
 from gateway.rules.prompts.rollout import Prompt
 
-# Defines `tenants`: of the first :most that have called :prompt and come :after a name, those for which :version is
-# not rolled back. Each has the time `since` which its calls are judged. `names` steps through the index from one tenant
-# to the next (a loose index scan), where SELECT DISTINCT would read every call.
+# `names` lists the tenants that have called :prompt, up to :most of them after the name :after. It steps through the
+# index from one tenant to the next (a loose index scan), where SELECT DISTINCT would read every call.
+# `tenants` keeps those for which :version is not rolled back, each with the time `since` which its calls are judged.
 _STILL_IN_ROLLOUT = """
 WITH RECURSIVE names(tenant, number) AS (
   SELECT (SELECT min(tenant) FROM prompt_calls WHERE prompt = :prompt AND tenant > :after), 1
@@ -26,19 +26,19 @@ WITH RECURSIVE names(tenant, number) AS (
 )
 """
 
-# For a subquery on `prompt_calls` or `feedback` as `c`, within a query on `tenants` as `t`.
+# Selects the rows that the guard counts, where `c` is `prompt_calls` or `feedback`, and `t` is `tenants`.
 EVIDENCE = "c.prompt = :prompt AND c.tenant = t.tenant AND c.evidence = true"
 
 
 def query(
     connection: Connection, sql: str, prompt: Prompt, version: str, since: int, **values: str | int
 ) -> Sequence[Any]:
-    """Runs `sql` as the continuation of a WITH clause that defines `names` and `tenants`, and returns the rows.
+    """Run `sql` as the continuation of a WITH clause that defines `names` and `tenants`, and return the rows.
 
     `since` is the stage's `judged_since`. The values `after` and `most` choose a page of the tenants.
     """
     if connection.dialect.name == "postgresql":
-        # It takes these index look-ups for heavy work, and would spend seconds compiling them.
+        # The planner mistakes these index look-ups for heavy work, and would spend seconds compiling them.
         connection.exec_driver_sql("SET LOCAL jit = off")
     common = {"prompt": prompt.name, "version": version, "stable": prompt.stable, "since": since}
     every_tenant = {"after": "", "most": 2**31 - 1}
@@ -46,7 +46,7 @@ def query(
 
 
 def all_rolled_back(connection: Connection, prompt: Prompt, version: str, rollbacks: int) -> bool:
-    """Whether the version's `rollbacks` for single tenants cover every tenant that has called the prompt."""
+    """Return whether the version's per-tenant rollbacks, `rollbacks` in number, cover every tenant of the prompt."""
     sql = "SELECT (SELECT count(tenant) FROM names), (SELECT count(*) FROM tenants)"
     [(callers, remaining)] = query(connection, sql, prompt, version, 0, most=rollbacks + 1)
     return bool(callers and not remaining)

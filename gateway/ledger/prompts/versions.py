@@ -1,4 +1,4 @@
-"""The content of every version that has served a call."""
+"""Stores the content of every prompt version that has served a call, so that it can never change afterwards."""
 
 from collections.abc import Container, Mapping
 
@@ -6,23 +6,26 @@ from sqlalchemy import Connection, select
 
 from gateway.ledger import audit
 from gateway.ledger.db import bulk
-from gateway.ledger.db.schema import prompt_versions as versions
-from gateway.ledger.db.schema import storable
+from gateway.ledger.db.schema import prompt_versions, storable
 from gateway.model.version import ServedContent, VersionContent, VersionKey
 
 
 def subject_of(prompt: str) -> str:
-    """In the audit trail."""
+    """Return a prompt's subject in the audit trail."""
     return f"prompt:{prompt}"
 
 
 def save(connection: Connection, served: Mapping[VersionKey, ServedContent], now: float) -> None:
-    """Where replicas disagree, the first to get here wins."""
-    bulk.insert(connection, versions, [(*key, *served[key], int(now * 1000), None) for key in sorted(served)])
+    """Store versions that have been served. Where replicas disagree on the content, the first write wins."""
+    bulk.insert(connection, prompt_versions, [(*key, *served[key], int(now * 1000), None) for key in sorted(served)])
 
 
 def load(connection: Connection, known: Container[VersionKey] = ()) -> dict[VersionKey, ServedContent]:
-    keys = [(row.prompt, row.version) for row in connection.execute(select(versions.c.prompt, versions.c.version))]
+    """Return the stored versions, except those that the caller already has."""
+    keys = [
+        (row.prompt, row.version)
+        for row in connection.execute(select(prompt_versions.c.prompt, prompt_versions.c.version))
+    ]
     return {key: found for key in keys if key not in known and (found := _find(connection, *key))}
 
 
@@ -31,10 +34,12 @@ def content_of(connection: Connection, prompt: str, version: str) -> VersionCont
 
 
 def note_edit(connection: Connection, key: VersionKey, digest: str, now: float) -> bool:
-    """For a policy that holds other content than was served. True for the first worker to see this edit."""
+    """Record that the policy has edited a served version. Return True only to the first worker to see this edit."""
     prompt, version = key
-    is_news = versions.c.edited_digest.is_distinct_from(digest)
-    update = versions.update().where(versions.c.prompt == prompt, versions.c.version == version, is_news)
+    is_new_edit = prompt_versions.c.edited_digest.is_distinct_from(digest)
+    update = prompt_versions.update().where(
+        prompt_versions.c.prompt == prompt, prompt_versions.c.version == version, is_new_edit
+    )
     if not connection.execute(update.values(edited_digest=digest)).rowcount:
         return False
     reason = f"{version} was edited after it had served calls. The stored content is served."
@@ -46,6 +51,6 @@ def note_edit(connection: Connection, key: VersionKey, digest: str, now: float) 
 
 
 def _find(connection: Connection, prompt: str, version: str) -> ServedContent | None:
-    query = select(versions.c.digest, versions.c.content)
+    query = select(prompt_versions.c.digest, prompt_versions.c.content)
     row = connection.execute(query.filter_by(prompt=storable(prompt), version=storable(version))).first()
     return ServedContent(*row) if row else None

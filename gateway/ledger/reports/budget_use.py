@@ -1,4 +1,4 @@
-"""How much of each budget is used."""
+"""Works out how much of each budget has been used, for the spend report."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from gateway.rules.periods import days_around
 class BudgetUse:
     budget: Budget
     period: Period
-    spent: Money  # under a budget with `each`, by whoever is nearest to the limit
-    limit: Money  # with its top-ups
+    spent: Money  # Under a budget with `each`, this is the spend of whoever is nearest to the limit.
+    limit: Money  # including its top-ups
 
     @property
     def top_up(self) -> Money:
@@ -31,20 +31,27 @@ class BudgetUse:
 
     @property
     def per_mille(self) -> int:
-        """Rounded down, so that 1,000 means used up. A limit of zero is used up from the start."""
+        """Return the used share in thousandths, rounded down so that 1,000 means used up. A zero limit is used up."""
         return self.spent * 1000 // self.limit if self.limit else 1000
 
     @property
     def part(self) -> str | None:
-        """Which of its tenant's calls the figures are about, unless it is all of them."""
+        """Describe which of the tenant's calls the figures cover, such as `user=ana`. None means all of them."""
         if self.budget.each:
             return f"highest {self.budget.each}"
         return "=".join(self.budget.only) if self.budget.only else None
 
 
 def budget_uses(connection: Connection, budgets: Sequence[Budget], report: Period, now: int) -> list[BudgetUse]:
-    """In each budget's present period, or for a report on other days, the one with the report's nearest day."""
-    top_ups = [one for one in overrides.read_all(connection) if one.kind == "top_up" and one.is_active_at(now / 1000)]
+    """Return each budget's use in its current period.
+
+    For a report on other days, use the budget's period that contains the report's day nearest to now.
+    """
+    top_ups = [
+        override
+        for override in overrides.read_all(connection)
+        if override.kind == "top_up" and override.is_active_at(now / 1000)
+    ]
     return [_use_of(connection, budget, _period_of(budget, report, now), top_ups) for budget in budgets]
 
 
@@ -58,13 +65,15 @@ def _period_of(budget: Budget, report: Period, now: int) -> Period:
 
 def _use_of(connection: Connection, budget: Budget, period: Period, top_ups: list[overrides.Override]) -> BudgetUse:
     start, end = period.bounds()
-    extra: Counter[GroupLabels] = Counter()
+    top_up_amounts: Counter[GroupLabels] = Counter()
     for top_up in top_ups:
         if top_up.terms["budget"] == budget_id(budget) and start <= top_up.at * 1000 < end:
-            extra[(top_up.terms.get("value") or None,) if budget.each else ()] += to_money(top_up.terms["amount"])
+            top_up_amounts[(top_up.terms.get("value") or None,) if budget.each else ()] += to_money(
+                top_up.terms["amount"]
+            )
     field, value = budget.only or (None, None)
     scope = SpendScope(budget.tenant, field, value, budget.counts_loose_bounds)
     by = [read_field(budget.each)] if budget.each else []
     spent = count_spend(connection, (start, end), scope, budget.counts_upper_bounds, by)
-    uses = (BudgetUse(budget, period, spent[key], budget.limit + extra[key]) for key in spent or [()])
+    uses = (BudgetUse(budget, period, spent[key], budget.limit + top_up_amounts[key]) for key in spent or [()])
     return max(uses, key=lambda use: (use.per_mille, use.spent))

@@ -1,4 +1,4 @@
-"""Whether every replica's records for a period are in the database."""
+"""Checks whether every replica's records for a period have reached the database."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ SILENCE_MS = 30_000  # three missed heartbeats
 
 @dataclass(frozen=True, slots=True)
 class Completeness:
-    missing: tuple[str, ...] = ()  # a sentence for each reason to think that records are not there
+    """Says whether a report can be relied on. It is complete if no record is missing, and final if none can follow."""
+
+    missing: tuple[str, ...] = ()  # one sentence for each reason to think that records are missing
     pending: str | None = None  # why more calls may yet fall in the period
 
     @property
@@ -35,25 +37,25 @@ class Completeness:
         return "Every replica's records for this period have arrived."
 
 
-def check_completeness(connection: Connection, period: Period, now: int, behind: Mapping[str, str]) -> Completeness:
-    """`behind` has the journals that are known from the data folder to hold more, each with the reason."""
+def check_completeness(connection: Connection, period: Period, now: int, lagging: Mapping[str, str]) -> Completeness:
+    """Check a period. `lagging` maps the journals that are known to hold unbooked records to the reason."""
     start, end = period.bounds()
     zone = period.timezone
-    missing = [f"The journal {name} has more: {reason}." for name, reason in behind.items()]
+    missing = [f"The journal {name} has more: {reason}." for name, reason in lagging.items()]
     pending = "The period has not ended." if now < end else None
     heard_at = func.coalesce(journals.c.complete_until, journals.c.opened_at)
     unfinished = select(journals.c.name, heard_at).where(journals.c.closed_at.is_(None), heard_at < end)
-    for name, heard in connection.execute(unfinished.order_by(journals.c.name)):
-        if heard >= now - SILENCE_MS or start > now:
+    for name, last_heard in connection.execute(unfinished.order_by(journals.c.name)):
+        if last_heard >= now - SILENCE_MS or start > now:
             pending = pending or "The period has only just ended."
-        elif name not in behind:
-            missing.append(f"The journal {name} is complete only until {_shown(heard, zone)}.")
+        elif name not in lagging:
+            missing.append(f"The journal {name} is complete only until {_format_time(last_heard, zone)}.")
     gaps = select(journals).where(journals.c.gap_from < end, journals.c.gap_until >= start)
     for gap in connection.execute(gaps.order_by(journals.c.name)):
-        span = f"between {_shown(gap.gap_from, zone)} and {_shown(gap.gap_until, zone)}"
+        span = f"between {_format_time(gap.gap_from, zone)} and {_format_time(gap.gap_until, zone)}"
         missing.append(f"Records of the journal {gap.name} may be lost for good {span}.")
-    bad = select(func.count()).where(set_aside.c.started_at >= start, set_aside.c.started_at < end)
-    if count := connection.scalar(bad):
+    unbookable = select(func.count()).where(set_aside.c.started_at >= start, set_aside.c.started_at < end)
+    if count := connection.scalar(unbookable):
         missing.append(f"Journal lines that could not be booked: {count}. See the ledger's set_aside table.")
     running = select(func.count()).where(in_flight.c.started_at >= start, in_flight.c.started_at < end)
     if now >= end and (count := connection.scalar(running)):
@@ -61,5 +63,5 @@ def check_completeness(connection: Connection, period: Period, now: int, behind:
     return Completeness(tuple(missing), pending)
 
 
-def _shown(moment: int, zone: ZoneInfo) -> str:
+def _format_time(moment: int, zone: ZoneInfo) -> str:
     return f"{datetime.fromtimestamp(moment // 1000, zone):%Y-%m-%d %H:%M:%S}"

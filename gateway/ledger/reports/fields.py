@@ -1,7 +1,4 @@
-"""What a report can be grouped by, or narrowed to.
-
-Which tags a report can be grouped by.
-"""
+"""The fields by which a report can be grouped or filtered, and the columns that hold them."""
 
 import difflib
 from collections import Counter
@@ -30,19 +27,25 @@ _COLUMNS = {
 }
 _OTHER_SPELLINGS = {"key_name": "key", "cost_centre": "cost_center"}
 _NAMES = [*_COLUMNS, "tag:NAME"]
+_MAX_TAG_ROWS = 20_000
+_MAX_TAG_NAMES = 20
+_DAY_MS = 86_400_000
 
 
 class ReportField(NamedTuple):
+    """A field as the user named it, with its column. `tag` is set for a field such as `tag:team`."""
+
     name: str
     column: str
     tag: str | None = None
 
     def label(self, row: Mapping[str, str | None]) -> str | None:
+        """Return this field's value in a row."""
         value = row[self.column]
         return value if self.tag is None or value is None else orjson.loads(value).get(self.tag)
 
     def condition(self, table: Table, value: str | None) -> ColumnElement[bool]:
-        """For a tag this lets through more rows than match, so check their `label`."""
+        """Return a SQL filter for one value. For a tag it is only a rough one, so check each row's `label` too."""
         column = table.c[self.column]
         if self.tag is None:
             return column == (value if self.column == "tags" else storable(value))
@@ -55,7 +58,7 @@ DAY = ReportField("day", "day")
 
 
 def read_fields(names: str | Iterable[str]) -> list[ReportField]:
-    """From a list, or from text such as `tenant,tag:team,day`."""
+    """Parse a list of field names, or text such as `tenant,tag:team,day`. Raise BadQuery for an unknown one."""
     parts = names.split(",") if isinstance(names, str) else names
     fields = [read_field(name) for name in dict.fromkeys(map(str.strip, parts)) if name]
     if not fields:
@@ -64,6 +67,7 @@ def read_fields(names: str | Iterable[str]) -> list[ReportField]:
 
 
 def read_filter(values: Mapping[str, str | None]) -> dict[ReportField, str | None]:
+    """Parse the field names of a filter, which maps each to its wanted value. Raise BadQuery."""
     where = {read_field(name): value for name, value in values.items()}
     if DAY in where:
         raise BadQuery("A report cannot be narrowed by day. Give that day as its period.")
@@ -89,13 +93,8 @@ def read_field(name: str) -> ReportField:
     raise BadQuery(f"There is no field {name[:64]!r}. {hint}Choose from {', '.join(_NAMES)}.")
 
 
-_MAX_TAG_ROWS = 20_000
-_MAX_TAG_NAMES = 20
-_DAY_MS = 86_400_000
-
-
 def tag_names(connection: Connection, period: Period, tenant: str | None) -> list[str]:
-    """The commonest first, from the period's latest days. Callers make names up, so there may be more."""
+    """Return the commonest tag names in the period's latest days. Clients invent names, so there may be more."""
     rows, (start, end) = metadata.tables["daily_tags"].c, period.bounds()
     query = select(rows.tags).where(rows.day > start - _DAY_MS, rows.day < end, rows.tags.is_not(None))
     if tenant is not None:

@@ -1,4 +1,4 @@
-"""A report as a dataset of the FinOps Open Cost and Usage Specification (FOCUS), version 1.2."""
+"""Renders a spend report as a dataset of the FinOps Open Cost and Usage Specification (FOCUS), version 1.2."""
 
 import csv
 import io
@@ -14,17 +14,17 @@ from gateway.model.money import Money, format_money
 
 _FIELDS = ["day", "tenant", "cost_center", "provider", "provider_model", "model", "tags"]
 _NO_PROVIDER = "gateway"  # for cache hits and refusals
-_CUSTOM_COLUMNS = {"key": "x_Key", "user": "x_User", "prompt": "x_Prompt", "prompt_version": "x_PromptVersion"}
+_OPTIONAL_COLUMNS = {"key": "x_Key", "user": "x_User", "prompt": "x_Prompt", "prompt_version": "x_PromptVersion"}
 
 
 def fields_with(chosen: list[ReportField]) -> list[str]:
-    """The fields that every row needs, and those of the chosen ones that add something."""
+    """Return the fields that every FOCUS row needs, and those of the chosen ones that add a column."""
     columns = {field.column for field in chosen}
-    return [*_FIELDS, *(field.name for field in read_fields(_CUSTOM_COLUMNS) if field.column in columns)]
+    return [*_FIELDS, *(field.name for field in read_fields(_OPTIONAL_COLUMNS) if field.column in columns)]
 
 
 def as_focus(report: SpendReport) -> str:
-    """For a report by `fields_with`. It is for programs, so it has no byte order mark."""
+    """Return the CSV of a report grouped by `fields_with`. It is meant for programs, so it has no byte order mark."""
     out = io.StringIO()
     blank = dict.fromkeys(report.by) | {"day": report.period.first.isoformat()}
     writer = csv.DictWriter(out, list(_row(report, blank, SpendTotals())))
@@ -36,8 +36,8 @@ def as_focus(report: SpendReport) -> str:
 
 def _row(report: SpendReport, labels: dict[str, str | None], totals: SpendTotals) -> dict[str, str | int]:
     zone, day = report.period.timezone, date.fromisoformat(labels["day"] or "")
-    month_start, month_end = map(_moment, month_of(day, zone).bounds())
-    day_start, day_end = map(_moment, Period(day, day, zone).bounds())
+    month_start, month_end = map(_utc_time, month_of(day, zone).bounds())
+    day_start, day_end = map(_utc_time, Period(day, day, zone).bounds())
     text = {name: without_formulas(label) for name, label in labels.items()}
     provider = text["provider"] or _NO_PROVIDER
     model = text["provider_model"]
@@ -74,7 +74,7 @@ def _row(report: SpendReport, labels: dict[str, str | None], totals: SpendTotals
         "x_CostCenter": text["cost_center"],
         "x_Model": text["model"],
         "x_ProviderModel": model,
-        **{column: text[name] for name, column in _CUSTOM_COLUMNS.items() if name in text},
+        **{column: text[name] for name, column in _OPTIONAL_COLUMNS.items() if name in text},
         "x_Requests": totals.requests,
         "x_InputTokens": totals.input_tokens,
         "x_OutputTokens": totals.output_tokens,
@@ -89,10 +89,10 @@ def _tags(stored: str | None) -> str:
 
 
 def _decimal(amount: Money) -> str:
-    """Always with a point, so that a reader that guesses a column's type from its first rows takes no integer."""
+    """Format money with a decimal point always, so that a reader which guesses column types sees no integers."""
     text = format_money(amount)
     return text if "." in text else f"{text}.0"
 
 
-def _moment(milliseconds: int) -> str:
+def _utc_time(milliseconds: int) -> str:
     return f"{datetime.fromtimestamp(milliseconds // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,7 +1,4 @@
-"""A report as text. Labels come from callers, so none is trusted.
-
-A report for a terminal.
-"""
+"""Renders a spend report as a table, CSV, JSON or FOCUS. Labels come from clients, so they are escaped."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,6 +30,8 @@ _FIGURES = ["requests", "input_tokens", "output_tokens", "cost", "estimated_cost
 _MORE_FIGURES = ["reported_cost", "cost_upper_bound", "cache_read_tokens", "cache_write_tokens"]
 _BUDGET = ["budget_limit", "budget_per", "budget_spent", "budget_used"]
 _DETAILS = [*_MORE_FIGURES, "forecast", *_BUDGET, "currency", "complete"]
+_TABLE_COUNTS = ["requests", "input_tokens", "output_tokens"]
+_TABLE_AMOUNTS = ["cost", "reported_cost", "estimated_cost", "saved"]
 
 
 def spend_file(
@@ -40,17 +39,17 @@ def spend_file(
     query: SpendQuery,
     format_name: str,
     now: datetime,
-    behind: Mapping[str, str],
+    lagging: Mapping[str, str],
     *,
     details: bool,
 ) -> tuple[bytes, Completeness]:
-    """The report and its text in one step, for a process that hands back only the result."""
-    report = spend_report(connection, replace(query, by=fields_for(format_name, query.by)), now, behind)
+    """Make and render a report in one step, so that a report process has to send back only the result."""
+    report = spend_report(connection, replace(query, by=fields_for(format_name, query.by)), now, lagging)
     return render(report, format_name, details=details).encode(), report.completeness
 
 
 def fields_for(format_name: str, by: str | Sequence[str]) -> list[str]:
-    """What to group a report by, so that it can be given in that format."""
+    """Return the fields by which to group a report for this format, since FOCUS needs more than were asked for."""
     fields = read_fields(by)
     return focus.fields_with(fields) if format_name == "focus" else [field.name for field in fields]
 
@@ -89,8 +88,12 @@ def _rows(report: SpendReport, details: bool) -> Iterator[dict[str, Any]]:
         row: dict[str, Any] = dict(zip(report.by, labels, strict=True)) | _figures(totals, _FIGURES)
         if details:
             use = fullest.get(row["tenant"]) if "tenant" in row else None
-            row |= _figures(totals, _MORE_FIGURES) | {"forecast": _amount(forecast)}
-            row |= {f"budget_{name}": value for name, value in _budget(use).items()} if use else dict.fromkeys(_BUDGET)
+            row |= _figures(totals, _MORE_FIGURES) | {"forecast": None if forecast is None else format_money(forecast)}
+            row |= (
+                {f"budget_{name}": value for name, value in _budget_cells(use).items()}
+                if use
+                else dict.fromkeys(_BUDGET)
+            )
             row |= {"currency": report.currency, "complete": report.completeness.complete}
         yield row
 
@@ -100,17 +103,9 @@ def _figures(totals: SpendTotals, names: list[str]) -> dict[str, Any]:
     return {name: n if name.endswith(("requests", "tokens")) else format_money(n) for name, n in figures.items()}
 
 
-def _budget(use: BudgetUse) -> dict[str, str]:
+def _budget_cells(use: BudgetUse) -> dict[str, str]:
     limit, spent, used = map(format_money, (use.limit, use.spent, use.per_mille * UNIT // 1000))
     return {"limit": limit, "per": use.budget.per, "spent": spent, "used": used}
-
-
-def _amount(amount: Money | None) -> str | None:
-    return None if amount is None else format_money(amount)
-
-
-_COUNTS = ["requests", "input_tokens", "output_tokens"]
-_AMOUNTS = ["cost", "reported_cost", "estimated_cost", "saved"]
 
 
 def as_table(report: SpendReport) -> str:
@@ -126,17 +121,17 @@ def as_table(report: SpendReport) -> str:
 
 
 def _spend_table(report: SpendReport) -> list[str]:
-    decimals = decimals_to_show(getattr(group.totals, name) for group in report.groups for name in _AMOUNTS)
+    decimals = decimals_to_show(getattr(group.totals, name) for group in report.groups for name in _TABLE_AMOUNTS)
     has_forecasts = report.groups[0].forecast is not None
 
     def row(labels: Iterable[str], totals: SpendTotals, forecast: Money | None) -> list[str]:
-        cells = [*labels, *(f"{getattr(totals, name):,}" for name in _COUNTS)]
-        cells += [fixed_point(getattr(totals, name), decimals) for name in _AMOUNTS]
+        cells = [*labels, *(f"{getattr(totals, name):,}" for name in _TABLE_COUNTS)]
+        cells += [fixed_point(getattr(totals, name), decimals) for name in _TABLE_AMOUNTS]
         return [*cells, "" if forecast is None else fixed_point(forecast, 2)] if has_forecasts else cells
 
     return ruled_table(
         [
-            [*map(terminal_text, report.by), *_COUNTS, *_AMOUNTS, *(["forecast"] if has_forecasts else [])],
+            [*map(terminal_text, report.by), *_TABLE_COUNTS, *_TABLE_AMOUNTS, *(["forecast"] if has_forecasts else [])],
             *(row(map(terminal_text, labels), totals, forecast) for labels, totals, forecast in report.groups),
             row(["total", *[""] * (len(report.by) - 1)], report.total, None),
         ],

@@ -1,7 +1,4 @@
-"""The spend report, for the command line, the operators' API and the console alike.
-
-The month-end forecast: what is spent, and the rest of the month at the pace of the past week.
-"""
+"""Builds the spend report: grouped totals, the month-end forecast, budgets' use and whether records are missing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +17,9 @@ from gateway.ledger.reports.sums import GroupLabels, SpendTotals, sum_spend
 from gateway.model.budget import Budget
 from gateway.model.money import UNIT, Money
 
-_INEXACT = (
+_DAY_MS = 86_400_000
+_CENT = UNIT // 100
+_INEXACT_NOTE = (
     "Some days were rolled up in another time zone and their single records are gone. "
     "Each counts on the day in which most of it lies."
 )
@@ -28,6 +27,8 @@ _INEXACT = (
 
 @dataclass(frozen=True, slots=True)
 class SpendQuery:
+    """What to report: the days, the fields to group by, a filter, and the budgets whose use is shown."""
+
     period: Period
     by: str | Sequence[str] = "tenant"
     where: Mapping[str, str | None] = field(default_factory=dict)  # such as {"tenant": "acme", "tag:team": None}
@@ -35,6 +36,8 @@ class SpendQuery:
 
 
 class SpendGroup(NamedTuple):
+    """One row of a report. It has one label for each field that the report is grouped by."""
+
     labels: GroupLabels
     totals: SpendTotals
     forecast: Money | None = None
@@ -47,7 +50,7 @@ class SpendReport:
     by: list[str]
     groups: list[SpendGroup]  # in the order of their labels, with absent ones last
     completeness: Completeness
-    forecast: Money | None = None  # at the month's end, for a report on the present month
+    forecast: Money | None = None  # the total at the month's end, for a report on the current month
     budgets: Sequence[BudgetUse] = ()
     notes: Sequence[str] = ()
 
@@ -57,27 +60,27 @@ class SpendReport:
 
 
 def spend_report(
-    connection: Connection, query: SpendQuery, now: datetime, behind: Mapping[str, str] | None = None
+    connection: Connection, query: SpendQuery, now: datetime, lagging: Mapping[str, str] | None = None
 ) -> SpendReport:
-    """Blocks. `behind` is as for `check_arrival`."""
+    """Run a query. This blocks. `lagging` is as for `check_completeness`."""
     period, by, where = query.period, read_fields(query.by), read_filter(query.where)
     moment = to_milliseconds(now)
     sums = sum_spend(connection, period.bounds(), period.timezone, by, where)
-    ahead = forecast_month(connection, period, [] if DAY in by else by, where, moment)
+    forecast = forecast_month(connection, period, [] if DAY in by else by, where, moment)
     groups = [
-        SpendGroup(labels, totals, ahead.month_end(totals.cost, labels) if ahead and DAY not in by else None)
+        SpendGroup(labels, totals, forecast.month_end(totals.cost, labels) if forecast and DAY not in by else None)
         for labels, totals in sums.groups.items()
     ]
     budgets = [budget for budget in query.budgets if query.where.get("tenant", budget.tenant) == budget.tenant]
     return SpendReport(
         period=period,
         currency=currency_of(connection),
-        by=[one.name for one in by],
+        by=[each.name for each in by],
         groups=sorted(groups, key=_order),
-        completeness=check_completeness(connection, period, moment, behind or {}),
-        forecast=ahead.month_end(sums.total.cost) if ahead else None,
+        completeness=check_completeness(connection, period, moment, lagging or {}),
+        forecast=forecast.month_end(sums.total.cost) if forecast else None,
         budgets=budget_uses(connection, budgets, period, moment),
-        notes=[] if sums.exact else [_INEXACT],
+        notes=[] if sums.exact else [_INEXACT_NOTE],
     )
 
 
@@ -85,18 +88,14 @@ def _order(group: SpendGroup) -> list[tuple[bool, str]]:
     return [(label is None, label or "") for label in group.labels]
 
 
-_DAY_MS = 86_400_000
-_CENT = UNIT // 100
-
-
 @dataclass(frozen=True, slots=True)
 class MonthForecast:
-    """What the rest of the month is expected to cost."""
+    """What the rest of the month is expected to cost, for each group."""
 
     groups: dict[GroupLabels, Money]
 
     def month_end(self, spent: Money, labels: GroupLabels | None = None) -> Money:
-        """For one group or all, rounded up to a cent, since more digits would claim more than is known."""
+        """Return the month's total for one group or all, rounded up to a cent, to avoid false precision."""
         rest = sum(self.groups.values()) if labels is None else self.groups.get(labels, 0)
         return -(-(spent + rest) // _CENT) * _CENT
 
@@ -104,13 +103,13 @@ class MonthForecast:
 def forecast_month(
     connection: Connection, period: Period, by: Sequence[ReportField], where: Mapping[ReportField, str | None], now: int
 ) -> MonthForecast | None:
-    """None unless the period is the present month, whole or so far."""
+    """Extend the past week's pace to the month's end. Return None unless the period is this month, whole or so far."""
     zone = period.timezone
     today = date_at(now, zone)
     month = month_of(today, zone)
     if period.first != month.first or not today <= period.last <= month.last:
         return None
-    # A whole week, so that a weekend weighs the same on every day.
+    # The pace is taken over a whole week, so that it includes one weekend whichever day it is.
     start, end = start_of(today - timedelta(days=7), zone), start_of(today + timedelta(days=1), zone)
     first_call = connection.scalar(select(func.min(spend.c.started_at))) or start
     elapsed = max(now - max(start, first_call), _DAY_MS)

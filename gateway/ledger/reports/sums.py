@@ -1,6 +1,6 @@
-"""Adds up spend between any two moments, in integers throughout. Reports and budgets both come from here.
+"""Adds up spend between any two moments, in integers throughout. Reports and budgets both use this.
 
-Whole days come from the smallest roll-up that has the labels asked for, and parts of days from single amounts.
+Whole days come from the smallest roll-up that has the labels asked for, and parts of days from the rows of `spend`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ class SpendTotals(NamedTuple):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: Money = 0
-    estimated_cost: Money = 0  # part of cost
+    estimated_cost: Money = 0  # the part of `cost` that is estimated
     saved: Money = 0
     cost_upper_bound: Money = 0  # the cost, with every estimate at its worst
     cache_read_tokens: int = 0
@@ -63,9 +63,13 @@ def sum_spend(
     *,
     at_least: bool = False,
 ) -> GroupedSpend:
-    """A day that cannot be split counts where most of it lies, or, with `at_least`, if any of it is in the span."""
+    """Return the totals of each group, for the calls that began in the span and match `where`.
+
+    A day whose `spend` rows are pruned cannot be split. It counts if most of it lies in the span or, with `at_least`,
+    if any of it does.
+    """
     start, end = span
-    adder = _SpendAggregator(connection, by, where or {}, zone)
+    aggregator = _SpendAggregator(connection, by, where or {}, zone)
     whole_days, exact = {}, True
     for day in days_within(connection, start, end):
         parts = [(max(start, day.starts_at), min(end, day.ends_at))]
@@ -76,13 +80,13 @@ def sum_spend(
             whole_days[day.starts_at] = middle
         elif day.itemised:
             for first, after in parts:
-                adder.add_part(first, after)
+                aggregator.add_part(first, after)
         else:
             exact = False
             if at_least or start <= middle < end:
                 whole_days[day.starts_at] = middle
-    adder.add_days(whole_days)
-    return GroupedSpend(adder.groups, exact)
+    aggregator.add_days(whole_days)
+    return GroupedSpend(aggregator.groups, exact)
 
 
 def _split_at_midnights(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[int, int]]:
@@ -93,34 +97,40 @@ def _split_at_midnights(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[
 
 
 class _SpendAggregator:
+    """Runs the queries for one sum, and merges their rows into `groups`."""
+
     def __init__(
         self, connection: Connection, by: Sequence[ReportField], where: Mapping[ReportField, str | None], zone: ZoneInfo
     ) -> None:
         self.groups: dict[GroupLabels, SpendTotals] = {}
         self._connection, self._by, self._where, self._zone = connection, by, where, zone
-        # SQL only narrows tags down, so they come back to be checked.
+        # SQL filters tags only roughly, so it returns them to be checked here.
         self._tags = {field: value for field, value in where.items() if field.tag is not None}
         self._keys = list(dict.fromkeys(field.column for field in [*by, *self._tags] if field != DAY))
 
     def add_days(self, middles: dict[int, int]) -> None:
+        """Add whole days from a roll-up. `middles` maps each day's start to its midpoint, which gives its date."""
         if not middles:
             return
         needed = {*self._keys, *(field.column for field in self._where)}
         table = next(table for table, labels in ROLLUPS.items() if needed <= set(labels))
-        halves = [table.c[f"{name}_{half}"] for name in AMOUNTS for half in ("units", "billionths")]
+        amount_parts = [table.c[f"{name}_{half}"] for name in AMOUNTS for half in ("units", "billionths")]
         if DAY in self._by:
             for day, middle in middles.items():
-                self._add(table, halves, table.c.day == day, middle)
+                self._add(table, amount_parts, table.c.day == day, middle)
         else:
-            self._add(table, halves, table.c.day.in_(middles), 0)
+            self._add(table, amount_parts, table.c.day.in_(middles), 0)
 
     def add_part(self, start: int, end: int) -> None:
-        halves = [half for name in AMOUNTS for half in (spend.c[name] // UNIT, spend.c[name] % UNIT)]
-        self._add(spend, halves, (spend.c.started_at >= start) & (spend.c.started_at < end), start)
+        """Add part of a day from the rows of `spend`."""
+        amount_parts = [half for name in AMOUNTS for half in (spend.c[name] // UNIT, spend.c[name] % UNIT)]
+        self._add(spend, amount_parts, (spend.c.started_at >= start) & (spend.c.started_at < end), start)
 
-    def _add(self, table: Table, halves: Sequence[ColumnElement[Any]], when: ColumnElement[bool], moment: int) -> None:
+    def _add(
+        self, table: Table, amount_parts: Sequence[ColumnElement[Any]], when: ColumnElement[bool], moment: int
+    ) -> None:
         keys = [table.c[name] for name in self._keys]
-        sums = map(func.sum, [*(table.c[name] for name in COUNTS), *halves])
+        sums = map(func.sum, [*(table.c[name] for name in COUNTS), *amount_parts])
         conditions = [field.condition(table, value) for field, value in self._where.items()]
         query = select(*keys, *sums).where(when, *conditions).group_by(*keys)
         # Many sets of tags can fall into one group, as when each call has a trace id, so their number has no limit.
@@ -142,6 +152,8 @@ class _SpendAggregator:
 
 
 def _totals(sums: Sequence[Any]) -> SpendTotals:
-    requests, whole_input, cache_read, cache_write, output, *halves = map(int, sums)
-    cost, estimated, upper_bound, saved = (halves[at] * UNIT + halves[at + 1] for at in range(0, len(halves), 2))
+    requests, whole_input, cache_read, cache_write, output, *amount_parts = map(int, sums)
+    cost, estimated, upper_bound, saved = (
+        amount_parts[at] * UNIT + amount_parts[at + 1] for at in range(0, len(amount_parts), 2)
+    )
     return SpendTotals(requests, whole_input, output, cost, estimated, saved, upper_bound, cache_read, cache_write)
