@@ -32,13 +32,19 @@ _NOT_SERVED = {
 }
 
 
+def _route_path(request: Request) -> str:
+    """Return the request's path without the prefix that the app is mounted under."""
+    path: str = request.scope["path"]
+    return path.removeprefix(request.scope.get("root_path", ""))
+
+
 def is_google(request: Request) -> bool:
     has_key = "x-goog-api-key" in request.headers or "key" in request.query_params
-    return has_key or _GOOGLE_PATH.match(request.scope["path"]) is not None
+    return has_key or _GOOGLE_PATH.match(_route_path(request)) is not None
 
 
 def is_anthropic(request: Request) -> bool:
-    return "anthropic-version" in request.headers or "/v1/messages" in request.scope["path"]
+    return "anthropic-version" in request.headers or "/v1/messages" in _route_path(request)
 
 
 def error_response(request: Request, error: CallError) -> Response:
@@ -56,7 +62,7 @@ async def on_error(request: Request, error: Exception) -> Response:
         response.headers["allow"] = allowed
         return response
     if isinstance(error, HTTPException):
-        return error_response(request, gateway_error("not_found", _directions(request.scope["path"])))
+        return error_response(request, gateway_error("not_found", _directions(_route_path(request))))
     if isinstance(error, LedgerUnavailable):
         error = gateway_error("ledger_unavailable", str(error))
     elif isinstance(error, LedgerError):

@@ -7,14 +7,14 @@ import threading
 
 import httpx
 import pytest
-import uvicorn
 import yaml
 
 from gateway.config.reload import PolicySource
 from gateway.server import services
-from gateway.server.app import create_app
-from gateway.server.process.connection import GuardedConnection
+from gateway.server.app import GatewayApp
+from gateway.server.process.connection import ConnectionGuard
 from gateway.server.process.listener import address_of, listen
+from gateway.server.process.worker import create_server
 from gateway.telemetry.logs import JsonLog
 from tests.state.world import eventually
 from tests.support import provider as scripted
@@ -63,14 +63,13 @@ async def test_a_rotated_secret_is_no_longer_reachable(tmp_path, monkeypatch, wi
     with scripted.Provider(fitting_reply) as provider:
         write_policy(file, provider.url, old)
         source, log = PolicySource(file, {}), JsonLog()
+        app = GatewayApp(lambda: services.open_runtime(source, tmp_path / "data", log, 1))
         async with (
-            services.open_runtime(source, tmp_path / "data", log, 1) as runtime,
+            app.lifespan(),
             httpx.AsyncClient(base_url=address_of(listener), trust_env=False, timeout=60) as client,
         ):
-            config = uvicorn.Config(
-                create_app(runtime), http=GuardedConnection, ws="none", lifespan="off", log_config=None
-            )
-            serving = asyncio.create_task((server := uvicorn.Server(config)).serve([listener]))
+            runtime, server = app.state.runtime, create_server(ConnectionGuard(app))
+            serving = asyncio.create_task(server.serve([listener]))
 
             async def call(path="/v1/chat/completions", **fields):
                 body = {"model": "chat", "messages": HELLO, "max_tokens": 50, **fields}

@@ -4,12 +4,12 @@ import asyncio
 import socket
 
 import pytest
-import uvicorn
 
 from gateway.model.errors import CallError
-from gateway.server import downstream as caller
+from gateway.server import downstream, requests
 from gateway.server.process import connection
 from gateway.server.process.listener import listen
+from gateway.server.process.worker import create_server
 from tests.pipeline.rig import FIRST, Client, Rig
 from tests.support.policies import policy_for
 from tests.support.provider import Says
@@ -20,28 +20,29 @@ from tests.support.virtual_time import VirtualLoop
 @pytest.fixture
 async def connect(monkeypatch):
     """It takes `monkeypatch` so that the server stops before a clock that a test has moved on is put back."""
-    caller_left = asyncio.Event()
+    disconnected = asyncio.Event()
 
     async def app(scope, receive, send):
-        client = caller.AsgiDownstream(scope)
+        client = downstream.AsgiDownstream(requests.headers_of(scope), receive, send)
         try:
             await client.read_body(1000)
         except CallError as error:
             await client.respond(error.status, {}, error.message.encode())
             return
-        client.when_left(caller_left.set)
-        client.start(200, {})
-        await client.write(b"x" * 50_000_000)
-        await caller_left.wait()
+        client.on_disconnect(disconnected.set)
+        await client.start(200, {})
+        await client.write(b"x" * 70_000_000)
+        await disconnected.wait()
+        await client.end_abandoned_response()
 
     async def open_connection():
         reader, writer = await asyncio.open_connection(*listener.getsockname())
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**17)
         writers.append(writer)
-        return reader, writer, caller_left
+        return reader, writer, disconnected
 
     listener, writers = listen("127.0.0.1", 0), []
-    server = uvicorn.Server(uvicorn.Config(app, http=connection.GuardedConnection, lifespan="off", log_config=None))
+    server = create_server(connection.ConnectionGuard(app))
     serving = asyncio.create_task(server.serve([listener]))
     yield open_connection
     for writer in writers:
@@ -60,7 +61,7 @@ async def test_a_head_that_never_ends_closes_the_connection(connect, sent, monke
 
 @pytest.mark.parametrize("trickles", [False, True])
 async def test_a_slow_upload_is_told_so(connect, trickles, monkeypatch):
-    monkeypatch.setattr(caller, "UPLOAD_TIME" if trickles else "UPLOAD_PAUSE", 0.1)
+    monkeypatch.setattr(requests, "UPLOAD_TIME" if trickles else "UPLOAD_PAUSE", 0.1)
     reader, writer, _ = await connect()
     writer.write(b"POST / HTTP/1.1\r\ncontent-length: 1000\r\n\r\n{")
     reply = asyncio.create_task(asyncio.wait_for(reader.readuntil(b"too slowly"), 20))
@@ -69,23 +70,26 @@ async def test_a_slow_upload_is_told_so(connect, trickles, monkeypatch):
     assert reply.result().startswith(b"HTTP/1.1 400")
 
 
-async def test_a_reader_that_stalls_is_cut_off(connect, monkeypatch):
-    monkeypatch.setattr(connection, "STALLED_READER", 0.1)
-    _, writer, caller_left = await connect()
+@pytest.mark.parametrize(
+    "limit", [(connection, "STALLED_READER"), (downstream, "WRITE_TIMEOUT")], ids=["serve", "ASGI"]
+)
+async def test_a_reader_that_stalls_is_cut_off(connect, limit, monkeypatch):
+    monkeypatch.setattr(*limit, 0.1)
+    _, writer, disconnected = await connect()
     writer.write(b"GET / HTTP/1.1\r\n\r\n")
-    assert await asyncio.wait_for(caller_left.wait(), 20)
+    assert await asyncio.wait_for(disconnected.wait(), 20)
 
 
 async def test_a_slow_but_steady_reader_is_not(connect, monkeypatch):
     loop, skipped = asyncio.get_running_loop(), 0
     monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
-    reader, writer, caller_left = await connect()
+    reader, writer, disconnected = await connect()
     writer.write(b"GET / HTTP/1.1\r\n\r\n")
-    for _ in range(3):
+    for _ in range(4):
         await reader.readexactly(12_000_000)  # more than the kernel's buffers take
-        skipped += connection.STALLED_READER
+        skipped += 0.9 * connection.STALLED_READER
         await asyncio.sleep(0.01)
-    assert not caller_left.is_set()
+    assert not disconnected.is_set()
 
 
 def test_a_slow_reader_is_not_taken_for_a_stalled_provider(tmp_path, monkeypatch):

@@ -26,4 +26,4 @@ def test_a_start_imports_what_the_first_call_needs_and_no_heavy_library_more(tmp
         assert packages_of(imported(gateway)[len(at_start) :]) <= sys.stdlib_module_names
     packages = packages_of(at_start)
     assert "sqlalchemy" in packages
-    assert not packages & {"alembic", "genai_prices", "jinja2", "openpyxl", "psycopg", "pygments", "redis"}
+    assert not packages & {"alembic", "genai_prices", "jinja2", "openpyxl", "psycopg", "redis"}

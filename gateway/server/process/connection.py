@@ -1,12 +1,19 @@
-"""The limits on a connection that uvicorn lacks: a head's size and time, waiting requests, a reader who stalls."""
+"""The limits on a client's connection that ASGI cannot express and uvicorn has no option for.
+
+`GuardedConnection` is an asyncio protocol that stands between the socket and uvicorn's own, through uvicorn's `http`
+option. It knows uvicorn's only as an `asyncio.Protocol`, and hands it one well-formed request at a time.
+"""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
-from itertools import chain
-from typing import Any
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.model.errors import CallError, invalid
 from gateway.pipeline.reply import error_headers
@@ -14,156 +21,278 @@ from gateway.wire.errors import openai_error
 from gateway.wire.json import dump
 
 MAX_HEAD_BYTES = 64 * 1024
-HEAD_TIME = 30.0
-STALLED_READER = 120.0
-MAX_WAITING = 32  # pipelined requests
+HEAD_TIME = 30.0  # seconds for a request's head to arrive, or the rest of a body that was refused
+STALLED_READER = 120.0  # seconds in which a client must read something
+MAX_PIPELINED = 32  # requests that wait behind the one being answered
+_MAX_PIPELINED_BYTES = 64 * 1024
+
+
+class ConnectionGuard:
+    """Puts a `GuardedConnection` on each of a server's connections.
+
+    Give it to uvicorn as the app, and its `protocol` as `http`.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self.is_closing = False
+        self.connections: dict[object, GuardedConnection] = {}  # by the addresses of their two ends
+        # httptools is faster, but only h11 sends a stream to an HTTP/1.0 client, such as nginx, without chunks.
+        self.protocols = {"1.1": _uvicorn_protocol("httptools"), "1.0": _uvicorn_protocol("h11")}
+
+    def protocol(self, **uvicorn_arguments: Any) -> asyncio.Protocol:
+        return GuardedConnection(self, uvicorn_arguments)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = self.connections.get((scope["client"], scope["server"]))
+        await self._app(scope, receive, send)
+        if connection:
+            connection.on_response_complete()
+
+    def is_writing(self) -> bool:
+        """Return whether any client has yet to take the last bytes of a response."""
+        return any(connection.transport.get_write_buffer_size() for connection in self.connections.values())
+
+    def close_connections(self) -> None:
+        """Close the idle connections, and any that is made from now on. uvicorn closes the others as it stops."""
+        self.is_closing = True
+        for connection in list(self.connections.values()):
+            if not connection.is_answering():
+                connection.transport.close()
+
+
+def _uvicorn_protocol(name: str) -> Callable[..., asyncio.Protocol]:
+    config = uvicorn.Config(ConnectionGuard, http=name, ws="none", interface="asgi3", log_config=None)
+    config.load()
+    return config.http_protocol_class
+
+
+@dataclass(slots=True)
+class _PendingRequest:
+    """A request that has not yet been both received and answered."""
+
+    head: bytes  # empty once uvicorn has been given it
+    version: str
+    is_chunked: bool
+    body: list[bytes] = field(default_factory=list)  # the parts that uvicorn has not been given yet
+    is_received: bool = False
+    is_answered: bool = False
 
 
 class _OverLimit(Exception):
-    """Stops the parser."""
+    """Raised in a callback of the parser, to stop it."""
 
 
-class GuardedConnection(HttpToolsProtocol):
-    serving: RequestResponseCycle  # `cycle` is the newest request, which may be waiting behind this one
-    on_lost: Callable[[], None] | None = None
-    _head_timer: asyncio.TimerHandle | None = None
-    _stall_timer: asyncio.TimerHandle | None = None
-    _in_body = False
-    _is_ending = False  # what was asked so far is answered, and the rest ignored
-    _closes_after_body = False
-    _head_bytes = 0  # as parsed
-    _unparsed_bytes = 0  # since the last whole head or piece of body
+class GuardedConnection(asyncio.Protocol):
+    """Limits the size and time of a request's head, the requests that wait, and the time that a reader may stall.
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._head_timer = self.loop.call_later(HEAD_TIME, transport.close)
+    Pipelined requests wait here because uvicorn reports a disconnect only to the newest request that it has seen.
+    """
+
+    def __init__(self, guard: ConnectionGuard, uvicorn_arguments: dict[str, Any]) -> None:
+        self._guard, self._uvicorn_arguments = guard, uvicorn_arguments
+        self._uvicorn: asyncio.Protocol | None = None  # chosen by the first request's version of HTTP
+        self._parser = httptools.HttpRequestParser(self)
+        self._requests: deque[_PendingRequest] = deque()  # The first is being answered, and the last being received.
+        self._url = b""
+        self._header_lines: list[bytes] = []
+        self._unparsed_bytes = 0  # since the last whole head or piece of a body
+        self._in_body = False
+        self._ignores_input = False
+        self._head_timer: asyncio.TimerHandle | None = None
+        self._stall_timer: asyncio.TimerHandle | None = None
+
+    # These are called by the event loop.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._addresses = tuple((transport.get_extra_info(end) or ())[:2] for end in ("peername", "sockname"))
+        self._guard.connections[self._addresses] = self
+        self._start_head_timer()
+        if self._guard.is_closing:
+            transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._cancel_head_timer()
-        self.resume_writing()
-        super().connection_lost(exc)
-        if self.cycle and not self.serving.response_complete:
-            self.serving.disconnected = True
-        if self.on_lost:
-            self.on_lost()
+        self._guard.connections.pop(self._addresses, None)
+        self._requests.clear()
+        del self._parser  # It refers back to this object.
+        for timer in (self._head_timer, self._stall_timer):
+            if timer:
+                timer.cancel()
+        if self._uvicorn:
+            self._uvicorn.connection_lost(exc)
+            self._uvicorn = None
 
     def data_received(self, data: bytes) -> None:
-        if self._is_ending:
+        if self._ignores_input:
             return
         self._unparsed_bytes += len(data)
-        self._unset_keepalive_if_required()
-        self._feed(data)
-        if self._is_ending or self.transport.is_closing():
-            return
-        if self._unparsed_bytes > MAX_HEAD_BYTES:
-            self._refuse_head()
-        elif self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
-            # Half a head, or the rest of a body that was already refused. Either has stopped the keep-alive timer.
-            self._head_timer = self.loop.call_later(HEAD_TIME, self.transport.close)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._in_body:  # A trailer must not pass for a header.
-            self.headers.append((name := name.lower(), value := value.rstrip(b" \t")))
-            if name == b"expect":
-                self.expect_100_continue = value.lower() == b"100-continue"
-
-    def on_headers_complete(self) -> None:
-        self._cancel_head_timer()
-        self._head_bytes = len(self.url) + 4 * len(self.headers) + sum(map(len, chain.from_iterable(self.headers)))
-        if self._head_bytes > MAX_HEAD_BYTES or len(self.pipeline) >= MAX_WAITING:
-            raise _OverLimit
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-            if not self.cycle.keep_alive:
-                # Closing on a body that is still coming resets the connection, and its sender never reads the refusal.
-                self.cycle.keep_alive = self._closes_after_body = True
-                self.cycle.on_response = self._on_last_response
-        if self.pipeline:
-            self.flow.resume_reading()  # or the call being served would not see its caller leave
-        self._in_body, self._unparsed_bytes = True, 0
-
-    def on_body(self, body: bytes) -> None:
-        self._unparsed_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._in_body, self._head_bytes = False, 0
-        if not self.parser.should_upgrade():
-            super().on_message_complete()
-            if self._closes_after_body:
-                self.cycle.keep_alive = False
-                if self.cycle.response_complete:
-                    self.transport.close()
+        try:
+            self._parse(data)
+            if self._unparsed_bytes > MAX_HEAD_BYTES:
+                raise _OverLimit
+        except (httptools.HttpParserError, _OverLimit):
+            self._refuse_request()
+        self._forward()
+        if not self.is_answering():
+            self._start_head_timer()
+        elif len(self._requests) > 1 and self._pipelined_bytes() > _MAX_PIPELINED_BYTES:
+            self.transport.pause_reading()
 
     def pause_writing(self) -> None:
-        super().pause_writing()
         self._watch_reader(None)
+        if self._uvicorn:
+            self._uvicorn.pause_writing()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
         if self._stall_timer:
             self._stall_timer.cancel()
+        if self._uvicorn:
+            self._uvicorn.resume_writing()
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self.serving, cycle.scope["connection"] = cycle, self  # type: ignore[typeddict-unknown-key]
-        super()._start_asgi_task(cycle, app)
+    # These are called by the parser. They write each request out again, without trailers or an offer to upgrade.
 
-    def _on_last_response(self) -> None:
-        self.on_response_complete()
-        if not self.transport.is_closing():
+    def on_message_begin(self) -> None:
+        self._url, self._header_lines = b"", []
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._in_body and name.lower() != b"upgrade":
+            self._header_lines.append(b"%b: %b\r\n" % (name, value.rstrip(b" \t")))
+
+    def on_headers_complete(self) -> None:
+        head = self._head()
+        self._unparsed_bytes = len(head)
+        if len(head) > MAX_HEAD_BYTES or len(self._requests) > MAX_PIPELINED:
+            raise _OverLimit
+        self._unparsed_bytes = 0
+        httptools.parse_url(self._url).path.decode("ascii")  # uvicorn would refuse what this raises for, in plain text.
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None
+        if not self._parser.should_upgrade():
+            is_chunked = b"\r\ntransfer-encoding:" in head.lower()
+            self._requests.append(_PendingRequest(head, self._parser.get_http_version(), is_chunked))
+            self._in_body = True
+
+    def on_body(self, part: bytes) -> None:
+        request, self._unparsed_bytes = self._requests[-1], 0
+        request.body.append(b"%x\r\n%b\r\n" % (len(part), part) if request.is_chunked else part)
+
+    def on_message_complete(self) -> None:
+        if self._in_body:
+            request, self._in_body = self._requests[-1], False
+            request.is_received = True
+            if request.is_chunked:
+                request.body.append(b"0\r\n\r\n")
+
+    # These are called by the guard, and by uvicorn through its transport.
+
+    def is_answering(self) -> bool:
+        return bool(self._requests) and not self._requests[0].is_answered
+
+    def on_response_complete(self) -> None:
+        if not self._requests:
+            return
+        self._requests[0].is_answered = True
+        if len(self._requests) > 1:
+            self.transport.resume_reading()
+        self._forward()
+
+    def close(self) -> None:
+        """Close the connection, but let a request that is still arriving run out first (a lingering close).
+
+        Closing on unread input resets the connection, and then the client never reads why it was refused.
+        """
+        self._ignores_input = True
+        self._requests.clear()
+        if self._in_body and not self.transport.is_closing():
             self.transport.write_eof()
+            self.transport.resume_reading()
+            self._start_head_timer()
+        else:
+            self.transport.close()
+
+    def _head(self) -> bytes:
+        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._url, version, b"".join(self._header_lines))
+
+    def _parse(self, data: bytes) -> None:
+        while data:
+            try:
+                return self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                if self._parser.get_method() == b"CONNECT":
+                    raise httptools.HttpParserError from None
+                # Java's client offers HTTP/2 on every plain connection, and the parser skips that request's body.
+                data = self._head() + data[offer.args[0] :]
+                self._parser = httptools.HttpRequestParser(self)
+        return None
+
+    def _forward(self) -> None:
+        """Give uvicorn what has arrived of the first request, and move on once it is received and answered."""
+        while self._requests and not self.transport.is_closing():
+            request = self._requests[0]
+            if self._uvicorn is None:
+                protocol = self._guard.protocols.get(request.version, self._guard.protocols["1.1"])
+                self._uvicorn = protocol(**self._uvicorn_arguments)
+                self._uvicorn.connection_made(cast(asyncio.Transport, _LingeringTransport(self)))
+            if data := b"".join([request.head, *request.body]):
+                request.head, request.body = b"", []
+                self._uvicorn.data_received(data)
+            if not (self._requests and request.is_received and request.is_answered):
+                break
+            self._requests.popleft()
+        if self._ignores_input and not self._requests:
+            self.close()
+
+    def _pipelined_bytes(self) -> int:
+        return sum(len(part) for request in self._requests for part in request.body)
+
+    def _refuse_request(self) -> None:
+        """Refuse the request that is arriving, which is broken or over a limit."""
+        self._ignores_input = True
+        broken = self._requests.pop() if self._in_body else None
+        if self._requests:
+            # A refusal now would be taken for the response to an earlier request, or land in the middle of it.
+            last = self._requests[-1]
+            last.head = last.head.replace(b"\r\n", b"\r\nconnection: close\r\n", 1)
+            return
+        if not (broken and broken.is_answered):
+            self.transport.write(_refusal(is_too_large=self._unparsed_bytes > MAX_HEAD_BYTES))
+        self.transport.close()
+
+    def _start_head_timer(self) -> None:
+        self._head_timer = self._head_timer or asyncio.get_running_loop().call_later(HEAD_TIME, self.transport.close)
 
     def _watch_reader(self, unsent_before: int | None) -> None:
         if (unsent := self.transport.get_write_buffer_size()) == unsent_before:
             self.transport.abort()
         else:
-            self._stall_timer = self.loop.call_later(STALLED_READER, self._watch_reader, unsent)
+            self._stall_timer = asyncio.get_running_loop().call_later(STALLED_READER, self._watch_reader, unsent)
 
-    def _feed(self, data: bytes) -> None:
-        while data:
-            try:
-                return self.parser.feed_data(data)
-            except httptools.HttpParserUpgrade as offer:
-                if self.parser.get_method() == b"CONNECT":
-                    return self._refuse_head()
-                data = self._head_without_upgrade() + data[offer.args[0] :]
-                self.parser = httptools.HttpRequestParser(self)
-            except httptools.HttpParserError:
-                return self._refuse_head()
-        return None
 
-    def _head_without_upgrade(self) -> bytes:
-        """Java's client offers HTTP/2 on every plain connection, and the parser would skip that request's body."""
-        lines = [b"%b: %b" % (name, value) for name, value in self.headers if name != b"upgrade"]
-        first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
-        return b"\r\n".join([first, *lines, b"", b""])
+class _LingeringTransport:
+    """The transport that uvicorn is given: the real one, but for `close`."""
 
-    def _refuse_head(self) -> None:
-        if self.pipeline or (self.cycle and not self.cycle.response_complete and not self._in_body):
-            self._end_after_earlier_requests()
-        elif max(self._head_bytes, self._unparsed_bytes) > MAX_HEAD_BYTES:
-            message = f"The URL and headers are larger than {MAX_HEAD_BYTES:,} bytes. Put large values in the body."
-            self._refuse(CallError(431, message, "request_too_large"))
-        else:
-            self._refuse(invalid("This is not a valid HTTP/1.1 request. If the base URL has https://, use http://."))
+    def __init__(self, connection: GuardedConnection) -> None:
+        self._transport = connection.transport
+        self.write, self.close = connection.transport.write, connection.close
 
-    def _end_after_earlier_requests(self) -> None:
-        """A refusal now would be taken for an earlier request's answer, or land in the middle of it."""
-        if self._in_body:
-            self.pipeline.popleft()
-        last = self.pipeline[0][0] if self.pipeline else self.serving
-        last.keep_alive, self._is_ending = False, True
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
-    def _refuse(self, error: CallError) -> None:
-        """The route may not be known yet, so the body is one that both families of SDKs read."""
-        if not (self._in_body and self.cycle.response_started):
-            body = dump({"type": "error", **openai_error(error)})
-            framing = {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
-            head = "".join(f"{name}: {value}\r\n" for name, value in (error_headers(error) | framing).items())
-            self.transport.write(STATUS_LINE[error.status] + head.encode() + b"\r\n" + body)
-        self.transport.close()
 
-    def _cancel_head_timer(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-            self._head_timer = None
+def _refusal(*, is_too_large: bool) -> bytes:
+    """Return a whole HTTP response. The route is not known, so its body is one that every SDK can read."""
+    if is_too_large:
+        message = f"The URL and headers are larger than {MAX_HEAD_BYTES:,} bytes. Put large values in the body."
+        error = CallError(431, message, "request_too_large")
+    else:
+        error = invalid("This is not a valid HTTP/1.1 request. If the base URL has https://, use http://.")
+    body = dump({"type": "error", **openai_error(error)})
+    framing = {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
+    headers = "".join(f"{name}: {value}\r\n" for name, value in (error_headers(error) | framing).items())
+    return f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\n{headers}\r\n".encode() + body

@@ -1,4 +1,4 @@
-"""One process that serves calls."""
+"""One process of `gateway serve`: runs the app on uvicorn until a signal stops it."""
 
 import asyncio
 import gc
@@ -6,21 +6,19 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import uvicorn
 
 from gateway import __version__
 from gateway.config.reload import PolicySource
-from gateway.control.waiting_calls import journaling_waiting_calls
-from gateway.ledger.errors import RecordsLost
-from gateway.server.app import create_app
-from gateway.server.process.connection import GuardedConnection
+from gateway.server.app import GatewayApp
+from gateway.server.process.connection import ConnectionGuard
 from gateway.server.process.listener import BACKLOG, address_of
-from gateway.server.process.shutdown import Shutdown
-from gateway.server.process.tuning import share_one_heap
+from gateway.server.process.shutdown import LAST_WRITES, Shutdown
+from gateway.server.process.tuning import keep_trimming, share_one_heap
 from gateway.server.services import open_runtime
 from gateway.telemetry.logs import JsonLog
 
@@ -28,17 +26,6 @@ log = logging.getLogger("gateway.server")
 
 # Longer than load balancers keep an idle connection (Google's: 600 s), so that none is closed just as it is reused.
 KEEP_ALIVE = 620
-_LAST_WRITES = 3
-
-
-class _WorkerServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Left to `Shutdown`."""
-        yield
-
-    def is_writing(self) -> bool:
-        return any(connection.transport.get_write_buffer_size() for connection in self.server_state.connections)
 
 
 def run_worker(
@@ -53,64 +40,64 @@ def run_worker(
 ) -> None:
     """Serve until a shutdown, and then raise RecordsLost if any record has been lost since the start.
 
-    `supervisor` is a descriptor that becomes readable when that process dies.
+    For one of several workers, `run` is the id that they share, and `supervisor` is a file descriptor that becomes
+    readable when their supervisor dies.
     """
     share_one_heap()
     call_log = JsonLog()
     call_log.install()
     try:
         with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
-            runner.run(_serve(source, data_dir, listener, call_log, workers, run, supervisor, on_ready))
+            app = GatewayApp(partial(open_runtime, source, data_dir, call_log, workers, run))
+            runner.run(_serve(app, source, listener, supervisor, on_ready))
     finally:
         call_log.close()
 
 
 async def _serve(
-    source: PolicySource,
-    data_dir: Path,
-    listener: socket.socket,
-    call_log: JsonLog,
-    workers: int,
-    run: str | None,
-    supervisor: int | None,
-    on_ready: Callable[[], None],
+    app: GatewayApp, source: PolicySource, listener: socket.socket, supervisor: int | None, on_ready: Callable[[], None]
 ) -> None:
-    shutdown = Shutdown()
+    shutdown, guard = Shutdown(), ConnectionGuard(app)
+    server = create_server(guard)
     _listen_for_signals(source, shutdown, supervisor)
-    async with open_runtime(source, data_dir, call_log, workers, run) as runtime:
-        config = uvicorn.Config(
-            create_app(runtime),
-            http=GuardedConnection,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=BACKLOG,
-            timeout_keep_alive=KEEP_ALIVE,
-            timeout_graceful_shutdown=_LAST_WRITES,
-        )
-        server = _WorkerServer(config)
+    # The lifespan is run here, so that a failure to start reaches the command line as itself.
+    async with app.lifespan():
+        serving = asyncio.create_task(server.serve([listener]))
+        serving.add_done_callback(lambda _: shutdown.hurry())
+        trimming = asyncio.create_task(keep_trimming())
+        # uvicorn takes over SIGTERM and SIGINT as it starts, and would stop listening before the calls have drained.
+        await asyncio.sleep(0)
+        _listen_for_signals(source, shutdown, supervisor)
         # What exists by now lives for good. Without this, every full collection would walk it and stall the streams.
         gc.freeze()
         identity = {"address": address_of(listener), "version": __version__, "pid": os.getpid()}
         log.info("listening", extra={"fields": identity})
         on_ready()
-        with journaling_waiting_calls(runtime):
-            serving = asyncio.create_task(server.serve([listener]))
-            serving.add_done_callback(lambda _: shutdown.hurry())
-            await shutdown.begun.wait()
-            await shutdown.drain(runtime, server.is_writing)
-            server.should_exit = True
-            await serving
-    if lost := runtime.ledger.health().dropped_lines:
-        log.error("stopped with records lost", extra={"fields": {"records": lost}})
-        raise RecordsLost(
-            f"Records of calls that reached neither the journal nor the database: {lost}. "
-            "The log's `call` lines have them, and its errors give the cause."
-        )
+
+        await shutdown.begun.wait()
+        await shutdown.drain(app.state.runtime, app.state.runtime.policy.shutdown_delay, guard.is_writing)
+        trimming.cancel()
+        guard.close_connections()
+        server.should_exit = True
+        await serving
     log.info("stopped")
+
+
+def create_server(guard: ConnectionGuard) -> uvicorn.Server:
+    config = uvicorn.Config(
+        guard,
+        http=guard.protocol,  # type: ignore[arg-type]  # It asks for a class, and only calls it.
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_graceful_shutdown=LAST_WRITES,
+    )
+    return uvicorn.Server(config)
 
 
 def _listen_for_signals(source: PolicySource, shutdown: Shutdown, supervisor: int | None) -> None:
