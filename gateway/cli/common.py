@@ -23,18 +23,19 @@ class ListFormat(StrEnum):
     JSON = "json"
 
 
+def option(name: str, text: str, metavar: str | None = None, variable: str = "") -> Any:
+    """Declare the option `--name` with its help text. `GATEWAY_` plus `variable`, or else the name, also sets it."""
+    envvar = f"GATEWAY_{variable or name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=envvar, metavar=metavar, case_sensitive=False, help=text)
+
+
 ListingFormat = Annotated[ListFormat, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False)]
 Limit = Annotated[int, typer.Option(envvar="GATEWAY_LIMIT", min=1, max=1000, help="How many of the latest to show.")]
 Reason = Annotated[str, typer.Option(envvar="GATEWAY_REASON", help="For the audit trail.")]
-LedgerUrl = Annotated[
-    str | None,
-    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Read this ledger, not the policy's."),
-]
-Policies = Annotated[
-    Path, typer.Option("--policies", envvar="GATEWAY_POLICIES", help="A policy file, or a folder of them.")
-]
-DataDir = Annotated[Path, typer.Option("--data-dir", envvar="GATEWAY_DATA_DIR", help="Where the ledger is kept.")]
-Host = Annotated[str, typer.Option("--host", envvar="GATEWAY_HOST", help="The address to listen on.")]
+LedgerUrl = Annotated[str | None, option("ledger", "Read this ledger, not the policy's.", "URL")]
+Policies = Annotated[Path, option("policies", "A policy file, or a folder of them.")]
+DataDir = Annotated[Path, option("data-dir", "Where the ledger is kept.")]
+Host = Annotated[str, option("host", "The address to listen on.")]
 # Not GATEWAY_PORT: Kubernetes sets that to a URL when a Service is named `gateway`.
 Port = Annotated[
     int, typer.Option("--port", envvar="GATEWAY_LISTEN_PORT", min=0, max=65535, help="The port to listen on.")

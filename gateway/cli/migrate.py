@@ -4,12 +4,9 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, failing_plainly
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, failing_plainly, option
 
-LedgerToMigrate = Annotated[
-    str | None,
-    typer.Option("--ledger", envvar="GATEWAY_LEDGER", metavar="URL", help="Migrate this ledger, not the policy's."),
-]
+LedgerToMigrate = Annotated[str | None, option("ledger", "Migrate this ledger, not the policy's.", "URL")]
 
 
 def migrate(

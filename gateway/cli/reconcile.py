@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
 import typer
@@ -22,6 +22,7 @@ from gateway.cli.common import (
     Policies,
     fail,
     failing_plainly,
+    option,
     show,
 )
 
@@ -44,22 +45,17 @@ class DecimalMark(StrEnum):
     COMMA = "comma"
 
 
-def _option(name: str, text: str, metavar: str | None = None, variable: str = "") -> Any:
-    envvar = f"GATEWAY_{variable or name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=envvar, metavar=metavar, case_sensitive=False, help=text)
-
-
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A usage or cost export, or a date, model, cost sheet.")]
-Providers = Annotated[list[str] | None, _option("provider", "Compare only this provider's calls; repeatable.", "NAME")]
-OutputFormat = Annotated[ReconcileFormat, _option("format", "How to print the comparison.")]
-# Not GATEWAY_TIMEZONE or GATEWAY_CURRENCY, which would read as the policy's settings.
-Timezone = Annotated[str | None, _option("timezone", "Of the file's days; UTC if absent.", "ZONE", "FILE_TIMEZONE")]
-Currency = Annotated[str | None, _option("currency", "Of the file, if it does not say.", "CODE", "FILE_CURRENCY")]
-Rate = Annotated[str | None, _option("rate", "What one unit of the file's currency costs in the ledger's.", "NUMBER")]
-Order = Annotated[DateOrder | None, _option("date-order", "Whether 03/04/2026 has the day or the month first.")]
-Mark = Annotated[DecimalMark | None, _option("decimal", "The file's decimal mark.")]
-Sheet = Annotated[str | None, _option("sheet", "The workbook's sheet, if several hold figures.", "NAME")]
-Encoding = Annotated[str, _option("encoding", "Of a CSV file, such as cp1252 or utf-16.", "NAME", "FILE_ENCODING")]
+Providers = Annotated[list[str] | None, option("provider", "Compare only this provider's calls; repeatable.", "NAME")]
+OutputFormat = Annotated[ReconcileFormat, option("format", "How to print the comparison.")]
+# These variables start with GATEWAY_FILE_, so that nobody takes them for the policy's settings.
+Timezone = Annotated[str | None, option("timezone", "Of the file's days; UTC if absent.", "ZONE", "FILE_TIMEZONE")]
+Currency = Annotated[str | None, option("currency", "Of the file, if it does not say.", "CODE", "FILE_CURRENCY")]
+Rate = Annotated[str | None, option("rate", "What one unit of the file's currency costs in the ledger's.", "NUMBER")]
+Order = Annotated[DateOrder | None, option("date-order", "Whether 03/04/2026 has the day or the month first.")]
+Mark = Annotated[DecimalMark | None, option("decimal", "The file's decimal mark.")]
+Sheet = Annotated[str | None, option("sheet", "The workbook's sheet, if several hold figures.", "NAME")]
+Encoding = Annotated[str, option("encoding", "Of a CSV file, such as cp1252 or utf-16.", "NAME", "FILE_ENCODING")]
 
 
 def reconcile(

@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, LedgerUrl, Policies, failing_plainly, show
+from gateway.cli.common import (
+    DEFAULT_DATA_DIR,
+    DEFAULT_POLICIES,
+    DataDir,
+    LedgerUrl,
+    Policies,
+    failing_plainly,
+    option,
+    show,
+)
 
 
 class SpendFormat(StrEnum):
@@ -16,43 +25,16 @@ class SpendFormat(StrEnum):
     FOCUS = "focus"
 
 
-Month = Annotated[
-    str | None,
-    typer.Option("--month", envvar="GATEWAY_MONTH", metavar="YYYY-MM", help="The month to report; this one if absent."),
-]
-FirstDay = Annotated[
-    str | None, typer.Option("--from", envvar="GATEWAY_FROM", metavar="YYYY-MM-DD", help="The first day to report.")
-]
-LastDay = Annotated[
-    str | None,
-    typer.Option("--to", envvar="GATEWAY_TO", metavar="YYYY-MM-DD", help="The last day, included; today if absent."),
-]
-By = Annotated[
-    str,
-    typer.Option(
-        "--by",
-        envvar="GATEWAY_BY",
-        metavar="FIELD,...",
-        help="Any of tenant, cost_center, key, user, tag:NAME, tags, model, provider, provider_model, prompt, "
-        "prompt_version and day.",
-    ),
-]
-OutputFormat = Annotated[
-    SpendFormat,
-    typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False, help="How to print the report."),
-]
-Details = Annotated[
-    bool,
-    typer.Option("--details", envvar="GATEWAY_DETAILS", help="Add the forecast, budget used and more to CSV and JSON."),
-]
+_FIELDS = "tenant, cost_center, key, user, tag:NAME, tags, model, provider, provider_model, prompt, prompt_version"
+Month = Annotated[str | None, option("month", "The month to report; this one if absent.", "YYYY-MM")]
+FirstDay = Annotated[str | None, option("from", "The first day to report.", "YYYY-MM-DD")]
+LastDay = Annotated[str | None, option("to", "The last day, included; today if absent.", "YYYY-MM-DD")]
+By = Annotated[str, option("by", f"Any of {_FIELDS} and day.", "FIELD,...")]
+OutputFormat = Annotated[SpendFormat, option("format", "How to print the report.")]
+Details = Annotated[bool, option("details", "Add the forecast, budget used and more to CSV and JSON.")]
 WriteOff = Annotated[
     str | None,
-    typer.Option(
-        "--write-off",
-        envvar="GATEWAY_WRITE_OFF",
-        metavar="JOURNAL",
-        help="First stop waiting for this journal, whose replica and disk are gone for good.",
-    ),
+    option("write-off", "First stop waiting for this journal, whose replica and disk are gone for good.", "JOURNAL"),
 ]
 
 
