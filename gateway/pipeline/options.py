@@ -11,7 +11,7 @@ import msgspec
 from gateway.config.faults import suggest
 from gateway.model.errors import invalid
 from gateway.model.money import Money, to_money
-from gateway.wire.json import Document, Fields
+from gateway.wire.json import Document, Fields, encode_exact
 from gateway.wire.request import read_end_user
 
 MAX_TEXT = 256
@@ -27,7 +27,7 @@ _LABEL = re.compile(r"([\w.:/+-]{1,64})@([\w.:/+-]{1,64})", re.ASCII)
 class CallOptions(msgspec.Struct, gc=False):
     user: str | None = None
     prompt: str | None = None
-    variables: Document = {}
+    variables: bytes = b"{}"  # JSON, which stays encoded because it can be as large as the body
     prompt_label: tuple[str, str] | None = None
     tags: dict[str, str] = {}
     max_cost: Money | None = None
@@ -77,10 +77,10 @@ def _text(value: Any, most: int = MAX_TEXT) -> str:
     return text
 
 
-def _variables(value: Any) -> Document:
+def _variables(value: Any) -> bytes:
     if type(value) is not dict:
         raise ValueError('an object, such as {"company": "Acme"}')
-    return value
+    return encode_exact(value)
 
 
 def _label(value: Any) -> tuple[str, str]:

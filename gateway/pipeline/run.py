@@ -8,7 +8,7 @@ from gateway.pipeline.call import Call
 from gateway.pipeline.downstream_watch import DownstreamWatch
 from gateway.pipeline.phases.admit import admit
 from gateway.pipeline.phases.authenticate import authenticate
-from gateway.pipeline.phases.cache.phase import through_cache
+from gateway.pipeline.phases.cache.phase import cache
 from gateway.pipeline.phases.estimate import estimate
 from gateway.pipeline.phases.guardrails import guardrails
 from gateway.pipeline.phases.parse import parse
@@ -32,7 +32,7 @@ async def run(call: Call) -> None:
         if routes := await route(call):
             with DownstreamWatch(call):
                 # On a cache miss, the retry loop repeats admit, send and relay until an attempt has sent content.
-                await through_cache(call, routes, partial(run_attempts, call, routes, admit, send, relay))
+                await cache(call, routes, partial(run_attempts, call, routes, admit, send, relay))
     except (Exception, CancelledError) as error:
         await settle(call, error)
     else:

@@ -11,7 +11,7 @@ from gateway.pipeline.downstream_watch import DownstreamWatch
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.phases.admit import admit
 from gateway.pipeline.phases.authenticate import authenticate
-from gateway.pipeline.phases.cache.phase import through_cache
+from gateway.pipeline.phases.cache.phase import cache
 from gateway.pipeline.phases.parse import parse_options, use_request
 from gateway.pipeline.phases.relay import relay
 from gateway.pipeline.phases.send import send
@@ -34,7 +34,7 @@ async def run_stored_response_call(call: Call, *, method: str, response_id: str,
         authenticate(call)
         routes = await _route_to_provider(call, method, response_id, action, query)
         with DownstreamWatch(call):
-            await through_cache(call, routes, partial(run_attempts, call, routes, admit, send, relay))
+            await cache(call, routes, partial(run_attempts, call, routes, admit, send, relay))
     except (Exception, CancelledError) as error:
         await settle(call, error)
     else:

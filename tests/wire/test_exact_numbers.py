@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from gateway.pipeline.options import read_options
 from gateway.wire.body import Body
-from gateway.wire.json import Raw, dump, parse
-from gateway.wire.replay.base import decode, encode
+from gateway.wire.json import Raw, dump, encode_exact, parse
+from gateway.wire.replay.base import decode
 from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.cache_key import request_key
 from gateway.wire.translate.schemas import from_openapi
@@ -93,7 +93,7 @@ def test_no_number_changes_its_value(number):
     for written in (
         dump(parse(raw)),
         *(dump(dict(it)) for it in (Body(raw).fields, in_steps, changed)),
-        encode(decode(raw)),
+        encode_exact(decode(raw)),
     ):
         assert json.loads(written, parse_float=Decimal)["a"][0]["b"] == Decimal(number)
 

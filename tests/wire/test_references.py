@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.pipeline.phases.cache.phase import names_held_state
+from gateway.pipeline.phases.cache.phase import names_changeable_state
 from gateway.wire.scan.references import find_references, provider_context_field
 
 ISSUED = "rs_0fabc13af1ee0049006a691dfe60b081"
@@ -118,8 +118,10 @@ def test_a_public_url_is_context_that_nobody_owns(url):
 
 
 def test_the_cache_is_bypassed_for_what_can_change():
-    assert names_held_state(tools({"vector_store_ids": ["v"]})) and names_held_state({"thread": {"type": "create"}})
-    assert not names_held_state(parts({"type": "file", "file": {"file_id": "f"}}))
+    assert names_changeable_state(tools({"vector_store_ids": ["v"]})) and names_changeable_state(
+        {"thread": {"type": "create"}}
+    )
+    assert not names_changeable_state(parts({"type": "file", "file": {"file_id": "f"}}))
 
 
 NAMES = st.sampled_from(

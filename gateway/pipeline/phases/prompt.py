@@ -8,7 +8,7 @@ from gateway.pipeline.threads import offload_if_large
 from gateway.rules.prompts.rollout import Prompt, PromptVersion, bucket_of
 from gateway.rules.prompts.templates import BadVariables
 from gateway.wire.format import PromptText
-from gateway.wire.json import Document
+from gateway.wire.json import decode_exact
 
 
 async def apply_prompt(call: Call) -> None:
@@ -100,6 +100,7 @@ async def _write(call: Call, name: str, version: PromptVersion) -> None:
     use_request(call, request)
 
 
-def _fill_in(version: PromptVersion, variables: Document) -> tuple[str, list[tuple[str, str]]]:
+def _fill_in(version: PromptVersion, encoded: bytes) -> tuple[str, list[tuple[str, str]]]:
+    variables = decode_exact(encoded)
     system = version.system(variables) if version.system else ""
     return system, [(role, template(variables)) for role, template in version.messages]

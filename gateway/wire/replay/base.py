@@ -9,8 +9,6 @@ from gateway.wire.json import Document, decode_exact, encode_exact
 from gateway.wire.request import ParsedRequest
 from gateway.wire.sse import SseParser, encode_event
 
-encode = encode_exact
-
 _SLICE = 64 * 1024
 _KEEP_ALIVES = ("ping", "keepalive")
 
@@ -118,4 +116,4 @@ def decode(raw: bytes | str) -> Document:
 
 
 def typed_event(kind: str, fields: Document) -> bytes:
-    return encode_event(kind.encode(), encode({"type": kind, **fields}))
+    return encode_event(kind.encode(), encode_exact({"type": kind, **fields}))

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_object
+from gateway.wire.json import Document, as_object, encode_exact
 from gateway.wire.replay.base import (
     Replay,
     an_index,
     an_object,
     append_text,
-    encode,
     join_texts,
     objects,
     require,
@@ -50,7 +49,7 @@ class ChatReplay(Replay):
         chunks = [{**(envelope if number else opening), "choices": [piece]} for number, piece in enumerate(pieces)]
         if request.wants_usage and reply.get("usage"):
             chunks.append({**envelope, "choices": [], "usage": reply["usage"]})
-        return b"".join(encode_event(b"", encode(chunk)) for chunk in chunks) + b"data: [DONE]\n\n"
+        return b"".join(encode_event(b"", encode_exact(chunk)) for chunk in chunks) + b"data: [DONE]\n\n"
 
     def finish_reasons(self, reply: Document) -> list[Any]:
         return [choice.get("finish_reason") for choice in objects(reply.get("choices"))]

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_object
+from gateway.wire.json import Document, as_object, encode_exact
 from gateway.wire.replay.base import (
     Replay,
     an_index,
     an_object,
     append_text,
     decode,
-    encode,
     join_texts,
     objects,
     require,
@@ -42,7 +41,7 @@ class GeminiReplay(Replay):
 
     def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         """Send the reply as one event, since every event of a stream has the form of a whole reply."""
-        return encode_event(b"", encode(reply))
+        return encode_event(b"", encode_exact(reply))
 
     def finish_reasons(self, reply: Document) -> list[Any]:
         return [candidate.get("finishReason") for candidate in objects(reply.get("candidates"))]
@@ -55,7 +54,7 @@ class GeminiArrayReplay(GeminiReplay):
         return iter(objects(decode(b'{"events":%b}' % raw)["events"]))
 
     def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
-        return encode([reply])
+        return encode_exact([reply])
 
 
 def _add(candidate: Document, piece: Document) -> None:

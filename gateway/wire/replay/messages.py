@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_object
+from gateway.wire.json import Document, as_object, encode_exact
 from gateway.wire.replay.base import (
     NotReplayable,
     Replay,
@@ -12,7 +12,6 @@ from gateway.wire.replay.base import (
     an_object,
     append_text,
     decode,
-    encode,
     join_texts,
     objects,
     require,
@@ -101,6 +100,6 @@ def _split(block: Document) -> tuple[Document, list[Document]]:
         deltas = [{"type": f"{name}_delta", name: block[name]} for name in ("thinking", "signature") if block.get(name)]
         return block | {name: "" for name in ("thinking", "signature") if block.get(name)}, deltas
     if kind in _TOOL_CALLS:
-        written = encode(an_object(block.get("input"))).decode()
+        written = encode_exact(an_object(block.get("input"))).decode()
         return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": written}]
     return block, []

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_text
-from gateway.wire.replay.base import Replay, an_object, decode, encode, objects, require, typed_event
+from gateway.wire.json import Document, as_text, encode_exact
+from gateway.wire.replay.base import Replay, an_object, decode, objects, require, typed_event
 from gateway.wire.request import ParsedRequest
 from gateway.wire.responses.reply import finish_reason_of, is_text
 
@@ -52,7 +52,7 @@ class ResponsesReplay(Replay):
 
     def as_reply(self, raw: bytes, request: ParsedRequest) -> bytes:
         reply = decode(raw)
-        return encode(reply | echoes) if (echoes := _echoes(reply, request)) else raw
+        return encode_exact(reply | echoes) if (echoes := _echoes(reply, request)) else raw
 
     def finish_reasons(self, reply: Document) -> list[Any]:
         return [finish_reason_of(reply)]

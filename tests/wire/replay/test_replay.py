@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from gateway.model.usage import Usage
 from gateway.wire.body import Body
 from gateway.wire.gemini.endpoint import GeminiEndpoint
+from gateway.wire.json import encode_exact
 from gateway.wire.registry import ENDPOINTS
-from gateway.wire.replay.base import NotReplayable, encode
+from gateway.wire.replay.base import NotReplayable
 from gateway.wire.request import ParsedRequest
 from tests.support.replies import chat_body, chat_chunk, chat_events, message_events, response_events, sse, typed
 from tests.wire.replay.samples import GEMINI, RESPONSE, SAMPLES, gemini_body
@@ -63,7 +64,7 @@ def test_a_response_echoes_its_own_caller():
     stored = RESPONSE | {"user": "ann", "metadata": {"trace": "1"}, "safety_identifier": "ann"}
     request = ParsedRequest(Body(b'{"user": "bob"}'), "m")
     own = RESPONSE | {"user": "bob", "metadata": {}, "safety_identifier": None}
-    assert json.loads(ENDPOINTS["responses"].replay.as_reply(encode(stored), request)) == own
+    assert json.loads(ENDPOINTS["responses"].replay.as_reply(encode_exact(stored), request)) == own
     assert b'"ann"' not in ENDPOINTS["responses"].replay.as_stream(stored, request)
 
 
@@ -116,4 +117,4 @@ def test_a_value_of_any_type_anywhere_is_replayed_or_refused(api, place, odd):
         with contextlib.suppress(NotReplayable):
             reply = make()
             replay.finish_reasons(reply)
-            assert encode(reply) and replay.as_stream(reply, REQUEST).endswith(b"\n\n")
+            assert encode_exact(reply) and replay.as_stream(reply, REQUEST).endswith(b"\n\n")

@@ -1,1 +1,5 @@
-"""Answers a call from the cache, or keeps its answer there."""
+"""The cache phase: answers a call from the cache, or fetches its answer and stores it.
+
+Start with phase.py, which decides whether a call can be cached. answers.py and embeddings.py serve the two kinds of
+call, and both go through single_flight.py. The storage is in `gateway.state.cache`.
+"""

@@ -1,4 +1,4 @@
-"""What is kept of an answer, and what a call's record and headers say about the cache."""
+"""A cache entry, and what a call's record and headers say about the cache."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
@@ -8,17 +8,20 @@ import msgspec
 from gateway.model.money import Money
 from gateway.pipeline.call import Call
 
+# Answers the call from a provider, by running the phases after the cache.
 Fetch: TypeAlias = Callable[[], Awaitable[None]]
 
 
 class CacheEntry(msgspec.Struct, array_like=True):
+    """A stored answer or embedding, with where it came from and what it cost. The order of fields is stored."""
+
     body: bytes  # a whole reply, or one item of a batch of embeddings
     cost: Money
     provider: str
     model: str
     stored_at: float
     finish_reason: str | None = None
-    # Of an embedding.
+    # Only an embedding has these.
     envelope: bytes = b""
     tokens: int = 0
     dimensions: int = 0
@@ -29,22 +32,24 @@ _unpack = msgspec.msgpack.Decoder(CacheEntry).decode
 
 
 def unpack(value: bytes | None) -> CacheEntry | None:
+    """Return the entry in a stored value, or None if the value is missing or damaged."""
     try:
         return None if value is None else _unpack(value)
     except msgspec.DecodeError:
         return None
 
 
-def note_bypass(call: Call, reason: str) -> None:
+def record_bypass(call: Call, reason: str) -> None:
     call.record.cache = call.reply.headers["x-gateway-cache"] = "bypass"
     call.reply.headers["x-gateway-cache-reason"] = reason
 
 
-def note_miss(call: Call) -> None:
+def record_miss(call: Call) -> None:
     call.record.cache = call.reply.headers["x-gateway-cache"] = "miss"
 
 
-def note_hit(call: Call, entries: list[CacheEntry]) -> None:
+def record_hit(call: Call, entries: list[CacheEntry]) -> None:
+    """Record a hit. The headers describe the oldest of the entries."""
     record, oldest = call.record, min(entries, key=lambda entry: entry.stored_at)
     record.cache, record.finish_reason = "hit", oldest.finish_reason
     record.saved = sum(entry.cost for entry in entries)

@@ -1,0 +1,39 @@
+"""Lets cached answers be dropped early: by a purge, or because the stored response that they repeat is deleted."""
+
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from gateway.pipeline.call import Call
+from gateway.pipeline.provider_state.affinity import is_stored
+from gateway.state.cache.backend import Tags, tag
+
+_SHORTEST_TTL = 0.001
+
+
+def tags_of(call: Call) -> Tags:
+    """Return the tags by which a purge finds this call's entries."""
+    named = [("tenant", call.tenant.name), ("model", call.model.name), ("model", call.request.model)]
+    if prompt := call.record.prompt:
+        named += [("prompt", prompt), ("prompt", f"{prompt}@{call.record.prompt_version}")]
+    named += [("source", source) for source, _ in call.options.sources]
+    return frozenset(tag(*pair) for pair in named)
+
+
+async def remember_stored_response(call: Call, keys: Iterable[str], ttl: float) -> None:
+    """Remember under which key this call's response is cached, if the provider keeps it."""
+    if is_stored(call) and (response_id := call.record.attempts[-1].response_id):
+        for key in keys:
+            await call.runtime.admission.remember(
+                _shared_key(call, f"/responses/{quote(response_id, safe='')}"), key, ttl
+            )
+
+
+async def drop_deleted_response(call: Call) -> None:
+    """Overwrite the cached answer with an empty value, which is a miss, since its id no longer works."""
+    if call.path and (key := await call.runtime.admission.recall(_shared_key(call, call.path.partition("?")[0]))):
+        backend = call.runtime.cache.backend
+        await backend.put({key: b""}, frozenset(), _SHORTEST_TTL, (await backend.get([])).stamp, call.tenant.name)
+
+
+def _shared_key(call: Call, path: str) -> str:
+    return f"cached\0{call.tenant.name}\0{path}"
