@@ -38,7 +38,7 @@ def serve(
             fail("Several workers would each apply the limits in full. Set `state: redis://…`, or use --workers 1.")
         else:
             from gateway.config.caches import clear_policy_caches
-            from gateway.server.fixed_settings import fixed_settings_of
+            from gateway.config.reload import fixed_settings_of
             from gateway.server.process.supervisor import Supervisor
 
             supervisor = Supervisor(

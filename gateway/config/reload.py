@@ -19,6 +19,7 @@ from gateway.config.revocation import describe_changes, files_of_owners, survivi
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.files import FileSignature, file_signature, policy_files
 
+FixedSettings: TypeAlias = dict[str, object]
 Fingerprint: TypeAlias = tuple[tuple[FileSignature, ...], tuple[FileSignature, ...]]
 
 
@@ -144,3 +145,14 @@ def _fingerprint(path: Path, referenced_files: Iterable[Path] = ()) -> Fingerpri
     except PolicyError as error:
         own, faults = (), list(error.faults)
     return (*own, *((fault,) for fault in faults)), tuple(map(file_signature, referenced_files))
+
+
+def fixed_settings_of(policy: Policy) -> FixedSettings:
+    """Return the settings that are read only at the start, and on which a replica's workers must agree."""
+    return {name: getattr(policy, name) for name in ("currency", "state", "cache_store", "ledger", "tracing")}
+
+
+def refuse_changes(fixed: FixedSettings, new: Policy) -> None:
+    """Raise PolicyError if the new policy changes any of these settings."""
+    if changed := [name for name, value in fixed.items() if value != getattr(new, name)]:
+        raise PolicyError(*(f"`{name}` cannot change in a running gateway. Undo that, or restart." for name in changed))

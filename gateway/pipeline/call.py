@@ -1,7 +1,7 @@
 """The one object that carries a call through every phase."""
 
 import asyncio
-import os
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -27,32 +27,32 @@ from gateway.wire.translate.base import Translator
 class OutputCapPlan:
     """An attempt's output cap, and the money to reserve for it."""
 
-    tokens: int  # the most that each choice can have
+    tokens: int  # the most output tokens that each choice can have
     worst_case: Money
-    least_cost: Money | None = None  # with the smallest cap that a budget may lower it to; None: it is not lowered
-    is_sent: bool = False  # if not, `tokens` is the model's own maximum
-    is_chosen: bool = False  # by the gateway, and not by the caller or the policy
-    is_lowered: bool = False  # for lack of money
-    tool_uses: int | None = None  # the maximum that is sent for server tools that have none, also for lack of money
+    # The worst case under the smallest cap that a budget may lower it to, or None if it may not be lowered.
+    least_cost: Money | None = None
+    is_sent: bool = False  # False means that no cap is sent, and `tokens` is the model's own maximum.
+    is_chosen: bool = False  # whether the gateway chose it, rather than the caller or the policy
+    is_lowered: bool = False  # whether it was lowered to fit the money that is left
+    tool_uses: int | None = None  # a limit that is added to unlimited server tools, to fit the money that is left
 
 
 @dataclass(slots=True, eq=False)
 class Route:
-    """A target, as this call would use it."""
+    """One of a model's targets, with the prices, format and output cap under which this call would use it."""
 
     target: Target
     model: str  # the name that the provider is sent
     prices: PriceList
     format: ProviderFormat
-    owns_bare_signatures: bool = (
-        True  # whether signatures that the gateway has not sealed are taken to be this provider's
-    )
-    send_stops: bool = True
+    # Whether reasoning signatures that the gateway has not sealed are taken to be this provider's.
+    owns_bare_signatures: bool = True
+    send_stops: bool = True  # False once the provider has rejected the stop sequences
     translator: Translator = field(init=False)
-    translated_request: ParsedRequest | None = None  # the request that `bridge` is for
-    cap: OutputCapPlan = field(init=False)  # of its latest attempt
-    smaller_cap: int | None = None  # to try, since the provider rejected one that the gateway chose
-    stated_max_output: int | None = None  # as the provider said then
+    translated_request: ParsedRequest | None = None  # the request that `translator` was made for
+    cap: OutputCapPlan = field(init=False)  # the plan of this route's latest attempt
+    smaller_cap: int | None = None  # the cap to try next, after the provider rejected one that the gateway chose
+    stated_max_output: int | None = None  # the maximum that the provider named in that rejection
 
     @property
     def context_window(self) -> int | None:
@@ -60,21 +60,22 @@ class Route:
 
 
 def milliseconds(seconds: float) -> float:
-    """To one decimal. `round` would go through text for that, which is many times slower."""
-    return round(seconds * 10_000) / 10
+    return round(seconds * 1000, 1)
 
 
 class Call:
-    # Known once the call is identified.
+    """One client's request, and all that the phases learn about it. It is made in the task that serves it."""
+
+    # The phases set these as the call passes through them.
     request: ParsedRequest
     options: CallOptions
     model: Model
     input_size = InputSize(0, 0)
     stops: tuple[str, ...]
-    output_cap: int | None  # for each choice, as the caller or the policy set it; an attempt's may be lower
-    max_attempt_output = 0  # tokens that the attempt under way can write, in all its choices
-    deadline: float
-    targets: int  # how many may serve it
+    output_cap: int | None  # the caller's or the policy's cap on each choice; an attempt's may be lower
+    max_attempt_output = 0  # the most tokens that the current attempt can write, in all its choices
+    deadline: float  # when `total_timeout` runs out, on the monotonic clock
+    targets: int  # how many targets may serve it
     has_fallback = False  # whether another target can be tried if the present attempt fails
 
     def __init__(self, runtime: Runtime, downstream: Downstream, endpoint: Endpoint, key: Key, tenant: Tenant) -> None:
@@ -85,8 +86,9 @@ class Call:
         self.key = key
         self.tenant = tenant
         self.method = "POST"
-        self.path: str | None = None  # at the provider, for a call without a body
-        self.started = self.received_at = runtime.clock.now()
+        self.path: str | None = None  # the path at the provider, for a call about a stored response
+        self.started = runtime.clock.now()
+        self.received_at = self.started  # when the whole body had arrived
         wall_time = runtime.clock.wall()
         self.record = Record(
             request_id=new_request_id(wall_time),
@@ -104,14 +106,15 @@ class Call:
         self.slot = WorkerSlot(runtime.capacity, self.policy, tenant, self.record, runtime.clock)
         self.queued_seconds = 0.0
         self.is_first_choice = True  # false once a budget has moved it to a cheaper model
-        self.spender: Spender | None = None  # None: nothing is billed
+        self.spender: Spender | None = None  # whose budgets pay for it, or None if it is not billed
         self.has_budgets = False
-        self.is_capped = False  # one of its budgets refuses calls at its limit
+        self.is_capped = False  # whether one of its budgets refuses calls at its limit
         self.served_by: Route | None = None
-        self.unconfirmed_ids: dict[str, Reference] = {}  # that it has claimed, and no provider has yet accepted
+        self.unconfirmed_ids: dict[str, Reference] = {}  # ids that it has claimed but no provider has accepted yet
         self.interruption: CallError | ClientDisconnected | None = None
         self.disconnected = False
-        self.seconds_to_read_on: Callable[[], float] | None = None  # asks the attempt under way, if the caller leaves
+        # During an attempt, this says how long to wait for the provider's usage if the client disconnects now.
+        self.seconds_to_read_on: Callable[[], float] | None = None
         self._task = asyncio.current_task()
 
     @property
@@ -119,7 +122,7 @@ class Call:
         return self.model.timeouts.total or (3600 if self.request.stream else 590)
 
     def interrupt(self, cause: CallError | ClientDisconnected) -> None:
-        """Ends the call wherever it is waiting. It is settled like any other."""
+        """Cancel the call wherever it is waiting. It is then settled with `cause` as its ending."""
         if self.interruption is None and self._task and self in self.runtime.calls:
             self.interruption = cause
             self._task.cancel()
@@ -128,15 +131,6 @@ class Call:
         return milliseconds(self.runtime.clock.now() - moment)
 
 
-_DIGITS = 20
-_AT_ONCE = 256  # Asking the system for each would hand the interpreter's lock to any thread that wants it.
-
-_unused: list[str] = []
-os.register_at_fork(after_in_child=_unused.clear)
-
-
 def new_request_id(wall_time: float) -> str:
-    """Ordered by time, so that the ledger's index grows at one end."""
-    if not _unused:
-        _unused.extend(os.urandom(_AT_ONCE * _DIGITS // 2).hex(" ", _DIGITS // 2).split())
-    return f"req_{int(wall_time * 1000):012x}{_unused.pop()}"
+    """Return a random id that sorts by time, so that the ledger's index grows at one end."""
+    return f"req_{int(wall_time * 1000):012x}{secrets.token_hex(10)}"

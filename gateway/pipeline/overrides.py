@@ -1,4 +1,4 @@
-"""What operators have disabled, as one worker knows it."""
+"""The targets, tenants and keys that operators have disabled. `control/incidents` keeps this up to date."""
 
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -8,10 +8,12 @@ from gateway.model.errors import gateway_error
 
 
 class ActiveOverrides:
+    """One worker's copy of the incident controls, indexed for the checks that each call makes."""
+
     def __init__(self) -> None:
-        # Set by what keeps this up to date, so that a worker can obey a change of its own before it answers.
+        # This reads the overrides again now, so that a worker obeys a change that it made before it confirms it.
         self.refresh: Callable[[], Awaitable[None]] | None = None
-        self.carried_out: dict[str, float] = {}  # the ids of orders, and when each expires
+        self.carried_out: dict[str, float] = {}  # when each one-off order that was already applied expires, by id
         self.known = True  # false while neither the database nor a copy has said what is disabled
         self.replace(())
 
@@ -41,7 +43,7 @@ class ActiveOverrides:
             raise gateway_error("ledger_unavailable", message, retry_after=1)
 
     def check_enabled(self, tenant: Tenant, key: Key) -> None:
-        """The reason is not given: it is for operators, and the caller may be who they are shutting out."""
+        """Refuse a disabled key or tenant. The operator's reason is left out, since the caller may be an attacker."""
         self.check_known()
         if self._keys and (key.digest in self._keys or (tenant.name, key.name) in self._keys):
             raise gateway_error("invalid_key", "This key has been disabled. Ask the gateway's operator for a new one.")
@@ -49,4 +51,5 @@ class ActiveOverrides:
             raise gateway_error("forbidden", f"Tenant {tenant.name} has been disabled. Ask the gateway's operator.")
 
     def allows(self, provider: str, model: str) -> bool:
+        """Return whether neither this provider nor this model of it is disabled."""
         return not self._targets or self._targets.isdisjoint(((provider, None), (provider, model)))

@@ -1,10 +1,12 @@
-"""What this worker knows of prompts beyond the policy. control/ keeps it in step with the ledger."""
+"""The state of prompt rollouts that is not in the policy. `control/prompts` keeps it in step with the ledger."""
 
 from gateway.model.version import ServedContent, VersionContent, VersionKey
 from gateway.rules.prompts.rollout import PromptVersion
 
 
 class RolloutState:
+    """Which versions of each prompt are rolled back, and the content with which each version first served a call."""
+
     def __init__(self) -> None:
         self.rolled_back: dict[str, frozenset[str]] = {}  # versions, by prompt
         self.rolled_back_by_tenant: dict[str, dict[str, frozenset[str]]] = {}  # versions, by prompt and then by tenant
@@ -13,12 +15,12 @@ class RolloutState:
         self._restored: dict[tuple[str, str], PromptVersion] = {}  # by number and digest
 
     def rolled_back_for(self, prompt: str, tenant: str) -> frozenset[str]:
-        """The versions that are rolled back for this tenant, alone or with everyone."""
+        """Return the versions that are rolled back for this tenant or for everyone."""
         own = self.rolled_back_by_tenant.get(prompt, {}).get(tenant, ())
         return self.rolled_back.get(prompt, frozenset()).union(own)
 
     def as_served(self, prompt: str, version: PromptVersion) -> PromptVersion:
-        """The policy's version, unless it has been edited since it first served a call."""
+        """Return the version with the content that it first served, even if the policy has been edited since."""
         served = self.served.get((prompt, version.number))
         if served is None or served.digest == version.digest:
             return version
@@ -27,6 +29,7 @@ class RolloutState:
         return self._restored[key]
 
     def record_use(self, prompt: str, version: PromptVersion) -> None:
+        """Remember the version's content, if this is the first call that it serves."""
         if (key := (prompt, version.number)) not in self.served:
             self.served[key] = ServedContent(version.digest, version.content.to_text())
             self.unsaved.add(key)

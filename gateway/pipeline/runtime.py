@@ -1,3 +1,5 @@
+"""The services and state that all calls in one worker process share. `server/services.py` starts them."""
+
 import os
 import socket
 from collections.abc import Callable
@@ -34,9 +36,9 @@ class CallInFlight(Protocol):
 
 @dataclass(slots=True)
 class Runtime:
-    """What the calls of one worker share."""
+    """A worker's services, its current policy and its calls in flight."""
 
-    policy: Policy  # replaced at a reload; each call keeps the one that it began with
+    policy: Policy  # A reload replaces it, but each call keeps the one that it began with.
     upstreams: ProviderClient
     admission: AdmissionController
     cache: ResponseCache
@@ -44,16 +46,16 @@ class Runtime:
     metrics: Metrics
     completion_hooks: list[CompletionHook]
     clock: Clock = field(default_factory=Clock)
-    chance: Callable[[], float] = random
+    chance: Callable[[], float] = random  # the source of jitter, which tests replace
     rollouts: RolloutState = field(default_factory=RolloutState)
     overrides: ActiveOverrides = field(default_factory=ActiveOverrides)
-    refused_reload: RefusedReload | None = None  # until a reload succeeds
+    refused_reload: RefusedReload | None = None  # why the latest reload failed, if it did
     session_revocations: SessionRevocations = field(default_factory=SessionRevocations)
     replica: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     capacity: WorkerCapacity = field(default_factory=WorkerCapacity)
     calls: set[CallInFlight] = field(default_factory=set)
     ready: bool = True  # false from the start of a shutdown, while calls may still be served
-    draining: bool = False
+    draining: bool = False  # true once new calls are refused
     id_owners: IdOwners = field(init=False)
 
     def __post_init__(self) -> None:

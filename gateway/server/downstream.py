@@ -59,7 +59,7 @@ class AsgiDownstream:
     async def end_abandoned_response(self) -> None:
         """Tell the server and any middleware how a response ended that the client did not stay for."""
         if self._stalled:
-            # An exception is ASGI's only way to break a connection, so that the client cannot take a part for all.
+            # An exception is ASGI's only way to break a connection, so that the reply cannot pass for a whole one.
             raise TimeoutError(f"The client stopped reading its reply for {WRITE_TIMEOUT:g} s.")
         if not self._started:
             # Starlette's BaseHTTPMiddleware raises an error if it is given no response at all.
@@ -82,6 +82,7 @@ class AsgiDownstream:
         except OSError:  # This is either the timeout, or how servers of ASGI 2.4 report a closed connection.
             self._stalled = timeout.expired()
             self._note_disconnect()
+            await asyncio.sleep(0)  # If the callback has cancelled this task, that takes effect here.
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

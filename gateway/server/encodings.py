@@ -1,4 +1,4 @@
-"""Compressed requests. No more than the limit is ever inflated."""
+"""Decompresses request bodies, never beyond the limit on their size."""
 
 import sys
 import zlib
@@ -21,11 +21,13 @@ _STEP = 2**16
 
 
 def too_large(limit: int) -> CallError:
+    """Return the error for a body of more than `limit` bytes."""
     message = f"The body is larger than {limit:,} bytes. Send less in one call, or have max_request_bytes raised."
     return gateway_error("request_too_large", message)
 
 
 def decode(raw: bytes, encoding: bytes, limit: int) -> bytes:
+    """Undo a Content-Encoding. Raises CallError if the data is broken or the result is larger than `limit`."""
     name = encoding.strip().lower()
     if name == b"identity":
         return raw

@@ -1,4 +1,4 @@
-"""Errors outside the pipeline, in the format that the caller's SDK reads."""
+"""Answers errors that arise outside the pipeline, in the format that the caller's SDK reads."""
 
 import logging
 import re
@@ -39,11 +39,13 @@ def _route_path(request: Request) -> str:
 
 
 def is_google(request: Request) -> bool:
+    """Return whether the request seems to come from one of Google's clients."""
     has_key = "x-goog-api-key" in request.headers or "key" in request.query_params
     return has_key or _GOOGLE_PATH.match(_route_path(request)) is not None
 
 
 def is_anthropic(request: Request) -> bool:
+    """Return whether the request seems to come from one of Anthropic's clients."""
     return "anthropic-version" in request.headers or "/v1/messages" in _route_path(request)
 
 
@@ -53,6 +55,7 @@ def error_response(request: Request, error: CallError) -> Response:
 
 
 async def on_error(request: Request, error: Exception) -> Response:
+    """Handle any exception of a route, and the router's own 404 and 405."""
     if isinstance(error, HTTPException) and "sec-websocket-key" in request.headers:
         message = "WebSocket sessions are not served, since the gateway cannot meter them. Make HTTP calls."
         return error_response(request, gateway_error("not_found", message))
@@ -62,7 +65,7 @@ async def on_error(request: Request, error: Exception) -> Response:
         response.headers["allow"] = allowed
         return response
     if isinstance(error, HTTPException):
-        return error_response(request, gateway_error("not_found", _directions(_route_path(request))))
+        return error_response(request, gateway_error("not_found", _not_found_message(_route_path(request))))
     if isinstance(error, LedgerUnavailable):
         error = gateway_error("ledger_unavailable", str(error))
     elif isinstance(error, LedgerError):
@@ -70,12 +73,15 @@ async def on_error(request: Request, error: Exception) -> Response:
     elif not isinstance(error, CallError):
         error = gateway_error("internal_error", "The gateway failed. Its log says where.")
     elif error.code == "invalid_key" or isinstance(error, OperatorKeyRefused):
-        error = _refusal_of_key(request, error)
+        error = _throttled_key_error(request, error)
     return error_response(request, error)
 
 
-def _refusal_of_key(request: Request, error: CallError) -> CallError:
-    """After too many wrong keys, a tenants' route answers an operator's key as it does an unknown one."""
+def _throttled_key_error(request: Request, error: CallError) -> CallError:
+    """Count and log a wrong key, and return the error to send.
+
+    After too many from one client, an operator's key gets the same error as an unknown one, which stops guessing.
+    """
     throttle, client = throttles_of(request).tenant_routes, client_address(request)
     now = runtime_of(request).clock.now()
     is_throttled = throttle.wait(client, now) > 0
@@ -90,7 +96,8 @@ def _refusal_of_key(request: Request, error: CallError) -> CallError:
     return error
 
 
-def _directions(path: str) -> str:
+def _not_found_message(path: str) -> str:
+    """Return the message of a 404, which names the likely mistake in the client's base URL."""
     if path.startswith("/v1/v1/"):
         return "The path has /v1 twice. Anthropic's SDKs add it themselves: remove /v1 from the base URL."
     if path.startswith(("/chat/", "/responses", "/embeddings", "/models")):

@@ -1,4 +1,4 @@
-"""Starts what a worker's calls share, keeps it in step with the policy, and closes it in order."""
+"""Starts the services that a worker's calls share, keeps them in step with the policy, and stops them."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gateway.config.caches import clear_policy_caches
 from gateway.config.policy import Policy
-from gateway.config.reload import PolicySource, RefusedReload
+from gateway.config.reload import PolicySource, RefusedReload, fixed_settings_of, refuse_changes
 from gateway.control.budgets import LedgerSpend, alerts_to
 from gateway.control.gauges import publishing_gauges
 from gateway.control.incidents import sync_overrides
@@ -19,8 +19,6 @@ from gateway.control.webhooks import WebhookSender
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.pipeline.runtime import Runtime
-from gateway.server.fixed_settings import fixed_settings_of, refuse_changes
-from gateway.server.process.tuning import keep_trimming
 from gateway.state.cache.store import ResponseCache
 from gateway.state.controller import AdmissionController
 from gateway.telemetry.hooks import CompletionHook
@@ -35,9 +33,12 @@ _LOOK_FOR_OLD_CALLS_EVERY = 1.0
 
 @asynccontextmanager
 async def open_runtime(
-    source: PolicySource, data_dir: Path, call_log: CompletionHook, workers: int, run: str | None = None
+    source: PolicySource, data_dir: Path, call_log: CompletionHook, workers: int = 1, run: str | None = None
 ) -> AsyncIterator[Runtime]:
-    """Raises LedgerError and PolicyError."""
+    """Start the services that calls share, and stop them in reverse order. Raises LedgerError and PolicyError.
+
+    `workers` is how many processes serve this replica, and `run` is the id that their supervisor gave them.
+    """
     policy, clock = source.current, Clock()
     async with AsyncExitStack() as stack:
         ledger = Ledger(
@@ -68,7 +69,7 @@ async def open_runtime(
         await stack.enter_async_context(runtime.session_revocations.running(ledger, policy, clock))
         alerts, replaced = RefusedReloadAlerts(source, webhooks), asyncio.Event()
         source.listeners += [partial(_on_reload, runtime, source, replaced), alerts.note]
-        for job in (source.watch(), alerts.run(), _release_old_policies(runtime, replaced), keep_trimming()):
+        for job in (source.watch(), alerts.run(), _release_old_policies(runtime, replaced)):
             stack.callback(asyncio.create_task(job).cancel)
         del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
         yield runtime
@@ -94,7 +95,10 @@ def _on_reload(runtime: Runtime, source: PolicySource, replaced: asyncio.Event, 
 
 
 async def _release_old_policies(runtime: Runtime, replaced: asyncio.Event) -> None:
-    """Drop what is cached of a replaced policy, and with it its secrets, again as the calls that began under it end."""
+    """Empty the caches that hold a replaced policy and its secrets.
+
+    Calls that began under that policy can fill the caches again, so this is repeated as they end.
+    """
     in_use: set[int] = set()
     while True:
         if not in_use:

@@ -16,7 +16,10 @@ EXPIRED_KEY = "This key has expired. Ask the gateway's operator for a new one."
 
 
 class OperatorKeyRefused(CallError):
-    """An operator's key was sent to a route for tenants. Saying so confirms the key, so a guesser is not told."""
+    """An operator's key was sent to a route for tenants.
+
+    This error confirms that the key is real, so the server hides it from a client that has sent many wrong keys.
+    """
 
 
 def authenticate(call: Call) -> None:
@@ -47,7 +50,10 @@ def presented_keys(headers: Mapping[bytes, bytes]) -> list[bytes]:
 
 
 def find_key(policy: Policy, headers: Mapping[bytes, bytes], wall_time: float) -> Key:
-    """Find the key for a tenants' route. A tenant's goes first, so that it cannot be used to test another beside it."""
+    """Return the known key among those that a request presents. Raises CallError if there is none.
+
+    A tenant's key wins over an operator's, so that a tenant cannot test guesses by sending them beside its own.
+    """
     operators_key, presented = None, presented_keys(headers)
     for text in presented:
         if (key := policy.find_key(text)) is None:
@@ -64,6 +70,7 @@ def find_key(policy: Policy, headers: Mapping[bytes, bytes], wall_time: float) -
 
 
 def tenant_of(key: Key) -> Tenant:
+    """Return the key's tenant. Raises OperatorKeyRefused for an operator's key."""
     if not isinstance(key.owner, Tenant):
         raise OperatorKeyRefused(403, "This route is for tenants. Use a tenant's key, not an operator's.", "forbidden")
     return key.owner

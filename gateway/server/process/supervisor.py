@@ -14,23 +14,25 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from gateway.config.faults import PolicyError
-from gateway.config.reload import PolicySource, RefusedReload
+from gateway.config.reload import FixedSettings, PolicySource, RefusedReload, refuse_changes
 from gateway.ledger.errors import LedgerError, RecordsLost
-from gateway.server.fixed_settings import FixedSettings, refuse_changes
 from gateway.server.process.tuning import loading_permanent_objects, tune_interpreter
 from gateway.telemetry.logs import JsonLog
 from gateway.telemetry.metrics.multiprocess import metrics_folder, new_run_id, remove_metrics_folder
 
 log = logging.getLogger("gateway.server")
 
+# The exit codes of a worker.
 _CANNOT_START = 3
 _LOST_RECORDS = 4
-_REPLACE_AFTER = 1.0
-# What a worker reports once it serves, and after each reload.
+_REPLACE_AFTER = 1.0  # seconds
+# A worker reports one of these once it serves, and after each reload that it accepts or refuses.
 _SERVING, _REFUSING = b"serving", b"refusing"
 
 
 class Supervisor:
+    """The parent process of `gateway serve --workers N`. It serves no calls itself."""
+
     def __init__(
         self, policies: Path, fixed: FixedSettings, data_dir: Path, listener: socket.socket, count: int
     ) -> None:
@@ -38,14 +40,14 @@ class Supervisor:
         self._arguments = policies, fixed, data_dir, listener, count, run
         self._metrics_folder = metrics_folder(data_dir, run)
         self._count = count
-        # Each with both ends of the pipe that it reports on. Held open here, its death does not look like a report.
+        # Each worker reports on a pipe. Its writing end stays open here, or its death would look like a report.
         self._workers: dict[BaseProcess, tuple[Connection, Connection]] = {}
-        self._reports: dict[BaseProcess, bytes] = {}  # the latest of each worker that serves
+        self._reports: dict[BaseProcess, bytes] = {}  # the latest report of each worker that serves
         self._stopping = False
         self._lost_records = False
 
     def run(self) -> bool:
-        """Return after a shutdown: false if a worker could not start and no other was serving.
+        """Run workers until a shutdown. Return False if a worker could not start and no other was serving.
 
         Raise RecordsLost if any worker, even one that has been replaced since, ended with records lost.
         """
@@ -86,6 +88,7 @@ class Supervisor:
                 self._reports[worker] = reports.recv_bytes()
 
     def _reap(self) -> list[int | None]:
+        """Forget the workers that have ended, and return their exit codes."""
         ended = [worker for worker in self._workers if not worker.is_alive()]
         for worker in ended:
             self._lost_records |= worker.exitcode == _LOST_RECORDS
@@ -95,13 +98,13 @@ class Supervisor:
         return [worker.exitcode for worker in ended]
 
     def _start_worker(self) -> None:
-        ready, announce = multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(*self._arguments, announce))
-        # Inherited, so that a reload does not kill a worker that is still starting. Here it is only put off.
+        reader, writer = multiprocessing.Pipe(duplex=False)
+        worker = multiprocessing.get_context("spawn").Process(target=_worker_main, args=(*self._arguments, writer))
+        # The worker inherits the blocked SIGHUP, so a reload cannot kill it while it starts. Here it is only delayed.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         worker.start()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._workers[worker] = ready, announce
+        self._workers[worker] = reader, writer
         if self._stopping:
             worker.terminate()
 
@@ -116,14 +119,14 @@ class Supervisor:
                     os.kill(worker.pid, number)
 
 
-def _work(
+def _worker_main(
     policies: Path,
     fixed: FixedSettings,
     data_dir: Path,
     listener: socket.socket,
     count: int,
     run: str,
-    announce: Connection,
+    report_pipe: Connection,
 ) -> None:
     # The policy is yet to be read, so a reload that was asked for until now has nothing to add.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -136,10 +139,10 @@ def _work(
     assert supervisor
     try:
         source = PolicySource(policies)
-        # A replacement must not take up the edit that the others refused, and with it other limits or another ledger.
+        # A replacement must use the same Redis and ledger as the workers that are still running.
         refuse_changes(fixed, source.current)
         source.listeners.append(
-            lambda result: _report(announce, _REFUSING if isinstance(result, RefusedReload) else _SERVING)
+            lambda result: _report(report_pipe, _REFUSING if isinstance(result, RefusedReload) else _SERVING)
         )
         run_worker(
             source,
@@ -148,7 +151,7 @@ def _work(
             workers=count,
             run=run,
             supervisor=supervisor.sentinel,
-            on_ready=partial(_report, announce, _SERVING),
+            on_ready=partial(_report, report_pipe, _SERVING),
         )
     except RecordsLost:
         sys.exit(_LOST_RECORDS)
@@ -157,6 +160,6 @@ def _work(
         sys.exit(_CANNOT_START)
 
 
-def _report(announce: Connection, state: bytes) -> None:
+def _report(report_pipe: Connection, state: bytes) -> None:
     with contextlib.suppress(BrokenPipeError):  # The supervisor has died, which the worker is about to notice.
-        announce.send_bytes(state)
+        report_pipe.send_bytes(state)
