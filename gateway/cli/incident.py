@@ -34,7 +34,7 @@ T = TypeVar("T")
 app = typer.Typer(help="Act on every replica within seconds, without editing the policy.", no_args_is_help=True)
 
 
-What = Annotated[Literal["target", "tenant", "key"], typer.Argument(metavar="target|tenant|key")]
+SubjectKind = Annotated[Literal["target", "tenant", "key"], typer.Argument(metavar="target|tenant|key")]
 Names = Annotated[
     list[str],
     typer.Argument(
@@ -47,26 +47,26 @@ Model = Annotated[str | None, typer.Argument(help="As the provider knows it. If 
 
 @app.command()
 def disable(
-    what: What,
+    what: SubjectKind,
     names: Names,
     reason: Reason,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Stop using a target or a provider, or refuse a tenant or a key."""
-    _switch("disable", what, names, reason, policies, data_dir)
+    _enable_or_disable("disable", what, names, reason, policies, data_dir)
 
 
 @app.command()
 def enable(
-    what: What,
+    what: SubjectKind,
     names: Names,
     reason: Reason = "",
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Undo a `disable`."""
-    _switch("enable", what, names, reason, policies, data_dir)
+    _enable_or_disable("enable", what, names, reason, policies, data_dir)
 
 
 @app.command()
@@ -78,9 +78,10 @@ def clear(
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """End a target's pause, or close its circuit."""
+    """End a target's pause, or close its circuit breaker."""
     _confirm(
-        "Cleared", run_operation(policies, data_dir, lambda desk: desk.clear(what, provider, model, reason=reason))
+        "Cleared",
+        run_operation(policies, data_dir, lambda controls: controls.clear(what, provider, model, reason=reason)),
     )
 
 
@@ -97,7 +98,8 @@ def top_up(
 ) -> None:
     """Raise a budget until its period ends."""
     _confirm(
-        "Granted", run_operation(policies, data_dir, lambda desk: desk.top_up(budget, amount, value, reason=reason))
+        "Granted",
+        run_operation(policies, data_dir, lambda controls: controls.top_up(budget, amount, value, reason=reason)),
     )
 
 
@@ -109,7 +111,9 @@ def withdraw(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Take a top-up back."""
-    _confirm("Withdrew", run_operation(policies, data_dir, lambda desk: desk.withdraw_top_up(id, reason=reason)))
+    _confirm(
+        "Withdrew", run_operation(policies, data_dir, lambda controls: controls.withdraw_top_up(id, reason=reason))
+    )
 
 
 @app.command()
@@ -125,7 +129,9 @@ def purge(
 ) -> None:
     """Remove the cached answers that match all that is given."""
     _, removed = run_operation(
-        policies, data_dir, lambda desk: desk.purge(tenant, model, prompt, source, everything=everything, reason=reason)
+        policies,
+        data_dir,
+        lambda controls: controls.purge(tenant, model, prompt, source, everything=everything, reason=reason),
     )
     show_lines("Each worker purges its cache within seconds." if removed is None else f"Entries removed: {removed:,}.")
 
@@ -137,39 +143,42 @@ def in_force(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Show what is disabled or topped up."""
-    found = run_operation(policies, data_dir, lambda desk: desk.in_force())
+    found = run_operation(policies, data_dir, lambda controls: controls.in_force())
     if output_format is ListFormat.JSON:
         show_json([each.to_json() for each in found])
     else:
-        lines = [change_line(each.at, each.actor, _words(each), each.reason) for each in found]
+        lines = [change_line(each.at, each.actor, _describe(each), each.reason) for each in found]
         show_lines(*lines or ["Nothing is disabled or topped up."])
 
 
-def _switch(verb: str, what: str, names: list[str], reason: str, policies: Path, data_dir: Path) -> None:
+def _enable_or_disable(verb: str, what: str, names: list[str], reason: str, policies: Path, data_dir: Path) -> None:
     if len(names) > (1 if what == "tenant" else 2):
         fail("That is too many names. Write target PROVIDER [MODEL], tenant TENANT or key [TENANT] KEY.")
     given = names[::-1] if what == "key" else names
-    done = run_operation(policies, data_dir, lambda desk: getattr(desk, f"{verb}_{what}")(*given, reason=reason))
+    done = run_operation(
+        policies, data_dir, lambda controls: getattr(controls, f"{verb}_{what}")(*given, reason=reason)
+    )
     _confirm(f"{verb.capitalize()}d", done)
 
 
 def run_operation(
     policies: Path, data_dir: Path, operation: Callable[["IncidentControls"], Coroutine[Any, Any, T]]
 ) -> T:
+    """Run one operation of the incident controls, and exit with a plain message if it fails."""
     import asyncio
 
     from gateway.control.incidents.offline import offline_controls
 
     with failing_plainly():
-        "".join(sys.argv[1:]).encode()  # before anything is stored
-        with offline_controls(policies, data_dir, actor()) as desk:
-            return asyncio.run(operation(desk))
+        "".join(sys.argv[1:]).encode()  # Refuse arguments that are not UTF-8 before anything is stored.
+        with offline_controls(policies, data_dir, actor()) as controls:
+            return asyncio.run(operation(controls))
 
 
 def _confirm(verb: str, override: "Override") -> None:
-    show_lines(f"{verb} {_words(override)}", "Every replica follows within seconds.")
+    show_lines(f"{verb} {_describe(override)}", "Every replica follows within seconds.")
 
 
-def _words(override: "Override") -> str:
+def _describe(override: "Override") -> str:
     more = {"id": override.id, "until": moment(override.expires_at or 0)} if override.kind == "top_up" else {}
     return f"{override.kind.replace('_', '-')} {pairs(override.terms | more)}"

@@ -67,8 +67,8 @@ def report(
     from gateway.ledger.prompts import table
     from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, prompt_report
 
-    with _opened(policies, data_dir) as (store, prompts):
-        behind, now = offline.catch_up_journals(data_dir, store), time.time()
+    with _open_ledger_and_prompts(policies, data_dir) as (store, prompts):
+        lagging_workers, now = offline.catch_up_journals(data_dir, store), time.time()
         start, end = (parse_time(text, store.timezone, now) for text in (since, until))
         query = PromptQuery(name, start, end, tag, against, guard_only, max_calls or DEFAULT_MAX_CALLS, tenant or None)
         with store.database.reading(offline.REPORT_TIMEOUT) as connection:
@@ -78,7 +78,7 @@ def report(
         typer.echo("\n".join([result.verdict, *result.notes]), err=True)
     else:
         show(table.render(result))
-    if behind:
+    if lagging_workers:
         typer.echo("The latest calls of a worker have not reached the ledger yet.", err=True)
 
 
@@ -93,12 +93,12 @@ def rollback(
     """Send a candidate's users back to the stable version, on every replica."""
     from gateway.ledger.prompts import rollbacks
 
-    with _opened(policies, data_dir) as (store, prompts), store.database.writing() as connection:
-        prompt, version = _find(prompts, target)
+    with _open_ledger_and_prompts(policies, data_dir) as (store, prompts), store.database.writing() as connection:
+        prompt, version = _find_version(prompts, target)
         if tenant is not None:
             _check_tenant(policies, tenant)
         changed = rollbacks.roll_back(connection, prompt, version, actor(), reason, time.time(), tenant=tenant)
-    done = f"Rolled back {', '.join(changed)}{_for(tenant)}. Its users get {prompt.stable} within seconds."
+    done = f"Rolled back {', '.join(changed)}{_for_tenant(tenant)}. Its users get {prompt.stable} within seconds."
     typer.echo(done if changed else "That is rolled back already.")
 
 
@@ -113,10 +113,12 @@ def resume(
     """Undo one tenant's rollback, or else everyone's and each tenant's. The guard starts afresh."""
     from gateway.ledger.prompts import rollbacks
 
-    with _opened(policies, data_dir) as (store, prompts), store.database.writing() as connection:
-        changed = rollbacks.resume(connection, *_find(prompts, target), actor(), reason, time.time(), tenant=tenant)
-    done = f"Resumed {', '.join(changed)}{_for(tenant)}. It gets its share again within seconds."
-    typer.echo(done if changed else f"That is not rolled back{_for(tenant)}.")
+    with _open_ledger_and_prompts(policies, data_dir) as (store, prompts), store.database.writing() as connection:
+        changed = rollbacks.resume(
+            connection, *_find_version(prompts, target), actor(), reason, time.time(), tenant=tenant
+        )
+    done = f"Resumed {', '.join(changed)}{_for_tenant(tenant)}. It gets its share again within seconds."
+    typer.echo(done if changed else f"That is not rolled back{_for_tenant(tenant)}.")
 
 
 @app.command()
@@ -130,21 +132,21 @@ def history(
     """Show each change of a prompt's rollout, newest first."""
     from gateway.ledger.prompts import rollbacks
 
-    with _opened(policies, data_dir) as (store, _), store.database.reading() as connection:
+    with _open_ledger_and_prompts(policies, data_dir) as (store, _), store.database.reading() as connection:
         entries = rollbacks.history(connection, name, limit=limit)
     if output_format is ListFormat.JSON:
         show_json([entry.to_json() for entry in entries])
         return
     for entry in entries:
         what = f"{entry.action.removeprefix('prompt.')} {entry.details.get('version', '')}".strip()
-        what += _for(entry.details.get("tenant"))
+        what += _for_tenant(entry.details.get("tenant"))
         show_lines(change_line(entry.at, entry.actor, f"{what:18}", entry.reason).rstrip())
     if not entries:
         typer.echo("The ledger has no change of a prompt with this name.")
 
 
 @contextmanager
-def _opened(policies: Path, data_dir: Path) -> Iterator[tuple["RecordStore", dict[str, "Prompt"]]]:
+def _open_ledger_and_prompts(policies: Path, data_dir: Path) -> Iterator[tuple["RecordStore", dict[str, "Prompt"]]]:
     from gateway.config.loader import load_prompts, load_report_settings
     from gateway.ledger.offline import open_existing_ledger
 
@@ -154,7 +156,7 @@ def _opened(policies: Path, data_dir: Path) -> Iterator[tuple["RecordStore", dic
             yield store, load_prompts(policies)
 
 
-def _for(tenant: str | None) -> str:
+def _for_tenant(tenant: str | None) -> str:
     return f" for {tenant}" if tenant else ""
 
 
@@ -167,7 +169,8 @@ def _check_tenant(policies: Path, tenant: str) -> None:
         fail(f"The policy has no tenant {tenant!r}. {suggest(tenant, known)}")
 
 
-def _find(prompts: dict[str, "Prompt"], target: str) -> tuple["Prompt", str | None]:
+def _find_version(prompts: dict[str, "Prompt"], target: str) -> tuple["Prompt", str | None]:
+    """Return the prompt and the version that NAME[@VERSION] names. The version is None if none is given."""
     from gateway.config.faults import suggest
 
     name, at, version = target.partition("@")

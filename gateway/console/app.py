@@ -1,4 +1,4 @@
-"""The console's routes, and what every one of them passes through."""
+"""The console's routes, and the checks that every request passes: session, role, origin and CSRF token."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -24,6 +24,7 @@ PageHandler: TypeAlias = Callable[[PageContext], Awaitable[Response]]
 
 
 def create_console(runtime: Runtime) -> ASGIApp:
+    """Return the console as an ASGI app."""
     session_store = sessions.SessionStore(runtime)
 
     def route(path: str, page: PageHandler, method: str = "GET", role: Role | None = "viewer") -> Route:
@@ -56,6 +57,7 @@ def create_console(runtime: Runtime) -> ASGIApp:
 
 
 async def _serve(context: PageContext, page: PageHandler, role: Role | None) -> Response:
+    """Check the request, run its handler, and show any error as a page. `role` is None if no session is needed."""
     request = context.request
     try:
         if role:

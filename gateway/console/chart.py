@@ -1,4 +1,7 @@
-"""The geometry of the spend chart. Across is in percent and down in pixels, so that its text keeps its size."""
+"""The geometry of the stacked bar chart of spend.
+
+Horizontal positions are in percent and vertical ones in pixels, so that the chart stretches but its text does not.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +13,14 @@ from gateway.console.formatting import money
 from gateway.ledger.period import Period, month_of
 from gateway.model.money import UNIT, Money, format_money
 
-TOP, BASE = 10, 190
-_MOST_DAYS = 125
-_MOST_LABELS = 8
+TOP, BASE = 10, 190  # the y of the highest tick and of the x axis
+_MAX_DAILY_BARS = 125
+_MAX_LABELS = 8
 
 
 class BarSegment(NamedTuple):
+    """One series' part of a stacked bar."""
+
     series: int
     top: float
     height: float
@@ -24,7 +29,7 @@ class BarSegment(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class ChartBar:
     period: Period
-    parts: list[Money]
+    parts: list[Money]  # the cost of each series, and last that of all others
     left: float
     width: float
     segments: list[BarSegment]
@@ -33,20 +38,20 @@ class ChartBar:
 
 @dataclass(frozen=True, slots=True)
 class SpendChart:
-    unit: str
+    unit: str  # what one bar covers: "day" or "month"
     bars: list[ChartBar]
-    ticks: list[tuple[float, str]]
-    has_others: bool
+    ticks: list[tuple[float, str]]  # each with its y and its label
+    has_others: bool  # whether anything was spent outside the named series
     peak: ChartBar
 
 
 def build_chart(period: Period, days: Mapping[date, list[Money]]) -> SpendChart | None:
-    """A bar for each day, or in a long period for each month with calls. None if nothing was spent."""
+    """Lay out a bar for each day, or in a long period for each month with calls. Return None if nothing was spent."""
     if not any(map(any, days.values())):
         return None
     blank, length = [0] * len(next(iter(days.values()))), (period.last - period.first).days + 1
     columns: dict[Period, list[Money]] = {}
-    if is_daily := length <= _MOST_DAYS:
+    if is_daily := length <= _MAX_DAILY_BARS:
         for day in (period.first + timedelta(days=n) for n in range(length)):
             columns[Period(day, day, period.timezone)] = days.get(day, blank)
     else:
@@ -57,7 +62,7 @@ def build_chart(period: Period, days: Mapping[date, list[Money]]) -> SpendChart 
     highest = max(map(sum, columns.values()))
     step = _round_step(highest)
     ceiling = -(-highest // step) * step
-    scale, slot, every = (BASE - TOP) / ceiling, 100 / len(columns), -(-len(columns) // _MOST_LABELS)
+    scale, slot, label_every = (BASE - TOP) / ceiling, 100 / len(columns), -(-len(columns) // _MAX_LABELS)
     width = min(slot * 0.72, 10)
     bars = []
     for index, (span, parts) in enumerate(columns.items()):
@@ -66,18 +71,19 @@ def build_chart(period: Period, days: Mapping[date, list[Money]]) -> SpendChart 
             BarSegment(n, BASE - sum(parts[: n + 1]) * scale, part * scale) for n, part in enumerate(parts) if part
         ]
         left = slot * index + (slot - width) / 2
-        bars.append(ChartBar(span, parts, left, width, segments, None if index % every else label))
-    ticks = [(BASE - amount * scale, _tick(amount, step)) for amount in range(0, ceiling + 1, step)]
+        bars.append(ChartBar(span, parts, left, width, segments, None if index % label_every else label))
+    ticks = [(BASE - amount * scale, _tick_label(amount, step)) for amount in range(0, ceiling + 1, step)]
     peak = max(bars, key=lambda bar: sum(bar.parts))
     return SpendChart("day" if is_daily else "month", bars, ticks, any(parts[-1] for parts in days.values()), peak)
 
 
 def _round_step(highest: Money) -> Money:
+    """Return a round distance between ticks, of which at most six reach the highest bar."""
     power: int = 10 ** max(0, len(str(highest)) - 2)
     return next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 6 >= highest)
 
 
-def _tick(amount: Money, step: Money) -> str:
+def _tick_label(amount: Money, step: Money) -> str:
     for size, suffix in ((10**9, "bn"), (10**6, "m"), (10**3, "k")):
         if amount and step >= size * UNIT:
             return f"{amount // (size * UNIT):,}{suffix}"

@@ -1,7 +1,4 @@
-"""What went wrong, in words for a page.
-
-One request to the console.
-"""
+"""What a page's handler works with: the `PageContext` that it is given, and the `PageError` that it may raise."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -23,12 +20,15 @@ from gateway.pipeline.runtime import Runtime
 
 @dataclass(eq=False)
 class PageError(Exception):
+    """An error that is shown as a page, with its HTTP status, a heading and advice on what to do."""
+
     status: int
     title: str
     advice: str
 
 
 def to_page_error(error: Exception) -> PageError:
+    """Return the page to show for an exception. The text of an unexpected one is never shown."""
     match error:
         case PageError():
             return error
@@ -43,6 +43,8 @@ def to_page_error(error: Exception) -> PageError:
 
 @dataclass(slots=True)
 class PageContext:
+    """One request to the console, with the operator who is signed in and what the worker's pages share."""
+
     runtime: Runtime
     sessions: SessionStore
     request: Request
@@ -81,14 +83,16 @@ class PageContext:
 
     @property
     def actor(self) -> str:
+        """The operator's name, for the audit trail."""
         assert self.operator
         return self.operator.name
 
     def param(self, name: str) -> str | None:
-        """A form sends its empty fields too."""
+        """Return a query parameter, or None if it is absent or empty, since a form sends its empty fields too."""
         return self.request.query_params.get(name) or None
 
     async def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        """Render a template with `values` and the variables that every page has."""
         values |= {
             "operator": self.operator,
             "is_admin": self.is_admin,

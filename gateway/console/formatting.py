@@ -1,4 +1,4 @@
-"""Figures, times and addresses as pages write them."""
+"""Formats money, shares, durations and times for the pages. Most of these functions are Jinja filters."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -11,11 +11,12 @@ NOTHING = "–"
 
 
 def decimals_for(total: Money) -> int:
-    """Cents, unless so little was spent that they would hide it. One page keeps to one number."""
+    """Return how many decimals a page shows: two, or more if the total is so small that two would hide it."""
     return 2 if not total or total >= 10 * UNIT else 4 if total >= UNIT // 100 else 6
 
 
 def money(amount: Money | None, decimals: int = 2) -> str:
+    """Format an amount. One that would round to zero is shown as, for example, "<0.01" instead."""
     if amount is None:
         return NOTHING
     step = UNIT // 10**decimals
@@ -32,6 +33,7 @@ def share(part: int, whole: int) -> str:
 
 
 def change(before_and_now: tuple[Money, Money] | None) -> str:
+    """Format the change between two amounts as a signed percentage."""
     before, now = before_and_now or (0, 0)
     if not before:
         return "new" if now else NOTHING
@@ -48,6 +50,7 @@ def duration(milliseconds: float | None) -> str:
 
 
 def days(period: Period) -> str:
+    """Format a period as briefly as it allows, such as "May 2030" or "3 May 2030"."""
     first, last = period.first, period.last
     if period == month_of(first, period.timezone):
         return f"{first:%B %Y}"
@@ -60,6 +63,7 @@ def days(period: Period) -> str:
 
 
 def moment(when: datetime | float | str, zone: ZoneInfo, now: datetime) -> str:
+    """Format a time in the policy's time zone, leaving out the year if it is the present one."""
     if isinstance(when, str):
         when = datetime.fromisoformat(when)
     local = when.astimezone(zone) if isinstance(when, datetime) else datetime.fromtimestamp(when, zone)
@@ -68,5 +72,5 @@ def moment(when: datetime | float | str, zone: ZoneInfo, now: datetime) -> str:
 
 
 def visible(label: str | None) -> str:
-    """A caller's text with its control characters spelt out, so that it can neither hide nor reorder anything."""
+    """Spell out the control characters in a caller's text, so that it can neither hide nor reorder anything."""
     return terminal_text(label)

@@ -47,6 +47,7 @@ _environment.filters |= {
 
 
 def render_template(name: str, values: Mapping[str, Any]) -> bytes:
+    """Render `templates/NAME.html`. A large page takes a while, so call this in a thread."""
     return _environment.get_template(f"{name}.html").render(values).encode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""What a browser sends, and the rules that it is given."""
+"""Browser security: the headers on every response, the check of a form's origin, and the limits on a form."""
 
 import asyncio
 from urllib.parse import parse_qsl
@@ -8,8 +8,8 @@ from starlette.responses import Response
 
 from gateway.console.context import PageError
 
-_MAX_FORM = 64 * 1024
-_FORM_TIME = 30.0
+_MAX_FORM_BYTES = 64 * 1024
+_FORM_TIMEOUT = 30.0
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; "
@@ -29,7 +29,11 @@ def add_security_headers(response: Response) -> Response:
 
 
 def is_over_tls(request: Request) -> bool:
-    """A false claim harms only whoever makes it, so the proxy need not be known. Origin covers a silent proxy."""
+    """Return whether the browser uses HTTPS, so that the cookie can be marked Secure.
+
+    Any proxy's header is believed, since a false claim harms only whoever makes it. Origin covers a proxy that adds
+    none.
+    """
     headers = request.headers
     return (
         request.scope["scheme"] == "https"
@@ -39,26 +43,27 @@ def is_over_tls(request: Request) -> bool:
 
 
 def check_origin(request: Request, *, has_token: bool) -> None:
-    """Refuses a form that another site made the browser send."""
+    """Refuse a form that another site made the browser send. `has_token` says that a CSRF token is checked too."""
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
-        is_own = site in ("same-origin", "none")
+        is_same_origin = site in ("same-origin", "none")
     elif (origin := headers.get("origin")) and not has_token:
-        # Over plain HTTP a browser says no more than this.
-        is_own = origin.partition("://")[2] in (headers.get("host"), headers.get("x-forwarded-host"))
+        # Over plain HTTP, a browser sends Origin but no Sec-Fetch-Site.
+        is_same_origin = origin.partition("://")[2] in (headers.get("host"), headers.get("x-forwarded-host"))
     else:
-        is_own = True
-    if not is_own:
+        is_same_origin = True
+    if not is_same_origin:
         advice = "Open the console itself and try again. A proxy in front of it must pass on the Host header."
         raise PageError(403, "This form came from another site", advice)
 
 
 async def read_form(request: Request) -> dict[str, str]:
+    """Read a URL-encoded form, within limits on its size and on time."""
     body = b""
     try:
-        async with asyncio.timeout(_FORM_TIME):
+        async with asyncio.timeout(_FORM_TIMEOUT):
             async for piece in request.stream():
-                if len(body := body + piece) > _MAX_FORM:
+                if len(body := body + piece) > _MAX_FORM_BYTES:
                     raise PageError(413, "This form is too long", "Go back and shorten what you entered.")
         return dict(parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=50))
     except (TimeoutError, ClientDisconnect, ValueError):

@@ -1,4 +1,4 @@
-"""Limits guesses at operators' keys, in one worker's memory. The console and the operators' API share it."""
+"""Throttles guessing at operators' keys, in one worker's memory. The console and the operators' API share it."""
 
 import ipaddress
 import math
@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-WINDOW = 300.0
-PER_CLIENT = 10
+WINDOW = 300.0  # seconds
+PER_CLIENT = 10  # wrong keys in a window
 # A client behind a careless proxy can claim any address, so all that come through one peer also have a limit together.
 PER_PEER = 100
-_MOST_KEPT = 10_000
+_MAX_TRACKED = 10_000
 _RANDOM_HEXADECIMAL = re.compile(rb"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _RANDOM_BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[\w+/=-]{40,}")
 
 
 class ClientAddress(NamedTuple):
-    peer: str
-    forwarded_for: str = ""
+    peer: str  # the other end of the connection
+    forwarded_for: str = ""  # the client behind that peer, if the peer is a proxy
 
 
 def parse_client_address(peer: str, forwarded_for: str) -> ClientAddress:
-    """Only a peer on a private network is taken for a proxy, and only the hop that it added is believed."""
-    address = _address(peer)
-    forwarded = _address(forwarded_for.rpartition(",")[2]) if address and address.is_private else None
-    return ClientAddress(_network(address), _network(forwarded))
+    """Identify a client. Only a peer on a private network counts as a proxy, and only its own hop is believed."""
+    address = _parse_ip(peer)
+    forwarded = _parse_ip(forwarded_for.rpartition(",")[2]) if address and address.is_private else None
+    return ClientAddress(_network_of(address), _network_of(forwarded))
 
 
 def client_address(request: Request) -> ClientAddress:
@@ -34,7 +34,10 @@ def client_address(request: Request) -> ClientAddress:
 
 
 def is_too_long_to_guess(key: bytes) -> bool:
-    """Such a key is checked even for a throttled client, so that no guesser can lock its holder out."""
+    """Return whether a key looks random and long.
+
+    Such a key is checked even for a throttled client, so that nobody can lock its holder out by guessing.
+    """
     return bool(_RANDOM_HEXADECIMAL.search(key) or _RANDOM_BASE64.fullmatch(key))
 
 
@@ -43,34 +46,36 @@ def throttled_message(seconds: int) -> str:
 
 
 class KeyThrottle:
+    """Counts wrong keys in a fixed window, for each client and for each proxy."""
+
     def __init__(self) -> None:
         self._failures: dict[
             ClientAddress | str, tuple[float, int]
         ] = {}  # when the window ends, and how many are in it
 
     def wait(self, client: ClientAddress, now: float) -> int:
-        """The seconds until this client may try again."""
-        counts = ((self._failures.get(who, (now, 0)), most) for who, most in _limits(client))
-        return math.ceil(max([0, *(end - now for (end, count), most in counts if count >= most)]))
+        """Return the seconds until this client may try again, or 0 if it may now."""
+        counts = ((self._failures.get(key, (now, 0)), limit) for key, limit in _limits(client))
+        return math.ceil(max([0, *(end - now for (end, count), limit in counts if count >= limit)]))
 
     def failed(self, client: ClientAddress, now: float) -> None:
-        """For an attempt that was let through, so that one client cannot use up its proxy's allowance."""
-        for who, _ in _limits(client):
-            end, count = self._failures.pop(who, (now, 0))
-            self._failures[who] = (end, count + 1) if now < end else (now + WINDOW, 1)
-        while len(self._failures) > _MOST_KEPT:
+        """Count a wrong key. Leave out throttled attempts, so that one client cannot use up its proxy's allowance."""
+        for key, _ in _limits(client):
+            end, count = self._failures.pop(key, (now, 0))
+            self._failures[key] = (end, count + 1) if now < end else (now + WINDOW, 1)
+        while len(self._failures) > _MAX_TRACKED:
             del self._failures[next(iter(self._failures))]
 
 
 class KeyThrottles(NamedTuple):
-    """They are apart so that an application with a stale key does not throttle the operators at its address."""
+    """A throttle for each kind of route, so that an application with a stale key does not lock operators out."""
 
     operator_routes: KeyThrottle
     tenant_routes: KeyThrottle
 
 
 def throttles_of(request: Request) -> KeyThrottles:
-    """Return those of the worker that serves this request."""
+    """Return the throttles of the app that serves this request."""
     state = request.app.state
     if not hasattr(state, "throttles"):
         state.throttles = KeyThrottles(KeyThrottle(), KeyThrottle())
@@ -82,7 +87,7 @@ def _limits(client: ClientAddress) -> list[tuple[ClientAddress | str, int]]:
     return [(client, PER_CLIENT), (client.peer, PER_PEER)]
 
 
-def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         address = ipaddress.ip_address(text.strip())
     except ValueError:
@@ -90,8 +95,8 @@ def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def _network(address: ipaddress.IPv4Address | ipaddress.IPv6Address | None) -> str:
-    """One machine commonly has a whole /64."""
+def _network_of(address: ipaddress.IPv4Address | ipaddress.IPv6Address | None) -> str:
+    """Return an IPv4 address as it is, and an IPv6 address as its /64, which commonly belongs to one machine."""
     if isinstance(address, ipaddress.IPv6Address):
         return str(ipaddress.IPv6Network((int(address), 64), strict=False))
     return str(address or "")

@@ -1,1 +1,5 @@
-"""What runs beside the calls: the rollout guard, overrides, webhooks and the audit trail."""
+"""What runs beside the calls, off their path. `server/services.py` starts all of it, and is where to start reading.
+
+`prompts/` guards canary rollouts, `incidents/` lets operators override the policy, and `reports/` runs heavy queries in
+other processes. The modules at the top send webhooks, read gauges and journal waiting calls.
+"""

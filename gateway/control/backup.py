@@ -1,4 +1,4 @@
-"""Copies of something in the ledger's database, for a worker that cannot reach it."""
+"""Keeps copies of state from the ledger's database, for a worker that cannot reach the database."""
 
 import asyncio
 import logging
@@ -16,33 +16,49 @@ log = logging.getLogger("gateway.control")
 
 T = TypeVar("T")
 
-_NOTE_KEPT_FOR = 30 * 86400
+_SHARED_TTL = 30 * 86400
 
 
 class Backup(Generic[T]):
-    """The data folder's outlives every server. The shared state's reaches a replica that is new, or was stopped."""
+    """The base class of one value's two copies: a file in the data folder, and a key in the shared state (Redis).
 
-    def __init__(self, kind: type[T], what: str, file: Path, note: str, shared: AdmissionController | None) -> None:
-        self._kind, self._what, self._file, self._note, self._shared = kind, what, file, note, shared
-        self._fault = FaultLog(f"{what} cannot be copied to the data folder", f"{what} can be copied again")
+    The file survives an outage of every server. The shared copy reaches a replica that is new or was stopped.
+    """
+
+    def __init__(
+        self, kind: type[T], description: str, file: Path, shared_key: str, shared: AdmissionController | None
+    ) -> None:
+        """Name the copies. `description` is for the log, and `shared` is None if there is to be no shared copy."""
+        self._kind, self._description, self._file, self._shared_key, self._shared = (
+            kind,
+            description,
+            file,
+            shared_key,
+            shared,
+        )
+        self._fault = FaultLog(
+            f"{description} cannot be copied to the data folder", f"{description} can be copied again"
+        )
 
     async def from_disk(self) -> T | None:
+        """Return the data folder's copy, or None if it is missing or damaged."""
         try:
             return msgspec.json.decode(await asyncio.to_thread(self._file.read_bytes), type=self._kind)
         except FileNotFoundError:
             return None
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            log.error(f"the copy of {self._what} cannot be read", extra={"fields": {"cause": str(error)}})
+            log.error(f"the copy of {self._description} cannot be read", extra={"fields": {"cause": str(error)}})
             return None
 
     async def from_shared_state(self) -> T | None:
-        text = await self._shared.recall(self._note) if self._shared else None
+        """Return the shared copy, or None if there is none."""
+        text = await self._shared.recall(self._shared_key) if self._shared else None
         return msgspec.json.decode(text, type=self._kind) if text else None
 
     async def _to_disk(self, value: T | None) -> bool:
-        """None removes the copy. False if the disk refused."""
+        """Write the file, or remove it if `value` is None. Return False if the disk refused."""
         try:
-            await asyncio.to_thread(_replace, self._file, value)
+            await asyncio.to_thread(_write_atomically, self._file, value)
         except OSError as error:
             self._fault.report(error)
             return False
@@ -51,21 +67,21 @@ class Backup(Generic[T]):
 
     async def _to_shared_state(self, value: T) -> None:
         if self._shared:
-            await self._shared.remember(self._note, msgspec.json.encode(value).decode(), _NOTE_KEPT_FOR)
+            await self._shared.remember(self._shared_key, msgspec.json.encode(value).decode(), _SHARED_TTL)
 
 
-def _replace(path: Path, value: object) -> None:
-    """A reader, or the next start after a crash, finds either the old content or the new."""
+def _write_atomically(path: Path, value: object) -> None:
+    """Replace or remove a file so that a reader, or a start after a crash, finds the old content or the new."""
     if value is None:
         path.unlink(missing_ok=True)
         return
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    draft = Path(name)
+    temporary = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(msgspec.json.encode(value))
             file.flush()
             os.fsync(descriptor)
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -18,6 +18,7 @@ _CALLS_PER_TURN = 100
 
 @contextmanager
 def journaling_waiting_calls(runtime: Runtime) -> Iterator[None]:
+    """Journal the waiting calls twice a second while the block runs."""
     task = asyncio.create_task(_keep_journaling(runtime))
     try:
         yield
@@ -34,7 +35,7 @@ async def _keep_journaling(runtime: Runtime) -> None:
 
 
 async def _journal_calls_before(runtime: Runtime, moment: float) -> bool:
-    """Return whether every call in flight that began before this moment now has a line in the journal."""
+    """Journal the calls in flight that began before this moment. Return False if the journal refused one."""
     ledger = runtime.ledger
     waiting = [
         call
@@ -43,7 +44,7 @@ async def _journal_calls_before(runtime: Runtime, moment: float) -> bool:
     ]
     for count, call in enumerate(waiting, 1):
         record = call.record
-        # It may have ended or made an attempt while this task gave way.
+        # It may have ended or made an attempt while this task was yielding to others.
         is_waiting = call in runtime.calls and not ledger.has_begun(record.request_id)
         if is_waiting and not ledger.begin(record.request_id, orjson.dumps(record.to_json())):
             return False

@@ -1,4 +1,4 @@
-"""What a tenant can ask about itself."""
+"""The routes by which a tenant reads its own models, budgets and call records."""
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,8 +17,9 @@ from gateway.wire.json import Document
 
 
 async def list_models(request: Request) -> Response:
-    names = listed_models(runtime_of(request).policy, _browsing_tenant(request))
-    models = [_describe(request, name) for name in names]
+    """List the tenant's models, in the format of the SDK that asks."""
+    names = listed_models(runtime_of(request).policy, _tenant_listing_models(request))
+    models = [_model_json(request, name) for name in names]
     if is_anthropic(request):
         ends = {"first_id": names[0] if names else None, "last_id": names[-1] if names else None}
         return json_response({"data": models, "has_more": False, **ends})
@@ -29,8 +30,8 @@ async def list_models(request: Request) -> Response:
 
 async def get_model(request: Request) -> Response:
     name = request.path_params["name"][:256]
-    find_model(runtime_of(request).policy, _browsing_tenant(request), name)
-    return json_response(_describe(request, name))
+    find_model(runtime_of(request).policy, _tenant_listing_models(request), name)
+    return json_response(_model_json(request, name))
 
 
 async def get_record(request: Request) -> Response:
@@ -39,6 +40,7 @@ async def get_record(request: Request) -> Response:
 
 
 async def own_record(request: Request, tenant: Tenant, request_id: str) -> bytes:
+    """Return the JSON record of one of this tenant's calls, or raise a 404."""
     record = await runtime_of(request).ledger.find(request_id, tenant.name)
     if record is None:
         raise gateway_error(
@@ -48,41 +50,39 @@ async def own_record(request: Request, tenant: Tenant, request_id: str) -> bytes
 
 
 async def get_budgets(request: Request) -> Response:
-    """A budget with `each` is shown for this key, and for the `user` and `tag:NAME` in the query."""
-    key, runtime, asked = key_of(request), runtime_of(request), request.query_params
-    tags = {name.removeprefix("tag:"): value[:MAX_TEXT] for name, value in asked.items() if name.startswith("tag:")}
-    user = asked.get("user", "")[:MAX_TEXT] or None
-    budget_statuses = await runtime.admission.budget_statuses(tenant_of(key), key.name, user, tags)
-    if not all(budget_status.is_known for budget_status in budget_statuses):
+    """Show the tenant's budgets. One with `each` is shown for this key, or for the query's `user` or `tag:NAME`."""
+    key, runtime, params = key_of(request), runtime_of(request), request.query_params
+    tags = {name.removeprefix("tag:"): value[:MAX_TEXT] for name, value in params.items() if name.startswith("tag:")}
+    user = params.get("user", "")[:MAX_TEXT] or None
+    statuses = await runtime.admission.budget_statuses(tenant_of(key), key.name, user, tags)
+    if not all(status.is_known for status in statuses):
         message = "The gateway cannot read what has been spent. Try again shortly."
         raise gateway_error("ledger_unavailable", message, retry_after=1)
-    return json_response(
-        {"currency": runtime.policy.currency, "budgets": [_standing(each) for each in budget_statuses]}
-    )
+    return json_response({"currency": runtime.policy.currency, "budgets": [_budget_json(each) for each in statuses]})
 
 
-def _standing(budget_status: BudgetStatus) -> Document:
-    budget = budget_status.budget
+def _budget_json(status: BudgetStatus) -> Document:
+    budget = status.budget
     return {
         "name": budget.name,
         "field": budget.each or (budget.only[0] if budget.only else None),
-        "value": budget_status.value,
+        "value": status.value,
         "per": budget.per,
-        **{name: format_money(getattr(budget_status, name)) for name in ("limit", "spent", "held", "left")},
+        **{name: format_money(getattr(status, name)) for name in ("limit", "spent", "held", "left")},
         "on_limit": budget.on_limit,
-        "resets_at": budget_status.resets_at.isoformat(),
+        "resets_at": status.resets_at.isoformat(),
     }
 
 
-def _browsing_tenant(request: Request) -> Tenant:
-    """Google's clients may put the key in the query."""
+def _tenant_listing_models(request: Request) -> Tenant:
+    """Return the calling tenant. On these routes, Google's clients may put the key in the query string."""
     if not (key := request.query_params.get("key")):
         return calling_tenant(request)
     runtime, headers = runtime_of(request), {b"x-goog-api-key": key.encode()} | headers_of(request.scope)
     return tenant_of(find_key(runtime.policy, headers, runtime.clock.wall()))
 
 
-def _describe(request: Request, name: str) -> Document:
+def _model_json(request: Request, name: str) -> Document:
     if is_anthropic(request):
         return {"type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
     if is_google(request):

@@ -26,11 +26,11 @@ async def ledger(tmp_path):
 
 async def test_a_process_is_used_again_unless_it_is_about_to_end(ledger, monkeypatch):
     async def process_that_answers():
-        assert await analysts.run(currency_of) == "USD"
-        ((process, _),) = analysts._idle
+        assert await report_pool.run(currency_of) == "USD"
+        ((process, _),) = report_pool._idle
         return process
 
-    analysts = pool.ReportPool(SimpleNamespace(ledger=ledger, policy=SimpleNamespace(ledger=None)))
+    report_pool = pool.ReportPool(SimpleNamespace(ledger=ledger, policy=SimpleNamespace(ledger=None)))
     first = await process_that_answers()
     assert await process_that_answers() is first
     monkeypatch.setattr(pool, "_REUSED_FOR", 0)
@@ -38,16 +38,24 @@ async def test_a_process_is_used_again_unless_it_is_about_to_end(ledger, monkeyp
         assert second is not first and first.poll() is not None
 
 
+async def test_closing_the_pool_stops_its_processes(ledger):
+    report_pool = pool.ReportPool(SimpleNamespace(ledger=ledger, policy=SimpleNamespace(ledger=None)))
+    await report_pool.run(currency_of)
+    ((process, _),) = report_pool._idle
+    await report_pool.close()
+    assert process.poll() is not None
+
+
 def test_a_report_under_way_ends_when_its_worker_is_gone(ledger, tmp_path):
     job = (tmp_path, None, 60, methodcaller("exec_driver_sql", ENDLESS), (), {})
     command = [sys.executable, "-m", "gateway.control.reports.process"]
-    with psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as analyst:
+    with psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
-            analyst.stdin.write(pickle.dumps(job))
-            analyst.stdin.flush()
-            wait_for(lambda: any(file.path.endswith(FILE_NAME) for file in analyst.open_files()))
-            analyst.stdin.close()
-            assert analyst.wait(10) == 0
+            process.stdin.write(pickle.dumps(job))
+            process.stdin.flush()
+            wait_for(lambda: any(file.path.endswith(FILE_NAME) for file in process.open_files()))
+            process.stdin.close()
+            assert process.wait(10) == 0
         finally:
-            if analyst.poll() is None:
-                analyst.kill()
+            if process.poll() is None:
+                process.kill()

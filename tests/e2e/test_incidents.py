@@ -67,11 +67,11 @@ def everywhere(site, probe, expected):
 
 def catch_up(site):
     """Waits until both replicas have applied the latest change, and not just an earlier one."""
-    with offline_controls(site.here.policy_file, site.here.data_dir, "test") as desk:
-        edition = asyncio.run(desk.books.read(lambda connection: read_if_changed(connection, known=None)))
-    if edition.version:
+    with offline_controls(site.here.policy_file, site.here.data_dir, "test") as controls:
+        snapshot = asyncio.run(controls.database.read(lambda connection: read_if_changed(connection, known=None)))
+    if snapshot.version:
         everywhere(
-            site, lambda replica: edition.version in [n["version"] for n in replica.logged("overrides applied")], True
+            site, lambda replica: snapshot.version in [n["version"] for n in replica.logged("overrides applied")], True
         )
 
 

@@ -1,1 +1,5 @@
-"""One file for each section: it reads what was asked, gathers what to show, and names the template."""
+"""The console's handlers. Each reads the request, gathers what to show and renders a template.
+
+`spend`, `prompts`, `providers` and `requests` are the four sections, and a module named after one of them and something
+more lays out a part of it. `sign_in` and `incidents` handle forms. `requests.py` is the simplest to start with.
+"""

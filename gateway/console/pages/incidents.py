@@ -1,4 +1,4 @@
-"""The incident controls' forms. Each is one operation of the desk."""
+"""Handles the forms of the incident controls. Each calls one method of `IncidentControls`."""
 
 from urllib.parse import unquote
 
@@ -24,37 +24,39 @@ CONFIRMATIONS = {
 
 
 async def change(context: PageContext) -> Response:
+    """Carry out the form's action, and go back to the providers' page with a confirmation."""
+
     def field(name: str) -> str:
         return context.form.get(name, "").strip()
 
     action, reason, tenant = field("action"), field("reason"), field("tenant")
     provider, _, name = field("target").partition("/")
     provider, model = unquote(provider), name or None
-    async with applying_changes(context.runtime, context.actor) as desk:
+    async with applying_changes(context.runtime, context.actor) as controls:
         match action:
             case "disable-target":
-                await desk.disable_target(provider, model, reason=reason)
+                await controls.disable_target(provider, model, reason=reason)
             case "enable-target":
-                await desk.enable_target(provider, model, reason=reason)
+                await controls.enable_target(provider, model, reason=reason)
             case "disable-tenant":
-                await desk.disable_tenant(tenant, reason=reason)
+                await controls.disable_tenant(tenant, reason=reason)
             case "enable-tenant":
-                await desk.enable_tenant(tenant, reason=reason)
+                await controls.enable_tenant(tenant, reason=reason)
             case "disable-key":
-                await desk.disable_key(field("key"), tenant or None, reason=reason)
+                await controls.disable_key(field("key"), tenant or None, reason=reason)
             case "enable-key":
-                await desk.enable_key(field("key"), tenant or None, reason=reason)
+                await controls.enable_key(field("key"), tenant or None, reason=reason)
             case "clear-circuit":
-                await desk.clear("circuit", provider, model, reason=reason)
+                await controls.clear("circuit", provider, model, reason=reason)
             case "clear-pause":
-                await desk.clear("pause", provider, model, reason=reason)
+                await controls.clear("pause", provider, model, reason=reason)
             case "top-up":
-                await desk.top_up(field("budget"), field("amount"), field("value") or None, reason=reason)
+                await controls.top_up(field("budget"), field("amount"), field("value") or None, reason=reason)
             case "withdraw":
-                await desk.withdraw_top_up(field("id"), reason=reason)
+                await controls.withdraw_top_up(field("id"), reason=reason)
             case "purge":
                 terms = {name: field(name) or None for name in ("tenant", "model", "prompt", "source")}
-                await desk.purge(**terms, everything=bool(field("all")), reason=reason)
+                await controls.purge(**terms, everything=bool(field("all")), reason=reason)
             case _:
                 raise BadQuery("There is no such control. Reload the page and try again.")
     return redirect(context.urls.page("providers", done=action))

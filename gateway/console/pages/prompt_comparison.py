@@ -1,4 +1,4 @@
-"""How two versions of a prompt differ, laid out for a page."""
+"""Lays out how a prompt's versions differ: the table of measures, and the diff."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from gateway.console.formatting import NOTHING
 from gateway.rules.prompts.guard import LEAST_USERS
 from gateway.rules.prompts.verdict import amount
 
-# With whether less is better.
+# Each measure's title, and whether a rise in it is bad rather than neutral.
 _MEASURES = {
     "error_rate": ("Errors", True),
     "p50_ms": ("Duration, p50", True),
@@ -24,11 +24,13 @@ _MEASURES = {
     "cache_hit_rate": ("Cache hits", False),
 }
 _ALWAYS_SHOWN = ("error_rate", "p50_ms", "p95_ms", "cost_per_call", "negative_feedback_rate")
-_MOST_DIFF_LINES = 2000
+_MAX_DIFF_LINES = 2000
 
 
 @dataclass(frozen=True, slots=True)
 class DifferenceInterval:
+    """A measure's difference from the baseline, with its 95% confidence interval."""
+
     difference: str
     low: str
     high: str
@@ -42,36 +44,36 @@ class MeasureCell(NamedTuple):
 
 
 def measure_rows(rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[MeasureCell]]]:
-    """`rows` are a report's, the baseline first."""
+    """Yield each measure's title with a cell for each version. `rows` are a report's, with the baseline first."""
     for name, (title, _) in _MEASURES.items():
         if name in _ALWAYS_SHOWN or any(row[name] for row in rows):
-            yield title, [MeasureCell(_shown(name, row[name]), _interval(name, row, rows[0])) for row in rows]
+            yield title, [MeasureCell(_format_measure(name, row[name]), _interval(name, row, rows[0])) for row in rows]
 
 
 def diff_lines(diff: str) -> list[tuple[str, str, str]]:
-    """Each line's kind, sign and text."""
+    """Return the kind, the sign and the text of each line of a unified diff, without its header."""
     kinds = {"+": "added", "-": "removed", " ": "same"}
     body = diff.split("\n")[3:]
     lines = [(kinds[line[0]], line[0], line[1:]) if line[:1] in kinds else ("gap", "", "⋯") for line in body]
-    if len(lines) > _MOST_DIFF_LINES:
-        lines[_MOST_DIFF_LINES:] = [("gap", "", "The rest is left out. `gateway prompts diff` prints all of it.")]
+    if len(lines) > _MAX_DIFF_LINES:
+        lines[_MAX_DIFF_LINES:] = [("gap", "", "The rest is left out. `gateway prompts diff` prints all of it.")]
     return lines
 
 
 def _interval(name: str, row: dict[str, Any], baseline: dict[str, Any]) -> DifferenceInterval | None:
-    if not (found := row["differences"].get(name)):
+    if not (difference := row["differences"].get(name)):
         return None
-    low, middle, high = ends = [float(found[part]) for part in ("low", "difference", "high")]
+    low, middle, high = ends = [float(difference[part]) for part in ("low", "difference", "high")]
     up, down = ("worse", "better") if _MEASURES[name][1] else ("higher", "lower")
-    # As in the verdict, a handful of users settles nothing.
+    # As in the report's verdict, too few users are no basis for a judgement.
     is_judged = min(row["users"], baseline["users"]) >= LEAST_USERS
     judgement = up if is_judged and low > 0 else down if is_judged and high < 0 else "unclear"
     reach = max(abs(low), abs(middle), abs(high)) or 1
-    texts = [_shown(name, found[part], signed=True) for part in ("difference", "low", "high")]
+    texts = [_format_measure(name, difference[part], signed=True) for part in ("difference", "low", "high")]
     return DifferenceInterval(texts[0], texts[1], texts[2], judgement, tuple(50 + 44 * end / reach for end in ends))
 
 
-def _shown(name: str, value: float | str | None, *, signed: bool = False) -> str:
+def _format_measure(name: str, value: float | str | None, *, signed: bool = False) -> str:
     if value is None:
         return NOTHING
     if isinstance(value, str):

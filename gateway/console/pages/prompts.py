@@ -1,3 +1,5 @@
+"""The Prompts section: the list of prompts, one prompt's canary rollout, and the form to roll back or resume."""
+
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import NamedTuple
@@ -16,9 +18,9 @@ from gateway.ledger.prompts.report import PromptQuery, parse_time
 from gateway.rules.prompts.rollout import BUCKETS, Prompt
 from gateway.rules.prompts.verdict import some_names
 
-_MOST_TENANTS_LISTED = 50
+_MAX_TENANTS_LISTED = 50
 _CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
-_DONE = {
+_CONFIRMATIONS = {
     "rollback": "Rolled back. Within seconds, every replica serves its users the stable version.",
     "resume": "Resumed. Within seconds it has its share again, and the guard starts afresh.",
     "nothing": "Nothing was changed, since that had been done already. The history says by whom.",
@@ -26,20 +28,22 @@ _DONE = {
 
 
 class VersionShare(NamedTuple):
+    """One version's part of a rollout."""
+
     version: str
-    percent: float  # what it serves now
-    planned: float  # what the policy gives it
+    percent: float  # its share of users now
+    planned: float  # its share in the policy
     is_stable: bool
     is_rolled_back: bool  # for every tenant in view
     rolled_back_for: str  # otherwise, the tenants with a rollback of their own, in words
 
 
 def traffic_split(
-    prompt: Prompt, undone: Iterable[rollbacks.Rollback], tenant: str | None = None
+    prompt: Prompt, in_force: Iterable[rollbacks.Rollback], tenant: str | None = None
 ) -> list[VersionShare]:
-    """The split for one tenant, or else for those without a rollback of their own. The stable version comes first."""
+    """Return the versions' shares, the stable one first, for one tenant or for those with no rollback of their own."""
     rolled_back, own = set(), dict[str, list[str]]()
-    for one in undone:
+    for one in in_force:
         if one.tenant in (None, tenant):
             rolled_back.add(one.version)
         elif one.tenant and one.version != prompt.stable:
@@ -62,10 +66,11 @@ def traffic_split(
 
 async def show(context: PageContext) -> Response:
     name = context.param("name")
-    return await (_one(context, name) if name else _all(context))
+    return await (_show_prompt(context, name) if name else _show_list(context))
 
 
 async def change(context: PageContext) -> Response:
+    """Roll a version back or resume it, as the form says."""
     form, now = context.form, context.now.timestamp()
     if (prompt := context.policy.prompts.get(form.get("name", ""))) is None:
         raise PageError(
@@ -76,8 +81,10 @@ async def change(context: PageContext) -> Response:
     tenant = form.get("tenant", "").strip() or None
     if tenant and action == "rollback" and tenant not in context.policy.tenants:
         raise PageError(404, "The policy has no such tenant", "Check its name, or leave it empty for every tenant.")
-    why = (form["version"], context.actor, form.get("reason", "").strip(), now)
-    changed = await context.runtime.ledger.write(lambda db: _CHANGES[action](db, prompt, *why, tenant=tenant))
+    version, reason = form["version"], form.get("reason", "").strip()
+    changed = await context.runtime.ledger.write(
+        lambda db: _CHANGES[action](db, prompt, version, context.actor, reason, now, tenant=tenant)
+    )
     return redirect(
         context.urls.page(
             "prompts", name=prompt.name, tenant=context.param("tenant"), done=action if changed else "nothing"
@@ -85,21 +92,21 @@ async def change(context: PageContext) -> Response:
     )
 
 
-async def _all(context: PageContext) -> Response:
+async def _show_list(context: PageContext) -> Response:
     zone, prompts = context.policy.timezone, context.policy.prompts
     today = context.now.astimezone(zone).date()
     week = Period(today - timedelta(days=6), today, zone)
     use = await context.report_pool.run(totals_by_prompt, set(prompts), week, context.now)
-    undone = await context.runtime.ledger.read(rollbacks.in_force)
+    in_force = await context.runtime.ledger.read(rollbacks.in_force)
     splits = {
-        name: traffic_split(prompt, (one for one in undone if one.prompt == name)) for name, prompt in prompts.items()
+        name: traffic_split(prompt, (one for one in in_force if one.prompt == name)) for name, prompt in prompts.items()
     }
     labels = [name for name in use if name not in prompts]
     decimals = decimals_for(sum(totals.cost for totals in use.values()))
     return await context.render("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
 
 
-async def _one(context: PageContext, name: str) -> Response:
+async def _show_prompt(context: PageContext, name: str) -> Response:
     prompt, now, before = context.policy.prompts.get(name), context.now.timestamp(), context.param("before")
     if before and not (before.isdecimal() and len(before) < 10):
         raise BadQuery("That is not a place in the history. Open the prompt again under Prompts.")
@@ -107,7 +114,7 @@ async def _one(context: PageContext, name: str) -> Response:
     query = PromptQuery(name, parse_time(context.param("since"), context.policy.timezone, now), tenant=tenant)
     versions = context.param("old"), context.param("new")
     try:
-        found = await context.report_pool.run(
+        gathered = await context.report_pool.run(
             prompt_page, picklable_prompt(prompt), query, versions, int(before) if before else None, now
         )
     except BadQuery as error:
@@ -115,26 +122,26 @@ async def _one(context: PageContext, name: str) -> Response:
             raise
         # A label is known only by its calls, which may be older than the window.
         return await context.render("prompt_missing", 404, name=name, since=context.param("since"), cause=str(error))
-    rows = sorted(found.report.rows(), key=lambda row: row["version"] != row["against"])
-    split = traffic_split(prompt, found.report.rollbacks, tenant) if prompt else []
-    for_all = {one.version for one in found.report.rollbacks if one.tenant is None}
-    own = [one for one in reversed(found.report.rollbacks) if one.version not in for_all and not tenant]
+    rows = sorted(gathered.report.rows(), key=lambda row: row["version"] != row["against"])
+    split = traffic_split(prompt, gathered.report.rollbacks, tenant) if prompt else []
+    for_all = {one.version for one in gathered.report.rollbacks if one.tenant is None}
+    own = [one for one in reversed(gathered.report.rollbacks) if one.version not in for_all and not tenant]
     return await context.render(
         "prompt",
         name=name,
         prompt=prompt,
-        report=found.report,
+        report=gathered.report,
         tenant=tenant,
         split=split,
         for_all=for_all,
-        tenant_rollbacks=own[:_MOST_TENANTS_LISTED],
-        unlisted=len(own[_MOST_TENANTS_LISTED:]),
+        tenant_rollbacks=own[:_MAX_TENANTS_LISTED],
+        unlisted=len(own[_MAX_TENANTS_LISTED:]),
         rows=rows,
         measures=measure_rows(rows),
-        compared=found.compared,
-        diff=diff_lines(found.diff),
-        history=found.history[:HISTORY_PAGE_SIZE],
-        has_older=len(found.history) > HISTORY_PAGE_SIZE,
+        compared=gathered.compared,
+        diff=diff_lines(gathered.diff),
+        history=gathered.history[:HISTORY_PAGE_SIZE],
+        has_older=len(gathered.history) > HISTORY_PAGE_SIZE,
         since=context.param("since"),
-        done=_DONE.get(context.param("done") or ""),
+        done=_CONFIRMATIONS.get(context.param("done") or ""),
     )

@@ -1,4 +1,4 @@
-"""What each provider is doing now. It is shown even while the ledger is down."""
+"""The Providers section: limits, circuit breakers, recent errors and overrides. It works while the ledger is down."""
 
 import asyncio
 from collections import Counter
@@ -17,32 +17,32 @@ from gateway.ledger.overrides import Override
 from gateway.rules.budgets import budget_id
 from gateway.state.snapshot import AdmissionSnapshot, LimitUse, TargetHealth
 
-_READ_TIME = 3.0
-_RECENT = 3600
-_MOST_ROWS = 15
-_MOST_PER_PROVIDER = 30  # callers choose the names that match a pattern
+_READ_TIMEOUT = 3.0
+_RECENT_SECONDS = 3600
+_MAX_ROWS = 15
+_MAX_PER_PROVIDER = 30  # Callers choose the model names that match a pattern, so there can be very many.
 _NEARLY_FULL = 0.9
 
 
 @dataclass(frozen=True, slots=True)
 class ProviderCard:
     name: str
-    state: tuple[str, str]  # its tone, and its words
+    state: tuple[str, str]  # a CSS class for its colour, and its text
     limits: list[tuple[LimitUse, float]]  # each with the share in use, the fullest first
     targets: list[tuple[TargetHealth, tuple[str, str]]]
-    left_out: int
+    left_out: int  # the number of further targets
 
 
 async def show(context: PageContext) -> Response:
     runtime = context.runtime
-    desk, since = worker_controls(runtime, context.actor), int((context.now.timestamp() - _RECENT) * 1000)
+    controls, since = worker_controls(runtime, context.actor), int((context.now.timestamp() - _RECENT_SECONDS) * 1000)
     try:
-        snapshot = await asyncio.wait_for(runtime.admission.snapshot(), _READ_TIME)
+        snapshot = await asyncio.wait_for(runtime.admission.snapshot(), _READ_TIMEOUT)
     except TimeoutError:
         snapshot = None
     try:
-        troubled = await runtime.ledger.read_report(lambda db: search.find_failed_or_delayed(db, since), _READ_TIME)
-        overrides, trail, fault = await desk.in_force(), await desk.audit_trail(limit=_MOST_ROWS), None
+        troubled = await runtime.ledger.read_report(lambda db: search.find_failed_or_delayed(db, since), _READ_TIMEOUT)
+        overrides, trail, fault = await controls.in_force(), await controls.audit_trail(limit=_MAX_ROWS), None
     except LedgerUnavailable as error:
         troubled, overrides, trail, fault = [], [], [], str(error)
     cards = (
@@ -56,14 +56,14 @@ async def show(context: PageContext) -> Response:
         in_flight=len(runtime.calls),
         replica=runtime.replica,
         policy=context.policy,
-        errors=errors[:_MOST_ROWS],
+        errors=errors[:_MAX_ROWS],
         waits=Counter(call["waited_for"] for call in troubled if call.get("waited_for")).most_common(3),
         overrides=[(each, subject_of(each).partition(":")[2]) for each in overrides],
         trail=trail,
         fault=fault,
-        budgets=[budget_id(budget) for budget in desk.roster.budgets],
+        budgets=[budget_id(budget) for budget in controls.names.budgets],
         nearly_full=_NEARLY_FULL,
-        target_value=_target_value,
+        target_value=_encode_target,
         done=CONFIRMATIONS.get(context.param("done") or ""),
     )
 
@@ -87,8 +87,8 @@ def build_cards(providers: list[str], snapshot: AdmissionSnapshot, overrides: li
             state = states.pop() if len(states) == 1 else ("warn", "Partly available")
         else:
             state = ("warn", "At its limit") if limits and limits[0][1] >= _NEARLY_FULL else ("good", "Available")
-        left_out = max(0, len(targets) - _MOST_PER_PROVIDER)
-        cards.append(ProviderCard(name, state, limits[:_MOST_PER_PROVIDER], targets[:_MOST_PER_PROVIDER], left_out))
+        left_out = max(0, len(targets) - _MAX_PER_PROVIDER)
+        cards.append(ProviderCard(name, state, limits[:_MAX_PER_PROVIDER], targets[:_MAX_PER_PROVIDER], left_out))
     return cards
 
 
@@ -102,6 +102,6 @@ def _state_of(target: TargetHealth, is_disabled: bool) -> tuple[str, str]:
     return ("warn", "Failing") if target.failures else ("good", "Circuit closed")
 
 
-def _target_value(provider: str, model: str = "") -> str:
-    """Both in one field, as `incidents.change` reads them."""
+def _encode_target(provider: str, model: str = "") -> str:
+    """Put a provider and a model into one form field, which `incidents.change` splits again."""
     return f"{quote(provider, safe='')}/{model}"

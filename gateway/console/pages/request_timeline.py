@@ -1,4 +1,4 @@
-"""What happened to one call, from its record."""
+"""Lays out one call's record for its page: a timeline, a summary and the charges."""
 
 from typing import Any, NamedTuple
 
@@ -20,15 +20,17 @@ _ITEMS = {
 class TimelineStep(NamedTuple):
     title: str
     detail: str
-    tone: str
+    tone: str  # a CSS class for its colour
     start: float  # milliseconds since the call began
-    length: float | None  # None: a moment
+    length: float | None  # None for an event that has no duration
 
 
 class ChargeLine(NamedTuple):
+    """One line of an attempt's bill."""
+
     title: str
     charge: Charge
-    per: int
+    per: int  # the quantity that the rate is the price of
     amount: Money
 
 
@@ -62,6 +64,7 @@ def build_timeline(call: RecordJson) -> list[TimelineStep]:
 
 
 def summarize_call(call: RecordJson) -> str:
+    """Say in a few sentences what happened to the call."""
     attempts, took, code = call["attempts"], duration(call["duration_ms"]), call.get("error_code")
     cause, source = f" with {code}" if code else "", attempts[-1]["provider"] if attempts else "the gateway"
     sentences = [
@@ -86,7 +89,7 @@ def summarize_call(call: RecordJson) -> str:
 
 
 def charge_lines(attempt: dict[str, Any]) -> list[ChargeLine]:
-    """The attempt's own cost is rounded once, so these can miss it by a billionth."""
+    """Return an attempt's bill. Each line is rounded by itself, so their sum can miss the cost by a billionth."""
     lines = []
     for found in attempt.get("charges", ()):
         charge = Charge(found["item"], found["quantity"], to_money(found["rate"]), found.get("model"))

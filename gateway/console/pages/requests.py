@@ -1,3 +1,5 @@
+"""The Requests section: the searchable list of calls, and one call's page."""
+
 from starlette.responses import Response
 
 from gateway.console.context import PageContext, redirect
@@ -8,8 +10,8 @@ from gateway.ledger.prompts.report import parse_time
 from gateway.ledger.reports.text import decimals_to_show
 from gateway.model.money import to_money
 
-_SEARCH_TIME = 10.0
-_LONGEST_FILTER = 1000
+_SEARCH_TIMEOUT = 10.0
+_MAX_FILTER_LENGTH = 1000
 
 
 async def listing(context: PageContext) -> Response:
@@ -17,10 +19,10 @@ async def listing(context: PageContext) -> Response:
     if request_id := (context.param("id") or "").strip(" \t\"',."):
         return redirect(context.urls.request(request_id))
     wanted = {name: value for name in search.FILTERS if (value := _filter(context, name))}
-    if any(len(value) > _LONGEST_FILTER for value in wanted.values()):
-        raise BadQuery(f"A filter has at most {_LONGEST_FILTER:,} characters. Shorten it.")
-    before = _place(context)
-    found = await context.runtime.ledger.read_report(lambda db: search.search(db, wanted, before), _SEARCH_TIME)
+    if any(len(value) > _MAX_FILTER_LENGTH for value in wanted.values()):
+        raise BadQuery(f"A filter has at most {_MAX_FILTER_LENGTH:,} characters. Shorten it.")
+    before = _cursor(context)
+    found = await context.runtime.ledger.read_report(lambda db: search.search(db, wanted, before), _SEARCH_TIMEOUT)
     return await context.render(
         "requests",
         found=found,
@@ -51,12 +53,13 @@ async def detail(context: PageContext) -> Response:
 
 
 def _filter(context: PageContext, name: str) -> str:
-    """Spaces around a name come from pasting, but those around a user may be the caller's own."""
+    """Return a filter's value without the spaces that pasting adds. A user's name may have spaces of its own."""
     value = context.param(name) or ""
     return value if name == "user" else value.strip()
 
 
-def _place(context: PageContext) -> search.SearchCursor | None:
+def _cursor(context: PageContext) -> search.SearchCursor | None:
+    """Return where the page of the list starts, or None for the latest calls."""
     if text := context.param("before"):
         moment, _, request_id = text.partition(":")
         if not (moment.isdecimal() and len(moment) < 17 and request_id.isprintable()):

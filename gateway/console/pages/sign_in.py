@@ -1,3 +1,5 @@
+"""Signing in to the console with an operator's key, and signing out."""
+
 import logging
 import re
 from contextlib import suppress
@@ -16,7 +18,7 @@ from gateway.ledger.sessions import LIFETIME
 
 log = logging.getLogger("gateway.console")
 
-_OWN_PAGE = re.compile(r"/console/(spend|statement|prompts|providers|requests)(/[\w%-]+)?(\?[!-~]*)?", re.ASCII)
+_RETURN_PATH = re.compile(r"/console/(spend|statement|prompts|providers|requests)(/[\w%-]+)?(\?[!-~]*)?", re.ASCII)
 _REFUSED = "That key does not open the console. Use an operator's key with the role viewer or admin."
 _ENDED = {
     "page": "Your session has ended. Sign in again to go on.",
@@ -25,37 +27,39 @@ _ENDED = {
 
 
 def redirect_to_sign_in(context: PageContext) -> Response:
-    """Sends someone who is not signed in to the form, and from there back to where they were going."""
+    """Send someone who is not signed in to the form, which then returns them to the page that they wanted."""
     path = "/".join(quote(part, safe="") for part in context.path.split("/", 1))
     query = context.request.scope["query_string"].decode("latin-1")
-    wanted = _own_page(f"/console/{path}?{query}" if query else f"/console/{path}")
-    ended = "form" if wanted and context.request.method == "POST" else "page" if context.session_token else None
-    return redirect(context.urls.page("sign-in", next=wanted, ended=ended))
+    return_path = _safe_return_path(f"/console/{path}?{query}" if query else f"/console/{path}")
+    ended = "form" if return_path and context.request.method == "POST" else "page" if context.session_token else None
+    return redirect(context.urls.page("sign-in", next=return_path, ended=ended))
 
 
 async def form(context: PageContext) -> Response:
-    context.report_pool.warm_up(spend.preload)  # while the operator looks for their key
+    context.report_pool.warm_up(spend.preload)  # A process can start while the operator looks for their key.
     notice = _ENDED.get(context.param("ended") or "")
-    return await context.render("sign_in", next=_own_page(context.param("next")), notice=notice, fault=None)
+    return await context.render("sign_in", next=_safe_return_path(context.param("next")), notice=notice, fault=None)
 
 
 async def submit(context: PageContext) -> Response:
     throttle, client = throttles_of(context.request).operator_routes, client_address(context.request)
-    text, wanted = context.form.get("key", "").strip().encode(), _own_page(context.form.get("next"))
+    presented, return_path = context.form.get("key", "").strip().encode(), _safe_return_path(context.form.get("next"))
     clock = context.runtime.clock
     wait = throttle.wait(client, clock.now())
-    key = context.policy.find_key(text) if not wait or is_too_long_to_guess(text) else None
+    key = context.policy.find_key(presented) if not wait or is_too_long_to_guess(presented) else None
     if key and (operator := console_operator(key, clock.wall())):
         token = await context.sessions.begin(key)
         log.info("signed in", extra={"fields": {"operator": operator.name, "client": client.peer}})
-        return _with_cookie(context, redirect(context.urls.root_path + (wanted or "/console/spend")), token, LIFETIME)
+        return _with_cookie(
+            context, redirect(context.urls.root_path + (return_path or "/console/spend")), token, LIFETIME
+        )
     if wait:
-        response = await context.render("sign_in", 429, next=wanted, notice=None, fault=throttled_message(wait))
+        response = await context.render("sign_in", 429, next=return_path, notice=None, fault=throttled_message(wait))
         response.headers["retry-after"] = str(wait)
         return response
     throttle.failed(client, clock.now())
     log.info("sign-in refused", extra={"fields": {"client": client.peer, "forwarded_for": client.forwarded_for}})
-    return await context.render("sign_in", 403, next=wanted, notice=None, fault=_REFUSED)
+    return await context.render("sign_in", 403, next=return_path, notice=None, fault=_REFUSED)
 
 
 async def sign_out(context: PageContext) -> Response:
@@ -74,5 +78,9 @@ def _with_cookie(context: PageContext, response: Response, token: str, seconds: 
     return response
 
 
-def _own_page(path: str | None) -> str | None:
-    return path if path and _OWN_PAGE.fullmatch(path) else None
+def _safe_return_path(path: str | None) -> str | None:
+    """Return the path if it is a page of the console, and None if not. This prevents an open redirect.
+
+    The path does not include the prefix that the gateway is mounted under.
+    """
+    return path if path and _RETURN_PATH.fullmatch(path) else None

@@ -1,3 +1,5 @@
+"""The Spend section: the overview with its chart, the downloads, and a tenant's monthly statement."""
+
 import asyncio
 from datetime import timedelta
 
@@ -16,32 +18,32 @@ from gateway.model.budget import Budget
 
 
 async def overview(context: PageContext) -> Response:
-    chosen = SpendSelection.from_query(context)
-    query = _query(context, chosen)
-    found = await context.report_pool.run(
-        reports.overview, query, chosen.stack, context.now, context.report_pool.lagging_workers()
+    selection = SpendSelection.from_query(context)
+    query = _query(context, selection)
+    spend_overview = await context.report_pool.run(
+        reports.overview, query, selection.stack, context.now, context.report_pool.lagging_workers()
     )
-    uses = sorted(found.report.budgets, key=lambda use: use.per_mille)
+    uses = sorted(spend_overview.report.budgets, key=lambda use: use.per_mille)
     return await context.render(
         "spend",
-        chosen=chosen,
-        found=found,
-        chart=await asyncio.to_thread(build_chart, chosen.period, found.days),
-        decimals=decimals_for(found.total.cost),
+        selection=selection,
+        overview=spend_overview,
+        chart=await asyncio.to_thread(build_chart, selection.period, spend_overview.days),
+        decimals=decimals_for(spend_overview.total.cost),
         # A row has room for one budget, so as in the download it has the one nearest to its limit.
         fullest={use.budget.tenant: use for use in uses if not use.part},
-        budgets=[use for use in reversed(uses) if use.budget.tenant == chosen.where.get("tenant")],
-        statement_month=f"{min(chosen.period.last, max(chosen.today, chosen.period.first)):%Y-%m}",
+        budgets=[use for use in reversed(uses) if use.budget.tenant == selection.where.get("tenant")],
+        statement_month=f"{min(selection.period.last, max(selection.today, selection.period.first)):%Y-%m}",
     )
 
 
 async def download(context: PageContext) -> Response:
-    chosen = SpendSelection.from_query(context)
+    selection = SpendSelection.from_query(context)
     if (form := context.param("format") or "csv") not in ("csv", "focus"):
         raise BadQuery("The format of a download is csv or focus.")
-    query, behind = _query(context, chosen), context.report_pool.lagging_workers()
-    content, _ = await context.report_pool.run(spend_file, query, form, context.now, behind, details=True)
-    name = f"spend-{chosen.period.first}-to-{chosen.period.last}{'-focus' if form == 'focus' else ''}.csv"
+    query, lagging_workers = _query(context, selection), context.report_pool.lagging_workers()
+    content, _ = await context.report_pool.run(spend_file, query, form, context.now, lagging_workers, details=True)
+    name = f"spend-{selection.period.first}-to-{selection.period.last}{'-focus' if form == 'focus' else ''}.csv"
     return Response(content, headers={"content-disposition": f'attachment; filename="{name}"'}, media_type="text/csv")
 
 
@@ -69,13 +71,14 @@ async def statement(context: PageContext) -> Response:
     )
 
 
-def _query(context: PageContext, chosen: SpendSelection) -> SpendQuery:
+def _query(context: PageContext, selection: SpendSelection) -> SpendQuery:
+    """Return the report's query, with the budgets that make sense beside this selection."""
     policy, budgets = context.policy, list[Budget]()
-    if not chosen.where:
+    if not selection.where:
         budgets += policy.budgets
     # A budget is about all of a tenant's calls, so beside a part of them it would mislead.
-    if not chosen.where and chosen.by == "tenant":
+    if not selection.where and selection.by == "tenant":
         budgets += [each for tenant in policy.tenants.values() for each in tenant.budgets if not each.each]
-    elif list(chosen.where) == ["tenant"] and (tenant := policy.tenants.get(chosen.where["tenant"] or "")):
+    elif list(selection.where) == ["tenant"] and (tenant := policy.tenants.get(selection.where["tenant"] or "")):
         budgets += tenant.budgets
-    return SpendQuery(chosen.period, chosen.fields, chosen.where, budgets)
+    return SpendQuery(selection.period, selection.fields, selection.where, budgets)

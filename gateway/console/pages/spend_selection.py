@@ -1,4 +1,4 @@
-"""What the spend page's address asks for, and the addresses of the views next to it."""
+"""Reads the spend page's query string, and builds the links to its neighbouring views."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -22,11 +22,13 @@ _TITLES = {
     "cost_center": "Cost center",
 }
 _SETTINGS = ("month", "from", "to", "by", "format")
-_MOST_FILTERS = 10
+_MAX_FILTERS = 10
 
 
 @dataclass(frozen=True, slots=True)
 class SpendSelection:
+    """The period, the grouping and the filters that the spend page shows."""
+
     period: Period
     by: str
     where: dict[str, str | None]  # None selects the calls that have no such label
@@ -35,26 +37,27 @@ class SpendSelection:
 
     @classmethod
     def from_query(cls, context: PageContext) -> Self:
-        zone, asked = context.policy.timezone, context.request.query_params
+        """Read the selection from the request's query string. Raises BadQuery."""
+        zone, params = context.policy.timezone, context.request.query_params
         period = read_period(context.param("month"), context.param("from"), context.param("to"), zone, context.now)
-        where = {name: value or None for name, value in asked.items() if _is_field(name) and name != "tags"}
+        where = {name: value or None for name, value in params.items() if _is_field(name) and name != "tags"}
         # A misspelt filter must not pass off everyone's spend as one tenant's.
-        if unknown := asked.keys() - {*where, *_SETTINGS}:
+        if unknown := params.keys() - {*where, *_SETTINGS}:
             names = ", ".join(name for name in _TITLES if name != "tags")
             raise BadQuery(f"There is no filter {min(unknown)[:64]!r}. Use any of {names} and tag:NAME.")
         by = context.param("by") or _next_field(where)
-        if not _is_field(by) or len(where) > _MOST_FILTERS:
-            raise BadQuery(f"Group by one of {', '.join(_TITLES)} or tag:NAME, with at most {_MOST_FILTERS} filters.")
+        if not _is_field(by) or len(where) > _MAX_FILTERS:
+            raise BadQuery(f"Group by one of {', '.join(_TITLES)} or tag:NAME, with at most {_MAX_FILTERS} filters.")
         return cls(period, by, where, context.now.astimezone(zone).date(), context.urls)
 
     @property
     def fields(self) -> list[str]:
-        """Two tenants' users can have the same name."""
+        """The fields to group by. Users are grouped with their tenant, since two tenants' users can share a name."""
         return ["tenant", "user"] if self.by == "user" and "tenant" not in self.where else [self.by]
 
     @property
     def stack(self) -> str:
-        """What the chart is stacked by. Callers choose users and tags, so those can be too many to add up by day."""
+        """The field that the chart is stacked by. It is never a user or a tag, of which there can be too many."""
         if self.by != "user" and not self.by.startswith("tag"):
             return self.by
         return "model" if "tenant" in self.where else "tenant"
@@ -64,23 +67,30 @@ class SpendSelection:
         return {name: value or "" for name, value in self.where.items()}
 
     def link(self, path: str = "spend", period: Period | None = None, **changes: str | None) -> str:
-        return self.urls.page(path, _dates(period or self.period), self.filters, {"by": self.by}, changes)
+        """Return the URL of this selection, on another page or with some parameters changed."""
+        return self.urls.page(path, _period_params(period or self.period), self.filters, {"by": self.by}, changes)
 
     def narrowed(self, fields: list[str], labels: GroupLabels) -> str:
+        """Return the URL that drills down into one row."""
         where = self.filters | {name: label or "" for name, label in zip(fields, labels, strict=True)}
-        return self.urls.page("spend", _dates(self.period), where)
+        return self.urls.page("spend", _period_params(self.period), where)
 
     def without(self, name: str) -> str:
-        return self.urls.page("spend", _dates(self.period), self.filters, {name: None})
+        """Return the URL without one filter."""
+        return self.urls.page("spend", _period_params(self.period), self.filters, {name: None})
 
     def tabs(self) -> list[tuple[str, str, bool]]:
-        """Users are left out where finding them would mean reading every tenant's details."""
+        """Return the title, the URL and whether it is current for each grouping.
+
+        Users are left out where finding them would mean reading every tenant's calls.
+        """
         hidden = {*self.where, *(["user"] if self.where and "tenant" not in self.where else [])}
         current = "tags" if self.by.startswith("tag") else self.by
         names = [name for name in _TITLES if name == current or name not in hidden]
         return [(_TITLES[name], self.link(by=name), name == current) for name in names]
 
     def presets(self) -> list[tuple[str, str, bool]]:
+        """Return the title, the URL and whether it is current for each common period."""
         zone, today = self.period.timezone, self.today
         periods = {
             "This month": month_of(today, zone),
@@ -100,11 +110,12 @@ def _is_field(name: str) -> bool:
 
 
 def _next_field(where: dict[str, str | None]) -> str:
+    """Return the first field of the drill-down that is not filtered yet."""
     used = {"tags" if name.startswith("tag:") else name for name in where}
     return next((name for name in _TITLES if name not in used), "model")
 
 
-def _dates(period: Period) -> dict[str, str]:
+def _period_params(period: Period) -> dict[str, str]:
     if period == month_of(period.first, period.timezone):
         return {"month": f"{period.first:%Y-%m}"}
     return {"from": str(period.first), "to": str(period.last)}

@@ -1,4 +1,4 @@
-"""What an override can name. A misspelt name must be an error, and not a control that quietly does nothing."""
+"""Checks the names in an override against the policy, so that a misspelt one is an error and not a silent no-op."""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
@@ -12,26 +12,34 @@ from gateway.ledger.overrides import OverrideTerms
 from gateway.model.budget import Budget
 from gateway.rules.budgets import budget_id
 
-_SHORTEST_HASH = 8
+_MIN_HASH_PREFIX = 8
 
 
 class KnownKey(NamedTuple):
+    """What is known about one of a tenant's keys."""
+
     tenant: str
     name: str | None
-    sha256: str | None  # None: it comes from a variable that is not set here
+    sha256: str | None  # None if the key comes from an environment variable that is not set here
 
     def is_hashed_as(self, text: str) -> bool:
-        """`text` is the key itself, or its hash, or the start of that."""
+        """Return whether `text` is this key itself, its hash, or the start of its hash."""
         digits = text.lower().removeprefix("sha256:")
         return self.sha256 is not None and (
             self.sha256 == hashlib.sha256(text.encode()).hexdigest()
-            or (len(digits) >= _SHORTEST_HASH and self.sha256.startswith(digits))
+            or (len(digits) >= _MIN_HASH_PREFIX and self.sha256.startswith(digits))
         )
 
 
 @dataclass(frozen=True, slots=True)
 class PolicyNames:
-    models: Mapping[str, Collection[str | None]]  # the names sent to each provider. None: any that fit a pattern
+    """The targets, tenants, keys and budgets of a policy.
+
+    The methods that are named after those look one up, and raise BadQuery with a hint if the policy does not have it.
+    """
+
+    # The model names that are sent to each provider. None among them stands for a pattern, which allows any name.
+    models: Mapping[str, Collection[str | None]]
     tenants: Collection[str]
     keys: Sequence[KnownKey]
     budgets: Sequence[Budget]
@@ -54,7 +62,7 @@ class PolicyNames:
         return {"tenant": name}
 
     def key(self, text: str, tenant: str | None) -> OverrideTerms:
-        """No message repeats `text`, which may be the key."""
+        """Find a key by its name, its hash or itself. No message repeats `text`, since it may be the key."""
         keys = [key for key in self.keys if tenant is None or key.tenant == self.tenant(tenant)["tenant"]]
         found = [{"tenant": owner, "key": text} for owner in sorted({key.tenant for key in keys if key.name == text})]
         found += [{"tenant": key.tenant, "sha256": key.sha256} for key in keys if key.sha256 and key.is_hashed_as(text)]
@@ -73,7 +81,7 @@ class PolicyNames:
         return {key.sha256 for key in self.keys if key.sha256 and (key.tenant, key.name) == (tenant, name)}
 
     def budget(self, text: str) -> Budget:
-        """By its id, or by its tenant (`*` for the whole gateway) where that has only one."""
+        """Find a budget by its id, or by its tenant (`*` for the whole gateway) if that has only one."""
         by_id = {budget_id(budget): budget for budget in self.budgets}
         if text in by_id:
             return by_id[text]

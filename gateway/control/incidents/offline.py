@@ -1,4 +1,4 @@
-"""The desk of a command. It needs the ledger's address, but no provider's key and no running gateway."""
+"""The incident controls for a command. They need the ledger's address, but no provider's key and no running gateway."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 class _BlockingDatabase:
-    """Blocks, since a command has nothing else to do."""
+    """An `OverrideDatabase` that blocks the event loop, since a command has nothing else to do."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -48,17 +48,17 @@ class _BlockingDatabase:
 
 @contextmanager
 def offline_controls(policies: Path, data_dir: Path, actor: str) -> Iterator[IncidentControls]:
-    """Raises PolicyError and LedgerError."""
+    """Open the ledger and yield the controls. Raises PolicyError and LedgerError."""
     settings = load_report_settings(policies)
-    roster = _read_policy_names(PolicyDocument(policies, os.environ, NAMED_SECTIONS), settings)
+    names = _read_policy_names(PolicyDocument(policies, os.environ, NAMED_SECTIONS), settings)
     with open_existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
         yield IncidentControls(
-            _BlockingDatabase(store.database), roster, actor, time.time(), partial(_purge_shared_cache, policies)
+            _BlockingDatabase(store.database), names, actor, time.time(), partial(_purge_shared_cache, policies)
         )
 
 
 def _read_policy_names(document: PolicyDocument, settings: ReportSettings) -> PolicyNames:
-    """Takes what can be read and ignores faults, so that a bad edit does not also disarm the controls."""
+    """Read names from the policy's files and ignore their faults, so that a bad edit does not disarm the controls."""
     models: dict[str, set[str | None]] = {name: set() for name in document.names("providers")}
     for name in document.names("models"):
         for target in _items(document.read(("models", name)), "targets"):
@@ -66,16 +66,19 @@ def _read_policy_names(document: PolicyDocument, settings: ReportSettings) -> Po
                 model = str(target.get("model") or name)
                 models[provider].add(None if "${" in model or is_pattern(model) else model)
     tenants = list(document.names("tenants"))
-    keys = [_key(tenant, entry) for tenant in tenants for entry in _items(document.read(("tenants", tenant)), "keys")]
+    keys = [
+        _known_key(tenant, entry) for tenant in tenants for entry in _items(document.read(("tenants", tenant)), "keys")
+    ]
     return PolicyNames(models, tenants, keys, settings.budgets)
 
 
 def _items(section: object, name: str) -> list[Any]:
+    """Return a key's value as a list, whether the policy gives a list, one item or nothing."""
     value = section.get(name) if isinstance(section, dict) else None
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _key(tenant: str, entry: object) -> KnownKey:
+def _known_key(tenant: str, entry: object) -> KnownKey:
     fields = entry if isinstance(entry, dict) else {"key": entry}
     name, text = str(fields.get("name") or "").strip() or None, str(fields.get("key") or "").strip()
     if text.lower().startswith("sha256:"):
@@ -84,7 +87,8 @@ def _key(tenant: str, entry: object) -> KnownKey:
     return KnownKey(tenant, name, None if "${" in text else hashlib.sha256(text.encode()).hexdigest())
 
 
-async def _purge_shared_cache(policies: Path, order: Override) -> int | None:
+async def _purge_shared_cache(policies: Path, override: Override) -> int | None:
+    """Purge the cache in Redis and return the number of entries removed, or None if the cache is not in Redis."""
     document = PolicyDocument(policies, os.environ, NAMED_SECTIONS)
     given = {name: document.read((name,)) for name in ("state", "cache_store") if name in document.top}
     if (stores := validate(document, (), SettingsSection, given)) is None or document.faults:
@@ -94,7 +98,7 @@ async def _purge_shared_cache(policies: Path, order: Override) -> int | None:
     try:
         cache = ResponseCache(Policy({}, {}, (), {}, {}, state=stores.state, cache_store=stores.cache_store), Clock())
         try:
-            return await cache.purge(**order.terms)
+            return await cache.purge(**override.terms)
         finally:
             await cache.close()
     except (CacheUnavailable, ValueError) as error:

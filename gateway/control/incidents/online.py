@@ -1,4 +1,4 @@
-"""The desk inside a running worker."""
+"""The incident controls inside a running worker, for the operators' API and the console."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,10 +12,13 @@ from gateway.state.cache.backend import CacheUnavailable
 
 
 def worker_controls(runtime: Runtime, actor: str) -> IncidentControls:
-    async def purge_now(order: Override) -> int:
-        runtime.overrides.carried_out[order.id] = order.expires_at or order.at
+    """Return the controls for reading. To change something, use `applying_changes`."""
+
+    async def purge_now(override: Override) -> int:
+        # Marked as done, so that this worker does not purge again when it reads the override from the ledger.
+        runtime.overrides.carried_out[override.id] = override.expires_at or override.at
         try:
-            return await runtime.cache.purge(**order.terms)
+            return await runtime.cache.purge(**override.terms)
         except CacheUnavailable as error:
             raise gateway_error("state_unavailable", str(error)) from None
 
@@ -24,7 +27,7 @@ def worker_controls(runtime: Runtime, actor: str) -> IncidentControls:
 
 @asynccontextmanager
 async def applying_changes(runtime: Runtime, actor: str) -> AsyncIterator[IncidentControls]:
-    """What is changed in the block holds on this worker as soon as the block ends."""
+    """Yield the controls, and apply their changes to this worker as soon as the block ends."""
     yield worker_controls(runtime, actor)
     if runtime.overrides.refresh:
         await runtime.overrides.refresh()

@@ -1,4 +1,9 @@
-"""Takes the looks at each guarded candidate that are due, and rolls back what is worse, for one tenant or for all."""
+"""The rollout guard: automatic canary analysis, which rolls back a candidate that does worse than the stable version.
+
+A "look" is one interim analysis of a sequential test. Each tenant has its own looks, which can roll the candidate back
+for that tenant. A pooled look covers all tenants and can roll it back for everyone. The statistics are in
+`rules/prompts/guard.py`.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -39,19 +44,19 @@ _POOLED_PAUSE_PER_TENANT = 0.003
 class _GuardProgress:
     """Where this worker is in its round of a candidate's tenants."""
 
-    after: str = ""
-    pooled_check_at: float = 0
+    after: str = ""  # the last tenant that was checked
+    pooled_check_at: float = 0  # when to ask next whether a pooled look is due
 
 
 class RolloutGuard:
-    """One worker's part in guarding rollouts. All workers share the schedules in the ledger."""
+    """One worker's part in guarding rollouts. Workers claim each look in the ledger, so only one takes it."""
 
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
         self._progress: dict[VersionKey, _GuardProgress] = {}
 
     async def run_once(self, prompts: list[Prompt]) -> None:
-        """Takes one turn at each candidate. Raises Unavailable."""
+        """Take the looks that are due for each guarded candidate. Raises LedgerUnavailable."""
         guarded = [prompt for prompt in prompts if prompt.guard and prompt.candidates]
         found = await self._ledger.read(partial(_candidates, guarded)) if guarded else {}
         self._progress = {key: self._progress.get(key) or _GuardProgress() for key in found}
@@ -68,55 +73,56 @@ class RolloutGuard:
         for checks, schedule in enumerate(schedules):
             if checks >= CHECKS_PER_TURN or calls >= CALLS_PER_TURN:
                 return
-            # Moved first, so that a look which fails does not keep the other tenants from theirs.
+            # Moved first, so that a look which fails does not keep the other tenants from stable_calls.
             progress.after = schedule.tenant
             calls += await self._look_at_tenant(candidate, schedule)
         progress.after = last
 
     async def _look_at_tenant(self, candidate: GuardedVersion, schedule: TenantSchedule) -> int:
-        """Takes the tenant's look if it is due, and returns how many calls that read."""
+        """Take the tenant's look if it is due, and return how many calls were read for it."""
         ledger, now = self._ledger, self._clock.wall()
         look = await ledger.read(lambda db: looks.tenant_look(db, candidate, schedule))
         if not await ledger.write(lambda db: looks.claim_tenant_look(db, candidate, schedule, look, now)):
             return 0
 
-        def take(db: Connection) -> tuple[Regression | None, int, int]:
+        def evaluate(db: Connection) -> tuple[Regression | None, int, int]:
             calls = observations.evidence(db, candidate.prompt, candidate.version, schedule.tenant, schedule.since)
             return _judge(judge, candidate, calls, look), calls.start, len(calls.candidate) + len(calls.stable)
 
-        finding, start, calls = await ledger.read_report(take, LOOK_TIMEOUT)
-        if finding:
-            await ledger.write(partial(_roll_back, candidate, schedule, finding, start, self._clock.wall()))
+        regression, start, calls = await ledger.read_report(evaluate, LOOK_TIMEOUT)
+        if regression:
+            await ledger.write(partial(_roll_back, candidate, schedule, regression, start, self._clock.wall()))
         return calls
 
     async def _look_at_pool(self, candidate: GuardedVersion, progress: _GuardProgress) -> None:
         ledger, now = self._ledger, self._clock.wall()
         if self._clock.now() < progress.pooled_check_at:
             return
-        look, active = await ledger.read_report(lambda db: looks.pooled_look(db, candidate, now), LOOK_TIMEOUT)
-        progress.pooled_check_at = self._clock.now() + active * _POOLED_PAUSE_PER_TENANT
+        look, active_tenants = await ledger.read_report(lambda db: looks.pooled_look(db, candidate, now), LOOK_TIMEOUT)
+        progress.pooled_check_at = self._clock.now() + active_tenants * _POOLED_PAUSE_PER_TENANT
         if not look.is_due or not await ledger.write(lambda db: looks.claim_pooled_look(db, candidate, look, now)):
             return
 
-        def take(db: Connection) -> tuple[Regression | None, int]:
+        def evaluate(db: Connection) -> tuple[Regression | None, int]:
             since = candidate.stage.judged_since
-            calls = observations.pooled_evidence(db, candidate.prompt, candidate.version, since, active)
+            calls = observations.pooled_evidence(db, candidate.prompt, candidate.version, since, active_tenants)
             return _judge(judge_pooled, candidate, calls, look), calls.start
 
-        finding, start = await ledger.read_report(take, LOOK_TIMEOUT)
-        if finding:
-            await ledger.write(partial(_roll_back, candidate, None, finding, start, self._clock.wall()))
+        regression, start = await ledger.read_report(evaluate, LOOK_TIMEOUT)
+        if regression:
+            await ledger.write(partial(_roll_back, candidate, None, regression, start, self._clock.wall()))
 
 
 def _candidates(prompts: list[Prompt], connection: Connection) -> dict[VersionKey, GuardedVersion]:
-    undone = {(one.prompt, one.version) for one in rollbacks.in_force(connection) if one.tenant is None}
+    """Return the candidates that are not rolled back for everyone, each with its rollout's present stage."""
+    rolled_back = {(one.prompt, one.version) for one in rollbacks.in_force(connection) if one.tenant is None}
     return {
         (prompt.name, version): GuardedVersion(prompt, version, stage)
         for prompt in prompts
         # A worker whose policy is behind must not judge by the wrong shares.
         if (stage := stages.find(connection, prompt.name)) and stage.shares == stages.shares_of(prompt)
         for version in prompt.candidates
-        if (prompt.name, version) not in undone
+        if (prompt.name, version) not in rolled_back
     }
 
 
@@ -126,31 +132,39 @@ def _judge(
     evidence: observations.GuardSample,
     look: GuardSchedule,
 ) -> Regression | None:
+    """Run a statistical test on the sample, without the refusals that the prompt's version cannot have caused."""
     prompt = candidate.prompt
     codes = refusals_that_count(prompt.versions[candidate.version].content, prompt.versions[prompt.stable].content)
-    ours, theirs = (
+    candidate_calls, stable_calls = (
         [call for call in calls if call.outcome != "refused" or call.error_code in codes]
         for calls in (evidence.candidate, evidence.stable)
     )
-    return test(ours, theirs, prompt.guard, look, len(prompt.candidates))
+    return test(candidate_calls, stable_calls, prompt.guard, look, len(prompt.candidates))
 
 
 def _roll_back(
     candidate: GuardedVersion,
     schedule: TenantSchedule | None,
-    finding: Regression,
+    regression: Regression,
     start: int,
     now: float,
     connection: Connection,
 ) -> None:
-    """Rolls the candidate back for the schedule's tenant, or for everyone after a pooled look."""
+    """Roll the candidate back for the schedule's tenant, or for everyone if `schedule` is None."""
     if not looks.is_current(connection, candidate, schedule):
         return  # Someone changed the rollout during the look.
     prompt, version, tenant = candidate.prompt, candidate.version, schedule.tenant if schedule else None
-    evidence = asdict(finding) | {"stable_version": prompt.stable, "from": iso_time(start / 1000), "to": iso_time(now)}
-    if finding.measure == "cost":
-        evidence |= {"candidate": format_money(round(finding.candidate)), "stable": format_money(round(finding.stable))}
-    reason = explain(finding, prompt.stable)
+    evidence = asdict(regression) | {
+        "stable_version": prompt.stable,
+        "from": iso_time(start / 1000),
+        "to": iso_time(now),
+    }
+    if regression.measure == "cost":
+        evidence |= {
+            "candidate": format_money(round(regression.candidate)),
+            "stable": format_money(round(regression.stable)),
+        }
+    reason = explain(regression, prompt.stable)
     if rollbacks.roll_back(connection, prompt, version, "guard", reason, now, evidence, tenant=tenant) and tenant:
         _roll_back_if_widespread(connection, candidate, f"For {tenant}, {reason}", evidence, now)
 
@@ -158,8 +172,9 @@ def _roll_back(
 def _roll_back_if_widespread(
     connection: Connection, candidate: GuardedVersion, latest_reason: str, evidence: dict[str, Any], now: float
 ) -> None:
+    """Roll the candidate back for everyone if the guard has rolled it back for enough single tenants."""
     prompt, version = candidate.prompt, candidate.version
-    # Only this stage's, since the tenants that earlier stages found sound are forgotten.
+    # Only this stage's rollbacks count, since the tenants that earlier stages found sound are forgotten.
     since = candidate.stage.judged_since / 1000
     in_force = [one for one in rollbacks.in_force(connection, prompt.name) if one.at >= since]
     # An operator's rollback has no evidence, and may have nothing to do with a fault.

@@ -1,4 +1,4 @@
-"""A version that has served calls must stay as it was, or its figures would describe two prompts."""
+"""Detects edits of a prompt's version that has served calls. With one, its figures would describe two prompts."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,6 +9,7 @@ from gateway.rules.prompts.rollout import PromptVersion
 
 
 def edited_versions(policy: Policy, served: Mapping[VersionKey, ServedContent]) -> Iterator[tuple[str, PromptVersion]]:
+    """Yield the prompt's name and the version for each version whose content differs from what was served."""
     for name, prompt in policy.prompts.items():
         for number, version in prompt.versions.items():
             if (original := served.get((name, number))) and original.digest != version.digest:
@@ -25,6 +26,9 @@ def edit_fault(name: str, version: PromptVersion) -> PolicyFault:
 
 
 def new_edits(old: Policy, new: Policy, served: Mapping[VersionKey, ServedContent]) -> list[PolicyFault]:
-    """An edit that the gateway started with is already alerted on, and must not block, say, revoking a key."""
+    """Return a fault for each edit that the new policy adds.
+
+    An edit that the gateway started with has raised an alert already, and must not block later reloads.
+    """
     known = {(name, version.number, version.digest) for name, version in edited_versions(old, served)}
     return [edit_fault(name, v) for name, v in edited_versions(new, served) if (name, v.number, v.digest) not in known]

@@ -1,4 +1,4 @@
-"""Runs what prompts need beside the calls. A database that is down stops none of the calls."""
+"""Runs the prompts' background jobs in a worker. Calls go on while these fail because the database is down."""
 
 import asyncio
 import logging
@@ -11,7 +11,8 @@ from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
 from gateway.control.prompts.guard import RolloutGuard
 from gateway.control.prompts.immutability import new_edits
-from gateway.control.prompts.sync import PromptBackup, PromptSync, WebhookPoster
+from gateway.control.prompts.sync import PromptBackup, PromptSync
+from gateway.control.webhooks import WebhookSender
 from gateway.ledger.errors import LedgerError
 from gateway.pipeline.runtime import Runtime
 
@@ -22,8 +23,10 @@ INTERVAL = 1.0
 
 @asynccontextmanager
 async def prompt_control(
-    runtime: Runtime, source: PolicySource, webhooks: WebhookPoster | None, data_dir: Path
+    runtime: Runtime, source: PolicySource, webhooks: WebhookSender | None, data_dir: Path
 ) -> AsyncIterator[None]:
+    """While the block runs, follow rollbacks, guard rollouts and refuse reloads that edit a served version."""
+
     def refuse_edits(old: Policy, new: Policy) -> None:
         if faults := new_edits(old, new, runtime.rollouts.served):
             raise PolicyError(*faults)
@@ -39,9 +42,7 @@ async def prompt_control(
     await following.attempt()
     source.checks.append(refuse_edits)
     # Two loops, so that a slow look does not delay another replica's rollback.
-    loops = [
-        asyncio.create_task(chore.repeat(runtime)) for chore in (following, _PeriodicJob("guarding rollouts", guard))
-    ]
+    loops = [asyncio.create_task(job.repeat(runtime)) for job in (following, _PeriodicJob("guarding rollouts", guard))]
     try:
         yield
     finally:
@@ -53,7 +54,7 @@ async def prompt_control(
 
 
 class _PeriodicJob:
-    """Logs when it starts to fail and when it recovers, not each time."""
+    """Repeats some work, and logs only when it starts to fail and when it recovers."""
 
     def __init__(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         self._name, self._work, self._is_failing = name, work, False

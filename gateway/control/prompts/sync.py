@@ -1,18 +1,22 @@
-"""Keeps a worker's view of prompts and the ledger's in step, and tells people what they must know."""
+"""Keeps a worker's prompts in step with the ledger: rollbacks, served versions and each rollout's stage.
+
+It also announces rollbacks and ignored edits, in the log and to the webhook.
+"""
 
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection
 
-from gateway.config.policy import Policy, Webhook
+from gateway.config.policy import Policy
 from gateway.control.backup import Backup
 from gateway.control.prompts.immutability import edit_fault, edited_versions
+from gateway.control.webhooks import WebhookSender
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.prompts import rollbacks, stages, versions
 from gateway.model.version import ServedContent, VersionKey
@@ -20,86 +24,86 @@ from gateway.pipeline.rollouts import RolloutState
 from gateway.pipeline.runtime import Runtime
 from gateway.state.controller import AdmissionController
 
+log = logging.getLogger("gateway.prompts")
+
 FILE_NAME = "prompts.json"
-_NOTE_EVERY = 10.0  # even if nothing has changed, since Redis may have come back empty
+# How long another replica's shares may stand before this worker enters its own again. That replica may be gone.
+_STAGE_TAKEOVER_AFTER = 120.0
+# Rollbacks are followed at every turn. Comparing every prompt with the ledger is spread out in a very large policy.
+_COMPARED_PER_SECOND = 250
+_STAGES_PER_TRANSACTION = 250
+_SHARE_INTERVAL = 10.0  # even if nothing has changed, since Redis may have come back empty
 
 
 class PromptState(msgspec.Struct):
+    """The rollbacks and the served versions at one moment, as they are backed up."""
+
     at: float  # when the ledger was asked
-    rolled_back: dict[str, frozenset[str]]
+    rolled_back: dict[str, frozenset[str]]  # by prompt, the versions that are rolled back for every tenant
     served: list[tuple[VersionKey, ServedContent]] = []
-    by_tenant: dict[str, dict[str, frozenset[str]]] | None = None  # None: the copy is 0.1.0's, and does not say
+    by_tenant: dict[str, dict[str, frozenset[str]]] | None = None  # None in the files of release 0.1.0
 
 
 class PromptBackup(Backup[PromptState]):
-    """The data folder's has everything, and the shared state's only the rollbacks."""
+    """The backup of `PromptState`. The file has all of it, and the shared state has only the rollbacks."""
 
     def __init__(self, data_dir: Path, shared: AdmissionController | None) -> None:
         super().__init__(PromptState, "prompts' state", data_dir / FILE_NAME, "rollbacks", shared)
         self._written: object = None
-        self._noted = PromptState(0, {})
+        self._last_shared = PromptState(0, {})
 
     async def save(self, at: float, rollouts: RolloutState, replaced: int) -> None:
-        """`served` loses no entry, so its size and how many were `replaced` show a change without a look at each."""
+        """Write the copies that are out of date. `replaced` counts the entries of `served` that were ever replaced."""
         for_all, by_tenant, served = rollouts.rolled_back, rollouts.rolled_back_by_tenant, rollouts.served
-        noted = self._noted
-        if (for_all, by_tenant) != (noted.rolled_back, noted.by_tenant) or at > noted.at + _NOTE_EVERY:
-            self._noted = PromptState(at, for_all, [], by_tenant)
-            await self._to_shared_state(self._noted)
-        if (state := (for_all, by_tenant, len(served), replaced)) != self._written:
-            copy = PromptState(at, for_all, list(served.items()), by_tenant) if for_all or by_tenant or served else None
-            if await self._to_disk(copy):
-                self._written = state
-
-
-log = logging.getLogger("gateway.prompts")
-
-# How long another replica's shares may stand before this worker enters its own again. That replica may be gone.
-_PATIENCE = 120.0
-# Rollbacks are followed at every turn. Comparing every prompt with the ledger is spread out in a very large policy.
-_COMPARED_PER_SECOND = 250
-_STAGES_PER_TRANSACTION = 250
-
-
-class WebhookPoster(Protocol):
-    def post(self, webhook: Webhook | None, event: str, text: str, fields: dict[str, Any], /) -> None: ...
+        shared = self._last_shared
+        if (for_all, by_tenant) != (shared.rolled_back, shared.by_tenant) or at > shared.at + _SHARE_INTERVAL:
+            self._last_shared = PromptState(at, for_all, [], by_tenant)
+            await self._to_shared_state(self._last_shared)
+        # `served` never loses an entry, so its size and `replaced` show a change without comparing each entry.
+        if (fingerprint := (for_all, by_tenant, len(served), replaced)) != self._written:
+            state = (
+                PromptState(at, for_all, list(served.items()), by_tenant) if for_all or by_tenant or served else None
+            )
+            if await self._to_disk(state):
+                self._written = fingerprint
 
 
 class PromptSync:
-    """Every method raises Unavailable, and can then be called again."""
+    """One worker's synchronisation. Each method raises LedgerUnavailable, and can then be called again."""
 
-    def __init__(self, runtime: Runtime, alerts: WebhookPoster | None, copies: PromptBackup) -> None:
-        self._runtime, self._alerts, self._copies = runtime, alerts, copies
+    def __init__(self, runtime: Runtime, webhooks: WebhookSender | None, backup: PromptBackup) -> None:
+        self._runtime, self._webhooks, self._backup = runtime, webhooks, backup
         self._known_at = 0.0  # when the ledger gave the rollbacks that this worker follows
-        self._stored: set[VersionKey] = set()
-        self._replaced = 0  # served versions whose content here gave way to what was stored
+        self._stored: set[VersionKey] = set()  # the versions that were read from the ledger already
+        self._replaced = 0  # how many times stored content has replaced this worker's content for a version
         self._agreed: dict[str, tuple[str, float]] = {}  # each prompt's shares, and when the ledger last had them
         self._last_comparison: tuple[Policy | None, float] = None, 0
         self._edits_seen: set[tuple[str, str, str]] = set()
 
     async def run_once(self) -> None:
-        """Reads first, so that a database that refuses writes can still be followed."""
+        """Synchronise once. Reading comes first, so that a database that refuses writes can still be followed."""
         rollouts, policy, now = self._runtime.rollouts, self._runtime.policy, self._runtime.clock.wall()
         compared, when = self._last_comparison
         compare_all = policy is not compared or abs(now - when) >= len(policy.prompts) // _COMPARED_PER_SECOND
         try:
-            undone, stored, shares = await self._runtime.ledger.read(partial(self._read, everything=compare_all))
+            in_force, stored, shares = await self._runtime.ledger.read(partial(self._read, everything=compare_all))
         except LedgerError:
-            await self._follow_copies()
+            await self._follow_backup()
             raise
         self._stored.update(stored)
-        self._take_over(stored.items())
-        self._follow(_as_copy(undone, now))
-        await self._copies.save(now, rollouts, self._replaced)
+        self._adopt_stored(stored.items())
+        self._apply_rollbacks(_state_of(in_force, now))
+        await self._backup.save(now, rollouts, self._replaced)
         await self.save_served()
         if compare_all:
             await self._enter_stages(shares)
             await self._report_edits()
             self._last_comparison = policy, now
-        if not all(rollback.announced for rollback in undone):
+        if not all(rollback.announced for rollback in in_force):
             await self._announce_rollbacks()
 
     async def save_served(self) -> None:
+        """Store the content of the versions that have served their first call."""
         rollouts, now = self._runtime.rollouts, self._runtime.clock.wall()
         if unsaved := {key: rollouts.served[key] for key in rollouts.unsaved}:
             await self._runtime.ledger.write(partial(versions.save, served=unsaved, now=now))
@@ -112,36 +116,39 @@ class PromptSync:
             return rollbacks.in_force(connection), {}, {}
         return rollbacks.in_force(connection), versions.load(connection, self._stored), stages.all_shares(connection)
 
-    async def _follow_copies(self) -> None:
+    async def _follow_backup(self) -> None:
+        """Take the rollbacks from the backup, because the ledger cannot be read."""
         rollouts = self._runtime.rollouts
-        if not self._known_at and (copy := await self._copies.from_disk()):
-            self._take_over(copy.served)
-            rollouts.unsaved |= dict(copy.served).keys()  # in case the database comes back without them
-            self._follow(copy)
-        if (copy := await self._copies.from_shared_state()) and copy.at > self._known_at:
-            self._follow(copy)
+        if not self._known_at and (state := await self._backup.from_disk()):
+            self._adopt_stored(state.served)
+            rollouts.unsaved |= dict(state.served).keys()  # in case the database comes back without them
+            self._apply_rollbacks(state)
+        if (state := await self._backup.from_shared_state()) and state.at > self._known_at:
+            self._apply_rollbacks(state)
         if not self._known_at:
             # Any candidate may have been rolled back, so none gets its share until this worker knows.
             prompts = self._runtime.policy.prompts.values()
             rollouts.rolled_back = {one.name: frozenset(one.candidates) for one in prompts if one.candidates}
 
-    def _take_over(self, stored: Iterable[tuple[VersionKey, ServedContent]]) -> None:
+    def _adopt_stored(self, stored: Iterable[tuple[VersionKey, ServedContent]]) -> None:
+        """Serve the stored content of these versions, even where this worker's policy has other content."""
         served = self._runtime.rollouts.served
         for key, content in stored:
             if served.setdefault(key, content) != content:
                 served[key] = content
                 self._replaced += 1
 
-    def _follow(self, copy: PromptState) -> None:
-        self._known_at, rollouts = copy.at, self._runtime.rollouts
-        by_tenant = rollouts.rolled_back_by_tenant if copy.by_tenant is None else copy.by_tenant
-        if (copy.rolled_back, by_tenant) != (rollouts.rolled_back, rollouts.rolled_back_by_tenant):
-            rollouts.rolled_back, rollouts.rolled_back_by_tenant = copy.rolled_back, by_tenant
-            in_force = sorted(f"{name}@{number}" for name, numbers in copy.rolled_back.items() for number in numbers)
+    def _apply_rollbacks(self, state: PromptState) -> None:
+        self._known_at, rollouts = state.at, self._runtime.rollouts
+        by_tenant = rollouts.rolled_back_by_tenant if state.by_tenant is None else state.by_tenant
+        if (state.rolled_back, by_tenant) != (rollouts.rolled_back, rollouts.rolled_back_by_tenant):
+            rollouts.rolled_back, rollouts.rolled_back_by_tenant = state.rolled_back, by_tenant
+            in_force = sorted(f"{name}@{number}" for name, numbers in state.rolled_back.items() for number in numbers)
             tenants = {name: len(own) for name, own in by_tenant.items()}
             log.info("rollbacks changed", extra={"fields": {"in_force": in_force, "tenants_rolled_back": tenants}})
 
     async def _enter_stages(self, in_ledger: Mapping[str, str]) -> None:
+        """Begin a new stage in the ledger for each prompt whose shares there differ from this policy's."""
         clock, prompts, due = self._runtime.clock, self._runtime.policy.prompts, []
         self._agreed = {name: agreed for name, agreed in self._agreed.items() if name in prompts}
         for count, (name, prompt) in enumerate(prompts.items(), 1):
@@ -150,7 +157,7 @@ class PromptSync:
             shares = stages.shares_of(prompt)
             if in_ledger.get(name) != shares:
                 agreed, when = self._agreed.get(name, ("", 0))
-                if agreed != shares or clock.now() - when >= _PATIENCE:
+                if agreed != shares or clock.now() - when >= _STAGE_TAKEOVER_AFTER:
                     due.append(prompt)
             else:
                 self._agreed[name] = shares, clock.now()
@@ -181,14 +188,14 @@ class PromptSync:
             self._post("prompt.rollback", f"{text}: {rollback.reason}" if rollback.reason else text, rollback.to_json())
 
     def _post(self, event: str, text: str, fields: dict[str, Any]) -> None:
-        if self._alerts:
-            self._alerts.post(self._runtime.policy.webhook, event, text, fields)
+        if self._webhooks:
+            self._webhooks.post(self._runtime.policy.webhook, event, text, fields)
 
 
-def _as_copy(undone: list[rollbacks.Rollback], now: float) -> PromptState:
+def _state_of(in_force: list[rollbacks.Rollback], now: float) -> PromptState:
     for_all: dict[str, frozenset[str]] = {}
     by_tenant: dict[str, dict[str, frozenset[str]]] = {}
-    for one in undone:
+    for one in in_force:
         numbers, key = (by_tenant.setdefault(one.prompt, {}), one.tenant) if one.tenant else (for_all, one.prompt)
         numbers[key] = numbers.get(key, frozenset()) | {one.version}
     return PromptState(now, for_all, [], by_tenant)

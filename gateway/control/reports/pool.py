@@ -1,4 +1,4 @@
-"""A worker's end: starts the processes, and hands them jobs."""
+"""The worker's side of the report processes: it starts them and hands them jobs."""
 
 import asyncio
 import logging
@@ -29,22 +29,26 @@ T = TypeVar("T")
 
 # -P keeps a file in the working folder from standing in for a module.
 _COMMAND = [sys.executable, "-P", "-m", "gateway.control.reports.process"]
-# Not one that is about to end, which a report that is fetched every hour would meet.
+# A process that is about to exit for idleness is not reused. A report that is fetched every hour would race with it.
 _REUSED_FOR = IDLE_SECONDS - 60
 _USUAL_LAG = 2.0
 
 
 class ReportPool:
-    """As many as a lane has threads. Each starts when it is needed, and ends when it is idle or its worker is gone."""
+    """A pool with a process for each thread of a `DatabaseExecutor`.
+
+    A process starts when it is needed, and exits when it has long been idle or its worker is gone.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._lane = DatabaseExecutor("analyst")
+        self._executor = DatabaseExecutor("reports")
         self._idle: list[tuple[subprocess.Popen[bytes], float]] = []  # each with when its last job ended
         self._warming: asyncio.Task[None] | None = None
+        self._is_closed = False
 
     def warm_up(self, work: Callable[[Connection], None]) -> None:
-        """Starting one takes longer than most reports. `work` makes it import what they need."""
+        """Start a process in the background, since that takes longer than most reports. `work` is its first job."""
 
         async def start() -> None:
             with suppress(LedgerError):
@@ -53,19 +57,35 @@ class ReportPool:
         if not any(each.poll() is None for each, _ in self._idle[:]) and (not self._warming or self._warming.done()):
             self._warming = asyncio.create_task(start())
 
-    async def run(self, work: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
-        """As `Ledger.analyse`. `work` is a module's function, and what goes in and out must be small enough to copy."""
-        job = (self._runtime.ledger.data_dir, self._runtime.policy.ledger, REPORT_TIMEOUT, work, arguments, named)
-        result: T = await self._lane.run(lambda: self._ask(pickle.dumps(job)), REPORT_TIMEOUT)
+    async def run(self, work: Callable[Concatenate[Connection, P], T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Run `work` in a process, with a connection to the ledger's database, and return its result.
+
+        `work` must be a module's own function. Its arguments and its result are pickled, so they should be small.
+        """
+        job = (self._runtime.ledger.data_dir, self._runtime.policy.ledger, REPORT_TIMEOUT, work, arguments, keywords)
+        result: T = await self._executor.run(lambda: self._run_in_process(pickle.dumps(job)), REPORT_TIMEOUT)
         return result
 
     def lagging_workers(self) -> dict[str, str]:
-        """For a spend report, since another process cannot see how far this worker's journal is drained."""
+        """Return this worker with a reason if its journal is behind, which a report's process cannot see for itself."""
         is_behind = self._runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
         return {f"of {self._runtime.replica}": "its worker is behind"} if is_behind else {}
 
-    def _ask(self, job: bytes) -> Any:
-        process = self._take()
+    async def close(self) -> None:
+        """Stop the idle processes. One that is busy stops when its job ends."""
+        self._is_closed = True
+        if self._warming:
+            self._warming.cancel()
+        await asyncio.to_thread(self._stop_idle)
+
+    def _stop_idle(self) -> None:
+        with suppress(IndexError):  # Another thread can take the last one.
+            while True:
+                _stop(self._idle.pop()[0])
+
+    def _run_in_process(self, job: bytes) -> Any:
+        """Send a job to a process and wait for its result. This blocks, and kills a process that takes too long."""
+        process = self._take_process()
         assert process.stdin and process.stdout
         watchdog = threading.Timer(REPORT_TIMEOUT, process.kill)
         watchdog.daemon = True
@@ -75,46 +95,48 @@ class ReportPool:
             process.stdin.flush()
             result, error = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            _dismiss(process)
+            _stop(process)
             raise LedgerUnavailable(
                 "The report stopped before it was ready. Try again, or choose a shorter period."
             ) from None
         finally:
             watchdog.cancel()
         self._idle.append((process, time.monotonic()))
+        if self._is_closed:
+            self._stop_idle()
         if isinstance(error, RuntimeError):
-            log.error("a report failed", extra={"fields": {"cause": str(error)}})  # its type and place, no more
+            log.error("a report failed", extra={"fields": {"cause": str(error)}})
         if error:
             raise error
         return result
 
-    def _take(self) -> subprocess.Popen[bytes]:
+    def _take_process(self) -> subprocess.Popen[bytes]:
         with suppress(IndexError):
             while True:
                 process, idle_since = self._idle.pop()
                 if process.poll() is None and time.monotonic() - idle_since < _REUSED_FOR:
                     return process
-                _dismiss(process)
+                _stop(process)
         return subprocess.Popen(_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
 def report_pool_of(request: Request) -> ReportPool:
-    """Those of the worker that serves this request."""
+    """Return the pool of the app that serves this request."""
     state = request.app.state
-    if not hasattr(state, "analysts"):
-        state.analysts = ReportPool(state.runtime)
-    analysts: ReportPool = state.analysts
-    return analysts
+    if not hasattr(state, "report_pool"):
+        state.report_pool = ReportPool(state.runtime)
+    report_pool: ReportPool = state.report_pool
+    return report_pool
 
 
 def picklable_prompt(prompt: Prompt | None) -> Prompt | None:
-    """Without its compiled templates, which cannot be sent to another process."""
+    """Return the prompt without its compiled templates, which cannot be pickled."""
     if prompt is None:
         return None
     versions = {number: replace(version, system=None, messages=()) for number, version in prompt.versions.items()}
     return replace(prompt, versions=versions, pins={})
 
 
-def _dismiss(process: subprocess.Popen[bytes]) -> None:
+def _stop(process: subprocess.Popen[bytes]) -> None:
     with suppress(OSError), process:
         process.kill()

@@ -1,4 +1,4 @@
-"""The process that `Analysts` starts. It reads jobs from its worker's pipe and writes back each result or error."""
+"""The process that `ReportPool` starts. It reads pickled jobs from stdin, and writes each result or error to stdout."""
 
 import os
 import pickle
@@ -25,31 +25,32 @@ def main() -> None:
     # A terminal sends these to the whole group, and they are meant for the worker.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with_the_worker, daemon=True).start()
+    threading.Thread(target=_exit_with_the_worker, daemon=True).start()
     jobs, results, database = cast(BufferedReader, sys.stdin.buffer), sys.stdout.buffer, None
     while select.select([jobs], [], [], IDLE_SECONDS)[0] and jobs.peek(1):
-        folder, url, seconds, work, arguments, named = pickle.load(jobs)
+        folder, url, seconds, work, arguments, keywords = pickle.load(jobs)
         try:
             database = database or Database(folder, url)
             with database.reading(seconds) as connection:
-                answer = pickle.dumps((work(connection, *arguments, **named), None))
+                answer = pickle.dumps((work(connection, *arguments, **keywords), None))
         except Exception as error:
-            answer = pickle.dumps((None, _portable(error)))
+            answer = pickle.dumps((None, _picklable_error(error)))
         if database:
-            database.close()  # or a worker that stops could not fold SQLite's log into the one file
+            database.close()  # Otherwise a worker that stops could not checkpoint SQLite's write-ahead log.
         results.write(answer)
         results.flush()
 
 
-def _end_with_the_worker() -> None:
-    """Even in the middle of a report. However the worker ends, its end of the pipe closes."""
+def _exit_with_the_worker() -> None:
+    """Exit, even in the middle of a report, when the worker's end of the pipe closes."""
     pipe = select.poll()
     pipe.register(sys.stdin, select.POLLHUP)
     pipe.poll()
     os._exit(0)
 
 
-def _portable(error: Exception) -> Exception:
+def _picklable_error(error: Exception) -> Exception:
+    """Return an error that can be sent to the worker. An unexpected one keeps only its type and its place."""
     if isinstance(error, LedgerError):
         return error
     if isinstance(error, SQLAlchemyError | OSError):

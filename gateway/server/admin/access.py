@@ -1,4 +1,4 @@
-"""Who may use the operators' API and the metrics."""
+"""Authenticates and authorises operators, for the operators' API and /metrics."""
 
 from starlette.requests import Request
 
@@ -12,7 +12,7 @@ _ROLES: tuple[Role, ...] = ("metrics", "viewer", "admin")  # each may do all tha
 
 
 def require_operator(request: Request, role: Role) -> Operator:
-    """The operator who is calling, who must have at least this role."""
+    """Return the operator who is calling, who must have at least this role. Raises a 401, a 403 or a 429."""
     owner = _authenticate(request)
     if _ROLES.index(owner.role) < _ROLES.index(role):
         raise gateway_error("forbidden", f"This needs the role `{role}`, and this key has `{owner.role}`.")
@@ -20,7 +20,7 @@ def require_operator(request: Request, role: Role) -> Operator:
 
 
 def _authenticate(request: Request) -> Operator:
-    """Every wrong key counts against the client, even one that is sent beside a right one."""
+    """Return the operator whose key the request has. Every wrong key counts, even one sent beside a right one."""
     runtime, throttle, client = runtime_of(request), throttles_of(request).operator_routes, client_address(request)
     refusal = gateway_error("invalid_key", NO_KEY)
     for text in dict.fromkeys(presented_keys(headers_of(request.scope))):

@@ -19,11 +19,15 @@ F = TypeVar("F", bound=RequestFields)
 
 
 class NoFields(RequestFields):
+    """The fields of an operation that takes none, and ignores any that it is sent."""
+
     model_config = ConfigDict(extra="ignore")
 
 
 @dataclass(frozen=True, slots=True)
 class AdminOperation(Generic[F]):
+    """A row of the table in `routes.py`."""
+
     method: Literal["GET", "POST"]
     path: str  # in Starlette's notation
     summary: str
