@@ -18,12 +18,13 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.config.reload import PolicySource
 from gateway.console import console_routes
+from gateway.control.reports.pool import ReportPool
 from gateway.control.waiting_calls import journaling_waiting_calls
 from gateway.ledger.errors import LedgerError, RecordsLost, cannot_record_error
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.downstream import ClientDisconnected
 from gateway.pipeline.runtime import Runtime
-from gateway.server import feedback, tenant
+from gateway.server import tenant
 from gateway.server.admin.routes import ADMIN_ROUTES
 from gateway.server.errors import error_response, on_error
 from gateway.server.process.shutdown import Shutdown
@@ -56,7 +57,6 @@ class GatewayApp(Starlette):
             routes=[
                 *proxy_routes(),
                 *tenant.ROUTES,
-                *feedback.ROUTES,
                 *ADMIN_ROUTES,
                 *console_routes(),
                 Route("/healthz", _alive),
@@ -89,6 +89,7 @@ class GatewayApp(Starlette):
             raise RuntimeError("The gateway's lifespan is already running. Run it once, in the outermost app.")
         async with self._open_runtime() as runtime:
             self.state.runtime = runtime
+            self.state.report_pool = report_pool = ReportPool(runtime)
             try:
                 with journaling_waiting_calls(runtime):
                     yield
@@ -96,6 +97,7 @@ class GatewayApp(Starlette):
                 if runtime.calls or not runtime.draining:
                     await Shutdown().drain(runtime, delay=0)  # The server has already stopped accepting calls.
                 self.state = State()
+                await report_pool.close()
         if lost := runtime.ledger.health().dropped_lines:
             log.error("stopped with records lost", extra={"fields": {"records": lost}})
             raise RecordsLost(

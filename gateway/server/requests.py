@@ -14,7 +14,7 @@ from gateway.pipeline.phases.authenticate import find_key, tenant_of
 from gateway.pipeline.runtime import Runtime
 from gateway.server.encodings import decode, too_large
 from gateway.wire.body import Body
-from gateway.wire.json import Document, dump
+from gateway.wire.json import Fields, dump
 
 MAX_SMALL_BODY = 64 * 1024
 # The seconds that an upload may take in all, and between two of its pieces.
@@ -45,14 +45,6 @@ def key_of(request: Request) -> Key:
 
 def calling_tenant(request: Request) -> Tenant:
     return tenant_of(key_of(request))
-
-
-def query_number(request: Request, name: str, most: int) -> int | None:
-    if not (text := request.query_params.get(name)):
-        return None
-    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= most):
-        raise invalid(f"`{name}` must be a whole number from 1 to {most:,}.", name)
-    return int(text)
 
 
 async def receive_body(
@@ -88,13 +80,9 @@ async def receive_body(
     return await asyncio.to_thread(decode, body, encoding, limit) if encoding else body
 
 
-async def small_body(request: Request) -> bytes:
-    """Return the body of a request that is not a model call."""
-    return await receive_body(headers_of(request.scope), request.receive, MAX_SMALL_BODY)
-
-
-async def json_body(request: Request) -> Document:
-    return dict(Body(await small_body(request)).fields)
+async def json_body(request: Request) -> Fields:
+    """Return the JSON object in a request that is not a model call. An empty body counts as an empty object."""
+    return Body(await receive_body(headers_of(request.scope), request.receive, MAX_SMALL_BODY) or b"{}").fields
 
 
 def json_response(body: object, status: int = 200) -> Response:

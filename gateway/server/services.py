@@ -12,7 +12,7 @@ from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource, RefusedReload, fixed_settings_of, refuse_changes
 from gateway.control.budgets import LedgerSpend, alerts_to
 from gateway.control.gauges import publishing_gauges
-from gateway.control.incidents import sync_overrides
+from gateway.control.incidents.sync import sync_overrides
 from gateway.control.prompts.jobs import prompt_control
 from gateway.control.reload_alerts import RefusedReloadAlerts
 from gateway.control.webhooks import WebhookSender

@@ -1,19 +1,30 @@
-"""The routes by which a tenant reads its own models, budgets and call records."""
+"""The routes by which a tenant reads its own models, budgets and call records, and rates an answer."""
 
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway.config.policy import Tenant
+from gateway.ledger.prompts.observations import save_vote
 from gateway.model.errors import gateway_error
 from gateway.model.money import format_money
 from gateway.pipeline.models import find_model, listed_models
 from gateway.pipeline.options import MAX_TEXT
 from gateway.pipeline.phases.authenticate import find_key, tenant_of
 from gateway.server.errors import is_anthropic, is_google
-from gateway.server.requests import calling_tenant, headers_of, json_response, key_of, runtime_of
+from gateway.server.requests import calling_tenant, headers_of, json_body, json_response, key_of, runtime_of
+from gateway.server.validation import RequestFields, validate
 from gateway.state.budgets.types import BudgetStatus
 from gateway.wire.json import Document
+
+
+class FeedbackBody(RequestFields):
+    request_id: str = Field(min_length=1, max_length=256, description="It is a reply's x-gateway-request-id.")
+    rating: Literal["up", "down"]
 
 
 async def list_models(request: Request) -> Response:
@@ -35,11 +46,23 @@ async def get_model(request: Request) -> Response:
 
 
 async def get_record(request: Request) -> Response:
-    record = await own_record(request, calling_tenant(request), request.path_params["id"])
+    record = await _own_record(request, calling_tenant(request), request.path_params["id"])
     return Response(record, media_type="application/json")
 
 
-async def own_record(request: Request, tenant: Tenant, request_id: str) -> bytes:
+async def give_feedback(request: Request) -> Response:
+    """Store a thumbs up or down for one of the tenant's calls."""
+    runtime, tenant, body = runtime_of(request), calling_tenant(request), await json_body(request)
+    # An unknown field that is null holds nothing that would be lost, so it is allowed here.
+    vote = validate(FeedbackBody, {name: value for name, value in body.items() if value is not None})
+    record = await _own_record(request, tenant, vote.request_id)
+    positive = vote.rating == "up"
+    await runtime.ledger.write(partial(save_vote, record=record, positive=positive, now=runtime.clock.wall()))
+    runtime.metrics.count_feedback(record, vote.rating)
+    return json_response(vote.model_dump())
+
+
+async def _own_record(request: Request, tenant: Tenant, request_id: str) -> bytes:
     """Return the JSON record of one of this tenant's calls, or raise a 404."""
     record = await runtime_of(request).ledger.find(request_id, tenant.name)
     if record is None:
@@ -98,4 +121,5 @@ ROUTES = [
     Route("/v1beta/models/{name:path}", get_model),
     Route("/gateway/budget", get_budgets),
     Route("/gateway/requests/{id}", get_record),
+    Route("/gateway/feedback", give_feedback, methods=["POST"]),
 ]

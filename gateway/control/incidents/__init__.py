@@ -3,7 +3,3 @@
 Start reading at `controls.py`, which stores each change in the ledger as an override. `sync.py` applies the overrides
 in every worker. `online.py` makes the controls for a running worker, and `offline.py` for a command.
 """
-
-from gateway.control.incidents.sync import sync_overrides
-
-__all__ = ["sync_overrides"]

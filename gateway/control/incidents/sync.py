@@ -6,17 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gateway.control.backup import Backup
 from gateway.ledger.errors import FaultLog, LedgerError
 from gateway.ledger.overrides import ONE_SHOT_KINDS, Override, OverrideSnapshot, read_if_changed
 from gateway.model.money import to_money
+from gateway.pipeline.runtime import Runtime
 from gateway.state.budgets.types import TopUp
 from gateway.state.controller import AdmissionController
-
-if TYPE_CHECKING:  # The commands import this package too, and should start fast.
-    from gateway.pipeline.runtime import Runtime
 
 log = logging.getLogger("gateway.incidents")
 
@@ -38,7 +35,7 @@ class OverrideBackup(Backup[OverrideSnapshot]):
 
 
 @asynccontextmanager
-async def sync_overrides(runtime: "Runtime", data_dir: Path) -> AsyncIterator[None]:
+async def sync_overrides(runtime: Runtime, data_dir: Path) -> AsyncIterator[None]:
     """Apply the overrides in force before the block starts, and poll for changes while it runs."""
     # Without `ledger`, replicas that share a Redis may each have a database, and overrides, of their own.
     backup = OverrideBackup(data_dir, runtime.admission if runtime.policy.ledger else None)
@@ -54,7 +51,7 @@ async def sync_overrides(runtime: "Runtime", data_dir: Path) -> AsyncIterator[No
 
 
 class _OverrideSync:
-    def __init__(self, runtime: "Runtime", backup: OverrideBackup) -> None:
+    def __init__(self, runtime: Runtime, backup: OverrideBackup) -> None:
         self._runtime = runtime
         self._backup = backup
         self._snapshot: OverrideSnapshot | None = None

@@ -73,7 +73,7 @@ class RolloutGuard:
         for checks, schedule in enumerate(schedules):
             if checks >= CHECKS_PER_TURN or calls >= CALLS_PER_TURN:
                 return
-            # Moved first, so that a look which fails does not keep the other tenants from stable_calls.
+            # Advance first, so that a look that fails does not block the other tenants' looks.
             progress.after = schedule.tenant
             calls += await self._look_at_tenant(candidate, schedule)
         progress.after = last

@@ -122,10 +122,7 @@ class ReportPool:
 
 def report_pool_of(request: Request) -> ReportPool:
     """Return the pool of the app that serves this request."""
-    state = request.app.state
-    if not hasattr(state, "report_pool"):
-        state.report_pool = ReportPool(state.runtime)
-    report_pool: ReportPool = state.report_pool
+    report_pool: ReportPool = request.app.state.report_pool
     return report_pool
 
 

@@ -10,9 +10,8 @@ from starlette.responses import Response
 
 from gateway.config.policy import Operator, Role
 from gateway.server.admin.access import require_operator
-from gateway.server.requests import json_response, small_body
+from gateway.server.requests import json_body, json_response
 from gateway.server.validation import RequestFields, validate
-from gateway.wire.body import Body
 from gateway.wire.json import Document
 
 F = TypeVar("F", bound=RequestFields)
@@ -43,6 +42,6 @@ class AdminOperation(Generic[F]):
 
     async def serve(self, request: Request) -> Response:
         operator = require_operator(request, self.role)
-        given = request.query_params if self.method == "GET" else Body(await small_body(request) or b"{}").fields
+        given = request.query_params if self.method == "GET" else await json_body(request)
         reply = await self.handler(request, operator, validate(self.fields, given))
         return reply if isinstance(reply, Response) else json_response(reply)
