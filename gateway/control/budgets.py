@@ -1,18 +1,21 @@
-"""Joins the budgets, which live in the shared state, to the ledger and the webhook."""
+"""Connects the budgets in `state` to the ledger and the webhook, which that package does not import."""
 
 from collections.abc import Callable, Set
 from functools import partial
 
 from gateway.config.reload import PolicySource
-from gateway.control.webhooks import WebhookSender, alert_message
+from gateway.control.webhooks import WebhookMessage, WebhookSender
 from gateway.ledger import budget_spend
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.ledger import Ledger
-from gateway.model.money import Money
+from gateway.model.money import Money, format_money
+from gateway.rules.budgets import field_of
 from gateway.state.budgets.types import AccountScope, BudgetAlert, SpendSource
 
 
 class LedgerSpend(SpendSource):
+    """Answers the budgets' questions about recorded spend from the ledger."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.journal = ledger.journal_name
         self._ledger = ledger
@@ -32,4 +35,34 @@ class LedgerSpend(SpendSource):
 
 
 def alerts_to(webhooks: WebhookSender, source: PolicySource) -> Callable[[BudgetAlert], None]:
+    """Return a callback that posts a budget's alert to the webhook of the policy in force."""
     return lambda alert: webhooks.post(source.current.webhook, *alert_message(alert, source.current.currency))
+
+
+def alert_message(alert: BudgetAlert, currency: str) -> WebhookMessage:
+    """Word a budget's alert for the webhook."""
+    status, budget = alert.budget_status, alert.budget_status.budget
+    spent, limit = format_money(status.spent), format_money(status.limit)
+    name = "".join(letter if letter.isprintable() else " " for letter in status.description)
+    news = "has refused a call" if alert.refused else f"has reached {alert.threshold:g}%"
+    text = (
+        f"{name[0].upper()}{name[1:]} {news}: {spent} of {limit} {currency} is spent. "
+        f"It resets on {status.resets_at:%Y-%m-%d at %H:%M} ({budget.timezone.key})."
+    )
+    fields = {
+        "alert_id": alert.id,
+        "budget": status.id,
+        "name": budget.name,
+        "tenant": budget.tenant,
+        "field": field_of(budget),
+        "value": status.value,
+        "per": budget.per,
+        "on_limit": budget.on_limit,
+        "threshold": alert.threshold,
+        "refused": alert.refused,
+        "spent": spent,
+        "limit": limit,
+        "currency": currency,
+        "resets_at": status.resets_at.isoformat(),
+    }
+    return WebhookMessage("budget.threshold", text, fields)

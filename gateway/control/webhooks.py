@@ -1,4 +1,7 @@
-"""Posts events in a form that Slack shows, signed as Standard Webhooks. The URL is a secret, and is never logged."""
+"""Sends alerts to the policy's webhook, in a form that Slack shows, and signed as Standard Webhooks specifies.
+
+The URL is a secret, and is never logged.
+"""
 
 import asyncio
 import base64
@@ -17,27 +20,26 @@ import httpx
 
 from gateway.config.policy import Webhook
 from gateway.model.clock import Clock
-from gateway.model.money import format_money
 from gateway.model.secret import Secret
-from gateway.rules.budgets import field_of
 from gateway.rules.retries import retry_hint
-from gateway.state.budgets.types import BudgetAlert
 from gateway.upstream.headers import USER_AGENT
 
 log = logging.getLogger("gateway.webhooks")
 
-MOST_QUEUED = 1000
-PAUSES = (1.0, 5.0, 25.0)  # before each retry
-LONGEST_PAUSE = 60.0
+MAX_QUEUED = 1000
+RETRY_DELAYS = (1.0, 5.0, 25.0)  # the seconds before each retry
+MAX_RETRY_DELAY = 60.0
 TIMEOUT = 10.0
 CLOSE_TIMEOUT = 5.0
-_LONGEST_TEXT = 3000
+_MAX_TEXT_LENGTH = 3000
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-# Chat programs that copy Slack's format can ring everyone for the bare word.
+# Chat programs that copy Slack's format notify everyone for these words, even without Slack's markup.
 _MENTION = re.compile(r"@(?=(?:all|channel|everyone|here)\b)", re.IGNORECASE)
 
 
 class WebhookMessage(NamedTuple):
+    """An alert: its event's name, its text for people, and its fields for programs."""
+
     event: str
     text: str
     fields: dict[str, Any]
@@ -51,6 +53,8 @@ class _Delivery(NamedTuple):
 
 
 class WebhookSender:
+    """Delivers alerts in the background, in order, from a bounded queue. One that is lost is logged."""
+
     def __init__(self, transport: httpx.AsyncBaseTransport, clock: Clock) -> None:
         self._transport = transport
         self._clock = clock
@@ -59,14 +63,14 @@ class WebhookSender:
         self._closing = asyncio.Event()
 
     def post(self, webhook: Webhook | None, event: str, text: str, fields: Mapping[str, Any]) -> None:
-        """`text` is plain, and is escaped here. With no webhook, nothing is sent."""
+        """Queue an alert, unless `webhook` is None. `text` is plain, and is escaped here."""
         if webhook is None:
             return
-        if len(self._queue) >= MOST_QUEUED:
+        if len(self._queue) >= MAX_QUEUED:
             _log_loss(event, "too many are waiting")
             return
         payload = {
-            "text": _MENTION.sub("@\u200b", text[:_LONGEST_TEXT].translate(_ESCAPES)),
+            "text": _MENTION.sub("@\u200b", text[:_MAX_TEXT_LENGTH].translate(_ESCAPES)),
             "mrkdwn": False,
             "unfurl_links": False,
             "unfurl_media": False,
@@ -80,7 +84,7 @@ class WebhookSender:
             self._task = asyncio.create_task(self._drain())
 
     async def close(self) -> None:
-        """Sends what is waiting, without pauses. Close the transport afterwards."""
+        """Send what is queued, without waiting between retries. Close the transport only after this."""
         self._closing.set()
         if self._task:
             await asyncio.wait([self._task], timeout=CLOSE_TIMEOUT)
@@ -96,13 +100,13 @@ class WebhookSender:
             self._queue.popleft()
 
     async def _deliver(self, delivery: _Delivery) -> str | None:
-        """Why it could not be delivered."""
-        for pause in (*PAUSES, None):
+        """Send one alert, with retries. Return None if it was delivered, and otherwise the cause."""
+        for delay in (*RETRY_DELAYS, None):
             hint = None
             try:
                 response = await self._send(delivery)
             except Exception as error:
-                cause = type(error).__name__  # Its text can hold the URL.
+                cause = type(error).__name__  # The error's text can hold the URL.
             else:
                 if response.status_code < 300:
                     return None
@@ -110,17 +114,19 @@ class WebhookSender:
                 if response.status_code < 500 and response.status_code not in (408, 429):
                     break
                 hint = retry_hint(response.headers, self._clock.wall())
-            if pause is not None:
+            if delay is not None:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._closing.wait(), min(max(pause, hint or 0), LONGEST_PAUSE))
+                    await asyncio.wait_for(self._closing.wait(), min(max(delay, hint or 0), MAX_RETRY_DELAY))
         return cause
 
     async def _send(self, delivery: _Delivery) -> httpx.Response:
-        moment = str(int(self._clock.wall()))
+        timestamp = str(int(self._clock.wall()))
         headers = {"content-type": "application/json", "user-agent": USER_AGENT}
-        headers |= {"webhook-id": delivery.id, "webhook-timestamp": moment}
+        headers |= {"webhook-id": delivery.id, "webhook-timestamp": timestamp}
         if secret := delivery.webhook.secret:
-            signature = hmac.digest(_key_of(secret), f"{delivery.id}.{moment}.".encode() + delivery.body, "sha256")
+            signature = hmac.digest(
+                _signing_key(secret), f"{delivery.id}.{timestamp}.".encode() + delivery.body, "sha256"
+            )
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
         request = httpx.Request("POST", delivery.webhook.url.reveal(), headers=headers, content=delivery.body)
         async with asyncio.timeout(TIMEOUT):
@@ -129,37 +135,8 @@ class WebhookSender:
         return response
 
 
-def alert_message(alert: BudgetAlert, currency: str) -> WebhookMessage:
-    """For `webhooks.post(policy.webhook, *alert_message(alert, policy.currency))`."""
-    budget_status, budget = alert.budget_status, alert.budget_status.budget
-    spent, limit = format_money(budget_status.spent), format_money(budget_status.limit)
-    name = "".join(letter if letter.isprintable() else " " for letter in budget_status.description)
-    news = "has refused a call" if alert.refused else f"has reached {alert.threshold:g}%"
-    text = (
-        f"{name[0].upper()}{name[1:]} {news}: {spent} of {limit} {currency} is spent. "
-        f"It resets on {budget_status.resets_at:%Y-%m-%d at %H:%M} ({budget.timezone.key})."
-    )
-    fields = {
-        "alert_id": alert.id,
-        "budget": budget_status.id,
-        "name": budget.name,
-        "tenant": budget.tenant,
-        "field": field_of(budget),
-        "value": budget_status.value,
-        "per": budget.per,
-        "on_limit": budget.on_limit,
-        "threshold": alert.threshold,
-        "refused": alert.refused,
-        "spent": spent,
-        "limit": limit,
-        "currency": currency,
-        "resets_at": budget_status.resets_at.isoformat(),
-    }
-    return WebhookMessage("budget.threshold", text, fields)
-
-
-def _key_of(secret: Secret) -> bytes:
-    """`whsec_` and base64, as the standard writes a key, or else the text itself."""
+def _signing_key(secret: Secret) -> bytes:
+    """Decode a secret that has the standard's form, `whsec_` and base64. Take any other text as it is."""
     text = secret.reveal()
     if text.startswith("whsec_"):
         with suppress(ValueError):

@@ -12,7 +12,8 @@ from aiohttp.test_utils import RawTestServer
 
 from gateway.config.policy import Webhook
 from gateway.control import webhooks as module
-from gateway.control.webhooks import WebhookSender, alert_message
+from gateway.control.budgets import alert_message
+from gateway.control.webhooks import WebhookSender
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
 from gateway.model.money import to_money
@@ -86,7 +87,7 @@ async def test_a_callers_text_cannot_ring_a_channel_or_make_a_link(webhooks, rec
 
 
 async def test_retries_keep_their_id_and_the_order(webhooks, receiver, monkeypatch):
-    monkeypatch.setattr(module, "PAUSES", (0.001,) * 3)
+    monkeypatch.setattr(module, "RETRY_DELAYS", (0.001,) * 3)
     receiver.statuses = [500, 429]
     for text in ("one", "two"):
         webhooks.post(receiver.webhook(), "e", text, {})
@@ -113,7 +114,7 @@ async def test_the_url_is_never_logged(webhooks, caplog):
 
 
 async def test_a_silent_receiver_fills_no_memory_and_cannot_hold_up_closing(webhooks, receiver, caplog, monkeypatch):
-    monkeypatch.setattr(module, "MOST_QUEUED", 2)
+    monkeypatch.setattr(module, "MAX_QUEUED", 2)
     monkeypatch.setattr(module, "CLOSE_TIMEOUT", 0.05)
     receiver.may_answer.clear()
     for _ in range(3):

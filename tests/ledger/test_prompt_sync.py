@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.control.prompts.sync import FILE_NAME, PromptBackup, PromptSync
+from gateway.ledger.db.schema import prompt_versions
 from gateway.ledger.prompts import versions
 from gateway.model.clock import Clock
 from gateway.model.version import ServedContent, VersionContent
@@ -63,7 +64,7 @@ async def test_the_copy_follows_a_version_that_is_new_or_gives_way_and_is_otherw
     await it.sync.run_once()
     assert dict((await it.copies.from_disk()).served)[key].digest == VERSION.digest
 
-    await it.ledger.write(lambda db: db.execute(versions.versions.delete()))
+    await it.ledger.write(lambda db: db.execute(prompt_versions.delete()))
     await it.ledger.write(lambda db: versions.save(db, {key: first}, 1))
     await it.sync.run_once()
     assert dict((await it.copies.from_disk()).served)[key] == first
