@@ -1,4 +1,4 @@
-"""OpenAI's embeddings."""
+"""The endpoint for OpenAI's embeddings."""
 
 from typing import Any
 
@@ -8,21 +8,21 @@ from gateway.model.errors import invalid
 from gateway.model.usage import Usage
 from gateway.wire.body import Body
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.json import Document, as_count, as_object, is_count
+from gateway.wire.json import Document, Raw, as_count, as_object, decoder_for, is_count
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import ParsedRequest, read_model
 
 
 class _EmbeddingsEnvelope(msgspec.Struct):
-    """Leaves the vectors unparsed: a large batch holds millions of numbers."""
+    """A reply with its vectors left unparsed, since a large batch holds millions of numbers."""
 
-    data: list[msgspec.Raw] | None = None
+    data: list[Raw] | None = None
     model: Any = None
     usage: Any = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_EmbeddingsEnvelope).decode
+_decode = decoder_for(_EmbeddingsEnvelope)
 
 
 class EmbeddingsEndpoint(Endpoint):
@@ -35,7 +35,7 @@ class EmbeddingsEndpoint(Endpoint):
 
     def read_request(self, body: Body) -> ParsedRequest:
         model = read_model(body.fields)
-        if type(body.fields.get("input")) not in (str, list):
+        if not (body.is_list("input") or type(body.fields.get("input")) is str):
             raise invalid("`input` must be a string, or a list of strings or of token ids.", "input")
         return ParsedRequest(body, model)
 

@@ -1,4 +1,4 @@
-"""Error bodies: reading any provider's, and writing them as each family of SDKs expects."""
+"""Reads any provider's error body, and writes errors in the shape that each vendor's SDKs expect."""
 
 import re
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ _GOOGLE_STATUSES = {
 }
 
 _OVERFLOW_CODES = ("context_length_exceeded", "exceed_context_size_error")
-# Anchored, because messages also quote callers' text.
+# This must match at the start of a message, because messages also quote callers' text.
 _OVERFLOW_TEXT = re.compile(
     r"(?:The model returned the following errors: )?"
     r"(?:[Pp]rompt is too long|This (?:model|endpoint)'s maximum context length|input length and|Input is too long"
@@ -52,6 +52,8 @@ _TOO_LONG = "prompt is too long"
 
 @dataclass(frozen=True, slots=True)
 class ProviderErrorBody:
+    """What a provider's error says, whichever form it came in."""
+
     message: str
     type: str | None
     code: str | None
@@ -61,7 +63,7 @@ class ProviderErrorBody:
 
 
 def read_error(body: Any) -> ProviderErrorBody:
-    """Accepts the nested and the flat form, a bare string, and any of them inside a list."""
+    """Read a provider's error in the nested or the flat form, as a bare string, or as any of those in a list."""
     if type(body) is list:
         body = next(iter(as_objects(body)), None)
     error = as_object(body).get("error") or body
@@ -71,7 +73,7 @@ def read_error(body: Any) -> ProviderErrorBody:
     statuses = (_as_status(fields.get(name)) for name in ("status_code", "code", "status"))
     kind = as_name(fields.get("type"))
     return ProviderErrorBody(
-        message=text[:_MAX_MESSAGE].encode(errors="replace").decode(),  # half an emoji could not be logged
+        message=text[:_MAX_MESSAGE].encode(errors="replace").decode(),  # Half an emoji cannot be logged.
         type=kind if kind not in (None, "error") else as_name(fields.get("status")),
         code=as_name(fields.get("code")),
         param=as_name(fields.get("param")),
@@ -87,7 +89,7 @@ def _as_status(value: Any) -> int | None:
 
 
 def is_overflow(message: str, *labels: str | None) -> bool:
-    """Whether a provider's error, with its type and code, says that the prompt does not fit the model's window."""
+    """Return whether a provider's message, type or code says that the prompt does not fit the context window."""
     return any(label in _OVERFLOW_CODES for label in labels) or _OVERFLOW_TEXT.match(message) is not None
 
 
@@ -132,7 +134,7 @@ def _overflowed(error: CallError) -> bool:
 
 
 def _family_of(body: Document | None) -> str | None:
-    """Whose SDKs can read a provider's error body as it is."""
+    """Return the vendor whose SDKs can read a provider's error body as it is, or None if none can."""
     fields = as_object(as_object(body).get("error"))
     if body is None or not as_text(fields.get("message")):
         return None

@@ -63,6 +63,7 @@ class Format:
         return as_text(content) or "".join(as_text(part.get("text")) for part in as_objects(content))
 
     def temperature(self, fields: Fields) -> Any:
+        """Return the temperature as the request has it, which need not be a number."""
         return fields.get("temperature")
 
     def caches_tool_rounds(self, fields: Fields) -> bool:

@@ -1,3 +1,5 @@
+"""What the gateway learns from a provider's reply in any format, and the ways in which a reply can fail."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -7,20 +9,20 @@ from gateway.model.usage import Usage
 from gateway.wire.json import as_name
 from gateway.wire.layout import IdKind
 
-_MOST_MADE_IDS = 5000
+_MAX_SEEN_IDS = 5000
 
 
 class ReplyInfo(msgspec.Struct, gc=False):
     """What is known about a provider's reply so far."""
 
     id: str | None = None
-    seen_ids: dict[str, IdKind] = {}  # of what else the provider keeps for later calls, such as items and containers
+    seen_ids: dict[str, IdKind] = {}  # of other things that the provider keeps, such as items and containers
     made_ids: list[str] = []  # those that the ledger is to book as the tenant's, each as `kind:id`
-    # Told of each id that is seen later. It must not refer to this object, since no cycle through it is collected.
+    # Called for each id that is seen later. It must not refer to this object, since no cycle through it is collected.
     on_id: Callable[[str, IdKind], None] | None = None
     model: str | None = None
     finish_reason: str | None = None
-    cut: bool = False  # the gateway ended the answer at a stop sequence
+    cut: bool = False  # whether a filter has ended the answer, as at a stop sequence
     service_tier: str | None = None  # as soon as the reply names it, so that an estimate is priced on it too
     usage: Usage | None = None  # until it is final, a count of 0 may only mean that none has come yet
     usage_is_final: bool = False
@@ -28,7 +30,7 @@ class ReplyInfo(msgspec.Struct, gc=False):
 
     def note_id(self, kind: IdKind, value: Any) -> None:
         """Note the id of something that the reply has made, if `value` is one."""
-        if (name := as_name(value)) and name not in self.seen_ids and len(self.seen_ids) < _MOST_MADE_IDS:
+        if (name := as_name(value)) and name not in self.seen_ids and len(self.seen_ids) < _MAX_SEEN_IDS:
             self.seen_ids[name] = kind
             if self.on_id:
                 self.on_id(name, kind)
@@ -46,4 +48,4 @@ class UnusableReply(Exception):
 
 
 class TruncatedReply(UnusableReply):
-    pass
+    """The provider's reply broke off before the answer was complete."""

@@ -20,13 +20,15 @@ _GUARDED_FIELDS = frozenset(
 
 
 class ParsedRequest(msgspec.Struct, gc=False):
+    """A caller's request, with the few values that the pipeline reads from it."""
+
     body: Body
     model: str
     stream: bool = False
     output_cap: int | None = None
-    choices: int = 1
+    choices: int = 1  # how many answers it asks for
     stops: tuple[str, ...] = ()
-    wants_usage: bool = True
+    wants_usage: bool = True  # whether the caller's stream should report usage
 
 
 class AttemptSettings(msgspec.Struct, gc=False):
@@ -35,12 +37,13 @@ class AttemptSettings(msgspec.Struct, gc=False):
     model: str
     output_cap: int | None = None  # None: as the caller has it
     stops: tuple[str, ...] = ()
-    ask_for_usage: bool = True
+    ask_for_usage: bool = True  # whether the provider is asked to report a stream's usage
     knows_max_completion_tokens: bool = True
     max_tool_uses: int | None = None  # for server tools to which the caller gave no maximum
 
 
 def read_model(fields: Fields) -> str:
+    """Return the model that a request names. Raises CallError, also for a field such as `Model`."""
     if (names := "".join(fields)) != names.casefold():
         for name in fields:
             if name not in _GUARDED_FIELDS and (meant := name.casefold()) in _GUARDED_FIELDS:
@@ -69,6 +72,7 @@ def read_flag(fields: Fields, name: str) -> bool:
 
 
 def read_integer(fields: Fields, name: str, least: int = 1, most: int = MAX_OUTPUT_CAP) -> int | None:
+    """Return a whole number from a field, or None if the field is absent. Raises CallError."""
     value = fields.get(name)
     if value is None:
         return None
@@ -78,6 +82,7 @@ def read_integer(fields: Fields, name: str, least: int = 1, most: int = MAX_OUTP
 
 
 def read_stops(fields: Fields, name: str) -> tuple[str, ...]:
+    """Return the stop sequences in a field, without empty ones. Raises CallError."""
     value: Any = fields.get(name)
     if value is None:
         return ()
@@ -94,6 +99,6 @@ def read_stops(fields: Fields, name: str) -> tuple[str, ...]:
     return tuple(stop for stop in stops if stop)
 
 
-def require_list(fields: Fields, name: str) -> None:
-    if type(fields.get(name)) is not list:
+def require_list(body: Body, name: str) -> None:
+    if not body.is_list(name):
         raise invalid(f'`{name}` must be a list, such as [{{"role": "user", "content": "Hello"}}].', name)

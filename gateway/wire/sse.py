@@ -1,11 +1,11 @@
-"""Server-sent events, framed on bytes so that neither a split character nor U+2028 can break a line."""
+"""Parses and writes server-sent events. It works on bytes, so neither a split character nor U+2028 breaks a line."""
 
 import re
 from typing import NamedTuple, Protocol
 
 MAX_EVENT_BYTES = 32 * 2**20
 
-# What nearly every read of a live stream holds.
+# Nearly every read of a live stream holds exactly one event.
 _ONE_EVENT = re.compile(rb"(?:event: (.*)\n)?data: (.*)\n\n").fullmatch
 _CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
@@ -22,13 +22,15 @@ class EventTooLarge(Exception):
 
 
 class EventParser(Protocol):
+    """Divides a stream into events, wherever its chunks happen to end."""
+
     def feed(self, chunk: bytes) -> list[StreamEvent]: ...
 
     def close(self) -> list[StreamEvent]: ...
 
 
 class SseParser:
-    """Takes a stream in any pieces, in time linear in its length. Comments, `id` and `retry` are dropped."""
+    """Parses a stream in time linear in its length. Comments and the `id` and `retry` fields are dropped."""
 
     __slots__ = ("_after_cr", "_at_start", "_data", "_is_between_events", "_limit", "_line", "_name")
 
@@ -61,11 +63,11 @@ class SseParser:
         return events
 
     def as_one_event(self, chunk: bytes) -> re.Match[bytes] | None:
-        """The groups are its name and data, if the chunk is exactly one event. It then need not be fed."""
+        """Match a chunk that is exactly one event, which then need not be fed. The groups are its name and data."""
         return _ONE_EVENT(chunk) if self._is_between_events and _CR not in chunk and len(chunk) <= self._limit else None
 
     def close(self) -> list[StreamEvent]:
-        """Some servers leave out the blank line after their last event."""
+        """Return the last event of a stream that has ended, for servers that leave out the blank line after it."""
         self._after_cr = False
         return self.feed(b"\n\n")
 
@@ -109,6 +111,6 @@ class SseParser:
 
 
 def encode_event(name: bytes, json: bytes) -> bytes:
-    """A line break in JSON is only ever white space, and many clients expect an event's data on one line."""
+    """Write an event with its data on one line, as many clients expect. A line break in JSON is only white space."""
     json = json.replace(b"\n", b" ")
     return b"event: %b\ndata: %b\n\n" % (name, json) if name else b"data: %b\n\n" % json

@@ -1,7 +1,4 @@
-"""The part of relaying a stream that every format shares.
-
-What a provider's stream shows of the work behind it, in any format. It bounds the cost of a call that ends early.
-"""
+"""`StreamRelay`: the part of metering and relaying a provider's stream that every format shares."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,7 +14,7 @@ from gateway.wire.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge, SsePar
 ParsedEvent: TypeAlias = tuple[StreamEvent, Document]
 
 _KEEP_ALIVES = (b"ping", b"keepalive")
-# These close a block or an item, which may be the answer's last. Only the next event tells.
+# These close a block or an item. Only the next event shows whether that was the answer's last.
 _CLOSING_EVENTS = frozenset(
     {"content_block_stop", "contentBlockStop", "response.content_part.done", "response.output_item.done"}
     | {"response.output_text.done", "response.refusal.done", "response.function_call_arguments.done"}
@@ -26,13 +23,14 @@ _CLOSING_EVENTS = frozenset(
 
 
 class _BrokenEvent(TruncatedReply):
-    pass
+    """An event is not a JSON object, perhaps because the stream broke off inside it."""
 
 
 class StreamRelay(ABC):
     """Meters a provider's stream, and turns its bytes into the caller's.
 
-    Feed it until it is `over`. Then either it has a `failure`, or `ending` gives the caller's last bytes.
+    Feed it until it is `over`. Then either it has a `failure`, or `ending` returns the caller's last bytes. A subclass
+    sees each event twice: in `_meter`, which reads it, and in `_pass_on`, which writes the caller's events.
     """
 
     def __init__(self, reply_info: ReplyInfo) -> None:
@@ -40,10 +38,10 @@ class StreamRelay(ABC):
         self.progress = StreamProgress()
         self.has_content = False  # whether anything has come beyond the events that open a stream
         self.ended = False  # the provider has finished
-        self.stopped = False  # a stop sequence has ended the answer
+        self.stopped = False  # a filter has ended the answer, as at a stop sequence
         self.failure: ReportedError | UnusableReply | None = None
         self.events_sent = 0
-        self.rewrite: Callable[[bytes], bytes] | None = None  # has the last word on each of the caller's events
+        self.rewrite: Callable[[bytes], bytes] | None = None  # is applied last to each of the caller's events
         self._parser: EventParser = SseParser()
         self._out: list[bytes] = []
         self._last_event = ""  # its type, leaving out keep-alives
@@ -59,9 +57,11 @@ class StreamRelay(ABC):
 
     @property
     def may_be_finished(self) -> bool:
+        """Whether the answer is finished, or the latest event closed a block that could be its last."""
         return self.answer_finished or self._last_event in _CLOSING_EVENTS
 
     def feed(self, chunk: bytes) -> bytes:
+        """Take the provider's next bytes, and return those to send to the caller."""
         try:
             return self._read(self._parser.feed(chunk))
         except EventTooLarge as error:
@@ -71,11 +71,11 @@ class StreamRelay(ABC):
             return out
 
     def feed_end(self) -> bytes:
-        """The provider has closed the stream."""
+        """Note that the provider has closed the stream, and return the bytes to send to the caller."""
         was_over = self.over
         out = b"" if was_over else self._read(self._parser.close())
         if isinstance(self.failure, _BrokenEvent) and not was_over:
-            self.failure = None  # half an event is only where the line broke; the answer may be whole without it
+            self.failure = None  # The connection broke in mid-event, but the answer may be whole without it.
         if not self.over:
             self._done(marked=False)
         if not self.over:
@@ -83,7 +83,7 @@ class StreamRelay(ABC):
         return out + self._take()
 
     def ending(self, usage: Usage) -> bytes:
-        """`usage` is what the call is charged for, which a stream cut at a stop sequence has yet to tell its caller."""
+        """Return the caller's last bytes. A stream that a filter has ended reports the charged `usage` in them."""
         self._write_ending(usage)
         return self._take()
 
@@ -97,7 +97,7 @@ class StreamRelay(ABC):
             except (ReportedError, UnusableReply) as failure:
                 if not was_over:
                     self.failure = without_frames(failure)
-            if self.failure:  # none of this reaches the caller, so it must not rule out another attempt
+            if self.failure:  # This event does not reach the caller, so it must not rule out another attempt.
                 self.has_content, self.ended = had_content, False
         return self._take()
 
@@ -122,7 +122,7 @@ class StreamRelay(ABC):
             raise _BrokenEvent("sent an event that is not a JSON object")
 
     def _meter_late(self, event: StreamEvent, document: Document) -> None:
-        """The provider bills what has already arrived after a stop or an error. It must not rename the answer."""
+        """Meter an event that came after a stop or an error. It is billed, but must not change the id or the model."""
         names = self.reply_info.id, self.reply_info.model
         try:
             self._meter(event, document)
@@ -137,18 +137,19 @@ class StreamRelay(ABC):
 
     @abstractmethod
     def _meter(self, event: StreamEvent, document: Document) -> None:
-        """Updates the reading, `has_content` and `ended`. Raises ReportedError."""
+        """Update `reply_info`, `has_content` and `ended` from an event. Raises ReportedError."""
 
     @abstractmethod
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
-        """Appends the caller's events to `_out`, and updates `stopped`."""
+        """Append the caller's events to `_out`, and update `stopped`."""
 
     @abstractmethod
     def _done(self, *, marked: bool) -> None:
-        """No more will come: there was a `[DONE]` mark, or the stream closed. Sets `ended` if the answer is whole."""
+        """Set `ended` if the answer is whole. The stream has closed or, if `marked`, has sent `[DONE]`."""
 
     @abstractmethod
-    def _write_ending(self, usage: Usage) -> None: ...
+    def _write_ending(self, usage: Usage) -> None:
+        """Append the caller's last events to `_out`."""
 
 
 _RESPONSES_ANSWER_EVENTS = frozenset(
@@ -157,7 +158,10 @@ _RESPONSES_ANSWER_EVENTS = frozenset(
 
 
 class StreamProgress:
-    """Tells the answer, whose every token is in the stream, from reasoning, which may be summarised or left out."""
+    """What a stream has shown of the provider's work, which bounds the cost of a call that ends early.
+
+    Every token of the answer is in the stream, while reasoning may be summarised or left out.
+    """
 
     __slots__ = ("answer_tokens", "is_answering", "searches")
 

@@ -1,4 +1,4 @@
-"""Chooses a version of the call's prompt and writes it into the request, or notes the application's own label."""
+"""The prompt phase: choose a version of the call's prompt and write it into the request, or note the caller's label."""
 
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call
@@ -13,31 +13,33 @@ from gateway.wire.json import decode_exact
 
 async def apply_prompt(call: Call) -> None:
     if call.options.prompt_label:
-        _label(call, *call.options.prompt_label)
+        _use_label(call, *call.options.prompt_label)
     elif wanted := call.options.prompt or _default_prompt(call):
         name, at, number = wanted.partition("@")
-        prompt = _find(call, name)
-        number = _resolve(call, prompt, number) if at else await _assign(call, prompt)
-        # Named first, so that a call that this version makes impossible counts against it.
-        _name(call, name, number)
+        prompt = _find_prompt(call, name)
+        number = _resolve_version(call, prompt, number) if at else await _assign_version(call, prompt)
+        # Recorded first, so that a call counts against the version even if writing it fails.
+        _record_version(call, name, number)
         version = call.runtime.rollouts.as_served(name, prompt.versions[number])
-        await _write(call, name, version)
+        await _write_version(call, name, version)
         call.runtime.rollouts.record_use(name, version)
 
 
-def _label(call: Call, name: str, version: str) -> None:
+def _use_label(call: Call, name: str, version: str) -> None:
+    """Record the label of a prompt that the application keeps itself, for reports."""
     if call.options.prompt:
         raise invalid("A call has either a `prompt` or a `prompt_label`. Send one of them.", "gateway.prompt_label")
     if name in call.policy.prompts:
         message = f"`{name}` is a prompt in the gateway's policy. Ask for it as `prompt`, or choose another label."
         raise invalid(message, "gateway.prompt_label")
-    _name(call, name, version)
+    _record_version(call, name, version)
 
 
 def _default_prompt(call: Call) -> str | None:
+    """Return the prompt that the policy gives the call's model, if any."""
     if not call.policy.prompts or not _takes_prompts(call):
         return None
-    # Checked here as well as later, since the version may replace the model.
+    # This also checks that the tenant may use the model, which the version may then replace.
     return find_model(call.policy, call.tenant, call.request.model).prompt
 
 
@@ -45,7 +47,7 @@ def _takes_prompts(call: Call) -> bool:
     return call.endpoint.generates or call.endpoint.counts_tokens
 
 
-def _find(call: Call, name: str) -> Prompt:
+def _find_prompt(call: Call, name: str) -> Prompt:
     if not _takes_prompts(call):
         raise invalid("This API takes no prompt. Send none, or use `prompt_label` for reports.", "gateway.prompt")
     if (prompt := call.policy.prompts.get(name)) is None:
@@ -57,14 +59,16 @@ def _find(call: Call, name: str) -> Prompt:
     return prompt
 
 
-def _resolve(call: Call, prompt: Prompt, wanted: str) -> str:
+def _resolve_version(call: Call, prompt: Prompt, wanted: str) -> str:
+    """Return the number of the version that the caller asked for after `@`. Raises CallError."""
     if number := prompt.resolve(wanted, call.runtime.rollouts.rolled_back_for(prompt.name, call.tenant.name)):
         return number
     known = ", ".join(list(prompt.versions)[:10])
     raise invalid(f"The prompt `{prompt.name}` has no version `{wanted}`. Its latest are {known}.", "gateway.prompt")
 
 
-async def _assign(call: Call, prompt: Prompt) -> str:
+async def _assign_version(call: Call, prompt: Prompt) -> str:
+    """Return the version that the rollout gives this call. One user or conversation always gets the same bucket."""
     user = call.options.user
     if pinned := prompt.pinned(call.tenant.name, user):
         return pinned
@@ -81,12 +85,12 @@ def _bucket_of_conversation(call: Call, prompt: Prompt) -> int:
     return bucket_of(prompt.name, call.endpoint.format.first_user_text(call.request.body.fields))
 
 
-def _name(call: Call, name: str, version: str) -> None:
+def _record_version(call: Call, name: str, version: str) -> None:
     call.record.prompt, call.record.prompt_version = name, version
     call.reply.headers["x-gateway-prompt"] = f"{name}@{version}"
 
 
-async def _write(call: Call, name: str, version: PromptVersion) -> None:
+async def _write_version(call: Call, name: str, version: PromptVersion) -> None:
     size = call.request.body.size
     try:
         system, messages = await offload_if_large(size, _fill_in, version, call.options.variables)

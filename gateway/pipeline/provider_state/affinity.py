@@ -1,11 +1,10 @@
-"""Calls that name what a provider keeps go to the provider that keeps it, and only for the tenant that owns it."""
+"""Routes a call that names provider-held state to the provider that keeps it, and records what each reply creates."""
 
 import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-import orjson
 from msgspec.structs import replace
 
 from gateway.config.policy import Provider
@@ -16,20 +15,20 @@ from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.provider_state.ownership import is_claimed_by_naming, not_yours
 from gateway.pipeline.threads import offload_if_large
-from gateway.wire.json import Fields, as_name, as_object
+from gateway.wire.json import Fields, as_name, as_object, dump, parse
 from gateway.wire.layout import IdKind
 from gateway.wire.scan.references import Reference, canonical_id, find_references, storable_id
 
 MAX_NAMED_IDS = 5000  # that one call may name
 
-# The shared state only spares the ledger's database, and bridges the moments before a record is there.
-_NOTED_FOR = 3600
-_MOST_FIRST_NAMED_NOTES = 20
+# Notes in the shared state spare the ledger's database, and cover the moments before a call's record reaches it.
+_NOTE_TTL = 3600
+_MAX_CLAIM_NOTES = 20
 _NAMED_BY_URL = ("bucket_object", "gemini_file")  # the only kinds that survive translation
 
 
 class StoredResponse(NamedTuple):
-    """Where a stored response is."""
+    """Where a stored response is kept."""
 
     provider: str
     model: str  # the name that the response's caller used
@@ -41,15 +40,15 @@ async def routes_holding_state(call: Call, routes: list[Route]) -> list[Route]:
 
     Raises CallError.
     """
-    body, is_responses = call.request.body, call.endpoint.format.keeps_conversations
-    if is_responses and (previous := body.fields.get("previous_response_id")) is not None:
+    body, keeps_conversations = call.request.body, call.endpoint.format.keeps_conversations
+    if keeps_conversations and (previous := body.fields.get("previous_response_id")) is not None:
         provider, _, tokens = await find_stored_response(call, previous)
         size = call.input_size
         call.input_size = replace(size, likely=size.likely + tokens, most=size.most + tokens)
         routes = at_provider(call, routes, provider)
-    if is_responses and (conversation := body.fields.get("conversation")) is not None:
-        routes = _conversation_keepers(conversation, routes)
-    named = await offload_if_large(body.size, _named_ids, body.fields, is_responses)
+    if keeps_conversations and (conversation := body.fields.get("conversation")) is not None:
+        routes = _routes_keeping_conversations(call, conversation, routes)
+    named = await offload_if_large(body.size, _named_ids, body.fields, keeps_conversations)
     if not named:
         return routes
     assigned = _assigned_by_policy(call, named)
@@ -60,10 +59,11 @@ async def routes_holding_state(call: Call, routes: list[Route]) -> list[Route]:
         for name, reference in private.items()
         if name not in providers and is_claimed_by_naming(reference)
     }
-    return _towards_holders(call, routes, private | {name: named[name] for name in assigned}, providers | assigned)
+    return _prefer_holders(call, routes, private | {name: named[name] for name in assigned}, providers | assigned)
 
 
 def at_provider(call: Call, routes: list[Route], provider: str) -> list[Route]:
+    """Return the routes to the provider that keeps a conversation. Raises CallError if there are none."""
     if not (held := _routes_at(routes, provider)):
         raise invalid(
             f"Provider {provider} keeps this conversation, and `{call.request.model}` is not served there for you. "
@@ -73,15 +73,16 @@ def at_provider(call: Call, routes: list[Route], provider: str) -> list[Route]:
 
 
 async def find_stored_response(call: Call, response_id: object) -> StoredResponse:
+    """Look up one of the tenant's stored responses. Raises CallError, with 404 also for another tenant's."""
     if name := as_name(response_id):
         if known := await call.runtime.admission.recall(_response_key(call, name)):
-            return StoredResponse(*orjson.loads(known))
+            return StoredResponse(*parse(known.encode()))
         try:
             line = await call.runtime.ledger.find_response(name, call.tenant.name)
         except LedgerError as error:
             raise gateway_error("ledger_unavailable", str(error)) from None
         if line:
-            record = orjson.loads(line)
+            record = parse(line)
             made = next(attempt for attempt in record["attempts"] if attempt["response_id"] == name)
             return StoredResponse(made["provider"], record["model"], made["input_tokens"] + made["output_tokens"])
     raise gateway_error(
@@ -92,7 +93,7 @@ async def find_stored_response(call: Call, response_id: object) -> StoredRespons
 
 
 def is_stored(call: Call) -> bool:
-    """Whether the provider is asked to keep the response, for later calls to name."""
+    """Return whether the provider is asked to keep the response, for later calls to name."""
     return call.endpoint.stores_response(call.request.body.fields)
 
 
@@ -104,18 +105,16 @@ async def record_provider_state(call: Call, attempt: Attempt) -> None:
         attempt.response_id = reply_info.id
         usage = charged_usage(call, reply_info)
         holder = [route.target.provider.name, call.request.model, usage.input_tokens + usage.output_tokens]
-        await call.runtime.admission.remember(
-            _response_key(call, reply_info.id), orjson.dumps(holder).decode(), _NOTED_FOR
-        )
+        await call.runtime.admission.remember(_response_key(call, reply_info.id), dump(holder).decode(), _NOTE_TTL)
     if writes:
         await asyncio.wait(writes)
 
 
-def _named_ids(fields: Fields, is_responses: bool) -> dict[str, Reference]:
-    """The request's references by their storable ids. Of several to one id, the strictest is kept."""
+def _named_ids(fields: Fields, keeps_conversations: bool) -> dict[str, Reference]:
+    """Return the request's references by their storable ids. Of several to one id, the strictest is kept."""
     named: dict[str, Reference] = {}
     for reference in find_references(fields):
-        if reference.kind == "url" or (reference.kind == "conversation" and not is_responses):
+        if reference.kind == "url" or (reference.kind == "conversation" and not keeps_conversations):
             continue
         name = storable_id(reference.id)
         if name not in named or not is_claimed_by_naming(named[name]):
@@ -128,11 +127,11 @@ def _named_ids(fields: Fields, is_responses: bool) -> dict[str, Reference]:
     return named
 
 
-def _conversation_keepers(conversation: object, routes: list[Route]) -> list[Route]:
+def _routes_keeping_conversations(call: Call, conversation: object, routes: list[Route]) -> list[Route]:
     if not (as_name(conversation) or as_name(as_object(conversation).get("id"))):
         raise invalid("`conversation` must be a conversation's id, or an object with that `id`.", "conversation")
-    if keepers := [route for route in routes if route.format == "responses"]:
-        return keepers
+    if keeping := [route for route in routes if route.format in call.endpoint.native_formats]:
+        return keeping
     message = "No target of this model keeps conversations. Send the whole conversation as `input`."
     raise invalid(message, "conversation")
 
@@ -179,7 +178,7 @@ def _without_shared(routes: list[Route], named: dict[str, Reference]) -> tuple[l
 
 
 def _shares(provider: Provider, name: str, *, by_name: bool = False) -> bool:
-    """Whether every tenant may name this id at the provider. With `by_name`, a bare "*" does not count."""
+    """Return whether every tenant may name this id at the provider. With `by_name`, a bare "*" does not count."""
     ids, prefixes = _ids_and_prefixes(provider.shared_ids)
     return name in ids or name.startswith(prefixes) or ("*" in ids and not by_name)
 
@@ -190,7 +189,7 @@ def _ids_and_prefixes(listed: frozenset[str]) -> tuple[frozenset[str], tuple[str
     return names, tuple(name.removesuffix("*") for name in names if name.endswith("*") and name != "*")
 
 
-def _towards_holders(
+def _prefer_holders(
     call: Call, routes: list[Route], named: Mapping[str, Reference], providers: Mapping[str, str]
 ) -> list[Route]:
     """Keep the routes to the providers that hold what is named, as far as that is known."""
@@ -204,13 +203,13 @@ def _towards_holders(
         held = _routes_at(routes, provider) or routes
         if kind == "partial_item":  # A fallback can do without it.
             routes = held + [route for route in routes if route not in held]
-        elif _is_only_at(held[0].target.provider, kind):
+        elif _must_return_to(held[0].target.provider, kind):
             routes = held
     return routes
 
 
-def _is_only_at(provider: Provider, kind: str) -> bool:
-    """Whether a call that names this kind of thing, once served by this provider, needs to go there again."""
+def _must_return_to(provider: Provider, kind: str) -> bool:
+    """Return whether a call that names this kind of thing, once served by this provider, must go there again."""
     if provider.kind == "compatible":  # It may have answered only because it ignores ids that it did not make.
         return kind in ("audio", "container", "item")
     return kind not in ("whole_item", "bucket_object")
@@ -221,19 +220,19 @@ def _routes_at(routes: list[Route], provider: str) -> list[Route]:
 
 
 def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
-    """The provider has accepted the call. Note the ids that it named first, those made so far, and any made later."""
+    """Note the ids that an accepted call has claimed and made, and watch for later ones. Return the pending writes."""
     reply_info, translated = attempt.reply_info, attempt.route.translator.translated
     made = _MadeIds(call, attempt)
-    first_named = []
+    claimed = []
     unconfirmed, call.unconfirmed_ids = call.unconfirmed_ids, {}
     for name, reference in unconfirmed.items():
         if not translated or reference.kind in _NAMED_BY_URL:
             reply_info.made_ids.append(f"{reference.kind}:{name}")
-            first_named.append(name)
+            claimed.append(name)
     provider = attempt.route.target.provider.name
     # The ledger has their claims already, so a long list need not take up room in the shared state.
-    made.owners.remember(call.tenant.name, provider, first_named[_MOST_FIRST_NAMED_NOTES:])
-    owned = first_named[:_MOST_FIRST_NAMED_NOTES]
+    made.owners.remember(call.tenant.name, provider, claimed[_MAX_CLAIM_NOTES:])
+    owned = claimed[:_MAX_CLAIM_NOTES]
     if not translated:  # The caller of another format never sees the provider's ids.
         owned += [name for name, kind in reply_info.seen_ids.items() if made.add_to_record(name, kind)]
         reply_info.on_id = made.note
@@ -269,4 +268,4 @@ class _MadeIds:
 
 
 def _response_key(call: Call, response_id: str) -> str:
-    return orjson.dumps(["response", call.tenant.name, response_id]).decode()
+    return dump(["response", call.tenant.name, response_id]).decode()

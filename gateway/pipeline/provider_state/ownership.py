@@ -11,21 +11,20 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-import orjson
-
 from gateway.ledger.errors import LedgerError
 from gateway.ledger.ledger import Ledger
 from gateway.ledger.owned_ids import IdOwnership, IdTaken, claim_ids, find_ownership
 from gateway.model.errors import CallError, gateway_error
 from gateway.state.controller import AdmissionController
+from gateway.wire.json import dump, parse
 from gateway.wire.scan.references import Reference, looks_issued
 
 T = TypeVar("T")
 
-_NOTED_FOR = 3600
-_MOST_REMEMBERED = 50_000
+_NOTE_TTL = 3600
+_MAX_REMEMBERED = 50_000
 _NOTES_AT_ONCE = 250  # Redis gets those that are asked for together in one round trip.
-_LONGEST_WAIT = 5.0  # seconds, for the tenant's earlier calls to be checked
+_LOCK_TIMEOUT = 5.0  # seconds, for the tenant's earlier calls to be checked
 _NO_OWNER = ""
 
 
@@ -76,18 +75,18 @@ class IdOwners:
         for name in ids:
             self._known[tenant, name] = provider
             self._known.move_to_end((tenant, name))
-        while len(self._known) > _MOST_REMEMBERED:
+        while len(self._known) > _MAX_REMEMBERED:
             self._known.popitem(last=False)
 
     def note_owned(self, tenant: str, provider: str, ids: Sequence[str]) -> asyncio.Task[None]:
         """Note that these ids are the tenant's. The task tells the other workers, and need not be awaited."""
         self.remember(tenant, provider, ids)
-        note = orjson.dumps([tenant, provider]).decode()
+        note = dump([tenant, provider]).decode()
         # A server may repeat a short id, and its note then names only the latest tenant.
         keys = [_note_key(name) for name in ids] + [_note_key(name, tenant) for name in ids if not looks_issued(name)]
 
         async def write() -> None:
-            await _in_batches(lambda key: self._admission.remember(key, note, _NOTED_FOR), keys)
+            await _in_batches(lambda key: self._admission.remember(key, note, _NOTE_TTL), keys)
 
         task = asyncio.create_task(write())
         self._writes.add(task)
@@ -95,11 +94,11 @@ class IdOwners:
         return task
 
     async def _look_up(self, tenant: str, ids: list[str], now: int) -> dict[str, IdOwnership]:
-        async with self._one_at_a_time(tenant) if len(ids) > _NOTES_AT_ONCE else nullcontext():
+        async with self._tenant_lock(tenant) if len(ids) > _NOTES_AT_ONCE else nullcontext():
             notes = await _in_batches(lambda name: self._recall(tenant, name), ids)
         found = {name: note for name, note in zip(ids, notes, strict=True) if note}
         if rest := [name for name in ids if not (name in found and found[name].is_own)]:
-            async with self._one_at_a_time(tenant):
+            async with self._tenant_lock(tenant):
                 rows = await self._ledger.read(lambda connection: find_ownership(connection, rest, tenant, now))
             # A note is of the call that made the id, which outranks a claim.
             found |= {name: row for name, row in rows.items() if row.provider or name not in found}
@@ -111,26 +110,27 @@ class IdOwners:
             note = await self._admission.recall(_note_key(name, tenant)) or note
         if not note:
             return None
-        owner, provider = orjson.loads(note)
+        owner, provider = parse(note.encode())
         return IdOwnership(owner == tenant, provider)
 
     async def _claim(
         self, tenant: str, references: Mapping[str, Reference], found: Mapping[str, IdOwnership], now: int
     ) -> None:
+        """Claim the ids that have no owner. Raises IdTaken for one that is another tenant's."""
         for name, ownership in found.items():
-            # A mere claim must not bar an id that clients may have made up.
+            # Another tenant's claim alone must not bar an id that clients may have made up.
             if not ownership.is_own and (ownership.provider or is_claimed_by_naming(references[name])):
                 raise IdTaken(name)
         if new := [name for name, it in references.items() if name not in found and is_claimed_by_naming(it)]:
-            async with self._one_at_a_time(tenant):
+            async with self._tenant_lock(tenant):
                 await self._ledger.write(lambda connection: claim_ids(connection, new, tenant, now))
 
     @asynccontextmanager
-    async def _one_at_a_time(self, tenant: str) -> AsyncIterator[None]:
-        """The database has few threads, and no rate limit applies yet, so one tenant must not queue for them all."""
+    async def _tenant_lock(self, tenant: str) -> AsyncIterator[None]:
+        """Let a tenant use one of the database's few threads at a time, since no rate limit applies to it yet."""
         lock = self._tenant_locks.setdefault(tenant, asyncio.Lock())
         try:
-            async with asyncio.timeout(_LONGEST_WAIT):
+            async with asyncio.timeout(_LOCK_TIMEOUT):
                 await lock.acquire()
         except TimeoutError:
             message = "The ledger's database is still checking the ids in your earlier calls. Try again shortly."
@@ -142,11 +142,12 @@ class IdOwners:
 
 
 def is_claimed_by_naming(reference: Reference) -> bool:
-    """Clients make up the ids of items that they send, so sending one does not make it the sender's."""
+    """Return whether naming an id that has no owner makes it the tenant's. Clients make up the ids of their items."""
     return reference.kind != "whole_item" and (reference.kind != "partial_item" or looks_issued(reference.id))
 
 
 def not_yours(reference: Reference) -> CallError:
+    """Return the error for another tenant's id, which reads the same as for an id that does not exist."""
     message = (
         f"Nothing of yours has the id `{reference.id[:200]}`, which `{reference.field}` names. Check it. "
         "If tenants are meant to share it, ask the gateway's operator to list it in `shared_ids`."
@@ -155,7 +156,7 @@ def not_yours(reference: Reference) -> CallError:
 
 
 def _note_key(name: str, tenant: str | None = None) -> str:
-    return orjson.dumps(["id", tenant, name]).decode()
+    return dump(["id", tenant, name]).decode()
 
 
 async def _in_batches(ask: Callable[[str], Awaitable[T]], keys: Sequence[str]) -> list[T]:

@@ -1,1 +1,1 @@
-"""OpenAI's chat completions."""
+"""OpenAI's Chat Completions API, which most other servers also speak. Start with `endpoint`."""

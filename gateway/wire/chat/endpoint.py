@@ -1,4 +1,4 @@
-from typing import Any
+"""The endpoint for chat completions."""
 
 from gateway.model.errors import invalid
 from gateway.wire.body import REMOVED, Body
@@ -39,7 +39,7 @@ class ChatEndpoint(Endpoint):
     def read_request(self, body: Body) -> ParsedRequest:
         fields = body.fields
         model = read_model(fields)
-        require_list(fields, "messages")
+        require_list(body, "messages")
         if read_flag(fields, "background") or read_flag(fields, "deferred"):
             raise invalid("A call that finishes in the background cannot be metered. Use `stream: true` instead.")
         stream_options = fields.get("stream_options")
@@ -57,20 +57,20 @@ class ChatEndpoint(Endpoint):
             wants_usage=read_flag(stream_options or {}, "include_usage"),
         )
 
-    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+    def changes(self, request: ParsedRequest, settings: AttemptSettings) -> Document:
         fields = request.body.fields
-        changes: dict[str, Any] = {"model": outgoing.model}
-        if (cap := outgoing.output_cap) is not None:
+        changes: Document = {"model": settings.model}
+        if (cap := settings.output_cap) is not None:
             given = {name: min(cap, int(fields[name])) for name in filter(fields.get, _CAP_FIELDS)}
-            if not outgoing.knows_max_completion_tokens:
+            if not settings.knows_max_completion_tokens:
                 given.setdefault("max_tokens", min(given.values(), default=cap))
             changes |= given or {"max_completion_tokens": cap}
             for name, key in _THINKING_BUDGETS:
                 if (budget := as_count(as_object(fields.get(name)).get(key))) >= cap > LEAST_BUDGET:
                     changes[name] = {**fields[name], key: budget_below(cap, budget)}
-        if outgoing.stops != request.stops:
-            changes["stop"] = outgoing.stops or REMOVED
-        if request.stream and outgoing.ask_for_usage:
+        if settings.stops != request.stops:
+            changes["stop"] = settings.stops or REMOVED
+        if request.stream and settings.ask_for_usage:
             changes["stream_options"] = {**as_object(fields.get("stream_options")), "include_usage": True}
         elif request.stream:
             changes["stream_options"] = REMOVED

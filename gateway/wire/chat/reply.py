@@ -1,14 +1,11 @@
-"""The parts that a whole reply and a stream's chunk have in common.
-
-Most chunks of a chat stream hold a little text and nothing else. Those are told at a glance.
-"""
+"""Reads and edits the parts that a whole chat completion and a stream's chunk have in common."""
 
 from typing import Any, Literal
 
 import msgspec
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_object, as_objects, as_text
+from gateway.wire.json import Document, as_object, as_objects, as_text, decoder_for
 from gateway.wire.openai.usage import read_usage
 from gateway.wire.reply import ReportedError
 
@@ -19,6 +16,7 @@ def usage_of(reply: Document) -> Usage | None:
 
 
 def raise_if_failed(choice: Document) -> None:
+    """Raise ReportedError for a choice that has an error, or a finish reason that stands for one."""
     if choice.get("error"):
         raise ReportedError(choice)
     if (reason := choice.get("finish_reason")) in ("error", "abort", "insufficient_system_resource"):
@@ -26,13 +24,14 @@ def raise_if_failed(choice: Document) -> None:
 
 
 def answer_text(content: Any) -> str:
-    """Mistral's content can be a list of parts, with thinking among them."""
+    """Return the text of a message's content. Mistral's can be a list of parts, with thinking among them."""
     if type(content) is str:
         return content
     return "".join(as_text(part.get("text")) for part in as_objects(content) if part.get("type") == "text")
 
 
 def with_answer_text(content: Any, text: str) -> Any:
+    """Return the content with its text replaced, and any other parts kept."""
     if type(content) is not list:
         return text
     others = [part for part in as_objects(content) if part.get("type") != "text"]
@@ -58,6 +57,8 @@ class _PlainChoice(msgspec.Struct, gc=False):
 
 
 class _PlainChunk(msgspec.Struct, gc=False):
+    """A chunk that holds a little text and nothing else, as most do. Decoding fails for any other chunk."""
+
     choices: tuple[_PlainChoice]
     object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
     service_tier: str | None = None
@@ -66,11 +67,11 @@ class _PlainChunk(msgspec.Struct, gc=False):
     error: None = None
 
 
-_decode = msgspec.json.Decoder(_PlainChunk).decode
+_decode = decoder_for(_PlainChunk)
 
 
 def plain_text(data: bytes, service_tier: str | None) -> str | None:
-    """The first choice's text, if the chunk says nothing else that the gateway reads."""
+    """Return a chunk's text, or None if the chunk says anything else that the gateway reads."""
     try:
         chunk = _decode(data)
     except (ValueError, RecursionError):

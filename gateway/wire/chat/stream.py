@@ -1,3 +1,5 @@
+"""Meters and relays a stream of chat completion chunks, with a separate filter for each choice."""
+
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
 from gateway.wire.chat.reply import (
@@ -24,13 +26,13 @@ _NOT_GENERATED = frozenset({"role", "channel", "reasoning_details", "annotations
 
 
 class _ChoiceState:
-    __slots__ = ("closed", "filter", "finished", "logprobs")
+    __slots__ = ("filter", "finished", "logprobs", "stopped")
 
     def __init__(self, new_filter: FilterFactory | None) -> None:
         self.filter = new_filter() if new_filter else None
         self.logprobs: LogprobsBuffer | None = None
-        self.finished = False  # by the provider
-        self.closed = False  # by a stop sequence
+        self.finished = False  # whether the provider has finished it
+        self.stopped = False  # whether the filter has ended it
 
 
 class ChatStream(StreamRelay):
@@ -45,22 +47,22 @@ class ChatStream(StreamRelay):
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _ChoiceState] = {}
         self._envelope: Document = {}
-        # One choice is being written, with nothing held, so plain chunks can take a short cut.
-        self._is_under_way = False
+        # While a single choice is being written and no text is held, chunks of plain text skip the full parse.
+        self._on_fast_path = False
 
     @property
     def answer_finished(self) -> bool:
         return len(self._choices) >= self._asked_choices and self._all_finished()
 
     def feed(self, chunk: bytes) -> bytes:
-        one = self._is_under_way and not self.rewrite and self._parser.as_one_event(chunk)
-        if one and not one[1] and self._is_plain(one[2]):
+        one = self._on_fast_path and not self.rewrite and self._parser.as_one_event(chunk)
+        if one and not one[1] and self._meter_if_plain(one[2]):
             self.events_sent += 1
             return chunk
         return super().feed(chunk)
 
-    def _is_plain(self, data: bytes) -> bool:
-        """Whether the event is only text that passes unchanged. If so, it has been metered."""
+    def _meter_if_plain(self, data: bytes) -> bool:
+        """Meter an event that is only text and can pass unchanged, and return whether it is one."""
         text = plain_text(data, self.reply_info.service_tier)
         text_filter = self._choices[0].filter
         if not text or (text_filter and not text_filter.ignores(text)):
@@ -70,14 +72,14 @@ class ChatStream(StreamRelay):
         return True
 
     def _read_event(self, event: StreamEvent) -> None:
-        if self._is_under_way and not event.name and self._is_plain(event.data):
+        if self._on_fast_path and not event.name and self._meter_if_plain(event.data):
             self._out.append(encode_event(b"", event.data))
             return
-        self._is_under_way = False
+        self._on_fast_path = False
         super()._read_event(event)
-        if (first := self._choices.get(0)) and not (first.finished or first.closed or self.over):
+        if (first := self._choices.get(0)) and not (first.finished or first.stopped or self.over):
             is_known = self.has_content and self.reply_info.id and self.reply_info.model and self._asked_choices == 1
-            self._is_under_way = bool(is_known and not (first.filter and first.filter.held))
+            self._on_fast_path = bool(is_known and not (first.filter and first.filter.held))
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
         reply_info = self.reply_info
@@ -126,7 +128,7 @@ class ChatStream(StreamRelay):
         if document.get("usage") is not None and not self._wants_usage:
             del document["usage"]
             choices = as_objects(document.get("choices"))
-            changed, dropped = True, not any(_says_something(choice, self._all_finished()) for choice in choices)
+            changed, dropped = True, not any(_has_content(choice, self._all_finished()) for choice in choices)
         elif document.get("usage") and self.reply_info.usage_is_final:
             self._owes_usage = False
         if not dropped:
@@ -135,46 +137,47 @@ class ChatStream(StreamRelay):
             self._write([choice])
 
     def _filter(self, document: Document) -> tuple[bool, list[Document]]:
-        """Edits the chunk. Says whether it did, and gives the choices that must be finished after it."""
+        """Filter a chunk in place. Return whether it changed, and the closing choices to send after it."""
         choices = as_objects(document.get("choices"))
         finishes: list[Document] = []
         kept, changed = [], False
         for choice in choices:
             state = self._state_of(choice)
-            if state.closed:
+            if state.stopped:
                 continue
             kept.append(choice)
             changed |= self._filter_choice(choice, state)
-            if state.closed and not state.finished:
+            if state.stopped and not state.finished:
                 finishes.append({"index": choice.get("index", 0), "delta": {}, "finish_reason": "stop"})
         if len(kept) < len(choices):
             document["choices"], changed = kept, True
         states = self._choices.values()
         if (changed or self._asked_choices > 1) and len(states) >= self._asked_choices:
             # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
-            self.stopped = all(state.closed or state.finished for state in states) and not self._all_finished()
+            self.stopped = all(state.stopped or state.finished for state in states) and not self._all_finished()
         return changed, finishes
 
     def _filter_choice(self, choice: Document, state: _ChoiceState) -> bool:
+        """Filter one choice's delta in place, and return whether it changed."""
         assert state.filter
         delta = as_object(choice.get("delta"))
-        came = answer_text(delta.get("content"))
+        received = answer_text(delta.get("content"))
         was_holding = bool(state.filter.held)
-        if not came and not was_holding:
+        if not received and not was_holding:
             return False
         last = state.finished or bool(delta.get("tool_calls") or delta.get("function_call"))
-        goes = state.filter.feed(came, last=last)
-        state.closed = state.filter.matched is not None
-        if goes == came and not (was_holding or state.closed):
+        released_text = state.filter.feed(received, last=last)
+        state.stopped = state.filter.matched is not None
+        if released_text == received and not (was_holding or state.stopped):
             return False
-        carrier = choice if came else {"index": choice.get("index", 0), "delta": {}, "finish_reason": None}
-        carrier["delta"]["content"] = with_answer_text(delta.get("content") if came else "", goes)
-        if carrier.get("text"):  # Together repeats the content
-            carrier["text"] = goes
-        self._release_logprobs(carrier, state, goes)
-        if goes and not came:
+        carrier = choice if received else {"index": choice.get("index", 0), "delta": {}, "finish_reason": None}
+        carrier["delta"]["content"] = with_answer_text(delta.get("content") if received else "", released_text)
+        if carrier.get("text"):  # Together repeats the content here.
+            carrier["text"] = released_text
+        self._release_logprobs(carrier, state, released_text)
+        if released_text and not received:
             self._write([carrier])
-        if state.closed:
+        if state.stopped:
             drop_tool_calls(delta)
             self.reply_info.finish_reason, self.reply_info.cut = "stop", True
             if state.finished:
@@ -189,7 +192,7 @@ class ChatStream(StreamRelay):
                 choice["logprobs"] = {**logprobs, "content": []}
         elif logprobs.get("content") or state.logprobs:
             state.logprobs = state.logprobs or LogprobsBuffer()
-            everything = not state.filter.held and not state.closed
+            everything = not state.filter.held and not state.stopped
             released = state.logprobs.release(logprobs.get("content"), text, everything=everything)
             choice["logprobs"] = {**logprobs, "content": released}
 
@@ -203,7 +206,7 @@ class ChatStream(StreamRelay):
                     state.finished = True
                     ending: Document = {"index": index, "delta": {}, "finish_reason": None}
                     self._filter_choice(ending, state)
-                    if state.closed:
+                    if state.stopped:
                         self._write([ending])
         self.ended = whole
         self.has_content |= whole
@@ -230,7 +233,7 @@ class ChatStream(StreamRelay):
         return bool(self._choices) and all(state.finished for state in self._choices.values())
 
 
-def _says_something(choice: Document, is_late: bool) -> bool:
-    """The role matters in an opening chunk; some servers repeat it beside the final usage."""
+def _has_content(choice: Document, is_late: bool) -> bool:
+    """Return whether a choice is worth sending without its usage. Some servers repeat the role in a late chunk."""
     delta = as_object(choice.get("delta"))
     return bool(choice.get("finish_reason")) or any(delta[name] for name in delta if name != "role" or not is_late)

@@ -1,1 +1,1 @@
-"""Amazon Bedrock's Converse. Only providers speak it."""
+"""Amazon Bedrock's Converse API. Only providers speak it, so its calls are always translated. Start with `endpoint`."""

@@ -1,8 +1,7 @@
-"""Metering Converse replies. They always reach the caller translated."""
+"""Meters Converse replies and streams. No caller speaks Converse, so this endpoint is not in the registry."""
 
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.wire.body import Body
 from gateway.wire.converse.eventstream import DAMAGED, EXCEPTION, EventStreamParser
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.filters.base import FilterFactory
@@ -13,7 +12,7 @@ from gateway.wire.scan.input_size import measure_output
 from gateway.wire.sse import StreamEvent
 from gateway.wire.stream import StreamRelay
 
-# The status that each would have had before the stream began.
+# The HTTP status that each exception would have had before the stream began.
 _STATUSES = {
     "validationException": 400,
     "throttlingException": 429,
@@ -28,9 +27,6 @@ class ConverseEndpoint(Endpoint):
     path = "/converse"
     generates = True
     takes_stops = True
-
-    def read_request(self, body: Body) -> ParsedRequest:
-        raise TypeError(_ONLY_TRANSLATED)
 
     def relay(
         self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None
@@ -90,7 +86,7 @@ def content_of(reply: Document) -> list[Document]:
 
 
 def _note_usage(holder: Document, reply_info: ReplyInfo) -> None:
-    """Cached tokens are beside the input, not inside it."""
+    """Note the usage and the tier. Bedrock reports cached tokens apart from the input."""
     counts = as_object(holder.get("usage"))
     reply_info.service_tier = as_name(as_object(holder.get("serviceTier")).get("type"))
     if is_count(counts.get("inputTokens")) or is_count(counts.get("outputTokens")):

@@ -1,4 +1,4 @@
-"""Amazon's binary framing: two lengths and their checksum, then headers, a payload and a checksum of it all."""
+"""Parses Amazon's binary event stream. A frame has two lengths, their checksum, headers, a payload and a checksum."""
 
 from struct import Struct
 from zlib import crc32
@@ -10,12 +10,12 @@ DAMAGED = StreamEvent(b"damaged", b"{}")
 
 _PRELUDE = Struct(">III")
 _CHECKSUM_BYTES = 4
-# By the type of a header's value. Bytes (6) and strings (7) give their own length.
+# The size of a header's value, by its type. Bytes (6) and strings (7) give their own length.
 _VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
 class EventStreamParser:
-    """Takes a stream in any pieces. After damage it gives `DAMAGED` and no more: the next frame is lost too."""
+    """Returns `DAMAGED` at a bad frame and nothing after it, since the start of the next frame is then unknown."""
 
     __slots__ = ("_buffer", "_damaged")
 
@@ -43,7 +43,7 @@ class EventStreamParser:
         return events
 
     def close(self) -> list[StreamEvent]:
-        """Half a frame is only where the line broke."""
+        """Return no event, since half a frame only shows where the connection broke."""
         return []
 
 

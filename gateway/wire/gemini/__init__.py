@@ -1,1 +1,1 @@
-"""Google's generateContent, on the Gemini API and on Vertex."""
+"""Google's generateContent API, on the Gemini API and on Vertex AI. Start with `endpoint`."""

@@ -1,4 +1,7 @@
-"""The model and the choice to stream are in the URL, so each call has an `Endpoint` of its own."""
+"""The endpoints for Gemini's generateContent and countTokens.
+
+The model and the choice to stream are in the URL, so each call gets an instance of its own from `for_url`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +13,15 @@ from gateway.wire.endpoint import Endpoint
 from gateway.wire.errors import google_error
 from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import PromptText
-from gateway.wire.gemini import reply as replies
 from gateway.wire.gemini.format import GeminiFormat
+from gateway.wire.gemini.reply import (
+    MAX_CANDIDATES,
+    block_reason,
+    generated_tokens,
+    note_envelope,
+    parts_of,
+    searches_in,
+)
 from gateway.wire.gemini.spelling import pick, snake_case, spelled
 from gateway.wire.gemini.stream import GeminiStream, encode_chunk
 from gateway.wire.gemini.translate_request import set_output_cap
@@ -22,7 +32,7 @@ from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest,
 
 
 def gemini_endpoint(resource: str, alt: str | None) -> Endpoint:
-    """`resource` follows /models/ in the path, as in `support:generateContent`. Raises CallError."""
+    """Return the endpoint for what follows /models/ in a path, such as `support:generateContent`. Raises CallError."""
     model, _, method = resource.rpartition(":")
     if method == "countTokens":
         return GeminiCountTokensEndpoint(model)
@@ -57,7 +67,7 @@ class GeminiEndpoint(_GoogleEndpoint):
     generates = True
     takes_stops = True
     limit_fields = ("generation_config",)
-    heartbeat = b"\n\n"  # Google's SDKs raise on a comment
+    heartbeat = b"\n\n"  # Google's SDKs raise on a comment.
 
     def __init__(self, model: str = "", *, stream: bool = False, as_array: bool = False) -> None:
         super().__init__(model)
@@ -74,9 +84,9 @@ class GeminiEndpoint(_GoogleEndpoint):
 
     def read_request(self, body: Body) -> ParsedRequest:
         model = read_model({"model": self.model})
-        if type(body.fields.get("contents")) not in (list, dict):
+        if not (body.is_list("contents") or type(body.fields.get("contents")) is dict):
             raise invalid('`contents` must be a list, such as [{"parts": [{"text": "Hello"}]}].', "contents")
-        config = _only(body.fields, "generationConfig")
+        config = _read_once(body.fields, "generationConfig")
         if config is not None and type(config) is not dict:
             raise invalid('`generationConfig` must be an object, such as {"maxOutputTokens": 100}.', "generationConfig")
         config = config or {}
@@ -85,19 +95,19 @@ class GeminiEndpoint(_GoogleEndpoint):
             model,
             stream=self.stream,
             output_cap=_read_number(config, "maxOutputTokens", MAX_OUTPUT_CAP),
-            choices=_read_number(config, "candidateCount", replies.MAX_CANDIDATES) or 1,
-            stops=read_stops({"stopSequences": _only(config, "stopSequences")}, "stopSequences"),
+            choices=_read_number(config, "candidateCount", MAX_CANDIDATES) or 1,
+            stops=read_stops({"stopSequences": _read_once(config, "stopSequences")}, "stopSequences"),
         )
 
-    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+    def changes(self, request: ParsedRequest, settings: AttemptSettings) -> Document:
         fields = request.body.fields
-        changes: dict[str, Any] = {"model": REMOVED}
-        if outgoing.output_cap is not None or outgoing.stops != request.stops:
+        changes: Document = {"model": REMOVED}
+        if settings.output_cap is not None or settings.stops != request.stops:
             config = dict(as_object(pick(fields, "generationConfig")))
-            if outgoing.output_cap is not None:
-                set_output_cap(config, outgoing.output_cap)
-            if outgoing.stops:
-                config[spelled(config, "stopSequences")] = outgoing.stops
+            if settings.output_cap is not None:
+                set_output_cap(config, settings.output_cap)
+            if settings.stops:
+                config[spelled(config, "stopSequences")] = settings.stops
             else:
                 config.pop(spelled(config, "stopSequences"), None)
             changes[spelled(fields, "generationConfig")] = config
@@ -114,11 +124,11 @@ class GeminiEndpoint(_GoogleEndpoint):
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         candidates = as_objects(reply.get("candidates"))
-        if usage := replies.note_envelope(reply, reply_info):
-            usage.web_searches = sum(replies.searches_in(candidate, reply_info.model) for candidate in candidates)
+        if usage := note_envelope(reply, reply_info):
+            usage.web_searches = sum(searches_in(candidate, reply_info.model) for candidate in candidates)
         else:
-            reply_info.generated_tokens = sum(replies.generated_tokens(replies.parts_of(it)) for it in candidates)
-        blocked = replies.block_reason(reply)
+            reply_info.generated_tokens = sum(generated_tokens(parts_of(it)) for it in candidates)
+        blocked = block_reason(reply)
         reasons = [as_name(candidate.get("finishReason")) for candidate in candidates] or [blocked]
         reply_info.finish_reason = "MAX_TOKENS" if "MAX_TOKENS" in reasons else reasons[0]
         return bool(candidates or blocked)
@@ -136,10 +146,10 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
     def read_request(self, body: Body) -> ParsedRequest:
         return ParsedRequest(body, read_model({"model": self.model}))
 
-    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
+    def changes(self, request: ParsedRequest, settings: AttemptSettings) -> Document:
         name = spelled(request.body.fields, "generateContentRequest")
         inner = as_object(request.body.fields.get(name))
-        return {"model": REMOVED} | ({name: {**inner, "model": f"models/{outgoing.model}"}} if inner else {})
+        return {"model": REMOVED} | ({name: {**inner, "model": f"models/{settings.model}"}} if inner else {})
 
     def estimated_count(self, tokens: int) -> bytes:
         return dump({"totalTokens": tokens})
@@ -148,7 +158,7 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
         return is_count(reply.get("totalTokens", 0))  # Google leaves out a zero.
 
     def _prompt_changes(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> Document:
-        """Only the long form of this request has a place for system text."""
+        """Rewrite the request in its long form, since only that has a place for system text."""
         fields = request.body.fields
         name = spelled(fields, "generateContentRequest")
         inner = Body(dump(as_object(fields.get(name)) or {"contents": fields.get("contents")}))
@@ -156,8 +166,8 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
         return {"contents": REMOVED, name: Raw(inner.patched(changes))}
 
 
-def _only(fields: Fields, name: str) -> Any:
-    """Of two spellings, the gateway might check one and the provider obey the other."""
+def _read_once(fields: Fields, name: str) -> Any:
+    """Return a field that is given under one valid spelling. Of two, the provider might obey the unchecked one."""
     given = [key for key in fields if key.replace("_", "").casefold() == name.casefold()]
     if len(given) > 1 or (given and given[0] not in (name, snake_case(name))):
         raise invalid(f"Give `{name}` once, spelled so or as `{snake_case(name)}`.", name)
@@ -165,7 +175,7 @@ def _only(fields: Fields, name: str) -> Any:
 
 
 def _read_number(config: Document, name: str, most: int) -> int | None:
-    value = _only(config, name)
+    value = _read_once(config, name)
     if type(value) is str and value.isdecimal() and len(value) < 10:  # Google's JSON allows numbers in quotes
         value = int(value)
     return read_integer({name: value}, name, most=most)

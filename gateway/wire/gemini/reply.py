@@ -1,4 +1,4 @@
-"""The response object, which is both the unstreamed reply and each chunk of a stream."""
+"""Reads and edits Gemini's response object, which is both the whole reply and each chunk of a stream."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
 
 
 def note_envelope(reply: Document, reply_info: ReplyInfo) -> Usage | None:
-    """Returns the usage, if this object has any."""
+    """Note a response's id, model, tier and usage in `reply_info`. Return the usage, or None if it has none."""
     reply_info.id = as_name(reply.get("responseId")) or reply_info.id
     reply_info.model = as_name(reply.get("modelVersion")) or reply_info.model
     counts = as_object(reply.get("usageMetadata"))
@@ -53,13 +53,14 @@ def write_usage(usage: Usage) -> Document:
 
 
 def searches_in(candidate: Document, model: str | None) -> int:
-    """Gemini 2 is billed for each grounded answer, and later models for each query."""
+    """Return how many searches are billed: one for a grounded answer on Gemini 2, and one for each query later."""
     queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
     count = len(queries) if type(queries) is list else 0
     return min(count, 1) if model and model.startswith("gemini-2") else count
 
 
 def block_reason(reply: Document) -> str | None:
+    """Return why Google refused the prompt, or None if it did not."""
     return as_name(as_object(reply.get("promptFeedback")).get("blockReason"))
 
 

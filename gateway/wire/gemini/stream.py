@@ -1,4 +1,4 @@
-"""A Gemini stream is server-sent events under `alt=sse`, and otherwise one JSON array."""
+"""Meters and relays a Gemini stream. A caller gets server-sent events under `alt=sse`, and otherwise a JSON array."""
 
 from gateway.model.usage import Usage
 from gateway.wire.filters.base import FilterFactory
@@ -21,12 +21,12 @@ from gateway.wire.stream import StreamRelay
 
 
 class _CandidateState:
-    __slots__ = ("closed", "filter", "finished", "searches")
+    __slots__ = ("filter", "finished", "searches", "stopped")
 
     def __init__(self, new_filter: FilterFactory | None) -> None:
         self.filter = new_filter() if new_filter else None
-        self.finished = False  # by the provider
-        self.closed = False  # by a stop sequence
+        self.finished = False  # whether the provider has finished it
+        self.stopped = False  # whether the filter has ended it
         self.searches = 0
 
 
@@ -41,7 +41,7 @@ class GeminiStream(StreamRelay):
         self._as_array = as_array
         self._candidates: dict[int, _CandidateState] = {}
         self._blocked = False
-        self._last_chunk: Document | None = None  # of a stream that was cut, waiting for its usage
+        self._last_chunk: Document | None = None  # of a stopped stream; `ending` adds the usage to it
 
     @property
     def answer_finished(self) -> bool:
@@ -61,7 +61,7 @@ class GeminiStream(StreamRelay):
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True
-                ran_out = reason == "MAX_TOKENS" and not reply_info.cut  # which then speaks for the whole answer
+                ran_out = reason == "MAX_TOKENS" and not reply_info.cut  # That then holds for the whole answer.
                 reply_info.finish_reason = reason if ran_out else reply_info.finish_reason or reason
         if reply_info.usage:
             reply_info.usage.web_searches = sum(state.searches for state in self._candidates.values())
@@ -73,7 +73,7 @@ class GeminiStream(StreamRelay):
             self._write(event.data)
             return
         states = self._candidates.values()
-        if len(states) >= self._asked and all(state.closed or state.finished for state in states):
+        if len(states) >= self._asked and all(state.stopped or state.finished for state in states):
             self.stopped = not self._is_whole()
         if self.stopped:
             self._last_chunk = document
@@ -81,9 +81,9 @@ class GeminiStream(StreamRelay):
             self._write(dump(document))
 
     def _filter(self, document: Document) -> bool:
-        """Edits the chunk, and says whether it did."""
+        """Filter a chunk in place, and return whether it changed."""
         candidates = as_objects(document.get("candidates"))
-        kept = [candidate for candidate in candidates if not self._state_of(candidate).closed]
+        kept = [candidate for candidate in candidates if not self._state_of(candidate).stopped]
         edits = [self._filter_candidate(candidate, self._state_of(candidate)) for candidate in kept]
         if changed := any(edits) or len(kept) < len(candidates):
             document["candidates"] = kept
@@ -91,37 +91,37 @@ class GeminiStream(StreamRelay):
 
     def _filter_candidate(self, candidate: Document, state: _CandidateState) -> bool:
         assert state.filter
-        came = parts_of(candidate)
-        going: list[Document] = []
-        for part in came:
+        received = parts_of(candidate)
+        released: list[Document] = []
+        for part in received:
             if is_answer_text(part):
-                going.append({**part, "text": state.filter.feed(part["text"])})
+                released.append({**part, "text": state.filter.feed(part["text"])})
             elif text := state.filter.feed("", last=True):
-                going.append({"text": text})
+                released.append({"text": text})
             if state.filter.matched is not None:
                 break
             if not is_answer_text(part):
-                going.append(part)
+                released.append(part)
         if state.finished and (text := state.filter.feed("", last=True)):
-            going.append({"text": text})
-        state.closed = state.filter.matched is not None
+            released.append({"text": text})
+        state.stopped = state.filter.matched is not None
         if state.filter.has_rewritten:
             drop_quotations(candidate)
-        if going == came and not state.closed:
+        if released == received and not state.stopped:
             return state.filter.has_rewritten
         candidate["content"] = {
             "role": "model",
             **as_object(candidate.get("content")),
-            "parts": going or [{"text": ""}],
+            "parts": released or [{"text": ""}],
         }
-        candidate.pop("logprobsResult", None)  # it would run ahead of the text
-        if state.closed:
+        candidate.pop("logprobsResult", None)  # It would run ahead of the text.
+        if state.stopped:
             mark_stopped(candidate)
             self.reply_info.finish_reason, self.reply_info.cut = "STOP", True
         return True
 
     def _done(self, *, marked: bool) -> None:
-        """The format has no last event, and usage may follow the finish reason, so only the close ends a stream."""
+        """Decide whether the answer is whole. Gemini has no last event, and usage may follow the finish reason."""
         self.ended = self._is_whole()
 
     def _write_ending(self, usage: Usage) -> None:
@@ -146,7 +146,7 @@ class GeminiStream(StreamRelay):
 
 
 class GeminiParser(SseParser):
-    """Google writes an error into a stream as bare JSON, over several lines."""
+    """Also reads the errors that Google writes into a stream as bare JSON, over several lines."""
 
     __slots__ = ()
 
@@ -158,6 +158,7 @@ class GeminiParser(SseParser):
 
 
 def encode_chunk(json: bytes, *, as_array: bool, first: bool) -> bytes:
+    """Frame a chunk as a server-sent event, or as the next entry of a JSON array."""
     if as_array:
         return (b"[" if first else b",\r\n") + json
     return encode_event(b"", json)

@@ -1,4 +1,4 @@
-from typing import Any
+"""The endpoints for Anthropic's messages and for counting their tokens."""
 
 from gateway.model.errors import CallError
 from gateway.wire.body import REMOVED, Body
@@ -49,25 +49,25 @@ class MessagesEndpoint(_AnthropicEndpoint):
     def read_request(self, body: Body) -> ParsedRequest:
         fields = body.fields
         model = read_model(fields)
-        require_list(fields, "messages")
+        require_list(body, "messages")
         return ParsedRequest(
             body,
             model,
             stream=read_flag(fields, "stream"),
-            output_cap=read_integer(fields, "max_tokens", least=0),  # 0 only warms the provider's cache
+            output_cap=read_integer(fields, "max_tokens", least=0),  # A cap of 0 only warms the provider's cache.
             stops=read_stops(fields, "stop_sequences"),
         )
 
-    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
-        changes: dict[str, Any] = {"model": outgoing.model}
-        if (cap := outgoing.output_cap) is not None:
+    def changes(self, request: ParsedRequest, settings: AttemptSettings) -> Document:
+        changes: Document = {"model": settings.model}
+        if (cap := settings.output_cap) is not None:
             changes["max_tokens"] = cap
             thinking = as_object(request.body.fields.get("thinking"))
             # The budget must stay below the cap, or lowering the cap would turn a sound call into a 400.
             if (budget := as_count(thinking.get("budget_tokens"))) >= cap > LEAST_BUDGET:
                 changes["thinking"] = {**thinking, "budget_tokens": budget_below(cap, budget)}
-        if outgoing.stops or request.body.fields.get("stop_sequences"):
-            changes["stop_sequences"] = outgoing.stops or REMOVED
+        if settings.stops or request.body.fields.get("stop_sequences"):
+            changes["stop_sequences"] = settings.stops or REMOVED
         return changes
 
     def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> MessagesStream:
@@ -97,7 +97,7 @@ class CountTokensEndpoint(_AnthropicEndpoint):
 
     def read_request(self, body: Body) -> ParsedRequest:
         model = read_model(body.fields)
-        require_list(body.fields, "messages")
+        require_list(body, "messages")
         return ParsedRequest(body, model)
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:

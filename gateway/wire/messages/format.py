@@ -45,7 +45,7 @@ class MessagesFormat(Format):
     }
 
     def caches_tool_rounds(self, fields: Fields) -> bool:
-        """Anthropic caches the rounds of its tools only in a request that has a cache breakpoint."""
+        """Return whether the request has a cache breakpoint, without which Anthropic caches nothing."""
         blocks = [fields, *as_objects(fields.get("system")), *as_objects(fields.get("tools"))]
         blocks += [block for turn in as_objects(fields.get("messages")) for block in as_objects(turn.get("content"))]
         return any(block.get("cache_control") for block in blocks)

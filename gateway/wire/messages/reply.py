@@ -1,4 +1,4 @@
-"""Usage as Anthropic reports it: cached tokens are beside the input, not inside it."""
+"""Reads the usage and the ids in a message, whole or streamed."""
 
 from gateway.model.usage import SideCall, Usage
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, is_count
@@ -17,12 +17,14 @@ def note_message_ids(message: Document, reply_info: ReplyInfo) -> None:
 
 
 def note_written_files(block: Document, reply_info: ReplyInfo) -> None:
+    """Note the ids of the files that a block of code execution has written."""
     if as_text(block.get("type")).endswith("code_execution_tool_result"):
         for output in as_objects(as_object(block.get("content")).get("content")):
             reply_info.note_id("file", output.get("file_id"))
 
 
 def read_usage(usage: Document) -> Usage | None:
+    """Return the usage, or None if it has no counts. Anthropic reports cached tokens apart from the input."""
     if not (is_count(usage.get("input_tokens")) or is_count(usage.get("output_tokens"))):
         return None
     result = _read_tokens(usage)

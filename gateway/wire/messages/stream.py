@@ -1,3 +1,5 @@
+"""Meters and relays a Messages stream."""
+
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
 from gateway.wire.filters.base import FilterFactory
@@ -32,7 +34,7 @@ class MessagesStream(StreamRelay):
                 reply_info.generated_tokens += text_tokens(as_text(block.get("text")))
                 self.has_content |= block.get("type") not in ("text", "thinking") or bool(block.get("text"))
                 if block.get("type") == "web_search_tool_result" and type(block.get("content")) is list:
-                    # Counted as they come, so that a stream that is cut later still pays for them.
+                    # Searches are counted as they come, so that a stream that is cut later still pays for them.
                     self._searches += 1
                     self._update_usage({"server_tool_use": {"web_search_requests": self._searches}})
             case "message_start":
@@ -54,14 +56,14 @@ class MessagesStream(StreamRelay):
                 raise ReportedError(document)
 
     def _update_usage(self, usage: Document) -> None:
-        """The figures are running totals, and a null leaves the earlier one standing."""
+        """Merge in the latest figures. They are running totals, and a null leaves the earlier one standing."""
         self._usage |= {name: value for name, value in usage.items() if value is not None}
         if total := read_usage(self._usage):
             self.reply_info.usage, self.reply_info.service_tier = total, total.service_tier
 
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
         kind = document.get("type")
-        if not event.name:  # the SDKs drop an event that has no name
+        if not event.name:  # The SDKs drop an event that has no name.
             event = StreamEvent((as_name(kind) or "").encode(), event.data)
         if self._buffer is None or kind == "ping":
             self._out.append(encode_event(*event))
@@ -75,7 +77,7 @@ class MessagesStream(StreamRelay):
             self._push(TextPiece((event, document)), ends_text=kind in ("message_delta", "message_stop"))
 
     def _start_block(self, event: StreamEvent, document: Document) -> None:
-        """Text that comes with a block's start is moved into a delta, so that only deltas need editing."""
+        """Pass on a block's start. Any text in it is moved into a delta, so that only deltas need editing."""
         block = as_object(document.get("content_block"))
         if block.get("type") != "text" or not (text := as_text(block.get("text"))):
             self._push(TextPiece((event, document)), ends_text=block.get("type") != "text")

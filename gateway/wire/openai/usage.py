@@ -9,13 +9,13 @@ _CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens
 
 
 def read_usage(value: Any, input_name: str, output_name: str) -> Usage | None:
-    """`input_name` and `output_name` are the totals' fields. None if neither is there."""
+    """Read a usage object whose totals are in `input_name` and `output_name`. Return None if it has neither."""
     if type(usage := value) is not dict:
         return None
-    said_input, said_output = usage.get(input_name), usage.get(output_name)
-    if not ((has_input := is_count(said_input)) or is_count(said_output)):
+    stated_input, stated_output = usage.get(input_name), usage.get(output_name)
+    if not ((has_input := is_count(stated_input)) or is_count(stated_output)):
         return None
-    input_tokens, output_tokens = as_count(said_input), as_count(said_output)
+    input_tokens, output_tokens = as_count(stated_input), as_count(stated_output)
     # Google's endpoint counts thinking in the total alone.
     uncounted = max(0, as_count(usage.get("total_tokens")) - input_tokens - output_tokens)
     if not has_input:

@@ -1,7 +1,6 @@
-"""The other routes of Responses, most of which name something that the provider keeps."""
+"""The endpoints of the Responses API: creating a response, compacting, counting tokens, and stored responses."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from gateway.model.errors import CallError, invalid
 from gateway.wire.body import REMOVED, Body
@@ -47,13 +46,13 @@ class ResponsesEndpoint(_ResponsesApiEndpoint):
             model,
             stream=read_flag(fields, "stream"),
             output_cap=read_integer(fields, "max_output_tokens"),
-            stops=read_stops(fields, "stop"),  # no provider has this field; the gateway alone enforces it
+            stops=read_stops(fields, "stop"),  # No provider has this field, so the gateway alone enforces it.
         )
 
-    def changes(self, request: ParsedRequest, outgoing: AttemptSettings) -> dict[str, Any]:
-        changes: dict[str, Any] = {"model": outgoing.model, "stop": REMOVED}
-        if outgoing.output_cap is not None:
-            changes["max_output_tokens"] = outgoing.output_cap
+    def changes(self, request: ParsedRequest, settings: AttemptSettings) -> Document:
+        changes: Document = {"model": settings.model, "stop": REMOVED}
+        if settings.output_cap is not None:
+            changes["max_output_tokens"] = settings.output_cap
         return changes
 
     def stores_response(self, fields: Fields) -> bool:
@@ -103,7 +102,7 @@ class InputTokensEndpoint(_ResponsesApiEndpoint):
 
 
 class StoredResponseEndpoint(_ResponsesApiEndpoint):
-    """Retrieving, cancelling or deleting one. The usage and the error in it are an earlier call's."""
+    """Retrieves, cancels or deletes a stored response. Any usage or error in the reply is an earlier call's."""
 
     name = "stored_response"
     path = "/responses"

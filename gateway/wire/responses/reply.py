@@ -1,4 +1,4 @@
-"""The response object, which is both the unstreamed reply and the body of a stream's last event."""
+"""Reads and edits the response object, which is both the whole reply and the body of a stream's last event."""
 
 from collections import Counter
 
@@ -14,6 +14,7 @@ DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
 
 def usage_of(response: Document) -> Usage | None:
+    """Return a response's usage with that of its server tools, or None if it reports none."""
     usage = read_usage(response.get("usage"), "input_tokens", "output_tokens")
     if usage is None:
         return None
@@ -44,7 +45,7 @@ def write_usage(usage: Usage) -> Document:
 
 
 def billed_tool(item: Document) -> str | None:
-    """Opening a page that a search found is not billed again."""
+    """Return the kind of search that an item is billed as, if any. Opening a page that a search found is free."""
     if item.get("type") == "web_search_call" and as_object(item.get("action")).get("type", "search") == "search":
         return "web_search"
     return "file_search" if item.get("type") == "file_search_call" else None
@@ -102,7 +103,7 @@ def note_item_ids(item: Document, reply_info: ReplyInfo) -> None:
 
 
 def note_annotation_ids(annotation: Document, reply_info: ReplyInfo) -> None:
-    """A `file_citation` is left out, since it cites a file that the call only searched."""
+    """Note the ids of a file that the call wrote. A `file_citation` is left out, since its file was only searched."""
     if annotation.get("type") in ("container_file_citation", "file_path"):
         reply_info.note_id("container", annotation.get("container_id"))
         reply_info.note_id("file", annotation.get("file_id"))

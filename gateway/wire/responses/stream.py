@@ -1,3 +1,5 @@
+"""Meters and relays a Responses stream, whose closing events repeat the text and so must be filtered too."""
+
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
 from gateway.wire.filters.base import FilterFactory
@@ -62,7 +64,7 @@ class ResponsesStream(StreamRelay):
         if kind == "error" or event.name == b"error" or document.get("error"):
             raise ReportedError(document)
         if kind == "response.output_item.done" and (tool := billed_tool(item)):
-            # Counted as they come, so that a stream that is cut later still pays for them.
+            # Searches are counted as they come, so that a stream that is cut later still pays for them.
             reply_info.usage = reply_info.usage or Usage(service_tier=reply_info.service_tier)
             reply_info.usage.web_searches += tool == "web_search"
             reply_info.usage.file_searches += tool == "file_search"
@@ -135,7 +137,7 @@ class ResponsesStream(StreamRelay):
         return bool(parts)
 
     def _send(self, event: StreamEvent, document: Document, *, changed: bool) -> None:
-        """Numbers stay consecutive although events are split and dropped."""
+        """Write an event, renumbered so that the numbers stay consecutive although events are split and dropped."""
         number = document.get("sequence_number")
         if type(number) is int:
             due = number if self._next_number is None else self._next_number
@@ -146,7 +148,7 @@ class ResponsesStream(StreamRelay):
         self._out.append(encode_event(name, dump(document) if changed else event.data))
 
     def _done(self, *, marked: bool) -> None:
-        """Only its last event makes a Responses stream whole."""
+        """Do nothing, since only its last event makes a Responses stream whole."""
 
     def _write_ending(self, usage: Usage) -> None:
         if self._buffer and self.stopped:

@@ -1,4 +1,4 @@
-"""A Responses stream repeats its text as each level closes. To close one early, the gateway must know what it sent."""
+"""Remembers what a Responses stream has sent, so that the gateway can write its closing events after a stop."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ class Transcript:
         return "".join(self._text) if self._text else None
 
     def note(self, event: Document, text: str, size: int) -> None:
-        """Takes each event as it is sent."""
+        """Remember an event as it is sent. `text` is its answer text, and `size` its length in bytes."""
         match event.get("type"):
             case "response.output_text.delta":
                 self._text.append(text)
@@ -52,6 +52,7 @@ class Transcript:
             raise UnusableReply(f"sent an answer of more than {MAX_EVENT_BYTES >> 19} MiB")
 
     def closing_events(self, last_delta: Document, usage: Usage) -> Iterator[Document]:
+        """Yield the events that close the part, the item and the response, each repeating the text so far."""
         place = {name: last_delta[name] for name in _PLACE if name in last_delta}
         text = "".join(self._text)
         part: Document = {
