@@ -14,24 +14,15 @@ from zoneinfo import ZoneInfo
 from gateway.model.budget import Budget
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
+from gateway.providers.adapter import AbandonedCalls, ApiName, Cloud, ProviderAdapter, TokenCounting
+from gateway.providers.registry import ADAPTERS
 from gateway.rules.prices import PriceList
 from gateway.rules.prompts.rollout import Prompt
 
-Kind: TypeAlias = Literal["openai", "azure", "compatible", "anthropic", "gemini", "vertex", "bedrock", "simulated"]
-ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens", "gemini", "converse"]
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
 
 # The features that a tenant's `deny` can name. Each can cost far more than the size of the request suggests.
 Unbounded: TypeAlias = Literal["server_tools", "provider_context"]
-
-# How a provider charges a call to its token limit:
-#   reserved  the input and the output cap, on arrival, with no refund
-#   actual    the tokens that were used
-#   uncached  the tokens that were used, except cache reads
-TokenCounting: TypeAlias = Literal["reserved", "actual", "uncached"]
-
-# The calls that a provider finishes, and bills in full, although the gateway has hung up.
-AbandonedCalls: TypeAlias = Literal["none", "unstreamed", "all"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +45,7 @@ class Identity:
     Providers with equal identities share their credentials, also across reloads.
     """
 
-    cloud: Literal["google", "aws", "entra"]
+    cloud: Cloud
     source: str | None = None  # Google's credentials file, or an AWS profile. None: the cloud's usual chain
 
 
@@ -63,10 +54,8 @@ class Provider:
     """An account at an upstream API: its address, its credentials and its quota."""
 
     name: str
-    kind: Kind
-    # No trailing slash. openai and compatible: what goes before /chat/completions. anthropic: what goes before
-    # /v1/messages. azure: what goes before /openai. gemini and vertex: what goes before the version.
-    # bedrock: what goes before /model.
+    kind: str
+    # This has no trailing slash, and ends where the adapter's own part of a URL begins.
     base_url: str = field(repr=False)  # some proxies take a token in the path
     apis: frozenset[ApiName]
     api_key: Secret | None = None
@@ -80,10 +69,14 @@ class Provider:
     region: str | None = None  # vertex and bedrock
     project: str | None = None  # vertex
     identity: Identity | None = None  # set if cloud credentials are used instead of `api_key`
-    max_stops: int | None = None  # how many stop sequences it accepts; None: the default for its kind
+    max_stops: int = 4  # how many stop sequences it accepts
     # These two are about the ids of objects that the provider stores, such as files.
     shared_ids: frozenset[str] = frozenset()  # the ids that every tenant may use
     id_owners: frozenset[tuple[str, str]] = frozenset()  # (id, the only tenant that may use it)
+
+    @property
+    def adapter(self) -> ProviderAdapter:
+        return ADAPTERS[self.kind]
 
 
 class PriceBook(Protocol):

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
-from gateway.config.policy import Kind
+from gateway.providers.adapter import OPENAI_ROUTE, ProviderAdapter
 
-_OPENAI_ROUTE = re.compile(r"/(chat/completions|responses|embeddings)$")
 _URL_PARTS = re.compile(r"(?:([^:/?#]+):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?")  # RFC 3986, appendix B
 HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
 
@@ -24,32 +23,17 @@ def split_url(url: str) -> SplitResult:
     return SplitResult(scheme.lower(), *rest)
 
 
-def normalise_base_url(url: str, kind: Kind) -> str:
-    """Takes the forms that people copy from a provider's pages, and gives the one that `Provider.base_url` holds."""
+def normalise_base_url(url: str, adapter: ProviderAdapter) -> str:
+    """Turn any form that people copy from a provider's pages into the one that `Provider.base_url` holds."""
     parts = _split(url)
-    path = re.sub("/+", "/", parts.path).rstrip("/")
-    if kind == "anthropic":
-        path = re.sub(r"/v1(/messages)?$", "", path)
-    elif kind in ("gemini", "vertex"):
-        if "/projects/" in path:
-            raise ValueError("End the URL before /v1, and give the project and the location as `project` and `region`.")
-        path = re.sub(r"/v1(beta1?|alpha)?(/models)?$", "", path)
-    elif kind == "bedrock":
-        path = path.removesuffix("/model")
-    elif kind == "azure":
-        if "/deployments/" in path:
-            raise ValueError("End the URL before /openai, and give the deployment's name as the target's `model`.")
-        path = re.sub(r"/openai(/v1)?$", "", _OPENAI_ROUTE.sub("", path))
-    else:
-        # A whole route shows where the base ends, which is how to name a server that has no /v1.
-        path = _OPENAI_ROUTE.sub("", path) if path else "/v1"
+    path = adapter.base_path(re.sub("/+", "/", parts.path).rstrip("/"))
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
 
 
 def lacks_version(url: str) -> bool:
-    """Whether an OpenAI-style URL has a path, so that /v1 is not added, and yet may need it."""
+    """Return whether an OpenAI-style URL may be missing its /v1, which is only added to a URL with no path."""
     path = split_url(url).path.rstrip("/")
-    return bool(path) and not re.search(r"/v[0-9]", path) and not _OPENAI_ROUTE.search(path)
+    return bool(path) and not re.search(r"/v[0-9]", path) and not OPENAI_ROUTE.search(path)
 
 
 def crosses_network_unencrypted(url: str) -> bool:

@@ -14,7 +14,7 @@ from gateway.pipeline.call import Call, Route
 from gateway.pipeline.threads import offload_if_large
 from gateway.rules.prices import PriceList, Tariff
 from gateway.rules.routing import rank
-from gateway.upstream.formats import format_for
+from gateway.upstream.capabilities import format_for
 from gateway.wire.endpoint import ProviderFormat
 from gateway.wire.json import as_text
 from gateway.wire.registry import ENDPOINTS

@@ -25,7 +25,6 @@ from gateway.wire.registry import ENDPOINTS
 MAX_QUEUED_SPANS = 8192
 _EXPORT_TIMEOUT = 3
 _MAX_VALUE_LENGTH = 256
-_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "vertex": "gcp.vertex_ai", "bedrock": "aws.bedrock"}
 
 
 class Tracer:
@@ -75,7 +74,7 @@ def _attempt_attributes(attempt: AttemptRecord, policy: Policy) -> dict[str, Any
     provider = policy.providers.get(attempt.provider)
     kind = attempt.provider if provider is None or provider.kind == "compatible" else provider.kind
     attributes = {
-        "gen_ai.provider.name": _PROVIDERS.get(kind, kind),
+        "gen_ai.provider.name": (provider.adapter.trace_name if provider else None) or kind,
         "gen_ai.request.model": attempt.model,
         "gen_ai.response.model": attempt.reported_model,
         "gen_ai.response.id": attempt.response_id,

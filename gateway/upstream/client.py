@@ -9,11 +9,10 @@ import httpx
 from gateway.config.caches import policy_cache
 from gateway.config.policy import Identity, Policy, Provider
 from gateway.model.simulation import Simulation
+from gateway.upstream.capabilities import StopSupport
 from gateway.upstream.credentials.base import CloudCredential
 from gateway.upstream.credentials.refresher import CredentialRefresher, CredentialUnavailable
 from gateway.upstream.failures import no_credential
-from gateway.upstream.kinds import DIALECTS
-from gateway.upstream.stops import StopSupport
 from gateway.upstream.transport import RequestProgress
 
 _SIGN_IN_THREAD_BYTES = 256 * 1024
@@ -95,7 +94,7 @@ async def _sign(request: httpx.Request, provider: Provider, refresher: Credentia
 @policy_cache(4096)
 def _url(provider: Provider, path: str, model: str) -> httpx.URL:
     try:
-        return httpx.URL(DIALECTS[provider.kind].url(provider, path, model))
+        return httpx.URL(provider.adapter.url(provider, path, model))
     except httpx.InvalidURL:
         raise httpx.ConnectError("its address is not an http or https URL") from None
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from gateway import __version__
 from gateway.config.caches import policy_cache
 from gateway.config.policy import Provider
-from gateway.upstream.kinds import DIALECTS
 from gateway.wire.endpoint import ProviderFormat
 
 USER_AGENT = f"llm-policy-gateway/{__version__}"
@@ -70,7 +69,7 @@ def _is_fit(provider: Provider, text: str, tokens: tuple[str, ...]) -> bool:
 def _own_headers(
     provider: Provider, spoken: ProviderFormat, stream: bool
 ) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
-    dialect = DIALECTS[provider.kind]
+    adapter = provider.adapter
     events = "application/vnd.amazon.eventstream" if spoken == "converse" else "text/event-stream"
     defaults = {
         "content-type": "application/json",
@@ -81,7 +80,7 @@ def _own_headers(
     }
     if spoken == "messages":
         defaults["anthropic-version"] = _ANTHROPIC_VERSION
-    fixed = {dialect.key_header: dialect.key_prefix + provider.api_key.reveal()} if provider.api_key else {}
+    fixed = {adapter.key_header: adapter.key_prefix + provider.api_key.reveal()} if provider.api_key else {}
     fixed |= {name: value.reveal() for name, value in provider.headers.items()}
     return _encoded(defaults), _encoded(fixed)
 

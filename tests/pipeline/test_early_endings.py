@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from gateway.upstream.hosts import traits_of
+from gateway.upstream.capabilities import traits_of
 from tests.pipeline.rig import FIRST, SECOND, Client
 from tests.support.policies import policy_for
 from tests.support.provider import HANG, Says
@@ -274,7 +274,7 @@ async def test_no_attempt_follows_for_a_caller_who_has_left(rig):
 )
 async def test_a_hosts_traits(rig, url, model, traits):
     [target] = rig(policy_for(url, kind="compatible")).runtime.policy.models["chat"].targets
-    assert traits_of(target, model) == traits
+    assert traits_of(target, model)[1:] == traits
 
 
 async def test_a_short_call_writes_one_journal_line(rig):

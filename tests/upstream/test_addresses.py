@@ -1,14 +1,12 @@
 import time
-from typing import get_args
 
 import pytest
 import yaml
 
 from gateway.config.faults import PolicyError
 from gateway.config.loader import load_policy
-from gateway.config.presets import PRESETS, PresetName
 from gateway.config.starter import KNOWN_PROVIDERS, starter_files
-from gateway.upstream.kinds import DIALECTS
+from gateway.providers.presets import PRESETS
 from tests.support.policies import KEY
 
 VERTEX = {"kind": "vertex", "project": "p"}
@@ -57,7 +55,7 @@ def target_on(tmp_path):
 )
 def test_a_models_address(target_on, settings, model, url):
     provider = target_on(settings).provider
-    assert DIALECTS[provider.kind].url(provider, "", model) == f"https://{url}"
+    assert provider.adapter.url(provider, "", model) == f"https://{url}"
 
 
 @pytest.mark.parametrize(
@@ -87,7 +85,7 @@ def test_a_missing_library_is_named_with_its_extra(target_on, monkeypatch):
 
 
 def test_presets_price_their_models_at_any_address(target_on):
-    assert set(PRESETS) == set(get_args(PresetName)) and set(PRICED) == {n for n in PRESETS if PRESETS[n].catalogue}
+    assert set(PRICED) == {n for n in PRESETS if PRESETS[n].catalogue}
     for name, model in PRICED.items():
         target = target_on({"kind": "compatible", "preset": name, "base_url": "https://proxy.invalid"}, model=model)
         assert target.price_book.prices(model, time.time()).standard.base.input > 0
@@ -110,4 +108,4 @@ def test_the_starter_policy_loads_with_every_known_provider(tmp_path, monkeypatc
     for name, text in starter_files(list(KNOWN_PROVIDERS), "sha256:" + "0" * 64).items():
         (tmp_path / name).write_text(text)
     kinds = {provider.kind for provider in load_policy(tmp_path).providers.values()}
-    assert kinds == set(DIALECTS) - {"simulated"}
+    assert kinds == {"openai", "azure", "compatible", "anthropic", "gemini", "vertex", "bedrock"}

@@ -1,4 +1,4 @@
-"""A provider in Google's, Amazon's or Microsoft's cloud: where it is, and whose credentials stand in for a key."""
+"""Chooses the cloud credentials that stand in for a provider's key, and checks that they can be used."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,8 +7,9 @@ from gateway.config.policy import Identity
 from gateway.config.schema.providers import ProviderSection
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.yaml_tree import KeyPath
+from gateway.providers.registry import ADAPTERS
 
-# The modules that each needs, and the extra that installs them.
+# The modules that each cloud needs, and the extra that installs them.
 _LIBRARIES = {
     "google": (("google.auth", "requests"), "google"),
     "aws": (("botocore",), "aws"),
@@ -16,40 +17,21 @@ _LIBRARIES = {
 }
 
 
-def region_of(section: ProviderSection) -> str | None:
-    return section.region or ("global" if section.kind == "vertex" else None)
-
-
-def regional_url(section: ProviderSection) -> str | None:
-    region = region_of(section)
-    if section.kind == "bedrock" and region:
-        return f"https://bedrock-runtime.{region}.amazonaws.com"
-    if section.kind != "vertex":
-        return None
-    if region in ("us", "eu"):
-        return f"https://aiplatform.{region}.rep.googleapis.com"
-    return "https://aiplatform.googleapis.com" if region == "global" else f"https://{region}-aiplatform.googleapis.com"
-
-
 def identity_of(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> Identity | None:
+    """Return where the provider's cloud credentials come from, or None if it has a key or needs none."""
     if section.api_key or "authorization" in map(str.lower, section.headers):
         for key in ("auth", "credentials_file", "profile"):
             if getattr(section, key):
                 document.fault((*path, key), "This provider has a key as well. Remove one of the two.")
         return None
-    if section.kind == "vertex":
-        if not section.project:
-            document.fault(path, "`project` is missing. Add the id of the Google Cloud project, or an `api_key`.")
-        identity = Identity("google", _credentials_file(document, (*path, "credentials_file"), section))
-    elif section.kind == "bedrock":
-        if section.base_url and not section.region:
-            document.fault(path, "`region` is missing, and AWS signatures name it. Add it, or an `api_key`.")
-        identity = Identity("aws", section.profile)
-    elif section.auth:
-        identity = Identity("entra")
-    else:
+    if (cloud := ADAPTERS[section.kind].cloud or section.auth) is None:
         return None
-    modules, extra = _LIBRARIES[identity.cloud]
+    if cloud == "google" and not section.project:
+        document.fault(path, "`project` is missing. Add the id of the Google Cloud project, or an `api_key`.")
+    if cloud == "aws" and section.base_url and not section.region:
+        document.fault(path, "`region` is missing, and AWS signatures name it. Add it, or an `api_key`.")
+    identity = Identity(cloud, _credentials_file(document, (*path, "credentials_file"), section) or section.profile)
+    modules, extra = _LIBRARIES[cloud]
     if not all(map(_is_installed, modules)):
         document.fault(path, f"Its credentials need a library. Run `pip install 'llm-policy-gateway[{extra}]'`.")
     return identity
@@ -69,5 +51,5 @@ def _credentials_file(document: PolicyDocument, path: KeyPath, section: Provider
 def _is_installed(module: str) -> bool:
     try:
         return find_spec(module) is not None
-    except ModuleNotFoundError:  # its parent is missing too
+    except ModuleNotFoundError:  # Its parent package is missing too.
         return False

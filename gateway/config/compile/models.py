@@ -39,7 +39,7 @@ def compile_model(
                     provider=provider,
                     model=target.model,
                     price_book=prices.book_for(target_path, name, target, provider),
-                    limits=compile_limits(target.limits, provider.kind),
+                    limits=compile_limits(target.limits, provider.adapter),
                     **target.given("weight", "context_window", "max_stops", "max_output_tokens"),
                     **target.given("max_tokens_per_second", "finishes_abandoned_calls"),
                 )

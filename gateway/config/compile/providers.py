@@ -6,9 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from gateway.config.compile.clouds import identity_of, region_of, regional_url
-from gateway.config.policy import ApiName, Kind, Limits, Provider
-from gateway.config.presets import PRESETS, ProviderPreset
+from gateway.config.compile.clouds import identity_of
+from gateway.config.policy import Limits, Provider
 from gateway.config.schema.providers import ProviderSection
 from gateway.config.schema.section import LimitsSection, given
 from gateway.config.source.document import PolicyDocument
@@ -16,63 +15,42 @@ from gateway.config.source.yaml_tree import KeyPath
 from gateway.config.urls import crosses_network_unencrypted, lacks_version, normalise_base_url
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
+from gateway.providers.adapter import ProviderAdapter, ProviderDefaults
+from gateway.providers.presets import PRESETS
+from gateway.providers.registry import ADAPTERS
 
-_OPENAI_APIS: tuple[ApiName, ...] = ("chat", "responses", "embeddings")
-_COMMON_APIS: tuple[ApiName, ...] = (*_OPENAI_APIS, "messages", "count_tokens")
-
-KINDS: dict[Kind, ProviderPreset] = {
-    "openai": ProviderPreset("https://api.openai.com/v1", "openai", _OPENAI_APIS, "reserved"),
-    "azure": ProviderPreset(None, "azure", _OPENAI_APIS, "reserved"),
-    "compatible": ProviderPreset(),
-    "anthropic": ProviderPreset("https://api.anthropic.com", "anthropic", ("messages", "count_tokens"), "uncached"),
-    "gemini": ProviderPreset("https://generativelanguage.googleapis.com", "google", ("gemini", "embeddings")),
-    "vertex": ProviderPreset(None, "google", ("gemini", "messages", "embeddings")),
-    "bedrock": ProviderPreset(None, "aws", ("converse", "embeddings"), "uncached"),
-    # Served inside the process. The reserved domain can never resolve.
-    "simulated": ProviderPreset("http://simulated.invalid/v1", None, _COMMON_APIS, needs_key=False),
-}
-
-_ONLY_FOR_KINDS = {
-    "api_version": ("azure",),
-    "auth": ("azure",),
-    "simulation": ("simulated",),
-    "preset": ("compatible",),
-    "region": ("vertex", "bedrock"),
-    "project": ("vertex",),
-    "credentials_file": ("vertex",),
-    "profile": ("bedrock",),
-}
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FRAMING_HEADERS = frozenset(
     {"host", "connection", "upgrade", "accept-encoding", "content-encoding", "content-length", "transfer-encoding"}
 )
 
 
-def defaults_of(section: ProviderSection) -> ProviderPreset:
-    return PRESETS[section.preset] if section.preset else KINDS[section.kind]
+def defaults_of(section: ProviderSection) -> ProviderDefaults:
+    """Return the defaults of the provider's preset, or else of its kind."""
+    return PRESETS[section.preset] if section.preset else ADAPTERS[section.kind].defaults
 
 
-def compile_limits(section: LimitsSection | None, kind: Kind) -> Limits:
-    """What the Gemini API calls TPM counts input alone."""
+def compile_limits(section: LimitsSection | None, adapter: ProviderAdapter) -> Limits:
+    """Compile a provider's or a target's limits. `tpm` means `input_tpm` where the provider counts only input."""
     limits = Limits(**given(section))
-    return replace(limits, tpm=None, input_tpm=limits.tpm) if kind == "gemini" and not limits.input_tpm else limits
+    if adapter.tpm_counts_input_only and not limits.input_tpm:
+        return replace(limits, tpm=None, input_tpm=limits.tpm)
+    return limits
 
 
 def compile_provider(document: PolicyDocument, name: str, section: ProviderSection) -> Provider:
     path = ("providers", name)
-    defaults = defaults_of(section)
+    adapter, defaults = ADAPTERS[section.kind], defaults_of(section)
+    region = section.region or adapter.default_region
     if not name.isascii():
         document.fault(path, "A provider's name goes into a reply header. Use ASCII characters only.")
-    for key, kinds in _ONLY_FOR_KINDS.items():
-        if key in section.model_fields_set and section.kind not in kinds:
-            named = " and ".join(f"`kind: {kind}`" for kind in kinds)
-            document.fault((*path, key), f"This only applies to {named}. Remove it, or change the kind.")
-    possible = defaults.apis if section.kind in ("gemini", "vertex", "bedrock") else _COMMON_APIS
+    _check_keys_of_other_kinds(document, path, section)
+    possible = adapter.possible_apis
     if not set(section.apis or ()) <= set(possible):
         document.fault((*path, "apis"), f"`kind: {section.kind}` can speak only {', '.join(possible)}. Name those.")
     if section.apis == []:
         document.fault((*path, "apis"), "This list is empty. Name an API, or remove it to get the kind's own.")
-    base_url = _base_url(document, (*path, "base_url"), section)
+    base_url = _base_url(document, (*path, "base_url"), section, region)
     if base_url == defaults.base_url and defaults.needs_key and not (section.api_key or section.headers):
         vendor = section.preset or section.kind
         document.fault(path, f"`api_key` is missing. Add `api_key: ${{{vendor.upper()}_API_KEY}}`.")
@@ -86,10 +64,10 @@ def compile_provider(document: PolicyDocument, name: str, section: ProviderSecti
         headers=_headers(document, (*path, "headers"), section.headers),
         tls=_tls(document, (*path, "ca_file"), section.ca_file) if section.ca_file else None,
         stream_usage=defaults.stream_usage if section.stream_usage is None else section.stream_usage,
-        limits=compile_limits(section.limits, section.kind),
+        limits=compile_limits(section.limits, adapter),
         token_counting=section.token_counting or defaults.token_counting,
         simulation=Simulation(**given(section.simulation)) if section.kind == "simulated" else None,
-        region=region_of(section),
+        region=region,
         project=section.project,
         identity=identity_of(document, path, section),
         max_stops=defaults.max_stops,
@@ -98,10 +76,19 @@ def compile_provider(document: PolicyDocument, name: str, section: ProviderSecti
     )
 
 
-def _base_url(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> str:
-    default = defaults_of(section).base_url or regional_url(section) or ""
+def _check_keys_of_other_kinds(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> None:
+    for key in sorted(section.model_fields_set):
+        kinds = [kind for kind, adapter in ADAPTERS.items() if key in adapter.own_keys]
+        if kinds and section.kind not in kinds:
+            named = " and ".join(f"`kind: {kind}`" for kind in kinds)
+            document.fault((*path, key), f"This only applies to {named}. Remove it, or change the kind.")
+
+
+def _base_url(document: PolicyDocument, path: KeyPath, section: ProviderSection, region: str | None) -> str:
+    adapter = ADAPTERS[section.kind]
+    default = (PRESETS[section.preset].base_url if section.preset else adapter.default_base_url(region)) or ""
     if section.base_url is None:
-        if not default and section.kind == "bedrock":
+        if not default and "region" in adapter.own_keys:
             document.fault(path[:-1], "`region` is missing. Add it, such as `region: us-east-1`.")
         elif not default:
             document.fault(path, f"`base_url` is missing, and `kind: {section.kind}` has no default. Add it.")
@@ -110,13 +97,13 @@ def _base_url(document: PolicyDocument, path: KeyPath, section: ProviderSection)
         document.fault(path, "A simulated provider runs inside the gateway. Remove this, or use `kind: compatible`.")
         return default
     try:
-        url = normalise_base_url(section.base_url.reveal(), section.kind)
+        url = normalise_base_url(section.base_url.reveal(), adapter)
     except ValueError as error:
         document.fault(path, str(error))
         return ""
     if section.kind in ("openai", "compatible") and lacks_version(section.base_url.reveal()):
         document.warn(path, "This path has no /v1. Add it, or end the URL in /chat/completions if it needs none.")
-    has_credential = section.api_key or section.auth or section.kind in ("vertex", "bedrock")
+    has_credential = section.api_key or section.auth or adapter.cloud
     if has_credential and crosses_network_unencrypted(url):
         document.warn(path, "The provider's key will cross the network unencrypted. Use https:// if it has that.")
     return url
@@ -152,5 +139,5 @@ def _tls(document: PolicyDocument, path: KeyPath, ca_file: str) -> ssl.SSLContex
 
 @lru_cache(maxsize=32)
 def _trusting(pem: str) -> ssl.SSLContext:
-    """Cached because connections are pooled by context, and a reload should not abandon them."""
+    """Return a context that trusts only `pem`. Connections are pooled by context, so a reload must get the same one."""
     return ssl.create_default_context(cadata=pem)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from decimal import Decimal
 
-from gateway.config.compile.providers import KINDS, defaults_of
+from gateway.config.compile.providers import defaults_of
 from gateway.config.faults import closest, suggest
 from gateway.config.policy import PriceBook, Provider
 from gateway.config.prices.book import TargetPrices, is_free
@@ -62,7 +62,7 @@ class PriceResolver:
 
     def _catalogue_for(self, provider: Provider) -> Catalogue | None:
         name = self._named.get(provider.name) or self._of_presets.get(provider.name)
-        name = name or catalogue_name_at(provider.base_url) or KINDS[provider.kind].catalogue
+        name = name or catalogue_name_at(provider.base_url) or provider.adapter.defaults.catalogue
         return catalogue_named(name) if name and name != "none" else None
 
     def _check_table(self, path: KeyPath, table: PriceSection, needs_output: bool) -> None:

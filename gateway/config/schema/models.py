@@ -4,10 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from gateway.config.policy import AbandonedCalls, Caching, Circuit, Retry, Timeouts
+from gateway.config.policy import Caching, Circuit, Retry, Timeouts
 from gateway.config.schema import values as v
 from gateway.config.schema.prices import Price
 from gateway.config.schema.section import LimitsSection, Section
+from gateway.providers.adapter import AbandonedCalls
 
 
 class TargetSection(Section):

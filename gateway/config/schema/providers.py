@@ -1,18 +1,23 @@
 """The keys of the `providers` section."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from gateway.config.policy import (
-    ApiName,
-    Kind,
-    TokenCounting,
-)
-from gateway.config.presets import PresetName
 from gateway.config.schema import values as v
 from gateway.config.schema.section import LimitsSection, Section
 from gateway.model.simulation import Simulation
+from gateway.providers.adapter import ApiName, TokenCounting
+from gateway.providers.presets import PRESETS
+from gateway.providers.registry import ADAPTERS
+
+# pydantic validates against the names in the two tables, which a type checker cannot list.
+if TYPE_CHECKING:
+    KindName = str
+    PresetName = str
+else:
+    KindName = Literal[*ADAPTERS]
+    PresetName = Literal[*PRESETS]
 
 
 class SimulationSection(Section):
@@ -27,7 +32,7 @@ class SimulationSection(Section):
 
 
 class ProviderSection(Section):
-    kind: v.Choice[Kind] = Field(description="How the provider is addressed and authenticated.")
+    kind: v.Choice[KindName] = Field(description="How the provider is addressed and authenticated.")
     preset: v.Choice[PresetName] | None = Field(
         None, description="Compatible only: a known server's address, quirks and prices."
     )

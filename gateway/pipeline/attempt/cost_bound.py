@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from gateway.model.money import Money
-from gateway.pipeline.attempt.service_tier import OPENAI_KINDS, defaults_to_priority
+from gateway.pipeline.attempt.service_tier import defaults_to_priority
 from gateway.pipeline.call import Call, Route
 from gateway.rules.estimate import DEFAULT_CONTEXT_WINDOW
 from gateway.rules.prices import PriceList, ToolUsage, worst_case
@@ -55,7 +55,8 @@ def tool_use_limit(call: Call, route: Route) -> int | None:
     ):
         return None
     if call.endpoint.tool_limit_field == "max_tool_calls":  # Other servers of this API may ignore `max_tool_calls`.
-        can_limit = route.target.provider.kind in OPENAI_KINDS and all(t.result_tokens is not None for t in work.tools)
+        at_openai = route.target.provider.adapter.runs_openai_platform
+        can_limit = at_openai and all(t.result_tokens is not None for t in work.tools)
     else:  # Anthropic has a maximum for each tool, and none for their sum.
         is_only_search = [(tool.field.startswith("tools["), tool.fee) for tool in work.tools] == [(True, "web_search")]
         can_limit = (
@@ -165,7 +166,7 @@ class _CostBound:
         if not work.tools:
             return None
         if (key := (input_tokens, window)) not in self._tool_usages:
-            at_openai = self._route.target.provider.kind in OPENAI_KINDS
+            at_openai = self._route.target.provider.adapter.runs_openai_platform
             self._tool_usages[key] = tool_usage(
                 work, input_tokens, window or DEFAULT_CONTEXT_WINDOW, self._seconds, at_openai=at_openai
             )

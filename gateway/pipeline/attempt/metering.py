@@ -13,7 +13,7 @@ from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call, milliseconds
 from gateway.rules.prices import bill
 from gateway.rules.provider_work import ProviderWork, rounds_within
-from gateway.upstream.hosts import traits_of
+from gateway.upstream.capabilities import traits_of
 from gateway.wire.model_rules import rules_for
 from gateway.wire.reply import ReplyInfo
 

@@ -5,14 +5,14 @@
 
 from bisect import bisect_right
 
-from gateway.config.policy import MOST_LEARNED_MODELS, Kind, Limits
+from gateway.config.policy import MOST_LEARNED_MODELS, Limits
 from gateway.model.errors import CallError
 from gateway.model.money import Money
 from gateway.pipeline.attempt.cost_bound import cost_bound, cost_bound_by_output, tool_use_limit
 from gateway.pipeline.call import Call, OutputCapPlan, Route
 from gateway.state.admission import Permit
 from gateway.upstream.cap_errors import read_cap_rejection
-from gateway.wire.model_rules import Family, rules_for
+from gateway.wire.model_rules import rules_for
 
 CAP_HEADER = "x-gateway-max-output-tokens"
 TOOL_USES_HEADER = "x-gateway-max-tool-uses"
@@ -20,15 +20,6 @@ MIN_LOWERED_CAP = 4096  # A call is refused rather than given less than this for
 
 _ASSUMED_MAX_OUTPUT = 128_000
 _LEAST_ACCEPTED = 16  # by the Responses API
-# These kinds serve one vendor's models, whatever a deployment is called.
-_FAMILY_OF_KIND: dict[Kind, Family] = {
-    "openai": "gpt",
-    "azure": "gpt",
-    "simulated": "gpt",
-    "anthropic": "claude",
-    "gemini": "gemini",
-    "vertex": "gemini",
-}
 
 
 def cost_at(call: Call, route: Route, cap: int, tool_uses: int | None = None) -> Money:
@@ -172,7 +163,7 @@ def _whole_answer(route: Route) -> tuple[int, bool]:
     if target.max_output_tokens:
         return target.max_output_tokens, False
     window = route.context_window
-    if rules := rules_for(route.model, _FAMILY_OF_KIND.get(target.provider.kind)):
+    if rules := rules_for(route.model, target.provider.adapter.model_family):
         return min(rules.max_output, window or rules.max_output), True
     # Reserving a window of a million tokens would leave little of a budget to other calls.
     return (window, True) if window and window <= _ASSUMED_MAX_OUTPUT else (_ASSUMED_MAX_OUTPUT, False)

@@ -10,7 +10,6 @@ from gateway.pipeline.threads import offload_if_large
 from gateway.rules.retries import retry_hint
 from gateway.upstream import failures, headers
 from gateway.upstream.failures import Recovery
-from gateway.upstream.kinds import DIALECTS
 from gateway.wire.reply import UnusableReply
 from gateway.wire.request import AttemptSettings
 
@@ -32,7 +31,7 @@ async def build_bodies(call: Call, attempt: Attempt) -> list[bytes]:
         output_cap=None if is_callers_cap else cap,
         stops=attempt.stops,
         ask_for_usage=provider.stream_usage,
-        knows_max_completion_tokens=DIALECTS[provider.kind].knows_max_completion_tokens,
+        knows_max_completion_tokens=provider.adapter.knows_max_completion_tokens,
         max_tool_uses=route.cap.tool_uses,
     )
     bodies = await offload_if_large(request.body.size, translator.bodies, outgoing)

@@ -4,8 +4,6 @@ from gateway.config.policy import MOST_LEARNED_MODELS
 from gateway.pipeline.call import Call, Route
 from gateway.wire.reply import ReplyInfo
 
-OPENAI_KINDS = ("openai", "azure")
-
 
 def defaults_to_priority(call: Call, route: Route) -> bool | None:
     """Return whether the account's default makes this a priority call, or None if no reply has shown that yet."""
@@ -27,7 +25,7 @@ def learn_default_tier(call: Call, route: Route, reply_info: ReplyInfo) -> None:
 
 
 def _gets_default_tier(call: Call, route: Route) -> bool:
-    if route.target.provider.kind not in OPENAI_KINDS or "priority" not in route.prices.service_tiers:
+    if not route.target.provider.adapter.runs_openai_platform or "priority" not in route.prices.service_tiers:
         return False
     # A translation leaves the tier out.
     return (

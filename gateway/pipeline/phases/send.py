@@ -20,8 +20,8 @@ from gateway.pipeline.phases.relay import RelayPhase
 from gateway.rules.health import HealthSignal
 from gateway.state.admission import AttemptResult, Permit
 from gateway.upstream import failures
+from gateway.upstream.capabilities import traits_of
 from gateway.upstream.failures import AttemptFailure, Recovery
-from gateway.upstream.hosts import traits_of
 from gateway.wire.endpoint import ENDED_AT_CAP
 from gateway.wire.reply import ReportedError, TruncatedReply, UnusableReply
 from gateway.wire.translate.embeddings import EmbeddingsTranslator

@@ -1,0 +1,104 @@
+"""The base class that describes one kind of provider. Its defaults are those of a server with OpenAI's API."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+
+from gateway.wire.endpoint import ProviderFormat
+from gateway.wire.model_rules import Family
+
+ApiName: TypeAlias = Literal["chat", "responses", "embeddings", "messages", "count_tokens", "gemini", "converse"]
+Cloud: TypeAlias = Literal["google", "aws", "entra"]  # Each is a module in upstream/credentials.
+
+# How a provider charges a call to its token limit:
+#   reserved  the input and the output cap, on arrival, with no refund
+#   actual    the tokens that were used
+#   uncached  the tokens that were used, except cache reads
+TokenCounting: TypeAlias = Literal["reserved", "actual", "uncached"]
+
+# The calls that a provider finishes, and bills in full, although the gateway has hung up.
+AbandonedCalls: TypeAlias = Literal["none", "unstreamed", "all"]
+
+OPENAI_APIS: tuple[ApiName, ...] = ("chat", "responses", "embeddings")
+OPENAI_ROUTE = re.compile(r"/(chat/completions|responses|embeddings)$")
+
+
+class HostTraits(NamedTuple):
+    """What a service does with a call that the gateway abandons, which bounds what the call can cost.
+
+    These belong to the service, whichever `kind` reaches it, so they are found by the host name in `base_url`. Speeds
+    leave a margin over https://artificialanalysis.ai/models/gpt-oss-120b-low/providers. The hosts that finish abandoned
+    calls are from "Stream Cancellation" in OpenRouter's API reference.
+    """
+
+    pattern: str = "*"  # a glob for the host name
+    tokens_per_second: int = 500  # a speed that one choice is never expected to reach
+    finishes_abandoned_calls: AbandonedCalls = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderDefaults:
+    """What a kind or a preset fills in where the policy's entry for a provider says nothing."""
+
+    base_url: str | None = None
+    catalogue: str | None = None  # the provider's id in the genai-prices catalogue
+    apis: tuple[ApiName, ...] = ("chat", "embeddings")
+    token_counting: TokenCounting = "actual"
+    stream_usage: bool = True  # It accepts `stream_options.include_usage`.
+    max_stops: int = 4  # how many stop sequences it accepts
+    needs_key: bool = True  # It refuses calls without a key at the default `base_url`.
+    host: HostTraits | None = None
+
+
+class ProviderLocation(Protocol):
+    """The settings of one provider from which its URLs are built."""
+
+    @property
+    def base_url(self) -> str: ...
+    @property
+    def api_version(self) -> str | None: ...
+    @property
+    def region(self) -> str | None: ...
+    @property
+    def project(self) -> str | None: ...
+
+
+class ProviderAdapter:
+    """Describes one `kind` of provider. A subclass overrides only what differs from OpenAI's conventions."""
+
+    kind: ClassVar[str]
+    defaults: ClassVar[ProviderDefaults] = ProviderDefaults()
+    possible_apis: ClassVar[tuple[ApiName, ...]] = (*OPENAI_APIS, "messages", "count_tokens")  # what `apis` may name
+    own_keys: ClassVar[tuple[str, ...]] = ()  # the policy keys that it takes and that other kinds do not
+    default_region: ClassVar[str | None] = None
+
+    key_header: ClassVar[str] = "authorization"
+    key_prefix: ClassVar[str] = "Bearer "
+    cloud: ClassVar[Cloud | None] = None  # whose credentials are used when there is no key
+
+    model_family: ClassVar[Family | None] = None  # the family of its models, whatever a deployment is called
+    knows_max_completion_tokens: ClassVar[bool] = False
+    takes_blank_stops: ClassVar[bool] = True  # It accepts stop sequences that are only whitespace.
+    tpm_counts_input_only: ClassVar[bool] = False
+    runs_openai_platform: ClassVar[bool] = False  # It has OpenAI's service tiers and server tools.
+    trace_name: ClassVar[str | None] = None  # OpenTelemetry's `gen_ai.provider.name`, if that is not the kind
+
+    def default_base_url(self, region: str | None) -> str | None:
+        """Return the address to use when the policy gives none, or None if it has to."""
+        return self.defaults.base_url
+
+    def base_path(self, path: str) -> str:
+        """Reduce the path of a URL that someone copied from the provider's pages to the part that `url` builds on.
+
+        Raises ValueError, with advice, if the path cannot be used.
+        """
+        # A whole route shows where the base ends, which is how to name a server that has no /v1.
+        return OPENAI_ROUTE.sub("", path) if path else "/v1"
+
+    def url(self, provider: ProviderLocation, path: str, model: str) -> str:
+        """Return the URL of a request. `path` comes from the request's format, such as `/chat/completions`."""
+        return provider.base_url + path
+
+    def only_format(self, model: str) -> tuple[ApiName, ProviderFormat] | None:
+        """Return the one API and format in which this model can be called, or None if the provider's `apis` decide."""
+        return None

@@ -1,0 +1,34 @@
+"""Amazon Bedrock, through its Converse API. `base_url` is what goes before /model."""
+
+from urllib.parse import quote
+
+from gateway.providers.adapter import ApiName, HostTraits, ProviderAdapter, ProviderDefaults, ProviderLocation
+from gateway.wire.endpoint import ProviderFormat
+
+
+class BedrockAdapter(ProviderAdapter):
+    kind = "bedrock"
+    defaults = ProviderDefaults(
+        catalogue="aws",
+        apis=("converse", "embeddings"),
+        token_counting="uncached",
+        max_stops=4,  # The schema allows 2,500, but each model has its own limit. Most take four.
+        host=HostTraits("*bedrock*.amazonaws.com", 1000, "all"),
+    )
+    possible_apis = defaults.apis
+    own_keys = ("region", "profile")
+    cloud = "aws"
+    takes_blank_stops = False
+    trace_name = "aws.bedrock"
+
+    def default_base_url(self, region: str | None) -> str | None:
+        return f"https://bedrock-runtime.{region}.amazonaws.com" if region else None
+
+    def base_path(self, path: str) -> str:
+        return path.removesuffix("/model")
+
+    def url(self, provider: ProviderLocation, path: str, model: str) -> str:
+        return f"{provider.base_url}/model/{quote(model, safe='')}{path}"
+
+    def only_format(self, model: str) -> tuple[ApiName, ProviderFormat]:
+        return "converse", "converse"

@@ -1,0 +1,28 @@
+"""What is known of each server that speaks OpenAI's chat format. A provider's own settings go before these."""
+
+from gateway.providers.adapter import HostTraits, ProviderDefaults
+
+PRESETS = {
+    "groq": ProviderDefaults(
+        "https://api.groq.com/openai/v1", "groq", ("chat",), "uncached", host=HostTraits("*.groq.com", 3000, "all")
+    ),
+    "deepseek": ProviderDefaults("https://api.deepseek.com/v1", "deepseek", ("chat",), max_stops=16),
+    # Mistral refuses fields that it does not know, and reports usage unasked.
+    "mistral": ProviderDefaults(
+        "https://api.mistral.ai/v1", "mistral", stream_usage=False, host=HostTraits("*.mistral.ai", 500, "all")
+    ),
+    "openrouter": ProviderDefaults(
+        "https://openrouter.ai/api/v1", "openrouter", host=HostTraits("openrouter.ai", 3000, "unstreamed")
+    ),
+    "together": ProviderDefaults("https://api.together.xyz/v1", "together", host=HostTraits("*.together.xyz", 1000)),
+    "fireworks": ProviderDefaults(
+        "https://api.fireworks.ai/inference/v1", "fireworks", host=HostTraits("*.fireworks.ai", 1000)
+    ),
+    "xai": ProviderDefaults("https://api.x.ai/v1", "x-ai", ("chat", "responses")),
+    "vllm": ProviderDefaults("http://127.0.0.1:8000/v1", max_stops=64, needs_key=False),
+    "llamacpp": ProviderDefaults("http://127.0.0.1:8080/v1", max_stops=64, needs_key=False),
+    "ollama": ProviderDefaults("http://127.0.0.1:11434/v1", max_stops=64, needs_key=False),
+}
+
+# Services that have no preset, but whose speed matters when a policy names them by `base_url`.
+OTHER_HOSTS = (HostTraits("*.sambanova.ai", 3000, "all"), HostTraits("*.cerebras.ai", 3000))
