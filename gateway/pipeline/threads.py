@@ -1,22 +1,27 @@
+"""Keeps work on large bodies off the event loop."""
+
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
-# Below this, work takes a few milliseconds at most, and a thread would cost more than it spares.
-_LARGE = 256 * 1024
+# Up to this many bytes, work takes a few milliseconds at most, and a thread would cost more than it spares.
+OFFLOAD_ABOVE = 256 * 1024
 
 # Threads share the interpreter with the event loop, so a tenant's calls run one at a time in them.
 tenant_thread_lock: ContextVar[asyncio.Lock | None] = ContextVar("tenant_thread_lock", default=None)
 
 
 async def offload_if_large(size: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """Does work on `size` bytes, in a thread if they are many."""
-    if size <= _LARGE:
+    """Run `work`, in a thread if `size`, the number of bytes that it handles, is large."""
+    if size <= OFFLOAD_ABOVE:
         return work(*arguments)
-    async with tenant_thread_lock.get() or nullcontext():
-        return await asyncio.to_thread(work, *arguments)
+    lock = tenant_thread_lock.get() or asyncio.Lock()
+    await lock.acquire()
+    job = asyncio.create_task(asyncio.to_thread(work, *arguments))
+    # A thread cannot be cancelled, so the tenant's next job must wait for it even if this call ends first.
+    job.add_done_callback(lambda _: lock.release())
+    return await asyncio.shield(job)

@@ -13,8 +13,9 @@ from gateway.model.clock import Clock
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.record import LimitId, Record
 from gateway.pipeline.downstream import Downstream
-from gateway.pipeline.threads import tenant_thread_lock
+from gateway.pipeline.threads import OFFLOAD_ABOVE, offload_if_large, tenant_thread_lock
 from gateway.state.admission import Refusal
+from gateway.wire.body import MEMORY_PER_BYTE, working_memory
 
 LARGE_BODY = 64 * 1024
 # A tenant gets more of a pool only while it holds at most this many times what is free. One tenant can so take eight
@@ -34,7 +35,9 @@ class TenantLoad:
     """What one tenant holds in a worker, and what holds its next large bodies back."""
 
     calls: int = 0
-    body_bytes: int = 0
+    memory: int = 0  # the bytes that are counted against `max_bytes_in_flight`
+    # What each very large body needs while it is worked on. Only the largest counts, since they share one thread.
+    working_memory: list[int] = field(default_factory=list)
     concurrency: int | None = None
     uploads: asyncio.Semaphore | None = None  # of that size
     parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -49,7 +52,7 @@ class WorkerCapacity:
 
     def __init__(self) -> None:
         self.calls = 0
-        self.body_bytes = 0
+        self.memory = 0
         self._tenants: dict[str, TenantLoad] = {}
 
     def load_of(self, tenant: Tenant) -> TenantLoad:
@@ -62,10 +65,8 @@ class WorkerCapacity:
 class WorkerSlot:
     """One call's place in its worker. Each method raises CallError if there is no room, and `release` gives it back."""
 
-    __slots__ = ("_intake", "_is_taken", "_large_bytes", "_load", "_now", "_policy", "_record", "body_bytes")
-
     def __init__(self, intake: WorkerCapacity, policy: Policy, tenant: Tenant, record: Record, clock: Clock) -> None:
-        self.body_bytes = self._large_bytes = 0
+        self.body_bytes = self._memory = self._working_memory = 0
         self._intake, self._load = intake, intake.load_of(tenant)
         self._policy, self._record, self._now = policy, record, clock.now
         self._is_taken = False
@@ -83,7 +84,7 @@ class WorkerSlot:
         """Read the body once the tenant's limits and its share of the worker allow that."""
         limit, length = self._policy.max_request_bytes, downstream.headers.get(b"content-length", b"")
         if length.isdigit() and len(length) < 20 and LARGE_BODY < int(length) <= limit:
-            self._check_room_for(int(length))
+            self._check_room_for(MEMORY_PER_BYTE * int(length))
             self._repeat_refusal(downstream)
             await self._pay_off_refusals()
         if (uploads := self._load.uploads) is None:
@@ -112,6 +113,8 @@ class WorkerSlot:
         await self._wait_for(self._load.parsing, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
         try:
             await self._pay_off_refusals()
+            if len(body) > OFFLOAD_ABOVE:
+                self._reserve_working_memory(await offload_if_large(len(body), working_memory, body))
             yield body
             await asyncio.sleep(0)
         finally:
@@ -127,7 +130,12 @@ class WorkerSlot:
             now = self._now()
             paid_off = max(now, load.refused_until) + self.body_bytes / REFUSED_BYTES_A_SECOND
             load.refused_until = min(paid_off, now + _REFUSED_BURST + _LONGEST_PAUSE)
-        self._count(0)
+        self._count(-self._memory)
+        self._memory = 0
+        if needed := self._working_memory:
+            self._working_memory = 0
+            load.working_memory.remove(needed)
+            self._count(-self._beyond_others(needed))
         if self._is_taken:
             self._is_taken = False
             self._intake.calls -= 1
@@ -136,17 +144,29 @@ class WorkerSlot:
     def _grow_to(self, size: int) -> None:
         """Small bodies are bounded by the slots, and so cannot crowd out anyone's large ones."""
         if size > LARGE_BODY:
-            self._check_room_for(size)
-            self._count(size)
+            memory = MEMORY_PER_BYTE * size
+            self._check_room_for(memory)
+            self._count(memory - self._memory)
+            self._memory = memory
 
-    def _count(self, size: int) -> None:
-        growth, self._large_bytes = size - self._large_bytes, size
-        self._intake.body_bytes += growth
-        self._load.body_bytes += growth
+    def _reserve_working_memory(self, needed: int) -> None:
+        growth = self._beyond_others(needed)
+        self._check_room_for(self._memory + growth)
+        self._count(growth)
+        self._load.working_memory.append(needed)
+        self._working_memory = needed
+
+    def _beyond_others(self, needed: int) -> int:
+        """Return by how much this working memory exceeds what is counted for the tenant's other bodies."""
+        return max(0, needed - max(self._load.working_memory, default=0))
+
+    def _count(self, growth: int) -> None:
+        self._intake.memory += growth
+        self._load.memory += growth
 
     def _check_room_for(self, size: int) -> None:
-        """The only large body in a worker always has room."""
-        others, own = self._intake.body_bytes - self._large_bytes, self._load.body_bytes - self._large_bytes
+        """Refuse the call unless it can have `size` bytes in all. The only large body in a worker always can."""
+        others, own = self._intake.memory - self._memory, self._load.memory - self._memory
         free = self._policy.max_bytes_in_flight - others - size
         if others and (free < 0 or (own and self._exceeds_share(own + size, free))):
             raise self._refuse(_BYTES_IN_FLIGHT, "This worker has no room for more of your large requests.")

@@ -32,6 +32,13 @@ MAX_FIELDS = 1_000
 # A parser holds the interpreter's lock for as long as it runs, so even a thread takes a longer list item by item.
 _STEP = 2**20
 
+# A call that waits holds its body and the one that is sent on, which is up to twice as long if it is translated.
+MEMORY_PER_BYTE = 6
+# Work on a body takes more for a moment. One emoji makes a Python string four bytes a character, and a small object
+# takes about 200 bytes. The cache's key and a translation each hold two such copies at once.
+_WORKING_MEMORY_PER_BYTE = 12
+_WORKING_MEMORY_PER_VALUE = 400
+
 _WRAPPED_PREFIX = WRAPPED_PREFIX.encode()
 # JSON can spell any letter of that prefix as an escape.
 _ESCAPED_PREFIX_LETTER = re.compile(rb"\\u00(?i:%b)" % _WRAPPED_PREFIX.hex("|").encode())
@@ -133,7 +140,12 @@ class _ParsingView(Mapping[str, Any]):
         return len(self._parts)
 
 
-def count_delimiters(raw: bytes) -> int:
+def working_memory(raw: bytes) -> int:
+    """Return the most memory that parsing, measuring or translating this body takes, for as long as that runs."""
+    return _WORKING_MEMORY_PER_BYTE * len(raw) + _WORKING_MEMORY_PER_VALUE * min(_count_delimiters(raw), MAX_DELIMITERS)
+
+
+def _count_delimiters(raw: bytes) -> int:
     """Count commas and opening brackets, those in strings too. A body cannot hold more values than that."""
     return sum(raw.count(mark, start, start + _STEP) for start in range(0, len(raw), _STEP) for mark in b"{[,")
 
@@ -159,7 +171,7 @@ def _split(raw: bytes) -> dict[str, Raw]:
 
 
 def _validated_in_steps(raw: bytes) -> bytes:
-    if count_delimiters(raw) > MAX_DELIMITERS:
+    if _count_delimiters(raw) > MAX_DELIMITERS:
         raise invalid(f"The body has more than {MAX_DELIMITERS:,} commas and opening brackets. Send less in one call.")
     parts = _split(raw)
     try:

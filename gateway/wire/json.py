@@ -34,6 +34,7 @@ _MAX_REPLY_DEPTH = 512
 _MAX_COUNT = 10**10
 # A float keeps every number of up to this many digits.
 _FLOAT_DIGITS = 15
+_LONG_TEXT = 2**16
 
 _MSGSPEC_FAULT = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
 
@@ -130,9 +131,20 @@ def _rewrite(text: bytes, depth: int) -> bytes:
 
     # msgspec goes first, since orjson's parser takes a buffer of twelve times the text's size.
     with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
-        return write(decode_exact(text))
+        value = decode_exact(text)
+        # orjson takes a buffer of many times a string's size, so a long, shallow text such as an image goes round it.
+        is_long_and_shallow = len(text) > _LONG_TEXT and text.count(b"{") + text.count(b"[") + depth <= MAX_DEPTH
+        return encode_exact(value) if is_long_and_shallow and not _has_long_number(value) else write(value)
     # The text has either a fault, which orjson explains, or a long number, which orjson rounds.
     return write(orjson.loads(text))
+
+
+def _has_long_number(value: Any) -> bool:
+    """Say whether the value holds a number that orjson cannot write, and may refuse as too large."""
+    if type(value) is int:
+        return not -(2**63) <= value < 2**64
+    inside = value.values() if type(value) is dict else value if type(value) is list else ()
+    return type(value) is LongDecimal or any(map(_has_long_number, inside))
 
 
 def parse(raw: bytes, *, exact: bool = True) -> Any:

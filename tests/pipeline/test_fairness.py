@@ -43,7 +43,7 @@ async def test_unfinished_uploads_leave_slots_for_other_tenants(rig, reads):
     await asyncio.sleep(1)
     assert statuses(await asyncio.gather(*(send(gateway, upload=1, key=OTHER_KEY) for _ in range(8)))) == [200] * 8
     assert statuses(await asyncio.gather(*uploads)) == [200] * 81 + [429] * 19
-    assert (gateway.runtime.capacity.calls, gateway.runtime.capacity.body_bytes) == (0, 0)
+    assert (gateway.runtime.capacity.calls, gateway.runtime.capacity.memory) == (0, 0)
 
 
 async def test_the_only_tenant_has_the_whole_worker(rig, reads):
@@ -71,7 +71,7 @@ async def test_tenants_that_keep_pressing_end_with_equal_shares(rig):
 
 
 async def test_unfinished_uploads_leave_bytes_for_other_tenants_and_the_rest_is_not_read(rig, reads):
-    gateway = rig(policy_for(FIRST, max_bytes_in_flight=1_000_000))
+    gateway = rig(policy_for(FIRST, max_bytes_in_flight=6_000_000))
     uploads = [send(gateway, 99_000, upload=20) for _ in range(12)]
     await asyncio.sleep(1)
     assert len(reads) == 8 and (await send(gateway, 99_000, key=OTHER_KEY)).status == 200
@@ -80,7 +80,7 @@ async def test_unfinished_uploads_leave_bytes_for_other_tenants_and_the_rest_is_
 
 
 async def test_many_small_uploads_take_no_room_from_large_ones(rig, reads):
-    gateway = rig(policy_for(FIRST, max_bytes_in_flight=1_000_000))
+    gateway = rig(policy_for(FIRST, max_bytes_in_flight=6_000_000))
     uploads = [send(gateway, 60_000, upload=20) for _ in range(20)]
     await asyncio.sleep(1)
     assert statuses([await send(gateway, 500_000, key=OTHER_KEY), *await asyncio.gather(*uploads)]) == [200] * 21

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 
 import pytest
@@ -323,3 +324,11 @@ def test_a_wrapped_signature_opens_only_whole_for_its_issuer_and_never_much_larg
         is SignatureCodec("p", "gemini").unwrap(wrapped)
         is None
     )
+
+
+def test_a_wrapped_signature_cannot_hide_a_mass_of_nested_json():
+    codec, noise = SignatureCodec("p", "messages"), random.Random(0).randbytes(3000).hex()
+    blocks = [{"thinking": noise, "more": [[[[]]]] * 800}]
+    assert codec.unwrap(codec.wrap(blocks)) is None
+    brackets_in_text = [{"thinking": noise + "[{" * 2000}]
+    assert codec.unwrap(codec.wrap(brackets_in_text)) == brackets_in_text

@@ -66,7 +66,7 @@ class SettingsSection(ReportSection):
     tracing: TracingSection | None = Field(None, description="Exports OpenTelemetry spans. Default: off.")
     max_prompt_labels: v.Count | None = Field(None, description="Callers' own prompt labels in metrics. Default: 100.")
     max_bytes_in_flight: v.Size | None = Field(
-        None, description="Of request bodies, per worker; larger calls are shed past it. Default: 1GiB."
+        None, description="Memory for request bodies, per worker; large calls are shed past it. Default: 1GiB."
     )
     max_calls_in_flight: v.PositiveCount | None = Field(None, description="Per worker; more are shed. Default: 10000.")
     shutdown_delay: v.Duration | None = Field(

@@ -10,7 +10,7 @@ from gateway.wire.request import ParsedRequest
 async def parse(call: Call, raw: bytes) -> None:
     call.received_at = call.runtime.clock.now()
     use_request(call, await offload_if_large(len(raw), _read, call, raw))
-    parse_options(call)
+    await offload_if_large(len(raw), parse_options, call)
 
 
 def use_request(call: Call, request: ParsedRequest) -> None:

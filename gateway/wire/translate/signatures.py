@@ -5,6 +5,7 @@ tool call's id as well as any format's field for a signature. It is neither secr
 what the provider sent, and the provider checks its own signature.
 """
 
+import re
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from hashlib import blake2s
@@ -12,8 +13,10 @@ from hashlib import blake2s
 from gateway.wire.json import Document, as_objects, dump, parse
 
 WRAPPED_PREFIX = "gwseal01"
-# This limit means that a small request cannot unpack into a large one.
+# These limits mean that a small request cannot unpack into a large one.
 _MAX_COMPRESSION = 4
+_MIN_BYTES_PER_CONTAINER = 12
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
 class SignatureCodec:
@@ -29,7 +32,7 @@ class SignatureCodec:
             return self._prefix
         plain = dump(blocks)
         packed = zlib.compress(plain, 1)
-        if len(plain) > _MAX_COMPRESSION * len(packed):
+        if len(plain) > _MAX_COMPRESSION * len(packed) or _is_too_dense(plain, packed):
             packed = zlib.compress(plain, 0)
         return self._prefix + urlsafe_b64encode(packed + bytes(-len(packed) % 3)).decode()
 
@@ -39,13 +42,18 @@ class SignatureCodec:
             return None
         try:
             packed = urlsafe_b64decode(wrapped.removeprefix(self._prefix))  # It reads the standard alphabet too.
-            return (
-                as_objects(parse(zlib.decompressobj().decompress(packed, _MAX_COMPRESSION * len(packed))))
-                if packed
-                else []
-            )
+            if not packed:
+                return []
+            plain = zlib.decompressobj().decompress(packed, _MAX_COMPRESSION * len(packed))
+            return None if _is_too_dense(plain, packed) else as_objects(parse(plain))
         except (ValueError, zlib.error):
             return None
+
+
+def _is_too_dense(plain: bytes, packed: bytes) -> bool:
+    """Say whether the JSON has far more objects and lists for its packed size than a provider's reasoning has."""
+    structure = _STRING.sub(b"", plain)
+    return (structure.count(b"{") + structure.count(b"[") - 4) * _MIN_BYTES_PER_CONTAINER > len(packed)
 
 
 def in_standard_alphabet(wrapped: str) -> str:

@@ -1,0 +1,151 @@
+"""A body takes at most six times its size while its call waits, and no more to work on than the worker has counted."""
+
+import asyncio
+import json
+import threading
+import traceback
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+import gateway as package
+from gateway.pipeline.threads import offload_if_large, tenant_thread_lock
+from gateway.wire.body import MEMORY_PER_BYTE, Body, working_memory
+from gateway.wire.json import decode_exact
+from gateway.wire.registry import ENDPOINTS
+from gateway.wire.request import AttemptSettings
+from gateway.wire.scan.cache_key import request_key
+from gateway.wire.scan.input_size import InputScan
+from gateway.wire.translate.translator import make_translator
+from tests.pipeline.rig import FIRST
+from tests.support.policies import OTHER_KEY, policy_for
+from tests.support.replies import HELLO, chat_body, says_json
+from tests.wire.bridged import Said
+
+PACKAGE = Path(package.__file__).parent
+SIZE = 100_000
+
+
+def many(item):
+    return [item] * (SIZE // len(json.dumps(item)))
+
+
+def nested(depth, wrap):
+    return wrap(nested(depth - 1, wrap)) if depth else 0
+
+
+def with_schema(examples):
+    return {"tools": [{"type": "function", "function": {"name": "f", "parameters": {"examples": examples}}}]}
+
+
+SHAPES = {
+    "short messages": {"messages": many({"role": "user", "content": "hi"})},
+    "short turns": {"messages": [{"role": "assistant", "content": "a"}, {"role": "user", "content": "b"}] * 1400},
+    "nested lists": with_schema(many(nested(50, lambda inner: [inner]))),
+    "nested objects": with_schema(many(nested(50, lambda inner: {"": inner}))),
+    "numbers": with_schema(many(1.5)),
+    "one emoji": {"messages": [{"role": "user", "content": "word " * (SIZE // 5) + "\U0001f600"}]},
+    "variables": {"gateway": {"variables": {"unused": many(nested(50, lambda inner: [inner]))}}},
+}
+
+
+def chat_via(rig, path):
+    """Return a gateway whose provider takes five seconds, and whose calls take this path."""
+    options = {
+        "plain": {},
+        "translated": {"kind": "anthropic"},
+        "cached": {"model": {"cache": {"ttl": "1h"}}},
+        "prompted": {"model": {"prompt": "faq"}, "prompts": {"faq": {"versions": {"1.0.0": {"system": "Be brief."}}}}},
+    }[path]
+    gateway = rig(policy_for(FIRST, **options))
+    gateway.script("first", says_json(Said(texts=["a"]).whole("messages" if "kind" in options else "chat"), before=5))
+    return gateway
+
+
+def size_of(fields):
+    return len(json.dumps(fields))
+
+
+@pytest.fixture
+def traced():
+    tracemalloc.start()
+    yield
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("path", ["plain", "translated", "cached", "prompted"])
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_a_body_in_flight_takes_at_most_six_times_its_size(rig, shape, path, request):
+    gateway = chat_via(rig, path)
+    await gateway.call()  # Imports and caches fill on the first call.
+    request.getfixturevalue("traced")
+    call = asyncio.create_task(gateway.call(temperature=0, **SHAPES[shape]))
+    await asyncio.sleep(1)
+    assert len(gateway.heard) == 2
+    # The provider's copies are left out. The caller's, which the gateway keeps, is the one that is added.
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, f"{PACKAGE}/*")])
+    assert 1 + sum(trace.size for trace in held.traces) / size_of(SHAPES[shape]) <= MEMORY_PER_BYTE == 6
+    assert (await call).status == 200
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_working_on_a_body_takes_no_more_than_is_counted(shape, traced):
+    raw = json.dumps({"model": "m", "messages": HELLO, **SHAPES[shape]}, separators=(",", ":")).encode()
+    tracemalloc.reset_peak()
+    chat = ENDPOINTS["chat"]
+    request = chat.read_request(Body(raw))
+    InputScan(request.body).size()
+    request_key(request.body.fields, None, "whitespace")
+    make_translator(chat, request, "messages", "p", model="m", request_id="r", created=1).body(AttemptSettings("m", 9))
+    assert tracemalloc.get_traced_memory()[1] <= working_memory(raw) + len(raw)
+
+
+async def test_a_tenants_working_memory_counts_once_and_is_given_back(rig):
+    gateway = rig(policy_for(FIRST, max_bytes_in_flight="100MB"))
+    gateway.script("first", says_json(chat_body(), before=5))
+    dense = {"padding": [[]] * 75_000}  # It takes 1.8 MB to hold, and 64 MB to work on.
+    first = [asyncio.create_task(gateway.call(**dense)) for _ in range(3)]
+    await asyncio.sleep(1)
+    other = await gateway.call(key=OTHER_KEY, **dense)
+    assert (other.status, other.record["waited_for"]) == (429, "worker bytes_in_flight")
+    assert [call.status for call in await asyncio.gather(*first)] == [200] * 3
+    assert gateway.runtime.capacity.memory == 0 and (await gateway.call(key=OTHER_KEY, **dense)).status == 200
+
+
+def test_a_tenants_thread_stays_taken_until_a_cancelled_calls_work_ends():
+    async def on_a_loop_with_real_threads():
+        tenant_thread_lock.set(lock := asyncio.Lock())
+        started, may_end = threading.Event(), threading.Event()
+        call = asyncio.create_task(offload_if_large(2**20, lambda: (started.set(), may_end.wait(30))))
+        await asyncio.to_thread(started.wait, 30)
+        call.cancel()
+        await asyncio.gather(call, return_exceptions=True)
+        was_taken = lock.locked()
+        may_end.set()
+        return was_taken, await offload_if_large(2**20, lambda: "next")
+
+    assert asyncio.run(on_a_loop_with_real_threads()) == (True, "next")
+
+
+@pytest.mark.parametrize("path", ["plain", "translated", "cached", "prompted"])
+@pytest.mark.parametrize("field", ["messages", "tools", "metadata", "gateway"])
+async def test_a_large_field_is_not_parsed_on_the_event_loop(rig, monkeypatch, field, path):
+    text, on_the_loop = "x" * 300_000, []
+    fields = {
+        "messages": [{"role": "user", "content": text}],
+        "tools": with_schema(text)["tools"],
+        "metadata": {"a": text},
+        "gateway": {"variables": {"a": text}},
+    }
+
+    def decode(raw):
+        stack = [frame.name for frame in traceback.extract_stack()] if len(raw) > len(text) else []
+        if stack and "run_in_executor" not in stack:  # The tests' loop runs a thread's work in place.
+            on_the_loop.append(stack[-6:-1])
+        return decode_exact(raw)
+
+    monkeypatch.setattr("gateway.wire.body.decode_exact", decode)
+    gateway = chat_via(rig, path)
+    assert (await gateway.call(temperature=0, **{field: fields[field]})).status == 200
+    assert not on_the_loop
