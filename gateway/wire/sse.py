@@ -44,7 +44,7 @@ class SseParser:
         self._is_between_events = False
 
     def feed(self, chunk: bytes) -> list[StreamEvent]:
-        if one := self.as_one_event(chunk):
+        if self._is_between_events and _CR not in chunk and len(chunk) <= self._limit and (one := _ONE_EVENT(chunk)):
             return [StreamEvent(one[1] or b"", one[2])]
         events: list[StreamEvent] = []
         self._is_between_events = False
@@ -61,10 +61,6 @@ class SseParser:
         else:
             self._is_between_events = not (self._name or self._after_cr or self._at_start) and self._data is None
         return events
-
-    def as_one_event(self, chunk: bytes) -> re.Match[bytes] | None:
-        """Match a chunk that is exactly one event, which then need not be fed. The groups are its name and data."""
-        return _ONE_EVENT(chunk) if self._is_between_events and _CR not in chunk and len(chunk) <= self._limit else None
 
     def close(self) -> list[StreamEvent]:
         """Return the last event of a stream that has ended, for servers that leave out the blank line after it."""

@@ -171,15 +171,13 @@ class StreamProgress:
         self.searches = 0  # that the provider has begun; only Responses and Messages streams announce them
 
     def note_event(self, kind: str, event: Document) -> None:
-        self.note_answer(_piece_of_answer(kind, event))
+        piece = _piece_of_answer(kind, event)
+        self.is_answering = bool(piece)
+        self.answer_tokens += most_tokens_in(piece)
         if kind == "response.output_item.added":
             self.searches += as_object(event.get("item")).get("type") in ("web_search_call", "file_search_call")
         elif kind == "content_block_start":
             self.searches += as_object(event.get("content_block")).get("type") == "server_tool_use"
-
-    def note_answer(self, piece: str) -> None:
-        self.is_answering = bool(piece)
-        self.answer_tokens += most_tokens_in(piece)
 
 
 def _piece_of_answer(kind: str, event: Document) -> str:

@@ -5,7 +5,6 @@ from gateway.rules.estimate import text_tokens
 from gateway.wire.chat.reply import (
     answer_text,
     drop_tool_calls,
-    plain_text,
     raise_if_failed,
     usage_of,
     with_answer_text,
@@ -15,7 +14,7 @@ from gateway.wire.filters.logprobs import LogprobsBuffer
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.scan.input_size import measure_output
-from gateway.wire.sse import SseParser, StreamEvent, encode_event
+from gateway.wire.sse import StreamEvent, encode_event
 from gateway.wire.stream import StreamRelay
 
 MAX_CHOICES = 128
@@ -36,8 +35,6 @@ class _ChoiceState:
 
 
 class ChatStream(StreamRelay):
-    _parser: SseParser
-
     def __init__(
         self, reply_info: ReplyInfo, new_filter: FilterFactory | None, choices: int, wants_usage: bool
     ) -> None:
@@ -47,39 +44,10 @@ class ChatStream(StreamRelay):
         self._owes_usage = self._wants_usage = wants_usage
         self._choices: dict[int, _ChoiceState] = {}
         self._envelope: Document = {}
-        # While a single choice is being written and no text is held, chunks of plain text skip the full parse.
-        self._on_fast_path = False
 
     @property
     def answer_finished(self) -> bool:
         return len(self._choices) >= self._asked_choices and self._all_finished()
-
-    def feed(self, chunk: bytes) -> bytes:
-        one = self._on_fast_path and not self.rewrite and self._parser.as_one_event(chunk)
-        if one and not one[1] and self._meter_if_plain(one[2]):
-            self.events_sent += 1
-            return chunk
-        return super().feed(chunk)
-
-    def _meter_if_plain(self, data: bytes) -> bool:
-        """Meter an event that is only text and can pass unchanged, and return whether it is one."""
-        text = plain_text(data, self.reply_info.service_tier)
-        text_filter = self._choices[0].filter
-        if not text or (text_filter and not text_filter.ignores(text)):
-            return False
-        self.reply_info.generated_tokens += text_tokens(text)
-        self.progress.note_answer(text)
-        return True
-
-    def _read_event(self, event: StreamEvent) -> None:
-        if self._on_fast_path and not event.name and self._meter_if_plain(event.data):
-            self._out.append(encode_event(b"", event.data))
-            return
-        self._on_fast_path = False
-        super()._read_event(event)
-        if (first := self._choices.get(0)) and not (first.finished or first.stopped or self.over):
-            is_known = self.has_content and self.reply_info.id and self.reply_info.model and self._asked_choices == 1
-            self._on_fast_path = bool(is_known and not (first.filter and first.filter.held))
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
         reply_info = self.reply_info

@@ -25,10 +25,6 @@ class TextFilter(ABC):
         return only the text before the match.
         """
 
-    def ignores(self, piece: str) -> bool:
-        """Return True only if the piece can neither match nor begin a match. A stream may then skip the filter."""
-        return False
-
     @property
     def has_edited(self) -> bool:
         return self.has_rewritten or self.matched is not None
@@ -52,9 +48,6 @@ class FilterChain(TextFilter):
 
     def __init__(self, factories: Sequence[FilterFactory]) -> None:
         self._filters = [new_filter() for new_filter in factories]
-
-    def ignores(self, piece: str) -> bool:
-        return all(each.ignores(piece) for each in self._filters)
 
     def feed(self, piece: str, *, last: bool = False) -> str:
         if self.matched is not None:

@@ -13,9 +13,6 @@ class StopFilter(TextFilter):
         self._sequences = sorted(sequences, key=len)
         self._first_letters = {sequence[0] for sequence in self._sequences}
 
-    def ignores(self, piece: str) -> bool:
-        return self._first_letters.isdisjoint(piece)
-
     def apply(self, text: str, *, last: bool) -> tuple[str, str]:
         end, matched = len(text), None
         for sequence in self._sequences:
