@@ -109,7 +109,7 @@ def _upper_bounds_start(connection: Connection, span: tuple[int, int], scope: Sp
     upgraded_at = connection.scalar(select(settings.c.value).where(settings.c.name == CLOSE_BOUNDS_SINCE))
     if (moment := int(upgraded_at or 0)) <= span[0]:
         return span[0]
-    # A day whose single records have been pruned cannot be split, and would count on both sides.
+    # A day whose `spend` rows have been pruned cannot be split, and would count on both sides.
     pruned = (day.ends_at for day in days_within(connection, moment, moment + 1) if not day.itemised)
     return min(next(pruned, moment), span[1])
 

@@ -10,7 +10,7 @@ from gateway.ledger.journal import shipper
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
 from gateway.model.record import Record
-from tests.ledger.support import begin, drained, finish, query, report_of, sql, until
+from tests.ledger.support import begin, finish, query, report_of, shipped, sql, until
 
 END_OF_MARCH = datetime(2026, 4, 1, tzinfo=UTC)
 
@@ -47,7 +47,7 @@ async def test_a_period_is_not_final_while_one_of_its_calls_is_queued(runtime, t
     assert "have not ended: 1" in (await arrival()).statement
     runtime.calls.clear()
     finish(runtime.ledger, "queued")
-    await drained(runtime.ledger)
+    await shipped(runtime.ledger)
     assert (await arrival()).final
 
 
@@ -68,5 +68,5 @@ async def test_no_time_is_complete_while_a_queued_call_cannot_be_journaled(runti
     for name in ("a", "b"):  # The drain goes round, and would otherwise move the time on.
         await asyncio.sleep(0.02)
         finish(runtime.ledger, name)
-        await drained(runtime.ledger)
+        await shipped(runtime.ledger)
     assert sql(tmp_path, f"SELECT complete_until <= {arrived} FROM journals") == [(1,)]

@@ -109,7 +109,7 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
-async def drained(ledger):
+async def shipped(ledger):
     await until(lambda: ledger.health().undrained_bytes == 0)
 
 

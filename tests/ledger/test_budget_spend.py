@@ -13,7 +13,7 @@ from gateway.ledger.journal.files import Journal
 from gateway.ledger.period import Period
 from gateway.ledger.reports.budget_use import budget_uses
 from gateway.model.budget import Budget
-from tests.ledger.support import attempt, begin, connect, drained, finish, journal_line, leave_journal, on_both, until
+from tests.ledger.support import attempt, begin, connect, finish, journal_line, leave_journal, on_both, shipped, until
 
 START = datetime(2026, 3, 6, tzinfo=UTC)
 EVER = (0, 2**32)
@@ -49,7 +49,7 @@ async def test_any_scope_between_any_moments_is_the_same_shipped_or_not(open_led
             calls.append((at, [SpendScope(), SpendScope(tenant), *within], (first + last, 3 * first + last)))
 
     add_calls()
-    await drained(ledger)
+    await shipped(ledger)
     with monkeypatch.context() as patch:
         patch.setattr(shipper.JournalShipper, "_catch_up", lambda _: None)
         add_calls()
@@ -88,14 +88,14 @@ async def test_a_call_counts_once_if_its_segment_is_booked_and_deleted_in_mid_co
     assert await ledger.spent(SpendScope(), *EVER, False) == 7
 
 
-@pytest.mark.parametrize("being_adopted", [False, True])
-async def test_a_dead_workers_calls_count_before_they_are_booked(ledger, data_dir, being_adopted):
+@pytest.mark.parametrize("being_recovered", [False, True])
+async def test_a_dead_workers_calls_count_before_they_are_booked(ledger, data_dir, being_recovered):
     lost = journal_line(b"B", "lost", outcome="lost", attempts=[attempt(10, source="estimated", upper_bound=500)])
     with connect(data_dir) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
         segments = journal_line(b"B", "done", cost=9999) + lost, journal_line(b"F", "done", cost=1) + b"F\tacme"
         hidden = Journal(leave_journal(data_dir, *segments, name=".hidden"))
-        if being_adopted:
+        if being_recovered:
             assert hidden.try_lock()
         hidden.folder.rename(hidden.folder.with_name("1_dead"))
         assert [await ledger.spent(SpendScope("acme"), *EVER, upper) for upper in (False, True)] == [11, 501]
@@ -122,7 +122,7 @@ async def test_by_default_lost_calls_and_those_from_before_an_upgrade_count_at_t
     for _ in ("perhaps in the journal", "in the database"):
         counts = [await ledger.spent(SpendScope("acme", "user", "ann", loose), *EVER, True) for loose in (False, True)]
         assert counts == [121, 222]
-        await drained(ledger)
+        await shipped(ledger)
     utc, day = ZoneInfo("UTC"), upgraded_at.date()
     budget = Budget("acme", 1000, "month", utc, each="user", counts_upper_bounds=True, counts_loose_bounds=False)
     [use] = await ledger.read(lambda connection: budget_uses(connection, [budget], Period(day, day, utc), 0))

@@ -8,13 +8,13 @@ from gateway.ledger.journal.files import JournalPosition
 from gateway.ledger.journal.store import RecordStore
 from tests.ledger.support import (
     costs,
-    drained,
     finish,
     journal_line,
     leave_journal,
     on_both,
     outcomes,
     rows,
+    shipped,
     sql,
     until,
 )
@@ -87,7 +87,7 @@ async def test_a_newer_releases_journal_is_left_alone_and_reported_once(open_led
     ledger = await open_ledger()
     older = leave_journal(data_dir, journal_line(b"F", "old"), name=".hidden").rename(newer.with_name("2_older"))
     finish(ledger, "new")
-    await drained(ledger)
+    await shipped(ledger)
     await until(lambda: not older.exists())
     assert outcomes(data_dir) == {"old": "ok", "new": "ok"}
     assert (newer / "00000001.v2").read_bytes() == b"another format"

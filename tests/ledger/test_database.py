@@ -12,7 +12,7 @@ from gateway.ledger.db.sqlite import FILE_NAME
 from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
-from tests.ledger.support import drained, finish, on_both, on_postgres, outcomes, rows
+from tests.ledger.support import finish, on_both, on_postgres, outcomes, rows, shipped
 
 
 def tables_of(connection):
@@ -47,13 +47,13 @@ def test_a_new_ledger_is_what_the_migrations_would_build(data_dir, url):
 async def test_ledgers_opened_at_the_same_moment_all_work(open_ledger, data_dir):
     for n, ledger in enumerate(await asyncio.gather(*(open_ledger() for _ in range(5)))):
         finish(ledger, f"r{n}")
-        await drained(ledger)
+        await shipped(ledger)
     assert await rows(ledger, "SELECT count(*) FROM calls") == [(5,)]
 
 
 @on_both
 async def test_another_currency_is_refused(ledger, open_ledger, data_dir):
-    await ledger.close()  # or it could be adopting the refused one's journal
+    await ledger.close()  # or it could be recovering the refused one's journal
     with pytest.raises(LedgerError, match=r"kept in USD, but the policy's currency is INR\. Set `currency: USD`"):
         await open_ledger("INR")
     assert list((data_dir / "journals").iterdir()) == []
@@ -136,8 +136,8 @@ async def test_stuck_reports_delay_neither_the_shipper_nor_a_look_up(ledger, ope
     assert await asyncio.to_thread(inside.acquire, timeout=30)
     finish(ledger, "own")
     record = finish(other, "a")
-    await drained(ledger)
-    await drained(other)
+    await shipped(ledger)
+    await shipped(other)
     assert await ledger.find("a", "acme") == record
     release.set()
     await reports

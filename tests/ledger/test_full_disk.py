@@ -13,7 +13,6 @@ from gateway.ledger.journal.files import Journal
 from tests.ledger.support import (
     attempt,
     connect,
-    drained,
     finish,
     gives_up_on_locks,
     journal_line,
@@ -24,6 +23,7 @@ from tests.ledger.support import (
     query,
     report_of,
     rows,
+    shipped,
     sql,
     until,
 )
@@ -162,7 +162,7 @@ async def test_a_sound_database_gets_every_record_during_the_outage(disk, ledger
     disk.state = state
     finish(ledger, "a")
     refuse(ledger, "b")
-    await drained(ledger)
+    await shipped(ledger)
     assert await rows(ledger, "SELECT request_id, outcome FROM calls ORDER BY 1") == [("a", "ok"), ("b", "refused")]
     assert await rows(ledger, "SELECT * FROM in_flight") == []
 
@@ -187,7 +187,7 @@ async def test_what_waits_in_memory_is_written_once_the_disk_is_back(disk, ledge
         disk.state = "sound"
         await until(lambda: ledger.can_record)
         assert journal_line(b"F", "a") in [path.read_bytes() for path in data_dir.glob("journals/*/*.v1")]
-    await drained(ledger)
+    await shipped(ledger)
     assert outcomes(data_dir) == {"a": "ok"}
 
 
@@ -199,7 +199,7 @@ async def test_records_that_nothing_can_take_are_counted_and_reports_say_so(disk
         disk.state = "broken"
         for n in range(10, 25):
             finish(ledger, f"r{n}")
-    await drained(ledger)
+    await shipped(ledger)
     await ledger.close()
     assert ledger.health().dropped_lines == 5 and len(outcomes(data_dir)) == 10
     ledger = await open_ledger()
@@ -224,7 +224,7 @@ async def test_a_worker_starts_on_a_full_disk_and_books_the_backlog_that_fills_i
 async def test_a_report_does_not_take_the_rest_of_the_reserve_for_missing_records(disk, ledger, data_dir):
     disk.state = "full"
     finish(ledger, "a")
-    await drained(ledger)
+    await shipped(ledger)
     with offline.open_existing_ledger(data_dir, None, query().period.timezone) as store:
         [journal] = Journal.all_in(data_dir)
         assert store.position(journal.name) == journal.end()

@@ -14,13 +14,13 @@ from tests.ledger.support import (
     attempt,
     begin,
     connect,
-    drained,
     finish,
     gives_up_on_locks,
     line,
     on_both,
     outcomes,
     rows,
+    shipped,
     sql,
     until,
 )
@@ -36,7 +36,7 @@ async def test_a_record_is_found_at_once_on_its_worker_and_only_by_its_tenant(le
 async def test_another_worker_finds_the_same_bytes_once_shipped(ledger, open_ledger):
     other = await open_ledger()
     record = finish(ledger, "a", user="प्रिया\x00\n\t", tags={"b": "1", "a": "2"})
-    await drained(ledger)
+    await shipped(ledger)
     assert await other.find("a", "acme") == record
     assert await other.find("a", "globex") is None
 
@@ -47,7 +47,7 @@ async def test_a_response_leads_to_its_call_on_any_worker_for_its_tenant_only(le
     finish(ledger, "tagged", tags={"response_id": "resp_1"})
     record = finish(ledger, "a", attempts=[attempt(response_id="resp_1"), attempt(response_id="resp_2")])
     assert await ledger.find_response("resp_1", "acme") == record
-    await drained(ledger)
+    await shipped(ledger)
     for worker in (ledger, other):
         assert [await worker.find_response(name, "acme") for name in ("resp_1", "resp_2")] == [record, record]
         assert await worker.find_response("resp_1", "globex") is None
@@ -57,17 +57,17 @@ async def test_a_response_leads_to_its_call_on_any_worker_for_its_tenant_only(le
 @pytest.mark.parametrize("request_id", ["", "nothing", "\x00", "\ud800", "' OR 1=1 --"])
 async def test_an_unknown_id_is_not_found(ledger, request_id):
     finish(ledger, "a")
-    await drained(ledger)
+    await shipped(ledger)
     assert await ledger.find(request_id, "acme") is None
 
 
 async def test_a_call_in_flight_is_not_booked_until_it_ends(ledger, open_ledger, data_dir):
     begin(ledger, "a")
-    await drained(ledger)
+    await shipped(ledger)
     other = await open_ledger()
     assert await ledger.find("a", "acme") is None and await other.find("a", "acme") is None
     finish(ledger, "a")
-    await drained(ledger)
+    await shipped(ledger)
     assert outcomes(data_dir) == {"a": "ok"}
     assert sql(data_dir, "SELECT * FROM in_flight") == []
 
@@ -85,7 +85,7 @@ async def test_closing_books_everything_and_leaves_no_journal(ledger, data_dir):
 async def test_a_call_that_begins_again_and_again_has_one_row_and_its_last_line_stands(ledger, open_ledger):
     for cost in range(1, 301):
         begin(ledger, "long", cost=cost)
-    await drained(ledger)
+    await shipped(ledger)
     assert await rows(ledger, "SELECT request_id FROM in_flight") == [("long",)]
     await ledger.close()
     assert await rows(await open_ledger(), "SELECT cost FROM spend") == [(300,)]
@@ -128,7 +128,7 @@ async def test_a_record_after_closing_is_reported_not_raised(ledger, caplog):
 async def test_old_records_leave_memory_and_come_from_the_database(ledger, data_dir, monkeypatch):
     monkeypatch.setattr(ledger_module, "MAX_RECENT_BYTES", 5000)
     records = [finish(ledger, f"r{n}") for n in range(20)]
-    await drained(ledger)
+    await shipped(ledger)
     assert await ledger.find("r0", "acme") == records[0]
     sql(data_dir, "DELETE FROM calls")
     assert await ledger.find("r0", "acme") is None
@@ -145,7 +145,7 @@ async def test_calls_go_on_while_the_database_is_locked_and_arrive_later(ledger,
         health = ledger.health()
         assert health.journal_writable and health.undrained_bytes > 10**6 and health.oldest_undrained_seconds > 0
         assert await ledger.find("r1499", "acme") and await ledger.find("unknown", "acme") is None
-    await drained(ledger)
+    await shipped(ledger)
     assert len(outcomes(data_dir)) == 1500 and ledger.health().database_writable
     assert caplog.messages == ["ledger database cannot be written", "ledger database can be written again"]
 
@@ -189,11 +189,11 @@ async def test_journal_files_go_once_shipped_even_under_a_long_call(ledger, data
     for n in range(200):
         finish(ledger, f"r{n}")
         if n % 20 == 0:
-            await drained(ledger)
-    await drained(ledger)
+            await shipped(ledger)
+    await shipped(ledger)
     [folder] = (data_dir / "journals").iterdir()
     await until(lambda: len(list(folder.glob("*.v1"))) > 1 or not (folder / "00000001.v1").exists())
-    finish(ledger, "r200")  # The drain leaves a segment once there is a line in the next.
+    finish(ledger, "r200")  # The shipper leaves a segment once there is a line in the next.
     await until(lambda: not (folder / "00000001.v1").exists())
     await ledger.close()
     assert outcomes(data_dir) == {"long": "lost"} | {f"r{n}": "ok" for n in range(201)}
@@ -231,7 +231,7 @@ async def test_a_poison_record_is_set_aside_and_its_call_booked_as_lost(ledger, 
 async def test_a_call_is_booked_once_and_a_different_second_record_is_set_aside(ledger, data_dir, same_batch):
     finish(ledger, "a", cost=1)
     if not same_batch:
-        await drained(ledger)
+        await shipped(ledger)
     second = finish(ledger, "a", cost=2)
     begin(ledger, "a")
     await ledger.close()
@@ -244,6 +244,6 @@ async def test_the_database_says_until_when_a_worker_is_complete(open_ledger, da
     monkeypatch.setattr(shipper, "HEARTBEAT_INTERVAL", 0.1)
     ledger = await open_ledger()
     finish(ledger, "a", at=None)
-    await drained(ledger)
+    await shipped(ledger)
     await until(lambda: sql(data_dir, "SELECT complete_until >= started_at FROM journals, calls") == [(1,)])
     assert sql(data_dir, "SELECT closed_at FROM journals") == [(None,)]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sqlalchemy import text
 
 from gateway.ledger.owned_ids import IdTaken, claim_ids, find_ownership
-from tests.ledger.support import attempt, drained, finish, on_both, rows, until_rows
+from tests.ledger.support import attempt, finish, on_both, rows, shipped, until_rows
 
 DAY = 86_400_000
 
@@ -27,7 +27,7 @@ async def seen_by(ledger, tenant, *ids, days_on=0):
 
 async def make(ledger, request_id, tenant, *made_ids, at=None):
     finish(ledger, request_id, tenant=tenant, at=at, attempts=[replace(attempt(), made_ids=list(made_ids))])
-    await drained(ledger)
+    await shipped(ledger)
 
 
 async def test_of_tenants_that_claim_at_once_one_gets_every_id(open_ledger, ledger):

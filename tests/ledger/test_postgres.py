@@ -13,7 +13,7 @@ from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.ledger.journal.files import BATCH_BYTES, Journal
 from gateway.ledger.ledger import Ledger
 from gateway.model.secret import Secret
-from tests.ledger.support import costs, drained, finish, gives_up_on_locks, line, on_postgres, rows, until
+from tests.ledger.support import costs, finish, gives_up_on_locks, line, on_postgres, rows, shipped, until
 
 
 @contextmanager
@@ -34,7 +34,7 @@ async def test_replicas_that_write_to_the_same_sums_at_once_lose_nothing(open_le
         finish(replicas[n % 4], f"r{n}", at=f"2026-03-{1 + n * 7 % 25:02}T12:00:00Z", user=str(n % 3), cost=999_999_999)
         if n % 50 == 0:
             await asyncio.sleep(0.01)
-    await asyncio.gather(*map(drained, replicas))
+    await asyncio.gather(*map(shipped, replicas))
     for by in ("tenant", "day", "user", "tags", "user,model"):
         assert sum((await costs(replicas[0], by)).values()) == 1000 * 999_999_999
     assert caplog.messages == []
@@ -46,7 +46,7 @@ async def test_a_call_that_two_replicas_book_at_once_counts_once(open_ledger, tm
     for n in range(200):
         for replica in replicas:
             finish(replica, f"r{n}", cost=1)
-    await asyncio.gather(*map(drained, replicas))
+    await asyncio.gather(*map(shipped, replicas))
     assert await costs(replicas[0]) == {"acme": 200}
 
 
@@ -61,7 +61,7 @@ async def test_a_gateway_starts_serves_and_restarts_while_the_database_is_down(s
         await first.close()
         second = await open_ledger()
         finish(second, "b")
-    await drained(second)
+    await shipped(second)
     assert await second.spent(SpendScope(), 0, 2**32, False) == 800_000
     await second.close()
     assert await rows(await open_ledger(), "SELECT count(*) FROM calls") == [(2,)]
@@ -105,7 +105,7 @@ async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(se
         assert max(held) < 2 * BATCH_BYTES < ledger.health().undrained_bytes / 10
         with pytest.raises(LedgerUnavailable):
             await ledger.find("r0", "acme")
-    await drained(ledger)
+    await shipped(ledger)
     assert await costs(ledger) == {"acme": 2001}
 
 
@@ -117,7 +117,7 @@ async def test_records_wait_while_a_table_is_locked(server, ledger, url):
         finish(ledger, "a", cost=5)
         await until(lambda: not ledger.health().database_writable)
         assert await ledger.spent(SpendScope(), 0, 2**32, False) == 5
-    await drained(ledger)
+    await shipped(ledger)
     assert await costs(ledger) == await costs(ledger, where={"user": None}) == {"acme": 5}
 
 

@@ -23,7 +23,7 @@ from gateway.model.clock import Clock
 from gateway.pipeline.rollouts import RolloutState
 from gateway.rules.prompts import guard as rules
 from gateway.state.controller import AdmissionController
-from tests.ledger.support import drained, finish, on_both, on_postgres, rows, until
+from tests.ledger.support import finish, on_both, on_postgres, rows, shipped, until
 from tests.support.policies import policy_for
 
 NEW, OLD = "2.0.0", "1.0.0"
@@ -59,7 +59,7 @@ async def calls(worker, version, users, each=1, name="u", **fields):
         for n in range(users)
         for _ in range(each)
     ]
-    await drained(worker.ledger)
+    await shipped(worker.ledger)
     await asyncio.sleep(0.002)
     return records
 
@@ -71,7 +71,7 @@ async def small_tenants(worker, count, **candidates):
             for user in range(users):
                 call = {"prompt": "faq", "prompt_version": version, "assigned": True, "duration_ms": 100} | fields
                 finish(worker.ledger, f"r{next(IDS)}", at=None, tenant=f"small-{n}", user=f"{version}-{user}", **call)
-    await drained(worker.ledger)
+    await shipped(worker.ledger)
     await asyncio.sleep(0.002)
 
 

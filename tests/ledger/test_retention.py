@@ -11,7 +11,6 @@ from gateway.ledger.journal import shipper
 from tests.ledger.support import (
     attempt,
     costs,
-    drained,
     finish,
     journal_line,
     leave_journal,
@@ -19,6 +18,7 @@ from tests.ledger.support import (
     query,
     report_of,
     rows,
+    shipped,
     until,
     until_rows,
 )
@@ -41,7 +41,7 @@ async def test_reports_outlive_single_records_and_take_in_late_ones(open_ledger)
         attempts = [attempt(10**n, response_id=f"resp{n}")]
         finish(ledger, f"r{n}", at=f"2020-03-10T{15 + n}:00:00Z", attempts=attempts, user="ana", tags={"team": "web"})
     finish(ledger, "new", at=None)
-    await drained(ledger)
+    await shipped(ledger)
     groupings = ["day", "user", "tag:team", "user,tag:team,provider"]
     before = [await costs(ledger, by, zone="Asia/Kolkata", **OLD) for by in groupings]
     assert before[0] == {"2020-03-10": 1111, "2020-03-11": 11110000} and await rows(ledger, LEFT) == [(9, 8, 9)]
@@ -49,7 +49,7 @@ async def test_reports_outlive_single_records_and_take_in_late_ones(open_ledger)
     await until_rows(ledger, LEFT, [(1, 0, 1)])
     assert [await costs(ledger, by, zone="Asia/Kolkata", **OLD) for by in groupings] == before
     finish(ledger, "late", at="2020-03-10T15:00:00Z", cost=1)
-    await drained(ledger)
+    await shipped(ledger)
     assert await costs(ledger, zone="Asia/Kolkata", **OLD) == {"acme": 11111112}
 
 
@@ -58,7 +58,7 @@ async def test_a_budget_in_its_own_zone_stays_exact_under_a_short_retention(open
     month_began = (datetime.now(UTC) - timedelta(days=31)).replace(hour=12)
     finish(ledger, "before", at=(month_began - timedelta(hours=1)).isoformat(), cost=1)
     finish(ledger, "after", at=(month_began + timedelta(hours=1)).isoformat(), cost=10)
-    await drained(ledger)
+    await shipped(ledger)
     await until_rows(ledger, LEFT, [(0, 0, 2)])
     assert await ledger.spent(SpendScope(), month_began, time.time(), False) == 10
 
@@ -67,11 +67,11 @@ async def test_a_budget_in_its_own_zone_stays_exact_under_a_short_retention(open
 async def test_a_change_of_zone_loses_nothing_and_says_when_days_cannot_be_split(open_ledger):
     ledger = await open_ledger()
     finish(ledger, "a", at="2020-03-10T20:00:00Z", cost=1)
-    await drained(ledger)
+    await shipped(ledger)
     ledger.reconfigure(timezone=KOLKATA, retention=None)
     for n, at in enumerate(["10T23:00", "11T01:00", "11T19:00"], 1):
         finish(ledger, f"r{n}", at=f"2020-03-{at}:00Z", cost=10**n)
-    await drained(ledger)
+    await shipped(ledger)
     assert await costs(ledger, "day", zone="Asia/Kolkata", **OLD) == {"2020-03-11": 111, "2020-03-12": 1000}
     ledger.reconfigure(timezone=KOLKATA, retention=60)
     await until_rows(ledger, LEFT, [(0, 0, 0)])

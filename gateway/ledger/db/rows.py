@@ -208,7 +208,7 @@ def _spend_rows(record: _RecordFields, started_at: int) -> list[Row]:
             rows.append(labels + _target(attempt) + _in_range((0, *amounts, estimated, amounts[-1], 0)))
     last = record.attempts[-1] if record.attempts else None
     estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
-    # A caller's output cap sets the bound, and must not be able to keep the call off the books.
+    # A caller's output cap sets the bound, and must not be able to keep the call from being booked.
     numbers = (1, *rest, estimated, min(rest[-1] + uncertainty, _MAX_INT64), read_money(record.saved))
     rows.append(labels + _target(last) + _in_range(numbers))
     return rows

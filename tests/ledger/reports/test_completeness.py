@@ -5,7 +5,7 @@ import pytest
 from gateway.ledger import offline
 from gateway.ledger.db import schema
 from gateway.ledger.period import to_milliseconds
-from tests.ledger.support import begin, connect, drained, finish, on_both, query, report_of
+from tests.ledger.support import begin, connect, finish, on_both, query, report_of, shipped
 
 APRIL = datetime(2026, 4, 2, tzinfo=UTC)
 
@@ -38,10 +38,10 @@ async def test_a_period_is_complete_once_every_replica_has_passed_its_end(ledger
 @on_both
 async def test_a_period_is_not_final_while_one_of_its_calls_runs(ledger):
     begin(ledger, "a")
-    await drained(ledger)
+    await shipped(ledger)
     assert "have not ended: 1" in (await report_of(ledger, query(), APRIL)).completeness.statement
     finish(ledger, "a")
-    await drained(ledger)
+    await shipped(ledger)
     assert (await report_of(ledger, query(), APRIL)).completeness.final
 
 

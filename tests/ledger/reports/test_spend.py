@@ -13,11 +13,11 @@ from gateway.ledger.reports import formats, sums
 from gateway.ledger.reports.sums import SpendTotals
 from gateway.model.budget import Budget
 from gateway.model.money import UNIT
-from tests.ledger.support import attempt, costs, drained, finish, on_both, query, report_of
+from tests.ledger.support import attempt, costs, finish, on_both, query, report_of, shipped
 
 
 async def report(ledger, *arguments, **options):
-    await drained(ledger)
+    await shipped(ledger)
     result = await report_of(ledger, query(*arguments, **options))
     assert not result.notes
     return {group.labels: group.totals._replace(cost_upper_bound=0) for group in result.groups}
@@ -98,7 +98,7 @@ async def test_a_report_can_be_narrowed_by_any_field(ledger):
     finish(ledger, "b", cost=10, user="ana", tags={"team": "WEB"}, tenant="globex")
     finish(ledger, "c", cost=100, tags={"team": "w%"}, model="other")
     finish(ledger, "d", cost=1000, model="other")
-    await drained(ledger)
+    await shipped(ledger)
     assert await costs(ledger, "model", where={"tenant": "acme"}) == {"other": 1100, "support": 1}
     assert await costs(ledger, "tenant", where={"user": None}) == {"acme": 1100}
     for value, cost in {"web": 1, "w%": 100, None: 1000}.items():
@@ -116,7 +116,7 @@ async def test_text_that_a_database_would_refuse_is_booked_and_kept_apart(ledger
     for n, user in enumerate(users):
         labels = {"user": user, "prompt": user, "prompt_version": user[::-1], "tags": {user: user}}
         finish(ledger, f"r{n}", attempts=[attempt(10**n, response_id=user)], **labels)
-    await drained(ledger)
+    await shipped(ledger)
     assert sorted((await costs(ledger, "user")).values()) == [1, 10, 100, 1000]
     for n, user in enumerate(users):
         assert await costs(ledger, where={"user": user, f"tag:{user}": user}) == {"acme": 10**n}
@@ -135,7 +135,7 @@ async def test_a_tag_that_differs_on_every_call_does_not_stop_reports_by_another
     monkeypatch.setattr(sums, "MAX_GROUPS", 2)
     for n in range(6):
         finish(ledger, f"r{n}", cost=10**n, tags={"trace": str(n), **({"team": "web"} if n % 2 else {})})
-    await drained(ledger)
+    await shipped(ledger)
     assert await costs(ledger, "tag:team") == {"web": 101010, "None": 10101}
     assert await costs(ledger, where={"tag:team": None}) == {"acme": 10101}
     with pytest.raises(BadQuery, match="over 2 groups"):
@@ -146,7 +146,7 @@ async def test_the_forecast_continues_the_past_week_even_across_the_months_start
     now = datetime(2026, 3, 3, tzinfo=UTC)
     for days in range(1, 20):
         finish(ledger, f"r{days}", at=(now - timedelta(days)).isoformat(), cost=(2 if days <= 7 else 50) * UNIT)
-    await drained(ledger)
+    await shipped(ledger)
     result = await report_of(ledger, query(), now)
     assert result.forecast == result.groups[0].forecast == 31 * 2 * UNIT
     by_day = await report_of(ledger, query("day"), now)
@@ -158,7 +158,7 @@ async def test_the_forecast_continues_the_past_week_even_across_the_months_start
 @pytest.mark.parametrize(("day", "expected"), [(21, 6 + 11 * 6), (23, 6 + 9 * 2)])
 async def test_a_new_gateways_forecast_goes_by_its_own_days_but_at_least_one(ledger, day, expected):
     finish(ledger, "a", at="2026-03-20T00:00:00Z" if day == 23 else "2026-03-20T23:59:00Z", cost=6 * UNIT)
-    await drained(ledger)
+    await shipped(ledger)
     assert (await report_of(ledger, query(), datetime(2026, 3, day, tzinfo=UTC))).forecast == expected * UNIT
 
 
@@ -171,7 +171,7 @@ async def test_an_upper_bound_too_large_to_store_does_not_keep_the_call_from_bei
 async def test_budget_used_counts_the_top_ups_in_force(ledger):
     for day, user, cost in [(10, "ann", 9), (11, "ann", 8), (11, "bob", 4)]:
         finish(ledger, f"{user}{day}", at=f"2026-03-{day}T12:00:00Z", cost=cost * UNIT, user=user)
-    await drained(ledger)
+    await shipped(ledger)
     now, utc = datetime(2026, 3, 11, 18, tzinfo=UTC), ZoneInfo("UTC")
     for terms in ({"budget": "acme/day"}, {"budget": "acme/day"}, {"budget": "acme/day/each=user", "value": "ann"}):
         top_up = overrides.Override("top_up", terms | {"amount": "15"}, now.timestamp(), "sre", "launch", 2e9)
@@ -190,7 +190,7 @@ async def test_budget_used_is_for_each_budgets_own_period(ledger):
         attempts = [attempt(cost * UNIT, source="estimated", upper_bound=2 * cost * UNIT)]
         finish(ledger, f"r{day}", at=f"2026-03-{day:02}T12:00:00Z", attempts=attempts, user=f"u{day}")
     finish(ledger, "other", tenant="globex", cost=8 * UNIT)
-    await drained(ledger)
+    await shipped(ledger)
     utc = ZoneInfo("UTC")
     budgets = [
         Budget("acme", 10 * UNIT, "month", utc),
