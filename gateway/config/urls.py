@@ -1,6 +1,6 @@
-"""The URLs in a policy. They can hold passwords, so no message repeats one. Each fault is a ValueError.
+"""Checks and parses the URLs in a policy: those of providers, webhooks, PostgreSQL and Redis.
 
-Reads a `state` or `cache_store` URL. It can hold passwords, so no message repeats a value from it.
+An invalid URL raises a ValueError that says how to fix it. No message quotes a URL, since it can hold a password.
 """
 
 import ipaddress
@@ -12,11 +12,19 @@ from urllib.parse import SplitResult, unquote
 from gateway.providers.adapter import OPENAI_ROUTE, ProviderAdapter
 
 _URL_PARTS = re.compile(r"(?:([^:/?#]+):)?(?://([^/?#]*))?([^?#]*)(?:\?([^#]*))?(?:#(.*))?")  # RFC 3986, appendix B
-HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
+_HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
+_LOGIN = r"(?:[^/?#\s]*@)?"
+_REDIS_URL = re.compile(
+    rf"(?:rediss?://{_LOGIN}{_HOST}|redis\+sentinel://{_LOGIN}{_HOST}(?:,{_HOST})*/[^/?#\s]+)"
+    r"(?:/[0-9]*)?(?:\?[^#\s]*)?",  # the database's number, and the options
+    re.ASCII,
+)
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_OPTIONS = ("namespace", "ssl", *_TLS_FILES, "sentinel_username", "sentinel_password")
 
 
 def split_url(url: str) -> SplitResult:
-    """Split a URL as `urlsplit` does, whose own cache would keep a rotated token."""
+    """Split a URL like `urlsplit`, which is avoided because its cache would keep a rotated secret in memory."""
     parts = _URL_PARTS.match(url)
     assert parts
     scheme, *rest = parts.groups("")
@@ -25,7 +33,7 @@ def split_url(url: str) -> SplitResult:
 
 def normalise_base_url(url: str, adapter: ProviderAdapter) -> str:
     """Turn any form that people copy from a provider's pages into the one that `Provider.base_url` holds."""
-    parts = _split(url)
+    parts = _split_http_url(url)
     path = adapter.base_path(re.sub("/+", "/", parts.path).rstrip("/"))
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
 
@@ -51,10 +59,10 @@ def check_ledger_url(url: str) -> None:
 
 
 def check_http_url(url: str) -> None:
-    _split(url.partition("?")[0])
+    _split_http_url(url.partition("?")[0])
 
 
-def _split(url: str) -> SplitResult:
+def _split_http_url(url: str) -> SplitResult:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("Start the URL with https:// or http://.")
     try:
@@ -68,25 +76,15 @@ def _split(url: str) -> SplitResult:
         raise ValueError("The URL holds a user or password. Move it to `api_key` or `headers`.")
     if parts.query or parts.fragment:
         raise ValueError("The URL has a ? or # part. Remove it; Azure's version goes in `api_version`.")
-    if not (port_is_valid and re.fullmatch(HOST, parts.netloc) and re.fullmatch("[!-~]+", url)):
+    if not (port_is_valid and re.fullmatch(_HOST, parts.netloc) and re.fullmatch("[!-~]+", url)):
         raise ValueError("The URL needs a host, and no spaces or non-ASCII characters. Write it like https://host/v1.")
     return parts
 
 
-_LOGIN = r"(?:[^/?#\s]*@)?"
-_QUERY = r"(?:\?[^#\s]*)?"
-_URL = re.compile(
-    rf"rediss?://{_LOGIN}(?P<host>{HOST})(?:/[0-9]*)?{_QUERY}"
-    rf"|redis\+sentinel://{_LOGIN}(?P<hosts>{HOST}(?:,{HOST})*)/[^/?#\s]+(?:/[0-9]*)?{_QUERY}",
-    re.ASCII,
-)
-_PARTS = re.compile(r"(?P<scheme>[^:]+)://(?:(?P<login>[^/?]*)@)?(?P<hosts>[^/?]+)(?P<path>[^?]*)\??(?P<query>.*)")
-_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_OPTIONS = ("namespace", "ssl", *_TLS_FILES, "sentinel_username", "sentinel_password")
-
-
 @dataclass(frozen=True, slots=True)
 class RedisAddress:
+    """A parsed Redis URL: one server, or the sentinels that know where it is."""
+
     hosts: tuple[tuple[str, int], ...]  # the server, or the sentinels
     service: str | None  # the name that the sentinels know the server by
     db: int
@@ -98,23 +96,27 @@ class RedisAddress:
 
 
 def parse_address(url: str) -> RedisAddress:
-    """Each fault is a ValueError that names the fix."""
-    _check_form(url)
-    parts = _PARTS.fullmatch(url)
-    assert parts
-    has_sentinels = parts["scheme"] == "redis+sentinel"
-    options = _options(parts["query"])
-    path = parts["path"].split("/")[1:]
+    """Parse the URL of `state` or `cache_store`. redis-py's own parser knows neither sentinels nor `namespace`."""
+    if not _REDIS_URL.fullmatch(url):
+        raise ValueError(
+            "This is not a Redis URL. Write redis://host:6379/0, rediss://host:6379/0 or "
+            "redis+sentinel://host:26379,host:26379/service/0, and percent-encode any / ? # in a password."
+        )
+    parts = split_url(url)
+    has_sentinels = parts.scheme == "redis+sentinel"
+    options = _redis_options(parts.query)
+    login, _, hosts = parts.netloc.rpartition("@")
+    path = parts.path.split("/")[1:]
     service = unquote(path.pop(0)) if has_sentinels else None
-    user, colon, password = (parts["login"] or "").partition(":")
-    if not colon:  # as redis-cli reads it
+    user, colon, password = login.partition(":")
+    if not colon:  # A login with no colon is a password, as it is for redis-cli.
         user, password = "", user
     files = {name: options[name] for name in _TLS_FILES if name in options}
-    has_tls = parts["scheme"] == "rediss" or options.get("ssl") == "true"
+    has_tls = parts.scheme == "rediss" or options.get("ssl") == "true"
     if files and not has_tls:
         raise ValueError("The Redis URL names certificates but has no TLS. Start it with rediss:// or add ssl=true.")
     return RedisAddress(
-        hosts=tuple(_host(host, 26379 if has_sentinels else 6379) for host in parts["hosts"].split(",")),
+        hosts=tuple(_host_and_port(host, 26379 if has_sentinels else 6379) for host in hosts.split(",")),
         service=service,
         db=int(path[0] or 0) if path else 0,
         namespace=options.get("namespace", "gateway"),
@@ -124,18 +126,7 @@ def parse_address(url: str) -> RedisAddress:
     )
 
 
-def _check_form(url: str) -> None:
-    if not (match := _URL.fullmatch(url)):
-        raise ValueError(
-            "This is not a Redis URL. Write redis://host:6379/0, rediss://host:6379/0 or "
-            "redis+sentinel://host:26379,host:26379/service/0, and percent-encode any / ? # in a password."
-        )
-    ports = re.findall(r":([0-9]+)(?:,|$)", match["host"] or match["hosts"])
-    if not all(0 < int(port) < 65536 for port in ports):
-        raise ValueError("The port is out of range. Write one from 1 to 65535.")
-
-
-def _options(query: str) -> dict[str, str]:
+def _redis_options(query: str) -> dict[str, str]:
     # Not parse_qs, which would turn a + in a password into a space.
     options = {name: unquote(value) for name, _, value in (pair.partition("=") for pair in query.split("&") if pair)}
     if options.keys() - set(_OPTIONS):
@@ -147,7 +138,9 @@ def _options(query: str) -> dict[str, str]:
     return options
 
 
-def _host(text: str, default_port: int) -> tuple[str, int]:
-    if match := re.fullmatch(r"(.+):([0-9]+)", text):
-        return match[1].strip("[]"), int(match[2])
-    return text.strip("[]"), default_port
+def _host_and_port(text: str, default_port: int) -> tuple[str, int]:
+    match = re.fullmatch(r"(.+):([0-9]+)", text)
+    host, port = (match[1], int(match[2])) if match else (text, default_port)
+    if not 0 < port < 65536:
+        raise ValueError("The port is out of range. Write one from 1 to 65535.")
+    return host.strip("[]"), port

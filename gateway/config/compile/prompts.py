@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import orjson
@@ -138,7 +137,7 @@ def _text(document: PolicyDocument, path: KeyPath, section: TextSection) -> str:
     if (section.text is None) == (section.file is None):
         document.fault(path, "Write the text itself, or {file: NAME}.")
         return ""
-    file = Path(document.locate(path)[0].file).parent / section.file if section.file else None
+    file = document.resolve_file(path, section.file) if section.file else None
     try:
         # Whether an editor ends the file with a line break must not make it another version.
         text = document.read_file(file).rstrip("\n") if file else section.text or ""

@@ -1,13 +1,12 @@
-"""Compiles the `providers` section."""
+"""Compiles the `providers` section: each provider's address, headers, certificates and credentials."""
 
 import re
 import ssl
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
+from importlib.util import find_spec
 
-from gateway.config.compile.clouds import identity_of
-from gateway.config.policy import Limits, Provider
+from gateway.config.policy import Identity, Limits, Provider
 from gateway.config.schema.providers import ProviderSection
 from gateway.config.schema.section import LimitsSection, given
 from gateway.config.source.document import PolicyDocument
@@ -23,6 +22,12 @@ _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FRAMING_HEADERS = frozenset(
     {"host", "connection", "upgrade", "accept-encoding", "content-encoding", "content-length", "transfer-encoding"}
 )
+# The modules that each cloud needs, and the extra that installs them.
+_LIBRARIES = {
+    "google": (("google.auth", "requests"), "google"),
+    "aws": (("botocore",), "aws"),
+    "entra": (("azure.identity",), "azure"),
+}
 
 
 def defaults_of(section: ProviderSection) -> ProviderDefaults:
@@ -69,7 +74,7 @@ def compile_provider(document: PolicyDocument, name: str, section: ProviderSecti
         simulation=Simulation(**given(section.simulation)) if section.kind == "simulated" else None,
         region=region,
         project=section.project,
-        identity=identity_of(document, path, section),
+        identity=_cloud_identity(document, path, section),
         max_stops=defaults.max_stops,
         shared_ids=frozenset(section.shared_ids),
         id_owners=frozenset(section.id_owners.items()),
@@ -123,7 +128,7 @@ def _headers(document: PolicyDocument, path: KeyPath, headers: dict[str, Secret]
 
 
 def _tls(document: PolicyDocument, path: KeyPath, ca_file: str) -> ssl.SSLContext | None:
-    file = Path(document.locate(path)[0].file).parent / ca_file
+    file = document.resolve_file(path, ca_file)
     try:
         pem = file.read_text("ascii", errors="ignore")
     except (OSError, ValueError):
@@ -141,3 +146,41 @@ def _tls(document: PolicyDocument, path: KeyPath, ca_file: str) -> ssl.SSLContex
 def _trusting(pem: str) -> ssl.SSLContext:
     """Return a context that trusts only `pem`. Connections are pooled by context, so a reload must get the same one."""
     return ssl.create_default_context(cadata=pem)
+
+
+def _cloud_identity(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> Identity | None:
+    """Return where the provider's cloud credentials come from, or None if it has a key or needs none."""
+    if section.api_key or "authorization" in map(str.lower, section.headers):
+        for key in ("auth", "credentials_file", "profile"):
+            if getattr(section, key):
+                document.fault((*path, key), "This provider has a key as well. Remove one of the two.")
+        return None
+    if (cloud := ADAPTERS[section.kind].cloud or section.auth) is None:
+        return None
+    if cloud == "google" and not section.project:
+        document.fault(path, "`project` is missing. Add the id of the Google Cloud project, or an `api_key`.")
+    if cloud == "aws" and section.base_url and not section.region:
+        document.fault(path, "`region` is missing, and AWS signatures name it. Add it, or an `api_key`.")
+    identity = Identity(cloud, _credentials_file(document, (*path, "credentials_file"), section) or section.profile)
+    modules, extra = _LIBRARIES[cloud]
+    if not all(map(_is_installed, modules)):
+        document.fault(path, f"Its credentials need a library. Run `pip install 'llm-policy-gateway[{extra}]'`.")
+    return identity
+
+
+def _credentials_file(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> str | None:
+    if section.credentials_file is None:
+        return None
+    file = document.resolve_file(path, section.credentials_file.reveal())
+    try:
+        file.open("rb").close()
+    except (OSError, ValueError):
+        document.fault(path, "This file cannot be read. Give its path, relative to this policy file, not its text.")
+    return str(file.absolute())
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # Its parent package is missing too.
+        return False

@@ -77,6 +77,10 @@ class PolicyDocument:
         """Return the value at `path` as plain dictionaries, lists and strings, with its variables expanded."""
         return self._plain(*self.locate(path))
 
+    def resolve_file(self, path: KeyPath, name: str) -> Path:
+        """Return the location of a file that the value at `path` names relative to its own policy file."""
+        return Path(self.locate(path)[0].file).parent / name
+
     def read_file(self, file: Path) -> str:
         """Return the text of a file that the policy refers to, and remember to watch it for changes."""
         self.referenced_files.setdefault(file, file_signature(file))
