@@ -79,7 +79,7 @@ def test_a_provider_that_could_not_be_called_is_a_fault(target_on, settings, wor
 
 
 def test_a_missing_library_is_named_with_its_extra(target_on, monkeypatch):
-    monkeypatch.setattr("gateway.config.compile.clouds.find_spec", lambda module: None)
+    monkeypatch.setattr("gateway.config.compile.providers.find_spec", lambda module: None)
     with pytest.raises(PolicyError, match=r"llm-policy-gateway\[aws\]"):
         target_on({"kind": "bedrock", "region": "us-east-1"})
 
