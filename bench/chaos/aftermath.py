@@ -105,4 +105,4 @@ def _running_holds(redis):
     accounts = (redis.hgetall(key) for key in redis.scan_iter("*:spend:*:*", 1000, "hash"))
     records = (text for fields in accounts for name, text in fields.items() if not name.startswith(b"ledger:"))
     totals = (msgspec.json.decode(text, type=RunningTotal) for text in records)
-    return sum(bool(total.held) for total in totals if total.worker in running and total.version != FINAL)
+    return sum(bool(total.reserved) for total in totals if total.worker in running and total.version != FINAL)

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource, RefusedReload
@@ -51,18 +51,10 @@ class RefusedReloadAlerts:
         from gateway.state.redis.connection import RedisConnector
 
         connector = RedisConnector(parse_address(url.reveal()))
+        key = f"{{{connector.address.namespace}}}:refused-reload:{name}"
         with suppress(RedisError, OSError):
-            try:
-                async with asyncio.timeout(_REDIS_TIMEOUT):
-                    connection = await connector.connect(await connector.locate())
-                    try:
-                        key = f"{{{connector.address.namespace}}}:refused-reload:{name}"
-                        await connection.send_command(command, key, *arguments)
-                        return bool(await connection.read_response())
-                    finally:
-                        await connection.disconnect(nowait=True)
-            finally:
-                await connector.close()
+            async with asyncio.timeout(_REDIS_TIMEOUT), aclosing(connector), connector.connect() as client:
+                return bool(await client.execute_command(command, key, *arguments))  # type: ignore[no-untyped-call]
         return True
 
 

@@ -1,4 +1,4 @@
-"""What a budget is called, and where its thresholds lie."""
+"""A budget's id and description, and the amounts of its thresholds."""
 
 import math
 from fractions import Fraction
@@ -9,12 +9,12 @@ from gateway.model.budget import Budget
 from gateway.model.money import Money
 
 _ADJECTIVES = {"day": "daily", "week": "weekly", "month": "monthly"}
-_LONGEST_VALUE = 100
+_MAX_VALUE_LENGTH = 100
 
 
 @lru_cache(maxsize=4096)
 def budget_id(budget: Budget) -> str:
-    """Such as `acme/day/each=user`. It outlives a change of order, limit, time zone, alerts or downgrade."""
+    """Return an id such as `acme/day/each=user`. It survives a new order, limit, time zone, alerts or downgrade."""
     parts = ["*" if budget.tenant is None else _part(budget.tenant), budget.per]
     if budget.each:
         parts.append(f"each={_part(budget.each)}")
@@ -28,11 +28,12 @@ def budget_id(budget: Budget) -> str:
 
 
 def field_of(budget: Budget) -> str | None:
+    """Return the field by which the budget selects or divides calls: "user", "key", "tag:NAME", or None."""
     return budget.only[0] if budget.only else budget.each
 
 
 def describe_budget(budget: Budget, value: str | None) -> str:
-    """Such as "the daily budget of user u1 of tenant acme". `value` is a caller's text."""
+    """Return words such as "the daily budget of user u1 of tenant acme". `value` is text that a caller chose."""
     title = f"the {_ADJECTIVES[budget.per]} budget" + (f' "{budget.name}"' if budget.name else "")
     if budget.tenant is None:
         return f"{title} of the whole gateway"
@@ -41,13 +42,13 @@ def describe_budget(budget: Budget, value: str | None) -> str:
     kind = field.replace(":", " ", 1)
     if value is None:
         return f"{title} for calls of tenant {budget.tenant} with no {'key name' if field == 'key' else kind}"
-    shown = value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
+    shown = value if len(value) <= _MAX_VALUE_LENGTH else value[:_MAX_VALUE_LENGTH] + "…"
     return f"{title} of {kind}{'=' if kind != field else ' '}{shown} of tenant {budget.tenant}"
 
 
 @lru_cache(maxsize=4096)
 def share_of(limit: Money, percent: float) -> Money:
-    """The least spend that reaches this share."""
+    """Return the least spend that reaches this percentage of the limit."""
     return math.ceil(limit * Fraction(str(percent)) / 100)
 
 

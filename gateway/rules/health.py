@@ -1,4 +1,4 @@
-"""A target's circuits and pause. state/redis/admission.lua follows the same rules, so change the two together."""
+"""A target's circuits and pause. gateway/state/redis/limits.lua has the same rules, so change the two together."""
 
 from dataclasses import dataclass, field
 from enum import IntFlag
@@ -17,15 +17,15 @@ HealthSignal: TypeAlias = Literal[
     "ok", "failed", "timeout", "throttled", "unreachable", "exhausted", "neutral", "unsent"
 ]
 
-EVERYONE = ""  # in place of a tenant's name
-MOST_CIRCUITS = 8  # that are open for single tenants at one target
+EVERYONE = ""  # stands in place of a tenant's name for the common circuit, which applies to all tenants
+MAX_CIRCUITS = 8  # that are open for single tenants at one target
 PAUSE_PROBE_EVERY = 60
-LONGEST_PAUSE = 7 * 86400
-FORGET_AFTER = 600  # seconds without news of a target
+MAX_PAUSE = 7 * 86400
+FORGET_AFTER = 600  # seconds without news of a target, after which it counts as healthy
 
 
 class Probe(IntFlag):
-    """What a call was let through to test."""
+    """What a call was let through to test: an open circuit (its half-open trial), a pause, or both."""
 
     NONE = 0
     CIRCUIT = 1
@@ -34,69 +34,74 @@ class Probe(IntFlag):
 
 @dataclass(slots=True)
 class HealthState:
-    """What all workers know about a target. Times are moments on one clock, and 0 where there is none.
+    """What all workers know about a target. Times are moments on one clock, and 0 means none.
 
     A tenant whose own circuit is open follows that one alone. Otherwise a tenant with bad input could take every
     probe of the common circuit, and keep it open.
     """
 
-    circuits: dict[str, float] = field(default_factory=dict)  # the open ones, by tenant, each with its next probe
+    circuits: dict[str, float] = field(default_factory=dict)  # the open ones by tenant, with when a probe is due
     paused_until: float = 0
     pause_probe_at: float = 0
 
     def circuit_of(self, tenant: str) -> str | None:
         """Return the key of the open circuit that holds this tenant back, if there is one."""
-        return next((who for who in (tenant, EVERYONE) if who in self.circuits), None)
+        return next((circuit for circuit in (tenant, EVERYONE) if circuit in self.circuits), None)
 
     def circuit_wait(self, tenant: str, now: float) -> float:
-        who = self.circuit_of(tenant)
-        return 0 if who is None else max(0, self.circuits[who] - now)
+        """Return the seconds until the circuit lets a call of this tenant through, or 0 if it does now."""
+        circuit = self.circuit_of(tenant)
+        return 0 if circuit is None else max(0, self.circuits[circuit] - now)
 
     def pause_wait(self, now: float) -> float:
+        """Return the seconds until the pause ends or lets a probe through."""
         return max(0, min(self.paused_until, self.pause_probe_at) - now)
 
-    def let_through(self, tenant: str, probe_every: float, now: float) -> Probe:
-        """Admit a call, and return what it is a probe of."""
+    def start_probe(self, tenant: str, probe_every: float, now: float) -> Probe:
+        """Return what a call that has been admitted is a probe of, and schedule the next probes."""
         probe = Probe.NONE
-        if (who := self.circuit_of(tenant)) is not None:
+        if (circuit := self.circuit_of(tenant)) is not None:
             probe |= Probe.CIRCUIT
-            if self.circuits[who] <= now:
-                self.circuits[who] = now + probe_every
+            if self.circuits[circuit] <= now:
+                self.circuits[circuit] = now + probe_every
         if self.paused_until > now:
             self.pause_probe_at = now + PAUSE_PROBE_EVERY
             probe |= Probe.PAUSE
         return probe
 
-    def open_circuit(self, who: str, seconds: float, now: float) -> None:
-        self.circuits[who] = now + seconds
-        if len(tenants := self.circuits.keys() - {EVERYONE}) > MOST_CIRCUITS:
+    def open_circuit(self, tenant: str, seconds: float, now: float) -> None:
+        """Open the circuit for a tenant or for `EVERYONE`, with its next probe due in `seconds`."""
+        self.circuits[tenant] = now + seconds
+        if len(tenants := self.circuits.keys() - {EVERYONE}) > MAX_CIRCUITS:
             del self.circuits[min(tenants, key=self.circuits.__getitem__)]
 
     def pause(self, seconds: float, probe: int, now: float) -> None:
-        """Only a probe has news that is fresh enough to shorten a pause."""
+        """Start or extend a pause. Only a probe has news that is fresh enough to shorten one."""
         if probe & Probe.PAUSE or now + seconds > self.paused_until:
             self.paused_until = now + seconds
             self.pause_probe_at = now + PAUSE_PROBE_EVERY
 
     def pass_probe(self, tenant: str, probe: int) -> None:
+        """Close the circuits or end the pause that a successful probe was testing."""
         if probe & Probe.CIRCUIT:
             self.circuits.pop(tenant, None)
             self.circuits.pop(EVERYONE, None)
         if probe & Probe.PAUSE:
             self.paused_until = self.pause_probe_at = 0
 
-    def end_probe(self, tenant: str, ending: HealthSignal, probe: int, now: float) -> None:
-        """A probe that showed nothing gives its turn to the next call."""
-        if ending == "ok":
+    def end_probe(self, tenant: str, signal: HealthSignal, probe: int, now: float) -> None:
+        """Apply a probe's result. After one that showed nothing, the next call may probe at once."""
+        if signal == "ok":
             self.pass_probe(tenant, probe)
-        elif ending in ("neutral", "unsent"):
-            if probe & Probe.CIRCUIT and (who := self.circuit_of(tenant)) is not None:
-                self.circuits[who] = now
-            if probe & Probe.PAUSE and ending == "unsent":
+        elif signal in ("neutral", "unsent"):
+            if probe & Probe.CIRCUIT and (circuit := self.circuit_of(tenant)) is not None:
+                self.circuits[circuit] = now
+            if probe & Probe.PAUSE and signal == "unsent":
                 self.pause_probe_at = now
 
-    def is_clean(self, now: float) -> bool:
+    def is_healthy(self, now: float) -> bool:
         return not self.circuits and self.paused_until <= now
 
     def forget_at(self, now: float) -> float:
+        """Return when this state can be dropped, if nothing changes it before then."""
         return max(now, self.paused_until, *self.circuits.values()) + FORGET_AFTER

@@ -11,30 +11,32 @@ from dataclasses import dataclass
 from gateway.rules.health import EVERYONE, FORGET_AFTER, HealthSignal
 
 HALF_LIFE = 10  # seconds, of an attempt's weight in a failure rate
-FEWEST_FAILURES, FEWEST_IN_A_ROW = 10, 5
+MIN_FAILURES, MIN_IN_A_ROW = 10, 5
 # A burst can draw many 429s at once from a sound target, so those must go on for longer.
-FEWEST_THROTTLED, THROTTLED_FOR = 20, 10
-# Moves to a target that fails less than this share need no retry budget: at any number of such targets, a call's
-# attempts average less than 1.25. A failure or two some time ago say nothing about that share.
+MIN_THROTTLED, THROTTLED_FOR = 20, 10
+# Falling back to a target that fails less often than this rate needs no retry budget: with any number of such targets,
+# a call averages under 1.25 attempts. The rate counts only once there are this many recent failures.
 _UNRELIABLE_RATE, _UNRELIABLE_FAILURES = 0.2, 3
-_MOST_TENANTS = 1000
+_MAX_TENANTS = 1000
 
-SHORTEST_STALL = 20  # seconds of silence
-SHORTEST_PROBE = 5
-_LATENCIES = 200
+MIN_STALL = 20  # seconds of silence before a target can count as stalled
+MIN_PROBE = 5  # seconds that a probe always gets
+_LATENCIES = 200  # the number of latest answers by which silence is judged
 _SLOWDOWN = 2  # A target that takes up to this many times as long as before has not stalled.
 _ASSUMED_LATENCY = 60  # seconds, for a target that has never answered
-_WHOLE_PROBE_EVERY = 60  # probes. One keeps its whole timeout, in case the target has come back slower than it was.
-_STALL_CHANCE = 0.02  # that a sound target would keep these attempts waiting so long
-_MOST_UNANSWERED, _MOST_UNANSWERED_OF_A_TENANT = 64, 8
-_CANCELLED_COUNTS_FOR = 30
+_WHOLE_PROBE_EVERY = 60  # One probe in this many keeps its whole timeout, in case the target has come back slower.
+_STALL_CHANCE = 0.02  # It is a stall if a sound target is less likely than this to keep its attempts waiting so long.
+_MAX_UNANSWERED, _MAX_UNANSWERED_OF_A_TENANT = 64, 8
+_CANCELLED_COUNTS_FOR = 30  # seconds for which the wait of a cancelled attempt is evidence
 
 
 @dataclass(slots=True)
 class _DecayingCounts:
+    """Counts of attempts in which each one's weight halves every `HALF_LIFE`."""
+
     successes: float = 0
     failures: float = 0
-    at: float = 0
+    at: float = 0  # when the counts were last decayed
     streak: int = 0  # failures since the last success
     streak_since: float = 0
 
@@ -70,7 +72,7 @@ class FailureRates:
     def __init__(self) -> None:
         self._all = _DecayingCounts()
         self._tenants: OrderedDict[str, _DecayingCounts] = OrderedDict()
-        self._worst = _DecayingCounts()  # the tenant's with the most failures
+        self._worst = _DecayingCounts()  # those of the tenant with the most failures
         self._streak_by_tenant: Counter[str] = Counter()
         self._longest_streak = 0  # of one tenant, within the streak of all
 
@@ -80,17 +82,17 @@ class FailureRates:
 
     def add_success(self, tenant: str, now: float) -> None:
         self._all.add(now, failed=False)
-        self._tally_of(tenant).add(now, failed=False)
+        self._own_counts(tenant).add(now, failed=False)
 
     def add_failure(self, tenant: str, now: float) -> None:
-        """The tenant is `EVERYONE` for a failure that no input can have caused."""
+        """Count a failure. The tenant is `EVERYONE` if no input can have caused it."""
         self._all.add(now, failed=True)
         if self._all.streak == 1:
             self._streak_by_tenant.clear()
             self._longest_streak = 0
         if tenant == EVERYONE:
             return
-        (own := self._tally_of(tenant)).add(now, failed=True)
+        (own := self._own_counts(tenant)).add(now, failed=True)
         if own.failures >= self._worst_failures():
             self._worst = own
         self._streak_by_tenant[tenant] += 1
@@ -98,30 +100,31 @@ class FailureRates:
 
     def rate(self, tenant: str, now: float) -> float:
         """Return the share of this tenant's next attempts that can be expected to fail."""
-        tallies = (self._tally_for(who) for who in (tenant, EVERYONE))
-        return max((tally.rate for tally in tallies if now - tally.at <= FORGET_AFTER), default=0)
+        all_counts = (self._counts_for(tenant) for who in (tenant, EVERYONE))
+        return max((counts.rate for counts in all_counts if now - counts.at <= FORGET_AFTER), default=0)
 
     def is_unreliable(self, tenant: str, now: float) -> bool:
         """Return whether so many attempts are failing now that falling back to this target counts as a retry."""
         return any(
-            tally.rate >= _UNRELIABLE_RATE and tally.failures * tally.weight_at(now) >= _UNRELIABLE_FAILURES
-            for tally in map(self._tally_for, (tenant, EVERYONE))
+            counts.rate >= _UNRELIABLE_RATE and counts.failures * counts.weight_at(now) >= _UNRELIABLE_FAILURES
+            for counts in map(self._counts_for, (tenant, EVERYONE))
         )
 
-    def is_down_for(self, who: str, in_a_row: int | None, *, throttled: bool) -> bool:
+    def is_down_for(self, tenant: str, in_a_row: int | None, *, throttled: bool) -> bool:
         """Return whether the failure just added should open a circuit. `in_a_row` is the policy's own rule."""
-        tally = self._tally_for(who)
+        counts = self._counts_for(tenant)
         if throttled:
-            lasted = tally.at - tally.streak_since
-            return tally.streak >= max(FEWEST_THROTTLED, in_a_row or 0) and lasted >= THROTTLED_FOR
+            lasted = counts.at - counts.streak_since
+            return counts.streak >= max(MIN_THROTTLED, in_a_row or 0) and lasted >= THROTTLED_FOR
         if in_a_row:
-            return tally.streak >= in_a_row
+            return counts.streak >= in_a_row
         # When calls are few and far between, the weights never add up, and only the streak shows an outage.
-        return tally.rate >= 0.5 and (tally.failures >= FEWEST_FAILURES or tally.streak >= FEWEST_IN_A_ROW)
+        return counts.rate >= 0.5 and (counts.failures >= MIN_FAILURES or counts.streak >= MIN_IN_A_ROW)
 
-    def _tally_for(self, who: str) -> _DecayingCounts:
-        if who != EVERYONE:
-            return self._tenants.get(who) or _DecayingCounts()
+    def _counts_for(self, tenant: str) -> _DecayingCounts:
+        """Return a tenant's counts. For `EVERYONE`, return the totals without the worst tenant's failures."""
+        if tenant != EVERYONE:
+            return self._tenants.get(tenant) or _DecayingCounts()
         total = self._all
         # The difference is rounded, or an error in the last digit would pass for a failure.
         failures = max(0, round(total.failures - self._worst_failures(), 6))
@@ -132,11 +135,12 @@ class FailureRates:
     def _worst_failures(self) -> float:
         return self._worst.failures * self._worst.weight_at(self._all.at)
 
-    def _tally_of(self, tenant: str) -> _DecayingCounts:
-        if tally := self._tenants.get(tenant):
+    def _own_counts(self, tenant: str) -> _DecayingCounts:
+        """Return the tenant's counts for updating, adding them if they are new."""
+        if counts := self._tenants.get(tenant):
             self._tenants.move_to_end(tenant)
-            return tally
-        if len(self._tenants) >= _MOST_TENANTS:
+            return counts
+        if len(self._tenants) >= _MAX_TENANTS:
             self._tenants.popitem(last=False)
         return self._tenants.setdefault(tenant, _DecayingCounts())
 
@@ -148,15 +152,15 @@ class UnansweredAttempt:
     tenant: str
     is_stream: bool
     sent_at: float
-    ended_at: float = math.inf
-    counts_until: float = math.inf
+    ended_at: float = math.inf  # when it timed out or was cancelled
+    counts_until: float = math.inf  # when it stops being evidence of a stall
 
 
 class StallDetector:
     """Tells a target that has stopped answering from one that is slow, by how long its latest answers took."""
 
     def __init__(self) -> None:
-        # To a stream's first content, and to the end of a whole reply.
+        # By `is_stream`: the seconds to a stream's first content, and to the end of a whole reply.
         self._latencies = {is_stream: deque[float](maxlen=_LATENCIES) for is_stream in (True, False)}
         self._probes = 0  # since the last answer
         self._unanswered: deque[UnansweredAttempt] = deque()  # since the newest attempt that was answered, oldest first
@@ -164,7 +168,7 @@ class StallDetector:
 
     def note_sent(self, attempt: UnansweredAttempt) -> None:
         """Watch the attempt if there is room, or if it can take the place of one of its tenant's that has ended."""
-        if self._counts[attempt.tenant] >= _MOST_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MOST_UNANSWERED:
+        if self._counts[attempt.tenant] >= _MAX_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MAX_UNANSWERED:
             ended = [old for old in self._unanswered if old.tenant == attempt.tenant and old.ended_at < math.inf]
             if not ended or self.is_waiting:
                 return
@@ -178,13 +182,13 @@ class StallDetector:
         while self._unanswered and self._unanswered[0].sent_at <= attempt.sent_at:
             self._remove(self._unanswered[0])
 
-    def note_end(self, attempt: UnansweredAttempt, ending: HealthSignal, now: float) -> None:
-        """An attempt that timed out, or whose caller gave up waiting, still shows how long the silence was."""
+    def note_end(self, attempt: UnansweredAttempt, signal: HealthSignal, now: float) -> None:
+        """Stop watching the attempt, unless it timed out or its caller gave up, which shows a long silence."""
         if attempt not in self._unanswered:
             return
-        if ending == "timeout" or (ending == "neutral" and now - attempt.sent_at >= SHORTEST_PROBE):
+        if signal == "timeout" or (signal == "neutral" and now - attempt.sent_at >= MIN_PROBE):
             attempt.ended_at = now
-            attempt.counts_until = now + (FORGET_AFTER if ending == "timeout" else _CANCELLED_COUNTS_FOR)
+            attempt.counts_until = now + (FORGET_AFTER if signal == "timeout" else _CANCELLED_COUNTS_FOR)
         else:
             self._remove(attempt)
 
@@ -200,7 +204,7 @@ class StallDetector:
         if not is_known:
             for attempt in [attempt for attempt in self._unanswered if attempt.counts_until < now]:
                 self._remove(attempt)
-        if not self._unanswered or now - self._unanswered[0].sent_at < SHORTEST_STALL:
+        if not self._unanswered or now - self._unanswered[0].sent_at < MIN_STALL:
             return []
         chances: dict[str, float] = {}
         for attempt in self._unanswered:
@@ -215,7 +219,7 @@ class StallDetector:
         latencies = sorted(self._latencies_like(is_stream))
         if not latencies or self._probes % _WHOLE_PROBE_EVERY == 0:
             return None
-        return max(SHORTEST_PROBE, _SLOWDOWN * latencies[len(latencies) * 9 // 10])
+        return max(MIN_PROBE, _SLOWDOWN * latencies[len(latencies) * 9 // 10])
 
     @property
     def knows_latency(self) -> bool:
@@ -227,7 +231,7 @@ class StallDetector:
 
     def _chance_of(self, attempt: UnansweredAttempt, now: float) -> float:
         """Estimate how often a sound attempt takes as long as this one has."""
-        if (waited := min(now, attempt.ended_at) - attempt.sent_at) < SHORTEST_PROBE:
+        if (waited := min(now, attempt.ended_at) - attempt.sent_at) < MIN_PROBE:
             return 1
         latencies = self._latencies_like(attempt.is_stream)
         chance = (sum(_SLOWDOWN * latency >= waited for latency in latencies) + 0.5) / (len(latencies) + 1)
@@ -235,7 +239,7 @@ class StallDetector:
         return chance * min(1, _SLOWDOWN * max(latencies, default=_ASSUMED_LATENCY) / waited)
 
     def _latencies_like(self, is_stream: bool) -> deque[float]:
-        """A stream's first content comes no later than a whole reply would, so those can stand in."""
+        """Return the latencies of such attempts. Whole replies can stand in for streams, whose content is sooner."""
         return self._latencies[is_stream] or self._latencies[False]
 
     def _remove(self, attempt: UnansweredAttempt) -> None:

@@ -1,6 +1,6 @@
-"""Token buckets. state/redis/admission.lua does the same sums in Redis, so change the two together.
+"""The token bucket, and what a provider's response headers say about its per-minute limits.
 
-What a provider's response headers say about its per-minute limits.
+gateway/state/redis/limits.lua does the bucket's sums in Redis, so change the two together.
 """
 
 from collections.abc import Mapping
@@ -9,39 +9,6 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from gateway.rules.retries import parse_duration
-
-_ROUNDING = 1e-6
-
-
-class TokenBucket(Struct, gc=False):
-    """Counts what is used, not what is left, so that a changed limit needs no conversion."""
-
-    used: float
-    since: float  # refilling starts here, which can be in the future
-    rate: float  # per second
-
-    def refill(self, rate: float, now: float) -> None:
-        """A lowered rate does not bring back what had drained at the old one."""
-        if (elapsed := now - self.since) > 0:
-            left = self.used - elapsed * rate
-            self.used = left if left > 0 and self.used > elapsed * self.rate else 0.0
-            self.since = now
-        self.rate = rate
-
-    def wait_for(self, cost: float, capacity: float, now: float) -> float:
-        """A cost over the capacity needs the whole bucket, and leaves a debt."""
-        shortfall = self.used + min(cost, capacity) - capacity
-        return self.since - now + shortfall / self.rate if shortfall > _ROUNDING else 0
-
-    def take(self, cost: float, lag: float, now: float) -> None:
-        """An unused bucket starts to refill `lag` seconds late."""
-        if self.used == 0:
-            self.since = now + lag
-        self.used += cost
-
-    def unused_at(self) -> float:
-        return self.since + self.used / self.rate
-
 
 RateKind: TypeAlias = Literal["rpm", "tpm", "input_tpm", "output_tpm"]
 
@@ -55,22 +22,53 @@ _ANTHROPIC: tuple[tuple[RateKind, str, str], ...] = (
     ("output_tpm", "anthropic-ratelimit-output-tokens-limit", "anthropic-ratelimit-output-tokens-remaining"),
     ("tpm", "anthropic-ratelimit-tokens-limit", "anthropic-ratelimit-tokens-remaining"),
 )
-_NAMES = frozenset(name for row in (*_OPENAI, *_ANTHROPIC) for name in row[1:])
-# Well over a minute, since a reset can be rounded up to a second or be the end of a fixed window.
+# A longer window is not per minute. This is generous, since a reset can be rounded up or be a fixed window's end.
 _LONGEST_WINDOW = 3600
+_ROUNDING = 1e-6
+
+
+class TokenBucket(Struct, gc=False):
+    """A token bucket that counts what is used and not what is left, so that a changed limit needs no conversion."""
+
+    used: float
+    since: float  # the time from which it refills, which can be in the future
+    rate: float  # per second
+
+    def refill(self, rate: float, now: float) -> None:
+        """Refill up to now, and adopt `rate`. A bucket that had filled at the old rate stays full at a lower one."""
+        if (elapsed := now - self.since) > 0:
+            left = self.used - elapsed * rate
+            self.used = left if left > 0 and self.used > elapsed * self.rate else 0.0
+            self.since = now
+        self.rate = rate
+
+    def wait_for(self, cost: float, capacity: float, now: float) -> float:
+        """Return the seconds until the cost fits. A cost over the capacity needs a full bucket, and leaves a debt."""
+        shortfall = self.used + min(cost, capacity) - capacity
+        return self.since - now + shortfall / self.rate if shortfall > _ROUNDING else 0
+
+    def take(self, cost: float, lag: float, now: float) -> None:
+        """Take the cost. If the bucket was idle, it starts to refill `lag` seconds late."""
+        if self.used == 0:
+            self.since = now + lag
+        self.used += cost
+
+    def idle_at(self) -> float:
+        """Return when the bucket will be full again."""
+        return self.since + self.used / self.rate
 
 
 class ReportedQuota(NamedTuple):
+    """One limit in a provider's headers. None stands for a figure that they do not give."""
+
     kind: RateKind
     limit: int | None
     remaining: int | None
 
 
 def read_quotas(headers: Mapping[str, str]) -> list[ReportedQuota]:
-    """Junk and negative values count as absent."""
+    """Return the per-minute limits in OpenAI's or Anthropic's headers. Junk and negative values count as absent."""
     quotas: list[ReportedQuota] = []
-    if _NAMES.isdisjoint(headers):
-        return quotas
     for kind, limit_name, remaining_name, reset_name in _OPENAI:
         if (quota := _quota(kind, headers.get(limit_name), headers.get(remaining_name))) and not _is_daily(
             quota, headers.get(reset_name, "")
@@ -101,7 +99,7 @@ def _count(text: str | None) -> int | None:
 
 
 def _is_daily(quota: ReportedQuota, reset: str) -> bool:
-    """Groq counts requests by the day under the same names. The time that the used part takes to refill shows it."""
+    """Return whether the used part refills so slowly that the limit must be daily, as Groq's are under these names."""
     if quota.limit is None or quota.remaining is None or quota.remaining >= quota.limit:
         return False
     seconds = parse_duration(reset.strip())

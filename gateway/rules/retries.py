@@ -1,7 +1,4 @@
-"""How long to wait before another attempt. Times are seconds.
-
-Recent calls and retries, for keeping the second to a share of the first.
-"""
+"""How long to wait before another attempt, and the retry budget. Times are in seconds."""
 
 import re
 from collections import deque
@@ -13,15 +10,16 @@ from email.utils import parsedate_to_datetime
 _NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)(ms|s|m|h|d)", re.ASCII)
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SLICES = 20  # into which the retry budget's window is divided
 
 
 def backoff(waits_so_far: int, base: float, cap: float, chance: float) -> float:
-    """Exponential with full jitter. `chance` is uniform in [0, 1)."""
+    """Return an exponential backoff with full jitter. `chance` is uniform in [0, 1)."""
     return chance * min(cap, base * 2.0 ** min(waits_so_far, 60))
 
 
 def retry_hint(headers: Mapping[str, str], wall_time: float) -> float | None:
-    """The wait that a provider asks for in its headers. Junk counts as absent."""
+    """Return the wait that a provider asks for in its headers, or None if there is none or it is junk."""
     for name in ("retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"):
         if _NUMBER.fullmatch(value := headers.get(name, "").strip()):
             return float(value) / 1000
@@ -36,15 +34,12 @@ def retry_hint(headers: Mapping[str, str], wall_time: float) -> float | None:
 
 
 def parse_duration(text: str) -> float | None:
-    """Reads `2.75`, `2.75s`, `9ms` and `6m0s`."""
+    """Return the seconds in a text such as `2.75`, `2.75s`, `9ms` or `6m0s`, or None for anything else."""
     if _NUMBER.fullmatch(text):
         return float(text)
     if not text or _DURATION_PART.sub("", text):
         return None
     return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in _DURATION_PART.findall(text))
-
-
-_SLICES = 20
 
 
 @dataclass(slots=True)
@@ -55,6 +50,8 @@ class _WindowSlice:
 
 
 class RetryWindow:
+    """Counts the calls and retries in a sliding window, to keep retries to a share of the calls."""
+
     def __init__(self) -> None:
         self._slices: deque[_WindowSlice] = deque()
 
@@ -62,6 +59,7 @@ class RetryWindow:
         self._current(window, now).calls += 1
 
     def take_retry(self, percent: float, floor: int, window: float, now: float) -> bool:
+        """Count a retry and return True, unless retries would then exceed both `floor` and `percent` of the calls."""
         current = self._current(window, now)
         allowed = max(floor, sum(part.calls for part in self._slices) * percent / 100)
         if sum(part.retries for part in self._slices) + 1 > allowed:

@@ -1,11 +1,11 @@
-"""Sharing conversations among targets by weight."""
+"""Weighted load balancing that keeps each conversation on one target."""
 
 import hashlib
 import math
 
 
 def rank(conversation: bytes, target: str, weight: int) -> float:
-    """Weighted rendezvous hashing: the lowest rank goes first.
+    """Return the target's rank for the conversation, by weighted rendezvous hashing. The lowest rank goes first.
 
     Every replica agrees without asking another, and adding or removing a target moves only its own share.
     """

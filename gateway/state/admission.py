@@ -1,4 +1,4 @@
-"""What the pipeline and `Traffic` say to each other. Times are seconds."""
+"""The requests and replies that pass between the pipeline and `AdmissionController`. Times are in seconds."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -12,71 +12,73 @@ from gateway.model.usage import Usage
 from gateway.rules.health import HealthSignal
 from gateway.rules.outages import UnansweredAttempt
 from gateway.state.budgets.types import BudgetStatus, Spender
-from gateway.state.limits.store import Reservation
-from gateway.state.limits.targets import TargetState
+from gateway.state.reservation import Reservation
 
 RefusalReason: TypeAlias = Literal[
     "rate_limited",
-    "too_large",
+    "too_large",  # the attempt needs more tokens than a limit allows in a whole minute
     "queue_full",
-    "paused",
+    "paused",  # the provider asked for a pause with Retry-After
     "circuit_open",
-    "state_unavailable",
+    "state_unavailable",  # Redis is needed and cannot be reached
     "over_budget",
-    "spend_unknown",
+    "spend_unknown",  # the ledger is needed and cannot be read
 ]
 
 
 class AdmissionRequest(Struct):
-    lease: str  # `<request id>.<attempt>`
+    """A request to send one attempt of a call to one target."""
+
+    lease: str  # the attempt's unique name: `<request id>.<attempt number>`
     tenant: Tenant
     user: str | None
     model: Model
     target: Target
     upstream_model: str
     input_tokens: int  # an estimate
-    output_cap: int | None  # all choices together; 0 for embeddings; None: the call has no cap
-    billed: bool  # False for count_tokens and the like: no tokens, and not the provider's request quota
-    batch: bool
-    size: int  # body bytes
-    first: bool  # no earlier attempt of this call was admitted
+    output_cap: int | None  # for all choices together; 0 for embeddings, and None if the call has no cap
+    billed: bool  # False for token counting and the like, which use no tokens and not the provider's request quota
+    batch: bool  # whether the call has batch priority, and so waits behind interactive calls
+    size: int  # of the body, in bytes
+    first: bool  # whether no earlier attempt of this call was admitted
     max_wait: float
     is_stream: bool = False
-    is_last_resort: bool = False  # no other target can serve the call, so an open circuit does not hold it back
-    spender: Spender | None = None  # None: no budget applies
-    worst_case: Money = 0  # at this target's prices
-    least_cost: Money | None = None  # the smallest hold that will do where the worst case does not fit
+    is_last_resort: bool = False  # no other target can serve the call, so an open circuit does not stop it
+    spender: Spender | None = None  # None if no budget applies
+    worst_case: Money = 0  # the most that the attempt can cost at this target's prices
+    least_cost: Money | None = None  # the smallest useful reservation, if the worst case does not fit in a budget
 
 
 class Permit(Struct, eq=False):
+    """Permission to send one attempt. It must be given to `AdmissionController.settle`, however the attempt ends."""
+
     waited: float
     waited_for: LimitId | None
     request: AdmissionRequest
-    claim: Reservation
-    route: TargetState
+    reservation: Reservation
     granted_at: float
     settled: bool = False
-    unanswered: UnansweredAttempt | None = None  # until its first content
-    probe_timeout: float | None = None  # for the first content of a probe of a target that has stopped answering
-    exceeded_budgets: tuple[BudgetStatus, ...] = ()  # the budgets that only warn, and have reached their limits
+    unanswered: UnansweredAttempt | None = None  # set from when the attempt is sent until its first content
+    probe_timeout: float | None = None  # a shorter wait for the first content, if the attempt probes a stalled target
+    exceeded_budgets: tuple[BudgetStatus, ...] = ()  # the budgets that only warn and have reached their limits
 
     @property
     def reserved(self) -> Money:
-        """What the attempt may cost: its worst case, or less if it named a `least_cost` and a budget was short."""
-        return self.claim.held if self.claim.accounts else self.request.worst_case
+        """What the attempt may cost. This is below its worst case if a budget could only fit a smaller reservation."""
+        return self.reservation.reserved if self.reservation.accounts else self.request.worst_case
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """Why an attempt may not be sent."""
+
     reason: RefusalReason
-    description: str  # such as "the 500 rpm of provider openai"
+    description: str  # of the limit, for the caller's error message, such as "the 500 rpm of provider openai"
     limit_id: LimitId
     retry_after: float | None
     waited: float
-    applies_to_all_targets: (
-        bool  # another target cannot help: the limit is the tenant's or the user's, or Redis is away
-    )
-    budget: BudgetStatus | None = None  # for "over_budget", whose `retry_after` runs to the reset
+    applies_to_all_targets: bool  # falling back cannot help: the limit is the tenant's or the user's, or Redis is down
+    budget: BudgetStatus | None = None  # set for "over_budget", whose `retry_after` is the time until the budget resets
 
     @property
     def is_tenant_wide(self) -> bool:
@@ -85,9 +87,11 @@ class Refusal:
 
 
 class AttemptResult(Struct, frozen=True):
-    usage: Usage | None  # reported or estimated; None: nothing was generated
+    """How an admitted attempt ended, and what it really used."""
+
+    usage: Usage | None  # reported or estimated; None if nothing was generated
     reached: bool  # whether the provider received the request
     health: HealthSignal
     cost: Money = 0
-    upper_bound: Money = 0  # never taken to be below `cost`
-    may_go_on: bool = False  # the tenant's and user's slots stay with the call until its next attempt, or `booked`
+    upper_bound: Money = 0  # of the cost; a value below `cost` counts as `cost`
+    may_go_on: bool = False  # another attempt may follow, so the call keeps its tenant's and user's concurrency slots

@@ -1,4 +1,4 @@
-"""Pacing, budgets, pauses, circuits, the retry budget and shared notes, behind one object per worker."""
+"""The admission controller, through which the pipeline reaches rate limits, budgets, circuits and the queue."""
 
 import logging
 import math
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gateway.config.policy import Model, Policy, Tenant
 from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
-from gateway.rules.health import EVERYONE, LONGEST_PAUSE, HealthSignal, Probe
+from gateway.rules.health import EVERYONE, MAX_PAUSE, HealthSignal, Probe
 from gateway.rules.rate_limits import read_quotas
 from gateway.rules.retries import RetryWindow
 from gateway.state.admission import AdmissionRequest, AttemptResult, Permit, Refusal
@@ -19,22 +19,29 @@ from gateway.state.budgets.sync import CounterSync
 from gateway.state.budgets.table import AccountTable
 from gateway.state.budgets.types import BudgetAlert, BudgetStatus, Spender, SpendSource, TopUp
 from gateway.state.limits.circuit_breaker import CircuitBreaker, TargetCondition
-from gateway.state.limits.costs import corrections_of, costs_of
+from gateway.state.limits.costs import RetainedSlots, corrections_of, costs_of
 from gateway.state.limits.memory import MemoryLimitStore
-from gateway.state.limits.rate_limits import RateLimit, TenantLimits, digest, limits_of_user
-from gateway.state.limits.store import Reservation, RetainedSlots
+from gateway.state.limits.rate_limits import RateLimit, TenantLimits, digest
+from gateway.state.limits.store import LimitStore
 from gateway.state.limits.targets import TargetTable
 from gateway.state.queue.admit import QueuedAdmission
 from gateway.state.queue.scheduler import WaitQueue
+from gateway.state.reservation import Reservation
 from gateway.state.snapshot import AdmissionSnapshot, AdmissionStatus, take_snapshot
 
 if TYPE_CHECKING:
-    from gateway.state.limits.redis import RedisLimitStore
+    from gateway.state.redis.session import RedisSession
 
 log = logging.getLogger("gateway.state")
 
 
 class AdmissionController:
+    """Decides whether and when each attempt may be sent. Each worker has one.
+
+    An attempt calls `admit`, `note_sent`, `observe_headers`, `note_first_content` and `settle`, in that order. Its call
+    ends with `note_recorded`.
+    """
+
     def __init__(
         self,
         policy: Policy,
@@ -44,160 +51,198 @@ class AdmissionController:
         on_threshold: Callable[[BudgetAlert], None] | None = None,
         data_dir: Path | None = None,
     ) -> None:
-        """`workers` divides the limits if Redis is away from the start. A faulty `state` URL is a ValueError.
+        """Raise ValueError if the policy's `state` URL is faulty.
 
-        `data_dir` is the ledger's. With it, budgets and alerts are kept across restarts, and ledgers are told apart.
+        `workers` is the number by which limits are divided if Redis is down from the start. `data_dir` is the ledger's
+        folder, in which budgets keep their figures and alerts across restarts.
         """
-        self._data_dir = data_dir
-        self._accounts = AccountTable(policy, ledger or SpendSource(), clock)
-        sharing = CounterSync()
         self._policy = policy
         self._clock = clock
+        self._data_dir = data_dir
         self._state_url = policy.state
         self._queue = WaitQueue(policy.queue, clock)
-        self._store: MemoryLimitStore | RedisLimitStore
+        self._accounts = AccountTable(policy, ledger or SpendSource(), clock)
+        self._session: RedisSession | None = None
+        self._store: LimitStore = MemoryLimitStore(clock, self._queue)
+        self._sync = CounterSync()
         if policy.state:
-            from gateway.state.limits import redis as store
-
-            self._store = store.RedisLimitStore(
-                parse_address(policy.state.reveal()), clock, self._queue, workers, self._accounts
-            )
-            sharing = self._store.budgets
-            self._store.refuses = policy.on_state_outage == "refuse"
-        else:
-            self._store = MemoryLimitStore(clock, self._queue)
+            self._use_redis(policy.state.reveal(), workers)
         self._admission = QueuedAdmission(self._store, self._queue, clock)
         self._breaker = CircuitBreaker(self._store, clock)
-        self._kept = RetainedSlots(self._store)
-        self._budgets = BudgetManager(self._accounts, sharing, self._admission, self._queue, clock, on_threshold)
-        self._routes = TargetTable(policy)
+        self._retained = RetainedSlots(self._store)
+        self._budgets = BudgetManager(self._accounts, self._sync, self._admission, clock, on_threshold)
+        self._targets = TargetTable(policy)
         self._tenants: dict[str, TenantLimits] = {}
         self._retries: defaultdict[str, RetryWindow] = defaultdict(RetryWindow)  # by the policy's name for a model
 
+    def _use_redis(self, url: str, workers: int) -> None:
+        # These are imported late, because redis-py takes a tenth of a second to import.
+        from gateway.state.budgets.redis_sync import RedisCounterSync
+        from gateway.state.limits.redis import RedisLimitStore
+        from gateway.state.redis.session import RedisSession
+
+        session = self._session = RedisSession(parse_address(url), workers)
+        self._store = RedisLimitStore(
+            session, self._clock, self._queue, refuses_in_outage=lambda: self._policy.on_state_outage == "refuse"
+        )
+        self._sync = RedisCounterSync(session, self._accounts, self._clock)
+
     async def open(self) -> None:
-        """An absent Redis is an outage like any other, and does not stop the worker from starting."""
+        """Load the saved budgets and connect to Redis. The worker starts even if Redis is down."""
         await self._budgets.open(self._data_dir)
-        await self._store.open()
+        if self._session:
+            await self._session.open()
+        await self._sync.open()
         self._budgets.warm_up()
 
     async def close(self) -> None:
         await self._budgets.close()
-        await self._store.close()
+        if self._session:
+            await self._session.close()
 
     def apply(self, policy: Policy) -> None:
+        """Switch to a reloaded policy, keeping what has been used of each limit and budget."""
         if policy.state != self._state_url and policy.state != self._policy.state:
             log.warning("`state` has changed. Restart the gateway to use the new value.")
         self._policy = policy
-        self._queue.room.limits = policy.queue
-        self._routes.apply(policy)
+        self._queue.capacity.limits = policy.queue
+        self._targets.apply(policy)
         self._tenants.clear()
         self._budgets.apply(policy)
-        if not isinstance(self._store, MemoryLimitStore):
-            self._store.refuses = policy.on_state_outage == "refuse"
+
+    # The life of an attempt
 
     async def admit(self, request: AdmissionRequest) -> Permit | Refusal:
-        """Waits up to `ask.max_wait`. Every grant must be settled."""
+        """Reserve the attempt's share of each rate limit and its cost in each budget, waiting up to `max_wait`."""
         tenant = request.tenant
-        own = self._tenants.get(tenant.name)
-        if own is None or own.tenant is not tenant:
-            own = self._tenants[tenant.name] = TenantLimits(tenant)
-        route = self._routes.find(request.target.provider.name, request.upstream_model)
-        gates = own.gates + self._routes.gates(route, request.target)
-        if own.limits_users:
-            gates = limits_of_user(tenant.name, request.user, tenant.user_limits) + gates
-        costs = costs_of(request, gates, route.typical_output)
+        tenant_limits = self._tenants.get(tenant.name)
+        if tenant_limits is None or tenant_limits.tenant is not tenant:
+            tenant_limits = self._tenants[tenant.name] = TenantLimits(tenant)
+        target = self._targets.find(request.target.provider.name, request.upstream_model)
+        limits = tenant_limits.applying_to(request.user) + self._targets.limits_of(target, request.target)
+        costs = costs_of(request, limits, target.typical_output)
         if isinstance(costs, RateLimit):
-            return Refusal("too_large", costs.description, costs.id, None, 0, costs.callers)
+            return Refusal("too_large", costs.description, costs.id, None, 0, costs.is_tenant_side)
         request_id = request.lease.rpartition(".")[0] or request.lease
-        if not request.first:
-            costs = self._kept.still_needed(request_id, costs)
-        claim = Reservation(request_id, request.lease, route.health_scope(request.billed), request.model.circuit, costs)
-        claim.tenant, claim.is_last_resort = tenant.name, request.is_last_resort
-        self._breaker.check_for_stall(claim)
+        reservation = Reservation(
+            request_id=request_id,
+            lease=request.lease,
+            tenant=tenant.name,
+            target=target,
+            health_scope=target.health_scope(request.billed),
+            circuit=request.model.circuit,
+            costs=costs if request.first else self._retained.still_needed(request_id, costs),
+            is_last_resort=request.is_last_resort,
+        )
+        self._breaker.check_for_stall(reservation)
         if request.spender and request.billed:
-            verdict = await self._budgets.admit(request, request.spender, claim, route)
+            verdict = await self._budgets.admit(request, request.spender, reservation)
         else:
-            verdict = await self._admission.admit(request, claim, route)
-        if own.has_slots and isinstance(verdict, Permit):
-            self._kept.note_grant(request_id)
+            verdict = await self._admission.admit(request, reservation)
+        if tenant_limits.has_slots and isinstance(verdict, Permit):
+            self._retained.track(request_id)
         return verdict
-
-    def condition(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> TargetCondition:
-        return self._breaker.condition(self._routes.find(provider, model).health_scope(billed), tenant.name)
-
-    def is_circuit_open(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> bool:
-        return self._breaker.is_open(self._routes.find(provider, model).health_scope(billed), tenant.name)
 
     def note_sent(self, permit: Permit) -> None:
         self._breaker.note_sent(permit)
 
-    def note_first_content(self, permit: Permit) -> None:
-        self._breaker.note_answer(permit)
-
     def observe_headers(
         self, permit: Permit, headers: Mapping[str, str], retry_after: float | None, healthy: bool
     ) -> None:
-        """`retry_after` pauses the target. `healthy` from a probe ends a pause."""
-        request, claim = permit.request, permit.claim
+        """Learn the provider's limits from its response headers.
+
+        A `retry_after` pauses the target for that long. A `healthy` response to a probe ends the target's pause.
+        """
+        reservation, target = permit.reservation, permit.reservation.target
         if retry_after is not None and retry_after > 0:
-            self._store.pause(claim.route, min(retry_after, LONGEST_PAUSE), claim.probe)
-            claim.probe &= int(Probe.CIRCUIT)
-        elif healthy and claim.probe & Probe.PAUSE:
-            self._store.pass_probe(claim.route, claim.tenant, int(Probe.PAUSE))
-            claim.probe &= int(Probe.CIRCUIT)  # A long stream must not end a later pause as well.
-        if not request.billed or not (quotas := read_quotas(headers)):
+            self._store.pause(reservation.health_scope, min(retry_after, MAX_PAUSE), reservation.probe)
+            reservation.probe &= int(Probe.CIRCUIT)
+        elif healthy and reservation.probe & Probe.PAUSE:
+            self._store.pass_probe(reservation.health_scope, reservation.tenant, int(Probe.PAUSE))
+            reservation.probe &= int(Probe.CIRCUIT)  # The end of a long stream must not end a later pause as well.
+        if not permit.request.billed or not (quotas := read_quotas(headers)):
             return
-        route = permit.route
-        route.learn(quotas)
-        # The figures date from the call's arrival, and the provider has been refilling since.
+        target.learn(quotas)
+        # The figures date from the request's arrival, and the provider's buckets have been refilling since.
         age = self._clock.now() - permit.granted_at
         remaining = [
-            (gate, left)
-            for gate in self._routes.gates(route, request.target)
+            (limit, left)
+            for limit in self._targets.limits_of(target, permit.request.target)
             for quota in quotas
-            if gate.kind == quota.kind and gate.scope == route.scope and quota.remaining is not None
-            if (left := quota.remaining + age * gate.rate) < gate.capacity
+            if limit.kind == quota.kind and limit.scope == target.scope and quota.remaining is not None
+            if (left := quota.remaining + age * limit.rate) < limit.capacity
         ]
         if remaining:
             self._store.tighten(remaining)
 
+    def note_first_content(self, permit: Permit) -> None:
+        self._breaker.note_answer(permit)
+
     def settle(self, permit: Permit, result: AttemptResult) -> None:
+        """Replace the attempt's reservation with what it really used. Settling a permit again does nothing."""
         if permit.settled:
             return
         permit.settled = True
-        request, claim = permit.request, permit.claim
+        request, reservation = permit.request, permit.reservation
         if result.usage and result.health == "ok" and request.billed:
-            route = permit.route
-            route.typical_output += (min(result.usage.output_tokens, 1_000_000) - route.typical_output) / 8
-        ending: HealthSignal = "unsent" if result.health == "neutral" and not result.reached else result.health
-        self._breaker.note_end(permit, ending)
-        self._admission.count_reserving(claim, -1)
-        self._budgets.settle(claim, result)
-        kept = self._kept.take_from(claim) if result.may_go_on else None
-        self._store.settle(claim, corrections_of(request, claim.costs, result), ending)
-        if kept:
-            self._store.keep(kept)
+            reservation.target.note_output(result.usage.output_tokens)
+        signal: HealthSignal = "unsent" if result.health == "neutral" and not result.reached else result.health
+        self._breaker.note_end(permit, signal)
+        self._admission.note_settled(reservation)
+        self._budgets.settle(reservation, result)
+        retained = self._retained.take_from(reservation) if result.may_go_on else None
+        self._store.settle(reservation, corrections_of(request, reservation.costs, result), signal)
+        if retained:
+            self._store.retain(retained)
         elif not result.may_go_on:
-            self._kept.release(claim.request_id)
+            self._retained.release(reservation.request_id)
 
     def note_recorded(self, request_id: str) -> None:
-        """Call this in the same step as `ledger.finish`, for every call that was ever admitted."""
-        self._kept.release(request_id)
+        """End a call that was admitted. Call this right beside the ledger's `finish`, with no await between them."""
+        self._retained.release(request_id)
         self._budgets.note_recorded(request_id)
+
+    # Circuits and pauses
+
+    def condition(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> TargetCondition:
+        """Return how reliable the target has lately been for the tenant."""
+        return self._breaker.condition(self._targets.find(provider, model).health_scope(billed), tenant.name)
+
+    def is_circuit_open(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> bool:
+        return self._breaker.is_open(self._targets.find(provider, model).health_scope(billed), tenant.name)
+
+    def clear_circuit(self, provider: str, model: str) -> None:
+        for billed in (True, False):
+            self._breaker.clear(self._targets.find(provider, model).health_scope(billed))
+
+    def clear_pause(self, provider: str, model: str) -> None:
+        for billed in (True, False):
+            self._store.pass_probe(self._targets.find(provider, model).health_scope(billed), EVERYONE, int(Probe.PAUSE))
+
+    # The retry budget
+
+    def note_call(self, model: Model) -> None:
+        """Count a call to the model, which adds to its retry budget."""
+        self._retries[model.name].note_call(self._policy.retry_budget.window, self._clock.now())
+
+    def take_retry(self, model: Model) -> bool:
+        """Take one retry from this worker's retry budget for the model. Return False if none is left."""
+        budget = self._policy.retry_budget
+        floor = math.ceil(budget.floor / self._store.workers)
+        return self._retries[model.name].take_retry(budget.percent, floor, budget.window, self._clock.now())
+
+    # Spending budgets
 
     def has_budgets(self, spender: Spender) -> bool:
         return bool(self._accounts.applying_to(spender))
 
     def is_capped(self, spender: Spender) -> bool:
-        """Whether any budget with `on_limit: refuse` applies."""
+        """Return whether any budget with `on_limit: refuse` applies."""
         return any(budget.on_limit == "refuse" for budget in self._accounts.applying_to(spender))
 
     async def downgrade_for(self, spender: Spender) -> str | None:
-        """The model of the highest `downgrade` that the spender has reached."""
-        for budget in self._accounts.applying_to(spender):
-            if budget.downgrade:
-                return await self._budgets.downgrade_for(spender)
-        return None
+        """Return the model of the highest `downgrade` threshold that the spender has reached, if any."""
+        return await self._budgets.downgrade_for(spender)
 
     async def budget_statuses(
         self,
@@ -206,50 +251,37 @@ class AdmissionController:
         user: str | None = None,
         tags: Mapping[str, str] | None = None,
     ) -> list[BudgetStatus]:
-        """All of a tenant's budgets, or for None the whole gateway's. The rest picks the value under `each`."""
-        spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._clock.wall())
-        return await self._budgets.budget_statuses([(budget, spender) for budget in self._accounts.budgets_of(tenant)])
+        """Return fresh figures for a tenant's budgets, or for the whole gateway's if `tenant` is None.
 
-    async def refresh_budget_statuses(self, tenants: Iterable[Tenant | None]) -> None:
-        """Brings `known_standings` up to date, with one round trip to Redis."""
-        await self._budgets.refresh(self._budgets.fixed(tenants))
+        The other arguments say whose figures to give for a budget with `each`.
+        """
+        spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._clock.wall())
+        return await self._budgets.statuses([(budget, spender) for budget in self._accounts.budgets_of(tenant)])
 
     def cached_budget_statuses(self, tenants: Iterable[Tenant | None]) -> list[BudgetStatus]:
-        """As this worker last heard them. Leaves out budgets under `each`, whose values callers make up."""
-        return self._budgets.cached_budget_statuses(self._budgets.fixed(tenants))
+        """Return the figures that this worker last heard, except for `each` budgets, whose values callers choose."""
+        return self._budgets.cached_statuses(tenants)
+
+    async def refresh_budget_statuses(self, tenants: Iterable[Tenant | None]) -> None:
+        """Bring `cached_budget_statuses` up to date, with one round trip to Redis."""
+        await self._budgets.refresh_tenants(tenants)
 
     def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
-        """Replaces all earlier ones."""
+        """Replace all the top-ups that are in force."""
         self._budgets.set_top_ups(top_ups)
 
-    def note_call(self, model: Model) -> None:
-        self._retries[model.name].note_call(self._policy.retry_budget.window, self._clock.now())
-
-    def take_retry(self, model: Model) -> bool:
-        """Each worker counts its own calls to the model, and has its share of the floor."""
-        budget = self._policy.retry_budget
-        floor = math.ceil(budget.floor / self._store.workers)
-        return self._retries[model.name].take_retry(budget.percent, floor, budget.window, self._clock.now())
+    # Shared notes and status
 
     async def remember(self, key: str, value: str, ttl: float) -> None:
-        await self._store.note(digest(key), value, ttl)
+        """Store a note that any worker can `recall` for `ttl` seconds. While Redis is down, only this one can."""
+        await self._store.put_note(digest(key), value, ttl)
 
     async def recall(self, key: str) -> str | None:
-        return await self._store.recall(digest(key))
+        return await self._store.get_note(digest(key))
 
     def status(self) -> AdmissionStatus:
-        redis_up = self._store.available if self._state_url else None
-        return AdmissionStatus(redis_up, self._store.workers, self._queue.room.calls, self._queue.room.bytes)
+        redis_up = self._session.batcher.up if self._session else None
+        return AdmissionStatus(redis_up, self._store.workers, self._queue.capacity.calls, self._queue.capacity.bytes)
 
     async def snapshot(self) -> AdmissionSnapshot:
-        return await take_snapshot(self.status(), self._policy, self._routes, self._store, self._breaker, self._clock)
-
-    def clear_pause(self, provider: str, model: str) -> None:
-        route = self._routes.find(provider, model)
-        for scope in map(route.health_scope, (True, False)):
-            self._store.pass_probe(scope, EVERYONE, int(Probe.PAUSE))
-
-    def clear_circuit(self, provider: str, model: str) -> None:
-        route = self._routes.find(provider, model)
-        for scope in map(route.health_scope, (True, False)):
-            self._breaker.clear(scope)
+        return await take_snapshot(self.status(), self._policy, self._targets, self._store, self._breaker, self._clock)

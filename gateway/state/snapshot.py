@@ -1,4 +1,4 @@
-"""The state of the traffic, for metrics and the console. Times are seconds from now."""
+"""A read-only view of limits and circuits, for metrics and the console. Times are in seconds from now."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from gateway.state.limits.targets import TargetState
 class AdmissionStatus:
     """What one worker knows without asking Redis."""
 
-    redis_up: bool | None  # None: the policy has no `state`
+    redis_up: bool | None  # None if the policy has no `state`
     workers: int
     queued_calls: int
     queued_bytes: int
@@ -24,24 +24,28 @@ class AdmissionStatus:
 
 @dataclass(frozen=True, slots=True)
 class LimitUse:
+    """How much of a provider's or a target's rate limit is in use."""
+
     provider: str
-    model: str | None  # None: the provider's own limit
+    model: str | None  # None for a limit on the whole provider
     kind: LimitKind
     limit: int
-    learned: bool
-    used: float  # over `capacity` when there is a debt
+    learned: bool  # from the provider's headers, rather than set in the policy
+    used: float  # exceeds `capacity` while a bucket is in debt
     capacity: float
 
 
 @dataclass(frozen=True, slots=True)
 class TargetHealth:
+    """A target's circuit and pause."""
+
     provider: str
     model: str
     failures: int  # in a row, on this worker
     circuit_open: bool
-    next_probe: float | None  # of the circuit
+    next_probe: float | None  # None if no circuit is open
     paused_for: float
-    open_only_for: tuple[str, ...] = ()  # the tenants whose circuits are open, unless everyone's is
+    open_only_for: tuple[str, ...] = ()  # the tenants whose circuits are open; empty if it is open for everyone
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,32 +58,33 @@ class AdmissionSnapshot:
 async def take_snapshot(
     status: AdmissionStatus,
     policy: Policy,
-    known_routes: Iterable[TargetState],
+    known_targets: Iterable[TargetState],
     store: LimitStore,
     breaker: CircuitBreaker,
     clock: Clock,
 ) -> AdmissionSnapshot:
-    routes = list(known_routes)
-    gates: dict[str, tuple[str, str | None, RateLimit]] = {}
+    targets = list(known_targets)
+    limits: dict[str, tuple[RateLimit, str | None]] = {}  # each with its model
     for name, provider in policy.providers.items():
-        gates |= {gate.key: (name, None, gate) for gate in named_limits("provider", name, provider.limits)}
-    for route in routes:
-        for group in route.gates.values():
-            gates |= {gate.key: (route.provider, route.model, gate) for gate in group if gate.scope == route.scope}
-    uses, healths = await store.read([gate for _, _, gate in gates.values()], [route.scope for route in routes])
-    now = clock.now()
-    limits = [
-        LimitUse(provider, model, gate.kind, gate.limit, gate.learned, used, gate.capacity)
-        for (provider, model, gate), used in zip(gates.values(), uses, strict=True)
+        limits |= {limit.key: (limit, None) for limit in named_limits("provider", name, provider.limits)}
+    for target in targets:
+        for group in target.limits.values():
+            limits |= {limit.key: (limit, target.model) for limit in group if limit.scope == target.scope}
+    amounts, healths = await store.read([limit for limit, _ in limits.values()], [target.scope for target in targets])
+    uses = [
+        LimitUse(limit.id.provider, model, limit.kind, limit.value, limit.learned, used, limit.capacity)
+        for (limit, model), used in zip(limits.values(), amounts, strict=True)
     ]
-    targets = []
-    for route, found in zip(routes, healths, strict=True):
-        health = found or HealthState()
-        circuits, failures = health.circuits, breaker.failures_in_a_row(route.scope)
-        next_probe = max(0, min(circuits.values()) - now) if circuits else None
-        paused_for = max(0, health.paused_until - now)
-        tenants = () if EVERYONE in circuits else tuple(sorted(circuits))
-        targets.append(
-            TargetHealth(route.provider, route.model, failures, bool(circuits), next_probe, paused_for, tenants)
-        )
-    return AdmissionSnapshot(status, limits, targets)
+    reports = [
+        _report_health(target, health or HealthState(), breaker.failures_in_a_row(target.scope), clock.now())
+        for target, health in zip(targets, healths, strict=True)
+    ]
+    return AdmissionSnapshot(status, uses, reports)
+
+
+def _report_health(target: TargetState, health: HealthState, failures: int, now: float) -> TargetHealth:
+    circuits = health.circuits
+    next_probe = max(0, min(circuits.values()) - now) if circuits else None
+    paused_for = max(0, health.paused_until - now)
+    tenants = () if EVERYONE in circuits else tuple(sorted(circuits))
+    return TargetHealth(target.provider, target.model, failures, bool(circuits), next_probe, paused_for, tenants)

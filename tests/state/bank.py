@@ -13,7 +13,7 @@ from gateway.model.budget import Budget
 from gateway.model.clock import Clock
 from gateway.model.secret import Secret
 from gateway.state.admission import AttemptResult, Permit
-from gateway.state.budgets import reader
+from gateway.state.budgets.account import READ_USUALLY
 from gateway.state.budgets.types import Spender, SpendSource
 from tests.state.world import eventually
 
@@ -79,11 +79,11 @@ class WorkerJournal(SpendSource):
             if not one.lags and one.folder in in_use:
                 one.drain()
 
-    async def spent(self, subject):
+    async def spent(self, scope):
         self.books.readings += 1
         self._catch_up()
         local = [record for one in self.books.journals if one.folder == self.folder for record in one.waiting]
-        total = total_of(self.books.records + local, *subject)
+        total = total_of(self.books.records + local, *scope)
         await self.books.may_answer.wait()
         return total
 
@@ -136,16 +136,14 @@ class Bank:
 
     async def kill(self, worker):
         """Nothing more reaches Redis or the disk. `lose` says what the journal has for each of its calls in flight."""
-        worker._accounts.saved.close()
+        worker._accounts.checkpoints.close()
         if delivering := worker._budgets._alerts._task:
             delivering.cancel()
         if self.world.url:
-            session = worker._store._session
+            session = worker._session
             session.batcher.suspend()
-            task, session._task = session._task, None
-            task.cancel()
-            await asyncio.wait([task])
-            self.world.end_lease(session._beat[1])
+            await session._connection.close()
+            self.world.end_lease(session._worker_id)
         self.world.workers.remove(worker)
         await worker.close()
         self.journals[worker].is_running = False
@@ -217,19 +215,19 @@ class Bank:
     async def spent_exactly(self, amount, held=0, **options):
         """Lets readings of the ledger fall due until the count has settled on the amount."""
         for _ in range(50):
-            await self.beat(reader.USUALLY)
+            await self.beat(READ_USUALLY)
             if (balance := await self.balance(**options)) == (amount, held):
                 return
         raise AssertionError(f"{balance} is spent and held, not {amount, held}")
 
     async def usable(self, worker, most, **who):
         """How much the worker would let its calls hold now."""
-        grants = []
+        permits = []
         while isinstance(verdict := await self.admit(most, worker, least_cost=1, **who), Permit):
-            grants.append(verdict)
-        for permit in grants:
+            permits.append(verdict)
+        for permit in permits:
             self.finish(permit, 0)
-        return sum(permit.reserved for permit in grants)
+        return sum(permit.reserved for permit in permits)
 
     async def beat(self, seconds=2):
         """Moves on in time, with a heartbeat of each worker that can reach Redis."""
@@ -237,8 +235,9 @@ class Bank:
         await self.world.advance(seconds)
         for _ in range(2 if self.world.url else 0):  # The second time, each has heard the others.
             for worker in self.world.workers:
-                await worker._store._redis.request(worker._store._session._beat)
-                worker._store.on_beat()
+                await worker._session.batcher.request(worker._session._heartbeat)
+                worker._store.on_heartbeat()
+                worker._sync.on_heartbeat()
                 await worker.recall("anything")
         await self.world.hear_notices()
 
@@ -257,7 +256,7 @@ class Replicas(Bank):
     async def replica(self, name="a"):
         worker = await self.add_worker(data_dir=self.folder / name)
         if self.world.url and worker.status().redis_up and not self.books.is_away:
-            await eventually(lambda: worker._store.budgets.is_ready)
+            await eventually(lambda: worker._sync.is_ready)
         await eventually(lambda: worker._budgets._warming.done())
         return worker
 

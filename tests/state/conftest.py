@@ -2,12 +2,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from gateway.state.budgets import alerts, reader
-from gateway.state.budgets import reserve as door
-from gateway.state.cache import link
-from gateway.state.limits import redis as store
-from gateway.state.redis import batcher, session
-from gateway.state.redis import connection as connector
+from gateway.state.budgets import alerts, reader, reserve
+from gateway.state.cache import redis
+from gateway.state.redis import connection, session
+from gateway.state.redis.batcher import ScriptBatcher
 from tests.state.world import Partition, World
 from tests.support.redis_server import RedisServer
 
@@ -16,17 +14,19 @@ from tests.support.redis_server import RedisServer
 def long_waits(monkeypatch):
     """A slow machine is no outage, and no heartbeat falls where it pleases. A test of a timeout sets its own."""
     for module, *names in (
-        (batcher, "TIMEOUT"),
-        (session, "TIMEOUT", "CONNECT_TIMEOUT"),
-        (connector, "CONNECT_TIMEOUT", "_SENTINEL_TIMEOUT"),
-        (link, "PATIENCE", "_GIVE_UP_AFTER", "CONNECT_TIMEOUT"),
-        (reader, "LONGEST_WAIT"),
+        (ScriptBatcher, "timeout"),
+        (session, "CONNECT_TIMEOUT"),
+        (connection, "CONNECT_TIMEOUT", "_SENTINEL_TIMEOUT"),
+        (redis, "REPLY_TIMEOUT", "CONNECT_TIMEOUT"),
+        (redis._PipelineBatcher, "timeout"),
+        (reader, "MAX_WAIT"),
         (alerts, "_CLOSE_TIMEOUT"),
     ):
         for name in names:
             monkeypatch.setattr(module, name, 30)
-    monkeypatch.setattr(session, "BEAT_EVERY", 3600)
-    monkeypatch.setattr(door, "PAUSES", door.PAUSES * 5)
+    monkeypatch.setattr(session, "HEARTBEAT_EVERY", 3600)
+    monkeypatch.setattr(connection, "FAILOVER_CHECK_EVERY", 3600)
+    monkeypatch.setattr(reserve, "RETRY_PAUSES", reserve.RETRY_PAUSES * 5)
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +55,8 @@ def clocked_script(monkeypatch):
         ("call('TIME')", "call('HMGET', 'clock', 'seconds', 'microseconds')"),
         ("math.ceil(seconds * 1000)", "math.ceil(seconds * 100000)"),
     ):
-        assert store.SCRIPT.count(real) == 1
-        monkeypatch.setattr(store, "SCRIPT", store.SCRIPT.replace(real, changed))
+        assert session.SCRIPT.count(real) == 1
+        monkeypatch.setattr(session, "SCRIPT", session.SCRIPT.replace(real, changed))
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def frozen(monkeypatch):
     @asynccontextmanager
     async def freeze(server, world):
         with monkeypatch.context() as patch:
-            patch.setattr(batcher, "TIMEOUT", 0.1)
+            patch.setattr(ScriptBatcher, "timeout", 0.1)
             await world.sync()  # A batch that is under way has the long wait.
             server.freeze()
             yield
@@ -88,11 +88,12 @@ def frozen(monkeypatch):
 @pytest.fixture
 def partition(monkeypatch):
     """Cuts single workers off from Redis, and lets them back."""
-    monkeypatch.setattr(session, "RECONNECT_EVERY", 0.01)
+    monkeypatch.setattr(connection, "RECONNECT_EVERY", 0.01)
     return Partition(monkeypatch)
 
 
 @pytest.fixture
 def quick_beats(monkeypatch):
-    monkeypatch.setattr(session, "BEAT_EVERY", 0.1)
-    monkeypatch.setattr(session, "RECONNECT_EVERY", 0.05)
+    monkeypatch.setattr(session, "HEARTBEAT_EVERY", 0.1)
+    monkeypatch.setattr(connection, "FAILOVER_CHECK_EVERY", 0.1)
+    monkeypatch.setattr(connection, "RECONNECT_EVERY", 0.05)

@@ -7,8 +7,7 @@ import random
 import pytest
 
 from gateway.state.admission import Permit
-from gateway.state.budgets import reader
-from gateway.state.budgets import reserve as door
+from gateway.state.budgets import reader, reserve
 from tests.state.bank import Replicas, budget
 from tests.state.world import eventually
 
@@ -67,7 +66,7 @@ class FaultyRun:
             await self.partition.mend(worker)
         else:
             await self.partition.cut(worker)
-            self.bank.world.end_lease(worker._store._session._beat[1])
+            self.bank.world.end_lease(worker._session._worker_id)
         self.cut_off ^= {worker}
 
     async def mend(self):
@@ -108,12 +107,12 @@ STEPS |= {"stop_or_start_database": 1, "lag_or_catch_up": 1, "take_snapshot": 1,
 async def test_no_mix_of_faults_passes_a_cap_or_leaves_spend_counted_twice(
     redis_world, shared_redis, partition, tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(reader, "PAUSE", 0)
+    monkeypatch.setattr(reader, "PER_VALUE_PAUSE", 0)
     bank = Replicas(redis_world, tmp_path)
     await bank.replicas(budget(LIMIT, alerts=()), budget(USER_LIMIT, each="user", alerts=()), names="abc")
     run = FaultyRun(bank, partition, shared_redis.client, seed)
     with monkeypatch.context() as patch:
-        patch.setattr(door, "PAUSES", (0.001, 0.002))
+        patch.setattr(reserve, "RETRY_PAUSES", (0.001, 0.002))
         for step in run.chance.choices(list(STEPS), list(STEPS.values()), k=80):
             await getattr(run, step)()
 
@@ -123,7 +122,7 @@ async def test_no_mix_of_faults_passes_a_cap_or_leaves_spend_counted_twice(
     for journal in bank.journals.values():
         journal.lags = False
     await bank.beat(40)
-    await eventually(lambda: all(worker._store.budgets.is_ready for worker in bank.world.workers))
+    await eventually(lambda: all(worker._sync.is_ready for worker in bank.world.workers))
     total = sum(run.spent.values())
     for user, spent in run.spent.items():
         await bank.spent_exactly(total, user=user, on=run.any_worker())

@@ -35,7 +35,7 @@ class History(RuleBasedStateMachine):
         self.bank = Bank(self.world)
         self.bank.wall = moment("2031-10-25T23:59+02:00")  # The next day has 25 hours, and ends the week.
         self.bank.configure(*BUDGETS)
-        self.flying, self.retried = [], []  # grants, and the costs of their calls' earlier attempts
+        self.flying, self.retried = [], []  # permits, and the costs of their calls' earlier attempts
         self.world.policy = replace(self.world.policy, ledger=Secret("postgresql://"))
         for name in "ab" if server else "a":
             self.run(self.bank.add_worker(data_dir=folder / name))
@@ -146,7 +146,7 @@ class History(RuleBasedStateMachine):
                         budget_statuses = await worker.budget_statuses(self.bank.tenant, user=user)
                         if (figures := [(one.spent, one.held) for one in budget_statuses]) == truths:
                             break
-                        assert all(map(ge, map(sum, figures), map(sum, truths))) or not worker._store.budgets.is_ready
+                        assert all(map(ge, map(sum, figures), map(sum, truths))) or not worker._sync.is_ready
                         await self.bank.beat()
                     assert figures == truths
 
@@ -155,7 +155,7 @@ class History(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("kind", ["memory", "redis"])
 def test_spend_equals_the_ledger_and_stays_within_the_cap(kind, request, monkeypatch, clocked_script, tmp_path_factory):
-    monkeypatch.setattr("gateway.state.budgets.reader.PAUSE", 0)
+    monkeypatch.setattr("gateway.state.budgets.reader.PER_VALUE_PAUSE", 0)
     server = request.getfixturevalue("shared_redis") if kind == "redis" else None
     quick = settings(
         max_examples=12, stateful_step_count=30, derandomize=True, deadline=None, suppress_health_check=HealthCheck

@@ -9,10 +9,8 @@ import pytest
 
 from gateway.config.policy import Tenant
 from gateway.state.admission import Permit
-from gateway.state.budgets import checkpoint as saved
-from gateway.state.budgets import reader, roster
-from gateway.state.budgets import reserve as door
-from gateway.state.budgets import table as accounts
+from gateway.state.budgets import checkpoint, reserve, roster, table
+from gateway.state.budgets.account import READ_USUALLY
 from gateway.state.budgets.types import SpendSource
 from tests.state.bank import Replicas, budget
 from tests.state.world import eventually
@@ -33,7 +31,7 @@ def shared(redis_world, tmp_path):
 @pytest.fixture
 def impatient(monkeypatch):
     """For tests in which the wait for a cut-off worker runs out."""
-    monkeypatch.setattr(door, "PAUSES", (0.002,) * 3)
+    monkeypatch.setattr(reserve, "RETRY_PAUSES", (0.002,) * 3)
 
 
 # The database is away.
@@ -85,7 +83,7 @@ async def test_a_new_user_starts_below_the_tenants_spend_and_on_a_new_day_from_n
     bank.books.add(bank.spender(user="bo"), 30)
     worker = await bank.replica()
     await bank.spend(5, user="ann")
-    await eventually(lambda: not worker._budgets._reader._tasks)
+    await eventually(lambda: not worker._budgets._reader._readings)
     bank.books.is_away = True
     await bank.stop(worker)
     worker = await bank.replica()
@@ -96,7 +94,7 @@ async def test_a_new_user_starts_below_the_tenants_spend_and_on_a_new_day_from_n
 
 
 async def test_a_user_who_was_dropped_from_the_table_is_not_taken_for_a_new_one(worlds, tmp_path, monkeypatch):
-    monkeypatch.setattr(accounts, "MOST_ACCOUNTS", 2)
+    monkeypatch.setattr(table, "MAX_ACCOUNTS", 2)
     bank = Replicas(worlds(), tmp_path)
     await bank.replicas(budget(100, each="user"), names="a")
     bank.wall += DAY
@@ -132,7 +130,7 @@ async def test_figures_that_may_have_missed_a_change_are_not_used(worlds, tmp_pa
     [worker] = await bank.replicas(budget(100), names="a")
     with monkeypatch.context() as patch:
         if fault == "full disk":
-            patch.setattr(saved.os, "write", no_space)
+            patch.setattr(checkpoint.os, "write", no_space)
         await bank.spend(90)
     await bank.kill(worker)
     for path in tmp_path.glob("a/budgets/workers/0/*"):
@@ -143,12 +141,12 @@ async def test_figures_that_may_have_missed_a_change_are_not_used(worlds, tmp_pa
 
 
 async def test_the_saved_figures_stay_small_and_survive_a_torn_line(worlds, tmp_path, monkeypatch):
-    monkeypatch.setattr(saved, "_SLACK_BYTES", 2000)
+    monkeypatch.setattr(checkpoint, "_SLACK_BYTES", 2000)
     bank = Replicas(worlds(), tmp_path)
     [worker] = await bank.replicas(budget(1000), names="a")
     for _ in range(90):
         await bank.spend(11)
-        await eventually(lambda: worker._accounts.saved._compacting.done())
+        await eventually(lambda: worker._accounts.checkpoints._compacting.done())
     await bank.kill(worker)
     [path] = tmp_path.glob("a/budgets/workers/0/*")
     assert path.stat().st_size < 4000
@@ -164,10 +162,10 @@ async def test_the_figures_of_ten_thousand_tenants_are_taken_over_quickly(worlds
     names = [f"tenant-{number}" for number in range(10_000)]
     tenants = {name: Tenant(name, budgets=(budget(100, tenant=name),)) for name in names}
     policy = replace(bank.world.policy, tenants=tenants)
-    predecessor, successor = (accounts.AccountTable(policy, SpendSource(), bank.world.clock) for _ in range(2))
+    predecessor, successor = (table.AccountTable(policy, SpendSource(), bank.world.clock) for _ in range(2))
     for tenant in tenants.values():
-        predecessor.of(bank.spender(tenant))
-    records = list(predecessor._everything())
+        predecessor.accounts_of(bank.spender(tenant))
+    records = list(predecessor._all_records())
     began = time.process_time()
     inherited = successor.take_over(records)
     assert time.process_time() - began < 2
@@ -187,7 +185,7 @@ async def test_in_an_outage_each_worker_has_its_allowance_and_nothing_counts_twi
         await shared.spend(allowance, on=worker)
         assert (await shared.admit(1, on=worker)).reason == "state_unavailable"
         assert (await shared.admit(10_000, on=worker)).reason == "over_budget"
-    await shared.beat(reader.USUALLY)
+    await shared.beat(READ_USUALLY)
     for worker in workers:  # Each reads the ledger, which has what those still away have spent.
         await partition.mend(worker)
         assert (await shared.balance(on=worker))[0] <= 2000 + sum(allowances)
@@ -256,7 +254,7 @@ async def test_a_killed_workers_lost_calls_are_not_hidden_by_a_lagging_ledger(sh
     shared.journals[busy].lags = True
     await shared.spend(250, on=busy)
     await shared.replica("b")
-    await shared.beat(reader.USUALLY)
+    await shared.beat(READ_USUALLY)
     assert await shared.usable(busy, 1000) <= 550
     shared.journals[busy].lags = False
     await shared.spent_exactly(450)
@@ -269,12 +267,12 @@ async def test_an_emptied_redis_waits_for_a_cut_off_worker_even_if_only_the_ledg
     await shared.permit(900)
     await partition.cut(cut_off)
     shared.world.empty_redis()
-    shared.world.end_lease(cut_off._store._session._beat[1])
+    shared.world.end_lease(cut_off._session._worker_id)
     newcomer = await shared.add_worker()
-    await shared.beat(2 * roster.ROLL_CALL)
+    await shared.beat(2 * roster.RECOVERY_GRACE)
     assert (await shared.admit(1, on=newcomer)).reason == "state_unavailable"
     await partition.mend(cut_off)
-    await eventually(lambda: newcomer._store.budgets.is_ready)
+    await eventually(lambda: newcomer._sync.is_ready)
     assert await shared.balance(on=newcomer) == (0, 900)
 
 

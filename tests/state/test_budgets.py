@@ -8,9 +8,8 @@ from gateway.config.policy import QueueLimits, Tenant
 from gateway.model.budget import Downgrade
 from gateway.rules.budgets import budget_id
 from gateway.state.admission import AttemptResult, Permit
-from gateway.state.budgets import reader
-from gateway.state.budgets import reserve as door
-from gateway.state.budgets import table as accounts
+from gateway.state.budgets import reader, reserve, table
+from gateway.state.budgets.account import READ_RARELY, READ_SOON, READ_USUALLY
 from gateway.state.budgets.types import TopUp
 from tests.state.bank import Bank, budget, moment
 from tests.state.world import eventually
@@ -24,9 +23,9 @@ def bank(world):
 async def test_a_burst_takes_only_the_holds_that_fit(bank):
     await bank.start(budget(35))
     verdicts = await asyncio.gather(*(bank.admit(10) for _ in range(20)))
-    grants = [verdict for verdict in verdicts if isinstance(verdict, Permit)]
-    assert len(grants) == 3 and await bank.balance() == (0, 30) and bank.books.readings == 1
-    for permit in grants:
+    permits = [verdict for verdict in verdicts if isinstance(verdict, Permit)]
+    assert len(permits) == 3 and await bank.balance() == (0, 30) and bank.books.readings == 1
+    for permit in permits:
         bank.finish(permit, 9)
     assert await bank.balance() == (27, 0)
 
@@ -218,8 +217,8 @@ async def test_a_call_that_ends_during_a_reading_counts_once(bank):
 
 
 async def test_a_slow_database_refuses_only_the_calls_that_cannot_wait_for_a_figure(bank, monkeypatch):
-    monkeypatch.setattr(reader, "LONGEST_WAIT", 0.02)
-    monkeypatch.setattr(door, "PAUSES", ())
+    monkeypatch.setattr(reader, "MAX_WAIT", 0.02)
+    monkeypatch.setattr(reserve, "RETRY_PAUSES", ())
     await bank.start(budget(100))
     bank.books.add(bank.spender(), 30)
     bank.books.may_answer.clear()
@@ -229,12 +228,12 @@ async def test_a_slow_database_refuses_only_the_calls_that_cannot_wait_for_a_fig
     bank.books.may_answer.set()
     await bank.becomes((30, 0))
     bank.books.may_answer.clear()
-    await bank.world.advance(reader.USUALLY)
+    await bank.world.advance(READ_USUALLY)
     await bank.spend(1)
 
 
 async def test_a_flood_of_names_floods_neither_the_database_nor_memory(bank, monkeypatch):
-    monkeypatch.setattr(reader, "MOST_IN_LINE", 5)
+    monkeypatch.setattr(reader, "MAX_QUEUED", 5)
     admission = await bank.start(budget(10**6), budget(10, each="user"))
     bank.wall += 86_400  # It has counted the whole of this day, so a new name need not wait for a reading.
     await bank.spend(10, user="ann")
@@ -246,7 +245,7 @@ async def test_a_flood_of_names_floods_neither_the_database_nor_memory(bank, mon
 
     await asyncio.gather(*map(call, range(200)))
     assert bank.books.readings - before == 5
-    monkeypatch.setattr(accounts, "MOST_ACCOUNTS", 20)
+    monkeypatch.setattr(table, "MAX_ACCOUNTS", 20)
     for number in range(200, 280):
         await call(number)
     assert len(admission._accounts.by_key) <= 21
@@ -333,13 +332,13 @@ async def test_routine_readings_are_put_off_only_for_a_while_and_only_far_from_t
     await bank.start(budget(100))
     await bank.spend(10)
     bank.books.add(bank.spender(), 20)
-    await bank.world.advance(reader.USUALLY)
+    await bank.world.advance(READ_USUALLY)
     assert await bank.balance() == (10, 0) and bank.books.readings == 1
-    await bank.world.advance(reader.RARELY)
+    await bank.world.advance(READ_RARELY)
     await bank.becomes((30, 0))
     await bank.spend(20)
     bank.books.add(bank.spender(), 5)
-    await bank.world.advance(reader.USUALLY)
+    await bank.world.advance(READ_USUALLY)
     await bank.becomes((55, 0))
 
 
@@ -350,7 +349,7 @@ async def test_a_reading_that_failed_is_never_put_off(bank, monkeypatch):
     bank.books.is_away = True
     assert (await bank.admit(1)).reason == "spend_unknown"
     bank.books.is_away = False
-    await bank.world.advance(reader.SOON)
+    await bank.world.advance(READ_SOON)
     await bank.becomes((20, 0))
 
 

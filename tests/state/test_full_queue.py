@@ -58,22 +58,22 @@ async def test_calls_that_wait_for_a_budget_give_way_too(world):
 
 
 def test_a_large_call_displaces_as_many_as_it_needs_or_nobody():
-    room, lost = QueueCapacity(QueueLimits(99, 1000)), []
+    capacity, lost = QueueCapacity(QueueLimits(99, 1000)), []
     for number in range(10):
-        room.take(QueueSlot("hog", 100, lambda number=number: lost.append(number)))
-    assert (room.take(QueueSlot("acme", 600, list)), lost) == ("bytes", [])
-    assert (room.take(QueueSlot("acme", 250, list)), lost, room.bytes) == (None, [9, 8, 7], 950)
+        capacity.take(QueueSlot("hog", 100, lambda number=number: lost.append(number)))
+    assert (capacity.take(QueueSlot("acme", 600, list)), lost) == ("bytes", [])
+    assert (capacity.take(QueueSlot("acme", 250, list)), lost, capacity.bytes) == (None, [9, 8, 7], 950)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bounds_hold_whoever_comes_and_goes(seed):
-    chance, room, seated = random.Random(seed), QueueCapacity(QueueLimits(8, 1000)), []
+    chance, capacity, taken = random.Random(seed), QueueCapacity(QueueLimits(8, 1000)), []
     for _ in range(1000):
-        seat = QueueSlot(chance.choice("aaaabcd"), chance.choice([0, 1, 50, 200, 700]), list)
-        if room.take(seat) is None:
-            seated.append(seat)
-        if seated and chance.random() < 0.3:
-            room.leave(seated.pop(chance.randrange(len(seated))))
-        seated = [seat for seat in seated if not seat.lost_for]
-        assert room.calls == len(seated) <= 8
-        assert room.bytes == sum(seat.size for seat in seated) <= 1000
+        slot = QueueSlot(chance.choice("aaaabcd"), chance.choice([0, 1, 50, 200, 700]), list)
+        if capacity.take(slot) is None:
+            taken.append(slot)
+        if taken and chance.random() < 0.3:
+            capacity.release(taken.pop(chance.randrange(len(taken))))
+        taken = [slot for slot in taken if not slot.evicted_by]
+        assert capacity.calls == len(taken) <= 8
+        assert capacity.bytes == sum(slot.size for slot in taken) <= 1000

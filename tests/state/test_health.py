@@ -5,7 +5,7 @@ import pytest
 
 from gateway.config.policy import Circuit
 from gateway.model.record import LimitId
-from gateway.rules.health import MOST_CIRCUITS
+from gateway.rules.health import MAX_CIRCUITS
 from gateway.state.admission import AttemptResult, Permit, Refusal
 from gateway.state.snapshot import TargetHealth
 from tests.state.world import FAILED, NEUTRAL, OK, UNSENT, tenant
@@ -44,7 +44,7 @@ async def test_a_tenant_whose_calls_mostly_fail_opens_only_its_own_circuit(world
     await world.permit(upstream_model="other")
     admission.clear_circuit("p", "m")
     await end_calls(world, FAILED)
-    assert await world.count_grants(3) == 3
+    assert await world.count_permits(3) == 3
 
 
 async def test_failures_across_tenants_open_the_circuit_for_everyone(world):
@@ -102,17 +102,17 @@ async def test_a_tenant_with_bad_input_cannot_keep_the_common_circuit_open(world
 async def test_only_the_latest_tenants_keep_circuits_of_their_own(world):
     admission = await world.start()
     await end_calls(world, *[OK] * 60, who="sound")
-    for number in range(MOST_CIRCUITS + 2):
+    for number in range(MAX_CIRCUITS + 2):
         await world.advance(0.01)
         await end_calls(world, *[FAILED] * 5, who=f"tenant-{number}")
     (target,) = (await admission.snapshot()).targets
-    assert target.open_only_for == tuple(f"tenant-{number}" for number in range(2, MOST_CIRCUITS + 2))
+    assert target.open_only_for == tuple(f"tenant-{number}" for number in range(2, MAX_CIRCUITS + 2))
 
 
 async def test_a_last_resort_passes_an_open_circuit_and_can_close_it(world):
     admission = await world.start()
     await end_calls(world, *[UNREACHABLE] * 5)
-    assert await world.count_grants(3, is_last_resort=True) == 3
+    assert await world.count_permits(3, is_last_resort=True) == 3
     admission.settle(await world.permit(is_last_resort=True), OK)
     assert await is_served(world, "globex")
 
@@ -120,7 +120,7 @@ async def test_a_last_resort_passes_an_open_circuit_and_can_close_it(world):
 async def test_callers_mistakes_open_no_circuit(world):
     await world.start()
     await end_calls(world, *[NEUTRAL, UNSENT] * 20)
-    assert await world.count_grants(3) == 3
+    assert await world.count_permits(3) == 3
 
 
 async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
@@ -130,16 +130,16 @@ async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
     admission.observe_headers(early, {}, None, True)
     admission.settle(early, OK)
     for _ in range(2):
-        assert await world.count_grants(5) == 0
+        assert await world.count_permits(5) == 0
         await world.advance(10)
         await end_calls(world, NEUTRAL, FAILED)
     await world.advance(10)
     probe = await world.permit()
-    assert await world.count_grants(5) == 0
+    assert await world.count_permits(5) == 0
     admission.observe_headers(probe, {}, None, True)
-    assert await world.count_grants(5) == 0  # Headers alone are no answer.
+    assert await world.count_permits(5) == 0  # Headers alone are no answer.
     admission.note_first_content(probe)
-    assert await world.count_grants(5) == 5
+    assert await world.count_permits(5) == 5
 
 
 async def test_streams_that_start_well_and_break_open_the_circuit(world):
@@ -155,10 +155,10 @@ async def test_streams_that_start_well_and_break_open_the_circuit(world):
 
 async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
     admission = await world.start()
-    grants = [await world.permit() for _ in range(4)]
-    for permit, hint in zip(grants, (1, 4, 2, None), strict=True):
+    permits = [await world.permit() for _ in range(4)]
+    for permit, hint in zip(permits, (1, 4, 2, None), strict=True):
         admission.observe_headers(permit, {}, hint, hint is None)
-    admission.settle(grants[3], OK)
+    admission.settle(permits[3], OK)
     refusal = Refusal(
         "paused",
         "the pause that model m at provider p asked for",
@@ -169,7 +169,7 @@ async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
     )
     assert await world.admit(tenant("globex"), max_wait=3) == refusal
     await world.advance(4)
-    assert await world.count_grants(5) == 5
+    assert await world.count_permits(5) == 5
 
 
 async def test_a_long_pause_is_probed_every_minute(world):
@@ -178,10 +178,10 @@ async def test_a_long_pause_is_probed_every_minute(world):
     assert (await world.admit(max_wait=10)).retry_after == pytest.approx(86_400)
     await world.advance(60)
     await end_calls(world, UNSENT, NEUTRAL)
-    assert await world.count_grants(5) == 0
+    assert await world.count_permits(5) == 0
     await world.advance(60)
     admission.observe_headers(await world.permit(), {}, None, True)
-    assert await world.count_grants(5) == 5
+    assert await world.count_permits(5) == 5
 
 
 async def test_a_probe_can_shorten_a_pause(world):
@@ -198,15 +198,15 @@ async def test_clearing_a_pause_wakes_those_who_wait(world):
     await world.hear_notices()
     waiting = [await world.enqueue() for _ in range(3)]
     admission.clear_pause("p", "m")
-    grants = await asyncio.wait_for(asyncio.gather(*waiting), 10)
-    assert {permit.waited_for.name for permit in grants} == {"model m at provider p pause"}
+    permits = await asyncio.wait_for(asyncio.gather(*waiting), 10)
+    assert {permit.waited_for.name for permit in permits} == {"model m at provider p pause"}
 
 
 async def test_a_429_for_counting_tokens_does_not_pause_generation(world):
     admission = await world.start()
     admission.observe_headers(await world.permit(billed=False), {"x-ratelimit-limit-requests": "1"}, 30, False)
     assert (await world.admit(billed=False)).reason == "paused"
-    assert await world.count_grants(3) == 3
+    assert await world.count_permits(3) == 3
 
 
 async def test_a_call_does_not_queue_for_a_target_that_is_down(world):

@@ -10,7 +10,7 @@ from tests.state.world import FAILED, NEUTRAL, UNSENT, tenant, used
 
 async def test_a_burst_passes_and_the_rest_is_told_when_to_return(world):
     await world.start(rpm=600)
-    assert await world.count_grants(30) == 10
+    assert await world.count_permits(30) == 10
     refusal = await world.admit()
     assert refusal == Refusal(
         "rate_limited",
@@ -21,24 +21,24 @@ async def test_a_burst_passes_and_the_rest_is_told_when_to_return(world):
         False,
     )
     await world.advance(0.34)
-    assert await world.count_grants(5) == 0
+    assert await world.count_permits(5) == 0
     await world.advance(0.011)
-    assert await world.count_grants(5) == 1
+    assert await world.count_permits(5) == 1
 
 
 async def test_a_slow_limit_loses_nothing_to_the_allowance_for_connecting(world):
     await world.start(rpm=30)
     for _ in range(5):
-        assert await world.count_grants(3) == 1
+        assert await world.count_permits(3) == 1
         await world.advance(2)
 
 
 async def test_a_refusal_takes_from_no_bucket(world):
     await world.start(rpm=100, burst=60, tpm=1000, concurrency=50)
-    assert await world.count_grants(30, tokens=100) == 10
+    assert await world.count_permits(30, tokens=100) == 10
     assert [await world.use(kind) for kind in ("rpm", "tpm", "concurrency")] == [10, 1000, 10]
     await world.advance(60)
-    assert await world.count_grants(30, tokens=100) == 10
+    assert await world.count_permits(30, tokens=100) == 10
 
 
 async def test_a_call_over_the_burst_passes_and_leaves_a_debt(world):
@@ -96,7 +96,7 @@ async def test_a_tenant_gets_its_unused_cap_back(world):
     acme = tenant(tpm=12_000)
     for _ in range(10):
         admission.settle(await world.permit(acme, cap=5000), used(10, 90))
-    assert await world.count_grants(5, acme, cap=5000) == 2
+    assert await world.count_permits(5, acme, cap=5000) == 2
 
 
 async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
@@ -107,12 +107,12 @@ async def test_a_retry_is_paced_at_the_provider_and_free_for_the_tenant(world):
     assert refusal.is_tenant_wide and refusal == Refusal(
         "rate_limited", "the 1 rpm of tenant acme", LimitId("tenant acme rpm", "tenant", "rpm"), 60, 0, True
     )
-    assert await world.count_grants(5, acme, first=False) == 2
+    assert await world.count_permits(5, acme, first=False) == 2
 
 
 async def test_counting_tokens_takes_only_the_tenants_requests(world):
     await world.start(rpm=60, tpm=100)
-    assert await world.count_grants(9, tenant(rpm=5, tpm=100), tokens=5000, billed=False) == 5
+    assert await world.count_permits(9, tenant(rpm=5, tpm=100), tokens=5000, billed=False) == 5
     await world.permit(tenant("globex"), tokens=100)
 
 
@@ -120,12 +120,12 @@ async def test_each_user_has_an_allowance_and_the_nameless_share_one(world):
     await world.start()
     for name in ("acme", "globex"):
         for user in ("ann", "Ann", "{x}:\ud800\n" * 1000, None):
-            assert await world.count_grants(3, tenant(name, each_user={"rpm": 2}), user=user) == 2
+            assert await world.count_permits(3, tenant(name, each_user={"rpm": 2}), user=user) == 2
 
 
 async def test_a_provider_spans_its_models_and_a_target_does_not(world):
     await world.start(concurrency=5, target=Limits(concurrency=2))
-    counts = [await world.count_grants(3, upstream_model=name) for name in ("a", "b:{\ud800}", "c" * 999)]
+    counts = [await world.count_permits(3, upstream_model=name) for name in ("a", "b:{\ud800}", "c" * 999)]
     assert counts == [2, 2, 1]
 
 
@@ -136,7 +136,7 @@ async def test_two_models_that_lead_to_one_target_share_its_limit(world):
     world.policy.models["other"] = other
     admission.apply(world.policy)
     await world.permit()
-    assert await world.count_grants(5, model=other, target=unlimited) == 1
+    assert await world.count_permits(5, model=other, target=unlimited) == 1
 
 
 async def test_a_reload_keeps_what_was_used_and_what_is_in_flight(world):
@@ -152,9 +152,9 @@ async def test_a_reload_keeps_what_was_used_and_what_is_in_flight(world):
 async def test_headers_supply_a_limit_for_their_own_model(world):
     admission = await world.start()
     admission.observe_headers(await world.permit(), {"x-ratelimit-limit-requests": "120"}, None, True)
-    assert await world.count_grants(9) == 2
+    assert await world.count_permits(9) == 2
     assert (await world.admit()).description == "the 120 rpm of model m at provider p"
-    assert await world.count_grants(9, upstream_model="other") == 9
+    assert await world.count_permits(9, upstream_model="other") == 9
 
 
 async def test_headers_tighten_a_bucket_and_never_loosen_it(world):
@@ -163,8 +163,8 @@ async def test_headers_tighten_a_bucket_and_never_loosen_it(world):
     for remaining in ("300", "99999", "5000"):
         headers = {"x-ratelimit-limit-tokens": "100000", "x-ratelimit-remaining-tokens": remaining}
         admission.observe_headers(permit, headers, None, True)
-    assert await world.count_grants(9, tokens=100) == 3
-    assert await world.count_grants(9, tokens=100, upstream_model="other") == 9
+    assert await world.count_permits(9, tokens=100) == 3
+    assert await world.count_permits(9, tokens=100, upstream_model="other") == 9
 
 
 async def test_late_headers_allow_for_the_refill_since(world):
@@ -172,7 +172,7 @@ async def test_late_headers_allow_for_the_refill_since(world):
     permit = await world.permit()
     await world.advance(5)
     admission.observe_headers(permit, {"x-ratelimit-remaining-tokens": "0"}, None, True)
-    assert await world.count_grants(9, tokens=100) == 5
+    assert await world.count_permits(9, tokens=100) == 5
 
 
 @pytest.mark.parametrize("steps", range(8))
@@ -241,13 +241,13 @@ async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(wor
         )
     for _ in range(3):
         await world.advance(1.25)
-        assert await world.count_grants(20) == 1
+        assert await world.count_permits(20) == 1
     assert (await world.admit()).description == "the 60 rpm of model m at provider p"
-    assert await world.count_grants(4, upstream_model="other") == 4
+    assert await world.count_permits(4, upstream_model="other") == 4
     admission.observe_headers(permit, {"x-ratelimit-limit-requests": "6000"}, None, True)
     await world.advance(2)
     limit = written.get("target", Limits(rpm=600)).rpm
-    assert await world.count_grants(20) == limit / 60
+    assert await world.count_permits(20) == limit / 60
     assert [record.fields for record in caplog.records if "lower limit" in record.message] == [
         {"target": "model m at provider p", "limit": "rpm", "policy": limit, "reported": 60}
     ]
@@ -257,7 +257,7 @@ async def test_only_the_policys_limit_makes_a_call_too_large(world):
     admission = await world.start(target=Limits(tpm=6000))
     admission.observe_headers(await world.permit(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, None, True)
     assert (await world.admit(tokens=6001)).description == "the 6000 tpm of model m at provider p"
-    assert await world.count_grants(3, tokens=2000) == 1
+    assert await world.count_permits(3, tokens=2000) == 1
 
 
 async def test_names_hold_no_text_of_a_callers(world):
@@ -276,7 +276,7 @@ async def test_names_hold_no_text_of_a_callers(world):
 async def test_a_refusal_says_that_calls_with_no_user_share_an_allowance(world):
     await world.start()
     acme = tenant(each_user={"rpm": 1})
-    assert [await world.count_grants(2, acme, user=user) for user in (None, "ann")] == [1, 1]
+    assert [await world.count_permits(2, acme, user=user) for user in (None, "ann")] == [1, 1]
     refusal = await world.admit(acme)
     assert (
         refusal.description
@@ -292,7 +292,7 @@ async def test_slots_freed_and_taken_in_one_round_trip_are_counted_exactly(world
     refused = asyncio.create_task(world.admit())
     await asyncio.sleep(0)
     admission.settle(first, NEUTRAL)
-    assert await world.count_grants(5) == 1 and isinstance(await refused, Refusal)
+    assert await world.count_permits(5) == 1 and isinstance(await refused, Refusal)
 
 
 async def test_a_lowered_limit_does_not_bring_back_what_had_drained(worlds):
@@ -305,7 +305,7 @@ async def test_a_lowered_limit_does_not_bring_back_what_had_drained(worlds):
 
 
 async def test_calls_that_are_refused_push_out_nobodys_bucket(worlds, monkeypatch):
-    monkeypatch.setattr("gateway.state.limits.memory.MOST_ENTRIES", 20)
+    monkeypatch.setattr("gateway.state.limits.memory.MAX_ENTRIES", 20)
     world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=2)
     await world.start()
     answers = [await world.admit(acme, user=f"u{number}") for number in range(50)]
@@ -315,7 +315,7 @@ async def test_calls_that_are_refused_push_out_nobodys_bucket(worlds, monkeypatc
 
 
 async def test_a_flood_of_users_fills_no_memory_and_frees_no_bucket_in_use(worlds, monkeypatch):
-    monkeypatch.setattr("gateway.state.limits.memory.MOST_ENTRIES", 20)
+    monkeypatch.setattr("gateway.state.limits.memory.MAX_ENTRIES", 20)
     world, acme = worlds(), tenant(each_user={"rpm": 1}, rpm=100)
     admission = await world.start()
     answers = [await world.admit(acme, user=f"u{number}") for number in range(300)]

@@ -10,13 +10,13 @@ from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
 from gateway.model.record import LimitId
 from gateway.state.admission import AttemptResult, Permit, Refusal
-from gateway.state.redis import batcher
-from gateway.state.redis.batcher import TIMEOUT
+from gateway.state.redis.batcher import ScriptBatcher
 from gateway.state.redis.connection import LagTolerantTimeout, RedisConnector
 from tests.state.world import OK, World, eventually, tenant, with_prompt_replies
 from tests.support.redis_server import RedisServer, SentinelServer, free_port
 
 pytestmark = pytest.mark.usefixtures("quick_beats")
+TIMEOUT = ScriptBatcher.timeout
 REFUSE = {"on_state_outage": "refuse"}
 # Or a slow machine would make the sentinel give up on a server that is well.
 PATIENT = ("sentinel down-after-milliseconds main 60000", "sentinel failover-timeout main 60000")
@@ -54,7 +54,7 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
         assert await admission.recall("k") == "v"
         assert (await admission.snapshot()).status.redis_up is False
     await redis_is(True, admission)
-    assert await world.count_grants(5) == 2
+    assert await world.count_permits(5) == 2
     assert levels(caplog) == [logging.ERROR, logging.WARNING]
 
 
@@ -62,12 +62,12 @@ async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, wor
     world = worlds(server.url)
     first, second = await world.start(rpm=6, burst=120, concurrency=100), await world.add_worker()
     await eventually(lambda: first.status().workers == 2)
-    grants = [await world.permit() for _ in range(2)]
+    permits = [await world.permit() for _ in range(2)]
     server.kill()
     await redis_is(False, first, second)
-    assert await world.count_grants(20) == 4
+    assert await world.count_permits(20) == 4
     first.observe_headers(await world.permit(on=second, upstream_model="paused"), {}, 50, False)
-    first.settle(grants[0], OK)
+    first.settle(permits[0], OK)
     server.start()
     await redis_is(True, first, second)
     await world.sync()
@@ -84,7 +84,7 @@ async def test_a_queue_goes_on_through_an_outage(server, worlds):
     waiting = await world.enqueue()
     server.kill()
     await redis_is(False, admission)
-    assert await world.count_grants(1) == 0 and not waiting.done()
+    assert await world.count_permits(1) == 0 and not waiting.done()
     admission.settle(holder, OK)
     assert isinstance(await asyncio.wait_for(waiting, 10), Permit)
 
@@ -94,7 +94,7 @@ async def test_a_worker_starts_without_redis(server, worlds):
     world = worlds(server.url)
     world.configure(concurrency=8)
     admission = await world.add_worker(workers=4)
-    assert await world.count_grants(8) == 2
+    assert await world.count_permits(8) == 2
     admission.apply(world.configure(policy=REFUSE))
     assert (await world.admit()).reason == "state_unavailable"
     server.start()
@@ -107,7 +107,7 @@ async def test_flushed_scripts_are_no_outage(server, worlds, caplog):
     await world.start(concurrency=2, policy=REFUSE)
     await world.permit()
     server.client.script_flush()
-    assert (await world.count_grants(3), levels(caplog)) == (1, [])
+    assert (await world.count_permits(3), levels(caplog)) == (1, [])
 
 
 @pytest.mark.parametrize("fault", ["read-only", "full"])
@@ -145,10 +145,10 @@ async def test_tls_verifies_the_server(worlds, tmp_path):
     files = [f"tls-{part}-file {tmp_path}/server.pem" for part in ("cert", "key")]
     with RedisServer(f"tls-port {port}", "tls-auth-clients no", *files):
         trust = f"?ssl_ca_certs={tmp_path}/ca.pem"
-        for host, options, grants in (("127.0.0.1", trust, 1), ("127.0.0.1", "", 0), ("localhost", trust, 0)):
+        for host, options, permits in (("127.0.0.1", trust, 1), ("127.0.0.1", "", 0), ("localhost", trust, 0)):
             world = worlds(f"rediss://{host}:{port}{options}")
             await world.start(concurrency=1, policy=REFUSE)
-            assert await world.count_grants(2) == grants
+            assert await world.count_permits(2) == permits
 
 
 async def test_sentinel_failover_keeps_the_limits(server, worlds):
@@ -169,7 +169,7 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
             sentinel.client.sentinel_failover("main")
             await redis_is(True, admission)
             assert replica.client.info("replication")["role"] == "master"
-            assert await world.count_grants(3) == 1
+            assert await world.count_permits(3) == 1
 
 
 async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
@@ -188,7 +188,7 @@ async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
             task.cancel()
             await asyncio.wait([task], timeout=20)
             assert task.cancelled(), steps
-        await connector.close()
+        await connector.aclose()
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
@@ -198,7 +198,7 @@ def test_a_stall_of_the_event_loop_is_no_outage(server, caplog, monkeypatch, run
         await world.start(concurrency=9, policy=REFUSE)
         calls = []
         with monkeypatch.context() as patch:
-            patch.setattr(batcher, "TIMEOUT", 0.1)
+            patch.setattr(ScriptBatcher, "timeout", 0.1)
             server.freeze()  # or it may have answered before the stall
             for _ in range(4):  # so that the stall finds calls sent, and calls about to be
                 calls.append(asyncio.create_task(world.admit()))
@@ -234,8 +234,8 @@ async def test_a_kept_slot_is_put_back_after_an_outage_and_can_be_freed_during_o
         )
     server.kill()
     await redis_is(False, admission)
-    assert await world.count_grants(1, acme) == 0
+    assert await world.count_permits(1, acme) == 0
     admission.note_recorded("a")
     server.start()
     await redis_is(True, admission)
-    assert await world.count_grants(3, acme) == 1
+    assert await world.count_permits(3, acme) == 1

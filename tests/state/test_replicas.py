@@ -17,7 +17,7 @@ async def test_limits_hold_across_replicas(redis_world):
     workers = [await world.start(rpm=100, burst=60, tpm=1000), await world.add_worker(), await world.add_worker()]
     await eventually(lambda: {worker.status().workers for worker in workers} == {3})
     for _ in range(2):
-        counts = await asyncio.gather(*(world.count_grants(10, tokens=100, on=worker) for worker in workers))
+        counts = await asyncio.gather(*(world.count_permits(10, tokens=100, on=worker) for worker in workers))
         assert sum(counts) == 10
         await world.advance(60)
 
@@ -26,11 +26,11 @@ async def test_a_late_reply_to_a_heartbeat_does_not_undo_the_news_of_another_wor
     redis_world, quick_beats, monkeypatch
 ):
     first = await redis_world.start()
-    session, answered, may_arrive, counts = first._store._session, asyncio.Event(), asyncio.Event(), []
+    session, answered, may_arrive, counts = first._session, asyncio.Event(), asyncio.Event(), []
     request = session.batcher.request
 
     async def late_with_heartbeats(operation):
-        if operation[0] != "beat":
+        if operation[0] != "heartbeat":
             return await request(operation)
         if answered.is_set():
             counts.append(session.workers)
@@ -101,7 +101,7 @@ async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(
         first.settle(await world.permit(), FAILED)
     await refused_as("circuit_open")
     await world.advance(10)
-    assert await world.count_grants(5) + await world.count_grants(5, on=second) == 1
+    assert await world.count_permits(5) + await world.count_permits(5, on=second) == 1
 
 
 async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_world, quick_beats, shared_redis):
@@ -113,10 +113,10 @@ async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_worl
     await dying.close()
     key = f"{world.prefix}provider:p:concurrency"
     for _ in range(2):
-        assert await world.count_grants(1) == 0
+        assert await world.count_permits(1) == 0
         await world.advance(15)
         await eventually(lambda: shared_redis.client.zscore(key, "lease-0") == world.now + 20)
-    assert await world.count_grants(3) == 1
+    assert await world.count_permits(3) == 1
 
 
 async def test_every_key_expires_and_has_the_hash_tag_and_no_users_name(redis_world, shared_redis):
@@ -143,6 +143,6 @@ async def test_waiting_calls_are_released_in_real_time_and_never_early(worlds, s
         world.clock = Clock(now=lambda: Clock().now() + 3600)
         workers.append(await world.add_worker())
     start = Clock().now()
-    grants = await asyncio.gather(*(world.permit(on=workers[n % len(workers)], max_wait=30) for n in range(31)))
+    permits = await asyncio.gather(*(world.permit(on=workers[n % len(workers)], max_wait=30) for n in range(31)))
     assert Clock().now() - start >= 0.299
-    assert {permit.waited_for and permit.waited_for.name for permit in grants} == {None, "provider p rpm"}
+    assert {permit.waited_for and permit.waited_for.name for permit in permits} == {None, "provider p rpm"}

@@ -47,7 +47,7 @@ async def test_an_attempt_settled_after_its_call_was_booked_keeps_nothing(world)
     permit = await world.permit(acme, lease="call.0")
     admission.note_recorded("call")
     admission.settle(permit, GOES_ON)
-    assert await world.count_grants(2, acme) == 1
+    assert await world.count_permits(2, acme) == 1
 
 
 async def test_a_retry_that_must_wait_for_tokens_is_not_stuck_behind_those_who_want_its_slot(world):

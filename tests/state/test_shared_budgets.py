@@ -35,10 +35,10 @@ async def redis_is(up, bank):
 async def test_replicas_share_holds_and_wake_each_other(bank):
     first, second = await bank.start(budget(35)), await bank.add_worker()
     verdicts = await asyncio.gather(*(bank.admit(10, on=worker) for worker in (first, second) * 10))
-    grants = [verdict for verdict in verdicts if isinstance(verdict, Permit)]
-    assert len(grants) == 3
-    waiter = await bank.enqueue(10, on=second if bank.worker_of(grants[0]) is first else first)
-    bank.finish(grants[0], 1)
+    permits = [verdict for verdict in verdicts if isinstance(verdict, Permit)]
+    assert len(permits) == 3
+    waiter = await bank.enqueue(10, on=second if bank.worker_of(permits[0]) is first else first)
+    bank.finish(permits[0], 1)
     assert isinstance(await asyncio.wait_for(waiter, 10), Permit)
 
 
@@ -130,7 +130,7 @@ async def test_an_emptied_redis_refills_nothing_even_for_a_moment(own_bank, serv
 
 @pytest.mark.parametrize("loss", ["everything", "since a snapshot", "nothing"])
 async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_bank, server, monkeypatch, loss):
-    monkeypatch.setattr(roster, "ROLL_CALL", 0)
+    monkeypatch.setattr(roster, "RECOVERY_GRACE", 0)
     monkeypatch.setattr(roster, "SILENT_AFTER", 0.5)
     bank = own_bank
     first, second, departed = await bank.start(budget(1000)), await bank.add_worker(), await bank.add_worker()
@@ -150,14 +150,14 @@ async def test_what_a_departed_worker_spent_counts_once_after_redis_forgets(own_
     await redis_is(True, bank)
     for worker in (first, second):
         await bank.spend(3, on=worker)
-    await eventually(lambda: first._store.budgets.is_ready)
+    await eventually(lambda: first._sync.is_ready)
     spent, held = await bank.balance()
     assert spent <= 139 <= spent + held
     # A snapshot brings the departed worker back to the roster, with its allowance, until it is written off.
     await bank.spent_exactly(139, held=ANY)
 
 
-async def test_separate_ledgers_add_up_after_everything_restarts(own_bank, server, tmp_path):
+async def test_separate_ledgers_add_up_after_all_records_restarts(own_bank, server, tmp_path):
     bank, folders = own_bank, {tmp_path / "a": Books(), tmp_path / "b": Books()}
     bank.configure(budget(100))
     for _ in range(2):

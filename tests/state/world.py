@@ -58,12 +58,12 @@ class Partition:
         monkeypatch.setattr(ScriptBatcher, "exchange", unless_cut_off)
 
     async def cut(self, *workers):
-        self._cut_off.update(worker._store._redis for worker in workers)
+        self._cut_off.update(worker._session.batcher for worker in workers)
         for worker in workers:
             await worker.recall("anything")
 
     async def mend(self, *workers):
-        self._cut_off.difference_update(worker._store._redis for worker in workers)
+        self._cut_off.difference_update(worker._session.batcher for worker in workers)
         await eventually(lambda: all(worker.status().redis_up for worker in workers))
 
     async def start_cut_off(self, starting):
@@ -123,7 +123,7 @@ class World:
         assert isinstance(answer, Permit), answer
         return answer
 
-    async def count_grants(self, calls, *args, **fields):
+    async def count_permits(self, calls, *args, **fields):
         answers = await asyncio.gather(*(self.admit(*args, **fields) for _ in range(calls)))
         return sum(isinstance(answer, Permit) for answer in answers)
 
@@ -152,7 +152,7 @@ class World:
             mark = secrets.token_hex(4)
             self._clock_holder.publish(f"{self.prefix}notices:0", f'["nudge", "{mark}"]')
             await eventually(
-                lambda: all(mark in one._queue._nudged or not one.status().redis_up for one in self.workers)
+                lambda: all(mark in one._queue._last_notice or not one.status().redis_up for one in self.workers)
             )
             await self.sync()  # for what a notice may have started
 

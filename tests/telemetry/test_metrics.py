@@ -122,7 +122,7 @@ async def test_every_rate_limit_is_labelled_with_its_scope_owner_and_kind():
     route = TargetTable(POLICY).find("first", "a at provider b\n")
     for (scope, owner), gates in {
         ("provider", "first"): named_limits("provider", "first", limits),
-        ("target", "first"): make_limits("target", "", route.owner, route.label, limits, "first"),
+        ("target", "first"): make_limits(route.owner, limits),
         ("tenant", "acme"): named_limits("tenant", "acme", limits),
         ("user", "acme"): limits_of_user("acme", "ann", limits),
     }.items():

@@ -1,196 +1,256 @@
-"""An account is one scope's spend in one period, as this worker knows it. Budgets over the same calls share one.
+"""An account counts one scope's spend in one period, as this worker knows it. Budgets over the same calls share one."""
 
-With Redis, each worker has a ceiling in an account: its spend, its holds and an allowance for further holds. The
-ceilings together stay within the limit, and a worker never passes its own, so it can go on when Redis is away.
-"""
-
-import asyncio
-import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gateway.model.budget import Budget
 from gateway.model.money import Money
-from gateway.state.budgets.records import FINAL, LedgerBaseline, RunningTotal, WorkerRecord
+from gateway.state.budgets.counters import Allowance, OtherSpend, OwnSpend, starting_allowance
+from gateway.state.budgets.records import LedgerBaseline, RunningTotal, SavedAccount, WorkerRecord
 from gateway.state.budgets.types import AccountScope, BudgetStatus
 
-# The workers' allowances together are at most one part in this many of what is left.
-ALLOWANCE_PARTS = 4
+# Seconds between readings of an account from the ledger.
+READ_SOON = 2.0  # By then the other replicas' records have arrived.
+READ_USUALLY = 30.0
+READ_RARELY = 600.0
+_READ_URGENTLY = 0.5
+# The saved figure is ahead of the truth by about one part in this many of the limit, so that few calls have to save.
+_HEADROOM_PARTS = 100
+_NO_SCOPE = AccountScope(None, None, None, 0, 0, False, False)
 
 
 class BudgetLimit(NamedTuple):
     budget: Budget
-    limit: Money  # with its top-ups
+    amount: Money  # the budget's limit with the period's top-ups
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
+class ReadSchedule:
+    """When an account is next read from the ledger. The interval starts short, and doubles while nothing changes."""
+
+    due_at: float = 0  # 0 means at once
+    _interval: float = 0
+    _epoch: str | None = None  # of the last reading, or None if Redis was down
+    _unconfirmed: Money = 0  # what the last reading left unconfirmed
+
+    def has_news(self, epoch: str | None, unconfirmed: Money) -> bool:
+        """Return whether something has happened since the last reading that calls for another at once."""
+        return epoch != self._epoch or unconfirmed > self._unconfirmed
+
+    def note_start(self, epoch: str | None, *, is_routine: bool, is_per_value: bool) -> None:
+        if not is_routine:
+            self._interval = READ_RARELY if is_per_value and not self.due_at else READ_SOON
+        self._epoch = epoch
+
+    def note_end(self, now: float, unconfirmed: Money, *, succeeded: bool, is_per_value: bool) -> None:
+        if not succeeded or (unconfirmed and self._interval > READ_USUALLY):
+            self.shorten_interval()
+        self.due_at, self._unconfirmed = now + self._interval, unconfirmed
+        self._interval = min(2 * self._interval, READ_RARELY if is_per_value and not unconfirmed else READ_USUALLY)
+
+    def shorten_interval(self) -> None:
+        self._interval = READ_SOON
+
+    def hurry(self, now: float) -> None:
+        """Bring the next reading forward, for a call that waits to learn what was really spent."""
+        self.due_at = min(self.due_at, now + _READ_URGENTLY)
+
+    def make_due(self) -> None:
+        self.due_at = 0
+
+
 class Account:
-    """`recount` must follow a change in `totals`, `earlier` or the worker's peers."""
+    """One budget counter. Only its own methods and those of its parts change it."""
 
-    key: str
-    end: int  # of its period
-    family: str  # the same for all periods and values of a budget
-    is_one_of_many: bool  # only `each` budgets need it, so callers decide how many there are
-    worker: WorkerRecord
-    subject: AccountScope = AccountScope(None, None, None, 0, 0, False, False)  # noqa: RUF009  # set at its first use
-    caps: tuple[BudgetLimit, ...] = ()
-    tightest: BudgetLimit | None = None  # of those that refuse
-    caps_from: tuple[int, tuple[Budget, ...]] = (-1, ())
-    users: int = 0  # calls that have it in hand
+    def __init__(self, key: str, end: int, family: str, is_per_value: bool, worker: WorkerRecord) -> None:
+        self.key = key  # in Redis and on disk
+        self.end = end  # of its period
+        self.family = family  # the same for all periods and values of a budget
+        self.is_per_value = is_per_value  # it is an `each` budget's, so callers decide how many such accounts there are
+        self.worker = worker
+        self.own = OwnSpend()
+        self.others = OtherSpend(worker)
+        self.allowance = Allowance(self.own, self.others)
+        self.schedule = ReadSchedule()
 
-    # This worker's running total.
-    name: str = field(default_factory=lambda: secrets.token_hex(6))
-    version: int = 0  # 0 until it is first sent to Redis
-    own: Money = 0  # settled
-    unbooked: Money = 0  # the part of that whose calls have not reached the journal
-    drained: Money = 0  # the part that is known to be in the database
-    draining: tuple[float, Money] = (0, 0)  # a moment, and the part that had reached the journal by then
-    held: Money = 0
-    wanted: Money = 0  # by calls that are asking Redis for a higher ceiling
-    ceiling: Money = 0
-    ceiling_limit: Money = 0  # the limit under which the ceiling was given
-    saved: Money = 0  # the disk says that `own` and `held` together are at most this
-    saved_slack: Money = 0  # by how much that may be too high
-    recalled_at: float | None = None  # when a call last needed the room that allowances take
-    may_start: bool = True  # the other workers leave this one its starting allowance
+        # These are empty in an account from the disk or from another worker, until a call here counts in it.
+        self.scope = _NO_SCOPE
+        self.limits: tuple[BudgetLimit, ...] = ()
+        self.hard_limit: BudgetLimit | None = None  # the lowest of those with `on_limit: refuse`
+        self._limits_from: tuple[int, tuple[Budget, ...]] = (-1, ())
 
-    # The other records, as of Redis's last reply, and their sums.
-    totals: dict[str, RunningTotal] = field(default_factory=dict)
-    earlier: dict[str, LedgerBaseline] = field(default_factory=dict)  # by ledger
-    in_redis: dict[str, int] = field(default_factory=dict)  # the version of each field that Redis had
-    exchanges: int = 0
-    others_spent: Money = 0
-    others_held: Money = 0  # includes the next two
-    unread: Money = 0  # may have been spent, which only a reading of the ledger can tell
-    out_of_reach: Money = 0  # the holds and allowances of silent workers
-    allowances: Money = 0  # of the workers that can give them back
+        self.is_stale = False  # it has missed some calls, so its figures cannot be used until the ledger is read
+        self.pins = 0  # the calls and readings that use it, and keep it from being evicted
+        self.exchanges = 0  # how many replies from Redis it has taken
+        self._saved: Money = 0  # the disk says that `own.used` is at most this
+        self._saved_slack: Money = 0  # by how much that figure may be too high before it is saved again
 
-    # Readings of the ledger.
-    is_stale: bool = False  # its budget was out of the policy for a while
-    opening: Money | None = None  # the last reading, if the other workers knew of this one by then
-    first_reading: Money | None = None
-    reading: asyncio.Task[None] | None = None
-    read_in: str | None = None  # the epoch of the last attempt, or None if Redis was away
-    unread_then: Money = 0  # what the last attempt left `unread`
-    read_at: float = 0  # when the next is due
-    read_every: float = 0
-
-    told: tuple[str, ...] = ()  # the alerts that have been raised
-    alert_at: Money | float = 0  # no alert is due below this spend
+    # Figures
 
     @property
     def spent(self) -> Money:
-        return self.others_spent + self.own
+        return self.others.spent + self.own.spent
 
     @property
     def is_known(self) -> bool:
         """Whether there is any bound on what was spent before this worker began to count."""
-        return self.worker.ledger in self.earlier and not self.is_stale
+        return self.worker.ledger in self.others.baselines and not self.is_stale
 
     @property
     def is_current(self) -> bool:
         """Whether that bound dates from after Redis last lost anything, so that the ceiling may be raised on it."""
-        return self.is_known and self.earlier[self.worker.ledger].epoch == self.worker.epoch
+        return self.is_known and self.others.baselines[self.worker.ledger].epoch == self.worker.epoch
 
     def room(self, limit: Money) -> Money:
-        """What is left beside all holds, if the other workers give their allowances back."""
-        return limit - self.others_spent - self.own - self.others_held - self.held
+        """Return what is left beside all reservations, if the other workers give their allowances back."""
+        return limit - self.others.spent - self.others.reserved - self.own.used
 
     def usable(self, limit: Money) -> Money:
-        """What this worker may hold now, without asking anyone."""
+        """Return what this worker may reserve now, without asking anyone."""
         if not self.is_known:
             return 0
-        room = self.room(limit)
-        return min(room, self.ceiling - self.own - self.held) if self.worker.is_shared else room
+        return min(self.room(limit), self.allowance.left) if self.worker.is_shared else self.room(limit)
 
     def could_fit(self, amount: Money, limit: Money) -> bool:
-        """Whether the amount would fit if all holds came to nothing."""
+        """Return whether the amount would fit if every present reservation came to nothing."""
         return amount <= limit - self.spent
 
-    def counted_totals(self) -> dict[str, RunningTotal]:
-        absorbed = {name for earlier in self.earlier.values() for name in earlier.absorbed}
-        return {name: total for name, total in self.totals.items() if name not in absorbed}
-
-    def has_ended(self, total: RunningTotal) -> bool:
-        return total.version == FINAL or (total.worker not in self.worker.peers and total.worker != self.worker.id)
-
-    def recount(self) -> None:
-        worker, limit = self.worker, self.tightest.limit if self.tightest else 0
-        spent = unread = held = out_of_reach = allowances = 0
-        for earlier in self.earlier.values():
-            spent += earlier.least
-            unread += earlier.most - earlier.least
-        starting = dict(worker.peers)
-        for total in self.counted_totals().values():
-            spent += total.spent
-            if self.has_ended(total):
-                unread += total.held
-                continue
-            starting.pop(total.worker, None)
-            if total.worker in worker.silent:
-                out_of_reach += total.held + total.allowance
-            else:
-                held += total.held
-                allowances += total.allowance
-        for peer, divisor in starting.items():
-            if peer in worker.silent:
-                out_of_reach += starting_allowance(limit, divisor)
-            else:
-                allowances += starting_allowance(limit, divisor)
-        self.others_spent, self.others_held = spent, held + unread + out_of_reach
-        self.unread, self.out_of_reach, self.allowances = unread, out_of_reach, allowances
-
-    def desired_ceiling(self, keeps_allowance: bool) -> Money:
-        """Enough for the calls that ask, and an allowance. Small changes are left out, since each is saved to disk."""
-        used = self.own + self.held
-        if self.tightest is None:
-            return used
-        room = max(0, self.room(self.tightest.limit))
-        wanted = min(self.wanted, room)
-        most = self._largest_allowance(room - wanted) if keeps_allowance else 0
-        return self.ceiling if most // 2 <= self.ceiling - used - wanted <= most else used + wanted + most * 3 // 4
-
-    def raise_ceiling(self, asked: Money) -> None:
-        """Take as much of what Redis has just stored for this worker as fits beside the other workers' ceilings."""
-        if self.tightest and self.is_current:
-            used, room = self.own + self.held, self.room(self.tightest.limit)
-            most = min(room - self.allowances, self.wanted + self._largest_allowance(max(0, room)))
-            self.ceiling, self.ceiling_limit = max(self.ceiling, min(asked, used + most)), self.tightest.limit
-
-    def drop_allowance(self) -> None:
-        self.ceiling, self.opening = min(self.ceiling, self.own + self.held), None
+    def status(self, limit: BudgetLimit) -> BudgetStatus:
+        budget, amount = limit
+        start, end = (datetime.fromtimestamp(at, budget.timezone) for at in (self.scope.start, self.end))
+        left, reserved = max(0, self.room(amount)), self.own.reserved + self.others.reserved
+        return BudgetStatus(budget, self.scope.value, amount, self.spent, reserved, left, start, end, self.is_known)
 
     def running_total(self, journal: str, ceiling: Money) -> RunningTotal:
-        worker, allowance = self.worker, max(0, ceiling - self.own - self.held)
+        own, allowance = self.own, max(0, ceiling - self.own.used)
         return RunningTotal(
-            self.version, worker.id, worker.ledger, journal, self.own, self.drained, self.held, allowance
+            own.version, self.worker.id, self.worker.ledger, journal, own.spent, own.drained, own.reserved, allowance
         )
 
-    def budget_status(self, cap: BudgetLimit) -> BudgetStatus:
-        budget, limit = cap
-        start, end = (datetime.fromtimestamp(at, budget.timezone) for at in (self.subject.start, self.end))
-        left, held = max(0, self.room(limit)), self.held + self.others_held
-        return BudgetStatus(budget, self.subject.value, limit, self.spent, held, left, start, end, self.is_known)
+    # Changes from the policy, from calls and from the ledger
 
-    def _largest_allowance(self, room: Money) -> Money:
-        share = room // (ALLOWANCE_PARTS * (len(self.worker.peers) + 1))
-        return max(0, min(share, room // 2 - self.allowances))
+    def set_scope(self, scope: AccountScope) -> None:
+        self.scope = scope
 
+    def has_limits_from(self, top_ups_version: int, budgets: tuple[Budget, ...]) -> bool:
+        return self._limits_from[0] == top_ups_version and self._limits_from[1] is budgets
 
-def starting_allowance(limit: Money, divisor: int) -> Money:
-    """What a worker may hold in an account in which it has no running total yet."""
-    return limit // (ALLOWANCE_PARTS * divisor)
+    def set_limits(
+        self, family: str, limits: tuple[BudgetLimit, ...], top_ups_version: int, budgets: tuple[Budget, ...]
+    ) -> None:
+        """Set the limits, and remember which top-ups and budgets they were made from."""
+        self.family, self.limits, self._limits_from = family, limits, (top_ups_version, budgets)
+        hard = (limit for limit in limits if limit.budget.on_limit == "refuse")
+        self.hard_limit = min(hard, key=lambda limit: limit.amount, default=None)
+        if self.hard_limit and self.hard_limit.amount < self.allowance.ceiling_limit:
+            self.allowance.drop()
+        self._recount()
 
+    def pin(self) -> None:
+        self.pins += 1
 
-def find_short(accounts: Sequence[Account], amount: Money) -> Account | None:
-    """An account in which this worker cannot hold the amount now: by preference the one that is hardest to mend."""
-    short = None
-    for account in accounts if amount else ():
-        if (cap := account.tightest) and amount > account.usable(cap.limit):
-            if not account.could_fit(amount, cap.limit):
-                return account
-            if short is None or amount > account.room(cap.limit):
-                short = account
-    return short
+    def unpin(self) -> None:
+        self.pins -= 1
+
+    def mark_stale(self) -> None:
+        self.is_stale = True
+        self.schedule.make_due()
+
+    def mark_fresh(self) -> None:
+        self.is_stale = False
+
+    def set_baseline(self, baseline: LedgerBaseline) -> None:
+        self.others.set_baseline(baseline)
+        self._recount()
+
+    # The exchange with Redis
+
+    def propose_ceiling(self, now: float, *, may_raise: bool) -> Money | None:
+        """Return the ceiling to send to Redis with a new version of the running total, or None if neither is needed.
+
+        A lower ceiling takes effect at once. A higher one waits for `take_exchange`.
+        """
+        allowance, used, limit = self.allowance, self.own.used, self.hard_limit
+        is_recalled = allowance.is_recalled(now)
+        is_idle = self.is_per_value and not (used or allowance.wanted)
+        if limit:
+            ceiling = allowance.desired_ceiling(self.room(limit.amount), keeps_allowance=not (is_recalled or is_idle))
+        elif self.limits or is_recalled:
+            ceiling = used
+        else:
+            ceiling = allowance.ceiling  # The account is from the disk, and no call has shown its limit yet.
+        if not (may_raise and self.is_current):
+            ceiling = min(ceiling, max(allowance.ceiling, used))
+        has_total = bool(ceiling or used or allowance.recalled_at is not None)
+        if is_recalled:
+            allowance.end_starting()
+        elif has_total and limit and allowance.has_starting:
+            # If the reply is lost, this worker goes on with its starting allowance.
+            ceiling = max(ceiling, starting_allowance(limit.amount, self.worker.divisor))
+        allowance.lower_to(ceiling)
+        if not has_total:
+            return None
+        self.own.next_version()
+        return ceiling
+
+    def take_exchange(
+        self,
+        totals: dict[str, RunningTotal],
+        baselines: dict[str, LedgerBaseline],
+        proposed: Money | None,
+        *,
+        may_raise: bool,
+    ) -> None:
+        """Take the others' records from Redis's reply, and raise the ceiling towards the one that it has stored."""
+        self.others.replace_from_redis(totals, baselines)
+        self._recount()
+        self.exchanges += 1
+        if proposed is not None:
+            self.allowance.end_starting()
+            if may_raise and self.hard_limit and self.is_current:
+                self.allowance.raise_to(proposed, self.room(self.hard_limit.amount), self.hard_limit.amount)
+
+    # The checkpoint on disk
+
+    @property
+    def has_saved_spend(self) -> bool:
+        return self._saved > 0
+
+    @property
+    def needs_saving(self) -> bool:
+        """Whether the saved figure is below what is spent and reserved here, or too far above it."""
+        return not 0 <= self._saved - self.own.used <= self._saved_slack
+
+    def checkpoint(self, journal: str, *, with_headroom: bool) -> SavedAccount | None:
+        """Return a record that the caller must save, or None for a per-value account that has nothing to save."""
+        own, allowance, used = self.own, self.allowance, self.own.used
+        if self.is_per_value and not (used or self._saved or own.version or self.others.spent or self.others.reserved):
+            return None
+        headroom = min((limit.amount for limit in self.limits), default=0) // _HEADROOM_PARTS
+        if self.worker.is_shared and self.hard_limit:
+            headroom = min(headroom, max(0, allowance.left) // 4)
+        self._saved, self._saved_slack = used + (headroom if with_headroom and used else 0), 2 * headroom
+        total = self.running_total(journal, allowance.ceiling)
+        return SavedAccount(
+            *(self.key, self.end, self.family, self.is_per_value, self.is_stale),
+            has_starting_allowance=allowance.has_starting and not (own.version or used),
+            ceiling_limit=allowance.ceiling_limit,
+            name=own.name,
+            total=replace(total, reserved=self._saved - own.spent, allowance=max(0, allowance.ceiling - self._saved)),
+            totals=self.others.totals,
+            baselines=self.others.baselines,
+        )
+
+    def restore(self, saved: SavedAccount) -> None:
+        """Start from a predecessor's checkpoint. Its allowance passes to this worker unless it retired."""
+        self.is_stale = saved.is_stale
+        self.others.restore(saved)
+        if saved.total.worker == self.worker.id:
+            self.allowance.inherit(saved)
+        self._recount()
+
+    def _recount(self) -> None:
+        self.others.recount(self.hard_limit.amount if self.hard_limit else 0)

@@ -1,13 +1,16 @@
-"""Raises each threshold once. Redis decides between replicas, and the data folder remembers across restarts."""
+"""Raises each budget threshold's alert once. Redis decides between replicas, and the data folder outlasts restarts."""
 
 import asyncio
 import logging
-import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from weakref import WeakKeyDictionary
 
 from gateway.model.clock import Clock
+from gateway.model.money import Money
 from gateway.rules.budgets import budget_id, share_of
 from gateway.state.budgets.account import Account, BudgetLimit
 from gateway.state.budgets.checkpoint import BudgetFolder
@@ -17,43 +20,76 @@ from gateway.state.limits.rate_limits import digest
 
 log = logging.getLogger("gateway.state")
 
-MOST_PENDING = 1000
-RETRY_EVERY = 0.5
-# Callers choose users' names and tags, and so how many of these alerts there are.
-MOST_AN_HOUR = 1000
+_MAX_PENDING = 1000
+_RETRY_EVERY = 0.5
+# Callers choose users' names and tags, and so they decide how many alerts `each` budgets have.
+_MAX_PER_VALUE_AN_HOUR = 1000
 _CLOSE_TIMEOUT = 1.0
 
 
+@dataclass(slots=True)
+class _AlertProgress:
+    """How far one account's alerts have got."""
+
+    first_spent: Money | None = None  # by others, when the account's figures first became known
+    raised: tuple[str, ...] = ()  # the ids of alerts
+    limits: tuple[BudgetLimit, ...] = ()  # those for which `next_at` was worked out
+    next_at: Money | float = 0  # no alert is due below this spend
+
+
 class ThresholdAlerts:
-    def __init__(self, on_threshold: Callable[[BudgetAlert], None] | None, sharing: CounterSync, clock: Clock) -> None:
+    """Calls `on_threshold` when an account's spend reaches one of its budgets' `alerts`.
+
+    `first_budgets` are the ids of the budgets in the policy at the start. Unless the data folder remembers an earlier
+    run, the thresholds that they had passed already are taken to have been raised.
+    """
+
+    def __init__(
+        self,
+        on_threshold: Callable[[BudgetAlert], None] | None,
+        sync: CounterSync,
+        clock: Clock,
+        first_budgets: set[str],
+    ) -> None:
         self.folder: BudgetFolder | None = None
-        # With no memory of an earlier run, what these budgets had passed at their first reading counts as raised.
-        self.presumed: set[str] = set()
         self._on_threshold = on_threshold
-        self._sharing = sharing
+        self._sync = sync
         self._clock = clock
+        self._presumed_raised = first_budgets
+        self._progress: WeakKeyDictionary[Account, _AlertProgress] = WeakKeyDictionary()
         self._pending: deque[tuple[BudgetAlert, Account]] = deque()
         self._task: asyncio.Task[None] | None = None
-        self._hour, self._this_hour = 0, 0
+        self._hour, self._count_this_hour = 0, 0
+
+    def use_folder(self, folder: BudgetFolder, *, was_used: bool) -> None:
+        self.folder = folder
+        if was_used:
+            self._presumed_raised.clear()
 
     def check(self, account: Account) -> None:
-        """For an account whose spend has reached its `alert_at`."""
-        if self._on_threshold is None:
+        """Raise the alerts for the thresholds that the account's spend has newly reached."""
+        if self._on_threshold is None or not account.is_known:
             return
-        spent, account.alert_at = account.spent, math.inf
-        for cap in account.caps:
-            for threshold in cap.budget.alerts:
-                if spent < (amount := max(1, share_of(cap.limit, threshold))):
-                    account.alert_at = min(account.alert_at, amount)
-                elif amount > (account.first_reading or 0) or budget_id(cap.budget) not in self.presumed:
-                    self._raise(account, cap, threshold, refused=False)
+        progress, spent = self._progress_of(account), account.spent
+        if progress.first_spent is None:
+            progress.first_spent = account.others.spent
+        if spent < progress.next_at and progress.limits is account.limits:
+            return
+        progress.limits, progress.next_at = account.limits, inf
+        for limit in account.limits:
+            for threshold in limit.budget.alerts:
+                if spent < (amount := max(1, share_of(limit.amount, threshold))):
+                    progress.next_at = min(progress.next_at, amount)
+                elif not self._is_presumed_raised(progress, limit, amount):
+                    self._raise(account, limit, threshold, refused=False)
 
-    def note_refusal(self, account: Account, cap: BudgetLimit) -> None:
-        if 2 * account.spent < cap.limit:
-            return  # It is the call that is large, and the period's one alert is still needed.
-        was_full = (account.first_reading or 0) >= max(1, cap.limit) and budget_id(cap.budget) in self.presumed
-        if self._on_threshold and 100 in cap.budget.alerts and not was_full:
-            self._raise(account, cap, 100, refused=True)
+    def note_refusal(self, account: Account, limit: BudgetLimit) -> None:
+        """Raise the 100% alert, because spend seldom reaches the limit exactly."""
+        if 2 * account.spent < limit.amount:
+            return  # The call is merely too large, and the period's one alert is still needed.
+        was_full = self._is_presumed_raised(self._progress_of(account), limit, max(1, limit.amount))
+        if self._on_threshold and 100 in limit.budget.alerts and not was_full:
+            self._raise(account, limit, 100, refused=True)
 
     async def close(self) -> None:
         if self._task:
@@ -62,35 +98,42 @@ class ThresholdAlerts:
             with suppress(asyncio.CancelledError):
                 await self._task
 
-    def _raise(self, account: Account, cap: BudgetLimit, threshold: float, refused: bool) -> None:
-        subject = account.subject
-        name = digest(ascii((budget_id(cap.budget), subject.value, float(threshold), subject.start)))
-        if name in account.told:
+    def _progress_of(self, account: Account) -> _AlertProgress:
+        return self._progress.get(account) or self._progress.setdefault(account, _AlertProgress())
+
+    def _is_presumed_raised(self, progress: _AlertProgress, limit: BudgetLimit, amount: Money) -> bool:
+        return amount <= (progress.first_spent or 0) and budget_id(limit.budget) in self._presumed_raised
+
+    def _raise(self, account: Account, limit: BudgetLimit, threshold: float, refused: bool) -> None:
+        progress, scope = self._progress_of(account), account.scope
+        alert_id = digest(ascii((budget_id(limit.budget), scope.value, float(threshold), scope.start)))
+        if alert_id in progress.raised:
             return
-        if len(self._pending) >= MOST_PENDING or (cap.budget.each and self._is_flooded()):
-            account.alert_at = 0  # Its next call tries again.
+        if len(self._pending) >= _MAX_PENDING or (limit.budget.each and self._is_flooded()):
+            progress.next_at = 0  # The account's next call tries again.
             return
-        account.told += (name,)
-        self._pending.append((BudgetAlert(name, account.budget_status(cap), threshold, refused), account))
+        progress.raised += (alert_id,)
+        self._pending.append((BudgetAlert(alert_id, account.status(limit), threshold, refused), account))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._deliver())
 
     def _is_flooded(self) -> bool:
+        """Count one more alert of an `each` budget, and return whether this hour has had too many."""
         if (hour := int(self._clock.now() // 3600)) != self._hour:
-            self._hour, self._this_hour = hour, 0
-        self._this_hour += 1
-        if self._this_hour == MOST_AN_HOUR + 1:
+            self._hour, self._count_this_hour = hour, 0
+        self._count_this_hour += 1
+        if self._count_this_hour == _MAX_PER_VALUE_AN_HOUR + 1:
             log.warning("Alerts of `each` budgets are held back for up to an hour. There are too many.")
-        return self._this_hour > MOST_AN_HOUR
+        return self._count_this_hour > _MAX_PER_VALUE_AN_HOUR
 
     async def _deliver(self) -> None:
         while self._pending:
             alert, account = self._pending[0]
-            if (is_first := await self._sharing.claim_alert(alert.id, account)) is None:
-                await asyncio.sleep(RETRY_EVERY)
+            if (is_first := await self._sync.claim_alert(alert.id, account)) is None:
+                await asyncio.sleep(_RETRY_EVERY)
                 continue
             if self.folder:
-                is_first &= await asyncio.to_thread(self.folder.mark, alert.id, account.end, self._clock.wall())
+                is_first &= await asyncio.to_thread(self.folder.mark_alert, alert.id, account.end, self._clock.wall())
             self._pending.popleft()
             if is_first and self._on_threshold:
                 try:

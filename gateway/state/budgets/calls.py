@@ -1,4 +1,7 @@
-"""The calls that the ledger does not have yet. Those under no budget are here too, since one may be added."""
+"""The calls that have been admitted, but that the ledger does not have yet.
+
+Calls under no budget are tracked too, because a reload may add a budget that must count them.
+"""
 
 import math
 from collections import OrderedDict
@@ -9,57 +12,60 @@ from msgspec import Struct
 from gateway.model.money import Money
 from gateway.state.budgets.account import Account
 from gateway.state.budgets.types import Spender
-from gateway.state.limits.store import Reservation
+from gateway.state.reservation import Reservation
 
-MOST_CALLS = 100_000
+_MAX_CALLS = 100_000
 
 
 class OpenCall(Struct, eq=False):
+    """One call's part in its accounts, over all of its attempts."""
+
     spender: Spender
-    accounts: tuple[Account, ...]
-    claims: list[Reservation]  # in flight
+    accounts: tuple[Account, ...] = ()
+    reservations: list[Reservation] = []  # of its attempts in flight
     cost: Money = 0  # of its settled attempts
     upper_bound: Money = 0
-    is_booked: bool = False
-
-    def counted_in(self, account: Account) -> Money:
-        return self.upper_bound if account.subject.upper_bounds else self.cost
+    is_recorded: bool = False
 
     def join(self, accounts: Sequence[Account]) -> list[Account]:
-        """Brings what it has spent and holds to the accounts that it was not in, and returns those."""
+        """Add the call's spend and reservations to the accounts that it is not yet in, and return those accounts."""
         new = [account for account in accounts if account not in self.accounts]
         for account in new:
-            account.users += 1
-            self._add(account, self.counted_in(account))
+            account.pin()
+            self._add_spend(account, self.cost, self.upper_bound)
         self.accounts += tuple(new)
-        for claim in self.claims:
+        for reservation in self.reservations:
             for account in self.accounts:
-                if account not in claim.accounts:
-                    account.held += claim.held
-                    claim.accounts = (*claim.accounts, account)
+                if account not in reservation.accounts:
+                    account.own.reserve(reservation.reserved)
+                    reservation.accounts = (*reservation.accounts, account)
         return new
 
-    def settle(self, claim: Reservation, cost: Money, upper_bound: Money) -> None:
-        self.claims.remove(claim)
+    def settle(self, reservation: Reservation, cost: Money, upper_bound: Money) -> None:
+        """Replace an attempt's reservation with its real cost, in each of its accounts."""
+        self.reservations.remove(reservation)
         self.cost += cost
         self.upper_bound += upper_bound
-        for account in claim.accounts:
-            account.held -= claim.held
-            self._add(account, upper_bound if account.subject.upper_bounds else cost)
+        for account in reservation.accounts:
+            account.own.release(reservation.reserved)
+            self._add_spend(account, cost, upper_bound)
 
-    def book(self) -> None:
-        self.is_booked = True
+    def note_recorded(self) -> None:
+        self.is_recorded = True
         for account in self.accounts:
-            account.users -= 1
-            account.unbooked -= self.upper_bound if account.subject.upper_bounds else self.cost
+            account.unpin()
+            account.own.note_recorded(self.upper_bound if account.scope.upper_bounds else self.cost)
 
-    def _add(self, account: Account, amount: Money) -> None:
-        account.own += amount
-        if not self.is_booked:
-            account.unbooked += amount
+    def _add_spend(self, account: Account, cost: Money, upper_bound: Money) -> None:
+        amount = upper_bound if account.scope.upper_bounds else cost
+        account.own.add_spend(amount)
+        if self.is_recorded:
+            account.own.note_recorded(amount)
 
 
 class OpenCalls:
+    """The open calls by request id, in the order of their first admission."""
+
     def __init__(self) -> None:
         self._calls: OrderedDict[str, OpenCall] = OrderedDict()
 
@@ -67,21 +73,20 @@ class OpenCalls:
         return iter(self._calls.values())
 
     def oldest_start(self) -> float:
-        """When the call that was admitted first began."""
+        """Return when the call that was admitted first began, or infinity if there is none."""
         return next((call.spender.at for call in self), math.inf)
 
-    def add(self, claim: Reservation, spender: Spender) -> OpenCall:
-        """A first attempt brings the call into its accounts. After a later one, `join` does."""
-        if (call := self._calls.get(claim.request_id)) is not None:
-            call.claims.append(claim)
-            return call
-        call = self._calls[claim.request_id] = OpenCall(spender, claim.accounts, [claim])
-        for account in claim.accounts:
-            account.users += 1
-        if len(self._calls) > MOST_CALLS:
-            self._calls.popitem(last=False)[1].book()
+    def add(self, reservation: Reservation, spender: Spender) -> OpenCall:
+        """Add an admitted attempt to its call. A new call starts in the reservation's accounts."""
+        if (call := self._calls.get(reservation.request_id)) is None:
+            call = self._calls[reservation.request_id] = OpenCall(spender, reservation.accounts)
+            for account in reservation.accounts:
+                account.pin()
+            if len(self._calls) > _MAX_CALLS:
+                self._calls.popitem(last=False)[1].note_recorded()
+        call.reservations.append(reservation)
         return call
 
-    def book(self, request_id: str) -> None:
+    def note_recorded(self, request_id: str) -> None:
         if call := self._calls.pop(request_id, None):
-            call.book()
+            call.note_recorded()

@@ -1,10 +1,4 @@
-"""What budgets keep in the data folder: a name for its ledger, and an empty file for each alert. All of it blocks.
-
-Keeps a worker's budget figures in the data folder, so that its successor can start without Redis or the database.
-
-A worker locks a numbered folder, and appends JSON lines to its newest file. The last line on a subject counts. As
-with the ledger's journal, a line survives the death of the process once it is written.
-"""
+"""What budgets keep in `budgets/` in the data folder, so that a worker can restart without Redis or the database."""
 
 import asyncio
 import fcntl
@@ -16,24 +10,29 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
-from msgspec import Struct
 
-from gateway.model.money import Money
-from gateway.state.budgets.records import LedgerBaseline, RunningTotal, WorkerRecord
+from gateway.state.budgets.records import CheckpointRecord
 
-_KEEP_AFTER_END = 86_400
+log = logging.getLogger("gateway.state")
+
+_SLACK_BYTES = 1024 * 1024  # by which the files may outgrow twice their live content
+_LINES_AT_ONCE = 200
+_decode = msgspec.json.Decoder(CheckpointRecord).decode
+_encode = msgspec.json.Encoder().encode
+_KEEP_ALERTS_AFTER_END = 86_400
 
 
 class BudgetFolder:
+    """The folder, with a name for its ledger and an empty file for each alert that was raised. Every method blocks."""
+
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / "budgets"
-        self.workers = self._path / "workers"  # for saved.py
+        self.workers = self._path / "workers"  # for `CheckpointLog`
 
     def open(self) -> tuple[str, bool]:
-        """The ledger's name, and whether the folder had one already."""
+        """Create the folder if need be. Return the ledger's name, and whether an earlier run had chosen it."""
         self._path.mkdir(mode=0o750, parents=True, exist_ok=True)
         named = self._path / "ledger-name"
         if not (was_named := named.exists()):
@@ -45,13 +44,13 @@ class BudgetFolder:
             draft.unlink()
         return named.read_bytes()[:12].hex(), was_named
 
-    def mark(self, alert_id: str, period_end: int, now: float) -> bool:
-        """Whether the alert is new. If the disk cannot say, it is."""
+    def mark_alert(self, alert_id: str, period_end: int, now: float) -> bool:
+        """Note that the alert has been raised. Return False if it had been already, and True if new or unknown."""
         period = self._path / str(period_end)
         try:
             if not period.exists():
                 period.mkdir(exist_ok=True)
-                self._remove_before(now - _KEEP_AFTER_END)
+                self._remove_before(now - _KEEP_ALERTS_AFTER_END)
             (period / alert_id).touch(exist_ok=False)
         except OSError as error:
             return not isinstance(error, FileExistsError)
@@ -63,47 +62,16 @@ class BudgetFolder:
                 shutil.rmtree(entry, ignore_errors=True)
 
 
-log = logging.getLogger("gateway.state")
-
-_SLACK_BYTES = 1024 * 1024  # by which the files may outgrow twice their live content
-_LINES_AT_ONCE = 200
-
-
-class BudgetCoverage(Struct, frozen=True, array_like=True, tag="coverage"):
-    """What is known of the accounts of a budget that have no figures of their own, such as those of new users."""
-
-    family: str
-    since: float  # every call from then on is in some account's figures
-    # The latest reading of all the tenant's spend, which no single user or tag can have passed.
-    read_at: float = 0
-    period_start: int = 0
-    tenant_spent: Money = 0
-
-
-class SavedAccount(Struct, array_like=True, tag="account"):
-    key: str
-    end: int
-    family: str
-    is_one_of_many: bool
-    is_stale: bool
-    may_start: bool
-    ceiling_limit: Money
-    name: str
-    total: RunningTotal  # `held` includes what the worker may use before it writes the next line
-    totals: dict[str, RunningTotal]
-    earlier: dict[str, LedgerBaseline]
-
-
-CheckpointRecord: TypeAlias = WorkerRecord | BudgetCoverage | SavedAccount
-_decode = msgspec.json.Decoder(CheckpointRecord).decode
-_encode = msgspec.json.Encoder().encode
-
-
 class CheckpointLog:
-    """Does nothing until it is opened, or after the disk has refused a line. `everything` gives all live records."""
+    """An append-only log of one worker's budget figures, which is compacted from `all_records` when it has grown.
 
-    def __init__(self, everything: Callable[[], Iterator[CheckpointRecord]]) -> None:
-        self._everything = everything
+    A worker locks a numbered folder, and appends JSON lines to its newest file. The last line about each thing counts.
+    As in the ledger's journal, a line survives the death of the process once it is written. Nothing is written before
+    `open`, or after the disk has refused a line.
+    """
+
+    def __init__(self, all_records: Callable[[], Iterator[CheckpointRecord]]) -> None:
+        self._all_records = all_records
         self._paths: list[Path] = []
         self._lock: int | None = None
         self._file: int | None = None
@@ -111,7 +79,7 @@ class CheckpointLog:
         self._compacting: asyncio.Task[None] | None = None
 
     def open(self, parent: Path) -> list[CheckpointRecord]:
-        """Take the first folder that no running worker has, and return its records. It blocks, and raises OSError."""
+        """Lock the first folder that no running worker has, and return its records. This blocks, and raises OSError."""
         for number in itertools.count():
             folder = parent / str(number)
             folder.mkdir(mode=0o750, parents=True, exist_ok=True)
@@ -146,7 +114,7 @@ class CheckpointLog:
             if os.write(self._file, line) < len(line):
                 raise OSError(None, "a line was cut short")
         except OSError as error:
-            self._give_up(error)
+            self._stop_saving(error)
             return
         self._bytes += len(line)
         if self._bytes > self._compact_at:
@@ -180,7 +148,7 @@ class CheckpointLog:
         except OSError:
             self._compact_at += _SLACK_BYTES  # The present file serves until the next try.
             return
-        for count, record in enumerate(self._everything(), 1):
+        for count, record in enumerate(self._all_records(), 1):
             self.write(record)
             if count % _LINES_AT_ONCE == 0:
                 await asyncio.sleep(0)
@@ -195,8 +163,8 @@ class CheckpointLog:
         self._file, self._bytes = file, 0
         self._paths.append(path)
 
-    def _give_up(self, error: OSError) -> None:
-        """Figures that have missed a change would be too low, which is worse than none."""
+    def _stop_saving(self, error: OSError) -> None:
+        """Stop saving and remove the files. Figures that miss a change would be too low, which is worse than none."""
         if self._file is not None:
             os.close(self._file)
         self._file = None

@@ -1,4 +1,4 @@
-"""Exchanges this worker's running totals for the other workers', and raises its ceilings as far as they leave room.
+"""Exchanges this worker's running totals for the other workers' through Redis, and raises its ceilings where they fit.
 
 A worker lowers its ceiling before Redis hears of it, and raises it only after Redis has stored the higher one. The
 reply shows every ceiling that was stored earlier, so two workers never take the same room.
@@ -6,49 +6,55 @@ reply shows every ceiling that was stored earlier, so two workers never take the
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import replace
 
 from gateway.model.clock import Clock
 from gateway.model.money import Money
-from gateway.state.budgets.account import ALLOWANCE_PARTS, Account, starting_allowance
+from gateway.state.budgets.account import Account
+from gateway.state.budgets.counters import BASELINE_FIELD
 from gateway.state.budgets.records import FINAL, LedgerBaseline, RunningTotal
 from gateway.state.budgets.roster import WorkerRoster
 from gateway.state.budgets.sync import CounterSync
-from gateway.state.budgets.table import AccountTable
-from gateway.state.redis.batcher import Operation, Rider
-from gateway.state.redis.session import BEAT_EVERY, RedisSession
+from gateway.state.budgets.table import AccountTable, all_budgets
+from gateway.state.redis.batcher import Operation, QueuedOperation
+from gateway.state.redis.session import HEARTBEAT_EVERY, RedisSession
 
 log = logging.getLogger("gateway.state")
 
-CHUNK = 200  # Work on many accounts must not hold up the calls that share the connection.
-RECALL_LASTS = 30.0
+_ACCOUNTS_AT_ONCE = 200  # Work on many accounts must not hold up the calls that share the connection.
 _KEEP_AFTER_END = 86_400
-_LEDGER = "ledger:"  # starts the field of a ledger's earlier spend
 _decode_total = msgspec.json.Decoder(RunningTotal).decode
-_decode_earlier = msgspec.json.Decoder(LedgerBaseline).decode
+_decode_baseline = msgspec.json.Decoder(LedgerBaseline).decode
 
 
 class RedisCounterSync(CounterSync):
+    """Sends changed accounts along with each batch that goes to Redis. The operations are in redis/budgets.lua."""
+
     def __init__(self, session: RedisSession, accounts: AccountTable, clock: Clock) -> None:
-        self._session = session
         self._redis = session.batcher
         self._accounts = accounts
         self._clock = clock
-        self.roster = WorkerRoster(self._redis, accounts, clock, self._on_loss, self._restore)
+        self._roster = WorkerRoster(self._redis, accounts, clock, self._on_data_loss, self._restore_records)
+        # These dicts of None are sets that keep their order.
         self._changed: dict[Account, None] = {}
         self._urgent: dict[Account, None] = {}  # those that somebody waits for, which go first
-        self._sent: list[Account] = []
-        self._notices: dict[Account, str] = {}
-        self._undrained: set[Account] = set()
+        self._sent: list[Account] = []  # those in the exchange that is under way
+        self._undrained: set[Account] = set()  # those to report again once the database has caught up
+        # What to publish with an account's next exchange: a request for allowances, or news that room was freed.
+        self._notices: dict[Account, Literal["recall", "freed"]] = {}
+        # The ids of the alerts that this worker has claimed, whichever worker won.
+        self._decided_alerts: WeakKeyDictionary[Account, set[str]] = WeakKeyDictionary()
         self._eviction_check: asyncio.Task[None] | None = None
-        self._redis.rider = self._next_exchange
-        accounts.on_drop = self._on_drop
+        self._redis.piggyback = self._next_exchange
+        accounts.on_evict = self._on_evict
+        session.listeners.append(self)
 
     @property
     def is_connected(self) -> bool:
@@ -56,246 +62,222 @@ class RedisCounterSync(CounterSync):
 
     @property
     def is_ready(self) -> bool:
-        return self.roster.is_complete
+        return self._roster.is_complete
 
-    def check_allowances(self, accounts: Sequence[Account]) -> None:
-        self.roster.expire_allowances()
-        if self.roster.is_complete:
-            return
-        for account in accounts:
-            if account.may_start and (cap := account.tightest) and self._is_start_safe(account, cap.limit):
-                allowance = starting_allowance(cap.limit, account.worker.divisor)
-                account.ceiling, account.ceiling_limit = max(account.ceiling, allowance), cap.limit
-
-    def report(self, account: Account) -> None:
-        self._changed[account] = None
-        if self._is_recalled(account):
-            self._notices.setdefault(account, "freed")
-        self._redis.send_soon()
-
-    async def exchange(self, accounts: Sequence[Account]) -> bool:
-        # An exchange that is under way was made up before this call, so it does not count.
-        wanted = [(account, account.exchanges + 1 + (account in self._sent)) for account in accounts]
-        while self._redis.up and (wanted := [pair for pair in wanted if pair[0].exchanges < pair[1]]):
-            self._urgent.update((account, None) for account, _ in wanted)
-            if self.roster.stamp is None:
-                self.roster.attend()
-            await self._redis.request(("nothing",))
-        return self.roster.is_complete
-
-    def recall(self, account: Account) -> None:
-        if account.worker.peers and self._redis.up:
-            account.recalled_at, self._notices[account] = self._clock.now(), "recall"
-            self._send_now(account)
-
-    async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
-        if not await self.exchange([account]):
-            return None if account.worker.peers or self._redis.up else True
-        holder = await self._redis.request(self._alert_claim(alert_id, account))
-        return None if holder is None else holder in (0, account.name)
+    async def open(self) -> None:
+        await self._roster.wait_until_known(self._redis.timeout)
 
     async def close(self) -> None:
         if self._eviction_check:
             await asyncio.wait([self._eviction_check])
-        await self.roster.leave(gives_up_place=await self._send_all())
+        await self._roster.leave(retires=await self._send_all())
+
+    def check_allowances(self, accounts: Sequence[Account]) -> None:
+        self._roster.expire_allowances()
+        if self.is_ready:
+            return
+        for account in accounts:
+            limit = account.hard_limit
+            if limit and account.allowance.has_starting and self._is_starting_allowance_safe(account, limit.amount):
+                account.allowance.take_starting(limit.amount)
+
+    def report(self, account: Account) -> None:
+        self._changed[account] = None
+        if account.allowance.is_recalled(self._clock.now()):
+            self._notices.setdefault(account, "freed")
+        self._redis.send_soon()
+
+    async def exchange(self, accounts: Sequence[Account]) -> bool:
+        # An exchange that is under way was put together before this call, so it does not count.
+        wanted = [(account, account.exchanges + 1 + (account in self._sent)) for account in accounts]
+        while self._redis.up and (wanted := [(one, count) for one, count in wanted if one.exchanges < count]):
+            self._urgent.update((account, None) for account, _ in wanted)
+            if self._roster.stamp is None:
+                self._roster.check_in()
+            await self._redis.flush()
+        return self.is_ready
+
+    def recall(self, account: Account) -> None:
+        if account.worker.peers and self._redis.up:
+            account.allowance.note_recall(self._clock.now())
+            self._notices[account] = "recall"
+            self._send_now(account)
+
+    async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
+        if await self.exchange([account]):
+            # Naming the dataset keeps the claim from winning in a Redis that has just lost another worker's claim.
+            winner = await self._redis.request((*self._alert_claim(alert_id, account), account.worker.dataset))
+            if not winner:
+                return None
+        elif account.worker.peers or self._redis.up:
+            return None
+        else:
+            winner = account.own.name
+        self._decided_alerts.setdefault(account, set()).add(alert_id)
+        return bool(winner == account.own.name)
+
+    # As a `RedisListener`
 
     def on_up(self) -> None:
-        self.roster.attend()
-        self._eviction_check = asyncio.create_task(self._check_eviction())
+        self._roster.check_in()
+        self._eviction_check = asyncio.create_task(self._check_eviction_policy())
 
     def on_down(self) -> None:
         self._changed.update(dict.fromkeys([*self._sent, *self._urgent]))
         self._sent, self._urgent = [], {}
-        self.roster.on_down()
-        self._accounts.on_upheaval()
+        self._roster.on_down()
+        self._accounts.on_sync_change()
 
-    def on_beat(self) -> None:
-        self.roster.attend()
-        if self._accounts.ledger.lag() < BEAT_EVERY:
+    def on_heartbeat(self) -> None:
+        self._roster.check_in()
+        if self._accounts.ledger.lag() < HEARTBEAT_EVERY:
             self._changed.update(dict.fromkeys(self._undrained))
             self._undrained.clear()
 
     def on_notice(self, notice: list[Any]) -> None:
-        kind, sender, *about = notice
-        if sender == self._accounts.worker.id:
-            return
-        if kind == "roster":
-            self.roster.attend()
-        elif kind == "recall":
-            account = self._accounts.with_key(*about)
-            account.recalled_at = self._clock.now()
-            self._notices.setdefault(account, "freed")
-            self._send_now(account)
-        elif (awaited := self._accounts.by_key.get(about[0])) and self._accounts.is_awaited(awaited):
-            self._send_now(awaited)
+        match notice:
+            case [_, sender, *_] if sender == self._accounts.worker.id:
+                pass
+            case ["roster", *_]:
+                self._roster.check_in()
+            case ["recall", _, *identity]:
+                account = self._accounts.find_by_key(*identity)
+                account.allowance.note_recall(self._clock.now())
+                self._notices.setdefault(account, "freed")
+                self._send_now(account)
+            case ["freed", _, key, *_]:
+                if (freed := self._accounts.by_key.get(key)) and self._accounts.has_waiters(freed):
+                    self._send_now(freed)
+
+    # The exchange
 
     def _send_now(self, account: Account) -> None:
         self._urgent[account] = None
         self._redis.send_now()
 
-    def _is_recalled(self, account: Account) -> bool:
-        return account.recalled_at is not None and self._clock.now() < account.recalled_at + RECALL_LASTS
-
-    def _is_start_safe(self, account: Account, limit: Money) -> bool:
-        """The others have left room since `known_since`. What they admitted earlier must not have taken it."""
-        since = account.worker.known_since
-        if since is None or not self._accounts.remembers_all(account):
-            return False
-        if account.opening is not None:
-            return account.opening <= limit // ALLOWANCE_PARTS
-        return since <= account.subject.start and self._accounts.bound_for(account) == 0
-
-    def _next_exchange(self) -> Rider | None:
-        """Called as each batch leaves, so an account has at most one exchange under way, with its latest figures."""
-        if self.roster.stamp is None or not (self._urgent or self._changed):
+    def _next_exchange(self) -> QueuedOperation | None:
+        """Build the exchange for a batch that is leaving, so that it has the latest figures of each account."""
+        if (stamp := self._roster.stamp) is None or not (self._urgent or self._changed):
             return None
-        sent = self._sent = list(dict.fromkeys([*islice(self._urgent, CHUNK), *islice(self._changed, CHUNK)]))
+        chosen = [*islice(self._urgent, _ACCOUNTS_AT_ONCE), *islice(self._changed, _ACCOUNTS_AT_ONCE)]
+        sent = self._sent = list(dict.fromkeys(chosen))
         for account in sent:
             self._urgent.pop(account, None)
             self._changed.pop(account, None)
         if self._urgent or self._changed:
             self._redis.send_now()
         lag = self._accounts.ledger.lag()
-        ceilings, requests = zip(*(self._request(account, lag) for account in sent), strict=True)
-        return ("exchange", self.roster.stamp, requests), partial(self._take_all, self.roster.stamp, sent, ceilings)
+        ceilings, requests = zip(*(self._build_request(account, lag) for account in sent), strict=True)
+        on_reply = partial(self._take_replies, stamp, sent, ceilings)
+        return QueuedOperation(("exchange", stamp, requests), on_reply=on_reply)
 
-    def _request(self, account: Account, lag: float) -> tuple[Money | None, Operation]:
-        """Return the ceiling that is asked for, or None if no running total is sent, and the request for Redis."""
-        worker, used, now = account.worker, account.own + account.held, self._clock.now()
-        is_recalled = self._is_recalled(account)
-        is_idle = account.is_one_of_many and not (used or account.wanted)
-        asked = account.desired_ceiling(keeps_allowance=not is_recalled and not is_idle)
-        if not account.caps and not is_recalled:
-            asked = account.ceiling  # It is from the disk, and no call has shown its limit yet.
-        if not (self.roster.is_complete and account.is_current):
-            asked = min(asked, max(account.ceiling, used))
-        is_listed = bool(asked or used or account.recalled_at is not None)
-        if is_listed and account.may_start and account.tightest and not is_recalled:
-            # If the reply is lost, this worker goes on with its starting allowance.
-            asked = max(asked, starting_allowance(account.tightest.limit, worker.divisor))
-        must_save = asked < account.ceiling or (is_listed and not account.version)
-        account.ceiling, account.may_start = min(account.ceiling, asked), account.may_start and not is_recalled
-        account.version += is_listed
-        if must_save:
+    def _build_request(self, account: Account, ledger_lag: float) -> tuple[Money | None, Operation]:
+        """Return the ceiling that is proposed, or None if no running total is sent, and the request for Redis."""
+        own, now = account.own, self._clock.now()
+        old_ceiling, was_sent = account.allowance.ceiling, own.version > 0
+        ceiling = account.propose_ceiling(now, may_raise=self.is_ready)
+        # A successor must not inherit an allowance that the other workers are about to be told is free.
+        if account.allowance.ceiling < old_ceiling or (ceiling is not None and not was_sent):
             self._accounts.save(account)
-
-        records = self._unsent_records(account)
-        stored = (earlier for name, earlier in account.earlier.items() if _LEDGER + name not in records)
-        removed = [name for earlier in stored for name in earlier.absorbed if name in account.totals]
-        if is_listed:
-            self._note_drained(account, lag, now)
-            records[account.name] = account.running_total(self._accounts.ledger.journal, asked)
-        elif account.version:
-            removed.append(account.name)
+        records, removed = account.others.changes_for_redis()
+        if ceiling is not None:
+            own.note_ledger_lag(ledger_lag, now)
+            if own.drained < own.spent:
+                self._undrained.add(account)
+            records[own.name] = account.running_total(self._accounts.ledger.journal, ceiling)
+        elif was_sent:
+            removed.append(own.name)
         kind = self._notices.pop(account, None)
-        notice = kind and (kind, worker.id, account.key, account.end, account.family, account.is_one_of_many)
-        request = (account.key, self._ttl(account), _encode_all(records), removed, notice or False)
-        return asked if is_listed else None, request
+        notice = kind and (kind, account.worker.id, account.key, account.end, account.family, account.is_per_value)
+        return ceiling, (account.key, self._ttl(account), _encode_all(records), removed, notice or False)
 
-    def _unsent_records(self, account: Account) -> dict[str, RunningTotal | LedgerBaseline]:
-        records: dict[str, RunningTotal | LedgerBaseline] = {
-            _LEDGER + name: one for name, one in account.earlier.items()
-        }
-        records.update(account.totals)
-        return {field: one for field, one in records.items() if one.version > account.in_redis.get(field, 0)}
-
-    def _note_drained(self, account: Account, lag: float, now: float) -> None:
-        booked, (noted_at, noted) = account.own - account.unbooked, account.draining
-        if not lag or now - lag > noted_at:
-            account.drained, account.draining = noted if lag else booked, (now, booked)
-        if account.drained < account.own:
-            self._undrained.add(account)
-
-    def _take_all(self, stamp: str, accounts: list[Account], ceilings: Sequence[Money | None], replies: Any) -> None:
+    def _take_replies(
+        self, stamp: str, accounts: list[Account], ceilings: Sequence[Money | None], replies: Any
+    ) -> None:
         self._sent = []
-        if not replies or stamp != self.roster.stamp:
+        if not replies or stamp != self._roster.stamp:  # The roster has changed, so the accounts must go again.
             self._changed.update(dict.fromkeys(accounts))
-            if stamp == self.roster.stamp:
-                self.roster.stamp = None
-                self.roster.attend()
+            if stamp == self._roster.stamp:
+                self._roster.refresh()
             self._redis.send_now()
             return
-        for account, asked, (existed, fields) in zip(accounts, ceilings, replies, strict=True):
-            if existed or not account.in_redis or not account.spent:
-                self._take(account, asked, fields)
-            else:  # Redis has evicted it.
-                account.in_redis, account.is_stale, account.read_at = {}, True, 0
+        for account, ceiling, (existed, fields) in zip(accounts, ceilings, replies, strict=True):
+            if existed or not account.others.versions_in_redis or not account.spent:
+                self._take_reply(account, ceiling, fields)
+            else:  # Redis has evicted the account.
+                account.others.note_lost_in_redis()
+                account.mark_stale()
                 self.report(account)
 
-    def _take(self, account: Account, asked: Money | None, fields: list[str]) -> None:
-        before, ceiling = self._accounts.earlier_in(account), account.ceiling
-        totals, earlier, account.in_redis = {}, {}, {}
-        pairs = iter(fields)
-        for field, text in zip(pairs, pairs, strict=True):
-            if field.startswith(_LEDGER):
-                spend = earlier[field.removeprefix(_LEDGER)] = _decode_earlier(text)
-                account.in_redis[field] = spend.version
-            elif field != account.name:
-                total = totals[field] = _decode_total(text)
-                account.in_redis[field] = total.version
-                if total.worker == account.worker.id and total.version != FINAL:
-                    # A predecessor's, which the disk had forgotten. It may have used all of its allowance.
-                    totals[field] = replace(total, version=FINAL, held=total.held + total.allowance, allowance=0)
-        if own := account.earlier.get(ledger := account.worker.ledger):
-            if ledger not in earlier:  # Redis keeps no figure of zero, and starts its versions again.
-                earlier[ledger] = replace(own, version=min(own.version, 1))
-            elif own.version > earlier[ledger].version:  # It was read during this exchange.
-                earlier[ledger] = own
-        account.totals, account.earlier = totals, earlier
-        account.recount()
-        account.exchanges += 1
-        if asked is not None:
-            account.may_start = False
-            if self.roster.is_complete:
-                account.raise_ceiling(asked)
-            if asked > max(account.ceiling, account.own + account.held):
-                self.report(account)
-        if account.ceiling != ceiling or self._accounts.earlier_in(account) != before:
+    def _take_reply(self, account: Account, proposed: Money | None, fields: list[str]) -> None:
+        """Give the account its hash from Redis, in which names and records alternate."""
+        totals, baselines = {}, {}
+        for name, text in zip(fields[::2], fields[1::2], strict=True) if fields else ():
+            if name.startswith(BASELINE_FIELD):
+                baselines[name.removeprefix(BASELINE_FIELD)] = _decode_baseline(text)
+            elif name != account.own.name:
+                totals[name] = _decode_total(text)
+        before = (account.allowance.ceiling, account.others.shared_baseline)
+        account.take_exchange(totals, baselines, proposed, may_raise=self.is_ready)
+        if proposed is not None and proposed > max(account.allowance.ceiling, account.own.used):
+            self.report(account)  # Redis must hear that the rest of the proposed ceiling was not taken.
+        if (account.allowance.ceiling, account.others.shared_baseline) != before:
             self._accounts.save(account)
         self._accounts.on_change(account)
 
-    def _on_loss(self) -> None:
+    async def _send_all(self) -> bool:
+        """Send every change so far, and return whether Redis has had them."""
+        accounts = list(dict.fromkeys([*self._sent, *self._urgent, *self._changed]))
+        for start in range(0, len(accounts), _ACCOUNTS_AT_ONCE):
+            await self.exchange(accounts[start : start + _ACCOUNTS_AT_ONCE])
+        return await self._redis.flush()
+
+    # Outages, losses and evictions
+
+    def _is_starting_allowance_safe(self, account: Account, limit: Money) -> bool:
+        """Return whether calls from before the other workers knew of this one can have left its starting allowance."""
+        since = account.worker.known_since
+        if since is None or not self._accounts.has_whole_family(account):
+            return False
+        if account.allowance.opening_spend is not None:
+            return account.allowance.is_opening_low(limit)
+        return since <= account.scope.start and self._accounts.bound_for(account) == 0
+
+    def _on_data_loss(self) -> None:
         for account in self._accounts.by_key.values():
-            account.in_redis = {}
+            account.others.note_lost_in_redis()
             self._changed[account] = None
 
-    async def _restore(self) -> bool:
-        told = [(alert_id, account) for account in self._accounts.by_key.values() for alert_id in account.told]
-        for alert_id, account in told:
-            self._redis.post(self._alert_claim(alert_id, account))
+    async def _restore_records(self) -> bool:
+        """Put this worker's alerts and accounts back into a Redis that has lost them. Return whether that was done."""
+        # An alert that still awaits its claim is left out, or it could win over one that another worker has raised.
+        for account, alert_ids in self._decided_alerts.items():
+            for alert_id in alert_ids:
+                self._redis.post(self._alert_claim(alert_id, account))
         return await self._send_all()
 
-    async def _send_all(self) -> bool:
-        """Return whether Redis has had every change so far."""
-        accounts = list(dict.fromkeys([*self._sent, *self._urgent, *self._changed]))
-        for start in range(0, len(accounts), CHUNK):
-            await self.exchange(accounts[start : start + CHUNK])
-        return await self._redis.request(("nothing",)) is not None
-
-    def _on_drop(self, account: Account) -> None:
-        """End the running total of an account that has left the table."""
+    def _on_evict(self, account: Account) -> None:
+        """Forget an account that has left the table, and end its running total in Redis."""
         self._undrained.discard(account)
-        self._notices.pop(account, None)
-        self._urgent.pop(account, None)
-        self._changed.pop(account, None)
-        if account.own or account.ceiling or account.recalled_at is not None:
+        for table in (self._notices, self._urgent, self._changed):
+            table.pop(account, None)
+        if account.own.spent or account.allowance.ceiling or account.allowance.recalled_at is not None:
             total = replace(account.running_total(self._accounts.ledger.journal, 0), version=FINAL)
-            ending = ("store", account.key, self._ttl(account), _encode_all({account.name: total}))
-            self._redis.post(ending, ending)
+            operation = ("store", account.key, self._ttl(account), _encode_all({account.own.name: total}))
+            self._redis.post(operation, repair=operation)
 
-    async def _check_eviction(self) -> None:
-        policy = self._accounts.policy
-        has_budgets = policy.budgets or any(one.budgets for one in policy.tenants.values())
-        if has_budgets and (eviction := await self._redis.request(("eviction_policy",))) and eviction != "noeviction":
+    async def _check_eviction_policy(self) -> None:
+        policy = all_budgets(self._accounts.policy) and await self._redis.request(("eviction_policy",))
+        if policy and policy != "noeviction":
             message = "Redis may evict budget keys when it is full. Set its maxmemory-policy to noeviction."
-            log.warning(message, extra={"fields": {"maxmemory_policy": eviction}})
+            log.warning(message, extra={"fields": {"maxmemory_policy": policy}})
 
     def _alert_claim(self, alert_id: str, account: Account) -> Operation:
-        return ("claim_alert", alert_id, account.name, self._ttl(account))
+        return ("claim_alert", alert_id, account.own.name, self._ttl(account))
 
     def _ttl(self, account: Account) -> int:
         return max(0, account.end - int(self._clock.wall())) + _KEEP_AFTER_END
 
 
-def _encode_all(records: dict[str, RunningTotal | LedgerBaseline]) -> dict[str, str]:
-    return {field: msgspec.json.encode(record).decode() for field, record in records.items()}
+def _encode_all(records: Mapping[str, RunningTotal | LedgerBaseline]) -> dict[str, str]:
+    return {name: msgspec.json.encode(record).decode() for name, record in records.items()}

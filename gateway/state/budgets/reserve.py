@@ -1,14 +1,13 @@
-"""Takes one attempt through its budgets: reads them, takes the hold, and waits for others' holds to end.
+"""Where a budget is reserved: `BudgetAdmission.reserve` takes an attempt's worst-case cost from each of its accounts.
 
-Calls that only other calls' holds keep out.
-
-They stand apart from the lines for rate limits, where a small call that fits would be stuck behind a large one.
+The rest of this module decides what to do when that does not fit: ask Redis for a higher ceiling, reserve less, wait
+for other calls' reservations to end, or refuse. `OpenCall.settle` later replaces the reservation with the real cost.
 """
 
 import asyncio
 import dataclasses
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -17,238 +16,235 @@ from gateway.model.clock import Clock
 from gateway.model.money import Money
 from gateway.model.record import BUDGET_LIMIT
 from gateway.state.admission import AdmissionRequest, Permit, Refusal, RefusalReason
-from gateway.state.budgets.account import Account, BudgetLimit, find_short
+from gateway.state.budgets.account import Account, BudgetLimit
 from gateway.state.budgets.alerts import ThresholdAlerts
 from gateway.state.budgets.reader import SpendReader
 from gateway.state.budgets.sync import CounterSync
 from gateway.state.budgets.table import AccountTable
 from gateway.state.budgets.types import Spender
-from gateway.state.limits.store import OVER_BUDGET, Reservation
-from gateway.state.limits.targets import TargetState
 from gateway.state.queue.admit import QueuedAdmission
 from gateway.state.queue.capacity import QueueBound, QueueCapacity, QueueSlot
-from gateway.state.queue.scheduler import WaitQueue
-from gateway.state.refusals import crowded_out
+from gateway.state.reservation import OVER_BUDGET, Reservation
 
-# While other workers give back their allowances or put back their records, or the ledger is read again.
-PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, *[0.2] * 17)
-# A waiting call is woken when a hold ends. This is how long a lost notice could go unnoticed.
-_ASK_AGAIN_AFTER = 2.0
+# The waits between tries, while other workers give back allowances or put back records, or the ledger is read again.
+RETRY_PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, *[0.2] * 17)
+# A waiting call is woken when a reservation ends. In case that notice is lost, it also tries again after this long.
+_RECHECK_AFTER = 2.0
+_TIMER_SLACK = 0.002
 
 
 class BudgetAdmission:
+    """Admits the attempts that are under a budget."""
+
     def __init__(
         self,
         admission: QueuedAdmission,
-        queue: WaitQueue,
         accounts: AccountTable,
-        sharing: CounterSync,
+        sync: CounterSync,
         reader: SpendReader,
         alerts: ThresholdAlerts,
         clock: Clock,
     ) -> None:
-        self.waiting = BudgetWaiters(queue.room)
+        self.waiters = BudgetWaiters(admission.queue.capacity)
         self._admission = admission
-        self._room = queue.room
         self._accounts = accounts
-        self._sharing = sharing
+        self._sync = sync
         self._reader = reader
         self._alerts = alerts
         self._clock = clock
 
-    async def request(
-        self, request: AdmissionRequest, claim: Reservation, route: TargetState
-    ) -> Permit | Refusal | None:
-        """Try once to admit the attempt. None means that the account `claim.short` can never fit it."""
-        accounts = claim.accounts
-        for account in accounts:
-            account.users += 1
-        try:
-            if self._reader.start_due(accounts):
-                await self._reader.wait_for(accounts)
-            # A call that can never fit should not stand in line for a rate limit first.
-            short = find_short(accounts, claim.least_cost) if self._room.calls else None
-            if short and short.tightest and not short.could_fit(claim.least_cost, short.tightest.limit):
-                claim.short = short
-                return None
-            return await self._admission.admit(request, claim, route)
-        finally:
-            for account in accounts:
-                account.users -= 1
-
-    async def reserve(self, claim: Reservation) -> bool:
-        """Hold the attempt's cost in all of its accounts, or set `claim.short` and return False."""
-        accounts, amount = claim.accounts, claim.worst_case
-        self._sharing.check_allowances(accounts)
-        if find_short(accounts, amount):
-            is_ready = await self._ask_for_room(claim)
-            # Other workers' allowances do not make a call smaller, as long as they can be recalled.
-            amount = _size_hold(claim, may_recall=is_ready and not claim.insists)
-            if short := find_short(accounts, amount):
-                claim.short = short
-                return False
-        claim.held = amount
-        for account in accounts:
-            account.held += amount
-            self._accounts.save_if_due(account)
-            self._sharing.report(account)
-        return True
-
-    def release(self, claim: Reservation) -> None:
-        """End the hold of an attempt that a rate limit has kept out after all."""
-        for account in claim.accounts:
-            account.held -= claim.held
-            self._accounts.save_if_due(account)
-            self._sharing.report(account)
-            self.waiting.wake(account)
-
-    async def keep_asking(
-        self,
-        request: AdmissionRequest,
-        spender: Spender,
-        claim: Reservation,
-        route: TargetState,
-        answer: Refusal | None,
-        start: float,
-    ) -> Permit | Refusal:
-        """`answer` is the first, which was asked for at `start`."""
-        if answer and answer.reason != "over_budget":
-            return answer
+    async def admit(self, request: AdmissionRequest, spender: Spender, reservation: Reservation) -> Permit | Refusal:
+        """Get the attempt past its budgets and its rate limits, trying again for as long as a budget may yet fit it."""
+        start = self._clock.now()
+        if verdict := await self._try_once(request, reservation):
+            return verdict
         awaited: set[Account] = set()
-        pauses = iter(PAUSES)
+        pauses = iter(RETRY_PAUSES)
         try:
-            while (refusal := await self._wait(request, claim, start, pauses, awaited)) is None:
-                claim.accounts, claim.short = self._accounts.of(spender), None
-                turn = replace(request, max_wait=max(0, start + request.max_wait - self._clock.now()))
-                verdict = await self.request(turn, claim, route)
+            while (refusal := await self._wait_or_refuse(request, reservation, start, pauses, awaited)) is None:
+                reservation.accounts, reservation.short_account = self._accounts.accounts_of(spender), None
+                time_left = max(0, start + request.max_wait - self._clock.now())
+                verdict = await self._try_once(replace(request, max_wait=time_left), reservation)
                 waited = self._clock.now() - start
                 if isinstance(verdict, Permit):
                     verdict.request = request
                     if awaited:
                         verdict.waited, verdict.waited_for = waited, verdict.waited_for or BUDGET_LIMIT
                     return verdict
-                if verdict and verdict.reason != "over_budget":
+                if verdict:
                     return dataclasses.replace(verdict, waited=waited)
             return refusal
         finally:
-            for account in awaited:  # Room that it was woken for and did not take is another's.
-                self.waiting.wake(account)
+            for account in awaited:  # If this call was woken for room that it did not take, another can have it.
+                self.waiters.wake(account)
 
-    async def _ask_for_room(self, claim: Reservation) -> bool:
-        """Try to raise this worker's ceilings for the attempt, and return whether Redis was ready."""
-        accounts = claim.accounts
+    async def reserve(self, reservation: Reservation) -> bool:
+        """Reserve the attempt's cost in all of its accounts, without waiting for other calls.
+
+        The amount is the worst case if that fits, and otherwise no less than `least_cost`. If even that does not fit,
+        reserve nothing, set `reservation.short_account` and return False.
+        """
+        accounts, amount = reservation.accounts, reservation.worst_case
+        self._sync.check_allowances(accounts)
+        if _find_short(accounts, amount):
+            is_ready = await self._ask_for_higher_ceilings(reservation)
+            # Other workers' allowances do not make a reservation smaller, as long as they can be recalled.
+            amount = _amount_to_reserve(reservation, may_recall=is_ready and not reservation.own_allowance_only)
+            if short := _find_short(accounts, amount):
+                reservation.short_account = short
+                return False
+        reservation.reserved = amount
+        for account in accounts:
+            account.own.reserve(amount)
+            self._accounts.save_if_due(account)
+            self._sync.report(account)
+        return True
+
+    def release(self, reservation: Reservation) -> None:
+        """Undo `reserve`, for an attempt that a rate limit has blocked after all."""
+        for account in reservation.accounts:
+            account.own.release(reservation.reserved)
+            self._accounts.save_if_due(account)
+            self._sync.report(account)
+            self.waiters.wake(account)
+
+    async def _try_once(self, request: AdmissionRequest, reservation: Reservation) -> Permit | Refusal | None:
+        """Try to admit the attempt. Return None if `reservation.short_account` had no room for it."""
+        accounts, cost = reservation.accounts, reservation.least_cost
+        for account in accounts:
+            account.pin()
+        try:
+            if self._reader.start_due(accounts):
+                await self._reader.wait_for(accounts)
+            # A call that can never fit should not first wait in the queue for a rate limit.
+            short = _find_short(accounts, cost) if self._admission.queue.capacity.calls else None
+            if short and short.hard_limit and not short.could_fit(cost, short.hard_limit.amount):
+                reservation.short_account = short
+                return None
+            verdict = await self._admission.admit(request, reservation, budgets=self)
+            return None if isinstance(verdict, Refusal) and verdict.reason == "over_budget" else verdict
+        finally:
+            for account in accounts:
+                account.unpin()
+
+    async def _ask_for_higher_ceilings(self, reservation: Reservation) -> bool:
+        """Try to raise this worker's ceilings enough for the attempt, and return whether Redis was ready."""
+        accounts = reservation.accounts
         if not self._accounts.worker.is_shared:
             return True
-        wanted = _size_hold(claim, may_recall=True)
-        if any(one.tightest and wanted > one.room(one.tightest.limit) for one in accounts):
-            wanted = 0  # It only needs fresh figures, and should not keep smaller calls out meanwhile.
+        wanted = _amount_to_reserve(reservation, may_recall=True)
+        if any(one.hard_limit and wanted > one.room(one.hard_limit.amount) for one in accounts):
+            wanted = 0  # The call only needs fresh figures, and should not keep smaller calls out meanwhile.
         for account in accounts:
-            account.wanted += wanted
+            account.allowance.add_wanted(wanted)
         try:
-            return await self._sharing.exchange(accounts)
+            return await self._sync.exchange(accounts)
         finally:
-            self._sharing.check_allowances(accounts)
+            self._sync.check_allowances(accounts)
             for account in accounts:
-                account.wanted -= wanted
+                account.allowance.add_wanted(-wanted)
                 if wanted:
-                    self._sharing.report(account)
+                    self._sync.report(account)
 
-    async def _wait(
+    async def _wait_or_refuse(
         self,
         request: AdmissionRequest,
-        claim: Reservation,
+        reservation: Reservation,
         start: float,
         pauses: Iterator[float],
         awaited: set[Account],
     ) -> Refusal | None:
-        """Wait until asking again is worthwhile, or return the refusal."""
-        if (short := claim.short) is None or (cap := short.tightest) is None:
+        """After a try that found no room, wait until another is worthwhile and return None, or return the refusal.
+
+        `awaited` collects the accounts in which the call has waited for other calls.
+        """
+        if (account := reservation.short_account) is None or (limit := account.hard_limit) is None:
             return None
-        cost, sharing, waited = claim.least_cost, self._sharing, self._clock.now() - start
-        if not short.could_fit(cost, cap.limit):
-            return self._refuse(short, cap, waited)
-        is_held_by_calls = short.is_known and cost > short.room(cap.limit) + short.unread + short.out_of_reach
-        awaits_own_calls = not sharing.is_connected and cost <= short.usable(cap.limit) + short.held
-        if (is_held_by_calls or awaits_own_calls) and waited < request.max_wait:
-            for other in awaited - {short}:
-                self.waiting.wake(other)
-            awaited.add(short)
-            sharing.recall(short)
-            seconds = min(request.max_wait - waited, _ASK_AGAIN_AFTER)
-            full = await self.waiting.wait(short, cost, request, seconds)
-            return crowded_out(self._room, full, OVER_BUDGET, 0, self._clock.now() - start) if full else None
-        if is_held_by_calls:
-            return self._refuse(short, cap, waited)
-        needs_reading = not short.is_current or (short.unread > 0 and cost > short.room(cap.limit))
-        can_improve = sharing.is_connected and not (needs_reading and self._reader.is_failing)
+        cost, sync, waited = reservation.least_cost, self._sync, self._clock.now() - start
+        if not account.could_fit(cost, limit.amount):
+            return self._refuse_over_budget(account, limit, waited)
+
+        # Calls in flight may have reserved the room, and they usually cost less than they reserve.
+        room, others = account.room(limit.amount), account.others
+        is_reserved_by_calls = account.is_known and cost > room + others.unconfirmed + others.unreachable
+        awaits_own_calls = not sync.is_connected and cost <= account.usable(limit.amount) + account.own.reserved
+        if (is_reserved_by_calls or awaits_own_calls) and waited < request.max_wait:
+            for other in awaited - {account}:
+                self.waiters.wake(other)
+            awaited.add(account)
+            sync.recall(account)
+            if bound := await self.waiters.wait(account, cost, request, min(request.max_wait - waited, _RECHECK_AFTER)):
+                return self._admission.refuse_as_full(bound, OVER_BUDGET, 0, self._clock.now() - start)
+            return None
+        if is_reserved_by_calls:
+            return self._refuse_over_budget(account, limit, waited)
+
+        # Otherwise the room is in other workers' allowances, or only the ledger can show whether it exists.
+        needs_reading = not account.is_current or (others.unconfirmed > 0 and cost > room)
+        can_improve = sync.is_connected and not (needs_reading and self._reader.is_failing)
         if can_improve and (pause := next(pauses, None)):
             if needs_reading:
-                self._reader.hurry(short)
-            if short.is_current:
-                sharing.recall(short)
-            # Two workers that ask in step would block each other.
-            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+                account.schedule.hurry(self._clock.now())
+            if account.is_current:
+                sync.recall(account)
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))  # Two workers that try in step block each other.
             return None
-        if not claim.insists:
-            claim.insists = True
+        if not reservation.own_allowance_only:
+            reservation.own_allowance_only = True
             return None
-        lacks_ledger = needs_reading and (sharing.is_ready or not short.is_known)
+        lacks_ledger = needs_reading and (sync.is_ready or not account.is_known)
         reason: RefusalReason = "spend_unknown" if lacks_ledger else "state_unavailable"
-        return Refusal(reason, short.budget_status(cap).description, BUDGET_LIMIT, 1, waited, False)
+        return Refusal(reason, account.status(limit).description, BUDGET_LIMIT, 1, waited, False)
 
-    def _refuse(self, account: Account, cap: BudgetLimit, waited: float) -> Refusal:
-        budget_status = account.budget_status(cap)
-        self._alerts.note_refusal(account, cap)
+    def _refuse_over_budget(self, account: Account, limit: BudgetLimit, waited: float) -> Refusal:
+        status = account.status(limit)
+        self._alerts.note_refusal(account, limit)
         resets_in = max(0, account.end - self._clock.wall())
-        return Refusal("over_budget", budget_status.description, BUDGET_LIMIT, resets_in, waited, False, budget_status)
-
-
-def _size_hold(claim: Reservation, may_recall: bool) -> Money:
-    """The worst case if it fits. Otherwise the least cost and half of the room beyond it, so other calls keep some."""
-    room = claim.worst_case
-    for account in claim.accounts:
-        if cap := account.tightest:
-            room = min(room, account.room(cap.limit) if may_recall else account.usable(cap.limit))
-    return room if room == claim.worst_case else claim.least_cost + max(0, room - claim.least_cost) // 2
-
-
-_TIMER_SLACK = 0.002
+        return Refusal("over_budget", status.description, BUDGET_LIMIT, resets_in, waited, False, status)
 
 
 class BudgetWaiters:
-    def __init__(self, room: QueueCapacity) -> None:
-        self._room = room
+    """The calls that wait for other calls' reservations to end.
+
+    They count against the queue's capacity but stay out of its lanes, where a small call that fits would be stuck
+    behind a large one.
+    """
+
+    def __init__(self, capacity: QueueCapacity) -> None:
+        self._capacity = capacity
         self._waiters: dict[Account, dict[asyncio.Future[None], Money]] = {}
-        self.accounts = self._waiters.keys()
+
+    def has_waiters(self, account: Account) -> bool:
+        return account in self._waiters
 
     async def wait(
         self, account: Account, amount: Money, request: AdmissionRequest, seconds: float
     ) -> QueueBound | None:
-        """Gives the queue's bound, if that kept the call out or ended its wait."""
+        """Wait up to `seconds` for room. If the queue was too full to keep the call, return the bound that it met."""
         woken = asyncio.get_running_loop().create_future()
-        seat = QueueSlot(request.tenant.name, request.size, partial(_wake, woken))
-        if full := self._room.take(seat):
-            return full
+        slot = QueueSlot(request.tenant.name, request.size, partial(_wake, woken))
+        if bound := self._capacity.take(slot):
+            return bound
         waiters = self._waiters.setdefault(account, {})
         waiters[woken] = amount
         try:
             await asyncio.wait([woken], timeout=seconds + _TIMER_SLACK)
         finally:
-            self._room.leave(seat)
+            self._capacity.release(slot)
             del waiters[woken]
             if not waiters:
                 del self._waiters[account]
-        return seat.lost_for
+        return slot.evicted_by
 
     def wake(self, account: Account) -> None:
-        """In order of arrival, as many as there is room for, and those that can no longer hope."""
-        if not (waiters := self._waiters.get(account)) or not (cap := account.tightest):
+        """Wake as many calls as there is room for, in order of arrival, and also those that can now never fit."""
+        if not (waiters := self._waiters.get(account)) or not (limit := account.hard_limit):
             return
-        room = account.room(cap.limit)
+        room = account.room(limit.amount)
         for woken, amount in waiters.items():
             if amount <= room:
                 room -= amount
-            elif account.could_fit(amount, cap.limit):
+            elif account.could_fit(amount, limit.amount):
                 continue
             _wake(woken)
 
@@ -256,6 +252,31 @@ class BudgetWaiters:
         for waiters in self._waiters.values():
             for woken in waiters:
                 _wake(woken)
+
+
+def _find_short(accounts: Sequence[Account], amount: Money) -> Account | None:
+    """Return an account in which this worker cannot reserve the amount now, preferring the most hopeless one."""
+    short = None
+    for account in accounts if amount else ():
+        if (limit := account.hard_limit) and amount > account.usable(limit.amount):
+            if not account.could_fit(amount, limit.amount):
+                return account
+            if short is None or amount > account.room(limit.amount):
+                short = account
+    return short
+
+
+def _amount_to_reserve(reservation: Reservation, may_recall: bool) -> Money:
+    """Return the worst case if it fits. Otherwise return the least cost and half the room beyond it, to leave some.
+
+    With `may_recall`, the other workers' allowances count as room.
+    """
+    room = reservation.worst_case
+    for account in reservation.accounts:
+        if limit := account.hard_limit:
+            room = min(room, account.room(limit.amount) if may_recall else account.usable(limit.amount))
+    least = reservation.least_cost
+    return room if room == reservation.worst_case else least + max(0, room - least) // 2
 
 
 def _wake(woken: asyncio.Future[None]) -> None:

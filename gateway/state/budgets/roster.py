@@ -1,9 +1,14 @@
-"""Keeps this worker on the list of those that may spend, and decides when Redis has all of their records."""
+"""The roster of the workers that may spend, and recovery when Redis has lost data.
+
+Each worker checks in at every heartbeat, and gets the whole roster back. When Redis loses data, a new dataset begins.
+Every worker then puts its records back and says so in the roster, and no ceiling is raised until all have done that.
+"""
 
 import asyncio
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,30 +21,32 @@ from gateway.state.redis.batcher import ScriptBatcher
 log = logging.getLogger("gateway.state")
 
 SILENT_AFTER = 5.0
-ALLOWANCES_LAST = 3600  # from a worker's last contact with Redis
-WRITE_OFF_AFTER = ALLOWANCES_LAST + 300
-ROLL_CALL = 10.0  # the least time that workers have to come back to a Redis that has lost data
+ALLOWANCES_LAST = 3600  # seconds from a worker's last contact with Redis
+WRITE_OFF_AFTER = ALLOWANCES_LAST + 300  # A worker that is silent for this long is removed from the roster.
+RECOVERY_GRACE = 10.0  # the least time that workers have to come back to a Redis that has lost data
 _ASK_LEDGER_EVERY = 0.5
 
 
 class RosterEntry(Struct, array_like=True):
     """What a worker says of itself in the roster."""
 
-    divisor: int
-    restored: str = ""  # the `memory` in which it has put back its records
-    complete: str = ""  # the `memory` in which it has found every worker's records
-    drained_until: float = 0  # on Redis's clock: the calls that it admitted on an earlier roster are in the database
+    divisor: int  # as in `WorkerRecord`
+    restored: str = ""  # the dataset into which it has put its records back
+    complete: str = ""  # the dataset in which it has found every worker's records
+    drained_until: float = 0  # the calls that it admitted before this time on Redis's clock are in the database
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
 
 
-_decode = msgspec.json.Decoder(RosterEntry).decode
-
-
-def _encode(attendance: RosterEntry) -> str:
-    return msgspec.json.encode(attendance).decode()
+_decode_entry = msgspec.json.Decoder(RosterEntry).decode
 
 
 class WorkerRoster:
-    """When Redis has lost data, `on_loss` is called at once, and `restore` is then awaited until it returns True."""
+    """Keeps this worker in the roster, and its `WorkerRecord` up to date.
+
+    When Redis has lost data, `on_loss` is called at once, and `restore` is then awaited until it returns True.
+    """
 
     def __init__(
         self,
@@ -49,155 +56,168 @@ class WorkerRoster:
         on_loss: Callable[[], None],
         restore: Callable[[], Awaitable[bool]],
     ) -> None:
-        self.stamp: str | None = None  # of the roster as this worker knows it. None while that may be out of date
+        self.stamp: str | None = None  # the version of the roster that this worker knows; None if it may be outdated
         self._redis = redis
         self._accounts = accounts
         self._clock = clock
         self._on_loss, self._restore = on_loss, restore
-        self._memory = ""
-        self._complete = ""
-        self._peers: dict[str, tuple[str, RosterEntry]] = {}  # each with the time of its last heartbeat
-        self._reply: dict[str, Any] = {}
-        self._was_away = False
+        self._reply: dict[str, Any] = {}  # to the latest check-in
+        self._peers: dict[str, tuple[str, RosterEntry]] = {}  # each with the time of its last check-in
+        self._dataset = ""  # the one that Redis has now
+        self._complete_dataset = ""  # the latest in which every worker's records were found
+        self._was_down = False  # Redis has been down since the latest reply
         self._back_at = self._connected_at = 0.0  # on Redis's clock
-        self._is_asking = self._must_ask = self._must_announce = self._has_left = False
+        self._is_checking_in = self._must_check_in = self._must_announce = self._has_left = False
         self._changed = asyncio.Event()
-        self._roll_call: asyncio.Task[None] | None = None
+        self._recovery: asyncio.Task[None] | None = None
+        # `_drained_until` moves up to a marked time once the calls from before it have ended and reached the database.
         self._drained_until = 0.0
-        self._checkpoint: tuple[float, float] | None = None  # a time on Redis's clock, and the same on this worker's
-        self._calls_ended_at: float | None = None
+        self._mark: tuple[float, float] | None = None  # on Redis's clock, and on this worker's
+        self._marked_calls_ended_at: float | None = None
 
     @property
     def is_complete(self) -> bool:
         """Whether Redis is up and has the records of every worker that can still spend."""
-        return self._redis.up and not self._was_away and self._complete == self._memory != ""
+        return self._redis.up and not self._was_down and self._complete_dataset == self._dataset != ""
 
-    def attend(self, *, announce: bool = False) -> None:
-        """Send this worker's heartbeat and read the roster. With `announce`, the other workers then do the same."""
-        self._must_ask, self._must_announce = True, self._must_announce or announce
-        if self._is_asking or self._has_left or not self._redis.up:
+    def check_in(self, *, announce: bool = False) -> None:
+        """Send this worker's entry and read the roster. With `announce`, the other workers then do the same."""
+        self._must_check_in, self._must_announce = True, self._must_announce or announce
+        if self._is_checking_in or self._has_left or not self._redis.up:
             return
         worker = self._accounts.worker
         self.expire_allowances()
         news = {
-            "token": secrets.token_hex(6),
-            "was_away": self._was_away,
-            "announce": self._must_announce or self._was_away,
-            "memory": worker.memory,
-            "peers": {peer: _encode(RosterEntry(divisor)) for peer, divisor in worker.peers.items()},
+            "token": secrets.token_hex(6),  # names a new dataset or epoch, if this check-in starts one
+            "was_down": self._was_down,
+            "announce": self._must_announce or self._was_down,
+            "dataset": worker.dataset,
+            "peers": {peer: RosterEntry(divisor).encode() for peer, divisor in worker.peers.items()},
             "former_ids": worker.former_ids,
-            "written_off": self._written_off(),
+            "written_off": self._peers_to_write_off(),
         }
-        record = _encode(RosterEntry(worker.divisor, worker.memory, self._complete, self._drained_until))
-        self._is_asking, self._must_ask, self._must_announce = True, False, False
-        sent_at = self._clock.wall()
-        self._redis.post(("attend", worker.id, record, news), None, lambda reply: self._take(reply, sent_at))
+        entry = RosterEntry(worker.divisor, worker.dataset, self._complete_dataset, self._drained_until)
+        self._is_checking_in, self._must_check_in, self._must_announce = True, False, False
+        on_reply = partial(self._take_reply, self._clock.wall())
+        self._redis.post(("check_in", worker.id, entry.encode(), news), on_reply=on_reply)
+
+    def refresh(self) -> None:
+        """Note that the roster has changed in Redis, and read it again."""
+        self.stamp = None
+        self.check_in()
 
     def on_down(self) -> None:
-        self.stamp, self._was_away, self._is_asking = None, True, False
+        self.stamp, self._was_down, self._is_checking_in = None, True, False
         self._changed.set()
 
     def expire_allowances(self) -> None:
-        """After so long without Redis, the others may have written this worker off. It then counts as a new one."""
+        """Drop all allowances after so long without Redis that the others may have written this worker off."""
         worker = self._accounts.worker
         if worker.allowances_end is not None and self._clock.wall() > worker.allowances_end:
             worker.allowances_end = worker.joined_at = worker.known_since = self.stamp = None
             for account in self._accounts.by_key.values():
-                account.drop_allowance()
+                account.allowance.drop()
                 self._accounts.save(account)
             self._accounts.save_worker()
 
-    async def settled(self, seconds: float) -> None:
-        """Wait for the roster, and for a roll call that is under way."""
-        while self._is_asking and await self._redis.request(("nothing",)) is not None:
+    async def wait_until_known(self, seconds: float) -> None:
+        """Wait for the reply to a check-in, and then up to `seconds` for a recovery that is under way."""
+        while self._is_checking_in and await self._redis.flush():
             pass
-        if self._roll_call:
-            await asyncio.wait([self._roll_call], timeout=seconds)
+        if self._recovery:
+            await asyncio.wait([self._recovery], timeout=seconds)
 
-    async def leave(self, gives_up_place: bool) -> None:
-        """A worker that keeps its place leaves its allowances to its successor in the data folder."""
+    async def leave(self, retires: bool) -> None:
+        """Stop checking in. Unless the worker retires, its successor in the data folder inherits its allowances."""
         self._has_left = True
-        if self._roll_call:
-            self._roll_call.cancel()
-            await asyncio.wait([self._roll_call])
-        if gives_up_place:
-            await self._redis.request(("retire", self._accounts.give_up_place()))
+        if self._recovery:
+            self._recovery.cancel()
+            await asyncio.wait([self._recovery])
+        if retires:
+            await self._redis.request(("retire", self._accounts.retire_worker()))
 
-    def _take(self, reply: dict[str, Any], sent_at: float) -> None:
-        self._is_asking = False
+    def _take_reply(self, sent_at: float, reply: dict[str, Any]) -> None:
+        self._is_checking_in = False
         if self._has_left:
             return
         worker, now = self._accounts.worker, float(reply["now"])
-        if self._was_away or not self._reply:
-            self._back_at, self._connected_at = now if self._was_away else 0, now
+        if self._was_down or not self._reply:
+            self._back_at, self._connected_at = now if self._was_down else 0, now
         fields = iter(reply["workers"])
         listed = {peer: text.partition(" ") for peer, text in zip(fields, fields, strict=True) if peer != worker.id}
-        self._peers = {peer: (heard, _decode(record)) for peer, (heard, _, record) in listed.items()}
-        is_new = reply["memory"] != (self._memory or worker.memory)
-        # After an outage, a peer's last heartbeat does not show that it has reported what it spent meanwhile.
+        self._peers = {peer: (heard, _decode_entry(entry)) for peer, (heard, _, entry) in listed.items()}
+        is_new_dataset = reply["dataset"] != (self._dataset or worker.dataset)
+        # After an outage, a peer's last check-in does not show that it has reported what it spent meanwhile.
         heard_since = max(now - SILENT_AFTER, self._back_at)
-        self.stamp, self._memory, self._reply, self._was_away = reply["stamp"], reply["memory"], reply, False
+        self.stamp, self._dataset, self._reply, self._was_down = reply["stamp"], reply["dataset"], reply, False
         if worker.epoch != reply["epoch"]:
             worker.epoch, worker.counted_since = reply["epoch"], self._clock.wall()
-        worker.peers = {peer: attendance.divisor for peer, (_, attendance) in self._peers.items()}
+        worker.peers = {peer: entry.divisor for peer, (_, entry) in self._peers.items()}
         worker.silent = frozenset(peer for peer, (heard, _) in self._peers.items() if float(heard) < heard_since)
-        worker.allowances_end = sent_at // 60 * 60 + ALLOWANCES_LAST  # It is saved, so it changes once a minute.
+        worker.allowances_end = sent_at // 60 * 60 + ALLOWANCES_LAST  # Each change is saved, so it is rounded down.
         if len(worker.peers) >= worker.divisor:
-            worker.divisor, self._must_ask = len(worker.peers) + 1, True
-        self._note_progress(now, is_new)
+            worker.divisor, self._must_check_in = len(worker.peers) + 1, True
+        self._track_draining(now, is_new_dataset)
         self._accounts.save_worker()
-        if is_new:
+        if is_new_dataset:
             self._on_loss()
-        if not self.is_complete and (self._roll_call is None or self._roll_call.done()):
-            self._roll_call = asyncio.create_task(self._call_the_roll())
+        if not self.is_complete and (self._recovery is None or self._recovery.done()):
+            self._recovery = asyncio.create_task(self._recover())
         self._changed.set()
         self._redis.send_now()  # Exchanges were waiting for the roster.
-        if self._must_ask:
-            self.attend()
+        if self._must_check_in:
+            self.check_in()
 
-    def _note_progress(self, now: float, is_new: bool) -> None:
-        """Starting allowances are safe once the calls admitted without regard to them are in the database."""
+    def _track_draining(self, now: float, is_new_dataset: bool) -> None:
+        """Advance `_drained_until`, and set `known_since` once every peer's has passed the time this worker joined.
+
+        A new worker's starting allowances are safe only when the calls that its peers admitted without regard to it are
+        in the database, where it can read them.
+        """
         worker, clock = self._accounts.worker, self._clock
-        if is_new:  # Another server has another clock.
-            worker.joined_at, self._drained_until, self._checkpoint = None, 0, None
+        if is_new_dataset:  # Another server has another clock.
+            worker.joined_at, self._drained_until, self._mark = None, 0, None
         if worker.joined_at is None:
             worker.joined_at = now
-        if self._checkpoint is None:
-            self._checkpoint, self._calls_ended_at = (now, clock.wall()), None
-        if self._calls_ended_at is None and self._accounts.calls.oldest_start() > self._checkpoint[1]:
-            self._calls_ended_at = clock.now()
-        if self._calls_ended_at is not None and clock.now() - self._accounts.ledger.lag() >= self._calls_ended_at:
-            self._drained_until, self._checkpoint = self._checkpoint[0], None
-        attendances = [attendance for _, attendance in self._peers.values()]
-        if worker.known_since is None and all(one.drained_until > worker.joined_at for one in attendances):
+        if self._mark is None:
+            self._mark, self._marked_calls_ended_at = (now, clock.wall()), None
+        if self._marked_calls_ended_at is None and self._accounts.calls.oldest_start() > self._mark[1]:
+            self._marked_calls_ended_at = clock.now()
+        ended_at = self._marked_calls_ended_at
+        if ended_at is not None and clock.now() - self._accounts.ledger.lag() >= ended_at:
+            self._drained_until, self._mark = self._mark[0], None
+        entries = [entry for _, entry in self._peers.values()]
+        if worker.known_since is None and all(entry.drained_until > worker.joined_at for entry in entries):
             worker.known_since = clock.wall() if self.is_complete else None
 
-    def _written_off(self) -> dict[str, str]:
+    def _peers_to_write_off(self) -> dict[str, str]:
+        """Return the peers that have been silent for too long, each with the time of its last check-in."""
         now = float(self._reply.get("now", 0))
-        if self._was_away or not self._peers or now < self._connected_at + ROLL_CALL:
+        if self._was_down or not self._peers or now < self._connected_at + RECOVERY_GRACE:
             return {}
-        began = now - self._reply["age"]  # for a peer that was put back from another worker's memory
+        began = now - self._reply["age"]  # stands in for that time, if another worker put the peer back after a loss
         return {
             peer: heard for peer, (heard, _) in self._peers.items() if now - (float(heard) or began) > WRITE_OFF_AFTER
         }
 
-    async def _call_the_roll(self) -> None:
+    async def _recover(self) -> None:
+        """Put this worker's records into the present dataset, and wait until every other worker has done the same."""
         worker, has_warned = self._accounts.worker, False
         while self._redis.up and not self.is_complete:
-            memory = self._memory
+            dataset = self._dataset
             self._changed.clear()
-            if worker.memory != memory:
-                if await self._restore() and memory == self._memory:
-                    worker.memory = memory
+            if worker.dataset != dataset:
+                if await self._restore() and dataset == self._dataset:
+                    worker.dataset = dataset
                     self._accounts.save_worker()
-                    self.attend(announce=True)
-            elif await self._is_everyone_back() and memory == self._memory:
-                self._complete = memory
-                self.attend(announce=True)
-                self._accounts.on_upheaval()
+                    self.check_in(announce=True)
+            elif await self._is_everyone_back() and dataset == self._dataset:
+                self._complete_dataset = dataset
+                self.check_in(announce=True)
+                self._accounts.on_sync_change()
                 return
             else:
-                if self._reply["age"] > 2 * ROLL_CALL and not has_warned:
+                if self._reply["age"] > 2 * RECOVERY_GRACE and not has_warned:
                     has_warned = True
                     log.error(
                         "Budgets wait for workers that write to the ledger but have not reached Redis, or for the "
@@ -207,17 +227,18 @@ class WorkerRoster:
                     async with asyncio.timeout(_ASK_LEDGER_EVERY):
                         await self._changed.wait()
                 except TimeoutError:
-                    self.attend()
+                    self.check_in()
 
     async def _is_everyone_back(self) -> bool:
-        """The ledger also knows of workers that nobody here remembers, and tells a dead worker from a cut-off one."""
-        if any(attendance.complete == self._memory for _, attendance in self._peers.values()):
+        """Return whether every worker that may be running has put its records back."""
+        if any(entry.complete == self._dataset for _, entry in self._peers.values()):
             return True
-        absent = {peer for peer, (_, attendance) in self._peers.items() if attendance.restored != self._memory}
-        if absent and (self._reply["age"] < ROLL_CALL or absent - self._accounts.worker.silent):
+        absent = {peer for peer, (_, entry) in self._peers.items() if entry.restored != self._dataset}
+        if absent and (self._reply["age"] < RECOVERY_GRACE or absent - self._accounts.worker.silent):
             return False
+        # The ledger also knows of workers that nobody here remembers, and tells a dead worker from one that is cut off.
         connected: int = self._reply["connected"]
         try:
             return await self._accounts.ledger.count_running() <= connected
-        except Exception:  # The drain logs that the database is away.
+        except Exception:  # The ledger itself logs that the database is down.
             return not absent

@@ -1,4 +1,4 @@
-"""What budgets need from other workers. This class is the case where there are none."""
+"""The interface through which budgets keep their accounts in step with other workers'."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,22 @@ from gateway.state.budgets.account import Account
 
 
 class CounterSync:
+    """This base class serves a worker that is alone, and so has nothing to do. redis_sync.py has the real one."""
+
     @property
     def is_connected(self) -> bool:
         return True
 
     @property
     def is_ready(self) -> bool:
-        """Whether every worker's records are in one place, so that a ceiling can be raised."""
+        """Whether every worker's records are in one place, so that a ceiling can safely be raised."""
         return True
+
+    async def open(self) -> None:
+        """Wait briefly to learn who the other workers are."""
+
+    async def close(self) -> None:
+        """Give back this worker's allowances."""
 
     def check_allowances(self, accounts: Sequence[Account]) -> None:
         """Drop the allowances that have expired, and take starting allowances if Redis is not ready."""
@@ -26,11 +34,8 @@ class CounterSync:
         return True
 
     def recall(self, account: Account) -> None:
-        """Ask the other workers to give their allowances back, and to say when a hold of theirs ends."""
+        """Ask the other workers to give their allowances back, and to say when a reservation of theirs ends."""
 
     async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
-        """Whether this worker is the one to raise it. None: ask again later."""
+        """Return whether this worker is the one to raise the alert, or None if that cannot be decided yet."""
         return True
-
-    async def close(self) -> None:
-        """Give back this worker's allowances."""

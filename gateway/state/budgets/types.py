@@ -1,4 +1,4 @@
-"""What the rest of the gateway and the budgets say to each other."""
+"""The types that pass between budgets and the rest of the gateway."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -14,47 +14,50 @@ from gateway.rules.budgets import budget_id, describe_budget
 
 
 class AccountScope(NamedTuple):
-    """Whose spend an account counts, in which period and how. Times are epoch seconds."""
+    """Whose spend an account counts, in which period, and how. Times are seconds since the epoch."""
 
-    tenant: str | None
-    field: str | None
-    value: str | None
+    tenant: str | None  # None for the whole gateway
+    field: str | None  # "user", "key" or "tag:NAME"; None for the whole tenant
+    value: str | None  # of that field; None for the calls that have none
     start: int
     end: int
-    upper_bounds: bool
+    upper_bounds: bool  # as `Budget.counts_upper_bounds`
     loose_bounds: bool  # as `Budget.counts_loose_bounds`
 
 
 class SpendSource:
-    """What budgets ask of the ledger. This class is an empty one. A real one raises while the database is away."""
+    """What budgets ask of the ledger. This base class is an empty ledger; a real one raises if its database is down."""
 
-    journal = ""  # the name of this worker's
+    journal = ""  # the name of this worker's journal
 
-    async def spent(self, subject: AccountScope) -> Money:
-        """By the calls that have ended, with those that are still in this data folder's journals."""
+    async def spent(self, scope: AccountScope) -> Money:
+        """Return the spend of the calls that have ended, including those still in this data folder's journals."""
         return 0
 
     async def closed_among(self, journals: Set[str]) -> Set[str]:
-        """Those whose every record is in the database, lost calls included."""
+        """Return those of the journals whose every record is in the database, calls lost in a crash included."""
         return journals
 
     async def count_running(self) -> int:
-        """How many workers have lately written to the database."""
+        """Return how many workers have lately written to the database."""
         return 0
 
     def lag(self) -> float:
-        """For how many seconds this worker's records may have been waiting for the database."""
+        """Return for how many seconds this worker's records may have been waiting for the database."""
         return 0
 
 
 class Spender(Struct):
+    """Who makes a call and when, which together decide the accounts that it counts in."""
+
     tenant: Tenant
     key_name: str | None = None
     user: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
-    at: float = 0  # the call's `started_at`, which fixes its periods
+    at: float = 0  # the call's `started_at`
 
     def value_of(self, name: str) -> str | None:
+        """Return the call's value for a budget's field, which is "user", "key" or "tag:NAME"."""
         if name == "user":
             return self.user
         return self.key_name if name == "key" else self.tags.get(name.removeprefix("tag:"))
@@ -62,15 +65,17 @@ class Spender(Struct):
 
 @dataclass(frozen=True, slots=True)
 class BudgetStatus:
+    """A budget's figures for one period, and for one value if the budget has `each`."""
+
     budget: Budget
-    value: str | None  # the user, key name or tag value. Under `each`, None stands for the calls that have none
-    limit: Money  # with its top-ups
+    value: str | None  # the user, key name or tag value; under `each`, None stands for the calls that have none
+    limit: Money  # including top-ups
     spent: Money
-    held: Money
-    left: Money  # the largest worst case that fits now; never negative
+    held: Money  # reserved by calls in flight, or possibly spent but not confirmed
+    left: Money  # the largest reservation that fits now; never negative
     starts_at: datetime
     resets_at: datetime
-    is_known: bool = True  # False: the ledger could not be read, so `spent` may be too low
+    is_known: bool = True  # False if the ledger could not be read, so `spent` may be too low
 
     @property
     def id(self) -> str:
@@ -78,21 +83,25 @@ class BudgetStatus:
 
     @property
     def description(self) -> str:
-        """Can hold a caller's text."""
+        """The budget in words, which can include text that a caller chose."""
         return describe_budget(self.budget, self.value)
 
 
 @dataclass(frozen=True, slots=True)
 class BudgetAlert:
+    """News that a budget has reached one of its `alerts` thresholds."""
+
     id: str  # the same on every replica
     budget_status: BudgetStatus
-    threshold: float  # percent
+    threshold: float  # in percent
     refused: bool  # a refusal raised it, so `spent` may be below the threshold
 
 
 @dataclass(frozen=True, slots=True)
 class TopUp:
+    """An operator's addition to a budget's limit, for one period."""
+
     budget_id: str
-    value: str | None  # as in `BudgetStatus`; it counts only under `each`
-    at: float  # any moment of the period, in epoch seconds
+    value: str | None  # as in `BudgetStatus`; it is ignored unless the budget has `each`
+    at: float  # any moment of the period, in seconds since the epoch
     amount: Money

@@ -1,58 +1,64 @@
-"""What the cache asks of the place where its values are."""
+"""The interface of the store that holds the cache's values."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-# A value has tags, and a purge names some: it removes the values that have them all.
+# Each value has tags, such as its tenant and model. A purge names some tags, and removes the values that have them all.
 Tags: TypeAlias = frozenset[str]
 
 MAX_VALUE_BYTES = 2**20
-# A call that was in flight during more purges than this is not stored, whatever they named.
+# An answer is not stored if more purges than this happened while it was being fetched, whatever they named.
 PURGES_REMEMBERED = 200
 
 
 class CacheUnavailable(Exception):
-    pass
+    """A purge could not be completed, because the store did not answer."""
 
 
 @dataclass(frozen=True, slots=True)
 class CacheLease:
-    """The right to ask the provider, which one call in all replicas has."""
+    """The right to fetch a missing answer from the provider. Only one call in all replicas holds it at a time."""
 
     name: str
-    holder: str
+    holder: str  # the request id of the call that wants it
 
 
 @dataclass(slots=True)
 class CacheLookup:
+    """The result of a look-up: a value or None for each key."""
+
     values: list[bytes | None]
-    stamp: int | None  # the latest purge before the look-up. None: the store is away
-    other_holder: str | None = None  # of the lease that was asked for
+    stamp: int | None  # identifies the latest purge before the look-up; None if the store is down
+    other_holder: str | None = None  # set if another call holds the lease that was asked for
 
 
 class CacheBackend(Protocol):
+    """A store of values with tags and lifetimes, bounded in bytes."""
+
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...
 
     async def get(self, keys: Sequence[str], lease: CacheLease | None = None) -> CacheLookup:
-        """Takes the lease if a value is missing. Never raises, and never waits long."""
+        """Look up the keys, and try to take the lease if a value is missing. This never raises or waits long."""
 
     async def put(self, values: Mapping[str, bytes], tags: Tags, ttl: float, stamp: int | None, tenant: str) -> bool:
-        """False if a purge since `stamp` has made them stale.
+        """Store the values if that is possible. Return False only if a purge since `stamp` has made them stale.
 
         Room is made at the cost of the tenant that holds the most, so one tenant cannot flush the others' values.
         """
 
-    def resize(self, max_bytes: int) -> None: ...
+    def resize(self, max_bytes: int) -> None:
+        """Set the limit on the size of all values together."""
 
     def release(self, lease: CacheLease) -> None: ...
 
-    async def purge(self, tags: Tags) -> int: ...
+    async def purge(self, tags: Tags) -> int:
+        """Remove the values that have all of the tags, and return their number."""
 
 
 def tag(kind: str, value: str) -> str:
-    """A digest, so that a caller's text needs no escaping and has a fixed size."""
+    """Return a tag. It is a digest, so that a caller's text needs no escaping and has a fixed size."""
     return hashlib.blake2b(f"{kind}:{value}".encode(errors="replace"), digest_size=8).hexdigest()

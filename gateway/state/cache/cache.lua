@@ -1,3 +1,5 @@
+-- The cache's operations. ARGV[1] names one, and the comment above each lists its further keys and arguments.
+--
 -- KEYS[1] is the log of recent purges: each one's tags, scored by its stamp. Beside it are:
 --   value:KEY      a hash of `tags`, `value` and `entry`, which is "TENANT SIZE KEY" and names it in the sorted sets
 --   expiries       every entry, scored by when it expires
@@ -7,14 +9,15 @@
 local purges, operation = KEYS[1], ARGV[1]
 local prefix = string.sub(purges, 1, -#'purges' - 1)
 local expiries, sizes = prefix .. 'expiries', prefix .. 'sizes'
-local OVERHEAD = 900 -- of a value's key, its hash and its places in the sorted sets
+local OVERHEAD = 900 -- bytes for a value's key, its hash and its members of the sorted sets
+-- The replies to put and trim: a purge has made the values stale, the cache is within its limit, or it needs trimming.
 local STALE, FITS, OVER = 0, 1, 2
 
 local time = redis.call('TIME')
 local microseconds = time[1] * 1000000 + time[2]
 local now = math.floor(microseconds / 1000)
 
-local function whole(number) return string.format('%.0f', number) end
+local function integer(number) return string.format('%.0f', number) end
 
 local function has_all(tags, named)
   for tag in string.gmatch(named, '%x+') do
@@ -29,9 +32,10 @@ end
 
 local function recent(tenant) return prefix .. 'recent:' .. tenant end
 
+-- Adds bytes, which may be negative, to the sizes of the tenant and of the whole cache.
 local function count(tenant, bytes)
   for _, name in ipairs({tenant, 'total'}) do
-    if tonumber(redis.call('ZINCRBY', sizes, whole(bytes), name)) <= 0 then redis.call('ZREM', sizes, name) end
+    if tonumber(redis.call('ZINCRBY', sizes, integer(bytes), name)) <= 0 then redis.call('ZREM', sizes, name) end
   end
 end
 
@@ -56,7 +60,7 @@ local function drop(entry)
   if redis.call('HGET', key, 'entry') == entry then redis.call('UNLINK', key) end
 end
 
--- Takes the entry that was used longest ago from the tenant that holds the most.
+-- Drops the least recently used entry of the tenant that holds the most.
 local function evict()
   local largest = redis.call('ZREVRANGE', sizes, 0, 1)
   local tenant = largest[1] == 'total' and largest[2] or largest[1]
@@ -67,7 +71,7 @@ end
 
 -- Drops at most `steps` entries, expired ones first. OVER means that there is more to do.
 local function trim(limit, steps)
-  local expired = redis.call('ZRANGEBYSCORE', expiries, '-inf', '(' .. whole(now), 'LIMIT', 0, steps)
+  local expired = redis.call('ZRANGEBYSCORE', expiries, '-inf', '(' .. integer(now), 'LIMIT', 0, steps)
   for _, entry in ipairs(expired) do drop(entry) end
   for _ = #expired + 1, steps do
     if total() <= limit then return FITS end
@@ -76,26 +80,28 @@ local function trim(limit, steps)
   return OVER
 end
 
--- KEYS: the lease, then the values. ARGV: who wants the lease (or nobody), and for how long.
+-- Replies with the latest purge's stamp, the lease's holder if that is another call, and the values.
+-- KEYS: the lease, then the values. ARGV: who wants the lease (empty for nobody), and for how long.
 if operation == 'get' then
   local reply, missing = {latest_stamp(), false}, false
   for i = 3, #KEYS do
     reply[i] = redis.call('HGET', KEYS[i], 'value')
     missing = missing or not reply[i]
     local entry = reply[i] and redis.call('HGET', KEYS[i], 'entry')
-    if entry then redis.pcall('ZADD', recent(string.match(entry, '^%x+')), 'XX', whole(microseconds), entry) end
+    if entry then redis.pcall('ZADD', recent(string.match(entry, '^%x+')), 'XX', integer(microseconds), entry) end
   end
   if missing and ARGV[2] ~= '' then
     local holder = redis.call('GET', KEYS[2])
     if holder and holder ~= ARGV[2] then
       reply[2] = holder
     else
-      redis.pcall('SET', KEYS[2], ARGV[2], 'PX', ARGV[3]) -- a server that is full still answers
+      redis.pcall('SET', KEYS[2], ARGV[2], 'PX', ARGV[3]) -- pcall, so that a server that is full still answers
     end
   end
   return reply
 end
 
+-- Stores values, unless a purge since their stamp names them.
 -- KEYS: the values. ARGV: the limit in bytes, the most entries to drop, the values' stamp, the most purges to check,
 -- their tags, their lifetime, their tenant, then the values.
 if operation == 'put' then
@@ -116,8 +122,8 @@ if operation == 'put' then
       redis.call('HSET', KEYS[i], 'tags', tags, 'value', value, 'entry', entry)
       redis.call('PEXPIRE', KEYS[i], lifetime)
       uncount(old or entry)
-      redis.call('ZADD', expiries, whole(now + lifetime), entry)
-      redis.call('ZADD', recent(tenant), whole(microseconds), entry)
+      redis.call('ZADD', expiries, integer(now + lifetime), entry)
+      redis.call('ZADD', recent(tenant), integer(microseconds), entry)
       count(tenant, size)
     elseif redis.call('UNLINK', KEYS[i]) == 1 and old then
       uncount(old) -- The answer that this one was to replace must not be served again.
@@ -139,15 +145,17 @@ if operation == 'extend' then
   return 1
 end
 
+-- Logs a purge, so that answers that are being fetched are not stored after it.
 -- ARGV: the tags, and how many purges to remember.
-if operation == 'announce' then
+if operation == 'log_purge' then
   -- Redis lets a script that has begun to write go on, so a server that is full can still be purged.
   redis.call('ZREMRANGEBYRANK', purges, 0, -1 - tonumber(ARGV[3]))
-  -- By the clock, so that stamps still grow after the log is lost.
-  redis.call('ZADD', purges, whole(math.max(now, latest_stamp() + 1)), ARGV[2])
+  -- A stamp is taken from the clock, so that stamps still grow after the log is lost.
+  redis.call('ZADD', purges, integer(math.max(now, latest_stamp() + 1)), ARGV[2])
   return 1
 end
 
+-- Removes those of the values that have all the tags, and replies with their number.
 -- KEYS: some values. ARGV: the tags.
 if operation == 'remove' then
   local removed = 0

@@ -1,3 +1,5 @@
+"""The response cache of one worker, with the backend that the policy chooses."""
+
 from gateway.config.policy import Policy
 from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
@@ -7,6 +9,8 @@ from gateway.state.cache.single_flight import SingleFlightGroup
 
 
 class ResponseCache:
+    """Holds the backend and the single-flight group. It connects only once some model has a `cache`."""
+
     def __init__(self, policy: Policy, clock: Clock) -> None:
         self.flights = SingleFlightGroup(policy.queue)
         self.backend = _backend_for(policy, clock)
@@ -21,7 +25,7 @@ class ResponseCache:
         await self.backend.close()
 
     def apply(self, policy: Policy) -> None:
-        """The store's address is fixed at the start."""
+        """Switch to a reloaded policy's limits. The backend's address cannot change without a restart."""
         self.flights.limits = policy.queue
         self._is_used |= _is_used(policy)
         if self._is_used:
@@ -30,9 +34,9 @@ class ResponseCache:
     async def purge(
         self, tenant: str | None = None, model: str | None = None, prompt: str | None = None, source: str | None = None
     ) -> int:
-        """Removes the entries that match all that is given, and counts them. Raises CacheUnavailable.
+        """Remove the entries that match every argument given, and return their number. Raise CacheUnavailable.
 
-        `prompt` is a name or name@version, and `source` a document's id. With nothing given, everything goes.
+        `prompt` is a name or name@version, and `source` a document's id. With no arguments, everything is removed.
         """
         named = {"tenant": tenant, "model": model, "prompt": prompt, "source": source}
         return await self.backend.purge(frozenset(tag(kind, text) for kind, text in named.items() if text is not None))
@@ -42,7 +46,7 @@ def _backend_for(policy: Policy, clock: Clock) -> CacheBackend:
     url = policy.cache_store or policy.state
     if url is None:
         return MemoryCacheBackend(policy.cache_max_bytes, clock)
-    from gateway.state.cache import redis  # Its client takes a tenth of a second to import.
+    from gateway.state.cache import redis  # This is late because redis-py takes a tenth of a second to import.
 
     address = parse_address(url.reveal())
     state = parse_address(policy.state.reveal()) if policy.state else None

@@ -1,65 +1,101 @@
-"""What an attempt takes from each gate before it is sent, and how that is corrected afterwards."""
+"""What an attempt takes from each rate limit before it is sent, and how that is corrected when it ends."""
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from gateway.state.admission import AdmissionRequest, AttemptResult
 from gateway.state.limits.rate_limits import RateLimit
-from gateway.state.limits.store import LimitAmounts
+from gateway.state.limits.store import LimitStore
+from gateway.state.reservation import LimitAmounts, Reservation
 
-# One absurd usage figure must not close a target for days.
-_LONGEST_DEBT_MINUTES = 10
+# An attempt is charged at most this many minutes of a limit, so that one absurd usage figure cannot close a target.
+_MAX_DEBT_MINUTES = 10
 
 
-def costs_of(request: AdmissionRequest, gates: Iterable[RateLimit], typical_output: float) -> LimitAmounts | RateLimit:
-    """The cost at each gate that applies, or else a gate that the call could never pass."""
+def costs_of(request: AdmissionRequest, limits: Iterable[RateLimit], typical_output: float) -> LimitAmounts | RateLimit:
+    """Return what the attempt takes from each limit. If it is too large ever to pass one, return that limit instead."""
     costs: list[tuple[RateLimit, float]] = []
     cap, typical = request.output_cap, round(typical_output)
-    likely = typical if cap is None or typical < cap else cap
-    provider_reserves = request.target.provider.token_counting == "reserved"
-    for gate in gates:
-        if not gate.rate:
-            costs.append((gate, 1))
-        elif gate.kind == "rpm":
-            if request.first if gate.callers else request.billed:
-                costs.append((gate, 1))
+    likely_output = typical if cap is None or typical < cap else cap
+    provider_reserves_cap = request.target.provider.token_counting == "reserved"
+    for limit in limits:
+        if limit.kind == "concurrency":
+            costs.append((limit, 1))
+        elif limit.kind == "rpm":
+            # A tenant is charged once for a call, and a provider for every billed attempt.
+            if request.first if limit.is_tenant_side else request.billed:
+                costs.append((limit, 1))
         elif request.billed:
-            certain = expected = request.input_tokens if gate.counts_input else 0
-            if gate.counts_output:
-                if cap is not None and (gate.callers or provider_reserves):
+            certain = expected = request.input_tokens if limit.counts_input else 0
+            if limit.counts_output:
+                if cap is not None and (limit.is_tenant_side or provider_reserves_cap):
                     certain = expected = certain + cap
                 else:  # Reserving a cap that the provider does not reserve would leave most of its quota unused.
-                    expected += likely
-            if expected > gate.limit:
-                if (written := gate.overruled if gate.learned else gate) and certain > written.limit:
-                    return written
-                expected = gate.limit
+                    expected += likely_output
+            if expected > limit.value:
+                # Only a limit in the policy is trusted enough to refuse a call for good.
+                if (configured := limit.overruled if limit.learned else limit) and certain > configured.value:
+                    return configured
+                expected = limit.value
             if expected:
-                costs.append((gate, expected))
+                costs.append((limit, expected))
     return costs
 
 
 def corrections_of(request: AdmissionRequest, costs: LimitAmounts, result: AttemptResult) -> LimitAmounts:
+    """Return how much more the attempt used of each bucket than it had reserved. A negative amount is a refund."""
     corrections = []
     usage = result.usage and result.usage.with_side_calls_added()
-    for gate, cost in costs:
-        if not gate.rate:
+    for limit, cost in costs:
+        if limit.kind == "concurrency":
             continue
-        if gate.kind == "rpm":
-            if not (result.reached or gate.callers):
-                corrections.append((gate, -cost))
+        if limit.kind == "rpm":
+            if not (result.reached or limit.is_tenant_side):
+                corrections.append((limit, -cost))
             continue
-        counting = "actual" if gate.callers else request.target.provider.token_counting
+        counting = "actual" if limit.is_tenant_side else request.target.provider.token_counting
         if usage is None:
             used = cost if counting == "reserved" and result.reached else 0
         else:
             inputs, outputs = usage.input_tokens, usage.output_tokens
-            if counting == "reserved":  # The unused cap stays spent. Only our own estimate of the input is put right.
+            if counting == "reserved":  # The unused cap stays spent, and only our estimate of the input is corrected.
                 inputs, outputs = inputs or request.input_tokens, max(request.output_cap or 0, outputs)
             elif counting == "uncached":
                 inputs = max(0, inputs - usage.cache_read_tokens)
-            used = inputs * gate.counts_input + outputs * gate.counts_output
-            if used > gate.limit:
-                used = min(used, gate.limit * _LONGEST_DEBT_MINUTES)
+            used = min(inputs * limit.counts_input + outputs * limit.counts_output, limit.value * _MAX_DEBT_MINUTES)
         if used != cost:
-            corrections.append((gate, used - cost))
+            corrections.append((limit, used - cost))
     return corrections
+
+
+class RetainedSlots:
+    """Lets a call keep its tenant's and user's concurrency slots between attempts, so that it can always fall back."""
+
+    def __init__(self, store: LimitStore) -> None:
+        self._store = store
+        # The slots that each call in progress retains. They stay under the lease of the attempt that took them.
+        self._calls: dict[str, list[Reservation]] = {}
+
+    def track(self, request_id: str) -> None:
+        """Note that the call is in progress, until `release`."""
+        self._calls.setdefault(request_id, [])
+
+    def still_needed(self, request_id: str, costs: LimitAmounts) -> LimitAmounts:
+        """Return the costs without the slots that the call has already."""
+        retained = {limit.key for reservation in self._calls.get(request_id, ()) for limit in reservation.slots}
+        return [(limit, cost) for limit, cost in costs if limit.key not in retained]
+
+    def take_from(self, reservation: Reservation) -> Reservation | None:
+        """Move the tenant's and user's slots to a new reservation. Return None if it has none, or the call is over."""
+        retained = self._calls.get(reservation.request_id)
+        slots = [limit for limit in reservation.slots if limit.is_tenant_side]
+        if retained is None or not slots:
+            return None
+        reservation.costs = [(limit, cost) for limit, cost in reservation.costs if limit not in slots]
+        retained.append(replace(reservation, costs=[(limit, 1) for limit in slots]))
+        return retained[-1]
+
+    def release(self, request_id: str) -> None:
+        for reservation in self._calls.pop(request_id, ()):
+            self._store.release(reservation)

@@ -1,4 +1,4 @@
-"""A gate is one limit of one scope: a user, a tenant, a target or a provider."""
+"""Turns the policy's `limits` into `RateLimit` objects: one for each kind of limit in each scope."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,105 +15,115 @@ LimitLevel: TypeAlias = Literal["user", "tenant", "target", "provider"]
 KINDS: tuple[LimitKind, ...] = ("rpm", "tpm", "input_tpm", "output_tpm", "concurrency")
 
 # The first calls of a burst open connections, so they reach the provider late and its bucket starts to refill later
-# than ours. Without this allowance the calls that follow them would arrive too soon.
-CONNECTING_SECONDS = 0.25
+# than ours. Ours waits this long before it refills, or the calls that follow would arrive too soon.
+_CONNECT_LAG = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class LimitOwner:
+    """The user, tenant, target or provider that has some limits."""
+
+    level: LimitLevel
+    scope: str  # starts the keys of its limits in the store, such as "provider:openai"
+    title: str  # for error messages, such as "provider openai"
+    label: str  # the same for records, where it must not hold text that a caller chose
+    provider: str = ""  # set for a target or a provider
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class RateLimit:
-    key: str
-    scope: str
-    owner: str  # such as "provider openai"
+    """One limit of one owner: a token bucket, or a number of concurrency slots. A `LimitStore` counts its use."""
+
     id: LimitId
+    key: str  # in the store
+    scope: str  # the owner's part of the key
+    description: str  # such as "the 500 rpm of provider openai"
     kind: LimitKind
-    limit: int
-    rate: float  # per second; 0 for concurrency slots
-    capacity: float
-    lag: float
-    callers: bool  # a tenant's or a user's
-    counts_input: bool
-    counts_output: bool
-    text: str  # as admission.lua takes it
+    value: int  # the figure in the policy or in the provider's headers
+    rate: float  # at which the bucket refills, per second; 0 for a concurrency limit
+    capacity: float  # of the bucket, or the number of slots
+    lag: float  # seconds by which an idle bucket starts to refill late
+    is_tenant_side: bool  # a tenant's or a user's limit, as opposed to a target's or a provider's
+    script_argument: str  # the limit in the form that redis/limits.lua reads
     learned: bool = False  # from the provider's headers
-    overruled: "RateLimit | None" = None  # the target's own, higher limit, whose bucket this one has taken over
+    overruled: "RateLimit | None" = None  # the policy's higher limit, whose bucket this learned one has taken over
 
     @property
-    def description(self) -> str:
-        unit = "concurrent calls" if self.kind == "concurrency" else self.kind
-        return f"the {self.limit} {unit} of {self.owner}"
+    def counts_input(self) -> bool:
+        return self.kind in ("tpm", "input_tpm")
+
+    @property
+    def counts_output(self) -> bool:
+        return self.kind in ("tpm", "output_tpm")
 
 
-def make_limit(
-    level: LimitLevel, scope: str, owner: str, label: str, kind: LimitKind, limits: Limits, provider: str
-) -> RateLimit:
-    limit: int = getattr(limits, kind)
-    callers = level in ("user", "tenant")
-    rate, capacity, lag = 0.0, float(limit), 0.0
+class TenantLimits:
+    """A tenant's rate limits, built once for each policy."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        self.tenant = tenant
+        self.has_slots = bool(tenant.limits.concurrency or tenant.user_limits.concurrency)
+        self._own = named_limits("tenant", tenant.name, tenant.limits)
+        self._limits_users = any(getattr(tenant.user_limits, kind) for kind in KINDS)
+
+    def applying_to(self, user: str | None) -> tuple[RateLimit, ...]:
+        """Return the user's limits followed by the tenant's."""
+        if not self._limits_users:
+            return self._own
+        return limits_of_user(self.tenant.name, user, self.tenant.user_limits) + self._own
+
+
+def make_limit(owner: LimitOwner, kind: LimitKind, limits: Limits) -> RateLimit:
+    value: int = getattr(limits, kind)
+    is_tenant_side = owner.level in ("user", "tenant")
+    rate, capacity, lag = 0.0, float(value), 0.0
     if kind != "concurrency":
-        rate = limit / 60
-        capacity = max(1, limit * (limits.burst if kind == "rpm" else limits.token_burst) / 60)
-    if kind == "rpm" and not callers:
-        # A bucket that holds one call is unused before every call, and would lose the lag each time.
-        lag = min(CONNECTING_SECONDS, (capacity - 1) / rate)
-    counts = kind in ("tpm", "input_tpm"), kind in ("tpm", "output_tpm")
-    text = f"{scope} {kind} {rate} {capacity} {lag}"
+        rate = value / 60
+        capacity = max(1, value * (limits.burst if kind == "rpm" else limits.token_burst) / 60)
+    if kind == "rpm" and not is_tenant_side:
+        # A bucket that holds a single call is idle before every call, and would otherwise lose the lag each time.
+        lag = min(_CONNECT_LAG, (capacity - 1) / rate)
     return RateLimit(
-        f"{scope}:{kind}",
-        scope,
-        owner,
-        LimitId(f"{label} {kind}", level, kind, provider),
-        kind,
-        limit,
-        rate,
-        capacity,
-        lag,
-        callers,
-        *counts,
-        text,
+        id=LimitId(f"{owner.label} {kind}", owner.level, kind, owner.provider),
+        key=f"{owner.scope}:{kind}",
+        scope=owner.scope,
+        description=f"the {value} {'concurrent calls' if kind == 'concurrency' else kind} of {owner.title}",
+        kind=kind,
+        value=value,
+        rate=rate,
+        capacity=capacity,
+        lag=lag,
+        is_tenant_side=is_tenant_side,
+        script_argument=f"{owner.scope} {kind} {rate} {capacity} {lag}",
     )
 
 
-def make_limits(
-    level: LimitLevel, scope: str, owner: str, label: str, limits: Limits, provider: str = ""
-) -> tuple[RateLimit, ...]:
-    return tuple(
-        make_limit(level, scope, owner, label, kind, limits, provider) for kind in KINDS if getattr(limits, kind)
-    )
+def make_limits(owner: LimitOwner, limits: Limits) -> tuple[RateLimit, ...]:
+    return tuple(make_limit(owner, kind, limits) for kind in KINDS if getattr(limits, kind))
 
 
-def named_limits(level: LimitLevel, name: str, limits: Limits) -> tuple[RateLimit, ...]:
-    owner = f"{level} {name}"
-    return make_limits(level, f"{level}:{key_part(name)}", owner, owner, limits, name if level == "provider" else "")
+def named_limits(level: Literal["tenant", "provider"], name: str, limits: Limits) -> tuple[RateLimit, ...]:
+    """Return the limits of the tenant or the provider of this name."""
+    title, provider = f"{level} {name}", name if level == "provider" else ""
+    return make_limits(LimitOwner(level, f"{level}:{key_part(name)}", title, title, provider), limits)
 
 
 def limits_of_user(tenant: str, user: str | None, limits: Limits) -> tuple[RateLimit, ...]:
-    """Calls that name no user share one allowance, or leaving the name out would be a way round the limit."""
+    """Return an end user's limits. Calls that name no user count as one user, or they would escape the limits."""
     return _limits_of_user(tenant, digest(user) if user else "", limits)
 
 
 @lru_cache(maxsize=4096)
 def _limits_of_user(tenant: str, user_digest: str, limits: Limits) -> tuple[RateLimit, ...]:
-    owner = label = f"each user of tenant {tenant}"
+    title = label = f"each user of tenant {tenant}"
     if not user_digest:
-        owner = f"tenant {tenant}'s calls that name no user, which all share one user's allowance"
+        title = f"tenant {tenant}'s calls that name no user, which all share one user's allowance"
         label = f"unnamed users of tenant {tenant}"
-    return make_limits("user", f"user:{key_part(tenant)}:{user_digest}", owner, label, limits)
-
-
-class TenantLimits:
-    """What a tenant's limits come to, worked out once."""
-
-    __slots__ = ("gates", "has_slots", "limits_users", "tenant")
-
-    def __init__(self, tenant: Tenant) -> None:
-        self.tenant = tenant
-        self.gates = named_limits("tenant", tenant.name, tenant.limits)
-        self.limits_users = any(getattr(tenant.user_limits, kind) for kind in KINDS)
-        self.has_slots = bool(tenant.limits.concurrency or tenant.user_limits.concurrency)
+    return make_limits(LimitOwner("user", f"user:{key_part(tenant)}:{user_digest}", title, label), limits)
 
 
 def key_part(name: str) -> str:
-    """Short, ASCII and free of colons and braces, whatever a caller sent."""
+    """Return a form of any name that is safe in a Redis key: short, ASCII, and free of colons and braces."""
     return quote(name, errors="surrogatepass") if len(name) <= 128 else "#" + digest(name)
 
 

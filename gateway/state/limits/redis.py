@@ -1,220 +1,244 @@
-"""State in Redis, with a copy of this worker's part in memory to go on with when Redis is away."""
+"""The limit store on Redis. Each operation here is a function of the same name in redis/limits.lua."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, unquote
 
-from gateway.config.urls import RedisAddress
 from gateway.model.clock import Clock
 from gateway.rules.health import HealthSignal, HealthState
-from gateway.state.budgets.redis_sync import RedisCounterSync
-from gateway.state.budgets.table import AccountTable
-from gateway.state.limits import redis_operations as operations
 from gateway.state.limits.memory import ExpiringTable, MemoryLimitStore
 from gateway.state.limits.rate_limits import RateLimit
-from gateway.state.limits.store import Blocker, CapacityListener, LimitAmounts, Reservation, refund_of
-from gateway.state.redis.batcher import TIMEOUT
+from gateway.state.limits.store import CapacityListener
+from gateway.state.redis.batcher import Operation
 from gateway.state.redis.session import RedisSession
+from gateway.state.reservation import Blocker, LimitAmounts, Reservation
 
-_PARTS = ("admission.lua", "budgets.lua", "batch.lua")
-SCRIPT = "\n".join(files(__package__).joinpath(part).read_text(encoding="utf-8") for part in _PARTS)
-
-_RENEW_AFTER = operations.LEASE_TTL / 4
-# Notices tell of every change in a target's health. This is how long a lost one could go unnoticed.
-_TRUST_FOR = 1
-_MOST_TRACKED = 10_000
+LEASE_TTL = 20  # seconds, after which Redis frees the slots of a worker that has died
+_RENEW_AFTER = LEASE_TTL / 4
+# Redis publishes every change in a target's health. In case a notice is lost, it is asked again after this long.
+_ASSUME_HEALTHY_FOR = 1
+_MAX_TRACKED = 10_000
 _UNAVAILABLE = Blocker("state_unavailable", 1, 1)
 
 
 class RedisLimitStore:
-    def __init__(
-        self, address: RedisAddress, clock: Clock, watcher: CapacityListener, workers: int, accounts: AccountTable
-    ) -> None:
-        self.refuses = False  # while Redis is away
-        self._now = clock.now
-        self._watcher = watcher
-        self.awaited = watcher.awaited
-        self._local = MemoryLimitStore(clock, self)
-        self._local.workers = workers
-        self._session = RedisSession(address, SCRIPT, self, workers)
-        self._redis = self._session.batcher
-        self.budgets = RedisCounterSync(self._session, accounts, clock)
-        self._leases: dict[str, tuple[Reservation, float]] = {}  # those with slots, and when each was last renewed
-        self._trusted: ExpiringTable[bool] = ExpiringTable(_MOST_TRACKED)  # routes that Redis lately found healthy
-        self._health_changes = 0
-        # What Redis must be told when it is back.
-        self._outage_gates: dict[str, RateLimit] = {}
-        self._outage_pauses: set[str] = set()
+    """A `LimitStore` that all workers share. It mirrors this worker's use in memory, to go on when Redis is down."""
 
-    @property
-    def available(self) -> bool:
-        return self._redis.up
+    def __init__(
+        self, session: RedisSession, clock: Clock, listener: CapacityListener, refuses_in_outage: Callable[[], bool]
+    ) -> None:
+        self._session = session
+        self._redis = session.batcher
+        self._now = clock.now
+        self._listener = listener
+        self._refuses_in_outage = refuses_in_outage
+        self._local = MemoryLimitStore(clock, self)
+        self._local.workers = session.workers
+        self._leases: dict[str, tuple[Reservation, float]] = {}  # those with slots, and when each was last renewed
+        self._found_healthy: ExpiringTable[bool] = ExpiringTable(_MAX_TRACKED)
+        self._health_changes = 0  # a counter that shows whether a reply's view of a target's health is out of date
+        # What happened during an outage, which Redis is told when it is back.
+        self._outage_limits: dict[str, RateLimit] = {}
+        self._outage_pauses: set[str] = set()
+        session.listeners.append(self)
 
     @property
     def workers(self) -> int:
         return self._session.workers
 
-    async def open(self) -> None:
-        await self._session.open()
-        await self.budgets.roster.settled(TIMEOUT)
-
-    async def close(self) -> None:
-        await self._session.close()
-
-    async def admit(self, claim: Reservation) -> Blocker | None:
-        if not claim.costs and self._is_trusted(claim.route):
+    async def reserve(self, reservation: Reservation) -> Blocker | None:
+        scope = reservation.health_scope
+        if not reservation.costs and self._is_known_healthy(scope):
             return None
-        changes = self._health_changes
-        release = partial(operations.release, claim)
-        reply = await self._redis.request(operations.admit(claim), release, partial(self._undo, claim))
-        return await self._admit_alone(claim) if reply is None else self._read_admit(reply, claim, changes)
+        changes_before = self._health_changes
+        circuit = (reservation.tenant, reservation.is_last_resort, reservation.circuit.probe_every)
+        reply = await self._redis.request(
+            ("reserve", reservation.lease, LEASE_TTL, scope, *circuit, _flatten(reservation.costs)),
+            repair=_release(reservation),
+            if_abandoned=partial(self._undo, reservation),
+        )
+        if reply is None:
+            return await self._reserve_locally(reservation)
+        now = self._now()
+        blocker, reservation.probe, health = _read_reply(reply, reservation, now)
+        if changes_before == self._health_changes:  # Otherwise a notice has overtaken the reply, and is newer.
+            self._local.set_health(scope, health)
+            if not reservation.costs and health is None:
+                self._found_healthy.put(scope, True, now + _ASSUME_HEALTHY_FOR, now)
+        if blocker is None:
+            self._local.mirror(reservation)
+            self._track_lease(reservation)
+        return blocker
 
-    def health(self, route: str) -> HealthState | None:
-        return self._local.health(route)
+    def settle(self, reservation: Reservation, corrections: LimitAmounts, signal: HealthSignal) -> None:
+        has_slots = self._leases.pop(reservation.lease, None) is not None
+        self._local.settle(reservation, corrections, signal)
+        self._health_changes += bool(reservation.probe)
+        if has_slots or corrections or reservation.probe:
+            self._post_settle(reservation, corrections, signal)
 
-    def settle(self, claim: Reservation, corrections: LimitAmounts, ending: HealthSignal) -> None:
-        has_slots = self._leases.pop(claim.lease, None) is not None
-        self._local.settle(claim, corrections, ending)
-        self._health_changes += bool(claim.probe)
-        if has_slots or corrections or claim.probe:
-            self._redis.post(operations.settle(claim, corrections, ending), partial(operations.release, claim))
+    def retain(self, reservation: Reservation) -> None:
+        self._track_lease(reservation)
+        self._redis.post(("renew", reservation.lease, LEASE_TTL, _slots(reservation)))
 
-    def keep(self, claim: Reservation) -> None:
-        self._track(claim)
-        self._redis.post(operations.renew(claim))
-
-    def release(self, claim: Reservation) -> None:
-        self._leases.pop(claim.lease, None)
-        self._local.release(claim)
-        if release := operations.release(claim):
-            self._redis.post(release, release)
+    def release(self, reservation: Reservation) -> None:
+        self._leases.pop(reservation.lease, None)
+        self._local.release(reservation)
+        if release := _release(reservation):
+            self._redis.post(release, repair=release)
 
     def tighten(self, remaining: LimitAmounts) -> None:
         self._local.tighten(remaining)
-        self._redis.post(operations.tighten(remaining))
+        self._redis.post(("tighten", [(limit.key, limit.rate, limit.capacity - left) for limit, left in remaining]))
 
-    def pause(self, route: str, seconds: float, probe: int) -> None:
-        self._local.pause(route, seconds, probe)
-        self._post_health(("pause", route, seconds, probe))
-        if not self._redis.up and len(self._outage_pauses) < _MOST_TRACKED:
-            self._outage_pauses.add(route)
+    def health(self, scope: str) -> HealthState | None:
+        return self._local.health(scope)
 
-    def pass_probe(self, route: str, tenant: str, probe: int) -> None:
-        self._local.pass_probe(route, tenant, probe)
-        self._post_health(("pass_probe", route, tenant, probe))
+    def pause(self, scope: str, seconds: float, probe: int) -> None:
+        self._local.pause(scope, seconds, probe)
+        self._post_health(("pause", scope, seconds, probe))
+        if not self._redis.up and len(self._outage_pauses) < _MAX_TRACKED:
+            self._outage_pauses.add(scope)
 
-    def open_circuit(self, route: str, who: str, seconds: float) -> None:
-        self._local.open_circuit(route, who, seconds)
-        self._post_health(("open_circuit", route, who, seconds))
+    def pass_probe(self, scope: str, tenant: str, probe: int) -> None:
+        self._local.pass_probe(scope, tenant, probe)
+        self._post_health(("pass_probe", scope, tenant, probe))
 
-    def clear_circuit(self, route: str) -> None:
-        self._local.clear_circuit(route)
-        self._post_health(("clear_circuit", route))
+    def open_circuit(self, scope: str, tenant: str, seconds: float) -> None:
+        self._local.open_circuit(scope, tenant, seconds)
+        self._post_health(("open_circuit", scope, tenant, seconds))
+
+    def clear_circuit(self, scope: str) -> None:
+        self._local.clear_circuit(scope)
+        self._post_health(("clear_circuit", scope))
 
     async def read(
-        self, gates: Sequence[RateLimit], routes: Sequence[str]
+        self, limits: Sequence[RateLimit], scopes: Sequence[str]
     ) -> tuple[list[float], list[HealthState | None]]:
-        reply = await self._redis.request(("read", [(gate.key, gate.rate) for gate in gates], routes))
+        reply = await self._redis.request(("read", [(limit.key, limit.rate) for limit in limits], scopes))
         if reply is None:
-            return await self._local.read(gates, routes)
-        return list(reply[0]), [operations.read_health(health, self._now()) for health in reply[1]]
+            return await self._local.read(limits, scopes)
+        return list(reply[0]), [_read_health(health, self._now()) for health in reply[1]]
 
-    async def note(self, key: str, value: str, ttl: float) -> None:
-        await self._redis.request(("note", key, quote(value, errors="surrogatepass"), ttl))
-        await self._local.note(key, value, ttl)
+    async def put_note(self, key: str, value: str, ttl: float) -> None:
+        await self._redis.request(("put_note", key, quote(value, errors="surrogatepass"), ttl))
+        await self._local.put_note(key, value, ttl)
 
-    async def recall(self, key: str) -> str | None:
-        reply = await self._redis.request(("recall", key))
-        return unquote(reply, errors="surrogatepass") if isinstance(reply, str) else await self._local.recall(key)
+    async def get_note(self, key: str) -> str | None:
+        reply = await self._redis.request(("get_note", key))
+        return unquote(reply, errors="surrogatepass") if isinstance(reply, str) else await self._local.get_note(key)
 
-    def nudge(self, scope: str) -> None:
-        """From the local copy. With Redis up, waiting for its notice gives every worker the same chance."""
-        if not self._redis.up:
-            self._watcher.nudge(scope)
+    # As the `CapacityListener` of the local store
 
-    def nudge_all(self) -> None:
-        self._watcher.nudge_all()
+    def notify(self, scope: str) -> None:
+        if not self._redis.up:  # While Redis is up, waiting for its notice gives every worker the same chance.
+            self._listener.notify(scope)
+
+    def notify_all(self) -> None:
+        self._listener.notify_all()
+
+    # As a `RedisListener`
 
     def on_up(self) -> None:
+        """Tell Redis of this worker's leases, and of the buckets and pauses that it used during the outage."""
         now = self._now()
-        self._renew(older_than=0)
-        for gate in self._outage_gates.values():
-            self._redis.post(operations.tighten([(gate, gate.capacity - self._local.used(gate))]))
-        for route in self._outage_pauses:
-            if (health := self._local.health(route)) and health.paused_until > now:
-                self._post_health(("pause", route, health.paused_until - now, 0))
-        self._outage_gates.clear()
+        self._renew_leases(older_than=0)
+        for limit in self._outage_limits.values():
+            self._redis.post(("tighten", [(limit.key, limit.rate, self._local.used(limit))]))
+        for scope in self._outage_pauses:
+            if (health := self._local.health(scope)) and health.paused_until > now:
+                self._post_health(("pause", scope, health.paused_until - now, 0))
+        self._outage_limits.clear()
         self._outage_pauses.clear()
-        self.budgets.on_up()
-        self.nudge_all()
+        self.notify_all()
 
     def on_down(self) -> None:
-        self.budgets.on_down()
-        self.nudge_all()
+        self.notify_all()
 
-    def on_beat(self) -> None:
-        self._renew(older_than=_RENEW_AFTER)
-        self.budgets.on_beat()
+    def on_heartbeat(self) -> None:
+        self._renew_leases(older_than=_RENEW_AFTER)
 
     def on_notice(self, notice: list[Any]) -> None:
-        if notice[0] == "workers":
-            self._local.workers = self.workers
-            return
-        if notice[0] in ("roster", "recall", "freed"):
-            self.budgets.on_notice(notice)
-            return
-        if notice[0] == "status":
-            self._health_changes += 1
-            self._local.set_health(notice[1], operations.read_health(notice[2], self._now()))
-        if len(notice) > 1:  # Another release's workers may send other kinds.
-            self._watcher.nudge(notice[1])
+        match notice:
+            case ["workers", *_]:
+                self._local.workers = self.workers
+            case ["status", scope, health, *_]:
+                self._health_changes += 1
+                self._local.set_health(scope, _read_health(health, self._now()))
+                self._listener.notify(scope)
+            case ["nudge", scope, *_]:
+                self._listener.notify(scope)
 
-    def _is_trusted(self, route: str) -> bool:
-        return self._redis.up and bool(self._trusted.get(route, self._now())) and not self._local.health(route)
+    def _is_known_healthy(self, scope: str) -> bool:
+        return self._redis.up and bool(self._found_healthy.get(scope, self._now())) and not self._local.health(scope)
 
-    def _read_admit(self, reply: Any, claim: Reservation, changes: int) -> Blocker | None:
-        route, now = claim.route, self._now()
-        block, claim.probe, health = operations.read_admit(reply, claim, now)
-        # A notice that overtook the reply is the newer of the two.
-        if changes == self._health_changes:
-            self._local.set_health(route, health)
-            if not claim.costs and health is None:
-                self._trusted.put(route, True, now + _TRUST_FOR, now)
-        if block is None:
-            self._local.record(claim)
-            self._track(claim)
-        return block
-
-    async def _admit_alone(self, claim: Reservation) -> Blocker | None:
-        if self.refuses:
+    async def _reserve_locally(self, reservation: Reservation) -> Blocker | None:
+        if self._refuses_in_outage():
             return _UNAVAILABLE
-        if block := await self._local.admit(claim):
-            return block
-        self._track(claim)
-        if len(self._outage_gates) < _MOST_TRACKED:
-            self._outage_gates.update((gate.key, gate) for gate, _ in claim.costs if gate.rate)
+        if blocker := await self._local.reserve(reservation):
+            return blocker
+        self._track_lease(reservation)
+        if len(self._outage_limits) < _MAX_TRACKED:
+            self._outage_limits.update((limit.key, limit) for limit, _ in reservation.costs if limit.rate)
         return None
 
-    def _undo(self, claim: Reservation, reply: Any) -> None:
-        block, claim.probe, _ = operations.read_admit(reply, claim, self._now())
-        if block is None:
-            self._redis.post(operations.settle(claim, refund_of(claim), "unsent"), operations.release(claim))
+    def _undo(self, reservation: Reservation, reply: Any) -> None:
+        """Give back what Redis has reserved for a call that was cancelled while it waited for the reply."""
+        blocker, reservation.probe, _ = _read_reply(reply, reservation, self._now())
+        if blocker is None:
+            refunds = [(limit, -cost) for limit, cost in reservation.costs if limit.rate]
+            self._post_settle(reservation, refunds, "unsent")
 
-    def _track(self, claim: Reservation) -> None:
-        for gate, _ in claim.costs:
-            if not gate.rate:
-                self._leases[claim.lease] = (claim, self._now())
-                break
+    def _track_lease(self, reservation: Reservation) -> None:
+        if reservation.slots:
+            self._leases[reservation.lease] = (reservation, self._now())
 
-    def _renew(self, older_than: float) -> None:
+    def _renew_leases(self, older_than: float) -> None:
         now = self._now()
-        for lease, (claim, renewed) in self._leases.items():
-            if now - renewed >= older_than:
-                self._leases[lease] = (claim, now)
-                self._redis.post(operations.renew(claim))
+        for reservation, renewed_at in self._leases.values():
+            if now - renewed_at >= older_than:
+                self.retain(reservation)
 
-    def _post_health(self, operation: tuple[Any, ...]) -> None:
+    def _post_settle(self, reservation: Reservation, corrections: LimitAmounts, signal: HealthSignal) -> None:
+        probe = (reservation.health_scope, reservation.tenant, signal, reservation.probe)
+        operation = ("settle", reservation.lease, _slots(reservation), _flatten(corrections), *probe)
+        self._redis.post(operation, repair=_release(reservation))
+
+    def _post_health(self, operation: Operation) -> None:
         self._health_changes += 1
         self._redis.post(operation)
+
+
+def _release(reservation: Reservation) -> Operation | None:
+    """Return the operation that frees the reservation's slots, if it has any. It is safe to repeat."""
+    return ("release", reservation.lease, slots) if (slots := _slots(reservation)) else None
+
+
+def _slots(reservation: Reservation) -> list[str]:
+    return [limit.script_argument for limit in reservation.slots]
+
+
+def _flatten(amounts: LimitAmounts) -> list[str | float]:
+    return [item for limit, amount in amounts for item in (limit.script_argument, amount)]
+
+
+def _read_reply(reply: Any, reservation: Reservation, now: float) -> tuple[Blocker | None, int, HealthState | None]:
+    """Return the blocker, the probe flags and the target's health from the script's reply to "reserve"."""
+    if reply == 0:
+        return None, 0, None
+    health = _read_health(reply.get("health"), now)
+    if "reason" not in reply:
+        return None, reply["probe"], health
+    limit = reservation.costs[reply["limit"] - 1][0] if "limit" in reply else None
+    return Blocker(reply["reason"], reply["wait"], reply.get("retry_after"), limit), 0, health
+
+
+def _read_health(fields: Any, now: float) -> HealthState | None:
+    """Read a target's health from the script, moving its times from Redis's clock to this worker's."""
+    if not fields:
+        return None
+    shift = now - fields["now"]
+    circuits = {tenant: probe_at + shift for tenant, probe_at in dict(fields["circuits"]).items()}
+    times = (fields["paused_until"], fields["pause_probe_at"])
+    return HealthState(circuits, *(time + shift if time else 0 for time in times))

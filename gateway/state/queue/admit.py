@@ -1,137 +1,184 @@
-"""Gets one claim admitted: at once, after a wait in the queue, or not at all."""
+"""Admits one attempt: at once, after a wait in the queue, or not at all."""
 
+from collections import Counter
 from functools import partial
+from typing import Protocol
 
 from gateway.model.clock import Clock
-from gateway.model.record import LimitId
+from gateway.model.record import BUDGET_LIMIT, LimitId
 from gateway.state.admission import AdmissionRequest, Permit, Refusal
-from gateway.state.limits.store import OVER_BUDGET, Blocker, BudgetReserver, LimitStore, Reservation, health_blocker
+from gateway.state.limits.store import LimitStore
 from gateway.state.limits.targets import TargetState
-from gateway.state.queue.capacity import QueueSlot
-from gateway.state.queue.lanes import QueueLane, Waiter
+from gateway.state.queue.capacity import QueueBound, QueueSlot
+from gateway.state.queue.lanes import Waiter
 from gateway.state.queue.scheduler import WaitQueue, wake
-from gateway.state.refusals import blocked, crowded_out, name_of
+from gateway.state.reservation import OVER_BUDGET, Blocker, Reservation, health_blocker
+
+_GUESSED_RETRY_AFTER = 1  # second, for a wait that nobody can know, such as for a concurrency slot
+_REDIS_LIMIT = LimitId("worker state", "gateway", "redis")
+
+
+class BudgetReserver(Protocol):
+    """The budgets' part in admitting an attempt. budgets/reserve.py implements it."""
+
+    async def reserve(self, reservation: Reservation) -> bool: ...
+
+    def release(self, reservation: Reservation) -> None: ...
 
 
 class QueuedAdmission:
-    holds: BudgetReserver  # set by the budgets, which are made later
+    """Tries to make a reservation, and tries again from the queue for as long as that may help."""
 
     def __init__(self, store: LimitStore, queue: WaitQueue, clock: Clock) -> None:
+        self.queue = queue
         self._store = store
-        self._queue = queue
         self._now = clock.now
-        self._reserving: dict[str, int] = {}  # calls in flight, by the key of a tenant's or user's token bucket
+        self._in_flight: Counter[str] = Counter()  # attempts, by the key of a tenant's or a user's token limit
 
-    async def admit(self, request: AdmissionRequest, claim: Reservation, route: TargetState) -> Permit | Refusal:
-        queue = self._queue
-        start = self._now()
-        waiter = queue.waiter(request, claim) if queue.room.calls else None
-        if waiter and (line := queue.line_ahead_of(waiter)):
+    async def admit(
+        self, request: AdmissionRequest, reservation: Reservation, budgets: BudgetReserver | None = None
+    ) -> Permit | Refusal:
+        """Make the reservation, waiting up to `request.max_wait` for rate limits and pauses but never for a budget."""
+        queue, start = self.queue, self._now()
+        waiter = queue.new_waiter(request, reservation) if queue.capacity.calls else None
+        if waiter and (lane := queue.lane_ahead_of(waiter)):
             # A call whose target is down should fall back now, and not when it gets to the front.
-            health = self._store.health(claim.route)
-            known = health and health_blocker(health, claim, start)
-            if known and self._is_hopeless(known, known.wait, request.max_wait):
-                return blocked(known, 0, 0, route)
-            block, wait = line.block, line.least_wait(waiter, start)
-            if isinstance(seat := self._seat(request, waiter, block, wait, route), Refusal):
-                return seat
-            queue.join(waiter, line)
-            return await self._wait(request, waiter, seat, block, route, start)
+            unhealthy = health_blocker(self._store.health(reservation.health_scope), reservation, start)
+            if unhealthy and self._is_hopeless(unhealthy, unhealthy.wait, request.max_wait):
+                return _refuse(unhealthy, reservation.target, 0, 0)
+            blocker = lane.blocker
+            if isinstance(slot := self._take_slot(request, waiter, blocker, lane.min_wait(waiter, start)), Refusal):
+                return slot
+            queue.join(waiter, lane)
+            return await self._wait(request, waiter, slot, blocker, start, budgets)
 
-        nudges = queue.nudges
-        if (answer := await self._take(claim)) is None:
-            return self._grant(request, claim, route, 0, None)
-        waiter = waiter or queue.waiter(request, claim)
-        wait = answer.wait if answer.retry_after else 0
-        # With Redis, a whole burst has asked before the first of it is told to wait.
-        if (line := queue.line_ahead_of(waiter)) and line.block.gate is answer.gate:
-            wait = max(wait, line.least_wait(waiter, self._now()))
-        if isinstance(seat := self._seat(request, waiter, answer, wait, route), Refusal):
-            return seat
-        queue.hold(waiter, answer, nudges)
-        return await self._wait(request, waiter, seat, answer, route, start)
+        notices_before = queue.notices
+        if (found := await self._try_reserve(reservation, budgets)) is None:
+            return self._permit(request, reservation, 0, None)
+        waiter = waiter or queue.new_waiter(request, reservation)
+        wait = found.wait if found.retry_after else 0
+        # With Redis, a whole burst has made its first try before any of it is queued, so others may be ahead by now.
+        if (lane := queue.lane_ahead_of(waiter)) and lane.blocker.limit is found.limit:
+            wait = max(wait, lane.min_wait(waiter, self._now()))
+        if isinstance(slot := self._take_slot(request, waiter, found, wait), Refusal):
+            return slot
+        queue.park(waiter, found, notices_before)
+        return await self._wait(request, waiter, slot, found, start, budgets)
 
-    def count_reserving(self, claim: Reservation, change: int) -> None:
-        for gate, _ in claim.costs:
-            if not gate.callers:
-                break  # Theirs come first.
-            if gate.counts_input or gate.counts_output:
-                if count := self._reserving.get(gate.key, 0) + change:
-                    self._reserving[gate.key] = count
-                else:
-                    del self._reserving[gate.key]
+    def note_settled(self, reservation: Reservation) -> None:
+        self._count_in_flight(reservation, -1)
 
-    async def _take(self, claim: Reservation) -> Blocker | None:
-        """Take the claim's hold and its share of each limit, or none of them."""
-        if not claim.accounts:
-            return await self._store.admit(claim)
-        if not await self.holds.reserve(claim):
+    def refuse_as_full(self, bound: QueueBound, blocker: Blocker, wait: float, waited: float) -> Refusal:
+        """Return the refusal for a call that `blocker` held up, and for which the queue had no room."""
+        description = f"the {self.queue.capacity.maximum(bound)} {bound} that may wait in the queue"
+        limit_id = LimitId(f"worker queued_{bound}", "gateway", "queue")
+        # Another target may need no wait at all, unless the limit was the tenant's or the user's.
+        is_tenant_side = bool(blocker.limit and blocker.limit.is_tenant_side)
+        return Refusal("queue_full", description, limit_id, wait or _GUESSED_RETRY_AFTER, waited, is_tenant_side)
+
+    async def _try_reserve(self, reservation: Reservation, budgets: BudgetReserver | None) -> Blocker | None:
+        """Reserve the attempt's cost in its budgets and its share of each rate limit, or reserve nothing."""
+        if budgets is None:
+            return await self._store.reserve(reservation)
+        if not await budgets.reserve(reservation):
             return OVER_BUDGET
-        block: Blocker | None = OVER_BUDGET
+        blocker: Blocker | None = OVER_BUDGET  # so that the money is also released if the call is cancelled
         try:
-            block = await self._store.admit(claim)
-            return block
+            blocker = await self._store.reserve(reservation)
+            return blocker
         finally:
-            if block:
-                self.holds.release(claim)
+            if blocker:
+                budgets.release(reservation)
 
     async def _wait(
         self,
         request: AdmissionRequest,
         waiter: Waiter,
-        seat: QueueSlot,
-        block: Blocker,
-        route: TargetState,
+        slot: QueueSlot,
+        blocker: Blocker,
         start: float,
+        budgets: BudgetReserver | None,
     ) -> Permit | Refusal:
-        queue = self._queue
-        deadline = start + request.max_wait
+        """Try again whenever it is the queued call's turn, until it is admitted, evicted or out of time."""
+        queue, reservation, deadline = self.queue, waiter.reservation, start + request.max_wait
         try:
-            while not seat.lost_for and await queue.turn(waiter, deadline - self._now()):
-                nudges = queue.nudges
-                if (answer := await self._take(waiter.claim)) is None:
-                    return self._grant(request, waiter.claim, route, self._now() - start, name_of(block, route))
-                block, now = answer, self._now()
-                wait = block.wait if block.retry_after else 0
-                if self._is_hopeless(block, wait, deadline - now):
-                    return blocked(block, wait, now - start, route)
-                queue.hold(waiter, block, nudges)
-            line = waiter.flow.line if waiter.flow else None
+            while not slot.evicted_by and await queue.wait_for_turn(waiter, deadline - self._now()):
+                notices_before = queue.notices
+                if (found := await self._try_reserve(reservation, budgets)) is None:
+                    waited_for = _limit_id(blocker, reservation.target)
+                    return self._permit(request, reservation, self._now() - start, waited_for)
+                blocker, now = found, self._now()
+                wait = blocker.wait if blocker.retry_after else 0
+                if self._is_hopeless(blocker, wait, deadline - now):
+                    return _refuse(blocker, reservation.target, wait, now - start)
+                queue.park(waiter, blocker, notices_before)
+            lane = waiter.flow.lane if waiter.flow else None
         finally:
-            queue.room.leave(seat)
+            queue.capacity.release(slot)
             queue.leave(waiter)
         now, wait = self._now(), 0
-        if line:
-            block, wait = line.block, max(line.least_wait(waiter, now), _due_in(line, now))
-        if seat.lost_for:
-            return crowded_out(queue.room, seat.lost_for, block, wait, now - start)
-        return blocked(block, wait, now - start, route)
+        if lane:
+            blocker = lane.blocker
+            wait = max(lane.min_wait(waiter, now), lane.due_at - now if blocker.retry_after else 0)
+        if slot.evicted_by:
+            return self.refuse_as_full(slot.evicted_by, blocker, wait, now - start)
+        return _refuse(blocker, reservation.target, wait, now - start)
 
-    def _seat(
-        self, request: AdmissionRequest, waiter: Waiter, block: Blocker, wait: float, route: TargetState
+    def _take_slot(
+        self, request: AdmissionRequest, waiter: Waiter, blocker: Blocker, wait: float
     ) -> QueueSlot | Refusal:
-        if self._is_hopeless(block, wait, request.max_wait):
-            return blocked(block, wait, 0, route)
-        room, seat = self._queue.room, QueueSlot(request.tenant.name, request.size, partial(wake, waiter))
-        return crowded_out(room, full, block, wait, 0) if (full := room.take(seat)) else seat
+        """Take a slot in the queue, unless waiting cannot help or the queue is full."""
+        if self._is_hopeless(blocker, wait, request.max_wait):
+            return _refuse(blocker, waiter.reservation.target, wait, 0)
+        slot = QueueSlot(request.tenant.name, request.size, partial(wake, waiter))
+        return self.refuse_as_full(bound, blocker, wait, 0) if (bound := self.queue.capacity.take(slot)) else slot
 
-    def _is_hopeless(self, block: Blocker, wait: float, time_left: float) -> bool:
-        if time_left <= 0 or block.reason in ("circuit_open", "state_unavailable", "over_budget"):
+    def _is_hopeless(self, blocker: Blocker, wait: float, time_left: float) -> bool:
+        """Return whether waiting in the queue for `time_left` cannot get the call past the blocker."""
+        if time_left <= 0 or blocker.reason in ("circuit_open", "state_unavailable", "over_budget"):
             return True
-        # Calls in flight usually give most of their output caps back, long before the bucket would refill.
-        return wait > time_left and not (block.gate and block.gate.key in self._reserving)
+        # Attempts in flight usually give most of their output caps back, long before the bucket would refill.
+        return wait > time_left and not (blocker.limit and blocker.limit.key in self._in_flight)
 
-    def _grant(
-        self,
-        request: AdmissionRequest,
-        claim: Reservation,
-        route: TargetState,
-        waited: float,
-        waited_for: LimitId | None,
+    def _permit(
+        self, request: AdmissionRequest, reservation: Reservation, waited: float, waited_for: LimitId | None
     ) -> Permit:
-        self.count_reserving(claim, 1)
-        return Permit(waited, waited_for, request, claim, route, self._now())
+        self._count_in_flight(reservation, 1)
+        return Permit(waited, waited_for, request, reservation, self._now())
+
+    def _count_in_flight(self, reservation: Reservation, change: int) -> None:
+        for limit, _ in reservation.costs:
+            if limit.is_tenant_side and (limit.counts_input or limit.counts_output):
+                self._in_flight[limit.key] += change
+                if not self._in_flight[limit.key]:
+                    del self._in_flight[limit.key]
 
 
-def _due_in(line: QueueLane, now: float) -> float:
-    return line.due - now if line.block.retry_after else 0
+def _limit_id(blocker: Blocker, target: TargetState) -> LimitId:
+    if blocker.limit:
+        return blocker.limit.id
+    if blocker.reason == "over_budget":
+        return BUDGET_LIMIT
+    if blocker.reason == "state_unavailable":
+        return _REDIS_LIMIT
+    kind = "circuit" if blocker.reason == "circuit_open" else "pause"
+    return LimitId(f"{target.owner.label} {kind}", "target", kind, target.provider)
+
+
+def _refuse(blocker: Blocker, target: TargetState, wait: float, waited: float) -> Refusal:
+    """Turn a blocker into a refusal. `wait` is the least time that the call would still have needed, or 0."""
+    retry_after, applies_to_all_targets = blocker.retry_after, False
+    if limit := blocker.limit:
+        description, applies_to_all_targets = limit.description, limit.is_tenant_side
+        retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
+    elif blocker.reason == "over_budget":
+        description = "a budget"
+    elif blocker.reason == "state_unavailable":
+        description, applies_to_all_targets = "the shared state in Redis", True
+    elif blocker.reason == "circuit_open":
+        description = f"the open circuit of {target.owner.title}"
+    else:
+        description = f"the pause that {target.owner.title} asked for"
+        # Both waits end at the next probe, and the pause may go on after that.
+        retry_after = (wait or blocker.wait) + ((blocker.retry_after or 0) - blocker.wait)
+    return Refusal(blocker.reason, description, _limit_id(blocker, target), retry_after, waited, applies_to_all_targets)

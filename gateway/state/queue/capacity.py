@@ -1,4 +1,4 @@
-"""Bounds one worker's waiting calls. When it is full, the tenant that has the most there gives way."""
+"""Bounds one worker's waiting calls. When the queue is full, the tenant with the most in it loses its newest call."""
 
 import heapq
 from collections.abc import Callable, Iterator
@@ -12,82 +12,90 @@ QueueBound: TypeAlias = Literal["calls", "bytes"]
 
 @dataclass(slots=True, eq=False)
 class QueueSlot:
-    tenant: str
-    size: int
-    wake: Callable[[], None]  # called when it is lost
-    lost_for: QueueBound | None = None
+    """One waiting call's share of the queue's capacity."""
 
-    def weight(self, measure: QueueBound) -> int:
-        return 1 if measure == "calls" else self.size
+    tenant: str
+    size: int  # of the call's body, in bytes
+    on_evicted: Callable[[], None]
+    evicted_by: QueueBound | None = None  # set if the slot was taken away to make room under that bound
+
+    def weight(self, bound: QueueBound) -> int:
+        return 1 if bound == "calls" else self.size
 
 
 @dataclass(slots=True)
 class _TenantSlots:
-    seats: dict[QueueSlot, None] = field(default_factory=dict)  # oldest first
+    slots: dict[QueueSlot, None] = field(default_factory=dict)  # oldest first
     bytes: int = 0
 
-    def weight(self, measure: QueueBound) -> int:
-        return len(self.seats) if measure == "calls" else self.bytes
+    def weight(self, bound: QueueBound) -> int:
+        return len(self.slots) if bound == "calls" else self.bytes
 
 
 class QueueCapacity:
+    """Counts the calls and bytes that wait, for rate limits and for budgets alike."""
+
     def __init__(self, limits: QueueLimits) -> None:
         self.limits = limits
         self.calls = 0
         self.bytes = 0
-        self._shares: dict[str, _TenantSlots] = {}
+        self._tenants: dict[str, _TenantSlots] = {}
 
-    def most(self, measure: QueueBound) -> int:
-        return self.limits.max_calls if measure == "calls" else self.limits.max_bytes
+    def maximum(self, bound: QueueBound) -> int:
+        return self.limits.max_calls if bound == "calls" else self.limits.max_bytes
 
-    def take(self, seat: QueueSlot) -> QueueBound | None:
-        """Gives the bound that keeps the call out, if any. Nobody is displaced in vain."""
-        losers: dict[QueueSlot, QueueBound] = {}
+    def take(self, slot: QueueSlot) -> QueueBound | None:
+        """Add the slot and return None, evicting other tenants' slots if that is needed and fair.
+
+        If there is no room even so, evict nobody and return the bound that keeps the slot out.
+        """
+        victims: dict[QueueSlot, QueueBound] = {}
         totals: tuple[tuple[QueueBound, int], ...] = (("bytes", self.bytes), ("calls", self.calls))
-        for measure, total in totals:
+        for bound, total in totals:
             # After a reload has lowered the bound, a call makes room for itself and no more.
-            excess = seat.weight(measure) - max(0, self.most(measure) - total)
-            excess -= sum(loser.weight(measure) for loser in losers)
-            candidates = self._giving_way_to(seat, measure, losers)
+            excess = slot.weight(bound) - max(0, self.maximum(bound) - total)
+            excess -= sum(victim.weight(bound) for victim in victims)
+            candidates = self._eviction_candidates(slot, bound, victims)
             while excess > 0:
-                if (loser := next(candidates, None)) is None:
-                    return measure
-                losers[loser] = measure
-                excess -= loser.weight(measure)
-        for loser, measure in losers.items():
-            self.leave(loser)
-            loser.lost_for = measure
-            loser.wake()
-        share = self._shares.setdefault(seat.tenant, _TenantSlots())
-        share.seats[seat] = None
-        share.bytes += seat.size
+                if (victim := next(candidates, None)) is None:
+                    return bound
+                victims[victim] = bound
+                excess -= victim.weight(bound)
+        for victim, bound in victims.items():
+            self.release(victim)
+            victim.evicted_by = bound
+            victim.on_evicted()
+        own = self._tenants.setdefault(slot.tenant, _TenantSlots())
+        own.slots[slot] = None
+        own.bytes += slot.size
         self.calls += 1
-        self.bytes += seat.size
+        self.bytes += slot.size
         return None
 
-    def leave(self, seat: QueueSlot) -> None:
-        if (share := self._shares.get(seat.tenant)) and seat in share.seats:
-            del share.seats[seat]
-            share.bytes -= seat.size
+    def release(self, slot: QueueSlot) -> None:
+        """Free the slot, unless it has been evicted already."""
+        if (own := self._tenants.get(slot.tenant)) and slot in own.slots:
+            del own.slots[slot]
+            own.bytes -= slot.size
             self.calls -= 1
-            self.bytes -= seat.size
-            if not share.seats:
-                del self._shares[seat.tenant]
+            self.bytes -= slot.size
+            if not own.slots:
+                del self._tenants[slot.tenant]
 
-    def _giving_way_to(
-        self, seat: QueueSlot, measure: QueueBound, gone: dict[QueueSlot, QueueBound]
+    def _eviction_candidates(
+        self, newcomer: QueueSlot, bound: QueueBound, victims: dict[QueueSlot, QueueBound]
     ) -> Iterator[QueueSlot]:
-        """The largest tenant's newest call, for as long as that tenant has more than the newcomer's would have."""
-        weights = {tenant: share.weight(measure) for tenant, share in self._shares.items()}
-        for loser in gone:
-            weights[loser.tenant] -= loser.weight(measure)
-        own = weights.get(seat.tenant, 0) + seat.weight(measure)
+        """Yield the largest tenant's newest slot, as long as that tenant has more than the newcomer's would have."""
+        weights = {tenant: slots.weight(bound) for tenant, slots in self._tenants.items()}
+        for victim in victims:
+            weights[victim.tenant] -= victim.weight(bound)
+        own = weights.get(newcomer.tenant, 0) + newcomer.weight(bound)
         larger = [
-            (-weight, name, reversed(self._shares[name].seats)) for name, weight in weights.items() if weight > own
+            (-weight, name, reversed(self._tenants[name].slots)) for name, weight in weights.items() if weight > own
         ]
         heapq.heapify(larger)
         while larger and -larger[0][0] > own:
-            negated, name, seats = larger[0]
-            loser = next(other for other in seats if other not in gone)
-            heapq.heapreplace(larger, (negated + loser.weight(measure), name, seats))
-            yield loser
+            negated_weight, name, slots = larger[0]
+            victim = next(slot for slot in slots if slot not in victims)
+            heapq.heapreplace(larger, (negated_weight + victim.weight(bound), name, slots))
+            yield victim

@@ -1,7 +1,8 @@
-"""The order of waiting calls.
+"""The order of waiting calls, which is fair queueing between tenants.
 
-Calls that need the same scopes form a flow, first in, first out. A flow stands in the line of the one scope that holds
-it up, so a tenant at its own limit is in nobody's way at the provider. In a line, tenants take turns.
+A tenant's calls that need the same limits form a flow, which is first in, first out. A flow waits in the lane of the
+one scope that blocks it, so a tenant at its own limit is in nobody's way at the provider's. Within a lane, interactive
+calls go before batch calls, and tenants take turns in rounds.
 """
 
 import asyncio
@@ -10,16 +11,26 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from gateway.state.limits.store import Blocker, Reservation
+from gateway.state.reservation import Blocker, Reservation
 
-_CALLS = ""  # in a load, beside the gates' keys
-Load: TypeAlias = dict[str, float]
-Rank: TypeAlias = tuple[bool, int, int]  # batch, round, arrival
+# What some calls need in all: an amount for each limit's key, and their number under the key `_CALLS`.
+Demand: TypeAlias = dict[str, float]
+_CALLS = ""
 
 
 class TenantPriority(NamedTuple):
+    """A tenant's interactive calls or its batch calls. Each of these gets one turn in a round."""
+
     batch: bool
     tenant: str
+
+
+class LanePosition(NamedTuple):
+    """A call's position in a lane. The lowest goes first."""
+
+    batch: bool
+    round: int
+    arrival: int
 
 
 FlowKey: TypeAlias = tuple[TenantPriority, bool, tuple[str, ...]]
@@ -27,31 +38,35 @@ FlowKey: TypeAlias = tuple[TenantPriority, bool, tuple[str, ...]]
 
 @dataclass(slots=True, eq=False)
 class Waiter:
-    claim: Reservation
-    party: TenantPriority
+    """One waiting call."""
+
+    reservation: Reservation
+    priority: TenantPriority
     is_retry: bool
-    arrival: int
-    scopes: tuple[str, ...]
+    arrival: int  # a serial number
+    scopes: tuple[str, ...]  # of all its limits, and of its target's health
     flow: "QueueFlow | None" = None
-    called: bool = False  # it is its turn to ask the store, or it is asking
-    wake: asyncio.Future[None] | None = None
-    ranks: "dict[QueueLane, Rank]" = field(default_factory=dict)  # kept, so that coming back to a line loses no place
+    has_turn: bool = False  # it has been told to try its reservation, or is trying now
+    wakeup: asyncio.Future[None] | None = None
+    positions: "dict[QueueLane, LanePosition]" = field(default_factory=dict)  # kept for when it returns to a lane
 
     @property
     def flow_key(self) -> FlowKey:
-        return (self.party, self.is_retry, self.scopes)
+        return (self.priority, self.is_retry, self.scopes)
 
     @property
-    def load(self) -> Load:
-        return {_CALLS: 1, **{gate.key: cost for gate, cost in self.claim.costs}}
+    def demand(self) -> Demand:
+        return {_CALLS: 1, **{limit.key: cost for limit, cost in self.reservation.costs}}
 
 
 @dataclass(slots=True, eq=False)
 class QueueFlow:
-    party: TenantPriority
+    """The waiters that have the same `flow_key`, in order of arrival. They move between lanes together."""
+
+    priority: TenantPriority
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
-    load: Load = field(default_factory=dict)
-    line: "QueueLane | None" = None
+    demand: Demand = field(default_factory=dict)
+    lane: "QueueLane | None" = None
 
     @property
     def first(self) -> Waiter:
@@ -59,79 +74,83 @@ class QueueFlow:
 
 
 class QueueLane:
-    def __init__(self, scope: str, block: Blocker, due: float) -> None:
+    """The flows that one scope blocks, ordered by the position of each flow's first waiter."""
+
+    def __init__(self, scope: str, blocker: Blocker, due_at: float) -> None:
         self.scope = scope
-        self.block = block  # the store's last answer here
-        self.due = due
-        self.sleeper: Waiter | None = None  # got that answer, and waits for `timer` or a nudge
+        self.blocker = blocker  # the store's last answer to the head of the lane
+        self.due_at = due_at  # when that answer says to try again
+        self.sleeper: Waiter | None = None  # the waiter that got the answer, until `timer` fires or capacity is freed
         self.timer: asyncio.TimerHandle | None = None
-        self._places: list[tuple[Rank, QueueFlow]] = []
-        self._loads: dict[TenantPriority, Load] = {}
-        self._rounds = [0, 0]  # being served: interactive, batch
-        self._last_rounds: dict[TenantPriority, int] = {}
+        self._flows: list[tuple[LanePosition, QueueFlow]] = []
+        self._demands: dict[TenantPriority, Demand] = {}
+        self._current_round = {False: 0, True: 0}  # by `batch`
+        self._last_round: dict[TenantPriority, int] = {}  # the latest in which each has a turn
 
     @property
     def head(self) -> QueueFlow | None:
-        return self._places[0][1] if self._places else None
+        return self._flows[0][1] if self._flows else None
 
-    def rank_of(self, waiter: Waiter) -> Rank:
-        if rank := waiter.ranks.get(self):
-            return rank
-        if self._lets_ahead(waiter):
-            return (False, -1, waiter.arrival)
-        party = waiter.party
-        return (party.batch, max(self._rounds[party.batch], self._last_rounds.get(party, -1) + 1), waiter.arrival)
-
-    def is_ahead_of(self, waiter: Waiter) -> bool:
-        return bool(self._places) and self._places[0][0] < self.rank_of(waiter)
+    def has_calls_ahead_of(self, waiter: Waiter) -> bool:
+        return bool(self._flows) and self._flows[0][0] < self._position_of(waiter)
 
     def add(self, flow: QueueFlow) -> None:
-        rank = flow.first.ranks[self] = self.rank_of(flow.first)
-        self._last_rounds[flow.party] = max(rank[1], self._last_rounds.get(flow.party, 0))
-        insort(self._places, (rank, flow))
-        flow.line = self
-        self.change_load(flow.party, flow.load, 1)
+        position = flow.first.positions[self] = self._position_of(flow.first)
+        self._last_round[flow.priority] = max(position.round, self._last_round.get(flow.priority, 0))
+        insort(self._flows, (position, flow))
+        flow.lane = self
+        self.change_demand(flow.priority, flow.demand, 1)
 
     def remove(self, flow: QueueFlow) -> None:
-        rank = flow.first.ranks[self]
-        index = bisect_left(self._places, (rank,))
-        del self._places[index]
+        position = flow.first.positions[self]
+        index = bisect_left(self._flows, (position,))
+        del self._flows[index]
         if index == 0:
-            self._rounds[rank[0]] = max(self._rounds[rank[0]], rank[1])
-        flow.line = None
-        self.change_load(flow.party, flow.load, -1)
+            self._current_round[position.batch] = max(self._current_round[position.batch], position.round)
+        flow.lane = None
+        self.change_demand(flow.priority, flow.demand, -1)
 
-    def change_load(self, party: TenantPriority, load: Load, sign: int) -> None:
-        total = self._loads.setdefault(party, {})
-        add_load(total, load, sign)
+    def change_demand(self, priority: TenantPriority, demand: Demand, sign: int) -> None:
+        total = self._demands.setdefault(priority, {})
+        add_demand(total, demand, sign)
         if not total:
-            del self._loads[party]
+            del self._demands[priority]
 
-    def least_wait(self, waiter: Waiter, now: float) -> float:
-        """For a call about to join: the time that the limit needs for the calls ahead of it, and for itself."""
-        gate = self.block.gate
-        if gate is None:
-            return max(0, self.due - now)
-        if not gate.rate or not (cost := waiter.load.get(gate.key)):
+    def min_wait(self, waiter: Waiter, now: float) -> float:
+        """Return how long the limit needs to serve a call that joins now and those ahead of it, or 0 if unknown."""
+        limit = self.blocker.limit
+        if limit is None:
+            return max(0, self.due_at - now)
+        if not limit.rate or not (cost := waiter.demand.get(limit.key)):
             return 0
-        turns = self._loads.get(waiter.party, {}).get(_CALLS, 0)
+        # Each other tenant gets as many turns first as this one has calls waiting.
+        turns = self._demands.get(waiter.priority, {}).get(_CALLS, 0)
         ahead = 0.0
-        for party, load in () if self._lets_ahead(waiter) else self._loads.items():
-            if party.batch == waiter.party.batch:
-                ahead += load.get(gate.key, 0) * min(1, turns / load[_CALLS])
-            elif waiter.party.batch:
-                ahead += load.get(gate.key, 0)
-        # `due` is when the bucket has room for the sleeper's cost.
-        room = min(self.sleeper.load.get(gate.key, 0), gate.capacity) if self.sleeper else gate.capacity
-        return max(0, self.due - now + (ahead + min(cost, gate.capacity) - room) / gate.rate)
+        for priority, demand in () if self._goes_first(waiter) else self._demands.items():
+            if priority.batch == waiter.priority.batch:
+                ahead += demand.get(limit.key, 0) * min(1, turns / demand[_CALLS])
+            elif waiter.priority.batch:
+                ahead += demand.get(limit.key, 0)
+        # At `due_at` the bucket has room for the sleeper's cost.
+        room = min(self.sleeper.demand.get(limit.key, 0), limit.capacity) if self.sleeper else limit.capacity
+        return max(0, self.due_at - now + (ahead + min(cost, limit.capacity) - room) / limit.rate)
 
-    def _lets_ahead(self, waiter: Waiter) -> bool:
-        """A retry leads its own tenant's and user's lines, where the others may be waiting for the slot that it has."""
-        return waiter.is_retry and bool(self.block.gate and self.block.gate.callers)
+    def _position_of(self, waiter: Waiter) -> LanePosition:
+        if position := waiter.positions.get(self):
+            return position
+        if self._goes_first(waiter):
+            return LanePosition(False, -1, waiter.arrival)
+        batch, next_round = waiter.priority.batch, self._last_round.get(waiter.priority, -1) + 1
+        return LanePosition(batch, max(self._current_round[batch], next_round), waiter.arrival)
+
+    def _goes_first(self, waiter: Waiter) -> bool:
+        """Return whether it is a retry at its tenant's or user's limit, where others may wait for the slot it has."""
+        return waiter.is_retry and bool(self.blocker.limit and self.blocker.limit.is_tenant_side)
 
 
-def add_load(total: Load, load: Load, sign: int) -> None:
-    for key, amount in load.items():
+def add_demand(total: Demand, demand: Demand, sign: int) -> None:
+    """Add `demand` to `total`, or subtract it if `sign` is -1. Keys that reach zero are removed."""
+    for key, amount in demand.items():
         if value := total.get(key, 0) + sign * amount:
             total[key] = value
         else:

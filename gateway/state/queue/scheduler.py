@@ -1,4 +1,8 @@
-"""One worker's waiting calls: who asks the store next, and when. lines.py has the order."""
+"""Decides which waiting call tries its reservation next, and when.
+
+Only the head of each lane asks the limit store. If it is blocked, it sleeps until the time that the store named, or
+until the store reports freed capacity in that scope. So waiting calls never poll.
+"""
 
 import asyncio
 import itertools
@@ -7,146 +11,148 @@ import math
 from gateway.config.policy import QueueLimits
 from gateway.model.clock import Clock
 from gateway.state.admission import AdmissionRequest
-from gateway.state.limits.store import Blocker, Reservation
 from gateway.state.queue.capacity import QueueCapacity
-from gateway.state.queue.lanes import FlowKey, QueueFlow, QueueLane, TenantPriority, Waiter, add_load
+from gateway.state.queue.lanes import FlowKey, QueueFlow, QueueLane, TenantPriority, Waiter, add_demand
+from gateway.state.reservation import Blocker, Reservation
 
-# Timers are rounded to a millisecond, and one that fires early costs a wasted question.
+# Timers are rounded to a millisecond, and one that fires early wastes a try.
 _TIMER_SLACK = 0.001
-_MOST_NUDGES = 10_000
+_MAX_NOTIFIED_SCOPES = 10_000
 
 
 class WaitQueue:
+    """One worker's waiting calls. It is the limit store's `CapacityListener`."""
+
     def __init__(self, limits: QueueLimits, clock: Clock) -> None:
-        self.room = QueueCapacity(limits)
-        self.nudges = 0
+        self.capacity = QueueCapacity(limits)
+        self.notices = 0  # counts the store's notices, to show whether one arrived during a try
         self._now = clock.now
         self._arrivals = itertools.count()
-        self._lines: dict[str, QueueLane] = {}
-        self.awaited = self._lines.keys()
+        self._lanes: dict[str, QueueLane] = {}
         self._flows: dict[FlowKey, QueueFlow] = {}
-        self._nudged: dict[str, int] = {}
-        self._all_nudged = 0
+        self._last_notice: dict[str, int] = {}  # by scope
+        self._last_notice_for_all = 0
 
-    def waiter(self, request: AdmissionRequest, claim: Reservation) -> Waiter:
-        scopes = tuple(dict.fromkeys([*(gate.scope for gate, _ in claim.costs), claim.route]))
-        return Waiter(
-            claim, TenantPriority(request.batch, request.tenant.name), not request.first, next(self._arrivals), scopes
-        )
+    def new_waiter(self, request: AdmissionRequest, reservation: Reservation) -> Waiter:
+        scopes = tuple(dict.fromkeys([*(limit.scope for limit, _ in reservation.costs), reservation.health_scope]))
+        priority = TenantPriority(request.batch, request.tenant.name)
+        return Waiter(reservation, priority, not request.first, next(self._arrivals), scopes)
 
-    def line_ahead_of(self, waiter: Waiter) -> QueueLane | None:
-        """The line that the call would jump by asking now."""
+    def lane_ahead_of(self, waiter: Waiter) -> QueueLane | None:
+        """Return a lane whose calls the waiter would overtake by trying now, or None if it may try."""
         flow = self._flows.get(waiter.flow_key)
         if flow and flow.first is not waiter:
-            return flow.line
+            return flow.lane
         for scope in waiter.scopes:
-            if (line := self._lines.get(scope)) and line.is_ahead_of(waiter):
-                return line
+            if (lane := self._lanes.get(scope)) and lane.has_calls_ahead_of(waiter):
+                return lane
         return None
 
-    def join(self, waiter: Waiter, line: QueueLane) -> None:
-        flow = waiter.flow = self._flows.setdefault(waiter.flow_key, QueueFlow(waiter.party))
+    def join(self, waiter: Waiter, lane: QueueLane) -> None:
+        """Add the waiter to the end of its flow. If the flow is new, put it in this lane."""
+        flow = waiter.flow = self._flows.setdefault(waiter.flow_key, QueueFlow(waiter.priority))
         flow.waiters[waiter] = None
-        add_load(flow.load, waiter.load, 1)
-        if flow.line:
-            flow.line.change_load(flow.party, waiter.load, 1)
+        add_demand(flow.demand, waiter.demand, 1)
+        if flow.lane:
+            flow.lane.change_demand(flow.priority, waiter.demand, 1)
         else:
-            line.add(flow)
+            lane.add(flow)
 
-    def hold(self, waiter: Waiter, block: Blocker, nudges_before: int) -> None:
-        """The store said no. `nudges_before` is `nudges` as it was when the call asked."""
-        scope = block.gate.scope if block.gate else waiter.claim.route
-        due = self._now() + block.wait
-        line = self._lines.get(scope) or self._lines.setdefault(scope, QueueLane(scope, block, due))
-        waiter.called = False
-        former = waiter.flow.line if waiter.flow else None
+    def park(self, waiter: Waiter, blocker: Blocker, notices_before: int) -> None:
+        """Put a waiter whose try was blocked in the blocker's lane. `notices_before` is `notices` before that try."""
+        scope = blocker.limit.scope if blocker.limit else waiter.reservation.health_scope
+        due_at = self._now() + blocker.wait
+        lane = self._lanes.get(scope) or self._lanes.setdefault(scope, QueueLane(scope, blocker, due_at))
+        waiter.has_turn = False
+        former = waiter.flow.lane if waiter.flow else None
         if waiter.flow is None:
-            self.join(waiter, line)
-        elif former and former is not line:
+            self.join(waiter, lane)
+        elif former and former is not lane:
             former.remove(waiter.flow)
-            line.add(waiter.flow)
-        # An answer that crossed with a nudge may be out of date already.
-        is_fresh = max(self._nudged.get(scope, 0), self._all_nudged) <= nudges_before
-        if line.head and line.head.first is waiter:
-            self._rouse(line)
-            line.block, line.due = block, due
-            if is_fresh:
-                line.sleeper = waiter
-                if math.isfinite(block.wait):
-                    line.timer = asyncio.get_running_loop().call_later(block.wait + _TIMER_SLACK, self._ring, line)
-        self._advance(line)
-        if former and former is not line:
+            lane.add(waiter.flow)
+        if lane.head and lane.head.first is waiter:
+            _end_sleep(lane)
+            lane.blocker, lane.due_at = blocker, due_at
+            # If a notice arrived during the try, the blocker may be gone already, and the waiter must not sleep.
+            if max(self._last_notice.get(scope, 0), self._last_notice_for_all) <= notices_before:
+                lane.sleeper = waiter
+                if math.isfinite(blocker.wait):
+                    lane.timer = asyncio.get_running_loop().call_later(blocker.wait + _TIMER_SLACK, self._retry, lane)
+        self._advance(lane)
+        if former and former is not lane:
             self._advance(former)
 
     def leave(self, waiter: Waiter) -> None:
+        """Remove the waiter, and let the next call in its lane try."""
         flow, waiter.flow = waiter.flow, None
-        if flow is None or (line := flow.line) is None:
+        if flow is None or (lane := flow.lane) is None:
             return
         if flow.first is waiter:
-            line.remove(flow)
+            lane.remove(flow)
         else:
-            line.change_load(flow.party, waiter.load, -1)
+            lane.change_demand(flow.priority, waiter.demand, -1)
         del flow.waiters[waiter]
-        add_load(flow.load, waiter.load, -1)
+        add_demand(flow.demand, waiter.demand, -1)
         if not flow.waiters:
             del self._flows[waiter.flow_key]
-        elif flow.line is None:
-            line.add(flow)
-        self._advance(line)
+        elif flow.lane is None:
+            lane.add(flow)
+        self._advance(lane)
 
-    async def turn(self, waiter: Waiter, seconds: float) -> bool:
-        """Whether the call's turn to ask came in time."""
-        if not waiter.called:
+    async def wait_for_turn(self, waiter: Waiter, seconds: float) -> bool:
+        """Wait until it is the waiter's turn to try. Return False if the time ran out or it was evicted."""
+        if not waiter.has_turn:
             loop = asyncio.get_running_loop()
-            waiter.wake = loop.create_future()
+            waiter.wakeup = loop.create_future()
             timer = loop.call_later(seconds + 2 * _TIMER_SLACK, wake, waiter)
             try:
-                await waiter.wake
+                await waiter.wakeup
             finally:
                 timer.cancel()
-        return waiter.called
+        return waiter.has_turn
 
-    def nudge(self, scope: str) -> None:
-        self.nudges += 1
-        if len(self._nudged) >= _MOST_NUDGES:
-            self._nudged.clear()
-            self._all_nudged = self.nudges
-        self._nudged[scope] = self.nudges
-        if line := self._lines.get(scope):
-            self._ring(line)
+    def notify(self, scope: str) -> None:
+        self.notices += 1
+        if len(self._last_notice) >= _MAX_NOTIFIED_SCOPES:
+            self._last_notice.clear()
+            self._last_notice_for_all = self.notices
+        self._last_notice[scope] = self.notices
+        if lane := self._lanes.get(scope):
+            self._retry(lane)
 
-    def nudge_all(self) -> None:
-        self._all_nudged = self.nudges = self.nudges + 1
-        for line in list(self._lines.values()):
-            self._ring(line)
+    def notify_all(self) -> None:
+        self._last_notice_for_all = self.notices = self.notices + 1
+        for lane in list(self._lanes.values()):
+            self._retry(lane)
 
-    def _ring(self, line: QueueLane) -> None:
-        self._rouse(line)
-        self._advance(line)
+    def _retry(self, lane: QueueLane) -> None:
+        _end_sleep(lane)
+        self._advance(lane)
 
-    def _rouse(self, line: QueueLane) -> None:
-        if line.timer:
-            line.timer.cancel()
-        line.sleeper = line.timer = None
-
-    def _advance(self, line: QueueLane) -> None:
-        """Calls the head of the line, or sends it to stand behind a call that is before it elsewhere."""
-        while flow := line.head:
+    def _advance(self, lane: QueueLane) -> None:
+        """Give the lane's head its turn, or move its flow to another lane in which calls are ahead of it."""
+        while flow := lane.head:
             waiter = flow.first
-            if waiter.called or waiter is line.sleeper:
+            if waiter.has_turn or waiter is lane.sleeper:
                 return
-            self._rouse(line)
-            if (other := self.line_ahead_of(waiter)) is None:
-                waiter.called = True
+            _end_sleep(lane)
+            if (other := self.lane_ahead_of(waiter)) is None:
+                waiter.has_turn = True
                 wake(waiter)
                 return
-            line.remove(flow)
+            lane.remove(flow)
             other.add(flow)
-        self._rouse(line)
-        if self._lines.get(line.scope) is line:
-            del self._lines[line.scope]
+        _end_sleep(lane)
+        if self._lanes.get(lane.scope) is lane:
+            del self._lanes[lane.scope]
 
 
 def wake(waiter: Waiter) -> None:
-    if waiter.wake and not waiter.wake.done():
-        waiter.wake.set_result(None)
+    if waiter.wakeup and not waiter.wakeup.done():
+        waiter.wakeup.set_result(None)
+
+
+def _end_sleep(lane: QueueLane) -> None:
+    if lane.timer:
+        lane.timer.cancel()
+    lane.sleeper = lane.timer = None

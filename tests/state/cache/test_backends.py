@@ -6,10 +6,10 @@ import pytest
 
 from gateway.config.urls import parse_address
 from gateway.model.clock import Clock
-from gateway.state.cache import link
 from gateway.state.cache import redis as on_redis
 from gateway.state.cache.backend import PURGES_REMEMBERED, CacheLease, CacheUnavailable, tag
 from gateway.state.cache.memory import MemoryCacheBackend
+from gateway.state.redis import connection
 from tests.state.world import eventually, with_prompt_replies
 from tests.support.redis_server import RedisServer
 
@@ -178,7 +178,7 @@ async def test_a_command_that_only_purges_evicts_nothing_by_its_own_default_limi
 
 
 async def test_a_lease_lasts_while_its_holder_lives(connect, shared_redis, monkeypatch):
-    monkeypatch.setattr(link, "_BEAT_EVERY", 0.02)
+    monkeypatch.setattr(on_redis, "HEARTBEAT_EVERY", 0.02)
     monkeypatch.setattr(on_redis, "LEASE_MS", 60_000)
     one, other, mine, yours = await connect(), await connect(), CacheLease("k", "me"), CacheLease("k", "you")
     assert [(await one.get(["k"], mine)).other_holder, (await other.get(["k"], yours)).other_holder] == [None, "me"]
@@ -201,11 +201,11 @@ async def test_a_frozen_or_absent_redis_is_a_miss_until_it_is_back(connect, monk
         await put(backend, a=b"x")
         return await values(backend, "a") == [b"x"]
 
-    monkeypatch.setattr(link, "_RECONNECT_EVERY", 0.02)
+    monkeypatch.setattr(connection, "RECONNECT_EVERY", 0.02)
     with RedisServer() as server:
         backend = await connect(server.url)
         assert await works()
-        monkeypatch.setattr(link, "PATIENCE", 0.2)
+        monkeypatch.setattr(on_redis, "REPLY_TIMEOUT", 0.2)
         server.freeze()
         assert await values(backend, "a") == [None]
         with pytest.raises(StopIteration):  # the next ones do not wait at all
@@ -237,12 +237,12 @@ async def test_answers_leave_room_for_the_state_and_a_full_server_can_be_purged(
         assert await backend.purge(ACME) == 1
 
 
-@pytest.mark.parametrize("limit", ["PATIENCE", "_GIVE_UP_AFTER"])
-async def test_a_stall_of_the_event_loop_is_no_outage(connect, shared_redis, monkeypatch, caplog, limit):
+@pytest.mark.parametrize("setting", [(on_redis, "REPLY_TIMEOUT"), (on_redis._PipelineBatcher, "timeout")])
+async def test_a_stall_of_the_event_loop_is_no_outage(connect, shared_redis, monkeypatch, caplog, setting):
     backend = await connect()
     await put(backend, a=b"x")
     with monkeypatch.context() as patch:
-        patch.setattr(link, limit, 0.1)
+        patch.setattr(*setting, 0.1)
         asking = asyncio.create_task(values(backend, "a"))
         for _ in range(2):  # until both waits have begun
             await asyncio.sleep(0)

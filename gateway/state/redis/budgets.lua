@@ -5,10 +5,10 @@ local EPOCH, ROSTER, ROSTER_TTL = prefix .. 'spend:epoch', prefix .. 'spend:work
 
 local function version_of(record) return tonumber(string.match(record, '^%[(%d+)')) end
 
--- It changes when Redis loses data, and when a worker joins or leaves.
+-- The stamp changes when Redis loses data, and when a worker joins or leaves. The field `memory` names the dataset.
 local function roster_stamp()
-  local memory, changes = unpack(call('HMGET', EPOCH, 'memory', 'changes'))
-  return memory and memory .. ' ' .. changes or ''
+  local dataset, changes = unpack(call('HMGET', EPOCH, 'memory', 'changes'))
+  return dataset and dataset .. ' ' .. changes or ''
 end
 
 local function exchange(key, ttl, records, removed, notice)
@@ -26,7 +26,7 @@ local function exchange(key, ttl, records, removed, notice)
     fields = {}
   end
   call('PEXPIRE', hash, ms(ttl))
-  if notice then announce(unpack(notice)) end
+  if notice then publish(unpack(notice)) end
   return {existed, fields}
 end
 
@@ -47,20 +47,22 @@ local function info(section, name)
   return type(text) == 'string' and string.match(text, '\n' .. name .. ':(%S+)') or ''
 end
 
--- A server that was restarted or promoted may lack the last writes. If it cannot be identified, any outage may be one.
-local function notice_loss(token, was_away)
+-- Starts a new dataset if the server is empty, restarted or promoted, since it may then lack the last writes. If the
+-- server cannot be identified, every outage is taken for a restart.
+local function detect_loss(token, was_down)
   local server = info('server', 'run_id') .. info('replication', 'master_replid')
-  if call('HGET', EPOCH, 'server') == server and not (was_away and server == '') then return false end
+  if call('HGET', EPOCH, 'server') == server and not (was_down and server == '') then return false end
   call('HSET', EPOCH, 'server', server, 'memory', token, 'epoch', token, 'began', now, 'changes', 0)
   return true
 end
 
--- A worker's heartbeat. The roster has the time of each worker's last one, and its record.
-function operations.attend(worker, record, news)
-  local is_lost = notice_loss(news.token, news.was_away)
-  local changes = call('HSET', ROSTER, worker, string.format('%.6f %s', now, record))
-  if call('HGET', EPOCH, 'memory') ~= news.memory then
-    for peer, recalled in pairs(news.peers) do changes = changes + call('HSETNX', ROSTER, peer, '0 ' .. recalled) end
+-- Stores a worker's entry in the roster, after the time of this check-in, and replies with the whole roster. After a
+-- loss, the peers that the worker remembers are put back with a time of 0.
+function operations.check_in(worker, entry, news)
+  local is_lost = detect_loss(news.token, news.was_down)
+  local changes = call('HSET', ROSTER, worker, string.format('%.6f %s', now, entry))
+  if call('HGET', EPOCH, 'memory') ~= news.dataset then
+    for peer, remembered in pairs(news.peers) do changes = changes + call('HSETNX', ROSTER, peer, '0 ' .. remembered) end
   end
   for _, former in ipairs(news.former_ids) do changes = changes + call('HDEL', ROSTER, former) end
   for peer, heard in pairs(news.written_off) do
@@ -72,29 +74,32 @@ function operations.attend(worker, record, news)
   call('HINCRBY', EPOCH, 'changes', changes)
   call('PEXPIRE', EPOCH, ms(ROSTER_TTL))
   call('PEXPIRE', ROSTER, ms(ROSTER_TTL))
-  if is_lost or changes > 0 or news.announce then announce('roster', worker) end
-  local memory, epoch, began = unpack(call('HMGET', EPOCH, 'memory', 'epoch', 'began'))
+  if is_lost or changes > 0 or news.announce then publish('roster', worker) end
+  local dataset, epoch, began = unpack(call('HMGET', EPOCH, 'memory', 'epoch', 'began'))
   return {
-    stamp = roster_stamp(), memory = memory, epoch = epoch, age = now - began, now = string.format('%.6f', now),
+    stamp = roster_stamp(), dataset = dataset, epoch = epoch, age = now - began, now = string.format('%.6f', now),
     connected = count_leases('workers'), workers = call('HGETALL', ROSTER),
   }
 end
 
 function operations.retire(worker)
   if call('HDEL', ROSTER, worker) == 1 and roster_stamp() ~= '' then call('HINCRBY', EPOCH, 'changes', 1) end
-  announce('roster', worker)
+  publish('roster', worker)
 end
 
--- Replies with the worker that was first, unless the alert is new.
-function operations.claim_alert(id, worker, ttl)
+-- Replies with the first worker to claim the alert. If a dataset is named and Redis has since lost it, nothing is done.
+function operations.claim_alert(id, worker, ttl, dataset)
+  if dataset and dataset ~= call('HGET', EPOCH, 'memory') then return end
   local key = prefix .. 'note:alert:' .. id
   local first = call('GET', key)
   if first then return first end
   call('SET', key, worker, 'PX', ms(ttl))
+  return worker
 end
 
 function operations.eviction_policy()
   if (tonumber(info('memory', 'maxmemory')) or 0) > 0 then return info('memory', 'maxmemory_policy') end
 end
 
+-- Its reply shows that everything before it has been done.
 function operations.nothing() end

@@ -1,4 +1,4 @@
--- Runs the batch. This comes last in the script.
+-- The last part of the script. It runs the operations in ARGV[2] in order, and returns a reply for each.
 
 local replies = {}
 for index, operation in ipairs(cjson.decode(ARGV[2])) do

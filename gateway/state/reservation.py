@@ -1,0 +1,68 @@
+"""What an attempt reserves before it is sent, and what can block that reservation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from gateway.config.policy import Circuit
+from gateway.model.money import Money
+from gateway.rules.health import HealthState
+from gateway.state.budgets.account import Account
+from gateway.state.limits.rate_limits import RateLimit
+from gateway.state.limits.targets import TargetState
+
+# An amount for each of several limits, in the limit's own unit: requests, tokens or concurrency slots.
+LimitAmounts: TypeAlias = Sequence[tuple[RateLimit, float]]
+
+
+class Reservation(Struct, eq=False):
+    """Everything that one attempt takes from rate limits and budgets. It gets all of it or none."""
+
+    request_id: str
+    lease: str  # the name under which it holds concurrency slots
+    tenant: str
+    target: TargetState
+    health_scope: str  # the key of the target's pause and circuits
+    circuit: Circuit
+    costs: LimitAmounts  # ordered from the narrowest scope to the widest
+    is_last_resort: bool = False  # it passes an open circuit
+    probe: int = 0  # `Probe` flags, which the limit store sets if the attempt is let through to test the target
+
+    # These are used only if a budget applies.
+    accounts: tuple[Account, ...] = ()
+    worst_case: Money = 0
+    least_cost: Money = 0  # the smallest useful amount; at most `worst_case`
+    reserved: Money = 0  # in each of the accounts, once the attempt is admitted
+    own_allowance_only: bool = False  # it has stopped waiting for other workers to give back their allowances
+    short_account: Account | None = None  # the account that had no room for it at the last try
+
+    @property
+    def slots(self) -> list[RateLimit]:
+        """The concurrency limits in which it takes a slot."""
+        return [limit for limit, _ in self.costs if not limit.rate]
+
+
+@dataclass(frozen=True, slots=True)
+class Blocker:
+    """Why a reservation cannot be made now. The attempt may wait in the queue, so this is not yet a refusal."""
+
+    reason: Literal["rate_limited", "paused", "circuit_open", "state_unavailable", "over_budget"]
+    wait: float  # seconds until another try is worthwhile, unless capacity is freed sooner
+    retry_after: float | None  # None if nobody can know, as for a concurrency slot
+    limit: RateLimit | None = None  # set for "rate_limited"
+
+
+OVER_BUDGET = Blocker("over_budget", 0, None)
+
+
+def health_blocker(health: HealthState | None, reservation: Reservation, now: float) -> Blocker | None:
+    """Return the open circuit or the pause that blocks the reservation, if there is one."""
+    if health is None:
+        return None
+    if not reservation.is_last_resort and (wait := health.circuit_wait(reservation.tenant, now)):
+        return Blocker("circuit_open", wait, wait)
+    if wait := health.pause_wait(now):
+        return Blocker("paused", wait, health.paused_until - now)
+    return None
