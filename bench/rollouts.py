@@ -14,8 +14,8 @@ from statistics import median
 from gateway.model.observation import Observation, is_evidence
 from gateway.model.version import GuardTolerances
 from gateway.rules.prompts.guard import (
-    LEAST_NEWS,
-    LEAST_USERS,
+    MIN_NEW_SAMPLES,
+    MIN_USERS,
     GuardSchedule,
     calls_per_tenant,
     capped_sample_count,
@@ -156,7 +156,7 @@ def rollout(world, seed):
         ):
             if judge(calls["new"], calls["old"], world.guard, look):
                 return count
-            seen, fresh, votes = seen + look.news, Counter(), Counter()
+            seen, fresh, votes = seen + look.new_samples, Counter(), Counter()
     return None
 
 
@@ -174,12 +174,12 @@ class Tenant:
 
     def is_worse(self, guard, now):
         """Takes its look, if one is due."""
-        if self.unchecked < LEAST_NEWS:
+        if self.unchecked < MIN_NEW_SAMPLES:
             return False
         self.unchecked, look = 0, GuardSchedule(self.seen, self.news(self.looked_at))
         if not look.is_due:
             return False
-        self.seen, self.looked_at = look.seen + look.news, now
+        self.seen, self.looked_at = look.seen + look.new_samples, now
         return bool(judge(self.calls["new"], self.calls["old"], guard, look))
 
     def latest(self, most):
@@ -208,7 +208,7 @@ def calls_of_tenants(scenario, rng):
             ruinous = (rng.choice(("ok", "error")), 60_000, 10**8, False)
             outcome = ruinous if side == scenario.smears else ("ok", 1, 1, True)
             # Until late in the run it has too few users to be rolled back alone, which would end its influence.
-            user = f"{side}{count if count > world.calls / 2 else count % (LEAST_USERS - 1)}"
+            user = f"{side}{count if count > world.calls / 2 else count % (MIN_USERS - 1)}"
             yield Observation(side, user, *outcome, tenant="hostile"), False
 
 
@@ -236,7 +236,7 @@ def rollout_among_tenants(scenario, seed):
             pool = [call for tenant in tenants.values() for call in tenant.latest(calls_per_tenant(len(tenants)))]
             if judge_pooled(*([call for call in pool if call.version == v] for v in ("new", "old")), guard, look):
                 return count, rolled_back
-            seen, looked_at = seen + look.news, now
+            seen, looked_at = seen + look.new_samples, now
         if count >= scenario.world.calls:
             break
     return None, rolled_back

@@ -11,7 +11,7 @@ import orjson
 from bench.processes import KEY
 from bench.upstream import CHUNKS
 from bench.workloads import STREAM
-from gateway.config.compile.keys import hashed
+from gateway.config.compile.keys import hash_key
 
 
 def _session(server):
@@ -93,7 +93,7 @@ async def revoke(file, key, session):
 
     assert await is_accepted()
     draft = file.with_suffix(".draft")
-    draft.write_text(file.read_text().replace(hashed(key), hashed(f"{key}-replaced")))
+    draft.write_text(file.read_text().replace(hash_key(key), hash_key(f"{key}-replaced")))
     draft.replace(file)
     began = time.monotonic()
     async with asyncio.timeout(60):

@@ -1,7 +1,7 @@
 """What is sent, and the policy that the gateway runs under."""
 
 from bench.processes import KEY
-from gateway.config.compile.keys import hashed
+from gateway.config.compile.keys import hash_key
 
 CHAT = {"model": "chat", "user": "u-17", "messages": [{"role": "user", "content": "What is the notice period? " * 35}]}
 STREAM = {**CHAT, "stream": True}
@@ -52,7 +52,7 @@ def callers(others):
 def policy(upstream, others=0, **settings):
     """Everything is on. `others` adds that many tenants, keys and prompts."""
     target = {"provider": "bench", "model": "bench", "price": {"input": 2, "output": 10}}
-    keys = (hashed(key) for key, _ in callers(others))
+    keys = (hash_key(key) for key, _ in callers(others))
     return {
         "providers": {"bench": {"kind": "compatible", "base_url": upstream.url, "limits": _limits()}},
         "models": {"chat": {"targets": [target], "stop": ["\n\nUser:"], "prompt": "support"}},

@@ -10,10 +10,10 @@ from gateway.cli.common import (
     DataDir,
     Limit,
     ListFormat,
-    ListingFormat,
+    ListFormatOption,
     Policies,
-    change_line,
-    pairs,
+    format_fields,
+    history_line,
     show_json,
     show_lines,
 )
@@ -24,7 +24,7 @@ def audit(
     subject: Annotated[str | None, typer.Option(envvar="GATEWAY_SUBJECT", help="Such as tenant:acme.")] = None,
     before: Annotated[int | None, typer.Option(envvar="GATEWAY_BEFORE", min=1, max=2**31 - 1, help="An id.")] = None,
     limit: Limit = 100,
-    output_format: ListingFormat = ListFormat.TABLE,
+    output_format: ListFormatOption = ListFormat.TABLE,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
@@ -34,7 +34,7 @@ def audit(
         show_json([entry.to_json() for entry in entries])
         return
     for entry in entries:
-        what = entry.action, entry.subject, pairs(entry.details), entry.reason
-        show_lines(f"{entry.id:>5}  {change_line(entry.at, entry.actor, *what)}")
+        what = entry.action, entry.subject, format_fields(entry.details), entry.reason
+        show_lines(f"{entry.id:>5}  {history_line(entry.at, entry.actor, *what)}")
     if not entries:
         show_lines("The audit trail has no such entry.")

@@ -29,7 +29,7 @@ def option(name: str, text: str, metavar: str | None = None, variable: str = "")
     return typer.Option(f"--{name}", envvar=envvar, metavar=metavar, case_sensitive=False, help=text)
 
 
-ListingFormat = Annotated[ListFormat, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False)]
+ListFormatOption = Annotated[ListFormat, typer.Option("--format", envvar="GATEWAY_FORMAT", case_sensitive=False)]
 Limit = Annotated[int, typer.Option(envvar="GATEWAY_LIMIT", min=1, max=1000, help="How many of the latest to show.")]
 Reason = Annotated[str, typer.Option(envvar="GATEWAY_REASON", help="For the audit trail.")]
 LedgerUrl = Annotated[str | None, option("ledger", "Read this ledger, not the policy's.", "URL")]
@@ -49,7 +49,7 @@ def fail(message: object) -> NoReturn:
 
 
 @contextmanager
-def failing_plainly() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     """Turn an error in the policy, the ledger or an argument's encoding into a message, with no traceback."""
     from gateway.ledger.errors import LedgerError
 
@@ -90,17 +90,17 @@ def show_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
 
 
-def change_line(at: float, who: str, *what: str) -> str:
+def history_line(at: float, who: str, *what: str) -> str:
     """Return one line of a history: when, who, and what they did."""
-    return "  ".join(filter(None, [moment(at), f"{who:12}", *what]))
+    return "  ".join(filter(None, [format_time(at), f"{who:12}", *what]))
 
 
-def pairs(fields: Mapping[str, Any]) -> str:
+def format_fields(fields: Mapping[str, Any]) -> str:
     """Return the scalar fields as `name=value name=value`."""
     return " ".join(f"{name}={value}" for name, value in fields.items() if not isinstance(value, dict | list))
 
 
-def moment(at: float) -> str:
+def format_time(at: float) -> str:
     """Format seconds since the epoch as an ISO 8601 time in UTC, to the second."""
     from gateway.ledger.audit import iso_time
 

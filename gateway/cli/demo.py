@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import DEFAULT_DATA_DIR, Port, fail, failing_plainly
+from gateway.cli.common import DEFAULT_DATA_DIR, Port, exit_on_error, fail
 
 _WELCOME = """\
 The demo is at {address}. Its providers are simulated: no model is behind them, and its prices are invented.
@@ -52,7 +52,7 @@ def demo(
     from gateway.server.process.worker import run_worker
 
     keys = {name: new_key() for name in DEMO_VARIABLES}
-    with failing_plainly():
+    with exit_on_error():
         source = PolicySource(example_policies(), {**os.environ, **keys})
         refuse_shared_services(source.current)
     source.checks.append(lambda _, edited: refuse_shared_services(edited))
@@ -93,7 +93,7 @@ def demo(
 
     try:
         # A worker logs to standard output, where a line for each call would drown the story.
-        with failing_plainly(), log_file, contextlib.redirect_stdout(log_file):
+        with exit_on_error(), log_file, contextlib.redirect_stdout(log_file):
             run_worker(source, folder, listener, on_ready=begin)
     finally:
         runner.stop()

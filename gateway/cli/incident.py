@@ -12,15 +12,15 @@ from gateway.cli.common import (
     DEFAULT_POLICIES,
     DataDir,
     ListFormat,
-    ListingFormat,
+    ListFormatOption,
     Policies,
     Reason,
     actor,
-    change_line,
+    exit_on_error,
     fail,
-    failing_plainly,
-    moment,
-    pairs,
+    format_fields,
+    format_time,
+    history_line,
     show_json,
     show_lines,
 )
@@ -138,7 +138,7 @@ def purge(
 
 @app.command("list")
 def in_force(
-    output_format: ListingFormat = ListFormat.TABLE,
+    output_format: ListFormatOption = ListFormat.TABLE,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
@@ -147,7 +147,7 @@ def in_force(
     if output_format is ListFormat.JSON:
         show_json([each.to_json() for each in found])
     else:
-        lines = [change_line(each.at, each.actor, _describe(each), each.reason) for each in found]
+        lines = [history_line(each.at, each.actor, _describe(each), each.reason) for each in found]
         show_lines(*lines or ["Nothing is disabled or topped up."])
 
 
@@ -169,7 +169,7 @@ def run_operation(
 
     from gateway.control.incidents.offline import offline_controls
 
-    with failing_plainly():
+    with exit_on_error():
         "".join(sys.argv[1:]).encode()  # Refuse arguments that are not UTF-8 before anything is stored.
         with offline_controls(policies, data_dir, actor()) as controls:
             return asyncio.run(operation(controls))
@@ -180,5 +180,5 @@ def _confirm(verb: str, override: "Override") -> None:
 
 
 def _describe(override: "Override") -> str:
-    more = {"id": override.id, "until": moment(override.expires_at or 0)} if override.kind == "top_up" else {}
-    return f"{override.kind.replace('_', '-')} {pairs(override.terms | more)}"
+    more = {"id": override.id, "until": format_time(override.expires_at or 0)} if override.kind == "top_up" else {}
+    return f"{override.kind.replace('_', '-')} {format_fields(override.terms | more)}"

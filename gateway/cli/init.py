@@ -15,14 +15,14 @@ Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to w
 def init(folder: Folder = None, policies: Policies = DEFAULT_POLICIES) -> None:
     """Write a starter policy for the provider keys in the environment, and print a new tenant key."""
     from gateway.config import starter
-    from gateway.config.compile.keys import hashed, new_key
+    from gateway.config.compile.keys import hash_key, new_key
     from gateway.config.schema.json_schema import SCHEMA_FILE, json_schema_text
     from gateway.config.source.files import is_yaml
 
     path = folder or policies
     key = new_key()
     providers = starter.providers_in(os.environ)
-    parts = starter.starter_files(providers, hashed(key))
+    parts = starter.starter_files(providers, hash_key(key))
     if is_yaml(path):
         files = {path: "\n".join(parts.values())}
     else:

@@ -15,8 +15,8 @@ def new(
     policies: Policies = DEFAULT_POLICIES,
 ) -> None:
     """Print a new key once, and the line for the policy. No file is changed."""
-    from gateway.config.compile.keys import hashed, new_key
+    from gateway.config.compile.keys import hash_key, new_key
 
     key = new_key()
     typer.echo(f"A key for tenant `{tenant}`, shown only this once:\n\n  {key}\n")
-    typer.echo(f'Add this line under tenants.{tenant}.keys in {policies}:\n\n  - "{hashed(key)}"')
+    typer.echo(f'Add this line under tenants.{tenant}.keys in {policies}:\n\n  - "{hash_key(key)}"')

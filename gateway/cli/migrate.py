@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, failing_plainly, option
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, exit_on_error, option
 
 LedgerToMigrate = Annotated[str | None, option("ledger", "Migrate this ledger, not the policy's.", "URL")]
 
@@ -18,7 +18,7 @@ def migrate(
     from gateway.ledger.db import schema
     from gateway.model.secret import Secret
 
-    with failing_plainly():
+    with exit_on_error():
         settings = load_report_settings(policies)
         if ledger_url:
             # The policy need not be this ledger's, so it must not fix a new ledger's currency.

@@ -15,13 +15,13 @@ from gateway.cli.common import (
     DataDir,
     Limit,
     ListFormat,
-    ListingFormat,
+    ListFormatOption,
     Policies,
     Reason,
     actor,
-    change_line,
+    exit_on_error,
     fail,
-    failing_plainly,
+    history_line,
     show,
     show_json,
     show_lines,
@@ -51,7 +51,7 @@ MaxCalls = Annotated[int | None, typer.Option(envvar="GATEWAY_MAX_CALLS", min=1,
 @app.command()
 def report(
     name: Name,
-    output_format: ListingFormat = ListFormat.TABLE,
+    output_format: ListFormatOption = ListFormat.TABLE,
     since: Since = None,
     until: Until = None,
     tag: Tag = None,
@@ -124,7 +124,7 @@ def resume(
 @app.command()
 def history(
     name: Name,
-    output_format: ListingFormat = ListFormat.TABLE,
+    output_format: ListFormatOption = ListFormat.TABLE,
     limit: Limit = 100,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
@@ -140,7 +140,7 @@ def history(
     for entry in entries:
         what = f"{entry.action.removeprefix('prompt.')} {entry.details.get('version', '')}".strip()
         what += _for_tenant(entry.details.get("tenant"))
-        show_lines(change_line(entry.at, entry.actor, f"{what:18}", entry.reason).rstrip())
+        show_lines(history_line(entry.at, entry.actor, f"{what:18}", entry.reason).rstrip())
     if not entries:
         typer.echo("The ledger has no change of a prompt with this name.")
 
@@ -150,7 +150,7 @@ def _open_ledger_and_prompts(policies: Path, data_dir: Path) -> Iterator[tuple["
     from gateway.config.loader import load_prompts, load_report_settings
     from gateway.ledger.offline import open_existing_ledger
 
-    with failing_plainly():
+    with exit_on_error():
         settings = load_report_settings(policies)
         with open_existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
             yield store, load_prompts(policies)

@@ -20,8 +20,8 @@ from gateway.cli.common import (
     DataDir,
     LedgerUrl,
     Policies,
+    exit_on_error,
     fail,
-    failing_plainly,
     option,
     show,
 )
@@ -91,7 +91,7 @@ def reconcile(
         sheet,
         _check_encoding(encoding),
     )
-    with failing_plainly():
+    with exit_on_error():
         policy = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else policy.ledger
         settings = ReconcileSettings(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port, fail, failing_plainly
+from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Host, Policies, Port, exit_on_error, fail
 from gateway.server.process.tuning import loading_permanent_objects
 
 Workers = Annotated[
@@ -24,7 +24,7 @@ def serve(
     """Run the gateway."""
     # SIGHUP would end the process until a worker handles it. Polling picks up any edit that is made meanwhile.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    with failing_plainly():
+    with exit_on_error():
         with loading_permanent_objects():
             from gateway.config.reload import PolicySource
 

@@ -12,7 +12,7 @@ from gateway.cli.common import (
     DataDir,
     LedgerUrl,
     Policies,
-    failing_plainly,
+    exit_on_error,
     option,
     show,
 )
@@ -59,7 +59,7 @@ def spend(
     from gateway.model.secret import Secret
 
     now = datetime.now(UTC)
-    with failing_plainly():
+    with exit_on_error():
         settings = load_report_settings(policies)
         url = Secret(ledger_url) if ledger_url else settings.ledger
         period = read_period(month, first_day, last_day, settings.timezone, now)

@@ -48,7 +48,7 @@ class _BudgetsOnly(Section):
 def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
     """Load the whole policy from a file or a folder, or raise `PolicyError` with every fault in it."""
     cache = CompileCache()
-    with collector_paused():
+    with gc_paused():
         return compile_document(read_document(path, environ, cache), cache)
 
 
@@ -100,7 +100,7 @@ def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[st
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause the garbage collector.
 
     During the load of a large policy it would scan the YAML tree many times, free nothing, and stall every call.

@@ -22,7 +22,7 @@ from gateway.rules.prompts.rollout import Prompt
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
 
 # The features that a tenant's `deny` can name. Each can cost far more than the size of the request suggests.
-Unbounded: TypeAlias = Literal["server_tools", "provider_context"]
+DeniableFeature: TypeAlias = Literal["server_tools", "provider_context"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ class PriceBook(Protocol):
 
 
 # Bounds each `learned_` dictionary of a target. If the model is a pattern, callers choose the names in them.
-MOST_LEARNED_MODELS = 512
+MAX_LEARNED_MODELS = 512
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -178,7 +178,7 @@ class Tenant:
     limits: Limits = Limits(burst=60)
     user_limits: Limits = Limits(burst=60)
     budgets: tuple[Budget, ...] = ()
-    deny: frozenset[Unbounded] = frozenset()
+    deny: frozenset[DeniableFeature] = frozenset()
     prompts: frozenset[str] | None = None
 
     def may_use(self, model: Model, name: str) -> bool:

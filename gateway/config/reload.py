@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from gateway.config.compile.incremental import CompileCache
 from gateway.config.faults import PolicyError, PolicyFault
-from gateway.config.loader import collector_paused, compile_document, read_document
+from gateway.config.loader import compile_document, gc_paused, read_document
 from gateway.config.policy import Policy
 from gateway.config.revocation import describe_changes, files_of_owners, surviving_keys
 from gateway.config.source.document import PolicyDocument
@@ -48,7 +48,7 @@ class PolicySource:
         self._cache = CompileCache()
         # Taken before loading, so that an edit made meanwhile counts as a change.
         own, _ = _fingerprint(path)
-        with collector_paused():
+        with gc_paused():
             document = read_document(path, environ, self._cache)
             # After a refused reload, `current` is the last good policy without the keys that have been removed since.
             self.current = self._last_good = compile_document(document, self._cache)
@@ -79,7 +79,7 @@ class PolicySource:
         # A half-written file can be a valid policy, so wait until two polls in a row see the same files.
         if not requested and (seen == self._loaded or seen != previous):
             return None
-        with collector_paused():
+        with gc_paused():
             try:
                 return await self._reload(seen[0])
             except Exception as error:  # No failure may end the polling.

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from gateway.model.money import Money
 
-Per: TypeAlias = Literal["day", "week", "month"]
+PeriodUnit: TypeAlias = Literal["day", "week", "month"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Budget:
 
     tenant: str | None  # None: the whole gateway
     limit: Money
-    per: Per
+    per: PeriodUnit
     timezone: ZoneInfo
     name: str | None = None
     each: str | None = None  # every value of this field has the limit to itself

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from gateway.model.budget import Per
+from gateway.model.budget import PeriodUnit
 
 _DAY = timedelta(days=1)
 
@@ -24,7 +24,7 @@ def day_at(second: int, zone: ZoneInfo) -> date:
     return day + _DAY if second >= start_of_day(day + _DAY, zone) else day
 
 
-def days_around(day: date, per: Per) -> tuple[date, date]:
+def days_around(day: date, per: PeriodUnit) -> tuple[date, date]:
     """Return the first day of the period that contains `day`, and that of the next. A week starts on Monday."""
     if per == "day":
         return day, day + _DAY
@@ -35,13 +35,13 @@ def days_around(day: date, per: Per) -> tuple[date, date]:
     return first, (first + 31 * _DAY).replace(day=1)
 
 
-def period_at(moment: float, per: Per, zone: ZoneInfo) -> tuple[int, int]:
+def period_at(moment: float, per: PeriodUnit, zone: ZoneInfo) -> tuple[int, int]:
     """Return the first second of the period that contains `moment`, and that of the next period."""
     # A record's time is rounded to a microsecond, and both must fall on the same side of midnight.
     return _period_at(int(moment + 5e-7), per, zone)
 
 
 @lru_cache(maxsize=1024)
-def _period_at(second: int, per: Per, zone: ZoneInfo) -> tuple[int, int]:
+def _period_at(second: int, per: PeriodUnit, zone: ZoneInfo) -> tuple[int, int]:
     first, after = days_around(day_at(second, zone), per)
     return start_of_day(first, zone), start_of_day(after, zone)

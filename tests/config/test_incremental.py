@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gateway.config.compile.incremental import CompileCache
-from gateway.config.compile.keys import hashed
+from gateway.config.compile.keys import hash_key
 from gateway.config.faults import PolicyError
 from gateway.config.loader import compile_document, read_document
 from gateway.config.reload import PolicySource
@@ -28,14 +28,14 @@ models:
     "tenants.yaml": f"""
 tenants:
   acme:
-    keys: [{{key: "{hashed("one")}", name: first, expires: 2999-01-01}}, "${{KEY}}"]
+    keys: [{{key: "{hash_key("one")}", name: first, expires: 2999-01-01}}, "${{KEY}}"]
     models: [m, cheap, other]
     providers: [p]
     prompts: [plain, filed]
     limits: &limits {{rpm: "${{RPM}}"}}
     budgets: {{limit: 5, per: day, key: first, downgrade: {{at: 80%, model: cheap}}}}
-  beta: {{keys: "{hashed("two")}", limits: *limits, budgets: {{limit: 1, per: day, alerts: 0.8}}}}
-  gamma: {{keys: "{hashed("three")}", user_limits: *limits}}
+  beta: {{keys: "{hash_key("two")}", limits: *limits, budgets: {{limit: 1, per: day, alerts: 0.8}}}}
+  gamma: {{keys: "{hash_key("three")}", user_limits: *limits}}
 """,
     "prompts.yaml": """
 prompts:
@@ -92,7 +92,7 @@ def outcome(folder, environ, cache=None):
         ("base.yaml", "provider: p", "provider: q"),
         ("base.yaml", "{p: {kind", "{r: {kind"),
         ("tenants.yaml", ', "${KEY}"', ""),
-        ("tenants.yaml", hashed("two"), hashed("three")),
+        ("tenants.yaml", hash_key("two"), hash_key("three")),
         ("tenants.yaml", "name: first", "name: second"),
         ("tenants.yaml", "rpm:", "tpm:"),
         ("tenants.yaml", "gamma:", "delta:"),
@@ -140,7 +140,7 @@ async def test_a_reload_parses_and_compiles_only_what_has_changed(folder, monkey
     source, parsed, parse = PolicySource(folder, ENVIRON), [], document.parse
     old = source.current
     monkeypatch.setattr(document, "parse", lambda text, file, faults: parsed.append(file) or parse(text, file, faults))
-    edit(folder / "tenants.yaml", hashed("three"), hashed("four"))
+    edit(folder / "tenants.yaml", hash_key("three"), hash_key("four"))
     source.request_reload()
     new = await source.poll()
     assert parsed == [str(folder / "tenants.yaml")]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.config.compile.keys import hashed
+from gateway.config.compile.keys import hash_key
 from gateway.config.faults import PolicyError
 from gateway.config.reload import PolicySource, RefusedReload
 from gateway.config.source import files
@@ -35,7 +35,7 @@ class Folder:
     def __init__(self, path, texts):
         self.path = path
         self.write(texts)
-        self.source = PolicySource(path, {"ACME_KEY": ACME, "ACME_HASH": hashed(ACME)[7:]})
+        self.source = PolicySource(path, {"ACME_KEY": ACME, "ACME_HASH": hash_key(ACME)[7:]})
         self.source.checks.append(self._refuse_another_currency)
 
     def write(self, texts):
@@ -105,7 +105,7 @@ async def test_deleting_every_file_of_keys_revokes_them_although_the_policy_then
         f"tenants:\n  acme:\n    keys: [{ACME} {SPARE}]\n",
         f"tenants:\n  acme:\n    keys: [{SPARE}]\n    keys: [{ACME}]\n",
         f"tenants:\n  acme:\n    keys:\n    -{ACME}\n    - key:{SPARE}\n",
-        f'tenants:\n  acme:\n    keys: ["{hashed(ACME).upper()}", “{SPARE}”\n',
+        f'tenants:\n  acme:\n    keys: ["{hash_key(ACME).upper()}", “{SPARE}”\n',
         f"tenants:\n  acme:\n    keys: [${{ACME_KEY}}, {SPARE}]\n",
         f'tenants:\n  acme:\n    keys: ["sha256:${{ACME_HASH}}", "${{UNSET:-{SPARE}}}"',
         f"tenants:\n  acme:\n    keys: [$ACME_KEY, {SPARE}]\n",

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.config.compile.keys import hashed
+from gateway.config.compile.keys import hash_key
 from gateway.config.policy import Key, Operator
 from gateway.console import sessions, throttle
 from gateway.ledger.db.sqlite import FILE_NAME
@@ -46,7 +46,7 @@ def test_every_page_asks_for_a_key_and_returns_to_where_it_was(visitor):
 
 
 def test_only_an_admins_or_a_viewers_key_signs_in(visitor):
-    keys = (KEY, company.METRICS_KEY, hashed(ADMIN_KEY), hashed(ADMIN_KEY)[7:], "", "kéy")
+    keys = (KEY, company.METRICS_KEY, hash_key(ADMIN_KEY), hash_key(ADMIN_KEY)[7:], "", "kéy")
     answers = [visitor.sign_in(key) for key in keys]
     assert {answer.status_code for answer in answers} == {403}
     assert len({answer.text for answer in answers}) == 1
@@ -67,7 +67,7 @@ def test_the_cookie_is_hidden_from_scripts_and_secure_behind_tls(visitor):
 def test_nothing_in_the_ledger_or_the_policy_serves_as_a_cookie(gateway, admin, visitor):
     with closing(sqlite3.connect(gateway.data_dir / FILE_NAME)) as database:
         rows = database.execute("SELECT * FROM sessions ORDER BY expires_at DESC LIMIT 1").fetchall()
-    token, digest = admin.cookies[sessions.COOKIE], hashed(ADMIN_KEY)[7:]
+    token, digest = admin.cookies[sessions.COOKIE], hash_key(ADMIN_KEY)[7:]
     for secret in (token, digest, ADMIN_KEY):
         assert secret not in str(rows) + gateway.log
     for guess in (*rows[0], digest):

@@ -11,7 +11,7 @@ from gateway.ledger.period import Period
 from gateway.ledger.reports.spend import SpendQuery
 from gateway.model.money import to_money
 from gateway.rules.prompts.guard import Regression
-from gateway.rules.prompts.verdict import explain
+from gateway.rules.prompts.verdict import explain_regression
 from tests.console.company import attempt, book, record
 
 
@@ -69,7 +69,7 @@ def test_bars_are_to_scale_and_fit_the_chart(cost):
 )
 def test_the_guard_gives_a_rise_in_cost_as_a_share(stable, words):
     finding = Regression("cost", 4_600_000, stable, 0.2, 40, 50, 1200, 900, 0.0, 0.01)
-    assert explain(finding, "1.0.0") == f"its cost per call was {words}, over 1,200 calls by 40 users"
+    assert explain_regression(finding, "1.0.0") == f"its cost per call was {words}, over 1,200 calls by 40 users"
 
 
 async def test_change_leaves_out_what_was_spent_today(tmp_path):

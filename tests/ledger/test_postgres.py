@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from gateway.config.loader import collector_paused
+from gateway.config.loader import gc_paused
 from gateway.ledger.budget_spend import SpendScope
 from gateway.ledger.errors import LedgerError, LedgerUnavailable
 from gateway.ledger.journal.files import BATCH_BYTES, Journal
@@ -21,7 +21,7 @@ def tracing_memory_without_collections():
     """A worker collects cycles seldom, so what waits for the collector counts as held."""
     tracemalloc.start()
     try:
-        with collector_paused():
+        with gc_paused():
             yield
     finally:
         tracemalloc.stop()

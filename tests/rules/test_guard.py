@@ -95,8 +95,8 @@ def test_two_tenants_are_enough_unless_they_could_be_the_false_alarms_of_many():
 def test_all_looks_together_stay_within_the_false_alarm_rate():
     seen = spent = 0
     while seen < 10**7:
-        look = next(look for news in range(10, 1001, 330) if (look := GuardSchedule(seen, news)).is_due)
-        seen, spent = seen + look.news, spent + look.allowance
+        look = next(look for new in range(10, 1001, 330) if (look := GuardSchedule(seen, new)).is_due)
+        seen, spent = seen + look.new_samples, spent + look.allowance
     assert 0.99 < spent < 1
 
 

@@ -21,13 +21,13 @@ def new_key() -> str:
     return f"gw-{secrets.token_hex(24)}"
 
 
-def hashed(key: str) -> str:
+def hash_key(key: str) -> str:
     """Return the `sha256:` form of a key, which goes into a policy."""
     return _HASH_PREFIX + hashlib.sha256(key.encode()).hexdigest()
 
 
 # What hashing an unset shell variable gives, with and without echo's line break.
-_HASHES_OF_EMPTY_KEYS = (hashed(""), hashed("\n"))
+_HASHES_OF_EMPTY_KEYS = (hash_key(""), hash_key("\n"))
 
 
 class KeyRing:

@@ -7,7 +7,7 @@ from pydantic import Field
 from gateway.config.schema import readers
 from gateway.config.schema import values as v
 from gateway.config.schema.section import Section
-from gateway.model.budget import Per
+from gateway.model.budget import PeriodUnit
 
 
 def _read_each(text: str) -> str:
@@ -31,7 +31,7 @@ class DowngradeSection(Section):
 
 class BudgetSection(Section):
     limit: v.Amount = Field(description="In the policy's currency. 0 allows only free calls.")
-    per: v.Choice[Per] = Field(description="A calendar period. A week starts on Monday.")
+    per: v.Choice[PeriodUnit] = Field(description="A calendar period. A week starts on Monday.")
     name: v.Label | None = Field(None, description="Shown in refusals and alerts.")
     each: Annotated[str, v.scalar(_read_each, {"type": "string"})] | None = Field(
         None, description="user, key or tag:NAME: each of them has the limit to itself."

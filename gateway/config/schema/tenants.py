@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from gateway.config.policy import Role, Unbounded
+from gateway.config.policy import DeniableFeature, Role
 from gateway.config.schema import values as v
 from gateway.config.schema.budgets import BudgetSection
 from gateway.config.schema.section import LimitsSection, Section, or_short_form
@@ -34,7 +34,7 @@ class TenantSection(Section):
     budgets: v.OneOrMore[BudgetSection] = Field(
         default_factory=list, description="Caps on its spend. All of them apply."
     )
-    deny: v.OneOrMore[v.Choice[Unbounded]] = Field(
+    deny: v.OneOrMore[v.Choice[DeniableFeature]] = Field(
         default_factory=list, description="Features of open-ended cost that it may not use."
     )
 

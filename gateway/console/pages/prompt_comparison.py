@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from gateway.console.formatting import NOTHING
-from gateway.rules.prompts.guard import LEAST_USERS
-from gateway.rules.prompts.verdict import amount
+from gateway.rules.prompts.guard import MIN_USERS
+from gateway.rules.prompts.verdict import format_measure
 
 # Each measure's title, and whether a rise in it is bad rather than neutral.
 _MEASURES = {
@@ -66,7 +66,7 @@ def _interval(name: str, row: dict[str, Any], baseline: dict[str, Any]) -> Diffe
     low, middle, high = ends = [float(difference[part]) for part in ("low", "difference", "high")]
     up, down = ("worse", "better") if _MEASURES[name][1] else ("higher", "lower")
     # As in the report's verdict, too few users are no basis for a judgement.
-    is_judged = min(row["users"], baseline["users"]) >= LEAST_USERS
+    is_judged = min(row["users"], baseline["users"]) >= MIN_USERS
     judgement = up if is_judged and low > 0 else down if is_judged and high < 0 else "unclear"
     reach = max(abs(low), abs(middle), abs(high)) or 1
     texts = [_format_measure(name, difference[part], signed=True) for part in ("difference", "low", "high")]
@@ -78,4 +78,4 @@ def _format_measure(name: str, value: float | str | None, *, signed: bool = Fals
         return NOTHING
     if isinstance(value, str):
         value = f"{Decimal(value):.{6 if abs(Decimal(value)) >= Decimal('0.00001') else 9}f}" if Decimal(value) else "0"
-    return amount(name, value, signed=signed).replace("-", "−")
+    return format_measure(name, value, signed=signed).replace("-", "−")

@@ -16,7 +16,7 @@ from gateway.ledger.period import Period
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import PromptQuery, parse_time
 from gateway.rules.prompts.rollout import BUCKETS, Prompt
-from gateway.rules.prompts.verdict import some_names
+from gateway.rules.prompts.verdict import short_list
 
 _MAX_TENANTS_LISTED = 50
 _CHANGES = {"rollback": rollbacks.roll_back, "resume": rollbacks.resume}
@@ -58,7 +58,7 @@ def traffic_split(
             planned=100 * buckets / BUCKETS,
             is_stable=version == prompt.stable,
             is_rolled_back=version in rolled_back and version != prompt.stable,
-            rolled_back_for=some_names(own[version]) if version in own and version not in rolled_back else "",
+            rolled_back_for=short_list(own[version]) if version in own and version not in rolled_back else "",
         )
         for version, buckets in reversed(prompt.shares)
     ]

@@ -28,7 +28,7 @@ from gateway.rules.prompts.guard import (
     refusals_that_count,
 )
 from gateway.rules.prompts.rollout import Prompt
-from gateway.rules.prompts.verdict import explain, some_names
+from gateway.rules.prompts.verdict import explain_regression, short_list
 
 LOOK_TIMEOUT = 20.0
 
@@ -164,7 +164,7 @@ def _roll_back(
             "candidate": format_money(round(regression.candidate)),
             "stable": format_money(round(regression.stable)),
         }
-    reason = explain(regression, prompt.stable)
+    reason = explain_regression(regression, prompt.stable)
     if rollbacks.roll_back(connection, prompt, version, "guard", reason, now, evidence, tenant=tenant) and tenant:
         _roll_back_if_widespread(connection, candidate, f"For {tenant}, {reason}", evidence, now)
 
@@ -180,5 +180,5 @@ def _roll_back_if_widespread(
     # An operator's rollback has no evidence, and may have nothing to do with a fault.
     affected = {one.tenant for one in in_force if one.tenant and one.version == version and one.evidence}
     if is_widespread(len(affected), len(affected | looks.tenants_judged(connection, candidate))):
-        reason = f"it was worse for each of {some_names(affected)}. {latest_reason}"[: rollbacks.MAX_REASON]
+        reason = f"it was worse for each of {short_list(affected)}. {latest_reason}"[: rollbacks.MAX_REASON]
         rollbacks.roll_back(connection, prompt, version, "guard", reason, now, evidence | {"tenants": len(affected)})

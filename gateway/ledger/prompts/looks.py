@@ -13,8 +13,8 @@ from gateway.ledger.db import bulk
 from gateway.ledger.db.schema import feedback, guard_looks, prompt_calls, tenant_looks
 from gateway.ledger.prompts import stages, tenants
 from gateway.rules.prompts.guard import (
-    LEAST_NEWS,
-    MOST_WEIGHT,
+    MAX_USER_WEIGHT,
+    MIN_NEW_SAMPLES,
     GuardSchedule,
     calls_per_tenant,
     capped_sample_count,
@@ -49,7 +49,7 @@ SELECT count(*) FROM tenants t WHERE (
 # Counts a tenant's calls and votes since the last look, capped for each user as `capped_sample_count` does.
 _NEW_SAMPLES = " + ".join(
     f"""(
-      SELECT coalesce(sum(CASE WHEN n < {MOST_WEIGHT} THEN n ELSE {MOST_WEIGHT} END), 0)
+      SELECT coalesce(sum(CASE WHEN n < {MAX_USER_WEIGHT} THEN n ELSE {MAX_USER_WEIGHT} END), 0)
       FROM (SELECT count(*) AS n FROM {_latest(*source, ":looked_at")} GROUP BY end_user) AS users
     )"""
     for source in _SOURCES
@@ -83,8 +83,8 @@ def next_tenants(
     Also return the name after which to continue, which is empty at the end of the list.
     """
     rollout = candidate.prompt, candidate.version, candidate.stage.judged_since
-    rows = tenants.query(connection, _TENANT_PAGE, *rollout, after=after, most=most, each=LEAST_NEWS)
-    schedules = [TenantSchedule(*row[:-1]) for row in rows if row.unchecked >= LEAST_NEWS]
+    rows = tenants.query(connection, _TENANT_PAGE, *rollout, after=after, most=most, each=MIN_NEW_SAMPLES)
+    schedules = [TenantSchedule(*row[:-1]) for row in rows if row.unchecked >= MIN_NEW_SAMPLES]
     return [schedule for schedule in schedules if not _is_too_soon(schedule.seen, schedule.looked_at, now)], rows[
         -1
     ].tenant or ""
@@ -115,7 +115,7 @@ def claim_tenant_look(
     if stored and stored.judged_since >= schedule.since and stored.checked_at != schedule.checked_at:
         return False
     moment = int(now * 1000)
-    progress = (look.seen + look.news, moment) if look.is_due else (look.seen, schedule.looked_at)
+    progress = (look.seen + look.new_samples, moment) if look.is_due else (look.seen, schedule.looked_at)
     connection.execute(tenant_looks.delete().filter_by(**key))
     bulk.insert(connection, tenant_looks, [(*key.values(), *progress, moment, schedule.since)])
     return look.is_due
@@ -159,7 +159,7 @@ def claim_pooled_look(connection: Connection, candidate: GuardedVersion, look: G
         return False
     bulk.insert(connection, guard_looks, [(candidate.prompt.name, candidate.version, 0, 0)])
     update = guard_looks.update().filter_by(prompt=candidate.prompt.name, version=candidate.version, seen=look.seen)
-    return connection.execute(update.values(seen=look.seen + look.news, looked_at=int(now * 1000))).rowcount == 1
+    return connection.execute(update.values(seen=look.seen + look.new_samples, looked_at=int(now * 1000))).rowcount == 1
 
 
 def _is_too_soon(seen: int, looked_at: int, now: float) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from gateway.ledger.audit import iso_time
 from gateway.ledger.prompts.report import PromptReport
 from gateway.ledger.reports.text import align_columns
-from gateway.rules.prompts.verdict import amount
+from gateway.rules.prompts.verdict import format_measure
 
 _ROW_LABELS = {
     "requests": "Requests",
@@ -60,6 +60,6 @@ def _cell(row: dict[str, Any], name: str) -> str:
     if row[name] is None:
         return "-"
     if not (change := row["differences"].get(name)):
-        return amount(name, row[name])
-    value, low, high = (amount(name, change[part], signed=True) for part in ("difference", "low", "high"))
-    return f"{amount(name, row[name])} [{value}: {low} to {high}]"
+        return format_measure(name, row[name])
+    value, low, high = (format_measure(name, change[part], signed=True) for part in ("difference", "low", "high"))
+    return f"{format_measure(name, row[name])} [{value}: {low} to {high}]"

@@ -5,7 +5,7 @@
 
 from bisect import bisect_right
 
-from gateway.config.policy import MOST_LEARNED_MODELS, Limits
+from gateway.config.policy import MAX_LEARNED_MODELS, Limits
 from gateway.model.errors import CallError
 from gateway.model.money import Money
 from gateway.pipeline.attempt.cost_bound import cost_bound, cost_bound_by_output, tool_use_limit
@@ -132,7 +132,7 @@ def learn_max_output(route: Route) -> None:
     An error can quote the caller's text. One that a caller had forged would have come again, and never get here.
     """
     learned = route.target.learned_max_output
-    if route.stated_max_output and (route.model in learned or len(learned) < MOST_LEARNED_MODELS):
+    if route.stated_max_output and (route.model in learned or len(learned) < MAX_LEARNED_MODELS):
         learned[route.model] = route.stated_max_output
 
 

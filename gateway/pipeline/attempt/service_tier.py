@@ -1,6 +1,6 @@
 """OpenAI and Azure let an account make `priority` the tier of the calls that name none. Only replies tell if it has."""
 
-from gateway.config.policy import MOST_LEARNED_MODELS
+from gateway.config.policy import MAX_LEARNED_MODELS
 from gateway.pipeline.call import Call, Route
 from gateway.wire.reply import ReplyInfo
 
@@ -16,7 +16,7 @@ def learn_default_tier(call: Call, route: Route, reply_info: ReplyInfo) -> None:
     A priority account's calls are served on the standard tier when they grow too fast, so `priority` is not unlearned.
     """
     learned = route.target.learned_priority
-    has_room = route.model in learned or len(learned) < MOST_LEARNED_MODELS
+    has_room = route.model in learned or len(learned) < MAX_LEARNED_MODELS
     if learned.get(route.model) or not (has_room and call.endpoint.generates and _gets_default_tier(call, route)):
         return
     # Until its end, a Responses stream only repeats the tier that was asked for.

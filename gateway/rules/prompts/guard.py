@@ -22,10 +22,10 @@ from gateway.model.version import GuardTolerances, VersionContent
 from gateway.rules.prompts.statistics import Tally, mean_and_error, p_value_of_excess
 
 FALSE_ALARM_RATE = 0.004
-LEAST_USERS = 30  # on each version, before anything is tested
-MOST_WEIGHT = 5  # one user's calls together weigh at most as much as this many calls
+MIN_USERS = 30  # on each version, before anything is tested
+MAX_USER_WEIGHT = 5  # one user's calls together weigh at most as much as this many calls
 
-LEAST_NEWS = 40  # new samples between two looks
+MIN_NEW_SAMPLES = 40  # new samples between two looks
 POOLED_CALLS = 20_000  # the calls of each version in a pooled look, shared equally among the tenants
 
 _MIN_SLOWDOWN_MS = 50  # a smaller slowdown can come from a busy machine, whatever the version
@@ -47,16 +47,16 @@ class GuardSchedule:
     """
 
     seen: int  # samples up to the last look
-    news: int  # samples since the last look
+    new_samples: int  # samples since the last look
 
     @property
     def is_due(self) -> bool:
-        return self.news >= min(max(LEAST_NEWS, self.seen // 8), 1000)
+        return self.new_samples >= min(max(MIN_NEW_SAMPLES, self.seen // 8), 1000)
 
     @property
     def allowance(self) -> float:
         """Return this look's share of the false alarm rate. The shares of all looks sum to less than 1."""
-        before, after = self.seen, self.seen + self.news
+        before, after = self.seen, self.seen + self.new_samples
         return after / (after + _HALF_SPENT_AT) - before / (before + _HALF_SPENT_AT)
 
 
@@ -79,7 +79,7 @@ class Regression:
 
 def capped_sample_count(counts_by_user: Iterable[int]) -> int:
     """Sum the users' counts with a cap on each, so that one user cannot use up the false alarm rate."""
-    return sum(min(count, MOST_WEIGHT) for count in counts_by_user)
+    return sum(min(count, MAX_USER_WEIGHT) for count in counts_by_user)
 
 
 def pooled_sample_count(counts_by_tenant: Sequence[int]) -> int:
@@ -143,7 +143,7 @@ def judge_pooled(
     for measure, tolerance, threshold in _watched(guard, look, trials):
         users = ((name, (_by_user(measure, ours), _by_user(measure, theirs))) for name, (ours, theirs) in calls.items())
         pool = {name: sides for name, sides in users if any(sides)}
-        if min(map(len, _merged(pool))) < LEAST_USERS:
+        if min(map(len, _merged(pool))) < MIN_USERS:
             continue
         if regression := _test_across_tenants(measure, pool, tolerance, threshold / 2):
             return regression
@@ -173,7 +173,7 @@ def _watched(guard: GuardTolerances, look: GuardSchedule, trials: int) -> list[t
 
 def _test(measure: str, ours: _Users, theirs: _Users, tolerance: float, threshold: float) -> Regression | None:
     """Test one measure. Here and below, `ours` is the candidate's users and `theirs` the stable version's."""
-    if min(len(ours), len(theirs)) < LEAST_USERS:
+    if min(len(ours), len(theirs)) < MIN_USERS:
         return None
     if (chance := _p_value(*_with_tolerance(measure, ours, theirs, tolerance))) >= threshold:
         return None
@@ -317,8 +317,10 @@ def _with_more_bad_calls(users: list[Tally], share: float) -> Iterator[Tally]:
 
 
 def _capped(users: Iterable[Tally]) -> list[Tally]:
-    """Scale down the tallies of users who have more than `MOST_WEIGHT` calls."""
-    return [(total, n) if n <= MOST_WEIGHT else (total * MOST_WEIGHT / n, MOST_WEIGHT) for total, n in users]
+    """Scale down the tallies of users who have more than `MAX_USER_WEIGHT` calls."""
+    return [
+        (total, n) if n <= MAX_USER_WEIGHT else (total * MAX_USER_WEIGHT / n, MAX_USER_WEIGHT) for total, n in users
+    ]
 
 
 def _mean(users: _Users) -> float:
@@ -327,7 +329,7 @@ def _mean(users: _Users) -> float:
 
 def _p95(users: _Users) -> float:
     """Return the 95th percentile of the calls, with each user's weight capped."""
-    weighted = [(value, min(1, MOST_WEIGHT / len(values))) for values in users for value in values]
+    weighted = [(value, min(1, MAX_USER_WEIGHT / len(values))) for values in users for value in values]
     weighted.sort(key=lambda pair: pair[0], reverse=True)
-    above = 0.05 * sum(min(len(values), MOST_WEIGHT) for values in users) + 1e-9
+    above = 0.05 * sum(min(len(values), MAX_USER_WEIGHT) for values in users) + 1e-9
     return next(value for value, weight in weighted if (above := above - weight) < 0)

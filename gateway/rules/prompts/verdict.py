@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Mapping
 from decimal import Decimal
 
 from gateway.rules.prompts.comparison import Comparison
-from gateway.rules.prompts.guard import LEAST_USERS, Regression
+from gateway.rules.prompts.guard import MIN_USERS, Regression
 
 # For each of the guard's measures: its name in a report, and its name in a sentence.
 _MEASURES = {
@@ -30,11 +30,12 @@ def verdict(comparison: Comparison, reasons: Mapping[str, Mapping[str | None, st
     return " ".join(sentences) or f"There is no version to compare with {comparison.baseline}."
 
 
-def explain(regression: Regression, stable: str) -> str:
+def explain_regression(regression: Regression, stable: str) -> str:
     """Return the reason for a rollback, such as "its error rate was 9.0% against 1.0% for 1.0.0, over 80 calls…"."""
     name, words = _MEASURES[regression.measure]
     if name != "cost_per_call":
-        compared = f"{amount(name, regression.candidate)} against {amount(name, regression.stable)} for {stable}"
+        ours, theirs = format_measure(name, regression.candidate), format_measure(name, regression.stable)
+        compared = f"{ours} against {theirs} for {stable}"
     elif regression.stable:
         compared = f"{regression.candidate / regression.stable - 1:,.1%} above that of {stable}"
     else:
@@ -44,14 +45,14 @@ def explain(regression: Regression, stable: str) -> str:
     return f"its {words} was {compared}, over {regression.candidate_calls:,} calls by {users}"
 
 
-def some_names(names: Collection[str]) -> str:
+def short_list(names: Collection[str]) -> str:
     """Return a short list of the names, such as `acme, globex, initech and 12 more`."""
     first = sorted(names)[:3]
     *others, last = [*first, f"{len(names) - 3:,} more"] if len(names) > 3 else first
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def amount(measure: str, value: float | str, *, signed: bool = False) -> str:
+def format_measure(measure: str, value: float | str, *, signed: bool = False) -> str:
     """Format a value from a report's row with the unit of its measure. Money comes as a decimal string."""
     sign = "+" if signed else ""
     if isinstance(value, str):
@@ -65,7 +66,7 @@ def _rolled_back(version: str, reasons: Mapping[str | None, str]) -> str:
     if None in reasons:
         whom, reason = "", reasons[None]
     else:
-        whom = f" for {some_names([tenant for tenant in reasons if tenant])}"
+        whom = f" for {short_list([tenant for tenant in reasons if tenant])}"
         reason = next(iter(reasons.values())) if len(reasons) == 1 else ""
     return f"{version} is rolled back{whom}{': ' if reason else ''}{reason.rstrip('.')}."
 
@@ -75,11 +76,11 @@ def _against_baseline(comparison: Comparison, version: str) -> str:
     judged = [
         (name, words, found.interval)
         for name, words in _MEASURES.values()
-        if (found := comparison.difference(version, name)) and found.users >= LEAST_USERS
+        if (found := comparison.difference(version, name)) and found.users >= MIN_USERS
     ]
     if not judged:
         within = f" with the same `{comparison.tag}`" if comparison.tag else ""
-        return f"It is too early to compare {version} with {baseline}: each needs {LEAST_USERS} users{within}."
+        return f"It is too early to compare {version} with {baseline}: each needs {MIN_USERS} users{within}."
     changes = [(e, f"{words} ({_change(comparison, version, name, e.value)})") for name, words, e in judged]
     # Under a millionth is rounding.
     worse = " and ".join(text for interval, text in changes if interval.low > 1e-6)
@@ -94,7 +95,7 @@ def _against_baseline(comparison: Comparison, version: str) -> str:
 def _change(comparison: Comparison, version: str, measure: str, difference: float) -> str:
     """Format a difference. A cost is shown relative to the baseline's, since that of one call is too small to read."""
     if measure != "cost_per_call":
-        return amount(measure, difference, signed=True)
+        return format_measure(measure, difference, signed=True)
     if not (usual := comparison.baseline_figure(version, measure)):
         return "up from nothing"
     return f"{difference / usual:+,.1%}"
