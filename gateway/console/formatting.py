@@ -4,7 +4,6 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.period import Period, month_of
-from gateway.ledger.reports.text import terminal_text
 from gateway.model.money import UNIT, Money
 
 NOTHING = "–"
@@ -69,8 +68,3 @@ def moment(when: datetime | float | str, zone: ZoneInfo, now: datetime) -> str:
     local = when.astimezone(zone) if isinstance(when, datetime) else datetime.fromtimestamp(when, zone)
     year = "" if local.year == now.astimezone(zone).year else f" {local.year}"
     return f"{local.day} {local:%b}{year}, {local:%H:%M:%S}"
-
-
-def visible(label: str | None) -> str:
-    """Spell out the control characters in a caller's text, so that it can neither hide nor reorder anything."""
-    return terminal_text(label)

@@ -11,6 +11,7 @@ from jinja2.runtime import Context
 from starlette.responses import Response
 
 from gateway.console import formatting
+from gateway.ledger.reports.text import terminal_text
 from gateway.model.money import format_money, to_money
 
 _MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -42,7 +43,7 @@ _environment.filters |= {
     "duration": formatting.duration,
     "days": formatting.days,
     "moment": _moment,
-    "visible": formatting.visible,
+    "visible": terminal_text,  # Spells out control characters, which could hide or reorder the text around them.
 }
 
 

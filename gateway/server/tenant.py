@@ -17,12 +17,12 @@ from gateway.pipeline.options import MAX_TEXT
 from gateway.pipeline.phases.authenticate import find_key, tenant_of
 from gateway.server.errors import is_anthropic, is_google
 from gateway.server.requests import calling_tenant, headers_of, json_body, json_response, key_of, runtime_of
-from gateway.server.validation import RequestFields, validate
+from gateway.server.validation import InputModel, validate
 from gateway.state.budgets.types import BudgetStatus
 from gateway.wire.json import Document
 
 
-class FeedbackBody(RequestFields):
+class FeedbackBody(InputModel):
     request_id: str = Field(min_length=1, max_length=256, description="It is a reply's x-gateway-request-id.")
     rating: Literal["up", "down"]
 

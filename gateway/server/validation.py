@@ -25,7 +25,7 @@ _COMPLAINTS = {
 }
 
 
-class RequestFields(BaseModel):
+class InputModel(BaseModel):
     """The fields of a body or a query string.
 
     An unknown field is an error. Otherwise a misspelt `model` would disable a whole provider.
@@ -34,7 +34,7 @@ class RequestFields(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-F = TypeVar("F", bound=RequestFields)
+F = TypeVar("F", bound=InputModel)
 
 
 def validate(model: type[F], given: Mapping[str, Any]) -> F:

@@ -13,7 +13,7 @@ from gateway.ledger.audit import MAX_ENTRIES
 from gateway.ledger.overrides import Override
 from gateway.server.admin.operation import NoFields
 from gateway.server.requests import runtime_of
-from gateway.server.validation import EmptyAsNone, RequestFields
+from gateway.server.validation import EmptyAsNone, InputModel
 from gateway.wire.json import Document
 
 Reason = Annotated[str, Field(max_length=MAX_TEXT, description="It goes into the audit trail.")]
@@ -24,7 +24,7 @@ BeforeEntry = Annotated[
 ]
 
 
-class AuditParams(RequestFields):
+class AuditParams(InputModel):
     subject: str | None = Field(None, description="An example is tenant:acme.")
     before: BeforeEntry = None
     limit: Annotated[Annotated[int, Field(ge=1, le=MAX_ENTRIES)] | None, EmptyAsNone] = Field(
@@ -32,18 +32,18 @@ class AuditParams(RequestFields):
     )
 
 
-class TargetBody(RequestFields):
+class TargetBody(InputModel):
     provider: str
     model: str | None = Field(None, description="Name it as the provider does, or leave it out for all of its models.")
     reason: Reason = ""
 
 
-class TenantBody(RequestFields):
+class TenantBody(InputModel):
     tenant: str
     reason: Reason = ""
 
 
-class KeyBody(RequestFields):
+class KeyBody(InputModel):
     key: str = Field(description="It is the key's name, its hash or the start of that, or the key itself.")
     tenant: str | None = None
     reason: Reason = ""
@@ -65,19 +65,19 @@ def _number_as_text(value: object) -> object:
     return repr(value) if isinstance(value, int | float) else value
 
 
-class TopUpBody(RequestFields):
+class TopUpBody(InputModel):
     budget: str = Field(description="An example is acme/month.")
     amount: Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | float)]
     value: str | None = Field(None, description="It is the user, key name or tag value, for a budget with `each`.")
     reason: Reason
 
 
-class WithdrawBody(RequestFields):
+class WithdrawBody(InputModel):
     id: str
     reason: Reason = ""
 
 
-class PurgeBody(RequestFields):
+class PurgeBody(InputModel):
     tenant: str | None = None
     model: str | None = None
     prompt: str | None = None
@@ -105,10 +105,10 @@ async def purge(request: Request, operator: Operator, body: PurgeBody) -> Docume
 
 def handler_for(
     control: Callable[..., Awaitable[Override]], *arguments: str
-) -> Callable[[Request, Operator, RequestFields], Awaitable[Document]]:
+) -> Callable[[Request, Operator, InputModel], Awaitable[Document]]:
     """Return a handler that calls this method of `IncidentControls` with `arguments`, and the body's fields by name."""
 
-    async def handle(request: Request, operator: Operator, body: RequestFields) -> Document:
+    async def handle(request: Request, operator: Operator, body: InputModel) -> Document:
         async with applying_changes(runtime_of(request), operator.name) as controls:
             override = await control(controls, *arguments, **body.model_dump())
         return override.to_json()

@@ -11,13 +11,13 @@ from starlette.responses import Response
 from gateway.config.policy import Operator, Role
 from gateway.server.admin.access import require_operator
 from gateway.server.requests import json_body, json_response
-from gateway.server.validation import RequestFields, validate
+from gateway.server.validation import InputModel, validate
 from gateway.wire.json import Document
 
-F = TypeVar("F", bound=RequestFields)
+F = TypeVar("F", bound=InputModel)
 
 
-class NoFields(RequestFields):
+class NoFields(InputModel):
     """The fields of an operation that takes none, and ignores any that it is sent."""
 
     model_config = ConfigDict(extra="ignore")

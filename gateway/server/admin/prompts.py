@@ -16,7 +16,7 @@ from gateway.model.errors import gateway_error
 from gateway.server.admin.incidents import BeforeEntry, Reason
 from gateway.server.admin.operation import NoFields
 from gateway.server.requests import runtime_of
-from gateway.server.validation import EmptyAsNone, QueryFlag, RequestFields
+from gateway.server.validation import EmptyAsNone, InputModel, QueryFlag
 from gateway.wire.json import Document
 
 _MAX_CALLS = 200_000  # lower than the command's limit, since a replica needs its memory and time for calls
@@ -24,7 +24,7 @@ _TIME = "Give a time in ISO 8601, or a duration such as 24h for so long ago."
 _OptionalText = Annotated[str | None, EmptyAsNone]
 
 
-class ReportParams(RequestFields):
+class ReportParams(InputModel):
     since: str | None = Field(None, description=f"{_TIME} The default is the rollout's present stage, within a week.")
     until: str | None = Field(None, description=_TIME)
     tag: _OptionalText = Field(None, description="Compares within each value of this tag.")
@@ -38,16 +38,16 @@ class ReportParams(RequestFields):
     )
 
 
-class HistoryParams(RequestFields, extra="ignore"):
+class HistoryParams(InputModel, extra="ignore"):
     before: BeforeEntry = None
 
 
-class DiffParams(RequestFields, extra="ignore"):
+class DiffParams(InputModel, extra="ignore"):
     old: str = Field(alias="from", min_length=1, description="It is the earlier version, such as 1.0.0.")
     new: str = Field(alias="to", min_length=1, description="It is the later version, such as 1.1.0.")
 
 
-class RollbackBody(RequestFields):
+class RollbackBody(InputModel):
     version: str | None = Field(None, description="Leave it out for every candidate.")
     tenant: str | None = Field(None, description="Leave it out for every tenant.")
     reason: Reason = ""

@@ -15,7 +15,7 @@ from gateway.ledger.reports.formats import spend_file
 from gateway.ledger.reports.spend import SpendQuery
 from gateway.model.errors import invalid
 from gateway.server.requests import runtime_of
-from gateway.server.validation import QueryFlag, RequestFields
+from gateway.server.validation import InputModel, QueryFlag
 
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "focus": "text/csv", "table": "text/plain"}
 _FILTERS = ("tenant", "cost_center", "key", "user", "model", "provider", "provider_model", "prompt", "prompt_version")
@@ -26,7 +26,7 @@ def _describe_filters(schema: dict[str, Any]) -> None:
     schema["properties"] |= {name: {"type": "string", "description": description} for name in _FILTERS}
 
 
-class SpendParams(RequestFields):
+class SpendParams(InputModel):
     """The report's settings. Every other parameter is a filter, whose name the report itself checks."""
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_describe_filters)
