@@ -1,5 +1,7 @@
 import asyncio
 import logging
+import ssl
+import threading
 import time
 
 import pytest
@@ -138,7 +140,11 @@ async def test_passwords_work_and_are_never_logged(worlds, caplog):
     assert "Authentication" in fields["cause"] and "mistaken" not in str(fields)
 
 
-async def test_tls_verifies_the_server(worlds, tmp_path):
+async def test_tls_verifies_the_server_and_loads_certificates_off_the_event_loop(worlds, tmp_path, monkeypatch):
+    create_context, threads = ssl.create_default_context, set()
+    monkeypatch.setattr(
+        ssl, "create_default_context", lambda: threads.add(threading.current_thread()) or create_context()
+    )
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
@@ -149,6 +155,7 @@ async def test_tls_verifies_the_server(worlds, tmp_path):
             world = worlds(f"rediss://{host}:{port}{options}")
             await world.start(concurrency=1, policy=REFUSE)
             assert await world.count_permits(2) == permits
+    assert threads and threading.current_thread() not in threads
 
 
 async def test_sentinel_failover_keeps_the_limits(server, worlds):

@@ -194,6 +194,29 @@ async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_n
     assert [alert.threshold for alert in bank.alerts] == [80, 100]
 
 
+async def test_a_claim_that_meets_a_newly_emptied_redis_does_not_repeat_an_alert(own_bank, server, monkeypatch):
+    bank, exchange = own_bank, ScriptBatcher.exchange
+    first, second = await bank.start(budget(100)), await bank.add_worker()
+    await bank.balance(on=second)
+    dataset, was_emptied = second._accounts.worker.dataset, asyncio.Event()
+
+    async def empty_before_the_second_claim(batcher, client, operations):
+        if batcher is first._session.batcher:
+            if was_emptied.is_set():  # The worker that raised the alert is the last to put it back.
+                await eventually(lambda: second._accounts.worker.dataset != dataset)
+        elif not was_emptied.is_set() and any(operation[0] == "claim_alert" for operation in operations):
+            await eventually(lambda: bank.alerts)
+            server.client.flushall()
+            was_emptied.set()
+        return await exchange(batcher, client, operations)
+
+    monkeypatch.setattr(ScriptBatcher, "exchange", empty_before_the_second_claim)
+    await bank.spend(85, on=first)
+    await bank.balance(on=second)
+    await eventually(lambda: was_emptied.is_set() and not second._budgets._alerts._pending)
+    assert [alert.threshold for alert in bank.alerts] == [80]
+
+
 async def test_every_key_expires_and_none_holds_a_users_name(own_bank, server):
     await own_bank.start(budget(10, each="user"))
     await own_bank.spend(9, user="annabel")

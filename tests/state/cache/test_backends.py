@@ -190,6 +190,24 @@ async def test_a_lease_lasts_while_its_holder_lives(connect, shared_redis, monke
     assert (await other.get(["k"], yours)).other_holder is None
 
 
+async def test_admission_does_not_wait_for_the_cache(connect, shared_redis, worlds, monkeypatch):
+    backend, world = await connect(), worlds(shared_redis.url)
+    await world.start(concurrency=1, policy={"on_state_outage": "refuse"})
+    exchange, is_sending, may_finish = backend._redis.exchange, asyncio.Event(), asyncio.Event()
+
+    async def send_slowly(client, commands):
+        is_sending.set()
+        await may_finish.wait()
+        return await exchange(client, commands)
+
+    monkeypatch.setattr(backend._redis, "exchange", send_slowly)
+    storing = asyncio.create_task(backend.put({"large": bytes(2**20)}, ACME, 60, 0, "acme"))
+    await is_sending.wait()
+    assert await world.count_permits(2) == 1 and not storing.done()
+    may_finish.set()
+    assert await storing and await values(backend, "large") == [bytes(2**20)]
+
+
 async def test_namespaces_share_nothing(connect, shared_redis):
     one, other = await connect(), await connect(f"{shared_redis.url}?namespace=other")
     await put(one, a=b"x")
