@@ -1,4 +1,4 @@
-"""What budgets do to a call besides holding its money: move it to a cheaper model, and explain a refusal."""
+"""What budgets do to a call besides reserving its cost: moving it to a cheaper model, and explaining a refusal."""
 
 from contextlib import suppress
 
@@ -18,33 +18,37 @@ from gateway.wire.scan.references import provider_context_field
 
 
 def find_spender(call: Call) -> None:
+    """Note who pays for the call, and whether any budget applies to it or can refuse it."""
     if not call.endpoint.billed:
         return
     tenant, options = call.tenant, call.options
-    # Also under no budget, so that one which a reload adds counts the calls in flight.
+    # This is set even with no budget, so that a budget that a reload adds counts the calls in flight.
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
     call.has_budgets = call.runtime.admission.has_budgets(call.spender)
     call.is_capped = call.has_budgets and call.runtime.admission.is_capped(call.spender)
 
 
 async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
-    """A call stays where it is if the other model cannot serve it, or would not be cheaper."""
+    """Return the routes of a cheaper model if a budget asks for that.
+
+    The call keeps its own routes if the other model cannot serve it, or would not be cheaper.
+    """
     if not (call.spender and call.has_budgets and call.endpoint.generates):
         return routes
     name = await call.runtime.admission.downgrade_for(call.spender)
     asked = call.request
     if name is None or name == asked.model or provider_context_field(asked.body.fields):
         return routes
-    price = _price_of_a_like_call(call, routes[0])
+    price = _comparable_price(call, routes[0])
     with suppress(CallError):
         use_request(call, replace(asked, model=name))
         choose_model(call)
         cheaper = allowed_routes(call, find_routes(call))
-        if _price_of_a_like_call(call, cheaper[0]) < price:
-            able = await translatable_routes(call, cheaper)
+        if _comparable_price(call, cheaper[0]) < price:
+            translatable = await translatable_routes(call, cheaper)
             call.is_first_choice = False
             call.reply.headers["x-gateway-downgraded-from"] = asked.model
-            return able
+            return translatable
     use_request(call, asked)
     choose_model(call)
     return routes
@@ -70,6 +74,7 @@ def budget_exceeded_error(call: Call, route: Route, budget_status: BudgetStatus)
 
 
 def check_max_cost(call: Call, route: Route) -> CallError | None:
+    """Return an error if the attempt's worst case would take the call above its `max_cost`."""
     ceiling, left = call.options.max_cost, left_of_max_cost(call)
     if ceiling is None or left is None or route.cap.worst_case <= left:
         return None
@@ -83,6 +88,7 @@ def check_max_cost(call: Call, route: Route) -> CallError | None:
 
 
 def _advice(call: Call, route: Route, left: Money) -> str | None:
+    """Say what change to the request would fit in the money that is left, if any would."""
     fits = largest_cap_within(call, route, left, route.cap.tokens) if call.endpoint.generates else 0
     advice = [f"A max_tokens of {fits} would fit." if fits else None]
     if left > 0:  # Otherwise no change to the request would help.
@@ -90,5 +96,5 @@ def _advice(call: Call, route: Route, left: Money) -> str | None:
     return " ".join(filter(None, advice)) or None
 
 
-def _price_of_a_like_call(call: Call, route: Route) -> Money:
+def _comparable_price(call: Call, route: Route) -> Money:
     return cost_at(call, route, 1000, tool_use_limit(call, route))

@@ -1,4 +1,4 @@
-"""Which model a call is for, and what that model's settings add to it."""
+"""Looks up the model that a call names, and applies that model's settings to the call."""
 
 from gateway.config.faults import closest
 from gateway.config.policy import Model, Policy, Tenant
@@ -6,10 +6,11 @@ from gateway.model.errors import gateway_error
 from gateway.pipeline.attempt.output_cap import CAP_HEADER
 from gateway.pipeline.call import Call
 
-_MOST_NAMES_TO_COMPARE = 200
+_MAX_NAMES_TO_COMPARE = 200
 
 
 def choose_model(call: Call) -> None:
+    """Set the call's model, with the stop sequences, deadline and output cap that follow from it."""
     call.model = find_model(call.policy, call.tenant, call.request.model)
     call.record.model_entry = call.model.name
     call.stops = tuple(dict.fromkeys(call.request.stops + call.model.stop))
@@ -18,9 +19,10 @@ def choose_model(call: Call) -> None:
 
 
 def find_model(policy: Policy, tenant: Tenant, name: str) -> Model:
+    """Return the policy's model for a name. Raises CallError if there is none, or the tenant may not use it."""
     if (model := policy.find_model(name)) is None:
         own = listed_models(policy, tenant)
-        meant = closest(name, own) if len(own) <= _MOST_NAMES_TO_COMPARE else None
+        meant = closest(name, own) if len(own) <= _MAX_NAMES_TO_COMPARE else None
         hint = f"Did you mean `{meant}`?" if meant else "GET /v1/models lists yours."
         raise gateway_error("model_not_found", f"The gateway has no model `{name}`. {hint}")
     if not tenant.may_use(model, name):
@@ -30,7 +32,7 @@ def find_model(policy: Policy, tenant: Tenant, name: str) -> Model:
 
 
 def listed_models(policy: Policy, tenant: Tenant) -> list[str]:
-    """The names that can be listed, which a pattern cannot."""
+    """Return the model names that the tenant may use. Patterns cannot be listed, and are left out."""
     names = policy.models if tenant.models is None else sorted(name for name in tenant.models if "*" not in name)
     found = ((name, policy.find_model(name)) for name in names)
     return [name for name, model in found if model and any(tenant.may_reach(t.provider) for t in model.targets)]

@@ -1,7 +1,4 @@
-"""Which targets may serve a call, and in what order.
-
-Fits the call's request to a route's format. A fallback is fitted only when its turn comes, which is seldom.
-"""
+"""Finds the targets that may serve a call, orders them, and prepares the request for each one's format."""
 
 import re
 from itertools import groupby
@@ -25,9 +22,11 @@ from gateway.wire.translate.translator import make_translator
 _SAFE_NAME = re.compile(r"(?!.*\.\.)(?!.*//)[A-Za-z0-9@][A-Za-z0-9._:/@+-]*")
 _NO_CHARGE = PriceList(Tariff(FREE))
 _OPENING_CHARACTERS = 4096
+MAX_BATCH_REQUESTS = 256  # how many requests one batch of embeddings may be split into
 
 
 def permitted_targets(call: Call) -> list[Target]:
+    """Return the model's targets at providers that the tenant may use. Raises CallError if there are none."""
     targets = [target for target in call.model.targets if call.tenant.may_reach(target.provider)]
     if not targets:
         message = f"Tenant {call.tenant.name} may use no provider of `{call.request.model}`. Use another model."
@@ -36,14 +35,17 @@ def permitted_targets(call: Call) -> list[Target]:
 
 
 def serves_endpoint(target: Target, call: Call) -> bool:
-    return _way_to(target, call.model, call.endpoint.name, call.request.model) is not None
+    return _format_and_signatures(target, call.model, call.endpoint.name, call.request.model) is not None
 
 
 @policy_cache(4096)
-def _way_to(target: Target, model: Model, endpoint_name: str, name: str) -> tuple[ProviderFormat, bool] | None:
-    """The target's format, and whether it owns the signatures that are not sealed.
+def _format_and_signatures(
+    target: Target, model: Model, endpoint_name: str, name: str
+) -> tuple[ProviderFormat, bool] | None:
+    """Return the format to call the target in and whether it owns bare signatures, or None if it cannot serve.
 
-    Those belong to the model's first provider of the caller's format, whichever the tenant may use.
+    A bare signature is one on a model's reasoning that the gateway has not marked with its provider. It is taken to
+    come from the model's first provider of the caller's format, whether or not the tenant may use that one.
     """
     endpoint = ENDPOINTS[endpoint_name]
     if (spoken := format_for(target.provider, endpoint, target.model or name)) is None:
@@ -57,22 +59,23 @@ def _way_to(target: Target, model: Model, endpoint_name: str, name: str) -> tupl
 
 
 def find_routes(call: Call) -> list[Route]:
+    """Return a route for each target that is permitted, enabled, priced and able to serve, in the order to try them."""
     name = call.request.model
     if name != call.model.name and not _SAFE_NAME.fullmatch(name):
         raise invalid("A model's name may hold only letters, digits and . _ : / @ + -. Check its spelling.", "model")
     routes, has_weights = list[Route](), False
-    vectors_of = None  # Those of different models cannot be compared.
+    embedding_model = None  # Different models' vectors cannot be compared, so only one model is used.
     for target in call.model.targets:
-        if not (call.tenant.may_reach(target.provider) and (route := _priced(call, target))):
+        if not (call.tenant.may_reach(target.provider) and (route := _route_to(call, target))):
             continue
-        if call.endpoint.embeds and route.model != (vectors_of := vectors_of or route.model):
+        if call.endpoint.embeds and route.model != (embedding_model := embedding_model or route.model):
             continue
         if call.runtime.overrides.allows(target.provider.name, route.model):
             routes.append(route)
             has_weights |= bool(target.weight)
     if not routes:
-        raise _why_no_route(call)
-    return _by_weight(call, routes) if has_weights else routes
+        raise _no_route_error(call)
+    return _order_by_weight(call, routes) if has_weights else routes
 
 
 def all_disabled_error(call: Call) -> CallError:
@@ -80,27 +83,28 @@ def all_disabled_error(call: Call) -> CallError:
     return gateway_error("no_target", message)
 
 
-def _why_no_route(call: Call) -> CallError:
+def _no_route_error(call: Call) -> CallError:
     name, permitted = call.request.model, permitted_targets(call)
     if not any(serves_endpoint(target, call) for target in permitted):
         spoken = ", ".join(sorted({api for target in permitted for api in target.provider.apis}))
         message = f"The model `{name}` is not served over {call.endpoint.path}. Its providers speak: {spoken}."
         return invalid(message, "model")
-    if not any(_priced(call, target) for target in permitted):
+    if not any(_route_to(call, target) for target in permitted):
         return invalid(f"No price is known for `{name}`, so it cannot be metered. Add one to the policy.", "model")
     return all_disabled_error(call)
 
 
-def _priced(call: Call, target: Target) -> Route | None:
-    if (way := _way_to(target, call.model, call.endpoint.name, call.request.model)) is None:
+def _route_to(call: Call, target: Target) -> Route | None:
+    """Return the route, or None if the target cannot serve the endpoint or has no price."""
+    if (found := _format_and_signatures(target, call.model, call.endpoint.name, call.request.model)) is None:
         return None
     model = target.model or call.request.model
     prices = target.price_book.prices(model, call.record.started_at) if call.endpoint.billed else _NO_CHARGE
-    return Route(target, model, prices, *way) if prices else None
+    return Route(target, model, prices, *found) if prices else None
 
 
-def _by_weight(call: Call, routes: list[Route]) -> list[Route]:
-    """A conversation keeps to one target, so that the provider's prompt cache keeps hitting."""
+def _order_by_weight(call: Call, routes: list[Route]) -> list[Route]:
+    """Shuffle weighted routes by a hash of the conversation, so that it keeps hitting one provider's prompt cache."""
     fields = call.request.body.fields
     opening = as_text(fields.get("prompt_cache_key")) or (
         call.endpoint.generates and call.endpoint.format.first_user_text(fields)
@@ -108,19 +112,19 @@ def _by_weight(call: Call, routes: list[Route]) -> list[Route]:
     key = f"{call.tenant.name}\0{call.options.user}\0{opening[:_OPENING_CHARACTERS]}" if opening else None
     conversation = (key or call.record.request_id).encode()
 
-    def place(route: Route) -> float:
+    def position(route: Route) -> float:
         weight = route.target.weight
         return rank(conversation, f"{route.target.provider.name}/{route.model}", weight) if weight else 0
 
     groups = groupby(routes, lambda route: route.target.weight is not None)
-    return [route for _, group in groups for route in sorted(group, key=place)]
-
-
-MAX_BATCH_REQUESTS = 256  # that one batch of embeddings may be split into
+    return [route for _, group in groups for route in sorted(group, key=position)]
 
 
 async def translatable_routes(call: Call, routes: list[Route]) -> list[Route]:
-    """The routes from the first that can honour the call. Raises CallError if none can."""
+    """Drop the leading routes that the request cannot be translated for. Raises CallError if that is all of them.
+
+    A fallback's translation is prepared only when its turn comes, which is seldom.
+    """
     refusals: list[CallError] = []
     for route in routes:
         if (refusal := await prepare_translation(call, route)) is None:
@@ -130,16 +134,16 @@ async def translatable_routes(call: Call, routes: list[Route]) -> list[Route]:
 
 
 async def prepare_translation(call: Call, route: Route) -> CallError | None:
-    """Gives the route its bridge, or says why it cannot honour the call."""
+    """Give the route its translator, or return the error that says why the request cannot be translated."""
     if route.translated_request is not call.request:
         try:
-            await offload_if_large(call.request.body.size, _fit, call, route)
+            await offload_if_large(call.request.body.size, _make_translator, call, route)
         except UntranslatableRequest as error:
             return invalid(str(error), error.field)
     return None
 
 
-def _fit(call: Call, route: Route) -> None:
+def _make_translator(call: Call, route: Route) -> None:
     route.translator = make_translator(
         call.endpoint,
         call.request,

@@ -1,4 +1,6 @@
 """A stand-in provider for the demo, the tests and the benchmarks.
 
-It shares no parser and no bucket with the gateway, so that it is an independent check on them.
+Start with `provider.py`. `transport.py` serves it inside the gateway, `server.py` serves it on a port, and `apis/` has
+the APIs that it speaks. It shares no parser and no rate limiter with the gateway, so that it is an independent
+check on them.
 """

@@ -1,4 +1,4 @@
-"""The words of an answer, cut where the request's cap or stop sequences say."""
+"""Composes an answer's text, and cuts it at the request's output cap or stop sequences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,14 +47,14 @@ class SimulatedAnswer:
         return sum(len(choice.pieces) for choice in self.choices)
 
 
-def compose(ask: SimulatedRequest, length: int) -> SimulatedChoice:
-    if ask.forced_tool:
-        pieces = _json_pieces(ask.forced_tool.schema)
-        kept = pieces[: ask.output_cap]
-        return SimulatedChoice(kept, "tool_call" if kept == pieces else "length", tool_name=ask.forced_tool.name)
-    pieces = _words(length) if ask.answer_schema is None else _json_pieces(ask.answer_schema)
-    kept = pieces[: ask.output_cap]
-    return _stopped(kept, ask.stops) or SimulatedChoice(kept, "finished" if len(kept) == len(pieces) else "length")
+def compose(request: SimulatedRequest, length: int) -> SimulatedChoice:
+    if request.forced_tool:
+        pieces = _json_pieces(request.forced_tool.schema)
+        kept = pieces[: request.output_cap]
+        return SimulatedChoice(kept, "tool_call" if kept == pieces else "length", tool_name=request.forced_tool.name)
+    pieces = _words(length) if request.answer_schema is None else _json_pieces(request.answer_schema)
+    kept = pieces[: request.output_cap]
+    return _stopped(kept, request.stops) or SimulatedChoice(kept, "finished" if len(kept) == len(pieces) else "length")
 
 
 def _words(length: int) -> list[str]:

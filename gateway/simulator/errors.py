@@ -1,4 +1,4 @@
-"""A refused call, and how each provider words it."""
+"""The simulator's error responses, as OpenAI and Anthropic each word them."""
 
 from typing import Any
 
@@ -21,6 +21,8 @@ _ANTHROPIC_TYPES = {
 
 
 class SimulatedError(Exception):
+    """An error that the simulator answers with."""
+
     def __init__(
         self,
         status: int,
@@ -43,14 +45,14 @@ def invalid(param: str, problem: str) -> SimulatedError:
     return SimulatedError(400, f"'{param}' {problem}.", param=param)
 
 
-def openai_error(refusal: SimulatedError) -> dict[str, Any]:
-    general = "server_error" if refusal.status >= 500 else "invalid_request_error"
-    kind, code = _OPENAI_KINDS.get(refusal.status, (general, None))
-    error = {"message": refusal.message, "type": refusal.exhausted or kind, "param": refusal.param, "code": code}
+def openai_error(failure: SimulatedError) -> dict[str, Any]:
+    general = "server_error" if failure.status >= 500 else "invalid_request_error"
+    kind, code = _OPENAI_KINDS.get(failure.status, (general, None))
+    error = {"message": failure.message, "type": failure.exhausted or kind, "param": failure.param, "code": code}
     return {"error": error}
 
 
-def anthropic_error(refusal: SimulatedError, request_id: str) -> dict[str, Any]:
-    general = "api_error" if refusal.status >= 500 else "invalid_request_error"
-    error = {"type": _ANTHROPIC_TYPES.get(refusal.status, general), "message": refusal.message}
+def anthropic_error(failure: SimulatedError, request_id: str) -> dict[str, Any]:
+    general = "api_error" if failure.status >= 500 else "invalid_request_error"
+    error = {"type": _ANTHROPIC_TYPES.get(failure.status, general), "message": failure.message}
     return {"type": "error", "error": error, "request_id": request_id}

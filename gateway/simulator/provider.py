@@ -11,14 +11,13 @@ from gateway.simulator.answer import SimulatedAnswer, compose
 from gateway.simulator.apis import api_for, vendor_for
 from gateway.simulator.apis.base import ApiHandler, StreamingHandler
 from gateway.simulator.errors import SimulatedError
-from gateway.simulator.frames import ReplyFrame
 from gateway.simulator.quota import SimulatedQuota, SimulatorStats, TokenMeter
-from gateway.simulator.reply import AT_ONCE, ReplyPace, SimulatedReply
+from gateway.simulator.reply import AT_ONCE, ReplyFrame, ReplyPace, SimulatedReply
 from gateway.simulator.request import (
     MAX_OUTPUT_TOKENS,
     MAX_SECONDS,
     NO_OPTIONS,
-    RequestFields,
+    CheckedFields,
     SimulatedRequest,
     SimulateOptions,
     read_simulate_options,
@@ -39,85 +38,87 @@ class SimulatedProvider:
         self._random = random.Random(simulation.seed)
 
     def handle(self, method: str, path: str, body: bytes) -> SimulatedReply:
-        """Never waits, so every random draw is made in order of arrival and a seed repeats a run."""
+        """Return a request's reply. This never waits, so that a seed makes a whole run repeatable."""
         try:
             api = api_for(method, path)
-            fields = RequestFields.parse(body)
+            fields = CheckedFields.parse(body)
             return self._serve(api(fields), read_simulate_options(fields))
-        except SimulatedError as refusal:
-            return self.refuse(vendor_for(path), refusal)
+        except SimulatedError as error:
+            return self.refuse(vendor_for(path), error)
 
-    def refuse(self, vendor: Vendor, refusal: SimulatedError, pace: ReplyPace = AT_ONCE) -> SimulatedReply:
+    def refuse(self, vendor: Vendor, error: SimulatedError, pace: ReplyPace = AT_ONCE) -> SimulatedReply:
         request_id = f"req_{self._new_id()}"
         headers = self._headers(vendor, request_id, "application/json")
-        if refusal.retry_after is not None:
-            headers += vendor.retry_headers(refusal.retry_after)
-        body = orjson.dumps(vendor.error_body(refusal, request_id))
-        return SimulatedReply(refusal.status, headers, [ReplyFrame(body)], self.stats, pace=pace)
+        if error.retry_after is not None:
+            headers += vendor.retry_headers(error.retry_after)
+        body = orjson.dumps(vendor.error_body(error, request_id))
+        return SimulatedReply(error.status, headers, [ReplyFrame(body)], self.stats, pace=pace)
 
-    def _serve(self, call: ApiHandler, overrides: SimulateOptions) -> SimulatedReply:
-        ask = call.ask
-        if overrides.only_model not in (None, ask.model):
-            overrides = NO_OPTIONS
-        answer = self._answer(ask, overrides)
-        meter = self._admit(call)
-        failure = self._failure(overrides)
-        if failure and not (ask.stream and overrides.error_after is not None):
-            return self.refuse(call.vendor, failure, ReplyPace(overrides.first_token or 0))
+    def _serve(self, handler: ApiHandler, options: SimulateOptions) -> SimulatedReply:
+        request = handler.request
+        if options.only_model not in (None, request.model):
+            options = NO_OPTIONS
+        answer = self._answer(request, options)
+        meter = self._admit(handler)
+        failure = self._failure(options)
+        if failure and not (request.stream and options.error_after is not None):
+            return self.refuse(handler.vendor, failure, ReplyPace(options.first_token or 0))
         if meter:
-            self.stats.input_tokens += ask.input_tokens
+            self.stats.input_tokens += request.input_tokens
 
         frames: Iterator[ReplyFrame]
-        if ask.stream and isinstance(call, StreamingHandler):
+        if request.stream and isinstance(handler, StreamingHandler):
             content_type = "text/event-stream; charset=utf-8"
-            frames = call.events(answer)
+            frames = handler.events(answer)
             if failure:
-                frames = _failing(call, answer, failure, overrides.error_after or 0)
+                frames = _failing(handler, answer, failure, options.error_after or 0)
         else:
             content_type = "application/json"
-            frames = iter([ReplyFrame(orjson.dumps(call.whole(answer)), answer.output_tokens)])
-        headers = self._headers(call.vendor, f"req_{answer.id}", content_type)
-        pace = self._pace(ask, overrides)
-        return SimulatedReply(200, headers, frames, self.stats, streamed=ask.stream, pace=pace, meter=meter)
+            frames = iter([ReplyFrame(orjson.dumps(handler.whole(answer)), answer.output_tokens)])
+        headers = self._headers(handler.vendor, f"req_{answer.id}", content_type)
+        pace = self._pace(request, options)
+        return SimulatedReply(200, headers, frames, self.stats, streamed=request.stream, pace=pace, meter=meter)
 
-    def _answer(self, ask: SimulatedRequest, overrides: SimulateOptions) -> SimulatedAnswer:
+    def _answer(self, request: SimulatedRequest, options: SimulateOptions) -> SimulatedAnswer:
         choices = []
-        for _ in range(ask.choices):
+        for _ in range(request.choices):
             spread = self._random.uniform(1 - _LENGTH_SPREAD, 1 + _LENGTH_SPREAD)
-            length = overrides.output_tokens or round(self._simulation.output_tokens * spread)
-            choices.append(compose(ask, min(length, MAX_OUTPUT_TOKENS // ask.choices)))
+            length = options.output_tokens or round(self._simulation.output_tokens * spread)
+            choices.append(compose(request, min(length, MAX_OUTPUT_TOKENS // request.choices)))
         return SimulatedAnswer(self._new_id(), int(self._clock.wall()), choices)
 
-    def _admit(self, call: ApiHandler) -> TokenMeter | None:
-        if call.free:
+    def _admit(self, handler: ApiHandler) -> TokenMeter | None:
+        if handler.free:
             return None
-        reserved = (call.ask.output_cap or 0) * call.ask.choices if call.vendor.reserves_output_cap else 0
-        return TokenMeter(self._quota, self.stats, call.ask.input_tokens, reserved)
+        reserved = (
+            (handler.request.output_cap or 0) * handler.request.choices if handler.vendor.reserves_output_cap else 0
+        )
+        return TokenMeter(self._quota, self.stats, handler.request.input_tokens, reserved)
 
-    def _failure(self, overrides: SimulateOptions) -> SimulatedError | None:
-        asked = overrides.error_status is not None or overrides.error_after is not None
+    def _failure(self, options: SimulateOptions) -> SimulatedError | None:
+        asked = options.error_status is not None or options.error_after is not None
         if not asked and self._random.random() >= self._simulation.error_rate:
             return None
-        status = overrides.error_status or self._simulation.error_status
-        retry_after = overrides.retry_after
+        status = options.error_status or self._simulation.error_status
+        retry_after = options.retry_after
         if retry_after is None and status == 429:
             retry_after = 1  # a 429 without the header would read as an exhausted account
         return SimulatedError(status, "This call failed on purpose.", retry_after=retry_after)
 
-    def _pace(self, ask: SimulatedRequest, overrides: SimulateOptions) -> ReplyPace:
-        first_token = overrides.first_token
+    def _pace(self, request: SimulatedRequest, options: SimulateOptions) -> ReplyPace:
+        first_token = options.first_token
         if first_token is None:
             first_token = self._simulation.first_token * self._random.lognormvariate(0, _LATENCY_SIGMA)
-        speed = overrides.tokens_per_second
+        speed = options.tokens_per_second
         if speed is None:
             speed = self._simulation.tokens_per_second
-        speed *= ask.choices  # choices are generated side by side
+        speed *= request.choices  # choices are generated side by side
         return ReplyPace(first_token, min(1 / speed, MAX_SECONDS) if speed else 0)
 
     def _headers(self, vendor: Vendor, request_id: str, content_type: str) -> Headers:
         headers = [("content-type", content_type), (vendor.request_id_header, request_id), ("x-simulated", "true")]
-        for reading in self._quota.readings():
-            headers += vendor.limit_headers(reading, self._clock.wall())
+        for limit in self._quota.statuses():
+            headers += vendor.limit_headers(limit, self._clock.wall())
         return headers
 
     def _new_id(self) -> str:
@@ -125,12 +126,12 @@ class SimulatedProvider:
 
 
 def _failing(
-    call: StreamingHandler, answer: SimulatedAnswer, failure: SimulatedError, after_tokens: int
+    handler: StreamingHandler, answer: SimulatedAnswer, failure: SimulatedError, after_tokens: int
 ) -> Iterator[ReplyFrame]:
-    """The stream up to that many tokens, or up to its last token, and then an error event."""
+    """Yield the stream up to that many tokens, or up to its last token, and then an error event."""
     total = answer.output_tokens
     events_sent = tokens_sent = 0
-    for frame in call.events(answer):
+    for frame in handler.events(answer):
         if tokens_sent + frame.tokens > after_tokens:
             break
         yield frame
@@ -138,4 +139,4 @@ def _failing(
         tokens_sent += frame.tokens
         if tokens_sent == total:
             break
-    yield call.error_event(answer, failure, events_sent)
+    yield handler.error_event(answer, failure, events_sent)

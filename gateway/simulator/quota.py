@@ -1,4 +1,4 @@
-"""The simulator's own limits on requests and tokens."""
+"""The simulator's own rate limits on requests and tokens, and its running totals."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ class QuotaStatus:
 
 
 class QuotaBucket:
+    """A token bucket for one per-minute limit."""
+
     def __init__(self, name: str, per_minute: int, burst: float, clock: Clock) -> None:
         self.name = name
         self.per_minute = per_minute
@@ -31,6 +33,7 @@ class QuotaBucket:
         self._used_at = clock.now()
 
     def wait_for(self, amount: int) -> float:
+        """Return the seconds until the bucket holds this amount."""
         shortfall = self._refill() + amount - self._capacity
         return shortfall / self._rate if shortfall > 1e-9 else 0
 
@@ -56,7 +59,7 @@ class SimulatedQuota:
         self._tokens = QuotaBucket("tokens", tpm, tpm, clock) if tpm else None
 
     def admit(self, tokens: int) -> None:
-        """Takes one request and the tokens, or takes nothing and raises a 429."""
+        """Take one request and the tokens, or take nothing and raise a 429."""
         if self._tokens and tokens > self._tokens.per_minute:
             message = f"Request too large: it needs {tokens} tokens; the limit is {self._tokens.per_minute} a minute."
             raise SimulatedError(429, message, exhausted="tokens")
@@ -70,11 +73,11 @@ class SimulatedQuota:
             bucket.take(cost)
 
     def charge(self, tokens: int) -> None:
-        """Output that is already generated cannot be refused, so it may leave a debt."""
+        """Take tokens for output that has been generated. It cannot be refused, so it may leave a debt."""
         if self._tokens:
             self._tokens.take(tokens)
 
-    def readings(self) -> list[QuotaStatus]:
+    def statuses(self) -> list[QuotaStatus]:
         return [bucket.read() for bucket in (self._requests, self._tokens) if bucket]
 
 

@@ -1,10 +1,12 @@
-"""A reply on its way out: each frame is released when it is due."""
+"""Sends a reply as a sequence of frames, each released when the simulated model would have produced it."""
 
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from gateway.simulator.frames import ReplyFrame
+import orjson
+
 from gateway.simulator.quota import SimulatorStats, TokenMeter
 from gateway.simulator.vendors import Headers
 
@@ -12,13 +14,30 @@ from gateway.simulator.vendors import Headers
 _FRAMES_PER_TURN = 256
 
 
+class ReplyFrame(NamedTuple):
+    """A whole body, or one server-sent event."""
+
+    data: bytes
+    tokens: int = 0  # the output tokens it carries, which decide when it is due
+
+
+def data_event(payload: dict[str, Any], tokens: int = 0) -> ReplyFrame:
+    return ReplyFrame(b"data: %b\n\n" % orjson.dumps(payload), tokens)
+
+
+def named_event(payload: dict[str, Any], tokens: int = 0) -> ReplyFrame:
+    return ReplyFrame(b"event: %b\ndata: %b\n\n" % (payload["type"].encode(), orjson.dumps(payload)), tokens)
+
+
 @dataclass(frozen=True, slots=True)
 class ReplyPace:
+    """How fast a reply is produced, in seconds."""
+
     first_token: float = 0
     seconds_per_token: float = 0
 
     def due(self, tokens: int) -> float:
-        """Seconds from the call's arrival until this many tokens exist."""
+        """Return the seconds from the call's arrival until this many tokens exist."""
         return self.first_token + max(tokens - 1, 0) * self.seconds_per_token
 
 
@@ -26,7 +45,7 @@ AT_ONCE = ReplyPace()
 
 
 class SimulatedReply:
-    """An async iterator of bytes. Whoever gets one must close it."""
+    """A response whose body is read by iterating over it. It must be closed."""
 
     def __init__(
         self,
@@ -99,7 +118,7 @@ class SimulatedReply:
             await asyncio.sleep(0)
 
     async def _sleep_until(self, due: float) -> None:
-        """Ends early when the reply is closed."""
+        """Sleep until `due`, or until the reply is closed."""
         self._interrupted.clear()
         timer = self._loop.call_at(due, self._interrupted.set)
         try:

@@ -1,9 +1,4 @@
-"""What a request asks for, in the same terms for every API.
-
-Checked access to a request's JSON. A null counts as absent, and unknown fields are ignored.
-
-The `simulate` body field, with which one request sets its own pace, length or failure.
-"""
+"""Reads a request: checked access to its JSON, what it asks for, and its `simulate` options."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +9,11 @@ import orjson
 from gateway.simulator.errors import SimulatedError, invalid
 
 MAX_OUTPUT_CAP = 10_000_000
+MAX_OUTPUT_TOKENS = 100_000
+MAX_SECONDS = 3600
+
+T = TypeVar("T")
+_KIND_NAMES: dict[type, str] = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,8 @@ class OfferedTool:
 
 @dataclass(slots=True)
 class SimulatedRequest:
+    """What a request asks for, in the same terms for every API."""
+
     model: str
     input_tokens: int
     stream: bool = False
@@ -34,17 +36,15 @@ class SimulatedRequest:
     answer_schema: dict[str, Any] | None = None  # set when the answer must be JSON
 
 
-T = TypeVar("T")
-_KIND_NAMES: dict[type, str] = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+class CheckedFields:
+    """Checked access to a JSON object of a request. A null counts as absent, and unknown fields are ignored."""
 
-
-class RequestFields:
     def __init__(self, values: dict[str, Any], path: str = "") -> None:
         self.values = values
         self._path = path
 
     @classmethod
-    def parse(cls, body: bytes) -> "RequestFields":
+    def parse(cls, body: bytes) -> "CheckedFields":
         try:
             values = orjson.loads(body)
         except orjson.JSONDecodeError as error:
@@ -83,12 +83,12 @@ class RequestFields:
             return value
         raise self.invalid(name, f"must be a number from {least} to {most}")
 
-    def child(self, name: str) -> "RequestFields":
-        return RequestFields(self.optional(name, dict) or {}, f"{self._path}{name}.")
+    def child(self, name: str) -> "CheckedFields":
+        return CheckedFields(self.optional(name, dict) or {}, f"{self._path}{name}.")
 
-    def children(self, name: str) -> list["RequestFields"]:
+    def children(self, name: str) -> list["CheckedFields"]:
         return [
-            RequestFields(item, f"{self._path}{name}[{index}].") for index, item in enumerate(self.array(name, dict))
+            CheckedFields(item, f"{self._path}{name}[{index}].") for index, item in enumerate(self.array(name, dict))
         ]
 
     def array(self, name: str, kind: type[T]) -> list[T]:
@@ -107,7 +107,7 @@ class RequestFields:
         return self.array(name, dict)
 
     def encoded(self, name: str) -> bytes:
-        """The field as JSON, or nothing when it is absent."""
+        """Return the field as JSON, or no bytes if it is absent."""
         value = self.values.get(name)
         try:
             return b"" if value is None else orjson.dumps(value)
@@ -115,12 +115,10 @@ class RequestFields:
             raise self.invalid(name, "is nested too deeply") from None
 
 
-MAX_OUTPUT_TOKENS = 100_000
-MAX_SECONDS = 3600
-
-
 @dataclass(frozen=True, slots=True)
 class SimulateOptions:
+    """The `simulate` body field, with which one request sets its own pace, length or failure."""
+
     first_token: float | None = None
     tokens_per_second: float | None = None
     output_tokens: int | None = None
@@ -133,7 +131,7 @@ class SimulateOptions:
 NO_OPTIONS = SimulateOptions()
 
 
-def read_simulate_options(body: RequestFields) -> SimulateOptions:
+def read_simulate_options(body: CheckedFields) -> SimulateOptions:
     asked = body.child("simulate")
     if not asked.values:
         return NO_OPTIONS

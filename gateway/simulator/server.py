@@ -1,10 +1,10 @@
-"""The simulator as a stand-alone server. It is plain ASGI, to leave the CPU to whatever is being measured.
-
-Serves the stand-alone simulator until it is told to stop.
-"""
+"""The simulator as a stand-alone server. It is plain ASGI, to leave the CPU to whatever is being measured."""
 
 import asyncio
+import signal
 import socket
+import sys
+import threading
 from typing import Any
 
 import orjson
@@ -62,8 +62,8 @@ def create_app(simulation: Simulation, clock: Clock | None = None) -> ASGIApp:
             if not path.startswith("/v1/"):
                 raise unknown_path()
             reply = provider.handle(method, path, await _read_body(receive))
-        except SimulatedError as refusal:
-            reply = provider.refuse(vendor_for(path), refusal)
+        except SimulatedError as failure:
+            reply = provider.refuse(vendor_for(path), failure)
         except _UploadAborted:
             return
         await _deliver(reply, receive, send)
@@ -117,15 +117,8 @@ async def _send_start(send: Send, status: int, headers: Headers) -> None:
     await send({"type": "http.response.start", "status": status, "headers": encoded})
 
 
-class _SimulatorServer(uvicorn.Server):
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # Simulated calls are not worth draining. Each ends as if its caller had left.
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-        await super().shutdown(sockets)
-
-
 def serve(simulation: Simulation, listener: socket.socket) -> None:
+    """Serve until the process is interrupted or terminated. Calls in flight are dropped."""
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         create_app(simulation),
@@ -135,6 +128,9 @@ def serve(simulation: Simulation, listener: socket.socket) -> None:
         access_log=False,
         # Longer than clients keep an idle connection, so that none is closed just as it is reused.
         timeout_keep_alive=120,
-        timeout_graceful_shutdown=2,
     )
-    _SimulatorServer(config).run([listener])
+    # Off the main thread uvicorn leaves signals alone. It would wait for simulated calls, which are not worth draining.
+    server = threading.Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    server.start()
+    server.join()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.simulator.request import RequestFields
+from gateway.simulator.request import CheckedFields
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 4
@@ -16,7 +16,7 @@ def count_bytes(data: bytes) -> int:
 
 
 def count_content(content: Any) -> int:
-    """Tokens in a string, or in any nest of parts. An attachment costs the same whatever its size."""
+    """Count the tokens in a string or in nested parts. An attachment costs the same whatever its size."""
     tokens = 0
     pending = [content]
     while pending:
@@ -33,8 +33,8 @@ def count_content(content: Any) -> int:
     return tokens
 
 
-def count_messages(body: RequestFields, roles: tuple[str, ...]) -> int:
-    """Checks `messages` and counts its tokens."""
+def count_messages(body: CheckedFields, roles: tuple[str, ...]) -> int:
+    """Validate `messages` and count its tokens."""
     messages = body.required("messages", list)
     for message in body.children("messages"):
         if message.values.get("role") not in roles:

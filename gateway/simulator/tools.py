@@ -1,4 +1,4 @@
-"""Which tool a request forces, and arguments that fit a JSON Schema."""
+"""Finds the tool that a request forces, and makes up arguments that fit its JSON Schema."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _SCALARS = {"string": "simulated", "boolean": True, "null": None}
 
 
 def force_tool(tools: list[OfferedTool], name: str | None) -> OfferedTool:
-    """The named tool, or the first one when any will do."""
+    """Return the named tool, or the first one if `name` is None."""
     for tool in tools:
         if name in (None, tool.name):
             return tool
@@ -23,7 +23,7 @@ def force_tool(tools: list[OfferedTool], name: str | None) -> OfferedTool:
 
 
 def example_for(schema: dict[str, Any]) -> Any:
-    """A value with the schema's types and required properties. Patterns, formats and lengths are not honoured."""
+    """Return a value with the schema's types and required properties. Patterns, formats and lengths are ignored."""
     bytes_left = _MAX_BYTES
 
     def spend(size: int) -> None:

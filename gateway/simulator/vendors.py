@@ -14,9 +14,9 @@ class Vendor(Protocol):
     request_id_header: str
     reserves_output_cap: bool
 
-    def error_body(self, refusal: SimulatedError, request_id: str) -> dict[str, Any]: ...
+    def error_body(self, failure: SimulatedError, request_id: str) -> dict[str, Any]: ...
 
-    def limit_headers(self, reading: QuotaStatus, wall: float) -> Headers: ...
+    def limit_headers(self, limit: QuotaStatus, wall: float) -> Headers: ...
 
     def retry_headers(self, seconds: float) -> Headers: ...
 
@@ -25,14 +25,14 @@ class OpenAIVendor:
     request_id_header = "x-request-id"
     reserves_output_cap = True
 
-    def error_body(self, refusal: SimulatedError, request_id: str) -> dict[str, Any]:
-        return openai_error(refusal)
+    def error_body(self, failure: SimulatedError, request_id: str) -> dict[str, Any]:
+        return openai_error(failure)
 
-    def limit_headers(self, reading: QuotaStatus, wall: float) -> Headers:
+    def limit_headers(self, limit: QuotaStatus, wall: float) -> Headers:
         return [
-            (f"x-ratelimit-limit-{reading.name}", str(reading.per_minute)),
-            (f"x-ratelimit-remaining-{reading.name}", str(reading.remaining)),
-            (f"x-ratelimit-reset-{reading.name}", _duration(reading.full_in)),
+            (f"x-ratelimit-limit-{limit.name}", str(limit.per_minute)),
+            (f"x-ratelimit-remaining-{limit.name}", str(limit.remaining)),
+            (f"x-ratelimit-reset-{limit.name}", _duration(limit.full_in)),
         ]
 
     def retry_headers(self, seconds: float) -> Headers:
@@ -43,18 +43,18 @@ class AnthropicVendor:
     request_id_header = "request-id"
     reserves_output_cap = False
 
-    def error_body(self, refusal: SimulatedError, request_id: str) -> dict[str, Any]:
-        return anthropic_error(refusal, request_id)
+    def error_body(self, failure: SimulatedError, request_id: str) -> dict[str, Any]:
+        return anthropic_error(failure, request_id)
 
-    def limit_headers(self, reading: QuotaStatus, wall: float) -> Headers:
-        remaining = reading.remaining
-        if reading.name == "tokens":
-            remaining = min(round(remaining, -3), reading.per_minute)
-        reset = datetime.fromtimestamp(math.ceil(wall + reading.full_in), UTC)
+    def limit_headers(self, limit: QuotaStatus, wall: float) -> Headers:
+        remaining = limit.remaining
+        if limit.name == "tokens":
+            remaining = min(round(remaining, -3), limit.per_minute)
+        reset = datetime.fromtimestamp(math.ceil(wall + limit.full_in), UTC)
         return [
-            (f"anthropic-ratelimit-{reading.name}-limit", str(reading.per_minute)),
-            (f"anthropic-ratelimit-{reading.name}-remaining", str(remaining)),
-            (f"anthropic-ratelimit-{reading.name}-reset", f"{reset:%Y-%m-%dT%H:%M:%SZ}"),
+            (f"anthropic-ratelimit-{limit.name}-limit", str(limit.per_minute)),
+            (f"anthropic-ratelimit-{limit.name}-remaining", str(remaining)),
+            (f"anthropic-ratelimit-{limit.name}-reset", f"{reset:%Y-%m-%dT%H:%M:%SZ}"),
         ]
 
     def retry_headers(self, seconds: float) -> Headers:
@@ -66,7 +66,7 @@ ANTHROPIC: Vendor = AnthropicVendor()
 
 
 def _duration(seconds: float) -> str:
-    """As Go prints one: 0s, 9ms, 8.64s, 6m0s."""
+    """Format a duration as Go does: 0s, 9ms, 8.64s, 6m0s."""
     milliseconds = round(seconds * 1000)
     if 0 < milliseconds < 1000:
         return f"{milliseconds}ms"

@@ -1,10 +1,10 @@
-"""What a provider's failure means: for the caller, for another attempt, and for the target's health."""
+"""Classifies a provider's failure: what the caller is told, what to try next, and how the circuit breaker counts it."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -19,20 +19,24 @@ from gateway.wire.json import Document, as_object, as_objects, as_text, dump, pa
 
 
 class Recovery(Enum):
-    NONE = auto()  # the caller's own mistake
-    RETRY = auto()  # any target, this one included
-    ELSEWHERE = auto()  # another target only
-    LARGER_WINDOW = auto()
-    WITHOUT_STOPS = auto()
-    SMALLER_CAP = auto()  # the provider rejected an output cap that the gateway chose
+    """What the retry loop may do after a failure."""
+
+    NONE = auto()  # Give up, because the mistake is the caller's.
+    RETRY = auto()  # Try any target, this one included.
+    ELSEWHERE = auto()  # Try only other targets.
+    LARGER_WINDOW = auto()  # Try only targets with a larger context window.
+    WITHOUT_STOPS = auto()  # Try this target again without stop sequences.
+    SMALLER_CAP = auto()  # Try this target again with a smaller output cap than the one that the gateway chose.
 
 
 @dataclass(eq=False)
 class AttemptFailure(Exception):
+    """A failed attempt at a provider."""
+
     error: CallError  # what the caller is told, if this is the last attempt
-    code: str  # for the attempt's record
+    code: str  # the `error_code` in the attempt's record
     recovery: Recovery
-    health: HealthSignal = "failed"
+    health: HealthSignal = "failed"  # how the circuit breaker counts it
     may_be_billed: bool = False
 
 
@@ -49,9 +53,9 @@ _BAD_CREDENTIAL = frozenset(
     {"API_KEY_INVALID", "API_KEY_EXPIRED", "ExpiredTokenException", "UnrecognizedClientException"}
     | {"InvalidSignatureException", "IncompleteSignatureException"}
 )
-# As in `ThrottlingException:http://internal.amazon.com/...`.
+# This finds the name in a header such as `ThrottlingException:http://internal.amazon.com/...`.
 _AWS_ERROR = re.compile(r"(?<![A-Za-z])[A-Za-z]{1,64}Exception")
-# Where a provider has no code for a case. Anchored, because messages also quote callers' text.
+# These are for cases that have no code. They must match at the start, because messages also quote callers' text.
 _OUT_OF_FUNDS_TEXT = re.compile(r"You have reached your specified|Your credit balance is too low")
 _BAD_KEY_TEXT = re.compile(r"API key (?:not valid|expired)")
 _NO_SUCH_MODEL_TEXT = re.compile(r"model:|models/\S+ is not found|Publisher [Mm]odel ")
@@ -67,17 +71,32 @@ _STATUS_OF = {
     "insufficient_quota": 429,
 }
 
+# How providers word the rejection of an output cap that is too large.
+_NUMBER = r"(\d{1,9})\b"
+_NAMES_THE_CAP = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|maximum tokens", re.IGNORECASE)
+_MAX_OUTPUT = re.compile(
+    rf"supports at most {_NUMBER} completion"  # OpenAI
+    rf"|> {_NUMBER}, which is the maximum allowed"  # Anthropic
+    rf"|exceeds the model limit of {_NUMBER}"  # Bedrock
+    rf"|range of max_tokens is \[1, {_NUMBER}"  # DeepSeek
+    rf"|tokens` must be less than or equal to `{_NUMBER}"  # Groq
+    rf"|to {_NUMBER} \(exclusive\)"  # Google
+)
+_WINDOW = re.compile(rf"maximum context length (?:is|of) {_NUMBER}|context limit: \d+ \+ \d+ > {_NUMBER}")
+_INPUT = re.compile(rf"request has {_NUMBER} input|\({_NUMBER} in the messages|context limit: {_NUMBER} \+")
+
 
 def from_status(
     provider: Provider,
     status: int,
     headers: Mapping[str, str],
     raw: bytes,
-    hint: float | None,
+    retry_after: float | None,
     *,
     sent_stops: bool,
     secrets: tuple[str, ...],
 ) -> AttemptFailure:
+    """Classify a response whose status is not a success. `retry_after` is the wait that its headers ask for."""
     if not 400 <= status <= 599:
         failure = unusable(provider, f"answered with status {status}, and redirects are not followed", billed=False)
         failure.recovery = Recovery.ELSEWHERE
@@ -89,11 +108,11 @@ def from_status(
         body = "" if raw.lstrip().startswith(b"<") else raw.decode(errors="replace").strip()
     if name := _AWS_ERROR.search(headers.get("x-amzn-errortype", "")):
         body = {"message": read_error(body).message, "type": name[0]}
-    return _classify(provider, status, body, hint, sent_stops)
+    return _classify(provider, status, body, retry_after, sent_stops)
 
 
 def from_body(provider: Provider, body: Any, *, sent_stops: bool, secrets: tuple[str, ...]) -> AttemptFailure:
-    """An error inside a 200."""
+    """Classify an error that came in the body or the stream of a 200 response."""
     body = parse(without_secrets(provider, dump(body), secrets))
     report = read_error(body)
     status = report.status or _STATUS_OF.get(report.code or "") or _STATUS_OF.get(report.type or "") or 502
@@ -106,6 +125,7 @@ def from_body(provider: Provider, body: Any, *, sent_stops: bool, secrets: tuple
 
 
 def from_network(provider: Provider, error: httpx.TransportError, *, billed: bool) -> AttemptFailure:
+    """Classify a failure to connect, or a broken connection."""
     if isinstance(error, LocalConnectError):
         message = f"This worker could not connect to provider {provider.name}, because {error}. Try again."
         return AttemptFailure(
@@ -130,11 +150,13 @@ def no_credential(provider: Provider, why: str) -> AttemptFailure:
 
 
 def unusable(provider: Provider, what_it_did: str, *, billed: bool) -> AttemptFailure:
+    """Return the failure for a reply that is neither an answer nor an error. `what_it_did` ends a sentence."""
     error = gateway_error("provider_error", f"Provider {provider.name} {what_it_did}. Try again.")
     return AttemptFailure(error, "unusable_reply", Recovery.RETRY, may_be_billed=billed)
 
 
 def timed_out(provider: Provider, timeout: str, seconds: float) -> AttemptFailure:
+    """Return the failure for the timeout of this name."""
     if timeout == "probe":
         message = f"Provider {provider.name} has stopped answering. Try again shortly."
     else:
@@ -149,13 +171,15 @@ def timed_out(provider: Provider, timeout: str, seconds: float) -> AttemptFailur
     )
 
 
-def _classify(provider: Provider, status: int, body: Any, hint: float | None, sent_stops: bool) -> AttemptFailure:
+def _classify(
+    provider: Provider, status: int, body: Any, retry_after: float | None, sent_stops: bool
+) -> AttemptFailure:
     report = read_error(body)
     code = report.code or report.type or f"http_{status}"
     error = CallError(
         status,
         report.message or f"Provider {provider.name} answered with status {status} and gave no reason.",
-        retry_after=_delay_in(report) if hint is None else hint,
+        retry_after=_delay_in(report) if retry_after is None else retry_after,
         param=report.param,
         provider_type=report.type,
         provider_code=report.code,
@@ -168,7 +192,7 @@ def _classify(provider: Provider, status: int, body: Any, hint: float | None, se
         return AttemptFailure(error, code, Recovery.LARGER_WINDOW, "neutral")
     if labels & _OUT_OF_FUNDS or _OUT_OF_FUNDS_TEXT.match(report.message):
         return AttemptFailure(error, code, Recovery.ELSEWHERE, "exhausted")
-    if status == 402 and hint is None:  # OpenRouter also says this of one call that its credit cannot cover.
+    if status == 402 and retry_after is None:  # OpenRouter also says this of one call that its credit cannot cover.
         return AttemptFailure(error, code, Recovery.ELSEWHERE)
     if _is_daily_quota(report):
         error.retry_after = None  # the delay that Google states is not when the day ends
@@ -207,3 +231,29 @@ def _is_daily_quota(report: ProviderErrorBody) -> bool:
 def _details(report: ProviderErrorBody, kind: str) -> list[Document]:
     details = as_objects(report.fields.get("details"))
     return [detail for detail in details if as_text(detail.get("@type")).endswith(f"google.rpc.{kind}")]
+
+
+class CapRejection(NamedTuple):
+    """The figures that the provider gave, all in tokens."""
+
+    max_output: int | None = None
+    context_window: int | None = None
+    input_tokens: int | None = None
+
+
+def read_cap_rejection(error: CallError, cap: int) -> CapRejection | None:
+    """Return what the provider said of its limits, or None if the error is not about the cap that it was sent."""
+    message = error.message
+    if error.status in (413, 429) and message.startswith("Request too large"):  # for a whole minute's tokens
+        return CapRejection()
+    names_the_cap = _NAMES_THE_CAP.search(f"{error.param} {message}") or re.search(rf"\b{cap}\b", message)
+    if error.status not in (400, 416, 422) or not names_the_cap:
+        return None
+    max_output = _find(_MAX_OUTPUT, message)
+    if max_output and "(exclusive)" in message:
+        max_output -= 1
+    return CapRejection(max_output, _find(_WINDOW, message), _find(_INPUT, message))
+
+
+def _find(pattern: re.Pattern[str], message: str) -> int | None:
+    return int(next(filter(None, found.groups()))) if (found := pattern.search(message)) else None

@@ -1,4 +1,4 @@
-"""Headers cross the gateway by allow-list, and a provider's secrets cross it in neither direction."""
+"""Chooses the headers that cross the gateway, by allow-list, and redacts providers' secrets from what they send back."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,7 +17,7 @@ _FROM_CALLERS: dict[ProviderFormat, tuple[bytes, ...]] = {
     "vertex_messages": (b"anthropic-beta",),
 }
 _ANTHROPIC_VERSION = "2023-06-01"
-_LISTS = (b"anthropic-beta", b"openai-beta")
+_COMMA_SEPARATED = (b"anthropic-beta", b"openai-beta")
 
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _TO_CALLERS = (*_REQUEST_IDS, "openai-processing-ms", "openai-version", "x-simulated")
@@ -27,50 +27,55 @@ _SHORTEST_SECRET = 8
 
 
 def for_provider(
-    provider: Provider, spoken: ProviderFormat, callers: Mapping[bytes, bytes], stream: bool
+    provider: Provider, provider_format: ProviderFormat, caller_headers: Mapping[bytes, bytes], stream: bool
 ) -> dict[bytes, bytes]:
-    """The caller's values replace the kind's defaults, and the policy's replace the caller's. Lists are merged."""
-    defaults, fixed = _own_headers(provider, spoken, stream)
+    """Return a request's headers.
+
+    The caller's values replace the defaults, and the policy's replace the caller's. Lists of beta flags are merged.
+    """
+    defaults, fixed = _own_headers(provider, provider_format, stream)
     headers = defaults | fixed
-    for name in _FROM_CALLERS.get(spoken, ()):
-        if (value := callers.get(name)) and value.isascii():
+    for name in _FROM_CALLERS.get(provider_format, ()):
+        if (value := caller_headers.get(name)) and value.isascii():
             if name not in fixed:
                 headers[name] = value
-            elif name in _LISTS:
+            elif name in _COMMA_SEPARATED:
                 flags = (flag.strip() for flag in (value + b"," + fixed[name]).split(b","))
                 headers[name] = b",".join(dict.fromkeys(filter(None, flags)))
     return headers
 
 
-def for_caller(provider: Provider, headers: Mapping[str, str], tokens: tuple[str, ...]) -> dict[str, str]:
+def for_caller(provider: Provider, headers: Mapping[str, str], secrets: tuple[str, ...]) -> dict[str, str]:
+    """Return those of a response's headers that the caller may see."""
     names = filter(headers.get, _TO_CALLERS)
-    return {name: headers[name] for name in names if _is_fit(provider, headers[name], tokens)}
+    return {name: headers[name] for name in names if _is_safe_to_pass_on(provider, headers[name], secrets)}
 
 
 def request_id_in(headers: Mapping[str, str]) -> str | None:
     return next(filter(None, map(headers.get, _REQUEST_IDS)), None)
 
 
-def without_secrets(provider: Provider, text: bytes, tokens: tuple[str, ...] = ()) -> bytes:
-    """`tokens` are the short-lived credentials that the request carried."""
-    for secret in _secrets_of(provider) + _spellings(tokens) if tokens else _secrets_of(provider):
+def without_secrets(provider: Provider, text: bytes, secrets: tuple[str, ...] = ()) -> bytes:
+    """Redact the provider's key and secret headers, and the short-lived `secrets` that the request carried."""
+    for secret in _secrets_of(provider) + _spellings(secrets) if secrets else _secrets_of(provider):
         text = text.replace(secret, b"[redacted]")
     return text
 
 
-def _is_fit(provider: Provider, text: str, tokens: tuple[str, ...]) -> bool:
+def _is_safe_to_pass_on(provider: Provider, text: str, secrets: tuple[str, ...]) -> bool:
     if len(text) > 256 or not (text.isascii() and text.isprintable()):
         return False
     raw = text.encode()
-    return without_secrets(provider, raw, tokens) == raw
+    return without_secrets(provider, raw, secrets) == raw
 
 
 @policy_cache(1024)
 def _own_headers(
-    provider: Provider, spoken: ProviderFormat, stream: bool
+    provider: Provider, provider_format: ProviderFormat, stream: bool
 ) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
+    """Return the headers that a caller may replace, and those that the policy fixes."""
     adapter = provider.adapter
-    events = "application/vnd.amazon.eventstream" if spoken == "converse" else "text/event-stream"
+    events = "application/vnd.amazon.eventstream" if provider_format == "converse" else "text/event-stream"
     defaults = {
         "content-type": "application/json",
         "accept": f"{events}, application/json" if stream else "application/json",
@@ -78,7 +83,7 @@ def _own_headers(
         "accept-encoding": "identity" if stream else "gzip",
         "user-agent": USER_AGENT,
     }
-    if spoken == "messages":
+    if provider_format == "messages":
         defaults["anthropic-version"] = _ANTHROPIC_VERSION
     fixed = {adapter.key_header: adapter.key_prefix + provider.api_key.reveal()} if provider.api_key else {}
     fixed |= {name: value.reveal() for name, value in provider.headers.items()}
@@ -96,6 +101,7 @@ def _secrets_of(provider: Provider) -> tuple[bytes, ...]:
 
 
 def _spellings(texts: Iterable[str]) -> tuple[bytes, ...]:
+    """Return each form in which the secrets can appear in a reply, the longest first."""
     # Some JSON writers escape slashes.
     forms = {form for text in texts if len(text) >= _SHORTEST_SECRET for form in (text, text.replace("/", "\\/"))}
     return tuple(sorted((form.encode() for form in forms), key=len, reverse=True))

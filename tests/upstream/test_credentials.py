@@ -86,7 +86,7 @@ async def test_calls_to_vertex_share_one_token(wired, provider, issuer, account,
 
 
 async def test_a_refused_token_is_replaced(wired, provider, issuer, account, monkeypatch):
-    monkeypatch.setattr("gateway.upstream.credentials.refresher.PAUSE", 0)
+    monkeypatch.setattr("gateway.upstream.credentials.refresher.MIN_FETCH_INTERVAL", 0)
     gateway = wired(on_vertex(provider.url, credentials_file=account.name))
     provider.queue = [says_json({"error": {"code": 401, "message": "no", "status": "UNAUTHENTICATED"}}, 401)]
     assert (await gateway.call()).error == (502, "provider_auth")

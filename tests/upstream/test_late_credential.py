@@ -14,7 +14,7 @@ class Fetches:
     def __init__(self, monkeypatch):
         self.now, self._loop, self._begun = 0, asyncio.get_running_loop(), asyncio.Queue()
         monkeypatch.setattr(self._loop, "time", lambda: self.now)
-        self.keeper = CredentialRefresher(Identity("aws"), lambda _: self._fetch)
+        self.refresher = CredentialRefresher(Identity("aws"), lambda _: self._fetch)
 
     def _fetch(self):
         answers, gate = [], threading.Event()
@@ -23,7 +23,7 @@ class Fetches:
         return bearer(answers[0], 3600)  # Without an answer, the fetch fails.
 
     async def begin(self):
-        return asyncio.create_task(self.keeper.get()), await self._begun.get()
+        return asyncio.create_task(self.refresher.get()), await self._begun.get()
 
     async def leave_one_behind(self):
         call, fetch = await self.begin()
@@ -56,7 +56,7 @@ async def test_a_late_credential_is_used_although_the_next_fetch_has_failed(monk
     with pytest.raises(CredentialUnavailable):
         await call
     await fetches.end(slow, "slow")
-    assert (await fetches.keeper.get()).secrets[0] == "slow"
+    assert (await fetches.refresher.get()).secrets[0] == "slow"
 
 
 async def test_a_late_credential_does_not_replace_a_newer_one(monkeypatch):
@@ -66,4 +66,4 @@ async def test_a_late_credential_does_not_replace_a_newer_one(monkeypatch):
     await fetches.end(second, "new")
     await call
     await fetches.end(slow, "old")
-    assert (await fetches.keeper.get()).secrets[0] == "new"
+    assert (await fetches.refresher.get()).secrets[0] == "new"

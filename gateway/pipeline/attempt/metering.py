@@ -1,4 +1,4 @@
-"""What an attempt cost: as the provider reported it, or else by estimate."""
+"""Works out what an attempt cost, from the usage that the provider reported or else from an estimate."""
 
 from functools import partial
 from math import ceil
@@ -17,16 +17,16 @@ from gateway.upstream.capabilities import traits_of
 from gateway.wire.model_rules import rules_for
 from gateway.wire.reply import ReplyInfo
 
-_SECONDS_TO_NOTICE = 0.5  # that the gateway has hung up
-_MOST_TOKENS_PER_ESTIMATED = 2  # Code and numbers take more tokens than the prose that estimates assume.
+_SECONDS_TO_NOTICE = 0.5  # how long a provider takes to notice that the gateway has hung up
+_MAX_TOKENS_PER_ESTIMATED = 2  # Code and numbers take more tokens than the prose that estimates assume.
 _BYTES_PER_ESTIMATED_TOKEN = 4
 
 
 def charged_usage(call: Call, reply_info: ReplyInfo) -> Usage:
-    """Reported figures beat estimates, but an early count of output is only a placeholder."""
+    """Return the usage to charge: the provider's final figures, or else what it has reported so far plus estimates."""
     if reply_info.usage and reply_info.usage_is_final:
         return reply_info.usage
-    # Text of long tokens is overestimated, and would cost more than was held for it.
+    # Text of long tokens is overestimated, and would cost more than was reserved for it.
     output = min(ceil(reply_info.generated_tokens), call.max_attempt_output)
     if (known := reply_info.usage) is None:
         return Usage(input_tokens=call.input_size.likely, output_tokens=output, service_tier=reply_info.service_tier)
@@ -84,7 +84,7 @@ def _cost_bound_after(call: Call, attempt: Attempt, usage: Usage, seconds: float
         output = min(output, attempt.relay.progress.answer_tokens + ceil(speed * seconds))
     elif _shows_all_it_wrote(attempt):
         output = min(output, usage.output_tokens * _BYTES_PER_ESTIMATED_TOKEN)
-    output = min(max(output, usage.output_tokens * _MOST_TOKENS_PER_ESTIMATED), call.max_attempt_output)
+    output = min(max(output, usage.output_tokens * _MAX_TOKENS_PER_ESTIMATED), call.max_attempt_output)
     bound = cost_bound(call, route, output, seconds, tool_uses=_most_tool_uses(call, attempt, work))
     # Server tools and other models add input that the first figure leaves out.
     if work or not (call.endpoint.generates and reported and reported.input_tokens):
@@ -100,7 +100,7 @@ def _has_finished(attempt: Attempt) -> bool:
 
 
 def _shows_all_it_wrote(attempt: Attempt) -> bool:
-    """An open model's whole reply has its reasoning in it. The vendors that hide theirs report it as usage."""
+    """Return whether the reply holds all its reasoning, as an open model's finished and unstreamed reply does."""
     route = attempt.route
     is_open_model = route.target.provider.kind == "compatible" and rules_for(route.model) is None
     return is_open_model and attempt.relay is None and _has_finished(attempt)

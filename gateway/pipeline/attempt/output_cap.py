@@ -1,4 +1,4 @@
-"""Chooses each attempt's output cap: the call's own or the model's whole answer, lowered only for lack of money.
+"""Chooses each attempt's output cap: the call's own or the model's longest answer, lowered only for lack of money.
 
 `plan_cap` says what to reserve before the attempt is admitted, and `apply_cap` fits the cap to what was reserved.
 """
@@ -11,7 +11,7 @@ from gateway.model.money import Money
 from gateway.pipeline.attempt.cost_bound import cost_bound, cost_bound_by_output, tool_use_limit
 from gateway.pipeline.call import Call, OutputCapPlan, Route
 from gateway.state.admission import Permit
-from gateway.upstream.cap_errors import read_cap_rejection
+from gateway.upstream.failures import read_cap_rejection
 from gateway.wire.model_rules import rules_for
 
 CAP_HEADER = "x-gateway-max-output-tokens"
@@ -19,7 +19,7 @@ TOOL_USES_HEADER = "x-gateway-max-tool-uses"
 MIN_LOWERED_CAP = 4096  # A call is refused rather than given less than this for lack of money.
 
 _ASSUMED_MAX_OUTPUT = 128_000
-_LEAST_ACCEPTED = 16  # by the Responses API
+_MIN_ACCEPTED_CAP = 16  # The Responses API refuses less.
 
 
 def cost_at(call: Call, route: Route, cap: int, tool_uses: int | None = None) -> Money:
@@ -37,6 +37,7 @@ def largest_cap_within(call: Call, route: Route, money: Money, most: int) -> int
 
 
 def left_of_max_cost(call: Call) -> Money | None:
+    """Return what earlier attempts have left of the call's `max_cost`, or None if it has none."""
     if (ceiling := call.options.max_cost) is None:
         return None
     return ceiling - sum(attempt.cost_upper_bound for attempt in call.record.attempts)
@@ -45,10 +46,10 @@ def left_of_max_cost(call: Call) -> Money | None:
 def plan_cap(call: Call, route: Route) -> OutputCapPlan:
     """Work out the most that the next attempt on this route may write, and the least that it can do with."""
     if not call.endpoint.generates:
-        tokens = _whole_answer(route)[0] if call.endpoint.has_output else 0
+        tokens = _longest_answer(route)[0] if call.endpoint.has_output else 0
         return OutputCapPlan(tokens, cost_at(call, route, tokens))
     left = left_of_max_cost(call)
-    plan = _plan_without_regard_to_money(call, route, must_be_bounded=call.is_capped or left is not None)
+    plan = _plan_ignoring_cost(call, route, must_be_bounded=call.is_capped or left is not None)
     if left is not None and plan.worst_case > left:
         plan.tool_uses = tool_use_limit(call, route)
         if call.request.output_cap is None:
@@ -60,6 +61,7 @@ def plan_cap(call: Call, route: Route) -> OutputCapPlan:
 
 
 def _lower_to_fit(call: Call, route: Route, plan: OutputCapPlan, money: Money) -> None:
+    """Lower the planned cap to what the money pays for, but not below MIN_LOWERED_CAP."""
     if (tokens := max(MIN_LOWERED_CAP, largest_cap_within(call, route, money, plan.tokens))) < plan.tokens:
         plan.tokens = tokens
         plan.is_sent = plan.is_lowered = plan.is_chosen = True
@@ -73,13 +75,13 @@ def apply_cap(call: Call, route: Route, permit: Permit) -> None:
         _lower_to_fit(call, route, plan, permit.reserved)
     if plan.is_lowered:
         plan.tokens = min(plan.tokens, _largest_accepted(call, route))
-        plan.is_lowered = plan.tokens < _whole_answer(route)[0]
+        plan.is_lowered = plan.tokens < _longest_answer(route)[0]
     if plan.is_sent:
         # A provider that reserves the cap has charged this one to its token limit, and settling books that.
         permit.request.output_cap = plan.tokens * call.request.choices
     call.max_attempt_output = plan.tokens * call.request.choices
     call.record.output_cap = plan.tokens if plan.is_sent and plan.tokens != call.request.output_cap else None
-    # Among the call's own headers, so that a heartbeat which commits them early carries it.
+    # These go among the call's own headers, so that they are sent even if a heartbeat opens the stream.
     for name, value in ((CAP_HEADER, call.record.output_cap), (TOOL_USES_HEADER, plan.tool_uses)):
         if value is None:
             call.reply.headers.pop(name, None)
@@ -118,7 +120,7 @@ def shrink_rejected_cap(call: Call, route: Route, error: CallError) -> bool:
         smaller = rejection.context_window - rejection.input_tokens
     else:
         smaller = max(MIN_LOWERED_CAP, min(plan.tokens, stated or plan.tokens) // 4)
-    if not _LEAST_ACCEPTED <= smaller < plan.tokens:
+    if not _MIN_ACCEPTED_CAP <= smaller < plan.tokens:
         return False
     route.smaller_cap = smaller
     if stated and stated <= plan.tokens:  # A larger window says nothing new about the longest answer.
@@ -136,7 +138,7 @@ def learn_max_output(route: Route) -> None:
         learned[route.model] = route.stated_max_output
 
 
-def _plan_without_regard_to_money(call: Call, route: Route, *, must_be_bounded: bool) -> OutputCapPlan:
+def _plan_ignoring_cost(call: Call, route: Route, *, must_be_bounded: bool) -> OutputCapPlan:
     needs_cap = route.translator.needs_output_cap
     own = call.output_cap
     if own is None and needs_cap:
@@ -145,7 +147,7 @@ def _plan_without_regard_to_money(call: Call, route: Route, *, must_be_bounded: 
         own = min(own, route.target.max_output_tokens or own)
         if route.smaller_cap is None or own <= route.smaller_cap:
             return OutputCapPlan(own, cost_at(call, route, own), is_sent=True)
-    tokens, is_bound = _whole_answer(route)
+    tokens, is_bound = _longest_answer(route)
     worst_case = cost_at(call, route, tokens)
     # No cap at all is the request that the provider is surest to accept.
     if own is None and not needs_cap and (is_bound or not (must_be_bounded and worst_case)):
@@ -154,7 +156,7 @@ def _plan_without_regard_to_money(call: Call, route: Route, *, must_be_bounded: 
     return OutputCapPlan(tokens, cost_at(call, route, tokens), is_sent=True, is_chosen=True)
 
 
-def _whole_answer(route: Route) -> tuple[int, bool]:
+def _longest_answer(route: Route) -> tuple[int, bool]:
     """Return the length of the model's longest answer, and whether that holds although no cap is sent."""
     target = route.target
     stated = route.stated_max_output or target.learned_max_output.get(route.model)
@@ -171,7 +173,7 @@ def _whole_answer(route: Route) -> tuple[int, bool]:
 
 def _largest_accepted(call: Call, route: Route) -> int:
     """Return the largest cap that the provider is expected to take for this call."""
-    tokens = _whole_answer(route)[0]
+    tokens = _longest_answer(route)[0]
     tokens = min(tokens, route.smaller_cap or tokens)
     # Where less room seems to be left, the estimate or the window may be wrong. The provider's error will say.
     if (window := route.context_window) and (room := window - call.input_size.likely) >= MIN_LOWERED_CAP:

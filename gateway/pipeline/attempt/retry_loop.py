@@ -1,4 +1,4 @@
-"""The only loop over attempts in the gateway."""
+"""The gateway's only retry loop. It falls back to the next target at once, and retries a target after a backoff."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ from gateway.state.limits.circuit_breaker import TargetCondition
 from gateway.upstream.failures import AttemptFailure, Recovery
 
 # The SDKs would wait about this long themselves. A longer wait is the caller's to decide on.
-_LONGEST_HINT = 60
+_MAX_RETRY_AFTER = 60
 
 
 AdmitPhase = Callable[..., Awaitable[tuple[Route, Permit] | CallError]]
@@ -50,7 +50,7 @@ async def run_attempts(call: Call, routes: list[Route], admit: AdmitPhase, send:
 
 
 class _RetryPlan:
-    """What is still worth trying, and what the caller is told if none of it works."""
+    """Tracks which routes are still worth trying, and the error that the caller gets if none of them works."""
 
     def __init__(self, call: Call, routes: list[Route], admit: AdmitPhase) -> None:
         self.untried = list(routes)
@@ -58,36 +58,40 @@ class _RetryPlan:
         self._call, self._admit = call, admit
         self._retry_at: dict[Route, float] = {}  # in the order in which they failed
         self._attempts_left = call.model.retry.attempts
-        self._waits = 0
-        self._overflowed = False
+        self._backoffs = 0
+        self._overflowed = False  # A provider has said that the input exceeds its context window.
         self._has_probed = False  # A call makes one attempt at most at the targets whose circuits are open.
 
     async def admit(self, routes: list[Route]) -> tuple[Route, Permit] | CallError:
         """Admit the next attempt. A call that nothing else can serve passes an open circuit, as its last resort."""
         call, verdict = self._call, None
-        if call.record.attempts or not all(map(self._is_open, routes)):
+        if call.record.attempts or not all(map(self._circuit_open, routes)):
             verdict = await self._admit(call, routes)
-        if not (isinstance(verdict, tuple) or call.record.attempts) and (shut := list(filter(self._is_open, routes))):
-            verdict = await self._admit(call, sorted(shut, key=self._preference), last_resort=True)
+        needs_last_resort = not (isinstance(verdict, tuple) or call.record.attempts)
+        if needs_last_resort and (tripped := list(filter(self._circuit_open, routes))):
+            verdict = await self._admit(call, sorted(tripped, key=self._preference), last_resort=True)
         assert verdict
         if isinstance(verdict, tuple):
             route = verdict[0]
-            self._has_probed |= self._is_open(route)
+            self._has_probed |= self._circuit_open(route)
             others = (other for other in self.untried if other is not route)
-            call.has_fallback = self._attempts_left > 1 and not all(map(self._is_open, others))
+            call.has_fallback = self._attempts_left > 1 and not all(map(self._circuit_open, others))
         return verdict
 
     def note_refusal(self, routes: list[Route], error: CallError) -> None:
+        """Give up on routes that admission refused. An earlier error stays the one to report."""
         self._retry_at = {route: moment for route, moment in self._retry_at.items() if route not in routes}
         self.untried = []
         self.error = self.error or error
 
     def note_failure(self, route: Route, failure: AttemptFailure) -> None:
+        """Decide what may follow a failed attempt."""
         call, now = self._call, self._call.runtime.clock.now()
         self.untried = [other for other in self.untried if other is not route]
         self._retry_at.pop(route, None)
         # Clients shorten a conversation when told of an overflow, so a fallback's trouble must not hide one.
-        is_hidden = self._overflowed or failure.recovery is Recovery.SMALLER_CAP  # The caller never asked for that cap.
+        # Nor is the caller told of a rejected cap, which it never asked for.
+        is_hidden = self._overflowed or failure.recovery is Recovery.SMALLER_CAP
         if not is_hidden or call.reply.has_content or (self.error is None and now >= call.deadline):
             self.error = failure.error
         match failure.recovery:
@@ -96,7 +100,7 @@ class _RetryPlan:
             case Recovery.WITHOUT_STOPS:
                 route.send_stops = False
                 self.untried.insert(0, route)
-                self._attempts_left += 1  # The gateway's own addition must not cost the caller an attempt.
+                self._attempts_left += 1  # What the gateway itself added must not cost the caller an attempt.
             case Recovery.SMALLER_CAP:
                 self.untried.insert(0, route)
                 self._attempts_left += 1
@@ -104,45 +108,42 @@ class _RetryPlan:
                 self._overflowed = True
                 self._keep_larger_than(route.context_window)
         self._attempts_left -= 1
-        # Nor is the caller told of a rejected cap, which it never asked for.
-        if (
-            failure.recovery is Recovery.NONE
-            or call.reply.has_content
-            or not self._attempts_left
-            or now >= call.deadline
-        ):
+        is_final = failure.recovery is Recovery.NONE or call.reply.has_content
+        if is_final or not self._attempts_left or now >= call.deadline:
             self.untried, self._retry_at = [], {}
         elif failure.recovery in (Recovery.RETRY, Recovery.ELSEWHERE):
-            self._spare_failing_targets()
+            self._skip_failing_targets()
 
     async def wait_to_retry(self) -> list[Route]:
+        """Back off, and return the routes that may then be retried. The list is empty if no retry is allowed."""
         if not self._retry_at:
             return []
         runtime, retry = self._call.runtime, self._call.model.retry
         now = runtime.clock.now()
-        moment = max(now + backoff(self._waits, retry.base, retry.cap, runtime.chance()), min(self._retry_at.values()))
-        too_late = moment >= self._call.deadline or moment - now > max(
-            _LONGEST_HINT, retry.cap, max_queue_wait(self._call)
+        moment = max(
+            now + backoff(self._backoffs, retry.base, retry.cap, runtime.chance()), min(self._retry_at.values())
         )
+        longest_wait = max(_MAX_RETRY_AFTER, retry.cap, max_queue_wait(self._call))
+        too_late = moment >= self._call.deadline or moment - now > longest_wait
         if too_late or runtime.draining or not runtime.admission.take_retry(self._call.model):
             return []
-        self._waits += 1
+        self._backoffs += 1
         await asyncio.sleep(moment - now)
         return [route for route, ready in self._retry_at.items() if ready <= moment]
 
-    def _spare_failing_targets(self) -> None:
+    def _skip_failing_targets(self) -> None:
         """Keep an outage of several targets from multiplying the calls that they get."""
         call = self._call
-        self._retry_at = {route: moment for route, moment in self._retry_at.items() if not self._is_open(route)}
+        self._retry_at = {route: moment for route, moment in self._retry_at.items() if not self._circuit_open(route)}
         if self._has_probed:
-            self.untried = [route for route in self.untried if not self._is_open(route)]
-        # An open circuit lets only its probes through, so those need no budget.
-        failing = [route for route in self.untried if self._condition(route).is_unreliable and not self._is_open(route)]
-        first = next((route for route in self.untried if not self._is_open(route)), None)
-        if first in failing and not call.runtime.admission.take_retry(call.model):
+            self.untried = [route for route in self.untried if not self._circuit_open(route)]
+        # An open circuit lets only its probes through, so those take nothing from the retry budget.
+        closed = [route for route in self.untried if not self._circuit_open(route)]
+        failing = [route for route in closed if self._condition(route).is_unreliable]
+        if failing and closed[0] in failing and not call.runtime.admission.take_retry(call.model):
             self.untried = [route for route in self.untried if route not in failing]
 
-    def _is_open(self, route: Route) -> bool:
+    def _circuit_open(self, route: Route) -> bool:
         call = self._call
         provider = route.target.provider.name
         return call.runtime.admission.is_circuit_open(provider, route.model, call.tenant, billed=call.endpoint.billed)
@@ -159,6 +160,8 @@ class _RetryPlan:
         )
 
     def _keep_larger_than(self, window: int | None) -> None:
+        """Drop the routes whose context window is no larger than the one that overflowed."""
+
         def is_larger(route: Route) -> bool:
             return (route.context_window or 0) > (window or self._call.input_size.likely)
 

@@ -1,4 +1,7 @@
-"""OpenAI and Azure let an account make `priority` the tier of the calls that name none. Only replies tell if it has."""
+"""Learns an account's default service tier.
+
+OpenAI and Azure let an account make `priority` the tier of the calls that name none. Only replies tell if it has.
+"""
 
 from gateway.config.policy import MAX_LEARNED_MODELS
 from gateway.pipeline.call import Call, Route

@@ -1,4 +1,4 @@
-"""Translated embeddings: one attempt, in as many requests as the provider needs, each admitted and paid for."""
+"""Sends a translated batch of embeddings as several requests within one attempt, each with its own permit."""
 
 from functools import partial
 
@@ -18,16 +18,16 @@ from gateway.upstream.failures import AttemptFailure, Recovery
 from gateway.wire.reply import ReportedError, UnusableReply
 from gateway.wire.translate.embeddings import EmbeddingsTranslator
 
-_BEDROCK_TOKENS = "x-amzn-bedrock-input-token-count"  # Cohere's replies have no count of their own
+_BEDROCK_TOKENS = "x-amzn-bedrock-input-token-count"  # Cohere's replies have no count of their own.
 
 
 async def send_split_batch(call: Call, attempt: Attempt, translator: EmbeddingsTranslator, bodies: list[bytes]) -> None:
-    """However it ends, the reading holds all that may have been billed."""
+    """Send the requests in turn and join their replies. However it ends, `reply_info` holds all that may be billed."""
     reply_info, replies = attempt.reply_info, list[bytes]()
     tokens, size, all_reported = 0, 0, True
     for body, estimate in zip(bodies, translator.shares(call.input_size.likely), strict=True):
         if replies:
-            await _next_grant(call, attempt, len(replies), estimate)
+            await _renew_permit(call, attempt, len(replies), estimate)
         before = reply_info.usage, reply_info.usage_is_final
         reply_info.usage, reply_info.usage_is_final = Usage(input_tokens=tokens + estimate), False
         try:
@@ -49,6 +49,7 @@ async def send_split_batch(call: Call, attempt: Attempt, translator: EmbeddingsT
 async def _send_one(
     call: Call, attempt: Attempt, translator: EmbeddingsTranslator, body: bytes
 ) -> tuple[bytes, int | None]:
+    """Return one reply, and its count of input tokens if it has one."""
     attempt.status = None
     response = await send_request(call, attempt, body)
     try:
@@ -60,8 +61,8 @@ async def _send_one(
     return raw, await offload_if_large(len(raw), translator.tokens_in, raw)
 
 
-async def _next_grant(call: Call, attempt: Attempt, number: int, estimate: int) -> None:
-    """The last grant goes back first: under a concurrency of one, the batch would wait for itself."""
+async def _renew_permit(call: Call, attempt: Attempt, number: int, estimate: int) -> None:
+    """Settle the last permit and get the next. In the other order, a concurrency of one would deadlock the batch."""
     admission, now, route = call.runtime.admission, call.runtime.clock.now, attempt.route
     so_far = meter(call, attempt, may_be_billed=True)
     usage = Usage(input_tokens=so_far.usage.input_tokens - attempt.settled_tokens)

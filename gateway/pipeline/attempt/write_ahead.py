@@ -1,4 +1,4 @@
-"""The journal line that stands for a call if the process dies during an attempt."""
+"""Journals a provisional record during each attempt, so that a call is still booked if the process dies."""
 
 import asyncio
 
@@ -13,11 +13,11 @@ _FIRST_LINE_COVERS = 3.0  # seconds of the attempt
 # Both grow geometrically, so that a stream of an hour writes a few dozen lines.
 _TIME_GROWTH = 1.5
 _OUTPUT_GROWTH = 1.1
-_LEAST_NEW_TOKENS = 50
+_MIN_NEW_TOKENS = 50
 
 
 class WriteAheadRecord:
-    """Writes the line before an attempt is sent, and again as the attempt goes on.
+    """Writes a journal line before an attempt is sent, and again as the attempt goes on.
 
     A line's cost is what had been streamed when it was written. Its upper bound holds until the next line is due.
     """
@@ -50,16 +50,17 @@ class WriteAheadRecord:
         next_check = self._call.runtime.clock.now() - self._attempt.started + _CHECK_EVERY
         if (
             next_check >= self._covers
-            or reply_info.generated_tokens >= self._tokens * _OUTPUT_GROWTH + _LEAST_NEW_TOKENS
+            or reply_info.generated_tokens >= self._tokens * _OUTPUT_GROWTH + _MIN_NEW_TOKENS
             or (reply_info.usage is not None and not self._had_usage)
         ):
             self._write(next_check * _TIME_GROWTH)  # If the disk refuses it, the next check tries again.
         self._check_later()
 
     def _write(self, covers: float) -> bool:
+        """Write a line whose upper bound holds for an attempt of `covers` seconds, and return whether that worked."""
         call, reply_info = self._call, self._attempt.reply_info
-        lost = call.record.to_json(meter(call, self._attempt, may_be_billed=True, seconds=covers))
-        if not call.runtime.ledger.begin(call.record.request_id, orjson.dumps(lost)):
+        provisional = call.record.to_json(meter(call, self._attempt, may_be_billed=True, seconds=covers))
+        if not call.runtime.ledger.begin(call.record.request_id, orjson.dumps(provisional)):
             return False
         self._covers, self._tokens, self._had_usage = covers, reply_info.generated_tokens, reply_info.usage is not None
         return True

@@ -1,4 +1,4 @@
-"""Finds a target with room for the next attempt, waiting for one if that is worth it."""
+"""The admit phase: gets a permit for the next attempt, which takes its rate limits and reserves its budgets."""
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.record import BUDGET_LIMIT
@@ -9,7 +9,7 @@ from gateway.pipeline.targets import all_disabled_error, prepare_translation
 from gateway.state.admission import AdmissionRequest, AttemptResult, Permit, Refusal
 
 # When no target has room, the caller is told of the refusal that it can do most about.
-_MOST_HOPEFUL_FIRST = (
+_ERRORS_BY_PRIORITY = (
     "rate_limited",
     "no_target",
     "state_unavailable",
@@ -22,53 +22,56 @@ _MOST_HOPEFUL_FIRST = (
 
 
 async def admit(call: Call, routes: list[Route], *, last_resort: bool = False) -> tuple[Route, Permit] | CallError:
+    """Return the first route that has capacity, with its permit, queueing for it as long as the call may wait.
+
+    If every route is refused, return the error to report. `last_resort` lets the call pass an open circuit breaker.
+    """
     refusals = []
     for route in routes:
-        if (
-            error := await prepare_translation(call, route)
-            or _disabled_meanwhile(call, route)
-            or _plan_cost(call, route)
-        ):
+        error = await prepare_translation(call, route) or _check_enabled(call, route) or _plan_cost(call, route)
+        if error:
             refusals.append(error)
             continue
         began = call.runtime.clock.now()
         try:
-            verdict = await call.runtime.admission.admit(_ask(call, route, began, last_resort))
+            verdict = await call.runtime.admission.admit(_admission_request(call, route, began, last_resort))
         finally:
             call.queued_seconds += call.runtime.clock.now() - began
         if isinstance(verdict, Permit):
-            if verdict.waited and (error := _disabled_meanwhile(call, route)):
+            if verdict.waited and (error := _check_enabled(call, route)):
                 call.runtime.admission.settle(verdict, AttemptResult(None, reached=False, health="neutral"))
                 refusals.append(error)
                 continue
             call.record.waited_for = verdict.waited_for or call.record.waited_for
             if verdict.exceeded_budgets:
-                call.reply.headers["x-gateway-budget-warning"] = "; ".join(
-                    exceeded_budgets.description for exceeded_budgets in verdict.exceeded_budgets
-                )[:1024]
+                warning = "; ".join(budget.description for budget in verdict.exceeded_budgets)
+                call.reply.headers["x-gateway-budget-warning"] = warning[:1024]
             return route, verdict
         call.record.waited_for = verdict.limit_id
         if verdict.applies_to_all_targets:
             call.slot.note_refusal(verdict)
-            return _explain(call, route, verdict)
-        refusals.append(_explain(call, route, verdict))
-    return min(refusals, key=lambda error: (_MOST_HOPEFUL_FIRST.index(error.code), error.retry_after or 0))
+            return _refusal_error(call, route, verdict)
+        refusals.append(_refusal_error(call, route, verdict))
+    return min(refusals, key=lambda error: (_ERRORS_BY_PRIORITY.index(error.code), error.retry_after or 0))
 
 
-def _disabled_meanwhile(call: Call, route: Route) -> CallError | None:
+def _check_enabled(call: Call, route: Route) -> CallError | None:
+    """Return an error if an operator has disabled the target since the call was routed."""
     return None if call.runtime.overrides.allows(route.target.provider.name, route.model) else all_disabled_error(call)
 
 
 def _plan_cost(call: Call, route: Route) -> CallError | None:
+    """Choose the attempt's output cap, and return an error if its worst case is above the call's `max_cost`."""
     route.cap = plan_cap(call, route)
     return check_max_cost(call, route)
 
 
 def max_queue_wait(call: Call) -> float:
+    """Return how many seconds the call may spend in queues."""
     return call.model.batch_max_wait if call.options.priority == "batch" else call.model.max_wait
 
 
-def _ask(call: Call, route: Route, now: float, last_resort: bool) -> AdmissionRequest:
+def _admission_request(call: Call, route: Route, now: float, last_resort: bool) -> AdmissionRequest:
     # A 429 is free, whereas an attempt that is admitted too late to finish is billed.
     last_start = call.deadline - call.total_timeout / 4
     attempts = len(call.record.attempts)
@@ -94,7 +97,7 @@ def _ask(call: Call, route: Route, now: float, last_resort: bool) -> AdmissionRe
     )
 
 
-def _explain(call: Call, route: Route, refusal: Refusal) -> CallError:
+def _refusal_error(call: Call, route: Route, refusal: Refusal) -> CallError:
     if refusal.budget:
         return budget_exceeded_error(call, route, refusal.budget)
     wait = refusal.retry_after or 1

@@ -1,4 +1,4 @@
-"""The APIs that the simulator speaks, one module each."""
+"""The APIs that the simulator speaks, one module each. Start with `base.py`; this module routes a path to its API."""
 
 from collections.abc import Callable
 
@@ -8,10 +8,10 @@ from gateway.simulator.apis.embeddings import EmbeddingsHandler
 from gateway.simulator.apis.messages import CountTokensHandler, MessagesHandler
 from gateway.simulator.apis.responses import ResponsesHandler
 from gateway.simulator.errors import SimulatedError
-from gateway.simulator.request import RequestFields
+from gateway.simulator.request import CheckedFields
 from gateway.simulator.vendors import ANTHROPIC, OPENAI, Vendor
 
-_BY_PATH_SUFFIX: dict[str, Callable[[RequestFields], ApiHandler]] = {
+_BY_PATH_SUFFIX: dict[str, Callable[[CheckedFields], ApiHandler]] = {
     "/chat/completions": ChatHandler,
     "/responses": ResponsesHandler,
     "/embeddings": EmbeddingsHandler,
@@ -20,7 +20,7 @@ _BY_PATH_SUFFIX: dict[str, Callable[[RequestFields], ApiHandler]] = {
 }
 
 
-def api_for(method: str, path: str) -> Callable[[RequestFields], ApiHandler]:
+def api_for(method: str, path: str) -> Callable[[CheckedFields], ApiHandler]:
     for suffix, api in _BY_PATH_SUFFIX.items():
         if path.endswith(suffix):
             if method != "POST":

@@ -1,10 +1,12 @@
+"""The interface that each of the simulator's APIs implements."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.errors import SimulatedError
-from gateway.simulator.frames import ReplyFrame
+from gateway.simulator.reply import ReplyFrame
 from gateway.simulator.request import SimulatedRequest
 from gateway.simulator.vendors import Vendor
 
@@ -13,11 +15,12 @@ class ApiHandler(ABC):
     """One request to one API. The constructor reads the body, and raises a `SimulatedError` if it is bad."""
 
     vendor: ClassVar[Vendor]
-    free: ClassVar[bool] = False  # outside the limits and the token totals
-    ask: SimulatedRequest
+    free: ClassVar[bool] = False  # A free call counts toward neither the limits nor the token totals.
+    request: SimulatedRequest
 
     @abstractmethod
-    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]: ...
+    def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
+        """Return the body of the unstreamed reply."""
 
 
 class StreamingHandler(ApiHandler):
@@ -25,4 +28,4 @@ class StreamingHandler(ApiHandler):
     def events(self, answer: SimulatedAnswer) -> Iterator[ReplyFrame]: ...
 
     @abstractmethod
-    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame: ...
+    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame: ...

@@ -7,8 +7,8 @@ from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer, SimulatedChoice
 from gateway.simulator.apis.base import StreamingHandler
 from gateway.simulator.errors import SimulatedError, openai_error
-from gateway.simulator.frames import ReplyFrame, data_event
-from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, RequestFields, SimulatedRequest
+from gateway.simulator.reply import ReplyFrame, data_event
+from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, CheckedFields, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import OPENAI
 
@@ -21,9 +21,9 @@ _MAX_CHOICES = 128
 class ChatHandler(StreamingHandler):
     vendor = OPENAI
 
-    def __init__(self, body: RequestFields) -> None:
+    def __init__(self, body: CheckedFields) -> None:
         legacy_cap = body.integer("max_tokens", 1, MAX_OUTPUT_CAP)
-        self.ask = SimulatedRequest(
+        self.request = SimulatedRequest(
             model=body.required("model", str),
             input_tokens=tokens.count_messages(body, _ROLES) + tokens.count_bytes(body.encoded("tools")),
             stream=body.flag("stream"),
@@ -34,7 +34,7 @@ class ChatHandler(StreamingHandler):
             answer_schema=_answer_schema(body.child("response_format")),
         )
         stream_options = body.child("stream_options")
-        if stream_options.values and not self.ask.stream:
+        if stream_options.values and not self.request.stream:
             raise body.invalid("stream_options", "is only allowed when 'stream' is true")
         self._include_usage = stream_options.flag("include_usage")
 
@@ -74,24 +74,24 @@ class ChatHandler(StreamingHandler):
             yield data_event({**envelope, "choices": [], "usage": self._usage(answer)})
         yield ReplyFrame(b"data: [DONE]\n\n")
 
-    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame:
-        return data_event(openai_error(refusal))
+    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame:
+        return data_event(openai_error(failure))
 
     def _envelope(self, answer: SimulatedAnswer, kind: str) -> dict[str, Any]:
         return {
             "id": f"chatcmpl-{answer.id}",
             "object": kind,
             "created": answer.created,
-            "model": self.ask.model,
+            "model": self.request.model,
             "service_tier": "default",
             "system_fingerprint": "fp_simulated",
         }
 
     def _usage(self, answer: SimulatedAnswer) -> dict[str, Any]:
         return {
-            "prompt_tokens": self.ask.input_tokens,
+            "prompt_tokens": self.request.input_tokens,
             "completion_tokens": answer.output_tokens,
-            "total_tokens": self.ask.input_tokens + answer.output_tokens,
+            "total_tokens": self.request.input_tokens + answer.output_tokens,
             "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
             "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
         }
@@ -111,7 +111,7 @@ def _delta(choice: SimulatedChoice, position: int) -> dict[str, Any]:
     return {"tool_calls": [{"index": 0, "function": {"arguments": choice.pieces[position]}}]}
 
 
-def _stops(body: RequestFields) -> list[str]:
+def _stops(body: CheckedFields) -> list[str]:
     stop = body.values.get("stop")
     stops = [stop] if isinstance(stop, str) else body.array("stop", str)
     if len(stops) > _MAX_STOPS:
@@ -119,7 +119,7 @@ def _stops(body: RequestFields) -> list[str]:
     return stops
 
 
-def _forced_tool(body: RequestFields) -> OfferedTool | None:
+def _forced_tool(body: CheckedFields) -> OfferedTool | None:
     functions = [tool.child("function") for tool in body.children("tools") if tool.values.get("type") == "function"]
     tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
     choice = body.values.get("tool_choice")
@@ -130,7 +130,7 @@ def _forced_tool(body: RequestFields) -> OfferedTool | None:
     return None
 
 
-def _answer_schema(answer_format: RequestFields) -> dict[str, Any] | None:
+def _answer_schema(answer_format: CheckedFields) -> dict[str, Any] | None:
     if answer_format.values.get("type") in ("json_object", "json_schema"):
         return answer_format.child("json_schema").child("schema").values
     return None

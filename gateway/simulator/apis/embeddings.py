@@ -11,7 +11,7 @@ import orjson
 from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.apis.base import ApiHandler
-from gateway.simulator.request import RequestFields, SimulatedRequest
+from gateway.simulator.request import CheckedFields, SimulatedRequest
 from gateway.simulator.vendors import OPENAI
 
 _DEFAULT_DIMENSIONS = 1536
@@ -24,7 +24,7 @@ _MAX_TOKENS = 300_000
 class EmbeddingsHandler(ApiHandler):
     vendor = OPENAI
 
-    def __init__(self, body: RequestFields) -> None:
+    def __init__(self, body: CheckedFields) -> None:
         model = body.required("model", str)
         self._inputs = _inputs(body)
         self._dimensions = body.integer("dimensions", 1, _MAX_DIMENSIONS) or _DEFAULT_DIMENSIONS
@@ -34,18 +34,18 @@ class EmbeddingsHandler(ApiHandler):
         sizes = [tokens.count_content(item) if isinstance(item, str) else len(item) for item in self._inputs]
         if max(sizes) > _MAX_TOKENS_PER_INPUT or sum(sizes) > _MAX_TOKENS:
             raise body.invalid("input", f"takes at most {_MAX_TOKENS_PER_INPUT} tokens each, and {_MAX_TOKENS} in all")
-        self.ask = SimulatedRequest(model, sum(sizes), choices=0)
+        self.request = SimulatedRequest(model, sum(sizes), choices=0)
 
     def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
         data = [
             {"object": "embedding", "index": index, "embedding": self._embedding(item)}
             for index, item in enumerate(self._inputs)
         ]
-        usage = {"prompt_tokens": self.ask.input_tokens, "total_tokens": self.ask.input_tokens}
-        return {"object": "list", "data": data, "model": self.ask.model, "usage": usage, "simulated": True}
+        usage = {"prompt_tokens": self.request.input_tokens, "total_tokens": self.request.input_tokens}
+        return {"object": "list", "data": data, "model": self.request.model, "usage": usage, "simulated": True}
 
     def _embedding(self, item: str | list[int]) -> str | orjson.Fragment:
-        digest = hashlib.shake_128(orjson.dumps([self.ask.model, item])).digest(self._dimensions)
+        digest = hashlib.shake_128(orjson.dumps([self.request.model, item])).digest(self._dimensions)
         centred = [byte - 127.5 for byte in digest]
         length = math.hypot(*centred)
         layout = f"<{self._dimensions}f"
@@ -56,7 +56,7 @@ class EmbeddingsHandler(ApiHandler):
         return orjson.Fragment(orjson.dumps(struct.unpack(layout, packed)))
 
 
-def _inputs(body: RequestFields) -> list[str | list[int]]:
+def _inputs(body: CheckedFields) -> list[str | list[int]]:
     given: Any = body.values.get("input")
     inputs = given if isinstance(given, list) and not _is_token_ids(given) else [given]
     if not inputs or not all((isinstance(item, str) and item) or _is_token_ids(item) for item in inputs):

@@ -9,8 +9,8 @@ from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.apis.base import ApiHandler, StreamingHandler
 from gateway.simulator.errors import SimulatedError, anthropic_error
-from gateway.simulator.frames import ReplyFrame, named_event
-from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, RequestFields, SimulatedRequest
+from gateway.simulator.reply import ReplyFrame, named_event
+from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, CheckedFields, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import ANTHROPIC
 
@@ -27,8 +27,8 @@ _STOP_REASONS = {
 class MessagesHandler(StreamingHandler):
     vendor = ANTHROPIC
 
-    def __init__(self, body: RequestFields) -> None:
-        self.ask = SimulatedRequest(
+    def __init__(self, body: CheckedFields) -> None:
+        self.request = SimulatedRequest(
             model=body.required("model", str),
             input_tokens=_input_tokens(body),
             stream=body.flag("stream"),
@@ -37,7 +37,7 @@ class MessagesHandler(StreamingHandler):
             forced_tool=_forced_tool(body),
             answer_schema=body.child("output_config").child("format").optional("schema", dict),
         )
-        if self.ask.output_cap is None:
+        if self.request.output_cap is None:
             raise body.invalid("max_tokens", "is required")
 
     def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
@@ -58,15 +58,15 @@ class MessagesHandler(StreamingHandler):
         yield named_event({"type": "message_delta", "delta": _ending(answer), "usage": self._usage(len(choice.pieces))})
         yield named_event({"type": "message_stop"})
 
-    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame:
-        return named_event(anthropic_error(refusal, f"req_{answer.id}"))
+    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame:
+        return named_event(anthropic_error(failure, f"req_{answer.id}"))
 
     def _message(self, answer: SimulatedAnswer, output_tokens: int) -> dict[str, Any]:
         return {
             "id": f"msg_{answer.id}",
             "type": "message",
             "role": "assistant",
-            "model": self.ask.model,
+            "model": self.request.model,
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
@@ -75,7 +75,7 @@ class MessagesHandler(StreamingHandler):
 
     def _usage(self, output_tokens: int) -> dict[str, Any]:
         return {
-            "input_tokens": self.ask.input_tokens,
+            "input_tokens": self.request.input_tokens,
             "cache_creation_input_tokens": 0,
             "cache_read_input_tokens": 0,
             "output_tokens": output_tokens,
@@ -86,11 +86,11 @@ class CountTokensHandler(ApiHandler):
     vendor = ANTHROPIC
     free = True
 
-    def __init__(self, body: RequestFields) -> None:
-        self.ask = SimulatedRequest(body.required("model", str), _input_tokens(body), choices=0)
+    def __init__(self, body: CheckedFields) -> None:
+        self.request = SimulatedRequest(body.required("model", str), _input_tokens(body), choices=0)
 
     def whole(self, answer: SimulatedAnswer) -> dict[str, Any]:
-        return {"input_tokens": self.ask.input_tokens, "simulated": True}
+        return {"input_tokens": self.request.input_tokens, "simulated": True}
 
 
 def _block(answer: SimulatedAnswer, *, done: bool) -> dict[str, Any]:
@@ -107,12 +107,12 @@ def _ending(answer: SimulatedAnswer) -> dict[str, Any]:
     return {"stop_reason": _STOP_REASONS[choice.ending], "stop_sequence": choice.stop_sequence}
 
 
-def _input_tokens(body: RequestFields) -> int:
+def _input_tokens(body: CheckedFields) -> int:
     system = tokens.count_content(body.text_or_parts("system"))
     return system + tokens.count_messages(body, _ROLES) + tokens.count_bytes(body.encoded("tools"))
 
 
-def _stops(body: RequestFields) -> list[str]:
+def _stops(body: CheckedFields) -> list[str]:
     stops = body.array("stop_sequences", str)
     if len(stops) > _MAX_STOPS:
         raise body.invalid("stop_sequences", f"takes at most {_MAX_STOPS} sequences")
@@ -121,7 +121,7 @@ def _stops(body: RequestFields) -> list[str]:
     return stops
 
 
-def _forced_tool(body: RequestFields) -> OfferedTool | None:
+def _forced_tool(body: CheckedFields) -> OfferedTool | None:
     own_tools = [tool for tool in body.children("tools") if "input_schema" in tool.values]
     tools = [OfferedTool(tool.required("name", str), tool.child("input_schema").values) for tool in own_tools]
     choice = body.child("tool_choice")

@@ -9,8 +9,8 @@ from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.apis.base import StreamingHandler
 from gateway.simulator.errors import SimulatedError, openai_error
-from gateway.simulator.frames import ReplyFrame, named_event
-from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, RequestFields, SimulatedRequest
+from gateway.simulator.reply import ReplyFrame, named_event
+from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, CheckedFields, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import OPENAI
 
@@ -28,10 +28,10 @@ _ECHOED_WITH_DEFAULTS = {
 class ResponsesHandler(StreamingHandler):
     vendor = OPENAI
 
-    def __init__(self, body: RequestFields) -> None:
+    def __init__(self, body: CheckedFields) -> None:
         if "stop" in body.values:
             raise body.invalid("stop", "is not a parameter of the Responses API")
-        self.ask = SimulatedRequest(
+        self.request = SimulatedRequest(
             model=body.required("model", str),
             input_tokens=_input_tokens(body),
             stream=body.flag("stream"),
@@ -51,11 +51,11 @@ class ResponsesHandler(StreamingHandler):
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "output": [_item(answer, done=True)],
             "usage": {
-                "input_tokens": self.ask.input_tokens,
+                "input_tokens": self.request.input_tokens,
                 "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
                 "output_tokens": answer.output_tokens,
                 "output_tokens_details": {"reasoning_tokens": 0},
-                "total_tokens": self.ask.input_tokens + answer.output_tokens,
+                "total_tokens": self.request.input_tokens + answer.output_tokens,
             },
         }
 
@@ -64,8 +64,8 @@ class ResponsesHandler(StreamingHandler):
             event["sequence_number"] = number
             yield named_event(event, tokens=1 if "delta" in event else 0)
 
-    def error_event(self, answer: SimulatedAnswer, refusal: SimulatedError, events_sent: int) -> ReplyFrame:
-        error = openai_error(refusal)["error"]
+    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame:
+        error = openai_error(failure)["error"]
         code = error["code"] or error["type"]
         return named_event({**error, "type": "error", "code": code, "sequence_number": events_sent})
 
@@ -99,7 +99,7 @@ class ResponsesHandler(StreamingHandler):
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
-            "model": self.ask.model,
+            "model": self.request.model,
             "output": [],
             "service_tier": "default",
             **self._echoed,
@@ -127,7 +127,7 @@ def _text_part(text: str) -> dict[str, Any]:
     return {"type": "output_text", "annotations": [], "logprobs": [], "text": text}
 
 
-def _input_tokens(body: RequestFields) -> int:
+def _input_tokens(body: CheckedFields) -> int:
     given = body.text_or_parts("input")
     if not given and not any(body.values.get(name) for name in ("previous_response_id", "conversation", "prompt")):
         raise body.invalid("input", "is required and cannot be empty")
@@ -136,7 +136,7 @@ def _input_tokens(body: RequestFields) -> int:
     return text + tokens.TOKENS_PER_MESSAGE * messages + tokens.count_bytes(body.encoded("tools"))
 
 
-def _forced_tool(body: RequestFields) -> OfferedTool | None:
+def _forced_tool(body: CheckedFields) -> OfferedTool | None:
     functions = [tool for tool in body.children("tools") if tool.values.get("type") == "function"]
     tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
     choice = body.values.get("tool_choice")
@@ -147,7 +147,7 @@ def _forced_tool(body: RequestFields) -> OfferedTool | None:
     return None
 
 
-def _answer_schema(answer_format: RequestFields) -> dict[str, Any] | None:
+def _answer_schema(answer_format: CheckedFields) -> dict[str, Any] | None:
     if answer_format.values.get("type") in ("json_object", "json_schema"):
         return answer_format.child("schema").values
     return None

@@ -1,3 +1,5 @@
+"""AWS credentials from botocore, which sign each request with SigV4."""
+
 from functools import partial
 from typing import Any
 

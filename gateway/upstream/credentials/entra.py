@@ -1,3 +1,5 @@
+"""Microsoft Entra tokens for Azure OpenAI, from azure-identity."""
+
 import time
 
 from azure.identity import DefaultAzureCredential

@@ -1,3 +1,5 @@
+"""Google Cloud access tokens for Vertex AI, from google-auth."""
+
 from datetime import UTC, datetime
 from typing import Any
 

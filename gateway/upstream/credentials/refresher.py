@@ -1,4 +1,4 @@
-"""Keeps one identity's credential fresh. Calls wait for it only when there is none that is still good."""
+"""Fetches a cloud credential in a background thread, and renews it before it expires."""
 
 import asyncio
 import contextlib
@@ -13,21 +13,22 @@ from gateway.upstream.credentials.base import CloudCredential, CredentialSource
 
 log = logging.getLogger("gateway.upstream")
 
-TIMEOUT = 10.0
-PAUSE = 5.0  # between two fetches, whatever asks for them
-# A library can wait for good, as botocore does for a `credential_process`. Its thread cannot be ended, only left.
+FETCH_TIMEOUT = 10.0
+MIN_FETCH_INTERVAL = 5.0
+# A library can wait for good, as botocore does for a `credential_process`. Its thread cannot be ended, only abandoned.
 GIVE_UP_AFTER = 60.0
 MAX_THREADS = 8
 _RENEW_BEFORE = 240.0
-_LAST_SECONDS = 10.0  # for the request's way, and for clocks that differ
+_EXPIRY_MARGIN = 10.0  # This allows for the request's time in transit, and for clock skew.
 
 
 class CredentialUnavailable(Exception):
-    """The text names only the kind of fault: the libraries' own messages quote what a token endpoint sent."""
+    """No valid credential could be fetched. Only the error's type is given, since libraries' messages quote secrets."""
 
 
 def open_source(identity: Identity) -> CredentialSource:
-    # Their debug lines hold signed requests and tokens.
+    """Import the cloud's module and find its credentials. This blocks."""
+    # These libraries' debug lines hold signed requests and tokens.
     for library in ("botocore", "google.auth", "azure", "msal", "urllib3"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     source: CredentialSource = import_module(f"{__package__}.{identity.cloud}").open_source(identity.source)
@@ -35,36 +36,38 @@ def open_source(identity: Identity) -> CredentialSource:
 
 
 class CredentialRefresher:
+    """Keeps one identity's credential fresh. A call waits for a fetch only when there is no valid credential."""
+
     def __init__(self, identity: Identity, opener: Callable[[Identity], CredentialSource] = open_source) -> None:
         self._identity, self._open = identity, opener
         self._loop = asyncio.get_running_loop()
         self._source: CredentialSource | None = None
         self._credential: CloudCredential | None = None
-        self._good_until = self._renew_at = self._began = self._ended = -math.inf
-        self._fetched: asyncio.Event | None = None  # while a fetch is under way
+        self._valid_until = self._renew_at = self._began = self._ended = -math.inf
+        self._fetched: asyncio.Event | None = None  # set when the current fetch ends; None between fetches
         self._awaited: set[asyncio.Event] = set()  # the fetches that have begun since the last credential came
         self._threads = 0
-        self._fault = "it had already expired"
+        self._failure_reason = "it had already expired"
 
     async def get(self) -> CloudCredential:
-        """Raises NoCredential."""
+        """Return a valid credential, starting a fetch if one is due. Raises CredentialUnavailable."""
         now = self._loop.time
         if self._fetched and now() >= self._began + GIVE_UP_AFTER and self._threads < MAX_THREADS:
             self._source = self._fetched = None
-        if now() >= max(self._renew_at, self._ended + PAUSE) and self._fetched is None:
+        if now() >= max(self._renew_at, self._ended + MIN_FETCH_INTERVAL) and self._fetched is None:
             self._begin_fetch()
-        if now() >= self._good_until and self._fetched:
+        if now() >= self._valid_until and self._fetched:
             try:
-                async with asyncio.timeout_at(self._began + TIMEOUT):
+                async with asyncio.timeout_at(self._began + FETCH_TIMEOUT):
                     await self._fetched.wait()
             except TimeoutError:
-                raise CredentialUnavailable(f"none came within {TIMEOUT:g} s") from None
-        if self._credential is None or now() >= self._good_until:
-            raise CredentialUnavailable(self._fault)
+                raise CredentialUnavailable(f"none came within {FETCH_TIMEOUT:g} s") from None
+        if self._credential is None or now() >= self._valid_until:
+            raise CredentialUnavailable(self._failure_reason)
         return self._credential
 
     def note_refusal(self, credential: CloudCredential) -> None:
-        """It may have been revoked, and its file replaced. It stays in use until another has come."""
+        """Renew a credential that a provider refused, reading its source afresh. It stays in use until then."""
         if credential is self._credential:
             self._source, self._renew_at = None, -math.inf
 
@@ -72,7 +75,7 @@ class CredentialRefresher:
         self._fetched, self._began = asyncio.Event(), self._loop.time()
         self._awaited.add(self._fetched)
         self._threads += 1
-        # Not the loop's executor: a token endpoint that hangs must hold up neither other work nor the exit.
+        # In the loop's executor, a token endpoint that hangs would hold up other work and the exit.
         threading.Thread(
             target=self._fetch, args=(self._source, self._fetched), name="credentials", daemon=True
         ).start()
@@ -84,24 +87,26 @@ class CredentialRefresher:
             outcome = source()
         except Exception as error:
             source, outcome = None, type(error).__name__
-        with contextlib.suppress(RuntimeError):  # the worker has ended
-            self._loop.call_soon_threadsafe(self._keep, source, outcome, fetched)
+        with contextlib.suppress(RuntimeError):  # The event loop has closed.
+            self._loop.call_soon_threadsafe(self._on_fetched, source, outcome, fetched)
 
-    def _keep(self, source: CredentialSource | None, outcome: CloudCredential | str, fetched: asyncio.Event) -> None:
+    def _on_fetched(
+        self, source: CredentialSource | None, outcome: CloudCredential | str, fetched: asyncio.Event
+    ) -> None:
         self._threads -= 1
         is_awaited = fetched in self._awaited
         self._awaited.discard(fetched)
-        # One that was left behind still counts if it is the first to succeed, or a slow source would never serve.
+        # An abandoned fetch still counts if it is the first to succeed, or a slow source would never serve.
         if not is_awaited or (fetched is not self._fetched and isinstance(outcome, str)):
             return
         self._source, self._ended = source, self._loop.time()
         if isinstance(outcome, str):
-            self._fault = outcome
+            self._failure_reason = outcome
             log.warning("no credential", extra={"fields": {"cloud": self._identity.cloud, "reason": outcome}})
         else:
             self._awaited.clear()
-            self._credential, self._fault = outcome, "it had already expired"
-            self._good_until = self._ended + outcome.lifetime - min(_LAST_SECONDS, outcome.lifetime / 10)
+            self._credential, self._failure_reason = outcome, "it had already expired"
+            self._valid_until = self._ended + outcome.lifetime - min(_EXPIRY_MARGIN, outcome.lifetime / 10)
             self._renew_at = self._ended + outcome.lifetime - min(_RENEW_BEFORE, outcome.lifetime / 2)
         if self._fetched:
             self._fetched.set()
