@@ -13,6 +13,7 @@ from gateway.pipeline.models import choose_model
 from gateway.pipeline.phases.guardrails import allowed_routes
 from gateway.pipeline.phases.parse import use_request
 from gateway.pipeline.targets import find_routes, translatable_routes
+from gateway.pipeline.threads import offload_if_large
 from gateway.state.budgets.types import BudgetStatus, Spender
 from gateway.wire.scan.references import provider_context_field
 
@@ -37,13 +38,15 @@ async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
         return routes
     name = await call.runtime.admission.downgrade_for(call.spender)
     asked = call.request
-    if name is None or name == asked.model or provider_context_field(asked.body.fields):
+    if name is None or name == asked.model:
+        return routes
+    if await offload_if_large(asked.body.size, provider_context_field, asked.body.fields):
         return routes
     price = _comparable_price(call, routes[0])
     with suppress(CallError):
         use_request(call, replace(asked, model=name))
         choose_model(call)
-        cheaper = allowed_routes(call, find_routes(call))
+        cheaper = allowed_routes(call, await find_routes(call))
         if _comparable_price(call, cheaper[0]) < price:
             translatable = await translatable_routes(call, cheaper)
             call.is_first_choice = False

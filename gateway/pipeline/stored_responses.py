@@ -54,4 +54,4 @@ async def _route_to_provider(call: Call, method: str, response_id: str, action: 
         raise invalid(f"The query is longer than {_LONGEST_QUERY:,} characters. Check `include`, `after` and `before`.")
     call.method = method
     call.path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"
-    return at_provider(call, find_routes(call), provider)[:1]
+    return at_provider(call, await find_routes(call), provider)[:1]

@@ -58,7 +58,7 @@ def _format_and_signatures(
     return spoken, own is first or (same_service and not endpoint.format.ties_signatures_to_account)
 
 
-def find_routes(call: Call) -> list[Route]:
+async def find_routes(call: Call) -> list[Route]:
     """Return a route for each target that is permitted, enabled, priced and able to serve, in the order to try them."""
     name = call.request.model
     if name != call.model.name and not _SAFE_NAME.fullmatch(name):
@@ -75,7 +75,9 @@ def find_routes(call: Call) -> list[Route]:
             has_weights |= bool(target.weight)
     if not routes:
         raise _no_route_error(call)
-    return _order_by_weight(call, routes) if has_weights else routes
+    if has_weights:
+        return await offload_if_large(call.request.body.size, _order_by_weight, call, routes)
+    return routes
 
 
 def all_disabled_error(call: Call) -> CallError:

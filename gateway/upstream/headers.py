@@ -1,4 +1,4 @@
-"""Chooses the headers that cross the gateway, by allow-list, and redacts providers' secrets from what they send back."""
+"""Chooses the headers that cross the gateway, by allow-list, and redacts providers' secrets from their replies."""
 
 from collections.abc import Iterable, Mapping
 

@@ -31,7 +31,5 @@ def _gets_default_tier(call: Call, route: Route) -> bool:
     if not route.target.provider.adapter.runs_openai_platform or "priority" not in route.prices.service_tiers:
         return False
     # A translation leaves the tier out.
-    return (
-        call.request.body.fields.get("service_tier") in (None, "auto")
-        or route.format not in call.endpoint.native_formats
-    )
+    is_translated = route.format not in call.endpoint.native_formats
+    return is_translated or call.request.body.fields.get("service_tier") in (None, "auto")

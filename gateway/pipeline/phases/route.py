@@ -18,5 +18,5 @@ async def route(call: Call) -> list[Route]:
     if call.endpoint.counts_tokens and not serves_endpoint(permitted_targets(call)[0], call):
         call.reply.last_bytes = call.endpoint.estimated_count(call.input_size.likely)
         return []
-    routes = await apply_downgrade(call, allowed_routes(call, find_routes(call)))
+    routes = await apply_downgrade(call, allowed_routes(call, await find_routes(call)))
     return await routes_holding_state(call, routes)

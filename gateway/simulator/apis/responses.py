@@ -10,7 +10,7 @@ from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.apis.base import StreamingHandler
 from gateway.simulator.errors import SimulatedError, openai_error
 from gateway.simulator.reply import ReplyFrame, named_event
-from gateway.simulator.request import MAX_OUTPUT_CAP, OfferedTool, CheckedFields, SimulatedRequest
+from gateway.simulator.request import MAX_OUTPUT_CAP, CheckedFields, OfferedTool, SimulatedRequest
 from gateway.simulator.tools import force_tool
 from gateway.simulator.vendors import OPENAI
 
