@@ -71,6 +71,8 @@ class OtherCap(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ProviderWork:
+    """All that a request asks of its provider besides one answer: server tools, other models and further output."""
+
     tools: tuple[ServerTool, ...] = ()
     max_tool_calls: int | None = None  # for all tools together
     caches_rounds: bool = True  # whether a round reads the earlier ones from the provider's cache

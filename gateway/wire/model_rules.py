@@ -14,6 +14,8 @@ Family: TypeAlias = Literal["claude", "gemini", "gpt", "o"]
 
 @dataclass(frozen=True, slots=True)
 class ModelRules:
+    """One row of the table: what holds for a family of models from one version on."""
+
     family: Family
     since: tuple[int, int]  # the first version that the row holds for
     source: str

@@ -17,6 +17,8 @@ class StreamEvent(NamedTuple):
 
 
 class EventTooLarge(Exception):
+    """An event has more bytes than the parser's limit."""
+
     def __init__(self, earlier: list[StreamEvent]) -> None:
         self.earlier = earlier  # the whole events that came before it in the same piece
 

@@ -75,7 +75,7 @@ class ChatStream(StreamRelay):
         if reason := choice.get("finish_reason"):
             raise_if_failed(choice)
             state.finished = self.has_content = True
-            if reason == "length" and not self.reply_info.cut:  # Any choice that ran out of room speaks for the answer.
+            if reason == "length" and not self.reply_info.cut:  # If any choice hit the cap, so did the answer.
                 self.reply_info.finish_reason = reason
             self.reply_info.finish_reason = self.reply_info.finish_reason or as_name(reason)
         elif "error" in choice:

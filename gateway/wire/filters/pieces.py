@@ -15,8 +15,10 @@ _MAX_WAITING = 4096
 
 @dataclass(slots=True)
 class TextPiece(Generic[Source]):
-    source: Source  # the block or event
-    text: str = ""  # the answer text that it carries
+    """A block or an event, with the answer text that it carries."""
+
+    source: Source
+    text: str = ""
     edited: bool = False  # whether `text` differs from what `source` has
 
 

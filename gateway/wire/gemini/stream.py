@@ -61,8 +61,8 @@ class GeminiStream(StreamRelay):
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True
-                ran_out = reason == "MAX_TOKENS" and not reply_info.cut  # That then holds for the whole answer.
-                reply_info.finish_reason = reason if ran_out else reply_info.finish_reason or reason
+                hit_cap = reason == "MAX_TOKENS" and not reply_info.cut  # If any did, so did the answer.
+                reply_info.finish_reason = reason if hit_cap else reply_info.finish_reason or reason
         if reply_info.usage:
             reply_info.usage.web_searches = sum(state.searches for state in self._candidates.values())
         if usage:

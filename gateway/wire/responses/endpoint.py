@@ -79,6 +79,8 @@ class ResponsesEndpoint(_ResponsesApiEndpoint):
 
 
 class CompactEndpoint(_ResponsesApiEndpoint):
+    """Has the model summarise a conversation, which is billed like an answer but neither streamed nor translated."""
+
     name = "compact"
     path = "/responses/compact"
 
@@ -91,6 +93,8 @@ class CompactEndpoint(_ResponsesApiEndpoint):
 
 
 class InputTokensEndpoint(_ResponsesApiEndpoint):
+    """Counts the tokens of a request's input."""
+
     name = "input_tokens"
     path = "/responses/input_tokens"
     operation = "count_tokens"

@@ -12,6 +12,8 @@ _PLACE = ("item_id", "output_index", "content_index")
 
 
 class Transcript:
+    """The items, parts and text that a stream has sent so far."""
+
     def __init__(self) -> None:
         self._response: Document = {}
         self._items: list[Document] = []

@@ -52,7 +52,7 @@ def measure_output(value: Any) -> float:
     """Estimate the tokens that a model wrote in a part of a reply."""
     texts: list[str] = []
     pending = [value]
-    for item in pending:  # which grows meanwhile
+    for item in pending:  # The list grows as this runs, which avoids recursion.
         if type(item) is str:
             texts.append(item)
         elif type(item) is list:
@@ -152,7 +152,7 @@ class InputScan:
 
     def _scan_content(self, content: Any, *, takes_token_ids: bool) -> None:
         texts, pending = self._texts, [content]
-        for value in pending:  # which grows meanwhile
+        for value in pending:  # The list grows as this runs, which avoids recursion.
             if type(value) is dict:
                 self._scan_object(value, pending)
             elif type(value) is str:

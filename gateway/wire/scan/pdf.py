@@ -89,7 +89,7 @@ class _PdfScanner:
                 position = stream_end
 
     def pages(self) -> int:
-        """Take the largest of three counts, since readers differ on which to believe when a file lies."""
+        """Return the largest of three counts of the pages, since readers differ on which to believe."""
         objects = self._versions.values()
         roots = {int(root) for versions in objects for version in versions for root in _ROOT.findall(version)}
         in_tree = max((self._count_pages_under(root, 0) for root in roots), default=0)
@@ -99,7 +99,7 @@ class _PdfScanner:
         return max(in_tree, *stated, sum(any(map(_PAGE.search, versions)) for versions in objects))
 
     def _count_pages_under(self, number: int, depth: int) -> int:
-        """A page counts as often as the tree leads to it."""
+        """Count the pages under a node of the page tree. A page counts as often as the tree leads to it."""
         if number not in self._pages_under:
             if depth > _MAX_TREE_DEPTH or number not in self._versions:
                 raise _UncountableError
@@ -157,7 +157,7 @@ class _PdfScanner:
         return data
 
     def _read_object_stream(self, dictionary: bytes, data: bytes) -> None:
-        """Such a stream begins with the number and the offset of each object that is packed in it."""
+        """Read the objects that are packed in a stream, which begins with the number and the offset of each."""
         if not (first := _FIRST.search(dictionary)) or (start := int(first[1])) > _MAX_DICTIONARY:
             raise _UncountableError
         index = [int(number) for number in data[:start].split()]
