@@ -20,9 +20,9 @@ from gateway.wire.scan.input_size import InputScan
 from gateway.wire.translate.formats import PROVIDERS as SIDES
 from gateway.wire.translate.signatures import SignatureCodec
 from gateway.wire.translate.translation import UntranslatableRequest
-from tests.wire.bridged import CALLERS, PROVIDERS, Attempt, Said, amazon_frame, charged
 from tests.wire.conversations import OPENING
 from tests.wire.traffic import ESTIMATE, framed
+from tests.wire.translators import CALLERS, PROVIDERS, Attempt, Said, amazon_frame, charged
 
 MODELS = ("up", "claude-sonnet-4-5", "claude-opus-5", "gpt-4o", "gpt-5.2", "gemini-2.5-pro", "mistral", "meta.llama")
 ONE_A_TOKEN = PriceList(Tariff(Rates(*[1_000_000] * 10)))

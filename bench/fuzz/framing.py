@@ -8,7 +8,7 @@ from bench.fuzz.target import Target, pieces_of
 from gateway.wire.converse.eventstream import DAMAGED, EventStreamParser
 from gateway.wire.gemini.stream import GeminiParser
 from gateway.wire.sse import EventTooLarge, SseParser, StreamEvent, encode_event
-from tests.wire.bridged import amazon_event, amazon_frame
+from tests.wire.translators import amazon_event, amazon_frame
 
 TOO_LARGE = "too large"
 _PARSERS = (SseParser, GeminiParser, lambda: SseParser(limit=24))

@@ -13,9 +13,9 @@ from tests.support.gateway import Gateway, error_of
 from tests.support.policies import KEY, OTHER_KEY, PRICE, policy_for
 from tests.support.provider import PROVIDER_KEY, Provider, Says
 from tests.support.replies import says_json
-from tests.wire.bridged import CALLERS, PLAIN, SIGNATURE, Said, amazon_event
 from tests.wire.conversations import OPENING, calls_and_results, with_results
 from tests.wire.traffic import framed
+from tests.wire.translators import CALLERS, PLAIN, SIGNATURE, Said, amazon_event
 from tests.wire.vendors import check_request, hear
 
 VERTEX = {"kind": "vertex", "project": "p"}

@@ -21,8 +21,8 @@ from tests.support.replies import (
     sse,
     typed,
 )
-from tests.wire.bridged import Said, amazon_event
 from tests.wire.traffic import framed
+from tests.wire.translators import Said, amazon_event
 
 BUDGET = {"budgets": {"limit": 100, "per": "day"}}
 

@@ -21,7 +21,7 @@ from gateway.wire.translate.translator import make_translator
 from tests.pipeline.rig import FIRST
 from tests.support.policies import OTHER_KEY, policy_for
 from tests.support.replies import HELLO, chat_body, says_json
-from tests.wire.bridged import Said
+from tests.wire.translators import Said
 
 PACKAGE = Path(package.__file__).parent
 SIZE = 100_000

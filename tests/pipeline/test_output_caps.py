@@ -10,7 +10,7 @@ from tests.pipeline.rig import FIRST, SECOND
 from tests.support.policies import policy_for
 from tests.support.provider import Says
 from tests.support.replies import chat_body, chat_events, chat_usage, fitting_reply, says_error, says_json
-from tests.wire.bridged import Attempt
+from tests.wire.translators import Attempt
 
 CAP = "x-gateway-max-output-tokens"
 

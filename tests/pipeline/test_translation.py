@@ -6,7 +6,7 @@ from tests.pipeline.rig import FIRST, SECOND, THIRD
 from tests.support.policies import policy_for
 from tests.support.provider import HANG, Says
 from tests.support.replies import HELLO, says_error, says_json
-from tests.wire.bridged import SIGNATURE, Said, amazon_event
+from tests.wire.translators import SIGNATURE, Said, amazon_event
 
 TITAN, COHERE = "amazon.titan-embed-text-v2:0", "cohere.embed-english-v3"
 CAP = "x-gateway-max-output-tokens"

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from tests.support.policies import policy_for
 from tests.support.provider import Provider
 from tests.support.replies import fitting_reply, says_json
-from tests.wire.bridged import Said
+from tests.wire.translators import Said
 
 # The warning is about files from strangers, and this one is the operator's own.
 pytestmark = pytest.mark.filterwarnings("ignore:The load_credentials_from_file method")

@@ -1,7 +1,7 @@
 """One conversation with a tool, as each format's client writes it."""
 
-from tests.wire.bridged import PLAIN
 from tests.wire.traffic import HI
+from tests.wire.translators import PLAIN
 
 SCHEMA = {"type": "object", "properties": {"pattern": {"type": "string"}}, "required": ["pattern"]}
 _LOOK = {"name": "look", "description": "Search"}

@@ -9,11 +9,11 @@ from gateway.model.errors import CallError
 from gateway.wire.reply import ReportedError, UnusableReply
 from gateway.wire.scan.input_size import InputScan
 from gateway.wire.translate.translation import UntranslatableRequest
-from tests.wire.bridged import CALLERS, Attempt, Said
 from tests.wire.conversations import OPENING, with_results
 from tests.wire.test_arbitrary_json import ODD, paths, replaced
 from tests.wire.test_translated_embeddings import TARGETS, embed
 from tests.wire.test_translated_requests import ATTACHMENTS, CLAUDE_CODE, CODEX, FORCED_AND_STRUCTURED
+from tests.wire.translators import CALLERS, Attempt, Said
 from tests.wire.vendors import hear
 
 PROVIDERS = (*CALLERS, "converse")

@@ -7,7 +7,7 @@ from botocore.eventstream import EventStreamBuffer
 from gateway.wire.converse.eventstream import EventStreamParser
 from gateway.wire.errors import read_error
 from gateway.wire.reply import ReportedError, UnusableReply
-from tests.wire.bridged import Attempt, Said, amazon_event, amazon_frame
+from tests.wire.translators import Attempt, Said, amazon_event, amazon_frame
 from tests.wire.vendors import hear
 
 PIECES = Said(["é🙂", "b"], [{"k": 1}], "Hm.").pieces("converse")

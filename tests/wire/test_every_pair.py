@@ -6,8 +6,8 @@ import pytest
 
 from gateway.wire.reply import ReportedError, TruncatedReply
 from gateway.wire.translate.signatures import WRAPPED_PREFIX
-from tests.wire.bridged import CALLERS, PAIRS, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, calls_and_results, with_results
+from tests.wire.translators import CALLERS, PAIRS, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.vendors import check_request, hear
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

@@ -14,9 +14,9 @@ from gateway.wire.replay.base import decode
 from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.cache_key import request_key
 from gateway.wire.translate.schemas import from_openapi
-from tests.wire import bridged
-from tests.wire.bridged import PAIRS, TRANSLATED, Attempt, Said
+from tests.wire import translators
 from tests.wire.conversations import OPENING, with_results
+from tests.wire.translators import PAIRS, TRANSLATED, Attempt, Said
 from tests.wire.vendors import hear
 
 STAND_IN = 7654321  # replaced in the JSON, since Python's own writer would round a decimal
@@ -27,7 +27,7 @@ long_numbers = pytest.mark.parametrize("number", [str(2**70 + 1), str(-(2**63) -
 def written_long(monkeypatch, number):
     """Callers and providers write the number wherever a test has the stand-in."""
     dumps = json.dumps
-    monkeypatch.setattr(bridged.json, "dumps", lambda *a, **k: dumps(*a, **k).replace(str(STAND_IN), number))
+    monkeypatch.setattr(translators.json, "dumps", lambda *a, **k: dumps(*a, **k).replace(str(STAND_IN), number))
 
 
 def sent(caller, provider, fields):
@@ -74,7 +74,7 @@ def test_a_setting_with_needless_digits_is_still_a_number():
     assert read_options({}, body.fields).max_cost == read_options({b"x-gateway-max-cost": b"0.1"}, {}).max_cost
     attempt = Attempt("chat", "gemini")
     attempt.request.body = attempt.request.body.changed({"temperature": Raw(b"0.69999999999999996")})
-    translation = bridged.make_translator(
+    translation = translators.make_translator(
         attempt.api, attempt.request, "gemini", "p", model="up", request_id="r", created=1
     )
     assert json.loads(translation.body(AttemptSettings("up", None, ())))["generationConfig"]["temperature"] == 0.7

@@ -12,8 +12,8 @@ from gateway.wire.request import AttemptSettings
 from gateway.wire.scan.input_size import InputScan
 from gateway.wire.translate.translation import UntranslatableRequest
 from gateway.wire.translate.translator import make_translator
-from tests.wire.bridged import PLAIN, Attempt, Said, gemini_chunk
 from tests.wire.traffic import framed
+from tests.wire.translators import PLAIN, Attempt, Said, gemini_chunk
 from tests.wire.vendors import hear, sse_data
 
 

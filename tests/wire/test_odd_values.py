@@ -7,8 +7,8 @@ import pytest
 
 from gateway.wire.reply import UnusableReply
 from gateway.wire.translate.signatures import SignatureCodec
-from tests.wire.bridged import Attempt, Said, gemini_chunk
 from tests.wire.traffic import HI, chunk, framed
+from tests.wire.translators import Attempt, Said, gemini_chunk
 from tests.wire.vendors import sse_data
 
 HALF_AN_EMOJI = "\ud83d"

@@ -6,7 +6,7 @@ from openai.types import CreateEmbeddingResponse
 from gateway.wire.reply import UnusableReply
 from gateway.wire.request import AttemptSettings
 from gateway.wire.translate.translation import UntranslatableRequest
-from tests.wire.bridged import Attempt, charged
+from tests.wire.translators import Attempt, charged
 
 TITAN, COHERE = ("converse", "amazon.titan-embed-text-v2:0"), ("converse", "cohere.embed-v4:0")
 GEMINI, VERTEX = ("gemini", "gemini-embedding-001"), ("vertex_gemini", "text-embedding-005")

@@ -6,10 +6,10 @@ import pytest
 
 from gateway.wire.reply import UnusableReply
 from gateway.wire.translate.translation import UntranslatableRequest
-from tests.wire.bridged import Attempt, Said
 from tests.wire.conversations import SCHEMA
 from tests.wire.test_translated_requests import ATTACHMENTS, PDF, PNG, TOOLS, sent, user
 from tests.wire.traffic import HI
+from tests.wire.translators import Attempt, Said
 
 MAP = {"type": "object", "properties": {"counts": {"type": "object", "additionalProperties": {"type": "integer"}}}}
 CLOSED = SCHEMA | {"additionalProperties": False}

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from gateway.wire.translate.translation import UntranslatableRequest
-from tests.wire.bridged import PLAIN, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, SCHEMA, with_results
 from tests.wire.test_translated_limits import CLOSED, GREETING, configured, shaped, strict_tool
 from tests.wire.test_translated_replies import NOT_CHAT, from_chat
 from tests.wire.test_translated_requests import CODEX, calling, sent
 from tests.wire.traffic import HI, chunk
+from tests.wire.translators import PLAIN, PROVIDERS, SIGNATURE, TRANSLATED, Attempt, Said
 from tests.wire.vendors import hear
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

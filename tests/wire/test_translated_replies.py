@@ -3,8 +3,8 @@ import pytest
 from gateway.model.errors import CallError
 from gateway.wire.errors import read_error
 from gateway.wire.reply import UnusableReply
-from tests.wire.bridged import CALLERS, Attempt, Said, gemini_chunk
 from tests.wire.traffic import DONE, chunk, usage_chunk
+from tests.wire.translators import CALLERS, Attempt, Said, gemini_chunk
 from tests.wire.vendors import hear, sse_data
 
 NOT_CHAT = CALLERS[1:]

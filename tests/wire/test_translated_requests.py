@@ -6,9 +6,9 @@ import pytest
 
 from gateway.wire.translate.signatures import SignatureCodec
 from gateway.wire.translate.translation import UntranslatableRequest
-from tests.wire.bridged import CALLERS, TRANSLATED, Attempt, Said
 from tests.wire.conversations import OPENING, SCHEMA, calls_and_results, with_results
 from tests.wire.traffic import HI
+from tests.wire.translators import CALLERS, TRANSLATED, Attempt, Said
 from tests.wire.vendors import check_request, hear
 
 TOOLS = OPENING["chat"]["tools"]

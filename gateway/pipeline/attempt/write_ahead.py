@@ -2,11 +2,10 @@
 
 import asyncio
 
-import orjson
-
 from gateway.pipeline.attempt.metering import meter
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call
+from gateway.wire.json import dump
 
 _CHECK_EVERY = 1.0
 _FIRST_LINE_COVERS = 3.0  # seconds of the attempt
@@ -60,7 +59,7 @@ class WriteAheadRecord:
         """Write a line whose upper bound holds for an attempt of `covers` seconds, and return whether that worked."""
         call, reply_info = self._call, self._attempt.reply_info
         provisional = call.record.to_json(meter(call, self._attempt, may_be_billed=True, seconds=covers))
-        if not call.runtime.ledger.begin(call.record.request_id, orjson.dumps(provisional)):
+        if not call.runtime.ledger.begin(call.record.request_id, dump(provisional)):
             return False
         self._covers, self._tokens, self._had_usage = covers, reply_info.generated_tokens, reply_info.usage is not None
         return True

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 
-import orjson
-
 from gateway.model.errors import CallError, gateway_error, without_frames
 from gateway.model.money import format_money
 from gateway.model.record import Outcome
 from gateway.pipeline.call import Call, milliseconds
 from gateway.pipeline.downstream import ClientDisconnected
 from gateway.telemetry.hooks import CompletedCall, run_completion_hooks
+from gateway.wire.json import dump
 
 log = logging.getLogger("gateway.pipeline")
 
@@ -62,7 +61,7 @@ def _book(call: Call, ending: CallError | ClientDisconnected | None) -> None:
         record.error_code = ending.code or ending.provider_code or ending.provider_type or f"http_{ending.status}"
     record.duration_ms = call.milliseconds_since(call.started)
     record.queued_ms = milliseconds(call.queued_seconds)
-    line = orjson.dumps(record.to_json())
+    line = dump(record.to_json())
     runtime.ledger.finish(record.request_id, record.tenant, line)
     if call.spender or record.attempts:
         runtime.admission.note_recorded(record.request_id)

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import ClassVar, TypeAlias
 
@@ -56,13 +56,6 @@ class Translator(ABC):
     def bodies(self, settings: AttemptSettings) -> list[bytes]:
         """Encode an attempt's requests. There are several only if a batch of embeddings must be split."""
         return [self.body(settings)]
-
-    def read_replies(
-        self, raws: Sequence[bytes], reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
-    ) -> bytes:
-        """Join the replies to `bodies`, given in the same order, into the caller's reply."""
-        (raw,) = raws
-        return self.read_reply(raw, reply_info, new_filter, charged)
 
 
 class RequestWriter(ABC):

@@ -170,6 +170,7 @@ class EmbeddingsTranslator(Translator):
     def read_replies(
         self, raws: Sequence[bytes], reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
+        """Join the replies to `bodies`, given in the same order, into the caller's reply."""
         replies = [self._read(raw) for raw in raws]
         if all(is_count(tokens) for _, tokens in replies):
             reply_info.usage = Usage(input_tokens=sum(as_count(tokens) for _, tokens in replies))
