@@ -56,10 +56,14 @@ class ProviderClient:
         """
         extensions = {"timeout": {"connect": connect_timeout}, "ssl_context": provider.tls, "progress": progress}
         url = _url(provider, path, model)
-        request = httpx.Request(method, url, headers=headers, content=body, extensions=extensions)
+        all_headers = [(b"host", url.netloc), *headers.items()]
+        if body or method == "POST":
+            all_headers.append((b"content-length", b"%d" % len(body)))
+        # With `stream`, httpx takes the headers as they are. With `content` it would rebuild them on every call.
+        request = httpx.Request(method, url, headers=all_headers, stream=httpx.ByteStream(body), extensions=extensions)
         progress.may_have_arrived = False
         refresher = self._refresher_for(provider.identity) if provider.identity else None
-        credential = await _sign(request, provider, refresher) if refresher else None
+        credential = await _sign(request, body, provider, refresher) if refresher else None
         transport = self._simulators(provider.name, provider.simulation) if provider.simulation else self._transport
         progress.may_have_arrived = True  # unless the transport knows better
         try:
@@ -79,15 +83,17 @@ class ProviderClient:
         return self._refreshers[identity]
 
 
-async def _sign(request: httpx.Request, provider: Provider, refresher: CredentialRefresher) -> CloudCredential:
+async def _sign(
+    request: httpx.Request, body: bytes, provider: Provider, refresher: CredentialRefresher
+) -> CloudCredential:
     try:
         credential = await refresher.get()
     except CredentialUnavailable as error:
         raise no_credential(provider, str(error)) from None
-    if len(request.content) > _SIGN_IN_THREAD_BYTES:
-        await asyncio.to_thread(credential.sign, request, request.content, provider.region)
+    if len(body) > _SIGN_IN_THREAD_BYTES:
+        await asyncio.to_thread(credential.sign, request, body, provider.region)
     else:
-        credential.sign(request, request.content, provider.region)
+        credential.sign(request, body, provider.region)
     return credential
 
 

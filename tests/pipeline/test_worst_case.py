@@ -49,7 +49,7 @@ def prepared(rig):
         await guardrails(call)
         await estimate(call)
         choose_model(call)
-        return call, allowed_routes(call, find_routes(call))[0]
+        return call, allowed_routes(call, await find_routes(call))[0]
 
     return prepare
 
