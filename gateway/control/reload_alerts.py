@@ -11,17 +11,20 @@ from gateway.config.urls import parse_address
 from gateway.control.webhooks import WebhookMessage, WebhookSender
 
 _REDIS_TIMEOUT = 2.0
-_REMEMBERED_FOR = 86400
-_MOST_IN_TEXT, _MOST_IN_DATA = 5, 100
+_DEDUPLICATION_TTL = 86400
+_MAX_IN_TEXT, _MAX_IN_DATA = 5, 100
 
 
 class RefusedReloadAlerts:
+    """Posts an alert for each refused reload. The worker that first sets its key in Redis is the one to post."""
+
     def __init__(self, source: PolicySource, webhooks: WebhookSender) -> None:
         self._source, self._webhooks = source, webhooks
         self._latest: RefusedReload | None = None
         self._changed = asyncio.Event()
 
     def note(self, result: Policy | RefusedReload) -> None:
+        """Take the result of a reload, as a listener of `PolicySource`."""
         self._latest = result if isinstance(result, RefusedReload) else None
         self._changed.set()
 
@@ -32,18 +35,22 @@ class RefusedReloadAlerts:
             await self._changed.wait()
             self._changed.clear()
             refusal = self._latest
-            name = _name_of(refusal) if refusal else None
-            if name == announced or self._source.current.webhook is None:
+            alert_id = _alert_id(refusal) if refusal else None
+            if alert_id == announced or self._source.current.webhook is None:
                 continue
             if announced:
-                await self._ask_redis("DEL", announced)  # so that the same mistake is reported if it is made again
-            announced = name
-            # With Redis away, every worker posts: several alerts are better than none.
-            if refusal and name and await self._ask_redis("SET", name, 1, "NX", "EX", _REMEMBERED_FOR):
-                self._webhooks.post(self._source.current.webhook, *_message(refusal, name))
+                # Forget the last alert, so that the same mistake is reported if it is made again.
+                await self._run_on_redis("DEL", announced)
+            announced = alert_id
+            # If Redis is down, every worker posts, since several alerts are better than none.
+            if refusal and alert_id and await self._run_on_redis("SET", alert_id, 1, "NX", "EX", _DEDUPLICATION_TTL):
+                self._webhooks.post(self._source.current.webhook, *_message(refusal, alert_id))
 
-    async def _ask_redis(self, command: str, name: str, *arguments: str | int) -> bool:
-        """Return false only if Redis answers no. Refusals are rare, so each command has a connection of its own."""
+    async def _run_on_redis(self, command: str, alert_id: str, *arguments: str | int) -> bool:
+        """Run a command on an alert's key. Return False if Redis answers no, and True otherwise, also without Redis.
+
+        Refusals are rare, so each command has a connection of its own.
+        """
         if (url := self._source.current.state) is None:
             return True
         from redis.exceptions import RedisError  # The client is slow to import, and is not needed without `state`.
@@ -51,28 +58,28 @@ class RefusedReloadAlerts:
         from gateway.state.redis.connection import RedisConnector
 
         connector = RedisConnector(parse_address(url.reveal()))
-        key = f"{{{connector.address.namespace}}}:refused-reload:{name}"
+        key = f"{{{connector.address.namespace}}}:refused-reload:{alert_id}"
         with suppress(RedisError, OSError):
             async with asyncio.timeout(_REDIS_TIMEOUT), aclosing(connector), connector.connect() as client:
                 return bool(await client.execute_command(command, key, *arguments))  # type: ignore[no-untyped-call]
         return True
 
 
-def _name_of(refusal: RefusedReload) -> str:
-    """Leave out the files' paths, which can differ between replicas."""
+def _alert_id(refusal: RefusedReload) -> str:
+    """Return an id that every replica gives this refusal. It leaves out the files' paths, which can differ."""
     faults = sorted((fault.key, fault.line) for fault in refusal.faults)
     return hashlib.sha256(ascii((refusal.digest, faults)).encode()).hexdigest()[:32]
 
 
-def _message(refusal: RefusedReload, name: str) -> WebhookMessage:
+def _message(refusal: RefusedReload, alert_id: str) -> WebhookMessage:
     faults = [str(fault) for fault in refusal.faults]
-    lines = ["An edit of the policy was refused, and the last good policy stays in force.", *_first_of(faults)]
+    lines = ["An edit of the policy was refused, and the last good policy stays in force.", *_first_lines(faults)]
     if refusal.revoked:
-        lines += ["These changes took effect all the same:", *_first_of(refusal.revoked)]
-    fields = {"alert_id": name, "faults": faults[:_MOST_IN_DATA], "revoked": refusal.revoked[:_MOST_IN_DATA]}
+        lines += ["These changes took effect all the same:", *_first_lines(refusal.revoked)]
+    fields = {"alert_id": alert_id, "faults": faults[:_MAX_IN_DATA], "revoked": refusal.revoked[:_MAX_IN_DATA]}
     return WebhookMessage("policy.refused", "\n".join(lines), fields)
 
 
-def _first_of(lines: Sequence[str]) -> list[str]:
-    more = len(lines) - _MOST_IN_TEXT
-    return [*lines[:_MOST_IN_TEXT], *([f"And {more:,} more, which the log lists."] if more > 0 else [])]
+def _first_lines(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - _MAX_IN_TEXT
+    return [*lines[:_MAX_IN_TEXT], *([f"And {more:,} more, which the log lists."] if more > 0 else [])]

@@ -8,7 +8,7 @@ from tests.support.policies import ADMIN_KEY
 
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory):
-    """With the company's calls. A test undoes what it changes."""
+    """A gateway whose ledger has the company's calls. It is shared, so a test undoes what it changes."""
     folder = tmp_path_factory.mktemp("console")
     company.fill(folder / "data")
     with Gateway(folder, company.policy()) as running:

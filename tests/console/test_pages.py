@@ -255,7 +255,7 @@ def test_when_the_ledger_fails_spend_says_so_and_providers_still_shows_quotas(ga
 
 
 def has_ended(process):
-    """Its parent can tell only once its last thread is gone."""
+    """A parent can tell that a process has ended only once its last thread is gone."""
     try:
         return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:

@@ -16,7 +16,7 @@ _addresses = (f"198.51.100.{number}" for number in itertools.count(1))
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    """One of its own, since all clients on loopback also have a limit together."""
+    """These tests have a gateway of their own, since all clients on loopback also have a limit together."""
     policy = policy_for("http://127.0.0.1:1")
     policy["operators"] |= {
         "on-call": {"key": GENERATED_KEY, "role": "admin"},

@@ -1,4 +1,4 @@
-"""The console without a browser."""
+"""A client for the console's tests that need no browser."""
 
 import html
 import itertools
@@ -10,7 +10,7 @@ _numbers = itertools.count(1)
 
 
 class Visitor(httpx.Client):
-    """Each says that it is behind a proxy, at an address of its own, so that none is throttled for another."""
+    """Claims an address of its own behind a proxy, so that one test's wrong keys do not throttle another."""
 
     def __init__(self, url, **options):
         headers = {"x-forwarded-for": f"192.0.2.{next(_numbers) % 250}"}

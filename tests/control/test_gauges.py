@@ -49,7 +49,7 @@ class Scraped:
         self.admission.apply(self.policy)
 
     async def scrape(self):
-        """The tenants that it shows, each of which has its right spend."""
+        """Return the tenants that a scrape shows, after checking each one's spend."""
         series = (await gauges.shared_gauges(self))[BUDGET_SPENT]
         assert all(key[0] == str(spent) for key, spent in series.items())
         return sorted(series.values())

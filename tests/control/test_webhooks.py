@@ -76,7 +76,7 @@ async def test_the_standards_own_library_accepts_the_signature(webhooks, receive
     assert (payload["type"], payload["text"], payload["data"]) == ("prompt.rollback", "Rolled back", {"version": 3})
 
 
-async def test_a_callers_text_cannot_ring_a_channel_or_make_a_link(webhooks, receiver):
+async def test_a_callers_text_cannot_notify_a_channel_or_make_a_link(webhooks, receiver):
     text = "<!channel> <http://x.invalid|pay> & @here a@b.invalid \ud800"
     webhooks.post(receiver.webhook(), "e", text, {"value": text})
     webhooks.post(None, "e", "to nobody", {})

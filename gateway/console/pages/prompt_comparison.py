@@ -47,7 +47,7 @@ def measure_rows(rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[Measure
     """Yield each measure's title with a cell for each version. `rows` are a report's, with the baseline first."""
     for name, (title, _) in _MEASURES.items():
         if name in _ALWAYS_SHOWN or any(row[name] for row in rows):
-            yield title, [MeasureCell(_format_measure(name, row[name]), _interval(name, row, rows[0])) for row in rows]
+            yield title, [MeasureCell(_cell_text(name, row[name]), _interval(name, row, rows[0])) for row in rows]
 
 
 def diff_lines(diff: str) -> list[tuple[str, str, str]]:
@@ -69,11 +69,11 @@ def _interval(name: str, row: dict[str, Any], baseline: dict[str, Any]) -> Diffe
     is_judged = min(row["users"], baseline["users"]) >= MIN_USERS
     judgement = up if is_judged and low > 0 else down if is_judged and high < 0 else "unclear"
     reach = max(abs(low), abs(middle), abs(high)) or 1
-    texts = [_format_measure(name, difference[part], signed=True) for part in ("difference", "low", "high")]
+    texts = [_cell_text(name, difference[part], signed=True) for part in ("difference", "low", "high")]
     return DifferenceInterval(texts[0], texts[1], texts[2], judgement, tuple(50 + 44 * end / reach for end in ends))
 
 
-def _format_measure(name: str, value: float | str | None, *, signed: bool = False) -> str:
+def _cell_text(name: str, value: float | str | None, *, signed: bool = False) -> str:
     if value is None:
         return NOTHING
     if isinstance(value, str):
