@@ -1,4 +1,4 @@
-"""A call's options: `x-gateway-*` headers, or the body's `gateway` object, which wins."""
+"""Reads a call's options from `x-gateway-*` headers and from the body's `gateway` object, which wins."""
 
 import hashlib
 import re
@@ -25,6 +25,8 @@ _LABEL = re.compile(r"([\w.:/+-]{1,64})@([\w.:/+-]{1,64})", re.ASCII)
 
 
 class CallOptions(msgspec.Struct, gc=False):
+    """What the caller asks of the gateway itself, rather than of the provider."""
+
     user: str | None = None
     prompt: str | None = None
     variables: bytes = b"{}"  # JSON, which stays encoded because it can be as large as the body
@@ -52,7 +54,7 @@ def read_options(headers: Mapping[bytes, bytes], body: Fields) -> CallOptions:
             setattr(options, name, _READERS[name](value))
         except ValueError as error:
             raise invalid(f"The option `{name}` must be {error}.", f"gateway.{name}") from None
-    options.user = options.user or _tamed(read_end_user(body))
+    options.user = options.user or _sanitized(read_end_user(body))
     return options
 
 
@@ -63,17 +65,20 @@ def _decoded(value: bytes) -> str:
         return value.decode("latin-1")
 
 
-def _tamed(user: str | None) -> str | None:
-    """A field of the provider's own is never a reason to refuse a call. The digest keeps different users apart."""
+def _sanitized(user: str | None) -> str | None:
+    """Shorten and clean a user id from the provider's own field, which is never a reason to refuse a call.
+
+    The digest at its end keeps different users apart.
+    """
     if user is None or (len(user) <= MAX_TEXT and not _CONTROL.search(user)):
         return user
     return f"{_CONTROL.sub(' ', user[: MAX_TEXT - 17])}~{hashlib.sha256(user.encode()).hexdigest()[:16]}"
 
 
-def _text(value: Any, most: int = MAX_TEXT) -> str:
+def _text(value: Any, max_length: int = MAX_TEXT) -> str:
     text = str(value) if type(value) in (str, int) else None
-    if text is None or len(text) > most or _CONTROL.search(text):
-        raise ValueError(f"text of at most {most:,} characters, with no control characters")
+    if text is None or len(text) > max_length or _CONTROL.search(text):
+        raise ValueError(f"text of at most {max_length:,} characters, with no control characters")
     return text
 
 
@@ -135,6 +140,7 @@ def _version(value: Any) -> str:
     return "" if value is None else _text(str(value) if isinstance(value, float) else value)
 
 
+# Each reader raises ValueError with a phrase that completes "The option must be ...".
 _READERS: dict[str, Callable[[Any], Any]] = {
     "user": _text,
     "prompt": _text,

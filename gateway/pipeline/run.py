@@ -12,7 +12,7 @@ from gateway.pipeline.phases.cache.phase import cache
 from gateway.pipeline.phases.estimate import estimate
 from gateway.pipeline.phases.guardrails import guardrails
 from gateway.pipeline.phases.parse import parse
-from gateway.pipeline.phases.prompt import apply_prompt
+from gateway.pipeline.phases.prompt import prompt
 from gateway.pipeline.phases.relay import relay
 from gateway.pipeline.phases.route import route
 from gateway.pipeline.phases.send import send
@@ -26,7 +26,7 @@ async def run(call: Call) -> None:
         async with call.slot.receiving(call.downstream) as body:
             await parse(call, body)
             del body  # The request holds what it needs, and a call can last for minutes.
-            await apply_prompt(call)
+            await prompt(call)
             await guardrails(call)
             await estimate(call)
         if routes := await route(call):

@@ -8,10 +8,10 @@ from typing import TypeVar, TypeVarTuple
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
-# Up to this many bytes, work takes a few milliseconds at most, and a thread would cost more than it spares.
+# Up to this many bytes, work takes a few milliseconds at most, and a thread would cost more than it saves.
 OFFLOAD_ABOVE = 256 * 1024
 
-# Threads share the interpreter with the event loop, so a tenant's calls run one at a time in them.
+# Threads compete with the event loop for the GIL, so each tenant gets one at a time. `WorkerSlot.take` sets the lock.
 tenant_thread_lock: ContextVar[asyncio.Lock | None] = ContextVar("tenant_thread_lock", default=None)
 
 

@@ -1,6 +1,6 @@
-"""Shares one worker among tenants: its slots, its memory for bodies, and its time for parsing large ones.
+"""Shares one worker fairly among tenants: its slots for calls, its memory for bodies, and its time for parsing.
 
-All of this comes before a call's model and cost are known, and most of it before its body is read.
+This load shedding comes before a call's model and cost are known, and most of it before its body is read.
 """
 
 import asyncio
@@ -18,37 +18,39 @@ from gateway.state.admission import Refusal
 from gateway.wire.body import MEMORY_PER_BYTE, working_memory
 
 LARGE_BODY = 64 * 1024
-# A tenant gets more of a pool only while it holds at most this many times what is free. One tenant can so take eight
-# ninths, a second as much of the rest, and tenants that keep pressing end with equal shares.
+# A tenant gets more of a pool only while it holds at most this many times what is free. So one tenant can take eight
+# ninths, a second can take eight ninths of the rest, and tenants that all keep asking end up with equal shares.
 SHARE_FACTOR = 8
 LONGEST_WAIT = 10  # seconds, for a turn to upload or to be parsed
-# Large bodies that end in a refusal are under no rate limit, yet each costs a parse. So they are paced by size.
+# A call that is refused counts against no rate limit, yet its large body costs a parse. So each such body adds to a
+# penalty, in proportion to its size, which delays the tenant's next large bodies.
 REFUSED_BYTES_A_SECOND = 2 * 2**20
-_REFUSED_BURST, _LONGEST_PAUSE = 2, 5  # seconds' worth of those
-_REFUSAL_STANDS_FOR = 1
+_FREE_PENALTY = 2  # seconds of penalty that cause no delay
+_MAX_PENALTY_DELAY = 5  # seconds
+_REPEAT_REFUSAL_FOR = 1  # seconds
 _CALLS_IN_FLIGHT = LimitId("worker calls_in_flight", "gateway", "calls_in_flight")
 _BYTES_IN_FLIGHT = LimitId("worker bytes_in_flight", "gateway", "bytes_in_flight")
 
 
 @dataclass(slots=True)
 class TenantLoad:
-    """What one tenant holds in a worker, and what holds its next large bodies back."""
+    """What one tenant holds in a worker, and the locks and penalties that pace its large bodies."""
 
     calls: int = 0
     memory: int = 0  # the bytes that are counted against `max_bytes_in_flight`
     # What each very large body needs while it is worked on. Only the largest counts, since they share one thread.
     working_memory: list[int] = field(default_factory=list)
     concurrency: int | None = None
-    uploads: asyncio.Semaphore | None = None  # of that size
-    parsing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    in_thread: asyncio.Lock = field(default_factory=asyncio.Lock)
-    refused_until: float = 0  # when the bodies refused so far will have been paid off
-    refusal: Refusal | None = None  # the latest by the tenant's own rpm or concurrency
+    uploads: asyncio.Semaphore | None = None  # allows `concurrency` uploads at once
+    parse_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    thread_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    penalty_until: float = 0  # when the penalty for its refused bodies runs out
+    refusal: Refusal | None = None  # the latest refusal by the tenant's own rpm or concurrency limit
     refusal_at: float = 0
 
 
 class WorkerCapacity:
-    """The calls and large bodies that a worker holds, by tenant."""
+    """Counts the calls and the memory for large bodies that a worker holds, in all and by tenant."""
 
     def __init__(self) -> None:
         self.calls = 0
@@ -56,6 +58,7 @@ class WorkerCapacity:
         self._tenants: dict[str, TenantLoad] = {}
 
     def load_of(self, tenant: Tenant) -> TenantLoad:
+        """Return the tenant's load, after taking up any change to its concurrency limit."""
         load = self._tenants.get(tenant.name) or self._tenants.setdefault(tenant.name, TenantLoad())
         if load.concurrency != (most := tenant.limits.concurrency):
             load.concurrency, load.uploads = most, asyncio.Semaphore(most) if most else None
@@ -63,22 +66,66 @@ class WorkerCapacity:
 
 
 class WorkerSlot:
-    """One call's place in its worker. Each method raises CallError if there is no room, and `release` gives it back."""
+    """One call's share of its worker's capacity. Taking more of it raises CallError (429) if there is no room."""
 
-    def __init__(self, intake: WorkerCapacity, policy: Policy, tenant: Tenant, record: Record, clock: Clock) -> None:
+    def __init__(self, capacity: WorkerCapacity, policy: Policy, tenant: Tenant, record: Record, clock: Clock) -> None:
         self.body_bytes = self._memory = self._working_memory = 0
-        self._intake, self._load = intake, intake.load_of(tenant)
+        self._capacity, self._load = capacity, capacity.load_of(tenant)
         self._policy, self._record, self._now = policy, record, clock.now
         self._is_taken = False
 
     def take(self) -> None:
-        free = self._policy.max_calls_in_flight - self._intake.calls
+        """Count the call against `max_calls_in_flight`."""
+        free = self._policy.max_calls_in_flight - self._capacity.calls
         if free <= 0 or self._exceeds_share(self._load.calls, free):
             raise self._refuse(_CALLS_IN_FLIGHT, "This worker has no room for more of your calls.")
-        tenant_thread_lock.set(self._load.in_thread)
+        tenant_thread_lock.set(self._load.thread_lock)
         self._is_taken = True
-        self._intake.calls += 1
+        self._capacity.calls += 1
         self._load.calls += 1
+
+    @asynccontextmanager
+    async def receiving(self, downstream: Downstream) -> AsyncIterator[bytes]:
+        """Read the request's body, and yield it for parsing.
+
+        A tenant's large bodies are parsed one at a time, and other calls get to run between them.
+        """
+        body = await self._read_body(downstream)
+        if len(body) <= LARGE_BODY:
+            yield body
+            return
+        await self._wait_for(self._load.parse_lock, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
+        try:
+            await self._wait_out_penalty()
+            if len(body) > OFFLOAD_ABOVE:
+                self._reserve_working_memory(await offload_if_large(len(body), working_memory, body))
+            yield body
+            await asyncio.sleep(0)
+        finally:
+            self._load.parse_lock.release()
+
+    def note_refusal(self, refusal: Refusal) -> None:
+        """Remember that a limit of the tenant's refused this call, so that its next large bodies need not be read."""
+        if refusal.is_tenant_wide:
+            self._load.refusal, self._load.refusal_at = refusal, self._now()
+
+    def release(self, *, was_refused: bool) -> None:
+        """Give back all that the call holds. `was_refused` means that it ended without reaching a provider."""
+        load = self._load
+        if was_refused and self.body_bytes > LARGE_BODY:
+            now = self._now()
+            penalty_until = max(now, load.penalty_until) + self.body_bytes / REFUSED_BYTES_A_SECOND
+            load.penalty_until = min(penalty_until, now + _FREE_PENALTY + _MAX_PENALTY_DELAY)
+        self._count(-self._memory)
+        self._memory = 0
+        if needed := self._working_memory:
+            self._working_memory = 0
+            load.working_memory.remove(needed)
+            self._count(-self._beyond_others(needed))
+        if self._is_taken:
+            self._is_taken = False
+            self._capacity.calls -= 1
+            load.calls -= 1
 
     async def _read_body(self, downstream: Downstream) -> bytes:
         """Read the body once the tenant's limits and its share of the worker allow that."""
@@ -86,7 +133,7 @@ class WorkerSlot:
         if length.isdigit() and len(length) < 20 and LARGE_BODY < int(length) <= limit:
             self._check_room_for(MEMORY_PER_BYTE * int(length))
             self._repeat_refusal(downstream)
-            await self._pay_off_refusals()
+            await self._wait_out_penalty()
         if (uploads := self._load.uploads) is None:
             raw = await downstream.read_body(limit, self._grow_to)
         else:
@@ -100,49 +147,8 @@ class WorkerSlot:
         self.body_bytes = len(raw)
         return raw
 
-    @asynccontextmanager
-    async def receiving(self, downstream: Downstream) -> AsyncIterator[bytes]:
-        """Read the request's body, and yield it for parsing.
-
-        A tenant's large bodies are parsed one at a time, and other calls get to run between them.
-        """
-        body = await self._read_body(downstream)
-        if len(body) <= LARGE_BODY:
-            yield body
-            return
-        await self._wait_for(self._load.parsing, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
-        try:
-            await self._pay_off_refusals()
-            if len(body) > OFFLOAD_ABOVE:
-                self._reserve_working_memory(await offload_if_large(len(body), working_memory, body))
-            yield body
-            await asyncio.sleep(0)
-        finally:
-            self._load.parsing.release()
-
-    def note_refusal(self, refusal: Refusal) -> None:
-        if refusal.is_tenant_wide:
-            self._load.refusal, self._load.refusal_at = refusal, self._now()
-
-    def release(self, *, was_refused: bool) -> None:
-        load = self._load
-        if was_refused and self.body_bytes > LARGE_BODY:
-            now = self._now()
-            paid_off = max(now, load.refused_until) + self.body_bytes / REFUSED_BYTES_A_SECOND
-            load.refused_until = min(paid_off, now + _REFUSED_BURST + _LONGEST_PAUSE)
-        self._count(-self._memory)
-        self._memory = 0
-        if needed := self._working_memory:
-            self._working_memory = 0
-            load.working_memory.remove(needed)
-            self._count(-self._beyond_others(needed))
-        if self._is_taken:
-            self._is_taken = False
-            self._intake.calls -= 1
-            load.calls -= 1
-
     def _grow_to(self, size: int) -> None:
-        """Small bodies are bounded by the slots, and so cannot crowd out anyone's large ones."""
+        """Count the memory for a body that has reached `size` bytes. The limit on calls is enough for small ones."""
         if size > LARGE_BODY:
             memory = MEMORY_PER_BYTE * size
             self._check_room_for(memory)
@@ -161,12 +167,12 @@ class WorkerSlot:
         return max(0, needed - max(self._load.working_memory, default=0))
 
     def _count(self, growth: int) -> None:
-        self._intake.memory += growth
+        self._capacity.memory += growth
         self._load.memory += growth
 
     def _check_room_for(self, size: int) -> None:
         """Refuse the call unless it can have `size` bytes in all. The only large body in a worker always can."""
-        others, own = self._intake.memory - self._memory, self._load.memory - self._memory
+        others, own = self._capacity.memory - self._memory, self._load.memory - self._memory
         free = self._policy.max_bytes_in_flight - others - size
         if others and (free < 0 or (own and self._exceeds_share(own + size, free))):
             raise self._refuse(_BYTES_IN_FLIGHT, "This worker has no room for more of your large requests.")
@@ -175,17 +181,18 @@ class WorkerSlot:
         return held > SHARE_FACTOR * free and len(self._policy.tenants) > 1
 
     def _repeat_refusal(self, downstream: Downstream) -> None:
-        """The limit that has just refused one call would refuse this one too, unless it may wait as a batch call."""
+        """Refuse the call unread if a limit has just refused another. A batch call may wait instead."""
         refusal, age = self._load.refusal, self._now() - self._load.refusal_at
-        wait = (refusal.retry_after or 0) - age if refusal and age < _REFUSAL_STANDS_FOR else 0
+        wait = (refusal.retry_after or 0) - age if refusal and age < _REPEAT_REFUSAL_FOR else 0
         if refusal and wait > 0 and downstream.headers.get(b"x-gateway-priority") != b"batch":
             raise self._refuse(refusal.limit_id, f"There is no room for this call under {refusal.description}.", wait)
 
-    async def _pay_off_refusals(self) -> None:
-        if (wait := self._load.refused_until - _REFUSED_BURST - self._now()) > 0:
+    async def _wait_out_penalty(self) -> None:
+        if (wait := self._load.penalty_until - _FREE_PENALTY - self._now()) > 0:
             await asyncio.sleep(wait)
 
     async def _wait_for(self, turn: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str) -> None:
+        """Acquire `turn`, or refuse the call if that takes too long. `what` completes the refusal's message."""
         try:
             async with asyncio.timeout(LONGEST_WAIT if turn.locked() else None):
                 await turn.acquire()

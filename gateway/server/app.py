@@ -37,7 +37,7 @@ log = logging.getLogger("gateway.server")
 
 _NOT_RUNNING = (
     "The gateway's lifespan is not running. Starlette and FastAPI do not run the lifespan of a mounted app: "
-    "give the outer app `lifespan=gateway.lifespan`. If the gateway is the outer app, turn on the server's lifespan."
+    "give the outer app `lifespan=gateway_app.lifespan`. If there is no outer app, turn on the server's lifespan."
 )
 
 

@@ -1,6 +1,6 @@
 """The routes of model calls, which lead into the pipeline. There is one for each path in the registry of endpoints."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from starlette.requests import Request
@@ -47,9 +47,11 @@ class CallResponse(Response):
 
 
 async def _proxy(endpoint: Endpoint, path: str, request: Request) -> Response:
+    """Find the caller's key, and return the response that runs the call. `path` is the route's pattern."""
     runtime, headers = runtime_of(request), headers_of(request.scope)
-    endpoint = endpoint.for_url(request.path_params, request.query_params)
-    if endpoint.key_parameter and (key_in_url := request.query_params.get(endpoint.key_parameter)):
+    query: Mapping[str, str] = request.query_params if request.scope["query_string"] else {}
+    endpoint = endpoint.for_url(request.path_params, query)
+    if endpoint.key_parameter and (key_in_url := query.get(endpoint.key_parameter)):
         headers.setdefault(b"x-goog-api-key", key_in_url.encode())
     key = find_key(runtime.policy, headers, runtime.clock.wall())
     tenant = tenant_of(key)

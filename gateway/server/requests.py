@@ -36,6 +36,7 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
 
 
 def key_of(request: Request) -> Key:
+    """Return the tenant's or operator's key that a request presents. Raises CallError if it is unknown or disabled."""
     runtime = runtime_of(request)
     key = find_key(runtime.policy, headers_of(request.scope), runtime.clock.wall())
     if isinstance(key.owner, Tenant):

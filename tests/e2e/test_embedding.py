@@ -176,7 +176,7 @@ async def test_a_mounted_gateway_serves_only_while_its_lifespan_runs_and_leaves_
     logging_before = (logger.level, logger.propagate, logger.handlers[:], logging.root.handlers[:])
     for _ in range(2):
         refused = await client.get("http://host/llm/healthz")
-        assert refused.status_code == 500 and "lifespan=gateway.lifespan" in refused.text
+        assert refused.status_code == 500 and "lifespan=gateway_app.lifespan" in refused.text
         async with gateway.lifespan():
             assert (await client.get("http://host/llm/readyz")).is_success
             with pytest.raises(RuntimeError, match="already running"):

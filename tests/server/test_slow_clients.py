@@ -60,7 +60,7 @@ async def test_a_head_that_never_ends_closes_the_connection(connect, sent, monke
 
 
 @pytest.mark.parametrize("trickles", [False, True])
-async def test_a_slow_upload_is_told_so(connect, trickles, monkeypatch):
+async def test_a_slow_upload_is_refused(connect, trickles, monkeypatch):
     monkeypatch.setattr(requests, "UPLOAD_TIME" if trickles else "UPLOAD_PAUSE", 0.1)
     reader, writer, _ = await connect()
     writer.write(b"POST / HTTP/1.1\r\ncontent-length: 1000\r\n\r\n{")
@@ -80,7 +80,7 @@ async def test_a_reader_that_stalls_is_cut_off(connect, limit, monkeypatch):
     assert await asyncio.wait_for(disconnected.wait(), 20)
 
 
-async def test_a_slow_but_steady_reader_is_not(connect, monkeypatch):
+async def test_a_slow_but_steady_reader_is_not_cut_off(connect, monkeypatch):
     loop, skipped = asyncio.get_running_loop(), 0
     monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
     reader, writer, disconnected = await connect()

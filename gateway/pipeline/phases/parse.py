@@ -1,4 +1,4 @@
-"""The first phase: read the request and its options."""
+"""The parse phase: checks the request's body, and reads the call's options."""
 
 from gateway.pipeline.call import Call
 from gateway.pipeline.options import read_options
@@ -14,12 +14,13 @@ async def parse(call: Call, raw: bytes) -> None:
 
 
 def use_request(call: Call, request: ParsedRequest) -> None:
-    """From here on, this is the request that attempts are made from."""
+    """Make this the request that later phases see and that attempts are built from."""
     call.request = request
     call.record.model, call.record.stream = request.model, request.stream
 
 
 def parse_options(call: Call) -> None:
+    """Read the `x-gateway-*` headers and the body's `gateway` object. Raises CallError."""
     call.options = read_options(call.downstream.headers, call.request.body.fields)
     call.record.user, call.record.tags = call.options.user, call.options.tags
 

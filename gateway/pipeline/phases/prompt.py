@@ -11,16 +11,16 @@ from gateway.wire.format import PromptText
 from gateway.wire.json import decode_exact
 
 
-async def apply_prompt(call: Call) -> None:
+async def prompt(call: Call) -> None:
     if call.options.prompt_label:
         _use_label(call, *call.options.prompt_label)
     elif wanted := call.options.prompt or _default_prompt(call):
         name, at, number = wanted.partition("@")
-        prompt = _find_prompt(call, name)
-        number = _resolve_version(call, prompt, number) if at else await _assign_version(call, prompt)
+        found = _find_prompt(call, name)
+        number = _resolve_version(call, found, number) if at else await _assign_version(call, found)
         # Recorded first, so that a call counts against the version even if writing it fails.
         _record_version(call, name, number)
-        version = call.runtime.rollouts.as_served(name, prompt.versions[number])
+        version = call.runtime.rollouts.as_served(name, found.versions[number])
         await _write_version(call, name, version)
         call.runtime.rollouts.record_use(name, version)
 

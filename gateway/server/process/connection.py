@@ -113,7 +113,8 @@ class GuardedConnection(asyncio.Protocol):
             transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._guard.connections.pop(self._addresses, None)
+        if self._guard.connections.get(self._addresses) is self:  # After a reset, a new one may have the addresses.
+            del self._guard.connections[self._addresses]
         self._requests.clear()
         del self._parser  # It refers back to this object.
         for timer in (self._head_timer, self._stall_timer):
@@ -268,6 +269,7 @@ class GuardedConnection(asyncio.Protocol):
         self._head_timer = self._head_timer or asyncio.get_running_loop().call_later(HEAD_TIME, self.transport.close)
 
     def _watch_reader(self, unsent_before: int | None) -> None:
+        """Abort the connection if the client has read nothing since the last look, or else look again later."""
         if (unsent := self.transport.get_write_buffer_size()) == unsent_before:
             self.transport.abort()
         else:
