@@ -6,7 +6,7 @@ import time
 import uvloop
 
 from gateway.model.clock import Clock
-from tests.state.bank import Bank, budget
+from tests.state.budget_rig import BudgetRig, budget
 from tests.state.world import World, tenant, used
 from tests.support.redis_server import RedisServer
 
@@ -32,20 +32,20 @@ async def rate_limits(url):
 
 
 async def budgets(url):
-    async def caller(bank, calls):
+    async def caller(rig, calls):
         for _ in range(calls):
-            permit = await bank.permit(1000, user="ann")
+            permit = await rig.permit(1000, user="ann")
             await asyncio.sleep(0)
-            bank.finish(permit, 100)
+            rig.finish(permit, 100)
 
     for store, state in (("memory", None), ("redis", url)):
         for callers in (1, 64):
-            bank = Bank(World(state))
-            await bank.start(budget(10**15, "month"), budget(10**15, each="user"))
+            rig = BudgetRig(World(state))
+            await rig.start(budget(10**15, "month"), budget(10**15, each="user"))
             start = time.process_time()
-            await asyncio.gather(*(caller(bank, 6400 // callers) for _ in range(callers)))
+            await asyncio.gather(*(caller(rig, 6400 // callers) for _ in range(callers)))
             print(f"{store}, 2 budgets, {callers} at once: {(time.process_time() - start) / 6400 * 1e6:.0f} µs")
-            await bank.world.close()
+            await rig.world.close()
 
 
 if __name__ == "__main__":

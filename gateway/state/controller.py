@@ -21,7 +21,7 @@ from gateway.state.budgets.types import BudgetAlert, BudgetStatus, Spender, Spen
 from gateway.state.limits.circuit_breaker import CircuitBreaker, TargetCondition
 from gateway.state.limits.costs import RetainedSlots, corrections_of, costs_of
 from gateway.state.limits.memory import MemoryLimitStore
-from gateway.state.limits.rate_limits import RateLimit, TenantLimits, digest
+from gateway.state.limits.rate_limits import RateLimit, digest, limits_of_user, named_limits
 from gateway.state.limits.store import LimitStore
 from gateway.state.limits.targets import TargetTable
 from gateway.state.queue.admit import QueuedAdmission
@@ -63,7 +63,7 @@ class AdmissionController:
         self._queue = WaitQueue(policy.queue, clock)
         self._accounts = AccountTable(policy, ledger or SpendSource(), clock)
         self._session: RedisSession | None = None
-        self._store: LimitStore = MemoryLimitStore(clock, self._queue)
+        self._store: LimitStore = MemoryLimitStore(clock, self._queue.notify)
         self._sync = CounterSync()
         if policy.state:
             self._use_redis(policy.state.reveal(), workers)
@@ -72,7 +72,6 @@ class AdmissionController:
         self._retained = RetainedSlots(self._store)
         self._budgets = BudgetManager(self._accounts, self._sync, self._admission, clock, on_threshold)
         self._targets = TargetTable(policy)
-        self._tenants: dict[str, TenantLimits] = {}
         self._retries: defaultdict[str, RetryWindow] = defaultdict(RetryWindow)  # by the policy's name for a model
 
     def _use_redis(self, url: str, workers: int) -> None:
@@ -107,7 +106,6 @@ class AdmissionController:
         self._policy = policy
         self._queue.capacity.limits = policy.queue
         self._targets.apply(policy)
-        self._tenants.clear()
         self._budgets.apply(policy)
 
     # The life of an attempt
@@ -115,11 +113,12 @@ class AdmissionController:
     async def admit(self, request: AdmissionRequest) -> Permit | Refusal:
         """Reserve the attempt's share of each rate limit and its cost in each budget, waiting up to `max_wait`."""
         tenant = request.tenant
-        tenant_limits = self._tenants.get(tenant.name)
-        if tenant_limits is None or tenant_limits.tenant is not tenant:
-            tenant_limits = self._tenants[tenant.name] = TenantLimits(tenant)
         target = self._targets.find(request.target.provider.name, request.upstream_model)
-        limits = tenant_limits.applying_to(request.user) + self._targets.limits_of(target, request.target)
+        limits = (
+            *limits_of_user(tenant.name, request.user, tenant.user_limits),
+            *named_limits("tenant", tenant.name, tenant.limits),
+            *self._targets.limits_of(target, request.target),
+        )
         costs = costs_of(request, limits, target.typical_output)
         if isinstance(costs, RateLimit):
             return Refusal("too_large", costs.description, costs.id, None, 0, costs.is_tenant_side)
@@ -139,7 +138,7 @@ class AdmissionController:
             verdict = await self._budgets.admit(request, request.spender, reservation)
         else:
             verdict = await self._admission.admit(request, reservation)
-        if tenant_limits.has_slots and isinstance(verdict, Permit):
+        if isinstance(verdict, Permit) and (tenant.limits.concurrency or tenant.user_limits.concurrency):
             self._retained.track(request_id)
         return verdict
 

@@ -7,7 +7,7 @@ from gateway.pipeline.rollouts import RolloutState
 from gateway.state.budgets.types import SpendSource
 from gateway.telemetry.metrics.catalogue import BUDGET_SPENT
 from gateway.telemetry.metrics.recorder import Metrics
-from tests.state.bank import Bank, budget
+from tests.state.budget_rig import BudgetRig, budget
 from tests.state.world import World
 from tests.support.virtual_time import VirtualLoop
 
@@ -33,11 +33,11 @@ class SlowLedger(SpendSource):
 
 class Scraped:
     async def start(self, tenants):
-        bank = Bank(World(None))
-        bank.configure()
-        self.ledger, self.metrics = SlowLedger(), Metrics(bank.world.policy, "run")
-        admission = await bank.world.add_worker(ledger=self.ledger)
-        self.policy, self.admission, self.rollouts = bank.world.policy, admission, RolloutState()
+        rig = BudgetRig(World(None))
+        rig.configure()
+        self.ledger, self.metrics = SlowLedger(), Metrics(rig.world.policy, "run")
+        admission = await rig.world.add_worker(ledger=self.ledger)
+        self.policy, self.admission, self.rollouts = rig.world.policy, admission, RolloutState()
         self.reload(tenants)
         return self
 

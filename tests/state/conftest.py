@@ -12,7 +12,7 @@ from tests.support.redis_server import RedisServer
 
 @pytest.fixture(autouse=True)
 def long_waits(monkeypatch):
-    """A slow machine is no outage, and no heartbeat falls where it pleases. A test of a timeout sets its own."""
+    """Lengthen timeouts and stop heartbeats, so that a slow machine changes nothing. A test can set its own."""
     for module, *names in (
         (ScriptBatcher, "timeout"),
         (session, "CONNECT_TIMEOUT"),
@@ -50,7 +50,7 @@ async def worlds():
 
 @pytest.fixture
 def clocked_script(monkeypatch):
-    """The real script, but it reads the time from a key. Keys expire in real time, so they live 100 times as long."""
+    """Make the real script read the time from a key. Keys expire in real time, so they live 100 times as long."""
     for real, changed in (
         ("call('TIME')", "call('HMGET', 'clock', 'seconds', 'microseconds')"),
         ("math.ceil(seconds * 1000)", "math.ceil(seconds * 100000)"),
@@ -71,7 +71,7 @@ def world(request, worlds):
 
 @pytest.fixture
 def frozen(monkeypatch):
-    """Freezes a world's server for the length of a block, in which its workers soon give up on it."""
+    """Freeze a world's server for the length of a block, in which its workers soon give up on it."""
 
     @asynccontextmanager
     async def freeze(server, world):
@@ -87,13 +87,13 @@ def frozen(monkeypatch):
 
 @pytest.fixture
 def partition(monkeypatch):
-    """Cuts single workers off from Redis, and lets them back."""
+    """Cut single workers off from Redis, and let them back."""
     monkeypatch.setattr(connection, "RECONNECT_EVERY", 0.01)
     return Partition(monkeypatch)
 
 
 @pytest.fixture
-def quick_beats(monkeypatch):
+def quick_heartbeats(monkeypatch):
     monkeypatch.setattr(session, "HEARTBEAT_EVERY", 0.1)
     monkeypatch.setattr(connection, "FAILOVER_CHECK_EVERY", 0.1)
     monkeypatch.setattr(connection, "RECONNECT_EVERY", 0.05)

@@ -12,113 +12,113 @@ from gateway.state.admission import Permit
 from gateway.state.budgets import checkpoint, reserve, roster, table
 from gateway.state.budgets.account import READ_USUALLY
 from gateway.state.budgets.types import SpendSource
-from tests.state.bank import Replicas, budget
+from tests.state.budget_rig import ReplicaRig, budget
 from tests.state.world import eventually
 
 DAY = 86_400
 
 
 @pytest.fixture
-def bank(world, tmp_path):
-    return Replicas(world, tmp_path)
+def rig(world, tmp_path):
+    return ReplicaRig(world, tmp_path)
 
 
 @pytest.fixture
 def shared(redis_world, tmp_path):
-    return Replicas(redis_world, tmp_path)
+    return ReplicaRig(redis_world, tmp_path)
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """For tests in which the wait for a cut-off worker runs out."""
+    """Shorten the wait for a cut-off worker, for tests in which it runs out."""
     monkeypatch.setattr(reserve, "RETRY_PAUSES", (0.002,) * 3)
 
 
-# The database is away.
+# The database is down.
 
 
-async def test_with_no_figure_a_call_is_refused_unless_it_is_free_or_the_budget_only_warns(bank, caplog):
-    bank.books.is_away = True
-    [worker] = await bank.replicas(budget(100, only=("user", "ann")), budget(100, on_limit="warn"), names="a")
-    refusal = await bank.admit(1, user="ann")
+async def test_with_no_figure_a_call_is_refused_unless_it_is_free_or_the_budget_only_warns(rig, caplog):
+    rig.database.is_down = True
+    [worker] = await rig.replicas(budget(100, only=("user", "ann")), budget(100, on_limit="warn"), names="a")
+    refusal = await rig.admit(1, user="ann")
     assert (refusal.reason, refusal.description) == ("spend_unknown", "the daily budget of user ann of tenant acme")
-    await bank.permit(0, user="ann")
-    await bank.permit(500, user="bo")
+    await rig.permit(0, user="ann")
+    await rig.permit(500, user="bo")
     assert "cannot read the ledger" in caplog.text
-    assert not any(budget_status.is_known for budget_status in await worker.budget_statuses(bank.tenant))
+    assert not any(budget_status.is_known for budget_status in await worker.budget_statuses(rig.tenant))
 
 
-async def test_restarts_go_on_from_the_saved_figure(bank):
-    bank.configure(budget(1000))
-    bank.books.add(bank.spender(), 300)
-    worker = await bank.replica()
-    bank.books.is_away = True
+async def test_restarts_go_on_from_the_saved_figure(rig):
+    rig.configure(budget(1000))
+    rig.database.add(rig.spender(), 300)
+    worker = await rig.replica()
+    rig.database.is_down = True
     for left in (700, 500, 300):
-        assert await bank.usable(worker, 1000) == left
-        await bank.spend(200)
-        await bank.stop(worker)
-        worker = await bank.replica()
-    assert (await bank.admit(101)).budget.spent == 900
-    bank.books.is_away = False
-    await bank.spent_exactly(900)
+        assert await rig.usable(worker, 1000) == left
+        await rig.spend(200)
+        await rig.stop(worker)
+        worker = await rig.replica()
+    assert (await rig.admit(101)).budget.spent == 900
+    rig.database.is_down = False
+    await rig.spent_exactly(900)
 
 
-async def test_a_killed_workers_calls_count_in_full_until_the_ledger_has_their_records(bank):
-    [worker] = await bank.replicas(budget(1000), names="a")
-    await bank.spend(100)
-    lost = await bank.permit(500)
-    bank.books.is_away = True
-    await bank.kill(worker)
-    bank.lose(lost, 70)
-    worker = await bank.replica()
-    assert 390 <= await bank.usable(worker, 1000) <= 400
-    assert (await bank.admit(401)).reason == "spend_unknown"
-    bank.books.is_away = False
-    await bank.spent_exactly(170)
-    assert await bank.usable(worker, 1000) == 830
+async def test_a_killed_workers_calls_count_in_full_until_the_ledger_has_their_records(rig):
+    [worker] = await rig.replicas(budget(1000), names="a")
+    await rig.spend(100)
+    lost = await rig.permit(500)
+    rig.database.is_down = True
+    await rig.kill(worker)
+    rig.lose(lost, 70)
+    worker = await rig.replica()
+    assert 390 <= await rig.usable(worker, 1000) <= 400
+    assert (await rig.admit(401)).reason == "spend_unknown"
+    rig.database.is_down = False
+    await rig.spent_exactly(170)
+    assert await rig.usable(worker, 1000) == 830
 
 
-async def test_a_new_user_starts_below_the_tenants_spend_and_on_a_new_day_from_nothing(bank):
-    bank.configure(budget(100, each="user"))
-    bank.books.add(bank.spender(user="bo"), 30)
-    worker = await bank.replica()
-    await bank.spend(5, user="ann")
+async def test_a_new_user_starts_below_the_tenants_spend_and_on_a_new_day_from_nothing(rig):
+    rig.configure(budget(100, each="user"))
+    rig.database.add(rig.spender(user="bo"), 30)
+    worker = await rig.replica()
+    await rig.spend(5, user="ann")
     await eventually(lambda: not worker._budgets._reader._readings)
-    bank.books.is_away = True
-    await bank.stop(worker)
-    worker = await bank.replica()
-    assert [await bank.usable(worker, 100, user=user) for user in ("ann", "bo", "cy")] == [95, 70, 70]
-    bank.wall += DAY
-    await bank.beat()
-    assert await bank.usable(worker, 100, user="di") == 100
+    rig.database.is_down = True
+    await rig.stop(worker)
+    worker = await rig.replica()
+    assert [await rig.usable(worker, 100, user=user) for user in ("ann", "bo", "cy")] == [95, 70, 70]
+    rig.wall += DAY
+    await rig.heartbeat()
+    assert await rig.usable(worker, 100, user="di") == 100
 
 
 async def test_a_user_who_was_dropped_from_the_table_is_not_taken_for_a_new_one(worlds, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_ACCOUNTS", 2)
-    bank = Replicas(worlds(), tmp_path)
-    await bank.replicas(budget(100, each="user"), names="a")
-    bank.wall += DAY
+    rig = ReplicaRig(worlds(), tmp_path)
+    await rig.replicas(budget(100, each="user"), names="a")
+    rig.wall += DAY
     for user in ("ann", "bo", "cy"):
-        await bank.spend(100, user=user)
-    bank.books.is_away = True
-    assert (await bank.admit(1, user="ann")).reason == "spend_unknown"
+        await rig.spend(100, user=user)
+    rig.database.is_down = True
+    assert (await rig.admit(1, user="ann")).reason == "spend_unknown"
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-async def test_the_figure_of_a_budget_that_was_out_of_the_policy_is_not_used(bank, restarts):
-    [worker] = await bank.replicas(budget(100), names="a")
-    await bank.spend(10)
+async def test_the_figure_of_a_budget_that_was_out_of_the_policy_is_not_used(rig, restarts):
+    [worker] = await rig.replicas(budget(100), names="a")
+    await rig.spend(10)
     if restarts:
-        await bank.stop(worker)
-    bank.configure()
-    worker = await bank.replica() if restarts else worker
-    await bank.spend(90)
-    bank.books.is_away = True
+        await rig.stop(worker)
+    rig.configure()
+    worker = await rig.replica() if restarts else worker
+    await rig.spend(90)
+    rig.database.is_down = True
     if restarts:
-        await bank.stop(worker)
-    bank.configure(budget(100))
-    worker = await bank.replica() if restarts else worker
-    assert (await bank.admit(1)).reason == "spend_unknown"
+        await rig.stop(worker)
+    rig.configure(budget(100))
+    worker = await rig.replica() if restarts else worker
+    assert (await rig.admit(1)).reason == "spend_unknown"
 
 
 @pytest.mark.parametrize("fault", ["damaged", "full disk"])
@@ -126,45 +126,45 @@ async def test_figures_that_may_have_missed_a_change_are_not_used(worlds, tmp_pa
     def no_space(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    bank = Replicas(worlds(), tmp_path)
-    [worker] = await bank.replicas(budget(100), names="a")
+    rig = ReplicaRig(worlds(), tmp_path)
+    [worker] = await rig.replicas(budget(100), names="a")
     with monkeypatch.context() as patch:
         if fault == "full disk":
             patch.setattr(checkpoint.os, "write", no_space)
-        await bank.spend(90)
-    await bank.kill(worker)
+        await rig.spend(90)
+    await rig.kill(worker)
     for path in tmp_path.glob("a/budgets/workers/0/*"):
         path.write_bytes(path.read_bytes()[:-9] + b"\n")
-    bank.books.is_away = True
-    await bank.replica()
-    assert (await bank.admit(1)).reason == "spend_unknown"
+    rig.database.is_down = True
+    await rig.replica()
+    assert (await rig.admit(1)).reason == "spend_unknown"
 
 
 async def test_the_saved_figures_stay_small_and_survive_a_torn_line(worlds, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_SLACK_BYTES", 2000)
-    bank = Replicas(worlds(), tmp_path)
-    [worker] = await bank.replicas(budget(1000), names="a")
+    rig = ReplicaRig(worlds(), tmp_path)
+    [worker] = await rig.replicas(budget(1000), names="a")
     for _ in range(90):
-        await bank.spend(11)
+        await rig.spend(11)
         await eventually(lambda: worker._accounts.checkpoints._compacting.done())
-    await bank.kill(worker)
+    await rig.kill(worker)
     [path] = tmp_path.glob("a/budgets/workers/0/*")
     assert path.stat().st_size < 4000
     path.write_bytes(path.read_bytes() + b'["account","spe')
-    bank.books.is_away = True
-    assert await bank.usable(await bank.replica(), 1000) <= 10
-    assert sum(await bank.balance()) == 1000
+    rig.database.is_down = True
+    assert await rig.usable(await rig.replica(), 1000) <= 10
+    assert sum(await rig.balance()) == 1000
 
 
 async def test_the_figures_of_ten_thousand_tenants_are_taken_over_quickly(worlds, tmp_path):
-    bank = Replicas(worlds(), tmp_path)
-    bank.configure()
+    rig = ReplicaRig(worlds(), tmp_path)
+    rig.configure()
     names = [f"tenant-{number}" for number in range(10_000)]
     tenants = {name: Tenant(name, budgets=(budget(100, tenant=name),)) for name in names}
-    policy = replace(bank.world.policy, tenants=tenants)
-    predecessor, successor = (table.AccountTable(policy, SpendSource(), bank.world.clock) for _ in range(2))
+    policy = replace(rig.world.policy, tenants=tenants)
+    predecessor, successor = (table.AccountTable(policy, SpendSource(), rig.world.clock) for _ in range(2))
     for tenant in tenants.values():
-        predecessor.accounts_of(bank.spender(tenant))
+        predecessor.accounts_of(rig.spender(tenant))
     records = list(predecessor._all_records())
     began = time.process_time()
     inherited = successor.take_over(records)
@@ -172,7 +172,7 @@ async def test_the_figures_of_ten_thousand_tenants_are_taken_over_quickly(worlds
     assert len(inherited) == 10_000 and not any(account.is_stale for account in inherited)
 
 
-# Redis is away, for all workers or for some.
+# Redis is down, for all workers or for some.
 
 
 async def test_in_an_outage_each_worker_has_its_allowance_and_nothing_counts_twice(shared, partition):
@@ -185,9 +185,9 @@ async def test_in_an_outage_each_worker_has_its_allowance_and_nothing_counts_twi
         await shared.spend(allowance, on=worker)
         assert (await shared.admit(1, on=worker)).reason == "state_unavailable"
         assert (await shared.admit(10_000, on=worker)).reason == "over_budget"
-    await shared.beat(READ_USUALLY)
-    for worker in workers:  # Each reads the ledger, which has what those still away have spent.
-        await partition.mend(worker)
+    await shared.heartbeat(READ_USUALLY)
+    for worker in workers:  # Each reads the ledger, which has what those still cut off have spent.
+        await partition.reconnect(worker)
         assert (await shared.balance(on=worker))[0] <= 2000 + sum(allowances)
     assert await shared.balance() == (2000 + sum(allowances), 0)
 
@@ -204,31 +204,31 @@ async def test_the_others_leave_a_cut_off_worker_its_allowance(shared, partition
         await shared.spend(await shared.usable(cut_off, 1000, user="ann"), on=cut_off, user="ann")
     await shared.usable(cut_off, 1000, user="ann")
     assert await shared.usable(cut_off, 1000, user="bo") == 125
-    assert 875 <= sum(cost for _, cost, _ in shared.books.records) <= 1000
+    assert 875 <= sum(cost for _, cost, _ in shared.database.records) <= 1000
 
 
-async def test_a_newcomer_has_no_starting_allowance_while_earlier_holds_may_fill_the_budget(shared, partition):
+async def test_a_newcomer_has_no_starting_allowance_while_earlier_reservations_may_fill_the_budget(shared, partition):
     await shared.replicas(budget(1000, each="user"), names="a")
     await shared.permit(1000, user="ann")
     newcomer = await shared.replica("b")
     for _ in range(3):
-        await shared.beat()
+        await shared.heartbeat()
     await partition.cut(newcomer)
     assert (await shared.admit(1, on=newcomer, user="ann")).reason == "state_unavailable"
 
 
-async def test_a_new_day_goes_on_with_redis_and_the_database_away(shared, partition):
+async def test_a_new_day_goes_on_with_redis_and_the_database_down(shared, partition):
     shared.wall += DAY // 2 - 60
     workers = await shared.replicas(budget(1000), budget(800, each="user"))
     await partition.cut(*workers)
-    shared.books.is_away = True
+    shared.database.is_down = True
     assert (await shared.admit(1, user="ann")).reason == "spend_unknown"
     shared.wall += 120
     assert [await shared.usable(worker, 1000, user="ann") for worker in workers] == [100, 100]
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
-async def test_restarts_while_redis_is_away_inherit_the_allowance_and_never_renew_it(shared, partition, ending):
+async def test_restarts_while_redis_is_down_inherit_the_allowance_and_never_renew_it(shared, partition, ending):
     worker, other = await shared.replicas(budget(10_000))
     await partition.cut(worker, other)
     allowance, spent = await shared.usable(worker, 10_000), 0
@@ -241,7 +241,7 @@ async def test_restarts_while_redis_is_away_inherit_the_allowance_and_never_rene
     assert allowance // 2 <= spent <= allowance
     newcomer = await partition.start_cut_off(shared.replica("c"))
     assert (await shared.admit(1, on=newcomer)).reason == "state_unavailable"
-    await partition.mend(worker, other, newcomer)
+    await partition.reconnect(worker, other, newcomer)
     await shared.spent_exactly(spent, on=worker)
     assert await shared.usable(other, 10_000) == 10_000 - spent
 
@@ -254,7 +254,7 @@ async def test_a_killed_workers_lost_calls_are_not_hidden_by_a_lagging_ledger(sh
     shared.journals[busy].lags = True
     await shared.spend(250, on=busy)
     await shared.replica("b")
-    await shared.beat(READ_USUALLY)
+    await shared.heartbeat(READ_USUALLY)
     assert await shared.usable(busy, 1000) <= 550
     shared.journals[busy].lags = False
     await shared.spent_exactly(450)
@@ -269,9 +269,9 @@ async def test_an_emptied_redis_waits_for_a_cut_off_worker_even_if_only_the_ledg
     shared.world.empty_redis()
     shared.world.end_lease(cut_off._session._worker_id)
     newcomer = await shared.add_worker()
-    await shared.beat(2 * roster.RECOVERY_GRACE)
+    await shared.heartbeat(2 * roster.RECOVERY_GRACE)
     assert (await shared.admit(1, on=newcomer)).reason == "state_unavailable"
-    await partition.mend(cut_off)
+    await partition.reconnect(cut_off)
     await eventually(lambda: newcomer._sync.is_ready)
     assert await shared.balance(on=newcomer) == (0, 900)
 
@@ -280,13 +280,13 @@ async def test_a_worker_that_never_returns_is_written_off_after_its_allowance_ha
     staying, gone = await shared.replicas(budget(1000))
     await partition.cut(gone)
     await shared.spend(40, on=gone)
-    await shared.beat(roster.ALLOWANCES_LAST)
+    await shared.heartbeat(roster.ALLOWANCES_LAST)
     assert (await staying.budget_statuses(shared.tenant))[0].left < 960
     shared.wall += roster.ALLOWANCES_LAST + 1
     assert (await shared.admit(1, on=gone)).reason == "state_unavailable"
-    await shared.beat(roster.WRITE_OFF_AFTER - roster.ALLOWANCES_LAST + 1)
+    await shared.heartbeat(roster.WRITE_OFF_AFTER - roster.ALLOWANCES_LAST + 1)
     assert await shared.usable(staying, 1000) == 960
-    await partition.mend(gone)
+    await partition.reconnect(gone)
     await shared.spent_exactly(40)
 
 

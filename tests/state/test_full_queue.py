@@ -6,7 +6,7 @@ import pytest
 from gateway.config.policy import QueueLimits
 from gateway.state.admission import Permit
 from gateway.state.queue.capacity import QueueCapacity, QueueSlot
-from tests.state.bank import Bank, budget
+from tests.state.budget_rig import BudgetRig, budget
 from tests.state.world import OK, eventually, tenant
 
 
@@ -16,7 +16,7 @@ def start(world, *args, **fields):
 
 
 @pytest.mark.parametrize(("limits", "name"), [((3, 9999), "worker queued_calls"), ((99, 300), "worker queued_bytes")])
-async def test_a_tenant_that_fills_the_queue_gives_its_newest_place_to_another(world, limits, name):
+async def test_a_tenant_that_fills_the_queue_gives_its_newest_slot_to_another(world, limits, name):
     admission = await world.start(concurrency=2, policy={"queue": QueueLimits(*limits)})
     hog = tenant("hog", concurrency=1)
     await world.permit(hog)
@@ -32,7 +32,7 @@ async def test_a_tenant_that_fills_the_queue_gives_its_newest_place_to_another(w
     assert not any(task.done() for task in older)
 
 
-async def test_a_call_displaced_at_a_providers_limit_may_try_another_target(world):
+async def test_a_call_evicted_at_a_providers_limit_may_try_another_target(world):
     await world.start(concurrency=1, policy={"queue": QueueLimits(2, 1000)})
     await world.permit()
     _, newest = [await world.enqueue() for _ in range(2)]
@@ -41,23 +41,23 @@ async def test_a_call_displaced_at_a_providers_limit_may_try_another_target(worl
 
 
 async def test_calls_that_wait_for_a_budget_give_way_too(world):
-    bank = Bank(world)
-    admission = await bank.start(budget(10), policy={"queue": QueueLimits(2, 1000)})
-    holder = await bank.permit(10)
-    oldest, newest = [await bank.enqueue(10) for _ in range(2)]
-    assert (await bank.admit(10)).limit_id.name == "budget"
-    assert (await bank.admit(10, max_wait=9)).reason == "queue_full"
+    rig = BudgetRig(world)
+    admission = await rig.start(budget(10), policy={"queue": QueueLimits(2, 1000)})
+    holder = await rig.permit(10)
+    oldest, newest = [await rig.enqueue(10) for _ in range(2)]
+    assert (await rig.admit(10)).limit_id.name == "budget"
+    assert (await rig.admit(10, max_wait=9)).reason == "queue_full"
     globex = tenant("globex", concurrency=1)
     await world.permit(globex)
     start(world, globex)
     refusal = await asyncio.wait_for(newest, 10)
     assert (refusal.reason, refusal.applies_to_all_targets) == ("queue_full", False)
-    bank.finish(holder, 0)
+    rig.finish(holder, 0)
     assert isinstance(await asyncio.wait_for(oldest, 10), Permit)
     await eventually(lambda: admission.status().queued_calls == 1)
 
 
-def test_a_large_call_displaces_as_many_as_it_needs_or_nobody():
+def test_a_large_call_evicts_as_many_as_it_needs_or_nobody():
     capacity, lost = QueueCapacity(QueueLimits(99, 1000)), []
     for number in range(10):
         capacity.take(QueueSlot("hog", 100, lambda number=number: lost.append(number)))

@@ -78,7 +78,7 @@ async def test_failures_far_apart_open_it_if_none_has_succeeded_between_them(wor
     assert not await is_served(world, "acme")
 
 
-async def test_a_written_count_of_failures_in_a_row_replaces_the_rate(world):
+async def test_a_configured_count_of_failures_in_a_row_replaces_the_rate(world):
     await world.start()
     world.model = replace(world.model, circuit=Circuit(failures=2))
     await end_calls(world, *[OK] * 20, *[FAILED, OK] * 30, FAILED)

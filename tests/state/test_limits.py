@@ -260,7 +260,7 @@ async def test_only_the_policys_limit_makes_a_call_too_large(world):
     assert await world.count_permits(3, tokens=2000) == 1
 
 
-async def test_names_hold_no_text_of_a_callers(world):
+async def test_limit_names_hold_no_text_from_callers(world):
     admission = await world.start(target=Limits(concurrency=1))
     chosen = {"upstream_model": "matched-a-pattern"}
     holder = await world.permit(**chosen)

@@ -17,10 +17,10 @@ from gateway.state.redis.connection import LagTolerantTimeout, RedisConnector
 from tests.state.world import OK, World, eventually, tenant, with_prompt_replies
 from tests.support.redis_server import RedisServer, SentinelServer, free_port
 
-pytestmark = pytest.mark.usefixtures("quick_beats")
+pytestmark = pytest.mark.usefixtures("quick_heartbeats")
 TIMEOUT = ScriptBatcher.timeout
 REFUSE = {"on_state_outage": "refuse"}
-# Or a slow machine would make the sentinel give up on a server that is well.
+# Without these, a slow machine would make the sentinel give up on a server that is well.
 PATIENT = ("sentinel down-after-milliseconds main 60000", "sentinel failover-timeout main 60000")
 
 
@@ -48,7 +48,7 @@ async def test_a_frozen_redis_delays_only_the_first_calls_and_leaks_no_slot(serv
     async with frozen(server, world):
         admission.settle(holder, OK)
         assert await asyncio.wait_for(asyncio.gather(world.admit(), world.admit()), 20) == [refusal] * 2
-        # Done at its first step, so it waited for nothing.
+        # It ends without suspending, so it waited for nothing.
         with pytest.raises(StopIteration) as done:
             world.admit().send(None)
         assert done.value.value == refusal
@@ -232,7 +232,7 @@ async def test_silence_times_out_within_a_second_of_the_loops_time(monkeypatch):
     assert now >= start + TIMEOUT
 
 
-async def test_a_kept_slot_is_put_back_after_an_outage_and_can_be_freed_during_one(server, worlds):
+async def test_a_retained_slot_is_put_back_after_an_outage_and_can_be_freed_during_one(server, worlds):
     world, acme = worlds(server.url), tenant(concurrency=2)
     admission = await world.start()
     for name in "ab":

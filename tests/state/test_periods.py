@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.rules.periods import period_at
-from tests.state.bank import moment
+from tests.state.budget_rig import moment
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tests.state.world import OK, UNSENT, eventually, tenant, used
 
 
 async def serve_one_by_one(admission, holder, tasks):
-    """The names of the tasks, in the order in which they get the one slot."""
+    """Return the names of the tasks, in the order in which they get the one slot."""
     order = []
     while tasks:
         admission.settle(holder, OK)
@@ -59,7 +59,7 @@ async def test_small_calls_do_not_overtake_a_large_one(world):
     ]
 
 
-async def test_a_caller_who_leaves_gives_up_its_place(world):
+async def test_a_caller_who_leaves_gives_up_its_slot(world):
     admission = await world.start(tpm=1000)
     await world.permit(tokens=500)
     large = await world.enqueue(tokens=900)
@@ -76,7 +76,7 @@ async def test_a_wait_known_to_be_too_long_is_refused_at_once_with_its_length(wo
         await world.enqueue()
     refusal = await asyncio.wait_for(world.admit(max_wait=45), 10)
     assert (refusal.reason, refusal.retry_after) == ("rate_limited", pytest.approx(50))
-    # Another tenant would not stand behind all four.
+    # Another tenant would not wait behind all four.
     await world.enqueue(tenant("globex"), max_wait=25)
 
 

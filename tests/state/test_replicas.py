@@ -23,7 +23,7 @@ async def test_limits_hold_across_replicas(redis_world):
 
 
 async def test_a_late_reply_to_a_heartbeat_does_not_undo_the_news_of_another_worker(
-    redis_world, quick_beats, monkeypatch
+    redis_world, quick_heartbeats, monkeypatch
 ):
     first = await redis_world.start()
     session, answered, may_arrive, counts = first._session, asyncio.Event(), asyncio.Event(), []
@@ -104,7 +104,7 @@ async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(
     assert await world.count_permits(5) + await world.count_permits(5, on=second) == 1
 
 
-async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_world, quick_beats, shared_redis):
+async def test_a_dead_replicas_lease_expires_and_a_live_ones_does_not(redis_world, quick_heartbeats, shared_redis):
     world = redis_world
     _, dying = await world.start(concurrency=2), await world.add_worker()
     await world.permit()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.state.admission import AttemptResult, Permit
-from tests.state.bank import Bank
+from tests.state.budget_rig import BudgetRig
 from tests.state.world import OK, tenant
 
 GOES_ON = AttemptResult(None, True, "failed", may_go_on=True)
@@ -29,19 +29,19 @@ async def test_a_failed_call_keeps_its_slot_through_every_attempt(world, acme, b
     assert isinstance(await asyncio.wait_for(waiting, 10), Permit)
 
 
-async def test_a_call_that_gives_up_frees_its_slot_when_it_is_booked(world):
+async def test_a_call_that_gives_up_frees_its_slot_when_it_is_recorded(world):
     admission = await world.start(concurrency=1)
     acme = tenant(concurrency=1)
     admission.settle(await world.permit(acme, lease="call.0"), GOES_ON)
     for _ in range(3):
-        await Bank(world).beat(7)
+        await BudgetRig(world).heartbeat(7)
     admission.settle(await world.permit(tenant("globex")), OK)
     waiting = await world.enqueue(acme)
     admission.note_recorded("call")
     assert isinstance(await asyncio.wait_for(waiting, 10), Permit)
 
 
-async def test_an_attempt_settled_after_its_call_was_booked_keeps_nothing(world):
+async def test_an_attempt_settled_after_its_call_was_recorded_retains_nothing(world):
     admission = await world.start()
     acme = tenant(concurrency=1)
     permit = await world.permit(acme, lease="call.0")

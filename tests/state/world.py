@@ -37,7 +37,7 @@ async def eventually(check, seconds=20):
 
 
 async def with_prompt_replies(server, work):
-    """Awaits `work`, and holds the loop at each turn until Redis has answered, so that Redis is never the slow one."""
+    """Await `work`, and block the loop at each turn until Redis has answered, so that Redis is never the slow one."""
     work = asyncio.ensure_future(work)
     while not work.done():
         server.client.ping()
@@ -47,6 +47,8 @@ async def with_prompt_replies(server, work):
 
 
 class Partition:
+    """Makes the batches of chosen workers fail, as if the network had cut them off from Redis."""
+
     def __init__(self, monkeypatch):
         self._cut_off, exchange = set(), ScriptBatcher.exchange
 
@@ -62,12 +64,12 @@ class Partition:
         for worker in workers:
             await worker.recall("anything")
 
-    async def mend(self, *workers):
+    async def reconnect(self, *workers):
         self._cut_off.difference_update(worker._session.batcher for worker in workers)
         await eventually(lambda: all(worker.status().redis_up for worker in workers))
 
     async def start_cut_off(self, starting):
-        """Awaits the start of a worker that never reaches Redis, while the others do."""
+        """Await the start of a worker that never reaches Redis, while the others do."""
         original = ScriptBatcher.__init__
 
         def cut_off_at_once(batcher, *arguments):
@@ -79,6 +81,8 @@ class Partition:
 
 
 class World:
+    """Admission controllers that share a policy, and a Redis if `url` is given."""
+
     def __init__(self, url=None, clock_holder=None):
         namespace = f"n{secrets.token_hex(4)}"
         self.url = url and f"{url}{'&' if '?' in url else '?'}namespace={namespace}"
@@ -128,7 +132,7 @@ class World:
         return sum(isinstance(answer, Permit) for answer in answers)
 
     async def enqueue(self, *args, on=None, max_wait=1000, **fields):
-        """Starts a call, and returns its task once it is in the queue."""
+        """Start a call, and return its task once it is in the queue."""
         worker = on or self.workers[0]
         before = worker.status().queued_calls
         task = asyncio.create_task(self.admit(*args, on=worker, max_wait=max_wait, **fields))
@@ -142,11 +146,12 @@ class World:
         return next(round(limit.used, 3) for limit in limits if (limit.kind, limit.model) == (kind, model))
 
     async def sync(self):
+        """Wait until Redis has had everything that the workers have queued for it."""
         for worker in self.workers:
             await worker.recall("anything")
 
     async def hear_notices(self):
-        """They come on a connection of their own, so `sync` does not wait for them."""
+        """Wait for Redis's notices. They come on a connection of their own, so `sync` does not wait for them."""
         await self.sync()
         if self._clock_holder:
             mark = secrets.token_hex(4)
@@ -157,7 +162,7 @@ class World:
             await self.sync()  # for what a notice may have started
 
     def empty_redis(self):
-        """As FLUSHALL would, if the workers' heartbeats came at once."""
+        """Empty Redis as FLUSHALL would, if the workers' heartbeats followed at once."""
         keys = [key for key in self._clock_holder.keys(f"{self.prefix}*") if not key.endswith(b"}:workers")]
         self._clock_holder.delete("nothing", *keys)
 

@@ -2,14 +2,13 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from gateway.model.clock import Clock
 from gateway.rules.health import HealthSignal, HealthState
 from gateway.rules.rate_limits import TokenBucket
 from gateway.state.limits.rate_limits import RateLimit
-from gateway.state.limits.store import CapacityListener
 from gateway.state.reservation import Blocker, LimitAmounts, Reservation, health_blocker
 
 Value = TypeVar("Value")
@@ -19,12 +18,15 @@ _KEEP_IDLE_BUCKET = 60  # seconds, so that a tenant with few calls does not get 
 
 
 class MemoryLimitStore:
-    """A `LimitStore` in which this worker has an equal share of every limit."""
+    """A `LimitStore` in which this worker has an equal share of every limit.
 
-    def __init__(self, clock: Clock, listener: CapacityListener) -> None:
+    `notify` is called with each scope in which tokens or slots are freed, or whose pause or circuit changes.
+    """
+
+    def __init__(self, clock: Clock, notify: Callable[[str], None]) -> None:
         self.workers = 1  # Every limit is divided by this.
         self._now = clock.now
-        self._listener = listener
+        self._notify = notify
         self._buckets: OrderedDict[str, TokenBucket] = OrderedDict()  # the least recently used first
         self._leases: dict[str, set[str]] = {}  # the holders of each concurrency limit's slots
         self._health: ExpiringTable[HealthState] = ExpiringTable(MAX_ENTRIES)
@@ -73,7 +75,7 @@ class MemoryLimitStore:
             bucket = self._bucket(limit, now)
             bucket.used = max(0.0, bucket.used + amount)
             if amount < 0:
-                self._listener.notify(limit.scope)
+                self._notify(limit.scope)
         self.release(reservation)
         if reservation.probe and (health := self._health.get(reservation.health_scope, now)):
             health.end_probe(reservation.tenant, signal, reservation.probe, now)
@@ -89,7 +91,7 @@ class MemoryLimitStore:
                 leases.discard(reservation.lease)
                 if not leases:
                     del self._leases[limit.key]
-                self._listener.notify(limit.scope)
+                self._notify(limit.scope)
 
     def tighten(self, remaining: LimitAmounts) -> None:
         now = self._now()
@@ -145,7 +147,7 @@ class MemoryLimitStore:
 
     def _change_health(self, scope: str, health: HealthState) -> None:
         self.set_health(scope, health)
-        self._listener.notify(scope)
+        self._notify(scope)
 
     def _drop_idle_buckets(self, reservation: Reservation) -> None:
         """Drop a blocked reservation's unused buckets. No limit bounds refused calls, so they could fill the table."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, TypeAlias
 from urllib.parse import quote
 
-from gateway.config.policy import Limits, Tenant
+from gateway.config.policy import Limits
 from gateway.model.record import LimitId
 from gateway.rules.rate_limits import RateKind
 
@@ -57,22 +57,6 @@ class RateLimit:
         return self.kind in ("tpm", "output_tpm")
 
 
-class TenantLimits:
-    """A tenant's rate limits, built once for each policy."""
-
-    def __init__(self, tenant: Tenant) -> None:
-        self.tenant = tenant
-        self.has_slots = bool(tenant.limits.concurrency or tenant.user_limits.concurrency)
-        self._own = named_limits("tenant", tenant.name, tenant.limits)
-        self._limits_users = any(getattr(tenant.user_limits, kind) for kind in KINDS)
-
-    def applying_to(self, user: str | None) -> tuple[RateLimit, ...]:
-        """Return the user's limits followed by the tenant's."""
-        if not self._limits_users:
-            return self._own
-        return limits_of_user(self.tenant.name, user, self.tenant.user_limits) + self._own
-
-
 def make_limit(owner: LimitOwner, kind: LimitKind, limits: Limits) -> RateLimit:
     value: int = getattr(limits, kind)
     is_tenant_side = owner.level in ("user", "tenant")
@@ -102,6 +86,7 @@ def make_limits(owner: LimitOwner, limits: Limits) -> tuple[RateLimit, ...]:
     return tuple(make_limit(owner, kind, limits) for kind in KINDS if getattr(limits, kind))
 
 
+@lru_cache(maxsize=65_536)
 def named_limits(level: Literal["tenant", "provider"], name: str, limits: Limits) -> tuple[RateLimit, ...]:
     """Return the limits of the tenant or the provider of this name."""
     title, provider = f"{level} {name}", name if level == "provider" else ""
@@ -110,6 +95,8 @@ def named_limits(level: Literal["tenant", "provider"], name: str, limits: Limits
 
 def limits_of_user(tenant: str, user: str | None, limits: Limits) -> tuple[RateLimit, ...]:
     """Return an end user's limits. Calls that name no user count as one user, or they would escape the limits."""
+    if not any(getattr(limits, kind) for kind in KINDS):
+        return ()
     return _limits_of_user(tenant, digest(user) if user else "", limits)
 
 

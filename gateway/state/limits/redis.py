@@ -9,7 +9,7 @@ from gateway.model.clock import Clock
 from gateway.rules.health import HealthSignal, HealthState
 from gateway.state.limits.memory import ExpiringTable, MemoryLimitStore
 from gateway.state.limits.rate_limits import RateLimit
-from gateway.state.limits.store import CapacityListener
+from gateway.state.queue.scheduler import WaitQueue
 from gateway.state.redis.batcher import Operation
 from gateway.state.redis.session import RedisSession
 from gateway.state.reservation import Blocker, LimitAmounts, Reservation
@@ -26,14 +26,14 @@ class RedisLimitStore:
     """A `LimitStore` that all workers share. It mirrors this worker's use in memory, to go on when Redis is down."""
 
     def __init__(
-        self, session: RedisSession, clock: Clock, listener: CapacityListener, refuses_in_outage: Callable[[], bool]
+        self, session: RedisSession, clock: Clock, queue: WaitQueue, refuses_in_outage: Callable[[], bool]
     ) -> None:
         self._session = session
         self._redis = session.batcher
         self._now = clock.now
-        self._listener = listener
+        self._queue = queue
         self._refuses_in_outage = refuses_in_outage
-        self._local = MemoryLimitStore(clock, self)
+        self._local = MemoryLimitStore(clock, self._notify_in_outage)
         self._local.workers = session.workers
         self._leases: dict[str, tuple[Reservation, float]] = {}  # those with slots, and when each was last renewed
         self._found_healthy: ExpiringTable[bool] = ExpiringTable(_MAX_TRACKED)
@@ -129,15 +129,6 @@ class RedisLimitStore:
         reply = await self._redis.request(("get_note", key))
         return unquote(reply, errors="surrogatepass") if isinstance(reply, str) else await self._local.get_note(key)
 
-    # As the `CapacityListener` of the local store
-
-    def notify(self, scope: str) -> None:
-        if not self._redis.up:  # While Redis is up, waiting for its notice gives every worker the same chance.
-            self._listener.notify(scope)
-
-    def notify_all(self) -> None:
-        self._listener.notify_all()
-
     # As a `RedisListener`
 
     def on_up(self) -> None:
@@ -151,10 +142,10 @@ class RedisLimitStore:
                 self._post_health(("pause", scope, health.paused_until - now, 0))
         self._outage_limits.clear()
         self._outage_pauses.clear()
-        self.notify_all()
+        self._queue.notify_all()
 
     def on_down(self) -> None:
-        self.notify_all()
+        self._queue.notify_all()
 
     def on_heartbeat(self) -> None:
         self._renew_leases(older_than=_RENEW_AFTER)
@@ -166,9 +157,13 @@ class RedisLimitStore:
             case ["status", scope, health, *_]:
                 self._health_changes += 1
                 self._local.set_health(scope, _read_health(health, self._now()))
-                self._listener.notify(scope)
+                self._queue.notify(scope)
             case ["nudge", scope, *_]:
-                self._listener.notify(scope)
+                self._queue.notify(scope)
+
+    def _notify_in_outage(self, scope: str) -> None:
+        if not self._redis.up:  # While Redis is up, waiting for its notice gives every worker the same chance.
+            self._queue.notify(scope)
 
     def _is_known_healthy(self, scope: str) -> bool:
         return self._redis.up and bool(self._found_healthy.get(scope, self._now())) and not self._local.health(scope)

@@ -8,16 +8,6 @@ from gateway.state.limits.rate_limits import RateLimit
 from gateway.state.reservation import Blocker, LimitAmounts, Reservation
 
 
-class CapacityListener(Protocol):
-    """Is told by a store when waiting calls should try again."""
-
-    def notify(self, scope: str) -> None:
-        """Note that tokens or slots were freed in this scope, or that its pause or circuit changed."""
-
-    def notify_all(self) -> None:
-        """Note that anything may have changed, as when Redis goes down or comes back."""
-
-
 class LimitStore(Protocol):
     """No method raises, and this worker's next `reserve` sees every earlier change.
 

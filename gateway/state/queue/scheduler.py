@@ -21,7 +21,7 @@ _MAX_NOTIFIED_SCOPES = 10_000
 
 
 class WaitQueue:
-    """One worker's waiting calls. It is the limit store's `CapacityListener`."""
+    """One worker's waiting calls."""
 
     def __init__(self, limits: QueueLimits, clock: Clock) -> None:
         self.capacity = QueueCapacity(limits)
@@ -112,6 +112,7 @@ class WaitQueue:
         return waiter.has_turn
 
     def notify(self, scope: str) -> None:
+        """Take the store's notice that capacity was freed in this scope, or that its pause or circuit changed."""
         self.notices += 1
         if len(self._last_notice) >= _MAX_NOTIFIED_SCOPES:
             self._last_notice.clear()
@@ -121,6 +122,7 @@ class WaitQueue:
             self._retry(lane)
 
     def notify_all(self) -> None:
+        """Let every lane try again, as when Redis goes down or comes back."""
         self._last_notice_for_all = self.notices = self.notices + 1
         for lane in list(self._lanes.values()):
             self._retry(lane)

@@ -1,4 +1,4 @@
-"""A world with budgets: a calendar, a ledger, and calls that go through it as the pipeline's do."""
+"""A rig for budgets: workers with a calendar and a fake ledger, and calls that take the same steps as real ones."""
 
 import asyncio
 import itertools
@@ -28,11 +28,11 @@ def moment(text):
     return datetime.fromisoformat(text).timestamp()
 
 
-class Books:
+class FakeDatabase:
     """A ledger's database. A reading sees the records as they were when it began."""
 
     def __init__(self):
-        self.records, self.readings, self.is_away, self.journals = [], 0, False, []
+        self.records, self.readings, self.is_down, self.journals = [], 0, False, []
         self.may_answer = asyncio.Event()
         self.may_answer.set()
 
@@ -40,7 +40,7 @@ class Books:
         self.records.append((spender, cost, max(cost, upper_bound)))
 
     def check(self):
-        if self.is_away:
+        if self.is_down:
             raise ConnectionError
 
 
@@ -54,12 +54,12 @@ def total_of(records, tenant, field, value, start, end, upper_bounds=False, *_):
 
 
 class WorkerJournal(SpendSource):
-    """One worker's way to the books. Its records arrive at once, unless it lags or the database is away."""
+    """One worker's `SpendSource`. Its records arrive at once, unless it lags or the database is down."""
 
-    def __init__(self, books, folder):
-        self.books, self.folder, self.journal = books, folder, secrets.token_hex(4)
+    def __init__(self, database, folder):
+        self.database, self.folder, self.journal = database, folder, secrets.token_hex(4)
         self.waiting, self.lags, self.is_running, self.is_closed = [], False, True, False
-        books.journals.append(self)
+        database.journals.append(self)
 
     def add(self, spender, cost, upper_bound=0):
         self.waiting.append((spender, cost, max(cost, upper_bound)))
@@ -67,33 +67,33 @@ class WorkerJournal(SpendSource):
             self.drain()
 
     def drain(self):
-        if not self.books.is_away:
-            self.books.records += self.waiting
+        if not self.database.is_down:
+            self.database.records += self.waiting
             self.waiting, self.is_closed = [], not self.is_running
 
     def _catch_up(self):
-        """The journals of stopped workers arrive only when a worker runs in their data folder."""
-        self.books.check()
-        in_use = {one.folder for one in self.books.journals if one.is_running}
-        for one in self.books.journals:
+        """Drain the journals. A stopped worker's journal drains only while another worker runs in its data folder."""
+        self.database.check()
+        in_use = {one.folder for one in self.database.journals if one.is_running}
+        for one in self.database.journals:
             if not one.lags and one.folder in in_use:
                 one.drain()
 
     async def spent(self, scope):
-        self.books.readings += 1
+        self.database.readings += 1
         self._catch_up()
-        local = [record for one in self.books.journals if one.folder == self.folder for record in one.waiting]
-        total = total_of(self.books.records + local, *scope)
-        await self.books.may_answer.wait()
+        local = [record for one in self.database.journals if one.folder == self.folder for record in one.waiting]
+        total = total_of(self.database.records + local, *scope)
+        await self.database.may_answer.wait()
         return total
 
     async def closed_among(self, journals):
         self._catch_up()
-        return journals & {one.journal for one in self.books.journals if one.is_closed}
+        return journals & {one.journal for one in self.database.journals if one.is_closed}
 
     async def count_running(self):
-        self.books.check()
-        return sum(one.is_running for one in self.books.journals)
+        self.database.check()
+        return sum(one.is_running for one in self.database.journals)
 
     def lag(self):
         if self.waiting and not self.lags:
@@ -101,9 +101,11 @@ class WorkerJournal(SpendSource):
         return math.inf if self.waiting else 0
 
 
-class Bank:
+class BudgetRig:
+    """Adds budgets, a wall clock and a ledger to a `World`."""
+
     def __init__(self, world):
-        self.world, self.books, self.alerts = world, Books(), []
+        self.world, self.database, self.alerts = world, FakeDatabase(), []
         self.wall = moment("2031-01-15T12:00Z")
         world.clock = Clock(now=lambda: world.now, wall=lambda: self.wall)
         self._numbers = itertools.count()
@@ -121,8 +123,8 @@ class Bank:
         self.configure(*budgets, **limits)
         return await self.add_worker()
 
-    async def add_worker(self, books=None, **options):
-        journal = WorkerJournal(books or self.books, options.get("data_dir") or object())
+    async def add_worker(self, database=None, **options):
+        journal = WorkerJournal(database or self.database, options.get("data_dir") or object())
         worker = await self.world.add_worker(ledger=journal, on_threshold=self.alerts.append, **options)
         self.journals[worker] = journal
         await self.world.hear_notices()
@@ -135,7 +137,7 @@ class Bank:
         self.journals[worker].drain()
 
     async def kill(self, worker):
-        """Nothing more reaches Redis or the disk. `lose` says what the journal has for each of its calls in flight."""
+        """Stop a worker as a crash would. Use `lose` to say what the journal has for each of its calls in flight."""
         worker._accounts.checkpoints.close()
         if delivering := worker._budgets._alerts._task:
             delivering.cancel()
@@ -152,7 +154,7 @@ class Bank:
         return Spender(tenant or self.tenant, at=self.wall, **who)
 
     async def admit(self, worst_case, on=None, max_wait=0, after=None, least_cost=None, **who):
-        """`after` is the call's earlier attempt."""
+        """Ask to admit an attempt. `after` is the permit of the same call's earlier attempt."""
         worker, spender = on or self.world.workers[0], after.request.spender if after else self.spender(**who)
         request = self.world.request(spender.tenant, spender=spender, worst_case=worst_case, max_wait=max_wait)
         request.least_cost = least_cost
@@ -194,7 +196,7 @@ class Bank:
         worker.note_recorded(request_id)
 
     def lose(self, permit, cost):
-        """What the ledger books for a call of a dead worker."""
+        """Record a killed worker's call in its journal, as the ledger's recovery would."""
         worker, attempts = self._calls.pop(permit.request.lease.split(".")[0])
         self.journals[worker].waiting += [(permit.request.spender, one[0], max(one)) for one in (*attempts, (cost, 0))]
 
@@ -203,6 +205,7 @@ class Bank:
         await self.world.sync()
 
     async def balance(self, index=0, on=None, **who):
+        """Return what is spent and what is reserved in one of the tenant's budgets."""
         await self.world.sync()
         budget_status = (await (on or self.world.workers[0]).budget_statuses(self.tenant, **who))[index]
         return budget_status.spent, budget_status.held
@@ -213,15 +216,15 @@ class Bank:
                 await asyncio.sleep(0.002)
 
     async def spent_exactly(self, amount, held=0, **options):
-        """Lets readings of the ledger fall due until the count has settled on the amount."""
+        """Let readings of the ledger fall due until the count has settled on the amount."""
         for _ in range(50):
-            await self.beat(READ_USUALLY)
+            await self.heartbeat(READ_USUALLY)
             if (balance := await self.balance(**options)) == (amount, held):
                 return
         raise AssertionError(f"{balance} is spent and held, not {amount, held}")
 
     async def usable(self, worker, most, **who):
-        """How much the worker would let its calls hold now."""
+        """Return how much the worker would let its calls reserve now."""
         permits = []
         while isinstance(verdict := await self.admit(most, worker, least_cost=1, **who), Permit):
             permits.append(verdict)
@@ -229,8 +232,8 @@ class Bank:
             self.finish(permit, 0)
         return sum(permit.reserved for permit in permits)
 
-    async def beat(self, seconds=2):
-        """Moves on in time, with a heartbeat of each worker that can reach Redis."""
+    async def heartbeat(self, seconds=2):
+        """Advance the clock, with a heartbeat of each worker that can reach Redis."""
         await asyncio.sleep(0)
         await self.world.advance(seconds)
         for _ in range(2 if self.world.url else 0):  # The second time, each has heard the others.
@@ -242,7 +245,7 @@ class Bank:
         await self.world.hear_notices()
 
 
-class Replicas(Bank):
+class ReplicaRig(BudgetRig):
     """Each worker has a data folder, and all write to one database."""
 
     def __init__(self, world, folder):
@@ -255,7 +258,7 @@ class Replicas(Bank):
 
     async def replica(self, name="a"):
         worker = await self.add_worker(data_dir=self.folder / name)
-        if self.world.url and worker.status().redis_up and not self.books.is_away:
+        if self.world.url and worker.status().redis_up and not self.database.is_down:
             await eventually(lambda: worker._sync.is_ready)
         await eventually(lambda: worker._budgets._warming.done())
         return worker
@@ -264,5 +267,5 @@ class Replicas(Bank):
         self.configure(*budgets)
         workers = [await self.replica(name) for name in names]
         for _ in range(3):
-            await self.beat()
+            await self.heartbeat()
         return workers
