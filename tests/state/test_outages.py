@@ -104,6 +104,17 @@ async def test_a_worker_starts_without_redis(server, worlds):
     await world.permit()
 
 
+@pytest.mark.parametrize("kind", ["normal", "pubsub"])
+async def test_losing_either_connection_is_noticed_as_an_outage(server, worlds, caplog, kind):
+    world = worlds(server.url)
+    admission = await world.start(concurrency=2, policy=REFUSE)
+    server.client.client_kill_filter(_type=kind, skipme=True)
+    await eventually(lambda: levels(caplog) == [logging.ERROR, logging.WARNING])
+    await redis_is(True, admission)
+    assert await world.count_permits(3) == 2
+    assert sum(client["name"] == "gateway" for client in server.client.client_list()) == 2
+
+
 async def test_flushed_scripts_are_no_outage(server, worlds, caplog):
     world = worlds(server.url)
     await world.start(concurrency=2, policy=REFUSE)
