@@ -57,6 +57,7 @@ def surviving_keys(
         if listings := listed.get(digest):
             listing = next((each for each in listings if each.owner == owner), listings[0])
             new_owner = listing.owner or owner
+            # A key that moved to another owner loses its old rights, unless the owner was only renamed.
             is_renamed = owner not in defined and new_owner not in files and new_owner[0] == owner[0]
             if new_owner == owner or is_renamed:
                 surviving[digest] = _restricted(key, listing, good, document)
