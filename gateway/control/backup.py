@@ -29,13 +29,8 @@ class Backup(Generic[T]):
         self, kind: type[T], description: str, file: Path, shared_key: str, shared: AdmissionController | None
     ) -> None:
         """Name the copies. `description` is for the log, and `shared` is None if there is to be no shared copy."""
-        self._kind, self._description, self._file, self._shared_key, self._shared = (
-            kind,
-            description,
-            file,
-            shared_key,
-            shared,
-        )
+        self._kind, self._description, self._file = kind, description, file
+        self._shared_key, self._shared = shared_key, shared
         self._fault = FaultLog(
             f"{description} cannot be copied to the data folder", f"{description} can be copied again"
         )

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from gateway import __version__
 from gateway.config.policy import Policy, Tenant
+from gateway.control.background import in_background
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.tenants import all_rolled_back
 from gateway.pipeline.runtime import Runtime
@@ -32,14 +33,12 @@ async def publishing_gauges(runtime: Runtime) -> AsyncIterator[None]:
     """While the block runs, measure the event loop's lag and share this worker's metrics with the others."""
     metrics = runtime.metrics
     await metrics.publish(worker_gauges(runtime))
-    tasks = [asyncio.create_task(_measure_loop_lag(metrics)), asyncio.create_task(_keep_publishing(runtime))]
     try:
-        yield
+        async with in_background(_measure_loop_lag(metrics), _keep_publishing(runtime)):
+            yield
     finally:
         if metrics.budget_refresh:
-            tasks.append(metrics.budget_refresh)
-        for task in tasks:
-            task.cancel()
+            metrics.budget_refresh.cancel()
 
 
 def worker_gauges(runtime: Runtime) -> SeriesByMetric:
@@ -68,11 +67,7 @@ async def shared_gauges(runtime: Runtime) -> SeriesByMetric:
     What cannot be read in time is left out, since a scrape matters most while Redis or the database is in trouble.
     """
     gauges: SeriesByMetric = defaultdict(dict)
-    readings = [
-        _read_targets(runtime, gauges),
-        _read_rollouts(runtime, gauges),
-        _wait_for_budget_refresh(runtime),
-    ]
+    readings = [_read_targets(runtime, gauges), _read_rollouts(runtime, gauges), _wait_for_budget_refresh(runtime)]
     timed = (asyncio.wait_for(reading, _READ_TIMEOUT) for reading in readings)
     if causes := {type(error).__name__ for error in await asyncio.gather(*timed, return_exceptions=True) if error}:
         log.warning("some gauges in a scrape are missing or old", extra={"fields": {"causes": sorted(causes)}})

@@ -5,8 +5,6 @@ of such a call. Most calls make an attempt or end within a moment, and cost noth
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import orjson
 
@@ -16,17 +14,8 @@ INTERVAL = 0.5
 _CALLS_PER_TURN = 100
 
 
-@contextmanager
-def journaling_waiting_calls(runtime: Runtime) -> Iterator[None]:
-    """Journal the waiting calls twice a second while the block runs."""
-    task = asyncio.create_task(_keep_journaling(runtime))
-    try:
-        yield
-    finally:
-        task.cancel()
-
-
-async def _keep_journaling(runtime: Runtime) -> None:
+async def journal_waiting_calls(runtime: Runtime) -> None:
+    """Journal the waiting calls twice a second, until cancelled."""
     while True:
         moment = runtime.clock.wall() - INTERVAL
         if await _journal_calls_before(runtime, moment):

@@ -18,8 +18,9 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.config.reload import PolicySource
 from gateway.console import console_routes
+from gateway.control.background import in_background
 from gateway.control.reports.pool import ReportPool
-from gateway.control.waiting_calls import journaling_waiting_calls
+from gateway.control.waiting_calls import journal_waiting_calls
 from gateway.ledger.errors import LedgerError, RecordsLost, cannot_record_error
 from gateway.model.errors import CallError, gateway_error
 from gateway.pipeline.downstream import ClientDisconnected
@@ -91,7 +92,7 @@ class GatewayApp(Starlette):
             self.state.runtime = runtime
             self.state.report_pool = report_pool = ReportPool(runtime)
             try:
-                with journaling_waiting_calls(runtime):
+                async with in_background(journal_waiting_calls(runtime)):
                     yield
             finally:
                 if runtime.calls or not runtime.draining:

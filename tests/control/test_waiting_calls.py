@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.control import waiting_calls
+from gateway.control.background import in_background
 from gateway.ledger.journal import shipper
 from gateway.ledger.ledger import Ledger
 from gateway.model.clock import Clock
@@ -28,7 +29,7 @@ async def runtime(tmp_path, monkeypatch):
     ledger = Ledger(tmp_path, "USD")
     await ledger.open()
     runtime = SimpleNamespace(ledger=ledger, calls=set(), clock=Clock())
-    with waiting_calls.journaling_waiting_calls(runtime):
+    async with in_background(waiting_calls.journal_waiting_calls(runtime)):
         yield runtime
     await ledger.close()
 

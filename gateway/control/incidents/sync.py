@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from gateway.control.background import in_background
 from gateway.control.backup import Backup
 from gateway.ledger.errors import FaultLog, LedgerError
 from gateway.ledger.overrides import ONE_SHOT_KINDS, Override, OverrideSnapshot, read_if_changed
@@ -42,12 +43,8 @@ async def sync_overrides(runtime: Runtime, data_dir: Path) -> AsyncIterator[None
     sync = _OverrideSync(runtime, backup)
     await sync.start()
     runtime.overrides.refresh = sync.refresh
-    task = asyncio.create_task(sync.run())
-    try:
+    async with in_background(sync.run()):
         yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 class _OverrideSync:

@@ -9,6 +9,7 @@ from pathlib import Path
 from gateway.config.faults import PolicyError
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource
+from gateway.control.background import in_background
 from gateway.control.prompts.guard import RolloutGuard
 from gateway.control.prompts.immutability import new_edits
 from gateway.control.prompts.sync import PromptBackup, PromptSync
@@ -41,15 +42,12 @@ async def prompt_control(
     following = _PeriodicJob("following rollbacks", sync.run_once)
     await following.attempt()
     source.checks.append(refuse_edits)
-    # Two loops, so that a slow look does not delay another replica's rollback.
-    loops = [asyncio.create_task(job.repeat(runtime)) for job in (following, _PeriodicJob("guarding rollouts", guard))]
     try:
-        yield
+        # Two loops, so that a slow look does not delay another replica's rollback.
+        async with in_background(following.repeat(runtime), _PeriodicJob("guarding rollouts", guard).repeat(runtime)):
+            yield
     finally:
         source.checks.remove(refuse_edits)
-        for loop in loops:
-            loop.cancel()
-        await asyncio.wait(loops)
         await _PeriodicJob("storing served versions", sync.save_served).attempt()
 
 
