@@ -3,11 +3,11 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from gateway.config.faults import PolicyError
-from gateway.config.policy import Policy, Tracing
+from gateway.config.policy import Policy
 from gateway.telemetry.hooks import CompletionHook
 from gateway.telemetry.metrics.multiprocess import metrics_folder, new_run_id
 from gateway.telemetry.metrics.recorder import Metrics
@@ -32,16 +32,11 @@ async def open_completion_hooks(
     policy: Policy, call_log: CompletionHook, metrics: Metrics
 ) -> AsyncIterator[list[CompletionHook]]:
     """Start the hooks that the policy asks for, and yield all hooks in the order that they run. Raises PolicyError."""
-    async with AsyncExitStack() as stack:
-        hooks = [call_log, metrics]
-        if policy.tracing:
-            hooks.append(await stack.enter_async_context(_open_tracer(policy.tracing)))
-        del policy  # as in `open_metrics`
-        yield hooks
-
-
-@asynccontextmanager
-async def _open_tracer(settings: Tracing) -> AsyncIterator[CompletionHook]:
+    settings = policy.tracing
+    del policy  # as in `open_metrics`
+    if not settings:
+        yield [call_log, metrics]
+        return
     try:
         from gateway.telemetry.tracing import Tracer
     except ImportError:
@@ -50,7 +45,7 @@ async def _open_tracer(settings: Tracing) -> AsyncIterator[CompletionHook]:
         ) from None
     tracer = Tracer(settings)
     try:
-        yield tracer
+        yield [call_log, metrics, tracer]
     finally:
         # The SDK would wait half a minute for a collector that is down, so it closes in a thread that can be abandoned.
         closing = threading.Thread(target=tracer.close, name="last-spans", daemon=True)

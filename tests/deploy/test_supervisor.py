@@ -78,14 +78,10 @@ def test_a_reload_signal_is_not_lost_while_a_worker_is_being_started(tmp_path, m
     assert received == [signal.SIGHUP]
 
 
-def test_metrics_that_killed_workers_left_in_memory_go_with_the_replica(policy_file, tmp_path):
-    (left := tmp_path / "gateway-metrics-left").mkdir()
+def test_the_workers_metrics_files_go_with_the_replica(policy_file, tmp_path):
     with Gateway(tmp_path / "replica", yaml.safe_load(policy_file.read_text()), "--workers", "2") as gateway:
         wait_for(lambda: len(gateway.logged("listening")) == 2)
-        # The workers do not know this folder, so like killed ones they leave it.
-        (link,) = (run / "spare" for run in (tmp_path / "replica").rglob("metrics/*"))
-        link.unlink()
-        link.symlink_to(left)
+        (folder,) = (tmp_path / "replica").rglob("metrics/*")
         gateway.process.terminate()
         gateway.process.wait(60)
-    assert not left.exists()
+    assert not folder.exists()

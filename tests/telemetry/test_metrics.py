@@ -3,6 +3,7 @@ import errno
 import os
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +13,7 @@ from gateway.model.usage import Usage
 from gateway.state.limits.rate_limits import limits_of_user, make_limits, named_limits
 from gateway.state.limits.targets import TargetTable
 from gateway.telemetry.hooks import CompletedCall, run_completion_hooks
-from gateway.telemetry.metrics import catalogue, multiprocess
+from gateway.telemetry.metrics import catalogue
 from gateway.telemetry.metrics.labels import OTHER
 from gateway.telemetry.metrics.recorder import Metrics
 from tests.support.prometheus import Scrape
@@ -176,33 +177,30 @@ async def test_workers_gauges_are_summed_or_the_highest_and_a_dead_workers_lapse
         return [seen.total(f"gateway_{name}") for name in ("queue_depth", "ledger_lag_seconds", "requests_total")]
 
     assert await figures() == [4, 3, 1]
-    os.utime(tmp_path / "run/1.gauges", (0, 0))
+    os.utime(tmp_path / "run/1.heartbeat", (0, 0))
     assert await figures() == [2, 3, 1]
-    await asyncio.gather(one.close(), other.close())
-
-
-async def test_workers_go_on_counting_when_the_disk_is_full(tmp_path, monkeypatch):
-    folder, memory = tmp_path / "metrics/run", tmp_path / "memory"
-    memory.mkdir()
-    monkeypatch.setattr(multiprocess, "_MEMORY", memory)
-    one, other = Metrics(POLICY, "run", folder), Metrics(POLICY, "run", folder)
-    await scraped(record(), metrics=other)
-    write_bytes = Path.write_bytes
-
-    def write_unless_on_disk(path, content):
-        if folder in path.parents:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write_bytes(path, content)
-
-    with monkeypatch.context() as full:
-        full.setattr(Path, "write_bytes", write_unless_on_disk)
-        await scraped(record(), metrics=other)
-        assert (await scraped(record(), metrics=one)).total("gateway_requests_total") == 3
+    await other.publish(gauges)
+    assert await figures() == [4, 3, 1]
     await other.close()
-    successor = Metrics(POLICY, "run", folder)
-    assert (await scraped(record(), metrics=successor)).total("gateway_requests_total") == 4
+    assert await figures() == [2, 3, 1]
+    await one.close()
+
+
+async def test_on_a_full_disk_scrapes_go_on_and_counters_catch_up_afterwards(tmp_path, monkeypatch, caplog):
+    one, other = Metrics(POLICY, "run", tmp_path / "run"), Metrics(POLICY, "run", tmp_path / "run")
+    await scraped(record(), metrics=other)
+    with monkeypatch.context() as full:
+        full.setattr(Path, "write_bytes", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        for worker in (one, other, one):
+            count(worker, record())
+            seen = Scrape((await worker.scrape({catalogue.LEDGER_DOWN: {("journal",): 1}}, {})).decode())
+            assert (seen.total("gateway_requests_total"), seen.total("gateway_ledger_unwritable")) == (1, 1)
+    assert caplog.text.count("counters stand still") == 2
+    await other.close()
+    successor = Metrics(POLICY, "run", tmp_path / "run")
+    await scraped(record(), metrics=successor)
+    assert (await scraped(metrics=one)).total("gateway_requests_total") == 5
     await asyncio.gather(one.close(), successor.close())
-    assert not any(memory.iterdir())
 
 
 async def test_a_record_that_cannot_be_counted_does_not_take_others_with_it(caplog):

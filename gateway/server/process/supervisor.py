@@ -4,6 +4,7 @@ import contextlib
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -18,7 +19,7 @@ from gateway.config.reload import FixedSettings, PolicySource, RefusedReload, re
 from gateway.ledger.errors import LedgerError, RecordsLost
 from gateway.server.process.tuning import loading_permanent_objects, tune_interpreter
 from gateway.telemetry.logs import JsonLog
-from gateway.telemetry.metrics.multiprocess import metrics_folder, new_run_id, remove_metrics_folder
+from gateway.telemetry.metrics.multiprocess import metrics_folder, new_run_id
 
 log = logging.getLogger("gateway.server")
 
@@ -58,7 +59,7 @@ class Supervisor:
         try:
             return self._keep_workers()
         finally:
-            remove_metrics_folder(self._metrics_folder)
+            shutil.rmtree(self._metrics_folder, ignore_errors=True)
 
     def _keep_workers(self) -> bool:
         gave_up = False

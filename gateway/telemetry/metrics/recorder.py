@@ -9,7 +9,7 @@ from gateway.telemetry.hooks import CompletedCall
 from gateway.telemetry.metrics import catalogue
 from gateway.telemetry.metrics.calls import count_call
 from gateway.telemetry.metrics.labels import LabelLimiter
-from gateway.telemetry.metrics.multiprocess import GAUGES, WorkerFiles, decode, decode_gauges, encode, encode_gauges
+from gateway.telemetry.metrics.multiprocess import WorkerFiles, decode, encode
 from gateway.telemetry.metrics.series import MetricValues, SeriesByMetric, merge, render
 from gateway.wire.json import parse
 
@@ -31,9 +31,8 @@ class Metrics:
         self._files = WorkerFiles(folder) if folder else None
         self._writing, self._scraping = asyncio.Lock(), asyncio.Lock()
         self._can_write = True
-        inherited = self._files.read_own() if self._files else {}
-        for metric, series in self.values.by_metric.items():
-            series.update(inherited.get(metric.name, {}))
+        if self._files:
+            self.values.by_metric |= self._files.read_inherited()
         for result in ("ok", "failed"):
             self.values.add(catalogue.RELOADS, (result,), 0)
 
@@ -65,15 +64,12 @@ class Metrics:
             # the next scrape, answered by another worker, could show them falling.
             await self.publish(worker_gauges)
             stored = await asyncio.to_thread(self._files.read_all) if self._files else {}
-            others_gauges = [decode_gauges(content) for content in stored.get(GAUGES, ())]
             in_memory = worker_gauges | shared_gauges | ({} if self._files else self.values.by_metric)
             pieces = []
             for metric in catalogue.ALL:
                 total = dict(in_memory.get(metric, {}))
-                for content in stored.get(metric.name, ()):
+                for content in stored.get(metric, ()):
                     await merge(metric, total, decode(content))
-                for gauges in others_gauges:
-                    await merge(metric, total, gauges.get(metric.name, {}))
                 pieces.append(await render(metric, total, self._run))
             return b"".join(pieces)
 
@@ -85,16 +81,15 @@ class Metrics:
 
     async def _write(self, files: WorkerFiles, worker_gauges: SeriesByMetric) -> None:
         async with self._writing:
-            contents = {GAUGES: encode_gauges(worker_gauges)}
-            for metric, series in self.values.by_metric.items():
-                if series:
-                    contents[metric.name] = encode(series)
-                    await asyncio.sleep(0)
+            contents = {}
+            for metric, series in (worker_gauges | self.values.by_metric).items():
+                contents[metric] = encode(series)
+                await asyncio.sleep(0)
             try:
                 await asyncio.to_thread(files.write, contents)
                 self._can_write = True
             except OSError as error:
                 if self._can_write:
-                    message = "The data folder and shared memory both refuse metrics, so counters stand still."
+                    message = "Metrics cannot be written to the data folder, so counters stand still until they can."
                     log.error(message, extra={"fields": {"cause": error.strerror}})
                 self._can_write = False

@@ -23,6 +23,7 @@ LabelValues: TypeAlias = tuple[str, ...]
 Series: TypeAlias = dict[LabelValues, Any]
 SeriesByMetric: TypeAlias = dict[Metric, Series]
 
+_FAMILIES = {"counter": CounterMetricFamily, "histogram": HistogramMetricFamily}  # The other kinds are gauges.
 _SAMPLES_MERGED_AT_ONCE = 2000
 _SAMPLES_WRITTEN_AT_ONCE = 100
 
@@ -90,19 +91,13 @@ class _SliceCollector(Collector):
 
     def collect(self) -> Iterable[CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily]:
         metric = self.metric
-        if metric.kind == "histogram":
-            histogram = HistogramMetricFamily(metric.name, metric.help, labels=[*metric.labels, "run"])
-            bounds = [*map(str, metric.buckets), "+Inf"]
-            for labels, (*counts, total) in self.values:
-                histogram.add_metric([*labels, self.run], list(zip(bounds, accumulate(counts), strict=True)), total)
-            yield histogram
-        elif metric.kind == "counter":
-            counter = CounterMetricFamily(metric.name, metric.help, labels=[*metric.labels, "run"])
-            for labels, value in self.values:
-                counter.add_metric([*labels, self.run], value / metric.scale)
-            yield counter
-        else:
-            gauge = GaugeMetricFamily(metric.name, metric.help, labels=metric.labels)
-            for labels, value in self.values:
-                gauge.add_metric(labels, value / metric.scale)
-            yield gauge
+        run = {"run": self.run} if metric.is_cumulative else {}
+        family = _FAMILIES.get(metric.kind, GaugeMetricFamily)(metric.name, metric.help, labels=[*metric.labels, *run])
+        bounds = [*map(str, metric.buckets), "+Inf"]
+        for labels, value in self.values:
+            if isinstance(family, HistogramMetricFamily):
+                *counts, total = value
+                family.add_metric([*labels, self.run], list(zip(bounds, accumulate(counts), strict=True)), total)
+            else:
+                family.add_metric([*labels, *run.values()], value / metric.scale)
+        yield family
