@@ -95,7 +95,7 @@ class RedisAddress:
     sentinel_login: dict[str, Any] = field(repr=False)
 
 
-def parse_address(url: str) -> RedisAddress:
+def parse_redis_url(url: str) -> RedisAddress:
     """Parse the URL of `state` or `cache_store`. redis-py's own parser knows neither sentinels nor `namespace`."""
     if not _REDIS_URL.fullmatch(url):
         raise ValueError(

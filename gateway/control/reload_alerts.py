@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 
 from gateway.config.policy import Policy
 from gateway.config.reload import PolicySource, RefusedReload
-from gateway.config.urls import parse_address
+from gateway.config.urls import parse_redis_url
 from gateway.control.webhooks import WebhookMessage, WebhookSender
 
 _REDIS_TIMEOUT = 2.0
@@ -57,7 +57,7 @@ class RefusedReloadAlerts:
 
         from gateway.state.redis.connection import RedisConnector
 
-        connector = RedisConnector(parse_address(url.reveal()))
+        connector = RedisConnector(parse_redis_url(url.reveal()))
         key = f"{{{connector.address.namespace}}}:refused-reload:{alert_id}"
         with suppress(RedisError, OSError):
             async with asyncio.timeout(_REDIS_TIMEOUT), aclosing(connector), connector.connect() as client:

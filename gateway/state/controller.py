@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gateway.config.policy import Model, Policy, Tenant
-from gateway.config.urls import parse_address
+from gateway.config.urls import parse_redis_url
 from gateway.model.clock import Clock
 from gateway.rules.health import EVERYONE, MAX_PAUSE, HealthSignal, Probe
 from gateway.rules.rate_limits import read_quotas
@@ -80,7 +80,7 @@ class AdmissionController:
         from gateway.state.limits.redis import RedisLimitStore
         from gateway.state.redis.session import RedisSession
 
-        session = self._session = RedisSession(parse_address(url), workers)
+        session = self._session = RedisSession(parse_redis_url(url), workers)
         self._store = RedisLimitStore(
             session, self._clock, self._queue, refuses_in_outage=lambda: self._policy.on_state_outage == "refuse"
         )

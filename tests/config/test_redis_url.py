@@ -1,16 +1,16 @@
 import pytest
 
-from gateway.config.urls import parse_address
+from gateway.config.urls import parse_redis_url
 from tests.config.policies import policy_text
 
 
 def test_a_plain_url_takes_the_defaults():
-    address = parse_address("redis://cache")
+    address = parse_redis_url("redis://cache")
     assert (address.hosts, address.db, address.tls, address.namespace) == ((("cache", 6379),), 0, None, "gateway")
 
 
 def test_a_sentinel_url_has_two_logins():
-    address = parse_address("redis+sentinel://me:a@b%2F@one,[::1]:5000/my%20main/2?ssl=true&sentinel_password=x+y")
+    address = parse_redis_url("redis+sentinel://me:a@b%2F@one,[::1]:5000/my%20main/2?ssl=true&sentinel_password=x+y")
     assert (address.hosts, address.service, address.db) == ((("one", 26379), ("::1", 5000)), "my main", 2)
     assert address.login == {"username": "me", "password": "a@b/"}
     assert (address.sentinel_login["password"], address.tls) == ("x+y", {})
@@ -28,7 +28,7 @@ def test_a_sentinel_url_has_two_logins():
 )
 def test_a_faulty_option_is_explained_and_not_repeated(query, message):
     with pytest.raises(ValueError, match=message) as caught:
-        parse_address(f"redis://cache/0?{query}")
+        parse_redis_url(f"redis://cache/0?{query}")
     assert "hunter2" not in str(caught.value)
 
 

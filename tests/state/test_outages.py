@@ -8,7 +8,7 @@ import pytest
 import trustme
 import uvloop
 
-from gateway.config.urls import parse_address
+from gateway.config.urls import parse_redis_url
 from gateway.model.clock import Clock
 from gateway.model.record import LimitId
 from gateway.state.admission import AttemptResult, Permit, Refusal
@@ -192,7 +192,7 @@ async def test_sentinel_failover_keeps_the_limits(server, worlds):
 
 async def test_asking_the_sentinels_can_be_cancelled_at_every_step(server):
     with SentinelServer(server, *PATIENT) as sentinel:
-        connector = RedisConnector(parse_address(sentinel.url))
+        connector = RedisConnector(parse_redis_url(sentinel.url))
 
         async def watch():
             await connector.locate()

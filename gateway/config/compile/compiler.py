@@ -21,7 +21,7 @@ from gateway.config.schema.tenants import OperatorSection
 from gateway.config.schema.validation import validate, validate_entries
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.yaml_tree import KeyPath
-from gateway.config.urls import check_http_url, check_ledger_url, parse_address
+from gateway.config.urls import check_http_url, check_ledger_url, parse_redis_url
 from gateway.model.secret import Secret
 
 S = TypeVar("S", bound=ReportSection)
@@ -116,8 +116,8 @@ def _check_settings(document: PolicyDocument, settings: SettingsSection) -> None
     currency_is_valid = not any(fault.key == "currency" for fault in document.faults)
     if currency_is_valid and settings.currency == "USD" and settings.usd_rate not in (None, 1):
         document.fault(("usd_rate",), "The policy's currency is USD. Remove this, or set `currency`.")
-    check_url(document, ("state",), settings.state, parse_address)
-    check_url(document, ("cache_store",), settings.cache_store, parse_address)
+    check_url(document, ("state",), settings.state, parse_redis_url)
+    check_url(document, ("cache_store",), settings.cache_store, parse_redis_url)
     check_url(document, ("ledger",), settings.ledger, check_ledger_url)
     if settings.webhook:
         check_url(document, ("webhook", "url"), settings.webhook.url, check_http_url)

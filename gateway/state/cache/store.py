@@ -1,7 +1,7 @@
 """The response cache of one worker, with the backend that the policy chooses."""
 
 from gateway.config.policy import Policy
-from gateway.config.urls import parse_address
+from gateway.config.urls import parse_redis_url
 from gateway.model.clock import Clock
 from gateway.state.cache.backend import CacheBackend, tag
 from gateway.state.cache.memory import MemoryCacheBackend
@@ -48,8 +48,8 @@ def _backend_for(policy: Policy, clock: Clock) -> CacheBackend:
         return MemoryCacheBackend(policy.cache_max_bytes, clock)
     from gateway.state.cache import redis  # This is late because redis-py takes a tenth of a second to import.
 
-    address = parse_address(url.reveal())
-    state = parse_address(policy.state.reveal()) if policy.state else None
+    address = parse_redis_url(url.reveal())
+    state = parse_redis_url(policy.state.reveal()) if policy.state else None
     beside_state = state is not None and (state.hosts, state.service) == (address.hosts, address.service)
     return redis.RedisCacheBackend(address, beside_state=beside_state)
 

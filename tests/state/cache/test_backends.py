@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gateway.config.urls import parse_address
+from gateway.config.urls import parse_redis_url
 from gateway.model.clock import Clock
 from gateway.state.cache import redis as on_redis
 from gateway.state.cache.backend import PURGES_REMEMBERED, CacheLease, CacheUnavailable, tag
@@ -22,7 +22,7 @@ async def connect(shared_redis):
     opened = []
 
     async def connected(url=shared_redis.url, max_bytes=2**24):
-        opened.append(on_redis.RedisCacheBackend(parse_address(url), beside_state=True))
+        opened.append(on_redis.RedisCacheBackend(parse_redis_url(url), beside_state=True))
         opened[-1].resize(max_bytes)
         await opened[-1].open()
         return opened[-1]
@@ -171,7 +171,7 @@ async def test_the_bound_holds_again_after_redis_has_evicted_keys_itself(connect
 
 async def test_a_command_that_only_purges_evicts_nothing_by_its_own_default_limit(connect, shared_redis):
     await put(await connect(), a=b"x")
-    command = on_redis.RedisCacheBackend(parse_address(shared_redis.url), beside_state=True)
+    command = on_redis.RedisCacheBackend(parse_redis_url(shared_redis.url), beside_state=True)
     assert await command.purge(GLOBEX) == 0
     await command.close()
     assert counted(shared_redis) > 0
