@@ -10,7 +10,7 @@ from gateway.wire.body import Body
 from gateway.wire.errors import openai_error
 from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import Format, PromptText
-from gateway.wire.json import Document, Fields, as_name, as_object, dump, parse
+from gateway.wire.json import Document, Fields, as_name, dump, parse
 from gateway.wire.replay.base import Replay
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_model
@@ -100,11 +100,6 @@ class Endpoint(ABC):
         reply = self.metered(raw, reply_info)
         is_edited = self.generates and new_filter and self.format.filter_answer(reply, new_filter, reply_info)
         return dump(reply) if is_edited else raw
-
-    def filter_stored_reply(self, raw: bytes, new_filter: FilterFactory) -> bytes:
-        """Filter a whole reply that an earlier call was billed for, such as a cached one."""
-        reply = as_object(self._parse_reply(raw))
-        return dump(reply) if self.format.filter_answer(reply, new_filter, ReplyInfo()) else raw
 
     def metered(self, raw: bytes, reply_info: ReplyInfo) -> Document:
         """Parse a whole reply, and note its metadata in `reply_info`. Raises ReportedError or UnusableReply."""

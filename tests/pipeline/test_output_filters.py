@@ -29,12 +29,11 @@ PIECES = ("It is hun", "ter2", " now. END hunter2")
 
 @pytest.fixture
 def add_guardrail(monkeypatch):
-    def mask_password(call):
-        return partial(MaskWord, "hunter2", "[password]")
+    def add(mask="[password]"):
+        filters = [output_filters.stop_sequences, lambda call: partial(MaskWord, "hunter2", mask)]
+        monkeypatch.setattr(output_filters, "OUTPUT_FILTERS", filters)
 
-    return lambda: monkeypatch.setattr(
-        output_filters, "OUTPUT_FILTERS", [*output_filters.OUTPUT_FILTERS, mask_password]
-    )
+    return add
 
 
 def gateway_on(rig, provider_api, **model):
@@ -62,13 +61,38 @@ async def test_a_filter_rewrites_whole_streamed_and_translated_answers(
     assert client.record["stop_fired"] == bool(stops)
 
 
-@pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", REPLIES)
-async def test_a_filter_applies_to_an_answer_that_was_cached_before_it(rig, add_guardrail, api, stream):
+async def test_an_answer_that_was_cached_under_other_filters_is_not_served(rig, add_guardrail, api):
     gateway = gateway_on(rig, api, cache={"ttl": "1h"})
     assert "hunter2" in (await gateway.call(api, temperature=0)).text
-    add_guardrail()
-    client = await gateway.call(api, temperature=0, stream=stream)
-    assert client.record["cache"] == "hit"
-    assert "It is [password] now." in client.text
-    assert "hunter2" not in client.text
+    for mask in ("[password]", "[hidden]"):
+        add_guardrail(mask)
+        client = await gateway.call(api, temperature=0)
+        assert client.record["cache"] == "miss"
+        assert f"It is {mask} now." in client.text
+        assert "hunter2" not in client.text
+
+
+@pytest.mark.parametrize("first_streams", [False, True])
+@pytest.mark.parametrize("provider_api", REPLIES)
+@pytest.mark.parametrize("api", REPLIES)
+async def test_a_filter_applies_once_and_a_hit_equals_the_original(
+    rig, add_guardrail, api, provider_api, first_streams
+):
+    add_guardrail("<hunter2>")  # A second pass would add more brackets.
+    gateway = gateway_on(rig, provider_api, cache={"ttl": "1h"}, stop=["END"])
+    clients = [await gateway.call(api, temperature=0, stream=stream) for stream in (first_streams, False, True)]
+    assert [client.record["cache"] for client in clients] == ["miss", "hit", "hit"]
+    assert not any("<<" in client.text for client in clients)
+    assert all("It is <hunter2> now. " in client.text for client in clients[1:])
+    assert first_streams or clients[1].text == clients[0].text
+
+
+async def test_a_hit_is_not_cut_at_a_stop_sequence_that_only_joining_its_blocks_made(rig):
+    gateway = gateway_on(rig, "messages", cache={"ttl": "1h"}, stop=["END"])
+    call = {"type": "tool_use", "id": "toolu_1", "name": "look", "input": {}}
+    content = [{"type": "text", "text": "THE E"}, call, {"type": "text", "text": "ND IS NEAR"}]
+    gateway.script("first", lambda heard: says_json(message_body("") | {"content": content}))
+    original, hit = [await gateway.call("chat", temperature=0) for _ in range(2)]
+    assert "THE END IS NEAR" in original.text
+    assert (hit.record["cache"], hit.text) == ("hit", original.text)

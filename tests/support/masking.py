@@ -12,3 +12,6 @@ class MaskWord(TextFilter):
         starts = (start for start in range(len(rest)) if not last and self.word.startswith(rest[start:]))
         end = next(starts, len(rest))
         return self.mask.join([*before, rest[:end]]), rest[end:]
+
+    def cache_key(self):
+        return "mask", self.word, self.mask

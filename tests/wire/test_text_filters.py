@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gateway.wire.body import Body
@@ -40,10 +40,12 @@ def events_in(raw):
 
 @pytest.mark.parametrize("api", STREAMED)
 @seeded
-@given(blocks, stop_lists)
-def test_a_stream_says_the_same_as_the_whole_reply(api, blocks, stops):
-    texts, new_filter = ["".join(block) for block in blocks], chain(stops, "ZZZZZ")
-    expected = before_first("".join(texts), stops).replace("XY", "ZZZZZ")
+@given(blocks, stop_lists, st.sampled_from(["ZZZZZ", "ZXYZ"]))  # A second pass would change the second mask.
+@example([["X"], ["Y"], ["X"]], [], "ZZZZZ")
+@example([["XY"]], [], "ZXYZ")
+def test_a_stream_says_the_same_as_the_whole_reply(api, blocks, stops, mask):
+    texts, new_filter = ["".join(block) for block in blocks], chain(stops, mask)
+    expected = before_first("".join(texts), stops).replace("XY", mask)
     raw = relayed(ENDPOINTS[api], request(api, stream=True), EVENTS[api](*blocks), new_filter)
     assert assemble(api, raw)[0] == expected
     if api == "responses":

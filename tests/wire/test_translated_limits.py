@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+from gateway.wire.body import Body
+from gateway.wire.endpoint import Endpoint
 from gateway.wire.reply import UnusableReply
 from gateway.wire.translate.translation import UntranslatableRequest
+from gateway.wire.translate.translator import make_translator
 from tests.wire.conversations import SCHEMA
 from tests.wire.test_translated_requests import ATTACHMENTS, PDF, PNG, TOOLS, sent, user
 from tests.wire.traffic import HI
@@ -130,3 +133,18 @@ def test_an_image_from_a_chat_provider_is_not_lost_in_silence():
 def test_a_reference_to_an_item_names_the_setting_that_avoids_it():
     with pytest.raises(UntranslatableRequest, match=r"Vercel AI SDK.*store: false"):
         Attempt("responses", "messages", {"input": [{"type": "item_reference", "id": "msg_1"}]})
+
+
+def test_a_new_endpoint_that_generates_keeps_its_path_and_is_not_translated():
+    class CompletionsEndpoint(Endpoint):
+        name, path, generates = "completions", "/completions", True
+
+        def read_metadata(self, reply, reply_info):
+            return True
+
+    endpoint = CompletionsEndpoint()
+    request = endpoint.read_request(Body(b'{"model": "m", "prompt": "hi"}'))
+    options = {"model": "m", "request_id": "r", "created": 1}
+    assert make_translator(endpoint, request, "chat", "p", **options).path == "/completions"
+    with pytest.raises(UntranslatableRequest, match="does not serve this route"):
+        make_translator(endpoint, request, "messages", "p", **options)

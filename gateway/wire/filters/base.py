@@ -8,8 +8,8 @@ from typing import TypeAlias
 class TextFilter(ABC):
     """Edits the text of one answer, which arrives in pieces. It knows no API format.
 
-    A subclass implements `apply`. Its result must not depend on how the text is split, and it must leave its own output
-    unchanged, because a cached answer is filtered both when it is stored and when it is served.
+    A subclass implements `apply`, whose result must not depend on how the text is split, and `cache_key`. No text is
+    filtered twice: an answer is cached as the caller got it, and served only to calls with the same filters.
     """
 
     held = ""  # the end of the input so far, which waits for more
@@ -24,6 +24,10 @@ class TextFilter(ABC):
         goes on with something that no match can span, such as a tool call. To end the answer, set `matched`, and
         return only the text before the match.
         """
+
+    @abstractmethod
+    def cache_key(self) -> object:
+        """Return the filter's name and every setting that can change its output, as a JSON value."""
 
     @property
     def has_edited(self) -> bool:
@@ -62,3 +66,6 @@ class FilterChain(TextFilter):
             if each.matched is not None:
                 self.matched, last = each.matched, True
         return text, "" if last else "".join(each.held for each in reversed(self._filters))
+
+    def cache_key(self) -> object:
+        return [each.cache_key() for each in self._filters]

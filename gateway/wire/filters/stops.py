@@ -24,6 +24,9 @@ class StopFilter(TextFilter):
         self.matched = matched
         return text[:end], ""
 
+    def cache_key(self) -> object:
+        return "stop", self._sequences
+
     def _unfinished_match(self, text: str, before: int) -> int | None:
         """Return the first position from which the rest of the text could still grow into a match, if there is one."""
         for start in range(max(0, len(text) - len(self._sequences[-1]) + 1), before):

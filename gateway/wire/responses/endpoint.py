@@ -6,7 +6,7 @@ from gateway.model.errors import CallError, invalid
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.filters.base import FilterFactory
-from gateway.wire.json import Document, Fields, as_name, as_objects, dump, is_count
+from gateway.wire.json import Document, Fields, as_name, as_object, as_objects, dump, is_count
 from gateway.wire.replay.responses import ResponsesReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_flag, read_integer, read_model, read_stops
@@ -121,12 +121,9 @@ class StoredResponseEndpoint(_ResponsesApiEndpoint):
         }
 
     def read_reply(self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> bytes:
-        if not raw:
-            return raw
-        if new_filter:
-            return self.filter_stored_reply(raw, new_filter)
-        self._parse_reply(raw)  # It must be JSON.
-        return raw
+        reply = as_object(self._parse_reply(raw)) if raw else {}
+        # The provider's copy is unfiltered. What a filter does to it is not recorded for this call.
+        return dump(reply) if new_filter and self.format.filter_answer(reply, new_filter, ReplyInfo()) else raw
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         return True

@@ -37,7 +37,6 @@ class ResponsesStream(StreamRelay):
         self._buffer = PieceBuffer[ParsedEvent](new_filter()) if new_filter else None
         self._transcript = Transcript()
         self._logprobs = LogprobsBuffer()
-        self._sent_for: dict[str, str] = {}  # the text that was sent for each part's own, once any is rewritten
         self._next_number: int | None = None
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
@@ -104,37 +103,34 @@ class ResponsesStream(StreamRelay):
     def _filter_repeated_text(self, document: Document) -> bool:
         """Filter the text that a closing event repeats, and return whether that changed the event.
 
-        A fresh filter also covers servers whose closing events hold text that was in no delta.
+        A part or an item gets the text that was sent for it, since a fresh filter would miss a match that spans two
+        parts. A fresh filter serves for the whole response, and for text that was in no delta.
         """
-        assert self._new_filter
+        assert self._new_filter and self._buffer
         kind, text_filter = document.get("type"), self._new_filter()
         if kind in _LAST:
             filter_response(as_object(document.get("response")), text_filter)
             if text_filter.matched is not None:
                 document["type"] = "response.completed"
             return text_filter.has_edited
-        if kind == "response.output_item.done":
-            item = as_object(document.get("item"))
-            is_replaced = self._repeat_sent_text(text_parts(item))
+        item, part = as_object(document.get("item")), as_object(document.get("part"))
+        if closes_item := kind == "response.output_item.done":
+            parts, sent = text_parts(item), self._transcript.closed_texts
+        else:
+            parts = [document] if kind == _TEXT_DONE else [part] if is_text(part) else []
+            sent = self._transcript.open_texts if parts and kind != "response.content_part.added" else []
+        own = [as_text(part.get("text")) for part in parts]
+        if own == sent:
+            return False
+        if self._buffer.filter.has_rewritten and len(own) == len(sent):
+            for part, text in zip(parts, sent, strict=True):
+                set_text(part, text)
+            return True
+        if closes_item:
             filter_response({"output": [item]}, text_filter)
         else:
-            part = as_object(document.get("part"))
-            parts = [document] if kind == _TEXT_DONE else [part] if is_text(part) else []
-            is_replaced = self._repeat_sent_text(parts)
             filter_blocks(parts, text_filter, set_text)
-        return is_replaced or text_filter.has_edited
-
-    def _repeat_sent_text(self, parts: list[Document]) -> bool:
-        """Give parts the text of their deltas, since a fresh filter would miss a match that spans two parts."""
-        if not (self._buffer and self._buffer.filter.has_rewritten):
-            return False
-        for part in parts:
-            own = as_text(part.get("text"))
-            if part.get("type") == _TEXT_DONE and (sent := self._transcript.open_text) is not None:
-                self._sent_for[own] = sent
-            if self._sent_for.get(own, own) != own:
-                set_text(part, self._sent_for[own])
-        return bool(parts)
+        return text_filter.has_edited
 
     def _send(self, event: StreamEvent, document: Document, *, changed: bool) -> None:
         """Write an event, renumbered so that the numbers stay consecutive although events are split and dropped."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_object, as_objects
+from gateway.wire.json import Document, as_object, as_objects, as_text
 from gateway.wire.reply import UnusableReply
-from gateway.wire.responses.reply import set_text, write_usage
+from gateway.wire.responses.reply import is_text, set_text, write_usage
 from gateway.wire.sse import MAX_EVENT_BYTES
 
 _PLACE = ("item_id", "output_index", "content_index")
@@ -25,9 +25,14 @@ class Transcript:
         self._size = 0
 
     @property
-    def open_text(self) -> str | None:
-        """The text that has been sent of the part under way, or None if it has had no delta."""
-        return "".join(self._text) if self._text else None
+    def open_texts(self) -> list[str]:
+        """The text that has been sent of the part under way. The list is empty if that part has had no delta."""
+        return ["".join(self._text)] if self._text else []
+
+    @property
+    def closed_texts(self) -> list[str]:
+        """The text that was sent for each finished text part of the item under way."""
+        return [as_text(part.get("text")) for part in self._parts if is_text(part)]
 
     def note(self, event: Document, text: str, size: int) -> None:
         """Remember an event as it is sent. `text` is its answer text, and `size` its length in bytes."""

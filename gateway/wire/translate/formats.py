@@ -45,8 +45,8 @@ class ProviderCodec:
     on_vertex: bool = False
     binary_stream: bool = False
 
-    def path(self, stream: bool) -> str:
-        return self.paths[stream] if self.paths else self.endpoint.path
+    def path(self, endpoint: Endpoint, stream: bool) -> str:
+        return self.paths[stream] if self.paths and endpoint.generates else endpoint.path
 
 
 CALLERS = {

@@ -111,7 +111,7 @@ class ChatTranslator(Translator):
         self._caller, self._provider = caller, provider
         chat = self._request_writer().chat
         self._wants_thoughts = bool(chat.reasoning and chat.reasoning.shown)
-        self.path = provider.path(request.stream)
+        self.path = provider.path(provider.endpoint, request.stream)
         self.binary_stream = provider.binary_stream
         self.takes_stops = provider.endpoint.takes_stops
         # Claude's thinking budget is set against the cap, through Converse too.
@@ -181,14 +181,14 @@ def make_translator(
     """
     provider = PROVIDERS.get(provider_format)
     if provider_format in endpoint.native_formats:
-        path = provider.path(request.stream) if provider and endpoint.generates else endpoint.path
+        path = provider.path(endpoint, request.stream) if provider else endpoint.path
         passthrough = VertexClaudePassthrough if provider_format == "vertex_messages" else Passthrough
         return passthrough(endpoint, request, path, provider_name, owns_bare_signatures or not endpoint.generates)
     translation = Translation(SignatureCodec(provider_name, provider_format), model, request_id, int(created))
     if endpoint.embeds:
         return EmbeddingsTranslator(request, embedding_codec(provider_format, model), translation, max_requests)
-    if provider is None or not endpoint.generates:
+    caller = CALLERS.get(endpoint.format.name)
+    if caller is None or provider is None or not endpoint.generates:
         raise UntranslatableRequest("model", "has a target that does not serve this route. Use another model.")
-    caller = CALLERS[endpoint.format.name]
     translation.on_vertex, translation.field_names = provider.on_vertex, caller.field_names
     return ChatTranslator(endpoint, request, caller, provider, translation)

@@ -2,7 +2,6 @@
 
 from gateway.config.policy import Caching
 from gateway.pipeline.call import Call, Route
-from gateway.pipeline.output_filters import output_filter
 from gateway.pipeline.phases.cache.entry import CacheEntry, Fetch, pack, record_hit, unpack
 from gateway.pipeline.phases.cache.key import cache_key_of, is_from_preferred_route, preferred_routes
 from gateway.pipeline.phases.cache.single_flight import SingleFlight
@@ -88,6 +87,4 @@ def _replay_of(call: Call) -> Replay:
 
 def _replay_entry(call: Call, body: bytes) -> bytes:
     replay, request = _replay_of(call), call.request
-    if new_filter := output_filter(call):  # The entry may be older than a filter.
-        body = call.endpoint.filter_stored_reply(body, new_filter)
     return replay.as_stream(decode(body), request) if request.stream else replay.as_reply(body, request)

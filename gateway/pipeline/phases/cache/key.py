@@ -7,6 +7,7 @@ from itertools import takewhile
 from gateway.config.caches import policy_cache
 from gateway.config.policy import Caching, Model, Provider
 from gateway.pipeline.call import Call, Route
+from gateway.pipeline.output_filters import output_filter
 from gateway.pipeline.provider_state.affinity import is_stored
 from gateway.wire.scan.cache_key import request_key
 
@@ -48,7 +49,7 @@ def cache_key_of(call: Call, caching: Caching, preferred: list[Route], leave_out
         call.request.model,
         _fingerprint(call.model),
         sorted((route.target.provider.name, route.model) for route in preferred),
-        call.stops,
+        new_filter().cache_key() if (new_filter := output_filter(call)) else (),
         call.output_cap,
         call.policy.currency,
         [sorted(flag.strip() for flag in headers.get(name, b"").split(b",")) for name in _HEADERS],
