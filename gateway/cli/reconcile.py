@@ -5,11 +5,11 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 import typer
@@ -29,31 +29,15 @@ from gateway.cli.common import (
 PROGRESS_INTERVAL = 2.0
 
 
-class ReconcileFormat(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
-
-
-class DateOrder(StrEnum):
-    DMY = "dmy"
-    MDY = "mdy"
-
-
-class DecimalMark(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A usage or cost export, or a date, model, cost sheet.")]
 Providers = Annotated[list[str] | None, option("provider", "Compare only this provider's calls; repeatable.", "NAME")]
-OutputFormat = Annotated[ReconcileFormat, option("format", "How to print the comparison.")]
+OutputFormat = Annotated[Literal["table", "csv", "json"], option("format", "How to print the comparison.")]
 # These variables start with GATEWAY_FILE_, so that nobody takes them for the policy's settings.
 Timezone = Annotated[str | None, option("timezone", "Of the file's days; UTC if absent.", "ZONE", "FILE_TIMEZONE")]
 Currency = Annotated[str | None, option("currency", "Of the file, if it does not say.", "CODE", "FILE_CURRENCY")]
 Rate = Annotated[str | None, option("rate", "What one unit of the file's currency costs in the ledger's.", "NUMBER")]
-Order = Annotated[DateOrder | None, option("date-order", "Whether 03/04/2026 has the day or the month first.")]
-Mark = Annotated[DecimalMark | None, option("decimal", "The file's decimal mark.")]
+Order = Annotated[Literal["dmy", "mdy"] | None, option("date-order", "Whether 03/04/2026 has the day or month first.")]
+Mark = Annotated[Literal["point", "comma"] | None, option("decimal", "The file's decimal mark.")]
 Sheet = Annotated[str | None, option("sheet", "The workbook's sheet, if several hold figures.", "NAME")]
 Encoding = Annotated[str, option("encoding", "Of a CSV file, such as cp1252 or utf-16.", "NAME", "FILE_ENCODING")]
 
@@ -61,7 +45,7 @@ Encoding = Annotated[str, option("encoding", "Of a CSV file, such as cp1252 or u
 def reconcile(
     file: File,
     providers: Providers = None,
-    output_format: OutputFormat = ReconcileFormat.TABLE,
+    output_format: OutputFormat = "table",
     timezone: Timezone = None,
     currency: Currency = None,
     rate: Rate = None,
@@ -76,12 +60,13 @@ def reconcile(
     """Compare a provider's export, as CSV or xlsx, with the ledger by day and model."""
     from gateway.config.loader import load_report_settings
     from gateway.ledger.reconcile import formats
+    from gateway.ledger.reconcile.comparison import ProviderChoice
     from gateway.ledger.reconcile.exports.read import ExportOptions
     from gateway.ledger.reconcile.exports.table import ExportError
-    from gateway.ledger.reconcile.run import ReconcileSettings, reconcile_file
+    from gateway.ledger.reconcile.run import reconcile_file
     from gateway.model.secret import Secret
 
-    mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
+    mark = {"point": ".", "comma": ",", None: None}[decimal]
     options = ExportOptions(
         _parse_timezone(timezone),
         date_order,
@@ -92,18 +77,17 @@ def reconcile(
         _check_encoding(encoding),
     )
     with exit_on_error():
-        policy = load_report_settings(policies)
-        url = Secret(ledger_url) if ledger_url else policy.ledger
-        settings = ReconcileSettings(
-            data_dir, url, policy.timezone, policy.currency, policy.usd_rate, _provider_names(policies)
-        )
+        settings = load_report_settings(policies)
+        if ledger_url:
+            settings = replace(settings, ledger=Secret(ledger_url))
+        choice = ProviderChoice(providers or (), _provider_names(policies))
         try:
             with _showing_progress() as set_status:
-                result = reconcile_file(file, options, providers or (), settings, datetime.now(UTC), set_status)
+                result = reconcile_file(file, options, choice, settings, data_dir, datetime.now(UTC), set_status)
         except ExportError as error:
             fail(f"{file}: {error}")
-    show(formats.render(result, output_format), as_file=output_format is not ReconcileFormat.TABLE)
-    if output_format is not ReconcileFormat.TABLE:
+    show(formats.render(result, output_format), as_file=output_format != "table")
+    if output_format != "table":
         typer.echo(formats.notes_of(result), err=True)
 
 

@@ -1,8 +1,7 @@
 """`gateway spend`: print the spend report."""
 
 from datetime import UTC, datetime
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,20 +16,12 @@ from gateway.cli.common import (
     show,
 )
 
-
-class SpendFormat(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
-    FOCUS = "focus"
-
-
 _FIELDS = "tenant, cost_center, key, user, tag:NAME, tags, model, provider, provider_model, prompt, prompt_version"
 Month = Annotated[str | None, option("month", "The month to report; this one if absent.", "YYYY-MM")]
 FirstDay = Annotated[str | None, option("from", "The first day to report.", "YYYY-MM-DD")]
 LastDay = Annotated[str | None, option("to", "The last day, included; today if absent.", "YYYY-MM-DD")]
 By = Annotated[str, option("by", f"Any of {_FIELDS} and day.", "FIELD,...")]
-OutputFormat = Annotated[SpendFormat, option("format", "How to print the report.")]
+OutputFormat = Annotated[Literal["table", "csv", "json", "focus"], option("format", "How to print the report.")]
 Details = Annotated[bool, option("details", "Add the forecast, budget used and more to CSV and JSON.")]
 WriteOff = Annotated[
     str | None,
@@ -43,7 +34,7 @@ def spend(
     first_day: FirstDay = None,
     last_day: LastDay = None,
     by: By = "tenant",
-    output_format: OutputFormat = SpendFormat.TABLE,
+    output_format: OutputFormat = "table",
     details: Details = False,
     policies: Policies = DEFAULT_POLICIES,
     data_dir: DataDir = DEFAULT_DATA_DIR,
@@ -68,8 +59,8 @@ def spend(
             with offline.open_existing_ledger(data_dir, url, settings.timezone) as store:
                 offline.write_off(store, write_off, now.timestamp())
         report = offline.read_spend(data_dir, url, query, now)
-    show(formats.render(report, output_format, details=details), as_file=output_format is not SpendFormat.TABLE)
-    if output_format is not SpendFormat.TABLE:
+    show(formats.render(report, output_format, details=details), as_file=output_format != "table")
+    if output_format != "table":
         typer.echo("\n".join([report.completeness.statement, *report.notes]), err=True)
     if report.currency != settings.currency:
         typer.echo(

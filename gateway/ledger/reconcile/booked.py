@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import date, timedelta
 from operator import add
 from typing import NamedTuple, TypeAlias
@@ -17,6 +16,7 @@ from gateway.ledger.reports.sums import sum_spend
 from gateway.model.money import Money
 
 _Target: TypeAlias = tuple[str, str]  # a provider, and the model that it was asked for
+_BY_TARGET = read_fields("provider,provider_model")
 
 
 class BookedUsage(NamedTuple):
@@ -40,24 +40,17 @@ class BookedKey(NamedTuple):
     model: str
 
 
-@dataclass(slots=True)
-class LedgerUsage:
-    """Everything that was booked in a period, with notes on where it is less exact."""
-
-    booked: dict[BookedKey, BookedUsage] = field(default_factory=lambda: defaultdict(BookedUsage))
-    notes: list[str] = field(default_factory=list)
+Booked: TypeAlias = dict[BookedKey, BookedUsage]
 
 
-_BY_TARGET = read_fields("provider,provider_model")
-
-
-def read_ledger_usage(connection: Connection, period: Period, set_status: Callable[[str], None]) -> LedgerUsage:
-    """Add up a period day by day.
+def read_booked(connection: Connection, period: Period, set_status: Callable[[str], None]) -> tuple[Booked, list[str]]:
+    """Add up a period day by day. Also return notes on where the result is less exact.
 
     The sums are the same as the spend report's. The model names that providers reported are only in the calls' records,
     so days past the retention go by the name that was sent.
     """
-    usage, without_records, inexact = LedgerUsage(), set(), False
+    booked: Booked = defaultdict(BookedUsage)
+    notes, without_records, inexact = [], set(), False
     count = (period.last - period.first).days + 1
     for index in range(count):
         day = period.first + timedelta(days=index)
@@ -78,18 +71,18 @@ def read_ledger_usage(connection: Connection, period: Period, set_status: Callab
                 parts = {model: total}
                 without_records.add(day)
             for name, part in parts.items():
-                usage.booked[BookedKey(day, provider, name)] = usage.booked[BookedKey(day, provider, name)].plus(part)
+                booked[BookedKey(day, provider, name)] = booked[BookedKey(day, provider, name)].plus(part)
     if without_records:
-        usage.notes.append(
+        notes.append(
             f"Single records are gone for days up to {max(without_records)}. There, models go by the name that was "
             "sent to the provider, and estimated tokens are not known."
         )
     if inexact:
-        usage.notes.append(
+        notes.append(
             "Some days are kept only as sums cut in another time zone. Each counts on the day in which most of it "
             "lies, so compare the period's total rather than single days."
         )
-    return usage
+    return booked, notes
 
 
 def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Target, dict[str, BookedUsage]]:

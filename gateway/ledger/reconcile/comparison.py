@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period
-from gateway.ledger.reconcile.booked import BookedKey, BookedUsage
+from gateway.ledger.reconcile.booked import Booked, BookedUsage
 from gateway.ledger.reconcile.exports.header import Measure
 from gateway.ledger.reconcile.exports.read import ProviderExport
 from gateway.ledger.reconcile.model_names import ALL_MODELS, is_model, pair_names, parse_name
@@ -51,26 +51,26 @@ class Reconciliation:
     notes: list[str]
 
 
-def select_providers(
-    booked: dict[BookedKey, BookedUsage],
-    export: ProviderExport,
-    requested: Collection[str],
-    in_policy: Collection[str],
-    notes: list[str],
-) -> dict[BookedKey, BookedUsage]:
+class ProviderChoice(NamedTuple):
+    requested: Collection[str]  # with --provider
+    in_policy: Collection[str]
+
+
+def select_providers(booked: Booked, export: ProviderExport, choice: ProviderChoice, notes: list[str]) -> Booked:
     """Keep only the ledger's figures for the providers that the file covers.
 
     Those are the requested ones. Without a request, a vendor's export covers the provider of that name and any that
     served one of its models, and a plain sheet covers all.
     """
-    present = {place.provider for place in booked}
+    requested, in_policy = choice
+    present = {key.provider for key in booked}
     known = present.union(in_policy)
     if unknown := sorted(set(requested) - known):
         raise BadQuery(f"--provider {unknown[0]!r} is not known. Choose from {', '.join(sorted(known))}.")
     chosen = set(requested)
     if not chosen and export.layout.vendor:
         families = {parse_name(model).family for _, model in export.row_counts}
-        chosen = {place.provider for place in booked if parse_name(place.model).family in families}
+        chosen = {key.provider for key in booked if parse_name(key.model).family in families}
         chosen |= {provider for provider in known if provider.casefold() == export.layout.vendor.casefold()}
     chosen = chosen or present
     if not present & chosen:
@@ -78,12 +78,10 @@ def select_providers(
     if not requested and (present - chosen or len(present) > 1):
         others = f" Left out: {', '.join(sorted(present - chosen))}." if present - chosen else ""
         notes.append(f"Providers compared: {', '.join(sorted(chosen))}.{others} Choose with --provider.")
-    return {place: figures for place, figures in booked.items() if place.provider in chosen}
+    return {key: figures for key, figures in booked.items() if key.provider in chosen}
 
 
-def compare(
-    export: ProviderExport, booked: dict[BookedKey, BookedUsage], rate: Decimal, notes: list[str]
-) -> list[ComparisonLine]:
+def compare(export: ProviderExport, booked: Booked, rate: Decimal, notes: list[str]) -> list[ComparisonLine]:
     """Return a line for each day, model and measure. `rate` converts the file's money to the ledger's currency."""
     whole_days = any(model == ALL_MODELS for _, model in export.row_counts)
     in_file: dict[tuple[date, str], list[str]] = defaultdict(list)
@@ -100,27 +98,19 @@ def compare(
         for label in {*file_labels.values(), *ledger_labels.values()}:
             keys = [(day, name) for name in file_labels if file_labels[name] == label]
             booked_parts = (in_ledger[day, family][name] for name in ledger_labels if ledger_labels[name] == label)
-            lines += _lines(export, keys, day, label, reduce(BookedUsage.plus, booked_parts, BookedUsage()), rate)
+            usage = reduce(BookedUsage.plus, booked_parts, BookedUsage())
+            rows = sum(export.row_counts[key] for key in keys)
+            tolerance = to_money(Fraction(export.half_unit) * rows * Fraction(rate))
+            for measure in export.sums:
+                total = sum(Fraction(export.sums[measure][key]) for key in keys)
+                billed = to_money(total * Fraction(rate)) if measure == "cost" else int(total)
+                explained = _explain_difference(label, measure, billed, usage, tolerance)
+                lines.append(ComparisonLine(day, label, measure, explained))
     if any(not is_model(line.model) and line.figures.billed for line in lines):
         notes.append("Lines for tools or for no model are unexplained. The ledger adds a tool's cost to its model's.")
     if any(line.measure != "cost" and line.figures.estimated and line.figures.unexplained > 0 for line in lines):
         notes.append("Estimates have no upper bound in tokens, so a surplus beside them is unexplained, not bypassed.")
     return sorted(lines, key=lambda line: (line.day, line.model.casefold(), line.model, line.measure))
-
-
-def _lines(
-    export: ProviderExport, keys: list[tuple[date, str]], day: date, model: str, booked: BookedUsage, rate: Decimal
-) -> list[ComparisonLine]:
-    lines = []
-    rows = sum(export.row_counts[key] for key in keys)
-    tolerance = to_money(Fraction(export.half_unit) * rows * Fraction(rate))
-    for measure, sums in export.sums.items():
-        total = sum(Fraction(sums[key]) for key in keys)
-        billed = to_money(total * Fraction(rate)) if measure == "cost" else int(total)
-        lines.append(
-            ComparisonLine(day, model, measure, _explain_difference(model, measure, billed, booked, tolerance))
-        )
-    return lines
 
 
 def _explain_difference(

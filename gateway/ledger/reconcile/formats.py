@@ -5,14 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.ledger.reconcile.comparison import ComparedFigures, ComparisonLine, Reconciliation
-from gateway.ledger.reports.text import (
-    decimals_to_show,
-    fixed_point,
-    ruled_table,
-    spreadsheet_csv,
-    spreadsheet_text,
-    terminal_text,
-)
+from gateway.ledger.reports import text
 from gateway.model.money import format_money
 
 _COLUMNS = ["day", "model", "measure", "unit", *ComparedFigures._fields]
@@ -29,13 +22,13 @@ def _as_json(result: Reconciliation) -> str:
 
 
 def _as_csv(result: Reconciliation) -> str:
-    rows = (_values(line, spreadsheet_text(line.model), result.unit) for line in result.lines)
-    return spreadsheet_csv([_COLUMNS, *rows])
+    rows = (_values(line, text.spreadsheet_text(line.model), result.unit) for line in result.lines)
+    return text.spreadsheet_csv([_COLUMNS, *rows])
 
 
 def notes_of(result: Reconciliation) -> str:
     """Return the notes as text that is safe to print in a terminal."""
-    return "\n".join(terminal_text(line) for note in result.notes for line in note.split("\n"))
+    return "\n".join(text.terminal_text(line) for note in result.notes for line in note.split("\n"))
 
 
 def _as_table(result: Reconciliation) -> str:
@@ -54,29 +47,25 @@ def _values(line: ComparisonLine, model: str, unit: str) -> list[object]:
 
 def _section(measure: str, lines: list[ComparisonLine], unit: str) -> list[str]:
     """Return the table of one measure and the summary below it. Optional columns that say nothing are left out."""
-    total = {name: sum(getattr(line.figures, name) or 0 for line in lines) for name in ComparedFigures._fields}
-    always_shown = ("billed", "ledger", "difference", "explained", "bypassed", "unexplained")
-    has_estimates = any(
-        line.figures.estimated or (line.figures.upper_bound or 0) > line.figures.ledger for line in lines
-    )
-    wanted = {"estimated": has_estimates, "upper_bound": has_estimates and measure == "cost"}
-    wanted["rounding"] = any(line.figures.rounding for line in lines)
-    names = [name for name in ComparedFigures._fields if name in always_shown or wanted[name]]
-    decimals = decimals_to_show(figure or 0 for line in lines for figure in line.figures)
-    show: Callable[[int], str] = partial(fixed_point, decimals=decimals) if measure == "cost" else "{:,}".format
-    rows = [
-        ["day", "model", *names],
-        *(
-            [str(each.day), terminal_text(each.model), *(show(getattr(each.figures, n)) for n in names)]
-            for each in lines
-        ),
-        ["total", "", *(show(total[name]) for name in names)],
-    ]
+    figures = [line.figures for line in lines]
+    total = {name: sum(getattr(each, name) or 0 for each in figures) for name in ComparedFigures._fields}
+    has_estimates = any(each.estimated or (each.upper_bound or 0) > each.ledger for each in figures)
+    is_shown = {
+        "estimated": has_estimates,
+        "upper_bound": has_estimates and measure == "cost",
+        "rounding": any(each.rounding for each in figures),
+    }
+    names = [name for name in ComparedFigures._fields if is_shown.get(name, True)]
+    decimals = text.decimals_to_show(figure or 0 for line in lines for figure in line.figures)
+    show: Callable[[int], str] = partial(text.fixed_point, decimals=decimals) if measure == "cost" else "{:,}".format
+    rows = [["day", "model", *names]]
+    for day, model, _, each in lines:
+        rows.append([str(day), text.terminal_text(model), *(show(getattr(each, name)) for name in names)])
+    rows.append(["total", "", *(show(total[name]) for name in names)])
     unit = unit if measure == "cost" else measure.replace("_", " ")
-    unexplained_lines = sum(bool(line.figures.unexplained) for line in lines)
     summary = (
         f"Bypassed the gateway: {show(total['bypassed'])} {unit}. Explained by estimates: {show(total['explained'])}. "
-        f"Lines with an unexplained difference: {unexplained_lines}."
+        f"Lines with an unexplained difference: {sum(bool(each.unexplained) for each in figures)}."
     )
     heading = [] if measure == "cost" else [unit.capitalize()]
-    return ["\n".join([*heading, *ruled_table(rows, 2, has_total=True)]), summary]
+    return ["\n".join([*heading, *text.ruled_table(rows, 2, has_total=True)]), summary]

@@ -1,41 +1,29 @@
 """Runs a reconciliation: reads the export, reads the same days from the ledger, and compares them."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from gateway.config.loader import ReportSettings
 from gateway.ledger.db.database import currency_of
 from gateway.ledger.offline import REPORT_TIMEOUT, catch_up_journals, open_existing_ledger
 from gateway.ledger.period import Period, to_milliseconds
-from gateway.ledger.reconcile.booked import read_ledger_usage
-from gateway.ledger.reconcile.comparison import Reconciliation, compare, select_providers
+from gateway.ledger.reconcile.booked import read_booked
+from gateway.ledger.reconcile.comparison import ProviderChoice, Reconciliation, compare, select_providers
 from gateway.ledger.reconcile.exports.currencies import settle_currency
 from gateway.ledger.reconcile.exports.read import ExportOptions, ProviderExport, read_export
 from gateway.ledger.reconcile.exports.table import ExportError
 from gateway.ledger.reports.completeness import check_completeness
-from gateway.model.secret import Secret
-
-
-@dataclass(frozen=True, slots=True)
-class ReconcileSettings:
-    """What a reconciliation needs from the policy, and where the ledger is."""
-
-    data_dir: Path
-    url: Secret | None
-    timezone: ZoneInfo
-    currency: str
-    usd_rate: Decimal | None
-    providers: Collection[str]
 
 
 def reconcile_file(
     path: Path,
     options: ExportOptions,
-    providers: Collection[str],
-    settings: ReconcileSettings,
+    providers: ProviderChoice,
+    settings: ReportSettings,
+    data_dir: Path,
     now: datetime,
     set_status: Callable[[str], None],
 ) -> Reconciliation:
@@ -43,21 +31,21 @@ def reconcile_file(
     export = read_export(path, options, set_status)
     period, notes = Period(export.first, export.last, options.timezone or ZoneInfo("UTC")), list(export.notes)
     set_status("Opening the ledger")
-    with open_existing_ledger(settings.data_dir, settings.url, settings.timezone) as store:
-        lagging = catch_up_journals(settings.data_dir, store)
+    with open_existing_ledger(data_dir, settings.ledger, settings.timezone) as store:
+        lagging = catch_up_journals(data_dir, store)
         with store.database.reading(REPORT_TIMEOUT) as connection:
             is_money = "cost" in export.sums
             unit = currency_of(connection) if is_money else "tokens"
             rate = _exchange_rate(export, options, settings, unit, notes) if is_money else Decimal(1)
-            usage = read_ledger_usage(connection, period, set_status)
+            booked, ledger_notes = read_booked(connection, period, set_status)
             completeness = check_completeness(connection, period, to_milliseconds(now), lagging)
     set_status("Comparing")
-    lines = compare(export, select_providers(usage.booked, export, providers, settings.providers, notes), rate, notes)
-    return Reconciliation(export.layout.name, period, unit, lines, [completeness.statement, *usage.notes, *notes])
+    lines = compare(export, select_providers(booked, export, providers, notes), rate, notes)
+    return Reconciliation(export.layout.name, period, unit, lines, [completeness.statement, *ledger_notes, *notes])
 
 
 def _exchange_rate(
-    export: ProviderExport, options: ExportOptions, settings: ReconcileSettings, ledger: str, notes: list[str]
+    export: ProviderExport, options: ExportOptions, settings: ReportSettings, ledger: str, notes: list[str]
 ) -> Decimal:
     """Return what one unit of the file's currency costs in the ledger's."""
     currency = settle_currency(export.currency_signs, options.currency, ledger)

@@ -36,6 +36,7 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-./ ]) ?(\d\d?)[-./ ] ?(\d\d|\d{4})")
 _ORDERS = ("dmy", "mdy")
 
 
+@lru_cache(maxsize=4096)
 def is_date(cell: Cell) -> bool:
     return bool(_interpret(cell))
 
@@ -66,9 +67,8 @@ def read_days(
 
     `order` and `timezone` come from the command's options. Without `order`, the column itself must reveal it.
     """
-    interpretations = {}
+    interpretations = {cell: _interpret(cell) for cell in cells}
     for cell, row in cells.items():
-        interpretations[cell] = _interpret(cell)
         if not interpretations[cell]:
             raise ExportError(
                 f"Row {row}: {quoted(cell)} is not a day from {_YEARS[0]} to {_YEARS[-1]}. "

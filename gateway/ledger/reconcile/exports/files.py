@@ -7,20 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gateway.ledger.errors import cause_of
-from gateway.ledger.reconcile.exports.table import (
-    EXPORT_LESS,
-    MAX_COLUMNS,
-    MAX_FILE_BYTES,
-    MAX_ROWS,
-    MEGABYTE,
-    Cell,
-    ExportError,
-    ExportTable,
-    SheetRow,
-    clean,
-    too_many_rows,
-)
+from gateway.ledger.reconcile.exports import table
+from gateway.ledger.reconcile.exports.table import Cell, ExportError, ExportTable, SheetRow
 
+MAX_FILE_BYTES = 100 * table.MEGABYTE
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "It is an old .xls workbook, or has a password. Save it as xlsx without one, or as CSV.",
     b"%PDF": "It is a PDF. Export the usage or cost page as CSV instead.",
@@ -51,7 +41,9 @@ def _read(path: Path) -> bytes:
     except OSError as error:
         raise ExportError(f"{cause_of(error)}. Name the CSV or xlsx file that holds the provider's figures.") from None
     if len(content) > MAX_FILE_BYTES:
-        raise ExportError(f"It is larger than {MAX_FILE_BYTES // MEGABYTE} MB, which is the limit. {EXPORT_LESS}")
+        raise ExportError(
+            f"It is larger than {MAX_FILE_BYTES // table.MEGABYTE} MB, which is the limit. {table.EXPORT_LESS}"
+        )
     if not content.strip():
         raise ExportError("It is empty. Export it again.")
     return content
@@ -77,8 +69,7 @@ def _wrong_encoding(valid_part: bytes, encoding: str) -> ExportError:
 
 def _csv_tables(text: str) -> list[ExportTable]:
     """Return one table for each possible separator. The right one is the table in which a header is found."""
-    if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
-        raise too_many_rows()
+    table.check_row_count(max(text.count("\n"), text.count("\r")))
     if re.match(r"\s*(\{|\[\s*\{|<[!?a-z])", text, re.IGNORECASE):
         raise ExportError(
             "It holds JSON, HTML or XML rather than a table. Export it as CSV, or save it as CSV or xlsx."
@@ -94,7 +85,7 @@ def _rows(utf8: bytes, separator: str) -> Iterator[SheetRow]:
         for number, texts in enumerate(csv.reader(_lines(utf8), delimiter=separator, skipinitialspace=True), 1):
             if any("\n" in text for text in texts):
                 _refuse_swallowed_rows(number, texts, separator)
-            cells: list[Cell] = [clean(text) for text in texts[:MAX_COLUMNS]]
+            cells: list[Cell] = [table.clean(text) for text in texts[: table.MAX_COLUMNS]]
             if any(cells):
                 yield SheetRow(number, cells)
     except csv.Error as error:
@@ -103,11 +94,9 @@ def _rows(utf8: bytes, separator: str) -> Iterator[SheetRow]:
 
 def _refuse_swallowed_rows(number: int, texts: list[str], separator: str) -> None:
     """Detect an unclosed quote. It turns the rows below it into one cell, perhaps in a column that nobody reads."""
-    for text in texts:
-        if any(
-            line.count(separator) >= max(2, len(texts) - 1) for line in text.splitlines()[1:] if re.search(r"\d", line)
-        ):
-            raise ExportError(f"Row {number} has a quote that is not closed, and takes in the rows below it. Close it.")
+    later_lines = (line for text in texts for line in text.splitlines()[1:] if re.search(r"\d", line))
+    if any(line.count(separator) >= max(2, len(texts) - 1) for line in later_lines):
+        raise ExportError(f"Row {number} has a quote that is not closed, and takes in the rows below it. Close it.")
 
 
 def _lines(utf8: bytes) -> Iterator[str]:

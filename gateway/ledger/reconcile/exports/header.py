@@ -39,10 +39,11 @@ _SCALE_OF_TOKENS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class ColumnLayout:
-    """What each column of a table holds. Columns are given by index, and `vendor` is None for a plain sheet."""
+    """Where a table's header is, and what each column holds. Columns are given by index."""
 
+    titles: list[SheetRow]  # the rows above the header
     header: SheetRow
-    vendor: str | None
+    vendor: str | None  # None for a plain sheet
     days: list[int]  # OpenAI gives each day twice, and a spreadsheet may have damaged either.
     model: int | None
     figures: dict[Measure, list[int]]  # the columns that add up to each measure
@@ -68,69 +69,55 @@ class ColumnLayout:
         return text_of(self.header.cell(column))
 
 
-@dataclass(frozen=True, slots=True)
-class LocatedTable:
-    """A table whose header has been found."""
+def find_table(tables: list[ExportTable], sheet: str | None, currency: str | None) -> tuple[ExportTable, ColumnLayout]:
+    """Return the one table that has a header, and its layout. The table's rows then continue below the header.
 
-    table: ExportTable  # Its iterator continues with the row below the header.
-    layout: ColumnLayout
-    titles: list[SheetRow]  # the rows above the header
-
-
-def find_table(tables: list[ExportTable], sheet: str | None, currency: str | None) -> LocatedTable:
-    """Return the one table that has a header. `sheet` chooses among sheets, and `currency` among cost columns."""
+    `sheet` chooses among sheets, and `currency` among cost columns.
+    """
     if sheet is not None:
         names = [table.sheet for table in tables if table.sheet]
         tables = [table for table in tables if table.sheet and table.sheet.casefold() == sheet.casefold()]
         if not tables:
             fix = f"Choose from {', '.join(map(quoted, names))}." if names else "Leave out --sheet for CSV."
             raise ExportError(f"It has no sheet {quoted(sheet)}. {fix}")
-    found: list[LocatedTable] = []
+    found: list[tuple[ExportTable, ColumnLayout]] = []
     seen: list[SheetRow] = []
     faults: list[ExportError] = []
     for table in tables:
+        titles: list[SheetRow] = []
         try:
-            if located := _find_header(table, currency, seen):
-                found.append(located)
+            for row in islice(table.rows, _ROWS_SEARCHED):
+                if layout := _recognise_header(titles, row, currency):
+                    found.append((table, layout))
+                    break
+                titles.append(row)
         except ExportError as fault:
             if table.sheet:
                 raise
             faults.append(fault)  # The cause may only be that this table has the wrong separator.
-    if len(found) > 1 and found[0].table.sheet:
-        sheets = ", ".join(quoted(located.table.sheet or "") for located in found)
-        raise ExportError(f"Several sheets hold figures: {sheets}. Choose one with --sheet.")
+        seen += titles
+    if len(sheets := [quoted(table.sheet) for table, _ in found if table.sheet]) > 1:
+        raise ExportError(f"Several sheets hold figures: {', '.join(sheets)}. Choose one with --sheet.")
     if found:
         return found[0]
     if faults:
         raise faults[0]
     widest_first = sorted(seen, key=lambda row: -sum(map(bool, row.cells)))
-    cause = next(
-        filter(None, map(_describe_missing_columns, widest_first)), f"Its first {_ROWS_SEARCHED} rows have no header."
-    )
+    causes = filter(None, map(_describe_missing_columns, widest_first))
+    cause = next(causes, f"Its first {_ROWS_SEARCHED} rows have no header.")
     raise ExportError(f"{cause} Give OpenAI's or Anthropic's export, or name the columns date, model and cost.")
 
 
-def refuse_scaled_figures(titles: list[SheetRow], *, are_costs: bool) -> None:
+def refuse_scaled_figures(layout: ColumnLayout) -> None:
     """Raise ExportError if a title says that the figures are not in whole units, as "in thousands" does."""
-    for row in titles:
+    for row in layout.titles:
         title = "; ".join(filter(None, map(text_of, row.cells)))
-        if scale := _SCALE.search(_SCALE_OF_TOKENS.sub(" ", title) if are_costs else title):
+        if scale := _SCALE.search(_SCALE_OF_TOKENS.sub(" ", title) if "cost" in layout.figures else title):
             said = " ".join(re.split("[:; ]+", scale[0]))
             raise ExportError(f"Row {row.number} says {said!r}. Give the figures in whole units, and remove that.")
 
 
-def _find_header(table: ExportTable, currency: str | None, seen: list[SheetRow]) -> LocatedTable | None:
-    """Look for a header in the table's first rows. Append the rows that are not one to `seen`."""
-    titles: list[SheetRow] = []
-    for row in islice(table.rows, _ROWS_SEARCHED):
-        if layout := _recognise_header(row, currency):
-            return LocatedTable(table, layout, titles)
-        titles.append(row)
-        seen.append(row)
-    return None
-
-
-def _recognise_header(header: SheetRow, currency: str | None) -> ColumnLayout | None:
+def _recognise_header(titles: list[SheetRow], header: SheetRow, currency: str | None) -> ColumnLayout | None:
     """Return the layout that this row describes, or None if it lacks a day column or a figure column."""
     names = _normalised_headings(header)
     days, figures = _columns(names, _DAY), _figure_columns(header, names, currency)
@@ -147,7 +134,7 @@ def _recognise_header(header: SheetRow, currency: str | None) -> ColumnLayout | 
         for day in days
     ]
     model = _single_column(header, models) if (models := _columns(names, _MODEL)) else None
-    return ColumnLayout(header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
+    return ColumnLayout(titles, header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
 
 
 def _describe_missing_columns(header: SheetRow) -> str | None:
@@ -189,14 +176,9 @@ def _figure_columns(header: SheetRow, names: list[str], currency: str | None) ->
     if costs and not (inputs and names[costs[0]] == "total" and not currency_in(text_of(header.cell(costs[0])))):
         chosen = [column for column in costs if currency and currency_in(text_of(header.cell(column))) == currency]
         return {"cost": [_single_column(header, chosen or costs)]}
-    if not inputs:
-        return {}
-    outputs = _columns(names, _OUTPUT)
-    return (
-        {"input_tokens": inputs, "output_tokens": [_single_column(header, outputs)]}
-        if outputs
-        else {"input_tokens": inputs}
-    )
+    if inputs and (outputs := _columns(names, _OUTPUT)):
+        return {"input_tokens": inputs, "output_tokens": [_single_column(header, outputs)]}
+    return {"input_tokens": inputs} if inputs else {}
 
 
 def _single_column(header: SheetRow, columns: list[int]) -> int:

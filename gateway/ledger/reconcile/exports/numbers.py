@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
 
 from gateway.ledger.reconcile.exports.currencies import SIGN, currency_in
-from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted
+from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted, text_of
 
 _LARGEST = 10**15
 _DASHES = str.maketrans("−–—’", "---'")
@@ -26,80 +25,73 @@ def _pattern(mark: str, separators: str) -> re.Pattern[str]:
 _PATTERNS = {".": _pattern(".", ", '"), ",": _pattern(",", ". '")}
 
 
-class _NumberInterpretations(NamedTuple):
-    by_mark: dict[str, Decimal]  # the value under each decimal mark with which the text is valid
-    currency: str | None
-
-
 @lru_cache(maxsize=4096)
-def _interpret(text: str) -> _NumberInterpretations:
+def _values_by_mark(text: str) -> dict[str, Decimal]:
+    """Return the text's value under each decimal mark with which it is a valid number."""
     if text.isdecimal():
-        return _NumberInterpretations(dict.fromkeys(_PATTERNS, Decimal(text)), None)
+        return dict.fromkeys(_PATTERNS, Decimal(text))
     if _PLAIN.fullmatch(text):
-        return _NumberInterpretations({".": Decimal(text)}, None)
+        return {".": Decimal(text)}
     bare = SIGN.sub("", text.translate(_DASHES).lstrip("'"), count=1).strip()
-    currency = currency_in(text) if bare != text else None
     if bare in ("-", "--"):  # Accounting formats show zero as a dash.
-        return _NumberInterpretations(dict.fromkeys(_PATTERNS, Decimal(0)), currency)
+        return dict.fromkeys(_PATTERNS, Decimal(0))
     match = _SIGNED.fullmatch(bare) if len(bare) < 100 else None
     if not match or (sign := match["before"] + match["after"]) not in _NEGATIVE:
-        return _NumberInterpretations({}, None)
+        return {}
     digits, minus = match["digits"], "-" * _NEGATIVE[sign]
-    values = {
+    return {
         mark: Decimal(minus + re.sub(rf"[^\deE+\-{mark}]", "", digits).replace(",", "."))
         for mark, pattern in _PATTERNS.items()
         if pattern.fullmatch(digits)
     }
-    return _NumberInterpretations(values, currency)
+
+
+def _interpret(cell: Cell) -> dict[str, Decimal]:
+    """Return the cell's value under each decimal mark. The result is empty if the cell is not a number."""
+    if isinstance(cell, NumberCell):
+        return dict.fromkeys(_PATTERNS, cell.value)
+    return _values_by_mark(cell) if isinstance(cell, str) else {}
 
 
 def is_number(cell: Cell) -> bool:
-    return isinstance(cell, NumberCell) or (isinstance(cell, str) and bool(_interpret(cell).by_mark))
+    return bool(_interpret(cell))
 
 
 def marks_shown_by(cells: Iterable[Cell]) -> set[str]:
     """Return the decimal marks that the cells reveal, taken from the numbers that can be read in only one way."""
-    marks: set[str] = set()
-    for cell in cells:
-        if isinstance(cell, str) and len(values_by_mark := _interpret(cell).by_mark) == 1:
-            marks.update(values_by_mark)
-    return marks
+    return {mark for by_mark in map(_interpret, cells) if len(by_mark) == 1 for mark in by_mark}
 
 
 def read_amount(cell: Cell, mark: str | None, place: str) -> NumberCell:
     """Parse an amount of money. `mark` is the file's decimal mark, if known, and `place` begins any error message."""
-    values, currency = _possible_values(cell, mark, place)
+    values = _possible_values(cell, mark, place)
     if len(values) > 1:
         low, high = (f"{value.normalize():f}" for value in sorted(values, key=abs))
         raise ExportError(
             f"{place}: {quoted(cell)} can be {low} or {high}, and the rest of the file does not say which. "
             "Name its decimal mark with --decimal point or --decimal comma."
         )
-    return NumberCell(values.pop(), currency)
+    if isinstance(cell, NumberCell):
+        return cell
+    return NumberCell(values.pop(), None if _PLAIN.fullmatch(text := text_of(cell)) else currency_in(text))
 
 
 def read_count(cell: Cell, mark: str | None, place: str) -> NumberCell:
     """Parse a count of tokens. The arguments are as for `read_amount`."""
     # There is no fraction of a token, so 1,234 and 1.234 are both over a thousand.
-    count = max(_possible_values(cell, mark, place)[0])
+    count = max(_possible_values(cell, mark, place))
     if count < 0 or count != count.to_integral_value():
         raise ExportError(f"{place}: {quoted(cell)} is not a count of tokens. Write a whole number, zero or more.")
     return NumberCell(count)
 
 
-def _possible_values(cell: Cell, mark: str | None, place: str) -> tuple[set[Decimal], str | None]:
-    """Return the values that a cell can have, which are two if it is ambiguous, and its currency sign."""
-    by_mark: dict[str, Decimal] = {}
-    currency = None
-    if isinstance(cell, NumberCell):
-        by_mark, currency = dict.fromkeys(_PATTERNS, cell.value), cell.currency
-    elif isinstance(cell, str):
-        by_mark, currency = _interpret(cell)
-    if not by_mark:
+def _possible_values(cell: Cell, mark: str | None, place: str) -> set[Decimal]:
+    """Return the values that a cell can have, which are two if it is ambiguous."""
+    if not (by_mark := _interpret(cell)):
         raise ExportError(f"{place}: {quoted(cell)} is not a number. Write one such as 1234.56, or remove the row.")
     if mark and mark not in by_mark:
         raise ExportError(f"{place}: {quoted(cell)} does not have {mark!r} as its decimal mark. Check --decimal.")
     values = {by_mark[mark]} if mark else set(by_mark.values())
     if not all(value.is_finite() and value.copy_abs() < _LARGEST for value in values):
         raise ExportError(f"{place}: {quoted(cell)} is too large; the limit is 15 digits. Correct the cell.")
-    return values, currency
+    return values

@@ -11,11 +11,11 @@ from zoneinfo import ZoneInfo
 from gateway.ledger.reconcile.exports.currencies import currency_in, currency_in_title, refuse_unknown_sign_among_others
 from gateway.ledger.reconcile.exports.dates import has_offset, is_date, looks_rounded, read_days
 from gateway.ledger.reconcile.exports.files import open_tables
-from gateway.ledger.reconcile.exports.header import ColumnLayout, LocatedTable, Measure, find_table
+from gateway.ledger.reconcile.exports.header import ColumnLayout, Measure, find_table
 from gateway.ledger.reconcile.exports.numbers import marks_shown_by, read_amount, read_count
-from gateway.ledger.reconcile.exports.rows import ExportRow, read_body, with_days_filled_down
+from gateway.ledger.reconcile.exports.rows import ExportRow, fill_days_down, read_body
 from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted, rows_named, text_of
-from gateway.ledger.reconcile.exports.totals import check_totals, half_unit_of, with_day_totals_marked
+from gateway.ledger.reconcile.exports.totals import check_totals, half_unit_of, mark_day_totals
 from gateway.ledger.reconcile.model_names import ALL_MODELS, NO_MODEL, model_in
 
 _DIGITS = 80  # enough to add up OpenAI's 34-digit amounts without rounding
@@ -51,29 +51,30 @@ class ProviderExport:
 def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], None]) -> ProviderExport:
     """Read and add up a file. Raise ExportError if that would need a guess."""
     notes: list[str] = []
-    located = find_table(open_tables(path, options.encoding), options.sheet, options.currency)
-    layout, body = located.layout, read_body(located, notes, set_status)
+    table, layout = find_table(open_tables(path, options.encoding), options.sheet, options.currency)
+    entries, signs = read_body(table, layout, notes, set_status)
     if others := " or ".join(quoted(layout.title(column)) for column in layout.other_costs):
-        notes.append(
-            f"The cost is read from the column {quoted(layout.title(layout.figures['cost'][0]))}, not {others}."
-        )
-    entries = with_days_filled_down(body.entries if layout.vendor else with_day_totals_marked(body.entries), notes)
+        chosen = quoted(layout.title(layout.figures["cost"][0]))
+        notes.append(f"The cost is read from the column {chosen}, not {others}.")
+    if not layout.vendor:
+        mark_day_totals(entries)
+    fill_days_down(entries, notes)
     set_status(f"Adding up {len(entries):,} rows")
-    days = _days_of(entries, layout, options.date_order, options.timezone, notes)
-    if not (dated := [day for day, entry in zip(days, entries, strict=True) if day and not entry.is_total]):
+    _parse_days(entries, layout, options, notes)
+    if not (dated := [entry.day for entry in entries if entry.day and not entry.is_total]):
         raise ExportError(f"It has no dated rows below the header in row {layout.header.number}. Export it again.")
     models = _model_names(entries, notes)
     # OpenAI writes a row with nothing but the date for a day without use.
     keys = [
-        (day, model) if day and not entry.is_total and any(entry.figures) else None
-        for entry, day, model in zip(entries, days, models, strict=True)
+        (entry.day, models[entry.model]) if entry.day and not entry.is_total and any(entry.figures) else None
+        for entry in entries
     ]
     sums: dict[Measure, dict[tuple[date, str], Decimal]] = {measure: defaultdict(Decimal) for measure in layout.figures}
-    signs, half_unit = body.currencies | _currencies_in_headings(located), Decimal(0)
+    signs, half_unit = signs | _currencies_in_headings(layout), Decimal(0)
     with localcontext(prec=_DIGITS):
         columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
         for index, (measure, column) in enumerate(columns):
-            numbers = _read_figures(entries, index, located, options.decimal_mark, notes)
+            numbers = _read_figures(entries, index, layout, table.separator, options.decimal_mark, notes)
             marks = {number.currency for number in numbers if number and number.currency}
             refuse_unknown_sign_among_others(marks)
             signs |= marks
@@ -82,40 +83,44 @@ def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], 
             for key, number in zip(keys, numbers, strict=True):
                 if key:
                     sums[measure][key] += number.value if number else 0
-            check_totals(entries, days, numbers, half_unit, layout.title(column), notes)
-    if totals := [entry.row for entry, day in zip(entries, days, strict=True) if entry.is_total or not day]:
+            check_totals(entries, numbers, half_unit, layout.title(column), notes)
+    if totals := [entry.row for entry in entries if not entry.is_data]:
         notes.append(f"{rows_named(totals)}: totals, so not counted again.")
     return ProviderExport(layout, min(dated), max(dated), sums, Counter(filter(None, keys)), half_unit, signs, notes)
 
 
-def _model_names(entries: list[ExportRow], notes: list[str]) -> list[str]:
-    """Return each row's model. In a file that names none, every row stands for all models."""
+def _model_names(entries: list[ExportRow], notes: list[str]) -> dict[str, str]:
+    """Return the model that each model cell names. In a file that names none, every row stands for all models."""
     names = {cell: model_in(cell) for cell in {entry.model for entry in entries if not entry.is_total}}
     if set(names.values()) == {NO_MODEL}:
         notes.append("The file names no models, so whole days are compared. Export it by model or line item for more.")
-        return [ALL_MODELS] * len(entries)
-    return [names.get(entry.model, "") for entry in entries]
+        return dict.fromkeys(names, ALL_MODELS)
+    return names
 
 
-def _currencies_in_headings(located: LocatedTable) -> set[str]:
+def _currencies_in_headings(layout: ColumnLayout) -> set[str]:
     """Return the currency signs in the cost column's heading, or else those in the titles above the header."""
-    columns = located.layout.figures.get("cost", [])
-    if signs := set(filter(None, (currency_in(located.layout.title(column)) for column in columns))):
+    columns = layout.figures.get("cost", [])
+    if signs := set(filter(None, (currency_in(layout.title(column)) for column in columns))):
         return signs
-    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in located.titles)))
+    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in layout.titles)))
 
 
 def _read_figures(
-    entries: list[ExportRow], index: int, located: LocatedTable, decimal_mark: str | None, notes: list[str]
+    entries: list[ExportRow],
+    index: int,
+    layout: ColumnLayout,
+    separator: str | None,
+    mark: str | None,
+    notes: list[str],
 ) -> list[NumberCell | None]:
-    """Parse the figure column with this index. An empty cell gives None."""
-    layout = located.layout
+    """Parse the figure column with this index. An empty cell gives None. `mark` is the decimal mark, if known."""
     title, is_money = quoted(layout.title(layout.figure_columns[index])), "cost" in layout.figures
     cells = [entry.figures[index] for entry in entries]
     shown = marks_shown_by(cells)
-    mark = decimal_mark or (shown.pop() if len(shown) == 1 else None)
+    mark = mark or (shown.pop() if len(shown) == 1 else None)
     # Where commas separate the cells and no amount has one, a point is the decimal mark.
-    if not mark and is_money and located.table.separator == "," and not any("," in text_of(cell) for cell in cells):
+    if not mark and is_money and separator == "," and not any("," in text_of(cell) for cell in cells):
         mark = "."
     read = read_amount if is_money else read_count
     numbers, empty = list[NumberCell | None](), []
@@ -133,23 +138,24 @@ def _read_figures(
     return numbers
 
 
-def _days_of(
-    entries: list[ExportRow], layout: ColumnLayout, order: str | None, timezone: ZoneInfo | None, notes: list[str]
-) -> list[date | None]:
-    """Return each row's day, from the first day column that can be read. Only a total's can be None."""
+def _parse_days(entries: list[ExportRow], layout: ColumnLayout, options: ExportOptions, notes: list[str]) -> None:
+    """Set each row's `day`, from the first day column that can be read."""
+    timezone = options.timezone
     columns = {index: _distinct_day_cells(entries, index) for index in range(len(layout.days))}
     if len(columns) == 2 and _prefers_iso_times(columns[0], columns[1]):
         del columns[0]
     faults = []
     for index, cells in columns.items():
         try:
-            days = read_days(cells, order, timezone, notes)
+            days = read_days(cells, options.date_order, timezone, notes)
         except ExportError as fault:
             faults.append(fault)
             continue
         if timezone and timezone.key != "UTC" and _is_in_utc(layout.title(layout.days[index]), cells):
             notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
-        return [days.get(entry.days[index]) for entry in entries]
+        for entry in entries:
+            entry.day = days.get(entry.days[index])
+        return
     raise faults[-1]
 
 

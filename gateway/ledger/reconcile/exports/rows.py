@@ -2,23 +2,22 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from datetime import date
 
 from gateway.ledger.reconcile.exports.currencies import SIGN
 from gateway.ledger.reconcile.exports.dates import is_date, is_over_a_day, looks_rounded
-from gateway.ledger.reconcile.exports.header import ColumnLayout, LocatedTable, refuse_scaled_figures
+from gateway.ledger.reconcile.exports.header import ColumnLayout, refuse_scaled_figures
 from gateway.ledger.reconcile.exports.numbers import is_number
 from gateway.ledger.reconcile.exports.table import (
-    MAX_ROWS,
     Cell,
     ExportError,
+    ExportTable,
     SheetRow,
+    check_row_count,
     quoted,
     rows_named,
     text_of,
-    too_many_rows,
 )
 
 # The word must stand alone, so that a model called total-recall-7b is not taken for a total.
@@ -29,11 +28,11 @@ _TOTAL = re.compile(
 )
 _UNIT = re.compile(rf"[(\[]?(in )?(?P<currency>{SIGN.pattern})[)\]]?", re.IGNORECASE)
 _CURRENCY = re.compile(rf"([a-z]{{3}}|{SIGN.pattern})\.?", re.IGNORECASE)
-_is_date = lru_cache(maxsize=4096)(is_date)
 
 
-class ExportRow(NamedTuple):
-    """The cells of a data row or a total that matter, not yet parsed."""
+@dataclass(slots=True)
+class ExportRow:
+    """The cells that matter in a data row or a total."""
 
     row: int  # its number in the file
     days: tuple[Cell, ...]  # one for each of the layout's day columns
@@ -41,49 +40,51 @@ class ExportRow(NamedTuple):
     figures: tuple[Cell, ...]  # one for each of the layout's figure columns
     is_total: bool = False
     is_labelled: bool = False  # A word such as "Total" marks it as one.
+    day: date | None = None  # set once the day column has been parsed. A row without one can only be a total.
+
+    @property
+    def is_data(self) -> bool:
+        return self.day is not None and not self.is_total
 
 
-@dataclass(slots=True)
-class ExportBody:
-    """The rows below the header, and the currencies that they name in a column or a row of units."""
+def read_body(
+    table: ExportTable, layout: ColumnLayout, notes: list[str], set_status: Callable[[str], None]
+) -> tuple[list[ExportRow], set[str]]:
+    """Return the data rows and totals, and the currencies that a column or a row of units names.
 
-    entries: list[ExportRow] = field(default_factory=list)
-    currencies: set[str] = field(default_factory=set)
-
-
-def read_body(located: LocatedTable, notes: list[str], set_status: Callable[[str], None]) -> ExportBody:
-    """Collect the data rows and totals. Append a note for the rows that are skipped or repeated."""
-    layout, body = located.layout, ExportBody()
+    Append a note for the rows that are skipped or repeated.
+    """
+    entries, currencies, first_width = list[ExportRow](), set[str](), 0
     figure_columns = layout.figure_columns
     skipped, repeated, seen = list[int](), list[int](), set[int]()
-    refuse_scaled_figures(located.titles, are_costs="cost" in layout.figures)
-    if located.titles:
-        notes.append(f"{rows_named([row.number for row in located.titles])}: above the header, so not counted.")
-    widths = _RowWidthCheck(layout.header) if located.table.separator else None
-    for count, row in enumerate(located.table.rows, 1):
-        if count > MAX_ROWS:
-            raise too_many_rows()
+    refuse_scaled_figures(layout)
+    if layout.titles:
+        notes.append(f"{rows_named([row.number for row in layout.titles])}: above the header, so not counted.")
+    for count, row in enumerate(table.rows, 1):
+        check_row_count(count)
         if count % 1000 == 0:
             set_status(f"Reading the file: {count:,} rows")
         days, figures = tuple(map(row.cell, layout.days)), tuple(map(row.cell, figure_columns))
         model = text_of(row.cell(layout.model))
         entry = ExportRow(row.number, days, "" if model.lower() in ("all", "all models") else model, figures)
-        has_day = any(map(_is_date, days))
+        has_day = any(map(is_date, days))
         if _is_labelled_total(row, entry, has_day):
-            body.entries.append(entry._replace(is_total=True, is_labelled=True))
+            entry.is_total = entry.is_labelled = True
+            entries.append(entry)
         elif has_day or (_has_digits(figures) and (entry.model or any(map(is_number, figures)))):
-            if widths:
-                widths.check(row)
+            first_width = first_width or len(row.cells)
+            if table.separator:
+                _refuse_surplus_cells(row, layout.header, first_width)
             if _covers_several_days(row, layout):
                 raise ExportError(f"Row {row.number} covers more than a day. Export the figures by day.")
             if (digest := hash(tuple(row.cells))) in seen and has_day:
                 repeated.append(row.number)
             seen.add(digest)
-            body.entries.append(entry)
+            entries.append(entry)
             if currency := text_of(row.cell(layout.currency)):
-                body.currencies.add(_parse_currency(row.number, currency))
+                currencies.add(_parse_currency(row.number, currency))
         elif count == 1 and any(figures):
-            body.currencies.update(_currency_in_unit_row(row.number, figures, layout))
+            currencies.update(_currency_in_unit_row(row.number, figures, layout))
             skipped.append(row.number)
         elif figures == tuple(map(layout.header.cell, figure_columns)) or not (any(figures) or _looks_like_data(row)):
             skipped.append(row.number)
@@ -96,29 +97,26 @@ def read_body(located: LocatedTable, notes: list[str], set_status: Callable[[str
         notes.append(f"{rows_named(skipped)}: no date and no figure, so not counted.")
     if repeated:
         notes.append(f"{rows_named(repeated)}: the same as an earlier row, and counted again. Do two exports overlap?")
-    return body
+    return entries, currencies
 
 
-def with_days_filled_down(entries: list[ExportRow], notes: list[str]) -> list[ExportRow]:
+def fill_days_down(entries: list[ExportRow], notes: list[str]) -> None:
     """Give rows that lack a date the date above them, as merged cells and pivot tables intend.
 
     Such files write each day once, and each model once under it. In any other file a missing date is an error.
     """
-    gaps = [entry.row for entry in entries if not entry.is_total and entry.model and not any(entry.days)]
-    if not gaps:
-        return entries
-    filled, days, seen = [], None, set[object]()
-    for entry in entries:
-        if not entry.is_total and entry.model:
-            is_written = any(entry.days)
-            days = entry.days if is_written else days
-            if days is None or (days if is_written else (days, entry.model)) in seen:
-                raise ExportError(f"Row {gaps[0]} has no date. Write it in, or remove the row.")
-            seen.update([days, (days, entry.model)])
-            entry = entry._replace(days=days)
-        filled.append(entry)
+    named = [entry for entry in entries if entry.model and not entry.is_total]
+    if not (gaps := [entry.row for entry in named if not any(entry.days)]):
+        return
+    days, seen = None, set[object]()
+    for entry in named:
+        is_written = any(entry.days)
+        days = entry.days if is_written else days
+        if days is None or (days if is_written else (days, entry.model)) in seen:
+            raise ExportError(f"Row {gaps[0]} has no date. Write it in, or remove the row.")
+        seen.update([days, (days, entry.model)])
+        entry.days = days
     notes.append(f"{rows_named(gaps)}: no date, so counted on the day written above.")
-    return filled
 
 
 def _covers_several_days(row: SheetRow, layout: ColumnLayout) -> bool:
@@ -163,23 +161,16 @@ def _parse_currency(number: int, text: str) -> str:
     raise ExportError(f"Row {number}: {quoted(text)} is not a currency. Write its code, such as USD.")
 
 
-class _RowWidthCheck:
-    """Refuses CSV rows that are wider than the header.
+def _refuse_surplus_cells(row: SheetRow, header: SheetRow, first_row_width: int) -> None:
+    """Raise ExportError for a CSV row that is wider than the header.
 
     An unquoted 12,50 or 1,234.56 becomes two cells, and the first would pass for the amount.
     """
-
-    def __init__(self, header: SheetRow) -> None:
-        self._named_width = max(column for column, cell in enumerate(header.cells) if cell) + 1
-        self._header_width = len(header.cells)
-        self._first_row_width = 0
-
-    def check(self, row: SheetRow) -> None:
-        self._first_row_width = self._first_row_width or len(row.cells)
-        beyond = [cell for cell in row.cells[self._named_width :] if cell]
-        is_remark = len(row.cells) <= self._header_width and not any(map(is_number, beyond))
-        if (beyond and not is_remark) or len(row.cells) > max(self._header_width, self._first_row_width):
-            raise ExportError(
-                f"Row {row.number} has more cells than the header names. If a value holds the separator, as 12,50 "
-                "may, put it in quotes or save the file as xlsx. Otherwise give every column a name."
-            )
+    named_width = max(column for column, cell in enumerate(header.cells) if cell) + 1
+    beyond = [cell for cell in row.cells[named_width:] if cell]
+    is_remark = len(row.cells) <= len(header.cells) and not any(map(is_number, beyond))
+    if (beyond and not is_remark) or len(row.cells) > max(len(header.cells), first_row_width):
+        raise ExportError(
+            f"Row {row.number} has more cells than the header names. If a value holds the separator, as 12,50 "
+            "may, put it in quotes or save the file as xlsx. Otherwise give every column a name."
+        )

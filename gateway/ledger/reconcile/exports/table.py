@@ -12,8 +12,6 @@ from typing import NamedTuple, TypeAlias
 from gateway.ledger.errors import LedgerError
 
 MEGABYTE = 2**20
-MAX_FILE_BYTES = 100 * MEGABYTE
-MAX_UNPACKED_BYTES = 200 * MEGABYTE
 MAX_ROWS = 500_000
 MAX_COLUMNS = 256
 MAX_CELL_LENGTH = 1000
@@ -76,5 +74,6 @@ def rows_named(numbers: list[int]) -> str:
     return f"{'Row' if len(numbers) == 1 else 'Rows'} {', '.join(map(str, numbers[:5]))}{more}"
 
 
-def too_many_rows() -> ExportError:
-    return ExportError(f"It has more than {MAX_ROWS:,} rows, which is the limit. {EXPORT_LESS}")
+def check_row_count(count: int, limit: int = MAX_ROWS) -> None:
+    if count > limit:
+        raise ExportError(f"It has more than {MAX_ROWS:,} rows, which is the limit. {EXPORT_LESS}")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import date
 from decimal import Decimal
 from itertools import accumulate, pairwise
 
@@ -12,11 +11,11 @@ from gateway.ledger.reconcile.exports.table import ExportError, NumberCell, quot
 _ZERO = Decimal(0)
 
 
-def with_day_totals_marked(entries: list[ExportRow]) -> list[ExportRow]:
+def mark_day_totals(entries: list[ExportRow]) -> None:
     """Mark the rows that name no model as totals, if the sheet's other rows do name models."""
-    if not any(entry.model and not entry.is_total for entry in entries):
-        return entries
-    return [entry if entry.model or not any(entry.figures) else entry._replace(is_total=True) for entry in entries]
+    if any(entry.model and not entry.is_total for entry in entries):
+        for entry in entries:
+            entry.is_total |= not entry.model and any(entry.figures)
 
 
 def half_unit_of(amounts: Iterable[Decimal]) -> Decimal:
@@ -29,26 +28,21 @@ def half_unit_of(amounts: Iterable[Decimal]) -> Decimal:
 
 
 def check_totals(
-    entries: list[ExportRow],
-    days: list[date | None],
-    numbers: list[NumberCell | None],
-    half_unit: Decimal,
-    title: str,
-    notes: list[str],
+    entries: list[ExportRow], numbers: list[NumberCell | None], half_unit: Decimal, title: str, notes: list[str]
 ) -> None:
     """Raise ExportError if a total in one column matches none of the sums that it could stand for.
 
     A total may cover the whole file, the rows above or below it, its day or its model.
     """
-    is_data = [bool(day) and not entry.is_total for entry, day in zip(entries, days, strict=True)]
+    is_data = [entry.is_data for entry in entries]
     if all(is_data):
         return
     values = [number.value if number and data else _ZERO for number, data in zip(numbers, is_data, strict=True)]
     sums, counts = [_ZERO, *accumulate(values)], [0, *accumulate(is_data)]
     groups: dict[object, list[Decimal]] = defaultdict(list)
-    for entry, day, value, data in zip(entries, days, values, is_data, strict=True):
-        if data:
-            groups[day].append(value)
+    for entry, value in zip(entries, values, strict=True):
+        if entry.is_data:
+            groups[entry.day].append(value)
             groups[entry.model].append(value)
     by_group = {key: (sum(group, _ZERO), len(group)) for key, group in groups.items() if key}
     total_indexes, blank = [index for index, data in enumerate(is_data) if not data], []
@@ -59,14 +53,14 @@ def check_totals(
             continue
         spans = [(0, len(entries)), (0, here), (before, here), (here, after)]
         candidates = [(sums[end] - sums[start], counts[end] - counts[start]) for start, end in spans]
-        candidates += [by_group[key] for key in (days[here], *_names_in(entry.model)) if key in by_group]
+        candidates += [by_group[key] for key in (entry.day, *_names_in(entry.model)) if key in by_group]
         candidates, stated = [scope for scope in candidates if scope[1]], number.value
-        if days[here] and days[here] not in by_group:
+        if entry.day and entry.day not in by_group:
             # The day has no data rows, so an unlabelled total must be 0. Any other figure would be uncounted spend.
             candidates = [(_ZERO, 0), *(candidates if entry.is_labelled else ())]
         if not any(abs(added - stated) <= half_unit * count + half_unit_of([stated]) for added, count in candidates):
             nearest = min((added for added, _ in candidates), key=lambda added: abs(added - stated))
-            lacks = "" if entry.is_labelled else f"with no {'model' if days[here] else 'date'} it can only be a total; "
+            lacks = "" if entry.is_labelled else f"with no {'model' if entry.day else 'date'} it can only be a total; "
             raise ExportError(
                 f"Row {entry.row}, column {quoted(title)}: {lacks}the total is {stated.normalize():f}, but the rows "
                 f"add up to {nearest.normalize():f}. Look for missing or changed rows, or correct or remove this one."

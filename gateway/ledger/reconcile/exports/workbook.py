@@ -11,22 +11,11 @@ from typing import Any
 
 from openpyxl import load_workbook
 
+from gateway.ledger.reconcile.exports import table
 from gateway.ledger.reconcile.exports.currencies import currency_in_number_format
-from gateway.ledger.reconcile.exports.table import (
-    EXPORT_LESS,
-    MAX_COLUMNS,
-    MAX_ROWS,
-    MAX_UNPACKED_BYTES,
-    MEGABYTE,
-    Cell,
-    ExportError,
-    ExportTable,
-    NumberCell,
-    SheetRow,
-    clean,
-    too_many_rows,
-)
+from gateway.ledger.reconcile.exports.table import MEGABYTE, Cell, ExportError, ExportTable, NumberCell, SheetRow
 
+MAX_UNPACKED_BYTES = 200 * MEGABYTE
 _MAX_PARTS = 1000
 _MAX_SMALL_PARTS_BYTES = 10 * MEGABYTE  # styles and the like, which are parsed whole into far larger trees
 _MAX_PACKING_RATIO = 200  # A real sheet compresses by a factor of 5 to 30.
@@ -37,9 +26,8 @@ def workbook_tables(content: bytes) -> list[ExportTable]:
     """Return a table for each visible sheet. Hidden and filtered rows are included."""
     with _reporting_damage(), warnings.catch_warnings(action="ignore"):
         book = load_workbook(_unpacked(content), read_only=True, data_only=True, keep_links=False)
-        return [
-            ExportTable(_rows(sheet), sheet=sheet.title) for sheet in book.worksheets if sheet.sheet_state == "visible"
-        ]
+        visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+        return [ExportTable(_rows(sheet), sheet=sheet.title) for sheet in visible]
 
 
 def _unpacked(content: bytes) -> io.BytesIO:
@@ -53,8 +41,7 @@ def _unpacked(content: bytes) -> io.BytesIO:
                 while chunk := packed.read(MEGABYTE):
                     plain.write(chunk)
                     rows += chunk.count(b"</row>")
-            if rows > MAX_ROWS:
-                raise too_many_rows()
+            table.check_row_count(rows)
     return copy
 
 
@@ -63,7 +50,7 @@ def _check_sizes(parts: list[zipfile.ZipInfo]) -> None:
         raise ExportError("It is a zip archive but not an xlsx workbook. Unpack it, or save it as CSV or xlsx.")
     if (size := sum(part.file_size for part in parts)) > MAX_UNPACKED_BYTES:
         limit = MAX_UNPACKED_BYTES // MEGABYTE
-        raise ExportError(f"It unpacks to {size // MEGABYTE:,} MB, and the limit is {limit} MB. {EXPORT_LESS}")
+        raise ExportError(f"It unpacks to {size // MEGABYTE:,} MB, and the limit is {limit} MB. {table.EXPORT_LESS}")
     small = (part for part in parts if part.filename.endswith(("styles.xml", "workbook.xml", ".rels", "Types].xml")))
     if (
         len(parts) > _MAX_PARTS
@@ -79,9 +66,8 @@ def _rows(sheet: Any) -> Iterator[SheetRow]:
     sheet.reset_dimensions()
     with _reporting_damage():
         for number, cells in enumerate(sheet.iter_rows(), 1):
-            if number > _LAST_SPREADSHEET_ROW:
-                raise too_many_rows()
-            values = [_cell(cell) for cell in cells[:MAX_COLUMNS]]
+            table.check_row_count(number, _LAST_SPREADSHEET_ROW)  # Empty rows count here.
+            values = [_cell(cell) for cell in cells[: table.MAX_COLUMNS]]
             if any(values):
                 yield SheetRow(number, values)
 
@@ -95,7 +81,7 @@ def _cell(cell: Any) -> Cell:
         return NumberCell(Decimal(f"{value:.15g}"), currency_in_number_format(cell.number_format))
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
-    return clean(str(value))
+    return table.clean(str(value))
 
 
 @contextmanager
@@ -105,5 +91,5 @@ def _reporting_damage() -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip, XML and number parsers raise
-        cause = clean(str(error))[:120] or type(error).__name__
+        cause = table.clean(str(error))[:120] or type(error).__name__
         raise ExportError(f"The workbook is damaged or not xlsx ({cause}). Save it again as xlsx or CSV.") from None
