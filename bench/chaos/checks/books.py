@@ -13,7 +13,10 @@ def booked_once(evidence):
     # An attempt may have ended before the provider read it, but no request may lack an attempt.
     seen = Counter((request.call, request.provider) for request in evidence.requests)
     booked = Counter((record.call, attempt.provider) for record in evidence.records for attempt in record.attempts)
-    breaches += [f"call {call} reached {provider} more often than is booked" for call, provider in seen - booked]
+    # A reset that comes at once looks like a stale connection, after which an attempt sends its request once more.
+    resets = Counter((request.call, request.provider) for request in evidence.requests if request.conduct == "resets")
+    unbooked = seen - booked - (resets & booked)
+    breaches += [f"call {call} reached {provider} more often than is booked" for call, provider in unbooked]
     named = Counter(attempt.provider_request_id for record in evidence.records for attempt in record.attempts)
     breaches += [f"request {serial} is booked {count} times" for serial, count in named.items() if serial and count > 1]
     for reply in evidence.replies:
