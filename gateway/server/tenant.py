@@ -99,10 +99,12 @@ def _budget_json(status: BudgetStatus) -> Document:
 
 def _tenant_listing_models(request: Request) -> Tenant:
     """Return the calling tenant. On these routes, Google's clients may put the key in the query string."""
-    if not (key := request.query_params.get("key")):
+    if not (text := request.query_params.get("key")):
         return calling_tenant(request)
-    runtime, headers = runtime_of(request), {b"x-goog-api-key": key.encode()} | headers_of(request.scope)
-    return tenant_of(find_key(runtime.policy, headers, runtime.clock.wall()))
+    runtime, headers = runtime_of(request), {b"x-goog-api-key": text.encode()} | headers_of(request.scope)
+    key = find_key(runtime.policy, headers, runtime.clock.wall())
+    runtime.overrides.check_enabled(tenant := tenant_of(key), key)
+    return tenant
 
 
 def _model_json(request: Request, name: str) -> Document:

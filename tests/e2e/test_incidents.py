@@ -127,6 +127,7 @@ def test_a_key_is_disabled_by_its_name_its_hash_or_itself(site, given, refused, 
     act(site.here, "disable/key", key=given)
     assert error_of(site.here.chat(refused)) == (401, "invalid_key") and site.here.chat(spared).is_success
     assert site.here.get("/v1/models", refused).status_code == 401
+    assert site.here.http.get("/v1beta/models", params={"key": refused}).status_code == 401
     act(site.here, "enable/key", key=given)
     assert site.here.chat(refused).is_success
     site.here.logged_call(site.here.chat(spared))
