@@ -56,7 +56,7 @@ def diff_lines(diff: str) -> list[tuple[str, str, str]]:
     body = diff.split("\n")[3:]
     lines = [(kinds[line[0]], line[0], line[1:]) if line[:1] in kinds else ("gap", "", "⋯") for line in body]
     if len(lines) > _MAX_DIFF_LINES:
-        lines[_MAX_DIFF_LINES:] = [("gap", "", "The rest is left out. `gateway prompts diff` prints all of it.")]
+        lines[_MAX_DIFF_LINES:] = [("gap", "", "The rest is left out. GET /admin/prompts/NAME/diff has all of it.")]
     return lines
 
 
@@ -69,8 +69,8 @@ def _interval(name: str, row: dict[str, Any], baseline: dict[str, Any]) -> Diffe
     is_judged = min(row["users"], baseline["users"]) >= MIN_USERS
     judgement = up if is_judged and low > 0 else down if is_judged and high < 0 else "unclear"
     reach = max(abs(low), abs(middle), abs(high)) or 1
-    texts = [_cell_text(name, difference[part], signed=True) for part in ("difference", "low", "high")]
-    return DifferenceInterval(texts[0], texts[1], texts[2], judgement, tuple(50 + 44 * end / reach for end in ends))
+    texts = {part: _cell_text(name, difference[part], signed=True) for part in ("difference", "low", "high")}
+    return DifferenceInterval(**texts, judgement=judgement, marks=tuple(50 + 44 * end / reach for end in ends))
 
 
 def _cell_text(name: str, value: float | str | None, *, signed: bool = False) -> str:
