@@ -1,5 +1,6 @@
 """`gateway incident`. These commands work on the ledger's database, whether or not a gateway is running."""
 
+import inspect
 import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -21,6 +22,7 @@ from gateway.cli.common import (
     format_fields,
     format_time,
     history_line,
+    option,
     show_json,
     show_lines,
 )
@@ -35,105 +37,79 @@ app = typer.Typer(help="Act on every replica within seconds, without editing the
 
 
 SubjectKind = Annotated[Literal["target", "tenant", "key"], typer.Argument(metavar="target|tenant|key")]
-Names = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="NAME...",
-        help="target PROVIDER [MODEL]; tenant TENANT; key [TENANT] KEY, by its name, its hash or the key itself.",
-    ),
-]
+_NAMES_HELP = "target PROVIDER [MODEL]; tenant TENANT; key [TENANT] KEY, by its name, its hash or the key itself."
+Names = Annotated[list[str], typer.Argument(metavar="NAME...", help=_NAMES_HELP)]
+Clearable = Annotated[Literal["pause", "circuit"], typer.Argument(metavar="pause|circuit")]
+TopUpId = Annotated[str, typer.Argument(help="As `gateway incident list` shows it.")]
 Model = Annotated[str | None, typer.Argument(help="As the provider knows it. If absent, all of the provider's.")]
 
 
-@app.command()
-def disable(
-    what: SubjectKind,
-    names: Names,
-    reason: Reason,
-    policies: Policies = DEFAULT_POLICIES,
-    data_dir: DataDir = DEFAULT_DATA_DIR,
-) -> None:
+def _control_command(change: Callable[..., Coroutine[Any, Any, list[str]]]) -> None:
+    """Add a command that runs `change` and prints the lines that it returns.
+
+    `change` takes the controls and then the command's own arguments. `--policies` and `--data-dir` are added here.
+    """
+
+    def command(*, policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR, **own: Any) -> None:
+        show_lines(*run_operation(policies, data_dir, lambda controls: change(controls, **own)))
+
+    _controls, *own = inspect.signature(change).parameters.values()
+    *shared, _own = inspect.signature(command).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    app.command(change.__name__.replace("_", "-"), help=change.__doc__)(command)
+
+
+@_control_command
+async def disable(controls: "IncidentControls", what: SubjectKind, names: Names, reason: Reason) -> list[str]:
     """Stop using a target or a provider, or refuse a tenant or a key."""
-    _enable_or_disable("disable", what, names, reason, policies, data_dir)
+    return _confirm("Disabled", await getattr(controls, f"disable_{what}")(*_in_order(what, names), reason=reason))
 
 
-@app.command()
-def enable(
-    what: SubjectKind,
-    names: Names,
-    reason: Reason = "",
-    policies: Policies = DEFAULT_POLICIES,
-    data_dir: DataDir = DEFAULT_DATA_DIR,
-) -> None:
+@_control_command
+async def enable(controls: "IncidentControls", what: SubjectKind, names: Names, reason: Reason = "") -> list[str]:
     """Undo a `disable`."""
-    _enable_or_disable("enable", what, names, reason, policies, data_dir)
+    return _confirm("Enabled", await getattr(controls, f"enable_{what}")(*_in_order(what, names), reason=reason))
 
 
-@app.command()
-def clear(
-    what: Annotated[Literal["pause", "circuit"], typer.Argument(metavar="pause|circuit")],
-    provider: str,
-    model: Model = None,
-    reason: Reason = "",
-    policies: Policies = DEFAULT_POLICIES,
-    data_dir: DataDir = DEFAULT_DATA_DIR,
-) -> None:
+@_control_command
+async def clear(
+    controls: "IncidentControls", what: Clearable, provider: str, model: Model = None, reason: Reason = ""
+) -> list[str]:
     """End a target's pause, or close its circuit breaker."""
-    _confirm(
-        "Cleared",
-        run_operation(policies, data_dir, lambda controls: controls.clear(what, provider, model, reason=reason)),
-    )
+    return _confirm("Cleared", await getattr(controls, f"clear_{what}")(provider, model, reason=reason))
 
 
-@app.command()
-def top_up(
+@_control_command
+async def top_up(
+    controls: "IncidentControls",
     budget: Annotated[str, typer.Argument(help="Such as acme/month; or a tenant, if it has one budget.")],
     amount: Annotated[str, typer.Argument(help="In the policy's currency.")],
     reason: Reason,
-    value: Annotated[
-        str | None, typer.Option(envvar="GATEWAY_VALUE", help="The user, key name or tag value, under `each`.")
-    ] = None,
-    policies: Policies = DEFAULT_POLICIES,
-    data_dir: DataDir = DEFAULT_DATA_DIR,
-) -> None:
+    value: Annotated[str | None, option("value", "The user, key name or tag value, under `each`.")] = None,
+) -> list[str]:
     """Raise a budget until its period ends."""
-    _confirm(
-        "Granted",
-        run_operation(policies, data_dir, lambda controls: controls.top_up(budget, amount, value, reason=reason)),
-    )
+    return _confirm("Granted", await controls.top_up(budget, amount, value, reason=reason))
 
 
-@app.command()
-def withdraw(
-    id: Annotated[str, typer.Argument(help="As `gateway incident list` shows it.")],
-    reason: Reason = "",
-    policies: Policies = DEFAULT_POLICIES,
-    data_dir: DataDir = DEFAULT_DATA_DIR,
-) -> None:
+@_control_command
+async def withdraw(controls: "IncidentControls", id: TopUpId, reason: Reason = "") -> list[str]:
     """Take a top-up back."""
-    _confirm(
-        "Withdrew", run_operation(policies, data_dir, lambda controls: controls.withdraw_top_up(id, reason=reason))
-    )
+    return _confirm("Withdrew", await controls.withdraw(id, reason=reason))
 
 
-@app.command()
-def purge(
+@_control_command
+async def purge(
+    controls: "IncidentControls",
     tenant: Annotated[str | None, typer.Option(envvar="GATEWAY_TENANT")] = None,
-    model: Annotated[str | None, typer.Option(envvar="GATEWAY_MODEL", help="As callers name it.")] = None,
-    prompt: Annotated[str | None, typer.Option(envvar="GATEWAY_PROMPT", help="NAME or NAME@VERSION.")] = None,
-    source: Annotated[str | None, typer.Option(envvar="GATEWAY_SOURCE", help="A retrieved document's id.")] = None,
-    everything: Annotated[bool, typer.Option("--all", envvar="GATEWAY_ALL", help="The whole cache.")] = False,
+    model: Annotated[str | None, option("model", "As callers name it.")] = None,
+    prompt: Annotated[str | None, option("prompt", "NAME or NAME@VERSION.")] = None,
+    source: Annotated[str | None, option("source", "A retrieved document's id.")] = None,
+    everything: Annotated[bool, option("all", "The whole cache.")] = False,
     reason: Reason = "",
-    policies: Policies = DEFAULT_POLICIES,
-    data_dir: DataDir = DEFAULT_DATA_DIR,
-) -> None:
+) -> list[str]:
     """Remove the cached answers that match all that is given."""
-    _, removed = run_operation(
-        policies,
-        data_dir,
-        lambda controls: controls.purge(tenant, model, prompt, source, everything=everything, reason=reason),
-    )
-    show_lines("Each worker purges its cache within seconds." if removed is None else f"Entries removed: {removed:,}.")
+    _, removed = await controls.purge(tenant, model, prompt, source, everything=everything, reason=reason)
+    return ["Each worker purges its cache within seconds." if removed is None else f"Entries removed: {removed:,}."]
 
 
 @app.command("list")
@@ -151,14 +127,11 @@ def in_force(
         show_lines(*lines or ["Nothing is disabled or topped up."])
 
 
-def _enable_or_disable(verb: str, what: str, names: list[str], reason: str, policies: Path, data_dir: Path) -> None:
+def _in_order(what: str, names: list[str]) -> list[str]:
+    """Return the names in the order that the control takes them, which has a key before its tenant."""
     if len(names) > (1 if what == "tenant" else 2):
         fail("That is too many names. Write target PROVIDER [MODEL], tenant TENANT or key [TENANT] KEY.")
-    given = names[::-1] if what == "key" else names
-    done = run_operation(
-        policies, data_dir, lambda controls: getattr(controls, f"{verb}_{what}")(*given, reason=reason)
-    )
-    _confirm(f"{verb.capitalize()}d", done)
+    return names[::-1] if what == "key" else names
 
 
 def run_operation(
@@ -175,8 +148,8 @@ def run_operation(
             return asyncio.run(operation(controls))
 
 
-def _confirm(verb: str, override: "Override") -> None:
-    show_lines(f"{verb} {_describe(override)}", "Every replica follows within seconds.")
+def _confirm(verb: str, override: "Override") -> list[str]:
+    return [f"{verb} {_describe(override)}", "Every replica follows within seconds."]
 
 
 def _describe(override: "Override") -> str:

@@ -22,6 +22,7 @@ from gateway.cli.common import (
     exit_on_error,
     fail,
     history_line,
+    option,
     show,
     show_json,
     show_lines,
@@ -36,15 +37,12 @@ app = typer.Typer(help="Compare a prompt's versions, and roll one back.", no_arg
 
 Name = Annotated[str, typer.Argument(help="A prompt of the policy, or an application's label.")]
 Target = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="With no version, every candidate.")]
-Since = Annotated[str | None, typer.Option(envvar="GATEWAY_SINCE", help="A date or time, or 24h for a day ago.")]
-Until = Annotated[str | None, typer.Option(envvar="GATEWAY_UNTIL", help="Likewise; now if absent.")]
-Tag = Annotated[str | None, typer.Option(envvar="GATEWAY_TAG", help="Compare within each value of this tag.")]
-Against = Annotated[str | None, typer.Option(envvar="GATEWAY_AGAINST", help="A version; the stable one if absent.")]
-Tenant = Annotated[str | None, typer.Option(envvar="GATEWAY_TENANT", help="Only this tenant; all if absent.")]
-GuardOnly = Annotated[
-    bool,
-    typer.Option("--guard-only", envvar="GATEWAY_GUARD_ONLY", help="Only calls that the rollout assigned, less hits."),
-]
+Since = Annotated[str | None, option("since", "A date or time, or 24h for a day ago.")]
+Until = Annotated[str | None, option("until", "Likewise; now if absent.")]
+Tag = Annotated[str | None, option("tag", "Compare within each value of this tag.")]
+Against = Annotated[str | None, option("against", "A version; the stable one if absent.")]
+Tenant = Annotated[str | None, option("tenant", "Only this tenant; all if absent.")]
+GuardOnly = Annotated[bool, option("guard-only", "Only calls that the rollout assigned, less hits.")]
 MaxCalls = Annotated[int | None, typer.Option(envvar="GATEWAY_MAX_CALLS", min=1, help="The latest 20,000 if absent.")]
 
 
@@ -114,9 +112,8 @@ def resume(
     from gateway.ledger.prompts import rollbacks
 
     with _open_ledger_and_prompts(policies, data_dir) as (store, prompts), store.database.writing() as connection:
-        changed = rollbacks.resume(
-            connection, *_find_version(prompts, target), actor(), reason, time.time(), tenant=tenant
-        )
+        prompt, version = _find_version(prompts, target)
+        changed = rollbacks.resume(connection, prompt, version, actor(), reason, time.time(), tenant=tenant)
     done = f"Resumed {', '.join(changed)}{_for_tenant(tenant)}. It gets its share again within seconds."
     typer.echo(done if changed else f"That is not rolled back{_for_tenant(tenant)}.")
 

@@ -67,6 +67,5 @@ async def read_form(request: Request) -> dict[str, str]:
                     raise PageError(413, "This form is too long", "Go back and shorten what you entered.")
         return dict(parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=50))
     except (TimeoutError, ClientDisconnect, ValueError):
-        raise PageError(
-            400, "This form did not arrive whole", "Nothing was changed. Go back and send it again."
-        ) from None
+        advice = "Nothing was changed. Go back and send it again."
+        raise PageError(400, "This form did not arrive whole", advice) from None

@@ -49,9 +49,8 @@ class KeyThrottle:
     """Counts wrong keys in a fixed window, for each client and for each proxy."""
 
     def __init__(self) -> None:
-        self._failures: dict[
-            ClientAddress | str, tuple[float, int]
-        ] = {}  # when the window ends, and how many are in it
+        # When each window ends, and how many wrong keys are in it.
+        self._failures: dict[ClientAddress | str, tuple[float, int]] = {}
 
     def wait(self, client: ClientAddress, now: float) -> int:
         """Return the seconds until this client may try again, or 0 if it may now."""

@@ -8,6 +8,7 @@ from decimal import ROUND_HALF_UP, Decimal
 import psutil
 import pytest
 
+from gateway.console.pages.incidents import CONFIRMATIONS
 from gateway.ledger.db.sqlite import FILE_NAME
 from tests.console.company import FALLBACK_CALL, MARKUP, MARKUP_CALL
 from tests.console.visitor import Visitor, links_in, text_of
@@ -280,3 +281,8 @@ def test_a_new_gateway_says_what_to_do_and_its_report_process_is_replaced_and_en
         assert worker.children() == [second]
         gateway.process.kill()
         wait_for(lambda: has_ended(second))
+
+
+@pytest.mark.parametrize("action", [*CONFIRMATIONS, "in-force", ""])
+def test_a_control_with_an_empty_form_or_an_unknown_name_is_a_400(admin, action):
+    assert admin.submit("providers", action=action).status_code == 400

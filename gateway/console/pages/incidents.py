@@ -1,5 +1,6 @@
 """Handles the forms of the incident controls. Each calls one method of `IncidentControls`."""
 
+import inspect
 from urllib.parse import unquote
 
 from starlette.responses import Response
@@ -8,6 +9,7 @@ from gateway.console.context import PageContext, redirect
 from gateway.control.incidents.online import applying_changes
 from gateway.ledger.errors import BadQuery
 
+# The actions that a form may name. With `_` for `-`, each is the name of its method.
 CONFIRMATIONS = {
     "disable-target": "Disabled. Calls go to each model's other targets until you enable it again.",
     "disable-tenant": "Disabled. The tenant's calls are refused until you enable it again.",
@@ -25,38 +27,16 @@ CONFIRMATIONS = {
 
 async def change(context: PageContext) -> Response:
     """Carry out the form's action, and go back to the providers' page with a confirmation."""
-
-    def field(name: str) -> str:
-        return context.form.get(name, "").strip()
-
-    action, reason, tenant = field("action"), field("reason"), field("tenant")
-    provider, _, name = field("target").partition("/")
-    provider, model = unquote(provider), name or None
+    form = {name: value.strip() for name, value in context.form.items()}
+    if (action := form.get("action", "")) not in CONFIRMATIONS:
+        raise BadQuery("There is no such control. Reload the page and try again.")
+    provider, _, model = form.get("target", "").partition("/")
+    given: dict[str, object] = {**form, "provider": unquote(provider), "model": model or form.get("model")}
+    given["everything"] = bool(form.get("all"))
     async with applying_changes(context.runtime, context.actor) as controls:
-        match action:
-            case "disable-target":
-                await controls.disable_target(provider, model, reason=reason)
-            case "enable-target":
-                await controls.enable_target(provider, model, reason=reason)
-            case "disable-tenant":
-                await controls.disable_tenant(tenant, reason=reason)
-            case "enable-tenant":
-                await controls.enable_tenant(tenant, reason=reason)
-            case "disable-key":
-                await controls.disable_key(field("key"), tenant or None, reason=reason)
-            case "enable-key":
-                await controls.enable_key(field("key"), tenant or None, reason=reason)
-            case "clear-circuit":
-                await controls.clear("circuit", provider, model, reason=reason)
-            case "clear-pause":
-                await controls.clear("pause", provider, model, reason=reason)
-            case "top-up":
-                await controls.top_up(field("budget"), field("amount"), field("value") or None, reason=reason)
-            case "withdraw":
-                await controls.withdraw_top_up(field("id"), reason=reason)
-            case "purge":
-                terms = {name: field(name) or None for name in ("tenant", "model", "prompt", "source")}
-                await controls.purge(**terms, everything=bool(field("all")), reason=reason)
-            case _:
-                raise BadQuery("There is no such control. Reload the page and try again.")
+        control = getattr(controls, action.replace("-", "_"))
+        # An empty field is left to its default. One that is required is passed as it is, for the control to refuse.
+        parameters = inspect.signature(control).parameters.values()
+        names = [each.name for each in parameters if given.get(each.name) or each.default is each.empty]
+        await control(**{name: given.get(name) or "" for name in names})
     return redirect(context.urls.page("providers", done=action))

@@ -73,9 +73,8 @@ async def change(context: PageContext) -> Response:
     """Roll a version back or resume it, as the form says."""
     form, now = context.form, context.now.timestamp()
     if (prompt := context.policy.prompts.get(form.get("name", ""))) is None:
-        raise PageError(
-            404, "The policy has no such prompt", "It may just have been removed. Choose one under Prompts."
-        )
+        advice = "It may just have been removed. Choose one under Prompts."
+        raise PageError(404, "The policy has no such prompt", advice)
     if (action := form.get("action", "")) not in _CHANGES or not form.get("version"):
         raise BadQuery("Choose a version to roll back or resume.")
     tenant = form.get("tenant", "").strip() or None
@@ -85,11 +84,8 @@ async def change(context: PageContext) -> Response:
     changed = await context.runtime.ledger.write(
         lambda db: _CHANGES[action](db, prompt, version, context.actor, reason, now, tenant=tenant)
     )
-    return redirect(
-        context.urls.page(
-            "prompts", name=prompt.name, tenant=context.param("tenant"), done=action if changed else "nothing"
-        )
-    )
+    done = action if changed else "nothing"
+    return redirect(context.urls.page("prompts", name=prompt.name, tenant=context.param("tenant"), done=done))
 
 
 async def _show_list(context: PageContext) -> Response:

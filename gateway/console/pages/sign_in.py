@@ -50,9 +50,8 @@ async def submit(context: PageContext) -> Response:
     if key and (operator := console_operator(key, clock.wall())):
         token = await context.sessions.begin(key)
         log.info("signed in", extra={"fields": {"operator": operator.name, "client": client.peer}})
-        return _with_cookie(
-            context, redirect(context.urls.root_path + (return_path or "/console/spend")), token, LIFETIME
-        )
+        destination = context.urls.root_path + (return_path or "/console/spend")
+        return _with_cookie(context, redirect(destination), token, LIFETIME)
     if wait:
         response = await context.render("sign_in", 429, next=return_path, notice=None, fault=throttled_message(wait))
         response.headers["retry-after"] = str(wait)

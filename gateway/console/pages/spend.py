@@ -19,10 +19,8 @@ from gateway.model.budget import Budget
 
 async def overview(context: PageContext) -> Response:
     selection = SpendSelection.from_query(context)
-    query = _query(context, selection)
-    spend_overview = await context.report_pool.run(
-        reports.overview, query, selection.stack, context.now, context.report_pool.lagging_workers()
-    )
+    query, pool = _query(context, selection), context.report_pool
+    spend_overview = await pool.run(reports.overview, query, selection.stack, context.now, pool.lagging_workers())
     uses = sorted(spend_overview.report.budgets, key=lambda use: use.per_mille)
     return await context.render(
         "spend",
@@ -51,9 +49,8 @@ async def statement(context: PageContext) -> Response:
     if not (tenant := context.param("tenant")):
         raise PageError(400, "A statement is for one tenant", "Open Spend, and choose Statement in a tenant's row.")
     period = read_period(context.param("month"), None, None, context.policy.timezone, context.now)
-    parts = await context.report_pool.run(
-        reports.statement, period, tenant, context.now, context.report_pool.lagging_workers()
-    )
+    pool = context.report_pool
+    parts = await pool.run(reports.statement, period, tenant, context.now, pool.lagging_workers())
     report, total, _ = parts[0]
     if not report.groups and tenant not in context.policy.tenants:
         advice = "The policy does not have it, and it made no call in that month. Choose a tenant under Spend."

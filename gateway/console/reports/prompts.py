@@ -28,9 +28,8 @@ class PromptPage:
 
 def totals_by_prompt(db: Connection, prompts: Set[str], period: Period, now: datetime) -> dict[str, SpendTotals]:
     """Return the totals of these prompts and of the busiest application labels, the busiest first."""
-    groups = sorted(
-        spend_report(db, SpendQuery(period, "prompt"), now).groups, key=lambda group: -group.totals.requests
-    )
+    report = spend_report(db, SpendQuery(period, "prompt"), now)
+    groups = sorted(report.groups, key=lambda group: -group.totals.requests)
     ranked = enumerate((name, totals) for (name,), totals, _ in groups if name)
     return {name: totals for rank, (name, totals) in ranked if rank < _MAX_LABELS or name in prompts}
 

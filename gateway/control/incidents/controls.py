@@ -1,10 +1,15 @@
-"""The incident controls, which the commands, the operators' API and the console share."""
+"""The incident controls, which the commands, the operators' API and the console share.
+
+A control's parameters are also the fields of its body in the API and of its form in the console, so users see their
+names. The API validates and describes the body by their annotations.
+"""
 
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
+from pydantic import BeforeValidator, Field, StrictBool
 from sqlalchemy import Connection
 
 from gateway.config.schema import readers
@@ -22,6 +27,28 @@ MAX_TEXT = 1000
 _ONE_SHOT_TTL = 86400.0  # A purge or a clear is kept this long, for workers that cannot reach the database.
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")  # Bytes of a command line that are not UTF-8 become surrogates.
 _NAMING_TERMS = ("provider", "tenant", "budget", "model", "key", "sha256")
+
+Reason = Annotated[str, Field(max_length=MAX_TEXT, description="It goes into the audit trail.")]
+_Model = Annotated[
+    str | None, Field(description="Name it as the provider does, or leave it out for all of its models.")
+]
+_Key = Annotated[str, Field(description="It is the key's name, its hash or the start of that, or the key itself.")]
+_Budget = Annotated[str, Field(description="An example is acme/month.")]
+_EachValue = Annotated[
+    str | None, Field(description="It is the user, key name or tag value, for a budget with `each`.")
+]
+_NumberAsText = BeforeValidator(
+    lambda value: repr(value) if isinstance(value, int | float) else value, json_schema_input_type=str | float
+)
+_Amount = Annotated[str, _NumberAsText]
+
+
+class PurgeResult(NamedTuple):
+    override: Override
+    removed: int | None  # the number of entries, or None if the cache is only in other processes' memory
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.override.to_json(), "removed": self.removed}
 
 
 class OverrideDatabase(Protocol):
@@ -44,18 +71,17 @@ class IncidentControls:
     names: PolicyNames
     actor: str
     now: float
-    # Purges the cache that this process can reach, and returns the number of entries removed. It returns None if the
-    # cache is only in other processes' memory.
+    # Purges the cache that this process can reach, and returns `PurgeResult.removed`.
     purge_now: Callable[[Override], Awaitable[int | None]]
 
-    async def disable_target(self, provider: str, model: str | None = None, *, reason: str) -> Override:
+    async def disable_target(self, provider: str, model: _Model = None, *, reason: Reason) -> Override:
         """Stop sending calls to one of a provider's models, or to all of them if `model` is None."""
         return await self._disable("target", self.names.target(provider, model), reason)
 
-    async def disable_tenant(self, tenant: str, *, reason: str) -> Override:
+    async def disable_tenant(self, tenant: str, *, reason: Reason) -> Override:
         return await self._disable("tenant", self.names.tenant(tenant), reason)
 
-    async def disable_key(self, key: str, tenant: str | None = None, *, reason: str) -> Override:
+    async def disable_key(self, key: _Key, tenant: str | None = None, *, reason: Reason) -> Override:
         """Refuse a tenant's key. `key` is its name, its hash or the key itself."""
         terms = self.names.key(key, tenant)
         # The hashes that the name stands for now are stored too, so that renaming a leaked key does not enable it.
@@ -65,27 +91,27 @@ class IncidentControls:
 
     # The `enable_` methods look names up in the overrides, since the policy may no longer have them.
 
-    async def enable_target(self, provider: str, model: str | None = None, *, reason: str = "") -> Override:
+    async def enable_target(self, provider: str, model: _Model = None, *, reason: Reason = "") -> Override:
         wanted = {"provider": provider} if model is None else {"provider": provider, "model": model}
         return await self._remove("target", "enable", lambda each: each.terms == wanted, reason)
 
-    async def enable_tenant(self, tenant: str, *, reason: str = "") -> Override:
+    async def enable_tenant(self, tenant: str, *, reason: Reason = "") -> Override:
         return await self._remove("tenant", "enable", lambda each: each.terms["tenant"] == tenant, reason)
 
-    async def enable_key(self, key: str, tenant: str | None = None, *, reason: str = "") -> Override:
+    async def enable_key(self, key: _Key, tenant: str | None = None, *, reason: Reason = "") -> Override:
         def matches(each: Override) -> bool:
             disabled = KnownKey(each.terms["tenant"], each.terms.get("key"), each.terms.get("sha256"))
             return tenant in (None, disabled.tenant) and (disabled.name == key or disabled.is_hashed_as(key))
 
         return await self._remove("key", "enable", matches, reason)
 
-    async def clear(
-        self, kind: Literal["pause", "circuit"], provider: str, model: str | None = None, *, reason: str = ""
-    ) -> Override:
-        """End the pause that a provider asked for, or close an open circuit breaker."""
-        return await self._add(kind, "clear", self.names.target(provider, model), reason, self.now + _ONE_SHOT_TTL)
+    async def clear_pause(self, provider: str, model: _Model = None, *, reason: Reason = "") -> Override:
+        return await self._add("pause", "clear", self.names.target(provider, model), reason, self.now + _ONE_SHOT_TTL)
 
-    async def top_up(self, budget: str, amount: str, value: str | None = None, *, reason: str) -> Override:
+    async def clear_circuit(self, provider: str, model: _Model = None, *, reason: Reason = "") -> Override:
+        return await self._add("circuit", "clear", self.names.target(provider, model), reason, self.now + _ONE_SHOT_TTL)
+
+    async def top_up(self, budget: _Budget, amount: _Amount, value: _EachValue = None, *, reason: Reason) -> Override:
         """Raise a budget until its period ends.
 
         For a budget with `each`, `value` is the user, key name or tag value. It is empty for the calls that have none.
@@ -105,7 +131,8 @@ class IncidentControls:
         _, end = period_at(self.now, found.per, found.timezone)
         return await self._add("top_up", "grant", terms, _require_reason(reason), end)
 
-    async def withdraw_top_up(self, id: str, *, reason: str = "") -> Override:
+    async def withdraw(self, id: str, *, reason: Reason = "") -> Override:
+        """Take back the top-up that has this id."""
         return await self._remove("top_up", "withdraw", lambda each: each.id == id, reason)
 
     async def purge(
@@ -115,17 +142,17 @@ class IncidentControls:
         prompt: str | None = None,
         source: str | None = None,
         *,
-        everything: bool = False,
-        reason: str = "",
-    ) -> tuple[Override, int | None]:
-        """Remove the cached answers that match all given terms. Return the override and what `purge_now` returned."""
+        everything: Annotated[StrictBool, Field(alias="all")] = False,
+        reason: Reason = "",
+    ) -> PurgeResult:
+        """Remove the cached answers that match all given terms."""
         terms = _without_none(tenant=tenant, model=model, prompt=prompt, source=source)
         if bool(terms) == everything or "" in terms.values():
             raise BadQuery("Name a tenant, model, prompt or source, or else ask for all; not both.")
         if tenant:
             self.names.tenant(tenant)
         override = await self._add("cache", "purge", terms, reason, self.now + _ONE_SHOT_TTL)
-        return override, await self.purge_now(override)
+        return PurgeResult(override, await self.purge_now(override))
 
     async def in_force(self) -> list[Override]:
         """Return what is disabled or topped up now."""

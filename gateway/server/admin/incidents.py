@@ -1,89 +1,29 @@
 """The operators' API for incident controls and the audit trail."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictBool
+from pydantic import Field, create_model
 from starlette.requests import Request
 
 from gateway.config.policy import Operator
-from gateway.control.incidents.controls import MAX_TEXT
 from gateway.control.incidents.online import applying_changes, worker_controls
 from gateway.ledger.audit import MAX_ENTRIES
-from gateway.ledger.overrides import Override
-from gateway.server.admin.operation import NoFields
+from gateway.server.admin.operation import AdminOperation, NoFields
+from gateway.server.admin.replies import OverrideJson
 from gateway.server.requests import runtime_of
 from gateway.server.validation import EmptyAsNone, InputModel
 from gateway.wire.json import Document
 
-Reason = Annotated[str, Field(max_length=MAX_TEXT, description="It goes into the audit trail.")]
-BeforeEntry = Annotated[
-    Annotated[int, Field(ge=1, le=2**31 - 1)] | None,
-    EmptyAsNone,
-    Field(description="It is the id of the last entry of the page before."),
-]
+_BEFORE = "It is the id of the last entry of the page before."
+BeforeEntry = Annotated[int | None, Field(ge=1, le=2**31 - 1, description=_BEFORE), EmptyAsNone]
 
 
 class AuditParams(InputModel):
     subject: str | None = Field(None, description="An example is tenant:acme.")
     before: BeforeEntry = None
-    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_ENTRIES)] | None, EmptyAsNone] = Field(
-        None, description="The default is 100."
-    )
-
-
-class TargetBody(InputModel):
-    provider: str
-    model: str | None = Field(None, description="Name it as the provider does, or leave it out for all of its models.")
-    reason: Reason = ""
-
-
-class TenantBody(InputModel):
-    tenant: str
-    reason: Reason = ""
-
-
-class KeyBody(InputModel):
-    key: str = Field(description="It is the key's name, its hash or the start of that, or the key itself.")
-    tenant: str | None = None
-    reason: Reason = ""
-
-
-class DisableTargetBody(TargetBody):
-    reason: Reason
-
-
-class DisableTenantBody(TenantBody):
-    reason: Reason
-
-
-class DisableKeyBody(KeyBody):
-    reason: Reason
-
-
-def _number_as_text(value: object) -> object:
-    return repr(value) if isinstance(value, int | float) else value
-
-
-class TopUpBody(InputModel):
-    budget: str = Field(description="An example is acme/month.")
-    amount: Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | float)]
-    value: str | None = Field(None, description="It is the user, key name or tag value, for a budget with `each`.")
-    reason: Reason
-
-
-class WithdrawBody(InputModel):
-    id: str
-    reason: Reason = ""
-
-
-class PurgeBody(InputModel):
-    tenant: str | None = None
-    model: str | None = None
-    prompt: str | None = None
-    source: str | None = None
-    everything: StrictBool = Field(False, alias="all")
-    reason: Reason = ""
+    limit: Annotated[int | None, Field(ge=1, le=MAX_ENTRIES, description="The default is 100."), EmptyAsNone] = None
 
 
 async def list_overrides(request: Request, operator: Operator, _: NoFields) -> Document:
@@ -97,20 +37,18 @@ async def audit_trail(request: Request, operator: Operator, params: AuditParams)
     return {"entries": [entry.to_json() for entry in entries]}
 
 
-async def purge(request: Request, operator: Operator, body: PurgeBody) -> Document:
-    async with applying_changes(runtime_of(request), operator.name) as controls:
-        override, removed = await controls.purge(**body.model_dump())
-    return {**override.to_json(), "removed": removed}
-
-
-def handler_for(
-    control: Callable[..., Awaitable[Override]], *arguments: str
-) -> Callable[[Request, Operator, InputModel], Awaitable[Document]]:
-    """Return a handler that calls this method of `IncidentControls` with `arguments`, and the body's fields by name."""
+def control_operation(path: str, control: Callable[..., Any], summary: str) -> AdminOperation[InputModel]:
+    """Return the operation for a method of `IncidentControls`. The method's parameters are the body's fields."""
+    _self, *parameters = inspect.signature(control).parameters.values()
+    fields: dict[str, Any] = {
+        each.name: each.annotation if each.default is each.empty else (each.annotation, each.default)
+        for each in parameters
+    }
+    body_model = create_model(f"{control.__name__.title().replace('_', '')}Body", __base__=InputModel, **fields)
 
     async def handle(request: Request, operator: Operator, body: InputModel) -> Document:
         async with applying_changes(runtime_of(request), operator.name) as controls:
-            override = await control(controls, *arguments, **body.model_dump())
-        return override.to_json()
+            reply: Document = (await control(controls, **body.model_dump())).to_json()
+        return reply
 
-    return handle
+    return AdminOperation("POST", f"/admin/incident/{path}", summary, body_model, handle, OverrideJson)

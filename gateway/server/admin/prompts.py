@@ -9,11 +9,12 @@ from starlette.requests import Request
 
 from gateway.config.policy import Operator
 from gateway.console.urls import root_path_of
+from gateway.control.incidents.controls import Reason
 from gateway.control.reports.pool import picklable_prompt, report_pool_of
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, report_as_json, version_diff
 from gateway.model.errors import gateway_error
-from gateway.server.admin.incidents import BeforeEntry, Reason
+from gateway.server.admin.incidents import BeforeEntry
 from gateway.server.admin.operation import NoFields
 from gateway.server.requests import runtime_of
 from gateway.server.validation import EmptyAsNone, InputModel, QueryFlag
@@ -33,7 +34,7 @@ class ReportParams(InputModel):
         None, description="Takes only this tenant's calls and the rollbacks that apply to it."
     )
     guard_only: QueryFlag = Field(False, alias="guard-only", description="Takes only the calls that the guard counts.")
-    max_calls: Annotated[Annotated[int, Field(ge=1, le=_MAX_CALLS)] | None, EmptyAsNone] = Field(
+    max_calls: Annotated[int | None, Field(ge=1, le=_MAX_CALLS), EmptyAsNone] = Field(
         None, alias="max-calls", description=f"The latest so many calls are read, by default {DEFAULT_MAX_CALLS:,}."
     )
 

@@ -11,7 +11,7 @@ from gateway.config.policy import Operator
 from gateway.console.urls import root_path_of
 from gateway.control.incidents.controls import IncidentControls
 from gateway.server.admin import incidents, metrics, openapi, prompts, replies, spend
-from gateway.server.admin.incidents import handler_for
+from gateway.server.admin.incidents import control_operation
 from gateway.server.admin.operation import AdminOperation, NoFields
 from gateway.wire.json import Document
 
@@ -25,7 +25,7 @@ async def _serve_description(request: Request, operator: Operator, _: NoFields) 
     return await asyncio.to_thread(description) | {"servers": [{"url": root_path_of(request) or "/"}]}
 
 
-# Each row has the method, the path and a summary, and then the request's fields, the handler and the reply.
+# Each AdminOperation has the method, the path and a summary, and then the request's fields, the handler and the reply.
 # fmt: off
 OPERATIONS: list[AdminOperation[Any]] = [
     AdminOperation("GET", "/admin/spend", "Report spend",
@@ -48,28 +48,17 @@ OPERATIONS: list[AdminOperation[Any]] = [
 
     AdminOperation("GET", "/admin/incident", "List the overrides in force",
         NoFields, incidents.list_overrides, replies.OverridesJson),
-    AdminOperation("POST", "/admin/incident/disable/target", "Disable a provider or one of its models",
-        incidents.DisableTargetBody, handler_for(IncidentControls.disable_target), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/disable/tenant", "Disable a tenant",
-        incidents.DisableTenantBody, handler_for(IncidentControls.disable_tenant), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/disable/key", "Disable a tenant's key",
-        incidents.DisableKeyBody, handler_for(IncidentControls.disable_key), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/enable/target", "Enable a provider or model again",
-        incidents.TargetBody, handler_for(IncidentControls.enable_target), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/enable/tenant", "Enable a tenant again",
-        incidents.TenantBody, handler_for(IncidentControls.enable_tenant), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/enable/key", "Enable a key again",
-        incidents.KeyBody, handler_for(IncidentControls.enable_key), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/clear/pause", "End a pause that a provider asked for",
-        incidents.TargetBody, handler_for(IncidentControls.clear, "pause"), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/clear/circuit", "Close an open circuit breaker",
-        incidents.TargetBody, handler_for(IncidentControls.clear, "circuit"), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/top-up", "Raise a budget until its period ends",
-        incidents.TopUpBody, handler_for(IncidentControls.top_up), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/withdraw", "Withdraw a top-up",
-        incidents.WithdrawBody, handler_for(IncidentControls.withdraw_top_up), replies.OverrideJson),
-    AdminOperation("POST", "/admin/incident/purge", "Purge the cached answers that match every field given, or all",
-        incidents.PurgeBody, incidents.purge, replies.OverrideJson),
+    control_operation("disable/target", IncidentControls.disable_target, "Disable a provider or one of its models"),
+    control_operation("disable/tenant", IncidentControls.disable_tenant, "Disable a tenant"),
+    control_operation("disable/key", IncidentControls.disable_key, "Disable a tenant's key"),
+    control_operation("enable/target", IncidentControls.enable_target, "Enable a provider or model again"),
+    control_operation("enable/tenant", IncidentControls.enable_tenant, "Enable a tenant again"),
+    control_operation("enable/key", IncidentControls.enable_key, "Enable a key again"),
+    control_operation("clear/pause", IncidentControls.clear_pause, "End a pause that a provider asked for"),
+    control_operation("clear/circuit", IncidentControls.clear_circuit, "Close an open circuit breaker"),
+    control_operation("top-up", IncidentControls.top_up, "Raise a budget until its period ends"),
+    control_operation("withdraw", IncidentControls.withdraw, "Withdraw a top-up"),
+    control_operation("purge", IncidentControls.purge, "Purge the cached answers that match every field given, or all"),
 
     AdminOperation("GET", "/admin/audit", "Read the audit trail, newest first",
         incidents.AuditParams, incidents.audit_trail, replies.AuditTrailJson),
