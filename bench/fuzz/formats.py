@@ -92,8 +92,8 @@ def check_request(caller, fields, number):
         before, outgoing = json.dumps(dict(attempt.request.body.fields)), AttemptSettings(model, 2000, ("s",))
         size = InputScan(attempt.request.body).size()
         assert 1 <= size.likely <= size.most
-        assert type(strict_json(raw := attempt.translator.body(outgoing))) is dict
-        assert attempt.translator.body(outgoing) == raw and json.dumps(dict(attempt.request.body.fields)) == before
+        assert type(strict_json(raw := attempt.translator.bodies(outgoing)[0])) is dict
+        assert attempt.translator.bodies(outgoing)[0] == raw and json.dumps(dict(attempt.request.body.fields)) == before
 
 
 def attempt_at(provider, number, stream):

@@ -15,8 +15,8 @@ from gateway.wire.replay.base import Replay
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
 from gateway.wire.request import AttemptSettings, ParsedRequest, read_model
 from gateway.wire.scan.input_size import InputScan
-from gateway.wire.sse import encode_event
-from gateway.wire.stream import StreamRelay
+from gateway.wire.sse import json_event
+from gateway.wire.stream import RelayFactory
 
 # The dialect in which a provider is called. Vertex AI changes the paths and a few fields of the APIs that it hosts.
 ProviderFormat: TypeAlias = Literal[
@@ -62,6 +62,7 @@ class Endpoint(ABC):
     limit_fields: ClassVar[tuple[str, ...]] = ()
     tool_limit_field: ClassVar[Literal["max_tool_calls", "max_uses"] | None] = None  # limits the use of server tools
 
+    relay: RelayFactory  # makes the relay for one streamed reply, on a route that has streams
     heartbeat: ClassVar[bytes] = b": keep-alive\n\n"
     stream_type = "text/event-stream; charset=utf-8"
 
@@ -123,17 +124,13 @@ class Endpoint(ABC):
         """Return the reply of a route that counts tokens, for a count that the gateway has estimated."""
         return dump({"input_tokens": tokens})
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> StreamRelay:
-        """Return the relay for one streamed reply."""
-        raise TypeError(f"{self.name} has no streams")
-
     def error_body(self, error: CallError) -> Document:
         """Return an error in the shape that this route's SDKs expect."""
         return openai_error(error)
 
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         """Return the event that ends a stream with an error."""
-        return encode_event(b"", dump(self.error_body(error)))
+        return json_event(self.error_body(error))
 
     def _prompt_changes(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> Document:
         changes = self.format.insert_prompt(request.body, text)

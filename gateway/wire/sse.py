@@ -3,7 +3,10 @@
 import re
 from typing import NamedTuple, Protocol
 
+from gateway.wire.json import Document, dump
+
 MAX_EVENT_BYTES = 32 * 2**20
+DONE_EVENT = b"data: [DONE]\n\n"
 
 # Nearly every read of a live stream holds exactly one event.
 _ONE_EVENT = re.compile(rb"(?:event: (.*)\n)?data: (.*)\n\n").fullmatch
@@ -112,3 +115,13 @@ def encode_event(name: bytes, json: bytes) -> bytes:
     """Write an event with its data on one line, as many clients expect. A line break in JSON is only white space."""
     json = json.replace(b"\n", b" ")
     return b"event: %b\ndata: %b\n\n" % (name, json) if name else b"data: %b\n\n" % json
+
+
+def json_event(document: Document) -> bytes:
+    """Write an event that has no name."""
+    return encode_event(b"", dump(document))
+
+
+def typed_event(kind: str, /, **fields: object) -> bytes:
+    """Write an event whose name is also its `type`, as Messages and Responses have them."""
+    return encode_event(kind.encode(), dump({"type": kind, **fields}))

@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.rules.estimate import most_tokens_in
-from gateway.wire.json import Document, as_object, as_objects, as_text, parse
+from gateway.wire.filters.base import FilterFactory, TextFilter
+from gateway.wire.filters.logprobs import LogprobsBuffer
+from gateway.wire.json import Document, as_count, as_object, as_objects, as_text, parse
 from gateway.wire.reply import ReplyInfo, ReportedError, TruncatedReply, UnusableReply
-from gateway.wire.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge, SseParser, StreamEvent
+from gateway.wire.request import ParsedRequest
+from gateway.wire.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge, SseParser, StreamEvent, encode_event
 
 ParsedEvent: TypeAlias = tuple[StreamEvent, Document]
+RelayFactory: TypeAlias = Callable[[ParsedRequest, ReplyInfo, FilterFactory | None], "StreamRelay"]
 
 _KEEP_ALIVES = (b"ping", b"keepalive")
 # These close a block or an item. Only the next event shows whether that was the answer's last.
@@ -33,8 +38,8 @@ class StreamRelay(ABC):
     sees each event twice: in `_meter`, which reads it, and in `_pass_on`, which writes the caller's events.
     """
 
-    def __init__(self, reply_info: ReplyInfo) -> None:
-        self.reply_info = reply_info
+    def __init__(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
+        self._request, self.reply_info, self._new_filter = request, reply_info, new_filter
         self.progress = StreamProgress()
         self.has_content = False  # whether anything has come beyond the events that open a stream
         self.ended = False  # the provider has finished
@@ -139,9 +144,9 @@ class StreamRelay(ABC):
     def _meter(self, event: StreamEvent, document: Document) -> None:
         """Update `reply_info`, `has_content` and `ended` from an event. Raises ReportedError."""
 
-    @abstractmethod
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
-        """Append the caller's events to `_out`, and update `stopped`."""
+        """Append the caller's events to `_out`, and update `stopped`. By default the event goes on unfiltered."""
+        self._out.append(encode_event(*event))
 
     @abstractmethod
     def _done(self, *, marked: bool) -> None:
@@ -150,6 +155,38 @@ class StreamRelay(ABC):
     @abstractmethod
     def _write_ending(self, usage: Usage) -> None:
         """Append the caller's last events to `_out`."""
+
+
+@dataclass(slots=True)
+class ChoiceState:
+    """One of the answers in a stream. Gemini calls it a candidate."""
+
+    filter: TextFilter | None
+    finished: bool = False  # whether the provider has finished it
+    stopped: bool = False  # whether the filter has ended it
+    logprobs: LogprobsBuffer | None = None
+    searches: int = 0
+
+
+class Choices(dict[int, ChoiceState]):
+    """The answers that a stream has begun, by index, each with a filter of its own."""
+
+    def __init__(self, new_filter: FilterFactory | None, most: int, called: str) -> None:
+        self._new_filter, self._most, self._called = new_filter, most, called
+
+    def state_of(self, choice: Document) -> ChoiceState:
+        if (state := self.get(index := as_count(choice.get("index")))) is None:
+            if len(self) >= self._most:
+                raise UnusableReply(f"sent more than {self._most} {self._called}")
+            state = self[index] = ChoiceState(self._new_filter() if self._new_filter else None)
+        return state
+
+    def all_finished(self) -> bool:
+        return bool(self) and all(state.finished for state in self.values())
+
+    def all_over(self, asked: int) -> bool:
+        """Return whether each of the `asked` choices has been finished or stopped."""
+        return len(self) >= asked and all(state.stopped or state.finished for state in self.values())
 
 
 _RESPONSES_ANSWER_EVENTS = frozenset(

@@ -97,7 +97,8 @@ def test_working_on_a_body_takes_no_more_than_is_counted(shape, traced):
     request = chat.read_request(Body(raw))
     InputScan(request.body).size()
     request_key(request.body.fields, None, "whitespace")
-    make_translator(chat, request, "messages", "p", model="m", request_id="r", created=1).body(AttemptSettings("m", 9))
+    translator = make_translator(chat, request, "messages", "p", model="m", request_id="r", created=1)
+    translator.bodies(AttemptSettings("m", 9))
     assert tracemalloc.get_traced_memory()[1] <= working_memory(raw) + len(raw)
 
 

@@ -31,7 +31,7 @@ def written_long(monkeypatch, number):
 
 
 def sent(caller, provider, fields):
-    return Attempt(caller, provider, fields).translator.body(AttemptSettings("up", 4096, ())).decode()
+    return Attempt(caller, provider, fields).translator.bodies(AttemptSettings("up", 4096, ()))[0].decode()
 
 
 @long_numbers
@@ -77,7 +77,7 @@ def test_a_setting_with_needless_digits_is_still_a_number():
     translation = translators.make_translator(
         attempt.api, attempt.request, "gemini", "p", model="up", request_id="r", created=1
     )
-    assert json.loads(translation.body(AttemptSettings("up", None, ())))["generationConfig"]["temperature"] == 0.7
+    assert json.loads(translation.bodies(AttemptSettings("up", None, ()))[0])["generationConfig"]["temperature"] == 0.7
 
 
 NUMBERS = st.from_regex(r"-?[1-9][0-9]{0,30}(\.[0-9]{1,30})?(e-?[0-9]{1,2})?", fullmatch=True)

@@ -34,7 +34,7 @@ def test_its_own_traffic_is_untouched():
     fields = {"brandNew": {"b": 10**30, "a": 1}, "generation_config": {"top_k": 3}}
     attempt = gemini(fields | {"model": "models/dearer", "gateway": {"user": "u"}})
     assert (
-        attempt.translator.body(AttemptSettings("up")).replace(b" ", b"")
+        attempt.translator.bodies(AttemptSettings("up"))[0].replace(b" ", b"")
         == json.dumps(PLAIN["gemini"] | fields).replace(" ", "").encode()
     )
     raw = json.dumps(Said(["a"], [{}], "b").whole("gemini"), indent=1).encode()
@@ -152,7 +152,7 @@ def test_tokens_are_counted_by_gemini_for_the_targets_model_or_else_estimated():
     api, options = gemini_endpoint("m:countTokens", None), {"model": "up", "request_id": "r", "created": 1}
     request = api.read_request(Body(json.dumps({"generateContentRequest": {"model": "m", **PLAIN["gemini"]}}).encode()))
     counting = make_translator(api, request, "gemini", "p", **options)
-    assert counting.path == ":countTokens" and b'"models/up"' in counting.body(AttemptSettings("up"))
+    assert counting.path == ":countTokens" and b'"models/up"' in counting.bodies(AttemptSettings("up"))[0]
     with pytest.raises(UntranslatableRequest):
         make_translator(api, request, "chat", "p", **options)
     assert json.loads(api.estimated_count(InputScan(request.body).size().likely)) == {"totalTokens": 5}

@@ -60,7 +60,7 @@ def test_a_batch_is_split_where_the_provider_takes_one_text_at_a_time():
         {"inputText": it} for it in "ab"
     ]
     replies = [json.dumps({"embedding": [value], "inputTextTokenCount": 3}).encode() for value in (0.5, 0.25)]
-    data = json.loads(attempt.translator.read_replies(replies, attempt.reply_info, None, charged))["data"]
+    data = json.loads(attempt.translator.read_replies(replies, attempt.reply_info, charged))["data"]
     assert [(it["index"], it["embedding"]) for it in data] == [(0, [0.5]), (1, [0.25])]
     assert attempt.reply_info.usage.input_tokens == 6
 

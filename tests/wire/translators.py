@@ -53,7 +53,7 @@ class Attempt:
     def sent(self, cap=None, stops=()):
         if cap is None and self.translator.needs_output_cap and self.request.output_cap is None:
             cap = 4096
-        return json.loads(self.translator.body(AttemptSettings(self.model, cap, stops)))
+        return json.loads(self.translator.bodies(AttemptSettings(self.model, cap, stops))[0])
 
     def receive(self, reply, stops=()):
         """Takes a `Said`, a whole reply or a stream's pieces. Gives the caller's bytes, or raises the failure."""

@@ -43,7 +43,7 @@ async def send_split_batch(call: Call, attempt: Attempt, translator: EmbeddingsT
         if (size := size + len(raw)) > MAX_REPLY_BYTES:
             raise UnusableReply(f"sent replies of more than {MAX_REPLY_BYTES >> 20} MiB")
     charged = partial(charged_usage, call)
-    call.reply.last_bytes = await offload_if_large(size, translator.read_replies, replies, reply_info, None, charged)
+    call.reply.last_bytes = await offload_if_large(size, translator.read_replies, replies, reply_info, charged)
 
 
 async def _send_one(

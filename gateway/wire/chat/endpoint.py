@@ -6,9 +6,8 @@ from gateway.wire.chat.format import ChatFormat
 from gateway.wire.chat.reply import raise_if_failed, usage_of
 from gateway.wire.chat.stream import MAX_CHOICES, ChatStream
 from gateway.wire.endpoint import Endpoint
-from gateway.wire.filters.base import FilterFactory
-from gateway.wire.json import Document, as_count, as_name, as_object, as_objects
-from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.json import Document, as_name, as_object, as_objects
+from gateway.wire.messages.claude import with_budget_below
 from gateway.wire.replay.chat import ChatReplay
 from gateway.wire.reply import ReplyInfo
 from gateway.wire.request import (
@@ -33,6 +32,7 @@ class ChatEndpoint(Endpoint):
     format = ChatFormat()
     generates = True
     replay = ChatReplay()
+    relay = ChatStream
     takes_stops = True
     limit_fields = (*_CAP_FIELDS, "n")
 
@@ -66,8 +66,8 @@ class ChatEndpoint(Endpoint):
                 given.setdefault("max_tokens", min(given.values(), default=cap))
             changes |= given or {"max_completion_tokens": cap}
             for name, key in _THINKING_BUDGETS:
-                if (budget := as_count(as_object(fields.get(name)).get(key))) >= cap > LEAST_BUDGET:
-                    changes[name] = {**fields[name], key: budget_below(cap, budget)}
+                if lowered := with_budget_below(cap, fields.get(name), key):
+                    changes[name] = lowered
         if settings.stops != request.stops:
             changes["stop"] = settings.stops or REMOVED
         if request.stream and settings.ask_for_usage:
@@ -75,9 +75,6 @@ class ChatEndpoint(Endpoint):
         elif request.stream:
             changes["stream_options"] = REMOVED
         return changes
-
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> ChatStream:
-        return ChatStream(reply_info, new_filter, request.choices, request.wants_usage)
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         choices = as_objects(reply.get("choices"))

@@ -2,20 +2,16 @@
 
 from gateway.model.usage import Usage
 from gateway.rules.estimate import text_tokens
-from gateway.wire.chat.reply import (
-    answer_text,
-    drop_tool_calls,
-    raise_if_failed,
-    usage_of,
-    with_answer_text,
-)
+from gateway.wire.chat.reply import answer_text, drop_tool_calls, raise_if_failed, usage_of, with_answer_text
 from gateway.wire.filters.base import FilterFactory
 from gateway.wire.filters.logprobs import LogprobsBuffer
-from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
+from gateway.wire.json import Document, as_name, as_object, as_objects, dump
+from gateway.wire.openai.usage import write_totals
 from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
+from gateway.wire.request import ParsedRequest
 from gateway.wire.scan.input_size import measure_output
-from gateway.wire.sse import StreamEvent, encode_event
-from gateway.wire.stream import StreamRelay
+from gateway.wire.sse import DONE_EVENT, StreamEvent, encode_event, json_event
+from gateway.wire.stream import Choices, ChoiceState, StreamRelay
 
 MAX_CHOICES = 128
 
@@ -24,30 +20,16 @@ _ENVELOPE = ("id", "object", "created", "model", "service_tier", "system_fingerp
 _NOT_GENERATED = frozenset({"role", "channel", "reasoning_details", "annotations", "executed_tools", "audio"})
 
 
-class _ChoiceState:
-    __slots__ = ("filter", "finished", "logprobs", "stopped")
-
-    def __init__(self, new_filter: FilterFactory | None) -> None:
-        self.filter = new_filter() if new_filter else None
-        self.logprobs: LogprobsBuffer | None = None
-        self.finished = False  # whether the provider has finished it
-        self.stopped = False  # whether the filter has ended it
-
-
 class ChatStream(StreamRelay):
-    def __init__(
-        self, reply_info: ReplyInfo, new_filter: FilterFactory | None, choices: int, wants_usage: bool
-    ) -> None:
-        super().__init__(reply_info)
-        self._new_filter = new_filter
-        self._asked_choices = choices
-        self._owes_usage = self._wants_usage = wants_usage
-        self._choices: dict[int, _ChoiceState] = {}
+    def __init__(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
+        super().__init__(request, reply_info, new_filter)
+        self._owes_usage = request.wants_usage
+        self._choices = Choices(new_filter, MAX_CHOICES, "choices")
         self._envelope: Document = {}
 
     @property
     def answer_finished(self) -> bool:
-        return len(self._choices) >= self._asked_choices and self._all_finished()
+        return len(self._choices) >= self._request.choices and self._choices.all_finished()
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
         reply_info = self.reply_info
@@ -68,10 +50,10 @@ class ChatStream(StreamRelay):
             if usage := usage_of(document):
                 usage.service_tier = reply_info.service_tier
                 # Some servers send running totals on every chunk.
-                reply_info.usage, reply_info.usage_is_final = usage, self._all_finished()
+                reply_info.usage, reply_info.usage_is_final = usage, self._choices.all_finished()
 
     def _meter_choice(self, choice: Document) -> None:
-        state = self._state_of(choice)
+        state = self._choices.state_of(choice)
         if reason := choice.get("finish_reason"):
             raise_if_failed(choice)
             state.finished = self.has_content = True
@@ -93,10 +75,10 @@ class ChatStream(StreamRelay):
     def _pass_on(self, event: StreamEvent, document: Document) -> None:
         changed, added = self._filter(document) if self._new_filter else (False, [])
         dropped = changed and not document["choices"] and not document.get("usage")
-        if document.get("usage") is not None and not self._wants_usage:
+        if document.get("usage") is not None and not self._request.wants_usage:
             del document["usage"]
             choices = as_objects(document.get("choices"))
-            changed, dropped = True, not any(_has_content(choice, self._all_finished()) for choice in choices)
+            changed, dropped = True, not any(_has_content(choice, self._choices.all_finished()) for choice in choices)
         elif document.get("usage") and self.reply_info.usage_is_final:
             self._owes_usage = False
         if not dropped:
@@ -110,7 +92,7 @@ class ChatStream(StreamRelay):
         finishes: list[Document] = []
         kept, changed = [], False
         for choice in choices:
-            state = self._state_of(choice)
+            state = self._choices.state_of(choice)
             if state.stopped:
                 continue
             kept.append(choice)
@@ -119,13 +101,12 @@ class ChatStream(StreamRelay):
                 finishes.append({"index": choice.get("index", 0), "delta": {}, "finish_reason": "stop"})
         if len(kept) < len(choices):
             document["choices"], changed = kept, True
-        states = self._choices.values()
-        if (changed or self._asked_choices > 1) and len(states) >= self._asked_choices:
-            # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
-            self.stopped = all(state.stopped or state.finished for state in states) and not self._all_finished()
+        # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
+        if (changed or self._request.choices > 1) and self._choices.all_over(self._request.choices):
+            self.stopped = not self._choices.all_finished()
         return changed, finishes
 
-    def _filter_choice(self, choice: Document, state: _ChoiceState) -> bool:
+    def _filter_choice(self, choice: Document, state: ChoiceState) -> bool:
         """Filter one choice's delta in place, and return whether it changed."""
         assert state.filter
         delta = as_object(choice.get("delta"))
@@ -152,7 +133,7 @@ class ChatStream(StreamRelay):
                 choice["finish_reason"] = "stop"
         return True
 
-    def _release_logprobs(self, choice: Document, state: _ChoiceState, text: str) -> None:
+    def _release_logprobs(self, choice: Document, state: ChoiceState, text: str) -> None:
         assert state.filter
         logprobs = as_object(choice.get("logprobs"))
         if state.filter.has_rewritten:
@@ -167,7 +148,7 @@ class ChatStream(StreamRelay):
     def _done(self, *, marked: bool) -> None:
         if marked and not self._choices and self.reply_info.usage is None:
             raise UnusableReply("ended its stream with no answer in it")
-        whole = marked or self._all_finished()
+        whole = marked or self._choices.all_finished()
         if whole and not self.over:
             for index, state in self._choices.items():
                 if state.filter and state.filter.held:
@@ -182,23 +163,11 @@ class ChatStream(StreamRelay):
 
     def _write_ending(self, usage: Usage) -> None:
         if self.stopped and self._owes_usage:
-            totals = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
-            self._write([], usage={**totals, "total_tokens": usage.input_tokens + usage.output_tokens})
-        self._out.append(b"data: [DONE]\n\n")
+            self._write([], usage=write_totals(usage))
+        self._out.append(DONE_EVENT)
 
     def _write(self, choices: list[Document], **more: Document) -> None:
-        self._out.append(encode_event(b"", dump({**self._envelope, "choices": choices, **more})))
-
-    def _state_of(self, choice: Document) -> _ChoiceState:
-        index = as_count(choice.get("index"))
-        if (state := self._choices.get(index)) is None:
-            if len(self._choices) >= MAX_CHOICES:
-                raise UnusableReply(f"sent more than {MAX_CHOICES} choices")
-            state = self._choices[index] = _ChoiceState(self._new_filter)
-        return state
-
-    def _all_finished(self) -> bool:
-        return bool(self._choices) and all(state.finished for state in self._choices.values())
+        self._out.append(json_event({**self._envelope, "choices": choices, **more}))
 
 
 def _has_content(choice: Document, is_late: bool) -> bool:

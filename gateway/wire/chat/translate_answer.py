@@ -9,8 +9,9 @@ from gateway.model.usage import Usage
 from gateway.wire.chat.reply import answer_text
 from gateway.wire.chat.translate_request import SIGNATURE_FIELD
 from gateway.wire.json import Document, as_count, as_object, as_objects, as_text, dump
-from gateway.wire.sse import encode_event
-from gateway.wire.translate.base import AnswerReader, AnswerWriter
+from gateway.wire.openai.usage import write_usage
+from gateway.wire.sse import DONE_EVENT, json_event
+from gateway.wire.translate.base import AnswerReader, AnswerWriter, present
 from gateway.wire.translate.media import as_url
 from gateway.wire.translate.signatures import join_id
 from gateway.wire.translate.tool_calls import ToolCallSequencer
@@ -123,9 +124,9 @@ class ChatAnswerWriter(AnswerWriter):
 
         calls = [_call(block) for block in answer.blocks if block.kind == "call"]
         message: Document = {"role": "assistant", "content": joined("text") or (None if calls else ""), "refusal": None}
-        message |= _present({"reasoning_content": joined("thought"), "tool_calls": calls}) | _extras(answer)
+        message |= present(reasoning_content=joined("thought"), tool_calls=calls) | _extras(answer)
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _reason(answer)}
-        return {**self._envelope("chat.completion"), "choices": [choice], "usage": _usage(usage)}
+        return {**self._envelope("chat.completion"), "choices": [choice], "usage": write_usage(usage)}
 
     def start_stream(self) -> None:
         self._head = self._envelope("chat.completion.chunk")
@@ -148,17 +149,15 @@ class ChatAnswerWriter(AnswerWriter):
     def end_stream(self, answer: Answer, usage: Usage) -> None:
         self._delta(_extras(answer), _reason(answer))
         if self.request.wants_usage:
-            self.send(encode_event(b"", dump({**self._head, "choices": [], "usage": _usage(usage)})))
-        self.send(b"data: [DONE]\n\n")
+            self.send(json_event({**self._head, "choices": [], "usage": write_usage(usage)}))
+        self.send(DONE_EVENT)
 
     def _envelope(self, kind: str) -> Document:
         reply_id = self.reply_info.id or f"chatcmpl-{self.translation.new_id(-1)}"
         return {"id": reply_id, "object": kind, "created": self.translation.created, "model": self.model}
 
     def _delta(self, delta: Document, reason: str | None = None) -> None:
-        self.send(
-            encode_event(b"", dump({**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}))
-        )
+        self.send(json_event({**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}))
 
 
 def _call(block: Block) -> Document:
@@ -171,23 +170,8 @@ def _extras(answer: Answer) -> Document:
         {"index": index, "type": "image_url", "image_url": {"url": as_url(image)}}
         for index, image in enumerate(answer.media)
     ]
-    return _present({SIGNATURE_FIELD: answer.signature, "images": images})
-
-
-def _present(fields: Document) -> Document:
-    return {name: value for name, value in fields.items() if value}
+    return present(**{SIGNATURE_FIELD: answer.signature}, images=images)
 
 
 def _reason(answer: Answer) -> str:
     return "stop" if answer.finish.reason == "stop_sequence" else answer.finish.reason
-
-
-def _usage(usage: Usage) -> Document:
-    cached = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-        "prompt_tokens_details": cached,
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }

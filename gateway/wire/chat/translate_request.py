@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from gateway.model.chat_request import (
     ChatRequest,
@@ -18,21 +17,11 @@ from gateway.model.chat_request import (
 )
 from gateway.wire.json import Document, Fields, as_count, as_object, as_text
 from gateway.wire.messages.translate_request import with_cache_control
-from gateway.wire.openai.settings import (
-    CANNOT_CONTINUE,
-    DROPPABLE,
-    function,
-    json_schema,
-    read_function,
-    read_json_output,
-    read_tool_choice,
-    result_text,
-    system_text,
-)
+from gateway.wire.openai import common as openai
 from gateway.wire.request import AttemptSettings
 from gateway.wire.translate import checked, families, media
-from gateway.wire.translate.base import RequestWriter
-from gateway.wire.translate.normalize import has_cache_breakpoints
+from gateway.wire.translate.base import RequestWriter, present
+from gateway.wire.translate.normalize import drop_cache_breakpoints
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
 SIGNATURE_FIELD = "reasoning_signature"
@@ -47,16 +36,17 @@ _TRANSLATED = frozenset(
 
 
 def read_chat_request(fields: Fields, translation: Translation) -> ChatRequest:
-    checked.check_fields(fields, translation, _TRANSLATED, DROPPABLE)
+    checked.check_fields(fields, translation, _TRANSLATED, openai.DROPPABLE)
     if fields.get("modalities") not in (None, ["text"]):
         raise UntranslatableRequest("modalities", 'can only be ["text"] on this target.')
     chat = ChatRequest(sampling=checked.sampling(fields, _SAMPLING), cache=checked.cache_breakpoint(fields))
     for message in checked.objects(fields.get("messages"), "messages"):
         _read_message(message, chat, translation)
     chat.tools = [_read_tool(tool) for tool in checked.objects(fields.get("tools"), "tools")]
-    read_tool_choice(fields, chat)
+    openai.read_tool_choice(fields, chat)
     output = checked.mapping(fields.get("response_format"), "response_format")
-    chat.json_output = read_json_output(output.get("type"), as_object(output.get("json_schema")), "response_format")
+    details = as_object(output.get("json_schema"))
+    chat.json_output = openai.read_json_output(output.get("type"), details, "response_format")
     chat.reasoning = _read_reasoning(fields)
     return chat
 
@@ -75,14 +65,14 @@ def _read_reasoning(fields: Fields) -> Reasoning | None:
 def _read_tool(tool: Document) -> Tool:
     if tool.get("type", "function") != "function":
         raise checked.unknown_kind("tools", tool.get("type"))
-    function = checked.mapping(tool.get("function"), "function")
-    read = read_function(function)
-    read.cache = checked.cache_breakpoint(tool) or checked.cache_breakpoint(function)
+    read = checked.tool(checked.mapping(tool.get("function"), "function"), "parameters")
+    read.cache = checked.cache_breakpoint(tool) or read.cache
     return read
 
 
 def _read_message(message: Document, chat: ChatRequest, translation: Translation) -> None:
-    role, content = message.get("role"), _read_content(message.get("content") or message.get("refusal"))
+    role = message.get("role")
+    content = openai.read_content(message.get("content") or message.get("refusal"), _read_part)
     for name in ("function_call", "audio", "prefix"):
         if message.get(name):
             raise UntranslatableRequest(f"messages.{name}", checked.NO_COUNTERPART)
@@ -115,18 +105,7 @@ def _read_message(message: Document, chat: ChatRequest, translation: Translation
         parts[-1].cache = parts[-1].cache or checked.cache_breakpoint(message)
 
 
-def _read_content(content: Any) -> list[Text | Media]:
-    if type(content) is str:
-        return [Text(content)]
-    parts = []
-    for part in checked.objects(content, "content"):
-        if part.get("type") != "thinking":  # Only Mistral can read its own thinking parts.
-            parts.append(_read_part(part))
-            parts[-1].cache = checked.cache_breakpoint(part)
-    return parts
-
-
-def _read_part(part: Document) -> Text | Media:
+def _read_part(part: Document) -> Text | Media | None:
     kind = as_text(part.get("type"))
     value = part.get(kind)
     details = as_object(value)
@@ -138,48 +117,36 @@ def _read_part(part: Document) -> Text | Media:
         return media.from_file(as_text(details.get("file_data")), as_text(details.get("filename")), kind)
     if kind == "input_audio":
         return media.from_data(f"audio/{as_text(details.get('format'))}", as_text(details.get("data")), kind)
+    if kind == "thinking":  # Only Mistral can read its own thinking parts.
+        return None
     raise checked.unknown_kind("messages", kind)
 
 
 _PROVIDER_SAMPLING = {name: name for name in ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")}
+_SIGNED_FIELDS = ("reasoning_content", "reasoning_details")
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 
 
 class ChatRequestWriter(RequestWriter):
     valid_id = re.compile(r".{1,40}")
 
-    def body(self, settings: AttemptSettings, stream: bool) -> Document:
-        body = {"model": settings.model, **self.fields}
-        if settings.output_cap is not None:
-            name = "max_completion_tokens" if settings.knows_max_completion_tokens else "max_tokens"
-            body[name] = settings.output_cap
-        if settings.stops:
-            body["stop"] = settings.stops
-        if stream:
-            body["stream"] = True
-            if settings.ask_for_usage:
-                body["stream_options"] = {"include_usage": True}
-        return body
-
-    def _write(self) -> Document:
+    def write(self, settings: AttemptSettings, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         if chat.continues_last_turn:
-            raise translation.untranslatable("messages", CANNOT_CONTINUE)
+            raise translation.untranslatable("messages", openai.CANNOT_CONTINUE)
         # Routers pass breakpoints on to Claude. Other models cache unasked, and their servers may reject the field.
         self._takes_breakpoints = families.is_claude(translation.model)
-        if not self._takes_breakpoints and has_cache_breakpoints(chat):
-            translation.drop("cache_control")
-        system = system_text(chat)
+        if not self._takes_breakpoints:
+            drop_cache_breakpoints(chat, translation)
+        system = openai.system_text(chat)
         messages = [{"role": "system", "content": self._content(system)}] if system else []
         for turn in chat.turns:
             messages += self._from_user(turn.parts) if turn.role == "user" else [self._from_assistant(turn.parts)]
-        body: Document = {
-            "messages": messages,
-            **families.sampling_for(chat.sampling, _PROVIDER_SAMPLING, translation),
-        }
+        body: Document = {"model": settings.model, "messages": messages}
+        body |= families.sampling_for(chat.sampling, _PROVIDER_SAMPLING, translation)
         if chat.tools:
             body["tools"] = [
-                self._with_breakpoint({"type": "function", "function": function(tool, translation)}, tool)
+                self._with_breakpoint({"type": "function", "function": openai.function(tool, translation)}, tool)
                 for tool in chat.tools
             ]
             if chat.required_tool:
@@ -189,21 +156,25 @@ class ChatRequestWriter(RequestWriter):
             if not chat.parallel_calls:
                 body["parallel_tool_calls"] = False
         if output := chat.json_output:
-            with_schema = {"type": "json_schema", "json_schema": json_schema(output, translation)}
+            with_schema = {"type": "json_schema", "json_schema": openai.json_schema(output, translation)}
             body["response_format"] = with_schema if output.schema else {"type": "json_object"}
         if effort := families.openai_effort(chat.reasoning, translation):
             body["reasoning_effort"] = effort
-        return with_cache_control(body, chat.cache) if self._takes_breakpoints else body
+        body = self._with_breakpoint(body, chat)
+        if settings.output_cap is not None:
+            name = "max_completion_tokens" if settings.knows_max_completion_tokens else "max_tokens"
+            body[name] = settings.output_cap
+        options = {"include_usage": True} if stream and settings.ask_for_usage else None
+        return body | present(stop=settings.stops, stream=stream, stream_options=options)
 
     def _from_user(self, parts: list[Part]) -> Iterator[Document]:
         content: list[Text | Media] = []
         for part in parts:
             if isinstance(part, ToolResult):
-                text = self._content([Text(result_text(part), part.cache)])
+                text = self._content([Text(openai.result_text(part), part.cache)])
                 yield {"role": "tool", "tool_call_id": part.call_id, "content": text}
-                content += [
-                    inner for inner in part.content if isinstance(inner, Media)
-                ]  # A tool's message holds only text.
+                # A tool's message holds only text, so its attachments follow in a user's.
+                content += [inner for inner in part.content if isinstance(inner, Media)]
             elif isinstance(part, Text | Media):
                 content.append(part)
         if content:
@@ -218,9 +189,7 @@ class ChatRequestWriter(RequestWriter):
             if isinstance(part, Text):
                 texts.append(part)
             elif isinstance(part, SignedReasoning):
-                message |= {
-                    key: part.block[key] for key in ("reasoning_content", "reasoning_details") if key in part.block
-                }
+                message |= {key: part.block[key] for key in _SIGNED_FIELDS if key in part.block}
                 for_next_call |= {key: part.block[key] for key in ("extra_content",) if key in part.block}
             elif isinstance(part, ToolCall):
                 call = {"name": part.name, "arguments": part.arguments}
@@ -245,13 +214,11 @@ class ChatRequestWriter(RequestWriter):
             detail = {"detail": part.detail} if part.detail in ("low", "high") else {}
             return {"type": "image_url", "image_url": {"url": media.as_url(part), **detail}}
         if part.data and part.media_type in _AUDIO_FORMATS:
-            return {
-                "type": "input_audio",
-                "input_audio": {"data": part.data, "format": _AUDIO_FORMATS[part.media_type]},
-            }
+            audio = {"data": part.data, "format": _AUDIO_FORMATS[part.media_type]}
+            return {"type": "input_audio", "input_audio": audio}
         if part.data and part.media_type == media.PDF:
             return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": media.as_url(part)}}
         raise media.refusal(part, self.translation)
 
-    def _with_breakpoint(self, written: Document, source: Text | Media | Tool) -> Document:
+    def _with_breakpoint(self, written: Document, source: Text | Media | Tool | ChatRequest) -> Document:
         return with_cache_control(written, source.cache) if self._takes_breakpoints else written

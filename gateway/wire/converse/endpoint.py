@@ -19,32 +19,11 @@ _STATUSES = {
     "internalServerException": 500,
     "serviceUnavailableException": 503,
 }
-_ONLY_TRANSLATED = "No caller speaks Converse"
-
-
-class ConverseEndpoint(Endpoint):
-    name = "converse"
-    path = "/converse"
-    generates = True
-    takes_stops = True
-
-    def relay(
-        self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None
-    ) -> "ConverseStream":
-        return ConverseStream(reply_info)
-
-    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
-        content = content_of(reply)
-        _note_usage(reply, reply_info)
-        reply_info.finish_reason = as_name(reply.get("stopReason"))
-        if reply_info.usage is None:
-            reply_info.generated_tokens = measure_output(content)
-        return bool(content or reply_info.finish_reason)
 
 
 class ConverseStream(StreamRelay):
-    def __init__(self, reply_info: ReplyInfo) -> None:
-        super().__init__(reply_info)
+    def __init__(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
+        super().__init__(request, reply_info, new_filter)
         self._parser = EventStreamParser()
         self._has_stop_reason = False
 
@@ -74,11 +53,24 @@ class ConverseStream(StreamRelay):
     def _done(self, *, marked: bool) -> None:
         self.ended = self._has_stop_reason
 
-    def _pass_on(self, event: StreamEvent, document: Document) -> None:
-        raise TypeError(_ONLY_TRANSLATED)
-
     def _write_ending(self, usage: Usage) -> None:
-        raise TypeError(_ONLY_TRANSLATED)
+        raise TypeError("No caller speaks Converse")
+
+
+class ConverseEndpoint(Endpoint):
+    name = "converse"
+    path = "/converse"
+    generates = True
+    takes_stops = True
+    relay = ConverseStream
+
+    def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
+        content = content_of(reply)
+        _note_usage(reply, reply_info)
+        reply_info.finish_reason = as_name(reply.get("stopReason"))
+        if reply_info.usage is None:
+            reply_info.generated_tokens = measure_output(content)
+        return bool(content or reply_info.finish_reason)
 
 
 def content_of(reply: Document) -> list[Document]:

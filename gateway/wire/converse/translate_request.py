@@ -19,8 +19,8 @@ from gateway.wire.messages import claude
 from gateway.wire.messages.translate_request import IMAGE_TYPES
 from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings
 from gateway.wire.translate import families, media
-from gateway.wire.translate.base import RequestWriter
-from gateway.wire.translate.normalize import FILLER, has_cache_breakpoints
+from gateway.wire.translate.base import RequestWriter, present
+from gateway.wire.translate.normalize import FILLER, drop_cache_breakpoints
 from gateway.wire.translate.tool_calls import arguments_for_provider
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP"}
@@ -48,27 +48,13 @@ _NOT_IN_DOCUMENT_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 class ConverseRequestWriter(RequestWriter):
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")  # Claude refuses the `.` and `:` that Converse allows.
 
-    def body(self, settings: AttemptSettings, stream: bool) -> Document:
-        config = dict(self.fields["inferenceConfig"])
-        if settings.output_cap is not None:
-            config["maxTokens"] = settings.output_cap
-        if settings.stops:
-            config["stopSequences"] = settings.stops
-        body = self.fields | {"inferenceConfig": config}
-        cap = settings.output_cap or MAX_OUTPUT_CAP
-        if families.is_claude(self.translation.model) and (
-            thinking := claude.thinking_fields(self.chat, self.translation, cap)
-        ):
-            body["additionalModelRequestFields"] = thinking
-        return body
-
-    def _write(self) -> Document:
+    def write(self, settings: AttemptSettings, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         claude.check_last_turn(chat, translation)
         self._documents = 0
         self._takes_breakpoints = not _TAKES_NO_CACHE_POINTS.search(translation.model)
-        if not self._takes_breakpoints and has_cache_breakpoints(chat):
-            translation.drop("cache_control")
+        if not self._takes_breakpoints:
+            drop_cache_breakpoints(chat, translation)
         # Converse cannot forbid calls, and refuses earlier ones unless it is given tools. They then go as text.
         self._has_tools = bool(chat.tools) and chat.tool_choice != "none"
         messages = [self._message(turn) for turn in chat.turns]
@@ -80,13 +66,15 @@ class ConverseRequestWriter(RequestWriter):
         if sampling.get("temperature", 0) > 1:
             del sampling["temperature"]
             translation.drop("temperature")
-        body: Document = {"messages": messages, "inferenceConfig": sampling}
-        if chat.system:
-            body["system"] = list(self._blocks(chat.system))
-        if self._has_tools:
-            body["toolConfig"] = self._tool_config()
-        if config := self._output_config():
-            body["outputConfig"] = config
+        config = sampling | present(maxTokens=settings.output_cap, stopSequences=settings.stops)
+        body = {"messages": messages, "inferenceConfig": config} | present(
+            system=list(self._blocks(chat.system)),
+            toolConfig=self._has_tools and self._tool_config(),
+            outputConfig=self._output_config(),
+        )
+        if families.is_claude(translation.model):
+            thinking = claude.thinking_fields(chat, translation, settings.output_cap or MAX_OUTPUT_CAP)
+            body |= present(additionalModelRequestFields=thinking)
         return body
 
     def _message(self, turn: Turn) -> Document:
@@ -104,9 +92,7 @@ class ConverseRequestWriter(RequestWriter):
         return config
 
     def _tool(self, tool: Tool) -> list[Document]:
-        spec: Document = {"name": tool.name, "inputSchema": {"json": tool.schema}}
-        if tool.description:
-            spec["description"] = tool.description
+        spec = {"name": tool.name, "inputSchema": {"json": tool.schema}} | present(description=tool.description)
         if schema := claude.strict_schema(tool, self.translation):
             spec |= {"inputSchema": {"json": schema}, "strict": True}
         if tool.cache and "nova" in self.translation.model:  # Nova caches only messages.
@@ -133,13 +119,7 @@ class ConverseRequestWriter(RequestWriter):
             elif isinstance(part, SignedReasoning):
                 yield {"reasoningContent": part.block}
             elif isinstance(part, ToolCall) and self._has_tools:
-                yield {
-                    "toolUse": {
-                        "toolUseId": part.id,
-                        "name": part.name,
-                        "input": arguments_for_provider(part),
-                    }
-                }
+                yield {"toolUse": {"toolUseId": part.id, "name": part.name, "input": arguments_for_provider(part)}}
             elif isinstance(part, ToolCall):
                 yield {"text": f"Called {part.name} with {part.arguments}"}
             else:
@@ -164,9 +144,8 @@ class ConverseRequestWriter(RequestWriter):
         block = {"format": file_format, "source": {"bytes": part.data}}
         if kind == "document":  # Each needs a unique name, from a small set of characters.
             self._documents += 1
-            block["name"] = (
-                f"{_NOT_IN_DOCUMENT_NAMES.sub(' ', part.name[:150]).strip() or 'document'} ({self._documents})"
-            )
+            name = _NOT_IN_DOCUMENT_NAMES.sub(" ", part.name[:150]).strip() or "document"
+            block["name"] = f"{name} ({self._documents})"
         return {kind: block}
 
     def _cache_point(self, cache: CacheBreakpoint | None) -> list[Document]:

@@ -4,6 +4,7 @@ The model and the choice to stream are in the URL, so each call gets an instance
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from gateway.model.errors import CallError, gateway_error, invalid
@@ -11,7 +12,6 @@ from gateway.model.version import VersionContent
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.errors import google_error
-from gateway.wire.filters.base import FilterFactory
 from gateway.wire.format import PromptText
 from gateway.wire.gemini.format import GeminiFormat
 from gateway.wire.gemini.reply import (
@@ -73,6 +73,7 @@ class GeminiEndpoint(_GoogleEndpoint):
         super().__init__(model)
         self.stream, self.as_array = stream, as_array
         self.replay = GeminiArrayReplay() if as_array else GeminiReplay()
+        self.relay = partial(GeminiStream, as_array=as_array)
         if as_array:
             self.stream_type = "application/json"
 
@@ -113,13 +114,9 @@ class GeminiEndpoint(_GoogleEndpoint):
             changes[spelled(fields, "generationConfig")] = config
         return changes
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> GeminiStream:
-        return GeminiStream(reply_info, new_filter, request.choices, self.as_array)
-
     def error_event(self, error: CallError, events_sent: int) -> bytes:
-        event = encode_chunk(
-            dump({"error": self.error_body(error)["error"]}), as_array=self.as_array, first=not events_sent
-        )
+        body = dump({"error": self.error_body(error)["error"]})
+        event = encode_chunk(body, as_array=self.as_array, first=not events_sent)
         return event + b"]" if self.as_array else event
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:

@@ -14,38 +14,27 @@ from gateway.wire.gemini.reply import (
     searches_in,
     write_usage,
 )
-from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, dump
-from gateway.wire.reply import ReplyInfo, ReportedError, UnusableReply
+from gateway.wire.json import Document, as_name, as_object, as_objects, dump
+from gateway.wire.reply import ReplyInfo, ReportedError
+from gateway.wire.request import ParsedRequest
 from gateway.wire.sse import SseParser, StreamEvent, encode_event
-from gateway.wire.stream import StreamRelay
-
-
-class _CandidateState:
-    __slots__ = ("filter", "finished", "searches", "stopped")
-
-    def __init__(self, new_filter: FilterFactory | None) -> None:
-        self.filter = new_filter() if new_filter else None
-        self.finished = False  # whether the provider has finished it
-        self.stopped = False  # whether the filter has ended it
-        self.searches = 0
+from gateway.wire.stream import Choices, ChoiceState, StreamRelay
 
 
 class GeminiStream(StreamRelay):
     def __init__(
-        self, reply_info: ReplyInfo, new_filter: FilterFactory | None, candidates: int, as_array: bool
+        self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None, *, as_array: bool
     ) -> None:
-        super().__init__(reply_info)
+        super().__init__(request, reply_info, new_filter)
         self._parser = GeminiParser()
-        self._new_filter = new_filter
-        self._asked = candidates
         self._as_array = as_array
-        self._candidates: dict[int, _CandidateState] = {}
+        self._candidates = Choices(new_filter, MAX_CANDIDATES, "candidates")
         self._blocked = False
         self._last_chunk: Document | None = None  # of a stopped stream; `ending` adds the usage to it
 
     @property
     def answer_finished(self) -> bool:
-        return self._is_whole() and (self._blocked or len(self._candidates) >= self._asked)
+        return self._is_whole() and (self._blocked or len(self._candidates) >= self._request.choices)
 
     def _meter(self, event: StreamEvent, document: Document) -> None:
         reply_info = self.reply_info
@@ -55,7 +44,7 @@ class GeminiStream(StreamRelay):
         if reason := block_reason(document):
             reply_info.finish_reason, self._blocked, self.has_content = reason, True, True
         for candidate in as_objects(document.get("candidates")):
-            state, parts = self._state_of(candidate), parts_of(candidate)
+            state, parts = self._candidates.state_of(candidate), parts_of(candidate)
             reply_info.generated_tokens += generated_tokens(parts)
             state.searches = searches_in(candidate, reply_info.model) or state.searches
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
@@ -72,8 +61,7 @@ class GeminiStream(StreamRelay):
         if not (self._new_filter and self._filter(document)):
             self._write(event.data)
             return
-        states = self._candidates.values()
-        if len(states) >= self._asked and all(state.stopped or state.finished for state in states):
+        if self._candidates.all_over(self._request.choices):
             self.stopped = not self._is_whole()
         if self.stopped:
             self._last_chunk = document
@@ -83,13 +71,13 @@ class GeminiStream(StreamRelay):
     def _filter(self, document: Document) -> bool:
         """Filter a chunk in place, and return whether it changed."""
         candidates = as_objects(document.get("candidates"))
-        kept = [candidate for candidate in candidates if not self._state_of(candidate).stopped]
-        edits = [self._filter_candidate(candidate, self._state_of(candidate)) for candidate in kept]
+        kept = [candidate for candidate in candidates if not self._candidates.state_of(candidate).stopped]
+        edits = [self._filter_candidate(candidate, self._candidates.state_of(candidate)) for candidate in kept]
         if changed := any(edits) or len(kept) < len(candidates):
             document["candidates"] = kept
         return changed
 
-    def _filter_candidate(self, candidate: Document, state: _CandidateState) -> bool:
+    def _filter_candidate(self, candidate: Document, state: ChoiceState) -> bool:
         assert state.filter
         received = parts_of(candidate)
         released: list[Document] = []
@@ -133,16 +121,8 @@ class GeminiStream(StreamRelay):
     def _write(self, json: bytes) -> None:
         self._out.append(encode_chunk(json, as_array=self._as_array, first=not (self.events_sent or self._out)))
 
-    def _state_of(self, candidate: Document) -> _CandidateState:
-        index = as_count(candidate.get("index"))
-        if (state := self._candidates.get(index)) is None:
-            if len(self._candidates) >= MAX_CANDIDATES:
-                raise UnusableReply(f"sent more than {MAX_CANDIDATES} candidates")
-            state = self._candidates[index] = _CandidateState(self._new_filter)
-        return state
-
     def _is_whole(self) -> bool:
-        return self._blocked or (bool(self._candidates) and all(it.finished for it in self._candidates.values()))
+        return self._blocked or self._candidates.all_finished()
 
 
 class GeminiParser(SseParser):

@@ -20,11 +20,11 @@ from gateway.model.chat_request import (
 )
 from gateway.wire.gemini.spelling import camel_cased, pick, spelled
 from gateway.wire.json import Document, Fields, as_count, as_object, as_text, dump
-from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.messages.claude import with_budget_below
 from gateway.wire.request import AttemptSettings
 from gateway.wire.translate import checked, families, media, schemas
-from gateway.wire.translate.base import RequestWriter
-from gateway.wire.translate.normalize import has_cache_breakpoints, text_of
+from gateway.wire.translate.base import RequestWriter, present
+from gateway.wire.translate.normalize import drop_cache_breakpoints, text_of
 from gateway.wire.translate.tool_calls import arguments_for_provider
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
@@ -212,24 +212,14 @@ def set_output_cap(config: Document, cap: int) -> None:
     """Put a cap in a `generationConfig`. Thinking counts towards it, so its budget must leave room for an answer."""
     config[spelled(config, "maxOutputTokens")] = cap
     thinking = as_object(pick(config, "thinkingConfig"))
-    if (budget := as_count(pick(thinking, "thinkingBudget"))) >= cap > LEAST_BUDGET:
-        lowered = {spelled(thinking, "thinkingBudget"): budget_below(cap, budget)}
-        config[spelled(config, "thinkingConfig")] = thinking | lowered
+    if lowered := with_budget_below(cap, thinking, spelled(thinking, "thinkingBudget")):
+        config[spelled(config, "thinkingConfig")] = lowered
 
 
 class GeminiRequestWriter(RequestWriter):
-    def body(self, settings: AttemptSettings, stream: bool) -> Document:
-        config = dict(self.fields["generationConfig"])
-        if settings.output_cap is not None:
-            set_output_cap(config, settings.output_cap)
-        if settings.stops:
-            config["stopSequences"] = settings.stops
-        return self.fields | {"generationConfig": config}
-
-    def _write(self) -> Document:
+    def write(self, settings: AttemptSettings, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
-        if has_cache_breakpoints(chat):
-            translation.drop("cache_control")
+        drop_cache_breakpoints(chat, translation)
         body: Document = {"contents": [self._content(turn) for turn in chat.turns]}
         if chat.system:
             body["systemInstruction"] = {"parts": [{"text": part.text} for part in chat.system]}
@@ -247,9 +237,10 @@ class GeminiRequestWriter(RequestWriter):
             config["responseMimeType"] = "application/json"
             if output.schema:
                 config["responseJsonSchema"] = _schema(schemas.described(output))
-        if chat.reasoning and (thinking := self._thinking(chat.reasoning)):
-            config["thinkingConfig"] = thinking
-        return body | {"generationConfig": config}
+        config |= present(thinkingConfig=chat.reasoning and self._thinking(chat.reasoning))
+        if settings.output_cap is not None:
+            set_output_cap(config, settings.output_cap)
+        return body | {"generationConfig": config | present(stopSequences=settings.stops)}
 
     def _tools(self) -> Document:
         chat = self.chat

@@ -1,7 +1,9 @@
 """What Claude requires of a request, at Anthropic and through Converse alike."""
 
+from typing import Any
+
 from gateway.model.chat_request import ChatRequest, JsonOutput, SignedReasoning, Tool, ToolResult
-from gateway.wire.json import Document
+from gateway.wire.json import Document, as_count, as_object
 from gateway.wire.translate import families, schemas
 from gateway.wire.translate.translation import Translation
 
@@ -40,6 +42,12 @@ LEAST_BUDGET = 1024
 def budget_below(cap: int, wanted: int) -> int:
     """Return a thinking budget under the output cap, since Claude refuses one that reaches it."""
     return max(LEAST_BUDGET, wanted if wanted < cap else cap * 3 // 4)
+
+
+def with_budget_below(cap: int, options: Any, name: str) -> Document | None:
+    """Return the options with their thinking budget lowered under the cap, or None if it need not or cannot be."""
+    budget = as_count(as_object(options).get(name))
+    return {**options, name: budget_below(cap, budget)} if budget >= cap > LEAST_BUDGET else None
 
 
 def thinking_fields(chat: ChatRequest, translation: Translation, cap: int) -> Document:

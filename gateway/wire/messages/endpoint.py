@@ -4,9 +4,8 @@ from gateway.model.errors import CallError
 from gateway.wire.body import REMOVED, Body
 from gateway.wire.endpoint import Endpoint
 from gateway.wire.errors import anthropic_error
-from gateway.wire.filters.base import FilterFactory
-from gateway.wire.json import Document, as_count, as_name, as_object, dump, is_count
-from gateway.wire.messages.claude import LEAST_BUDGET, budget_below
+from gateway.wire.json import Document, as_name, as_object, dump, is_count
+from gateway.wire.messages.claude import with_budget_below
 from gateway.wire.messages.format import MessagesFormat
 from gateway.wire.messages.reply import note_message_ids, read_usage
 from gateway.wire.messages.stream import MessagesStream
@@ -40,6 +39,7 @@ class MessagesEndpoint(_AnthropicEndpoint):
     native_formats = ("messages", "vertex_messages")
     generates = True
     replay = MessagesReplay()
+    relay = MessagesStream
     needs_output_cap = True
     takes_stops = True
     limit_fields = ("max_tokens",)
@@ -62,16 +62,12 @@ class MessagesEndpoint(_AnthropicEndpoint):
         changes: Document = {"model": settings.model}
         if (cap := settings.output_cap) is not None:
             changes["max_tokens"] = cap
-            thinking = as_object(request.body.fields.get("thinking"))
-            # The budget must stay below the cap, or lowering the cap would turn a sound call into a 400.
-            if (budget := as_count(thinking.get("budget_tokens"))) >= cap > LEAST_BUDGET:
-                changes["thinking"] = {**thinking, "budget_tokens": budget_below(cap, budget)}
+            # The budget must stay below the cap, or lowering the cap would turn a valid call into a 400.
+            if lowered := with_budget_below(cap, request.body.fields.get("thinking"), "budget_tokens"):
+                changes["thinking"] = lowered
         if settings.stops or request.body.fields.get("stop_sequences"):
             changes["stop_sequences"] = settings.stops or REMOVED
         return changes
-
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> MessagesStream:
-        return MessagesStream(reply_info, new_filter)
 
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         return encode_event(b"error", dump(self.error_body(error)))

@@ -7,13 +7,14 @@ from gateway.wire.filters.pieces import PieceBuffer, TextPiece
 from gateway.wire.json import Document, as_name, as_object, as_text, dump, is_count
 from gateway.wire.messages.reply import note_message_ids, note_written_files, read_usage
 from gateway.wire.reply import ReplyInfo, ReportedError
-from gateway.wire.sse import StreamEvent, encode_event
+from gateway.wire.request import ParsedRequest
+from gateway.wire.sse import StreamEvent, encode_event, typed_event
 from gateway.wire.stream import ParsedEvent, StreamRelay
 
 
 class MessagesStream(StreamRelay):
-    def __init__(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
-        super().__init__(reply_info)
+    def __init__(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
+        super().__init__(request, reply_info, new_filter)
         self._buffer = PieceBuffer[ParsedEvent](new_filter()) if new_filter else None
         self._usage: Document = {}
         self._searches = 0
@@ -106,14 +107,8 @@ class MessagesStream(StreamRelay):
     def _write_ending(self, usage: Usage) -> None:
         if self._buffer and self.stopped:
             _, last_delta = self._buffer.stopped_in
-            self._write("content_block_stop", index=last_delta.get("index"))
-            self._write(
-                "message_delta",
-                delta={"stop_reason": "stop_sequence", "stop_sequence": self._buffer.filter.matched},
-                usage={"output_tokens": usage.output_tokens},
-            )
+            delta = {"stop_reason": "stop_sequence", "stop_sequence": self._buffer.filter.matched}
+            self._out.append(typed_event("content_block_stop", index=last_delta.get("index")))
+            self._out.append(typed_event("message_delta", delta=delta, usage={"output_tokens": usage.output_tokens}))
         if self.stopped or self._owes_message_stop:
-            self._write("message_stop")
-
-    def _write(self, kind: str, **fields: object) -> None:
-        self._out.append(encode_event(kind.encode(), dump({"type": kind, **fields})))
+            self._out.append(typed_event("message_stop"))

@@ -7,7 +7,7 @@ from gateway.model.chat_request import SignedReasoning
 from gateway.model.usage import Usage
 from gateway.wire.json import Document, as_object, as_objects, as_text, dump
 from gateway.wire.reply import UnusableReply
-from gateway.wire.sse import encode_event
+from gateway.wire.sse import typed_event
 from gateway.wire.translate.base import AnswerReader, AnswerWriter
 from gateway.wire.translate.signatures import join_id
 from gateway.wire.translate.tool_calls import arguments_for_caller
@@ -114,27 +114,27 @@ class MessagesAnswerWriter(AnswerWriter):
         return self._message(usage) | {"content": [_block(block) for block in answer.blocks]} | _stop(answer)
 
     def start_stream(self) -> None:
-        self._event("message_start", message=self._message(self.reply_info.usage or Usage()))
+        self.send(typed_event("message_start", message=self._message(self.reply_info.usage or Usage())))
 
     def start_block(self, block: Block) -> None:
         self._index += 1
-        self._event("content_block_start", index=self._index, content_block=_block(block))
+        self.send(typed_event("content_block_start", index=self._index, content_block=_block(block)))
 
     def extend_block(self, block: Block, text: str) -> None:
         kind, field = _DELTAS[block.kind]
-        self._event("content_block_delta", index=self._index, delta={"type": kind, field: text})
+        self.send(typed_event("content_block_delta", index=self._index, delta={"type": kind, field: text}))
 
     def end_block(self, block: Block) -> None:
         if block.kind == "thought":
             delta = {"type": "signature_delta", "signature": block.signature}
-            self._event("content_block_delta", index=self._index, delta=delta)
+            self.send(typed_event("content_block_delta", index=self._index, delta=delta))
         elif block.kind == "call":
             arguments_for_caller(block)  # This raises, so that a broken call cannot pass for a whole one.
-        self._event("content_block_stop", index=self._index)
+        self.send(typed_event("content_block_stop", index=self._index))
 
     def end_stream(self, answer: Answer, usage: Usage) -> None:
-        self._event("message_delta", delta=_stop(answer), usage=_usage(usage))
-        self._event("message_stop")
+        self.send(typed_event("message_delta", delta=_stop(answer), usage=_usage(usage)))
+        self.send(typed_event("message_stop"))
 
     def _message(self, usage: Usage) -> Document:
         return {
@@ -147,9 +147,6 @@ class MessagesAnswerWriter(AnswerWriter):
             "stop_sequence": None,
             "usage": _usage(usage),
         }
-
-    def _event(self, kind: str, **fields: object) -> None:
-        self.send(encode_event(kind.encode(), dump({"type": kind, **fields})))
 
 
 def _block(block: Block) -> Document:

@@ -19,8 +19,8 @@ from gateway.model.chat_request import (
 from gateway.wire.json import Document, Fields, as_count, as_object, as_text
 from gateway.wire.messages import claude
 from gateway.wire.request import AttemptSettings
-from gateway.wire.translate import checked, families, media, schemas
-from gateway.wire.translate.base import RequestWriter
+from gateway.wire.translate import checked, families, media
+from gateway.wire.translate.base import RequestWriter, present
 from gateway.wire.translate.tool_calls import arguments_for_provider
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
@@ -78,13 +78,7 @@ def _read_tool(tool: Document, translation: Translation) -> Tool:
     for name in _DROPPABLE_IN_TOOLS:
         if tool.get(name):
             translation.drop(f"tools.{name}")
-    return Tool(
-        checked.text(tool.get("name"), "name"),
-        checked.text(tool.get("description"), "description"),
-        schemas.of_tool(checked.mapping(tool.get("input_schema"), "input_schema")),
-        tool.get("strict") is True,
-        checked.cache_breakpoint(tool),
-    )
+    return checked.tool(tool, "input_schema")
 
 
 def _read_tool_choice(choice: Document, chat: ChatRequest) -> None:
@@ -152,23 +146,14 @@ IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 class MessagesRequestWriter(RequestWriter):
-    def body(self, settings: AttemptSettings, stream: bool) -> Document:
+    def write(self, settings: AttemptSettings, stream: bool) -> Document:
         if settings.output_cap is None:
             raise ValueError("Anthropic's API needs an output cap")
-        head = {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": settings.model}
-        thinking = claude.thinking_fields(self.chat, self.translation, settings.output_cap)
-        body = {**head, "max_tokens": settings.output_cap, **self.fields, **thinking}
-        if "output_config" in thinking:
-            body["output_config"] = self.fields.get("output_config", {}) | thinking["output_config"]
-        if settings.stops:
-            body["stop_sequences"] = settings.stops
-        return body | {"stream": True} if stream else body
-
-    def _write(self) -> Document:
         chat = self.chat
         claude.check_last_turn(chat, self.translation)
         families.sampling_for(chat.sampling, {}, self.translation)  # The current API version refuses them all.
-        body: Document = {"system": [self._block(part) for part in chat.system]} if chat.system else {}
+        head = {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": settings.model}
+        body = head | present(max_tokens=settings.output_cap, system=[self._block(part) for part in chat.system])
         body["messages"] = [{"role": it.role, "content": [self._block(part) for part in it.parts]} for it in chat.turns]
         if chat.tools:
             body["tools"] = [_tool(tool, self.translation) for tool in chat.tools]
@@ -182,7 +167,10 @@ class MessagesRequestWriter(RequestWriter):
         if output := chat.json_output:
             schema = claude.output_schema(output, self.translation)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        return with_cache_control(body, chat.cache)
+        thinking = claude.thinking_fields(chat, self.translation, settings.output_cap)
+        if "output_config" in thinking:
+            thinking["output_config"] = body.get("output_config", {}) | thinking["output_config"]
+        return with_cache_control(body, chat.cache) | thinking | present(stop_sequences=settings.stops, stream=stream)
 
     def _block(self, part: Part) -> Document:
         block: Document
@@ -195,18 +183,10 @@ class MessagesRequestWriter(RequestWriter):
         elif isinstance(part, Media):
             block = self._attachment(part)
         elif isinstance(part, ToolCall):
-            block = {
-                "type": "tool_use",
-                "id": part.id,
-                "name": part.name,
-                "input": arguments_for_provider(part),
-            }
+            block = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments_for_provider(part)}
         else:
             block = {"type": "tool_result", "tool_use_id": part.call_id}
-            if part.content:
-                block["content"] = [self._block(inner) for inner in part.content]
-            if part.is_error:
-                block["is_error"] = True
+            block |= present(content=[self._block(inner) for inner in part.content], is_error=part.is_error)
         return with_cache_control(block, part.cache)
 
     def _attachment(self, part: Media) -> Document:
@@ -217,7 +197,7 @@ class MessagesRequestWriter(RequestWriter):
         source = {"type": "url", "url": part.url} if part.url else inline
         if part.media_type != media.PDF:
             return {"type": "image", "source": source}
-        return {"type": "document", "source": source, **({"title": part.name} if part.name else {})}
+        return {"type": "document", "source": source, **present(title=part.name)}
 
 
 def with_cache_control(written: Document, cache: CacheBreakpoint | None) -> Document:
@@ -227,9 +207,7 @@ def with_cache_control(written: Document, cache: CacheBreakpoint | None) -> Docu
 
 
 def _tool(tool: Tool, translation: Translation) -> Document:
-    written: Document = {"name": tool.name, "input_schema": tool.schema}
-    if tool.description:
-        written["description"] = tool.description
+    written = {"name": tool.name, "input_schema": tool.schema} | present(description=tool.description)
     if schema := claude.strict_schema(tool, translation):
         written |= {"input_schema": schema, "strict": True}
     return with_cache_control(written, tool.cache)

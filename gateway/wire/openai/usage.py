@@ -8,9 +8,9 @@ from gateway.wire.json import Document, as_count, as_object, is_count
 _CACHED_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
 
-def read_usage(value: Any, input_name: str, output_name: str) -> Usage | None:
+def read_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
     """Read a usage object whose totals are in `input_name` and `output_name`. Return None if it has neither."""
-    if type(usage := value) is not dict:
+    if type(usage) is not dict:
         return None
     stated_input, stated_output = usage.get(input_name), usage.get(output_name)
     if not ((has_input := is_count(stated_input)) or is_count(stated_output)):
@@ -42,3 +42,14 @@ def _read_input_details(details: Document, usage: Usage) -> None:
     usage.cache_audio_read_tokens = as_count(as_object(details.get("cached_tokens_details")).get("audio_tokens"))
     # OpenAI's long-lived writes take the price of long-lived writes, whatever their exact lifetime.
     usage.cache_write_1h_tokens = as_count(as_object(details.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
+
+
+def write_totals(usage: Usage, input_name: str = "prompt_tokens", output_name: str = "completion_tokens") -> Document:
+    total = usage.input_tokens + usage.output_tokens
+    return {input_name: usage.input_tokens, output_name: usage.output_tokens, "total_tokens": total}
+
+
+def write_usage(usage: Usage, input_name: str = "prompt_tokens", output_name: str = "completion_tokens") -> Document:
+    cached = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    details = {f"{input_name}_details": cached, f"{output_name}_details": {"reasoning_tokens": usage.reasoning_tokens}}
+    return write_totals(usage, input_name, output_name) | details

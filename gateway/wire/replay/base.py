@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, decode_exact, encode_exact
+from gateway.wire.json import Document, decode_exact
 from gateway.wire.request import ParsedRequest
-from gateway.wire.sse import SseParser, encode_event
+from gateway.wire.sse import SseParser
 
 _SLICE = 64 * 1024
 _KEEP_ALIVES = ("ping", "keepalive")
@@ -113,7 +113,3 @@ def decode(raw: bytes | str) -> Document:
         return an_object(decode_exact(raw))
     except (ValueError, RecursionError):
         raise NotReplayable from None
-
-
-def typed_event(kind: str, fields: Document) -> bytes:
-    return encode_event(kind.encode(), encode_exact({"type": kind, **fields}))

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_object, encode_exact
+from gateway.wire.json import Document, as_object
+from gateway.wire.openai.usage import write_totals
 from gateway.wire.replay.base import (
     Replay,
     an_index,
@@ -19,7 +20,7 @@ from gateway.wire.replay.base import (
     without,
 )
 from gateway.wire.request import ParsedRequest
-from gateway.wire.sse import encode_event
+from gateway.wire.sse import DONE_EVENT, json_event
 
 
 class ChatReplay(Replay):
@@ -49,7 +50,7 @@ class ChatReplay(Replay):
         chunks = [{**(envelope if number else opening), "choices": [piece]} for number, piece in enumerate(pieces)]
         if request.wants_usage and reply.get("usage"):
             chunks.append({**envelope, "choices": [], "usage": reply["usage"]})
-        return b"".join(encode_event(b"", encode_exact(chunk)) for chunk in chunks) + b"data: [DONE]\n\n"
+        return b"".join(map(json_event, chunks)) + DONE_EVENT
 
     def finish_reasons(self, reply: Document) -> list[Any]:
         return [choice.get("finish_reason") for choice in objects(reply.get("choices"))]
@@ -81,11 +82,7 @@ def _pieces(position: int, choice: Document) -> Iterator[Document]:
 
 
 def _usage(usage: Usage) -> Document:
-    totals: Document = {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-    }
+    totals = write_totals(usage)
     details = {
         "prompt_tokens_details": {
             "cached_tokens": usage.cache_read_tokens,

@@ -19,7 +19,7 @@ from gateway.wire.replay.base import (
     without,
 )
 from gateway.wire.request import ParsedRequest
-from gateway.wire.sse import encode_event
+from gateway.wire.sse import json_event
 
 _SNAPSHOTS = ("index", "finishReason", "finishMessage", "safetyRatings", "avgLogprobs", "tokenCount")
 _OF_TEXT = frozenset({"text", "thought", "thoughtSignature"})
@@ -41,7 +41,7 @@ class GeminiReplay(Replay):
 
     def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         """Send the reply as one event, since every event of a stream has the form of a whole reply."""
-        return encode_event(b"", encode_exact(reply))
+        return json_event(reply)
 
     def finish_reasons(self, reply: Document) -> list[Any]:
         return [candidate.get("finishReason") for candidate in objects(reply.get("candidates"))]

@@ -15,10 +15,10 @@ from gateway.wire.replay.base import (
     join_texts,
     objects,
     require,
-    typed_event,
     without,
 )
 from gateway.wire.request import ParsedRequest
+from gateway.wire.sse import typed_event
 
 _TEXT_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details")
@@ -55,15 +55,15 @@ class MessagesReplay(Replay):
         usage = an_object(reply.get("usage"))
         # Some clients add the two counts of output up.
         opening = {**reply, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 0}}
-        events = [typed_event("message_start", {"message": opening})]
+        events = [typed_event("message_start", message=opening)]
         for index, block in enumerate(objects(reply.get("content"))):
             empty, deltas = _split(block)
-            events.append(typed_event("content_block_start", {"index": index, "content_block": empty}))
-            events += (typed_event("content_block_delta", {"index": index, "delta": delta}) for delta in deltas)
-            events.append(typed_event("content_block_stop", {"index": index}))
+            events.append(typed_event("content_block_start", index=index, content_block=empty))
+            events += (typed_event("content_block_delta", index=index, delta=delta) for delta in deltas)
+            events.append(typed_event("content_block_stop", index=index))
         beside = {name: reply[name] for name in ("context_management",) if name in reply}
-        events.append(typed_event("message_delta", {"delta": ending, "usage": usage, **beside}))
-        return b"".join(events) + typed_event("message_stop", {})
+        events.append(typed_event("message_delta", delta=ending, usage=usage, **beside))
+        return b"".join(events) + typed_event("message_stop")
 
     def finish_reasons(self, reply: Document) -> list[Any]:
         return [reply.get("stop_reason")]

@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 from gateway.model.usage import Usage
 from gateway.wire.json import Document, as_text, encode_exact
-from gateway.wire.replay.base import Replay, an_object, decode, objects, require, typed_event
+from gateway.wire.replay.base import Replay, an_object, decode, objects, require
 from gateway.wire.request import ParsedRequest
 from gateway.wire.responses.reply import finish_reason_of, is_text
+from gateway.wire.sse import typed_event
 
 Events: TypeAlias = Iterator[tuple[str, Document]]
 
@@ -48,7 +49,7 @@ class ResponsesReplay(Replay):
 
     def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         events = enumerate(_events(reply | _echoes(reply, request)))
-        return b"".join(typed_event(f"response.{kind}", {"sequence_number": n, **rest}) for n, (kind, rest) in events)
+        return b"".join(typed_event(f"response.{kind}", sequence_number=n, **rest) for n, (kind, rest) in events)
 
     def as_reply(self, raw: bytes, request: ParsedRequest) -> bytes:
         reply = decode(raw)

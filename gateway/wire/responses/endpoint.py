@@ -14,7 +14,7 @@ from gateway.wire.responses.format import ResponsesFormat
 from gateway.wire.responses.reply import finish_reason_of, note_item_ids, usage_of
 from gateway.wire.responses.stream import ResponsesStream
 from gateway.wire.scan.input_size import measure_output
-from gateway.wire.sse import encode_event
+from gateway.wire.sse import typed_event
 
 
 class _ResponsesApiEndpoint(Endpoint):
@@ -29,6 +29,7 @@ class ResponsesEndpoint(_ResponsesApiEndpoint):
     operation = "chat"
     generates = True
     replay = ResponsesReplay()
+    relay = ResponsesStream
     limit_fields = ("max_output_tokens",)
     tool_limit_field = "max_tool_calls"
 
@@ -58,14 +59,11 @@ class ResponsesEndpoint(_ResponsesApiEndpoint):
     def stores_response(self, fields: Fields) -> bool:
         return fields.get("store") is not False
 
-    def relay(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> ResponsesStream:
-        return ResponsesStream(reply_info, new_filter)
-
     def error_event(self, error: CallError, events_sent: int) -> bytes:
         nested = self.error_body(error)["error"]
         flat = {name: nested.get(name) for name in ("code", "message", "param")}
         # The documented event is flat, but the Python SDK raises only on a nested `error`.
-        return encode_event(b"error", dump({"type": "error", "sequence_number": events_sent, **flat, "error": nested}))
+        return typed_event("error", sequence_number=events_sent, **flat, error=nested)
 
     def read_metadata(self, reply: Document, reply_info: ReplyInfo) -> bool:
         reply_info.usage, reply_info.finish_reason = usage_of(reply), finish_reason_of(reply)

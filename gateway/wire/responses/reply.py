@@ -31,19 +31,6 @@ def usage_of(response: Document) -> Usage | None:
     return usage
 
 
-def write_usage(usage: Usage) -> Document:
-    return {
-        "input_tokens": usage.input_tokens,
-        "input_tokens_details": {
-            "cached_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-        },
-        "output_tokens": usage.output_tokens,
-        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-    }
-
-
 def billed_tool(item: Document) -> str | None:
     """Return the kind of search that an item is billed as, if any. Opening a page that a search found is free."""
     if item.get("type") == "web_search_call" and as_object(item.get("action")).get("type", "search") == "search":

@@ -7,6 +7,7 @@ from gateway.wire.filters.logprobs import LogprobsBuffer
 from gateway.wire.filters.pieces import PieceBuffer, TextPiece, filter_blocks
 from gateway.wire.json import Document, as_name, as_object, as_objects, as_text, dump
 from gateway.wire.reply import ReplyInfo, ReportedError
+from gateway.wire.request import ParsedRequest
 from gateway.wire.responses.reply import (
     billed_tool,
     filter_response,
@@ -31,9 +32,8 @@ _OPENING = ("response.created", "response.in_progress", "response.queued", "resp
 
 
 class ResponsesStream(StreamRelay):
-    def __init__(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
-        super().__init__(reply_info)
-        self._new_filter = new_filter
+    def __init__(self, request: ParsedRequest, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> None:
+        super().__init__(request, reply_info, new_filter)
         self._buffer = PieceBuffer[ParsedEvent](new_filter()) if new_filter else None
         self._transcript = Transcript()
         self._logprobs = LogprobsBuffer()

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from gateway.model.usage import Usage
 from gateway.wire.json import Document, as_object, as_objects, as_text
+from gateway.wire.openai.usage import write_usage
 from gateway.wire.reply import UnusableReply
-from gateway.wire.responses.reply import is_text, set_text, write_usage
+from gateway.wire.responses.reply import is_text, set_text
 from gateway.wire.sse import MAX_EVENT_BYTES
 
 _PLACE = ("item_id", "output_index", "content_index")
@@ -71,8 +72,8 @@ class Transcript:
         set_text(part, text)
         item = {"id": place.get("item_id"), "type": "message", "role": "assistant", **self._item}
         item |= {"status": "completed", "content": [*self._parts, part]}
-        output = [*self._items, item]
-        response = {**self._response, "status": "completed", "output": output, "usage": write_usage(usage)}
+        counts = write_usage(usage, "input_tokens", "output_tokens")
+        response = {**self._response, "status": "completed", "output": [*self._items, item], "usage": counts}
         yield {"type": "response.output_text.done", **place, "text": text, "logprobs": part["logprobs"]}
         yield {"type": "response.content_part.done", **place, "part": part}
         yield {"type": "response.output_item.done", "output_index": place.get("output_index"), "item": item}

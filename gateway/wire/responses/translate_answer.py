@@ -6,9 +6,9 @@ from typing import Literal
 from gateway.model.answer import Answer, AnswerEvent, Block, Delta, Finish
 from gateway.model.chat_request import SignedReasoning
 from gateway.model.usage import Usage
-from gateway.wire.json import Document, as_count, as_object, as_objects, as_text, dump
-from gateway.wire.responses.reply import write_usage
-from gateway.wire.sse import encode_event
+from gateway.wire.json import Document, as_count, as_object, as_objects, as_text
+from gateway.wire.openai.usage import write_usage
+from gateway.wire.sse import typed_event
 from gateway.wire.translate.base import AnswerReader, AnswerWriter
 from gateway.wire.translate.signatures import WRAPPED_PREFIX, join_id
 from gateway.wire.translate.tool_calls import ToolCallSequencer, arguments_for_caller
@@ -94,7 +94,7 @@ class ResponsesAnswerWriter(AnswerWriter):
             "status": "incomplete" if reason else "completed",
             "incomplete_details": {"reason": reason} if reason else None,
             "output": [self._item(block, index) for index, block in enumerate(answer.blocks)],
-            "usage": write_usage(usage),
+            "usage": write_usage(usage, "input_tokens", "output_tokens"),
         }
 
     def start_stream(self) -> None:
@@ -176,8 +176,7 @@ class ResponsesAnswerWriter(AnswerWriter):
 
     def _event(self, kind: str, **fields: object) -> None:
         self._sequence_number += 1
-        kind = f"response.{kind}"
-        self.send(encode_event(kind.encode(), dump({"type": kind, "sequence_number": self._sequence_number, **fields})))
+        self.send(typed_event(f"response.{kind}", sequence_number=self._sequence_number, **fields))
 
 
 def _free_text(call: Block) -> str:

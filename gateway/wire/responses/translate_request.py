@@ -16,21 +16,11 @@ from gateway.model.chat_request import (
     Turn,
 )
 from gateway.wire.json import Document, Fields, as_object, as_text
-from gateway.wire.openai.settings import (
-    CANNOT_CONTINUE,
-    DROPPABLE,
-    function,
-    json_schema,
-    read_function,
-    read_json_output,
-    read_tool_choice,
-    result_text,
-    system_text,
-)
+from gateway.wire.openai import common as openai
 from gateway.wire.request import AttemptSettings
 from gateway.wire.translate import checked, families, media
-from gateway.wire.translate.base import RequestWriter
-from gateway.wire.translate.normalize import has_cache_breakpoints
+from gateway.wire.translate.base import RequestWriter, present
+from gateway.wire.translate.normalize import drop_cache_breakpoints
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
 FIELD_NAMES = {"messages": "input", "response_format": "text.format", "reasoning_effort": "reasoning.effort"}
@@ -40,7 +30,7 @@ _TRANSLATED = frozenset(
     {"model", "input", "instructions", "stream", "stream_options", "max_output_tokens", "stop", "gateway", "include"}
     | {"tools", "tool_choice", "parallel_tool_calls", "text", "reasoning", "cache_control", *_SAMPLING}
 )
-_DROPPABLE = DROPPABLE | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
+_DROPPABLE = openai.DROPPABLE | {"truncation", "client_metadata", "max_tool_calls", "context_management"}
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -59,11 +49,11 @@ def read_responses_request(fields: Fields, translation: Translation) -> ChatRequ
     items = fields.get("input")
     for item in [{"role": "user", "content": items}] if type(items) is str else checked.objects(items, "input"):
         _read_item(item, chat, translation)
-    read_tool_choice(fields, chat)
+    openai.read_tool_choice(fields, chat)
     text = checked.mapping(fields.get("text"), "text")
     checked.check_fields(text, translation, ("format",), ("verbosity",), "text.")
     output = checked.mapping(text.get("format"), "text.format")
-    chat.json_output = read_json_output(output.get("type"), output, "text.format")
+    chat.json_output = openai.read_json_output(output.get("type"), output, "text.format")
     reasoning = checked.mapping(fields.get("reasoning"), "reasoning")
     checked.check_fields(
         reasoning, translation, ("effort", "summary", "generate_summary"), ("context", "mode"), "reasoning."
@@ -81,8 +71,8 @@ def _read_tools(tools: Any, namespace: str, translation: Translation) -> Iterato
         if kind == "namespace":
             yield from _read_tools(tool.get("tools"), checked.text(tool.get("name"), "name"), translation)
         elif kind in ("function", "custom"):
-            read = read_function(tool)
-            read.name, read.cache = _joined(namespace, read.name, translation), checked.cache_breakpoint(tool)
+            read = checked.tool(tool, "parameters")
+            read.name = _joined(namespace, read.name, translation)
             if tool.get("defer_loading"):
                 translation.drop("tools.defer_loading")
             if kind == "custom":
@@ -114,7 +104,7 @@ def _joined(namespace: str, name: str, translation: Translation) -> str:
 def _read_item(item: Document, chat: ChatRequest, translation: Translation) -> None:
     kind = item.get("type") or "message"
     if kind == "message":
-        role, content = item.get("role"), _read_content(item.get("content"))
+        role, content = item.get("role"), openai.read_content(item.get("content"), _read_part)
         if role in ("system", "developer"):
             checked.add_instruction(chat, content, translation)
         elif role in ("user", "assistant"):
@@ -126,8 +116,8 @@ def _read_item(item: Document, chat: ChatRequest, translation: Translation) -> N
         arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
         chat.turns.append(Turn("assistant", checked.tool_call(translation, item.get("call_id"), name, arguments, None)))
     elif kind in ("function_call_output", "custom_tool_call_output"):
-        result = ToolResult(checked.result_id(item.get("call_id"), "call_id"), _read_content(item.get("output")))
-        chat.turns.append(Turn("user", [result]))
+        call_id = checked.result_id(item.get("call_id"), "call_id")
+        chat.turns.append(Turn("user", [ToolResult(call_id, openai.read_content(item.get("output"), _read_part))]))
     elif kind == "reasoning":
         chat.turns.append(Turn("assistant", list(translation.unwrap_signature(as_text(item.get("encrypted_content"))))))
     elif kind == "additional_tools":
@@ -140,16 +130,6 @@ def _read_item(item: Document, chat: ChatRequest, translation: Translation) -> N
         )
     else:
         raise checked.unknown_kind("input", kind)
-
-
-def _read_content(content: Any) -> list[Text | Media]:
-    if type(content) is str:
-        return [Text(content)]
-    parts = []
-    for part in checked.objects(content, "content"):
-        parts.append(_read_part(part))
-        parts[-1].cache = checked.cache_breakpoint(part)
-    return parts
 
 
 def _read_part(part: Document) -> Text | Media:
@@ -168,46 +148,33 @@ def _read_part(part: Document) -> Text | Media:
 class ResponsesRequestWriter(RequestWriter):
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
-    def body(self, settings: AttemptSettings, stream: bool) -> Document:
-        body = {"model": settings.model, **self.fields}
-        if settings.output_cap is not None:
-            body["max_output_tokens"] = settings.output_cap
-        return body | {"stream": True} if stream else body
-
-    def _write(self) -> Document:
+    def write(self, settings: AttemptSettings, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         if chat.continues_last_turn:
-            raise translation.untranslatable("messages", CANNOT_CONTINUE)
-        if has_cache_breakpoints(chat):
-            translation.drop("cache_control")
+            raise translation.untranslatable("messages", openai.CANNOT_CONTINUE)
+        drop_cache_breakpoints(chat, translation)
         # System text goes in the input, since JSON mode does not look for the word "JSON" in `instructions`.
-        items = [{"role": "system", "content": part.text} for part in system_text(chat)]
+        items = [{"role": "system", "content": part.text} for part in openai.system_text(chat)]
         items += [item for turn in chat.turns for item in self._items(turn)]
         # A caller in another format could neither use nor delete a stored response.
-        body: Document = {
-            "input": items,
-            "store": False,
-            **families.sampling_for(chat.sampling, _SAMPLING, translation),
-        }
+        body: Document = {"model": settings.model, "input": items, "store": False}
+        body |= families.sampling_for(chat.sampling, _SAMPLING, translation)
         if chat.tools:
             body["tools"] = [
-                {"type": "function", "strict": False, **function(tool, translation)} for tool in chat.tools
+                {"type": "function", "strict": False, **openai.function(tool, translation)} for tool in chat.tools
             ]
             named = {"type": "function", "name": chat.required_tool}
             body["tool_choice"] = named if chat.required_tool else chat.tool_choice
             body["parallel_tool_calls"] = chat.parallel_calls
         if output := chat.json_output:
-            with_schema = {"type": "json_schema", **json_schema(output, translation)}
+            with_schema = {"type": "json_schema", **openai.json_schema(output, translation)}
             body["text"] = {"format": with_schema if output.schema else {"type": "json_object"}}
         effort = families.openai_effort(chat.reasoning, translation)
         if not families.is_gpt_without_reasoning(translation.model):
             body["include"] = ["reasoning.encrypted_content"]
-            reasoning: Document = {"effort": effort} if effort else {}
-            if chat.reasoning and chat.reasoning.shown and chat.reasoning.effort != "none":
-                reasoning["summary"] = "auto"
-            if reasoning:
-                body["reasoning"] = reasoning
-        return body
+            is_shown = chat.reasoning and chat.reasoning.shown and chat.reasoning.effort != "none"
+            body |= present(reasoning=present(effort=effort, summary="auto" if is_shown else None))
+        return body | present(max_output_tokens=settings.output_cap, stream=stream)
 
     def _items(self, turn: Turn) -> Iterator[Document]:
         content: list[Document] = []
@@ -223,7 +190,7 @@ class ResponsesRequestWriter(RequestWriter):
                 yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
             elif isinstance(part, ToolResult):
                 files = [self._part(inner) for inner in part.content if isinstance(inner, Media)]
-                output = [self._part(Text(result_text(part))), *files] if files else result_text(part)
+                output = [self._part(Text(openai.result_text(part))), *files] if files else openai.result_text(part)
                 yield {"type": "function_call_output", "call_id": part.call_id, "output": output}
             elif turn.role == "user":
                 content.append(self._part(part))

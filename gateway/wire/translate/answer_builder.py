@@ -19,7 +19,7 @@ class AnswerBuilder:
 
     def __init__(self, writer: AnswerWriter, new_filter: FilterFactory | None, *, stream: bool) -> None:
         self.answer = Answer()
-        self.cut = False  # whether a stop sequence has ended the answer
+        self.cut = False  # whether a filter has ended the answer, as at a stop sequence
         self.provider_finished = False
         self._writer, self._translation = writer, writer.translation
         self._stream = writer if stream else None
@@ -99,8 +99,8 @@ class AnswerBuilder:
 
     def _begin_call(self, start: CallStart) -> None:
         # The conversation's next turn may go to any provider, so the id must suit them all.
-        is_sound = PORTABLE_ID.fullmatch(start.id) and start.id not in self._call_ids
-        call_id = start.id if is_sound else f"call_{self._translation.new_id(len(self.answer.blocks))}"
+        is_usable = PORTABLE_ID.fullmatch(start.id) and start.id not in self._call_ids
+        call_id = start.id if is_usable else f"call_{self._translation.new_id(len(self.answer.blocks))}"
         self._call_ids.add(call_id)
         name = self._translation.tool_names.get(start.name, start.name)
         self._begin(Block("call", call_id=call_id, name=name, signature=self._take_signature() if self._signed else ""))

@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, TypeAlias
 
@@ -33,15 +34,16 @@ class Translator(ABC):
     needs_output_cap = False
     takes_stops = False  # whether the provider can be sent stop sequences
     binary_stream = False  # whether the provider streams in Amazon's framing
+    _dropped: Collection[str] = ()
 
     @property
-    @abstractmethod
     def dropped(self) -> tuple[str, ...]:
         """The caller's fields that the provider is not sent. It is complete once a body has been made."""
+        return tuple(self._dropped)
 
     @abstractmethod
-    def body(self, settings: AttemptSettings) -> bytes:
-        """Encode the request for one attempt."""
+    def bodies(self, settings: AttemptSettings) -> list[bytes]:
+        """Encode an attempt's requests. There are several only if a batch of embeddings must be split."""
 
     @abstractmethod
     def read_reply(
@@ -53,28 +55,19 @@ class Translator(ABC):
         """Return what turns the provider's stream into the caller's."""
         raise TypeError("This call has no stream")
 
-    def bodies(self, settings: AttemptSettings) -> list[bytes]:
-        """Encode an attempt's requests. There are several only if a batch of embeddings must be split."""
-        return [self.body(settings)]
 
-
+@dataclass
 class RequestWriter(ABC):
     """Writes a `ChatRequest` in a provider's format."""
 
     valid_id: ClassVar[re.Pattern[str]] = PORTABLE_ID  # the tool call ids that the provider accepts
 
-    def __init__(self, chat: ChatRequest, translation: Translation) -> None:
-        """Write what does not depend on the attempt. Raises UntranslatableRequest."""
-        self.chat, self.translation = chat, translation
-        self.fields = self._write()
+    chat: ChatRequest
+    translation: Translation
 
     @abstractmethod
-    def _write(self) -> Document:
-        """Return the fields that are the same in every attempt."""
-
-    @abstractmethod
-    def body(self, settings: AttemptSettings, stream: bool) -> Document:
-        """Return the whole request: `fields`, with the attempt's model, output cap and stop sequences."""
+    def write(self, settings: AttemptSettings, stream: bool) -> Document:
+        """Return the request for one attempt. Raises UntranslatableRequest, but never because of `settings`."""
 
 
 class AnswerReader(ABC):
@@ -96,6 +89,7 @@ class AnswerReader(ABC):
         return ()
 
 
+@dataclass
 class AnswerWriter(ABC):
     """Writes an answer in the caller's format.
 
@@ -107,17 +101,12 @@ class AnswerWriter(ABC):
     hides_thoughts: ClassVar[bool] = False  # whether its callers expect no reasoning unless they ask for it
     carries_media: ClassVar[bool] = False  # whether it has a place for a generated image or recording
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        request: ParsedRequest,
-        translation: Translation,
-        reply_info: ReplyInfo,
-        wants_thoughts: bool,
-    ) -> None:
-        self.endpoint, self.request, self.translation, self.reply_info = endpoint, request, translation, reply_info
-        self.wants_thoughts = wants_thoughts
-        self.send: Callable[[bytes], None] = lambda event: None
+    endpoint: Endpoint
+    request: ParsedRequest
+    translation: Translation
+    reply_info: ReplyInfo
+    wants_thoughts: bool
+    send: Callable[[bytes], None] = lambda event: None
 
     @cached_property
     def model(self) -> str:
@@ -141,3 +130,8 @@ class AnswerWriter(ABC):
 
     @abstractmethod
     def end_stream(self, answer: Answer, usage: Usage) -> None: ...
+
+
+def present(**fields: object) -> Document:
+    """Return the fields that are to be written, leaving out those that are None, False or empty."""
+    return {name: value for name, value in fields.items() if value or type(value) is int}

@@ -143,7 +143,7 @@ class EmbeddingsTranslator(Translator):
             translation.drop("input_type")
         if fields.get("encoding_format") not in (None, "float", "base64"):
             raise UntranslatableRequest("encoding_format", "must be float or base64.")
-        self.path = codec.path
+        self.path, self._dropped = codec.path, translation.dropped
         self._request, self._codec, self._translation = request, codec, translation
         self._dimensions, self._input_type = dimensions, input_type
         self._as_base64 = fields.get("encoding_format") == "base64"
@@ -151,25 +151,15 @@ class EmbeddingsTranslator(Translator):
         self._counts = [len(batch.texts) for batch in batches]
         self._sizes = [sum(map(len, batch.texts)) for batch in batches]
 
-    @property
-    def dropped(self) -> tuple[str, ...]:
-        return tuple(self._translation.dropped)
-
-    def body(self, settings: AttemptSettings) -> bytes:
-        (body,) = self.bodies(settings)
-        return body
-
     def bodies(self, settings: AttemptSettings) -> list[bytes]:
         return [dump(self._codec.write(batch)) for batch in self._split(_texts_of(self._request))]
 
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        return self.read_replies([raw], reply_info, new_filter, charged)
+        return self.read_replies([raw], reply_info, charged)
 
-    def read_replies(
-        self, raws: Sequence[bytes], reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
-    ) -> bytes:
+    def read_replies(self, raws: Sequence[bytes], reply_info: ReplyInfo, charged: ChargedUsage) -> bytes:
         """Join the replies to `bodies`, given in the same order, into the caller's reply."""
         replies = [self._read(raw) for raw in raws]
         if all(is_count(tokens) for _, tokens in replies):

@@ -50,9 +50,11 @@ def text_of(result: ToolResult) -> str:
     return "\n\n".join(part.text for part in result.content if isinstance(part, Text))
 
 
-def has_cache_breakpoints(chat: ChatRequest) -> bool:
+def drop_cache_breakpoints(chat: ChatRequest, translation: Translation) -> None:
+    """Note that the provider is not sent the request's cache breakpoints, if it has any."""
     parts = (part for turn in chat.turns for part in turn.parts)
-    return bool(chat.cache) or any(it.cache for group in (chat.system, chat.tools, parts) for it in group)
+    if chat.cache or any(it.cache for group in (chat.system, chat.tools, parts) for it in group):
+        translation.drop("cache_control")
 
 
 def _without_empty_text(parts: list[Part]) -> list[Part]:

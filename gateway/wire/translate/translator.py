@@ -1,23 +1,26 @@
 """Chooses how a call reaches a provider, and translates between the formats that generate text."""
 
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
+from gateway.model.chat_request import ChatRequest
 from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.wire.endpoint import Endpoint, ProviderFormat
 from gateway.wire.filters.base import FilterFactory
 from gateway.wire.json import Document, dump
 from gateway.wire.reply import ReplyInfo, UnusableReply
-from gateway.wire.request import AttemptSettings, ParsedRequest
+from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest
 from gateway.wire.sse import MAX_EVENT_BYTES, StreamEvent
 from gateway.wire.stream import StreamRelay
 from gateway.wire.translate.answer_builder import AnswerBuilder
-from gateway.wire.translate.base import AnswerReader, AnswerWriter, ChargedUsage, RequestWriter, Translator
+from gateway.wire.translate.base import AnswerReader, AnswerWriter, ChargedUsage, Translator
 from gateway.wire.translate.embeddings import EmbeddingsTranslator, embedding_codec
 from gateway.wire.translate.families import is_claude
 from gateway.wire.translate.formats import CALLERS, PROVIDERS, CallerCodec, ProviderCodec
 from gateway.wire.translate.normalize import normalize
-from gateway.wire.translate.passthrough import Passthrough, VertexClaudePassthrough
+from gateway.wire.translate.passthrough import Passthrough
 from gateway.wire.translate.signatures import SignatureCodec
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
@@ -34,7 +37,7 @@ class TranslatedStream(StreamRelay):
     def __init__(
         self, native: StreamRelay, reader: AnswerReader, writer: AnswerWriter, new_filter: FilterFactory | None
     ) -> None:
-        super().__init__(native.reply_info)
+        super().__init__(writer.request, native.reply_info, new_filter)
         self._native, self._parser = native, native._parser
         self._reader, self._writer = reader, writer
         self._builder = AnswerBuilder(writer, new_filter, stream=True)
@@ -88,6 +91,7 @@ class TranslatedStream(StreamRelay):
         self._writer.end_stream(self._builder.answer, usage.with_side_calls_added())
 
 
+@dataclass
 class ChatTranslator(Translator):
     """Translates by way of the neutral `ChatRequest` and `Answer`.
 
@@ -95,66 +99,59 @@ class ChatTranslator(Translator):
     body's size for as long as the call waits.
     """
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        request: ParsedRequest,
-        caller: CallerCodec,
-        provider: ProviderCodec,
-        translation: Translation,
-    ):
+    endpoint: Endpoint
+    request: ParsedRequest
+    caller: CallerCodec
+    provider: ProviderCodec
+    translation: Translation
+
+    def __post_init__(self) -> None:
+        request, translation, theirs = self.request, self.translation, self.provider.endpoint
         if request.choices > 1:
             raise translation.untranslatable("n", "can only be 1 on a target with another API. Make several calls.")
         if request.output_cap == 0:
             raise UntranslatableRequest("max_tokens", "can be 0 only on a target with Anthropic's API.")
-        self._endpoint, self._request, self._translation = endpoint, request, translation
-        self._caller, self._provider = caller, provider
-        chat = self._request_writer().chat
+        # The largest cap has the fewest fields dropped. A lower one adds its own when an attempt's body is made.
+        chat, _ = self._translate(AttemptSettings(translation.model, MAX_OUTPUT_CAP))
         self._wants_thoughts = bool(chat.reasoning and chat.reasoning.shown)
-        self.path = provider.path(provider.endpoint, request.stream)
-        self.binary_stream = provider.binary_stream
-        self.takes_stops = provider.endpoint.takes_stops
+        self._dropped = translation.dropped
+        self.path = self.provider.path(theirs, request.stream)
+        self.binary_stream, self.takes_stops = self.provider.binary_stream, theirs.takes_stops
         # Claude's thinking budget is set against the cap, through Converse too.
-        self.needs_output_cap = provider.endpoint.needs_output_cap or bool(
-            chat.reasoning and is_claude(translation.model)
-        )
+        self.needs_output_cap = theirs.needs_output_cap or bool(chat.reasoning and is_claude(translation.model))
 
-    @property
-    def dropped(self) -> tuple[str, ...]:
-        return tuple(self._translation.dropped)
-
-    def body(self, settings: AttemptSettings) -> bytes:
+    def bodies(self, settings: AttemptSettings) -> list[bytes]:
         if settings.output_cap is None:
-            settings = replace(settings, output_cap=self._request.output_cap)
-        return dump(self._request_writer().body(settings, self._request.stream))
+            settings = replace(settings, output_cap=self.request.output_cap)
+        return [dump(self._translate(settings)[1])]
 
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
     ) -> bytes:
-        reply = self._provider.endpoint.metered(raw, reply_info)
+        reply = self.provider.endpoint.metered(raw, reply_info)
         writer = self._answer_writer(reply_info)
         builder = AnswerBuilder(writer, new_filter, stream=False)
-        builder.add(self._provider.answer_reader().read_reply(reply))
+        builder.add(self.provider.answer_reader().read_reply(reply))
         builder.finish()
         return dump(writer.write_reply(builder.answer, charged(reply_info).with_side_calls_added()))
 
     def relay(self, reply_info: ReplyInfo, new_filter: FilterFactory | None) -> TranslatedStream:
-        native = self._provider.endpoint.relay(self._request, reply_info, None)
-        return TranslatedStream(native, self._provider.answer_reader(), self._answer_writer(reply_info), new_filter)
+        native = self.provider.endpoint.relay(self.request, reply_info, None)
+        return TranslatedStream(native, self.provider.answer_reader(), self._answer_writer(reply_info), new_filter)
 
-    def _request_writer(self) -> RequestWriter:
-        translation, writer = self._translation, self._provider.request_writer
+    def _translate(self, settings: AttemptSettings) -> tuple[ChatRequest, Document]:
+        translation, writer = self.translation, self.provider.request_writer
         try:
-            chat = self._caller.read_request(self._request.body.fields, translation)
+            chat = self.caller.read_request(self.request.body.fields, translation)
             normalize(chat, translation, writer.valid_id)
-            return writer(chat, translation)
+            return chat, writer(chat, translation).write(settings, self.request.stream)
         except RecursionError:
             reason = "or another field is nested too deeply to translate. Flatten it."
             raise UntranslatableRequest("tools", reason) from None
 
     def _answer_writer(self, reply_info: ReplyInfo) -> AnswerWriter:
-        return self._caller.answer_writer(
-            self._endpoint, self._request, self._translation, reply_info, self._wants_thoughts
+        return self.caller.answer_writer(
+            self.endpoint, self.request, self.translation, reply_info, self._wants_thoughts
         )
 
 
@@ -182,8 +179,8 @@ def make_translator(
     provider = PROVIDERS.get(provider_format)
     if provider_format in endpoint.native_formats:
         path = provider.path(endpoint, request.stream) if provider else endpoint.path
-        passthrough = VertexClaudePassthrough if provider_format == "vertex_messages" else Passthrough
-        return passthrough(endpoint, request, path, provider_name, owns_bare_signatures or not endpoint.generates)
+        owns_bare_signatures |= not endpoint.generates
+        return Passthrough(endpoint, request, path, provider_name, provider_format, owns_bare_signatures)
     translation = Translation(SignatureCodec(provider_name, provider_format), model, request_id, int(created))
     if endpoint.embeds:
         return EmbeddingsTranslator(request, embedding_codec(provider_format, model), translation, max_requests)

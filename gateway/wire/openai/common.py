@@ -1,10 +1,12 @@
-"""Translates the tools and output settings that Chat Completions and Responses have in common."""
+"""Translates the content, tools and output settings that Chat Completions and Responses have in common."""
 
+from collections.abc import Callable
 from typing import Any
 
-from gateway.model.chat_request import ChatRequest, JsonOutput, Text, Tool, ToolResult
+from gateway.model.chat_request import ChatRequest, JsonOutput, Media, Text, Tool, ToolResult
 from gateway.wire.json import Document, Fields, as_object, as_text
 from gateway.wire.translate import checked, families, schemas
+from gateway.wire.translate.base import present
 from gateway.wire.translate.normalize import text_of
 from gateway.wire.translate.translation import Translation, UntranslatableRequest
 
@@ -36,10 +38,16 @@ def read_json_output(kind: Any, details: Document, name: str) -> JsonOutput | No
     return JsonOutput(schema, as_text(details.get("name")) or "answer", as_text(details.get("description")))
 
 
-def read_function(function: Document) -> Tool:
-    schema = schemas.of_tool(checked.mapping(function.get("parameters"), "parameters"))
-    description = checked.text(function.get("description"), "description")
-    return Tool(checked.text(function.get("name"), "name"), description, schema, function.get("strict") is True)
+def read_content(content: Any, read_part: Callable[[Document], Text | Media | None]) -> list[Text | Media]:
+    """Read a message's content, which is a string or a list of parts. `read_part` returns None to skip one."""
+    if type(content) is str:
+        return [Text(content)]
+    parts = []
+    for given in checked.objects(content, "content"):
+        if part := read_part(given):
+            part.cache = checked.cache_breakpoint(given)
+            parts.append(part)
+    return parts
 
 
 CANNOT_CONTINUE = "ends with an assistant's turn, which the target would answer and not continue. End with a user's."
@@ -61,9 +69,7 @@ def system_text(chat: ChatRequest) -> list[Text]:
 
 def function(tool: Tool, translation: Translation) -> Document:
     """Write a tool's declaration."""
-    written: Document = {"name": tool.name, "parameters": tool.schema}
-    if tool.description:
-        written["description"] = tool.description
+    written = {"name": tool.name, "parameters": tool.schema} | present(description=tool.description)
     if tool.strict and schemas.suits_strict_mode(tool.schema):
         written["strict"] = True
     elif tool.strict:
@@ -81,4 +87,4 @@ def json_schema(output: JsonOutput, translation: Translation) -> Document:
     written = {"name": output.name, "schema": schema, "strict": schemas.suits_strict_mode(schema)}
     if schema and not written["strict"]:
         translation.drop("schema.strict")
-    return written | {"description": output.description} if output.description else written
+    return written | present(description=output.description)
