@@ -100,7 +100,7 @@ class FailureRates:
 
     def rate(self, tenant: str, now: float) -> float:
         """Return the share of this tenant's next attempts that can be expected to fail."""
-        all_counts = (self._counts_for(tenant) for who in (tenant, EVERYONE))
+        all_counts = map(self._counts_for, (tenant, EVERYONE))
         return max((counts.rate for counts in all_counts if now - counts.at <= FORGET_AFTER), default=0)
 
     def is_unreliable(self, tenant: str, now: float) -> bool:

@@ -123,6 +123,13 @@ async def test_callers_mistakes_open_no_circuit(world):
     assert await world.count_permits(3) == 3
 
 
+async def test_a_target_that_cannot_be_reached_counts_as_failing_for_every_tenant(world):
+    admission = await world.start()
+    await end_calls(world, UNREACHABLE, OK)
+    for who in ("acme", "newcomer"):
+        assert admission.condition("p", "m", tenant(who), billed=True).failure_rate == 0.5
+
+
 async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
     admission = await world.start()
     early = await world.permit()
