@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -108,8 +108,8 @@ async def measure(data_dir: Path, calls: int, cost: int) -> float:
     }
     for name, scope in scopes.items():
         for zone in (ZONE, ZoneInfo("UTC")):
-            start = datetime(2026, 3, 2, tzinfo=zone)
-            spent = partial(ledger.spent, scope, start, start + timedelta(days=28), False)
+            start = datetime(2026, 3, 2, tzinfo=zone).timestamp()
+            spent = partial(ledger.spent, scope, start, start + 28 * 86400, False)
             await median_seconds(f"spent in 28 days of {zone.key}: {name}", spent)
     await ledger.close()
 

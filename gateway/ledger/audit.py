@@ -1,7 +1,7 @@
 """The audit trail of who changed what, when and why. Entries are never changed or pruned."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,8 +24,7 @@ class AuditEntry:
     id: int | None = None  # once it is stored
 
     def to_json(self) -> dict[str, Any]:
-        who_and_what = {"actor": self.actor, "action": self.action, "subject": self.subject}
-        return {"id": self.id, "at": iso_time(self.at), **who_and_what, "reason": self.reason, "details": self.details}
+        return {"id": self.id} | asdict(self) | {"at": iso_time(self.at)}
 
 
 def iso_time(seconds: float) -> str:

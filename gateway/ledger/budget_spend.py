@@ -2,15 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import orjson
 from sqlalchemy import Connection, func, select
 
 from gateway.ledger.db.rollups import days_within
-from gateway.ledger.db.rows import Row
 from gateway.ledger.db.schema import calls, journals, settings, spend, storable
 from gateway.ledger.journal.backlog import JournalBacklog
 from gateway.ledger.reports.completeness import SILENCE_MS
@@ -24,7 +24,6 @@ TIMEOUT = 5.0
 CLOSE_BOUNDS_SINCE = "close_bounds_since"
 
 _COLUMNS = spend.columns.keys()
-_STARTED_AT, _COST, _BOUND = map(_COLUMNS.index, ("started_at", "cost", "cost_upper_bound"))
 _OUTCOME = calls.columns.keys().index("outcome")
 _UTC = ZoneInfo("UTC")
 
@@ -52,8 +51,8 @@ class SpendScope:
         names = (name for name in (self.value, self.tenant) if name and name.isascii() and name.isprintable())
         return next(map(orjson.dumps, names), b"")
 
-    def includes(self, spend_row: Row) -> bool:
-        row = dict(zip(_COLUMNS, spend_row, strict=True))
+    def includes(self, row: Mapping[Any, Any]) -> bool:
+        """Return whether a row of `spend` is in the scope."""
         return all(
             field.label(row) == (value if field.tag else storable(value)) for field, value in self.where().items()
         )
@@ -68,9 +67,9 @@ def total_spend(
     bounds_from = _upper_bounds_start(connection, span, scope, upper_bounds)
     for rows in backlog.unbooked_calls(connection, scope.search_text(), deadline):
         counts_at_cost = rows.call[_OUTCOME] == "lost" and not scope.loose_bounds
-        for row in rows.spend:
-            if span[0] <= row[_STARTED_AT] < span[1] and scope.includes(row):
-                total += row[_COST if counts_at_cost or row[_STARTED_AT] < bounds_from else _BOUND]
+        for row in (dict(zip(_COLUMNS, values, strict=True)) for values in rows.spend):
+            if span[0] <= row["started_at"] < span[1] and scope.includes(row):
+                total += row["cost" if counts_at_cost or row["started_at"] < bounds_from else "cost_upper_bound"]
     return int(total)
 
 
@@ -95,10 +94,9 @@ def count_spend(
         is_same = (calls.c.started_at == spend.c.started_at) & (calls.c.request_id == spend.c.request_id)
         is_lost = (calls.c.outcome == "lost") & (calls.c.started_at >= bounds_from) & (calls.c.started_at < end)
         conditions = [field.condition(spend, value) for field, value in scope.where().items()]
-        for row in connection.execute(select(spend).join(calls, is_same).where(is_lost, *conditions)):
-            if scope.includes(tuple(row)):
-                labels = tuple(field.label(dict(zip(_COLUMNS, row, strict=True))) for field in by)
-                counted[labels] -= row[_BOUND] - row[_COST]
+        for row in connection.execute(select(spend).join(calls, is_same).where(is_lost, *conditions)).mappings():
+            if scope.includes(row):
+                counted[tuple(field.label(row) for field in by)] -= row["cost_upper_bound"] - row["cost"]
     return counted
 
 

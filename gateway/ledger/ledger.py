@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -24,7 +23,6 @@ from gateway.ledger.journal.files import Journal
 from gateway.ledger.journal.shipper import JournalShipper
 from gateway.ledger.journal.store import RecordStore
 from gateway.ledger.journal.writer import JournalWriter
-from gateway.ledger.period import to_milliseconds
 from gateway.model.money import Money
 from gateway.model.secret import Secret
 
@@ -58,9 +56,6 @@ class Ledger:
     the database raise LedgerUnavailable while it is down, locked or slow.
     """
 
-    _writer: JournalWriter
-    _shipper: JournalShipper
-
     def __init__(
         self,
         data_dir: Path,
@@ -73,7 +68,9 @@ class Ledger:
         self.data_dir = data_dir.absolute()
         self._database = Database(self.data_dir, url)
         self._store = RecordStore(self._database, currency, timezone)
-        self._retention = retention
+        self._writer = JournalWriter(Journal.new_in(self.data_dir))
+        self._shipper = JournalShipper(self.data_dir, self._writer, self._store, retention)
+        self.journal_name = self._writer.journal.name
         self._recent = RecentRecords()
         # Each kind of work has its own threads, so that a slow report cannot hold up a look-up or a budget.
         self._lookup_threads = DatabaseExecutor("find")
@@ -115,10 +112,6 @@ class Ledger:
         self._store.timezone, self._shipper.retention = timezone, retention
 
     @property
-    def journal_name(self) -> str:
-        return self._shipper.journal.name
-
-    @property
     def can_record(self) -> bool:
         """Return whether the journal can be written. While it cannot, new calls must be refused."""
         return self._writer.writable
@@ -145,31 +138,28 @@ class Ledger:
 
     async def find(self, request_id: str, tenant: str) -> bytes | None:
         """Return the record of one of this tenant's finished calls as JSON, or None if there is none."""
-        return self._recent.get(request_id, tenant) or await self._look_up(
-            search.find_tenant_record, request_id, tenant
-        )
+        recent = self._recent.get(request_id, tenant)
+        return recent or await self._look_up(search.find_tenant_record, request_id, tenant)
 
     async def find_response(self, response_id: str, tenant: str) -> bytes | None:
         """Return the record of this tenant's call that got this response id from a provider, or None."""
         recent = self._recent.get_by_response(response_id, tenant)
         return recent or await self._look_up(search.find_tenant_response, response_id, tenant)
 
-    async def spent(
-        self, scope: SpendScope, start: datetime | float, end: datetime | float, upper_bounds: bool
-    ) -> Money:
+    async def spent(self, scope: SpendScope, start: float, end: float, upper_bounds: bool) -> Money:
         """Return the cost of the finished calls that began from `start` to just before `end`, booked or not.
 
-        A time given as a number is in seconds since the epoch. With `upper_bounds`, estimates count at their worst.
+        The times are in seconds since the epoch. With `upper_bounds`, estimates count at their worst.
         """
         self._check_prepared()
-        first, after = (to_milliseconds(at) if isinstance(at, datetime) else round(at * 1000) for at in (start, end))
+        span = round(start * 1000), round(end * 1000)
 
         def count() -> Money:
             with ExitStack() as files:
                 # A record moves from memory to the journal to the database. Reading in that order cannot miss it.
                 backlog = JournalBacklog(self.data_dir, self._store.currency, self._writer.buffered_lines(), files)
                 with self._database.reading(budget_spend.TIMEOUT) as connection:
-                    return budget_spend.total_spend(connection, backlog, (first, after), scope, upper_bounds)
+                    return budget_spend.total_spend(connection, backlog, span, scope, upper_bounds)
 
         return await self._budget_threads.run(count, budget_spend.TIMEOUT)
 
@@ -198,9 +188,7 @@ class Ledger:
             dropped_lines=self._writer.dropped_lines,
         )
 
-    async def _look_up(
-        self, find: Callable[[Connection, str, str], bytes | None], key: str, tenant: str
-    ) -> bytes | None:
+    async def _look_up(self, find: Callable[[Connection, str, str], T], key: str, tenant: str) -> T | None:
         if not key.isprintable():  # No real id is unprintable, and drivers refuse NUL and lone surrogates.
             return None
         return await self._run(self._lookup_threads, lambda db: find(db, key, tenant), FIND_TIMEOUT, writing=False)
@@ -227,8 +215,6 @@ class Ledger:
             with suppress(OSError):
                 if not orphan.has_writer():
                     orphan.remove_reserve()
-        journal = Journal.new_in(self.data_dir)
-        self._writer = JournalWriter(journal)
         try:
             self._writer.open()
         except OSError as error:
@@ -237,7 +223,6 @@ class Ledger:
                 f"Cannot write to the data folder {self.data_dir}: {cause}. "
                 "Make it a folder that this user can write to, or name another with --data-dir."
             ) from None
-        self._shipper = JournalShipper(self.data_dir, journal, self._writer, self._store, self._retention)
 
     def _close(self) -> None:
         self._writer.close()

@@ -90,8 +90,7 @@ def catch_up_journals(data_dir: Path, store: RecordStore) -> dict[str, str]:
     ends = {}
     for journal in Journal.all_in(data_dir):
         try:
-            for _ in recover_journal(journal, store):
-                pass
+            recover_journal(journal, store)
             ends[journal.name] = journal.end()
         except (OSError, SQLAlchemyError, LedgerError) as error:
             lagging[journal.name] = cause_of(error).rstrip(".")

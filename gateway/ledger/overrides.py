@@ -51,17 +51,16 @@ class OverrideSnapshot:
 
 def read_if_changed(connection: Connection, known: int | None) -> OverrideSnapshot | None:
     """Return the overrides, or None if their version is still `known`, which is cheap to check."""
-    version = _version(connection)
+    version = int(connection.scalar(select(settings.c.value).filter_by(name=_VERSION_SETTING)) or 0)
     return None if version == known else OverrideSnapshot(version, tuple(read_all(connection)))
 
 
 def read_all(connection: Connection) -> list[Override]:
     """Return all stored overrides, oldest first. Some may have expired."""
+    rows = connection.execute(select(overrides).order_by(overrides.c.at, overrides.c.id))
     return [
         Override(kind, orjson.loads(terms), at / 1000, actor, reason, expires_at and expires_at / 1000, name)
-        for name, kind, terms, at, expires_at, actor, reason in connection.execute(
-            select(overrides).order_by(overrides.c.at, overrides.c.id)
-        )
+        for name, kind, terms, at, expires_at, actor, reason in rows
     ]
 
 
@@ -90,7 +89,3 @@ def add(connection: Connection, new: Override, present: list[Override]) -> None:
 
 def remove(connection: Connection, override: Override) -> None:
     connection.execute(overrides.delete().filter_by(id=override.id))
-
-
-def _version(connection: Connection) -> int:
-    return int(connection.scalar(select(settings.c.value).filter_by(name=_VERSION_SETTING)) or 0)

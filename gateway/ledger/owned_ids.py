@@ -45,10 +45,11 @@ class IdTaken(Exception):
 
 def find_ownership(connection: Connection, ids: Collection[str], tenant: str, now: int) -> dict[str, IdOwnership]:
     """Return the ownership of those ids that have an owner."""
-    found = _read(connection, ids, tenant, now)
+    own = storable(tenant)
+    found = {name: IdOwnership(owner == own, provider) for name, owner, provider in _select(connection, ids, now)}
     second_keys = {_second_key(name, tenant): name for name, ownership in found.items() if not ownership.is_own}
-    for key, ownership in _read(connection, second_keys, tenant, now).items():
-        found[second_keys[key]] = ownership
+    for key, owner, provider in _select(connection, second_keys, now):
+        found[second_keys[key]] = IdOwnership(owner == own, provider)
     return found
 
 
@@ -89,11 +90,6 @@ def book_made_ids(connection: Connection, made: Sequence[tuple[str, str, str, in
 def _second_key(name: str, tenant: str) -> str:
     """Return the row key for an additional owner of an id. No real id has a line break."""
     return f"{name}\n{sha256(tenant.encode()).hexdigest()[:32]}"
-
-
-def _read(connection: Connection, ids: Iterable[str], tenant: str, now: int) -> dict[str, IdOwnership]:
-    own = storable(tenant)
-    return {name: IdOwnership(owner == own, provider) for name, owner, provider in _select(connection, ids, now)}
 
 
 def _select(connection: Connection, ids: Iterable[str], now: int) -> Iterable[tuple[str, str, str]]:

@@ -18,6 +18,7 @@ RecordJson: TypeAlias = dict[str, Any]  # a record's JSON
 FILTERS = ("tenant", "outcome", "model", "provider", "prompt", "user")
 MAX_EXAMINED = 20_000
 PAGE_SIZE = 50
+_FAILURES_EXAMINED, _MAX_FAILURES = 5000, 200
 
 # A search scans the index of the first of these filters that it has, so the most selective comes first.
 _INDEXES = {
@@ -68,9 +69,8 @@ def find_record(connection: Connection, request_id: str) -> tuple[RecordJson, bo
 def search(connection: Connection, wanted: Mapping[str, str], before: SearchCursor | None = None) -> SearchPage:
     """Return a page of the calls that match. `wanted` has keys from FILTERS; `provider` matches any attempt."""
     # Nearly every call is `ok`, so that outcome narrows nothing down.
-    indexed_filter = next(
-        (name for name in _INDEXES if name in wanted and (name, wanted[name]) != ("outcome", "ok")), None
-    )
+    selective = (name for name in _INDEXES if name in wanted and (name, wanted[name]) != ("outcome", "ok"))
+    indexed_filter = next(selective, None)
     table: Table = _INDEXES[indexed_filter].table if indexed_filter else calls
     moment, request_id = table.c.started_at, table.c.request_id
     conditions = [_INDEXES[indexed_filter] == storable(wanted[indexed_filter])] if indexed_filter else []
@@ -89,26 +89,20 @@ def search(connection: Connection, wanted: Mapping[str, str], before: SearchCurs
     prefilters = [_record_contains(name, value) for name, value in wanted.items() if name != indexed_filter]
     query = query.where(*conditions, *prefilters).order_by(moment.desc(), request_id.desc()).limit(PAGE_SIZE + 1)
     rows = connection.execute(query).all()
-    more = (
-        SearchCursor(*rows[PAGE_SIZE - 1][:2])
-        if len(rows) > PAGE_SIZE
-        else None
-        if floor is None
-        else SearchCursor(floor)
-    )
+    more = None if floor is None else SearchCursor(floor)
+    if len(rows) > PAGE_SIZE:
+        more = SearchCursor(*rows[PAGE_SIZE - 1][:2])
     records = (orjson.loads(row.record) for row in rows[:PAGE_SIZE])
     return SearchPage([call for call in records if all(_matches(call, *pair) for pair in wanted.items())], more)
 
 
-def find_failed_or_delayed(
-    connection: Connection, since: int, *, examined: int = 5000, limit: int = 200
-) -> list[RecordJson]:
+def find_failed_or_delayed(connection: Connection, since: int) -> list[RecordJson]:
     """Return the newest calls that met an error or a limit, including those that a retry or a fallback saved."""
     moment = calls.c.started_at
-    floor = connection.scalar(select(moment).order_by(moment.desc()).offset(examined).limit(1)) or 0
+    floor = connection.scalar(select(moment).order_by(moment.desc()).offset(_FAILURES_EXAMINED).limit(1)) or 0
     markers = (calls.c.record.contains(f'"{name}":"', autoescape=True) for name in ("error_code", "waited_for"))
     latest = select(moment, calls.c.record).order_by(moment.desc())
-    rows = set(connection.execute(latest.where(moment >= max(floor, since), or_(*markers)).limit(limit)))
+    rows = set(connection.execute(latest.where(moment >= max(floor, since), or_(*markers)).limit(_MAX_FAILURES)))
     # Under heavy traffic that scan covers only a few seconds. Calls that failed for good can be found by an index.
     for outcome in ("error", "timeout"):
         rows.update(connection.execute(latest.where(calls.c.outcome == outcome, moment >= since).limit(20)))

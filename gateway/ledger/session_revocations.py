@@ -133,7 +133,8 @@ class SessionRevocations:
             if not is_needed:
                 del self._unapplied[cutoff]
                 if file:
-                    await asyncio.to_thread(_remove, file)
+                    with suppress(OSError):
+                        await asyncio.to_thread(file.unlink)
             elif file is None:
                 self._unapplied[cutoff] = await asyncio.to_thread(_save, ledger.data_dir / _FOLDER, cutoff)
 
@@ -155,8 +156,3 @@ def _save(folder: Path, cutoff: _SessionCutoff) -> Path:
         message = "ended console sessions cannot be noted in the data folder, and a restart could revive them"
         log.error(message, extra={"fields": {"cause": error.strerror}})
     return file
-
-
-def _remove(file: Path) -> None:
-    with suppress(OSError):
-        file.unlink()

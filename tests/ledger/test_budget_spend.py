@@ -57,7 +57,7 @@ async def test_any_scope_between_any_moments_is_the_same_shipped_or_not(open_led
             start, end = sorted(START + timedelta(hours=rng.randrange(-10, 130)) for _ in range(2))
             upper = rng.random() < 0.5
             expected = sum(cost[upper] for at, within, cost in calls if start <= at < end and scope in within)
-            assert await ledger.spent(scope, start, end, upper) == expected, scope
+            assert await ledger.spent(scope, start.timestamp(), end.timestamp(), upper) == expected, scope
 
 
 @on_both

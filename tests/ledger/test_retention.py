@@ -60,7 +60,7 @@ async def test_a_budget_in_its_own_zone_stays_exact_under_a_short_retention(open
     finish(ledger, "after", at=(month_began + timedelta(hours=1)).isoformat(), cost=10)
     await shipped(ledger)
     await until_rows(ledger, LEFT, [(0, 0, 2)])
-    assert await ledger.spent(SpendScope(), month_began, time.time(), False) == 10
+    assert await ledger.spent(SpendScope(), month_began.timestamp(), time.time(), False) == 10
 
 
 @on_both
@@ -77,7 +77,8 @@ async def test_a_change_of_zone_loses_nothing_and_says_when_days_cannot_be_split
     await until_rows(ledger, LEFT, [(0, 0, 0)])
     report = await report_of(ledger, query("day", zone="Asia/Kolkata", **OLD))
     assert [group.totals.cost for group in report.groups] == [11, 100, 1000] and "another time zone" in report.notes[0]
-    assert await ledger.spent(SpendScope(), datetime(2020, 3, 10, 22, tzinfo=UTC), time.time(), False) == 1111
+    late_in_the_day = datetime(2020, 3, 10, 22, tzinfo=UTC).timestamp()
+    assert await ledger.spent(SpendScope(), late_in_the_day, time.time(), False) == 1111
 
 
 @on_both

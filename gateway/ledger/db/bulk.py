@@ -21,12 +21,6 @@ def insert(connection: Connection, table: Table, rows: Sequence[Row], *, skip_pr
     _insert(connection, table, rows, "ON CONFLICT DO NOTHING" if skip_present else "")
 
 
-def accumulate(connection: Connection, table: Table, rows: Sequence[Row], sums: Sequence[str]) -> None:
-    """Insert rows. Where a key exists, add the new row's values to the columns in `sums` instead."""
-    additions = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in sums)
-    upsert(connection, table, rows, additions)
-
-
 def upsert(connection: Connection, table: Table, rows: Sequence[Row], update: str) -> None:
     """Insert rows. Where a key exists, apply `update` instead, which is the SQL that follows `DO UPDATE SET`."""
     key = ", ".join(table.primary_key.columns.keys())

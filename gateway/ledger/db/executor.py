@@ -45,13 +45,19 @@ class DatabaseExecutor:
             self._waiting -= 1
 
     def _start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        def work_into_result() -> None:
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
         result: Future[T] = Future()
         job = asyncio.wrap_future(result)
         # The slot is freed when the thread ends, not when its caller gives up, so abandoned work cannot pile up.
         job.add_done_callback(self._on_done)
         try:
             # Unlike ThreadPoolExecutor's threads, a daemon cannot keep the process alive when the database is stuck.
-            threading.Thread(target=_work_into, args=(result, work), name=self._name, daemon=True).start()
+            threading.Thread(target=work_into_result, name=self._name, daemon=True).start()
         except RuntimeError as error:
             result.set_exception(_unavailable(cause_of(error)))
         return job
@@ -59,13 +65,6 @@ class DatabaseExecutor:
     def _on_done(self, job: asyncio.Future[Any]) -> None:
         self._slots.release()
         job.exception()  # Retrieve it, or asyncio would log the failure of abandoned work.
-
-
-def _work_into(result: Future[T], work: Callable[[], T]) -> None:
-    try:
-        result.set_result(work())
-    except Exception as error:
-        result.set_exception(error)
 
 
 def _unavailable(cause: str) -> LedgerUnavailable:

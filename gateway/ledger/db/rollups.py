@@ -5,7 +5,6 @@ of zone one day is shorter and no call is counted twice.
 """
 
 import hashlib
-from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from operator import add, itemgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -49,7 +48,8 @@ def roll_up(connection: Connection, backend: DatabaseBackend, rows: Sequence[Row
         for key, figures in finest.items():
             _add(sums, key_of(key), figures)
         merged = sorted((_row(key, figures) for key, figures in sums.items()), key=itemgetter(0, 1))
-        bulk.accumulate(connection, table, merged, ROLLUP_SUMS)
+        additions = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in ROLLUP_SUMS)
+        bulk.upsert(connection, table, merged, additions)
 
 
 def days_within(connection: Connection, start: int, end: int) -> list[RollupDay]:
@@ -74,8 +74,7 @@ def _assign_days(
 
 
 def _day_of(moment: int, known: list[RollupDay]) -> RollupDay | None:
-    index = bisect_right(known, moment, key=lambda day: day.starts_at) - 1
-    return known[index] if index >= 0 and moment < known[index].ends_at else None
+    return next((day for day in known if day.starts_at <= moment < day.ends_at), None)
 
 
 def _add_day(connection: Connection, moment: int, known: list[RollupDay], zone: ZoneInfo) -> RollupDay:
@@ -86,7 +85,6 @@ def _add_day(connection: Connection, moment: int, known: list[RollupDay], zone: 
     )
     connection.execute(days.insert(), day._asdict())
     known.append(day)
-    known.sort()
     return day
 
 

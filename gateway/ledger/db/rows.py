@@ -119,14 +119,7 @@ def to_call_rows(request_id: str, json: bytes, currency: str) -> CallRows:
         raise ValueError(f"the record is from the year {record.started_at.year}")
     started_at = to_milliseconds(record.started_at)
     labels = (record.tenant, record.outcome, record.prompt, record.prompt_version, record.cache, record.finish_reason)
-    call = (
-        request_id,
-        started_at,
-        *map(storable, labels),
-        record.duration_ms,
-        record.first_token_ms,
-        text,
-    )
+    call = (request_id, started_at, *map(storable, labels), record.duration_ms, record.first_token_ms, text)
     responses: list[Row] = [
         (storable(attempt.response_id), storable(record.tenant), request_id, started_at)
         for attempt in record.attempts
@@ -231,8 +224,6 @@ def _amounts(billed: _BilledFields) -> tuple[int, ...]:
 @lru_cache(64)  # A record repeats its cost.
 def read_money(decimal: str) -> Money:
     """Parse what `format_money` wrote. This is many times faster than `to_money`, and never rounds."""
-    if decimal == "0":
-        return 0
     whole, _, fraction = decimal.partition(".")
     if len(fraction) > 9:
         raise ValueError("an amount has more than nine decimals")

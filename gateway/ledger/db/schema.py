@@ -4,6 +4,7 @@ Times are milliseconds since the epoch, and money is in billionths of the ledger
 """
 
 import hashlib
+from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
@@ -21,12 +22,7 @@ ROLLUP_SUMS = (*COUNTS, *(f"{name}_{part}" for name in AMOUNTS for part in ("uni
 
 metadata = MetaData()
 
-settings = Table(
-    "settings",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-)
+settings = Table("settings", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False))
 
 # One row per run of a worker, which says how much of its journal is here.
 journals = Table(
@@ -86,30 +82,16 @@ owned_ids = Table(
 
 # What reports add up: a row for each call, and one more for each earlier attempt that was billed. It repeats the
 # call's labels so that a sum needs no join and never reads the wide records.
+# `tags` is JSON with sorted keys. `cost_upper_bound` is never under `cost`; a call's last row has its whole margin.
 spend = Table(
     "spend",
     metadata,
     Column("request_id", Text, nullable=False),
     Column("started_at", BigInteger, nullable=False),
     Column("tenant", Text, nullable=False),
-    Column("cost_center", Text),
-    Column("key_name", Text),
-    Column("end_user", Text),
-    Column("tags", Text),  # a JSON object with sorted keys
-    Column("model", Text),
-    Column("prompt", Text),
-    Column("prompt_version", Text),
-    Column("provider", Text),
-    Column("provider_model", Text),
+    *(Column(label, Text) for label in LABELS[1:]),
     Column("requests", Integer, nullable=False),  # 0 for an earlier attempt
-    Column("input_tokens", BigInteger, nullable=False),
-    Column("cache_read_tokens", BigInteger, nullable=False),
-    Column("cache_write_tokens", BigInteger, nullable=False),
-    Column("output_tokens", BigInteger, nullable=False),
-    Column("cost", BigInteger, nullable=False),
-    Column("estimated_cost", BigInteger, nullable=False),
-    Column("cost_upper_bound", BigInteger, nullable=False),  # never under `cost`; the last row has the call's margin
-    Column("saved", BigInteger, nullable=False),
+    *(Column(figure, BigInteger, nullable=False) for figure in (*COUNTS[1:], *AMOUNTS)),
     Index("spend_by_time", "started_at"),
     Index("spend_by_user", "end_user", "started_at"),
 )
@@ -257,32 +239,24 @@ tenant_looks = Table(
     Column("judged_since", BigInteger, nullable=False),  # the stage's, or the tenant's own later rollback or resume
 )
 
+
+def _rollback_columns() -> list[Column[Any]]:
+    return [
+        Column("prompt", Text, primary_key=True),
+        Column("version", Text, primary_key=True),
+        Column("at", BigInteger, nullable=False),
+        Column("actor", Text, nullable=False),
+        Column("reason", Text, nullable=False),
+        Column("evidence", Text, nullable=False),  # JSON
+        Column("announced", Boolean, nullable=False),  # whether a worker has sent it to the webhook
+    ]
+
+
 # Rollbacks in force for every tenant. The audit trail has the earlier ones.
-rollbacks = Table(
-    "rollbacks",
-    metadata,
-    Column("prompt", Text, primary_key=True),
-    Column("version", Text, primary_key=True),
-    Column("at", BigInteger, nullable=False),
-    Column("actor", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("evidence", Text, nullable=False),  # JSON
-    Column("announced", Boolean, nullable=False),  # whether a worker has sent it to the webhook
-)
+rollbacks = Table("rollbacks", metadata, *_rollback_columns())
 
 # Rollbacks in force for one tenant. They need their own table, since release 0.1.0 applies all of `rollbacks` to all.
-tenant_rollbacks = Table(
-    "tenant_rollbacks",
-    metadata,
-    Column("prompt", Text, primary_key=True),
-    Column("version", Text, primary_key=True),
-    Column("at", BigInteger, nullable=False),
-    Column("actor", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("evidence", Text, nullable=False),
-    Column("announced", Boolean, nullable=False),
-    Column("tenant", Text, primary_key=True),
-)
+tenant_rollbacks = Table("tenant_rollbacks", metadata, *_rollback_columns(), Column("tenant", Text, primary_key=True))
 
 audit = Table(
     "audit",

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, select
 
 from gateway.ledger.db import bulk
 from gateway.ledger.db.rows import CallRows
-from gateway.ledger.db.schema import in_flight, journals
+from gateway.ledger.db.schema import in_flight
 from gateway.ledger.journal.files import BATCH_BYTES, Journal, JournalPosition
-from gateway.ledger.journal.store import LineBatch
+from gateway.ledger.journal.store import LineBatch, booked_position
 
 
 class JournalBacklog:
@@ -41,13 +41,7 @@ class JournalBacklog:
 
         Records that lack the text `containing` are skipped without parsing. Raise TimeoutError after the deadline.
         """
-        query = select(journals.c.name, journals.c.segment, journals.c.byte_offset)
-        rows = connection.execute(query.where(journals.c.name.in_(self._segments)))
-        positions = {name: JournalPosition(segment, offset) for name, segment, offset in rows}
-        batches = [
-            self._batches(connection, name, positions.get(name, JournalPosition()), containing)
-            for name in self._segments
-        ]
+        batches = [self._batches(connection, name, containing) for name in self._segments]
         seen: set[str] = set()
         for batch in chain([self._batch(self._buffered, containing)], *batches):
             if time.monotonic() > deadline:
@@ -56,9 +50,8 @@ class JournalBacklog:
             seen |= new
             yield from (batch.ended[request_id] for request_id in new)
 
-    def _batches(
-        self, connection: Connection, name: str, start: JournalPosition, containing: bytes
-    ) -> Iterator[LineBatch]:
+    def _batches(self, connection: Connection, name: str, containing: bytes) -> Iterator[LineBatch]:
+        start = booked_position(connection, name) or JournalPosition()
         begun: dict[str, bytes] = {}
         if name in self._orphaned:
             query = select(in_flight.c.request_id, in_flight.c.record).where(in_flight.c.journal == name)

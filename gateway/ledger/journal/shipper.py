@@ -4,8 +4,7 @@ import math
 import threading
 import time
 import traceback
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable
 from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -26,9 +25,7 @@ _BUFFERED_PER_TRANSACTION = 1024
 class JournalShipper(threading.Thread):
     """The thread that books this worker's journal, recovers the journals of dead workers, and prunes old rows."""
 
-    def __init__(
-        self, data_dir: Path, journal: Journal, writer: JournalWriter, store: RecordStore, retention: float | None
-    ) -> None:
+    def __init__(self, data_dir: Path, writer: JournalWriter, store: RecordStore, retention: float | None) -> None:
         # It is a daemon, so that a stuck database cannot keep the process alive. The journal outlives it.
         super().__init__(name="ledger-shipper", daemon=True)
         self.fault = FaultLog("ledger database cannot be written", "ledger database can be written again")
@@ -36,7 +33,7 @@ class JournalShipper(threading.Thread):
         self.caught_up_at = time.monotonic()
         self.calls_journaled_until = math.inf  # A call that began later may not have a line in the journal yet.
         self.first_round_done = threading.Event()
-        self.journal = journal
+        self._journal = writer.journal
         self.retention = retention
         self._data_dir = data_dir
         self._writer = writer
@@ -54,8 +51,8 @@ class JournalShipper(threading.Thread):
     def discard(self) -> None:
         """Remove the journal and release everything. Call this instead of `start` if the ledger cannot be opened."""
         self._writer.close()
-        self.journal.remove()
-        self.journal.unlock()
+        self._journal.remove()
+        self._journal.unlock()
         self._store.database.close()
 
     def report_database_fault(self, error: Exception) -> None:
@@ -83,24 +80,24 @@ class JournalShipper(threading.Thread):
             # The clocks are read first, so that every line accepted before these times is within `target`.
             now, wall = time.monotonic(), min(time.time(), self.calls_journaled_until)
             buffered, target = self._writer.buffered_lines(), self._writer.written_bytes
-            lines, position = self.journal.read(self._position, growing=True)
+            lines, position = self._journal.read(self._position, growing=True)
             shipped = self.shipped_bytes + sum(map(len, lines))
             complete = shipped >= target
             if complete and not lines and not buffered:
                 self.caught_up_at = now
             if lines or self.fault.is_failing or now >= self._heartbeat_due:
-                self._store.book(self.journal.name, lines, position, wall if complete and not buffered else None)
+                self._store.book(self._journal.name, lines, position, wall if complete and not buffered else None)
                 self._heartbeat_due = now + HEARTBEAT_INTERVAL
                 if lines:
                     self.fault.resolve()
             is_new_segment = position.segment > self._position.segment
             self._position, self.shipped_bytes = position, shipped
             if is_new_segment:
-                self.journal.remove_before(position)
+                self._journal.remove_before(position)
             # Buffered final records go last, or a call's provisional line would put it back in flight.
             if complete and buffered:
                 self._book_buffered(buffered)
-                self._store.book(self.journal.name, [], position, wall)
+                self._store.book(self._journal.name, [], position, wall)
             if complete:
                 self.caught_up_at = now
             if complete or not lines:
@@ -109,14 +106,14 @@ class JournalShipper(threading.Thread):
     def _book_buffered(self, lines: list[bytes]) -> None:
         for start in range(0, len(lines), _BUFFERED_PER_TRANSACTION):
             batch = lines[start : start + _BUFFERED_PER_TRANSACTION]
-            self._store.book_buffered(self.journal.name, batch)
-            self._writer.mark_booked(batch)
+            self._store.book_buffered(self._journal.name, batch)
+            self._writer.unbuffer(batch)
 
     def _note_gap(self) -> None:
         """Store the time span of any records that the writer has had to drop."""
         if (gap := self._writer.gap) and gap != self._noted_gap:
-            self._store.book(self.journal.name, [], self._position, None)  # This creates the journal's row if need be.
-            self._store.note_gap(self.journal.name, *gap)
+            self._store.book(self._journal.name, [], self._position, None)  # This creates the journal's row if need be.
+            self._store.note_gap(self._journal.name, *gap)
             self._noted_gap = gap
 
     def _prune(self) -> None:
@@ -132,14 +129,10 @@ class JournalShipper(threading.Thread):
         self._recovery_due = time.monotonic() + RECOVERY_INTERVAL
         failed = set()
         for journal in Journal.all_in(self._data_dir):
-            if journal.name == self.journal.name:
+            if journal.name == self._journal.name or self._stopping.is_set():
                 continue
             try:
-                with closing(recover_journal(journal, self._store)) as batches:
-                    for _ in batches:
-                        if self._stopping.is_set():
-                            return
-                        self._catch_up()
+                recover_journal(journal, self._store, self._keep_up)
             except (OSError, LedgerError) as error:
                 failed.add(journal.name)
                 if journal.name not in self._unrecoverable:
@@ -147,45 +140,45 @@ class JournalShipper(threading.Thread):
                     log.error("ledger cannot adopt a journal", extra={"fields": fields})
         self._unrecoverable = failed
 
+    def _keep_up(self) -> bool:
+        """Ship this worker's own records during a long recovery, and return whether the recovery may go on."""
+        self._catch_up()
+        return not self._stopping.is_set()
+
     def _finish(self) -> None:
         try:
             self._store.database.prepare(self._store.currency)
             # Buffered records go first, since they do not outlive the process.
             self._book_buffered(self._writer.buffered_lines())
             self._note_gap()
-            for _ in finish_journal(self.journal, self._store):
-                pass
+            _book_rest(self._journal, self._store, lambda: True)
             self.shipped_bytes = self._writer.written_bytes
             self._store.database.backend.checkpoint()
         except (OSError, SQLAlchemyError, LedgerError) as error:
-            fields = {"journal": self.journal.name, "cause": cause_of(error)}
+            fields = {"journal": self._journal.name, "cause": cause_of(error)}
             log.warning("ledger left records in its journal for the next start", extra={"fields": fields})
         finally:
-            self.journal.unlock()
+            self._journal.unlock()
 
 
-def recover_journal(journal: Journal, store: RecordStore) -> Generator[None, None, None]:
-    """Book and remove a journal if its worker is dead, as `finish_journal` does. Otherwise do nothing."""
+def recover_journal(journal: Journal, store: RecordStore, after_batch: Callable[[], bool] = lambda: True) -> None:
+    """Book and remove a journal if its worker is dead. If `after_batch` returns False, the rest is left for later."""
     if journal.try_lock():
         try:
-            yield from finish_journal(journal, store)
+            _book_rest(journal, store, after_batch)
         finally:
             journal.unlock()
 
 
-def finish_journal(journal: Journal, store: RecordStore) -> Iterator[None]:
-    """Book the rest of a locked journal that nobody writes to any more, and remove it.
-
-    This yields after each batch, so that a worker can keep up with its own journal meanwhile.
-    """
-    position = store.position(journal.name)
-    while True:
-        lines, position = journal.read(position, growing=False)
-        if not lines:
-            break
+def _book_rest(journal: Journal, store: RecordStore, after_batch: Callable[[], bool]) -> None:
+    """Book the rest of a locked journal that nobody writes to any more, and remove it."""
+    lines, position = journal.read(store.position(journal.name), growing=False)
+    while lines:
         store.book(journal.name, lines, position, None)
         journal.remove_before(position)
-        yield
+        if not after_batch():
+            return
+        lines, position = journal.read(position, growing=False)
     if lost := store.close_journal(journal.name):
         log.warning("calls in flight were booked as lost", extra={"fields": {"journal": journal.name, "calls": lost}})
     journal.remove()

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, case, func, select
@@ -29,18 +30,15 @@ class LineBatch:
         self.unusable: list[tuple[bytes, str]] = []  # each with its reason
         self._currency = currency
         for line in lines:
-            self._add_line(line)
-
-    def _add_line(self, line: bytes) -> None:
-        try:
-            kind, request_id, record = decode_line(line)
-        except ValueError as error:
-            self.unusable.append((line, str(error)))
-            return
-        if kind == BEGIN:
-            self.begun[request_id] = record
-        else:
-            self.add_ended(request_id, record)
+            try:
+                kind, request_id, record = decode_line(line)
+            except ValueError as error:
+                self.unusable.append((line, str(error)))
+                continue
+            if kind == BEGIN:
+                self.begun[request_id] = record
+            else:
+                self.add_ended(request_id, record)
 
     def add_ended(self, request_id: str, record: bytes) -> None:
         """Add a record that is to be booked: a final one, or the provisional one of a call that was lost."""
@@ -55,18 +53,18 @@ class LineBatch:
             self.unusable.append((record, _SECOND_RECORD))
 
 
+@dataclass
 class RecordStore:
     """Writes calls' records to the database, together with how far each journal has been read."""
 
-    def __init__(self, database: Database, currency: str, timezone: ZoneInfo) -> None:
-        self.database = database
-        self.currency = currency
-        self.timezone = timezone
+    database: Database
+    currency: str
+    timezone: ZoneInfo
 
     def position(self, journal: str) -> JournalPosition:
         """Return how far a journal has been booked."""
         with self.database.reading() as connection:
-            return _position(connection, journal) or JournalPosition()
+            return booked_position(connection, journal) or JournalPosition()
 
     def book(self, journal: str, lines: list[bytes], position: JournalPosition, complete_until: float | None) -> None:
         """Book the lines and store the position after them, in one transaction.
@@ -78,7 +76,7 @@ class RecordStore:
         if complete_until is not None:
             progress["complete_until"] = int(complete_until * 1000)
         with self.database.writing() as connection:
-            if (booked := _position(connection, journal, lock=True)) is None:
+            if (booked := booked_position(connection, journal, lock=True)) is None:
                 row = {"name": journal, "opened_at": opened_at(journal) or _now(), **progress}
                 connection.execute(journals.insert(), row)
             else:
@@ -146,7 +144,8 @@ class RecordStore:
         return present
 
 
-def _position(connection: Connection, journal: str, *, lock: bool = False) -> JournalPosition | None:
+def booked_position(connection: Connection, journal: str, *, lock: bool = False) -> JournalPosition | None:
+    """Return how far a journal has been booked, or None if the database has not heard of it."""
     query = select(journals.c.segment, journals.c.byte_offset).where(journals.c.name == journal)
     row = connection.execute(query.with_for_update() if lock else query).first()
     return JournalPosition(*row) if row else None

@@ -37,6 +37,11 @@ class _OpenSegment:
     size: int = 0  # of its whole lines
     synced_size: int = 0
 
+    def sync(self) -> None:
+        if (size := self.size) > self.synced_size:
+            os.fsync(self.descriptor)
+            self.synced_size = size
+
 
 class _LineBuffer:
     """Holds lines in memory, up to a limit on their total size."""
@@ -73,7 +78,7 @@ class JournalWriter:
         self.dropped_lines = 0
         self.gap: tuple[float, float] | None = None  # when the calls of the dropped lines began, first and last
         self.fault = FaultLog("ledger journal cannot be written", "ledger journal can be written again")
-        self._journal = journal
+        self.journal = journal
         self._segment: _OpenSegment | None = None
         self._segment_number = self._synced_number = 0
         self._sealed: list[_OpenSegment] = []  # still to be synced and closed
@@ -83,7 +88,7 @@ class JournalWriter:
         self._buffer = _LineBuffer(MAX_BUFFER_BYTES)
         self._refusal_buffer = _LineBuffer(MAX_REFUSAL_BUFFER_BYTES)
         self._dropping = self._dropping_refusals = self._closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._maintain_forever, name="ledger-journal", daemon=True)
 
@@ -138,12 +143,13 @@ class JournalWriter:
     def buffered_lines(self) -> list[bytes]:
         """Return the final records that wait in memory."""
         with self._lock:
-            return self._buffered_lines()
+            return [*self._buffer.lines, *self._refusal_buffer.lines]
 
-    def mark_booked(self, lines: list[bytes]) -> None:
-        """Remove lines from the memory buffer once they have reached the database."""
+    def unbuffer(self, lines: list[bytes]) -> None:
+        """Remove lines from the memory buffers, once they have reached the disk or the database."""
         with self._lock:
-            self._unbuffer(lines)
+            self._buffer.remove(lines)
+            self._refusal_buffer.remove(lines)
 
     def close(self) -> None:
         """Put as much as possible on disk, and free the reserve file's space, which SQLite may need."""
@@ -152,16 +158,16 @@ class JournalWriter:
         if self.buffered_bytes:
             self._maintain()
         with self._lock:
-            for line in self._buffered_lines():
+            for line in self.buffered_lines():
                 if not self._write_to_reserve(line):
                     break
-                self._unbuffer([line])
+                self.unbuffer([line])
             self._seal()
             self._closed, reserve, self._reserve = True, self._reserve, None
         if reserve is not None:
             os.close(reserve)
         with suppress(OSError):
-            self._journal.remove_reserve()
+            self.journal.remove_reserve()
             self._sync()
 
     def drop_buffered(self) -> None:
@@ -171,7 +177,7 @@ class JournalWriter:
                 self._drop(line, "neither the disk nor the database took them before the worker stopped")
             if self._refusal_buffer.lines:
                 self._drop_refusal()
-            self._unbuffer(self._buffered_lines())
+            self.unbuffer(self.buffered_lines())
 
     # The following methods run in the maintenance thread, and are called without the lock.
 
@@ -193,25 +199,24 @@ class JournalWriter:
         while self._sealed:
             sealed = self._sealed.pop(0)
             try:
-                _sync_segment(sealed)
+                sealed.sync()
             finally:
                 os.close(sealed.descriptor)
         if segment := self._segment:
-            _sync_segment(segment)
+            segment.sync()
         if self.written_bytes and (number := self._segment_number) != self._synced_number:
-            self._journal.sync_folder()
+            self.journal.sync_folder()
             self._synced_number = number
 
     def _ensure_space(self) -> None:
         """Check for free space, keep the reserve large enough, and start a segment if one is due. Raise OSError."""
-        self._journal.create()
+        self.journal.create()
         recovering, segment = self.fault.is_failing, self._segment
         needed = MIN_FREE_BYTES
-        if (
-            recovering
-        ):  # Ask for twice the margin, so that readiness does not flap, and for space to refill the reserve.
+        # To resume, ask for twice the margin, so that readiness does not flap, and for space to refill the reserve.
+        if recovering:
             needed += MIN_FREE_BYTES + self.buffered_bytes + (segment.size if segment else 0)
-        with tempfile.TemporaryFile(dir=self._journal.folder, buffering=0) as probe:
+        with tempfile.TemporaryFile(dir=self.journal.folder, buffering=0) as probe:
             _allocate(probe.fileno(), needed)
         with self._lock:
             if recovering:
@@ -229,12 +234,12 @@ class JournalWriter:
         if (reserve := self._reserve) is not None:
             _allocate(reserve, size)
             return
-        reserve = os.open(self._journal.reserve_path, os.O_RDWR | os.O_CREAT, 0o666)
+        reserve = os.open(self.journal.reserve_path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
             _allocate(reserve, size)
         except OSError:
             os.close(reserve)
-            self._journal.remove_reserve()
+            self.journal.remove_reserve()
             raise
         self._reserve = reserve
 
@@ -243,15 +248,14 @@ class JournalWriter:
     def _resume(self) -> None:
         """End an outage by starting a new segment and writing the buffered lines to it."""
         self._start_segment()
-        lines = self._buffered_lines()
+        lines = self.buffered_lines()
         if self._write(b"".join(lines)):
-            self._unbuffer(lines)
+            self.unbuffer(lines)
             self._dropping = self._dropping_refusals = False
             self.fault.resolve(dropped=self.dropped_lines)
 
     def _start_segment(self) -> None:
-        descriptor = os.open(self._journal.path_of(self._segment_number + 1), os.O_WRONLY | os.O_CREAT, 0o666)
-        self._switch_to(descriptor)
+        self._switch_to(os.open(self.journal.path_of(self._segment_number + 1), os.O_WRONLY | os.O_CREAT, 0o666))
 
     def _switch_to(self, descriptor: int) -> None:
         if self._segment:
@@ -290,7 +294,7 @@ class JournalWriter:
         """Make the reserve the next segment, unless it already is, and write the line to it."""
         if self._segment is None and self._reserve is not None:
             with suppress(OSError):
-                self._journal.reserve_path.rename(self._journal.path_of(self._segment_number + 1))
+                self.journal.reserve_path.rename(self.journal.path_of(self._segment_number + 1))
                 self._switch_to(self._reserve)
                 self._reserve = None
         return self._write(line)
@@ -299,14 +303,7 @@ class JournalWriter:
         if not self.fault.is_failing:
             self._seal()
         effect = "calls are refused, and /readyz fails"
-        self.fault.report(error, folder=str(self._journal.folder), effect=effect, fix="free disk space")
-
-    def _buffered_lines(self) -> list[bytes]:
-        return [*self._buffer.lines, *self._refusal_buffer.lines]
-
-    def _unbuffer(self, lines: list[bytes]) -> None:
-        self._buffer.remove(lines)
-        self._refusal_buffer.remove(lines)
+        self.fault.report(error, folder=str(self.journal.folder), effect=effect, fix="free disk space")
 
     def _drop(self, line: bytes, cause: str) -> None:
         """Count a record as lost, and widen the gap that reports will warn about."""
@@ -331,12 +328,6 @@ def _is_refusal(record: bytes) -> bool:
         return bool(orjson.loads(record)["outcome"] == "refused")
     except (ValueError, LookupError, TypeError):
         return False
-
-
-def _sync_segment(segment: _OpenSegment) -> None:
-    if (size := segment.size) > segment.synced_size:
-        os.fsync(segment.descriptor)
-        segment.synced_size = size
 
 
 def _allocate(descriptor: int, size: int) -> None:

@@ -12,14 +12,8 @@ from sqlalchemy import Column, Connection, func, select
 from gateway.ledger.db import bulk
 from gateway.ledger.db.schema import feedback, guard_looks, prompt_calls, tenant_looks
 from gateway.ledger.prompts import stages, tenants
-from gateway.rules.prompts.guard import (
-    MAX_USER_WEIGHT,
-    MIN_NEW_SAMPLES,
-    GuardSchedule,
-    calls_per_tenant,
-    capped_sample_count,
-    pooled_sample_count,
-)
+from gateway.rules.prompts import guard
+from gateway.rules.prompts.guard import MAX_USER_WEIGHT, MIN_NEW_SAMPLES, GuardSchedule
 from gateway.rules.prompts.rollout import Prompt
 
 _MAX_NEW_ROWS = 20_000
@@ -85,23 +79,21 @@ def next_tenants(
     rollout = candidate.prompt, candidate.version, candidate.stage.judged_since
     rows = tenants.query(connection, _TENANT_PAGE, *rollout, after=after, most=most, each=MIN_NEW_SAMPLES)
     schedules = [TenantSchedule(*row[:-1]) for row in rows if row.unchecked >= MIN_NEW_SAMPLES]
-    return [schedule for schedule in schedules if not _is_too_soon(schedule.seen, schedule.looked_at, now)], rows[
-        -1
-    ].tenant or ""
+    ready = [schedule for schedule in schedules if not _is_too_soon(schedule.seen, schedule.looked_at, now)]
+    return ready, rows[-1].tenant or ""
 
 
 def tenant_look(connection: Connection, candidate: GuardedVersion, schedule: TenantSchedule) -> GuardSchedule:
     """Return the tenant's next look, whether or not it is due yet."""
 
-    def news(time: Column[int]) -> int:
+    def count_new(time: Column[int]) -> int:
         own = {"prompt": candidate.prompt.name, "tenant": schedule.tenant, "version": candidate.version}
         rows = select(time.table.c.end_user).filter_by(**own, evidence=True).where(time >= schedule.looked_at)
         latest = rows.order_by(time.desc()).limit(_MAX_NEW_ROWS).subquery()
-        return capped_sample_count(
-            connection.scalars(select(func.count()).select_from(latest).group_by(latest.c.end_user))
-        )
+        per_user = select(func.count()).select_from(latest).group_by(latest.c.end_user)
+        return guard.capped_sample_count(connection.scalars(per_user))
 
-    return GuardSchedule(schedule.seen, news(prompt_calls.c.started_at) + news(feedback.c.given_at))
+    return GuardSchedule(schedule.seen, count_new(prompt_calls.c.started_at) + count_new(feedback.c.given_at))
 
 
 def claim_tenant_look(
@@ -148,9 +140,9 @@ def pooled_look(connection: Connection, candidate: GuardedVersion, now: float) -
     [(active,)] = tenants.query(connection, _COUNT_ACTIVE_TENANTS, prompt, version, since)
     if active < 2:
         return GuardSchedule(seen, 0), active
-    sql, each = f"SELECT {_NEW_SAMPLES} FROM tenants t", calls_per_tenant(active)
-    news = tenants.query(connection, sql, prompt, version, since, looked_at=looked_at, each=each)
-    return GuardSchedule(seen, pooled_sample_count([int(count) for (count,) in news])), active
+    sql, each = f"SELECT {_NEW_SAMPLES} FROM tenants t", guard.calls_per_tenant(active)
+    counts = tenants.query(connection, sql, prompt, version, since, looked_at=looked_at, each=each)
+    return GuardSchedule(seen, guard.pooled_sample_count([int(count) for (count,) in counts])), active
 
 
 def claim_pooled_look(connection: Connection, candidate: GuardedVersion, look: GuardSchedule, now: float) -> bool:

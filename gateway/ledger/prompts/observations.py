@@ -95,9 +95,8 @@ def evidence(connection: Connection, prompt: Prompt, version: str, tenant: str, 
     """Return one tenant's latest calls of the candidate and of the stable version."""
     own = [_c.prompt == prompt.name, _c.tenant == tenant, _c.evidence == True]  # noqa: E712
     candidate_calls, candidate_start = _sample(connection, [*own, _c.version == version], since, LOTS)
-    stable_calls, start = _sample(
-        connection, [*own, _c.version == prompt.stable], candidate_start, _stable_lots(prompt, version)
-    )
+    lots = _stable_lots(prompt, version)
+    stable_calls, start = _sample(connection, [*own, _c.version == prompt.stable], candidate_start, lots)
     return GuardSample([call for call in candidate_calls if call.started_at >= start], stable_calls, start)
 
 
@@ -115,9 +114,8 @@ def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since:
         Observation(number, user, outcome, duration, cost, vote, started_at=at, tenant=tenant, error_code=code)
         for number, user, outcome, duration, cost, at, tenant, code, vote in rows
     ]
-    candidate_calls, stable_calls = (
-        [call for call in calls if call.version == number] for number in (version, prompt.stable)
-    )
+    candidate_calls = [call for call in calls if call.version == version]
+    stable_calls = [call for call in calls if call.version == prompt.stable]
     return GuardSample(candidate_calls, stable_calls, min((call.started_at for call in calls), default=since))
 
 

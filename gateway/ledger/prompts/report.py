@@ -1,6 +1,7 @@
 """Builds the report that compares a prompt's versions side by side."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -87,19 +88,17 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
     if not 0 < query.max_calls <= MAX_CALLS:
         raise BadQuery(f"A report reads from 1 to {MAX_CALLS:,} calls.")
     first, after = int(start * 1000), int(end * 1000) + 1
-    if (
-        query.tenant
-        and (reached := observations.search_start(connection, query.name, first, after, query.max_calls)) > first
-    ):
+    most = query.max_calls
+    if query.tenant and (reached := observations.search_start(connection, query.name, first, after, most)) > first:
         first, start = reached, reached / 1000
         notes = ["The window is cut, since the prompt has many calls by others. Raise `max-calls` for a longer one."]
     calls = observations.between(
-        connection, query.name, first, after, query.max_calls + 1, evidence_only=query.guard_only, tenant=query.tenant
+        connection, query.name, first, after, most + 1, evidence_only=query.guard_only, tenant=query.tenant
     )
-    if len(calls) > query.max_calls:
+    if len(calls) > most:
         del calls[-1]
         start = calls[-1].started_at / 1000
-        notes = [f"The window is cut to the latest {query.max_calls:,} calls. Raise `max-calls` for a longer one."]
+        notes = [f"The window is cut to the latest {most:,} calls. Raise `max-calls` for a longer one."]
     if not calls and prompt is None:
         raise BadQuery(f"The policy has no prompt {query.name!r}, and no call in this window has it as a label.")
     percents = {version: buckets / 100 for version, buckets in prompt.shares} if prompt else {}
@@ -123,13 +122,11 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
         for version, by_tenant in reasons.items()
         if None in by_tenant or (tenants and tenants <= by_tenant.keys())
     )
-    sentence = verdict(
-        comparison, {v: by_tenant for v, by_tenant in reasons.items() if v in percents}, ended & percents.keys()
-    )
+    in_rollout = {version: by_tenant for version, by_tenant in reasons.items() if version in percents}
+    sentence = verdict(comparison, in_rollout, ended & percents.keys())
     notes += comparison.notes
-    return PromptReport(
-        query, start, end, currency_of(connection), comparison, percents, in_force, ended, sentence, notes
-    )
+    currency = currency_of(connection)
+    return PromptReport(query, start, end, currency, comparison, percents, in_force, ended, sentence, notes)
 
 
 def report_as_json(connection: Connection, prompt: Prompt | None, query: PromptQuery, now: float) -> dict[str, Any]:
@@ -151,16 +148,11 @@ def parse_time(text: str | None, timezone: ZoneInfo, now: float) -> float | None
     """Parse a time in ISO 8601, or a duration that means that long ago, into epoch seconds. Raise BadQuery."""
     if not text:
         return None
-    try:
+    with suppress(ValueError):
         return now - duration(text)
-    except ValueError:
-        pass
-    try:
-        moment = datetime.fromisoformat(text)
-        if 1970 < moment.year < 9999:
+    with suppress(ValueError):
+        if 1970 < (moment := datetime.fromisoformat(text)).year < 9999:
             return moment.replace(tzinfo=moment.tzinfo or timezone).timestamp()
-    except ValueError:
-        pass
     raise BadQuery(
         f"{text[:64]!r} is not a time. Write one like 2030-01-31 or 2030-01-31T18:00Z, or 24h for a day ago."
     )

@@ -8,6 +8,7 @@ import orjson
 from sqlalchemy import Connection, Row, select
 
 from gateway.ledger import audit
+from gateway.ledger.audit import AuditEntry
 from gateway.ledger.db import bulk
 from gateway.ledger.db.schema import rollbacks, rollout_stages, storable, tenant_rollbacks
 from gateway.ledger.errors import BadQuery
@@ -32,14 +33,8 @@ class Rollback:
     tenant: str | None = None  # None means every tenant.
 
     def to_json(self) -> dict[str, Any]:
-        why = {"actor": self.actor, "reason": self.reason, "evidence": self.evidence}
-        return {
-            "prompt": self.prompt,
-            "version": self.version,
-            "tenant": self.tenant,
-            "at": audit.iso_time(self.at),
-            **why,
-        }
+        what = {"prompt": self.prompt, "version": self.version, "tenant": self.tenant, "at": audit.iso_time(self.at)}
+        return what | {"actor": self.actor, "reason": self.reason, "evidence": self.evidence}
 
 
 def in_force(connection: Connection, prompt: str | None = None) -> list[Rollback]:
@@ -80,10 +75,8 @@ def roll_back(
         else:
             bulk.insert(connection, tenant_rollbacks, [(*row, tenant)])
         details = {"version": number, **_tenant_field(tenant), "to": prompt.stable, "evidence": evidence or {}}
-        audit.append(
-            connection, audit.AuditEntry(now, actor, "prompt.rollback", subject_of(prompt.name), reason, details)
-        )
-        _reset_evidence(connection, prompt, tenant, now, report_too=False)
+        audit.append(connection, AuditEntry(now, actor, "prompt.rollback", subject_of(prompt.name), reason, details))
+        stages.reset_evidence(connection, prompt, tenant, now, report_too=False)
     return changed
 
 
@@ -118,10 +111,8 @@ def resume(
         for table in _TABLES if tenant is None else (tenant_rollbacks,):
             connection.execute(table.delete().filter_by(prompt=prompt.name, version=number, **_tenant_field(tenant)))
         details = {"version": number, **_tenant_field(tenant)}
-        audit.append(
-            connection, audit.AuditEntry(now, actor, "prompt.resume", subject_of(prompt.name), reason, details)
-        )
-        _reset_evidence(connection, prompt, tenant, now, report_too=True)
+        audit.append(connection, AuditEntry(now, actor, "prompt.resume", subject_of(prompt.name), reason, details))
+        stages.reset_evidence(connection, prompt, tenant, now, report_too=True)
     return changed
 
 
@@ -132,9 +123,7 @@ def claim_unannounced(connection: Connection) -> list[Rollback]:
     return sorted(claimed, key=lambda each: (each.at, each.tenant is None))
 
 
-def history(
-    connection: Connection, prompt: str, *, before: int | None = None, limit: int = 100
-) -> list[audit.AuditEntry]:
+def history(connection: Connection, prompt: str, *, before: int | None = None, limit: int = 100) -> list[AuditEntry]:
     """Return a page of the prompt's entries in the audit trail, newest first."""
     return audit.list_entries(connection, subject_of(prompt), before=before, limit=limit)
 
@@ -150,15 +139,6 @@ def _lock(connection: Connection, prompt: str, reason: str) -> list[Rollback]:
 
 def _tenant_field(tenant: str | None) -> dict[str, str]:
     return {} if tenant is None else {"tenant": tenant}
-
-
-def _reset_evidence(
-    connection: Connection, prompt: Prompt, tenant: str | None, now: float, *, report_too: bool
-) -> None:
-    if tenant is None:
-        stages.reset_evidence(connection, prompt.name, now, report_too=report_too)
-    else:
-        stages.reset_tenant_evidence(connection, prompt, tenant, now)
 
 
 def _from_row(row: Row[Any]) -> Rollback:

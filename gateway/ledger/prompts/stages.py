@@ -63,19 +63,20 @@ def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.AuditEntry:
     return audit.AuditEntry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details)
 
 
-def reset_evidence(connection: Connection, prompt: str, now: float, *, report_too: bool) -> None:
-    """Make the guard ignore all calls so far. With `report_too`, a report's default window also starts now."""
-    times = dict.fromkeys(("judged_since", "since") if report_too else ("judged_since",), int(now * 1000))
-    connection.execute(rollout_stages.update().filter_by(prompt=prompt).values(times))
-    _forget_looks(connection, [prompt])
+def reset_evidence(connection: Connection, prompt: Prompt, tenant: str | None, now: float, *, report_too: bool) -> None:
+    """Make the guard ignore one tenant's calls so far, or every tenant's if `tenant` is None.
 
-
-def reset_tenant_evidence(connection: Connection, prompt: Prompt, tenant: str, now: float) -> None:
-    """Make the guard ignore one tenant's calls so far. What it knows of the other tenants stays."""
-    connection.execute(tenant_looks.delete().filter_by(prompt=prompt.name, tenant=tenant))
+    In the latter case, `report_too` makes a report's default window start now as well.
+    """
     moment = int(now * 1000)
-    rows = [(prompt.name, version, tenant, 0, moment, moment, moment) for version in prompt.candidates]
-    bulk.insert(connection, tenant_looks, rows)
+    if tenant is None:
+        times = dict.fromkeys(("judged_since", "since") if report_too else ("judged_since",), moment)
+        connection.execute(rollout_stages.update().filter_by(prompt=prompt.name).values(times))
+        _forget_looks(connection, [prompt.name])
+    else:
+        connection.execute(tenant_looks.delete().filter_by(prompt=prompt.name, tenant=tenant))
+        rows = [(prompt.name, version, tenant, 0, moment, moment, moment) for version in prompt.candidates]
+        bulk.insert(connection, tenant_looks, rows)
 
 
 def _forget_looks(connection: Connection, prompts: list[str]) -> None:

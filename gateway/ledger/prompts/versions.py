@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from sqlalchemy import Connection, select
 
 from gateway.ledger import audit
+from gateway.ledger.audit import AuditEntry
 from gateway.ledger.db import bulk
 from gateway.ledger.db.schema import prompt_versions, storable
 from gateway.model.version import ServedContent, VersionContent, VersionKey
@@ -22,11 +23,8 @@ def save(connection: Connection, served: Mapping[VersionKey, ServedContent], now
 
 def load(connection: Connection, known: Container[VersionKey] = ()) -> dict[VersionKey, ServedContent]:
     """Return the stored versions, except those that the caller already has."""
-    keys = [
-        (row.prompt, row.version)
-        for row in connection.execute(select(prompt_versions.c.prompt, prompt_versions.c.version))
-    ]
-    return {key: found for key in keys if key not in known and (found := _find(connection, *key))}
+    keys = connection.execute(select(prompt_versions.c.prompt, prompt_versions.c.version)).all()
+    return {key: found for key in map(tuple, keys) if key not in known and (found := _find(connection, *key))}
 
 
 def content_of(connection: Connection, prompt: str, version: str) -> VersionContent | None:
@@ -37,16 +35,12 @@ def note_edit(connection: Connection, key: VersionKey, digest: str, now: float) 
     """Record that the policy has edited a served version. Return True only to the first worker to see this edit."""
     prompt, version = key
     is_new_edit = prompt_versions.c.edited_digest.is_distinct_from(digest)
-    update = prompt_versions.update().where(
-        prompt_versions.c.prompt == prompt, prompt_versions.c.version == version, is_new_edit
-    )
+    update = prompt_versions.update().filter_by(prompt=prompt, version=version).where(is_new_edit)
     if not connection.execute(update.values(edited_digest=digest)).rowcount:
         return False
     reason = f"{version} was edited after it had served calls. The stored content is served."
     details = {"version": version, "digest": digest}
-    audit.append(
-        connection, audit.AuditEntry(now, "policy", "prompt.edit_ignored", subject_of(prompt), reason, details)
-    )
+    audit.append(connection, AuditEntry(now, "policy", "prompt.edit_ignored", subject_of(prompt), reason, details))
     return True
 
 

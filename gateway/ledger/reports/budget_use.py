@@ -47,11 +47,8 @@ def budget_uses(connection: Connection, budgets: Sequence[Budget], report: Perio
 
     For a report on other days, use the budget's period that contains the report's day nearest to now.
     """
-    top_ups = [
-        override
-        for override in overrides.read_all(connection)
-        if override.kind == "top_up" and override.is_active_at(now / 1000)
-    ]
+    stored = overrides.read_all(connection)
+    top_ups = [each for each in stored if each.kind == "top_up" and each.is_active_at(now / 1000)]
     return [_use_of(connection, budget, _period_of(budget, report, now), top_ups) for budget in budgets]
 
 
@@ -68,9 +65,8 @@ def _use_of(connection: Connection, budget: Budget, period: Period, top_ups: lis
     top_up_amounts: Counter[GroupLabels] = Counter()
     for top_up in top_ups:
         if top_up.terms["budget"] == budget_id(budget) and start <= top_up.at * 1000 < end:
-            top_up_amounts[(top_up.terms.get("value") or None,) if budget.each else ()] += to_money(
-                top_up.terms["amount"]
-            )
+            labels = (top_up.terms.get("value") or None,) if budget.each else ()
+            top_up_amounts[labels] += to_money(top_up.terms["amount"])
     field, value = budget.only or (None, None)
     scope = SpendScope(budget.tenant, field, value, budget.counts_loose_bounds)
     by = [read_field(budget.each)] if budget.each else []

@@ -3,7 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import ColumnElement, Connection, Table, select, true
@@ -39,7 +39,7 @@ class ReportField(NamedTuple):
     column: str
     tag: str | None = None
 
-    def label(self, row: Mapping[str, str | None]) -> str | None:
+    def label(self, row: Mapping[Any, str | None]) -> str | None:
         """Return this field's value in a row."""
         value = row[self.column]
         return value if self.tag is None or value is None else orjson.loads(value).get(self.tag)

@@ -10,20 +10,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from gateway.ledger.errors import BadQuery
-from gateway.ledger.reports import focus
+from gateway.ledger.reports import focus, text
 from gateway.ledger.reports.budget_use import BudgetUse
 from gateway.ledger.reports.completeness import Completeness
 from gateway.ledger.reports.fields import read_fields
 from gateway.ledger.reports.spend import SpendQuery, SpendReport, spend_report
 from gateway.ledger.reports.sums import SpendTotals
-from gateway.ledger.reports.text import (
-    decimals_to_show,
-    fixed_point,
-    ruled_table,
-    spreadsheet_csv,
-    spreadsheet_text,
-    terminal_text,
-)
 from gateway.model.money import UNIT, Money, format_money
 
 _FIGURES = ["requests", "input_tokens", "output_tokens", "cost", "estimated_cost", "saved"]
@@ -72,13 +64,13 @@ def as_json(report: SpendReport, *, details: bool = False) -> str:
 
 
 def as_csv(report: SpendReport, *, details: bool = False) -> str:
-    header = [*map(spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])]
+    header = [*map(text.spreadsheet_text, report.by), *_FIGURES, *(_DETAILS if details else [])]
     texts = set(report.by) - {"day"}
     rows = (
-        [spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()]
+        [text.spreadsheet_text(cell) if name in texts else cell for name, cell in row.items()]
         for row in _rows(report, details)
     )
-    return spreadsheet_csv(chain([header], rows))
+    return text.spreadsheet_csv(chain([header], rows))
 
 
 def _rows(report: SpendReport, details: bool) -> Iterator[dict[str, Any]]:
@@ -89,11 +81,7 @@ def _rows(report: SpendReport, details: bool) -> Iterator[dict[str, Any]]:
         if details:
             use = fullest.get(row["tenant"]) if "tenant" in row else None
             row |= _figures(totals, _MORE_FIGURES) | {"forecast": None if forecast is None else format_money(forecast)}
-            row |= (
-                {f"budget_{name}": value for name, value in _budget_cells(use).items()}
-                if use
-                else dict.fromkeys(_BUDGET)
-            )
+            row |= dict(zip(_BUDGET, _budget_cells(use), strict=True)) if use else dict.fromkeys(_BUDGET)
             row |= {"currency": report.currency, "complete": report.completeness.complete}
         yield row
 
@@ -103,9 +91,9 @@ def _figures(totals: SpendTotals, names: list[str]) -> dict[str, Any]:
     return {name: n if name.endswith(("requests", "tokens")) else format_money(n) for name, n in figures.items()}
 
 
-def _budget_cells(use: BudgetUse) -> dict[str, str]:
+def _budget_cells(use: BudgetUse) -> list[str]:
     limit, spent, used = map(format_money, (use.limit, use.spent, use.per_mille * UNIT // 1000))
-    return {"limit": limit, "per": use.budget.per, "spent": spent, "used": used}
+    return [limit, use.budget.per, spent, used]
 
 
 def as_table(report: SpendReport) -> str:
@@ -113,7 +101,7 @@ def as_table(report: SpendReport) -> str:
     days = f"from {period.first} to {period.last} ({period.timezone.key})"
     parts = [[f"Spend in {report.currency} {days}"], _spend_table(report)] if report.groups else [[f"No calls {days}."]]
     if report.forecast:
-        parts.append([f"Month-end forecast: {fixed_point(report.forecast, 2)} {report.currency}"])
+        parts.append([f"Month-end forecast: {text.fixed_point(report.forecast, 2)} {report.currency}"])
     if report.budgets:
         parts.append(_budget_table(report))
     parts.append([report.completeness.statement, *report.notes])
@@ -121,32 +109,29 @@ def as_table(report: SpendReport) -> str:
 
 
 def _spend_table(report: SpendReport) -> list[str]:
-    decimals = decimals_to_show(getattr(group.totals, name) for group in report.groups for name in _TABLE_AMOUNTS)
+    decimals = text.decimals_to_show(getattr(group.totals, name) for group in report.groups for name in _TABLE_AMOUNTS)
     has_forecasts = report.groups[0].forecast is not None
 
     def row(labels: Iterable[str], totals: SpendTotals, forecast: Money | None) -> list[str]:
         cells = [*labels, *(f"{getattr(totals, name):,}" for name in _TABLE_COUNTS)]
-        cells += [fixed_point(getattr(totals, name), decimals) for name in _TABLE_AMOUNTS]
-        return [*cells, "" if forecast is None else fixed_point(forecast, 2)] if has_forecasts else cells
+        cells += [text.fixed_point(getattr(totals, name), decimals) for name in _TABLE_AMOUNTS]
+        return [*cells, "" if forecast is None else text.fixed_point(forecast, 2)] if has_forecasts else cells
 
-    return ruled_table(
-        [
-            [*map(terminal_text, report.by), *_TABLE_COUNTS, *_TABLE_AMOUNTS, *(["forecast"] if has_forecasts else [])],
-            *(row(map(terminal_text, labels), totals, forecast) for labels, totals, forecast in report.groups),
-            row(["total", *[""] * (len(report.by) - 1)], report.total, None),
-        ],
-        len(report.by),
-        has_total=True,
-    )
+    header = [*map(text.terminal_text, report.by), *_TABLE_COUNTS, *_TABLE_AMOUNTS]
+    if has_forecasts:
+        header.append("forecast")
+    body = [row(map(text.terminal_text, labels), totals, forecast) for labels, totals, forecast in report.groups]
+    total = row(["total", *[""] * (len(report.by) - 1)], report.total, None)
+    return text.ruled_table([header, *body, total], len(report.by), has_total=True)
 
 
 def _budget_table(report: SpendReport) -> list[str]:
-    decimals = decimals_to_show(amount for use in report.budgets for amount in (use.limit, use.spent))
+    decimals = text.decimals_to_show(amount for use in report.budgets for amount in (use.limit, use.spent))
     rows = [["budget", "per", "from", "limit", "spent", "used"]]
     for use in report.budgets:
-        owner = "(whole gateway)" if use.budget.tenant is None else terminal_text(use.budget.tenant)
-        owner += f", {terminal_text(use.part)}" if use.part else ""
-        amounts = [fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
+        owner = "(whole gateway)" if use.budget.tenant is None else text.terminal_text(use.budget.tenant)
+        owner += f", {text.terminal_text(use.part)}" if use.part else ""
+        amounts = [text.fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
         used = f"{use.per_mille // 10}.{use.per_mille % 10}%"
         rows.append([owner, use.budget.per, str(use.period.first), *amounts, used])
-    return ruled_table(rows, 3)
+    return text.ruled_table(rows, 3)

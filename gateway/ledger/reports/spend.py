@@ -66,44 +66,40 @@ def spend_report(
     period, by, where = query.period, read_fields(query.by), read_filter(query.where)
     moment = to_milliseconds(now)
     sums = sum_spend(connection, period.bounds(), period.timezone, by, where)
-    forecast = forecast_month(connection, period, [] if DAY in by else by, where, moment)
-    groups = [
-        SpendGroup(labels, totals, forecast.month_end(totals.cost, labels) if forecast and DAY not in by else None)
-        for labels, totals in sums.groups.items()
-    ]
+    rest = _forecast_rest_of_month(connection, period, [] if DAY in by else by, where, moment)
+    groups = [SpendGroup(labels, totals) for labels, totals in sorted(sums.groups.items(), key=_absent_last)]
+    if rest is not None and DAY not in by:
+        groups = [each._replace(forecast=_round_up(each.totals.cost + rest.get(each.labels, 0))) for each in groups]
+    spent = sum(group.totals.cost for group in groups)
     budgets = [budget for budget in query.budgets if query.where.get("tenant", budget.tenant) == budget.tenant]
     return SpendReport(
         period=period,
         currency=currency_of(connection),
         by=[each.name for each in by],
-        groups=sorted(groups, key=_order),
+        groups=groups,
         completeness=check_completeness(connection, period, moment, lagging or {}),
-        forecast=forecast.month_end(sums.total.cost) if forecast else None,
+        forecast=None if rest is None else _round_up(spent + sum(rest.values())),
         budgets=budget_uses(connection, budgets, period, moment),
         notes=[] if sums.exact else [_INEXACT_NOTE],
     )
 
 
-def _order(group: SpendGroup) -> list[tuple[bool, str]]:
-    return [(label is None, label or "") for label in group.labels]
+def _absent_last(group: tuple[GroupLabels, SpendTotals]) -> list[tuple[bool, str]]:
+    return [(label is None, label or "") for label in group[0]]
 
 
-@dataclass(frozen=True, slots=True)
-class MonthForecast:
-    """What the rest of the month is expected to cost, for each group."""
-
-    groups: dict[GroupLabels, Money]
-
-    def month_end(self, spent: Money, labels: GroupLabels | None = None) -> Money:
-        """Return the month's total for one group or all, rounded up to a cent, to avoid false precision."""
-        rest = sum(self.groups.values()) if labels is None else self.groups.get(labels, 0)
-        return -(-(spent + rest) // _CENT) * _CENT
+def _round_up(forecast: Money) -> Money:
+    """Round a forecast up to a cent, to avoid false precision."""
+    return -(-forecast // _CENT) * _CENT
 
 
-def forecast_month(
+def _forecast_rest_of_month(
     connection: Connection, period: Period, by: Sequence[ReportField], where: Mapping[ReportField, str | None], now: int
-) -> MonthForecast | None:
-    """Extend the past week's pace to the month's end. Return None unless the period is this month, whole or so far."""
+) -> dict[GroupLabels, Money] | None:
+    """Return each group's cost for the rest of the month, at the past week's pace.
+
+    Return None unless the period is this month, whole or so far.
+    """
     zone = period.timezone
     today = date_at(now, zone)
     month = month_of(today, zone)
@@ -115,4 +111,4 @@ def forecast_month(
     elapsed = max(now - max(start, first_call), _DAY_MS)
     remaining = month.bounds()[1] - now
     recent = sum_spend(connection, (start, end), zone, by, where).groups
-    return MonthForecast({labels: totals.cost * remaining // elapsed for labels, totals in recent.items()})
+    return {labels: totals.cost * remaining // elapsed for labels, totals in recent.items()}

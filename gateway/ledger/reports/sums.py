@@ -4,7 +4,6 @@ Whole days come from the smallest roll-up that has the labels asked for, and par
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from operator import add
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +12,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from gateway.ledger.db.rollups import days_within
-from gateway.ledger.db.schema import AMOUNTS, COUNTS, ROLLUPS, spend
+from gateway.ledger.db.schema import AMOUNTS, COUNTS, ROLLUP_SUMS, ROLLUPS, spend
 from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import date_at, start_of
 from gateway.ledger.reports.fields import DAY, ReportField
@@ -21,6 +20,9 @@ from gateway.model.money import UNIT, Money
 
 MAX_GROUPS = 500_000
 _ROWS_AT_ONCE = 5000
+# The figures of `spend`, with each amount split in two as the roll-ups keep it.
+_SPEND_FIGURES: list[ColumnElement[Any]] = [spend.c[name] for name in COUNTS]
+_SPEND_FIGURES += [half for name in AMOUNTS for half in (spend.c[name] // UNIT, spend.c[name] % UNIT)]
 
 GroupLabels: TypeAlias = tuple[str | None, ...]
 
@@ -44,14 +46,9 @@ class SpendTotals(NamedTuple):
         return SpendTotals(*map(add, self, other))
 
 
-@dataclass(frozen=True, slots=True)
-class GroupedSpend:
+class GroupedSpend(NamedTuple):
     groups: dict[GroupLabels, SpendTotals]
     exact: bool  # False if a day had to be split, but only its roll-up is left
-
-    @property
-    def total(self) -> SpendTotals:
-        return SpendTotals(*map(sum, zip(*self.groups.values(), strict=True)))
 
 
 def sum_spend(
@@ -114,23 +111,19 @@ class _SpendAggregator:
             return
         needed = {*self._keys, *(field.column for field in self._where)}
         table = next(table for table, labels in ROLLUPS.items() if needed <= set(labels))
-        amount_parts = [table.c[f"{name}_{half}"] for name in AMOUNTS for half in ("units", "billionths")]
         if DAY in self._by:
             for day, middle in middles.items():
-                self._add(table, amount_parts, table.c.day == day, middle)
+                self._add(table, table.c.day == day, middle)
         else:
-            self._add(table, amount_parts, table.c.day.in_(middles), 0)
+            self._add(table, table.c.day.in_(middles), 0)
 
     def add_part(self, start: int, end: int) -> None:
         """Add part of a day from the rows of `spend`."""
-        amount_parts = [half for name in AMOUNTS for half in (spend.c[name] // UNIT, spend.c[name] % UNIT)]
-        self._add(spend, amount_parts, (spend.c.started_at >= start) & (spend.c.started_at < end), start)
+        self._add(spend, (spend.c.started_at >= start) & (spend.c.started_at < end), start)
 
-    def _add(
-        self, table: Table, amount_parts: Sequence[ColumnElement[Any]], when: ColumnElement[bool], moment: int
-    ) -> None:
+    def _add(self, table: Table, when: ColumnElement[bool], moment: int) -> None:
         keys = [table.c[name] for name in self._keys]
-        sums = map(func.sum, [*(table.c[name] for name in COUNTS), *amount_parts])
+        sums = map(func.sum, _SPEND_FIGURES if table is spend else [table.c[name] for name in ROLLUP_SUMS])
         conditions = [field.condition(table, value) for field, value in self._where.items()]
         query = select(*keys, *sums).where(when, *conditions).group_by(*keys)
         # Many sets of tags can fall into one group, as when each call has a trace id, so their number has no limit.
@@ -152,8 +145,8 @@ class _SpendAggregator:
 
 
 def _totals(sums: Sequence[Any]) -> SpendTotals:
+    """Convert a query's sums, which are the COUNTS and then each of the AMOUNTS in units and billionths."""
     requests, whole_input, cache_read, cache_write, output, *amount_parts = map(int, sums)
-    cost, estimated, upper_bound, saved = (
-        amount_parts[at] * UNIT + amount_parts[at + 1] for at in range(0, len(amount_parts), 2)
-    )
+    amounts = (units * UNIT + rest for units, rest in zip(amount_parts[::2], amount_parts[1::2], strict=True))
+    cost, estimated, upper_bound, saved = amounts
     return SpendTotals(requests, whole_input, output, cost, estimated, saved, upper_bound, cache_read, cache_write)
