@@ -20,15 +20,15 @@ _CLAIM_LIFETIME = _DAY
 # These are well beyond the time for which providers keep each kind. They may keep any other kind for ever.
 _LIFETIMES = {"audio": 30 * _DAY, "container": 90 * _DAY, "gemini_file": 90 * _DAY, "response_item": 90 * _DAY}
 
-_OLD = owned_ids.name
+_STORED = owned_ids.name  # In an upsert, the table's name means the stored row, and `excluded` the new one.
 # A call's record replaces any claim, and renews its own tenant's row. A null expiry is the latest of all.
 _CONFIRM_OR_RENEW = f"""
     tenant = excluded.tenant,
     provider = excluded.provider,
     expires_at = CASE
-        WHEN {_OLD}.provider <> '' AND ({_OLD}.expires_at IS NULL OR {_OLD}.expires_at > excluded.expires_at)
-        THEN {_OLD}.expires_at ELSE excluded.expires_at END
-    WHERE {_OLD}.provider = '' OR {_OLD}.tenant = excluded.tenant
+        WHEN {_STORED}.provider <> '' AND ({_STORED}.expires_at IS NULL OR {_STORED}.expires_at > excluded.expires_at)
+        THEN {_STORED}.expires_at ELSE excluded.expires_at END
+    WHERE {_STORED}.provider = '' OR {_STORED}.tenant = excluded.tenant
 """
 
 

@@ -41,6 +41,7 @@ _SCALE_OF_TOKENS = re.compile(
 class ColumnLayout:
     """Where a table's header is, and what each column holds. Columns are given by index."""
 
+    table: ExportTable  # Its iterator continues with the row below the header.
     titles: list[SheetRow]  # the rows above the header
     header: SheetRow
     vendor: str | None  # None for a plain sheet
@@ -69,26 +70,23 @@ class ColumnLayout:
         return text_of(self.header.cell(column))
 
 
-def find_table(tables: list[ExportTable], sheet: str | None, currency: str | None) -> tuple[ExportTable, ColumnLayout]:
-    """Return the one table that has a header, and its layout. The table's rows then continue below the header.
-
-    `sheet` chooses among sheets, and `currency` among cost columns.
-    """
+def find_layout(tables: list[ExportTable], sheet: str | None, currency: str | None) -> ColumnLayout:
+    """Find the one table that has a header. `sheet` chooses among sheets, and `currency` among cost columns."""
     if sheet is not None:
         names = [table.sheet for table in tables if table.sheet]
         tables = [table for table in tables if table.sheet and table.sheet.casefold() == sheet.casefold()]
         if not tables:
             fix = f"Choose from {', '.join(map(quoted, names))}." if names else "Leave out --sheet for CSV."
             raise ExportError(f"It has no sheet {quoted(sheet)}. {fix}")
-    found: list[tuple[ExportTable, ColumnLayout]] = []
+    found: list[ColumnLayout] = []
     seen: list[SheetRow] = []
     faults: list[ExportError] = []
     for table in tables:
         titles: list[SheetRow] = []
         try:
             for row in islice(table.rows, _ROWS_SEARCHED):
-                if layout := _recognise_header(titles, row, currency):
-                    found.append((table, layout))
+                if layout := _recognise_header(table, titles, row, currency):
+                    found.append(layout)
                     break
                 titles.append(row)
         except ExportError as fault:
@@ -96,7 +94,7 @@ def find_table(tables: list[ExportTable], sheet: str | None, currency: str | Non
                 raise
             faults.append(fault)  # The cause may only be that this table has the wrong separator.
         seen += titles
-    if len(sheets := [quoted(table.sheet) for table, _ in found if table.sheet]) > 1:
+    if len(sheets := [quoted(each.table.sheet) for each in found if each.table.sheet]) > 1:
         raise ExportError(f"Several sheets hold figures: {', '.join(sheets)}. Choose one with --sheet.")
     if found:
         return found[0]
@@ -117,7 +115,9 @@ def refuse_scaled_figures(layout: ColumnLayout) -> None:
             raise ExportError(f"Row {row.number} says {said!r}. Give the figures in whole units, and remove that.")
 
 
-def _recognise_header(titles: list[SheetRow], header: SheetRow, currency: str | None) -> ColumnLayout | None:
+def _recognise_header(
+    table: ExportTable, titles: list[SheetRow], header: SheetRow, currency: str | None
+) -> ColumnLayout | None:
     """Return the layout that this row describes, or None if it lacks a day column or a figure column."""
     names = _normalised_headings(header)
     days, figures = _columns(names, _DAY), _figure_columns(header, names, currency)
@@ -134,7 +134,7 @@ def _recognise_header(titles: list[SheetRow], header: SheetRow, currency: str | 
         for day in days
     ]
     model = _single_column(header, models) if (models := _columns(names, _MODEL)) else None
-    return ColumnLayout(titles, header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
+    return ColumnLayout(table, titles, header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
 
 
 def _describe_missing_columns(header: SheetRow) -> str | None:

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from gateway.ledger.reconcile.exports.currencies import currency_in, currency_in_title, refuse_unknown_sign_among_others
 from gateway.ledger.reconcile.exports.dates import has_offset, is_date, looks_rounded, read_days
 from gateway.ledger.reconcile.exports.files import open_tables
-from gateway.ledger.reconcile.exports.header import ColumnLayout, Measure, find_table
+from gateway.ledger.reconcile.exports.header import ColumnLayout, Measure, find_layout
 from gateway.ledger.reconcile.exports.numbers import marks_shown_by, read_amount, read_count
 from gateway.ledger.reconcile.exports.rows import ExportRow, fill_days_down, read_body
 from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted, rows_named, text_of
@@ -51,8 +51,8 @@ class ProviderExport:
 def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], None]) -> ProviderExport:
     """Read and add up a file. Raise ExportError if that would need a guess."""
     notes: list[str] = []
-    table, layout = find_table(open_tables(path, options.encoding), options.sheet, options.currency)
-    entries, signs = read_body(table, layout, notes, set_status)
+    layout = find_layout(open_tables(path, options.encoding), options.sheet, options.currency)
+    entries, signs = read_body(layout, notes, set_status)
     if others := " or ".join(quoted(layout.title(column)) for column in layout.other_costs):
         chosen = quoted(layout.title(layout.figures["cost"][0]))
         notes.append(f"The cost is read from the column {chosen}, not {others}.")
@@ -74,7 +74,7 @@ def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], 
     with localcontext(prec=_DIGITS):
         columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
         for index, (measure, column) in enumerate(columns):
-            numbers = _read_figures(entries, index, layout, table.separator, options.decimal_mark, notes)
+            numbers = _read_figures(entries, index, layout, options.decimal_mark, notes)
             marks = {number.currency for number in numbers if number and number.currency}
             refuse_unknown_sign_among_others(marks)
             signs |= marks
@@ -107,12 +107,7 @@ def _currencies_in_headings(layout: ColumnLayout) -> set[str]:
 
 
 def _read_figures(
-    entries: list[ExportRow],
-    index: int,
-    layout: ColumnLayout,
-    separator: str | None,
-    mark: str | None,
-    notes: list[str],
+    entries: list[ExportRow], index: int, layout: ColumnLayout, mark: str | None, notes: list[str]
 ) -> list[NumberCell | None]:
     """Parse the figure column with this index. An empty cell gives None. `mark` is the decimal mark, if known."""
     title, is_money = quoted(layout.title(layout.figure_columns[index])), "cost" in layout.figures
@@ -120,7 +115,7 @@ def _read_figures(
     shown = marks_shown_by(cells)
     mark = mark or (shown.pop() if len(shown) == 1 else None)
     # Where commas separate the cells and no amount has one, a point is the decimal mark.
-    if not mark and is_money and separator == "," and not any("," in text_of(cell) for cell in cells):
+    if not mark and is_money and layout.table.separator == "," and not any("," in text_of(cell) for cell in cells):
         mark = "."
     read = read_amount if is_money else read_count
     numbers, empty = list[NumberCell | None](), []

@@ -5,20 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 
+from gateway.ledger.reconcile.exports import table
 from gateway.ledger.reconcile.exports.currencies import SIGN
 from gateway.ledger.reconcile.exports.dates import is_date, is_over_a_day, looks_rounded
 from gateway.ledger.reconcile.exports.header import ColumnLayout, refuse_scaled_figures
 from gateway.ledger.reconcile.exports.numbers import is_number
-from gateway.ledger.reconcile.exports.table import (
-    Cell,
-    ExportError,
-    ExportTable,
-    SheetRow,
-    check_row_count,
-    quoted,
-    rows_named,
-    text_of,
-)
+from gateway.ledger.reconcile.exports.table import Cell, ExportError, SheetRow, quoted, rows_named, text_of
 
 # The word must stand alone, so that a model called total-recall-7b is not taken for a total.
 _TOTAL = re.compile(
@@ -48,7 +40,7 @@ class ExportRow:
 
 
 def read_body(
-    table: ExportTable, layout: ColumnLayout, notes: list[str], set_status: Callable[[str], None]
+    layout: ColumnLayout, notes: list[str], set_status: Callable[[str], None]
 ) -> tuple[list[ExportRow], set[str]]:
     """Return the data rows and totals, and the currencies that a column or a row of units names.
 
@@ -60,8 +52,8 @@ def read_body(
     refuse_scaled_figures(layout)
     if layout.titles:
         notes.append(f"{rows_named([row.number for row in layout.titles])}: above the header, so not counted.")
-    for count, row in enumerate(table.rows, 1):
-        check_row_count(count)
+    for count, row in enumerate(layout.table.rows, 1):
+        table.check_row_count(count)
         if count % 1000 == 0:
             set_status(f"Reading the file: {count:,} rows")
         days, figures = tuple(map(row.cell, layout.days)), tuple(map(row.cell, figure_columns))
@@ -73,7 +65,7 @@ def read_body(
             entries.append(entry)
         elif has_day or (_has_digits(figures) and (entry.model or any(map(is_number, figures)))):
             first_width = first_width or len(row.cells)
-            if table.separator:
+            if layout.table.separator:
                 _refuse_surplus_cells(row, layout.header, first_width)
             if _covers_several_days(row, layout):
                 raise ExportError(f"Row {row.number} covers more than a day. Export the figures by day.")
