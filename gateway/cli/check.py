@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from gateway.cli.common import DEFAULT_DATA_DIR, DEFAULT_POLICIES, DataDir, Policies, fail
 from gateway.config.faults import PolicyError, PolicyFault
-from gateway.config.policy import Limits, Model, Policy
+
+if TYPE_CHECKING:
+    from gateway.config.policy import Limits, Model, Policy
 
 
 def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
@@ -32,7 +35,7 @@ def check(policies: Policies = DEFAULT_POLICIES, data_dir: DataDir = DEFAULT_DAT
     typer.echo("\n".join([f"The policy is valid: {', '.join(contents)}.", *_capacity_lines(policy)]))
 
 
-def _edited_versions(policy: Policy, data_dir: Path) -> list[PolicyFault]:
+def _edited_versions(policy: "Policy", data_dir: Path) -> list[PolicyFault]:
     """Return a fault for each prompt version that has been edited since it first served a call.
 
     This only reads the ledger: a check in CI must neither create one nor migrate production's.
@@ -65,7 +68,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _capacity_lines(policy: Policy) -> Iterator[str]:
+def _capacity_lines(policy: "Policy") -> Iterator[str]:
     """Yield a line for each token limit under which every call of a model reserves its output cap."""
     for model in (*policy.models.values(), *(model for _, model in policy.patterns)):
         if not (limits := list(_reserving_limits(policy, model))) or not _generates_text(model):
@@ -80,7 +83,7 @@ def _capacity_lines(policy: Policy) -> Iterator[str]:
             )
 
 
-def _reserving_limits(policy: Policy, model: Model) -> Iterator[tuple[str, int]]:
+def _reserving_limits(policy: "Policy", model: "Model") -> Iterator[tuple[str, int]]:
     """Yield (owner, tokens a minute) for the tightest limit of each target, and the tightest of any tenant.
 
     A provider that counts only the tokens that were used is left out, since the cap takes none of its quota.
@@ -96,11 +99,11 @@ def _reserving_limits(policy: Policy, model: Model) -> Iterator[tuple[str, int]]
     )
 
 
-def _tightest(limits: dict[str, Limits]) -> list[tuple[str, int]]:
+def _tightest(limits: dict[str, "Limits"]) -> list[tuple[str, int]]:
     found = [(owner, tokens) for owner, limit in limits.items() for tokens in (limit.tpm, limit.output_tpm) if tokens]
     return sorted(found, key=lambda pair: pair[1])[:1]
 
 
-def _generates_text(model: Model) -> bool:
+def _generates_text(model: "Model") -> bool:
     """Return False for an embedding model. The policy does not mark those, so this goes by the targets' names."""
     return bool(model.max_output_tokens) or not all("embed" in (t.model or model.name) for t in model.targets)

@@ -4,45 +4,27 @@ import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
-from zoneinfo import ZoneInfo
-
-from pydantic import Field
 
 from gateway.config.compile.compiler import check_url, compile_policy, read_settings
 from gateway.config.compile.incremental import CompileCache
 from gateway.config.compile.prompts import compile_prompt
 from gateway.config.compile.tenants import compile_budgets
 from gateway.config.faults import PolicyError
-from gateway.config.policy import Policy
-from gateway.config.schema.budgets import BudgetSection
+from gateway.config.policy import AccountingSettings, Policy
 from gateway.config.schema.prompts import PromptSection
-from gateway.config.schema.section import Section
 from gateway.config.schema.settings import NAMED_SECTIONS, ReportSection
 from gateway.config.schema.validation import validate, validate_entries
-from gateway.config.schema.values import OneOrMore
 from gateway.config.source.document import PolicyDocument
 from gateway.config.urls import check_ledger_url
 from gateway.model.budget import Budget
-from gateway.model.secret import Secret
 from gateway.rules.prompts.rollout import Prompt
 
 
-@dataclass(frozen=True, slots=True)
-class ReportSettings:
+class ReportSettings(AccountingSettings):
     """The part of a policy that spend reports need."""
 
-    currency: str
-    timezone: ZoneInfo
-    usd_rate: Decimal | None = None
-    ledger: Secret | None = None
     budgets: tuple[Budget, ...] = ()  # the whole gateway's, then each tenant's
-
-
-class _BudgetsOnly(Section):
-    budgets: OneOrMore[BudgetSection] = Field([])
 
 
 def load_policy(path: Path, environ: Mapping[str, str] = os.environ) -> Policy:
@@ -72,16 +54,16 @@ def compile_document(document: PolicyDocument, cache: CompileCache) -> Policy:
 def load_report_settings(path: Path, environ: Mapping[str, str] = os.environ) -> ReportSettings:
     """Load only the settings for reports, so that whoever runs one needs no provider's key in their environment."""
     document = PolicyDocument(path, environ, NAMED_SECTIONS)
-    settings = read_settings(document, ReportSection, document.top.keys() & ReportSection.model_fields)
+    settings = read_settings(document, ReportSection, document.top.keys() & ReportSection.__dataclass_fields__)
     check_url(document, ("ledger",), settings.ledger, check_ledger_url)
     budgets = compile_budgets(document, None, settings.budgets, settings.timezone)
     for name in document.names("tenants"):
         _, found = document.locate(wanted := ("tenants", name, "budgets"))
-        if found == wanted and (own := validate(document, found[:2], _BudgetsOnly, {"budgets": document.read(found)})):
+        if found == wanted and (own := validate(document, found[:2], ReportSection, {"budgets": document.read(found)})):
             budgets += compile_budgets(document, name, own.budgets, settings.timezone)
     if document.faults:
         raise PolicyError(*document.faults)
-    return ReportSettings(settings.currency, settings.timezone, settings.usd_rate, settings.ledger, budgets)
+    return ReportSettings(budgets, **settings.inherited(AccountingSettings))
 
 
 def load_prompts(path: Path, environ: Mapping[str, str] = os.environ) -> dict[str, Prompt]:

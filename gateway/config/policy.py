@@ -1,6 +1,8 @@
 """The compiled policy: validated, immutable objects that every call reads. All durations are in seconds.
 
-Most fields have the name of their key in the policy file, and docs/policy.md describes those.
+Most fields have the name of their key in the policy file, and docs/policy.md describes those. A key whose value is used
+as it is written is declared only here, in a `Section`. The classes in `schema` inherit those keys, and add those that
+have to be compiled.
 """
 
 import hashlib
@@ -8,15 +10,17 @@ import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
+from gateway.config.prices.book import PriceBook
+from gateway.config.schema import values as v
+from gateway.config.schema.section import Section, required, setting
 from gateway.model.budget import Budget
 from gateway.model.secret import Secret
 from gateway.model.simulation import Simulation
 from gateway.providers.adapter import AbandonedCalls, ApiName, Cloud, ProviderAdapter, TokenCounting
 from gateway.providers.registry import ADAPTERS
-from gateway.rules.prices import PriceList
 from gateway.rules.prompts.rollout import Prompt
 
 Role: TypeAlias = Literal["admin", "viewer", "metrics"]
@@ -25,17 +29,26 @@ Role: TypeAlias = Literal["admin", "viewer", "metrics"]
 DeniableFeature: TypeAlias = Literal["server_tools", "provider_context"]
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(Section):
     """Rate and concurrency limits. None means that there is no limit of that kind."""
 
-    rpm: int | None = None
-    tpm: int | None = None
-    input_tpm: int | None = None
-    output_tpm: int | None = None
-    concurrency: int | None = None
-    burst: float = 1  # the capacity of the request bucket, in seconds of its rate
-    token_burst: float = 60  # the same for the token buckets
+    rpm: v.PositiveCount | None = setting(None, "Requests per minute.")
+    tpm: v.PositiveCount | None = setting(None, "Tokens per minute, input and output together.")
+    input_tpm: v.PositiveCount | None = setting(None, "Input tokens per minute.")
+    output_tpm: v.PositiveCount | None = setting(None, "Output tokens per minute.")
+    concurrency: v.PositiveCount | None = setting(None, "Calls in flight at once.")
+    burst: v.PositiveDuration = setting(1, "How much of the request rate may go at once. Default: 1s.")
+    token_burst: v.PositiveDuration = setting(60, "The same for tokens. Default: 60s.")
+
+
+class TenantLimits(Limits):
+    """The limits of a tenant, or of each of its end users."""
+
+    burst: v.PositiveDuration = setting(60, "How much of the request rate may go at once. Default: 60s.")
+
+
+_NO_LIMITS = Limits()
+_NO_TENANT_LIMITS = TenantLimits()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +76,7 @@ class Provider:
     headers: Mapping[str, Secret] = field(default_factory=dict)  # names in lower case
     tls: ssl.SSLContext | None = None  # None: trust the default certificate authorities
     stream_usage: bool = True  # whether it accepts stream_options.include_usage
-    limits: Limits = Limits()
+    limits: Limits = _NO_LIMITS
     token_counting: TokenCounting = "actual"
     simulation: Simulation | None = None
     region: str | None = None  # vertex and bedrock
@@ -79,92 +92,99 @@ class Provider:
         return ADAPTERS[self.kind]
 
 
-class PriceBook(Protocol):
-    """A target's prices. `model` is the name sent to the provider and `when` is seconds since the epoch."""
-
-    def prices(self, model: str, when: float) -> PriceList | None:
-        """Return the policy's prices, or else the catalogue's. Return None if neither has any."""
-
-    def side_call_prices(self, model: str, when: float) -> PriceList | None:
-        """Return the catalogue's prices for another model of this provider, which the target's `price` omits."""
-
-    def context_window(self, model: str) -> int | None:
-        """Return the model's context window in tokens, or None if the catalogue does not know it."""
-
-
 # Bounds each `learned_` dictionary of a target. If the model is a pattern, callers choose the names in them.
 MAX_LEARNED_MODELS = 512
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Target:
+class TargetSettings(Section, kw_only=True):
+    """The keys that `TargetSection` parses and `Target` keeps."""
+
+    limits: Limits = setting(Limits(), "On top of the provider's.")
+    weight: v.PositiveCount | None = setting(None, "Neighbouring targets with a weight share the traffic.")
+    context_window: v.PositiveCount | None = setting(None, "In tokens. Default: the catalogue's.")
+    max_stops: v.Count | None = setting(None, "How many stop sequences the provider accepts.")
+    max_output_tokens: v.PositiveCount | None = setting(
+        None, "The model's longest answer, which no cap exceeds. Default: known from its name."
+    )
+    max_tokens_per_second: v.PositiveCount | None = setting(
+        None, "Bounds what a call that ends early can have cost. Default: 500, or more on a fast host."
+    )
+    finishes_abandoned_calls: v.Choice[AbandonedCalls] | None = setting(
+        None, "Which calls the provider finishes and bills after a hang-up. Default: known from its host."
+    )
+
+
+class Target(TargetSettings, eq=False):
     """One place where a model's calls can be sent: a provider, and a model of that provider."""
 
     provider: Provider
     model: str | None  # None: send the model name that the caller sent
     price_book: PriceBook
-    limits: Limits = Limits()
-    weight: int | None = None  # adjacent targets that have a weight are load-balanced by it
-    context_window: int | None = None
-    max_stops: int | None = None  # how many stop sequences it accepts; None: inferred from its kind and name
-    max_output_tokens: int | None = None  # None: inferred from its kind and name
-    max_tokens_per_second: int | None = None  # None: inferred from its host
-    finishes_abandoned_calls: AbandonedCalls | None = None  # None: inferred from its host
     # These are learned from the provider's replies, by model name. They are the only mutable parts of a policy.
     learned_max_output: dict[str, int] = field(default_factory=dict)  # the maximum that it named in rejecting a cap
     learned_priority: dict[str, bool] = field(default_factory=dict)  # whether the default service tier is priority
 
 
-@dataclass(frozen=True, slots=True)
-class Retry:
-    """How many attempts a call gets over all its targets, and the first and the longest backoff between them."""
+class Retry(Section):
+    """How many attempts a call gets, and the backoff between them."""
 
-    attempts: int = 3
-    base: float = 0.5
-    cap: float = 20
-
-
-@dataclass(frozen=True, slots=True)
-class Timeouts:
-    connect: float = 5
-    first_token: float = 300
-    idle: float = 120
-    total: float | None = None  # None: depends on whether the call is streamed
-    attempt: float | None = None  # None: depends on the number of targets
+    attempts: v.PositiveCount = setting(3, "For all targets together. Default: 3.")
+    base: v.Duration = setting(0.5, "The first backoff. Default: 500ms.")
+    cap: v.Duration = setting(20, "The longest backoff. Default: 20s.")
 
 
-@dataclass(frozen=True, slots=True)
-class Circuit:
+class Timeouts(Section):
+    connect: v.PositiveDuration = setting(5, "Default: 5s.")
+    first_token: v.PositiveDuration = setting(300, "Streams only. Default: 300s.")
+    idle: v.PositiveDuration = setting(120, "Between a stream's chunks. Default: 120s.")
+    total: v.PositiveDuration | None = setting(None, "The whole call. Default: 590s, or 1h for a stream.")
+    attempt: v.PositiveDuration | None = setting(
+        None, "One unstreamed attempt. Default: all of `total` with one target, half of it with more."
+    )
+
+
+class Circuit(Section):
     """The settings of the circuit breakers of a model's targets."""
 
-    failures: int | None = None  # open after this many failures in a row; None: open by the failure rate
-    probe_every: float = 10
+    failures: v.PositiveCount | None = setting(
+        None, "Failures in a row that open it. Default: it opens when half of the recent calls fail."
+    )
+    probe_every: v.PositiveDuration = setting(10, "While it is open. Default: 10s.")
 
 
-@dataclass(frozen=True, slots=True)
-class Caching:
-    ttl: float = 3600
-    normalise: Literal["exact", "whitespace", "question"] = "whitespace"
-    shared: bool = False  # whether a tenant's end users get each other's cached answers
-    any_temperature: bool = False
+class Caching(Section):
+    ttl: v.PositiveDuration = setting(3600, "How long an answer is kept. Default: 1h.")
+    normalise: v.Choice[Literal["exact", "whitespace", "question"]] = setting(
+        "whitespace", "Which spellings count as the same. Default: whitespace."
+    )
+    shared: v.Flag = setting(False, "true lets a tenant's end users have each other's answers.")
+    any_temperature: v.Flag = setting(False, "true also caches calls whose temperature is not 0.")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Model:
+class ModelSettings(Section, kw_only=True):
+    """The keys that `ModelSection` parses and `Model` keeps."""
+
+    max_output_tokens: v.PositiveCount | None = setting(
+        None, "Caps the caller's value, and is sent when the caller gives none."
+    )
+    default_output_tokens: v.PositiveCount | None = setting(
+        None, "Sent where a cap is needed and there is no other. Default: the model's whole answer."
+    )
+    max_wait: v.Duration = setting(10, "The longest wait for capacity. Default: 10s.")
+    batch_max_wait: v.Duration = setting(300, "The same for batch priority. Default: 5m.")
+    retry: Retry = Retry()
+    timeouts: Timeouts = Timeouts()
+    circuit: Circuit = setting(Circuit(), "When a failing target is left alone.")
+    stop: v.OneOrMore[v.Verbatim] = setting((), "Stop sequences that the gateway enforces on every answer.")
+    cache: Caching | None = setting(None, "Answers repeated calls for free. Default: off.")
+    prompt: v.Label | None = setting(None, "A name from `prompts`, applied when the caller names none.")
+
+
+class Model(ModelSettings, eq=False):
     """A model name that callers may send, with its targets in the order of fallback."""
 
     name: str  # may be a pattern
     targets: tuple[Target, ...]
-    max_output_tokens: int | None = None
-    default_output_tokens: int | None = None  # None: the longest answer that the model can give
-    max_wait: float = 10
-    batch_max_wait: float = 300
-    retry: Retry = Retry()
-    timeouts: Timeouts = Timeouts()
-    circuit: Circuit = Circuit()
-    stop: tuple[str, ...] = ()
-    cache: Caching | None = None
-    prompt: str | None = None  # applied when the caller names none
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -175,8 +195,8 @@ class Tenant:
     models: frozenset[str] | None = None  # entries of the policy's `models`, or names that match one; None: all
     providers: frozenset[str] | None = None
     cost_center: str | None = None
-    limits: Limits = Limits(burst=60)
-    user_limits: Limits = Limits(burst=60)
+    limits: Limits = _NO_TENANT_LIMITS
+    user_limits: Limits = _NO_TENANT_LIMITS
     budgets: tuple[Budget, ...] = ()
     deny: frozenset[DeniableFeature] = frozenset()
     prompts: frozenset[str] | None = None
@@ -213,65 +233,73 @@ class Key:
         return self.expires is not None and now >= self.expires
 
 
-@dataclass(frozen=True, slots=True)
-class RetryBudget:
-    """Limits retries to `percent` of the calls in the last `window`, but always allows `floor` retries."""
-
-    percent: float = 20
-    floor: int = 10
-    window: float = 10
+class RetryBudget(Section):
+    percent: v.Percent = setting(20, "Retries as a share of recent calls. Default: 20.")
+    floor: v.Count = setting(10, "Retries allowed in any window. Default: 10.")
+    window: v.PositiveDuration = setting(10, "What counts as recent. Default: 10s.")
 
 
-@dataclass(frozen=True, slots=True)
-class QueueLimits:
-    """Bounds the calls that wait for capacity in one worker, and the total size of their bodies."""
-
-    max_calls: int = 10_000
-    max_bytes: int = 256 * 2**20
+class QueueLimits(Section):
+    max_calls: v.Count = setting(10_000, "Calls that may wait. Default: 10000.")
+    max_bytes: v.Size = setting(256 * 2**20, "The size of their bodies. Default: 256MiB.")
 
 
-@dataclass(frozen=True, slots=True)
-class Webhook:
-    url: Secret
-    secret: Secret | None = None
+class Webhook(Section):
+    url: v.SecretText = required("Where alerts are posted, such as a Slack incoming webhook.")
+    secret: v.Credential | None = setting(None, "Signs each message.")
 
 
-@dataclass(frozen=True, slots=True)
-class Tracing:
-    endpoint: Secret
-    headers: Mapping[str, Secret] = field(default_factory=dict)
-    sample: float = 1
-    service_name: str = "llm-gateway"
+class Tracing(Section):
+    endpoint: v.SecretText = required("An OTLP/HTTP collector, such as http://127.0.0.1:4318.")
+    headers: dict[str, v.SecretHeader] = setting({}, "Sent with every export.")
+    sample: v.Fraction = setting(1, "The share of calls traced, unless `traceparent` decides. Default: 100%.")
+    service_name: v.Label = setting("llm-gateway", "Default: llm-gateway.")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Policy:
+class AccountingSettings(Section, kw_only=True):
+    """The top-level settings that a spend report needs."""
+
+    currency: v.Currency = setting("USD", "Of all prices and reports. Default: USD.")
+    timezone: v.Timezone = setting(ZoneInfo("UTC"), "Report days follow it. Default: UTC.")
+    usd_rate: v.ExchangeRate | None = setting(None, "What one US dollar costs in `currency`.")
+    ledger: v.OptionalUrl = setting(None, "A PostgreSQL URL. Default: SQLite in the data folder.")
+
+
+class GatewaySettings(AccountingSettings, kw_only=True):
+    """The top-level keys that `SettingsSection` parses and `Policy` keeps."""
+
+    state: v.OptionalUrl = setting(None, "A Redis URL, for limits across workers. Default: in this process.")
+    cache_store: v.OptionalUrl = setting(None, "A Redis URL for cached answers. Default: the same as `state`.")
+    cache_max_bytes: v.Size = setting(256 * 2**20, "Of the cache, in memory or on Redis. Default: 256MiB.")
+    retention: v.Retention | None = setting(None, "How long single records are kept. Default: for good.")
+    webhook: Webhook | None = setting(None, "Is told of budget thresholds, rollbacks and refused reloads.")
+    tracing: Tracing | None = setting(None, "Exports OpenTelemetry spans. Default: off.")
+    max_prompt_labels: v.Count = setting(100, "Callers' own prompt labels in metrics. Default: 100.")
+    max_bytes_in_flight: v.Size = setting(
+        2**30, "Memory for request bodies, per worker; large calls are shed past it. Default: 1GiB."
+    )
+    max_calls_in_flight: v.PositiveCount = setting(10_000, "Per worker; more are shed. Default: 10000.")
+    shutdown_delay: v.Duration = setting(
+        0, "How long new calls are still served after readiness has failed. Default: 0."
+    )
+    on_state_outage: v.Choice[Literal["degrade", "refuse"]] = setting("degrade", "Default: degrade.")
+    shutdown_grace: v.Duration = setting(300, "How long calls may finish at exit. Default: 5m.")
+    max_request_bytes: v.Size = setting(32 * 2**20, "After decompression. Default: 32MiB.")
+    heartbeat: v.DurationOrOff = setting(15, "Keeps a silent stream open; or `off`. Default: 15s.")
+    retry_budget: RetryBudget = setting(RetryBudget(), "Keeps retries from amplifying an outage.")
+    queue: QueueLimits = setting(QueueLimits(), "Bounds the calls that wait for capacity, in each worker.")
+
+
+class Policy(GatewaySettings, eq=False):
+    """The whole policy: the top-level settings, and the entries of each section."""
+
     providers: Mapping[str, Provider]
     models: Mapping[str, Model]  # exact names only
     patterns: tuple[tuple[re.Pattern[str], Model], ...]  # the most specific first
     tenants: Mapping[str, Tenant]
     keys: Mapping[bytes, Key] = field(repr=False)  # by SHA-256 digest
-    currency: str = "USD"
-    timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
-    state: Secret | None = None  # a Redis URL, which may hold a password
-    on_state_outage: Literal["degrade", "refuse"] = "degrade"
-    shutdown_grace: float = 300
-    max_request_bytes: int = 32 * 2**20
-    heartbeat: float | None = 15
-    retry_budget: RetryBudget = RetryBudget()
-    queue: QueueLimits = QueueLimits()
     budgets: tuple[Budget, ...] = ()  # over the whole gateway
-    webhook: Webhook | None = None
-    ledger: Secret | None = None  # a PostgreSQL URL
-    retention: float | None = None
-    cache_store: Secret | None = None  # a Redis URL; None: use `state`
-    cache_max_bytes: int = 256 * 2**20
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
-    tracing: Tracing | None = None
-    max_prompt_labels: int = 100
-    max_calls_in_flight: int = 10_000
-    max_bytes_in_flight: int = 2**30
-    shutdown_delay: float = 0
     digest: str = ""  # a hash of the policy's files, before variables are expanded
     warnings: tuple[str, ...] = ()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.config.policy import Limits, Retry, Timeouts
+from gateway.config.policy import Limits, Retry, TenantLimits, Timeouts
 from tests.config.policies import policy_text, with_tenant
 
 
@@ -127,4 +127,4 @@ def test_defaults(load):
     assert (model.default_output_tokens, model.max_wait, model.batch_max_wait) == (None, 10, 300)
     assert (model.retry, model.timeouts) == (Retry(3, 0.5, 20), Timeouts(5, 300, 120, None, None))
     assert policy.providers["p"].limits == Limits(burst=1, token_burst=60)
-    assert policy.tenants["acme"].limits == Limits(burst=60, token_burst=60)
+    assert policy.tenants["acme"].limits == TenantLimits(burst=60, token_burst=60)

@@ -97,7 +97,7 @@ class World:
 
     def configure(self, counting="actual", target=NONE, policy=None, **limits):
         provider = Provider("p", "openai", "", frozenset(), limits=Limits(**limits), token_counting=counting)
-        self.target = Target(provider, "m", None, target)
+        self.target = Target(provider, "m", None, limits=target)
         self.model = Model("m", (self.target,))
         state = Secret(self.url) if self.url else None
         self.policy = Policy({"p": provider}, {"m": self.model}, (), {}, {}, state=state, **(policy or {}))

@@ -11,11 +11,10 @@ from gateway.config.compile.prompts import warn_of_refusals
 from gateway.config.compile.providers import compile_provider
 from gateway.config.compile.tenants import check_downgrade, check_tenant, compile_budgets
 from gateway.config.faults import closest, suggest
-from gateway.config.policy import Operator, Policy, QueueLimits, RetryBudget, Tracing, Webhook
+from gateway.config.policy import GatewaySettings, Operator, Policy
 from gateway.config.prices.resolver import PriceResolver
 from gateway.config.schema.models import ModelSection
 from gateway.config.schema.providers import ProviderSection
-from gateway.config.schema.section import given
 from gateway.config.schema.settings import NAMED_SECTIONS, REQUIRED_SECTIONS, ReportSection, SettingsSection
 from gateway.config.schema.tenants import OperatorSection
 from gateway.config.schema.validation import validate, validate_entries
@@ -73,18 +72,10 @@ def compile_policy(document: PolicyDocument, cache: CompileCache) -> Policy:
         tenants=tenants,
         prompts=prompts,
         keys=key_ring.keys,
-        currency=settings.currency,
-        timezone=settings.timezone,
-        retry_budget=RetryBudget(**given(settings.retry_budget)),
-        queue=QueueLimits(**given(settings.queue)),
         budgets=budgets,
-        webhook=Webhook(settings.webhook.url, settings.webhook.secret) if settings.webhook else None,
-        tracing=Tracing(**settings.tracing.given()) if settings.tracing else None,
         digest=document.digest.hexdigest()[:12],
         warnings=tuple(map(str, document.warnings)),
-        **settings.given("ledger", "retention", "cache_store", "cache_max_bytes"),
-        **settings.given("max_prompt_labels", "max_calls_in_flight", "max_bytes_in_flight", "shutdown_delay"),
-        **settings.given("state", "on_state_outage", "shutdown_grace", "max_request_bytes", "heartbeat"),
+        **settings.inherited(GatewaySettings),
     )
 
 
@@ -109,7 +100,8 @@ def _check_required_sections(document: PolicyDocument, other_names: list[str]) -
 def read_settings(document: PolicyDocument, section: type[S], names: Collection[str]) -> S:
     """Return the named top-level settings. Each is validated alone, and one with a fault gets its default."""
     values = {name: document.read((name,)) for name in names}
-    return section.model_validate({n: v for n, v in values.items() if validate(document, (), section, {n: v})})
+    valid = {name: validate(document, (), section, {name: value}) for name, value in values.items()}
+    return section(**{name: getattr(alone, name) for name, alone in valid.items() if alone})
 
 
 def _check_settings(document: PolicyDocument, settings: SettingsSection) -> None:

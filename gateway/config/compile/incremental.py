@@ -80,7 +80,7 @@ def _is_cacheable(section: PromptSection) -> bool:
     """
     for version in section.versions.values():
         texts = [version.system, *(message.content for message in version.messages)]
-        if version.fields or any(text and text.file for text in texts):
+        if any(vars(version.fields).values()) or any(text and text.file for text in texts):
             return False
     return not any(pin.tenants for pin in section.pins)
 

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 
 from gateway.config.compile.providers import compile_limits
-from gateway.config.policy import Caching, Circuit, Model, Provider, Retry, Target, Timeouts
+from gateway.config.policy import Model, ModelSettings, Provider, Target, TargetSettings
 from gateway.config.prices.resolver import PriceResolver
 from gateway.config.schema.models import ModelSection
-from gateway.config.schema.section import given
 from gateway.config.schema.validation import check_reference
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.yaml_tree import KeyPath
@@ -18,11 +17,7 @@ MAX_STOP_LENGTH = 1024
 
 
 def compile_model(
-    document: PolicyDocument,
-    name: str,
-    section: ModelSection,
-    providers: Mapping[str, Provider],
-    prices: PriceResolver,
+    document: PolicyDocument, name: str, section: ModelSection, providers: Mapping[str, Provider], prices: PriceResolver
 ) -> Model:
     path = ("models", name)
     if not section.targets:
@@ -34,30 +29,14 @@ def compile_model(
         if target.model and is_pattern(target.model):
             document.fault((*target_path, "model"), "This cannot be a pattern. Remove it to send the caller's name.")
         if provider := providers.get(target.provider):
-            targets.append(
-                Target(
-                    provider=provider,
-                    model=target.model,
-                    price_book=prices.book_for(target_path, name, target, provider),
-                    limits=compile_limits(target.limits, provider.adapter),
-                    **target.given("weight", "context_window", "max_stops", "max_output_tokens"),
-                    **target.given("max_tokens_per_second", "finishes_abandoned_calls"),
-                )
-            )
-    model = Model(
-        name=name,
-        targets=tuple(targets),
-        retry=Retry(**given(section.retry)),
-        timeouts=Timeouts(**given(section.timeouts)),
-        circuit=Circuit(**given(section.circuit)),
-        cache=Caching(**given(section.cache)) if section.cache else None,
-        stop=compile_stops(document, (*path, "stop"), section.stop),
-        **section.given("max_output_tokens", "default_output_tokens", "max_wait", "batch_max_wait", "prompt"),
-    )
+            price_book = prices.book_for(target_path, name, target, provider)
+            settings = target.inherited(TargetSettings, limits=compile_limits(target.limits, provider.adapter))
+            targets.append(Target(provider, target.model, price_book, **settings))
+    stop = compile_stops(document, (*path, "stop"), section.stop)
     if section.prompt:
         check_reference(document, (*path, "prompt"), section.prompt, "prompts")
     _warn_of_lone_weights(document, path, section)
-    return model
+    return Model(name, tuple(targets), **section.inherited(ModelSettings, stop=stop))
 
 
 def is_pattern(name: str) -> bool:
@@ -93,7 +72,7 @@ def patterns_by_specificity(models: Iterable[Model]) -> tuple[tuple[re.Pattern[s
     return tuple((pattern_for(model.name), model) for model in patterned)
 
 
-def compile_stops(document: PolicyDocument, path: KeyPath, stops: list[str]) -> tuple[str, ...]:
+def compile_stops(document: PolicyDocument, path: KeyPath, stops: tuple[str, ...]) -> tuple[str, ...]:
     if len(stops) > MAX_STOPS:
         document.fault(path, f"There are {len(stops)} stop sequences. Keep at most {MAX_STOPS}.")
     for index, stop in enumerate(stops):

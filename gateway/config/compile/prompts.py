@@ -11,7 +11,6 @@ from gateway.config.compile.models import check_model_name, compile_stops
 from gateway.config.faults import PolicyError, PolicyFault, suggest
 from gateway.config.policy import Model, Tenant
 from gateway.config.schema.prompts import PromptSection, TextSection, VersionSection
-from gateway.config.schema.section import given
 from gateway.config.schema.validation import check_reference
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.yaml_tree import KeyPath, YamlNode
@@ -43,7 +42,7 @@ def compile_prompt(document: PolicyDocument, name: str, section: PromptSection) 
             message = "A version is three numbers with no leading zeros. Write it like 1.0.0."
             document.fault((*path, "versions", number), message)
         versions[number] = _compile_version(document, (*path, "versions", number), section.versions[number])
-    guard = GuardTolerances(**section.guard.given()) if section.guard else None
+    guard = GuardTolerances(**vars(section.guard)) if section.guard else None
     prompt = Prompt(name, versions, _shares(document, path, section), _pins(document, path, section), guard)
     if guard and prompt.candidates and not prompt.shares[-1][1]:
         message = "The stable version has no share, so the guard has nothing to compare with. Leave it a few percent."
@@ -124,8 +123,8 @@ def _compile_version(document: PolicyDocument, path: KeyPath, section: VersionSe
             for index, message in enumerate(section.messages)
         ),
         model=section.model,
-        parameters=given(section.parameters),
-        fields={api: _fields(document, (*path, "fields", api)) for api, some in given(section.fields).items() if some},
+        parameters=section.parameters.given(),
+        fields={api: _fields(document, (*path, "fields", api)) for api, some in vars(section.fields).items() if some},
         stop=compile_stops(document, (*path, "stop"), section.stop),
     )
     node = document.locate(path)[0]

@@ -7,8 +7,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 
 from gateway.config.policy import Identity, Limits, Provider
-from gateway.config.schema.providers import ProviderSection
-from gateway.config.schema.section import LimitsSection, given
+from gateway.config.schema.providers import ProviderSection, SimulationSection
 from gateway.config.source.document import PolicyDocument
 from gateway.config.source.yaml_tree import KeyPath
 from gateway.config.urls import crosses_network_unencrypted, lacks_version, normalise_base_url
@@ -35,9 +34,8 @@ def defaults_of(section: ProviderSection) -> ProviderDefaults:
     return PRESETS[section.preset] if section.preset else ADAPTERS[section.kind].defaults
 
 
-def compile_limits(section: LimitsSection | None, adapter: ProviderAdapter) -> Limits:
+def compile_limits(limits: Limits, adapter: ProviderAdapter) -> Limits:
     """Compile a provider's or a target's limits. `tpm` means `input_tpm` where the provider counts only input."""
-    limits = Limits(**given(section))
     if adapter.tpm_counts_input_only and not limits.input_tpm:
         return replace(limits, tpm=None, input_tpm=limits.tpm)
     return limits
@@ -53,7 +51,7 @@ def compile_provider(document: PolicyDocument, name: str, section: ProviderSecti
     possible = adapter.possible_apis
     if not set(section.apis or ()) <= set(possible):
         document.fault((*path, "apis"), f"`kind: {section.kind}` can speak only {', '.join(possible)}. Name those.")
-    if section.apis == []:
+    if section.apis == ():
         document.fault((*path, "apis"), "This list is empty. Name an API, or remove it to get the kind's own.")
     base_url = _base_url(document, (*path, "base_url"), section, region)
     if base_url == defaults.base_url and defaults.needs_key and not (section.api_key or section.headers):
@@ -71,7 +69,9 @@ def compile_provider(document: PolicyDocument, name: str, section: ProviderSecti
         stream_usage=defaults.stream_usage if section.stream_usage is None else section.stream_usage,
         limits=compile_limits(section.limits, adapter),
         token_counting=section.token_counting or defaults.token_counting,
-        simulation=Simulation(**given(section.simulation)) if section.kind == "simulated" else None,
+        simulation=Simulation(**vars(section.simulation or SimulationSection()))
+        if section.kind == "simulated"
+        else None,
         region=region,
         project=section.project,
         identity=_cloud_identity(document, path, section),
@@ -82,7 +82,7 @@ def compile_provider(document: PolicyDocument, name: str, section: ProviderSecti
 
 
 def _check_keys_of_other_kinds(document: PolicyDocument, path: KeyPath, section: ProviderSection) -> None:
-    for key in sorted(section.model_fields_set):
+    for key in sorted(section.given()):
         kinds = [kind for kind, adapter in ADAPTERS.items() if key in adapter.own_keys]
         if kinds and section.kind not in kinds:
             named = " and ".join(f"`kind: {kind}`" for kind in kinds)

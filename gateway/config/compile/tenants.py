@@ -1,12 +1,11 @@
 """Compiles the `tenants` section, and the `budgets` lists of tenants and of the whole gateway."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from zoneinfo import ZoneInfo
 
 from gateway.config.compile.models import is_pattern, matches_a_pattern
-from gateway.config.policy import Limits, Model, Tenant
+from gateway.config.policy import Model, Tenant
 from gateway.config.schema.budgets import BudgetSection
-from gateway.config.schema.section import LimitsSection
 from gateway.config.schema.tenants import TenantSection
 from gateway.config.schema.validation import check_reference
 from gateway.config.source.document import PolicyDocument
@@ -15,8 +14,6 @@ from gateway.model.budget import Budget, Downgrade
 from gateway.model.money import to_money
 
 MAX_BUDGETS = 32
-
-_NO_LIMITS = Tenant("").limits
 
 
 def compile_tenant(document: PolicyDocument, name: str, section: TenantSection, timezone: ZoneInfo) -> Tenant:
@@ -27,8 +24,8 @@ def compile_tenant(document: PolicyDocument, name: str, section: TenantSection, 
         providers=None if section.providers is None else frozenset(section.providers),
         prompts=None if section.prompts is None else frozenset(section.prompts),
         cost_center=section.cost_center,
-        limits=_limits(section.limits),
-        user_limits=_limits(section.user_limits),
+        limits=section.limits,
+        user_limits=section.user_limits,
         budgets=compile_budgets(document, name, section.budgets, timezone),
         deny=frozenset(section.deny),
     )
@@ -80,12 +77,8 @@ def check_downgrade(document: PolicyDocument, path: KeyPath, name: str) -> None:
         check_reference(document, (*path, "downgrade", "model"), name, "models")
 
 
-def _limits(section: LimitsSection | None) -> Limits:
-    return Limits(**{"burst": _NO_LIMITS.burst, **section.given()}) if section else _NO_LIMITS
-
-
 def compile_budgets(
-    document: PolicyDocument, tenant: str | None, sections: list[BudgetSection], timezone: ZoneInfo
+    document: PolicyDocument, tenant: str | None, sections: Sequence[BudgetSection], timezone: ZoneInfo
 ) -> tuple[Budget, ...]:
     """Compile a tenant's budgets, or those of the whole gateway if `tenant` is None."""
     path: KeyPath = ("budgets",) if tenant is None else ("tenants", tenant, "budgets")
@@ -97,7 +90,7 @@ def compile_budgets(
 def _compile_budget(
     document: PolicyDocument, path: KeyPath, tenant: str | None, section: BudgetSection, zone: ZoneInfo
 ) -> Budget:
-    selectors = sorted(section.given("each", "user", "key", "tag"))
+    selectors = [name for name in ("each", "key", "tag", "user") if getattr(section, name)]
     if selectors and tenant is None:
         document.fault((*path, selectors[0]), "A budget over the whole gateway counts every call. Move it to a tenant.")
     elif len(selectors) > 1:
@@ -116,6 +109,6 @@ def _compile_budget(
         on_limit=section.on_limit,
         downgrade=Downgrade(section.downgrade.at, section.downgrade.model) if section.downgrade else None,
         alerts=tuple(sorted(set(section.alerts))),
-        counts_upper_bounds=section.count == "upper_bound",
-        counts_loose_bounds=bool(section.given("count")),
+        counts_upper_bounds=section.count != "cost",
+        counts_loose_bounds=section.count is not None,
     )

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from gateway.config.prices.catalogue import MAX_NAME_LENGTH, PART_OF, Catalogue
-from gateway.config.schema.prices import PriceSection, RatesSection, TariffSection
+from gateway.config.schema.prices import PRICE_ITEMS, PriceSection, RatesSection, TariffSection
 from gateway.model.money import UNIT, Money, Rates, to_money
 from gateway.rules.prices import PriceList, Tariff, discounted
 
@@ -16,8 +16,8 @@ _DERIVED_FROM = PART_OF | {"cache_write_1h": "input"}
 _FEES = ("web_search", "file_search", "request")
 
 
-class TargetPrices:
-    """The `PriceBook` of one target.
+class PriceBook:
+    """A target's prices. `model` is the name sent to the provider, and `when` is seconds since the epoch.
 
     Catalogue prices can change with the date or the time of day, always on the minute, so they are cached by minute.
     """
@@ -43,12 +43,15 @@ class TargetPrices:
         self._listed = lru_cache(_CACHED_NAMES)(lambda *key: self._discounted(self._compute_listed(*key)))
 
     def prices(self, model: str, when: float) -> PriceList | None:
+        """Return the policy's prices, or else the catalogue's. Return None if neither has any."""
         return self._fixed or self._own(_truncated(model), when // 60)
 
     def side_call_prices(self, model: str, when: float) -> PriceList | None:
+        """Return the catalogue's prices for another model of this provider, which the target's `price` omits."""
         return self._listed(_truncated(model), when // 60)
 
     def context_window(self, model: str) -> int | None:
+        """Return the model's context window in tokens, or None if the catalogue does not know it."""
         return self._catalogue.context_window(model) if self._catalogue else None
 
     def _discounted(self, prices: PriceList | None) -> PriceList | None:
@@ -74,9 +77,7 @@ def _truncated(model: str) -> str:
 
 
 def is_free(table: PriceSection) -> bool:
-    return not (table.long_context or table.service_tiers) and all(
-        getattr(table, item) == 0 for item in RatesSection.model_fields
-    )
+    return not (table.long_context or table.service_tiers) and all(getattr(table, item) == 0 for item in PRICE_ITEMS)
 
 
 def _complete(table: PriceSection, listed: Rates | None) -> PriceList:
@@ -103,7 +104,7 @@ def _tariff(section: TariffSection, base: Rates) -> Tariff:
 
 def _rates(section: RatesSection, reference: Rates | None) -> Rates:
     """Return the section's rates, with the missing ones derived by the ratios in `reference`."""
-    rates = {item: to_money(price) for item, price in section.given(*RatesSection.model_fields).items()}
+    rates = {item: to_money(price) for item, price in section.given().items() if item in PRICE_ITEMS}
     rates.setdefault("output", 0)
     for item, source in _DERIVED_FROM.items():
         if item not in rates:

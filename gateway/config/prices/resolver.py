@@ -6,8 +6,8 @@ from decimal import Decimal
 
 from gateway.config.compile.providers import defaults_of
 from gateway.config.faults import closest, suggest
-from gateway.config.policy import PriceBook, Provider
-from gateway.config.prices.book import TargetPrices, is_free
+from gateway.config.policy import Provider
+from gateway.config.prices.book import PriceBook, is_free
 from gateway.config.prices.catalogue import Catalogue, catalogue_name_at, catalogue_named, catalogue_names
 from gateway.config.schema.models import TargetSection
 from gateway.config.schema.prices import PriceSection, TariffSection
@@ -41,7 +41,7 @@ class PriceResolver:
         """Return a target's price book, and report a fault at `path` if it would have no price."""
         is_free_alone = target.price and is_free(target.price) and provider.name not in self._named
         catalogue = None if is_free_alone else self._catalogue_for(provider)
-        book = TargetPrices(target.price, catalogue, self._usd_rate, self._discounts.get(provider.name))
+        book = PriceBook(target.price, catalogue, self._usd_rate, self._discounts.get(provider.name))
         sent_name = target.model or model_name
         if target.price:
             only_embeds = provider.apis == {"embeddings"} or "embed" in f"{model_name} {sent_name}".lower()

@@ -2,11 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from gateway.config.schema import readers
 from gateway.config.schema import values as v
-from gateway.config.schema.section import Section
+from gateway.config.schema.section import Section, required, setting
 from gateway.model.budget import PeriodUnit
 
 
@@ -25,29 +23,26 @@ def _read_tag(text: str) -> tuple[str, str]:
 
 
 class DowngradeSection(Section):
-    at: v.Percent = Field(description="From this share of the limit on, such as 80%.")
-    model: v.Label = Field(description="The cheaper entry of `models` that calls move to.")
+    at: v.Percent = required("From this share of the limit on, such as 80%.")
+    model: v.Label = required("The cheaper entry of `models` that calls move to.")
 
 
 class BudgetSection(Section):
-    limit: v.Amount = Field(description="In the policy's currency. 0 allows only free calls.")
-    per: v.Choice[PeriodUnit] = Field(description="A calendar period. A week starts on Monday.")
-    name: v.Label | None = Field(None, description="Shown in refusals and alerts.")
-    each: Annotated[str, v.scalar(_read_each, {"type": "string"})] | None = Field(
-        None, description="user, key or tag:NAME: each of them has the limit to itself."
+    limit: v.Amount = required("In the policy's currency. 0 allows only free calls.")
+    per: v.Choice[PeriodUnit] = required("A calendar period. A week starts on Monday.")
+    name: v.Label | None = setting(None, "Shown in refusals and alerts.")
+    each: Annotated[str, v.scalar(_read_each, {"type": "string"})] | None = setting(
+        None, "user, key or tag:NAME: each of them has the limit to itself."
     )
-    user: v.Label | None = Field(None, description="Counts only this end user's calls.")
-    key: v.Label | None = Field(None, description="Counts only the calls of the key with this `name`.")
-    tag: Annotated[tuple[str, str], v.scalar(_read_tag, {"type": "string"})] | None = Field(
-        None, description="Counts only calls with this tag, such as feature=search."
+    user: v.Label | None = setting(None, "Counts only this end user's calls.")
+    key: v.Label | None = setting(None, "Counts only the calls of the key with this `name`.")
+    tag: Annotated[tuple[str, str], v.scalar(_read_tag, {"type": "string"})] | None = setting(
+        None, "Counts only calls with this tag, such as feature=search."
     )
-    timezone: v.Timezone | None = Field(None, description="Default: the policy's.")
-    on_limit: v.Choice[Literal["refuse", "warn"]] = Field("refuse", description="Default: refuse.")
-    downgrade: DowngradeSection | None = Field(None, description="Moves calls to a cheaper model near the limit.")
-    alerts: v.OneOrMore[v.Percent] = Field(
-        default_factory=lambda: list[float]((80, 100)), description="Shares that fire the webhook. Default: 80%, 100%."
-    )
-    count: v.Choice[Literal["cost", "upper_bound"]] = Field(
-        "upper_bound",
-        description="How estimated usage counts. Default: at its upper bound, but a lost call at its cost.",
+    timezone: v.Timezone | None = setting(None, "Default: the policy's.")
+    on_limit: v.Choice[Literal["refuse", "warn"]] = setting("refuse", "Default: refuse.")
+    downgrade: DowngradeSection | None = setting(None, "Moves calls to a cheaper model near the limit.")
+    alerts: v.OneOrMore[v.Percent] = setting((80, 100), "Shares that fire the webhook. Default: 80%, 100%.")
+    count: v.Choice[Literal["cost", "upper_bound"]] | None = setting(
+        None, "How estimated usage counts. Default: at its upper bound, but a lost call at its cost."
     )

@@ -1,9 +1,8 @@
 """Generates the JSON Schema that editors use. `python -m gateway.config.schema.json_schema` prints it."""
 
 import json
-from typing import Any
 
-from pydantic import create_model
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -27,11 +26,10 @@ class _EditorSchemaGenerator(GenerateJsonSchema):
 
 def json_schema_text() -> str:
     # No section is required, since a file may be one of several in a folder.
-    sections: dict[str, Any] = {
-        name: (dict.__class_getitem__((str, entry)), {}) for name, entry in NAMED_SECTIONS.items()
-    }
-    policy = create_model("Gateway policy", __base__=SettingsSection, **sections)
-    schema = policy.model_json_schema(schema_generator=_EditorSchemaGenerator)
+    sections = {name: dict.__class_getitem__((str, entry)) for name, entry in NAMED_SECTIONS.items()}
+    # This is a subclass of the top-level settings, with one more optional key for each section.
+    policy = type("Gateway policy", (SettingsSection,), {"__annotations__": sections, **dict.fromkeys(sections)})
+    schema = TypeAdapter(policy).json_schema(schema_generator=_EditorSchemaGenerator)
     return json.dumps({"$schema": _EditorSchemaGenerator.schema_dialect, **schema}, indent=2) + "\n"
 
 

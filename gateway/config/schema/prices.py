@@ -2,38 +2,41 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from gateway.config.schema import values as v
-from gateway.config.schema.section import Section, or_short_form
+from gateway.config.schema.section import Section, or_short_form, required, setting
 
 
 class RatesSection(Section):
-    input: v.Amount = Field(description="Per million input tokens.")
-    output: v.Amount | None = Field(None, description="Per million output tokens. Only embeddings may leave it out.")
-    cache_read: v.Amount | None = Field(None, description="Per million tokens read from the provider's cache.")
-    cache_write: v.Amount | None = Field(None, description="Per million tokens written to it.")
-    cache_write_1h: v.Amount | None = Field(None, description="Per million tokens written to it for an hour.")
-    input_audio: v.Amount | None = Field(None, description="Per million audio input tokens.")
-    cache_audio_read: v.Amount | None = Field(None, description="Per million audio tokens read from the cache.")
-    output_audio: v.Amount | None = Field(None, description="Per million audio output tokens.")
-    input_image: v.Amount | None = Field(None, description="Per million image input tokens.")
-    output_image: v.Amount | None = Field(None, description="Per million image output tokens.")
-    web_search: v.Amount | None = Field(None, description="Per thousand web searches.")
-    file_search: v.Amount | None = Field(None, description="Per thousand file searches.")
-    request: v.Amount | None = Field(None, description="Per thousand calls.")
+    input: v.Amount = required("Per million input tokens.")
+    output: v.Amount | None = setting(None, "Per million output tokens. Only embeddings may leave it out.")
+    cache_read: v.Amount | None = setting(None, "Per million tokens read from the provider's cache.")
+    cache_write: v.Amount | None = setting(None, "Per million tokens written to it.")
+    cache_write_1h: v.Amount | None = setting(None, "Per million tokens written to it for an hour.")
+    input_audio: v.Amount | None = setting(None, "Per million audio input tokens.")
+    cache_audio_read: v.Amount | None = setting(None, "Per million audio tokens read from the cache.")
+    output_audio: v.Amount | None = setting(None, "Per million audio output tokens.")
+    input_image: v.Amount | None = setting(None, "Per million image input tokens.")
+    output_image: v.Amount | None = setting(None, "Per million image output tokens.")
+    web_search: v.Amount | None = setting(None, "Per thousand web searches.")
+    file_search: v.Amount | None = setting(None, "Per thousand file searches.")
+    request: v.Amount | None = setting(None, "Per thousand calls.")
 
 
-class LongContextSection(RatesSection):
-    above: v.PositiveCount = Field(description="A call with more input tokens than this is priced here in whole.")
+PRICE_ITEMS = tuple(RatesSection.__dataclass_fields__)
+
+
+class LongContextSection(RatesSection, kw_only=True):
+    above: v.PositiveCount = required("A call with more input tokens than this is priced here in whole.")
 
 
 class TariffSection(RatesSection):
-    long_context: v.OneOrMore[LongContextSection] = Field([], description="Prices for calls with a large input.")
+    long_context: v.OneOrMore[LongContextSection] = setting((), "Prices for calls with a large input.")
 
 
 class PriceSection(TariffSection):
-    service_tiers: dict[str, TariffSection] = Field({}, description="Prices by the tier that the provider reports.")
+    service_tiers: dict[str, TariffSection] = setting({}, "Prices by the tier that the provider reports.")
 
 
 def _free_as_zeros(value: object) -> object:
@@ -41,7 +44,7 @@ def _free_as_zeros(value: object) -> object:
         return value
     if value.strip().lower() != "free":
         raise ValueError("Write prices per million tokens, such as {input: 2, output: 10}, or `free`.")
-    return dict.fromkeys(RatesSection.model_fields, "0")
+    return dict.fromkeys(PRICE_ITEMS, "0")
 
 
 Price = Annotated[PriceSection, BeforeValidator(_free_as_zeros), or_short_form({"const": "free"})]

@@ -2,11 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from gateway.config.schema import readers
 from gateway.config.schema import values as v
-from gateway.config.schema.section import Section, or_short_form
+from gateway.config.schema.section import Section, or_short_form, required, setting
+from gateway.model.version import GuardTolerances
+
+_GUARD = GuardTolerances()
 
 
 def _read_signed(text: str) -> float:
@@ -37,8 +40,8 @@ Tolerance = Annotated[
 
 
 class TextSection(Section):
-    text: v.Verbatim | None = Field(None, description="The text itself, which may also stand without this key.")
-    file: v.Text | None = Field(None, description="A file that holds it, relative to this policy file.")
+    text: v.Verbatim | None = setting(None, "The text itself, which may also stand without this key.")
+    file: v.Text | None = setting(None, "A file that holds it, relative to this policy file.")
 
 
 PromptText = Annotated[
@@ -57,59 +60,53 @@ class ParametersSection(Section):
     temperature: v.Number | None = None
     top_p: v.Fraction | None = None
     top_k: v.Count | None = None
-    max_tokens: v.PositiveCount | None = Field(None, description="The output cap, whatever the API calls it.")
+    max_tokens: v.PositiveCount | None = setting(None, "The output cap, whatever the API calls it.")
     seed: v.Count | None = None
     presence_penalty: Signed | None = None
     frequency_penalty: Signed | None = None
-    reasoning_effort: v.HeaderText | None = Field(None, description="Such as low or high.")
+    reasoning_effort: v.HeaderText | None = setting(None, "Such as low or high.")
 
 
 class FieldsSection(Section):
-    chat: dict[str, Any] = Field({}, description="For chat completions, such as response_format.")
-    responses: dict[str, Any] = Field({}, description="For the Responses API.")
-    messages: dict[str, Any] = Field({}, description="For Anthropic's Messages API.")
-    gemini: dict[str, Any] = Field({}, description="For Gemini's API.")
+    chat: dict[str, Any] = setting({}, "For chat completions, such as response_format.")
+    responses: dict[str, Any] = setting({}, "For the Responses API.")
+    messages: dict[str, Any] = setting({}, "For Anthropic's Messages API.")
+    gemini: dict[str, Any] = setting({}, "For Gemini's API.")
 
 
 class VersionSection(Section):
-    system: PromptText | None = Field(None, description="Goes before the caller's own system text.")
-    messages: v.OneOrMore[MessageSection] = Field(
-        default_factory=list, description="Go before the caller's first turn."
-    )
-    model: v.Label | None = Field(None, description="A name from `models`, which replaces the caller's.")
-    parameters: ParametersSection | None = Field(None, description="Replace the caller's, in every API.")
-    fields: FieldsSection | None = Field(None, description="Any other fields of the body, by the API that is called.")
-    stop: v.OneOrMore[v.Verbatim] = Field(
-        default_factory=list, description="Stop sequences, on top of the caller's and the model's."
-    )
+    system: PromptText | None = setting(None, "Goes before the caller's own system text.")
+    messages: v.OneOrMore[MessageSection] = setting((), "Go before the caller's first turn.")
+    model: v.Label | None = setting(None, "A name from `models`, which replaces the caller's.")
+    parameters: ParametersSection = setting(ParametersSection(), "Replace the caller's, in every API.")
+    fields: FieldsSection = setting(FieldsSection(), "Any other fields of the body, by the API that is called.")
+    stop: v.OneOrMore[v.Verbatim] = setting((), "Stop sequences, on top of the caller's and the model's.")
 
 
 class ShareSection(Section):
     version: v.Label
-    percent: v.ExactPercent = Field(description="Of users, with at most two decimals. All shares sum to 100.")
+    percent: v.ExactPercent = required("Of users, with at most two decimals. All shares sum to 100.")
 
 
 class PinSection(Section):
     version: v.Label
-    users: v.OneOrMore[v.Label] | None = Field(None, description="End users. With `tenants`, only those tenants' own.")
-    tenants: v.OneOrMore[v.Label] | None = Field(None, description="Names from `tenants`.")
+    users: v.OneOrMore[v.Label] | None = setting(None, "End users. With `tenants`, only those tenants' own.")
+    tenants: v.OneOrMore[v.Label] | None = setting(None, "Names from `tenants`.")
 
 
 class GuardSection(Section):
-    error_rate: Tolerance = Field(None, description="Points over the stable version's, or `off`. Default: 1%.")
-    p95: Tolerance = Field(None, description="How much slower than the stable version, or `off`. Default: 20%.")
-    cost: Tolerance = Field(None, description="How much dearer per call, or `off`. Default: 20%.")
-    negative_feedback: Tolerance = Field(None, description="Points of the rated calls, or `off`. Default: 1%.")
+    error_rate: Tolerance = setting(_GUARD.error_rate, "Points over the stable version's, or `off`. Default: 1%.")
+    p95: Tolerance = setting(_GUARD.p95, "How much slower than the stable version, or `off`. Default: 20%.")
+    cost: Tolerance = setting(_GUARD.cost, "How much dearer per call, or `off`. Default: 20%.")
+    negative_feedback: Tolerance = setting(
+        _GUARD.negative_feedback, "Points of the rated calls, or `off`. Default: 1%."
+    )
 
 
 class PromptSection(Section):
-    versions: dict[str, VersionSection] = Field(description="By MAJOR.MINOR.PATCH. One that has served cannot change.")
-    rollout: v.OneOrMore[ShareSection] = Field(
-        default_factory=list, description="Needed with several versions. The last is stable."
-    )
-    pins: v.OneOrMore[PinSection] = Field(
-        default_factory=list, description="Users and tenants that get one version, whatever the share."
-    )
+    versions: dict[str, VersionSection] = required("By MAJOR.MINOR.PATCH. One that has served cannot change.")
+    rollout: v.OneOrMore[ShareSection] = setting((), "Needed with several versions. The last is stable.")
+    pins: v.OneOrMore[PinSection] = setting((), "Users and tenants that get one version, whatever the share.")
     guard: Annotated[
         GuardSection | None, BeforeValidator(_expand_guard), or_short_form({"enum": [True, False, "on", "off"]})
-    ] = Field(None, description="Rolls a worse candidate back. `true` takes the default tolerances.")
+    ] = setting(None, "Rolls a worse candidate back. `true` takes the default tolerances.")

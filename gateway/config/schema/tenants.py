@@ -2,18 +2,18 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from gateway.config.policy import DeniableFeature, Role
+from gateway.config.policy import DeniableFeature, Role, TenantLimits
 from gateway.config.schema import values as v
 from gateway.config.schema.budgets import BudgetSection
-from gateway.config.schema.section import LimitsSection, Section, or_short_form
+from gateway.config.schema.section import Section, or_short_form, required, setting
 
 
 class KeySection(Section):
-    key: v.Credential = Field(description="`sha256:` and the key's hash, or the key itself.")
-    name: v.Label | None = Field(None, description="Shown in the record of each call.")
-    expires: v.Moment | None = Field(None, description="Refused from this date or time on.")
+    key: v.Credential = required("`sha256:` and the key's hash, or the key itself.")
+    name: v.Label | None = setting(None, "Shown in the record of each call.")
+    expires: v.Moment | None = setting(None, "Refused from this date or time on.")
 
 
 Key = Annotated[
@@ -24,19 +24,15 @@ Key = Annotated[
 
 
 class TenantSection(Section):
-    keys: v.OneOrMore[Key] = Field(description="Several, so that one can replace another without downtime.")
-    models: v.OneOrMore[v.Label] | None = Field(None, description="The models that it may call. Default: all.")
-    providers: v.OneOrMore[v.Label] | None = Field(None, description="Binds fallbacks too. Default: all.")
-    prompts: v.OneOrMore[v.Label] | None = Field(None, description="The prompts that it may use. Default: all.")
-    cost_center: v.Label | None = Field(None, description="For spend reports.")
-    limits: LimitsSection | None = Field(None, description="For the tenant as a whole.")
-    user_limits: LimitsSection | None = Field(None, description="For each of its end users.")
-    budgets: v.OneOrMore[BudgetSection] = Field(
-        default_factory=list, description="Caps on its spend. All of them apply."
-    )
-    deny: v.OneOrMore[v.Choice[DeniableFeature]] = Field(
-        default_factory=list, description="Features of open-ended cost that it may not use."
-    )
+    keys: v.OneOrMore[Key] = required("Several, so that one can replace another without downtime.")
+    models: v.OneOrMore[v.Label] | None = setting(None, "The models that it may call. Default: all.")
+    providers: v.OneOrMore[v.Label] | None = setting(None, "Binds fallbacks too. Default: all.")
+    prompts: v.OneOrMore[v.Label] | None = setting(None, "The prompts that it may use. Default: all.")
+    cost_center: v.Label | None = setting(None, "For spend reports.")
+    limits: TenantLimits = setting(TenantLimits(), "For the tenant as a whole.")
+    user_limits: TenantLimits = setting(TenantLimits(), "For each of its end users.")
+    budgets: v.OneOrMore[BudgetSection] = setting((), "Caps on its spend. All of them apply.")
+    deny: v.OneOrMore[v.Choice[DeniableFeature]] = setting((), "Features of open-ended cost that it may not use.")
 
 
 class OperatorSection(Section):

@@ -1,10 +1,11 @@
 """Validates parts of a document against their schemas, and rewords pydantic's errors as faults with a fix."""
 
 import re
-from collections.abc import Iterator
-from typing import TypeVar, get_args
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, TypeVar, cast, get_args
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.faults import closest, is_safe_to_show, suggest
@@ -17,21 +18,24 @@ from gateway.config.source.yaml_tree import KeyPath
 S = TypeVar("S", bound=Section)
 
 _MAX_SUGGESTION_COMPARISONS = 50_000
+_UNKNOWN_KEY = "unexpected_keyword_argument"  # pydantic's name for that error
+
+_adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def validate(document: PolicyDocument, path: KeyPath, schema: type[S], value: object) -> S | None:
     """Return the value as a `schema`, or report its faults at `path` and return None."""
     try:
-        return schema.model_validate(value)
+        return cast("S", _adapter_for(schema).validate_python(value))
     except ValidationError as error:
         problems = error.errors(include_url=False)
     misspelt = {
         _report_unknown_key(document, path, schema, problem["loc"])
         for problem in problems
-        if problem["type"] == "extra_forbidden"
+        if problem["type"] == _UNKNOWN_KEY
     }
     for problem in problems:
-        if problem["type"] != "extra_forbidden" and not (problem["type"] == "missing" and problem["loc"] in misspelt):
+        if problem["type"] != _UNKNOWN_KEY and not (problem["type"] == "missing" and problem["loc"] in misspelt):
             document.fault((*path, *problem["loc"]), _explain(problem))
     return None
 
@@ -68,7 +72,7 @@ def _report_unknown_key(document: PolicyDocument, path: KeyPath, schema: type[Se
     """Report an unknown key, and return the path of the key that was probably meant."""
     parent, name = inner[:-1], str(inner[-1])
     section = _section_at(schema, parent)
-    known = list(section.model_fields)
+    known = list(section.__dataclass_fields__)
     if not path and not parent:
         known += NAMED_SECTIONS
     meant = closest(name, known)
@@ -87,19 +91,19 @@ def _report_unknown_key(document: PolicyDocument, path: KeyPath, schema: type[Se
 
 def _headings_with(section: type[Section], name: str) -> list[str]:
     """Return the keys of `section` whose own sections have a key called `name`."""
-    inner = {heading: _section_in(field.annotation) for heading, field in section.model_fields.items()}
-    return [heading for heading, schema in inner.items() if schema and name in schema.model_fields]
+    inner = {heading: _section_in(field.type) for heading, field in section.__dataclass_fields__.items()}
+    return [heading for heading, schema in inner.items() if schema and name in schema.__dataclass_fields__]
 
 
 def _section_at(schema: type[Section], path: KeyPath) -> type[Section]:
     for part in path:
-        if isinstance(part, str) and part in schema.model_fields:
-            schema = _section_in(schema.model_fields[part].annotation) or schema
+        if isinstance(part, str) and part in schema.__dataclass_fields__:
+            schema = _section_in(schema.__dataclass_fields__[part].type) or schema
     return schema
 
 
 def _section_in(annotation: object) -> type[Section] | None:
-    """Return the section class inside an annotation such as `list[TargetSection] | None`, if there is one."""
+    """Return the section class inside an annotation such as `OneOrMore[TargetSection] | None`, if there is one."""
     if arguments := get_args(annotation):
         return next(filter(None, map(_section_in, arguments)), None)
     return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None
@@ -116,6 +120,6 @@ def _explain(problem: ErrorDetails) -> str:
             return f"This value is not supported. {suggest(str(problem['input']), choices)}"
         case "string_type":
             return "This must be text. Put it in quotes."
-        case "model_type" | "dict_type":
+        case "dataclass_type" | "dict_type":
             return "This must be a mapping. Write `key: value` lines, indented under it and with no dashes."
     return f"{problem['msg']}."

@@ -51,6 +51,8 @@ SecretText = Annotated[Secret, scalar(Secret, _TEXT)]
 SecretHeader = Annotated[
     Secret, scalar(lambda text: Secret(readers.header_text(text)), {"type": ["string", "number", "boolean"]})
 ]
+# May be empty, so that `state: ${REDIS_URL:-}` serves both a laptop and a cluster.
+OptionalUrl = Annotated[SecretText | None, BeforeValidator(lambda value: None if value == "" else value)]
 Credential = Annotated[Secret, scalar(readers.credential, _TEXT)]
 Count = Annotated[int, scalar(readers.whole_number, numeric("integer", minimum=0))]
 PositiveCount = Annotated[int, scalar(lambda text: readers.whole_number(text, 1), numeric("integer", minimum=1))]
@@ -81,7 +83,9 @@ Choice = Annotated[
     GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), VARIABLE]}),
 ]
 # A list, or a single item written without brackets.
-OneOrMore = Annotated[list[T], BeforeValidator(_as_list), GetPydanticSchema(get_pydantic_json_schema=_list_or_item)]
+OneOrMore = Annotated[
+    tuple[T, ...], BeforeValidator(_as_list), GetPydanticSchema(get_pydantic_json_schema=_list_or_item)
+]
 
 
 def _matching(pattern: str, fix: str) -> AfterValidator:
