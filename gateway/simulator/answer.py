@@ -48,6 +48,7 @@ class SimulatedAnswer:
 
 
 def compose(request: SimulatedRequest, length: int) -> SimulatedChoice:
+    """Return one choice: a forced tool call, JSON that fits the schema, or `length` tokens of text."""
     if request.forced_tool:
         pieces = _json_pieces(request.forced_tool.schema)
         kept = pieces[: request.output_cap]
@@ -69,6 +70,7 @@ def _json_pieces(schema: dict[str, Any]) -> list[str]:
 
 
 def _stopped(pieces: list[str], stops: Sequence[str]) -> SimulatedChoice | None:
+    """Return the choice cut before its first stop sequence, or None if it holds none."""
     if not stops:
         return None
     text = "".join(pieces)

@@ -90,10 +90,9 @@ class SimulatedProvider:
     def _admit(self, handler: ApiHandler) -> TokenMeter | None:
         if handler.free:
             return None
-        reserved = (
-            (handler.request.output_cap or 0) * handler.request.choices if handler.vendor.reserves_output_cap else 0
-        )
-        return TokenMeter(self._quota, self.stats, handler.request.input_tokens, reserved)
+        request = handler.request
+        reserved = (request.output_cap or 0) * request.choices if handler.vendor.reserves_output_cap else 0
+        return TokenMeter(self._quota, self.stats, request.input_tokens, reserved)
 
     def _failure(self, options: SimulateOptions) -> SimulatedError | None:
         asked = options.error_status is not None or options.error_after is not None
@@ -139,4 +138,4 @@ def _failing(
         tokens_sent += frame.tokens
         if tokens_sent == total:
             break
-    yield handler.error_event(answer, failure, events_sent)
+    yield handler.error_event(handler.vendor.error_body(failure, f"req_{answer.id}"), events_sent)

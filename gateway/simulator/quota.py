@@ -40,7 +40,7 @@ class QuotaBucket:
     def take(self, amount: int) -> None:
         self._used = self._refill() + amount
 
-    def read(self) -> QuotaStatus:
+    def status(self) -> QuotaStatus:
         used = self._refill()
         # Providers report against the whole minute, also when they enforce it by the second.
         remaining = 0 if self.wait_for(1) else max(0, self.per_minute - math.ceil(used))
@@ -78,7 +78,7 @@ class SimulatedQuota:
             self._tokens.take(tokens)
 
     def statuses(self) -> list[QuotaStatus]:
-        return [bucket.read() for bucket in (self._requests, self._tokens) if bucket]
+        return [bucket.status() for bucket in (self._requests, self._tokens) if bucket]
 
 
 @dataclass(slots=True)

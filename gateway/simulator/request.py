@@ -87,9 +87,8 @@ class CheckedFields:
         return CheckedFields(self.optional(name, dict) or {}, f"{self._path}{name}.")
 
     def children(self, name: str) -> list["CheckedFields"]:
-        return [
-            CheckedFields(item, f"{self._path}{name}[{index}].") for index, item in enumerate(self.array(name, dict))
-        ]
+        path = self._path + name
+        return [CheckedFields(item, f"{path}[{index}].") for index, item in enumerate(self.array(name, dict))]
 
     def array(self, name: str, kind: type[T]) -> list[T]:
         items = self.optional(name, list) or []

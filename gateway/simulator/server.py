@@ -9,6 +9,8 @@ from typing import Any
 
 import orjson
 import uvicorn
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.model.clock import Clock
@@ -17,7 +19,6 @@ from gateway.simulator.apis import unknown_path, vendor_for
 from gateway.simulator.errors import SimulatedError
 from gateway.simulator.provider import SimulatedProvider
 from gateway.simulator.reply import SimulatedReply
-from gateway.simulator.vendors import Headers
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 
@@ -42,10 +43,6 @@ _MODELS = {
 }
 
 
-class _UploadAborted(Exception):
-    pass
-
-
 def create_app(simulation: Simulation, clock: Clock | None = None) -> ASGIApp:
     provider = SimulatedProvider(simulation, clock)
     pages: dict[str, Any] = {"/v1/models": _MODELS, "/stats": provider.stats}
@@ -55,46 +52,43 @@ def create_app(simulation: Simulation, clock: Clock | None = None) -> ASGIApp:
             return
         method, path = scope["method"], scope["path"]
         if method == "GET" and path in pages:
-            headers = [("content-type", "application/json"), ("x-simulated", "true")]
-            await _send_whole(send, 200, headers, orjson.dumps(pages[path]))
+            headers = {"content-type": "application/json", "x-simulated": "true"}
+            await Response(orjson.dumps(pages[path]), headers=headers)(scope, receive, send)
             return
         try:
             if not path.startswith("/v1/"):
                 raise unknown_path()
-            reply = provider.handle(method, path, await _read_body(receive))
+            reply = provider.handle(method, path, await _read_body(Request(scope, receive)))
         except SimulatedError as failure:
             reply = provider.refuse(vendor_for(path), failure)
-        except _UploadAborted:
+        except ClientDisconnect:
             return
-        await _deliver(reply, receive, send)
+        await _deliver(reply, scope, receive, send)
 
     return app
 
 
-async def _read_body(receive: Receive) -> bytes:
+async def _read_body(request: Request) -> bytes:
     body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise _UploadAborted
-        body += message.get("body", b"")
+    async for chunk in request.stream():
+        body += chunk
         if len(body) > MAX_BODY_BYTES:
             raise SimulatedError(413, f"The body is larger than {MAX_BODY_BYTES} bytes.")
-        if not message.get("more_body"):
-            return bytes(body)
+    return bytes(body)
 
 
-async def _deliver(reply: SimulatedReply, receive: Receive, send: Send) -> None:
+async def _deliver(reply: SimulatedReply, scope: Scope, receive: Receive, send: Send) -> None:
     takes_time = reply.streamed or reply.paced
     watcher = asyncio.create_task(_close_when_caller_leaves(reply, receive)) if takes_time else None
     try:
         if reply.streamed:
-            await _send_start(send, reply.status, reply.headers)
+            headers = [(name.encode(), value.encode()) for name, value in reply.headers]
+            await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             async for event in reply:
                 await send({"type": "http.response.body", "body": event, "more_body": True})
             await send({"type": "http.response.body"})
         elif body := await anext(reply, None):
-            await _send_whole(send, reply.status, reply.headers, body)
+            await Response(body, reply.status, dict(reply.headers))(scope, receive, send)
     finally:
         reply.close()
         if watcher:
@@ -105,16 +99,6 @@ async def _close_when_caller_leaves(reply: SimulatedReply, receive: Receive) -> 
     while (await receive())["type"] != "http.disconnect":
         pass
     reply.close()
-
-
-async def _send_whole(send: Send, status: int, headers: Headers, body: bytes) -> None:
-    await _send_start(send, status, [*headers, ("content-length", str(len(body)))])
-    await send({"type": "http.response.body", "body": body})
-
-
-async def _send_start(send: Send, status: int, headers: Headers) -> None:
-    encoded = [(name.encode(), value.encode()) for name, value in headers]
-    await send({"type": "http.response.start", "status": status, "headers": encoded})
 
 
 def serve(simulation: Simulation, listener: socket.socket) -> None:

@@ -1,11 +1,11 @@
-"""Finds the tool that a request forces, and makes up arguments that fit its JSON Schema."""
+"""Finds the tool or the answer format that a request forces, and makes up a value that fits its JSON Schema."""
 
 from typing import Any
 
 import orjson
 
 from gateway.simulator.errors import SimulatedError, invalid
-from gateway.simulator.request import OfferedTool
+from gateway.simulator.request import CheckedFields, OfferedTool
 
 # A schema may refer to itself, so the example is bounded in depth and in size.
 _MAX_DEPTH = 12
@@ -20,6 +20,27 @@ def force_tool(tools: list[OfferedTool], name: str | None) -> OfferedTool:
         if name in (None, tool.name):
             return tool
     raise invalid("tool_choice", "forces a function that is not in 'tools'")
+
+
+def openai_forced_tool(body: CheckedFields, *, nested: bool) -> OfferedTool | None:
+    """Return the tool that `tool_choice` forces. Chat has a definition `nested` in a `function`, unlike Responses."""
+    offered = [tool for tool in body.children("tools") if tool.values.get("type") == "function"]
+    functions = [tool.child("function") if nested else tool for tool in offered]
+    tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
+    choice = body.values.get("tool_choice")
+    if choice == "required":
+        return force_tool(tools, None)
+    if isinstance(choice, dict) and choice.get("type") == "function":
+        chosen = body.child("tool_choice")
+        return force_tool(tools, (chosen.child("function") if nested else chosen).required("name", str))
+    return None
+
+
+def openai_answer_schema(answer_format: CheckedFields, *, nested: bool) -> dict[str, Any] | None:
+    """Return the schema of an answer that must be JSON. Chat has it `nested` in a `json_schema`, unlike Responses."""
+    if answer_format.values.get("type") in ("json_object", "json_schema"):
+        return (answer_format.child("json_schema") if nested else answer_format).child("schema").values
+    return None
 
 
 def example_for(schema: dict[str, Any]) -> Any:

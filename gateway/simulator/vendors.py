@@ -2,23 +2,29 @@
 
 import math
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
-from gateway.simulator.errors import SimulatedError, anthropic_error, openai_error
+from gateway.simulator.errors import SimulatedError
 from gateway.simulator.quota import QuotaStatus
 
 Headers = list[tuple[str, str]]
 
-
-class Vendor(Protocol):
-    request_id_header: str
-    reserves_output_cap: bool
-
-    def error_body(self, failure: SimulatedError, request_id: str) -> dict[str, Any]: ...
-
-    def limit_headers(self, limit: QuotaStatus, wall: float) -> Headers: ...
-
-    def retry_headers(self, seconds: float) -> Headers: ...
+_OPENAI_KINDS = {
+    401: ("invalid_request_error", "invalid_api_key"),
+    429: ("requests", "rate_limit_exceeded"),
+    503: ("server_error", "server_is_overloaded"),
+}
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    409: "conflict_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
 
 
 class OpenAIVendor:
@@ -26,7 +32,10 @@ class OpenAIVendor:
     reserves_output_cap = True
 
     def error_body(self, failure: SimulatedError, request_id: str) -> dict[str, Any]:
-        return openai_error(failure)
+        general = "server_error" if failure.status >= 500 else "invalid_request_error"
+        kind, code = _OPENAI_KINDS.get(failure.status, (general, None))
+        error = {"message": str(failure), "type": failure.exhausted or kind, "param": failure.param, "code": code}
+        return {"error": error}
 
     def limit_headers(self, limit: QuotaStatus, wall: float) -> Headers:
         return [
@@ -44,7 +53,9 @@ class AnthropicVendor:
     reserves_output_cap = False
 
     def error_body(self, failure: SimulatedError, request_id: str) -> dict[str, Any]:
-        return anthropic_error(failure, request_id)
+        general = "api_error" if failure.status >= 500 else "invalid_request_error"
+        error = {"type": _ANTHROPIC_TYPES.get(failure.status, general), "message": str(failure)}
+        return {"type": "error", "error": error, "request_id": request_id}
 
     def limit_headers(self, limit: QuotaStatus, wall: float) -> Headers:
         remaining = limit.remaining
@@ -61,8 +72,9 @@ class AnthropicVendor:
         return [("retry-after", str(math.ceil(seconds)))]
 
 
-OPENAI: Vendor = OpenAIVendor()
-ANTHROPIC: Vendor = AnthropicVendor()
+Vendor = OpenAIVendor | AnthropicVendor
+OPENAI = OpenAIVendor()
+ANTHROPIC = AnthropicVendor()
 
 
 def _duration(seconds: float) -> str:

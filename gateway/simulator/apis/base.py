@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from gateway.simulator.answer import SimulatedAnswer
-from gateway.simulator.errors import SimulatedError
 from gateway.simulator.reply import ReplyFrame
 from gateway.simulator.request import SimulatedRequest
 from gateway.simulator.vendors import Vendor
@@ -28,4 +27,5 @@ class StreamingHandler(ApiHandler):
     def events(self, answer: SimulatedAnswer) -> Iterator[ReplyFrame]: ...
 
     @abstractmethod
-    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame: ...
+    def error_event(self, error_body: dict[str, Any], events_sent: int) -> ReplyFrame:
+        """Return the event that ends a stream with the error that an unstreamed reply would have as its body."""

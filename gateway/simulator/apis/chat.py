@@ -6,10 +6,9 @@ from typing import Any
 from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer, SimulatedChoice
 from gateway.simulator.apis.base import StreamingHandler
-from gateway.simulator.errors import SimulatedError, openai_error
 from gateway.simulator.reply import ReplyFrame, data_event
-from gateway.simulator.request import MAX_OUTPUT_CAP, CheckedFields, OfferedTool, SimulatedRequest
-from gateway.simulator.tools import force_tool
+from gateway.simulator.request import MAX_OUTPUT_CAP, CheckedFields, SimulatedRequest
+from gateway.simulator.tools import openai_answer_schema, openai_forced_tool
 from gateway.simulator.vendors import OPENAI
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -30,8 +29,8 @@ class ChatHandler(StreamingHandler):
             choices=body.integer("n", 1, _MAX_CHOICES) or 1,
             output_cap=body.integer("max_completion_tokens", 1, MAX_OUTPUT_CAP) or legacy_cap,
             stops=_stops(body),
-            forced_tool=_forced_tool(body),
-            answer_schema=_answer_schema(body.child("response_format")),
+            forced_tool=openai_forced_tool(body, nested=True),
+            answer_schema=openai_answer_schema(body.child("response_format"), nested=True),
         )
         stream_options = body.child("stream_options")
         if stream_options.values and not self.request.stream:
@@ -74,8 +73,8 @@ class ChatHandler(StreamingHandler):
             yield data_event({**envelope, "choices": [], "usage": self._usage(answer)})
         yield ReplyFrame(b"data: [DONE]\n\n")
 
-    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame:
-        return data_event(openai_error(failure))
+    def error_event(self, error_body: dict[str, Any], events_sent: int) -> ReplyFrame:
+        return data_event(error_body)
 
     def _envelope(self, answer: SimulatedAnswer, kind: str) -> dict[str, Any]:
         return {
@@ -117,20 +116,3 @@ def _stops(body: CheckedFields) -> list[str]:
     if len(stops) > _MAX_STOPS:
         raise body.invalid("stop", f"takes at most {_MAX_STOPS} sequences")
     return stops
-
-
-def _forced_tool(body: CheckedFields) -> OfferedTool | None:
-    functions = [tool.child("function") for tool in body.children("tools") if tool.values.get("type") == "function"]
-    tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
-    choice = body.values.get("tool_choice")
-    if choice == "required":
-        return force_tool(tools, None)
-    if isinstance(choice, dict) and choice.get("type") == "function":
-        return force_tool(tools, body.child("tool_choice").child("function").required("name", str))
-    return None
-
-
-def _answer_schema(answer_format: CheckedFields) -> dict[str, Any] | None:
-    if answer_format.values.get("type") in ("json_object", "json_schema"):
-        return answer_format.child("json_schema").child("schema").values
-    return None

@@ -8,7 +8,6 @@ import orjson
 from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.apis.base import ApiHandler, StreamingHandler
-from gateway.simulator.errors import SimulatedError, anthropic_error
 from gateway.simulator.reply import ReplyFrame, named_event
 from gateway.simulator.request import MAX_OUTPUT_CAP, CheckedFields, OfferedTool, SimulatedRequest
 from gateway.simulator.tools import force_tool
@@ -58,8 +57,8 @@ class MessagesHandler(StreamingHandler):
         yield named_event({"type": "message_delta", "delta": _ending(answer), "usage": self._usage(len(choice.pieces))})
         yield named_event({"type": "message_stop"})
 
-    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame:
-        return named_event(anthropic_error(failure, f"req_{answer.id}"))
+    def error_event(self, error_body: dict[str, Any], events_sent: int) -> ReplyFrame:
+        return named_event(error_body)
 
     def _message(self, answer: SimulatedAnswer, output_tokens: int) -> dict[str, Any]:
         return {

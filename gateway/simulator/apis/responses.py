@@ -8,10 +8,9 @@ import orjson
 from gateway.simulator import tokens
 from gateway.simulator.answer import SimulatedAnswer
 from gateway.simulator.apis.base import StreamingHandler
-from gateway.simulator.errors import SimulatedError, openai_error
 from gateway.simulator.reply import ReplyFrame, named_event
-from gateway.simulator.request import MAX_OUTPUT_CAP, CheckedFields, OfferedTool, SimulatedRequest
-from gateway.simulator.tools import force_tool
+from gateway.simulator.request import MAX_OUTPUT_CAP, CheckedFields, SimulatedRequest
+from gateway.simulator.tools import openai_answer_schema, openai_forced_tool
 from gateway.simulator.vendors import OPENAI
 
 _ECHOED_WITH_DEFAULTS = {
@@ -36,8 +35,8 @@ class ResponsesHandler(StreamingHandler):
             input_tokens=_input_tokens(body),
             stream=body.flag("stream"),
             output_cap=body.integer("max_output_tokens", 1, MAX_OUTPUT_CAP),
-            forced_tool=_forced_tool(body),
-            answer_schema=_answer_schema(body.child("text").child("format")),
+            forced_tool=openai_forced_tool(body, nested=False),
+            answer_schema=openai_answer_schema(body.child("text").child("format"), nested=False),
         )
         self._echoed = {
             name: orjson.Fragment(body.encoded(name) or default) for name, default in _ECHOED_WITH_DEFAULTS.items()
@@ -64,8 +63,8 @@ class ResponsesHandler(StreamingHandler):
             event["sequence_number"] = number
             yield named_event(event, tokens=1 if "delta" in event else 0)
 
-    def error_event(self, answer: SimulatedAnswer, failure: SimulatedError, events_sent: int) -> ReplyFrame:
-        error = openai_error(failure)["error"]
+    def error_event(self, error_body: dict[str, Any], events_sent: int) -> ReplyFrame:
+        error = error_body["error"]
         code = error["code"] or error["type"]
         return named_event({**error, "type": "error", "code": code, "sequence_number": events_sent})
 
@@ -134,20 +133,3 @@ def _input_tokens(body: CheckedFields) -> int:
     messages = 1 if isinstance(given, str) else len(given)
     text = tokens.count_content([given, body.optional("instructions", str)])
     return text + tokens.TOKENS_PER_MESSAGE * messages + tokens.count_bytes(body.encoded("tools"))
-
-
-def _forced_tool(body: CheckedFields) -> OfferedTool | None:
-    functions = [tool for tool in body.children("tools") if tool.values.get("type") == "function"]
-    tools = [OfferedTool(function.required("name", str), function.child("parameters").values) for function in functions]
-    choice = body.values.get("tool_choice")
-    if choice == "required":
-        return force_tool(tools, None)
-    if isinstance(choice, dict) and choice.get("type") == "function":
-        return force_tool(tools, body.child("tool_choice").required("name", str))
-    return None
-
-
-def _answer_schema(answer_format: CheckedFields) -> dict[str, Any] | None:
-    if answer_format.values.get("type") in ("json_object", "json_schema"):
-        return answer_format.child("schema").values
-    return None
