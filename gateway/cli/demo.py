@@ -68,22 +68,15 @@ def demo(
         fail(f"Cannot keep the demo's data in {data_dir}: {error.strerror}. Name another folder with --data-dir.")
 
     address, output = address_of(listener), DemoOutput(sys.stdout.fileno())
-    spend = [
-        _relative(Path(sys.argv[0])),
-        "spend",
-        "--policies",
-        _relative(source.path),
-        "--data-dir",
-        _relative(folder),
-    ]
+    own_paths = ["--policies", _relative(source.path), "--data-dir", _relative(folder)]
     welcome = _WELCOME.format(
         address=address,
         key=keys[TENANT_VARIABLES["acme"]],
         operator_key=keys[OPERATOR_VARIABLE],
-        spend=shlex.join(spend),
+        spend=shlex.join([_relative(Path(sys.argv[0])), "spend", *own_paths]),
         log=_relative(log_path),
     )
-    runner = DemoRunner(address, keys, lambda: source.current, output, pause, on_end=lambda: output.write(welcome))
+    runner = DemoRunner(address, keys, lambda: source.current, output, pause, closing_text=welcome)
 
     def begin() -> None:
         output.write(welcome)

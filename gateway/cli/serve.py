@@ -41,9 +41,8 @@ def serve(
             from gateway.config.reload import fixed_settings_of
             from gateway.server.process.supervisor import Supervisor
 
-            supervisor = Supervisor(
-                policies, fixed_settings_of(source.current), data_dir, open_port(host, port), workers
-            )
+            fixed_settings = fixed_settings_of(source.current)
+            supervisor = Supervisor(policies, fixed_settings, data_dir, open_port(host, port), workers)
             del source  # It would keep the first policy's secrets after they are rotated.
             clear_policy_caches()
             if not supervisor.run():

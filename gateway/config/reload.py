@@ -90,10 +90,8 @@ class PolicySource:
         document = await asyncio.to_thread(read_document, self.path, self._environ, self._cache)
         try:
             policy, faults = await asyncio.to_thread(self._compile, document)
-            self._referenced_files, read = (
-                document.referenced_files,
-                (own_signatures, tuple(document.referenced_files.values())),
-            )
+            self._referenced_files = document.referenced_files
+            read = own_signatures, tuple(self._referenced_files.values())
             if await asyncio.to_thread(_fingerprint, self.path, self._referenced_files) != read:
                 return None  # A file changed during the load. A later poll will load it again.
             self._loaded = self._last_seen = read

@@ -6,6 +6,7 @@ import logging
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,24 +25,18 @@ _SCENE_TIMEOUT = 90
 _STOP_TIMEOUT = 5
 
 
+@dataclass
 class DemoRunner:
     """Plays the scenes in order on its own event loop. A scene that fails is reported, and the next one follows."""
 
-    def __init__(
-        self,
-        address: str,
-        keys: Mapping[str, str],
-        policy: Callable[[], Policy],
-        output: DemoOutput,
-        pause: float,
-        on_end: Callable[[], None],
-    ) -> None:
-        self._address = address
-        self._keys = keys
-        self._policy = policy
-        self._output = output
-        self._pause = pause
-        self._on_end = on_end
+    address: str
+    keys: Mapping[str, str] = field(repr=False)
+    policy: Callable[[], Policy]
+    output: DemoOutput
+    pause: float  # seconds between the scenes
+    closing_text: str  # written after the last scene
+
+    def __post_init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._task: asyncio.Task[None] | None = None
         # Not on the gateway's loop, where a terminal that has stopped scrolling would stall its calls.
@@ -65,12 +60,12 @@ class DemoRunner:
 
     async def _play_until_shutdown(self) -> None:
         # Without `trust_env`, since a proxy named in the environment must not get calls meant for loopback.
-        async with httpx.AsyncClient(base_url=self._address, timeout=_SCENE_TIMEOUT, trust_env=False) as http:
-            client = DemoClient(http, self._keys)
+        async with httpx.AsyncClient(base_url=self.address, timeout=_SCENE_TIMEOUT, trust_env=False) as http:
+            client = DemoClient(http, self.keys)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     watch = tasks.create_task(client.watch_for_shutdown())
-                    await self._play_scenes(SceneContext(client, self._policy, self._output.line))
+                    await self._play_scenes(SceneContext(client, self.policy, self.output.line))
                     watch.cancel()
             except* GatewayStopping:
                 pass
@@ -78,8 +73,8 @@ class DemoRunner:
     async def _play_scenes(self, context: SceneContext) -> None:
         failed = []
         for number, (title, play) in enumerate(SCENES, 1):
-            await asyncio.sleep(self._pause)
-            self._output.write(f"\n{number}/{len(SCENES)}  {title}\n")
+            await asyncio.sleep(self.pause)
+            self.output.write(f"\n{number}/{len(SCENES)}  {title}\n")
             try:
                 async with asyncio.timeout(_SCENE_TIMEOUT):
                     await play(context)
@@ -88,10 +83,10 @@ class DemoRunner:
             except Exception as error:  # The gateway is still serving, and the other scenes may yet work.
                 context.say(f"Not as planned. {_what_happened(error)}")
                 failed.append(str(number))
-        await asyncio.sleep(self._pause)
+        await asyncio.sleep(self.pause)
         but = f" Not as planned: {', '.join(failed)}." if failed else ""
-        self._output.write(f"\nThe story is over, after {context.client.answered:,} answered calls.{but}\n\n")
-        self._on_end()
+        self.output.write(f"\nThe story is over, after {context.client.answered:,} answered calls.{but}\n\n")
+        self.output.write(self.closing_text)
 
 
 def _what_happened(error: Exception) -> str:

@@ -17,10 +17,10 @@ _SMALL_FILE_BYTES = 2**15
 _SUFFIXES = (".yaml", ".yml")
 
 
-def policy_files(path: Path, faults: list[PolicyFault] | None = None) -> list[File]:
+def policy_files(path: Path, faults: list[PolicyFault]) -> list[File]:
     """Return the policy's files in order of their names, or raise `PolicyError` if there are none.
 
-    If `faults` is given, a subfolder that cannot be read is reported there and skipped.
+    A subfolder that cannot be read is reported in `faults`, and skipped.
     """
     try:
         if not path.exists():

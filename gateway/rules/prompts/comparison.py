@@ -83,10 +83,9 @@ def version_statistics(calls: Sequence[Observation]) -> VersionStatistics:
         elif tallies:
             measures[name] = Measurement(tallies[0][0] / tallies[0][1], 1, None)
     named = [(f"{call.tenant}\0{call.user}", call) for call in calls]
-    measures |= _percentiles("", [(user, c.duration_ms) for user, c in named if c.duration_ms is not None])
-    measures |= _percentiles(
-        "first_token_", [(user, c.first_token_ms) for user, c in named if c.first_token_ms is not None]
-    )
+    durations = [(user, call.duration_ms) for user, call in named if call.duration_ms is not None]
+    first_tokens = [(user, call.first_token_ms) for user, call in named if call.first_token_ms is not None]
+    measures |= _percentiles("", durations) | _percentiles("first_token_", first_tokens)
     times = [call.started_at for call in calls]
     span = (min(times), max(times)) if times else None
     return VersionStatistics(len(calls), len(users), sum(call.cost for call in calls), span, measures)

@@ -149,9 +149,8 @@ def judge_pooled(
             return regression
         # One tenant may be masking a regression. Any could be picked here, so all share the threshold's other half.
         for masking in _possible_masks(_influences(measure, pool, tolerance)):
-            if regression := _test_across_tenants(
-                measure, _without(pool, masking), tolerance, threshold / 2 / len(pool)
-            ):
+            others = _without(pool, masking)
+            if regression := _test_across_tenants(measure, others, tolerance, threshold / 2 / len(pool)):
                 return regression
     return None
 

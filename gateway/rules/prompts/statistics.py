@@ -70,11 +70,10 @@ def quantile_interval(
     """
     quantile = nearest_rank(ordered, share)
     below = rate_interval(_tallies([(user, value <= quantile) for user, value in values]))
-    low, high = share - (below.value - below.low), share + (below.high - below.value)
+    low = share - (below.value - below.low)
     # Where nothing is above the quantile, the interval of the share has no width on that side.
-    return ConfidenceInterval(
-        quantile, nearest_rank(ordered, low), nearest_rank(ordered, high if below.value < 1 else 1)
-    )
+    high = share + (below.high - below.value) if below.value < 1 else 1
+    return ConfidenceInterval(quantile, nearest_rank(ordered, low), nearest_rank(ordered, high))
 
 
 def weighted_sum(terms: Iterable[tuple[float, ConfidenceInterval]]) -> ConfidenceInterval:
