@@ -2,6 +2,9 @@
 
 Revoking a key must not wait until an unrelated fault is fixed. So a key of the last good policy stays only while the
 files still contain it, or while its file cannot be read. It never gains rights that the last good policy did not give.
+
+There is one exception. If the policy's only file ends before its tenants and holds none of the keys, it is taken to be
+half written, and no key is revoked.
 """
 
 import hashlib
@@ -44,7 +47,7 @@ def surviving_keys(
     """Return the keys of the last `good` policy that the refused `document` has not removed.
 
     `files` says where that policy's tenants and operators were defined. A key whose file cannot be read keeps its
-    present state, which is given by `in_force`.
+    present state, which is given by `in_force`. So do all keys if the policy's only file is half written.
     """
     listed, defined = _listed_keys(document), files_of_owners(document)
     unlisted = good.keys.keys() - listed.keys()

@@ -84,7 +84,7 @@ class ProviderAdapter:
     trace_name: ClassVar[str | None] = None  # OpenTelemetry's `gen_ai.provider.name`, if that is not the kind
 
     def default_base_url(self, region: str | None) -> str | None:
-        """Return the address to use when the policy gives none, or None if it has to."""
+        """Return the address to use when the policy gives none, or None if the policy must give one."""
         return self.defaults.base_url
 
     def base_path(self, path: str) -> str:

@@ -58,7 +58,7 @@ class VertexAdapter(_GoogleAdapter):
 
     def url(self, provider: ProviderLocation, path: str, model: str) -> str:
         version, publisher = ("v1", "anthropic") if is_claude(model) else ("v1beta1", "google")
-        # An API key may stand for the project.
+        # With an API key, the policy may name no project, and Vertex infers it from the key.
         place = f"/projects/{provider.project}/locations/{provider.region}" if provider.project else ""
         name = quote(model.removeprefix("models/"), safe="@")
         return f"{provider.base_url}/{version}{place}/publishers/{publisher}/models/{name}{path}"

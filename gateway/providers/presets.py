@@ -1,4 +1,4 @@
-"""What is known of each server that speaks OpenAI's chat format. A provider's own settings go before these."""
+"""What is known of each server that speaks OpenAI's chat format. A provider's own settings override these."""
 
 from gateway.providers.adapter import HostTraits, ProviderDefaults
 

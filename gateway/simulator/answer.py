@@ -12,7 +12,7 @@ from gateway.simulator.errors import SimulatedError
 from gateway.simulator.request import SimulatedRequest
 from gateway.simulator.tools import example_for
 
-# The first word says it, so that the label survives a cap of one token.
+# The first word marks the answer as simulated, so that the mark survives a cap of one token.
 _OPENING = "Simulated"
 _SCRIPT = (
     "answer: no model wrote this. It comes from a stand-in that talks like a real provider, one word at a time, "

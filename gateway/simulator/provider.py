@@ -88,6 +88,7 @@ class SimulatedProvider:
         return SimulatedAnswer(self._new_id(), int(self._clock.wall()), choices)
 
     def _admit(self, handler: ApiHandler) -> TokenMeter | None:
+        """Charge the call to the quota, or raise a 429. Return None for a free call."""
         if handler.free:
             return None
         request = handler.request
@@ -95,6 +96,7 @@ class SimulatedProvider:
         return TokenMeter(self._quota, self.stats, request.input_tokens, reserved)
 
     def _failure(self, options: SimulateOptions) -> SimulatedError | None:
+        """Return the error that the request asks for or that chance picks, or None if the call succeeds."""
         asked = options.error_status is not None or options.error_after is not None
         if not asked and self._random.random() >= self._simulation.error_rate:
             return None

@@ -17,7 +17,7 @@ class QuotaStatus:
     name: str
     per_minute: int
     remaining: int
-    full_in: float
+    full_in: float  # seconds until the bucket is full again
 
 
 class QuotaBucket:
@@ -104,7 +104,7 @@ class SimulatorStats:
 
 
 class TokenMeter:
-    """Books one call's tokens to the quota and the stats. Making one admits the call, or raises a 429."""
+    """Counts one call's tokens in the quota and the stats. Making one admits the call, or raises a 429."""
 
     def __init__(self, quota: SimulatedQuota, stats: SimulatorStats, input_tokens: int, reserved_output: int) -> None:
         quota.admit(input_tokens + reserved_output)

@@ -11,7 +11,7 @@ from gateway.simulator.quota import SimulatorStats, TokenMeter
 from gateway.simulator.vendors import Headers
 
 # An unpaced stream lets the event loop run this often, so that a long one can still be cancelled.
-_FRAMES_PER_TURN = 256
+_FRAMES_PER_YIELD = 256
 
 
 class ReplyFrame(NamedTuple):
@@ -114,7 +114,7 @@ class SimulatedReply:
             if due > self._loop.time():
                 await self._sleep_until(due)
                 return
-        if self._frames_sent % _FRAMES_PER_TURN == _FRAMES_PER_TURN - 1:
+        if self._frames_sent % _FRAMES_PER_YIELD == _FRAMES_PER_YIELD - 1:
             await asyncio.sleep(0)
 
     async def _sleep_until(self, due: float) -> None:

@@ -19,7 +19,8 @@ from gateway.rules.prompts.rollout import BUCKETS, VERSION, Prompt, PromptVersio
 from gateway.rules.prompts.templates import BadTemplate, compile_template
 
 _NAME = re.compile(r"[\w.:/+-]{1,64}", re.ASCII)
-# A version's `fields` cannot set these. Its other keys do, or they decide the shape of the reply that callers expect.
+# A version's `fields` cannot set these. Some are set by the version's own `model`, `system`, `messages` and `stop`. The
+# rest belong to the caller, since they identify it or decide the shape of the reply that it expects.
 _RESERVED_FIELDS = {
     *("model", "messages", "input", "contents", "system", "instructions", "systeminstruction", "system_instruction"),
     *("stream", "stream_options", "background", "stop", "stop_sequences", "user", "previous_response_id", "gateway"),
@@ -86,13 +87,14 @@ def _shares(document: PolicyDocument, path: KeyPath, section: PromptSection) -> 
             document.fault((*path, index, "version"), "This version is listed twice. Give it one share.")
         if share.percent * 100 % 1:
             document.fault((*path, index, "percent"), "A share has at most two decimals. Round it.")
-        shares[share.version] = int(share.percent * 100)
+        shares[share.version] = int(share.percent * BUCKETS / 100)
     if (total := sum(share.percent for share in section.rollout)) != 100:
         document.fault(path, f"The shares sum to {total}. Make them sum to 100.")
     return tuple(shares.items())
 
 
 def _pins(document: PolicyDocument, path: KeyPath, section: PromptSection) -> dict[tuple[str | None, str | None], str]:
+    """Return the pinned versions by (tenant, user), where None stands for any."""
     pins: dict[tuple[str | None, str | None], str] = {}
     for index, pin in enumerate(section.pins):
         here = (*path, "pins", index)

@@ -59,7 +59,7 @@ def _check_budgets(
         path = ("tenants", tenant.name, "budgets", index)
         if budget.each == "key" and len(set(key_names)) < len(key_names):
             document.warn((*path, "each"), "Keys with the same `name`, or with none, share one allowance. Name them.")
-        # Not a fault, for the same reason as a tenant with no key.
+        # Not a fault: refusing the edit that removes this key would leave the key working.
         if budget.only and budget.only[0] == "key" and budget.only[1] not in key_names:
             document.warn((*path, "key"), "No key of this tenant has this `name`, so this budget caps nothing.")
         if budget.downgrade:

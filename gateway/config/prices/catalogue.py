@@ -17,10 +17,11 @@ from gateway.rules.prices import STANDARD_TIERS, PriceList, Tariff
 if TYPE_CHECKING:
     from genai_prices import types
 
-# Callers choose the names that match a pattern, and those become cache keys.
+# This bounds the size of cache keys. Under a model pattern, the names that are looked up come from callers.
 MAX_NAME_LENGTH = 256
 
-# An item with no price of its own is billed as what it is a part of. Wholes come before their parts.
+# An item with no price of its own is billed at the price of the item that it maps to. The order matters: `cache_write`
+# is filled in before `cache_write_1h`, which falls back on it.
 PART_OF = {
     "cache_read": "input",
     "cache_write": "input",

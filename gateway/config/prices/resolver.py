@@ -20,11 +20,14 @@ _ADD_A_PRICE = "Add `price: {input: ..., output: ...}` per million tokens, or `p
 
 
 class PriceResolver:
+    """Makes the price book of each target. Creating it checks the `catalogue` and `discount` of each provider."""
+
     def __init__(
         self, document: PolicyDocument, providers: Mapping[str, ProviderSection], usd_rate: Decimal | None
     ) -> None:
         self._document = document
         self._usd_rate = usd_rate
+        # These three hold a provider's own `catalogue`, its preset's catalogue and its discount, by provider.
         self._named = {name: section.catalogue for name, section in providers.items() if section.catalogue}
         self._of_presets = {name: defaults_of(each).catalogue for name, each in providers.items() if each.preset}
         self._discounts = {name: section.discount for name, section in providers.items() if section.discount}
@@ -39,8 +42,8 @@ class PriceResolver:
 
     def book_for(self, path: KeyPath, model_name: str, target: TargetSection, provider: Provider) -> PriceBook:
         """Return a target's price book, and report a fault at `path` if it would have no price."""
-        is_free_alone = target.price and is_free(target.price) and provider.name not in self._named
-        catalogue = None if is_free_alone else self._catalogue_for(provider)
+        needs_no_catalogue = target.price and is_free(target.price) and provider.name not in self._named
+        catalogue = None if needs_no_catalogue else self._catalogue_for(provider)
         book = PriceBook(target.price, catalogue, self._usd_rate, self._discounts.get(provider.name))
         sent_name = target.model or model_name
         if target.price:

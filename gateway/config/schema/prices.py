@@ -9,6 +9,13 @@ from gateway.config.schema.section import Section, or_short_form, required, sett
 
 
 class RatesSection(Section):
+    """A model's rates. An omitted rate is not free.
+
+    An omitted token rate is derived from `input`, `output` or `cache_read`, in the ratio that the catalogue has for the
+    model, and equals that rate if the catalogue has none. An omitted fee is the catalogue's, if there is one. Under
+    `long_context` and `service_tiers`, the enclosing rates take the catalogue's place.
+    """
+
     input: v.Amount = required("Per million input tokens.")
     output: v.Amount | None = setting(None, "Per million output tokens. Only embeddings may leave it out.")
     cache_read: v.Amount | None = setting(None, "Per million tokens read from the provider's cache.")
@@ -28,7 +35,9 @@ PRICE_ITEMS = tuple(RatesSection.__dataclass_fields__)
 
 
 class LongContextSection(RatesSection, kw_only=True):
-    above: v.PositiveCount = required("A call with more input tokens than this is priced here in whole.")
+    above: v.PositiveCount = required(
+        "If a call has more input tokens than this, all its tokens are priced at these rates."
+    )
 
 
 class TariffSection(RatesSection):

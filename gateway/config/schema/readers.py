@@ -102,7 +102,7 @@ def duration(text: str, max_days: int = 366) -> float:
 
 
 def retention(text: str) -> float:
-    # A budget in another time zone than the roll-ups' needs the single records of its whole month.
+    # A monthly budget whose time zone differs from the daily roll-ups' is summed from single records, so keep a month.
     if (seconds := duration(text, 36_500)) < 35 * 86400:
         raise ValueError("Budgets need a month's records. Write at least 35d.")
     return seconds

@@ -97,6 +97,6 @@ def _matching(pattern: str, fix: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-# Both become a part of a provider's URL.
+# A region and a project are put into a provider's URL, so their characters are restricted.
 Region = Annotated[Label, _matching(r"[a-z][a-z0-9-]{1,40}", "Write a region's id, such as us-east-1 or europe-west4.")]
 Project = Annotated[Label, _matching(r"[a-z0-9][a-z0-9.:-]{0,99}", "Write the project's id or number, not its name.")]

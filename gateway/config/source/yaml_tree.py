@@ -51,6 +51,8 @@ _FIXES_BY_PROBLEM = (
 
 @dataclass(slots=True)  # Not frozen, which takes four times as long to build. A large policy has a million nodes.
 class YamlNode:
+    """A YAML value with its place in a file. A scalar is text, and only an unquoted `null` or `~` is None."""
+
     value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     file: str
     line: int  # in a mapping, the line of the key
@@ -221,7 +223,8 @@ def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> 
     noticed = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     began = min(error.context_mark.line if error.context_mark else noticed, noticed)
     description = f"{error.context} {error.problem}"
-    # An open quote or bracket is noticed lines later, but a block's start says nothing about what is wrong in it.
+    # The parser notices an unclosed quote or bracket lines later, so blame the line where it opened. For other errors,
+    # `began` is only the start of the enclosing block.
     blamed = began if re.search("flow|quoted scalar|simple key", description) else noticed
     for pattern, fix in _FIXES_BY_LINE:
         for index in (noticed, blamed):

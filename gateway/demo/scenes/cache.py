@@ -14,9 +14,9 @@ async def play(context: SceneContext) -> None:
     context.say(f"acme's users ask `faq` {len(_QUESTIONS)} questions. Then others ask the same, some in lower case.")
     first = await context.client.records(await _ask(context, "early", _QUESTIONS))
     later = []
-    for turn in range(_REPEATS):
-        questions = [question.lower() if turn % 2 else question for question in _QUESTIONS]
-        later += await context.client.records(await _ask(context, f"visitor-{turn}", questions))
+    for repeat in range(_REPEATS):
+        questions = [question.lower() if repeat % 2 else question for question in _QUESTIONS]
+        later += await context.client.records(await _ask(context, f"visitor-{repeat}", questions))
     if not (hits := [record for record in later if record["cache"] == "hit"]):
         raise SceneFailed(f"None of the {len(later)} repeats came from the cache.")
     slow, fast = (median(record["duration_ms"] for record in records) for records in (first, hits))
