@@ -101,14 +101,14 @@ async def _wait_for_budget_refresh(runtime: Runtime) -> None:
 
 async def _refresh_budgets(runtime: Runtime) -> None:
     for tenants in _slices_of_tenants(runtime.policy):
-        await runtime.admission.refresh_budget_statuses(tenants)
+        await runtime.admission.budgets.refresh_statuses(tenants)
         await asyncio.sleep(0)
 
 
 async def _add_budgets(runtime: Runtime, gauges: SeriesByMetric) -> None:
     """Add each budget's last known figures, however old, since a series that goes missing would end its alert."""
     for tenants in _slices_of_tenants(runtime.policy):
-        for status in runtime.admission.cached_budget_statuses(tenants):
+        for status in runtime.admission.budgets.cached_statuses(tenants):
             labels = (status.budget.tenant or "*", status.id, status.budget.per, runtime.policy.currency)
             gauges[metric.BUDGET_LIMIT][labels] = status.limit
             gauges[metric.BUDGET_SPENT][labels] = status.spent

@@ -25,8 +25,9 @@ def find_spender(call: Call) -> None:
     tenant, options = call.tenant, call.options
     # This is set even with no budget, so that a budget that a reload adds counts the calls in flight.
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
-    call.has_budgets = call.runtime.admission.has_budgets(call.spender)
-    call.is_capped = call.has_budgets and call.runtime.admission.is_capped(call.spender)
+    budgets = call.runtime.admission.budgets.applying_to(call.spender)
+    call.has_budgets = bool(budgets)
+    call.is_capped = any(budget.on_limit == "refuse" for budget in budgets)
 
 
 async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
@@ -36,7 +37,7 @@ async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
     """
     if not (call.spender and call.has_budgets and call.endpoint.generates):
         return routes
-    name = await call.runtime.admission.downgrade_for(call.spender)
+    name = await call.runtime.admission.budgets.downgrade_for(call.spender)
     asked = call.request
     if name is None or name == asked.model:
         return routes

@@ -1,7 +1,6 @@
 """A target's circuits and pause. gateway/state/redis/limits.lua has the same rules, so change the two together."""
 
 from dataclasses import dataclass, field
-from enum import IntFlag
 from typing import Literal, TypeAlias
 
 # What an attempt says about its target:
@@ -23,13 +22,9 @@ PAUSE_PROBE_EVERY = 60
 MAX_PAUSE = 7 * 86400
 FORGET_AFTER = 600  # seconds without news of a target, after which it counts as healthy
 
-
-class Probe(IntFlag):
-    """What a call was let through to test: an open circuit (its half-open trial), a pause, or both."""
-
-    NONE = 0
-    CIRCUIT = 1
-    PAUSE = 2
+# A `probe` has a bit for each thing that a call was let through to test: an open circuit (its half-open trial) and a
+# pause. These are plain integers, because every call tests them and an `IntFlag` is ten times slower.
+CIRCUIT_PROBE, PAUSE_PROBE = 1, 2
 
 
 @dataclass(slots=True)
@@ -57,16 +52,16 @@ class HealthState:
         """Return the seconds until the pause ends or lets a probe through."""
         return max(0, min(self.paused_until, self.pause_probe_at) - now)
 
-    def start_probe(self, tenant: str, probe_every: float, now: float) -> Probe:
+    def start_probe(self, tenant: str, probe_every: float, now: float) -> int:
         """Return what a call that has been admitted is a probe of, and schedule the next probes."""
-        probe = Probe.NONE
+        probe = 0
         if (circuit := self.circuit_of(tenant)) is not None:
-            probe |= Probe.CIRCUIT
+            probe |= CIRCUIT_PROBE
             if self.circuits[circuit] <= now:
                 self.circuits[circuit] = now + probe_every
         if self.paused_until > now:
             self.pause_probe_at = now + PAUSE_PROBE_EVERY
-            probe |= Probe.PAUSE
+            probe |= PAUSE_PROBE
         return probe
 
     def open_circuit(self, tenant: str, seconds: float, now: float) -> None:
@@ -77,16 +72,16 @@ class HealthState:
 
     def pause(self, seconds: float, probe: int, now: float) -> None:
         """Start or extend a pause. Only a probe has news that is fresh enough to shorten one."""
-        if probe & Probe.PAUSE or now + seconds > self.paused_until:
+        if probe & PAUSE_PROBE or now + seconds > self.paused_until:
             self.paused_until = now + seconds
             self.pause_probe_at = now + PAUSE_PROBE_EVERY
 
     def pass_probe(self, tenant: str, probe: int) -> None:
         """Close the circuits or end the pause that a successful probe was testing."""
-        if probe & Probe.CIRCUIT:
+        if probe & CIRCUIT_PROBE:
             self.circuits.pop(tenant, None)
             self.circuits.pop(EVERYONE, None)
-        if probe & Probe.PAUSE:
+        if probe & PAUSE_PROBE:
             self.paused_until = self.pause_probe_at = 0
 
     def end_probe(self, tenant: str, signal: HealthSignal, probe: int, now: float) -> None:
@@ -94,9 +89,9 @@ class HealthState:
         if signal == "ok":
             self.pass_probe(tenant, probe)
         elif signal in ("neutral", "unsent"):
-            if probe & Probe.CIRCUIT and (circuit := self.circuit_of(tenant)) is not None:
+            if probe & CIRCUIT_PROBE and (circuit := self.circuit_of(tenant)) is not None:
                 self.circuits[circuit] = now
-            if probe & Probe.PAUSE and signal == "unsent":
+            if probe & PAUSE_PROBE and signal == "unsent":
                 self.pause_probe_at = now
 
     def is_healthy(self, now: float) -> bool:

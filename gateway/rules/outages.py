@@ -41,18 +41,15 @@ class _DecayingCounts:
     streak_since: float = 0
 
     def weight_at(self, now: float) -> float:
-        return float(0.5 ** ((now - self.at) / HALF_LIFE))
+        return math.exp2((self.at - now) / HALF_LIFE)
 
-    def decay(self, now: float) -> None:
+    def add(self, now: float, *, failed: bool) -> None:
         weight = self.weight_at(now)
         self.successes *= weight
         self.failures *= weight
         if now - self.at > FORGET_AFTER:
             self.streak = 0
         self.at = now
-
-    def add(self, now: float, *, failed: bool) -> None:
-        self.decay(now)
         if failed:
             self.streak_since = self.streak_since if self.streak else now
             self.failures += 1

@@ -77,7 +77,7 @@ async def get_budgets(request: Request) -> Response:
     key, runtime, params = key_of(request), runtime_of(request), request.query_params
     tags = {name.removeprefix("tag:"): value[:MAX_TEXT] for name, value in params.items() if name.startswith("tag:")}
     user = params.get("user", "")[:MAX_TEXT] or None
-    statuses = await runtime.admission.budget_statuses(tenant_of(key), key.name, user, tags)
+    statuses = await runtime.admission.budgets.statuses(tenant_of(key), key.name, user, tags)
     if not all(status.is_known for status in statuses):
         message = "The gateway cannot read what has been spent. Try again shortly."
         raise gateway_error("ledger_unavailable", message, retry_after=1)

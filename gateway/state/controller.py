@@ -3,31 +3,32 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.config.policy import Model, Policy, Tenant
+from gateway.config.policy import Model, Policy
 from gateway.config.urls import parse_redis_url
 from gateway.model.clock import Clock
-from gateway.rules.health import EVERYONE, MAX_PAUSE, HealthSignal, Probe
+from gateway.rules.health import EVERYONE, MAX_PAUSE, PAUSE_PROBE, HealthSignal, HealthState
 from gateway.rules.rate_limits import read_quotas
 from gateway.rules.retries import RetryWindow
 from gateway.state.admission import AdmissionRequest, AttemptResult, Permit, Refusal
 from gateway.state.budgets.manager import BudgetManager
 from gateway.state.budgets.sync import CounterSync
 from gateway.state.budgets.table import AccountTable
-from gateway.state.budgets.types import BudgetAlert, BudgetStatus, Spender, SpendSource, TopUp
-from gateway.state.limits.circuit_breaker import CircuitBreaker, TargetCondition
+from gateway.state.budgets.types import BudgetAlert, SpendSource
+from gateway.state.limits.circuit_breaker import CircuitBreaker
 from gateway.state.limits.costs import RetainedSlots, corrections_of, costs_of
 from gateway.state.limits.memory import MemoryLimitStore
 from gateway.state.limits.rate_limits import RateLimit, digest, limits_of_user, named_limits
 from gateway.state.limits.store import LimitStore
-from gateway.state.limits.targets import TargetTable
+from gateway.state.limits.targets import MAX_TARGETS, TargetTable
 from gateway.state.queue.admit import QueuedAdmission
 from gateway.state.queue.scheduler import WaitQueue
 from gateway.state.reservation import Reservation
-from gateway.state.snapshot import AdmissionSnapshot, AdmissionStatus, take_snapshot
+from gateway.state.snapshot import AdmissionSnapshot, AdmissionStatus, LimitUse, provider_side_limits, report_health
 
 if TYPE_CHECKING:
     from gateway.state.redis.session import RedisSession
@@ -68,9 +69,9 @@ class AdmissionController:
         if policy.state:
             self._use_redis(policy.state.reveal(), workers)
         self._admission = QueuedAdmission(self._store, self._queue, clock)
-        self._breaker = CircuitBreaker(self._store, clock)
+        self._breaker = lru_cache(MAX_TARGETS)(partial(CircuitBreaker, self._store, clock))  # by `health_scope`
         self._retained = RetainedSlots(self._store)
-        self._budgets = BudgetManager(self._accounts, self._sync, self._admission, clock, on_threshold)
+        self.budgets = BudgetManager(self._accounts, self._sync, self._admission, clock, on_threshold)
         self._targets = TargetTable(policy)
         self._retries: defaultdict[str, RetryWindow] = defaultdict(RetryWindow)  # by the policy's name for a model
 
@@ -88,14 +89,14 @@ class AdmissionController:
 
     async def open(self) -> None:
         """Load the saved budgets and connect to Redis. The worker starts even if Redis is down."""
-        await self._budgets.open(self._data_dir)
+        await self.budgets.open(self._data_dir)
         if self._session:
             await self._session.open()
         await self._sync.open()
-        self._budgets.warm_up()
+        self.budgets.warm_up()
 
     async def close(self) -> None:
-        await self._budgets.close()
+        await self.budgets.close()
         if self._session:
             await self._session.close()
 
@@ -106,7 +107,7 @@ class AdmissionController:
         self._policy = policy
         self._queue.capacity.limits = policy.queue
         self._targets.apply(policy)
-        self._budgets.apply(policy)
+        self.budgets.apply(policy)
 
     # The life of an attempt
 
@@ -123,6 +124,8 @@ class AdmissionController:
         if isinstance(costs, RateLimit):
             return Refusal("too_large", costs.description, costs.id, None, 0, costs.is_tenant_side)
         request_id = request.lease.rpartition(".")[0] or request.lease
+        if not request.first:
+            costs = self._retained.still_needed(request_id, costs)
         reservation = Reservation(
             request_id=request_id,
             lease=request.lease,
@@ -130,20 +133,21 @@ class AdmissionController:
             target=target,
             health_scope=target.health_scope(request.billed),
             circuit=request.model.circuit,
-            costs=costs if request.first else self._retained.still_needed(request_id, costs),
+            costs=costs,
+            slots=[limit for limit, _ in costs if not limit.rate],
             is_last_resort=request.is_last_resort,
         )
-        self._breaker.check_for_stall(reservation)
+        self._breaker(reservation.health_scope).check_for_stall(reservation)
         if request.spender and request.billed:
-            verdict = await self._budgets.admit(request, request.spender, reservation)
+            verdict = await self.budgets.admit(request, request.spender, reservation)
         else:
-            verdict = await self._admission.admit(request, reservation)
+            verdict = await self._admission.admit(request, reservation, self._store.reserve)
         if isinstance(verdict, Permit) and (tenant.limits.concurrency or tenant.user_limits.concurrency):
             self._retained.track(request_id)
         return verdict
 
     def note_sent(self, permit: Permit) -> None:
-        self._breaker.note_sent(permit)
+        self._breaker(permit.reservation.health_scope).note_sent(permit)
 
     def observe_headers(
         self, permit: Permit, headers: Mapping[str, str], retry_after: float | None, healthy: bool
@@ -155,10 +159,10 @@ class AdmissionController:
         reservation, target = permit.reservation, permit.reservation.target
         if retry_after is not None and retry_after > 0:
             self._store.pause(reservation.health_scope, min(retry_after, MAX_PAUSE), reservation.probe)
-            reservation.probe &= int(Probe.CIRCUIT)
-        elif healthy and reservation.probe & Probe.PAUSE:
-            self._store.pass_probe(reservation.health_scope, reservation.tenant, int(Probe.PAUSE))
-            reservation.probe &= int(Probe.CIRCUIT)  # The end of a long stream must not end a later pause as well.
+            reservation.probe &= ~PAUSE_PROBE
+        elif healthy and reservation.probe & PAUSE_PROBE:
+            self._store.pass_probe(reservation.health_scope, reservation.tenant, PAUSE_PROBE)
+            reservation.probe &= ~PAUSE_PROBE  # The end of a long stream must not end a later pause as well.
         if not permit.request.billed or not (quotas := read_quotas(headers)):
             return
         target.learn(quotas)
@@ -175,7 +179,7 @@ class AdmissionController:
             self._store.tighten(remaining)
 
     def note_first_content(self, permit: Permit) -> None:
-        self._breaker.note_answer(permit)
+        self._breaker(permit.reservation.health_scope).note_answer(permit)
 
     def settle(self, permit: Permit, result: AttemptResult) -> None:
         """Replace the attempt's reservation with what it really used. Settling a permit again does nothing."""
@@ -186,9 +190,9 @@ class AdmissionController:
         if result.usage and result.health == "ok" and request.billed:
             reservation.target.note_output(result.usage.output_tokens)
         signal: HealthSignal = "unsent" if result.health == "neutral" and not result.reached else result.health
-        self._breaker.note_end(permit, signal)
-        self._admission.note_settled(reservation)
-        self._budgets.settle(reservation, result)
+        self._breaker(reservation.health_scope).note_end(permit, signal)
+        self._admission.count_in_flight(reservation, -1)
+        self.budgets.settle(reservation, result)
         retained = self._retained.take_from(reservation) if result.may_go_on else None
         self._store.settle(reservation, corrections_of(request, reservation.costs, result), signal)
         if retained:
@@ -199,24 +203,20 @@ class AdmissionController:
     def note_recorded(self, request_id: str) -> None:
         """End a call that was admitted. Call this right beside the ledger's `finish`, with no await between them."""
         self._retained.release(request_id)
-        self._budgets.note_recorded(request_id)
+        self.budgets.note_recorded(request_id)
 
     # Circuits and pauses
 
-    def condition(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> TargetCondition:
-        """Return how reliable the target has lately been for the tenant."""
-        return self._breaker.condition(self._targets.find(provider, model).health_scope(billed), tenant.name)
-
-    def is_circuit_open(self, provider: str, model: str, tenant: Tenant, *, billed: bool) -> bool:
-        return self._breaker.is_open(self._targets.find(provider, model).health_scope(billed), tenant.name)
+    def breaker(self, provider: str, model: str, *, billed: bool) -> CircuitBreaker:
+        return self._breaker(self._targets.find(provider, model).health_scope(billed))
 
     def clear_circuit(self, provider: str, model: str) -> None:
         for billed in (True, False):
-            self._breaker.clear(self._targets.find(provider, model).health_scope(billed))
+            self.breaker(provider, model, billed=billed).clear()
 
     def clear_pause(self, provider: str, model: str) -> None:
         for billed in (True, False):
-            self._store.pass_probe(self._targets.find(provider, model).health_scope(billed), EVERYONE, int(Probe.PAUSE))
+            self._store.pass_probe(self._targets.find(provider, model).health_scope(billed), EVERYONE, PAUSE_PROBE)
 
     # The retry budget
 
@@ -229,45 +229,6 @@ class AdmissionController:
         budget = self._policy.retry_budget
         floor = math.ceil(budget.floor / self._store.workers)
         return self._retries[model.name].take_retry(budget.percent, floor, budget.window, self._clock.now())
-
-    # Spending budgets
-
-    def has_budgets(self, spender: Spender) -> bool:
-        return bool(self._accounts.applying_to(spender))
-
-    def is_capped(self, spender: Spender) -> bool:
-        """Return whether any budget with `on_limit: refuse` applies."""
-        return any(budget.on_limit == "refuse" for budget in self._accounts.applying_to(spender))
-
-    async def downgrade_for(self, spender: Spender) -> str | None:
-        """Return the model of the highest `downgrade` threshold that the spender has reached, if any."""
-        return await self._budgets.downgrade_for(spender)
-
-    async def budget_statuses(
-        self,
-        tenant: Tenant | None,
-        key_name: str | None = None,
-        user: str | None = None,
-        tags: Mapping[str, str] | None = None,
-    ) -> list[BudgetStatus]:
-        """Return fresh figures for a tenant's budgets, or for the whole gateway's if `tenant` is None.
-
-        The other arguments say whose figures to give for a budget with `each`.
-        """
-        spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._clock.wall())
-        return await self._budgets.statuses([(budget, spender) for budget in self._accounts.budgets_of(tenant)])
-
-    def cached_budget_statuses(self, tenants: Iterable[Tenant | None]) -> list[BudgetStatus]:
-        """Return the figures that this worker last heard, except for `each` budgets, whose values callers choose."""
-        return self._budgets.cached_statuses(tenants)
-
-    async def refresh_budget_statuses(self, tenants: Iterable[Tenant | None]) -> None:
-        """Bring `cached_budget_statuses` up to date, with one round trip to Redis."""
-        await self._budgets.refresh_tenants(tenants)
-
-    def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
-        """Replace all the top-ups that are in force."""
-        self._budgets.set_top_ups(top_ups)
 
     # Shared notes and status
 
@@ -283,4 +244,16 @@ class AdmissionController:
         return AdmissionStatus(redis_up, self._store.workers, self._queue.capacity.calls, self._queue.capacity.bytes)
 
     async def snapshot(self) -> AdmissionSnapshot:
-        return await take_snapshot(self.status(), self._policy, self._targets, self._store, self._breaker, self._clock)
+        status, targets = self.status(), list(self._targets)
+        limits = provider_side_limits(self._policy, targets)
+        amounts, healths = await self._store.read([limit for limit, _ in limits], [target.scope for target in targets])
+        uses = [
+            LimitUse(limit.id.provider, model, limit.kind, limit.value, limit.learned, used, limit.capacity)
+            for (limit, model), used in zip(limits, amounts, strict=True)
+        ]
+        now = self._clock.now()
+        reports = [
+            report_health(target, health or HealthState(), self._breaker(target.scope).failures.streak, now)
+            for target, health in zip(targets, healths, strict=True)
+        ]
+        return AdmissionSnapshot(status, uses, reports)

@@ -27,8 +27,9 @@ class Reservation(Struct, eq=False):
     health_scope: str  # the key of the target's pause and circuits
     circuit: Circuit
     costs: LimitAmounts  # ordered from the narrowest scope to the widest
+    slots: Sequence[RateLimit]  # the concurrency limits among those, which it holds until it is settled
     is_last_resort: bool = False  # it passes an open circuit
-    probe: int = 0  # `Probe` flags, which the limit store sets if the attempt is let through to test the target
+    probe: int = 0  # `CIRCUIT_PROBE` and `PAUSE_PROBE`, which the store sets if the attempt is to test the target
 
     # These are used only if a budget applies.
     accounts: tuple[Account, ...] = ()
@@ -37,11 +38,6 @@ class Reservation(Struct, eq=False):
     reserved: Money = 0  # in each of the accounts, once the attempt is admitted
     own_allowance_only: bool = False  # it has stopped waiting for other workers to give back their allowances
     short_account: Account | None = None  # the account that had no room for it at the last try
-
-    @property
-    def slots(self) -> list[RateLimit]:
-        """The concurrency limits in which it takes a slot."""
-        return [limit for limit, _ in self.costs if not limit.rate]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +53,8 @@ class Blocker:
 OVER_BUDGET = Blocker("over_budget", 0, None)
 
 
-def health_blocker(health: HealthState | None, reservation: Reservation, now: float) -> Blocker | None:
+def health_blocker(health: HealthState, reservation: Reservation, now: float) -> Blocker | None:
     """Return the open circuit or the pause that blocks the reservation, if there is one."""
-    if health is None:
-        return None
     if not reservation.is_last_resort and (wait := health.circuit_wait(reservation.tenant, now)):
         return Blocker("circuit_open", wait, wait)
     if wait := health.pause_wait(now):

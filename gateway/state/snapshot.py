@@ -1,14 +1,10 @@
 """A read-only view of limits and circuits, for metrics and the console. Times are in seconds from now."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gateway.config.policy import Policy
-from gateway.model.clock import Clock
 from gateway.rules.health import EVERYONE, HealthState
-from gateway.state.limits.circuit_breaker import CircuitBreaker
 from gateway.state.limits.rate_limits import LimitKind, RateLimit, named_limits
-from gateway.state.limits.store import LimitStore
 from gateway.state.limits.targets import TargetState
 
 
@@ -55,34 +51,18 @@ class AdmissionSnapshot:
     targets: list[TargetHealth]
 
 
-async def take_snapshot(
-    status: AdmissionStatus,
-    policy: Policy,
-    known_targets: Iterable[TargetState],
-    store: LimitStore,
-    breaker: CircuitBreaker,
-    clock: Clock,
-) -> AdmissionSnapshot:
-    targets = list(known_targets)
-    limits: dict[str, tuple[RateLimit, str | None]] = {}  # each with its model
+def provider_side_limits(policy: Policy, targets: list[TargetState]) -> list[tuple[RateLimit, str | None]]:
+    """Return each limit of the providers and the targets once, with its model if it is a target's."""
+    limits: dict[str, tuple[RateLimit, str | None]] = {}
     for name, provider in policy.providers.items():
         limits |= {limit.key: (limit, None) for limit in named_limits("provider", name, provider.limits)}
     for target in targets:
         for group in target.limits.values():
             limits |= {limit.key: (limit, target.model) for limit in group if limit.scope == target.scope}
-    amounts, healths = await store.read([limit for limit, _ in limits.values()], [target.scope for target in targets])
-    uses = [
-        LimitUse(limit.id.provider, model, limit.kind, limit.value, limit.learned, used, limit.capacity)
-        for (limit, model), used in zip(limits.values(), amounts, strict=True)
-    ]
-    reports = [
-        _report_health(target, health or HealthState(), breaker.failures_in_a_row(target.scope), clock.now())
-        for target, health in zip(targets, healths, strict=True)
-    ]
-    return AdmissionSnapshot(status, uses, reports)
+    return list(limits.values())
 
 
-def _report_health(target: TargetState, health: HealthState, failures: int, now: float) -> TargetHealth:
+def report_health(target: TargetState, health: HealthState, failures: int, now: float) -> TargetHealth:
     circuits = health.circuits
     next_probe = max(0, min(circuits.values()) - now) if circuits else None
     paused_for = max(0, health.paused_until - now)

@@ -102,7 +102,7 @@ def embedding(**options):
 
 
 async def spent(gateway):
-    (standing,) = await gateway.runtime.admission.budget_statuses(gateway.runtime.policy.tenants["one"])
+    (standing,) = await gateway.runtime.admission.budgets.statuses(gateway.runtime.policy.tenants["one"])
     return standing.spent, standing.held
 
 

@@ -139,7 +139,7 @@ class BudgetRig:
     async def kill(self, worker):
         """Stop a worker as a crash would. Use `lose` to say what the journal has for each of its calls in flight."""
         worker._accounts.checkpoints.close()
-        if delivering := worker._budgets._alerts._task:
+        if delivering := worker.budgets._alerts._task:
             delivering.cancel()
         if self.world.url:
             session = worker._session
@@ -207,7 +207,7 @@ class BudgetRig:
     async def balance(self, index=0, on=None, **who):
         """Return what is spent and what is reserved in one of the tenant's budgets."""
         await self.world.sync()
-        budget_status = (await (on or self.world.workers[0]).budget_statuses(self.tenant, **who))[index]
+        budget_status = (await (on or self.world.workers[0]).budgets.statuses(self.tenant, **who))[index]
         return budget_status.spent, budget_status.held
 
     async def becomes(self, expected, **options):
@@ -260,7 +260,7 @@ class ReplicaRig(BudgetRig):
         worker = await self.add_worker(data_dir=self.folder / name)
         if self.world.url and worker.status().redis_up and not self.database.is_down:
             await eventually(lambda: worker._sync.is_ready)
-        await eventually(lambda: worker._budgets._warming.done())
+        await eventually(lambda: worker.budgets._warming.done())
         return worker
 
     async def replicas(self, *budgets, names="ab"):

@@ -143,7 +143,7 @@ class History(RuleBasedStateMachine):
                 for worker in self.world.workers:
                     # After a kill or a loss, it takes a reading to know what was spent. No figure is too low meanwhile.
                     for _ in range(20):
-                        budget_statuses = await worker.budget_statuses(self.rig.tenant, user=user)
+                        budget_statuses = await worker.budgets.statuses(self.rig.tenant, user=user)
                         if (figures := [(one.spent, one.held) for one in budget_statuses]) == truths:
                             break
                         assert all(map(ge, map(sum, figures), map(sum, truths))) or not worker._sync.is_ready

@@ -45,7 +45,7 @@ async def test_with_no_figure_a_call_is_refused_unless_it_is_free_or_the_budget_
     await rig.permit(0, user="ann")
     await rig.permit(500, user="bo")
     assert "cannot read the ledger" in caplog.text
-    assert not any(budget_status.is_known for budget_status in await worker.budget_statuses(rig.tenant))
+    assert not any(budget_status.is_known for budget_status in await worker.budgets.statuses(rig.tenant))
 
 
 async def test_restarts_go_on_from_the_saved_figure(rig):
@@ -83,7 +83,7 @@ async def test_a_new_user_starts_below_the_tenants_spend_and_on_a_new_day_from_n
     rig.database.add(rig.spender(user="bo"), 30)
     worker = await rig.replica()
     await rig.spend(5, user="ann")
-    await eventually(lambda: not worker._budgets._reader._readings)
+    await eventually(lambda: not worker.budgets._reader._readings)
     rig.database.is_down = True
     await rig.stop(worker)
     worker = await rig.replica()
@@ -281,7 +281,7 @@ async def test_a_worker_that_never_returns_is_written_off_after_its_allowance_ha
     await partition.cut(gone)
     await shared.spend(40, on=gone)
     await shared.heartbeat(roster.ALLOWANCES_LAST)
-    assert (await staying.budget_statuses(shared.tenant))[0].left < 960
+    assert (await staying.budgets.statuses(shared.tenant))[0].left < 960
     shared.wall += roster.ALLOWANCES_LAST + 1
     assert (await shared.admit(1, on=gone)).reason == "state_unavailable"
     await shared.heartbeat(roster.WRITE_OFF_AFTER - roster.ALLOWANCES_LAST + 1)

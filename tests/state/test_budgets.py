@@ -104,8 +104,8 @@ async def test_scopes_count_only_their_own_calls(rig):
         assert description in (await rig.admit(1, **who)).description
     await rig.spend(10, tenant=Tenant("other"))
     assert (await rig.admit(6, key_name="c", user="bo")).description == "the daily budget of the whole gateway"
-    assert [one.spent for one in await admission.budget_statuses(rig.tenant, "c", "ann")] == [10, 10, 0]
-    assert [one.spent for one in await admission.budget_statuses(None)] == [30]
+    assert [one.spent for one in await admission.budgets.statuses(rig.tenant, "c", "ann")] == [10, 10, 0]
+    assert [one.spent for one in await admission.budgets.statuses(None)] == [30]
 
 
 async def test_a_call_is_charged_to_the_period_in_which_it_began(rig):
@@ -181,13 +181,13 @@ async def test_a_call_cancelled_during_admission_reserves_nothing(rig, steps):
 
 async def test_a_new_budget_starts_from_the_ledger_and_the_calls_in_flight(rig):
     admission = await rig.start()
-    assert not admission.has_budgets(rig.spender())
+    assert not admission.budgets.applying_to(rig.spender())
     await rig.spend(30)
     failed = await rig.permit(20)
     rig.settle(failed, 5)
     retry = await rig.permit(20, after=failed)
     rig.configure(budget(60))
-    assert admission.has_budgets(rig.spender()) and await rig.balance() == (35, 20)
+    assert admission.budgets.applying_to(rig.spender()) and await rig.balance() == (35, 20)
     assert (await rig.admit(6)).reason == "over_budget"
     rig.finish(retry, 7)
     rig.configure(budget(60), budget(50, "week"))
@@ -270,11 +270,11 @@ async def test_calls_move_to_the_model_of_the_highest_share_reached(rig):
     models = []
     for cost in (49, 1, 30):
         await rig.spend(cost)
-        models.append(await admission.downgrade_for(rig.spender()))
+        models.append(await admission.budgets.downgrade_for(rig.spender()))
     assert models == [None, "mid", "low"]
     rig.configure(budget(100, "week"))
     with pytest.raises(StopIteration) as done:  # It ends without suspending, so it did no I/O.
-        admission.downgrade_for(rig.spender()).send(None)
+        admission.budgets.downgrade_for(rig.spender()).send(None)
     assert done.value.value is None
 
 
@@ -283,12 +283,12 @@ async def test_a_top_up_is_for_one_value_and_one_period_and_outlives_a_new_limit
     admission = await rig.start(each)
     await rig.permit(10, user="ann")
     waiter = await rig.enqueue(5, user="ann")
-    admission.set_top_ups([TopUp(budget_id(each), "ann", rig.wall, 5)])
+    admission.budgets.set_top_ups([TopUp(budget_id(each), "ann", rig.wall, 5)])
     assert isinstance(await asyncio.wait_for(waiter, 10), Permit)
     rig.configure(budget(99), replace(each, limit=20))
-    assert [(await admission.budget_statuses(rig.tenant, user=user))[1].limit for user in ("ann", "bo")] == [25, 20]
+    assert [(await admission.budgets.statuses(rig.tenant, user=user))[1].limit for user in ("ann", "bo")] == [25, 20]
     rig.wall += 86_400
-    assert (await admission.budget_statuses(rig.tenant, user="ann"))[1].limit == 20
+    assert (await admission.budgets.statuses(rig.tenant, user="ann"))[1].limit == 20
 
 
 async def test_each_threshold_is_raised_once_a_period_and_a_refusal_is_100_percent(rig):
@@ -356,7 +356,7 @@ async def test_a_reading_that_failed_is_never_put_off(rig, monkeypatch):
 async def test_a_tenants_next_call_meets_a_top_up_a_new_limit_and_a_new_period(rig):
     admission = await rig.start(daily := budget(10))
     await rig.spend(10)
-    admission.set_top_ups([TopUp(budget_id(daily), None, rig.wall, 5)])
+    admission.budgets.set_top_ups([TopUp(budget_id(daily), None, rig.wall, 5)])
     await rig.spend(5)
     assert (await rig.admit(1)).budget.limit == 15
     rig.configure(budget(12))

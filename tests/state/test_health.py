@@ -127,7 +127,7 @@ async def test_a_target_that_cannot_be_reached_counts_as_failing_for_every_tenan
     admission = await world.start()
     await end_calls(world, UNREACHABLE, OK)
     for who in ("acme", "newcomer"):
-        assert admission.condition("p", "m", tenant(who), billed=True).failure_rate == 0.5
+        assert admission.breaker("p", "m", billed=True).failure_rate(who) == 0.5
 
 
 async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):

@@ -185,7 +185,7 @@ async def test_one_alert_is_raised_among_replicas_and_an_emptied_redis_repeats_n
         rig.finish(permit, 45)
     # Redis cannot decide between two claims if it is emptied between them.
     assert [await rig.balance(on=worker) for worker in workers] == [(90, 0)] * 2
-    await eventually(lambda: rig.alerts and not any(worker._budgets._alerts._pending for worker in workers))
+    await eventually(lambda: rig.alerts and not any(worker.budgets._alerts._pending for worker in workers))
     server.client.flushall()
     workers.append(await rig.add_worker())
     await asyncio.gather(*(rig.admit(50, on=worker) for worker in workers))
@@ -213,7 +213,7 @@ async def test_a_claim_that_meets_a_newly_emptied_redis_does_not_repeat_an_alert
     monkeypatch.setattr(ScriptBatcher, "exchange", empty_before_the_second_claim)
     await rig.spend(85, on=first)
     await rig.balance(on=second)
-    await eventually(lambda: was_emptied.is_set() and not second._budgets._alerts._pending)
+    await eventually(lambda: was_emptied.is_set() and not second.budgets._alerts._pending)
     assert [alert.threshold for alert in rig.alerts] == [80]
 
 

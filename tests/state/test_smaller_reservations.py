@@ -31,5 +31,5 @@ async def test_a_budget_that_only_warns_caps_nothing(world):
     rig = BudgetRig(world)
     worker = await rig.start(budget(10, on_limit="warn"), budget(10, only=("user", "ann")))
     assert (await rig.permit(500, least_cost=20)).reserved == 500
-    assert not worker.is_capped(rig.spender())
-    assert worker.is_capped(rig.spender(user="ann"))
+    assert [one.on_limit for one in worker.budgets.applying_to(rig.spender())] == ["warn"]
+    assert [one.on_limit for one in worker.budgets.applying_to(rig.spender(user="ann"))] == ["warn", "refuse"]

@@ -100,7 +100,7 @@ class _OverrideSync:
         runtime, now = self._runtime, self._runtime.clock.wall()
         runtime.overrides.replace(snapshot.overrides)
         runtime.overrides.known = True
-        runtime.admission.set_top_ups(_top_up(each) for each in snapshot.overrides if each.kind == "top_up")
+        runtime.admission.budgets.set_top_ups(_top_up(each) for each in snapshot.overrides if each.kind == "top_up")
         done = {name: end for name, end in runtime.overrides.carried_out.items() if end > now}
         runtime.overrides.carried_out = done
         for override in snapshot.overrides:

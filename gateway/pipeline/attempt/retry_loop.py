@@ -10,7 +10,7 @@ from gateway.pipeline.phases.relay import RelayPhase
 from gateway.pipeline.targets import translatable_routes
 from gateway.rules.retries import backoff
 from gateway.state.admission import Permit
-from gateway.state.limits.circuit_breaker import TargetCondition
+from gateway.state.limits.circuit_breaker import CircuitBreaker
 from gateway.upstream.failures import AttemptFailure, Recovery
 
 # The SDKs would wait about this long themselves. A longer wait is the caller's to decide on.
@@ -139,25 +139,21 @@ class _RetryPlan:
             self.untried = [route for route in self.untried if not self._circuit_open(route)]
         # An open circuit lets only its probes through, so those take nothing from the retry budget.
         closed = [route for route in self.untried if not self._circuit_open(route)]
-        failing = [route for route in closed if self._condition(route).is_unreliable]
+        failing = [route for route in closed if self._breaker(route).is_unreliable(call.tenant.name)]
         if failing and closed[0] in failing and not call.runtime.admission.take_retry(call.model):
             self.untried = [route for route in self.untried if route not in failing]
 
     def _circuit_open(self, route: Route) -> bool:
-        call = self._call
-        provider = route.target.provider.name
-        return call.runtime.admission.is_circuit_open(provider, route.model, call.tenant, billed=call.endpoint.billed)
+        return self._breaker(route).is_open(self._call.tenant.name)
 
     def _preference(self, route: Route) -> tuple[float, float]:
         """Order targets by how often they fail. Those that are alike take turns, so that each is probed."""
-        condition = self._condition(route)
-        return round(condition.failure_rate, 2), condition.last_tried
+        breaker = self._breaker(route)
+        return round(breaker.failure_rate(self._call.tenant.name), 2), breaker.last_tried
 
-    def _condition(self, route: Route) -> TargetCondition:
+    def _breaker(self, route: Route) -> CircuitBreaker:
         call = self._call
-        return call.runtime.admission.condition(
-            route.target.provider.name, route.model, call.tenant, billed=call.endpoint.billed
-        )
+        return call.runtime.admission.breaker(route.target.provider.name, route.model, billed=call.endpoint.billed)
 
     def _keep_larger_than(self, window: int | None) -> None:
         """Drop the routes whose context window is no larger than the one that overflowed."""

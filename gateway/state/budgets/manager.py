@@ -1,8 +1,8 @@
-"""`BudgetManager` ties together the parts of one worker's budgets, for the admission controller."""
+"""`BudgetManager` ties together the parts of one worker's budgets. It is `AdmissionController.budgets`."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gateway.config.policy import Policy, Tenant
@@ -96,6 +96,7 @@ class BudgetManager:
         self._waiters.wake_all()
 
     def set_top_ups(self, top_ups: Iterable[TopUp]) -> None:
+        """Replace all the top-ups that are in force."""
         self._accounts.set_top_ups(top_ups)
         self._waiters.wake_all()
 
@@ -110,7 +111,7 @@ class BudgetManager:
         if reservation.accounts:
             verdict = await self._reserver.admit(request, spender, reservation)
         else:
-            verdict = await self._admission.admit(request, reservation)
+            verdict = await self._admission.admit(request, reservation, self._admission.store.reserve)
         if not isinstance(verdict, Permit):
             return verdict
         call = self._in_flight[reservation] = self._accounts.calls.add(reservation, spender)
@@ -134,30 +135,48 @@ class BudgetManager:
     def note_recorded(self, request_id: str) -> None:
         self._accounts.calls.note_recorded(request_id)
 
+    def applying_to(self, spender: Spender) -> list[Budget]:
+        return self._accounts.applying_to(spender)
+
     async def downgrade_for(self, spender: Spender) -> str | None:
-        wanted = [(budget, spender) for budget in self._accounts.applying_to(spender) if budget.downgrade]
+        """Return the model of the highest `downgrade` threshold that the spender has reached, if any."""
+        wanted = [(budget, spender) for budget in self.applying_to(spender) if budget.downgrade]
         reached = [
             downgrade
-            for status in (await self.statuses(wanted) if wanted else ())
+            for status in (await self._fresh_statuses(wanted) if wanted else ())
             if (downgrade := status.budget.downgrade) and status.spent >= share_of(status.limit, downgrade.at)
         ]
         return max(reached, key=lambda downgrade: downgrade.at).model if reached else None
 
-    async def statuses(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[BudgetStatus]:
-        """Return fresh figures for each budget, as it applies to the spender beside it."""
-        accounts = await self._refresh(wanted)
-        return [self._status(budget, account) for (budget, _), account in zip(wanted, accounts, strict=True)]
+    async def statuses(
+        self,
+        tenant: Tenant | None,
+        key_name: str | None = None,
+        user: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> list[BudgetStatus]:
+        """Return fresh figures for a tenant's budgets, or for the whole gateway's if `tenant` is None.
+
+        The other arguments say whose figures to give for a budget with `each`.
+        """
+        spender = Spender(tenant or Tenant(""), key_name, user, tags or {}, self._wall())
+        return await self._fresh_statuses([(budget, spender) for budget in self._accounts.budgets_of(tenant)])
 
     def cached_statuses(self, tenants: Iterable[Tenant | None]) -> list[BudgetStatus]:
-        """Return the figures as last heard. Budgets that have none yet are left out, since they would look unspent."""
+        """Return the figures as last heard, except for `each` budgets and those that have no figures yet."""
         return [
             self._status(budget, account)
             for budget, spender in self._fixed_budgets(tenants)
             if (account := self._accounts.peek(budget, spender)) and account.is_known
         ]
 
-    async def refresh_tenants(self, tenants: Iterable[Tenant | None]) -> None:
+    async def refresh_statuses(self, tenants: Iterable[Tenant | None]) -> None:
+        """Bring `cached_statuses` up to date, with one round trip to Redis."""
         await self._refresh(self._fixed_budgets(tenants))
+
+    async def _fresh_statuses(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[BudgetStatus]:
+        accounts = await self._refresh(wanted)
+        return [self._status(budget, account) for (budget, _), account in zip(wanted, accounts, strict=True)]
 
     async def _refresh(self, wanted: Sequence[tuple[Budget, Spender]]) -> list[Account]:
         accounts = [self._accounts.find(budget, spender) for budget, spender in wanted]
@@ -178,7 +197,7 @@ class BudgetManager:
     async def _read_all(self) -> None:
         tenants = [None, *self._accounts.policy.tenants.values()]
         for start in range(0, len(tenants), _WARM_UP_TENANTS_AT_ONCE):
-            await self.refresh_tenants(tenants[start : start + _WARM_UP_TENANTS_AT_ONCE])
+            await self.refresh_statuses(tenants[start : start + _WARM_UP_TENANTS_AT_ONCE])
             await asyncio.sleep(0)
 
     def _status(self, budget: Budget, account: Account) -> BudgetStatus:

@@ -8,7 +8,7 @@ import asyncio
 import dataclasses
 import random
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -24,7 +24,7 @@ from gateway.state.budgets.table import AccountTable
 from gateway.state.budgets.types import Spender
 from gateway.state.queue.admit import QueuedAdmission
 from gateway.state.queue.capacity import QueueBound, QueueCapacity, QueueSlot
-from gateway.state.reservation import OVER_BUDGET, Reservation
+from gateway.state.reservation import OVER_BUDGET, Blocker, Reservation
 
 # The waits between tries, while other workers give back allowances or put back records, or the ledger is read again.
 RETRY_PAUSES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, *[0.2] * 17)
@@ -78,11 +78,11 @@ class BudgetAdmission:
             for account in awaited:  # If this call was woken for room that it did not take, another can have it.
                 self.waiters.wake(account)
 
-    async def reserve(self, reservation: Reservation) -> bool:
-        """Reserve the attempt's cost in all of its accounts, without waiting for other calls.
+    async def reserve(self, reservation: Reservation) -> Blocker | None:
+        """Reserve the attempt's cost in all of its accounts and then its rate limits, or return what blocks it.
 
         The amount is the worst case if that fits, and otherwise no less than `least_cost`. If even that does not fit,
-        reserve nothing, set `reservation.short_account` and return False.
+        reserve nothing, set `reservation.short_account` and return `OVER_BUDGET`. This never waits for other calls.
         """
         accounts, amount = reservation.accounts, reservation.worst_case
         self._sync.check_allowances(accounts)
@@ -92,16 +92,21 @@ class BudgetAdmission:
             amount = _amount_to_reserve(reservation, may_recall=is_ready and not reservation.own_allowance_only)
             if short := _find_short(accounts, amount):
                 reservation.short_account = short
-                return False
+                return OVER_BUDGET
         reservation.reserved = amount
         for account in accounts:
             account.own.reserve(amount)
             self._accounts.save_if_due(account)
             self._sync.report(account)
-        return True
+        blocker: Blocker | None = OVER_BUDGET  # so that the money is also released if the call is cancelled
+        try:
+            blocker = await self._admission.store.reserve(reservation)
+            return blocker
+        finally:
+            if blocker:
+                self._release(reservation)
 
-    def release(self, reservation: Reservation) -> None:
-        """Undo `reserve`, for an attempt that a rate limit has blocked after all."""
+    def _release(self, reservation: Reservation) -> None:
         for account in reservation.accounts:
             account.own.release(reservation.reserved)
             self._accounts.save_if_due(account)
@@ -121,7 +126,7 @@ class BudgetAdmission:
             if short and short.hard_limit and not short.could_fit(cost, short.hard_limit.amount):
                 reservation.short_account = short
                 return None
-            verdict = await self._admission.admit(request, reservation, budgets=self)
+            verdict = await self._admission.admit(request, reservation, self.reserve)
             return None if isinstance(verdict, Refusal) and verdict.reason == "over_budget" else verdict
         finally:
             for account in accounts:
@@ -212,7 +217,7 @@ class BudgetWaiters:
 
     def __init__(self, capacity: QueueCapacity) -> None:
         self._capacity = capacity
-        self._waiters: dict[Account, dict[asyncio.Future[None], Money]] = {}
+        self._waiters: dict[Account, dict[asyncio.Event, Money]] = {}
 
     def has_waiters(self, account: Account) -> bool:
         return account in self._waiters
@@ -221,14 +226,16 @@ class BudgetWaiters:
         self, account: Account, amount: Money, request: AdmissionRequest, seconds: float
     ) -> QueueBound | None:
         """Wait up to `seconds` for room. If the queue was too full to keep the call, return the bound that it met."""
-        woken = asyncio.get_running_loop().create_future()
-        slot = QueueSlot(request.tenant.name, request.size, partial(_wake, woken))
+        woken = asyncio.Event()
+        slot = QueueSlot(request.tenant.name, request.size, woken.set)
         if bound := self._capacity.take(slot):
             return bound
         waiters = self._waiters.setdefault(account, {})
         waiters[woken] = amount
         try:
-            await asyncio.wait([woken], timeout=seconds + _TIMER_SLACK)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds + _TIMER_SLACK):
+                    await woken.wait()
         finally:
             self._capacity.release(slot)
             del waiters[woken]
@@ -246,12 +253,12 @@ class BudgetWaiters:
                 room -= amount
             elif account.could_fit(amount, limit.amount):
                 continue
-            _wake(woken)
+            woken.set()
 
     def wake_all(self) -> None:
         for waiters in self._waiters.values():
             for woken in waiters:
-                _wake(woken)
+                woken.set()
 
 
 def _find_short(accounts: Sequence[Account], amount: Money) -> Account | None:
@@ -277,8 +284,3 @@ def _amount_to_reserve(reservation: Reservation, may_recall: bool) -> Money:
             room = min(room, account.room(limit.amount) if may_recall else account.usable(limit.amount))
     least = reservation.least_cost
     return room if room == reservation.worst_case else least + max(0, room - least) // 2
-
-
-def _wake(woken: asyncio.Future[None]) -> None:
-    if not woken.done():
-        woken.set_result(None)

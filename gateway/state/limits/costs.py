@@ -20,7 +20,7 @@ def costs_of(request: AdmissionRequest, limits: Iterable[RateLimit], typical_out
     likely_output = typical if cap is None or typical < cap else cap
     provider_reserves_cap = request.target.provider.token_counting == "reserved"
     for limit in limits:
-        if limit.kind == "concurrency":
+        if not limit.rate:
             costs.append((limit, 1))
         elif limit.kind == "rpm":
             # A tenant is charged once for a call, and a provider for every billed attempt.
@@ -48,7 +48,7 @@ def corrections_of(request: AdmissionRequest, costs: LimitAmounts, result: Attem
     corrections = []
     usage = result.usage and result.usage.with_side_calls_added()
     for limit, cost in costs:
-        if limit.kind == "concurrency":
+        if not limit.rate:
             continue
         if limit.kind == "rpm":
             if not (result.reached or limit.is_tenant_side):
@@ -92,8 +92,8 @@ class RetainedSlots:
         slots = [limit for limit in reservation.slots if limit.is_tenant_side]
         if retained is None or not slots:
             return None
-        reservation.costs = [(limit, cost) for limit, cost in reservation.costs if limit not in slots]
-        retained.append(replace(reservation, costs=[(limit, 1) for limit in slots]))
+        reservation.slots = [limit for limit in reservation.slots if not limit.is_tenant_side]
+        retained.append(replace(reservation, slots=slots))
         return retained[-1]
 
     def release(self, request_id: str) -> None:

@@ -35,7 +35,7 @@ class MemoryLimitStore:
     async def reserve(self, reservation: Reservation) -> Blocker | None:
         now = self._now()
         health = self._health.get(reservation.health_scope, now)
-        blocker = health_blocker(health, reservation, now)
+        blocker = health and health_blocker(health, reservation, now)
         if blocker and blocker.reason == "circuit_open":
             return blocker
         no_slot = None
@@ -56,7 +56,7 @@ class MemoryLimitStore:
             bucket.take(cost, lag, now)
         self.retain(reservation)
         if health:
-            reservation.probe = int(health.start_probe(reservation.tenant, reservation.circuit.probe_every, now))
+            reservation.probe = health.start_probe(reservation.tenant, reservation.circuit.probe_every, now)
             self.set_health(reservation.health_scope, health)
         return None
 

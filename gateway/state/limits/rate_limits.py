@@ -43,18 +43,12 @@ class RateLimit:
     rate: float  # at which the bucket refills, per second; 0 for a concurrency limit
     capacity: float  # of the bucket, or the number of slots
     lag: float  # seconds by which an idle bucket starts to refill late
+    counts_input: bool
+    counts_output: bool
     is_tenant_side: bool  # a tenant's or a user's limit, as opposed to a target's or a provider's
     script_argument: str  # the limit in the form that redis/limits.lua reads
     learned: bool = False  # from the provider's headers
     overruled: "RateLimit | None" = None  # the policy's higher limit, whose bucket this learned one has taken over
-
-    @property
-    def counts_input(self) -> bool:
-        return self.kind in ("tpm", "input_tpm")
-
-    @property
-    def counts_output(self) -> bool:
-        return self.kind in ("tpm", "output_tpm")
 
 
 def make_limit(owner: LimitOwner, kind: LimitKind, limits: Limits) -> RateLimit:
@@ -77,6 +71,8 @@ def make_limit(owner: LimitOwner, kind: LimitKind, limits: Limits) -> RateLimit:
         rate=rate,
         capacity=capacity,
         lag=lag,
+        counts_input=kind in ("tpm", "input_tpm"),
+        counts_output=kind in ("tpm", "output_tpm"),
         is_tenant_side=is_tenant_side,
         script_argument=f"{owner.scope} {kind} {rate} {capacity} {lag}",
     )
@@ -95,7 +91,7 @@ def named_limits(level: Literal["tenant", "provider"], name: str, limits: Limits
 
 def limits_of_user(tenant: str, user: str | None, limits: Limits) -> tuple[RateLimit, ...]:
     """Return an end user's limits. Calls that name no user count as one user, or they would escape the limits."""
-    if not any(getattr(limits, kind) for kind in KINDS):
+    if not (limits.rpm or limits.tpm or limits.input_tpm or limits.output_tpm or limits.concurrency):
         return ()
     return _limits_of_user(tenant, digest(user) if user else "", limits)
 

@@ -196,9 +196,10 @@ class RedisLimitStore:
                 self.retain(reservation)
 
     def _post_settle(self, reservation: Reservation, corrections: LimitAmounts, signal: HealthSignal) -> None:
+        lease, slots = reservation.lease, _slots(reservation)
         probe = (reservation.health_scope, reservation.tenant, signal, reservation.probe)
-        operation = ("settle", reservation.lease, _slots(reservation), _flatten(corrections), *probe)
-        self._redis.post(operation, repair=_release(reservation))
+        repair = ("release", lease, slots) if slots else None
+        self._redis.post(("settle", lease, slots, _flatten(corrections), *probe), repair)
 
     def _post_health(self, operation: Operation) -> None:
         self._health_changes += 1

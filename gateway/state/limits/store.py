@@ -11,7 +11,7 @@ from gateway.state.reservation import Blocker, LimitAmounts, Reservation
 class LimitStore(Protocol):
     """No method raises, and this worker's next `reserve` sees every earlier change.
 
-    A `scope` here is a target's `health_scope`, and a `probe` is a set of `Probe` flags.
+    A `scope` here is a target's `health_scope`, and a `probe` is `CIRCUIT_PROBE`, `PAUSE_PROBE`, both or 0.
     """
 
     @property

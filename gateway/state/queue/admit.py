@@ -1,8 +1,7 @@
 """Admits one attempt: at once, after a wait in the queue, or not at all."""
 
-from collections import Counter
-from functools import partial
-from typing import Protocol
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 from gateway.model.clock import Clock
 from gateway.model.record import BUDGET_LIMIT, LimitId
@@ -11,19 +10,14 @@ from gateway.state.limits.store import LimitStore
 from gateway.state.limits.targets import TargetState
 from gateway.state.queue.capacity import QueueBound, QueueSlot
 from gateway.state.queue.lanes import Waiter
-from gateway.state.queue.scheduler import WaitQueue, wake
-from gateway.state.reservation import OVER_BUDGET, Blocker, Reservation, health_blocker
+from gateway.state.queue.scheduler import WaitQueue
+from gateway.state.reservation import Blocker, Reservation, health_blocker
 
 _GUESSED_RETRY_AFTER = 1  # second, for a wait that nobody can know, such as for a concurrency slot
 _REDIS_LIMIT = LimitId("worker state", "gateway", "redis")
 
-
-class BudgetReserver(Protocol):
-    """The budgets' part in admitting an attempt. budgets/reserve.py implements it."""
-
-    async def reserve(self, reservation: Reservation) -> bool: ...
-
-    def release(self, reservation: Reservation) -> None: ...
+# Makes a whole reservation or none of it: `LimitStore.reserve`, or `BudgetAdmission.reserve` under a budget.
+Reserve: TypeAlias = Callable[[Reservation], Awaitable[Blocker | None]]
 
 
 class QueuedAdmission:
@@ -31,29 +25,28 @@ class QueuedAdmission:
 
     def __init__(self, store: LimitStore, queue: WaitQueue, clock: Clock) -> None:
         self.queue = queue
-        self._store = store
+        self.store = store
         self._now = clock.now
-        self._in_flight: Counter[str] = Counter()  # attempts, by the key of a tenant's or a user's token limit
+        self._in_flight: dict[str, int] = {}  # attempts, by the key of a tenant's or a user's token limit
 
-    async def admit(
-        self, request: AdmissionRequest, reservation: Reservation, budgets: BudgetReserver | None = None
-    ) -> Permit | Refusal:
+    async def admit(self, request: AdmissionRequest, reservation: Reservation, reserve: Reserve) -> Permit | Refusal:
         """Make the reservation, waiting up to `request.max_wait` for rate limits and pauses but never for a budget."""
         queue, start = self.queue, self._now()
         waiter = queue.new_waiter(request, reservation) if queue.capacity.calls else None
         if waiter and (lane := queue.lane_ahead_of(waiter)):
             # A call whose target is down should fall back now, and not when it gets to the front.
-            unhealthy = health_blocker(self._store.health(reservation.health_scope), reservation, start)
+            health = self.store.health(reservation.health_scope)
+            unhealthy = health and health_blocker(health, reservation, start)
             if unhealthy and self._is_hopeless(unhealthy, unhealthy.wait, request.max_wait):
                 return _refuse(unhealthy, reservation.target, 0, 0)
             blocker = lane.blocker
             if isinstance(slot := self._take_slot(request, waiter, blocker, lane.min_wait(waiter, start)), Refusal):
                 return slot
             queue.join(waiter, lane)
-            return await self._wait(request, waiter, slot, blocker, start, budgets)
+            return await self._wait(request, waiter, slot, blocker, start, reserve)
 
         notices_before = queue.notices
-        if (found := await self._try_reserve(reservation, budgets)) is None:
+        if (found := await reserve(reservation)) is None:
             return self._permit(request, reservation, 0, None)
         waiter = waiter or queue.new_waiter(request, reservation)
         wait = found.wait if found.retry_after else 0
@@ -63,10 +56,15 @@ class QueuedAdmission:
         if isinstance(slot := self._take_slot(request, waiter, found, wait), Refusal):
             return slot
         queue.park(waiter, found, notices_before)
-        return await self._wait(request, waiter, slot, found, start, budgets)
+        return await self._wait(request, waiter, slot, found, start, reserve)
 
-    def note_settled(self, reservation: Reservation) -> None:
-        self._count_in_flight(reservation, -1)
+    def count_in_flight(self, reservation: Reservation, change: int) -> None:
+        """Count an attempt in when it is admitted, with a `change` of 1, and out when it is settled, with -1."""
+        for limit, _ in reservation.costs:
+            if limit.is_tenant_side and (limit.counts_input or limit.counts_output):
+                count = self._in_flight.pop(limit.key, 0) + change
+                if count:
+                    self._in_flight[limit.key] = count
 
     def refuse_as_full(self, bound: QueueBound, blocker: Blocker, wait: float, waited: float) -> Refusal:
         """Return the refusal for a call that `blocker` held up, and for which the queue had no room."""
@@ -76,20 +74,6 @@ class QueuedAdmission:
         is_tenant_side = bool(blocker.limit and blocker.limit.is_tenant_side)
         return Refusal("queue_full", description, limit_id, wait or _GUESSED_RETRY_AFTER, waited, is_tenant_side)
 
-    async def _try_reserve(self, reservation: Reservation, budgets: BudgetReserver | None) -> Blocker | None:
-        """Reserve the attempt's cost in its budgets and its share of each rate limit, or reserve nothing."""
-        if budgets is None:
-            return await self._store.reserve(reservation)
-        if not await budgets.reserve(reservation):
-            return OVER_BUDGET
-        blocker: Blocker | None = OVER_BUDGET  # so that the money is also released if the call is cancelled
-        try:
-            blocker = await self._store.reserve(reservation)
-            return blocker
-        finally:
-            if blocker:
-                budgets.release(reservation)
-
     async def _wait(
         self,
         request: AdmissionRequest,
@@ -97,14 +81,14 @@ class QueuedAdmission:
         slot: QueueSlot,
         blocker: Blocker,
         start: float,
-        budgets: BudgetReserver | None,
+        reserve: Reserve,
     ) -> Permit | Refusal:
         """Try again whenever it is the queued call's turn, until it is admitted, evicted or out of time."""
         queue, reservation, deadline = self.queue, waiter.reservation, start + request.max_wait
         try:
             while not slot.evicted_by and await queue.wait_for_turn(waiter, deadline - self._now()):
                 notices_before = queue.notices
-                if (found := await self._try_reserve(reservation, budgets)) is None:
+                if (found := await reserve(reservation)) is None:
                     waited_for = _limit_id(blocker, reservation.target)
                     return self._permit(request, reservation, self._now() - start, waited_for)
                 blocker, now = found, self._now()
@@ -130,7 +114,7 @@ class QueuedAdmission:
         """Take a slot in the queue, unless waiting cannot help or the queue is full."""
         if self._is_hopeless(blocker, wait, request.max_wait):
             return _refuse(blocker, waiter.reservation.target, wait, 0)
-        slot = QueueSlot(request.tenant.name, request.size, partial(wake, waiter))
+        slot = QueueSlot(request.tenant.name, request.size, waiter.wakeup.set)
         return self.refuse_as_full(bound, blocker, wait, 0) if (bound := self.queue.capacity.take(slot)) else slot
 
     def _is_hopeless(self, blocker: Blocker, wait: float, time_left: float) -> bool:
@@ -143,15 +127,8 @@ class QueuedAdmission:
     def _permit(
         self, request: AdmissionRequest, reservation: Reservation, waited: float, waited_for: LimitId | None
     ) -> Permit:
-        self._count_in_flight(reservation, 1)
+        self.count_in_flight(reservation, 1)
         return Permit(waited, waited_for, request, reservation, self._now())
-
-    def _count_in_flight(self, reservation: Reservation, change: int) -> None:
-        for limit, _ in reservation.costs:
-            if limit.is_tenant_side and (limit.counts_input or limit.counts_output):
-                self._in_flight[limit.key] += change
-                if not self._in_flight[limit.key]:
-                    del self._in_flight[limit.key]
 
 
 def _limit_id(blocker: Blocker, target: TargetState) -> LimitId:

@@ -47,7 +47,7 @@ class Waiter:
     scopes: tuple[str, ...]  # of all its limits, and of its target's health
     flow: "QueueFlow | None" = None
     has_turn: bool = False  # it has been told to try its reservation, or is trying now
-    wakeup: asyncio.Future[None] | None = None
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     positions: "dict[QueueLane, LanePosition]" = field(default_factory=dict)  # kept for when it returns to a lane
 
     @property

@@ -7,6 +7,7 @@ until the store reports freed capacity in that scope. So waiting calls never pol
 import asyncio
 import itertools
 import math
+from contextlib import suppress
 
 from gateway.config.policy import QueueLimits
 from gateway.model.clock import Clock
@@ -102,13 +103,10 @@ class WaitQueue:
     async def wait_for_turn(self, waiter: Waiter, seconds: float) -> bool:
         """Wait until it is the waiter's turn to try. Return False if the time ran out or it was evicted."""
         if not waiter.has_turn:
-            loop = asyncio.get_running_loop()
-            waiter.wakeup = loop.create_future()
-            timer = loop.call_later(seconds + 2 * _TIMER_SLACK, wake, waiter)
-            try:
-                await waiter.wakeup
-            finally:
-                timer.cancel()
+            waiter.wakeup.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds + 2 * _TIMER_SLACK):
+                    await waiter.wakeup.wait()
         return waiter.has_turn
 
     def notify(self, scope: str) -> None:
@@ -140,18 +138,13 @@ class WaitQueue:
             _end_sleep(lane)
             if (other := self.lane_ahead_of(waiter)) is None:
                 waiter.has_turn = True
-                wake(waiter)
+                waiter.wakeup.set()
                 return
             lane.remove(flow)
             other.add(flow)
         _end_sleep(lane)
         if self._lanes.get(lane.scope) is lane:
             del self._lanes[lane.scope]
-
-
-def wake(waiter: Waiter) -> None:
-    if waiter.wakeup and not waiter.wakeup.done():
-        waiter.wakeup.set_result(None)
 
 
 def _end_sleep(lane: QueueLane) -> None:

@@ -1,6 +1,7 @@
 """Sends the operations of concurrent calls to Redis in order, many in one round trip."""
 
 import asyncio
+import hashlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import orjson
 from msgspec import Struct
 from redis.asyncio import Redis
-from redis.commands.core import AsyncScript
+from redis.exceptions import NoScriptError
 
 from gateway.state.redis.connection import LagTolerantTimeout
 
@@ -98,8 +99,8 @@ class ScriptBatcher(RedisBatcher):
         super().__init__()
         # Called as each batch leaves, to put one more operation at its front with figures that are fresh.
         self.piggyback: Callable[[], QueuedOperation | None] = lambda: None
-        self._source, self._prefix, self._channel = script, prefix, channel
-        self._script: AsyncScript | None = None
+        self._script, self._prefix, self._channel = script, prefix, channel
+        self._sha = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
         self._repairs: deque[Operation] = deque(maxlen=_MAX_REPAIRS)
         self._linger: asyncio.TimerHandle | None = None
 
@@ -149,8 +150,12 @@ class ScriptBatcher(RedisBatcher):
         super().suspend()
 
     async def exchange(self, client: Redis, operations: list[Operation]) -> list[Any]:
-        self._script = self._script or client.register_script(self._source)
-        return list(orjson.loads(await self._script([self._prefix], [self._channel, orjson.dumps(operations)], client)))
+        arguments = (1, self._prefix, self._channel, orjson.dumps(operations))
+        try:
+            reply = await client.evalsha(self._sha, *arguments)
+        except NoScriptError:
+            reply = await client.eval(self._script, *arguments)
+        return list(orjson.loads(reply))
 
     def _next_batch(self) -> list[QueuedOperation]:
         batch = super()._next_batch()
