@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from gateway.model.errors import CallError, gateway_error
 from gateway.model.money import Money, format_money
-from gateway.pipeline.attempt.cost_bound import explain_bound, tool_use_limit
-from gateway.pipeline.attempt.output_cap import MIN_LOWERED_CAP, cost_at, largest_cap_within, left_of_max_cost
+from gateway.pipeline.attempt.cost_bound import CostBound, explain_bound, tool_use_limit
+from gateway.pipeline.attempt.output_cap import MIN_LOWERED_CAP, largest_cap_within, left_of_max_cost
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.phases.guardrails import allowed_routes
@@ -101,4 +101,4 @@ def _advice(call: Call, route: Route, left: Money) -> str | None:
 
 
 def _comparable_price(call: Call, route: Route) -> Money:
-    return cost_at(call, route, 1000, tool_use_limit(call, route))
+    return CostBound(call, route, tool_uses=tool_use_limit(call, route)).at_cap(1000)

@@ -44,6 +44,7 @@ class Route:
     target: Target
     model: str  # the name that the provider is sent
     prices: PriceList
+    context_window: int | None
     format: ProviderFormat
     # Whether reasoning signatures that the gateway has not sealed are taken to be this provider's.
     owns_bare_signatures: bool = True
@@ -53,10 +54,6 @@ class Route:
     cap: OutputCapPlan = field(init=False)  # the plan of this route's latest attempt
     smaller_cap: int | None = None  # the cap to try next, after the provider rejected one that the gateway chose
     stated_max_output: int | None = None  # the maximum that the provider named in that rejection
-
-    @property
-    def context_window(self) -> int | None:
-        return self.target.context_window or self.target.price_book.context_window(self.model)
 
 
 def milliseconds(seconds: float) -> float:
@@ -74,6 +71,7 @@ class Call:
     stops: tuple[str, ...]
     output_cap: int | None  # the caller's or the policy's cap on each choice; an attempt's may be lower
     max_attempt_output = 0  # the most tokens that the current attempt can write, in all its choices
+    total_timeout: float
     deadline: float  # when `total_timeout` runs out, on the monotonic clock
     targets: int  # how many targets may serve it
     has_fallback = False  # whether another target can be tried if the present attempt fails
@@ -116,10 +114,6 @@ class Call:
         # During an attempt, this says how long to wait for the provider's usage if the client disconnects now.
         self.seconds_to_read_on: Callable[[], float] | None = None
         self._task = asyncio.current_task()
-
-    @property
-    def total_timeout(self) -> float:
-        return self.model.timeouts.total or (3600 if self.request.stream else 590)
 
     def interrupt(self, cause: CallError | ClientDisconnected) -> None:
         """Cancel the call wherever it is waiting. It is then settled with `cause` as its ending."""

@@ -14,6 +14,7 @@ def choose_model(call: Call) -> None:
     call.model = find_model(call.policy, call.tenant, call.request.model)
     call.record.model_entry = call.model.name
     call.stops = tuple(dict.fromkeys(call.request.stops + call.model.stop))
+    call.total_timeout = call.model.timeouts.total or (3600 if call.request.stream else 590)
     call.deadline = call.started + call.total_timeout
     _cap_output(call)
 

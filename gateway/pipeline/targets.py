@@ -102,7 +102,8 @@ def _route_to(call: Call, target: Target) -> Route | None:
         return None
     model = target.model or call.request.model
     prices = target.price_book.prices(model, call.record.started_at) if call.endpoint.billed else _NO_CHARGE
-    return Route(target, model, prices, *found) if prices else None
+    window = target.context_window or target.price_book.context_window(model)
+    return Route(target, model, prices, window, *found) if prices else None
 
 
 def _order_by_weight(call: Call, routes: list[Route]) -> list[Route]:

@@ -81,21 +81,20 @@ def worst_case(
     input_tokens: int,
     output_tokens: int,
     prices: PriceList,
-    service_tier: str | None,
-    *,
+    *service_tiers: str,
     media: bool = False,
     long_cache: bool = True,
     tools: ToolUsage | None = None,
 ) -> Money:
-    """Return the most that a call can cost, on the standard tier or on the one that it asks for.
+    """Return the most that a call can cost, on the standard tier or on any of `service_tiers`.
 
     With `media`, the tokens may be audio or images. Without `long_cache`, the input is assumed not to be written to the
     provider's one-hour cache.
     """
     worst = _worst_at(prices.standard, input_tokens, output_tokens, media, long_cache, tools)
     # OpenAI serves a call that asks for `fast` as `priority`.
-    for tier in ("fast", "priority") if service_tier == "fast" else (service_tier,):
-        if tier and (tariff := prices.service_tiers.get(tier)):
+    for tier in (*service_tiers, "priority") if "fast" in service_tiers else service_tiers:
+        if tariff := prices.service_tiers.get(tier):
             worst = max(worst, _worst_at(tariff, input_tokens, output_tokens, media, long_cache, tools))
     return worst
 
@@ -129,7 +128,7 @@ def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charg
             unpriced.append(f"service_tier:{tier}")
     rates = tariff.rates_for(usage.input_tokens)
     charges = []
-    for item, quantity in _disjoint_quantities(usage):
+    for item, quantity in (*_input_items(usage), *_output_items(usage)):
         if quantity > 0:
             if (rate := getattr(rates, item)) is None:
                 unpriced.append(item)
@@ -140,9 +139,13 @@ def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charg
     return charges
 
 
-def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
-    """Split the usage so that each token is under one item, even if the provider's parts exceed their total."""
+def _input_items(usage: Usage) -> tuple[tuple[str, int], ...]:
+    """Split the input so that each token is under one item, even if the provider's parts exceed their total."""
     left = usage.input_tokens
+    if not (
+        usage.cache_read_tokens or usage.cache_write_tokens or usage.input_audio_tokens or usage.input_image_tokens
+    ):
+        return (("input", left),)
     read = min(usage.cache_read_tokens, left)
     left -= read
     written = min(usage.cache_write_tokens, left)
@@ -152,8 +155,6 @@ def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
     left -= audio_in
     image_in = min(usage.input_image_tokens, left)
     written_1h = min(usage.cache_write_1h_tokens, written)
-    audio_out = min(usage.output_audio_tokens, usage.output_tokens)
-    image_out = min(usage.output_image_tokens, usage.output_tokens - audio_out)
     return (
         ("input", left - image_in),
         ("cache_read", read - read_audio),
@@ -162,9 +163,20 @@ def _disjoint_quantities(usage: Usage) -> tuple[tuple[str, int], ...]:
         ("input_audio", audio_in),
         ("cache_audio_read", read_audio),
         ("input_image", image_in),
-        ("output", usage.output_tokens - audio_out - image_out),
-        ("output_audio", audio_out),
-        ("output_image", image_out),
+    )
+
+
+def _output_items(usage: Usage) -> tuple[tuple[str, int], ...]:
+    """Split the output in the same way, and add the searches that were run for it."""
+    left = usage.output_tokens
+    if not (usage.output_audio_tokens or usage.output_image_tokens or usage.web_searches or usage.file_searches):
+        return (("output", left),)
+    audio = min(usage.output_audio_tokens, left)
+    image = min(usage.output_image_tokens, left - audio)
+    return (
+        ("output", left - audio - image),
+        ("output_audio", audio),
+        ("output_image", image),
         ("web_search", usage.web_searches),
         ("file_search", usage.file_searches),
     )

@@ -8,7 +8,7 @@ import pytest
 
 from gateway.model.errors import CallError
 from gateway.model.money import format_money
-from gateway.pipeline.attempt.cost_bound import cost_bound, explain_bound
+from gateway.pipeline.attempt.cost_bound import CostBound, explain_bound
 from gateway.pipeline.call import Call
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.phases.estimate import estimate
@@ -57,7 +57,7 @@ def prepared(rig):
 @pytest.fixture
 def bound(prepared):
     async def dollars(api="chat", *, output=1000, seconds=None, **fields):
-        return float(Decimal(format_money(cost_bound(*await prepared(api, **fields), output, seconds))))
+        return float(Decimal(format_money(CostBound(*await prepared(api, **fields), seconds).total(output))))
 
     return dollars
 

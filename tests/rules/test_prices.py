@@ -60,7 +60,7 @@ def test_a_side_call_is_priced_as_its_own_model():
 
 def test_a_fee_per_request_is_charged_and_reserved():
     prices = PriceList(Tariff(rates(request=5)))
-    assert bill(Usage(), prices).cost == worst_case(0, 0, prices, None) == to_money("0.005")
+    assert bill(Usage(), prices).cost == worst_case(0, 0, prices) == to_money("0.005")
 
 
 @pytest.mark.parametrize(("tier", "cost"), [(None, "0.005"), ("flex", "0.005"), ("priority", "0.01"), ("fast", "0.01")])

@@ -1,7 +1,6 @@
 """The most that an attempt can cost. It is reserved beforehand, and bounds the charge for one that ends early."""
 
 import dataclasses
-from collections.abc import Callable
 
 from gateway.model.money import Money
 from gateway.pipeline.attempt.service_tier import defaults_to_priority
@@ -31,28 +30,11 @@ _IMAGE_PROMPT_TOKENS = 8_000
 _WIDER_WINDOW_FLAG, _WIDER_WINDOW = "context-1m", 1_000_000
 
 
-def cost_bound(
-    call: Call, route: Route, output_tokens: int, seconds: float | None = None, *, tool_uses: int | None = None
-) -> Money:
-    """Return the most that an attempt can cost if all its choices together have `output_tokens`.
-
-    `seconds` is how long the provider had for unseen work, if the attempt has ended early. `tool_uses` is a limit on
-    all its server tools together that the request does not state.
-    """
-    return _CostBound(call, route, seconds, tool_uses).total(output_tokens)
-
-
-def cost_bound_by_output(call: Call, route: Route, tool_uses: int | None) -> Callable[[int], Money]:
-    """Return `cost_bound` as a function of the output tokens, which is quicker to ask many times."""
-    return _CostBound(call, route, None, tool_uses).total
-
-
 def tool_use_limit(call: Call, route: Route) -> int | None:
     """Return the maximum to send for server tools that state none, or None if none would limit them."""
-    work = work_at(call, route)
-    if not (
-        work and any(is_open_ended(tool, work) for tool in work.tools) and route.format in call.endpoint.native_formats
-    ):
+    if not (work := work_at(call, route)) or route.format not in call.endpoint.native_formats:
+        return None
+    if not any(is_open_ended(tool, work) for tool in work.tools):
         return None
     if call.endpoint.tool_limit_field == "max_tool_calls":  # Other servers of this API may ignore `max_tool_calls`.
         at_openai = route.target.provider.adapter.runs_openai_platform
@@ -113,27 +95,38 @@ def _explain_work(call: Call, route: Route, work: ProviderWork) -> str | None:
     return "`context_management` can add a call that summarises the input. Remove it." if work.compacts else None
 
 
-class _CostBound:
-    """The worst case of one attempt: the target's own turns, and those of the other models that it may call."""
+class CostBound:
+    """The worst case of one attempt: the target's own turns, and those of the other models that it may call.
 
-    def __init__(self, call: Call, route: Route, seconds: float | None, tool_uses: int | None) -> None:
+    `seconds` is how long the provider had for unseen work, if the attempt has ended early. `tool_uses` is a limit on
+    all its server tools together that the request does not state.
+    """
+
+    def __init__(self, call: Call, route: Route, seconds: float | None = None, tool_uses: int | None = None) -> None:
+        size = call.input_size
         self._call, self._route, self._seconds = call, route, seconds
         self._work = work = work_at(call, route)
         if work and tool_uses is not None and (work.max_tool_calls is None or tool_uses < work.max_tool_calls):
             self._work = dataclasses.replace(work, max_tool_calls=tool_uses)
         self._tool_usages: dict[tuple[int, int | None], ToolUsage] = {}  # by input and window
         self._window = _context_window(call, route)
+        self._own_input = self._input_tokens(route.model, self._window)
         # Google's image and speech models answer in that form unasked.
-        by_name = "-image" in route.model or "-tts" in route.model
-        self._media = call.input_size.has_attachments or call.input_size.asks_for_media or by_name
-        self._tiers = list(call.input_size.tiers) or [""]
+        self._media = size.has_attachments or size.asks_for_media or "-image" in route.model or "-tts" in route.model
+        # A thread or a stored prompt can bring cache breakpoints that the request does not show.
+        self._long_cache = size.long_cache or size.unseen is not None
+        self._tiers = size.tiers
         # The charge for an attempt that ended early has margins enough without a default that is only possible.
         if (is_priority := defaults_to_priority(call, route)) or (is_priority is None and seconds is None):
-            self._tiers.append("priority")
+            self._tiers += ("priority",)
+
+    def at_cap(self, cap: int) -> Money:
+        """Return the most that the attempt can cost with this cap on each of its choices."""
+        return self.total(cap * self._call.request.choices) if self._call.spender else 0
 
     def total(self, output_tokens: int) -> Money:
-        route = self._route
-        input_tokens = self._input_tokens(route.model, self._window)
+        """Return the most that the attempt can cost if all its choices together have `output_tokens`."""
+        route, input_tokens = self._route, self._own_input
         if (work := self._work) is None:
             return self._price(route.prices, input_tokens, output_tokens)
         output_tokens = self._with_other_caps(work, output_tokens) * work.candidates
@@ -194,9 +187,9 @@ class _CostBound:
     def _side_calls(self, work: ProviderWork, other: OtherModel, context: int) -> Money:
         prices, _ = self._terms(other)
         if other.role == "image":
-            each = worst_case(_IMAGE_PROMPT_TOKENS, _IMAGE_TOKENS, prices, None, media=True)
+            each = worst_case(_IMAGE_PROMPT_TOKENS, _IMAGE_TOKENS, prices, media=True)
         else:
-            each = worst_case(context, self._within_time(other.max_tokens or _ADVICE_TOKENS), prices, None)
+            each = worst_case(context, self._within_time(other.max_tokens or _ADVICE_TOKENS), prices)
         return each * uses_of(other.max_uses, work, self._seconds)
 
     def _terms(self, other: OtherModel) -> tuple[PriceList, int | None]:
@@ -210,12 +203,9 @@ class _CostBound:
     def _price(
         self, prices: PriceList, input_tokens: int, output_tokens: int, tools: ToolUsage | None = None, tier: str = ""
     ) -> Money:
-        tiers = [*self._tiers, tier] if tier else self._tiers
-        # A thread or a stored prompt can bring cache breakpoints that the request does not show.
-        long_cache = self._call.input_size.long_cache or self._call.input_size.unseen is not None
-        return max(
-            worst_case(input_tokens, output_tokens, prices, it, media=self._media, long_cache=long_cache, tools=tools)
-            for it in tiers
+        tiers = (*self._tiers, tier) if tier else self._tiers
+        return worst_case(
+            input_tokens, output_tokens, prices, *tiers, media=self._media, long_cache=self._long_cache, tools=tools
         )
 
 

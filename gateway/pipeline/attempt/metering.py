@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gateway.model.money import Money
 from gateway.model.record import AttemptRecord
 from gateway.model.usage import Usage
-from gateway.pipeline.attempt.cost_bound import cost_bound, work_at
+from gateway.pipeline.attempt.cost_bound import CostBound, work_at
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call, milliseconds
 from gateway.rules.prices import bill
@@ -85,12 +85,12 @@ def _cost_bound_after(call: Call, attempt: Attempt, usage: Usage, seconds: float
     elif _shows_all_it_wrote(attempt):
         output = min(output, usage.output_tokens * _BYTES_PER_ESTIMATED_TOKEN)
     output = min(max(output, usage.output_tokens * _MAX_TOKENS_PER_ESTIMATED), call.max_attempt_output)
-    bound = cost_bound(call, route, output, seconds, tool_uses=_most_tool_uses(call, attempt, work))
+    bound = CostBound(call, route, seconds, _most_tool_uses(call, attempt, work) if work else None)
     # Server tools and other models add input that the first figure leaves out.
     if work or not (call.endpoint.generates and reported and reported.input_tokens):
-        return bound
+        return bound.total(output)
     input_cost = bill(replace(usage, output_tokens=0), route.prices).cost
-    return input_cost + bound - cost_bound(call, route, 0, seconds)
+    return input_cost + bound.total(output) - bound.total(0)
 
 
 def _has_finished(attempt: Attempt) -> bool:
@@ -106,10 +106,10 @@ def _shows_all_it_wrote(attempt: Attempt) -> bool:
     return is_open_model and attempt.relay is None and _has_finished(attempt)
 
 
-def _most_tool_uses(call: Call, attempt: Attempt, work: ProviderWork | None) -> int | None:
+def _most_tool_uses(call: Call, attempt: Attempt, work: ProviderWork) -> int | None:
     """Return how many searches can have begun, where the stream announces each. Otherwise only time tells."""
     route, relay = attempt.route, attempt.relay
     announces = call.endpoint.tool_limit_field is not None and route.target.provider.kind != "compatible"
-    if not (relay and work and announces and all(tool.fee for tool in work.tools)):
+    if not (relay and announces and all(tool.fee for tool in work.tools)):
         return route.cap.tool_uses
     return relay.progress.searches + rounds_within(attempt.unread_seconds)

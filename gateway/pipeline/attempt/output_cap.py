@@ -8,7 +8,7 @@ from bisect import bisect_right
 from gateway.config.policy import MAX_LEARNED_MODELS, Limits
 from gateway.model.errors import CallError
 from gateway.model.money import Money
-from gateway.pipeline.attempt.cost_bound import cost_bound, cost_bound_by_output, tool_use_limit
+from gateway.pipeline.attempt.cost_bound import CostBound, tool_use_limit
 from gateway.pipeline.call import Call, OutputCapPlan, Route
 from gateway.state.admission import Permit
 from gateway.upstream.failures import read_cap_rejection
@@ -22,18 +22,13 @@ _ASSUMED_MAX_OUTPUT = 128_000
 _MIN_ACCEPTED_CAP = 16  # The Responses API refuses less.
 
 
-def cost_at(call: Call, route: Route, cap: int, tool_uses: int | None = None) -> Money:
-    """Return the worst-case cost of an attempt that has this cap on each of its choices."""
-    return cost_bound(call, route, cap * call.request.choices, tool_uses=tool_uses) if call.spender else 0
-
-
 def largest_cap_within(call: Call, route: Route, money: Money, most: int) -> int:
     """Return the largest cap up to `most` whose worst case this money pays for, or 0 if there is none.
 
     Server tools are limited before a cap is lowered, so this counts them at that limit.
     """
-    cost_of = cost_bound_by_output(call, route, tool_use_limit(call, route))
-    return bisect_right(range(1, most + 1), money, key=lambda cap: cost_of(cap * call.request.choices))
+    bound = CostBound(call, route, tool_uses=tool_use_limit(call, route))
+    return bisect_right(range(1, most + 1), money, key=bound.at_cap)
 
 
 def left_of_max_cost(call: Call) -> Money | None:
@@ -45,18 +40,24 @@ def left_of_max_cost(call: Call) -> Money | None:
 
 def plan_cap(call: Call, route: Route) -> OutputCapPlan:
     """Work out the most that the next attempt on this route may write, and the least that it can do with."""
+    bound = CostBound(call, route)
     if not call.endpoint.generates:
         tokens = _longest_answer(route)[0] if call.endpoint.has_output else 0
-        return OutputCapPlan(tokens, cost_at(call, route, tokens))
+        return OutputCapPlan(tokens, bound.at_cap(tokens))
     left = left_of_max_cost(call)
-    plan = _plan_ignoring_cost(call, route, must_be_bounded=call.is_capped or left is not None)
+    must_be_bounded = call.is_capped or left is not None
+    plan = _plan_ignoring_cost(call, route, bound, must_be_bounded=must_be_bounded)
+    if not must_be_bounded:
+        return plan
+    if tool_uses := tool_use_limit(call, route):
+        bound = CostBound(call, route, tool_uses=tool_uses)
     if left is not None and plan.worst_case > left:
-        plan.tool_uses = tool_use_limit(call, route)
+        plan.tool_uses = tool_uses
         if call.request.output_cap is None:
             _lower_to_fit(call, route, plan, left)
-        plan.worst_case = cost_at(call, route, plan.tokens, plan.tool_uses)
-    if call.is_capped and ((tool_uses := tool_use_limit(call, route)) or plan.tokens > MIN_LOWERED_CAP):
-        plan.least_cost = cost_at(call, route, min(plan.tokens, MIN_LOWERED_CAP), tool_uses)
+        plan.worst_case = bound.at_cap(plan.tokens)
+    if call.is_capped and (tool_uses or plan.tokens > MIN_LOWERED_CAP):
+        plan.least_cost = bound.at_cap(min(plan.tokens, MIN_LOWERED_CAP))
     return plan
 
 
@@ -74,8 +75,9 @@ def apply_cap(call: Call, route: Route, permit: Permit) -> None:
         plan.worst_case, plan.tool_uses = permit.reserved, tool_use_limit(call, route)
         _lower_to_fit(call, route, plan, permit.reserved)
     if plan.is_lowered:
-        plan.tokens = min(plan.tokens, _largest_accepted(call, route))
-        plan.is_lowered = plan.tokens < _longest_answer(route)[0]
+        longest = _longest_answer(route)[0]
+        plan.tokens = min(plan.tokens, _largest_accepted(call, route, longest))
+        plan.is_lowered = plan.tokens < longest
     if plan.is_sent:
         # A provider that reserves the cap has charged this one to its token limit, and settling books that.
         permit.request.output_cap = plan.tokens * call.request.choices
@@ -104,8 +106,9 @@ def cap_for_pacing(call: Call, route: Route) -> int | None:
     if not plan.is_chosen:
         return tokens
     room = _room_in_provider_limit(call, route)
-    is_limited_itself = _tightest_token_limit(call.tenant.limits, call.tenant.user_limits)
-    return tokens if room and tokens <= room and not is_limited_itself else None
+    if not room or tokens > room or _tightest_token_limit(call.tenant.limits, call.tenant.user_limits):
+        return None
+    return tokens
 
 
 def shrink_rejected_cap(call: Call, route: Route, error: CallError) -> bool:
@@ -138,7 +141,7 @@ def learn_max_output(route: Route) -> None:
         learned[route.model] = route.stated_max_output
 
 
-def _plan_ignoring_cost(call: Call, route: Route, *, must_be_bounded: bool) -> OutputCapPlan:
+def _plan_ignoring_cost(call: Call, route: Route, bound: CostBound, *, must_be_bounded: bool) -> OutputCapPlan:
     needs_cap = route.translator.needs_output_cap
     own = call.output_cap
     if own is None and needs_cap:
@@ -146,14 +149,15 @@ def _plan_ignoring_cost(call: Call, route: Route, *, must_be_bounded: bool) -> O
     if own is not None:
         own = min(own, route.target.max_output_tokens or own)
         if route.smaller_cap is None or own <= route.smaller_cap:
-            return OutputCapPlan(own, cost_at(call, route, own), is_sent=True)
+            return OutputCapPlan(own, bound.at_cap(own), is_sent=True)
     tokens, is_bound = _longest_answer(route)
-    worst_case = cost_at(call, route, tokens)
+    worst_case = bound.at_cap(tokens)
     # No cap at all is the request that the provider is surest to accept.
     if own is None and not needs_cap and (is_bound or not (must_be_bounded and worst_case)):
         return OutputCapPlan(tokens, worst_case)
-    tokens = _largest_accepted(call, route)
-    return OutputCapPlan(tokens, cost_at(call, route, tokens), is_sent=True, is_chosen=True)
+    if (accepted := _largest_accepted(call, route, tokens)) < tokens:
+        worst_case = bound.at_cap(accepted)
+    return OutputCapPlan(accepted, worst_case, is_sent=True, is_chosen=True)
 
 
 def _longest_answer(route: Route) -> tuple[int, bool]:
@@ -171,10 +175,9 @@ def _longest_answer(route: Route) -> tuple[int, bool]:
     return (window, True) if window and window <= _ASSUMED_MAX_OUTPUT else (_ASSUMED_MAX_OUTPUT, False)
 
 
-def _largest_accepted(call: Call, route: Route) -> int:
+def _largest_accepted(call: Call, route: Route, longest_answer: int) -> int:
     """Return the largest cap that the provider is expected to take for this call."""
-    tokens = _longest_answer(route)[0]
-    tokens = min(tokens, route.smaller_cap or tokens)
+    tokens = min(longest_answer, route.smaller_cap or longest_answer)
     # Where less room seems to be left, the estimate or the window may be wrong. The provider's error will say.
     if (window := route.context_window) and (room := window - call.input_size.likely) >= MIN_LOWERED_CAP:
         tokens = min(tokens, room)
@@ -186,11 +189,11 @@ def _largest_accepted(call: Call, route: Route) -> int:
 def _room_in_provider_limit(call: Call, route: Route) -> int | None:
     """Return half of what the input leaves of a minute's tokens, if the provider charges them for the whole cap."""
     target = route.target
-    limit = _tightest_token_limit(target.limits, target.provider.limits)
-    if limit is None or target.provider.token_counting != "reserved":
+    if target.provider.token_counting != "reserved":
         return None
-    return (limit - call.input_size.likely) // 2
+    limit = _tightest_token_limit(target.limits, target.provider.limits)
+    return limit and (limit - call.input_size.likely) // 2
 
 
-def _tightest_token_limit(*limits: Limits) -> int | None:
-    return min((tokens for limit in limits for tokens in (limit.tpm, limit.output_tpm) if tokens), default=None)
+def _tightest_token_limit(one: Limits, other: Limits) -> int | None:
+    return min(filter(None, (one.tpm, one.output_tpm, other.tpm, other.output_tpm)), default=None)
