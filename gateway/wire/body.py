@@ -1,7 +1,7 @@
-"""A caller's JSON body, which is held only as the bytes that will be sent.
+"""A caller's JSON body, which is held as the bytes that will be sent.
 
-Parsed JSON takes up to forty times the memory of its text, so no parsed form is kept. A field is parsed each time it
-is read, and the result belongs to the reader. What the gateway checks and prices is therefore always what it sends.
+Every field is read from those bytes, so what the gateway checks and prices is what it sends. Parsed JSON takes up to
+forty times the memory of its text, so a call keeps the parsed form only until it first has to wait.
 """
 
 import re
@@ -59,28 +59,29 @@ class Body:
     Fields that are not changed keep their place and their bytes, so unknown fields, key order and long numbers survive.
     """
 
-    __slots__ = ("_parts", "_raw")
+    size: int
+    # Readers must not modify what they find here, and pass a copy to `changed` instead. Unless `keep_parsed` is in
+    # force, each look-up parses its field, so look a large one up once, off the event loop.
+    fields: Fields
 
     def __init__(self, raw: bytes) -> None:
         """Validate what a caller sent. Raises CallError."""
-        self._raw, self._parts = _validated(raw.removeprefix(b"\xef\xbb\xbf"))
+        self._hold(*_validated(raw.removeprefix(b"\xef\xbb\xbf")))
+
+    def _hold(self, raw: bytes, parts: dict[str, Raw]) -> None:
+        self._raw, self.size, self._parts = raw, len(raw), parts
+        self.fields = self._view = _ParsingView(parts)
 
     @property
     def raw(self) -> bytes:
         return self._raw
 
-    @property
-    def size(self) -> int:
-        return len(self._raw)
+    def keep_parsed(self) -> None:
+        """Parse the whole body once for the look-ups that follow. `drop_parsed` must come before any wait."""
+        self.fields = decode_exact(self._raw)
 
-    @property
-    def fields(self) -> Fields:
-        """A read-only view that parses a field at each look-up, and so returns a copy.
-
-        Look a large field up once, off the event loop, and do not keep it across an `await`. To edit a field, change
-        the copy and pass it to `changed`.
-        """
-        return _ParsingView(self._parts)
+    def drop_parsed(self) -> None:
+        self.fields = self._view
 
     @property
     def may_hold_wrapped_signatures(self) -> bool:
@@ -110,8 +111,7 @@ class Body:
     def changed(self, changes: Fields) -> "Body":
         """Return a body with these changes. They are the gateway's own, so it is not validated again."""
         body = object.__new__(Body)
-        body._raw = self.patched(changes)
-        body._parts = split_object(body._raw)
+        body._hold(raw := self.patched(changes), split_object(raw))
         return body
 
 
@@ -183,9 +183,23 @@ def _validated_in_steps(raw: bytes) -> bytes:
 def _validated_field(part: Raw) -> Raw | list[Raw]:
     if len(part) <= _STEP or not _is_array(part):
         return validate(part, depth=1)
-    items = split_array(part)
-    checked = [validate(item, depth=2) for item in items]
-    return part if all(after is before for after, before in zip(checked, items, strict=True)) else checked
+    checked, has_changed = [], False
+    for batch in _batches(split_array(part)):
+        after = validate(before := Raw(encode_exact(batch)), depth=1)
+        checked += batch if after is before else split_array(after)
+        has_changed |= after is not before
+    return checked if has_changed else part
+
+
+def _batches(items: list[Raw]) -> Iterator[list[Raw]]:
+    """Group a list's items into runs of at most a quarter of a step. A longer item stands alone."""
+    start = size = 0
+    for index, item in enumerate(items):
+        if size and size + len(item) > _STEP // 4:
+            yield items[start:index]
+            start, size = index, 0
+        size += len(item)
+    yield items[start:]
 
 
 def _is_array(part: Raw) -> bool:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from gateway.model.errors import CallError
 from gateway.model.version import VersionContent
 from gateway.wire.body import Body
@@ -84,7 +86,10 @@ class Endpoint(ABC):
 
     def with_prompt(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> ParsedRequest:
         """Return the request with a prompt's version written into it. Raises CallError."""
-        changed = self.read_request(request.body.changed(self._prompt_changes(request, content, text)))
+        changes, layout = self._prompt_changes(request, content, text), self.format.layout
+        body = request.body.changed(changes)
+        has_settings = changes.keys() - layout.turns - layout.instructions
+        changed = self.read_request(body) if has_settings else replace(request, body=body)
         changed.model = content.model or request.model  # Gemini's model is not in the body.
         return changed
 

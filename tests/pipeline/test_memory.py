@@ -89,6 +89,16 @@ async def test_a_body_in_flight_takes_at_most_six_times_its_size(rig, shape, pat
     assert (await call).status == 200
 
 
+async def test_a_call_that_is_queued_holds_no_parsed_body(rig):
+    gateway = rig(policy_for(FIRST, provider={"limits": {"concurrency": 1}}, model={"max_wait": "30s"}))
+    gateway.script("first", says_json(chat_body(), before=5))
+    calls = asyncio.gather(gateway.call(), gateway.call())
+    await asyncio.sleep(1)
+    assert (len(gateway.heard), len(gateway.runtime.calls)) == (1, 2)
+    assert not any(type(call.request.body.fields) is dict for call in gateway.runtime.calls)
+    assert [call.status for call in await calls] == [200, 200]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_working_on_a_body_takes_no_more_than_is_counted(shape, traced):
     raw = json.dumps({"model": "m", "messages": HELLO, **SHAPES[shape]}, separators=(",", ":")).encode()

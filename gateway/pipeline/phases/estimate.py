@@ -14,6 +14,7 @@ from gateway.pipeline.threads import offload_if_large
 async def estimate(call: Call) -> None:
     body = call.request.body
     scan = await offload_if_large(body.size, call.endpoint.scan_input, body)
-    # However small a file is, it can unpack to a large one.
+    if scan.opens_files:  # However small a file is, it can unpack to a large one.
+        body.drop_parsed()
     size = await offload_if_large(sys.maxsize if scan.opens_files else body.size, scan.size)
     call.input_size = replace(size, work=call.input_size.work)  # The guardrails phase has found the work.

@@ -3,8 +3,8 @@
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call
 from gateway.pipeline.models import find_model
-from gateway.pipeline.phases.parse import use_request
-from gateway.pipeline.threads import offload_if_large
+from gateway.pipeline.phases.parse import keep_parsed_if_small, use_request
+from gateway.pipeline.threads import OFFLOAD_ABOVE, offload_if_large
 from gateway.rules.prompts.rollout import Prompt, PromptVersion, bucket_of
 from gateway.rules.prompts.templates import BadVariables
 from gateway.wire.format import PromptText
@@ -93,18 +93,17 @@ def _record_version(call: Call, name: str, version: str) -> None:
 async def _write_version(call: Call, name: str, version: PromptVersion) -> None:
     size = call.request.body.size
     try:
-        system, messages = await offload_if_large(size, _fill_in, version, call.options.variables)
+        text = await offload_if_large(size, _fill_in, version, call.options.variables)
     except BadVariables as error:
         message = f"The prompt {name}@{version.number} {error}. Check `gateway.variables` in the body."
         raise invalid(message, "gateway.variables") from None
-    size += len(system) + sum(len(text) for _, text in messages)
-    request = await offload_if_large(
-        size, call.endpoint.with_prompt, call.request, version.content, PromptText(system, messages)
-    )
-    use_request(call, request)
+    if (size := size + len(text.system) + sum(len(said) for _, said in text.messages)) > OFFLOAD_ABOVE:
+        call.request.body.drop_parsed()
+    use_request(call, await offload_if_large(size, call.endpoint.with_prompt, call.request, version.content, text))
+    keep_parsed_if_small(call.request.body)
 
 
-def _fill_in(version: PromptVersion, encoded: bytes) -> tuple[str, list[tuple[str, str]]]:
+def _fill_in(version: PromptVersion, encoded: bytes) -> PromptText:
     variables = decode_exact(encoded)
     system = version.system(variables) if version.system else ""
-    return system, [(role, template(variables)) for role, template in version.messages]
+    return PromptText(system, [(role, template(variables)) for role, template in version.messages])

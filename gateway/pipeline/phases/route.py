@@ -4,8 +4,9 @@ from gateway.pipeline.budgets import apply_downgrade, find_spender
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.models import choose_model
 from gateway.pipeline.phases.guardrails import allowed_routes
-from gateway.pipeline.provider_state.affinity import routes_holding_state
+from gateway.pipeline.provider_state.affinity import find_named_ids, routes_holding_state
 from gateway.pipeline.targets import find_routes, permitted_targets, serves_endpoint
+from gateway.pipeline.threads import offload_if_large
 
 
 async def route(call: Call) -> list[Route]:
@@ -18,5 +19,7 @@ async def route(call: Call) -> list[Route]:
     if call.endpoint.counts_tokens and not serves_endpoint(permitted_targets(call)[0], call):
         call.reply.last_bytes = call.endpoint.estimated_count(call.input_size.likely)
         return []
-    routes = await apply_downgrade(call, allowed_routes(call, await find_routes(call)))
-    return await routes_holding_state(call, routes)
+    routes = allowed_routes(call, await find_routes(call))
+    named = await offload_if_large(call.request.body.size, find_named_ids, call)
+    call.request.body.drop_parsed()  # From here on, the call may have to wait.
+    return await routes_holding_state(call, await apply_downgrade(call, routes), named)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,8 +15,7 @@ from gateway.pipeline.attempt.metering import charged_usage
 from gateway.pipeline.attempt.state import Attempt
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.provider_state.ownership import is_claimed_by_naming, not_yours
-from gateway.pipeline.threads import offload_if_large
-from gateway.wire.json import Fields, as_name, as_object, dump, parse
+from gateway.wire.json import as_name, as_object, dump, parse
 from gateway.wire.layout import IdKind
 from gateway.wire.scan.references import Reference, canonical_id, find_references, storable_id
 
@@ -35,8 +35,8 @@ class StoredResponse(NamedTuple):
     tokens: int  # what a follow-up will read again
 
 
-async def routes_holding_state(call: Call, routes: list[Route]) -> list[Route]:
-    """Check that every id in the request is the tenant's to name, and return the routes that may serve it.
+async def routes_holding_state(call: Call, routes: list[Route], named: dict[str, Reference]) -> list[Route]:
+    """Check that every id that the request names is the tenant's to name, and return the routes that may serve it.
 
     Raises CallError.
     """
@@ -48,7 +48,6 @@ async def routes_holding_state(call: Call, routes: list[Route]) -> list[Route]:
         routes = at_provider(call, routes, provider)
     if keeps_conversations and (conversation := body.fields.get("conversation")) is not None:
         routes = _routes_keeping_conversations(call, conversation, routes)
-    named = await offload_if_large(body.size, _named_ids, body.fields, keeps_conversations)
     if not named:
         return routes
     assigned = _assigned_by_policy(call, named)
@@ -110,11 +109,13 @@ async def record_provider_state(call: Call, attempt: Attempt) -> None:
         await asyncio.wait(writes)
 
 
-def _named_ids(fields: Fields, keeps_conversations: bool) -> dict[str, Reference]:
+def find_named_ids(call: Call) -> dict[str, Reference]:
     """Return the request's references by their storable ids. Of several to one id, the strictest is kept."""
     named: dict[str, Reference] = {}
-    for reference in find_references(fields):
-        if reference.kind == "url" or (reference.kind == "conversation" and not keeps_conversations):
+    for reference in find_references(call.request.body.fields):
+        if reference.kind == "url" or (
+            reference.kind == "conversation" and not call.endpoint.format.keeps_conversations
+        ):
             continue
         name = storable_id(reference.id)
         if name not in named or not is_claimed_by_naming(named[name]):
@@ -222,49 +223,55 @@ def _routes_at(routes: list[Route], provider: str) -> list[Route]:
 def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
     """Note the ids that an accepted call has claimed and made, and watch for later ones. Return the pending writes."""
     reply_info, translated = attempt.reply_info, attempt.route.translator.translated
-    made = _MadeIds(call, attempt)
+    provider, owners = attempt.route.target.provider.name, call.runtime.id_owners
     claimed = []
     unconfirmed, call.unconfirmed_ids = call.unconfirmed_ids, {}
     for name, reference in unconfirmed.items():
         if not translated or reference.kind in _NAMED_BY_URL:
             reply_info.made_ids.append(f"{reference.kind}:{name}")
             claimed.append(name)
-    provider = attempt.route.target.provider.name
-    # The ledger has their claims already, so a long list need not take up room in the shared state.
-    made.owners.remember(call.tenant.name, provider, claimed[_MAX_CLAIM_NOTES:])
+    if len(claimed) > _MAX_CLAIM_NOTES:
+        # The ledger has their claims already, so a long list need not take up room in the shared state.
+        owners.remember(call.tenant.name, provider, claimed[_MAX_CLAIM_NOTES:])
     owned = claimed[:_MAX_CLAIM_NOTES]
     if not translated:  # The caller of another format never sees the provider's ids.
+        made = _MadeIds(call, attempt.route.target.provider, reply_info.made_ids)
         owned += [name for name, kind in reply_info.seen_ids.items() if made.add_to_record(name, kind)]
         reply_info.on_id = made.note
-    return [made.owners.note_owned(call.tenant.name, provider, owned)] if owned else []
+    return [owners.note_owned(call.tenant.name, provider, owned)] if owned else []
 
 
+@dataclass
 class _MadeIds:
     """Makes the ids in one reply its tenant's. They are noted as they come, so a cancelled call's are too."""
 
-    def __init__(self, call: Call, attempt: Attempt) -> None:
-        fields = call.request.body.fields
-        self.owners = call.runtime.id_owners
-        self._tenant, self._provider = call.tenant.name, attempt.route.target.provider
-        self._recorded = attempt.reply_info.made_ids
-        self._has_thread = bool(fields.get("thread"))
-        # A conversation keeps its items for good, and a stored response only for a while.
-        self._item_kind = "item" if fields.get("conversation") else "response_item"
-        self._keeps_items = fields.get("store") is not False or bool(fields.get("conversation"))
+    call: Call
+    provider: Provider
+    recorded: list[str]
 
     def note(self, name: str, kind: IdKind) -> None:
         if self.add_to_record(name, kind):
-            self.owners.note_owned(self._tenant, self._provider.name, [name])
+            self.call.runtime.id_owners.note_owned(self.call.tenant.name, self.provider.name, [name])
 
     def add_to_record(self, name: str, kind: IdKind) -> bool:
         """Add the id to the call's record if the provider keeps what it names. Return whether it is the tenant's."""
-        if (kind == "thread" and not self._has_thread) or _shares(self._provider, name):
+        if (kind == "thread" and not self._has_thread) or _shares(self.provider, name):
             return False
-        if kind != "item":
-            self._recorded.append(f"{kind}:{name}")
-        elif self._keeps_items:
-            self._recorded.append(f"{self._item_kind}:{name}")
+        if kept_as := self._item_kind if kind == "item" else kind:
+            self.recorded.append(f"{kept_as}:{name}")
         return True
+
+    @cached_property
+    def _has_thread(self) -> bool:
+        return bool(self.call.request.body.fields.get("thread"))
+
+    @cached_property
+    def _item_kind(self) -> str | None:
+        """A conversation keeps its items for good, and a stored response for a while. None: they are not kept."""
+        fields = self.call.request.body.fields
+        if fields.get("conversation"):
+            return "item"
+        return None if fields.get("store") is False else "response_item"
 
 
 def _response_key(call: Call, response_id: str) -> str:

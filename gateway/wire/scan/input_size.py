@@ -94,14 +94,13 @@ class InputScan:
             asks_for_media=asks_for_media(fields),
             long_cache=may_ask_for_long_cache(body),
         )
-
-    @property
-    def opens_files(self) -> bool:
-        """Whether `size` has files to unpack, which can take long however small the request is."""
-        return any(attachment.must_be_opened for attachment in self._attachments)
+        # Whether `size` has files to unpack, which can take long however small the request is.
+        self.opens_files = any(attachment.must_be_opened for attachment in self._attachments)
 
     def size(self) -> InputSize:
         """Return the size of the whole input, attachments included."""
+        if not self._attachments:
+            return self._text_size
         return with_attachments(self._text_size, measure_attachments(self._attachments))
 
     def _scan_fields(self, fields: Fields) -> None:

@@ -14,13 +14,14 @@ _ESCAPED_TTL_LETTER = re.compile(rb"\\u00(?:74|6[cC])").search
 
 def asked_tiers(fields: Fields) -> tuple[str, ...]:
     """Return every service tier that a request names, since each provider obeys its own field."""
-    names = (as_text(fields[field]).lower() for field in _TIER_FIELDS if field in fields)
-    return tuple(name.removeprefix("service_tier_") for name in names)  # Google also takes the names of its enum.
+    # Google also takes the names of its enum.
+    given = filter(fields.__contains__, _TIER_FIELDS)
+    return tuple(as_text(fields[field]).lower().removeprefix("service_tier_") for field in given)
 
 
 def may_ask_for_long_cache(body: Body) -> bool:
     """Return whether a cache breakpoint may ask for a long life. One can be anywhere, so this searches the bytes."""
-    return bool(_LONG_TTL(body.raw) or _ESCAPED_TTL_LETTER(body.raw))
+    return bool(_LONG_TTL(raw := body.raw) or _ESCAPED_TTL_LETTER(raw))
 
 
 def asks_for_media(fields: Fields) -> bool:

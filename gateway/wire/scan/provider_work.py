@@ -41,7 +41,7 @@ def find_provider_work(endpoint: Endpoint, fields: Fields) -> ProviderWork | Non
     """
     declared = list(islice(declared_tools(fields), _MAX_TOOLS + 1))
     settings = list(_watched_settings(endpoint, fields))
-    routing = list(_gemini_routing(fields))
+    routing = _gemini_routing(fields)
     compacts = asks_for_compaction(fields)
     if not (declared or settings or routing or compacts):
         return None
@@ -149,13 +149,13 @@ def _models_of_tool(tool: DeclaredTool) -> Iterator[OtherModel]:
         yield OtherModel(tool.path, as_text(name) or None, "tool", max_tokens=cap, max_uses=uses, entry=entry)
 
 
-def _gemini_routing(fields: Fields) -> Iterator[OtherModel]:
-    """Yield the model to which Vertex AI is asked to route the call, which may be one of its own choice."""
-    if not (config := as_object(pick(fields, "generationConfig"))):
-        return
-    if routing := as_object(pick(config, "routingConfig")):
-        name = as_text(pick(as_object(pick(routing, "manualMode")), "modelName"))
-        yield OtherModel("generationConfig.routingConfig", name or None, "fallback")
+def _gemini_routing(fields: Fields) -> list[OtherModel]:
+    """Return the model to which Vertex AI is asked to route the call, which may be one of its own choice."""
+    config = pick(fields, "generationConfig")
+    if type(config) is not dict or not (routing := as_object(pick(config, "routingConfig"))):
+        return []
+    name = as_text(pick(as_object(pick(routing, "manualMode")), "modelName"))
+    return [OtherModel("generationConfig.routingConfig", name or None, "fallback")]
 
 
 def _largest_cap(settings: Document) -> int | None:

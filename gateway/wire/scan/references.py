@@ -1,7 +1,7 @@
 """Finds what a request names but does not contain, in any format: the ids of what a provider keeps, and URLs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
@@ -27,6 +27,8 @@ _SEARCHED = (
     *("tools", "container", "thread"),
     *("extra_body", "google"),  # Google's chat endpoint takes `cached_content` here.
 )
+# The top-level fields that are references themselves, or hold one in a known place.
+_TOP_LEVEL = both_spellings("conversation", "prompt", "container", "cachedContent", "audio", "generationConfig")
 # Fields whose object has the id in its own `id`.
 _OBJECT_FIELDS: dict[str, IdKind] = {"audio": "audio", "container": "container", "voice": "voice"}
 _URL_FIELDS = frozenset({"url", "image_url", "audio_url", "video_url", "file_url", "document_url"})
@@ -72,10 +74,12 @@ def provider_context_field(fields: Fields) -> str | None:
 def find_references(fields: Fields) -> Iterator[Reference]:
     """Yield every reference in a request except its `previous_response_id`. An id is in its canonical form."""
     for request in (fields, fields.get("generateContentRequest"), fields.get("generate_content_request")):
-        if isinstance(request, Mapping):
-            searched = {name: request[name] for name in _SEARCHED if name in request}
-            yield from _top_level(request)
-            yield from _items(searched.get("input"))
+        if request is fields or type(request) is dict:
+            searched = {name: request[name] for name in filter(request.__contains__, _SEARCHED)}
+            if not _TOP_LEVEL.isdisjoint(request):
+                yield from _top_level(request)
+            if "input" in searched:
+                yield from _items(searched["input"])
             yield from _nested(list(searched.values()))
 
 
@@ -123,9 +127,8 @@ def _top_level(request: Fields) -> Iterator[Reference]:
 def _items(turns: Any) -> Iterator[Reference]:
     for item in as_objects(turns):
         name = item.get("id")
-        if (
-            type(name) is not str or not name or WRAPPED_PREFIX in name
-        ):  # A translation's own ids name nothing at a provider.
+        # A translation's own ids name nothing at a provider.
+        if type(name) is not str or not name or WRAPPED_PREFIX in name:
             continue
         if item.get("type") == "item_reference" or (not item.get("type") and not _has_content(item)):
             yield Reference("item", canonical_id(name), "item_reference")

@@ -1,6 +1,7 @@
 """Finds the tools that a provider runs and bills by itself, and their stated limits, in a request of any format."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -60,23 +61,25 @@ def server_tool_field(fields: Fields) -> str | None:
 
 def declared_tools(fields: Fields) -> Iterator[DeclaredTool]:
     """Yield every tool in a request that is not known to be run by the caller."""
-    for name in _SERVER_TOOL_FIELDS:
-        if (value := fields.get(name)) not in (None, [], False) and not _is_switched_off(name, as_object(value)):
+    for name in filter(fields.__contains__, _SERVER_TOOL_FIELDS):
+        if (value := fields[name]) not in (None, [], False) and not _is_switched_off(name, as_object(value)):
             yield DeclaredTool(name, None, "websearch" if name in _SEARCH_FIELDS else name, as_object(value))
-    for index, plugin in enumerate(repeated(fields.get("plugins"))):
-        kind = as_text(plugin.get("id"))
-        yield DeclaredTool("plugins", index, "websearch" if kind == "web" else kind, {"max_uses": 1} | plugin)
-    tools = fields.get("tools")
-    for index, tool in enumerate(tools if type(tools) is list else [tools]):
-        if type(tool) is dict and tool.get("type") != "function":
-            yield from _declared("tools", index, tool)
+    if "plugins" in fields:
+        for index, plugin in enumerate(repeated(fields["plugins"])):
+            kind = as_text(plugin.get("id"))
+            yield DeclaredTool("plugins", index, "websearch" if kind == "web" else kind, {"max_uses": 1} | plugin)
+    if tools := fields.get("tools"):
+        for index, tool in enumerate(tools if type(tools) is list else [tools]):
+            if type(tool) is dict and tool.get("type") != "function":
+                yield from _declared("tools", index, tool)
     # A conversation can also add tools as it goes.
-    for item in as_objects(fields.get("input")):
-        for tool in as_objects(item.get("tools")):
-            yield from _declared("input", None, tool)
+    if "input" in fields:
+        for item in as_objects(fields["input"]):
+            for tool in as_objects(item.get("tools")):
+                yield from _declared("input", None, tool)
     for message in as_objects(fields.get("messages")):
-        if message.get("role") == "system":
-            for block in as_objects(message.get("content")):
+        if message.get("role") == "system" and type(content := message.get("content")) is list:
+            for block in as_objects(content):
                 if definition := as_object(as_object(block.get("tool")).get("definition")):
                     yield from _declared("messages", None, definition)
 
@@ -103,6 +106,7 @@ def limits_of(tool: DeclaredTool) -> ServerTool | None:
     return ServerTool(tool.path, uses, read_limit(settings.get("max_content_tokens")) if "webfetch" in kind else None)
 
 
+@lru_cache(1024)
 def built_in_search(model: str) -> ServerTool | None:
     """Return the search that a model runs by itself, as its name tells."""
     if _is_one_of(model, _SEARCHING_FREELY):
