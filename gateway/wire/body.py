@@ -7,6 +7,7 @@ forty times the memory of its text, so a call keeps the parsed form only until i
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Final
 
 from gateway.model.errors import invalid
@@ -59,29 +60,34 @@ class Body:
     Fields that are not changed keep their place and their bytes, so unknown fields, key order and long numbers survive.
     """
 
-    size: int
-    # Readers must not modify what they find here, and pass a copy to `changed` instead. Unless `keep_parsed` is in
-    # force, each look-up parses its field, so look a large one up once, off the event loop.
-    fields: Fields
-
     def __init__(self, raw: bytes) -> None:
         """Validate what a caller sent. Raises CallError."""
         self._hold(*_validated(raw.removeprefix(b"\xef\xbb\xbf")))
 
     def _hold(self, raw: bytes, parts: dict[str, Raw]) -> None:
         self._raw, self.size, self._parts = raw, len(raw), parts
-        self.fields = self._view = _ParsingView(parts)
+        self._view = _ParsingView(parts)
+        self._fields: Fields = self._view
 
     @property
     def raw(self) -> bytes:
         return self._raw
 
+    @property
+    def fields(self) -> Fields:
+        """The top-level fields. Do not modify what they hold: to edit a field, pass a copy to `changed`.
+
+        Unless `keep_parsed` is in force, each look-up parses its field. So look a large field up once, off the event
+        loop, and do not keep it across an `await`.
+        """
+        return self._fields
+
     def keep_parsed(self) -> None:
         """Parse the whole body once for the look-ups that follow. `drop_parsed` must come before any wait."""
-        self.fields = decode_exact(self._raw)
+        self._fields = MappingProxyType(decode_exact(self._raw))
 
     def drop_parsed(self) -> None:
-        self.fields = self._view
+        self._fields = self._view
 
     @property
     def may_hold_wrapped_signatures(self) -> bool:

@@ -18,7 +18,7 @@ def parsed_bodies_stay_true_to_their_bytes(monkeypatch):
     def checked_drop(body):
         shared = body.fields
         drop(body)
-        if shared is not body.fields and shared != dict(body.fields):
+        if shared is not body.fields and dict(shared) != dict(body.fields):
             modified.append(shared)
 
     monkeypatch.setattr(Body, "drop_parsed", checked_drop)

@@ -95,7 +95,8 @@ async def test_a_call_that_is_queued_holds_no_parsed_body(rig):
     calls = asyncio.gather(gateway.call(), gateway.call())
     await asyncio.sleep(1)
     assert (len(gateway.heard), len(gateway.runtime.calls)) == (1, 2)
-    assert not any(type(call.request.body.fields) is dict for call in gateway.runtime.calls)
+    for call in gateway.runtime.calls:
+        assert call.request.body.fields["messages"] is not call.request.body.fields["messages"]
     assert [call.status for call in await calls] == [200, 200]
 
 
