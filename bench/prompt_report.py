@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gateway.control.prompts.guard import TENANTS_PER_TURN
+from gateway.control.prompts.guard import TENANTS_PER_ROUND
 from gateway.ledger.db.database import Database
 from gateway.ledger.prompts import looks, observations
 from gateway.ledger.prompts.report import PromptQuery, prompt_report
@@ -53,7 +53,7 @@ def main(calls):
             "report of one tenant": lambda db: prompt_report(
                 db, PROMPT, PromptQuery("faq", tenant="t7"), now
             ).to_json(),
-            "finding due tenants": lambda db: looks.next_tenants(db, CANDIDATE, "", TENANTS_PER_TURN, now),
+            "finding due tenants": lambda db: looks.next_tenants(db, CANDIDATE, "", TENANTS_PER_ROUND, now),
             "a look at the large tenant": look,
             "a pooled look": pooled_look,
         }.items():

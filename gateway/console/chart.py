@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from operator import add
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gateway.console.formatting import money
 from gateway.ledger.period import Period, month_of
@@ -16,6 +16,8 @@ from gateway.model.money import UNIT, Money, format_money
 TOP, BASE = 10, 190  # the y of the highest tick and of the x axis
 _MAX_DAILY_BARS = 125
 _MAX_LABELS = 8
+_BAR_FILL = 0.72  # the fraction of its slot that a bar covers
+_MAX_BAR_WIDTH = 10  # percent
 
 
 class BarSegment(NamedTuple):
@@ -29,7 +31,7 @@ class BarSegment(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class ChartBar:
     period: Period
-    parts: list[Money]  # the cost of each series, and last that of all others
+    parts: list[Money]  # the cost of each named series, and then the cost of all others together
     left: float
     width: float
     segments: list[BarSegment]
@@ -38,7 +40,7 @@ class ChartBar:
 
 @dataclass(frozen=True, slots=True)
 class SpendChart:
-    unit: str  # what one bar covers: "day" or "month"
+    unit: Literal["day", "month"]  # what one bar covers
     bars: list[ChartBar]
     ticks: list[tuple[float, str]]  # each with its y and its label
     has_others: bool  # whether anything was spent outside the named series
@@ -61,9 +63,9 @@ def build_chart(period: Period, days: Mapping[date, list[Money]]) -> SpendChart 
             columns[month] = list(map(add, columns.get(month, blank), parts))
     highest = max(map(sum, columns.values()))
     step = _round_step(highest)
-    ceiling = -(-highest // step) * step
+    ceiling = -(-highest // step) * step  # the highest bar, rounded up to a tick
     scale, slot, label_every = (BASE - TOP) / ceiling, 100 / len(columns), -(-len(columns) // _MAX_LABELS)
-    width = min(slot * 0.72, 10)
+    width = min(slot * _BAR_FILL, _MAX_BAR_WIDTH)
     bars = []
     for index, (span, parts) in enumerate(columns.items()):
         label = f"{span.first.day} {span.first:%b}" if is_daily else f"{span.first:%b %Y}"

@@ -35,6 +35,7 @@ def to_page_error(error: Exception) -> PageError:
         case LedgerUnavailable():
             return PageError(503, "The ledger is not answering", str(error))
         case LedgerError():
+            # The option `--from` is the field "From" on a page.
             return PageError(400, "That did not work", respell_options(str.title, error))
         case CallError():
             return PageError(error.status, "That did not work", error.message)

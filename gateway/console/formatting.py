@@ -26,6 +26,7 @@ def money(amount: Money | None, decimals: int = 2) -> str:
 
 
 def share(part: int, whole: int) -> str:
+    """Format `part` as a percentage of `whole`."""
     if not part or not whole:
         return "0%"
     return "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"

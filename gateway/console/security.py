@@ -31,8 +31,8 @@ def add_security_headers(response: Response) -> Response:
 def is_over_tls(request: Request) -> bool:
     """Return whether the browser uses HTTPS, so that the cookie can be marked Secure.
 
-    Any proxy's header is believed, since a false claim harms only whoever makes it. Origin covers a proxy that adds
-    none.
+    X-Forwarded-Proto is believed from anyone, since a false claim harms only its sender. Behind a proxy that does not
+    add that header, the browser's Origin header shows the scheme.
     """
     headers = request.headers
     return (

@@ -1,8 +1,8 @@
 """The console's sessions and CSRF tokens.
 
-The cookie is a random token. The ledger stores its hash, and a seal: an HMAC of the operator key's hash under the
-token. So neither the ledger nor the policy yields a cookie, and a session is valid only while the policy has that key.
-Once the key has left the policy, `SessionRevocations` ends its sessions for good.
+The cookie is a random token. The ledger stores the token's hash, and an HMAC of the operator key's hash, keyed with the
+token. So nobody can derive a cookie from the ledger or the policy, and a session is valid only while the policy has
+that key. Once the key has left the policy, `SessionRevocations` ends its sessions for good.
 """
 
 import asyncio
@@ -60,7 +60,9 @@ class SessionStore:
             return None
         is_revoked = await self._runtime.session_revocations.has_ended(session)
         for key in () if is_revoked else self._runtime.policy.keys.values():
-            if (operator := console_operator(key, now)) and hmac.compare_digest(_hmac(token, key.digest), session.seal):
+            if (operator := console_operator(key, now)) and hmac.compare_digest(
+                _hmac(token, key.digest), session.key_hmac
+            ):
                 return operator
         with suppress(LedgerUnavailable):
             await self.end(token)

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 WINDOW = 300.0  # seconds
 PER_CLIENT = 10  # wrong keys in a window
-# A client behind a careless proxy can claim any address, so all that come through one peer also have a limit together.
+# Behind a careless proxy a client can claim any address, so all clients of one peer also share this limit.
 PER_PEER = 100
 _MAX_TRACKED = 10_000
 _RANDOM_HEXADECIMAL = re.compile(rb"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -22,7 +22,10 @@ class ClientAddress(NamedTuple):
 
 
 def parse_client_address(peer: str, forwarded_for: str) -> ClientAddress:
-    """Identify a client. Only a peer on a private network counts as a proxy, and only its own hop is believed."""
+    """Identify a client.
+
+    Only a peer on a private network counts as a proxy. Only the last X-Forwarded-For entry, which it added, is trusted.
+    """
     address = _parse_ip(peer)
     forwarded = _parse_ip(forwarded_for.rpartition(",")[2]) if address and address.is_private else None
     return ClientAddress(_network_of(address), _network_of(forwarded))
@@ -58,7 +61,7 @@ class KeyThrottle:
         return math.ceil(max([0, *(end - now for (end, count), limit in counts if count >= limit)]))
 
     def failed(self, client: ClientAddress, now: float) -> None:
-        """Count a wrong key. Leave out throttled attempts, so that one client cannot use up its proxy's allowance."""
+        """Count a wrong key. Do not call this while `wait` is above 0, or one client could use up its proxy's limit."""
         for key, _ in _limits(client):
             end, count = self._failures.pop(key, (now, 0))
             self._failures[key] = (end, count + 1) if now < end else (now + WINDOW, 1)

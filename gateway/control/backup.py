@@ -20,7 +20,7 @@ _SHARED_TTL = 30 * 86400
 
 
 class Backup(Generic[T]):
-    """The base class of one value's two copies: a file in the data folder, and a key in the shared state (Redis).
+    """A base class that keeps two copies of a value: a file in the data folder, and a key in Redis (shared state).
 
     The file survives an outage of every server. The shared copy reaches a replica that is new or was stopped.
     """

@@ -44,9 +44,9 @@ def alert_message(alert: BudgetAlert, currency: str) -> WebhookMessage:
     status, budget = alert.budget_status, alert.budget_status.budget
     spent, limit = format_money(status.spent), format_money(status.limit)
     name = "".join(letter if letter.isprintable() else " " for letter in status.description)
-    news = "has refused a call" if alert.refused else f"has reached {alert.threshold:g}%"
+    what_happened = "has refused a call" if alert.refused else f"has reached {alert.threshold:g}%"
     text = (
-        f"{name[0].upper()}{name[1:]} {news}: {spent} of {limit} {currency} is spent. "
+        f"{name[0].upper()}{name[1:]} {what_happened}: {spent} of {limit} {currency} is spent. "
         f"It resets on {status.resets_at:%Y-%m-%d at %H:%M} ({budget.timezone.key})."
     )
     fields = {

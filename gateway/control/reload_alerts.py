@@ -29,7 +29,7 @@ class RefusedReloadAlerts:
         self._changed.set()
 
     async def run(self) -> None:
-        """Post each new refusal, until cancelled."""
+        """Post each newly refused reload, until cancelled."""
         announced = None
         while True:
             await self._changed.wait()
@@ -47,9 +47,9 @@ class RefusedReloadAlerts:
                 self._webhooks.post(self._source.current.webhook, *_message(refusal, alert_id))
 
     async def _run_on_redis(self, command: str, alert_id: str, *arguments: str | int) -> bool:
-        """Run a command on an alert's key. Return False if Redis answers no, and True otherwise, also without Redis.
+        """Run a command on an alert's key. Return False only if Redis answers that it changed nothing.
 
-        Refusals are rare, so each command has a connection of its own.
+        Without a working Redis the result is True. Refused reloads are rare, so each command has its own connection.
         """
         if (url := self._source.current.state) is None:
             return True
@@ -66,7 +66,7 @@ class RefusedReloadAlerts:
 
 
 def _alert_id(refusal: RefusedReload) -> str:
-    """Return an id that every replica gives this refusal. It leaves out the files' paths, which can differ."""
+    """Return an id that every replica gives this refused reload. It leaves out file paths, which can differ."""
     faults = sorted((fault.key, fault.line) for fault in refusal.faults)
     return hashlib.sha256(ascii((refusal.digest, faults)).encode()).hexdigest()[:32]
 

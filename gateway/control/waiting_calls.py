@@ -11,7 +11,7 @@ import orjson
 from gateway.pipeline.runtime import Runtime
 
 INTERVAL = 0.5
-_CALLS_PER_TURN = 100
+_CALLS_BETWEEN_YIELDS = 100
 
 
 async def journal_waiting_calls(runtime: Runtime) -> None:
@@ -33,10 +33,10 @@ async def _journal_calls_before(runtime: Runtime, moment: float) -> bool:
     ]
     for count, call in enumerate(waiting, 1):
         record = call.record
-        # It may have ended or made an attempt while this task was yielding to others.
+        # The call may have ended or made an attempt while this task was yielding to others.
         is_waiting = call in runtime.calls and not ledger.has_begun(record.request_id)
         if is_waiting and not ledger.begin(record.request_id, orjson.dumps(record.to_json())):
             return False
-        if count % _CALLS_PER_TURN == 0:
+        if count % _CALLS_BETWEEN_YIELDS == 0:
             await asyncio.sleep(0)
     return True

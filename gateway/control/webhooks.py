@@ -53,7 +53,7 @@ class _Delivery(NamedTuple):
 
 
 class WebhookSender:
-    """Delivers alerts in the background, in order, from a bounded queue. One that is lost is logged."""
+    """Delivers alerts in the background, in order, from a bounded queue. An alert that is lost is logged."""
 
     def __init__(self, transport: httpx.AsyncBaseTransport, clock: Clock) -> None:
         self._transport = transport
@@ -70,7 +70,7 @@ class WebhookSender:
             _log_loss(event, "too many are waiting")
             return
         payload = {
-            "text": _MENTION.sub("@\u200b", text[:_MAX_TEXT_LENGTH].translate(_ESCAPES)),
+            "text": _MENTION.sub("@\u200b", text[:_MAX_TEXT_LENGTH].translate(_ESCAPES)),  # a zero-width space
             "mrkdwn": False,
             "unfurl_links": False,
             "unfurl_media": False,

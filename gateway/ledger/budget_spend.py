@@ -1,4 +1,8 @@
-"""Counts what a budget has spent according to the ledger. Budgets' live counters are rebuilt from this."""
+"""Counts what a budget has spent according to the ledger. Budgets' live counters are rebuilt from this.
+
+A span is a start and an exclusive end, in milliseconds since the epoch. With `upper_bounds`, a call whose usage is
+estimated counts at the most that it can have cost. A lost call is one whose worker died while it was in flight.
+"""
 
 import time
 from collections import Counter
@@ -19,8 +23,8 @@ from gateway.ledger.reports.sums import GroupLabels, sum_spend
 from gateway.model.money import Money
 
 TIMEOUT = 5.0
-# The name of the setting that holds the time of an upgrade from release 0.1.0. Upper bounds from before that time
-# assume the whole output cap, so most budgets count those calls at their cost.
+# The name of the setting that holds the time of an upgrade from release 0.1.0. That release's upper bounds assume the
+# whole output cap and can be far too high ("loose"), so a scope without `loose_bounds` counts its calls at their cost.
 CLOSE_BOUNDS_SINCE = "close_bounds_since"
 
 _COLUMNS = spend.columns.keys()
@@ -91,6 +95,7 @@ def count_spend(
             sums = sum_spend(connection, part, _UTC, by, scope.where(), at_least=at_least)
             counted.update({labels: getattr(totals, figure) for labels, totals in sums.groups.items()})
     if bounds_from < end and not scope.loose_bounds:
+        # Lost calls were counted at their upper bounds above. Take off the excess over their cost.
         is_same = (calls.c.started_at == spend.c.started_at) & (calls.c.request_id == spend.c.request_id)
         is_lost = (calls.c.outcome == "lost") & (calls.c.started_at >= bounds_from) & (calls.c.started_at < end)
         conditions = [field.condition(spend, value) for field, value in scope.where().items()]
@@ -107,7 +112,7 @@ def _upper_bounds_start(connection: Connection, span: tuple[int, int], scope: Sp
     upgraded_at = connection.scalar(select(settings.c.value).where(settings.c.name == CLOSE_BOUNDS_SINCE))
     if (moment := int(upgraded_at or 0)) <= span[0]:
         return span[0]
-    # A day whose `spend` rows have been pruned cannot be split, and would count on both sides.
+    # A day whose `spend` rows have been pruned cannot be split at the upgrade and would count twice, so use its end.
     pruned = (day.ends_at for day in days_within(connection, moment, moment + 1) if not day.itemised)
     return min(next(pruned, moment), span[1])
 

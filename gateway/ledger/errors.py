@@ -44,7 +44,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def cannot_record_error() -> CallError:
-    """Return the refusal for a call that the journal cannot take."""
+    """Return the 503 error for a call that cannot be written to the journal."""
     message = "This replica cannot record calls, so it sends none. Try again, and tell the gateway's operator."
     return gateway_error("ledger_unavailable", message, retry_after=1)
 

@@ -119,7 +119,7 @@ class Ledger:
     def begin(self, request_id: str, line: bytes) -> bool:
         """Write the provisional record that is booked if this process dies before the next `begin` or `finish`.
 
-        Return whether it was written. If it was not, the call's earlier line stands, and no attempt may be sent.
+        Return whether it was written. If it was not, the call keeps any earlier record, and no attempt may be sent.
         """
         return self._writer.begin(request_id, line)
 
@@ -128,7 +128,7 @@ class Ledger:
         return self._writer.has_begun(request_id)
 
     def note_calls_journaled(self, *, until: float) -> None:
-        """Note that every call which began before this time has a line. Reports treat no later time as complete."""
+        """Note that every call begun before this time is in the journal. Reports treat no later time as complete."""
         self._shipper.calls_journaled_until = until
 
     def finish(self, request_id: str, tenant: str, line: bytes) -> None:
@@ -211,7 +211,7 @@ class Ledger:
 
     def _start_journal(self) -> None:
         for orphan in Journal.all_in(self.data_dir):
-            # This cannot wait for the journal's recovery, which needs the database and perhaps this very space.
+            # Free dead workers' reserve files now. Their recovery needs the database, which may need this disk space.
             with suppress(OSError):
                 if not orphan.has_writer():
                     orphan.remove_reserve()

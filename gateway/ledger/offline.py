@@ -101,7 +101,7 @@ def catch_up_journals(data_dir: Path, store: RecordStore) -> dict[str, str]:
 
 
 def write_off(store: RecordStore, name: str, now: float) -> None:
-    """Close a journal whose disk is gone for good. Reports on its silent time will always warn of lost records."""
+    """Close a journal whose disk is gone for good. Reports on the time since its last heartbeat will warn of a gap."""
     with store.database.reading() as connection:
         row = connection.execute(select(journals).filter_by(name=name)).first() if name.isprintable() else None
     if row is None:

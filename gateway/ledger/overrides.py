@@ -68,6 +68,7 @@ def begin_change(connection: Connection, now: float) -> list[Override]:
     """Lock the overrides until the transaction ends, raise their version, and return those not yet expired."""
     bulk.insert(connection, settings, [(_VERSION_SETTING, "0")])
     row = settings.update().where(settings.c.name == _VERSION_SETTING)
+    # An update that changes nothing locks the row and reads it, on both databases.
     before = int(connection.execute(row.values(value=settings.c.value).returning(settings.c.value)).scalar_one())
     # The version follows the clock, so that a database restored from a backup does not use a version twice.
     connection.execute(row.values(value=str(max(before + 1, int(now * 1000)))))

@@ -17,7 +17,7 @@ from gateway.ledger.db.schema import owned_ids, storable
 
 _DAY = 86_400_000
 _CLAIM_LIFETIME = _DAY
-# These are well beyond the time for which providers keep each kind. They may keep any other kind for ever.
+# These are well beyond the time for which providers keep each kind of id. Other kinds never expire here.
 _LIFETIMES = {"audio": 30 * _DAY, "container": 90 * _DAY, "gemini_file": 90 * _DAY, "response_item": 90 * _DAY}
 
 _STORED = owned_ids.name  # In an upsert, the table's name means the stored row, and `excluded` the new one.
@@ -66,7 +66,7 @@ def claim_ids(connection: Connection, ids: Collection[str], tenant: str, now: in
 
 
 def book_made_ids(connection: Connection, made: Sequence[tuple[str, str, str, int]], now: int) -> None:
-    """Book the `made_ids` of calls' records, each given with its tenant, its provider and its call's start."""
+    """Book the `made_ids` of calls' records, each as `KIND:ID` with its tenant, its provider and its call's start."""
     if not made:
         return
     _delete_expired(connection, now, len(made))
@@ -76,7 +76,7 @@ def book_made_ids(connection: Connection, made: Sequence[tuple[str, str, str, in
         expires_at = started_at + _LIFETIMES[kind] if kind in _LIFETIMES else None
         rows.setdefault(storable(name) or "", {})[tenant] = (storable(tenant), storable(provider), expires_at)
     _write(connection, {name: next(iter(by_tenant.values())) for name, by_tenant in rows.items()})
-    # Some servers give the same id to everyone. Each tenant that was given it may name it.
+    # Some providers return the same id to several tenants. Each of them may use it, so later ones get a second row.
     owners = {row[0]: row[1] for row in _select(connection, rows, now)}
     repeated = {
         _second_key(name, tenant): row

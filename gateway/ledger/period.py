@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from gateway.ledger.errors import BadQuery
 from gateway.rules.periods import day_at, start_of_day
 
-YEARS = range(1970, 9999)  # that the ledger accepts
+YEARS = range(1970, 9999)  # the years that the ledger accepts
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

@@ -76,6 +76,7 @@ def search(connection: Connection, wanted: Mapping[str, str], before: SearchCurs
     conditions = [_INDEXES[indexed_filter] == storable(wanted[indexed_filter])] if indexed_filter else []
     if before:
         conditions.append(moment <= before.started_at if before.request_id else moment < before.started_at)
+    # The scan stops at this time, MAX_EXAMINED calls back. It is None if there are fewer calls.
     floor = connection.scalar(select(moment).where(*conditions).order_by(moment.desc()).offset(MAX_EXAMINED).limit(1))
     if floor is not None:
         conditions.append(moment >= floor)
@@ -85,7 +86,7 @@ def search(connection: Connection, wanted: Mapping[str, str], before: SearchCurs
     if table is not calls:
         query = query.join_from(table, calls, calls.c.request_id == request_id)
     if table is spend:
-        conditions.append(spend.c.requests == 1)
+        conditions.append(spend.c.requests == 1)  # A call's rows for earlier attempts have 0, and would repeat it.
     prefilters = [_record_contains(name, value) for name, value in wanted.items() if name != indexed_filter]
     query = query.where(*conditions, *prefilters).order_by(moment.desc(), request_id.desc()).limit(PAGE_SIZE + 1)
     rows = connection.execute(query).all()

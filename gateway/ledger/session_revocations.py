@@ -28,7 +28,7 @@ from gateway.model.clock import Clock
 _FOLDER = "session-cutoffs"
 _WRITE_TIMEOUT = 2.0
 _RETRY_INTERVAL = 2.0
-# A key that is new here may have reached another replica, and begun a session there, this long before.
+# Replicas may load a new policy this many seconds apart, so a key that is new here may have sessions that old.
 _POLICY_LAG = 120.0
 _HASH_ROUNDS = 50_000
 
@@ -46,7 +46,7 @@ def console_operator(key: Key | None, now: float) -> Operator | None:
 
 
 def holder_of(key: Key) -> str:
-    """Return a key's name for the ledger. The hash is slow, so that a reader cannot cheaply test guesses on it."""
+    """Return a key's id in the ledger: a hash and the operator's name. The hash is slow, to hinder guessing the key."""
     return _holder(key.owner.name, key.digest)
 
 
@@ -68,11 +68,11 @@ class SessionRevocations:
 
     @asynccontextmanager
     async def running(self, ledger: Ledger, policy: Policy, clock: Clock) -> AsyncIterator[None]:
-        """Keep the database in step with the cutoffs, beginning with those that an earlier run left."""
+        """Keep the database in step with the cutoffs, beginning with those that an earlier worker left."""
         self._unapplied |= await asyncio.to_thread(_load, ledger.data_dir / _FOLDER)
         self._cutoffs.update(self._unapplied)
         self.apply(policy, clock.wall())
-        del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
+        del policy  # This frame lives as long as the worker, and would keep the first policy's secrets in memory.
         await self._store(ledger, clock.wall())
         task = asyncio.create_task(self._store_forever(ledger, clock))
         try:
@@ -88,7 +88,8 @@ class SessionRevocations:
         if keys == self._keys:
             return
         if self._keys is not None and keys - self._keys:
-            # A replica that was slow to drop a key may have begun a session with it since the last cutoff.
+            # A key is added, and may be one that was removed before. A replica that was slow to remove it may have
+            # begun sessions since the last cutoff. This earlier cutoff, with the old keys, ends those too.
             self._unhashed.append((now - _POLICY_LAG, frozenset(key for key in self._keys if not key.has_expired(now))))
         self._unhashed.append((now, keys))
         self._keys = keys
@@ -116,7 +117,7 @@ class SessionRevocations:
             await self._store(ledger, clock.wall())
 
     async def _store(self, ledger: Ledger, now: float) -> None:
-        """Apply the pending cutoffs to the database, and save those that it does not take in the data folder."""
+        """Apply the pending cutoffs to the database, and save the others in the data folder if it is down."""
         self._changed.clear()
         await self._hash_new_cutoffs()
         self._cutoffs = {cutoff for cutoff in self._cutoffs if now < cutoff.at + LIFETIME}

@@ -1,4 +1,4 @@
-"""Stores the console's sessions in the database, where every replica finds them. A cookie's digest is the key."""
+"""Stores the console's sessions in the database, where every replica finds them by their cookie's digest."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -13,7 +13,7 @@ MAX_PER_OPERATOR = 200
 
 class StoredSession(NamedTuple):
     holder: str  # names the key that signed in; see `session_revocations.holder_of`
-    seal: str  # ties the cookie to that key
+    key_hmac: str  # ties the cookie to that key; see `console/sessions.py`. Its column is `seal`
     expires_at: float  # seconds since the epoch
 
 
@@ -23,8 +23,8 @@ def add(connection: Connection, digest: str, session: StoredSession, now: float)
     own = select(columns.digest).where(columns.operator == name).order_by(columns.expires_at.desc())
     is_surplus = columns.digest.in_(own.offset(MAX_PER_OPERATOR - 1))
     connection.execute(sessions.delete().where((columns.expires_at <= int(now * 1000)) | is_surplus))
-    expires_at = int(session.expires_at * 1000)
-    connection.execute(sessions.insert().values(digest=digest, operator=name, seal=session.seal, expires_at=expires_at))
+    row = {"digest": digest, "operator": name, "seal": session.key_hmac, "expires_at": int(session.expires_at * 1000)}
+    connection.execute(sessions.insert(), row)
 
 
 def find(connection: Connection, digest: str) -> StoredSession | None:

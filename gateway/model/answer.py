@@ -35,13 +35,13 @@ AnswerEvent: TypeAlias = Delta | CallStart | SignedReasoning | Media | Finish
 
 @dataclass(slots=True)
 class Block:
-    """One run of text or of reasoning, or one tool call."""
+    """One unbroken stretch of text or of reasoning, or one tool call."""
 
     kind: Literal["text", "thought", "call"]
     pieces: list[str] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
-    signature: str = ""  # signed reasoning, wrapped for the caller to send back
+    signature: str = ""  # signed reasoning for the caller to send back; see `wire/translate/signatures.py`
     cut_short: bool = False  # whether the output cap or a content filter ended it
 
     @property
@@ -54,4 +54,4 @@ class Answer:
     blocks: list[Block] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
     finish: Finish = field(default_factory=lambda: Finish("stop"))
-    signature: str = ""  # wrapped reasoning that no block could carry
+    signature: str = ""  # as `Block.signature`, for signed reasoning that no block followed

@@ -11,7 +11,7 @@ PeriodUnit: TypeAlias = Literal["day", "week", "month"]
 
 @dataclass(frozen=True, slots=True)
 class Downgrade:
-    """Moves calls to a cheaper model once a share of the budget is used."""
+    """Moves calls to a cheaper model once a percentage of the budget is used."""
 
     at: float  # percent of the limit
     model: str
@@ -29,7 +29,7 @@ class Budget:
     per: PeriodUnit
     timezone: ZoneInfo
     name: str | None = None
-    each: str | None = None  # every value of this field has the limit to itself
+    each: str | None = None  # a field, such as `user`. Each of its values gets a separate limit
     only: tuple[str, str] | None = None  # (field, value): only such calls count. It is never set with `each`
     on_limit: Literal["refuse", "warn"] = "refuse"
     downgrade: Downgrade | None = None

@@ -33,7 +33,7 @@ class Media:
 
 @dataclass(slots=True)
 class SignedReasoning:
-    """Earlier reasoning, in the form in which its provider wants it back. Only that format can read it."""
+    """Earlier reasoning, in the form in which its provider wants it back. Other providers cannot read it."""
 
     block: dict[str, Any]
     cache: CacheBreakpoint | None = None

@@ -16,7 +16,7 @@ def to_money(amount: Decimal | Fraction | int | str) -> Money:
     return int((Fraction(amount) * UNIT * 2 + 1) // 2)
 
 
-@lru_cache(1024)  # A record repeats its cost, and all records repeat the rates.
+@lru_cache(1024)  # The same cost appears several times in one record, and the same rates in all records.
 def format_money(amount: Money) -> str:
     """Return the amount as a plain decimal, with no exponent and no trailing zeros."""
     whole, billionths = divmod(abs(amount), UNIT)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from gateway.model.money import Money
 
-BUCKET_USER = "bucket "  # followed by the rollout bucket's number, this is the user of a call that names none
+BUCKET_USER = "bucket "  # A call that names no user counts as the user "bucket N", after its rollout bucket.
 FAILURES = frozenset({"error", "timeout", "refused"})  # the outcomes that count towards an error rate
 
-# A version can cause these, by a variable that callers do not send or a model that they cannot use. Any other refusal
-# comes from a budget, a limit or the gateway's own state.
+# The error codes of refused calls that a prompt's version can cause, by needing a variable that callers do not send or
+# a model that they cannot use. Any other refusal comes from a budget, a limit or the gateway's own state.
 VERSION_REFUSALS = frozenset({"invalid_request", "forbidden", "model_not_found", "no_target"})
 # The gateway's own failures, which can also end a call that has already reached a provider.
 _GATEWAY_FAILURES = frozenset({"draining", "state_unavailable", "ledger_unavailable"})
@@ -44,6 +44,7 @@ def is_unrelated_failure(outcome: str, error_code: str | None) -> bool:
 def is_evidence(assigned: bool, cache: str | None, outcome: str, error_code: str | None = None) -> bool:
     """Return whether the guard counts the call.
 
-    Callers who ask for a version are not a random sample, and a cache hit says nothing about the version.
+    The rollout must have `assigned` the version, since callers who ask for one are not a random sample. Cache hits,
+    lost calls and unrelated failures say nothing about the version.
     """
     return assigned and cache != "hit" and outcome != "lost" and not is_unrelated_failure(outcome, error_code)

@@ -8,6 +8,8 @@ import msgspec
 from gateway.model.money import Money, format_money
 from gateway.model.usage import Usage, sum_of
 
+# The gateway itself turned a `refused` call away, the caller hung up on a `cancelled` one, and a `lost` one was in
+# flight when its worker stopped.
 Outcome: TypeAlias = Literal["ok", "refused", "error", "timeout", "cancelled", "lost"]
 UsageSource: TypeAlias = Literal["reported", "estimated", "none"]
 
@@ -53,7 +55,7 @@ class AttemptRecord(msgspec.Struct, gc=False):
     usage: Usage = msgspec.field(default_factory=Usage)
     usage_source: UsageSource = "none"
     cost: Money = 0
-    cost_upper_bound: Money = 0
+    cost_upper_bound: Money = 0  # the most that it can have cost, if its usage is estimated
     charges: list[Charge] = []
     unpriced: list[str] = []  # what was used but has no price of its own
 
@@ -84,8 +86,8 @@ class Record(msgspec.Struct, gc=False):
     prompt: str | None = None
     prompt_version: str | None = None
     assigned: bool = False  # the rollout chose the version, not the caller
-    rollout_bucket: int | None = None  # the bucket by which the rollout chose
-    cache: str | None = None
+    rollout_bucket: int | None = None  # the hash bucket by which the rollout chose the version
+    cache: str | None = None  # the response cache's result, such as hit, miss or bypass
     stream: bool = False
     status: int | None = None  # as sent to the caller
     error_code: str | None = None
@@ -97,7 +99,7 @@ class Record(msgspec.Struct, gc=False):
     waited_for: LimitId | None = None  # the limit that it queued under, or that refused it
     longest_gap_ms: float | None = None  # between a provider's chunks, after the first content
     overhead_ms: float | None = None  # the gateway's own time between reading the body and admission
-    fallback: bool = False  # a target other than its first choice answered
+    fallback: bool = False  # the answer came from another target than the one that routing put first
     stop_fired: bool = False  # the gateway cut the answer at a stop sequence
     output_cap: int | None = None  # the output cap of the last attempt, if it was not the caller's own
     cut_by_budget: bool = False  # the answer ran into a cap that a budget or `max_cost` had lowered

@@ -38,7 +38,7 @@ class Usage(msgspec.Struct, gc=False):
 
 
 class SideCall(msgspec.Struct, frozen=True, gc=False):
-    """Work that a provider bills beside the main call, such as a compaction or an advisor model's turn."""
+    """Work that a provider bills beside the main call, such as a compaction or an advisor model's answer."""
 
     model: str | None  # None: the same model
     usage: Usage

@@ -14,7 +14,7 @@ class ServedContent(NamedTuple):
     """A version's content as it was when it first served a call."""
 
     digest: str
-    text: str
+    text: str  # as `VersionContent.to_text` writes it
 
 
 @dataclass(frozen=True, slots=True)

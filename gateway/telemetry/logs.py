@@ -26,7 +26,7 @@ _FLUSH_INTERVAL = 0.05
 _ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
 _COLOURS = {"info": 32, "warning": 33, "error": 31, "critical": 31}
 
-# The id is in a list so that it can be taken away from tasks that a call starts and that outlive it.
+# Tasks that a call starts inherit this list. It is emptied when the call ends, so tasks that outlive it lose the id.
 _request_id: ContextVar[list[str] | None] = ContextVar("request_id", default=None)
 
 
@@ -48,7 +48,7 @@ class JsonLog(logging.Handler):
         self._on_terminal = os.isatty(self._descriptor)
         self._colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._lines: deque[bytes] = deque()
-        # Each of the two byte counts is changed by one side only, so the writer thread needs no lock.
+        # Only loggers change `_bytes_queued`, and only the writer thread `_bytes_taken`, so that thread needs no lock.
         self._bytes_queued = self._bytes_taken = self._dropped = 0
         self._closing = threading.Event()
         self._writer = threading.Thread(target=self._write_until_closed, name="log", daemon=True)
@@ -139,8 +139,8 @@ def _redacted_message(record: logging.LogRecord) -> str:
         return value if isinstance(value, Number | None) else f"<{type(value).__name__}>"
 
     message, given = str(record.msg), record.args
-    with contextlib.suppress(TypeError, ValueError, KeyError):  # The library's own mistake leaves the template.
-        if isinstance(given, Mapping):  # which is also how logging holds one argument that is a dictionary
+    with contextlib.suppress(TypeError, ValueError, KeyError):  # If the arguments do not fit, log the template.
+        if isinstance(given, Mapping):  # named arguments, or a single argument that is a dictionary
             message %= {name: shown(value) for name, value in given.items()} if "%(" in message else shown(given)
         elif given:
             message %= tuple(map(shown, given))
@@ -160,9 +160,9 @@ def _terminal_line(line: bytes, *, colour: bool) -> bytes:
     moment, level, event = datetime.fromisoformat(entry.pop("time")), entry.pop("level"), entry.pop("event")
     if event == "call":
         entry = _call_summary(entry)
-    mark = f"\x1b[{_COLOURS.get(level, 0)}m{level:7}\x1b[0m" if colour else f"{level:7}"
+    level_text = f"\x1b[{_COLOURS.get(level, 0)}m{level:7}\x1b[0m" if colour else f"{level:7}"
     fields = "".join(f" {_escape(name)}={_format_value(value)}" for name, value in entry.items() if value is not None)
-    return f"{moment.astimezone():%H:%M:%S} {mark} {_escape(event)}{fields}\n".encode()
+    return f"{moment.astimezone():%H:%M:%S} {level_text} {_escape(event)}{fields}\n".encode()
 
 
 def _call_summary(record: dict[str, Any]) -> dict[str, Any]:

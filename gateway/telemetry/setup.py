@@ -16,11 +16,11 @@ _LAST_EXPORT_TIMEOUT = 4.0
 
 
 @asynccontextmanager
-async def open_metrics(policy: Policy, data_dir: Path, run: str | None) -> AsyncIterator[Metrics]:
-    """Open this worker's metrics. `run` is the supervisor's run id, or None if the worker is the only one."""
-    folder = metrics_folder(data_dir, run) if run else None
-    metrics = await asyncio.to_thread(Metrics, policy, run or new_run_id(), folder)
-    del policy  # This frame lives as long as the worker, and would keep the first policy's secrets.
+async def open_metrics(policy: Policy, data_dir: Path, run_id: str | None) -> AsyncIterator[Metrics]:
+    """Open this worker's metrics. `run_id` names this start of the replica, or is None if it has only one worker."""
+    folder = metrics_folder(data_dir, run_id) if run_id else None
+    metrics = await asyncio.to_thread(Metrics, policy, run_id or new_run_id(), folder)
+    del policy  # This frame lives as long as the worker, and would keep the first policy's secrets in memory.
     try:
         yield metrics
     finally:

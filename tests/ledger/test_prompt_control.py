@@ -303,9 +303,9 @@ async def test_a_tenants_rollback_and_resume_forget_only_its_own_calls(worker):
 
 
 @on_both
-async def test_turns_of_bounded_work_reach_every_tenant(worker, monkeypatch):
-    monkeypatch.setattr(guard, "TENANTS_PER_TURN", 3)
-    monkeypatch.setattr(guard, "CHECKS_PER_TURN", 2)
+async def test_rounds_of_bounded_work_reach_every_tenant(worker, monkeypatch):
+    monkeypatch.setattr(guard, "TENANTS_PER_ROUND", 3)
+    monkeypatch.setattr(guard, "CHECKS_PER_ROUND", 2)
     one, names = await worker(), [f"t{n}" for n in range(5)]
     for name in names:
         await calls(one, NEW, 40, tenant=name)

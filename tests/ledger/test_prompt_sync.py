@@ -33,7 +33,7 @@ def worker(ledger, tmp_path):
     return start
 
 
-async def test_an_idle_turn_copies_nothing_that_grows_with_the_prompts(worker):
+async def test_an_idle_round_copies_nothing_that_grows_with_the_prompts(worker):
     it = await worker(count := 2000)
     it.policy = SimpleNamespace(**vars(it.policy))  # as after a reload, so that the stored versions are read back
     await it.sync.run_once()

@@ -9,7 +9,7 @@ from gateway.console.context import PageContext, redirect
 from gateway.control.incidents.online import applying_changes
 from gateway.ledger.errors import BadQuery
 
-# The actions that a form may name. With `_` for `-`, each is the name of its method.
+# The confirmation for each action that a form may name. The action `top-up` calls the method `top_up`, and so on.
 CONFIRMATIONS = {
     "disable-target": "Disabled. Calls go to each model's other targets until you enable it again.",
     "disable-tenant": "Disabled. The tenant's calls are refused until you enable it again.",
@@ -35,7 +35,7 @@ async def change(context: PageContext) -> Response:
     given["everything"] = bool(form.get("all"))
     async with applying_changes(context.runtime, context.actor) as controls:
         control = getattr(controls, action.replace("-", "_"))
-        # An empty field is left to its default. One that is required is passed as it is, for the control to refuse.
+        # An empty optional field is left out. An empty required field is passed on, so that the control refuses it.
         parameters = inspect.signature(control).parameters.values()
         names = [each.name for each in parameters if given.get(each.name) or each.default is each.empty]
         await control(**{name: given.get(name) or "" for name in names})

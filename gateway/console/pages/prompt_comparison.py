@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from gateway.console.formatting import NOTHING
 from gateway.rules.prompts.guard import MIN_USERS
@@ -25,6 +25,9 @@ _MEASURES = {
 }
 _ALWAYS_SHOWN = ("error_rate", "p50_ms", "p95_ms", "cost_per_call", "negative_feedback_rate")
 _MAX_DIFF_LINES = 2000
+_HALF_WIDTH = 44  # how far an interval may reach from the middle of its drawing, in percent
+
+Judgement: TypeAlias = Literal["worse", "better", "higher", "lower", "unclear"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +37,8 @@ class DifferenceInterval:
     difference: str
     low: str
     high: str
-    judgement: str  # worse, better, higher, lower or unclear
-    marks: tuple[float, ...]  # low, difference and high, in percent of a line whose middle is no difference
+    judgement: Judgement
+    positions: tuple[float, ...]  # where low, difference and high are drawn, in percent; 50 means no difference
 
 
 class MeasureCell(NamedTuple):
@@ -64,18 +67,21 @@ def _interval(name: str, row: dict[str, Any], baseline: dict[str, Any]) -> Diffe
     if not (difference := row["differences"].get(name)):
         return None
     low, middle, high = ends = [float(difference[part]) for part in ("low", "difference", "high")]
+    up: Judgement
+    down: Judgement
     up, down = ("worse", "better") if _MEASURES[name][1] else ("higher", "lower")
     # As in the report's verdict, too few users are no basis for a judgement.
     is_judged = min(row["users"], baseline["users"]) >= MIN_USERS
-    judgement = up if is_judged and low > 0 else down if is_judged and high < 0 else "unclear"
+    judgement: Judgement = up if is_judged and low > 0 else down if is_judged and high < 0 else "unclear"
     reach = max(abs(low), abs(middle), abs(high)) or 1
     texts = {part: _cell_text(name, difference[part], signed=True) for part in ("difference", "low", "high")}
-    return DifferenceInterval(**texts, judgement=judgement, marks=tuple(50 + 44 * end / reach for end in ends))
+    positions = tuple(50 + _HALF_WIDTH * end / reach for end in ends)
+    return DifferenceInterval(**texts, judgement=judgement, positions=positions)
 
 
 def _cell_text(name: str, value: float | str | None, *, signed: bool = False) -> str:
     if value is None:
         return NOTHING
-    if isinstance(value, str):
+    if isinstance(value, str):  # Money comes as a decimal string, and is rounded here.
         value = f"{Decimal(value):.{6 if abs(Decimal(value)) >= Decimal('0.00001') else 9}f}" if Decimal(value) else "0"
     return format_measure(name, value, signed=signed).replace("-", "−")

@@ -34,8 +34,8 @@ class VersionShare(NamedTuple):
     percent: float  # its share of users now
     planned: float  # its share in the policy
     is_stable: bool
-    is_rolled_back: bool  # for every tenant in view
-    rolled_back_for: str  # otherwise, the tenants with a rollback of their own, in words
+    is_rolled_back: bool  # for all tenants, or for the one that the page is filtered by
+    rolled_back_for: str  # if it is not, the tenants that have a rollback of their own, in words
 
 
 def traffic_split(
@@ -97,6 +97,7 @@ async def _show_list(context: PageContext) -> Response:
     splits = {
         name: traffic_split(prompt, (one for one in in_force if one.prompt == name)) for name, prompt in prompts.items()
     }
+    # Applications may also label calls with the name of a prompt that they keep themselves.
     labels = [name for name in use if name not in prompts]
     decimals = decimals_for(sum(totals.cost for totals in use.values()))
     return await context.render("prompts", prompts=prompts, splits=splits, labels=labels, use=use, decimals=decimals)
@@ -116,7 +117,7 @@ async def _show_prompt(context: PageContext, name: str) -> Response:
     except BadQuery as error:
         if prompt:
             raise
-        # A label is known only by its calls, which may be older than the window.
+        # The name may be an application's label, whose calls are all older than the report's window.
         return await context.render("prompt_missing", 404, name=name, since=context.param("since"), cause=str(error))
     rows = sorted(gathered.report.rows(), key=lambda row: row["version"] != row["against"])
     split = traffic_split(prompt, gathered.report.rollbacks, tenant) if prompt else []

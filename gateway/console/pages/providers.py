@@ -28,8 +28,8 @@ _NEARLY_FULL = 0.9
 class ProviderCard:
     name: str
     state: tuple[str, str]  # a CSS class for its colour, and its text
-    limits: list[tuple[LimitUse, float]]  # each with the share in use, the fullest first
-    targets: list[tuple[TargetHealth, tuple[str, str]]]
+    limits: list[tuple[LimitUse, float]]  # each with the fraction in use, the fullest first
+    targets: list[tuple[TargetHealth, tuple[str, str]]]  # each with its own `state`
     left_out: int  # the number of further targets
 
 
@@ -93,6 +93,7 @@ def build_cards(providers: list[str], snapshot: AdmissionSnapshot, overrides: li
 
 
 def _state_of(target: TargetHealth, is_disabled: bool) -> tuple[str, str]:
+    """Return the CSS class and the text of a target's state."""
     if is_disabled:
         return "off", "Disabled"
     if target.circuit_open:

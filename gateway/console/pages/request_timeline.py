@@ -8,7 +8,7 @@ from gateway.model.money import Money, to_money
 from gateway.model.record import Charge
 from gateway.rules.prices import PER_THOUSAND
 
-_SHORTEST_WAIT_MS = 5
+_SHORTEST_WAIT_MS = 5  # Shorter waits are not shown.
 _ITEMS = {
     "cache_read": "Input read from the provider's cache",
     "cache_write": "Input written to the provider's cache",
@@ -30,7 +30,7 @@ class ChargeLine(NamedTuple):
 
     title: str
     charge: Charge
-    per: int  # the quantity that the rate is the price of
+    per: int  # how many units the rate pays for: a thousand or a million
     amount: Money
 
 
@@ -80,7 +80,7 @@ def summarize_call(call: RecordJson) -> str:
         count = "An earlier attempt" if len(failed) == 1 else f"{len(failed)} earlier attempts"
         sentences.append(f"{count} failed at {' and '.join(dict.fromkeys(failed))}.")
     if limit := call.get("waited_for"):
-        # The record also names a limit that turned the call away, or on to a fallback, with no wait at all.
+        # `waited_for` is also set if a limit refused the call, or sent it to a fallback, without any wait.
         if (queued := call["queued_ms"] or 0) >= _SHORTEST_WAIT_MS:
             sentences.append(f"It queued for {duration(queued)} under {limit}.")
         else:

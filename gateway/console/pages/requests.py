@@ -29,6 +29,7 @@ async def listing(context: PageContext) -> Response:
         wanted=wanted,
         until=context.param("until"),
         is_first=context.param("before") is None,
+        # A cursor with no request id means that the search reached its scan limit before the page was full.
         is_cut_short=found.more is not None and not found.more.request_id,
         policy=context.policy,
     )

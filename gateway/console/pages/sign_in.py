@@ -36,12 +36,13 @@ def redirect_to_sign_in(context: PageContext) -> Response:
 
 
 async def form(context: PageContext) -> Response:
-    context.report_pool.warm_up(spend.preload)  # A process can start while the operator looks for their key.
+    context.report_pool.warm_up(spend.preload)  # A report process starts while the operator types their key.
     notice = _ENDED.get(context.param("ended") or "")
     return await context.render("sign_in", next=_safe_return_path(context.param("next")), notice=notice, fault=None)
 
 
 async def submit(context: PageContext) -> Response:
+    """Begin a session if the form has the key of a viewer or an admin. Wrong keys are throttled."""
     throttle, client = throttles_of(context.request).operator_routes, client_address(context.request)
     presented, return_path = context.form.get("key", "").strip().encode(), _safe_return_path(context.form.get("next"))
     clock = context.runtime.clock

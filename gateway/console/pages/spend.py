@@ -20,7 +20,7 @@ from gateway.model.budget import Budget
 async def overview(context: PageContext) -> Response:
     selection = SpendSelection.from_query(context)
     query, pool = _query(context, selection), context.report_pool
-    spend_overview = await pool.run(reports.overview, query, selection.stack, context.now, pool.lagging_workers())
+    spend_overview = await pool.run(reports.overview, query, selection.chart_field, context.now, pool.lagging_workers())
     uses = sorted(spend_overview.report.budgets, key=lambda use: use.per_mille)
     return await context.render(
         "spend",
@@ -28,8 +28,8 @@ async def overview(context: PageContext) -> Response:
         overview=spend_overview,
         chart=await asyncio.to_thread(build_chart, selection.period, spend_overview.days),
         decimals=decimals_for(spend_overview.total.cost),
-        # A row has room for one budget, so as in the download it has the one nearest to its limit.
-        fullest={use.budget.tenant: use for use in uses if not use.part},
+        # A tenant's row has room for one budget. It shows the one nearest to its limit, which is sorted last.
+        fullest={use.budget.tenant: use for use in uses if not use.subset},
         budgets=[use for use in reversed(uses) if use.budget.tenant == selection.where.get("tenant")],
         statement_month=f"{min(selection.period.last, max(selection.today, selection.period.first)):%Y-%m}",
     )
@@ -73,7 +73,7 @@ def _query(context: PageContext, selection: SpendSelection) -> SpendQuery:
     policy, budgets = context.policy, list[Budget]()
     if not selection.where:
         budgets += policy.budgets
-    # A budget is about all of a tenant's calls, so beside a part of them it would mislead.
+    # A tenant's budgets are shown only beside all of its calls. Beside a filtered total they would mislead.
     if not selection.where and selection.by == "tenant":
         budgets += [each for tenant in policy.tenants.values() for each in tenant.budgets if not each.each]
     elif list(selection.where) == ["tenant"] and (tenant := policy.tenants.get(selection.where["tenant"] or "")):

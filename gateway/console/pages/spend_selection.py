@@ -10,7 +10,8 @@ from gateway.ledger.errors import BadQuery
 from gateway.ledger.period import Period, month_of, read_period
 from gateway.ledger.reports.sums import GroupLabels
 
-# In the order of a drill-down.
+# The title of each field to group by, in the order of a drill-down. A single tag is the field `tag:NAME`.
+# `tags` is no filter, only the tab for all tags: `by=tags` opens the commonest one (see `reports.spend.overview`).
 _TITLES = {
     "tenant": "Tenant",
     "model": "Model",
@@ -21,7 +22,7 @@ _TITLES = {
     "key": "Key",
     "cost_center": "Cost center",
 }
-_SETTINGS = ("month", "from", "to", "by", "format")
+_SETTINGS = ("month", "from", "to", "by", "format")  # the query parameters that are not filters
 _MAX_FILTERS = 10
 
 
@@ -41,7 +42,7 @@ class SpendSelection:
         zone, params = context.policy.timezone, context.request.query_params
         period = read_period(context.param("month"), context.param("from"), context.param("to"), zone, context.now)
         where = {name: value or None for name, value in params.items() if _is_field(name) and name != "tags"}
-        # A misspelt filter must not pass off everyone's spend as one tenant's.
+        # If a misspelt filter were ignored, the reader would take everyone's spend for one tenant's.
         if unknown := params.keys() - {*where, *_SETTINGS}:
             names = ", ".join(name for name in _TITLES if name != "tags")
             raise BadQuery(f"There is no filter {min(unknown)[:64]!r}. Use any of {names} and tag:NAME.")
@@ -56,7 +57,7 @@ class SpendSelection:
         return ["tenant", "user"] if self.by == "user" and "tenant" not in self.where else [self.by]
 
     @property
-    def stack(self) -> str:
+    def chart_field(self) -> str:
         """The field that the chart is stacked by. It is never a user or a tag, of which there can be too many."""
         if self.by != "user" and not self.by.startswith("tag"):
             return self.by
@@ -80,9 +81,10 @@ class SpendSelection:
         return self.urls.page("spend", _period_params(self.period), self.filters, {name: None})
 
     def tabs(self) -> list[tuple[str, str, bool]]:
-        """Return the title, the URL and whether it is current for each grouping.
+        """Return each grouping's title and URL, and whether it is the selected one.
 
-        Users are left out where finding them would mean reading every tenant's calls.
+        A field that is filtered already has no tab. Under a filter that names no tenant, neither has `user`, since that
+        report would have to read every tenant's calls.
         """
         hidden = {*self.where, *(["user"] if self.where and "tenant" not in self.where else [])}
         current = "tags" if self.by.startswith("tag") else self.by
@@ -90,7 +92,7 @@ class SpendSelection:
         return [(_TITLES[name], self.link(by=name), name == current) for name in names]
 
     def presets(self) -> list[tuple[str, str, bool]]:
-        """Return the title, the URL and whether it is current for each common period."""
+        """Return each common period's title and URL, and whether it is the selected one."""
         zone, today = self.period.timezone, self.today
         periods = {
             "This month": month_of(today, zone),

@@ -44,8 +44,9 @@ def prompt_page(
 ) -> PromptPage:
     """Gather one prompt's report, a page of its history and a diff.
 
-    `prompt` is None for an application's label. `versions` are the old and the new one for the diff, which by default
-    compares the stable version with a candidate. `before` is the id at which the page of history starts.
+    `prompt` is None if the name is not in the policy, but only a label that an application sends. `versions` are the
+    old and the new one for the diff, which by default compares the stable version with a candidate. `before` is a
+    paging cursor: the history has only entries with lower ids.
     """
     report = prompt_report(db, prompt, query, now)
     history = rollbacks.history(db, query.name, before=before, limit=HISTORY_PAGE_SIZE + 1)

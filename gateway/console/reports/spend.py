@@ -19,7 +19,7 @@ MAX_SERIES = 6
 
 @dataclass(frozen=True, slots=True)
 class SpendChange:
-    """Spend compared with an earlier period. Only whole days count, since today's would look like a fall."""
+    """Spend compared with an earlier period. Only whole days count, since part of today would look like a fall."""
 
     period: Period
     earlier: Period
@@ -39,9 +39,9 @@ class SpendOverview:
 
 
 def overview(
-    db: Connection, query: SpendQuery, stack: str, now: datetime, lagging_workers: Mapping[str, str]
+    db: Connection, query: SpendQuery, chart_field: str, now: datetime, lagging_workers: Mapping[str, str]
 ) -> SpendOverview:
-    """Gather the spend page. `stack` is the chart's field. A query by `tags` becomes one by the commonest tag."""
+    """Gather the spend page. The chart is stacked by `chart_field`. A query by `tags` groups by the commonest tag."""
     tags: list[str] = []
     if query.by[-1].startswith("tag"):
         tags = tag_names(db, query.period, query.where.get("tenant"))
@@ -49,7 +49,7 @@ def overview(
             query = replace(query, by=[f"tag:{tags[0]}"])
     report = spend_report(db, query, now, lagging_workers)
     shown = _most_expensive(report.groups)
-    daily = spend_report(db, SpendQuery(query.period, ["day", stack], query.where), now)
+    daily = spend_report(db, SpendQuery(query.period, ["day", chart_field], query.where), now)
     change = _spend_change(db, report, query.where, shown, now)
     left_out = len(report.groups) - len(shown)
     return SpendOverview(replace(report, groups=shown), report.total, left_out, change, *_stack_by_day(daily), tags)
@@ -58,7 +58,7 @@ def overview(
 def statement(
     db: Connection, period: Period, tenant: str, now: datetime, lagging_workers: Mapping[str, str]
 ) -> list[tuple[SpendReport, SpendTotals, int]]:
-    """Return a tenant's reports by model, cost centre and prompt, each with its total and its groups left out."""
+    """Return a tenant's reports by model, cost centre and prompt, each with its total and how many rows are cut."""
     fields = (["model", "provider", "provider_model"], ["cost_center"], ["prompt"])
     reports = [spend_report(db, SpendQuery(period, by, {"tenant": tenant}), now, lagging_workers) for by in fields]
     return [

@@ -16,7 +16,7 @@ function leaving() {
   announce([300, "Loading…"], [4000, "Still loading. A shorter period or one tenant is quicker."], [65000, ""]);
 }
 
-// "Rolled back" is news once. It must not come back with a reload, a bookmark or a link that is sent on.
+// A confirmation such as "Rolled back" is shown once, and not again after a reload or from a bookmark or shared link.
 const address = new URL(location);
 if (address.searchParams.has("done")) {
   address.searchParams.delete("done");

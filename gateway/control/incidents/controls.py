@@ -26,7 +26,8 @@ T = TypeVar("T")
 MAX_TEXT = 1000
 _ONE_SHOT_TTL = 86400.0  # A purge or a clear is kept this long, for workers that cannot reach the database.
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")  # Bytes of a command line that are not UTF-8 become surrogates.
-_NAMING_TERMS = ("provider", "tenant", "budget", "model", "key", "sha256")
+# An override's terms are the fields that say what it applies to. These make up its subject in the audit trail.
+_SUBJECT_TERMS = ("provider", "tenant", "budget", "model", "key", "sha256")
 
 Reason = Annotated[str, Field(max_length=MAX_TEXT, description="It goes into the audit trail.")]
 _Model = Annotated[
@@ -84,7 +85,7 @@ class IncidentControls:
     async def disable_key(self, key: _Key, tenant: str | None = None, *, reason: Reason) -> Override:
         """Refuse a tenant's key. `key` is its name, its hash or the key itself."""
         terms = self.names.key(key, tenant)
-        # The hashes that the name stands for now are stored too, so that renaming a leaked key does not enable it.
+        # The key's hashes are stored with its name, so that renaming a leaked key does not enable it again.
         if "key" in terms and (hashes := self.names.hashes_named(terms["tenant"], terms["key"])):
             terms = terms | {"hashes": " ".join(sorted(hashes))}
         return await self._disable("key", terms, reason)
@@ -162,7 +163,7 @@ class IncidentControls:
     async def audit_trail(
         self, subject: str | None = None, before: int | None = None, limit: int = 100
     ) -> list[audit.AuditEntry]:
-        """Return entries of the audit trail, newest first. `before` is an entry's id."""
+        """Return entries of the audit trail, newest first. For the next page, pass the last id as `before`."""
         return await self.database.read(
             lambda connection: audit.list_entries(connection, subject, before=before, limit=limit)
         )
@@ -218,7 +219,7 @@ def subject_of(override: Override) -> str:
     if override.kind == "cache":
         return "cache"
     noun = {"pause": "target", "circuit": "target", "top_up": "budget"}.get(override.kind, override.kind)
-    return f"{noun}:{'/'.join(override.terms[name] for name in _NAMING_TERMS if name in override.terms)}"
+    return f"{noun}:{'/'.join(override.terms[name] for name in _SUBJECT_TERMS if name in override.terms)}"
 
 
 def _given_terms(terms: OverrideTerms) -> OverrideTerms:

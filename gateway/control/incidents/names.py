@@ -35,7 +35,8 @@ class KnownKey(NamedTuple):
 class PolicyNames:
     """The targets, tenants, keys and budgets of a policy.
 
-    The methods that are named after those look one up, and raise BadQuery with a hint if the policy does not have it.
+    `target`, `tenant`, `key` and `budget` each look a name up, and raise BadQuery with a hint if the policy lacks it.
+    The first three return the terms of an override, such as `{"tenant": "acme"}`.
     """
 
     # The model names that are sent to each provider. None among them stands for a pattern, which allows any name.
@@ -62,7 +63,7 @@ class PolicyNames:
         return {"tenant": name}
 
     def key(self, text: str, tenant: str | None) -> OverrideTerms:
-        """Find a key by its name, its hash or itself. No message repeats `text`, since it may be the key."""
+        """Find a key by its name, its hash or its secret. No message repeats `text`, since it may be the secret."""
         keys = [key for key in self.keys if tenant is None or key.tenant == self.tenant(tenant)["tenant"]]
         found = [{"tenant": owner, "key": text} for owner in sorted({key.tenant for key in keys if key.name == text})]
         found += [{"tenant": key.tenant, "sha256": key.sha256} for key in keys if key.sha256 and key.is_hashed_as(text)]

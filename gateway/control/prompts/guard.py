@@ -1,7 +1,8 @@
 """The rollout guard: automatic canary analysis, which rolls back a candidate that does worse than the stable version.
 
-A "look" is one interim analysis of a sequential test. Each tenant has its own looks, which can roll the candidate back
-for that tenant. A pooled look covers all tenants and can roll it back for everyone. The statistics are in
+A "look" is the statisticians' word for one interim analysis of a sequential test. Each tenant has its own looks, which
+can roll the candidate back for that tenant. A pooled look covers all tenants and can roll it back for everyone. Only
+calls of the current stage count: the time since the versions' shares of users last changed. The statistics are in
 `rules/prompts/guard.py`.
 """
 
@@ -32,17 +33,17 @@ from gateway.rules.prompts.verdict import explain_regression, short_list
 
 LOOK_TIMEOUT = 20.0
 
-# What one turn does for a candidate is bounded. With more tenants or more due looks, the next turn goes on from there.
-TENANTS_PER_TURN = 250
-CHECKS_PER_TURN = 20
-CALLS_PER_TURN = 40_000
+# These bound the work for each candidate in one round (one `run_once`). The next round goes on where it stopped.
+TENANTS_PER_ROUND = 250
+CHECKS_PER_ROUND = 20
+CALLS_PER_ROUND = 40_000
 # Asking whether a pooled look is due takes a few index look-ups for each tenant, so it is asked less often with many.
 _POOLED_PAUSE_PER_TENANT = 0.003
 
 
 @dataclass(slots=True)
 class _GuardProgress:
-    """Where this worker is in its round of a candidate's tenants."""
+    """How far this worker has got in the list of a candidate's tenants."""
 
     after: str = ""  # the last tenant that was checked
     pooled_check_at: float = 0  # when to ask next whether a pooled look is due
@@ -67,11 +68,11 @@ class RolloutGuard:
     async def _look_at_tenants(self, candidate: GuardedVersion, progress: _GuardProgress) -> None:
         now = self._clock.wall()
         schedules, last = await self._ledger.read(
-            lambda db: looks.next_tenants(db, candidate, progress.after, TENANTS_PER_TURN, now)
+            lambda db: looks.next_tenants(db, candidate, progress.after, TENANTS_PER_ROUND, now)
         )
         calls = 0
         for checks, schedule in enumerate(schedules):
-            if checks >= CHECKS_PER_TURN or calls >= CALLS_PER_TURN:
+            if checks >= CHECKS_PER_ROUND or calls >= CALLS_PER_ROUND:
                 return
             # Advance first, so that a look that fails does not block the other tenants' looks.
             progress.after = schedule.tenant
@@ -119,7 +120,7 @@ def _candidates(prompts: list[Prompt], connection: Connection) -> dict[VersionKe
     return {
         (prompt.name, version): GuardedVersion(prompt, version, stage)
         for prompt in prompts
-        # A worker whose policy is behind must not judge by the wrong shares.
+        # If the ledger has other shares than this worker's policy, that policy may be out of date, so skip the prompt.
         if (stage := stages.find(connection, prompt.name)) and stage.shares == stages.shares_of(prompt)
         for version in prompt.candidates
         if (prompt.name, version) not in rolled_back
@@ -132,7 +133,7 @@ def _judge(
     evidence: observations.GuardSample,
     look: GuardSchedule,
 ) -> Regression | None:
-    """Run a statistical test on the sample, without the refusals that the prompt's version cannot have caused."""
+    """Run a statistical test on the sample, leaving out refused calls that the candidate cannot have caused."""
     prompt = candidate.prompt
     codes = refusals_that_count(prompt.versions[candidate.version].content, prompt.versions[prompt.stable].content)
     candidate_calls, stable_calls = (
@@ -174,7 +175,7 @@ def _roll_back_if_widespread(
 ) -> None:
     """Roll the candidate back for everyone if the guard has rolled it back for enough single tenants."""
     prompt, version = candidate.prompt, candidate.version
-    # Only this stage's rollbacks count, since the tenants that earlier stages found sound are forgotten.
+    # Only this stage's rollbacks count. Older ones would skew the ratio, since older passed looks are not stored.
     since = candidate.stage.judged_since / 1000
     in_force = [one for one in rollbacks.in_force(connection, prompt.name) if one.at >= since]
     # An operator's rollback has no evidence, and may have nothing to do with a fault.

@@ -1,4 +1,4 @@
-"""Detects edits of a prompt's version that has served calls. With one, its figures would describe two prompts."""
+"""Detects edits of a prompt's version that has served calls. An edit would mix two texts in one version's figures."""
 
 from collections.abc import Iterator, Mapping
 

@@ -43,7 +43,7 @@ async def prompt_control(
     await following.attempt()
     source.checks.append(refuse_edits)
     try:
-        # Two loops, so that a slow look does not delay another replica's rollback.
+        # Two loops, so that a slow test by the guard does not keep this worker from following a rollback.
         async with in_background(following.repeat(runtime), _PeriodicJob("guarding rollouts", guard).repeat(runtime)):
             yield
     finally:

@@ -1,6 +1,7 @@
 """Keeps a worker's prompts in step with the ledger: rollbacks, served versions and each rollout's stage.
 
-It also announces rollbacks and ignored edits, in the log and to the webhook.
+A stage is a time in which the versions' shares of users stay the same; see `ledger/prompts/stages.py`. This module also
+announces rollbacks and ignored edits, in the log and to the webhook.
 """
 
 import asyncio
@@ -27,12 +28,13 @@ from gateway.state.controller import AdmissionController
 log = logging.getLogger("gateway.prompts")
 
 FILE_NAME = "prompts.json"
-# How long another replica's shares may stand before this worker enters its own again. That replica may be gone.
+# If another replica's policy has replaced the shares in the ledger, this worker waits before it writes its own again,
+# so that two policies do not alternate during a deployment. The wait is limited, since that replica may be gone.
 _STAGE_TAKEOVER_AFTER = 120.0
-# Rollbacks are followed at every turn. Comparing every prompt with the ledger is spread out in a very large policy.
+# Every `run_once` reads the rollbacks. It compares all prompts with the ledger only as often as this rate allows.
 _COMPARED_PER_SECOND = 250
 _STAGES_PER_TRANSACTION = 250
-_SHARE_INTERVAL = 10.0  # even if nothing has changed, since Redis may have come back empty
+_REDIS_COPY_INTERVAL = 10.0  # The copy is rewritten even if nothing has changed, since Redis may have restarted empty.
 
 
 class PromptState(msgspec.Struct):
@@ -56,7 +58,7 @@ class PromptBackup(Backup[PromptState]):
         """Write the copies that are out of date. `replaced` counts the entries of `served` that were ever replaced."""
         for_all, by_tenant, served = rollouts.rolled_back, rollouts.rolled_back_by_tenant, rollouts.served
         shared = self._last_shared
-        if (for_all, by_tenant) != (shared.rolled_back, shared.by_tenant) or at > shared.at + _SHARE_INTERVAL:
+        if (for_all, by_tenant) != (shared.rolled_back, shared.by_tenant) or at > shared.at + _REDIS_COPY_INTERVAL:
             self._last_shared = PromptState(at, for_all, [], by_tenant)
             await self._to_shared_state(self._last_shared)
         # `served` never loses an entry, so its size and `replaced` show a change without comparing each entry.
@@ -75,7 +77,7 @@ class PromptSync:
         self._runtime, self._webhooks, self._backup = runtime, webhooks, backup
         self._known_at = 0.0  # when the ledger gave the rollbacks that this worker follows
         self._stored: set[VersionKey] = set()  # the versions that were read from the ledger already
-        self._replaced = 0  # how many times stored content has replaced this worker's content for a version
+        self._replaced = 0  # how often the ledger's content for a version has replaced this worker's
         self._agreed: dict[str, tuple[str, float]] = {}  # each prompt's shares, and when the ledger last had them
         self._last_comparison: tuple[Policy | None, float] = None, 0
         self._edits_seen: set[tuple[str, str, str]] = set()

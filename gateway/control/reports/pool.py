@@ -29,9 +29,9 @@ T = TypeVar("T")
 
 # -P keeps a file in the working folder from standing in for a module.
 _COMMAND = [sys.executable, "-P", "-m", "gateway.control.reports.process"]
-# A process that is about to exit for idleness is not reused. A report that is fetched every hour would race with it.
+# A process exits after IDLE_SECONDS without a job. It is not reused in its last minute, or a job could race its exit.
 _REUSED_FOR = IDLE_SECONDS - 60
-_USUAL_LAG = 2.0
+_USUAL_LAG = 2.0  # the seconds for which a record may wait in the journal before its worker counts as behind
 
 
 class ReportPool:
@@ -60,14 +60,17 @@ class ReportPool:
     async def run(self, work: Callable[Concatenate[Connection, P], T], *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run `work` in a process, with a connection to the ledger's database, and return its result.
 
-        `work` must be a module's own function. Its arguments and its result are pickled, so they should be small.
+        `work` must be a module-level function. Its arguments and its result are pickled, so they should be small.
         """
         job = (self._runtime.ledger.data_dir, self._runtime.policy.ledger, REPORT_TIMEOUT, work, arguments, keywords)
         result: T = await self._executor.run(lambda: self._run_in_process(pickle.dumps(job)), REPORT_TIMEOUT)
         return result
 
     def lagging_workers(self) -> dict[str, str]:
-        """Return this worker with a reason if its journal is behind, which a report's process cannot see for itself."""
+        """Return `lagging` for `check_completeness`: this worker's journal if it is behind, and otherwise nothing.
+
+        A report's process cannot see that for itself. The key completes the sentence "The journal ... has more".
+        """
         is_behind = self._runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
         return {f"of {self._runtime.replica}": "its worker is behind"} if is_behind else {}
 

@@ -9,7 +9,7 @@ from gateway.ledger.errors import LedgerError
 
 LockName: TypeAlias = Literal["migration", "new day", "retention"]
 
-# This covers the shipper and every executor's threads together, so that none waits for a connection.
+# This is enough for the journal's shipper and all `DatabaseExecutor` threads at once, so none waits for a connection.
 MAX_CONNECTIONS = 10
 IDLE_CONNECTIONS = 3
 
@@ -23,7 +23,7 @@ class DatabaseBackend(Protocol):
         """Set up a transaction whose statements fail after `seconds`. A read-only one sees a single snapshot."""
 
     def lock(self, connection: Connection, name: LockName, *, wait: bool = True) -> bool:
-        """Take an advisory lock until the transaction ends. Without `wait`, return False if another has it."""
+        """Take an advisory lock until the transaction ends. Without `wait`, return False if it is taken."""
 
     def checkpoint(self) -> None:
         """Move every commit into the database's main file, if it has one, so that a copy of that file is whole."""

@@ -42,7 +42,7 @@ class Database:
         """Create or upgrade the schema, and return the revision that it had, which is None for a new ledger.
 
         A current ledger is only read, and one in another currency is refused. An older release cannot start on an
-        upgraded ledger, so commands open theirs with `offline.open_existing_ledger`, which knows when they may.
+        upgraded ledger, so commands use `offline.open_existing_ledger`, which upgrades only when that is safe.
         """
         try:
             with self.reading() as connection:

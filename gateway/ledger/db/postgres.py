@@ -51,7 +51,7 @@ class Postgres:
             f"SET TRANSACTION ISOLATION LEVEL {'READ COMMITTED' if writing else 'REPEATABLE READ, READ ONLY'};"
             f"SET LOCAL statement_timeout = {limit};"
             f"SET LOCAL lock_timeout = {round(LOCK_TIMEOUT * 1000)};"
-            # A replica that freezes must not keep rows that the others need.
+            # A replica that freezes must not keep its locks on rows that the others need.
             f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
         )
 

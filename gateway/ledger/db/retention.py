@@ -8,7 +8,8 @@ from gateway.ledger.db.schema import calls, days, feedback, journals, prompt_cal
 ROWS_AT_ONCE = 5000
 # A monthly budget in its own time zone needs the `spend` rows of the day in which its month began.
 MIN_SPEND_RETENTION = 35 * 86400
-# Once its records are gone, only a journal's row keeps a copy of it, as in a restored disk, from being booked again.
+# An old journal can reappear, as from a restored disk. Once its calls are pruned, only its row in `journals` keeps it
+# from being booked again.
 MIN_JOURNAL_RETENTION = 400 * 86400
 
 
@@ -19,7 +20,7 @@ def prune(database: Database, retention: float, now: float) -> bool:
             return False
         tables = (feedback, prompt_calls, responses, calls)
         more = [_delete_before(connection, table, _before(now, retention)) for table in tables]
-        # `spend` is pruned by whole days. A day is marked first, so that no sum is taken over its remaining rows.
+        # `spend` is pruned by whole days. `itemised` is cleared first, so that no sum reads a half-deleted day.
         old = days.c.ends_at <= _before(now, max(retention, MIN_SPEND_RETENTION))
         connection.execute(days.update().where(old, days.c.itemised).values(itemised=False))
         if end := connection.scalar(select(func.max(days.c.ends_at)).where(old)):
@@ -41,7 +42,7 @@ def _delete_before(connection: Connection, table: Table, end: int) -> bool:
 
 
 def _delete_journals(connection: Connection, end: int) -> bool:
-    """Delete a batch of old journals' rows, but not those that are open or have a gap, which reports name."""
+    """Delete a batch of old journals' rows, except open ones and those that lost records, which reports name."""
     finished = select(journals.c.name).where(journals.c.closed_at < end, journals.c.gap_from.is_(None))
     deleted = connection.execute(journals.delete().where(journals.c.name.in_(finished.limit(ROWS_AT_ONCE))))
     return deleted.rowcount == ROWS_AT_ONCE

@@ -41,7 +41,7 @@ def roll_up(connection: Connection, backend: DatabaseBackend, rows: Sequence[Row
     finest: _Sums = {}
     for row in rows:
         _add(finest, (day_of[row[_STARTED_AT]], *row[_FIRST_LABEL:_FIRST_FIGURE]), row[_FIRST_FIGURE:])
-    # Every replica takes rows in the same order, so none deadlocks, and the most contended ones last.
+    # Every replica locks rows in the same order, so none deadlocks. The smallest table is the busiest, so it goes last.
     for table, labels in reversed(ROLLUPS.items()):
         key_of = itemgetter(0, *(1 + LABELS.index(label) for label in labels))
         sums: _Sums = {}
@@ -78,6 +78,7 @@ def _day_of(moment: int, known: list[RollupDay]) -> RollupDay | None:
 
 
 def _add_day(connection: Connection, moment: int, known: list[RollupDay], zone: ZoneInfo) -> RollupDay:
+    """Create the day around a moment, shortened where it would overlap a day from another time zone."""
     start, end = _day_around(moment, zone)
     day = RollupDay(
         max([start, *(other.ends_at for other in known if other.ends_at <= moment)]),
@@ -99,6 +100,7 @@ def _add(sums: _Sums, key: tuple[Any, ...], figures: Sequence[int]) -> None:
 
 
 def _row(key: tuple[Any, ...], figures: Sequence[int]) -> Row:
+    """Return a roll-up's row, with each amount split into whole units and billionths."""
     day, *labels = key
     digest = hashlib.blake2b(orjson.dumps(labels), digest_size=16).digest()
     halves = [half for amount in figures[len(COUNTS) :] for half in divmod(amount, UNIT)]

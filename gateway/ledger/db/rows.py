@@ -18,7 +18,9 @@ from gateway.wire.registry import ENDPOINTS
 
 Row: TypeAlias = tuple[Any, ...]  # in the order of the table's columns
 
-LOTS = 1000  # Users are hashed into this many lots, so that the rollout guard can sample whole users.
+# Users are hashed into this many groups (the column `lot`). The rollout guard samples by group, so that it reads all of
+# a user's calls or none. The groups are independent of the rollout's buckets, which choose a user's version.
+USER_GROUPS = 1000
 
 _MAX_INT64 = 2**63 - 1
 _STARTED_AT = re.compile(rb'"started_at": ?"([^"]{1,40})"')
@@ -35,7 +37,7 @@ class CallRows(msgspec.Struct, gc=False):
     spend: list[Row]
     responses: list[Row]
     prompt_call: Row | None
-    made_ids: list[tuple[str, str, str, int]]  # each with its tenant, its provider and when its call began
+    made_ids: list[tuple[str, str, str, int]]  # ids that a provider stored, each with tenant, provider and call's start
 
 
 # These structs hold only the fields that the ledger reads. A new field needs a default, since old journals lack it.
@@ -149,7 +151,8 @@ _COUNTING_APIS = {name for name, endpoint in ENDPOINTS.items() if endpoint.count
 
 
 def _prompt_call(record: _RecordFields, started_at: int) -> Row | None:
-    # Counting tokens is quick and free under any version, and would only dilute its figures.
+    """Return the call's row of `prompt_calls`, or None if it has no place in a prompt's figures."""
+    # A call that only counts tokens is quick and free, and would dilute the version's figures.
     if record.prompt is None or record.prompt_version is None or record.api in _COUNTING_APIS:
         return None
     user = _sampling_unit(record)
@@ -159,7 +162,7 @@ def _prompt_call(record: _RecordFields, started_at: int) -> Row | None:
         record.request_id,
         storable(record.prompt_version),
         storable(user),
-        zlib.crc32(user.encode()) % LOTS,
+        zlib.crc32(user.encode()) % USER_GROUPS,
         is_evidence(record.assigned, record.cache, record.outcome, record.error_code),
         *map(storable, (record.outcome, record.cache, record.finish_reason)),
         orjson.dumps(record.tags).decode() if record.tags else None,
@@ -175,7 +178,7 @@ def _sampling_unit(record: _RecordFields) -> str:
 
     Calls without a user that began with the same message were assigned their version together, so they count as one.
     """
-    if record.user:  # A digest, since a third long label would not fit in an entry of a PostgreSQL index.
+    if record.user:  # Hashed, since a long name would not fit in a PostgreSQL index beside the other labels.
         return hashlib.blake2b(record.user.encode(), digest_size=12).hexdigest()
     return record.request_id if record.rollout_bucket is None else f"{BUCKET_USER}{record.rollout_bucket}"
 
@@ -190,7 +193,7 @@ def _spend_rows(record: _RecordFields, started_at: int) -> list[Row]:
         *map(storable, (record.model, record.prompt, record.prompt_version)),
     )
     rows: list[Row] = []
-    # The last attempt takes what the earlier ones leave, so the rows always add up to the record.
+    # The last attempt's row gets the record's totals less the earlier rows, so the rows always add up to the record.
     rest = _amounts(record)
     uncertainty = max(0, read_money(record.cost_upper_bound) - rest[-1])
     for attempt in record.attempts[:-1]:
@@ -201,7 +204,7 @@ def _spend_rows(record: _RecordFields, started_at: int) -> list[Row]:
             rows.append(labels + _target(attempt) + _in_range((0, *amounts, estimated, amounts[-1], 0)))
     last = record.attempts[-1] if record.attempts else None
     estimated = rest[-1] if (last or record).usage_source == "estimated" else 0
-    # A caller's output cap sets the bound, and must not be able to keep the call from being booked.
+    # The upper bound is clamped. It follows the caller's output cap, and a huge cap must not make the call unbookable.
     numbers = (1, *rest, estimated, min(rest[-1] + uncertainty, _MAX_INT64), read_money(record.saved))
     rows.append(labels + _target(last) + _in_range(numbers))
     return rows
@@ -212,6 +215,7 @@ def _target(attempt: _AttemptFields | None) -> Row:
 
 
 def _amounts(billed: _BilledFields) -> tuple[int, ...]:
+    """Return the token counts in the order of `spend`'s columns, and last the cost."""
     return (
         billed.input_tokens,
         billed.cache_read_tokens,
@@ -221,7 +225,7 @@ def _amounts(billed: _BilledFields) -> tuple[int, ...]:
     )
 
 
-@lru_cache(64)  # A record repeats its cost.
+@lru_cache(64)  # The same cost appears several times in one record.
 def read_money(decimal: str) -> Money:
     """Parse what `format_money` wrote. This is many times faster than `to_money`, and never rounds."""
     whole, _, fraction = decimal.partition(".")

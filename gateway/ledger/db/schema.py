@@ -24,7 +24,7 @@ metadata = MetaData()
 
 settings = Table("settings", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False))
 
-# One row per run of a worker, which says how much of its journal is here.
+# One row per journal, which says how much of it has been booked. Each worker process has its own journal.
 journals = Table(
     "journals",
     metadata,
@@ -82,7 +82,8 @@ owned_ids = Table(
 
 # What reports add up: a row for each call, and one more for each earlier attempt that was billed. It repeats the
 # call's labels so that a sum needs no join and never reads the wide records.
-# `tags` is JSON with sorted keys. `cost_upper_bound` is never under `cost`; a call's last row has its whole margin.
+# `tags` is JSON with sorted keys. `cost_upper_bound` equals `cost`, except in a call's last row, which adds the whole
+# call's margin: its upper bound less its cost.
 spend = Table(
     "spend",
     metadata,
@@ -128,8 +129,8 @@ def _rollup(name: str, labels: tuple[str, ...]) -> Table:
 
 ROLLUPS = {_rollup(name, labels): labels for name, labels in _ROLLUP_LABELS.items()}
 
-# Calls that have begun, each with the record that stands if its worker dies. Keeping them here lets a journal's
-# files go while a long stream is still running.
+# Calls that have begun, each with the record that is booked if its worker dies. Keeping them here lets a journal's
+# files be deleted while a long stream is still running.
 in_flight = Table(
     "in_flight",
     metadata,
@@ -159,7 +160,7 @@ prompt_calls = Table(
     Column("request_id", Text, primary_key=True),
     Column("version", Text, nullable=False),
     Column("end_user", Text, nullable=False),  # a digest, or what stands in for a user
-    Column("lot", Integer, nullable=False),  # a hash of the user, by which whole users can be sampled
+    Column("lot", Integer, nullable=False),  # the user's sampling group; see `rows.USER_GROUPS`
     Column("evidence", Boolean, nullable=False),  # whether the rollout guard counts this call
     Column("outcome", Text, nullable=False),
     Column("cache", Text),
@@ -170,7 +171,7 @@ prompt_calls = Table(
     Column("input_tokens", BigInteger, nullable=False),
     Column("output_tokens", BigInteger, nullable=False),
     Column("cost", BigInteger, nullable=False),
-    Column("tenant", Text),  # null in rows that release 0.1.0 wrote, as is the next
+    Column("tenant", Text),  # This and `error_code` are null in rows that release 0.1.0 wrote.
     Column("error_code", Text),
     Index("prompt_calls_by_time", "started_at"),
     Index("prompt_calls_by_tenant", "prompt", "tenant", "evidence", "version", "started_at", "lot", "end_user"),
@@ -206,7 +207,7 @@ prompt_versions = Table(
     Column("edited_digest", Text),  # of the last edit that was alerted on
 )
 
-# The current stage of each prompt's rollout.
+# The current stage of each prompt's rollout. `prompts.stages.RolloutStage` explains the columns.
 rollout_stages = Table(
     "rollout_stages",
     metadata,
@@ -226,7 +227,7 @@ guard_looks = Table(
     Column("looked_at", BigInteger, nullable=False),
 )
 
-# The schedule of its looks at each tenant.
+# The schedule of the guard's looks at each tenant. `prompts.looks.TenantSchedule` explains the columns.
 tenant_looks = Table(
     "tenant_looks",
     metadata,
@@ -236,7 +237,7 @@ tenant_looks = Table(
     Column("seen", BigInteger, nullable=False),
     Column("looked_at", BigInteger, nullable=False),
     Column("checked_at", BigInteger, nullable=False),  # when a worker last asked whether a look was due
-    Column("judged_since", BigInteger, nullable=False),  # the stage's, or the tenant's own later rollback or resume
+    Column("judged_since", BigInteger, nullable=False),  # as the stage's, or the tenant's later rollback or resume
 )
 
 
@@ -255,7 +256,7 @@ def _rollback_columns() -> list[Column[Any]]:
 # Rollbacks in force for every tenant. The audit trail has the earlier ones.
 rollbacks = Table("rollbacks", metadata, *_rollback_columns())
 
-# Rollbacks in force for one tenant. They need their own table, since release 0.1.0 applies all of `rollbacks` to all.
+# Rollbacks in force for one tenant. They cannot be in `rollbacks`, whose rows release 0.1.0 applies to everyone.
 tenant_rollbacks = Table("tenant_rollbacks", metadata, *_rollback_columns(), Column("tenant", Text, primary_key=True))
 
 audit = Table(
@@ -289,7 +290,7 @@ sessions = Table(
     metadata,
     Column("digest", Text, primary_key=True),  # of the cookie
     Column("operator", Text, nullable=False),  # a slow hash of the key, then the operator's name
-    Column("seal", Text, nullable=False),  # ties the cookie to the key that signed in
+    Column("seal", Text, nullable=False),  # an HMAC that ties the cookie to the key that signed in
     Column("expires_at", BigInteger, nullable=False),
 )
 

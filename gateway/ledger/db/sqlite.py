@@ -40,7 +40,7 @@ class Sqlite:
         driver = cast(sqlite3.Connection, connection.connection.driver_connection)
         driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
         connection.exec_driver_sql(f"PRAGMA query_only = {not writing}")
-        # A transaction that reads first and asks for the lock later fails at once instead of waiting its turn.
+        # A transaction that reads first and asks for the lock later fails at once instead of waiting for it.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
 
     def lock(self, connection: Connection, name: LockName, *, wait: bool = True) -> bool:
@@ -89,7 +89,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
             break
         except sqlite3.OperationalError as error:
-            # Workers that start together meet here, and SQLite does not wait when it switches a file to WAL.
+            # Workers that start together collide here, since SQLite does not wait for a lock to switch a file to WAL.
             if "locked" not in str(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)

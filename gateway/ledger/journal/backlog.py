@@ -27,7 +27,7 @@ class JournalBacklog:
         self._currency = currency
         self._buffered = buffered
         self._segments: dict[str, dict[int, BinaryIO]] = {}
-        self._orphaned: set[str] = set()
+        self._orphaned: set[str] = set()  # the journals whose worker is dead
         for journal in Journal.all_in(data_dir):
             if not journal.has_writer():
                 self._orphaned.add(journal.name)
@@ -51,6 +51,7 @@ class JournalBacklog:
             yield from (batch.ended[request_id] for request_id in new)
 
     def _batches(self, connection: Connection, name: str, containing: bytes) -> Iterator[LineBatch]:
+        """Yield a journal's unbooked lines. If its worker is dead, the last batch has the calls left in flight."""
         start = booked_position(connection, name) or JournalPosition()
         begun: dict[str, bytes] = {}
         if name in self._orphaned:

@@ -1,4 +1,4 @@
-"""The journal's files on disk. Each run of a worker has one folder, with a lock file and numbered segments.
+"""The journal's files on disk. Each worker process has one folder, with a lock file and numbered segments.
 
 A segment's name ends in its format's version. In version 1 a line is a kind, a request id and a record's JSON, with
 tabs between them. Whoever holds the lock owns the journal, and the system frees the lock when its holder dies.

@@ -26,7 +26,7 @@ class JournalShipper(threading.Thread):
     """The thread that books this worker's journal, recovers the journals of dead workers, and prunes old rows."""
 
     def __init__(self, data_dir: Path, writer: JournalWriter, store: RecordStore, retention: float | None) -> None:
-        # It is a daemon, so that a stuck database cannot keep the process alive. The journal outlives it.
+        # A daemon, so that a stuck database cannot keep the process alive. Unshipped records stay in the journal.
         super().__init__(name="ledger-shipper", daemon=True)
         self.fault = FaultLog("ledger database cannot be written", "ledger database can be written again")
         self.shipped_bytes = 0
@@ -66,7 +66,7 @@ class JournalShipper(threading.Thread):
                 self._recover_orphans()
                 self._prune()
                 self.fault.resolve()
-            except Exception as error:  # Whatever it is, the records are safe in the journal and must be tried again.
+            except Exception as error:  # The records are safe in the journal, so any error is retried.
                 self.report_database_fault(error)
                 traceback.clear_frames(error.__traceback__)  # A reference cycle would keep the batch in memory.
             self.first_round_done.set()
@@ -77,7 +77,7 @@ class JournalShipper(threading.Thread):
         """Book batches until the database has all that was written. An idle worker only sends a heartbeat."""
         while not self._stopping.is_set():
             self._store.database.prepare(self._store.currency)
-            # The clocks are read first, so that every line accepted before these times is within `target`.
+            # The clocks are read first, so that `target` (in bytes) covers every line written before these times.
             now, wall = time.monotonic(), min(time.time(), self.calls_journaled_until)
             buffered, target = self._writer.buffered_lines(), self._writer.written_bytes
             lines, position = self._journal.read(self._position, growing=True)
@@ -94,7 +94,7 @@ class JournalShipper(threading.Thread):
             self._position, self.shipped_bytes = position, shipped
             if is_new_segment:
                 self._journal.remove_before(position)
-            # Buffered final records go last, or a call's provisional line would put it back in flight.
+            # Final records from memory go last. Otherwise a call's earlier line would mark it as in flight again.
             if complete and buffered:
                 self._book_buffered(buffered)
                 self._store.book(self._journal.name, [], position, wall)

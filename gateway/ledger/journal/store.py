@@ -45,7 +45,7 @@ class LineBatch:
         try:
             rows = to_call_rows(request_id, record, self._currency)
         except ValueError as error:
-            # The provisional record stands, so the call is still booked, as lost.
+            # The call keeps its provisional record, if it has one, and is later booked from that as lost.
             self.unusable.append((record, str(error)))
             return
         self.begun.pop(request_id, None)
@@ -130,7 +130,7 @@ class RecordStore:
             _log_unusable(journal, batch)
 
     def _book_ended(self, connection: Connection, batch: LineBatch) -> dict[str, str]:
-        """Insert finished calls, which happens nowhere else. Return the records of those that were there already."""
+        """Insert finished calls; no other code does. Return the stored records of those that were booked already."""
         present = bulk.booked_records(connection, list(batch.ended))
         new = [rows for request_id, rows in batch.ended.items() if request_id not in present]
         # If another replica is booking the same call, this transaction fails, and its next try finds the call present.

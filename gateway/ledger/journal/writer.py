@@ -69,8 +69,8 @@ class _LineBuffer:
 class JournalWriter:
     """Writes calls' lines to a journal, and runs a maintenance thread that syncs it and watches the free space.
 
-    The shipper's thread cannot do that, because it can be stuck on the database for long. Only the maintenance thread
-    and `close` close descriptors, so the thread can use them without holding the lock.
+    The shipper's thread cannot do that, because it can be stuck on the database for long. Descriptors are closed only
+    by the maintenance thread, and by `close` once it has stopped that thread. So both can use them without the lock.
     """
 
     def __init__(self, journal: Journal) -> None:
@@ -81,10 +81,10 @@ class JournalWriter:
         self.journal = journal
         self._segment: _OpenSegment | None = None
         self._segment_number = self._synced_number = 0
-        self._sealed: list[_OpenSegment] = []  # still to be synced and closed
+        self._ended: list[_OpenSegment] = []  # segments that are no longer written, but not yet synced and closed
         self._reserve: int | None = None
         self._in_flight: dict[str, int] = {}  # the length of each call's latest line
-        # Refusals have their own buffer, since they keep arriving in an outage and must not crowd out billed calls.
+        # Refused calls have their own buffer, since they keep coming in an outage and must not crowd out billed calls.
         self._buffer = _LineBuffer(MAX_BUFFER_BYTES)
         self._refusal_buffer = _LineBuffer(MAX_REFUSAL_BUFFER_BYTES)
         self._dropping = self._dropping_refusals = self._closed = False
@@ -114,7 +114,7 @@ class JournalWriter:
         self._thread.start()
 
     def begin(self, request_id: str, record: bytes) -> bool:
-        """Write a call's provisional record, and return whether that worked. One that failed is never written later."""
+        """Write a call's provisional record, and return whether that worked. A failed write is not retried."""
         line = encode_line(BEGIN, request_id, record)
         with self._lock:
             if self.fault.is_failing or not self._write(line):
@@ -162,7 +162,7 @@ class JournalWriter:
                 if not self._write_to_reserve(line):
                     break
                 self.unbuffer([line])
-            self._seal()
+            self._end_segment()
             self._closed, reserve, self._reserve = True, self._reserve, None
         if reserve is not None:
             os.close(reserve)
@@ -179,7 +179,8 @@ class JournalWriter:
                 self._drop_refusal()
             self.unbuffer(self.buffered_lines())
 
-    # The following methods run in the maintenance thread, and are called without the lock.
+    # The following methods are called without the lock, by one thread at a time: by `open` before the maintenance
+    # thread starts, by that thread, and by `close` after it has stopped.
 
     def _maintain_forever(self) -> None:
         while not self._stopping.wait(INTERVAL):
@@ -196,12 +197,12 @@ class JournalWriter:
 
     def _sync(self) -> None:
         """Make what has been written survive a power cut."""
-        while self._sealed:
-            sealed = self._sealed.pop(0)
+        while self._ended:
+            ended = self._ended.pop(0)
             try:
-                sealed.sync()
+                ended.sync()
             finally:
-                os.close(sealed.descriptor)
+                os.close(ended.descriptor)
         if segment := self._segment:
             segment.sync()
         if self.written_bytes and (number := self._segment_number) != self._synced_number:
@@ -209,7 +210,7 @@ class JournalWriter:
             self._synced_number = number
 
     def _ensure_space(self) -> None:
-        """Check for free space, keep the reserve large enough, and start a segment if one is due. Raise OSError."""
+        """Keep the reserve large enough, and start a segment if one is due. Raise OSError if the disk lacks space."""
         self.journal.create()
         recovering, segment = self.fault.is_failing, self._segment
         needed = MIN_FREE_BYTES
@@ -220,8 +221,8 @@ class JournalWriter:
             _allocate(probe.fileno(), needed)
         with self._lock:
             if recovering:
-                self._seal()  # A reserve that is in use gives back the rest of its space.
-            # A final record is a little longer than the provisional one.
+                self._end_segment()  # A reserve that is in use gives back the rest of its space.
+            # The reserve must hold a final record for each call in flight. Twice its provisional one is ample.
             reserve_bytes = max(MIN_RESERVE_BYTES, 2 * sum(self._in_flight.values()))
         self._allocate_reserve(reserve_bytes)
         with self._lock:
@@ -259,16 +260,16 @@ class JournalWriter:
 
     def _switch_to(self, descriptor: int) -> None:
         if self._segment:
-            self._sealed.append(self._segment)
+            self._ended.append(self._segment)
         self._segment = _OpenSegment(descriptor)
         self._segment_number += 1
 
-    def _seal(self) -> None:
+    def _end_segment(self) -> None:
         """End the segment after its last whole line. It is never written again, so no reader sees a spliced line."""
         if segment := self._segment:
             with suppress(OSError):  # If this fails, the shipper sets the torn line aside.
                 os.ftruncate(segment.descriptor, segment.size)
-            self._sealed.append(segment)
+            self._ended.append(segment)
             self._segment = None
 
     def _write(self, lines: bytes) -> bool:
@@ -277,13 +278,13 @@ class JournalWriter:
             return False
         written = 0
         try:
-            while written < len(lines):  # After a short write, the next one says why.
+            while written < len(lines):  # After a short write, the next write raises the error.
                 written += os.pwrite(segment.descriptor, lines[written:], segment.size + written)
         except OSError as error:
-            whole = lines.rfind(b"\n", 0, written) + 1  # The shipper may have read these already.
+            whole = lines.rfind(b"\n", 0, written) + 1  # Whole lines stay, since the shipper may have read them.
             segment.size += whole
             self.written_bytes += whole
-            self._seal()
+            self._end_segment()
             self._fail(error)
             return False
         segment.size += written
@@ -301,7 +302,7 @@ class JournalWriter:
 
     def _fail(self, error: OSError) -> None:
         if not self.fault.is_failing:
-            self._seal()
+            self._end_segment()
         effect = "calls are refused, and /readyz fails"
         self.fault.report(error, folder=str(self.journal.folder), effect=effect, fix="free disk space")
 
@@ -316,7 +317,7 @@ class JournalWriter:
             log.error("ledger is dropping records", extra={"fields": {"cause": cause}})
 
     def _drop_refusal(self) -> None:
-        """Log that a refusal was not recorded. It cost nothing, so reports need not warn of missing records."""
+        """Log that a refused call was not recorded. It cost nothing, so reports need not warn of missing records."""
         if not self._dropping_refusals:
             self._dropping_refusals = True
             effect = "they are only in the log and the metrics"

@@ -1,7 +1,8 @@
 """Schedules the rollout guard's looks. A look is one interim test of a candidate against the stable version.
 
-Each look spends part of a fixed budget for false alarms, so all workers share the schedules and claim a look before
-they take it. Each tenant has its own schedule, and one more is for the pooled look at all tenants together.
+Each look uses up part of the allowed false alarm rate (alpha spending), so all workers share the schedules and claim a
+look before they take it. Each tenant has its own schedule, and one more is for the pooled look at all tenants together.
+A sample is one call or vote on the candidate. The SQL here continues the WITH clause in `tenants.py`.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from gateway.rules.prompts.guard import MAX_USER_WEIGHT, MIN_NEW_SAMPLES, GuardS
 from gateway.rules.prompts.rollout import Prompt
 
 _MAX_NEW_ROWS = 20_000
+_PAUSE_MS_PER_SAMPLE = 2
 _MAX_PAUSE_MS = 30_000
 _SOURCES = (("prompt_calls", "started_at"), ("feedback", "given_at"))
 
@@ -104,6 +106,7 @@ def claim_tenant_look(
         return False
     key = {"prompt": candidate.prompt.name, "version": candidate.version, "tenant": schedule.tenant}
     stored = connection.execute(select(tenant_looks).filter_by(**key)).first()
+    # Another worker has checked this tenant since `schedule` was read.
     if stored and stored.judged_since >= schedule.since and stored.checked_at != schedule.checked_at:
         return False
     moment = int(now * 1000)
@@ -156,4 +159,4 @@ def claim_pooled_look(connection: Connection, candidate: GuardedVersion, look: G
 
 def _is_too_soon(seen: int, looked_at: int, now: float) -> bool:
     """Return whether to wait longer. The pause grows with the calls, since each look costs more and adds less."""
-    return now * 1000 - looked_at < min(2 * seen, _MAX_PAUSE_MS)
+    return now * 1000 - looked_at < min(_PAUSE_MS_PER_SAMPLE * seen, _MAX_PAUSE_MS)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from gateway.ledger.db import bulk
-from gateway.ledger.db.rows import LOTS, vote_row
+from gateway.ledger.db.rows import USER_GROUPS, vote_row
 from gateway.ledger.db.schema import calls as records
 from gateway.ledger.db.schema import feedback, prompt_calls, storable
 from gateway.ledger.prompts import tenants
@@ -16,6 +16,7 @@ from gateway.rules.prompts.rollout import Prompt
 
 GUARD_CALLS = 20_000  # of each version
 _SCAN_FACTOR = 20  # The database may scan this many index entries for each call that is wanted.
+_HEAVY_USER_FRACTION = 0.05  # A user with more than this fraction of a sample is heavy.
 _MAX_POOLED_ROWS = 120_000
 _STABLE_USERS_PER_CANDIDATE = 20  # More would add next to no statistical power.
 
@@ -48,7 +49,7 @@ ORDER BY started_at DESC LIMIT 1 OFFSET :each
 """
 _IN_WINDOW = f"""
 {tenants.EVIDENCE} AND c.version IN (:version, :stable) AND c.started_at >= t.since
-AND (c.version = :version OR c.lot < :lots)
+AND (c.version = :version OR c.lot < :groups)
 """
 # Both forms make the database look each tenant up in the index, rather than read all of the prompt's calls.
 _CALLS_IN_WINDOW = {
@@ -94,22 +95,22 @@ def search_start(connection: Connection, prompt: str, start: int, end: int, most
 def evidence(connection: Connection, prompt: Prompt, version: str, tenant: str, since: int) -> GuardSample:
     """Return one tenant's latest calls of the candidate and of the stable version."""
     own = [_c.prompt == prompt.name, _c.tenant == tenant, _c.evidence == True]  # noqa: E712
-    candidate_calls, candidate_start = _sample(connection, [*own, _c.version == version], since, LOTS)
-    lots = _stable_lots(prompt, version)
-    stable_calls, start = _sample(connection, [*own, _c.version == prompt.stable], candidate_start, lots)
+    candidate_calls, candidate_start = _sample(connection, [*own, _c.version == version], since, USER_GROUPS)
+    groups = _stable_groups(prompt, version)
+    stable_calls, start = _sample(connection, [*own, _c.version == prompt.stable], candidate_start, groups)
     return GuardSample([call for call in candidate_calls if call.started_at >= start], stable_calls, start)
 
 
 def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since: int, active: int) -> GuardSample:
     """Return the latest calls of every tenant that still gets the candidate. The `active` tenants get equal quotas."""
-    lots = _stable_lots(prompt, version)
-    each = calls_per_tenant(active, POOLED_CALLS * min(max(LOTS // lots, 1), _SCAN_FACTOR))
+    groups = _stable_groups(prompt, version)
+    each = calls_per_tenant(active, POOLED_CALLS * min(max(USER_GROUPS // groups, 1), _SCAN_FACTOR))
     sql = _POOLED.format(
         candidate_cutoff=_CUTOFF.format(":version"),
         stable_cutoff=_CUTOFF.format(":stable"),
         calls_in_window=_CALLS_IN_WINDOW[connection.dialect.name],
     )
-    rows = tenants.query(connection, sql, prompt, version, since, each=each, lots=lots, rows=_MAX_POOLED_ROWS)
+    rows = tenants.query(connection, sql, prompt, version, since, each=each, groups=groups, rows=_MAX_POOLED_ROWS)
     calls = [
         Observation(number, user, outcome, duration, cost, vote, started_at=at, tenant=tenant, error_code=code)
         for number, user, outcome, duration, cost, at, tenant, code, vote in rows
@@ -119,10 +120,10 @@ def pooled_evidence(connection: Connection, prompt: Prompt, version: str, since:
     return GuardSample(candidate_calls, stable_calls, min((call.started_at for call in calls), default=since))
 
 
-def _stable_lots(prompt: Prompt, version: str) -> int:
-    """Return how many of the LOTS lots of the stable version's users to read."""
+def _stable_groups(prompt: Prompt, version: str) -> int:
+    """Return how many groups of the stable version's users to read. USER_GROUPS or more means all of them."""
     shares = dict(prompt.shares)
-    return -(-LOTS * _STABLE_USERS_PER_CANDIDATE * shares[version] // max(shares[prompt.stable], 1))
+    return -(-USER_GROUPS * _STABLE_USERS_PER_CANDIDATE * shares[version] // max(shares[prompt.stable], 1))
 
 
 def _scan_start(connection: Connection, conditions: list[ColumnElement[bool]], since: int, wanted: int) -> int:
@@ -132,16 +133,17 @@ def _scan_start(connection: Connection, conditions: list[ColumnElement[bool]], s
 
 
 def _sample(
-    connection: Connection, own: list[ColumnElement[bool]], since: int, lots: int
+    connection: Connection, own: list[ColumnElement[bool]], since: int, groups: int
 ) -> tuple[list[Observation], int]:
-    """Return the latest matching calls of the users in the first `lots` lots, and the time from which they run."""
+    """Return the latest matching calls of users whose group is below `groups`, and when that sample begins."""
     since = _scan_start(connection, own, since, GUARD_CALLS)
-    conditions = [*own, _c.started_at >= since, _c.lot < lots]
+    conditions = [*own, _c.started_at >= since, _c.lot < groups]
     calls = _latest(connection, conditions, GUARD_CALLS)
     if len(calls) < GUARD_CALLS:
         return calls, since
-    # Heavy users would crowd the others out, and leave too few for a verdict.
-    heavy = {user for user, count in Counter(call.user for call in calls).items() if count > GUARD_CALLS / 20}
+    # A few heavy users could fill the sample and leave too few users for a verdict, so the others are read separately.
+    counts = Counter(call.user for call in calls)
+    heavy = {user for user, count in counts.items() if count > GUARD_CALLS * _HEAVY_USER_FRACTION}
     others = _latest(connection, [*conditions, _c.end_user.not_in(heavy)], GUARD_CALLS) if heavy else calls
     start = others[-1].started_at if len(others) == GUARD_CALLS else since
     return [call for call in calls if call.user in heavy] + others, start

@@ -45,7 +45,7 @@ class PromptReport:
     end: float
     currency: str
     comparison: Comparison
-    percents: Mapping[str, float]  # the policy's shares
+    percents: Mapping[str, float]  # each version's share of users in the policy
     rollbacks: list[rollbacks.Rollback]
     ended: frozenset[str]  # the versions that are rolled back for every tenant with calls in the report
     verdict: str
@@ -101,7 +101,7 @@ def prompt_report(connection: Connection, prompt: Prompt | None, query: PromptQu
         notes = [f"The window is cut to the latest {most:,} calls. Raise `max-calls` for a longer one."]
     if not calls and prompt is None:
         raise BadQuery(f"The policy has no prompt {query.name!r}, and no call in this window has it as a label.")
-    percents = {version: buckets / 100 for version, buckets in prompt.shares} if prompt else {}
+    percents = prompt.percents if prompt else {}
     related = [call for call in calls if not is_unrelated_failure(call.outcome, call.error_code)]
     if left_out := len(calls) - len(related):
         notes.append(f"Calls that a budget, a limit or the gateway's own state stopped are left out: {left_out:,}.")
@@ -174,6 +174,7 @@ def _window_start(
 
 
 def _baseline(prompt: Prompt | None, query: PromptQuery, calls: list[Observation]) -> str:
+    """Return the version to compare the others with. `calls` are newest first."""
     if query.against is None:
         return prompt.stable if prompt else calls[-1].version
     if query.against not in {*(call.version for call in calls), *(prompt.versions if prompt else ())}:

@@ -55,7 +55,7 @@ def roll_back(
     *,
     tenant: str | None = None,
 ) -> list[str]:
-    """Roll back a version, or every candidate if it is None, for a tenant, or for all if that is None.
+    """Roll back a version for a tenant. `version` None means every candidate, and `tenant` None every tenant.
 
     Return the versions that were not rolled back already. Raise BadQuery.
     """
@@ -132,7 +132,7 @@ def _lock(connection: Connection, prompt: str, reason: str) -> list[Rollback]:
     """Check the reason, lock the prompt's rollout until the transaction ends, and return its rollbacks."""
     if len(reason) > MAX_REASON or not reason.isprintable():
         raise BadQuery(f"Give the reason in one line of at most {MAX_REASON:,} characters.")
-    bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0)])
+    bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0)])  # a placeholder to lock, if there is no row yet
     stages.find(connection, prompt, lock=True)
     return in_force(connection, prompt)
 

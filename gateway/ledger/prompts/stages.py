@@ -1,6 +1,7 @@
-"""Stores each rollout's current stage, which is a time in which the versions' shares stay the same.
+"""Stores each rollout's current stage, which is a time in which the versions' shares of users stay the same.
 
-Calls from two stages cannot be pooled: an outage after the candidate's share was raised would fall mostly on it.
+Calls from two stages cannot be pooled: an outage after the candidate's share was raised would be blamed on the
+candidate.
 """
 
 from collections.abc import Sequence
@@ -19,14 +20,14 @@ from gateway.rules.prompts.rollout import Prompt
 @dataclass(frozen=True, slots=True)
 class RolloutStage:
     shares: str  # as `shares_of` writes them
-    since: int  # the last change of shares, or the last resume
-    judged_since: int  # as `since`, or a later rollback, which also moves users between versions
+    since: int  # when the shares last changed or a version was last resumed, in milliseconds since the epoch
+    judged_since: int  # from when the guard counts calls: `since`, or a later rollback, which also moves users
 
 
 def shares_of(prompt: Prompt) -> str:
     """Return the policy's rollout of a prompt as JSON, in the form that is stored and compared."""
     return orjson.dumps(
-        [{"version": v, "percent": buckets / 100, "digest": prompt.versions[v].digest} for v, buckets in prompt.shares]
+        [{"version": v, "percent": share, "digest": prompt.versions[v].digest} for v, share in prompt.percents.items()]
     ).decode()
 
 
@@ -45,6 +46,7 @@ def all_shares(connection: Connection) -> dict[str, str]:
 def enter(connection: Connection, prompts: Sequence[Prompt], now: float) -> None:
     """Begin a new stage for each of these prompts whose shares differ from the stored ones."""
     name, wanted = rollout_stages.c.prompt, {prompt.name: shares_of(prompt) for prompt in prompts}
+    # Placeholder rows give a new prompt something to lock.
     bulk.insert(connection, rollout_stages, [(prompt, "", 0, 0) for prompt in sorted(wanted)])
     query = select(name, rollout_stages.c.shares).where(name.in_(wanted)).order_by(name).with_for_update()
     stored = {row.prompt: row.shares for row in connection.execute(query)}
@@ -58,7 +60,7 @@ def enter(connection: Connection, prompts: Sequence[Prompt], now: float) -> None
 
 
 def _audit_entry(prompt: Prompt, shares: str, now: float) -> audit.AuditEntry:
-    reason = ", ".join(f"{version} at {buckets / 100:g}%" for version, buckets in prompt.shares)
+    reason = ", ".join(f"{version} at {percent:g}%" for version, percent in prompt.percents.items())
     details = {"rollout": orjson.loads(shares)}
     return audit.AuditEntry(now, "policy", "prompt.rollout", subject_of(prompt.name), reason, details)
 

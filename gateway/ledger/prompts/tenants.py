@@ -9,7 +9,7 @@ from gateway.rules.prompts.rollout import Prompt
 
 # `names` lists the tenants that have called :prompt, up to :most of them after the name :after. It steps through the
 # index from one tenant to the next (a loose index scan), where SELECT DISTINCT would read every call.
-# `tenants` keeps those for which :version is not rolled back, each with the time `since` which its calls are judged.
+# `tenants` keeps those for which :version is not rolled back, each with `since`, from when its calls are judged.
 _STILL_IN_ROLLOUT = """
 WITH RECURSIVE names(tenant, number) AS (
   SELECT (SELECT min(tenant) FROM prompt_calls WHERE prompt = :prompt AND tenant > :after), 1
@@ -48,5 +48,6 @@ def query(
 def all_rolled_back(connection: Connection, prompt: Prompt, version: str, rollbacks: int) -> bool:
     """Return whether the version's per-tenant rollbacks, `rollbacks` in number, cover every tenant of the prompt."""
     sql = "SELECT (SELECT count(tenant) FROM names), (SELECT count(*) FROM tenants)"
+    # If any tenant has no rollback, one is among the first `rollbacks + 1`, so no more are read.
     [(callers, remaining)] = query(connection, sql, prompt, version, 0, most=rollbacks + 1)
     return bool(callers and not remaining)

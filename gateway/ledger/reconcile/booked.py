@@ -67,6 +67,7 @@ def read_booked(connection: Connection, period: Period, set_status: Callable[[st
             if not (provider and model and any(total)):
                 continue  # These calls were refused, or served from the cache.
             parts = itemised.get((provider, model), {})
+            # If the records' cost and tokens do not add up to the day's sums, some records have been pruned.
             if BookedUsage(*map(sum, zip(*parts.values(), strict=True)))[:3] != total[:3]:
                 parts = {model: total}
                 without_records.add(day)
@@ -92,7 +93,7 @@ def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Ta
     for text in connection.scalars(query.execution_options(yield_per=2000)):
         record = decode_record(text)
         margin = max(0, read_money(record.cost_upper_bound) - read_money(record.cost))
-        # A record has one upper bound for all its attempts. It goes to the last that was estimated.
+        # A record has one upper bound for all its attempts. Its margin goes to the last estimated attempt.
         record.attempts.sort(key=lambda attempt: attempt.usage_source == "estimated")
         for attempt in reversed(record.attempts):
             figures = (read_money(attempt.cost), attempt.input_tokens, attempt.output_tokens)
@@ -102,7 +103,7 @@ def _by_reported_name(connection: Connection, span: tuple[int, int]) -> dict[_Ta
                 names, name = targets[attempt.provider, attempt.model], attempt.reported_model or ""
                 names[name] = names[name].plus(booked)
     for (_, model), names in targets.items():
-        # An attempt that got no reply was served by the same model as the target's others, if they agree.
+        # An attempt with no reply has no reported name. It takes that of the target's other attempts, if they agree.
         if unnamed := names.pop("", None):
             name = next(iter(names)) if len(names) == 1 else model
             names[name] = names[name].plus(unnamed)

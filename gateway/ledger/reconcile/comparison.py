@@ -29,9 +29,9 @@ class ComparedFigures(NamedTuple):
     estimated: int = 0  # the part of `ledger` that is estimated
     upper_bound: int | None = None  # None for tokens, since the ledger bounds only cost
     difference: int = 0
-    explained: int = 0
+    explained: int = 0  # by the uncertainty of estimates
     rounding: int = 0
-    bypassed: int = 0
+    bypassed: int = 0  # billed for calls that did not go through the gateway
     unexplained: int = 0
 
 

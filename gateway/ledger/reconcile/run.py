@@ -12,7 +12,7 @@ from gateway.ledger.offline import REPORT_TIMEOUT, catch_up_journals, open_exist
 from gateway.ledger.period import Period, to_milliseconds
 from gateway.ledger.reconcile.booked import read_booked
 from gateway.ledger.reconcile.comparison import ProviderChoice, Reconciliation, compare, select_providers
-from gateway.ledger.reconcile.exports.currencies import settle_currency
+from gateway.ledger.reconcile.exports.currencies import resolve_currency
 from gateway.ledger.reconcile.exports.read import ExportOptions, ProviderExport, read_export
 from gateway.ledger.reconcile.exports.table import ExportError
 from gateway.ledger.reports.completeness import check_completeness
@@ -48,7 +48,7 @@ def _exchange_rate(
     export: ProviderExport, options: ExportOptions, settings: ReportSettings, ledger: str, notes: list[str]
 ) -> Decimal:
     """Return what one unit of the file's currency costs in the ledger's."""
-    currency = settle_currency(export.currency_signs, options.currency, ledger)
+    currency = resolve_currency(export.currency_signs, options.currency, ledger)
     if currency == ledger:
         if options.rate not in (None, 1):
             raise ExportError(f"It is in {ledger}, like the ledger. Leave out --rate, or give its --currency.")

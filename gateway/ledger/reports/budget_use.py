@@ -31,11 +31,11 @@ class BudgetUse:
 
     @property
     def per_mille(self) -> int:
-        """Return the used share in thousandths, rounded down so that 1,000 means used up. A zero limit is used up."""
+        """Return the use in thousandths, rounded down so that 1,000 means used up. A zero limit is used up."""
         return self.spent * 1000 // self.limit if self.limit else 1000
 
     @property
-    def part(self) -> str | None:
+    def subset(self) -> str | None:
         """Describe which of the tenant's calls the figures cover, such as `user=ana`. None means all of them."""
         if self.budget.each:
             return f"highest {self.budget.each}"

@@ -94,7 +94,7 @@ def read_field(name: str) -> ReportField:
 
 
 def tag_names(connection: Connection, period: Period, tenant: str | None) -> list[str]:
-    """Return the commonest tag names in the period's latest days. Clients invent names, so there may be more."""
+    """Return the commonest tag names in the period's latest days. Clients invent names, so the list is capped."""
     rows, (start, end) = metadata.tables["daily_tags"].c, period.bounds()
     query = select(rows.tags).where(rows.day > start - _DAY_MS, rows.day < end, rows.tags.is_not(None))
     if tenant is not None:

@@ -75,7 +75,8 @@ def as_csv(report: SpendReport, *, details: bool = False) -> str:
 
 def _rows(report: SpendReport, details: bool) -> Iterator[dict[str, Any]]:
     # A row has room for one budget, so it shows the one nearest to its limit.
-    fullest = {use.budget.tenant: use for use in sorted(report.budgets, key=lambda use: use.per_mille) if not use.part}
+    uses = sorted(report.budgets, key=lambda use: use.per_mille)
+    fullest = {use.budget.tenant: use for use in uses if not use.subset}
     for labels, totals, forecast in report.groups:
         row: dict[str, Any] = dict(zip(report.by, labels, strict=True)) | _figures(totals, _FIGURES)
         if details:
@@ -130,7 +131,7 @@ def _budget_table(report: SpendReport) -> list[str]:
     rows = [["budget", "per", "from", "limit", "spent", "used"]]
     for use in report.budgets:
         owner = "(whole gateway)" if use.budget.tenant is None else text.terminal_text(use.budget.tenant)
-        owner += f", {text.terminal_text(use.part)}" if use.part else ""
+        owner += f", {text.terminal_text(use.subset)}" if use.subset else ""
         amounts = [text.fixed_point(amount, decimals) for amount in (use.limit, use.spent)]
         used = f"{use.per_mille // 10}.{use.per_mille % 10}%"
         rows.append([owner, use.budget.per, str(use.period.first), *amounts, used])

@@ -126,7 +126,8 @@ class _SpendAggregator:
         sums = map(func.sum, _SPEND_FIGURES if table is spend else [table.c[name] for name in ROLLUP_SUMS])
         conditions = [field.condition(table, value) for field, value in self._where.items()]
         query = select(*keys, *sums).where(when, *conditions).group_by(*keys)
-        # Many sets of tags can fall into one group, as when each call has a trace id, so their number has no limit.
+        # SQL groups by whole sets of tags, and many sets can fold into one group here, as when each call has a trace
+        # id. Such rows are streamed, since their number says nothing about the number of groups.
         is_folded = any(field.tag is not None for field in (*self._by, *self._tags))
         query = query.execution_options(yield_per=_ROWS_AT_ONCE) if is_folded else query.limit(MAX_GROUPS + 1)
         day = date_at(moment, self._zone).isoformat()

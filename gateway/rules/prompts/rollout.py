@@ -61,6 +61,11 @@ class Prompt:
         return self.shares[-1][0]
 
     @property
+    def percents(self) -> dict[str, float]:
+        """Return each version's share of users in percent, in the order of `shares`."""
+        return {version: 100 * buckets / BUCKETS for version, buckets in self.shares}
+
+    @property
     def candidates(self) -> list[str]:
         """Return the canaries: the versions other than the stable one that have a share of users."""
         return [version for version, buckets in self.shares[:-1] if buckets]

@@ -20,7 +20,7 @@ def require_operator(request: Request, role: Role) -> Operator:
 
 
 def _authenticate(request: Request) -> Operator:
-    """Return the operator whose key the request has. Every wrong key counts, even one sent beside a right one."""
+    """Return the operator whose key the request has. Each wrong key before it counts towards the throttle."""
     runtime, throttle, client = runtime_of(request), throttles_of(request).operator_routes, client_address(request)
     refusal = gateway_error("invalid_key", NO_KEY)
     for text in dict.fromkeys(presented_keys(headers_of(request.scope))):

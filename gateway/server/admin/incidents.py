@@ -16,13 +16,13 @@ from gateway.server.requests import runtime_of
 from gateway.server.validation import EmptyAsNone, InputModel
 from gateway.wire.json import Document
 
-_BEFORE = "It is the id of the last entry of the page before."
-BeforeEntry = Annotated[int | None, Field(ge=1, le=2**31 - 1, description=_BEFORE), EmptyAsNone]
+_BEFORE = "For the next page, give the id of the last entry received. Only older entries are returned."
+AuditCursor = Annotated[int | None, Field(ge=1, le=2**31 - 1, description=_BEFORE), EmptyAsNone]
 
 
 class AuditParams(InputModel):
     subject: str | None = Field(None, description="An example is tenant:acme.")
-    before: BeforeEntry = None
+    before: AuditCursor = None
     limit: Annotated[int | None, Field(ge=1, le=MAX_ENTRIES, description="The default is 100."), EmptyAsNone] = None
 
 

@@ -14,7 +14,7 @@ from gateway.control.reports.pool import picklable_prompt, report_pool_of
 from gateway.ledger.prompts import rollbacks
 from gateway.ledger.prompts.report import DEFAULT_MAX_CALLS, PromptQuery, parse_time, report_as_json, version_diff
 from gateway.model.errors import gateway_error
-from gateway.server.admin.incidents import BeforeEntry
+from gateway.server.admin.incidents import AuditCursor
 from gateway.server.admin.operation import NoFields
 from gateway.server.requests import runtime_of
 from gateway.server.validation import EmptyAsNone, InputModel, QueryFlag
@@ -40,7 +40,7 @@ class ReportParams(InputModel):
 
 
 class HistoryParams(InputModel, extra="ignore"):
-    before: BeforeEntry = None
+    before: AuditCursor = None
 
 
 class DiffParams(InputModel, extra="ignore"):
@@ -62,7 +62,7 @@ async def list_prompts(request: Request, operator: Operator, _: NoFields) -> Doc
             "name": name,
             "versions": list(prompt.versions),
             "stable": prompt.stable,
-            "rollout": [{"version": version, "percent": buckets / 100} for version, buckets in prompt.shares],
+            "rollout": [{"version": version, "percent": percent} for version, percent in prompt.percents.items()],
             "guarded": prompt.guard is not None,
             "rollbacks": [one.to_json() for one in in_force if one.prompt == name and one.version != prompt.stable],
             "report": f"{root_path_of(request)}/admin/prompts/{name}/report",

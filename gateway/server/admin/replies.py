@@ -1,7 +1,7 @@
 """The shapes of the operators' API's replies.
 
-They only describe, for OpenAPI: most of the JSON is written by the ledger's `to_json` methods, which the commands
-share. A test checks real replies against them. OpenAPI names each without its `Json`.
+These models only feed the OpenAPI description, which names each without its `Json`. Most of the JSON itself is written
+by the ledger's `to_json` methods, which the commands use too. A test checks real replies against the models.
 """
 
 from datetime import datetime

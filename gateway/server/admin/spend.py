@@ -51,10 +51,10 @@ async def report(request: Request, operator: Operator, params: SpendParams) -> R
     try:
         period = read_period(params.month, params.first_day, params.last_day, policy.timezone, now)
         query = SpendQuery(period, params.by, filters, budgets)
-        content, arrival = await pool.run(
+        content, completeness = await pool.run(
             spend_file, query, params.format, now, pool.lagging_workers(), details=params.details
         )
     except BadQuery as error:
         raise invalid(respell_options("`{}`".format, error)) from None
-    completeness = " ".join(arrival.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
-    return Response(content, headers={"x-gateway-records": completeness}, media_type=_MEDIA_TYPES[params.format])
+    statement = " ".join(completeness.statement.split())[:2048].encode("ascii", "backslashreplace").decode()
+    return Response(content, headers={"x-gateway-records": statement}, media_type=_MEDIA_TYPES[params.format])

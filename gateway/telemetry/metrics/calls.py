@@ -14,6 +14,7 @@ _OWN_CODES = frozenset(get_args(Code))
 
 def count_call(values: MetricValues, labels: LabelLimiter, record: Record) -> None:
     model = labels.model(record)
+    # `version` holds three labels: model, prompt and prompt_version. Only a call to a known model may add a prompt.
     version = (model, *labels.version(record.prompt, record.prompt_version, may_add=bool(record.model_entry)))
     tenant_version = (record.tenant, *version)
     values.add(metric.REQUESTS, (*tenant_version, record.outcome))

@@ -5,11 +5,13 @@ from typing import Literal, TypeAlias
 
 from gateway.model.money import UNIT
 
-# A `summed` or `highest` gauge is each worker's own, and is combined in that way. A `shared` one describes what all
-# replicas have in common, and is read once, by the worker that answers the scrape.
+# The last three kinds are gauges. Each worker has its own value of a `summed` or `highest` gauge, and a scrape shows
+# their sum or their maximum. A `shared` gauge is the same for all replicas, and only the scraped worker reads it.
 Kind: TypeAlias = Literal["counter", "histogram", "summed", "highest", "shared"]
 
-_STEPS = 53  # from 50 ms to 10 minutes, so that neighbouring bounds are less than 1.2 times apart even when rounded
+# Latency buckets grow geometrically from 50 ms to 12,000 times that, 10 minutes. With this many steps, neighbouring
+# bounds are less than 1.2 times apart even when rounded.
+_STEPS = 53
 LATENCY = (0.005, 0.02, *(float(f"{0.05 * 12_000 ** (n / _STEPS):.4g}") for n in range(_STEPS + 1)), 1200.0, 3600.0)
 WAITS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 BRIEF = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)

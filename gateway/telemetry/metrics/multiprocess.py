@@ -1,4 +1,4 @@
-"""Shares metrics among the workers of one replica, through files in `metrics/RUN/` of the data folder.
+"""Shares metrics among the workers of one replica, through files in `metrics/RUN_ID/` of the data folder.
 
 Each worker holds a number by locking `N.lock`. It writes each metric to `N.METRIC_NAME` and then touches `N.heartbeat`,
 and whichever worker answers a scrape reads them all.
@@ -29,8 +29,8 @@ def new_run_id() -> str:
     return f"{int(time.time()):x}{os.urandom(2).hex()}"
 
 
-def metrics_folder(data_dir: Path, run: str) -> Path:
-    return data_dir / "metrics" / run
+def metrics_folder(data_dir: Path, run_id: str) -> Path:
+    return data_dir / "metrics" / run_id
 
 
 def encode(series: Series) -> bytes:
@@ -44,7 +44,7 @@ def decode(content: bytes) -> Series:
 class WorkerFiles:
     """One worker's files. Every method blocks.
 
-    A worker that replaces a dead one gets its number, and counts on from its figures.
+    A worker that replaces a dead one gets its number, and continues counting from its figures.
     """
 
     def __init__(self, folder: Path) -> None:

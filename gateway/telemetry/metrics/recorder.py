@@ -19,7 +19,7 @@ log = logging.getLogger("gateway.telemetry")
 class Metrics:
     """Counts what happens in this worker, and answers scrapes for the whole replica. It is a completion hook."""
 
-    def __init__(self, policy: Policy, run: str, folder: Path | None = None) -> None:
+    def __init__(self, policy: Policy, run_id: str, folder: Path | None = None) -> None:
         """Start at zero, or at the figures that a dead worker left in `folder`.
 
         `folder` is shared with the replica's other workers, if it has any. With one, this blocks and can raise OSError.
@@ -27,7 +27,7 @@ class Metrics:
         self.values = MetricValues()
         self.labels = LabelLimiter(policy, folder)
         self.budget_refresh: asyncio.Task[None] | None = None  # set by `control.gauges`, so that scrapes share one
-        self._run = run
+        self._run_id = run_id
         self._files = WorkerFiles(folder) if folder else None
         self._writing, self._scraping = asyncio.Lock(), asyncio.Lock()
         self._can_write = True
@@ -54,14 +54,14 @@ class Metrics:
     async def publish(self, worker_gauges: SeriesByMetric) -> None:
         """Write this worker's figures to its files, where the other workers read them."""
         if self._files:
-            # If this were cancelled, its thread would outlive the lock and share its temporary file with the next.
+            # A cancelled write would free the lock while its thread ran on, and two writes would use one file.
             await asyncio.shield(self._write(self._files, worker_gauges))
 
     async def scrape(self, worker_gauges: SeriesByMetric, shared_gauges: SeriesByMetric) -> bytes:
         """Return the whole replica's metrics in Prometheus's text format."""
         async with self._scraping:
-            # With several workers, even this one's counters are read from its files. If they were fresher than those,
-            # the next scrape, answered by another worker, could show them falling.
+            # With several workers, even this one's counters are read from its files. If memory were used instead,
+            # the next scrape, answered by another worker, could show lower values.
             await self.publish(worker_gauges)
             stored = await asyncio.to_thread(self._files.read_all) if self._files else {}
             in_memory = worker_gauges | shared_gauges | ({} if self._files else self.values.by_metric)
@@ -70,7 +70,7 @@ class Metrics:
                 total = dict(in_memory.get(metric, {}))
                 for content in stored.get(metric, ()):
                     await merge(metric, total, decode(content))
-                pieces.append(await render(metric, total, self._run))
+                pieces.append(await render(metric, total, self._run_id))
             return b"".join(pieces)
 
     async def close(self) -> None:

@@ -66,12 +66,16 @@ async def merge(metric: Metric, into: Series, other: Series) -> None:
         await asyncio.sleep(0)
 
 
-async def render(metric: Metric, series: Series, run: str) -> bytes:
-    """Return a metric in Prometheus's text format. Counters and histograms get the extra label `run`."""
+async def render(metric: Metric, series: Series, run_id: str) -> bytes:
+    """Return a metric in Prometheus's text format.
+
+    Counters and histograms get the extra label `run`, an id that is new at each start of the replica. So a restart
+    begins new series, and no series ever falls.
+    """
     pieces: list[bytes] = []
     for part in _slices(metric, series, _SAMPLES_WRITTEN_AT_ONCE):
-        text = generate_latest(_SliceCollector(metric, part, run))
-        pieces.append(text.split(b"\n", 2)[2] if pieces else text)  # HELP and TYPE may stand only once.
+        text = generate_latest(_SliceCollector(metric, part, run_id))
+        pieces.append(text.split(b"\n", 2)[2] if pieces else text)  # HELP and TYPE may appear only once.
         await asyncio.sleep(0)
     return b"".join(pieces)
 
@@ -87,17 +91,19 @@ def _slices(metric: Metric, series: Series, samples: int) -> Iterator[list[tuple
 class _SliceCollector(Collector):
     metric: Metric
     values: list[tuple[LabelValues, Any]]
-    run: str
+    run_id: str
 
     def collect(self) -> Iterable[CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily]:
         metric = self.metric
-        run = {"run": self.run} if metric.is_cumulative else {}
-        family = _FAMILIES.get(metric.kind, GaugeMetricFamily)(metric.name, metric.help, labels=[*metric.labels, *run])
+        extra = {"run": self.run_id} if metric.is_cumulative else {}
+        family = _FAMILIES.get(metric.kind, GaugeMetricFamily)(
+            metric.name, metric.help, labels=[*metric.labels, *extra]
+        )
         bounds = [*map(str, metric.buckets), "+Inf"]
         for labels, value in self.values:
             if isinstance(family, HistogramMetricFamily):
                 *counts, total = value
-                family.add_metric([*labels, self.run], list(zip(bounds, accumulate(counts), strict=True)), total)
+                family.add_metric([*labels, self.run_id], list(zip(bounds, accumulate(counts), strict=True)), total)
             else:
-                family.add_metric([*labels, *run.values()], value / metric.scale)
+                family.add_metric([*labels, *extra.values()], value / metric.scale)
         yield family

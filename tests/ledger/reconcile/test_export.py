@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.ledger.reconcile.exports import files
-from gateway.ledger.reconcile.exports.currencies import settle_currency
+from gateway.ledger.reconcile.exports.currencies import resolve_currency
 from gateway.ledger.reconcile.exports.dates import is_date
 from gateway.ledger.reconcile.exports.numbers import is_number, read_amount
 from gateway.ledger.reconcile.exports.table import MAX_ROWS, ExportError
@@ -222,12 +222,12 @@ def test_a_local_sign_in_a_cells_format_is_explained_by_a_code(tmp_path, sign, c
     book = workbook_of(PLAIN)
     book.active["C2"].number_format = f"#,##0.00 [${sign}-40E]"
     signs = read(tmp_path, book).currency_signs
-    assert settle_currency(signs, code, "USD") == settle_currency({*signs, code}, None, "USD") == code
+    assert resolve_currency(signs, code, "USD") == resolve_currency({*signs, code}, None, "USD") == code
     with pytest.raises(ExportError, match=f"marked {sign}.*Say which.*--currency"):
-        settle_currency(signs, None, code)
+        resolve_currency(signs, None, code)
     for others, named_currency in [(set(), "USD"), ({"$"}, None), ({"EUR"}, code)]:
         with pytest.raises(ExportError):
-            settle_currency(signs | others, named_currency, "USD")
+            resolve_currency(signs | others, named_currency, "USD")
 
 
 def test_dates_that_a_spreadsheet_converted_only_where_it_could_are_refused(tmp_path):
@@ -361,8 +361,8 @@ def test_the_sheet_with_figures_is_found_and_two_need_a_choice(tmp_path):
 
 
 def test_a_currency_is_settled_only_where_it_is_plain():
-    assert settle_currency({"$", "USD"}, None, "CAD") == settle_currency({"$"}, None, "INR") == "USD"
-    assert settle_currency({"$"}, "CAD", "CAD") == "CAD"
+    assert resolve_currency({"$", "USD"}, None, "CAD") == resolve_currency({"$"}, None, "INR") == "USD"
+    assert resolve_currency({"$"}, "CAD", "CAD") == "CAD"
     for signs, ledger, message in [({"$"}, "CAD", "several"), ({"$", "€"}, "USD", "mixes"), ((), "INR", "--currency")]:
         with pytest.raises(ExportError, match=message):
-            settle_currency(signs, None, ledger)
+            resolve_currency(signs, None, ledger)

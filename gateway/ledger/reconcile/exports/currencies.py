@@ -39,6 +39,7 @@ _SIGNS = {code: code for code in _CODES.split()} | {
     "KR.": "SEK DKK NOK ISK",
     "KR": "SEK DKK NOK ISK",
 }
+# Matches any sign or code, the longest first, unless its letters are part of a longer word.
 SIGN = re.compile(
     "|".join(
         ("(?<![^\\W\\d_])" if sign[0].isalpha() else "") + re.escape(sign) + ("(?![^\\W\\d_])" * sign[-1].isalpha())
@@ -47,7 +48,7 @@ SIGN = re.compile(
     re.IGNORECASE,
 )
 _CODE = re.compile(r"[A-Z]{3}")
-_WITH_ONE_SIGN = ("USD", "EUR", "GBP")
+_WITH_ONE_SIGN = ("USD", "EUR", "GBP")  # Their signs are known, so an unknown sign never means one of these.
 _IN_BRACKETS = re.compile(r"\[\$([^\]-]*)[^\]]*\]")
 _IN_A_TITLE = re.compile(rf"(?:\bin|currency|währung|devise|moneda|\()[\s:=]*({SIGN.pattern})", re.IGNORECASE)
 
@@ -71,16 +72,16 @@ def currency_in_number_format(number_format: str) -> str | None:
     return currency_in(_IN_BRACKETS.sub(" ", number_format).replace("\\", ""))
 
 
-def refuse_unknown_sign_among_others(marks: set[str]) -> None:
+def refuse_unknown_sign_among_others(signs: set[str]) -> None:
     """Raise ExportError if some amounts carry an unknown sign, such as Ft, and others carry a different one.
 
     A code in a heading can explain an unknown sign, but the currency of another row cannot.
     """
-    if len(marks) > 1 and any(map(_is_unknown_sign, marks)):
-        raise _mixture(marks)
+    if len(signs) > 1 and any(map(_is_unknown_sign, signs)):
+        raise _mixture(signs)
 
 
-def settle_currency(signs: Iterable[str], option: str | None, ledger: str) -> str:
+def resolve_currency(signs: Iterable[str], option: str | None, ledger: str) -> str:
     """Return the file's currency code, given every sign found in it, `--currency` and the ledger's currency.
 
     Raise ExportError if they contradict each other or leave a doubt.
@@ -114,6 +115,7 @@ def settle_currency(signs: Iterable[str], option: str | None, ledger: str) -> st
 
 
 def _meanings_of(sign: str, named: set[str]) -> set[str]:
+    """Return the currencies that a sign can mean. `named` has the file's signs and `--currency`."""
     if not _is_unknown_sign(sign):
         return set(_SIGNS.get(sign, sign).split())
     # An unknown sign, such as Ft, stands for whichever currency the file or --currency names.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.reconcile.exports.table import Cell, ExportError, quoted, text_of
@@ -33,7 +34,8 @@ _TIME_OF_DAY = re.compile(
 )
 _FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|er)\b|\b(of|de)\b|[年月日년월일]")
 _YEAR_LAST = re.compile(r"(\d\d?)([-./ ]) ?(\d\d?)[-./ ] ?(\d\d|\d{4})")
-_ORDERS = ("dmy", "mdy")
+DateOrder: TypeAlias = Literal["dmy", "mdy"]  # whether the day or the month comes first
+_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy")
 
 
 @lru_cache(maxsize=4096)
@@ -48,7 +50,7 @@ def has_offset(cell: Cell) -> bool:
 
 @lru_cache(maxsize=4096)
 def looks_rounded(cell: Cell) -> bool:
-    """Return whether a cell is a Unix time that ends in three zeros, which only one true midnight in five does."""
+    """Return whether a cell is a Unix time that ends in 000, as if rounded. Only one midnight in five does."""
     return bool(re.fullmatch(r"\d{7}000(000)?([.,]0+)?", text_of(cell)))
 
 
@@ -61,7 +63,7 @@ def is_over_a_day(start: Cell, end: Cell) -> bool:
 
 
 def read_days(
-    cells: Mapping[Cell, int], order: str | None, timezone: ZoneInfo | None, notes: list[str]
+    cells: Mapping[Cell, int], order: DateOrder | None, timezone: ZoneInfo | None, notes: list[str]
 ) -> dict[Cell, date]:
     """Return the day of each cell in a column. `cells` maps each distinct cell to its first row, for messages.
 
@@ -82,7 +84,7 @@ def read_days(
     return _days_in_zone({cell: moments[order] for cell, moments in interpretations.items()}, timezone, notes)
 
 
-def _refuse_half_converted(cells: Mapping[Cell, int], interpretations: dict[Cell, dict[str, datetime]]) -> None:
+def _refuse_half_converted(cells: Mapping[Cell, int], interpretations: dict[Cell, dict[DateOrder, datetime]]) -> None:
     """Detect a column in which a spreadsheet has swapped day and month.
 
     A spreadsheet that expects the other order converts 11/03 to the wrong date, and leaves 13/03 as text.
@@ -98,7 +100,7 @@ def _refuse_half_converted(cells: Mapping[Cell, int], interpretations: dict[Cell
         )
 
 
-def _infer_order(cells: Mapping[Cell, int], interpretations: dict[Cell, dict[str, datetime]]) -> str:
+def _infer_order(cells: Mapping[Cell, int], interpretations: dict[Cell, dict[DateOrder, datetime]]) -> DateOrder:
     """Return `dmy` or `mdy`, from the dates that are valid in only one order. Raise ExportError if it is unclear."""
     unambiguous = {next(iter(moments)): cell for cell, moments in interpretations.items() if len(moments) == 1}
     if len(unambiguous) > 1:
@@ -120,6 +122,7 @@ def _infer_order(cells: Mapping[Cell, int], interpretations: dict[Cell, dict[str
 
 
 def _days_in_zone(moments: dict[Cell, datetime], named_zone: ZoneInfo | None, notes: list[str]) -> dict[Cell, date]:
+    """Return each moment's day in the zone, by default UTC. A moment without an offset keeps its own day."""
     zone = named_zone or UTC
     zoned = [moment for moment in moments.values() if moment.tzinfo]
     if all(moment.time() == time() for moment in zoned):
@@ -139,7 +142,7 @@ def _default_to_utc(moment: datetime) -> datetime:
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
-def _interpret(cell: Cell) -> dict[str, datetime]:
+def _interpret(cell: Cell) -> dict[DateOrder, datetime]:
     """Return the moment that a cell names under each order of day and month in which it is valid."""
     moments = {}
     for order in _ORDERS:
@@ -150,10 +153,10 @@ def _interpret(cell: Cell) -> dict[str, datetime]:
     return moments
 
 
-def _parse_datetime(text: str, order: str) -> datetime:
-    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+def _parse_datetime(text: str, order: DateOrder) -> datetime:
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a spreadsheet's count of days
         return _SERIAL_ZERO + timedelta(seconds=round(Decimal(text.replace(",", ".")) * 86_400))
-    if match := re.fullmatch(r"(\d{10})(\d{3})?([.,]0+)?", text):
+    if match := re.fullmatch(r"(\d{10})(\d{3})?([.,]0+)?", text):  # Unix time, in seconds or milliseconds
         return datetime.fromtimestamp(int(match[1]), UTC)
     if not (clock := _TIME_OF_DAY.search(text)):
         return datetime.combine(_parse_date(text, order), time())
@@ -163,13 +166,14 @@ def _parse_datetime(text: str, order: str) -> datetime:
     return datetime.combine(_parse_date(text[: clock.start()], order), of_day)
 
 
-def _parse_date(text: str, order: str) -> date:
+def _parse_date(text: str, order: DateOrder) -> date:
     text = _FILLER.sub(" ", text).strip(" ,.")
     if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text) or re.fullmatch(r"(\d{4})\W+(\d\d?)\W+(\d\d?)", text):
         return date(*map(int, match.groups()))
     if match := _YEAR_LAST.fullmatch(text):
         first, second = int(match[1]), int(match[3])
         return date(_parse_year(match[4]), *((second, first) if order == "dmy" else (first, second)))
+    # What is left is a date with a month's name. Unpacking raises ValueError if it is anything else.
     [name] = re.findall(r"[^\W\d_]+", text)
     [month] = [n for n, names in enumerate(_MONTHS, 1) if len(name) > 2 and f" {name}" in f" {names}"]
     day, year = sorted(re.findall(r"\d+", text), key=lambda digits: len(digits) == 4)

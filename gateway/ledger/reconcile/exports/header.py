@@ -42,7 +42,7 @@ class ColumnLayout:
     """Where a table's header is, and what each column holds. Columns are given by index."""
 
     table: ExportTable  # Its iterator continues with the row below the header.
-    titles: list[SheetRow]  # the rows above the header
+    rows_above: list[SheetRow]  # the rows above the header, such as a title
     header: SheetRow
     vendor: str | None  # None for a plain sheet
     days: list[int]  # OpenAI gives each day twice, and a spreadsheet may have damaged either.
@@ -66,7 +66,7 @@ class ColumnLayout:
         costs = [column for column, name in enumerate(_normalised_headings(self.header)) if name in _COST.split()]
         return [column for column in costs if column not in self.figures.get("cost", costs)]
 
-    def title(self, column: int) -> str:
+    def heading(self, column: int) -> str:
         return text_of(self.header.cell(column))
 
 
@@ -82,18 +82,18 @@ def find_layout(tables: list[ExportTable], sheet: str | None, currency: str | No
     seen: list[SheetRow] = []
     faults: list[ExportError] = []
     for table in tables:
-        titles: list[SheetRow] = []
+        rows_above: list[SheetRow] = []
         try:
             for row in islice(table.rows, _ROWS_SEARCHED):
-                if layout := _recognise_header(table, titles, row, currency):
+                if layout := _recognise_header(table, rows_above, row, currency):
                     found.append(layout)
                     break
-                titles.append(row)
+                rows_above.append(row)
         except ExportError as fault:
             if table.sheet:
                 raise
             faults.append(fault)  # The cause may only be that this table has the wrong separator.
-        seen += titles
+        seen += rows_above
     if len(sheets := [quoted(each.table.sheet) for each in found if each.table.sheet]) > 1:
         raise ExportError(f"Several sheets hold figures: {', '.join(sheets)}. Choose one with --sheet.")
     if found:
@@ -107,8 +107,8 @@ def find_layout(tables: list[ExportTable], sheet: str | None, currency: str | No
 
 
 def refuse_scaled_figures(layout: ColumnLayout) -> None:
-    """Raise ExportError if a title says that the figures are not in whole units, as "in thousands" does."""
-    for row in layout.titles:
+    """Raise ExportError if a row above the header says that the figures are scaled, as "in thousands" does."""
+    for row in layout.rows_above:
         title = "; ".join(filter(None, map(text_of, row.cells)))
         if scale := _SCALE.search(_SCALE_OF_TOKENS.sub(" ", title) if "cost" in layout.figures else title):
             said = " ".join(re.split("[:; ]+", scale[0]))
@@ -116,7 +116,7 @@ def refuse_scaled_figures(layout: ColumnLayout) -> None:
 
 
 def _recognise_header(
-    table: ExportTable, titles: list[SheetRow], header: SheetRow, currency: str | None
+    table: ExportTable, rows_above: list[SheetRow], header: SheetRow, currency: str | None
 ) -> ColumnLayout | None:
     """Return the layout that this row describes, or None if it lacks a day column or a figure column."""
     names = _normalised_headings(header)
@@ -134,7 +134,7 @@ def _recognise_header(
         for day in days
     ]
     model = _single_column(header, models) if (models := _columns(names, _MODEL)) else None
-    return ColumnLayout(table, titles, header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
+    return ColumnLayout(table, rows_above, header, vendor, days, model, figures, _first(names, _CURRENCY), ends)
 
 
 def _describe_missing_columns(header: SheetRow) -> str | None:
@@ -168,6 +168,7 @@ def _first(names: list[str], choices: str) -> int | None:
 
 
 def _figure_columns(header: SheetRow, names: list[str], currency: str | None) -> dict[Measure, list[int]]:
+    """Return the columns for each measure: the cost if the file has one, and otherwise the tokens."""
     costs = _columns(names, _COST)
     inputs = [column for column, name in enumerate(names) if name.startswith(_ANTHROPIC_INPUT)]
     if whole := _columns(names, _INPUT):
@@ -183,10 +184,10 @@ def _figure_columns(header: SheetRow, names: list[str], currency: str | None) ->
 
 def _single_column(header: SheetRow, columns: list[int]) -> int:
     if len(columns) > 1:
-        titles = [text_of(header.cell(column)) for column in columns]
-        choose = ", or choose one with --currency" if len(set(map(currency_in, titles))) > 1 else ""
+        headings = [text_of(header.cell(column)) for column in columns]
+        choose = ", or choose one with --currency" if len(set(map(currency_in, headings))) > 1 else ""
         raise ExportError(
-            f"Row {header.number}: the columns {' and '.join(map(quoted, titles))} mean the same. "
+            f"Row {header.number}: the columns {' and '.join(map(quoted, headings))} mean the same. "
             f"Remove or rename one{choose}."
         )
     return columns[0]

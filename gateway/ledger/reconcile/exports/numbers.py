@@ -1,4 +1,4 @@
-"""Parses amounts and token counts, with either decimal mark and any thousands separator."""
+"""Parses amounts and token counts, with any thousands separator. A `mark` is a decimal mark: a point or a comma."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _DASHES = str.maketrans("−–—’", "---'")
 _SIGNED = re.compile(r"(?P<before>[-+(]?) ?(?P<digits>[\d.,][\d.,' ]*?(?:[eE][-+]?\d{1,4})?) ?(?P<after>[-)]?)")
 # A fast path for what nearly every cell holds. It excludes three decimals, since 1.234 may mean over a thousand.
 _PLAIN = re.compile(r"\d+\.(\d\d?|\d{4,40})")
-_NEGATIVE = {"": False, "+": False, "-": True, "()": True}
+_NEGATIVE = {"": False, "+": False, "-": True, "()": True}  # by the signs before and after the digits
 
 
 def _pattern(mark: str, separators: str) -> re.Pattern[str]:
@@ -57,7 +57,7 @@ def is_number(cell: Cell) -> bool:
     return bool(_interpret(cell))
 
 
-def marks_shown_by(cells: Iterable[Cell]) -> set[str]:
+def decimal_marks_in(cells: Iterable[Cell]) -> set[str]:
     """Return the decimal marks that the cells reveal, taken from the numbers that can be read in only one way."""
     return {mark for by_mark in map(_interpret, cells) if len(by_mark) == 1 for mark in by_mark}
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from gateway.ledger.reconcile.exports.currencies import currency_in, currency_in_title, refuse_unknown_sign_among_others
-from gateway.ledger.reconcile.exports.dates import has_offset, is_date, looks_rounded, read_days
+from gateway.ledger.reconcile.exports.dates import DateOrder, has_offset, is_date, looks_rounded, read_days
 from gateway.ledger.reconcile.exports.files import open_tables
 from gateway.ledger.reconcile.exports.header import ColumnLayout, Measure, find_layout
-from gateway.ledger.reconcile.exports.numbers import marks_shown_by, read_amount, read_count
+from gateway.ledger.reconcile.exports.numbers import decimal_marks_in, read_amount, read_count
 from gateway.ledger.reconcile.exports.rows import ExportRow, fill_days_down, read_body
 from gateway.ledger.reconcile.exports.table import Cell, ExportError, NumberCell, quoted, rows_named, text_of
 from gateway.ledger.reconcile.exports.totals import check_totals, half_unit_of, mark_day_totals
@@ -23,10 +23,10 @@ _DIGITS = 80  # enough to add up OpenAI's 34-digit amounts without rounding
 
 @dataclass(frozen=True, slots=True)
 class ExportOptions:
-    """What the command's options say about the file. None leaves a matter for the file itself to settle."""
+    """What the command's options say about the file. None means that it is worked out from the file."""
 
     timezone: ZoneInfo | None = None
-    date_order: str | None = None
+    date_order: DateOrder | None = None
     decimal_mark: str | None = None
     currency: str | None = None
     rate: Decimal | None = None  # what one unit of its currency costs in the ledger's
@@ -53,8 +53,8 @@ def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], 
     notes: list[str] = []
     layout = find_layout(open_tables(path, options.encoding), options.sheet, options.currency)
     entries, signs = read_body(layout, notes, set_status)
-    if others := " or ".join(quoted(layout.title(column)) for column in layout.other_costs):
-        chosen = quoted(layout.title(layout.figures["cost"][0]))
+    if others := " or ".join(quoted(layout.heading(column)) for column in layout.other_costs):
+        chosen = quoted(layout.heading(layout.figures["cost"][0]))
         notes.append(f"The cost is read from the column {chosen}, not {others}.")
     if not layout.vendor:
         mark_day_totals(entries)
@@ -75,15 +75,15 @@ def read_export(path: Path, options: ExportOptions, set_status: Callable[[str], 
         columns = [(measure, column) for measure, columns in layout.figures.items() for column in columns]
         for index, (measure, column) in enumerate(columns):
             numbers = _read_figures(entries, index, layout, options.decimal_mark, notes)
-            marks = {number.currency for number in numbers if number and number.currency}
-            refuse_unknown_sign_among_others(marks)
-            signs |= marks
+            cell_signs = {number.currency for number in numbers if number and number.currency}
+            refuse_unknown_sign_among_others(cell_signs)
+            signs |= cell_signs
             if measure == "cost":
                 half_unit = half_unit_of(one.value for key, one in zip(keys, numbers, strict=True) if key and one)
             for key, number in zip(keys, numbers, strict=True):
                 if key:
                     sums[measure][key] += number.value if number else 0
-            check_totals(entries, numbers, half_unit, layout.title(column), notes)
+            check_totals(entries, numbers, half_unit, layout.heading(column), notes)
     if totals := [entry.row for entry in entries if not entry.is_data]:
         notes.append(f"{rows_named(totals)}: totals, so not counted again.")
     return ProviderExport(layout, min(dated), max(dated), sums, Counter(filter(None, keys)), half_unit, signs, notes)
@@ -99,37 +99,38 @@ def _model_names(entries: list[ExportRow], notes: list[str]) -> dict[str, str]:
 
 
 def _currencies_in_headings(layout: ColumnLayout) -> set[str]:
-    """Return the currency signs in the cost column's heading, or else those in the titles above the header."""
+    """Return the currency signs in the cost column's heading, or else those in the rows above the header."""
     columns = layout.figures.get("cost", [])
-    if signs := set(filter(None, (currency_in(layout.title(column)) for column in columns))):
+    if signs := set(filter(None, (currency_in(layout.heading(column)) for column in columns))):
         return signs
-    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in layout.titles)))
+    return set(filter(None, (currency_in_title(" ".join(map(text_of, row.cells))) for row in layout.rows_above)))
 
 
 def _read_figures(
-    entries: list[ExportRow], index: int, layout: ColumnLayout, mark: str | None, notes: list[str]
+    entries: list[ExportRow], index: int, layout: ColumnLayout, decimal_mark: str | None, notes: list[str]
 ) -> list[NumberCell | None]:
-    """Parse the figure column with this index. An empty cell gives None. `mark` is the decimal mark, if known."""
-    title, is_money = quoted(layout.title(layout.figure_columns[index])), "cost" in layout.figures
+    """Parse the figure column with this index. An empty cell gives None. `decimal_mark` is None if it is unknown."""
+    heading, is_money = quoted(layout.heading(layout.figure_columns[index])), "cost" in layout.figures
     cells = [entry.figures[index] for entry in entries]
-    shown = marks_shown_by(cells)
-    mark = mark or (shown.pop() if len(shown) == 1 else None)
+    shown = decimal_marks_in(cells)
+    decimal_mark = decimal_mark or (shown.pop() if len(shown) == 1 else None)
     # Where commas separate the cells and no amount has one, a point is the decimal mark.
-    if not mark and is_money and layout.table.separator == "," and not any("," in text_of(cell) for cell in cells):
-        mark = "."
+    is_comma_separated = layout.table.separator == ","
+    if not decimal_mark and is_money and is_comma_separated and not any("," in text_of(cell) for cell in cells):
+        decimal_mark = "."
     read = read_amount if is_money else read_count
     numbers, empty = list[NumberCell | None](), []
     for entry, cell in zip(entries, cells, strict=True):
-        numbers.append(read(cell, mark, f"Row {entry.row}, column {title}") if cell else None)
+        numbers.append(read(cell, decimal_mark, f"Row {entry.row}, column {heading}") if cell else None)
         if not cell and not entry.is_total and (entry.model or not layout.vendor or any(entry.figures)):
             if not any(entry.figures):
                 raise ExportError(
-                    f"Row {entry.row}, column {title}: the cell is empty. Write the figure or 0, or remove the row. "
+                    f"Row {entry.row}, column {heading}: the cell is empty. Write the figure or 0, or remove the row. "
                     "If it holds a formula, open the workbook and save it again."
                 )
             empty.append(entry.row)
     if empty:
-        notes.append(f"{rows_named(empty)}: {title} is empty, and counts as 0.")
+        notes.append(f"{rows_named(empty)}: {heading} is empty, and counts as 0.")
     return numbers
 
 
@@ -146,7 +147,7 @@ def _parse_days(entries: list[ExportRow], layout: ColumnLayout, options: ExportO
         except ExportError as fault:
             faults.append(fault)
             continue
-        if timezone and timezone.key != "UTC" and _is_in_utc(layout.title(layout.days[index]), cells):
+        if timezone and timezone.key != "UTC" and _is_in_utc(layout.heading(layout.days[index]), cells):
             notes.append(f"The file's days are UTC, but the ledger's are cut in {timezone}.")
         for entry in entries:
             entry.day = days.get(entry.days[index])
@@ -162,9 +163,9 @@ def _prefers_iso_times(unix_times: Collection[Cell], iso_times: Collection[Cell]
     return all(map(is_date if all(map(looks_rounded, unix_times)) else has_offset, iso_times))
 
 
-def _is_in_utc(title: str, cells: Collection[Cell]) -> bool:
+def _is_in_utc(heading: str, cells: Collection[Cell]) -> bool:
     """Return whether a day column is known to be in UTC. OpenAI's ISO times are, unless they name a zone."""
-    return "utc" in title.lower() or (title.lower() == "start_time_iso" and not any(map(has_offset, cells)))
+    return "utc" in heading.lower() or (heading.lower() == "start_time_iso" and not any(map(has_offset, cells)))
 
 
 def _distinct_day_cells(entries: list[ExportRow], index: int) -> dict[Cell, int]:
@@ -172,6 +173,7 @@ def _distinct_day_cells(entries: list[ExportRow], index: int) -> dict[Cell, int]
     cells: dict[Cell, int] = {}
     for entry in entries:
         cell = entry.days[index]
+        # A total's day cell may hold its label, so it counts only if it is a date.
         if is_date(cell) if entry.is_total else any(entry.days):
             cells.setdefault(cell, entry.row)
     return cells

@@ -31,7 +31,7 @@ class ExportRow:
     model: str
     figures: tuple[Cell, ...]  # one for each of the layout's figure columns
     is_total: bool = False
-    is_labelled: bool = False  # A word such as "Total" marks it as one.
+    is_labelled: bool = False  # whether a word such as "Total" says that it is a total
     day: date | None = None  # set once the day column has been parsed. A row without one can only be a total.
 
     @property
@@ -50,8 +50,8 @@ def read_body(
     figure_columns = layout.figure_columns
     skipped, repeated, seen = list[int](), list[int](), set[int]()
     refuse_scaled_figures(layout)
-    if layout.titles:
-        notes.append(f"{rows_named([row.number for row in layout.titles])}: above the header, so not counted.")
+    if layout.rows_above:
+        notes.append(f"{rows_named([row.number for row in layout.rows_above])}: above the header, so not counted.")
     for count, row in enumerate(layout.table.rows, 1):
         table.check_row_count(count)
         if count % 1000 == 0:
@@ -114,6 +114,7 @@ def fill_days_down(entries: list[ExportRow], notes: list[str]) -> None:
 def _covers_several_days(row: SheetRow, layout: ColumnLayout) -> bool:
     columns = zip(layout.days, layout.bucket_ends, strict=True)
     buckets = [(row.cell(start), row.cell(end)) for start, end in columns if end is not None]
+    # OpenAI gives each time twice. Ignore the Unix times if a spreadsheet has rounded them.
     if len(buckets) == 2 and all(map(looks_rounded, buckets[0])):
         del buckets[0]
     return any(is_over_a_day(*bucket) for bucket in buckets)

@@ -75,5 +75,6 @@ def rows_named(numbers: list[int]) -> str:
 
 
 def check_row_count(count: int, limit: int = MAX_ROWS) -> None:
+    """Raise ExportError above the limit. The message always names MAX_ROWS, the limit on rows that hold data."""
     if count > limit:
         raise ExportError(f"It has more than {MAX_ROWS:,} rows, which is the limit. {EXPORT_LESS}")

@@ -28,7 +28,7 @@ def half_unit_of(amounts: Iterable[Decimal]) -> Decimal:
 
 
 def check_totals(
-    entries: list[ExportRow], numbers: list[NumberCell | None], half_unit: Decimal, title: str, notes: list[str]
+    entries: list[ExportRow], numbers: list[NumberCell | None], half_unit: Decimal, heading: str, notes: list[str]
 ) -> None:
     """Raise ExportError if a total in one column matches none of the sums that it could stand for.
 
@@ -46,11 +46,13 @@ def check_totals(
             groups[entry.model].append(value)
     by_group = {key: (sum(group, _ZERO), len(group)) for key, group in groups.items() if key}
     total_indexes, blank = [index for index, data in enumerate(is_data) if not data], []
+    # `here` is a total's index, and `before` and `after` are those of the totals next to it, or the file's ends.
     for (before, here), (_, after) in pairwise(pairwise([0, *total_indexes, len(entries)])):
         entry, number = entries[here], numbers[here]
         if number is None:
             blank.append(entry.row)
             continue
+        # Each candidate is a sum that the total may stand for, with the number of rows in that sum.
         spans = [(0, len(entries)), (0, here), (before, here), (here, after)]
         candidates = [(sums[end] - sums[start], counts[end] - counts[start]) for start, end in spans]
         candidates += [by_group[key] for key in (entry.day, *_names_in(entry.model)) if key in by_group]
@@ -62,11 +64,11 @@ def check_totals(
             nearest = min((added for added, _ in candidates), key=lambda added: abs(added - stated))
             lacks = "" if entry.is_labelled else f"with no {'model' if entry.day else 'date'} it can only be a total; "
             raise ExportError(
-                f"Row {entry.row}, column {quoted(title)}: {lacks}the total is {stated.normalize():f}, but the rows "
+                f"Row {entry.row}, column {quoted(heading)}: {lacks}the total is {stated.normalize():f}, but the rows "
                 f"add up to {nearest.normalize():f}. Look for missing or changed rows, or correct or remove this one."
             )
     if blank:
-        notes.append(f"{rows_named(blank)}: no total for {quoted(title)} to check.")
+        notes.append(f"{rows_named(blank)}: no total for {quoted(heading)} to check.")
 
 
 def _names_in(label: str) -> list[str]:

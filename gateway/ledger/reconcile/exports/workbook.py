@@ -31,7 +31,7 @@ def workbook_tables(content: bytes) -> list[ExportTable]:
 
 
 def _unpacked(content: bytes) -> io.BytesIO:
-    """Return an uncompressed copy of the archive. It is read in chunks, so a part cannot exceed its stated size."""
+    """Return an uncompressed copy of the archive. It is read in chunks, so no member can exceed its stated size."""
     copy = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(copy, "w") as target:
         _check_sizes(source.infolist())
