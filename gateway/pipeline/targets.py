@@ -130,23 +130,23 @@ async def translatable_routes(call: Call, routes: list[Route]) -> list[Route]:
     """
     refusals: list[CallError] = []
     for route in routes:
-        if (refusal := await prepare_translation(call, route)) is None:
+        if (refusal := await prepare_translation(call, route, is_first=True)) is None:
             return routes[len(refusals) :]
         refusals.append(refusal)
     raise refusals[0]
 
 
-async def prepare_translation(call: Call, route: Route) -> CallError | None:
+async def prepare_translation(call: Call, route: Route, *, is_first: bool = False) -> CallError | None:
     """Give the route its translator, or return the error that says why the request cannot be translated."""
     if route.translated_request is not call.request:
         try:
-            await offload_if_large(call.request.body.size, _make_translator, call, route)
+            await offload_if_large(call.request.body.size, _make_translator, call, route, is_first)
         except UntranslatableRequest as error:
             return invalid(str(error), error.field)
     return None
 
 
-def _make_translator(call: Call, route: Route) -> None:
+def _make_translator(call: Call, route: Route, is_first: bool) -> None:
     route.translator = make_translator(
         call.endpoint,
         call.request,
@@ -157,5 +157,6 @@ def _make_translator(call: Call, route: Route) -> None:
         created=call.record.started_at,
         owns_bare_signatures=route.owns_bare_signatures,
         max_requests=MAX_BATCH_REQUESTS,
+        keeps_request=is_first,
     )
     route.translated_request = call.request

@@ -6,7 +6,11 @@ import pytest
 
 from gateway.wire.body import Body
 from gateway.wire.endpoint import Endpoint
+from gateway.wire.json import dump
+from gateway.wire.registry import ENDPOINTS
 from gateway.wire.reply import UnusableReply
+from gateway.wire.request import AttemptSettings
+from gateway.wire.translate.normalize import normalize
 from gateway.wire.translate.translation import UntranslatableRequest
 from gateway.wire.translate.translator import make_translator
 from tests.wire.conversations import SCHEMA
@@ -148,3 +152,19 @@ def test_a_new_endpoint_that_generates_keeps_its_path_and_is_not_translated():
     assert make_translator(endpoint, request, "chat", "p", **options).path == "/completions"
     with pytest.raises(UntranslatableRequest, match="does not serve this route"):
         make_translator(endpoint, request, "messages", "p", **options)
+
+
+@pytest.mark.parametrize("provider", ["messages", "converse", "gemini", "responses"])
+def test_a_request_is_translated_once_for_its_first_attempt_and_alike_for_later_ones(monkeypatch, provider):
+    translated = []
+    monkeypatch.setattr(
+        "gateway.wire.translate.translator.normalize", lambda *given: translated.append(normalize(*given))
+    )
+    fields = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": "high"}
+    chat, model = ENDPOINTS["chat"], "claude-sonnet-4-5"
+    request = chat.read_request(Body(dump(fields)))
+    translator = make_translator(chat, request, provider, "p", model=model, request_id="r", created=1)
+    first = translator.bodies(AttemptSettings(model, 2000, ("END",)))
+    assert len(translated) == 1
+    assert translator.bodies(AttemptSettings(model, 500)) != first
+    assert translator.bodies(AttemptSettings(model, 2000, ("END",))) == first

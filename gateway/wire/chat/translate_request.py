@@ -130,7 +130,7 @@ _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", 
 class ChatRequestWriter(RequestWriter):
     valid_id = re.compile(r".{1,40}")
 
-    def write(self, settings: AttemptSettings, stream: bool) -> Document:
+    def write(self, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         if chat.continues_last_turn:
             raise translation.untranslatable("messages", openai.CANNOT_CONTINUE)
@@ -142,7 +142,7 @@ class ChatRequestWriter(RequestWriter):
         messages = [{"role": "system", "content": self._content(system)}] if system else []
         for turn in chat.turns:
             messages += self._from_user(turn.parts) if turn.role == "user" else [self._from_assistant(turn.parts)]
-        body: Document = {"model": settings.model, "messages": messages}
+        body: Document = {"model": translation.model, "messages": messages}
         body |= families.sampling_for(chat.sampling, _PROVIDER_SAMPLING, translation)
         if chat.tools:
             body["tools"] = [
@@ -160,12 +160,15 @@ class ChatRequestWriter(RequestWriter):
             body["response_format"] = with_schema if output.schema else {"type": "json_object"}
         if effort := families.openai_effort(chat.reasoning, translation):
             body["reasoning_effort"] = effort
-        body = self._with_breakpoint(body, chat)
+        return self._with_breakpoint(body, chat) | present(stream=stream)
+
+    @staticmethod
+    def apply_settings(body: Document, settings: AttemptSettings, translation: Translation) -> None:
         if settings.output_cap is not None:
             name = "max_completion_tokens" if settings.knows_max_completion_tokens else "max_tokens"
             body[name] = settings.output_cap
-        options = {"include_usage": True} if stream and settings.ask_for_usage else None
-        return body | present(stop=settings.stops, stream=stream, stream_options=options)
+        options = {"include_usage": True} if "stream" in body and settings.ask_for_usage else None
+        body |= present(stop=settings.stops, stream_options=options)
 
     def _from_user(self, parts: list[Part]) -> Iterator[Document]:
         content: list[Text | Media] = []

@@ -22,6 +22,7 @@ from gateway.wire.translate import families, media
 from gateway.wire.translate.base import RequestWriter, present
 from gateway.wire.translate.normalize import FILLER, drop_cache_breakpoints
 from gateway.wire.translate.tool_calls import arguments_for_provider
+from gateway.wire.translate.translation import Translation
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP"}
 _OFFICE = "application/vnd.openxmlformats-officedocument"
@@ -47,8 +48,9 @@ _NOT_IN_DOCUMENT_NAMES = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 
 class ConverseRequestWriter(RequestWriter):
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")  # Claude refuses the `.` and `:` that Converse allows.
+    settings_fields = ("inferenceConfig", "additionalModelRequestFields")
 
-    def write(self, settings: AttemptSettings, stream: bool) -> Document:
+    def write(self, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         claude.check_last_turn(chat, translation)
         self._documents = 0
@@ -66,16 +68,21 @@ class ConverseRequestWriter(RequestWriter):
         if sampling.get("temperature", 0) > 1:
             del sampling["temperature"]
             translation.drop("temperature")
-        config = sampling | present(maxTokens=settings.output_cap, stopSequences=settings.stops)
-        body = {"messages": messages, "inferenceConfig": config} | present(
+        body = {"messages": messages, "inferenceConfig": sampling} | present(
             system=list(self._blocks(chat.system)),
             toolConfig=self._has_tools and self._tool_config(),
             outputConfig=self._output_config(),
         )
         if families.is_claude(translation.model):
-            thinking = claude.thinking_fields(chat, translation, settings.output_cap or MAX_OUTPUT_CAP)
-            body |= present(additionalModelRequestFields=thinking)
+            body |= present(additionalModelRequestFields=claude.thinking_fields(chat, translation))
         return body
+
+    @staticmethod
+    def apply_settings(body: Document, settings: AttemptSettings, translation: Translation) -> None:
+        body["inferenceConfig"] |= present(maxTokens=settings.output_cap, stopSequences=settings.stops)
+        extra = body.pop("additionalModelRequestFields", {})
+        claude.fit_thinking(extra, settings.output_cap or MAX_OUTPUT_CAP, translation)
+        body |= present(additionalModelRequestFields=extra)
 
     def _message(self, turn: Turn) -> Document:
         content = list(self._blocks(turn.parts))

@@ -177,7 +177,9 @@ class _TurnReader:
             call_id = call_id if call_id in waiting else waiting[0]
             waiting.remove(call_id)
         response = checked.mapping(result.get("response"), "functionResponse.response")
-        only = next(iter(response)) if len(response) == 1 and response.get("error", True) else None
+        # A response with one key is unwrapped. But `{"error": null}` reports a success, and is kept whole.
+        has_empty_error = "error" in response and not response["error"]
+        only = next(iter(response)) if len(response) == 1 and not has_empty_error else None
         value = response[only] if only in ("output", "result", "error") else response
         text = Text(value if type(value) is str else dump(value).decode())
         return ToolResult(call_id, [text, *map(_read_content, _each(result.get("parts"), "parts"))], only == "error")
@@ -217,7 +219,9 @@ def set_output_cap(config: Document, cap: int) -> None:
 
 
 class GeminiRequestWriter(RequestWriter):
-    def write(self, settings: AttemptSettings, stream: bool) -> Document:
+    settings_fields = ("generationConfig",)
+
+    def write(self, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         drop_cache_breakpoints(chat, translation)
         body: Document = {"contents": [self._content(turn) for turn in chat.turns]}
@@ -238,9 +242,14 @@ class GeminiRequestWriter(RequestWriter):
             if output.schema:
                 config["responseJsonSchema"] = _schema(schemas.described(output))
         config |= present(thinkingConfig=chat.reasoning and self._thinking(chat.reasoning))
+        return body | {"generationConfig": config}
+
+    @staticmethod
+    def apply_settings(body: Document, settings: AttemptSettings, translation: Translation) -> None:
+        config = body["generationConfig"]
         if settings.output_cap is not None:
             set_output_cap(config, settings.output_cap)
-        return body | {"generationConfig": config | present(stopSequences=settings.stops)}
+        config |= present(stopSequences=settings.stops)
 
     def _tools(self) -> Document:
         chat = self.chat

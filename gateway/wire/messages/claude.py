@@ -50,7 +50,7 @@ def with_budget_below(cap: int, options: Any, name: str) -> Document | None:
     return {**options, name: budget_below(cap, budget)} if budget >= cap > LEAST_BUDGET else None
 
 
-def thinking_fields(chat: ChatRequest, translation: Translation, cap: int) -> Document:
+def thinking_fields(chat: ChatRequest, translation: Translation) -> Document:
     """Return the request's fields for thinking, in the form that the model's version takes."""
     reasoning, version = chat.reasoning, families.claude_version(translation.model)
     if reasoning is None:
@@ -64,10 +64,22 @@ def thinking_fields(chat: ChatRequest, translation: Translation, cap: int) -> Do
             nearest = {"minimal": "low", "xhigh": "xhigh" if version >= (4, 7) else "high"}
             fields["output_config"] = {"effort": nearest.get(effort, effort)}
         return fields
-    if version < (3, 7) or forces_a_tool or cap <= LEAST_BUDGET or _began_without_thinking(chat):
+    if version < (3, 7) or forces_a_tool or _began_without_thinking(chat):
         translation.drop("reasoning_effort")
         return {}
-    return {"thinking": {"type": "enabled", "budget_tokens": budget_below(cap, families.budget_of(reasoning))}}
+    return {"thinking": {"type": "enabled", "budget_tokens": families.budget_of(reasoning)}}
+
+
+def fit_thinking(fields: Document, cap: int, translation: Translation) -> None:
+    """Lower the budget in `thinking_fields` below the output cap, or remove the thinking if no budget fits."""
+    thinking = fields.get("thinking", {})
+    if "budget_tokens" not in thinking:
+        return
+    if cap > LEAST_BUDGET:
+        thinking["budget_tokens"] = budget_below(cap, thinking["budget_tokens"])
+    else:
+        del fields["thinking"]
+        translation.drop("reasoning_effort")
 
 
 def _began_without_thinking(chat: ChatRequest) -> bool:

@@ -146,14 +146,16 @@ IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 class MessagesRequestWriter(RequestWriter):
-    def write(self, settings: AttemptSettings, stream: bool) -> Document:
-        if settings.output_cap is None:
-            raise ValueError("Anthropic's API needs an output cap")
+    settings_fields = ("thinking",)
+
+    def write(self, stream: bool) -> Document:
         chat = self.chat
         claude.check_last_turn(chat, self.translation)
         families.sampling_for(chat.sampling, {}, self.translation)  # The current API version refuses them all.
-        head = {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": settings.model}
-        body = head | present(max_tokens=settings.output_cap, system=[self._block(part) for part in chat.system])
+        head = (
+            {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": self.translation.model}
+        )
+        body = head | present(system=[self._block(part) for part in chat.system])
         body["messages"] = [{"role": it.role, "content": [self._block(part) for part in it.parts]} for it in chat.turns]
         if chat.tools:
             body["tools"] = [_tool(tool, self.translation) for tool in chat.tools]
@@ -167,10 +169,17 @@ class MessagesRequestWriter(RequestWriter):
         if output := chat.json_output:
             schema = claude.output_schema(output, self.translation)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        thinking = claude.thinking_fields(chat, self.translation, settings.output_cap)
+        thinking = claude.thinking_fields(chat, self.translation)
         if "output_config" in thinking:
             thinking["output_config"] = body.get("output_config", {}) | thinking["output_config"]
-        return with_cache_control(body, chat.cache) | thinking | present(stop_sequences=settings.stops, stream=stream)
+        return with_cache_control(body, chat.cache) | thinking | present(stream=stream)
+
+    @staticmethod
+    def apply_settings(body: Document, settings: AttemptSettings, translation: Translation) -> None:
+        if settings.output_cap is None:
+            raise ValueError("Anthropic's API needs an output cap")
+        body |= present(max_tokens=settings.output_cap, stop_sequences=settings.stops)
+        claude.fit_thinking(body, settings.output_cap, translation)
 
     def _block(self, part: Part) -> Document:
         block: Document

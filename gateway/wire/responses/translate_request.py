@@ -148,7 +148,7 @@ def _read_part(part: Document) -> Text | Media:
 class ResponsesRequestWriter(RequestWriter):
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
-    def write(self, settings: AttemptSettings, stream: bool) -> Document:
+    def write(self, stream: bool) -> Document:
         chat, translation = self.chat, self.translation
         if chat.continues_last_turn:
             raise translation.untranslatable("messages", openai.CANNOT_CONTINUE)
@@ -157,7 +157,7 @@ class ResponsesRequestWriter(RequestWriter):
         items = [{"role": "system", "content": part.text} for part in openai.system_text(chat)]
         items += [item for turn in chat.turns for item in self._items(turn)]
         # A caller in another format could neither use nor delete a stored response.
-        body: Document = {"model": settings.model, "input": items, "store": False}
+        body: Document = {"model": translation.model, "input": items, "store": False}
         body |= families.sampling_for(chat.sampling, _SAMPLING, translation)
         if chat.tools:
             body["tools"] = [
@@ -174,13 +174,18 @@ class ResponsesRequestWriter(RequestWriter):
             body["include"] = ["reasoning.encrypted_content"]
             is_shown = chat.reasoning and chat.reasoning.shown and chat.reasoning.effort != "none"
             body |= present(reasoning=present(effort=effort, summary="auto" if is_shown else None))
-        return body | present(max_output_tokens=settings.output_cap, stream=stream)
+        return body | present(stream=stream)
+
+    @staticmethod
+    def apply_settings(body: Document, settings: AttemptSettings, translation: Translation) -> None:
+        body |= present(max_output_tokens=settings.output_cap)
 
     def _items(self, turn: Turn) -> Iterator[Document]:
         content: list[Document] = []
         for part in turn.parts:
             if isinstance(part, SignedReasoning):
-                # Anyone can wrap a block, and a bare id could make the provider read another tenant's reasoning.
+                # A caller can forge a wrapped signature. If it held only an id, the provider would look that up, and
+                # might find another tenant's reasoning.
                 if not part.block.get("encrypted_content"):
                     raise self.translation.untranslatable(
                         "messages", "holds a damaged signature. Send it back as it came."

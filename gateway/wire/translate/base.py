@@ -61,13 +61,19 @@ class RequestWriter(ABC):
     """Writes a `ChatRequest` in a provider's format."""
 
     valid_id: ClassVar[re.Pattern[str]] = PORTABLE_ID  # the tool call ids that the provider accepts
+    settings_fields: ClassVar[tuple[str, ...]] = ()  # the top-level fields that `apply_settings` reads
 
     chat: ChatRequest
     translation: Translation
 
     @abstractmethod
-    def write(self, settings: AttemptSettings, stream: bool) -> Document:
-        """Return the request for one attempt. Raises UntranslatableRequest, but never because of `settings`."""
+    def write(self, stream: bool) -> Document:
+        """Return the request without what differs between attempts. Raises UntranslatableRequest."""
+
+    @staticmethod
+    @abstractmethod
+    def apply_settings(body: Document, settings: AttemptSettings, translation: Translation) -> None:
+        """Add an attempt's cap and stop sequences to a written request, in which only `settings_fields` are parsed."""
 
 
 class AnswerReader(ABC):

@@ -9,9 +9,9 @@ from gateway.model.errors import without_frames
 from gateway.model.usage import Usage
 from gateway.wire.endpoint import Endpoint, ProviderFormat
 from gateway.wire.filters.base import FilterFactory
-from gateway.wire.json import Document, dump
+from gateway.wire.json import Document, Raw, decode_exact, dump
 from gateway.wire.reply import ReplyInfo, UnusableReply
-from gateway.wire.request import MAX_OUTPUT_CAP, AttemptSettings, ParsedRequest
+from gateway.wire.request import AttemptSettings, ParsedRequest
 from gateway.wire.sse import MAX_EVENT_BYTES, StreamEvent
 from gateway.wire.stream import StreamRelay
 from gateway.wire.translate.answer_builder import AnswerBuilder
@@ -95,8 +95,8 @@ class TranslatedStream(StreamRelay):
 class ChatTranslator(Translator):
     """Translates by way of the neutral `ChatRequest` and `Answer`.
 
-    The request is translated once to check it, and again for each attempt. Keeping the result would take many times the
-    body's size for as long as the call waits.
+    Translating the request is what checks it. With `keeps_request`, the result is kept, encoded, for the first attempt.
+    Any other attempt translates the request again, so that a call does not hold a copy for each of its targets.
     """
 
     endpoint: Endpoint
@@ -104,6 +104,7 @@ class ChatTranslator(Translator):
     caller: CallerCodec
     provider: ProviderCodec
     translation: Translation
+    keeps_request: bool
 
     def __post_init__(self) -> None:
         request, translation, theirs = self.request, self.translation, self.provider.endpoint
@@ -111,8 +112,8 @@ class ChatTranslator(Translator):
             raise translation.untranslatable("n", "can only be 1 on a target with another API. Make several calls.")
         if request.output_cap == 0:
             raise UntranslatableRequest("max_tokens", "can be 0 only on a target with Anthropic's API.")
-        # The largest cap has the fewest fields dropped. A lower one adds its own when an attempt's body is made.
-        chat, _ = self._translate(AttemptSettings(translation.model, MAX_OUTPUT_CAP))
+        chat, written = self._translate()
+        self._written = written if self.keeps_request else None
         self._wants_thoughts = bool(chat.reasoning and chat.reasoning.shown)
         self._dropped = translation.dropped
         self.path = self.provider.path(theirs, request.stream)
@@ -123,7 +124,11 @@ class ChatTranslator(Translator):
     def bodies(self, settings: AttemptSettings) -> list[bytes]:
         if settings.output_cap is None:
             settings = replace(settings, output_cap=self.request.output_cap)
-        return [dump(self._translate(settings)[1])]
+        written, self._written = self._written or self._translate()[1], None
+        writer = self.provider.request_writer
+        body = {name: decode_exact(raw) if name in writer.settings_fields else raw for name, raw in written.items()}
+        writer.apply_settings(body, settings, self.translation)
+        return [dump(body)]
 
     def read_reply(
         self, raw: bytes, reply_info: ReplyInfo, new_filter: FilterFactory | None, charged: ChargedUsage
@@ -139,12 +144,14 @@ class ChatTranslator(Translator):
         native = self.provider.endpoint.relay(self.request, reply_info, None)
         return TranslatedStream(native, self.provider.answer_reader(), self._answer_writer(reply_info), new_filter)
 
-    def _translate(self, settings: AttemptSettings) -> tuple[ChatRequest, Document]:
+    def _translate(self) -> tuple[ChatRequest, dict[str, Raw]]:
+        """Return the neutral request, and the encoded top-level fields of the provider's."""
         translation, writer = self.translation, self.provider.request_writer
         try:
             chat = self.caller.read_request(self.request.body.fields, translation)
             normalize(chat, translation, writer.valid_id)
-            return chat, writer(chat, translation).write(settings, self.request.stream)
+            written = writer(chat, translation).write(self.request.stream)
+            return chat, {name: Raw(dump(value)) for name, value in written.items()}
         except RecursionError:
             reason = "or another field is nested too deeply to translate. Flatten it."
             raise UntranslatableRequest("tools", reason) from None
@@ -166,6 +173,7 @@ def make_translator(
     created: float,
     owns_bare_signatures: bool = True,
     max_requests: int = 1,
+    keeps_request: bool = True,
 ) -> Translator:
     """Return the translator for a call to one target. Raises UntranslatableRequest.
 
@@ -174,7 +182,8 @@ def make_translator(
     `owns_bare_signatures` says that signatures which the gateway has not wrapped are this provider's. If it is false,
     they are kept from the provider, and its own are wrapped.
 
-    `max_requests` is how many requests a batch of embeddings may be split into.
+    `max_requests` is how many requests a batch of embeddings may be split into. For `keeps_request`, see
+    `ChatTranslator`.
     """
     provider = PROVIDERS.get(provider_format)
     if provider_format in endpoint.native_formats:
@@ -188,4 +197,4 @@ def make_translator(
     if caller is None or provider is None or not endpoint.generates:
         raise UntranslatableRequest("model", "has a target that does not serve this route. Use another model.")
     translation.on_vertex, translation.field_names = provider.on_vertex, caller.field_names
-    return ChatTranslator(endpoint, request, caller, provider, translation)
+    return ChatTranslator(endpoint, request, caller, provider, translation, keeps_request)
