@@ -24,4 +24,7 @@ async def offload_if_large(size: int, work: Callable[[*Arguments], Result], *arg
     job = asyncio.create_task(asyncio.to_thread(work, *arguments))
     # A thread cannot be cancelled, so the tenant's next job must wait for it even if this call ends first.
     job.add_done_callback(lambda _: lock.release())
-    return await asyncio.shield(job)
+    try:
+        return await asyncio.shield(job)
+    finally:
+        del job  # It holds any error, whose traceback holds this frame. That cycle would keep the request in memory.
