@@ -154,6 +154,8 @@ def test_the_pool_holds_many_streams_and_survives_their_cancellation(serve, prov
     usual, provider.usually = provider.usually, says_json(chat_body(), before=HANG)
     with ThreadPoolExecutor(20) as threads:
         list(threads.map(give_up, range(1, 200)))
+    # Connections are accepted in order, so once a new one is answered, none of those is still waiting to be read.
+    assert httpx.get(f"http://127.0.0.1:{gateway.port}/healthz", timeout=30).is_success
     wait_for(lambda: sum(not heard.hung_up.is_set() for heard in provider.heard) == 1)
     provider.usually = usual
     assert gateway.chat().is_success
