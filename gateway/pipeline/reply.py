@@ -40,7 +40,7 @@ class ReplyWriter:
         self.status: int | None = None  # None until it is committed
         self.has_content = False  # Once this is true, no other attempt may follow.
         self.events_sent = 0
-        self.last_bytes = b""  # the whole reply or the end of a stream, which is sent once the call is booked
+        self.last_bytes = b""  # the whole reply or the end of a stream, which is sent once the call is recorded
         self.silent_since = clock.now()  # when the stream was last written to; infinite during a write
         self.on_events: Callable[[bytes], None] | None = None  # sees a stream's events as they are sent
         self._downstream = downstream
@@ -53,8 +53,9 @@ class ReplyWriter:
         """Send part of a stream, waiting while the client is not reading."""
         self._note_events(events)
         self.silent_since = math.inf  # A client that is not reading needs no heartbeat.
-        await self._wait_for_background_write()
-        await self._write(events)
+        if self._background_write or self._unsent_headers:
+            await self._catch_up()
+        await self._downstream.write(events)
         self.silent_since = self._now()
 
     def send_in_background(self, events: bytes) -> bool:
@@ -92,10 +93,12 @@ class ReplyWriter:
         """Give up a write that is still waiting in the background."""
         if self._background_write:
             self._background_write.cancel()
+            self._background_write = None  # A cancelled task refers back to this object through its traceback.
 
     def _note_events(self, events: bytes) -> None:
         self.has_content = True
-        self._commit_stream(self.attempt_headers)
+        if self.status is None:
+            self._commit_stream(self.attempt_headers)
         if self.on_events:
             self.on_events(events)
 
@@ -111,10 +114,13 @@ class ReplyWriter:
         self.silent_since = self._now()
         self._background_write = asyncio.create_task(self._write(data))
 
-    async def _wait_for_background_write(self) -> None:
+    async def _catch_up(self) -> None:
+        """Finish what must go out before the next write: a write in the background, and the stream's headers."""
         if self._background_write:
             # An interrupted call must not lose these events, since its error event comes after them.
             await asyncio.shield(self._background_write)
+            self._background_write = None
+        await self._start_stream()
 
     async def _start_stream(self) -> None:
         if self._unsent_headers:
@@ -126,8 +132,7 @@ class ReplyWriter:
         await self._downstream.write(data)
 
     async def _finish_stream(self, data: bytes) -> None:
-        await self._wait_for_background_write()
-        await self._start_stream()
+        await self._catch_up()
         await self._downstream.finish(data)
 
     async def _respond(self, status: int, body: bytes, headers: dict[str, str]) -> None:

@@ -23,12 +23,11 @@ async def run(call: Call) -> None:
     """Take a call through every phase. A phase ends it early by raising, and every call is settled exactly once."""
     try:
         authenticate(call)
-        async with call.slot.receiving(call.downstream) as body:
-            await parse(call, body)
-            del body  # The request holds what it needs, and a call can last for minutes.
-            await prompt(call)
-            await guardrails(call)
-            await estimate(call)
+        await parse(call, await call.slot.read_body(call.downstream))
+        await prompt(call)
+        await guardrails(call)
+        await estimate(call)
+        await call.slot.finish_parsing()
         if routes := await route(call):
             with DownstreamWatch(call):
                 # On a cache miss, the retry loop repeats admit, send and relay until an attempt has sent content.

@@ -4,8 +4,6 @@ This load shedding comes before a call's model and cost are known, and most of i
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from gateway.config.policy import Policy, Tenant
@@ -21,7 +19,7 @@ LARGE_BODY = 64 * 1024
 # A tenant gets more of a pool only while it holds at most this many times what is free. So one tenant can take eight
 # ninths, a second can take eight ninths of the rest, and tenants that all keep asking end up with equal shares.
 SHARE_FACTOR = 8
-LONGEST_WAIT = 10  # seconds, for a turn to upload or to be parsed
+LONGEST_WAIT = 10  # seconds that a call may wait to upload its body, and again to have it parsed
 # A call that is refused counts against no rate limit, yet its large body costs a parse. So each such body adds to a
 # penalty, in proportion to its size, which delays the tenant's next large bodies.
 REFUSED_BYTES_A_SECOND = 2 * 2**20
@@ -69,10 +67,10 @@ class WorkerSlot:
     """One call's share of its worker's capacity. Taking more of it raises CallError (429) if there is no room."""
 
     def __init__(self, capacity: WorkerCapacity, policy: Policy, tenant: Tenant, record: Record, clock: Clock) -> None:
-        self.body_bytes = self._memory = self._working_memory = 0
+        self._large_body_bytes = self._memory = self._working_memory = 0
         self._capacity, self._load = capacity, capacity.load_of(tenant)
         self._policy, self._record, self._now = policy, record, clock.now
-        self._is_taken = False
+        self._is_taken = self._is_parsing = False
 
     def take(self) -> None:
         """Count the call against `max_calls_in_flight`."""
@@ -84,25 +82,33 @@ class WorkerSlot:
         self._capacity.calls += 1
         self._load.calls += 1
 
-    @asynccontextmanager
-    async def receiving(self, downstream: Downstream) -> AsyncIterator[bytes]:
-        """Read the request's body, and yield it for parsing.
+    async def read_body(self, downstream: Downstream) -> bytes:
+        """Return the request's body, once the tenant's limits and its share of the worker allow reading and parsing it.
 
-        A tenant's large bodies are parsed one at a time, and other calls get to run between them.
+        A tenant's large bodies are parsed one at a time, so the next one waits for `finish_parsing` or `release`.
         """
-        body = await self._read_body(downstream)
-        if len(body) <= LARGE_BODY:
-            yield body
-            return
-        await self._wait_for(self._load.parse_lock, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
-        try:
+        limit, length = self._policy.max_request_bytes, downstream.headers.get(b"content-length", b"")
+        if length.isdigit() and len(length) < 20 and LARGE_BODY < int(length) <= limit:
+            self._check_room_for(MEMORY_PER_BYTE * int(length))
+            self._repeat_refusal(downstream)
             await self._wait_out_penalty()
-            if len(body) > OFFLOAD_ABOVE:
-                self._reserve_working_memory(await offload_if_large(len(body), working_memory, body))
-            yield body
-            await asyncio.sleep(0)
+        if uploads := self._load.uploads:
+            concurrency = LimitId(f"tenant {self._record.tenant} concurrency", "tenant", "concurrency")
+            await self._wait_for(uploads, concurrency, "calls are being uploaded")
+        try:
+            body = await downstream.read_body(limit, self._grow_to)
         finally:
-            self._load.parse_lock.release()
+            if uploads:
+                uploads.release()
+        if len(body) > LARGE_BODY:
+            await self._wait_to_parse(body)
+        return body
+
+    async def finish_parsing(self) -> None:
+        """Let the tenant's next large body be parsed, once other calls have had a chance to run."""
+        if self._is_parsing:
+            await asyncio.sleep(0)
+            self._release_parse_lock()
 
     def note_refusal(self, refusal: Refusal) -> None:
         """Remember that a limit of the tenant's refused this call, so that its next large bodies need not be read."""
@@ -111,10 +117,34 @@ class WorkerSlot:
 
     def release(self, *, was_refused: bool) -> None:
         """Give back all that the call holds. `was_refused` means that it ended without reaching a provider."""
+        if self._memory:
+            self._release_large_body(was_refused)
+        if self._is_taken:
+            self._is_taken = False
+            self._capacity.calls -= 1
+            self._load.calls -= 1
+
+    async def _wait_to_parse(self, body: bytes) -> None:
+        """Count the memory that a large body needs, and take the tenant's lock on parsing."""
+        self._grow_to(len(body))
+        self._large_body_bytes = len(body)
+        await self._wait_for(self._load.parse_lock, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
+        self._is_parsing = True
+        await self._wait_out_penalty()
+        if len(body) > OFFLOAD_ABOVE:
+            self._reserve_working_memory(await offload_if_large(len(body), working_memory, body))
+
+    def _release_parse_lock(self) -> None:
+        if self._is_parsing:
+            self._is_parsing = False
+            self._load.parse_lock.release()
+
+    def _release_large_body(self, was_refused: bool) -> None:
         load = self._load
-        if was_refused and self.body_bytes > LARGE_BODY:
+        self._release_parse_lock()
+        if was_refused and self._large_body_bytes:
             now = self._now()
-            penalty_until = max(now, load.penalty_until) + self.body_bytes / REFUSED_BYTES_A_SECOND
+            penalty_until = max(now, load.penalty_until) + self._large_body_bytes / REFUSED_BYTES_A_SECOND
             load.penalty_until = min(penalty_until, now + _FREE_PENALTY + _MAX_PENALTY_DELAY)
         self._count(-self._memory)
         self._memory = 0
@@ -122,30 +152,6 @@ class WorkerSlot:
             self._working_memory = 0
             load.working_memory.remove(needed)
             self._count(-self._beyond_others(needed))
-        if self._is_taken:
-            self._is_taken = False
-            self._capacity.calls -= 1
-            load.calls -= 1
-
-    async def _read_body(self, downstream: Downstream) -> bytes:
-        """Read the body once the tenant's limits and its share of the worker allow that."""
-        limit, length = self._policy.max_request_bytes, downstream.headers.get(b"content-length", b"")
-        if length.isdigit() and len(length) < 20 and LARGE_BODY < int(length) <= limit:
-            self._check_room_for(MEMORY_PER_BYTE * int(length))
-            self._repeat_refusal(downstream)
-            await self._wait_out_penalty()
-        if (uploads := self._load.uploads) is None:
-            raw = await downstream.read_body(limit, self._grow_to)
-        else:
-            concurrency = LimitId(f"tenant {self._record.tenant} concurrency", "tenant", "concurrency")
-            await self._wait_for(uploads, concurrency, "calls are being uploaded")
-            try:
-                raw = await downstream.read_body(limit, self._grow_to)
-            finally:
-                uploads.release()
-        self._grow_to(len(raw))
-        self.body_bytes = len(raw)
-        return raw
 
     def _grow_to(self, size: int) -> None:
         """Count the memory for a body that has reached `size` bytes. The limit on calls is enough for small ones."""
@@ -191,11 +197,11 @@ class WorkerSlot:
         if (wait := self._load.penalty_until - _FREE_PENALTY - self._now()) > 0:
             await asyncio.sleep(wait)
 
-    async def _wait_for(self, turn: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str) -> None:
-        """Acquire `turn`, or refuse the call if that takes too long. `what` completes the refusal's message."""
+    async def _wait_for(self, lock: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str) -> None:
+        """Acquire `lock`, or refuse the call if that takes too long. `what` completes the refusal's message."""
         try:
-            async with asyncio.timeout(LONGEST_WAIT if turn.locked() else None):
-                await turn.acquire()
+            async with asyncio.timeout(LONGEST_WAIT if lock.locked() else None):
+                await lock.acquire()
         except TimeoutError:
             raise self._refuse(limit, f"Too many of your {what}.") from None
 

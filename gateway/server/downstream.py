@@ -1,12 +1,12 @@
 """The pipeline's `Downstream`, on plain ASGI."""
 
 import asyncio
-import re
 from collections.abc import Callable, Mapping
 
 from starlette.types import Message, Receive, Send
 
 from gateway.pipeline.downstream import ClientDisconnected
+from gateway.pipeline.reusable_timeout import ReusableTimeout
 from gateway.server.requests import receive_body
 
 # A client is cut off if it takes this many seconds over one piece of a reply. `gateway serve` does so sooner.
@@ -14,21 +14,25 @@ WRITE_TIMEOUT = 300.0
 _PIECE_BYTES = 256 * 1024
 _CLIENT_CLOSED_REQUEST = 499  # nginx's status for it, which only middleware and access logs see
 
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes([*range(0x20), 0x7F]), b" " * 33)
 
 
 class AsgiDownstream:
-    """One ASGI request and its response, with a task that waits for `http.disconnect` once the body is read."""
+    """One ASGI request and its response, with a task that waits for `http.disconnect` once the body is read.
+
+    It must be closed.
+    """
 
     def __init__(self, headers: Mapping[bytes, bytes], receive: Receive, send: Send) -> None:
         self.headers = headers
         self._receive, self._send = receive, send
+        self._timeout = ReusableTimeout()  # for each read and each write, which never overlap
         self._watcher: asyncio.Task[None] | None = None
         self._on_disconnect: Callable[[], None] | None = None
         self._disconnected = self._started = self._stalled = False
 
     async def read_body(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
-        body = await receive_body(self.headers, self._receive, limit, on_growth)
+        body = await receive_body(self.headers, self._receive, self._timeout, limit, on_growth)
         self._watcher = asyncio.create_task(self._watch())
         return body
 
@@ -40,21 +44,28 @@ class AsgiDownstream:
 
     async def respond(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         await self.start(status, {**headers, "content-length": str(len(body))})
-        await self.finish(body)
+        await self.write(body, more_body=False)
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         await self._deliver({"type": "http.response.start", "status": status, "headers": _encode(headers)})
         self._started = not self._disconnected
 
-    async def write(self, data: bytes) -> None:
-        await self._send_body(data, more_body=True)
+    async def write(self, data: bytes, *, more_body: bool = True) -> None:
+        # A large body goes out in pieces, so that a slow but steady reader meets the timeout for each.
+        start = 0
+        while len(data) - start > _PIECE_BYTES:
+            await self.write(data[start : start + _PIECE_BYTES])
+            start += _PIECE_BYTES
+        await self._deliver({"type": "http.response.body", "body": data[start:], "more_body": more_body})
 
     async def finish(self, data: bytes) -> None:
-        await self._send_body(data, more_body=False)
+        await self.write(data, more_body=False)
 
-    def stop_watching(self) -> None:
+    def close(self) -> None:
+        self._timeout.close()
         if self._watcher:
             self._watcher.cancel()
+            self._watcher = None  # A cancelled task refers back to this object through its traceback.
 
     async def end_abandoned_response(self) -> None:
         """Tell the server and any middleware how a response ended that the client did not stay for."""
@@ -66,21 +77,14 @@ class AsgiDownstream:
             self._disconnected = False
             await self.respond(_CLIENT_CLOSED_REQUEST, {}, b"")
 
-    async def _send_body(self, data: bytes, *, more_body: bool) -> None:
-        """Send a large body in pieces, so that a slow but steady reader meets the timeout for each."""
-        for start in range(0, len(data) or 1, _PIECE_BYTES):
-            end = start + _PIECE_BYTES
-            more = more_body or end < len(data)
-            await self._deliver({"type": "http.response.body", "body": data[start:end], "more_body": more})
-
     async def _deliver(self, message: Message) -> None:
         if self._disconnected:
             return
         try:
-            async with asyncio.timeout(WRITE_TIMEOUT) as timeout:
+            with self._timeout.expire_in(WRITE_TIMEOUT):
                 await self._send(message)
-        except OSError:  # This is either the timeout, or how servers of ASGI 2.4 report a closed connection.
-            self._stalled = timeout.expired()
+        except OSError as error:  # This is either the timeout, or how servers of ASGI 2.4 report a closed connection.
+            self._stalled = isinstance(error, TimeoutError)
             self._note_disconnect()
             await asyncio.sleep(0)  # If the callback has cancelled this task, that takes effect here.
 
@@ -99,6 +103,6 @@ class AsgiDownstream:
 def _encode(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
     """Encode headers for ASGI. Some values quote the client, so control characters are replaced with spaces."""
     return [
-        (name.encode(), _CONTROL_CHARACTER.sub(" ", value).strip().encode("ascii", "backslashreplace"))
+        (name.encode(), value.encode("ascii", "backslashreplace").translate(_CONTROLS_TO_SPACES).strip())
         for name, value in headers.items()
     ]

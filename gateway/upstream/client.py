@@ -1,7 +1,6 @@
 """Builds each request to a provider, adds its credential, and hands it to an httpx transport."""
 
 import asyncio
-from collections.abc import Mapping
 from functools import lru_cache
 
 import httpx
@@ -44,7 +43,7 @@ class ProviderClient:
         method: str,
         path: str,
         model: str,
-        headers: Mapping[bytes, bytes],
+        headers: httpx.Headers,
         body: bytes,
         connect_timeout: float,
         progress: RequestProgress,
@@ -56,11 +55,8 @@ class ProviderClient:
         """
         extensions = {"timeout": {"connect": connect_timeout}, "ssl_context": provider.tls, "progress": progress}
         url = _url(provider, path, model)
-        all_headers = [(b"host", url.netloc), *headers.items()]
-        if body or method == "POST":
-            all_headers.append((b"content-length", b"%d" % len(body)))
-        # With `stream`, httpx takes the headers as they are. With `content` it would rebuild them on every call.
-        request = httpx.Request(method, url, headers=all_headers, stream=httpx.ByteStream(body), extensions=extensions)
+        # With `stream`, httpx takes the headers as they are, and the transport adds Host and Content-Length.
+        request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body), extensions=extensions)
         progress.may_have_arrived = False
         refresher = self._refresher_for(provider.identity) if provider.identity else None
         credential = await _sign(request, body, provider, refresher) if refresher else None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+import httpx
+
 from gateway import __version__
 from gateway.config.caches import policy_cache
 from gateway.config.policy import Provider
@@ -28,20 +30,21 @@ _SHORTEST_SECRET = 8
 
 def for_provider(
     provider: Provider, provider_format: ProviderFormat, caller_headers: Mapping[bytes, bytes], stream: bool
-) -> dict[bytes, bytes]:
-    """Return a request's headers.
+) -> httpx.Headers:
+    """Return a request's headers, which other requests may share and so must not be changed.
 
     The caller's values replace the defaults, and the policy's replace the caller's. Lists of beta flags are merged.
     """
-    defaults, fixed = _own_headers(provider, provider_format, stream)
-    headers = defaults | fixed
+    headers, fixed = _own_headers(provider, provider_format, stream)
     for name in _FROM_CALLERS.get(provider_format, ()):
-        if (value := caller_headers.get(name)) and value.isascii():
-            if name not in fixed:
-                headers[name] = value
-            elif name in _COMMA_SEPARATED:
-                flags = (flag.strip() for flag in (value + b"," + fixed[name]).split(b","))
-                headers[name] = b",".join(dict.fromkeys(filter(None, flags)))
+        value = caller_headers.get(name)
+        if not (value and value.isascii()) or (name in fixed and name not in _COMMA_SEPARATED):
+            continue
+        if name in fixed:
+            flags = (flag.strip() for flag in (value + b"," + fixed[name]).split(b","))
+            value = b",".join(dict.fromkeys(filter(None, flags)))
+        headers = headers.copy()
+        headers[name.decode()] = value.decode()
     return headers
 
 
@@ -72,8 +75,8 @@ def _is_safe_to_pass_on(provider: Provider, text: str, secrets: tuple[str, ...])
 @policy_cache(1024)
 def _own_headers(
     provider: Provider, provider_format: ProviderFormat, stream: bool
-) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
-    """Return the headers that a caller may replace, and those that the policy fixes."""
+) -> tuple[httpx.Headers, dict[bytes, bytes]]:
+    """Return the headers that are sent if the caller adds none, and those of them that the policy fixes."""
     adapter = provider.adapter
     events = "application/vnd.amazon.eventstream" if provider_format == "converse" else "text/event-stream"
     defaults = {
@@ -87,11 +90,7 @@ def _own_headers(
         defaults["anthropic-version"] = _ANTHROPIC_VERSION
     fixed = {adapter.key_header: adapter.key_prefix + provider.api_key.reveal()} if provider.api_key else {}
     fixed |= {name: value.reveal() for name, value in provider.headers.items()}
-    return _encoded(defaults), _encoded(fixed)
-
-
-def _encoded(headers: Mapping[str, str]) -> dict[bytes, bytes]:
-    return {name.encode(): value.encode() for name, value in headers.items()}
+    return httpx.Headers(defaults | fixed, "utf-8"), {name.encode(): value.encode() for name, value in fixed.items()}
 
 
 @policy_cache(1024)

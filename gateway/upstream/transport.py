@@ -16,6 +16,7 @@ from urllib import request as environment
 
 import aiohttp
 import httpx
+from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.config.caches import policy_cache
@@ -23,8 +24,9 @@ from gateway.upstream.connections import PooledConnection, TrackingConnector, co
 
 MAX_HEADER_BYTES = 64 * 1024
 _LARGE_BODY = 256 * 1024
-# TLS encrypts all that it is given at once, on the event loop. Yet a step must fill the socket: while the loop waits
-# for room it can read an early refusal, which a write that met the server's reset would lose.
+# A large request body is written in steps of this size. A step must not be much larger, because TLS encrypts it all at
+# once on the event loop. It must be larger than the socket's buffer, so that the loop waits for room between steps and
+# can then read an early error response. Otherwise the next write could meet the server's reset, and lose that response.
 _WRITE_STEP = 4 * 2**20
 # The end of an HTTP body can trail its last event. Waiting for it, off the call's path, saves the connection.
 _LINGER_SECONDS = 0.25
@@ -32,6 +34,7 @@ _LINGER_SECONDS = 0.25
 _STALE_MARGIN_SECONDS = 0.1
 _MAX_STALE_SECONDS = 1.0
 _MAX_LOOP_LAG = 1.0  # A timeout that fires later than this was held up by the event loop, and so was the connection.
+_AIOHTTP_DEFAULT_HEADERS = frozenset({"accept", "accept-encoding", "content-type", "user-agent"})
 _SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL})
 
 
@@ -64,7 +67,6 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         self._session = aiohttp.ClientSession(
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
@@ -89,15 +91,18 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         extensions, transfer = request.extensions, _Transfer(request)
         url, proxy = self._resolve(str(request.url))
         connect_timeout = extensions.get("timeout", {}).get("connect")
+        headers = CIMultiDict([(name.decode(), value.decode()) for name, value in request.headers.raw])
+        headers.popall("transfer-encoding", None)  # aiohttp chooses it itself for a body of unknown length.
+        body = transfer.request_body(headers)
         # Sockets and timers keep a copy of the context, which must not keep this request's body and key alive.
         listening = connection_listener.set(weakref.proxy(transfer))
         try:
             response = await self._session.request(
                 request.method,
                 url,
-                # aiohttp chooses chunked encoding itself for a body of unknown length.
-                headers=[header for header in request.headers.multi_items() if header[0] != "transfer-encoding"],
-                data=transfer.request_body(),
+                headers=headers,
+                skip_auto_headers=_AIOHTTP_DEFAULT_HEADERS.difference(headers) or None,
+                data=body,
                 proxy=proxy,
                 ssl=extensions.get("ssl_context") or True,
                 timeout=_connect_timeout(connect_timeout),
@@ -118,8 +123,10 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         finally:
             connection_listener.reset(listening)
         transfer.on_response(response)
-        headers = [header for header in response.raw_headers if header[0].lower() != b"content-encoding"]
-        return httpx.Response(response.status, headers=headers, stream=transfer, request=request)
+        answer = httpx.Response(response.status, headers=response.raw_headers, stream=transfer, request=request)
+        if "content-encoding" in response.headers:  # aiohttp has undone it, so httpx must not.
+            del answer.headers["content-encoding"]
+        return answer
 
 
 class _StaleConnection(Exception):
@@ -145,10 +152,13 @@ class _Transfer(httpx.AsyncByteStream):
         """Return the time since the request got its connection or, if it has none, since it began."""
         return self._loop.time() - self._since
 
-    def request_body(self) -> bytes | AsyncIterable[bytes | memoryview] | None:
+    def request_body(self, headers: CIMultiDict[str]) -> bytes | AsyncIterable[bytes | memoryview] | None:
+        """Return the body as aiohttp takes it. Add its length to `headers` if that is known but aiohttp cannot tell."""
         stream = self._request.stream
-        if isinstance(stream, httpx.ByteStream) and len(body := b"".join(stream)) <= _LARGE_BODY:
-            return body or None
+        if isinstance(stream, httpx.ByteStream):
+            if len(body := b"".join(stream)) <= _LARGE_BODY:
+                return body or None
+            headers["content-length"] = str(len(body))
         assert isinstance(stream, httpx.AsyncByteStream)
         self._is_streamed = self._is_uploading = True
         return self._upload(stream)

@@ -1,6 +1,7 @@
 """A worker collects cycles seldom, so a call that ends in one would keep its request, however large, until then."""
 
 import json
+import os
 import signal
 from contextlib import closing
 from http.client import HTTPConnection
@@ -16,7 +17,7 @@ CENSUS = """
 import gc, json, signal
 
 def count(*_):
-    kept = [name for found in gc.get_objects() if (name := type(found).__name__) in ("Call", "Body")]
+    kept = [name for found in gc.get_objects() if (name := type(found).__name__) in ("Call", "Body", "AsgiDownstream")]
     print(json.dumps({"event": "census", "kept": kept}, separators=(",", ":")), flush=True)
 
 signal.signal(signal.SIGUSR1, count)
@@ -59,7 +60,8 @@ def gateway(provider, tmp_path_factory):
     models["cached"] = models["chat"] | {"cache": {"ttl": "1h"}}
     models["absent"] = {"targets": [models["chat"]["targets"][0] | {"provider": "absent"}]}
     policy["providers"]["absent"] = policy["providers"]["first"] | {"base_url": "http://127.0.0.1:1"}
-    with Gateway(folder, policy, environ={"PYTHONPATH": str(folder)}) as gateway:
+    python_path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    with Gateway(folder, policy, environ={"PYTHONPATH": python_path}) as gateway:
         yield gateway
 
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from gateway.pipeline.downstream import ClientDisconnected
+from gateway.pipeline.phases import send
 from tests.pipeline.rig import FIRST
 from tests.support.policies import policy_for
 
@@ -25,3 +26,16 @@ async def test_calls_that_end_at_any_turn_leave_nothing_and_pay_only_if_they_wer
         assert (gateway.runtime.capacity.calls, gateway.runtime.capacity.memory) == (0, 0)
         outcomes |= {(record["outcome"], len(record["attempts"]), record["usage_source"]) for record in records}
     assert {("cancelled", 0, "none"), ("cancelled", 1, "estimated"), ("ok", 1, "reported")} <= outcomes
+
+
+@pytest.mark.parametrize("step", ["apply_cap", "meter"])
+async def test_a_fault_in_the_gateway_does_not_leak_the_attempts_reservation(rig, step, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("a bug")
+
+    gateway = rig(policy_for(FIRST, provider={"limits": {"concurrency": 1}}))
+    with monkeypatch.context() as patch:
+        patch.setattr(send, step, fail)
+        assert (await gateway.call()).error == (500, "internal_error")
+    after = await gateway.call()
+    assert (after.status, after.record["queued_ms"]) == (200, 0)

@@ -22,7 +22,7 @@ async def test_a_send_that_raises_oserror_is_a_disconnect_and_nothing_more_is_se
     await client.write(b"lost")
     await client.finish(b"never sent")
     await client.end_abandoned_response()
-    client.stop_watching()
+    client.close()
     assert (sends, disconnects) == (["http.response.start", "http.response.body"], [True])
 
 

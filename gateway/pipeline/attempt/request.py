@@ -1,6 +1,7 @@
 """Builds an attempt's request, sends it, and turns an error status into an AttemptFailure."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterable, Mapping
+from typing import cast
 
 import httpx
 
@@ -42,8 +43,11 @@ async def build_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     return bodies
 
 
-async def send_request(call: Call, attempt: Attempt, body: bytes) -> httpx.Response:
-    """Send one request and return its successful response, which must be closed. Raises AttemptFailure for others."""
+async def send_request(call: Call, attempt: Attempt, body: bytes) -> tuple[dict[str, str], httpx.AsyncByteStream]:
+    """Send one request, and return the response's headers and its body, which must be closed.
+
+    Raises AttemptFailure if the status is not a success.
+    """
     route = attempt.route
     provider = route.target.provider
     caller_headers = {} if route.translator.translated else call.downstream.headers
@@ -58,21 +62,23 @@ async def send_request(call: Call, attempt: Attempt, body: bytes) -> httpx.Respo
         progress=attempt.progress,
     )
     attempt.status, attempt.secrets = response.status_code, response.extensions.get("secrets", ())
+    # The transport has decompressed the body already, which leaves nothing for `aiter_bytes` to add.
+    stream = cast(httpx.AsyncByteStream, response.stream)
     try:
-        received = dict(response.headers.multi_items())
+        received = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw}
         passed_on = headers.for_caller(provider, received, attempt.secrets)
         call.reply.attempt_headers |= passed_on
         attempt.provider_request_id = headers.request_id_in(passed_on)
-        if not response.is_success:
-            raise await _read_failure(call, attempt, response, received)
+        if not 200 <= response.status_code < 300:
+            raise await _read_failure(call, attempt, response.status_code, received, stream)
         call.runtime.admission.observe_headers(attempt.permit, received, None, True)
     except BaseException:
-        await response.aclose()
+        await stream.aclose()
         raise
-    return response
+    return received, stream
 
 
-async def read_at_most(chunks: AsyncIterator[bytes], limit: int = MAX_REPLY_BYTES) -> bytes:
+async def read_at_most(chunks: AsyncIterable[bytes], limit: int = MAX_REPLY_BYTES) -> bytes:
     """Return the rest of a response's body. Raises UnusableReply if that is longer than `limit` bytes."""
     pieces, size = [], 0
     async for piece in chunks:
@@ -84,15 +90,15 @@ async def read_at_most(chunks: AsyncIterator[bytes], limit: int = MAX_REPLY_BYTE
 
 
 async def _read_failure(
-    call: Call, attempt: Attempt, response: httpx.Response, received: Mapping[str, str]
+    call: Call, attempt: Attempt, status: int, received: Mapping[str, str], body: AsyncIterable[bytes]
 ) -> failures.AttemptFailure:
     try:
-        raw = await read_at_most(response.aiter_bytes(), _MAX_ERROR_BYTES)
+        raw = await read_at_most(body, _MAX_ERROR_BYTES)
     except (httpx.TransportError, UnusableReply):
         raw = b""  # The status says enough.
     provider, hint = attempt.route.target.provider, retry_hint(received, call.runtime.clock.wall())
     failure = failures.from_status(
-        provider, response.status_code, received, raw, hint, sent_stops=bool(attempt.stops), secrets=attempt.secrets
+        provider, status, received, raw, hint, sent_stops=bool(attempt.stops), secrets=attempt.secrets
     )
     pause = failure.error.retry_after if failure.recovery is Recovery.RETRY else None
     call.runtime.admission.observe_headers(attempt.permit, received, pause, False)

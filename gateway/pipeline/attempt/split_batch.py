@@ -51,12 +51,12 @@ async def _send_one(
 ) -> tuple[bytes, int | None]:
     """Return one reply, and its count of input tokens if it has one."""
     attempt.status = None
-    response = await send_request(call, attempt, body)
+    headers, stream = await send_request(call, attempt, body)
     try:
-        raw = await read_at_most(response.aiter_bytes())
+        raw = await read_at_most(stream)
     finally:
-        await response.aclose()
-    if (count := response.headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:
+        await stream.aclose()
+    if (count := headers.get(_BEDROCK_TOKENS, "")).isdecimal() and len(count) < 10:
         return raw, int(count)
     return raw, await offload_if_large(len(raw), translator.tokens_in, raw)
 

@@ -60,26 +60,20 @@ class StreamForwarder:
 
     async def _forward_answer(self, chunks: AsyncIterator[bytes]) -> None:
         """Forward chunks until the answer finishes or the stream ends."""
-        relay = self._relay
-        if relay.answer_finished:
-            return
-        await self._write_and_restart_idle_timeout()
-        async for chunk in chunks:
+        relay, timer = self._relay, self._timer
+        while not (relay.over or relay.answer_finished):
+            self._raise_if_abandoned()
+            timer.pause()  # A slow caller is not the provider's fault.
+            await self.flush()
+            timer.start("idle", self._idle_timeout)
+            self._waiting_since = self._now()
+            if (chunk := await anext(chunks, None)) is None:
+                return
             gap, progress = self._end_gap(), relay.progress
             was_answering, tokens_before = progress.is_answering, progress.answer_tokens
             self.unsent = relay.feed(chunk)
             if was_answering and progress.answer_tokens > tokens_before and gap <= _LONGEST_PAUSE_IN_ANSWER:
                 self._attempt.answering_seconds += gap
-            if relay.over or relay.answer_finished:
-                return
-            await self._write_and_restart_idle_timeout()
-
-    async def _write_and_restart_idle_timeout(self) -> None:
-        self._raise_if_abandoned()
-        self._timer.pause()  # A slow caller is not the provider's fault.
-        await self.flush()
-        self._timer.start("idle", self._idle_timeout)
-        self._waiting_since = self._now()
 
     async def _read_usage(self, chunks: AsyncIterator[bytes]) -> None:
         """Read what follows a finished answer, for a limited time. A whole answer does not fail for want of usage."""

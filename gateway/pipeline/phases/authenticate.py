@@ -25,7 +25,7 @@ class OperatorKeyRefused(CallError):
 def authenticate(call: Call) -> None:
     """Check that the call's key and tenant are enabled, and give it a slot in this worker, before its body is read.
 
-    The route has already looked the key up with `find_key`: a request without a tenant has no record to be booked in.
+    The route has already looked the key up with `find_key`: a request without a tenant gets no record.
     """
     runtime = call.runtime
     bind_request_id(call.record.request_id)

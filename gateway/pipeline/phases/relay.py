@@ -6,8 +6,6 @@ All but the last bytes go out as they come. Those wait in `call.reply.last_bytes
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
-import httpx
-
 from gateway.pipeline.attempt.metering import charged_usage
 from gateway.pipeline.attempt.request import read_at_most
 from gateway.pipeline.attempt.state import Attempt
@@ -23,18 +21,14 @@ from gateway.wire.stream import StreamRelay
 _MAX_OPENING_BYTES = 4 * 2**20
 
 
-RelayPhase = Callable[[Call, Attempt, httpx.Response, AttemptTimer], Awaitable[None]]
+RelayPhase = Callable[[Call, Attempt, AsyncIterator[bytes], AttemptTimer], Awaitable[None]]
 
 
-async def relay(call: Call, attempt: Attempt, response: httpx.Response, timer: AttemptTimer) -> None:
-    """Pass the response on. Raises ReportedError or UnusableReply if its body turns out not to be an answer."""
+async def relay(call: Call, attempt: Attempt, chunks: AsyncIterator[bytes], timer: AttemptTimer) -> None:
+    """Pass a response's body on. Raises ReportedError or UnusableReply if it turns out not to be an answer."""
     if call.request.stream:
-        await _relay_stream(call, attempt, response.aiter_bytes(), timer)
-    else:
-        await _relay_whole(call, attempt, response.aiter_bytes())
-
-
-async def _relay_whole(call: Call, attempt: Attempt, chunks: AsyncIterator[bytes]) -> None:
+        await _relay_stream(call, attempt, chunks, timer)
+        return
     attempt.is_reply_arriving = True
     raw = await read_at_most(chunks)
     read_reply, charged = attempt.route.translator.read_reply, partial(charged_usage, call)

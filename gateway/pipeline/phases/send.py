@@ -12,7 +12,7 @@ from gateway.pipeline.attempt.request import build_bodies, send_request
 from gateway.pipeline.attempt.service_tier import learn_default_tier
 from gateway.pipeline.attempt.split_batch import send_split_batch
 from gateway.pipeline.attempt.state import Attempt
-from gateway.pipeline.attempt.timeouts import AttemptTimer
+from gateway.pipeline.attempt.timeouts import AttemptTimer, TimeoutName
 from gateway.pipeline.attempt.write_ahead import WriteAheadRecord
 from gateway.pipeline.call import Call, Route
 from gateway.pipeline.downstream import ClientDisconnected
@@ -31,12 +31,45 @@ _TOO_SOON_TO_BILL = 1.0
 
 
 async def send(call: Call, route: Route, permit: Permit, relay: RelayPhase) -> None:
-    """Make one attempt, and raise AttemptFailure if it fails. However it ends, it is metered and its permit settled."""
-    apply_cap(call, route, permit)
-    attempt = Attempt(route, permit, call.runtime.clock.now(), _stops_to_send(call, route), _reads_to_end(call, route))
+    """Make one attempt, and raise AttemptFailure if it fails.
+
+    However the attempt ends, its permit is settled here: what it reserved is replaced with what it used.
+    """
+    attempt = Attempt(route, permit, call.runtime.clock.now(), stops=())
     write_ahead = WriteAheadRecord(call, attempt)
+    try:
+        _begin_attempt(call, attempt, write_ahead)
+        try:
+            await _send_and_relay(call, attempt, relay)
+        except AttemptFailure as failure:
+            _finish_attempt(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
+            if call.disconnected:  # Nobody is waiting for another attempt.
+                raise ClientDisconnected from None
+            if not call.reply.has_content and shrink_rejected_cap(call, route, failure.error):
+                failure.recovery = Recovery.SMALLER_CAP
+            raise
+        except BaseException as error:
+            code = "cancelled" if isinstance(error, asyncio.CancelledError | ClientDisconnected) else "internal_error"
+            _finish_attempt(call, attempt, "neutral", code, may_be_billed=True)
+            raise
+        _finish_attempt(call, attempt, "ok", None, may_be_billed=True)
+    finally:
+        write_ahead.stop()
+        call.seconds_to_read_on = None
+        if (
+            not attempt.permit.settled
+        ):  # The attempt did not begin, or a fault in the gateway kept it from being metered.
+            reached = attempt.progress.may_have_arrived
+            call.runtime.admission.settle(attempt.permit, AttemptResult(None, reached, "neutral"))
+    learn_max_output(route)
+
+
+def _begin_attempt(call: Call, attempt: Attempt, write_ahead: WriteAheadRecord) -> None:
+    """Fix the attempt's output cap and stop sequences, and put it in the journal before anything is sent."""
+    route, permit = attempt.route, attempt.permit
+    apply_cap(call, route, permit)
+    attempt.stops, attempt.reads_to_end = _stops_to_send(call, route), _reads_to_end(call, route)
     if not write_ahead.start():
-        call.runtime.admission.settle(permit, AttemptResult(None, reached=False, health="neutral"))
         raise cannot_record_error()
     call.runtime.admission.note_sent(permit)
     call.reply.attempt_headers = {
@@ -45,28 +78,10 @@ async def send(call: Call, route: Route, permit: Permit, relay: RelayPhase) -> N
         "x-gateway-attempts": str(len(call.record.attempts) + 1),
     }
     call.seconds_to_read_on = attempt.seconds_to_read_on
-    try:
-        await _send_and_relay(call, attempt, relay)
-    except AttemptFailure as failure:
-        _finish_attempt(call, attempt, failure.health, failure.code, may_be_billed=failure.may_be_billed)
-        if call.disconnected:  # Nobody is waiting for another attempt.
-            raise ClientDisconnected from None
-        if not call.reply.has_content and shrink_rejected_cap(call, route, failure.error):
-            failure.recovery = Recovery.SMALLER_CAP
-        raise
-    except BaseException as error:
-        code = "cancelled" if isinstance(error, asyncio.CancelledError | ClientDisconnected) else "internal_error"
-        _finish_attempt(call, attempt, "neutral", code, may_be_billed=True)
-        raise
-    finally:
-        write_ahead.stop()
-        call.seconds_to_read_on = None
-    _finish_attempt(call, attempt, "ok", None, may_be_billed=True)
-    learn_max_output(route)
 
 
 def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
-    if not (route.translator.takes_stops and route.send_stops):
+    if not (call.stops and route.translator.takes_stops and route.send_stops):
         return ()
     return call.runtime.upstreams.stops.accepted(route.target, route.model, call.stops)
 
@@ -102,18 +117,17 @@ def _finish_attempt(
 async def _send_and_relay(call: Call, attempt: Attempt, relay: RelayPhase) -> None:
     """Run the attempt under its timeouts, and turn whatever the provider does wrong into an AttemptFailure."""
     provider = attempt.route.target.provider
+    timer = AttemptTimer(call, *_first_timeout(call, attempt.permit))
     try:
-        async with asyncio.timeout(None) as timeout:
-            timer = AttemptTimer(timeout, call.runtime.clock, call.deadline)
-            timer.start(*_first_timeout(call, attempt.permit))
+        with timer.timeout:
             bodies = await build_bodies(call, attempt)
             if isinstance(translator := attempt.route.translator, EmbeddingsTranslator):
                 return await send_split_batch(call, attempt, translator, bodies)
-            response = await send_request(call, attempt, bodies[0])
+            _, body = await send_request(call, attempt, bodies[0])
             try:
-                await relay(call, attempt, response, timer)
+                await relay(call, attempt, aiter(body), timer)
             finally:
-                await response.aclose()
+                await body.aclose()
     except TimeoutError:
         expired = ("total", call.total_timeout) if timer.ends_at_call_deadline else (timer.name, timer.seconds)
         failure = failures.timed_out(provider, *expired)
@@ -134,11 +148,14 @@ async def _send_and_relay(call: Call, attempt: Attempt, relay: RelayPhase) -> No
         if attempt.reply_info.usage_is_final:  # It was paid for in full, and would most likely come the same again.
             failure.recovery = Recovery.ELSEWHERE
         raise failure from None
+    finally:
+        timer.timeout.close()
 
 
-def _first_timeout(call: Call, permit: Permit) -> tuple[str, float]:
+def _first_timeout(call: Call, permit: Permit) -> tuple[TimeoutName, float]:
     """Return the name and length of the timeout that runs until the first content."""
     timeouts = call.model.timeouts
+    name: TimeoutName
     if call.request.stream:
         name, seconds = "first_token", timeouts.first_token
     else:

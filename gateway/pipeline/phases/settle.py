@@ -1,4 +1,7 @@
-"""The settle phase, which every call reaches once: books the call, and then ends its reply."""
+"""The settle phase, which every call reaches once: records the call, and then ends its reply.
+
+Reservations are not settled here. The send phase settles each attempt's as that attempt ends.
+"""
 
 import asyncio
 import logging
@@ -15,16 +18,16 @@ log = logging.getLogger("gateway.pipeline")
 
 
 async def settle(call: Call, error: BaseException | None) -> None:
-    """Book the call and send its last bytes. `error` is what an earlier phase raised, or None if all succeeded.
+    """Record the call and send its last bytes. `error` is what an earlier phase raised, or None if all succeeded.
 
-    Nothing is awaited before the call is booked, so a cancellation cannot keep it off the books.
+    Nothing is awaited before the call is recorded, so a cancellation cannot lose its record.
     """
     try:
         if isinstance(error, asyncio.CancelledError) and not _was_only_interrupted(call):
-            _book(call, ClientDisconnected())
+            _record(call, ClientDisconnected())
             raise error
         ending = _ending_of(call, error) if error else None
-        _book(call, ending)
+        _record(call, ending)
         if ending is None:
             await call.reply.finish(stream=call.record.stream)
         elif isinstance(ending, CallError):
@@ -49,7 +52,7 @@ def _ending_of(call: Call, error: BaseException) -> CallError | ClientDisconnect
     return gateway_error("internal_error", f"The gateway failed. Give its operator the request id {request_id}.")
 
 
-def _book(call: Call, ending: CallError | ClientDisconnected | None) -> None:
+def _record(call: Call, ending: CallError | ClientDisconnected | None) -> None:
     """Complete the call's record, and hand it to the ledger, the log, the metrics and the traces."""
     record, runtime = call.record, call.runtime
     runtime.calls.discard(call)

@@ -95,7 +95,7 @@ class GuardedConnection(asyncio.Protocol):
         self._parser = httptools.HttpRequestParser(self)
         self._requests: deque[_PendingRequest] = deque()  # The first is being answered, and the last being received.
         self._url = b""
-        self._header_lines: list[bytes] = []
+        self._headers: list[tuple[bytes, bytes]] = []
         self._unparsed_bytes = 0  # since the last whole head or piece of a body
         self._in_body = False
         self._ignores_input = False
@@ -154,14 +154,14 @@ class GuardedConnection(asyncio.Protocol):
     # These are called by the parser. They write each request out again, without trailers or an offer to upgrade.
 
     def on_message_begin(self) -> None:
-        self._url, self._header_lines = b"", []
+        self._url, self._headers = b"", []
 
     def on_url(self, part: bytes) -> None:
         self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._in_body and name.lower() != b"upgrade":
-            self._header_lines.append(b"%b: %b\r\n" % (name, value.rstrip(b" \t")))
+        # Trailers come here too, but the head has been written by then.
+        self._headers.append((name, value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         head = self._head()
@@ -218,7 +218,8 @@ class GuardedConnection(asyncio.Protocol):
 
     def _head(self) -> bytes:
         method, version = self._parser.get_method(), self._parser.get_http_version().encode()
-        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._url, version, b"".join(self._header_lines))
+        request_line = b"%b %b HTTP/%b" % (method, self._url, version)
+        return b"\r\n".join([request_line, *map(b": ".join, self._headers), b"\r\n"])
 
     def _parse(self, data: bytes) -> None:
         while data:
@@ -228,6 +229,7 @@ class GuardedConnection(asyncio.Protocol):
                 if self._parser.get_method() == b"CONNECT":
                     raise httptools.HttpParserError from None
                 # Java's client offers HTTP/2 on every plain connection, and the parser skips that request's body.
+                self._headers = [header for header in self._headers if header[0].lower() != b"upgrade"]
                 data = self._head() + data[offer.args[0] :]
                 self._parser = httptools.HttpRequestParser(self)
         return None

@@ -9,7 +9,7 @@ from gateway.pipeline.runtime import Runtime
 
 log = logging.getLogger("gateway.server")
 
-LAST_WRITES = 3  # seconds for interrupted calls to be booked, and again for their errors to be sent
+LAST_WRITES = 3  # seconds for interrupted calls to be recorded, and again for their errors to be sent
 _POLL_INTERVAL = 0.05
 
 

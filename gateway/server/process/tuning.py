@@ -16,7 +16,8 @@ _trim = getattr(_libc, "malloc_trim", None)  # Only glibc has it.
 
 def tune_interpreter() -> None:
     """Make garbage collections rarer and thread switches quicker. Calling it early also shortens the start."""
-    # Calls free their objects without the collector, whose default would walk those in flight every few calls.
+    # A call's objects are freed by reference counting, so the cycle collector finds little. At its default threshold
+    # it would run every few calls, and walk the objects of all the calls in flight.
     gc.set_threshold(30_000, 10, 10)
     # The event loop gives up the GIL at every system call, and waits this long to get it back from a busy thread.
     sys.setswitchinterval(0.001)
