@@ -7,6 +7,7 @@ can open its own circuit, and nobody else's.
 import math
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
+from operator import attrgetter, countOf
 
 from gateway.rules.health import EVERYONE, FORGET_AFTER, HealthSignal
 
@@ -161,23 +162,21 @@ class StallDetector:
         self._latencies = {is_stream: deque[float](maxlen=_LATENCIES) for is_stream in (True, False)}
         self._probes = 0  # since the last answer
         self._unanswered: deque[UnansweredAttempt] = deque()  # since the newest attempt that was answered, oldest first
-        self._counts: Counter[str] = Counter()  # of those, by tenant
 
     def note_sent(self, attempt: UnansweredAttempt) -> None:
-        """Watch the attempt if there is room, or if it can take the place of one of its tenant's that has ended."""
-        if self._counts[attempt.tenant] >= _MAX_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MAX_UNANSWERED:
-            ended = [old for old in self._unanswered if old.tenant == attempt.tenant and old.ended_at < math.inf]
-            if not ended or self.is_waiting:
+        """Watch the attempt if there is room. If all watched attempts have ended, it replaces its tenant's newest."""
+        of_same_tenant = countOf(map(attrgetter("tenant"), self._unanswered), attempt.tenant)
+        if of_same_tenant >= _MAX_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MAX_UNANSWERED:
+            if not of_same_tenant or self.is_waiting:
                 return
-            self._remove(ended[-1])
-        self._counts[attempt.tenant] += 1
+            self._unanswered.remove([old for old in self._unanswered if old.tenant == attempt.tenant][-1])
         self._unanswered.append(attempt)
 
     def note_answer(self, attempt: UnansweredAttempt, now: float) -> None:
         self._latencies[attempt.is_stream].append(now - attempt.sent_at)
         self._probes = 0
         while self._unanswered and self._unanswered[0].sent_at <= attempt.sent_at:
-            self._remove(self._unanswered[0])
+            self._unanswered.popleft()
 
     def note_end(self, attempt: UnansweredAttempt, signal: HealthSignal, now: float) -> None:
         """Stop watching the attempt, unless it timed out or its caller gave up, which shows a long silence."""
@@ -187,11 +186,10 @@ class StallDetector:
             attempt.ended_at = now
             attempt.counts_until = now + (FORGET_AFTER if signal == "timeout" else _CANCELLED_COUNTS_FOR)
         else:
-            self._remove(attempt)
+            self._unanswered.remove(attempt)
 
     def forget_unanswered(self) -> None:
         self._unanswered.clear()
-        self._counts.clear()
 
     def stalled_for(self, now: float, *, is_known: bool) -> list[str]:
         """Return the tenants for which the target has stopped answering, or only `EVERYONE`.
@@ -199,8 +197,7 @@ class StallDetector:
         A stall that `is_known` already does not end by its evidence growing old, but only by an answer.
         """
         if not is_known:
-            for attempt in [attempt for attempt in self._unanswered if attempt.counts_until < now]:
-                self._remove(attempt)
+            self._unanswered = deque(attempt for attempt in self._unanswered if attempt.counts_until >= now)
         if not self._unanswered or now - self._unanswered[0].sent_at < MIN_STALL:
             return []
         chances: dict[str, float] = {}
@@ -238,9 +235,3 @@ class StallDetector:
     def _latencies_like(self, is_stream: bool) -> deque[float]:
         """Return the latencies of such attempts. Whole replies can stand in for streams, whose content is sooner."""
         return self._latencies[is_stream] or self._latencies[False]
-
-    def _remove(self, attempt: UnansweredAttempt) -> None:
-        self._unanswered.remove(attempt)
-        self._counts[attempt.tenant] -= 1
-        if not self._counts[attempt.tenant]:
-            del self._counts[attempt.tenant]

@@ -12,6 +12,7 @@ from gateway.rules.retries import parse_duration
 
 RateKind: TypeAlias = Literal["rpm", "tpm", "input_tpm", "output_tpm"]
 
+# For each kind, the headers that give the limit and what remains of it. OpenAI's third says when it is whole again.
 _OPENAI: tuple[tuple[RateKind, str, str, str], ...] = (
     ("rpm", "x-ratelimit-limit-requests", "x-ratelimit-remaining-requests", "x-ratelimit-reset-requests"),
     ("tpm", "x-ratelimit-limit-tokens", "x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"),
@@ -22,9 +23,11 @@ _ANTHROPIC: tuple[tuple[RateKind, str, str], ...] = (
     ("output_tpm", "anthropic-ratelimit-output-tokens-limit", "anthropic-ratelimit-output-tokens-remaining"),
     ("tpm", "anthropic-ratelimit-tokens-limit", "anthropic-ratelimit-tokens-remaining"),
 )
-# A longer window is not per minute. This is generous, since a reset can be rounded up or be a fixed window's end.
+_QUOTA_HEADERS = frozenset(name for _, *names in (*_OPENAI, *_ANTHROPIC) for name in names)
+# A limit whose window seems longer than this many seconds is not per minute. The margin is wide, because a provider may
+# round its reset time up, or give the end of a fixed window.
 _LONGEST_WINDOW = 3600
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # A smaller shortfall is an error of floating-point arithmetic.
 
 
 class TokenBucket(Struct, gc=False):
@@ -69,10 +72,11 @@ class ReportedQuota(NamedTuple):
 def read_quotas(headers: Mapping[str, str]) -> list[ReportedQuota]:
     """Return the per-minute limits in OpenAI's or Anthropic's headers. Junk and negative values count as absent."""
     quotas: list[ReportedQuota] = []
+    if _QUOTA_HEADERS.isdisjoint(headers):
+        return quotas
     for kind, limit_name, remaining_name, reset_name in _OPENAI:
-        if (quota := _quota(kind, headers.get(limit_name), headers.get(remaining_name))) and not _is_daily(
-            quota, headers.get(reset_name, "")
-        ):
+        quota = _quota(kind, headers.get(limit_name), headers.get(remaining_name))
+        if quota and not _is_daily(quota, headers.get(reset_name, "").strip()):
             quotas.append(quota)
     if quotas:
         return quotas
@@ -86,8 +90,6 @@ def read_quotas(headers: Mapping[str, str]) -> list[ReportedQuota]:
 
 
 def _quota(kind: RateKind, limit: str | None, remaining: str | None) -> ReportedQuota | None:
-    if limit is None and remaining is None:
-        return None
     quota = ReportedQuota(kind, _count(limit) or None, _count(remaining))
     # A limit of 0 is a placeholder, and so is the 0 that remains of it.
     return quota if quota.limit or (quota.remaining is not None and _count(limit) != 0) else None
@@ -102,8 +104,8 @@ def _is_daily(quota: ReportedQuota, reset: str) -> bool:
     """Return whether the used part refills so slowly that the limit must be daily, as Groq's are under these names."""
     if quota.limit is None or quota.remaining is None or quota.remaining >= quota.limit:
         return False
-    seconds = parse_duration(reset.strip())
+    seconds = parse_duration(reset)
     # Whole bare seconds are too coarse to divide by.
-    if seconds is None or (reset.strip().isdigit() and seconds <= 60):
+    if seconds is None or (reset.isdigit() and seconds <= 60):
         return False
     return seconds * quota.limit / (quota.limit - quota.remaining) > _LONGEST_WINDOW

@@ -64,7 +64,7 @@ class AdmissionController:
         self._queue = WaitQueue(policy.queue, clock)
         self._accounts = AccountTable(policy, ledger or SpendSource(), clock)
         self._session: RedisSession | None = None
-        self._store: LimitStore = MemoryLimitStore(clock, self._queue.notify)
+        self._store: LimitStore = MemoryLimitStore(clock, self._queue.retry_lane)
         self._sync = CounterSync()
         if policy.state:
             self._use_redis(policy.state.reveal(), workers)
@@ -120,12 +120,11 @@ class AdmissionController:
             *named_limits("tenant", tenant.name, tenant.limits),
             *self._targets.limits_of(target, request.target),
         )
-        costs = costs_of(request, limits, target.typical_output)
-        if isinstance(costs, RateLimit):
-            return Refusal("too_large", costs.description, costs.id, None, 0, costs.is_tenant_side)
+        needs = costs_of(request, limits, target.typical_output)
+        if isinstance(needs, RateLimit):
+            return Refusal("too_large", needs.description, needs.id, None, 0, needs.is_tenant_side)
+        costs, slots = needs
         request_id = request.lease.rpartition(".")[0] or request.lease
-        if not request.first:
-            costs = self._retained.still_needed(request_id, costs)
         reservation = Reservation(
             request_id=request_id,
             lease=request.lease,
@@ -134,7 +133,7 @@ class AdmissionController:
             health_scope=target.health_scope(request.billed),
             circuit=request.model.circuit,
             costs=costs,
-            slots=[limit for limit, _ in costs if not limit.rate],
+            slots=slots if request.first else self._retained.still_needed(request_id, slots),
             is_last_resort=request.is_last_resort,
         )
         self._breaker(reservation.health_scope).check_for_stall(reservation)

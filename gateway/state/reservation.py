@@ -10,10 +10,10 @@ from gateway.config.policy import Circuit
 from gateway.model.money import Money
 from gateway.rules.health import HealthState
 from gateway.state.budgets.account import Account
-from gateway.state.limits.rate_limits import RateLimit
+from gateway.state.limits.rate_limits import LEVELS, RateLimit
 from gateway.state.limits.targets import TargetState
 
-# An amount for each of several limits, in the limit's own unit: requests, tokens or concurrency slots.
+# An amount for each of several token buckets, in the bucket's own unit: requests or tokens.
 LimitAmounts: TypeAlias = Sequence[tuple[RateLimit, float]]
 
 
@@ -26,8 +26,8 @@ class Reservation(Struct, eq=False):
     target: TargetState
     health_scope: str  # the key of the target's pause and circuits
     circuit: Circuit
-    costs: LimitAmounts  # ordered from the narrowest scope to the widest
-    slots: Sequence[RateLimit]  # the concurrency limits among those, which it holds until it is settled
+    costs: LimitAmounts  # what it takes from each token bucket, from the user's and tenant's to the provider's
+    slots: Sequence[RateLimit]  # the concurrency limits in which it holds a slot until it is settled, in that order
     is_last_resort: bool = False  # it passes an open circuit
     probe: int = 0  # `CIRCUIT_PROBE` and `PAUSE_PROBE`, which the store sets if the attempt is to test the target
 
@@ -38,6 +38,12 @@ class Reservation(Struct, eq=False):
     reserved: Money = 0  # in each of the accounts, once the attempt is admitted
     own_allowance_only: bool = False  # it has stopped waiting for other workers to give back their allowances
     short_account: Account | None = None  # the account that had no room for it at the last try
+
+    @property
+    def limits(self) -> list[RateLimit]:
+        """The limits of its `costs` and its `slots`, from the narrowest level to the widest."""
+        limits = [*(limit for limit, _ in self.costs), *self.slots]
+        return sorted(limits, key=lambda limit: LEVELS.index(limit.id.scope))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """Budgets: caps on spend that hold across workers, restarts and outages.
 
 Before each attempt its worst-case cost is reserved in every budget that applies, and afterwards the real cost replaces
-the reservation. Start with reserve.py, which does that, and account.py, which counts it. manager.py ties the parts
-together.
+the reservation. Start with reserve.py, which makes the reservation, and `OpenCall.settle` in calls.py, which replaces
+it. manager.py ties the parts together.
 
     account.py, counters.py  one budget counter for one period, as this worker knows it
     table.py, calls.py       which accounts a call counts in, and the calls that the ledger does not have yet

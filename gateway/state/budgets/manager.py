@@ -126,6 +126,7 @@ class BudgetManager:
         return verdict
 
     def settle(self, reservation: Reservation, result: AttemptResult) -> None:
+        """Replace the attempt's reservation with its real cost. An attempt that `admit` did not see is ignored."""
         if (call := self._in_flight.pop(reservation, None)) is not None:
             cost = max(0, result.cost)
             call.settle(reservation, cost, max(cost, result.upper_bound))

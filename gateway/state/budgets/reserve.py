@@ -98,15 +98,16 @@ class BudgetAdmission:
             account.own.reserve(amount)
             self._accounts.save_if_due(account)
             self._sync.report(account)
-        blocker: Blocker | None = OVER_BUDGET  # so that the money is also released if the call is cancelled
+        blocker: Blocker | None = OVER_BUDGET  # so that the money is also given back if the call is cancelled
         try:
             blocker = await self._admission.store.reserve(reservation)
             return blocker
         finally:
             if blocker:
-                self._release(reservation)
+                self._roll_back(reservation)
 
-    def _release(self, reservation: Reservation) -> None:
+    def _roll_back(self, reservation: Reservation) -> None:
+        """Give back the money that `reserve` took for an attempt that was not admitted after all."""
         for account in reservation.accounts:
             account.own.release(reservation.reserved)
             self._accounts.save_if_due(account)

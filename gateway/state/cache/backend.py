@@ -53,7 +53,8 @@ class CacheBackend(Protocol):
     def resize(self, max_bytes: int) -> None:
         """Set the limit on the size of all values together."""
 
-    def release(self, lease: CacheLease) -> None: ...
+    def release(self, lease: CacheLease) -> None:
+        """Give up a lease that was passed to `get`, so that another call can take it. It need not have been won."""
 
     async def purge(self, tags: Tags) -> int:
         """Remove the values that have all of the tags, and return their number."""

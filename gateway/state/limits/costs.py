@@ -13,15 +13,18 @@ from gateway.state.reservation import LimitAmounts, Reservation
 _MAX_DEBT_MINUTES = 10
 
 
-def costs_of(request: AdmissionRequest, limits: Iterable[RateLimit], typical_output: float) -> LimitAmounts | RateLimit:
-    """Return what the attempt takes from each limit. If it is too large ever to pass one, return that limit instead."""
+def costs_of(
+    request: AdmissionRequest, limits: Iterable[RateLimit], typical_output: float
+) -> tuple[LimitAmounts, list[RateLimit]] | RateLimit:
+    """Return the `costs` and the `slots` of the attempt's reservation, or a limit that it is too large ever to pass."""
     costs: list[tuple[RateLimit, float]] = []
+    slots = []
     cap, typical = request.output_cap, round(typical_output)
     likely_output = typical if cap is None or typical < cap else cap
     provider_reserves_cap = request.target.provider.token_counting == "reserved"
     for limit in limits:
         if not limit.rate:
-            costs.append((limit, 1))
+            slots.append(limit)
         elif limit.kind == "rpm":
             # A tenant is charged once for a call, and a provider for every billed attempt.
             if request.first if limit.is_tenant_side else request.billed:
@@ -40,7 +43,7 @@ def costs_of(request: AdmissionRequest, limits: Iterable[RateLimit], typical_out
                 expected = limit.value
             if expected:
                 costs.append((limit, expected))
-    return costs
+    return costs, slots
 
 
 def corrections_of(request: AdmissionRequest, costs: LimitAmounts, result: AttemptResult) -> LimitAmounts:
@@ -48,8 +51,6 @@ def corrections_of(request: AdmissionRequest, costs: LimitAmounts, result: Attem
     corrections = []
     usage = result.usage and result.usage.with_side_calls_added()
     for limit, cost in costs:
-        if not limit.rate:
-            continue
         if limit.kind == "rpm":
             if not (result.reached or limit.is_tenant_side):
                 corrections.append((limit, -cost))
@@ -81,10 +82,10 @@ class RetainedSlots:
         """Note that the call is in progress, until `release`."""
         self._calls.setdefault(request_id, [])
 
-    def still_needed(self, request_id: str, costs: LimitAmounts) -> LimitAmounts:
-        """Return the costs without the slots that the call has already."""
+    def still_needed(self, request_id: str, slots: list[RateLimit]) -> list[RateLimit]:
+        """Return those of the slots that the call does not hold already."""
         retained = {limit.key for reservation in self._calls.get(request_id, ()) for limit in reservation.slots}
-        return [(limit, cost) for limit, cost in costs if limit.key not in retained]
+        return [limit for limit in slots if limit.key not in retained]
 
     def take_from(self, reservation: Reservation) -> Reservation | None:
         """Move the tenant's and user's slots to a new reservation. Return None if it has none, or the call is over."""

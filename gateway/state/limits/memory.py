@@ -35,23 +35,22 @@ class MemoryLimitStore:
     async def reserve(self, reservation: Reservation) -> Blocker | None:
         now = self._now()
         health = self._health.get(reservation.health_scope, now)
-        blocker = health and health_blocker(health, reservation, now)
+        blocker = health_blocker(health, reservation, now) if health else None
         if blocker and blocker.reason == "circuit_open":
             return blocker
-        no_slot = None
         charges = []
         for limit, cost in reservation.costs:
-            if limit.rate:
-                bucket = self._bucket(limit, now)
-                charges.append((bucket, cost, limit.lag))
-                wait = bucket.wait_for(cost, limit.capacity / self.workers, now)
-                if wait > (blocker.wait if blocker else 0):
-                    blocker = Blocker("rate_limited", wait, wait, limit)
-            elif not no_slot and len(self._leases.get(limit.key, ())) >= max(1, limit.value // self.workers):
-                no_slot = Blocker("rate_limited", math.inf, None, limit)
-        if blocker or no_slot:
+            bucket = self._bucket(limit, now)
+            charges.append((bucket, cost, limit.lag))
+            wait = bucket.wait_for(cost, limit.capacity / self.workers, now)
+            if wait and (blocker is None or wait > blocker.wait):
+                blocker = Blocker("rate_limited", wait, wait, limit)
+        for limit in reservation.slots:
+            if blocker is None and len(self._leases.get(limit.key, ())) >= (limit.value // self.workers or 1):
+                blocker = Blocker("rate_limited", math.inf, None, limit)
+        if blocker:
             self._drop_idle_buckets(reservation)
-            return blocker or no_slot
+            return blocker
         for bucket, cost, lag in charges:
             bucket.take(cost, lag, now)
         self.retain(reservation)
@@ -64,9 +63,8 @@ class MemoryLimitStore:
         """Count a reservation that Redis has made. Going beyond this worker's share leaves no debt in that case."""
         now = self._now()
         for limit, cost in reservation.costs:
-            if limit.rate:
-                bucket = self._bucket(limit, now)
-                bucket.used = min(bucket.used + cost, limit.capacity / self.workers)
+            bucket = self._bucket(limit, now)
+            bucket.used = min(bucket.used + cost, limit.capacity / self.workers)
         self.retain(reservation)
 
     def settle(self, reservation: Reservation, corrections: LimitAmounts, signal: HealthSignal) -> None:

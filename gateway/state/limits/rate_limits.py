@@ -12,6 +12,7 @@ from gateway.rules.rate_limits import RateKind
 
 LimitKind: TypeAlias = RateKind | Literal["concurrency"]
 LimitLevel: TypeAlias = Literal["user", "tenant", "target", "provider"]
+LEVELS: tuple[LimitLevel, ...] = ("user", "tenant", "target", "provider")
 KINDS: tuple[LimitKind, ...] = ("rpm", "tpm", "input_tpm", "output_tpm", "concurrency")
 
 # The first calls of a burst open connections, so they reach the provider late and its bucket starts to refill later

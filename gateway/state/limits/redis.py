@@ -49,13 +49,15 @@ class RedisLimitStore:
 
     async def reserve(self, reservation: Reservation) -> Blocker | None:
         scope = reservation.health_scope
-        if not reservation.costs and self._is_known_healthy(scope):
+        is_unlimited = not (reservation.costs or reservation.slots)
+        if is_unlimited and self._is_known_healthy(scope):
             return None
         changes_before = self._health_changes
         circuit = (reservation.tenant, reservation.is_last_resort, reservation.circuit.probe_every)
+        lease, slots = reservation.lease, _slots(reservation)
         reply = await self._redis.request(
-            ("reserve", reservation.lease, LEASE_TTL, scope, *circuit, _flatten(reservation.costs)),
-            repair=_release(reservation),
+            ("reserve", lease, LEASE_TTL, scope, *circuit, _flatten(reservation.costs), slots),
+            repair=_release(lease, slots),
             if_abandoned=partial(self._undo, reservation),
         )
         if reply is None:
@@ -64,7 +66,7 @@ class RedisLimitStore:
         blocker, reservation.probe, health = _read_reply(reply, reservation, now)
         if changes_before == self._health_changes:  # Otherwise a notice has overtaken the reply, and is newer.
             self._local.set_health(scope, health)
-            if not reservation.costs and health is None:
+            if is_unlimited and health is None:
                 self._found_healthy.put(scope, True, now + _ASSUME_HEALTHY_FOR, now)
         if blocker is None:
             self._local.mirror(reservation)
@@ -85,7 +87,7 @@ class RedisLimitStore:
     def release(self, reservation: Reservation) -> None:
         self._leases.pop(reservation.lease, None)
         self._local.release(reservation)
-        if release := _release(reservation):
+        if release := _release(reservation.lease, _slots(reservation)):
             self._redis.post(release, repair=release)
 
     def tighten(self, remaining: LimitAmounts) -> None:
@@ -163,7 +165,7 @@ class RedisLimitStore:
 
     def _notify_in_outage(self, scope: str) -> None:
         if not self._redis.up:  # While Redis is up, waiting for its notice gives every worker the same chance.
-            self._queue.notify(scope)
+            self._queue.retry_lane(scope)
 
     def _is_known_healthy(self, scope: str) -> bool:
         return self._redis.up and bool(self._found_healthy.get(scope, self._now())) and not self._local.health(scope)
@@ -175,14 +177,14 @@ class RedisLimitStore:
             return blocker
         self._track_lease(reservation)
         if len(self._outage_limits) < _MAX_TRACKED:
-            self._outage_limits.update((limit.key, limit) for limit, _ in reservation.costs if limit.rate)
+            self._outage_limits.update((limit.key, limit) for limit, _ in reservation.costs)
         return None
 
     def _undo(self, reservation: Reservation, reply: Any) -> None:
         """Give back what Redis has reserved for a call that was cancelled while it waited for the reply."""
         blocker, reservation.probe, _ = _read_reply(reply, reservation, self._now())
         if blocker is None:
-            refunds = [(limit, -cost) for limit, cost in reservation.costs if limit.rate]
+            refunds = [(limit, -cost) for limit, cost in reservation.costs]
             self._post_settle(reservation, refunds, "unsent")
 
     def _track_lease(self, reservation: Reservation) -> None:
@@ -198,17 +200,16 @@ class RedisLimitStore:
     def _post_settle(self, reservation: Reservation, corrections: LimitAmounts, signal: HealthSignal) -> None:
         lease, slots = reservation.lease, _slots(reservation)
         probe = (reservation.health_scope, reservation.tenant, signal, reservation.probe)
-        repair = ("release", lease, slots) if slots else None
-        self._redis.post(("settle", lease, slots, _flatten(corrections), *probe), repair)
+        self._redis.post(("settle", lease, slots, _flatten(corrections), *probe), repair=_release(lease, slots))
 
     def _post_health(self, operation: Operation) -> None:
         self._health_changes += 1
         self._redis.post(operation)
 
 
-def _release(reservation: Reservation) -> Operation | None:
-    """Return the operation that frees the reservation's slots, if it has any. It is safe to repeat."""
-    return ("release", reservation.lease, slots) if (slots := _slots(reservation)) else None
+def _release(lease: str, slots: list[str]) -> Operation | None:
+    """Return the operation that frees the slots, or None if there are none. It is safe to repeat."""
+    return ("release", lease, slots) if slots else None
 
 
 def _slots(reservation: Reservation) -> list[str]:
@@ -226,8 +227,8 @@ def _read_reply(reply: Any, reservation: Reservation, now: float) -> tuple[Block
     health = _read_health(reply.get("health"), now)
     if "reason" not in reply:
         return None, reply["probe"], health
-    limit = reservation.costs[reply["limit"] - 1][0] if "limit" in reply else None
-    return Blocker(reply["reason"], reply["wait"], reply.get("retry_after"), limit), 0, health
+    limits = {limit.key: limit for limit in reservation.limits}
+    return Blocker(reply["reason"], reply["wait"], reply.get("retry_after"), limits.get(reply.get("key"))), 0, health
 
 
 def _read_health(fields: Any, now: float) -> HealthState | None:

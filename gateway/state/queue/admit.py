@@ -36,7 +36,7 @@ class QueuedAdmission:
         if waiter and (lane := queue.lane_ahead_of(waiter)):
             # A call whose target is down should fall back now, and not when it gets to the front.
             health = self.store.health(reservation.health_scope)
-            unhealthy = health and health_blocker(health, reservation, start)
+            unhealthy = health_blocker(health, reservation, start) if health else None
             if unhealthy and self._is_hopeless(unhealthy, unhealthy.wait, request.max_wait):
                 return _refuse(unhealthy, reservation.target, 0, 0)
             blocker = lane.blocker
@@ -61,7 +61,9 @@ class QueuedAdmission:
     def count_in_flight(self, reservation: Reservation, change: int) -> None:
         """Count an attempt in when it is admitted, with a `change` of 1, and out when it is settled, with -1."""
         for limit, _ in reservation.costs:
-            if limit.is_tenant_side and (limit.counts_input or limit.counts_output):
+            if not limit.is_tenant_side:
+                break  # The user's and the tenant's limits come first.
+            if limit.kind != "rpm":
                 count = self._in_flight.pop(limit.key, 0) + change
                 if count:
                     self._in_flight[limit.key] = count

@@ -1,7 +1,10 @@
 """Decides which waiting call tries its reservation next, and when.
 
-Only the head of each lane asks the limit store. If it is blocked, it sleeps until the time that the store named, or
-until the store reports freed capacity in that scope. So waiting calls never poll.
+A scope is the owner of some limits: a user, a tenant, a target or a provider. Each scope that blocks calls has a lane.
+A flow is one tenant's calls that need the same limits, and lanes.py says how a lane orders its flows.
+
+Only the first call in a lane has a turn, which means that it may ask the limit store. If it is blocked, it sleeps until
+the time that the store named, or until the store reports freed capacity in that scope. So waiting calls never poll.
 """
 
 import asyncio
@@ -26,7 +29,7 @@ class WaitQueue:
 
     def __init__(self, limits: QueueLimits, clock: Clock) -> None:
         self.capacity = QueueCapacity(limits)
-        self.notices = 0  # counts the store's notices, to show whether one arrived during a try
+        self.notices = 0  # counts Redis's notices, to show whether one arrived during a try
         self._now = clock.now
         self._arrivals = itertools.count()
         self._lanes: dict[str, QueueLane] = {}
@@ -35,7 +38,7 @@ class WaitQueue:
         self._last_notice_for_all = 0
 
     def new_waiter(self, request: AdmissionRequest, reservation: Reservation) -> Waiter:
-        scopes = tuple(dict.fromkeys([*(limit.scope for limit, _ in reservation.costs), reservation.health_scope]))
+        scopes = tuple(dict.fromkeys([*(limit.scope for limit in reservation.limits), reservation.health_scope]))
         priority = TenantPriority(request.batch, request.tenant.name)
         return Waiter(reservation, priority, not request.first, next(self._arrivals), scopes)
 
@@ -109,15 +112,19 @@ class WaitQueue:
                     await waiter.wakeup.wait()
         return waiter.has_turn
 
+    def retry_lane(self, scope: str) -> None:
+        """Let the scope's lane try again, because capacity was freed there or its pause or circuit changed."""
+        if lane := self._lanes.get(scope):
+            self._retry(lane)
+
     def notify(self, scope: str) -> None:
-        """Take the store's notice that capacity was freed in this scope, or that its pause or circuit changed."""
+        """Take such news from Redis. It is also remembered, because a try that is under way may have missed it."""
         self.notices += 1
         if len(self._last_notice) >= _MAX_NOTIFIED_SCOPES:
             self._last_notice.clear()
             self._last_notice_for_all = self.notices
         self._last_notice[scope] = self.notices
-        if lane := self._lanes.get(scope):
-            self._retry(lane)
+        self.retry_lane(scope)
 
     def notify_all(self) -> None:
         """Let every lane try again, as when Redis goes down or comes back."""

@@ -175,8 +175,8 @@ end
 
 local operations = {}
 
-local function find_blocker(health, circuit, costs)
-  local blocker, no_slot
+local function find_blocker(health, circuit, costs, slots)
+  local blocker
   if health then
     local wait = circuit and health.circuits[circuit] - now or 0
     if wait > 0 then return {reason = 'circuit_open', wait = wait, retry_after = wait} end
@@ -184,42 +184,42 @@ local function find_blocker(health, circuit, costs)
     if wait > 0 then blocker = {reason = 'paused', wait = wait, retry_after = health.paused_until - now} end
   end
   for index = 2, #costs, 2 do
-    local limit = parse_limit(costs[index - 1])
-    if limit.rate > 0 then
-      local bucket, cost = bucket_at(limit.key, limit.rate), costs[index]
-      local shortfall = cost < limit.capacity and bucket.used + cost - limit.capacity or bucket.used
-      local wait = bucket.since - now + shortfall / limit.rate
-      if shortfall > ROUNDING and (not blocker or wait > blocker.wait) then
-        blocker = {reason = 'rate_limited', wait = wait, retry_after = wait, limit = index / 2}
-      end
-    elseif not no_slot and count_leases(limit.key) >= limit.capacity then
-      local expires = call('ZRANGE', prefix .. limit.key, 0, 0, 'WITHSCORES')[2]
-      no_slot = {reason = 'rate_limited', wait = expires - now, limit = index / 2}
+    local limit, cost = parse_limit(costs[index - 1]), costs[index]
+    local bucket = bucket_at(limit.key, limit.rate)
+    local shortfall = cost < limit.capacity and bucket.used + cost - limit.capacity or bucket.used
+    local wait = bucket.since - now + shortfall / limit.rate
+    if shortfall > ROUNDING and (not blocker or wait > blocker.wait) then
+      blocker = {reason = 'rate_limited', wait = wait, retry_after = wait, key = limit.key, scope = limit.scope}
     end
   end
-  return blocker or no_slot
+  if blocker then return blocker end
+  for _, slot in ipairs(slots) do
+    local limit = parse_limit(slot)
+    if count_leases(limit.key) >= limit.capacity then
+      local expires = call('ZRANGE', prefix .. limit.key, 0, 0, 'WITHSCORES')[2]
+      return {reason = 'rate_limited', wait = expires - now, key = limit.key, scope = limit.scope}
+    end
+  end
 end
 
--- Takes all of the costs or none. Replies with the blocker, or with the probe flags if the target is not healthy.
-function operations.reserve(lease, ttl, scope, tenant, is_last_resort, probe_every, costs)
+-- Takes all of the costs and slots, or none. Replies with the blocker, or with the probe flags if the target is not
+-- healthy.
+function operations.reserve(lease, ttl, scope, tenant, is_last_resort, probe_every, costs, slots)
   local health = load_health(scope)
   local circuit = health and circuit_of(health, tenant)
-  local blocker = find_blocker(health, not is_last_resort and circuit, costs)
+  local blocker = find_blocker(health, not is_last_resort and circuit, costs, slots)
   if blocker then
-    if blocker.limit then mark_waiting(parse_limit(costs[2 * blocker.limit - 1]).scope, blocker.wait) end
+    if blocker.scope then mark_waiting(blocker.scope, blocker.wait) end
     blocker.health = health
     return blocker
   end
   for index = 2, #costs, 2 do
-    local limit = parsed_limits[costs[index - 1]]
-    if limit.rate > 0 then
-      local bucket = buckets[limit.key]
-      if bucket.used == 0 then bucket.since = now + limit.lag end
-      bucket.used, bucket.changed = bucket.used + costs[index], true
-    else
-      hold_lease(limit.key, lease, ttl)
-    end
+    local limit = parse_limit(costs[index - 1])
+    local bucket = buckets[limit.key]
+    if bucket.used == 0 then bucket.since = now + limit.lag end
+    set_used(bucket, bucket.used + costs[index])
   end
+  operations.renew(lease, ttl, slots)
   if not health then return end
   local probe, changed = circuit and CIRCUIT or 0, false
   if circuit and health.circuits[circuit] <= now then health.circuits[circuit], changed = now + probe_every, true end
