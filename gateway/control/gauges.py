@@ -34,7 +34,7 @@ async def publishing_gauges(runtime: Runtime) -> AsyncIterator[None]:
     metrics = runtime.metrics
     await metrics.publish(worker_gauges(runtime))
     try:
-        async with in_background(_measure_loop_lag(metrics), _keep_publishing(runtime)):
+        async with in_background(partial(_measure_loop_lag, metrics), partial(_keep_publishing, runtime)):
             yield
     finally:
         if metrics.budget_refresh:
@@ -91,7 +91,7 @@ async def _read_targets(runtime: Runtime, gauges: SeriesByMetric) -> None:
 async def _wait_for_budget_refresh(runtime: Runtime) -> None:
     """Wait for the running refresh of the budgets, or start one.
 
-    A refresh of thousands of budgets may ask the ledger for each, so it goes on when a scrape stops waiting.
+    A refresh of thousands of budgets may ask the ledger for each. So it goes on even if the scrape times out.
     """
     metrics = runtime.metrics
     if metrics.budget_refresh is None or metrics.budget_refresh.done():
@@ -138,7 +138,7 @@ async def _read_rollouts(runtime: Runtime, gauges: SeriesByMetric) -> None:
 def _read_rollbacks(
     prompts: Mapping[str, Prompt], connection: Connection
 ) -> tuple[list[rollbacks.Rollback], dict[str, set[str]]]:
-    """Return the rollbacks in force, and by prompt the versions that were rolled back for each of their tenants."""
+    """Return the rollbacks in force, and by prompt the versions that every tenant has separately rolled back."""
     in_force = [one for one in rollbacks.in_force(connection) if one.prompt in prompts]
     ended: dict[str, set[str]] = {}
     for (name, version), count in Counter((one.prompt, one.version) for one in in_force if one.tenant).items():

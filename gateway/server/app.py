@@ -92,7 +92,7 @@ class GatewayApp(Starlette):
             self.state.runtime = runtime
             self.state.report_pool = report_pool = ReportPool(runtime)
             try:
-                async with in_background(journal_waiting_calls(runtime)):
+                async with in_background(partial(journal_waiting_calls, runtime)):
                     yield
             finally:
                 if runtime.calls or not runtime.draining:

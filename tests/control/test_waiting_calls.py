@@ -1,6 +1,7 @@
 import asyncio
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -29,7 +30,7 @@ async def runtime(tmp_path, monkeypatch):
     ledger = Ledger(tmp_path, "USD")
     await ledger.open()
     runtime = SimpleNamespace(ledger=ledger, calls=set(), clock=Clock())
-    async with in_background(waiting_calls.journal_waiting_calls(runtime)):
+    async with in_background(partial(waiting_calls.journal_waiting_calls, runtime)):
         yield runtime
     await ledger.close()
 

@@ -20,7 +20,7 @@ log = logging.getLogger("gateway.incidents")
 
 FILE_NAME = "overrides.json"
 POLL_INTERVAL = 1.0
-_BACKUP_INTERVAL = 10.0  # even if nothing has changed, since Redis may have come back empty
+_BACKUP_INTERVAL = 10.0  # The backup is rewritten even if nothing has changed, since Redis may have restarted empty.
 
 
 class OverrideBackup(Backup[OverrideSnapshot]):
@@ -43,7 +43,7 @@ async def sync_overrides(runtime: Runtime, data_dir: Path) -> AsyncIterator[None
     sync = _OverrideSync(runtime, backup)
     await sync.start()
     runtime.overrides.refresh = sync.refresh
-    async with in_background(sync.run()):
+    async with in_background(sync.run):
         yield
 
 

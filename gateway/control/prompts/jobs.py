@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from gateway.config.faults import PolicyError
@@ -39,12 +40,12 @@ async def prompt_control(
 
     # Without `ledger`, replicas that share a Redis may each have a database, and rollbacks, of their own.
     sync = PromptSync(runtime, webhooks, PromptBackup(data_dir, runtime.admission if runtime.policy.ledger else None))
-    following = _PeriodicJob("following rollbacks", sync.run_once)
+    following, guarding = _PeriodicJob("following rollbacks", sync.run_once), _PeriodicJob("guarding rollouts", guard)
     await following.attempt()
     source.checks.append(refuse_edits)
     try:
         # Two loops, so that a slow test by the guard does not keep this worker from following a rollback.
-        async with in_background(following.repeat(runtime), _PeriodicJob("guarding rollouts", guard).repeat(runtime)):
+        async with in_background(partial(following.repeat, runtime), partial(guarding.repeat, runtime)):
             yield
     finally:
         source.checks.remove(refuse_edits)
