@@ -290,6 +290,19 @@ async def test_a_worker_that_never_returns_is_written_off_after_its_allowance_ha
     await shared.spent_exactly(40)
 
 
+async def test_a_killed_workers_reservation_ends_even_if_its_successor_never_reached_redis(shared, partition):
+    staying, killed = await shared.replicas(budget(1000, each="user"))
+    permit = await shared.permit(300, on=killed)
+    assert await shared.balance(on=killed) == (0, 300)
+    await shared.kill(killed)
+    shared.lose(permit, 100)
+    successor = await partition.start_cut_off(shared.add_worker(data_dir=shared.folder / "b"))
+    await eventually(successor._accounts.checkpoints._compacting.done)
+    await shared.kill(successor)
+    await shared.add_worker(data_dir=shared.folder / "b")
+    await shared.spent_exactly(100, on=staying)
+
+
 async def test_a_lowered_limit_ends_the_allowances_that_the_old_one_gave(shared, partition):
     workers = await shared.replicas(budget(10_000))
     await partition.cut(*workers)

@@ -79,6 +79,10 @@ class OtherSpend:
         baseline = self.baselines.get(self.worker.ledger)
         return baseline if baseline and baseline.version else None
 
+    @property
+    def has_unsent_totals(self) -> bool:
+        return any(total.version > self.versions_in_redis.get(name, 0) for name, total in self.totals.items())
+
     def counted_totals(self) -> dict[str, RunningTotal]:
         """Return the running totals that no baseline has absorbed."""
         absorbed = {name for baseline in self.baselines.values() for name in baseline.absorbed}

@@ -221,6 +221,8 @@ class RedisCounterSync(CounterSync):
         account.take_exchange(totals, baselines, proposed, may_raise=self.is_ready)
         if proposed is not None and proposed > max(account.allowance.ceiling, account.own.used):
             self.report(account)  # Redis must hear that the rest of the proposed ceiling was not taken.
+        if account.others.has_unsent_totals:
+            self.report(account)  # Until Redis hears that a predecessor's total has ended, its reservations stand.
         if (account.allowance.ceiling, account.others.shared_baseline) != before:
             self._accounts.save(account)
         self._accounts.on_change(account)
