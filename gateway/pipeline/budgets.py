@@ -50,7 +50,7 @@ async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
         cheaper = allowed_routes(call, await find_routes(call))
         if _comparable_price(call, cheaper[0]) < price:
             translatable = await translatable_routes(call, cheaper)
-            call.is_first_choice = False
+            call.is_downgraded = True
             call.reply.headers["x-gateway-downgraded-from"] = asked.model
             return translatable
     use_request(call, asked)

@@ -46,7 +46,7 @@ class Route:
     prices: PriceList
     context_window: int | None
     format: ProviderFormat
-    # Whether reasoning signatures that the gateway has not sealed are taken to be this provider's.
+    # Whether reasoning signatures that the gateway has not wrapped are taken to be this provider's.
     owns_bare_signatures: bool = True
     send_stops: bool = True  # False once the provider has rejected the stop sequences
     translator: Translator = field(init=False)
@@ -103,7 +103,7 @@ class Call:
         self.reply = ReplyWriter(downstream, endpoint, self.record.request_id, runtime.clock)
         self.slot = WorkerSlot(runtime.capacity, self.policy, tenant, self.record, runtime.clock)
         self.queued_seconds = 0.0
-        self.is_first_choice = True  # false once a budget has moved it to a cheaper model
+        self.is_downgraded = False  # whether a budget has moved it to a cheaper model
         self.spender: Spender | None = None  # whose budgets pay for it, or None if it is not billed
         self.has_budgets = False
         self.is_capped = False  # whether one of its budgets refuses calls at its limit

@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+# Which spellings count as the same: none, those that differ in spacing, or also in case and final punctuation.
+NormaliseMode: TypeAlias = Literal["exact", "whitespace", "question"]
 
 # Longer texts are left as they are. A regular expression holds the GIL, so even in a thread it would stall other calls.
 _MAX_LENGTH = 2**20

@@ -17,6 +17,7 @@ from gateway.pipeline.phases.parse import parse
 from gateway.pipeline.targets import find_routes
 from gateway.pipeline.threads import tenant_thread_lock
 from gateway.wire.body import Body
+from gateway.wire.endpoint import Endpoint
 from gateway.wire.json import dump
 from gateway.wire.registry import ENDPOINTS
 from gateway.wire.scan.premiums import may_ask_for_long_cache
@@ -84,6 +85,18 @@ async def test_a_turn_reads_no_more_than_the_window_but_a_batch_of_embeddings_ca
     wider = {b"anthropic-beta": b"context-1m-2025-08-07"}
     assert await bound("messages", target=target, system="x" * 300_000, headers=wider) == near(0.61)
     assert await bound("embeddings", target=target, input=["x" * 1000] * 300, output=0) == near(0.6)
+
+
+async def test_the_input_of_a_new_endpoint_is_not_assumed_to_fit_in_one_window(bound, monkeypatch):
+    class Rerank(Endpoint):
+        name, path, has_output = "rerank", "/rerank", False
+
+        def read_metadata(self, reply, reply_info):
+            return True
+
+    monkeypatch.setitem(ENDPOINTS, "rerank", Rerank())
+    target = {"context_window": 100_000}
+    assert await bound("rerank", target=target, documents=["x" * 1000] * 300, output=0) == near(0.6)
 
 
 async def test_searches_add_their_results_rounds_and_fees(bound):

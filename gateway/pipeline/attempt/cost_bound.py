@@ -150,8 +150,8 @@ class CostBound:
         if size.unseen:
             full = window or DEFAULT_CONTEXT_WINDOW
             most = max(most, full if self._seconds is None else min(full, most + tokens_read_within(self._seconds)))
-        # Each input of a batch of embeddings has a window of its own.
-        if window is None or self._call.endpoint.embeds:
+        # A conversation must fit in one window. Other input may be a batch, in which each item has its own.
+        if window is None or not self._call.endpoint.format.layout.turns:
             return most
         return min(most, max(window, size.likely))
 

@@ -66,6 +66,8 @@ class GeminiEndpoint(_GoogleEndpoint):
     operation = "generate_content"
     generates = True
     takes_stops = True
+    # The scan for extra work looks for caps in `generation_config`, where some chat servers take them. Here
+    # `read_request` has read them already. That scan never looks in `generationConfig`, so it need not be listed.
     limit_fields = ("generation_config",)
     heartbeat = b"\n\n"  # Google's SDKs raise on a comment.
 
@@ -164,7 +166,10 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
 
 
 def _read_once(fields: Fields, name: str) -> Any:
-    """Return a field that is given under one valid spelling. Of two, the provider might obey the unchecked one."""
+    """Return a field's value, or None if it is absent. Raises CallError if it is misspelled or given twice.
+
+    If a request had both spellings, the provider might obey the one that the gateway has not checked.
+    """
     given = [key for key in fields if key.replace("_", "").casefold() == name.casefold()]
     if len(given) > 1 or (given and given[0] not in (name, snake_case(name))):
         raise invalid(f"Give `{name}` once, spelled so or as `{snake_case(name)}`.", name)

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from gateway.rules.normalise import normalised, without_end_marks
+from gateway.rules.normalise import NormaliseMode, normalised, without_end_marks
 from gateway.wire.json import Document, Fields, encode_exact
 from gateway.wire.scan.known_fields import KNOWN_FIELDS
 
@@ -22,7 +22,7 @@ _TEXT_PARTS = (None, "text", "input_text", "output_text")
 _SPEAKERS = ("system", "developer", "user", "assistant", "model")
 
 
-def request_key(fields: Fields, context: Any, normalise: str) -> str:
+def request_key(fields: Fields, context: Any, normalise: NormaliseMode) -> str:
     """Return a request's key. `context` is whatever else decides the answer, and `normalise` the policy's setting."""
     kept = _with_plain_turns({name: fields[name] for name in fields if name not in _IGNORED}, normalise)
     digest = hashlib.sha256(encode_exact([context]))
@@ -31,7 +31,7 @@ def request_key(fields: Fields, context: Any, normalise: str) -> str:
 
 
 def part_keys(key: str, parts: Iterable[Any]) -> list[str]:
-    """Return one key for each of a request's independent parts."""
+    """Return one key for each input of a batch of embeddings, given the `key` of the rest of the request."""
     prefix = key.encode()
     return [hashlib.sha256(prefix + encode_exact(part)).hexdigest() for part in parts]
 
@@ -61,26 +61,27 @@ def _ordered(value: Any) -> Any:
     return value
 
 
-def _with_plain_turns(fields: Document, normalise: str) -> Document:
+def _with_plain_turns(fields: Document, normalise: NormaliseMode) -> Document:
     """Return a copy in which the instructions and the turns have one spelling."""
     plain = dict(fields)
-    others = "exact" if normalise == "exact" else "whitespace"
+    # The mode `question` applies only to the user's last turn.
+    usual: NormaliseMode = "exact" if normalise == "exact" else "whitespace"
     for name in KNOWN_FIELDS.instructions & fields.keys():
-        plain[name] = _turn(fields[name], others) if type(fields[name]) is dict else _content(fields[name], others)
+        plain[name] = _turn(fields[name], usual) if type(fields[name]) is dict else _content(fields[name], usual)
     for name in KNOWN_FIELDS.turns:
         turns = fields.get(name)
         if name == "input" and type(turns) is str:
             turns = [{"role": "user", "content": turns}]
         if type(turns) is list:
-            plain[name] = [_turn(*pair) for pair in zip(turns, _modes(turns, others, normalise), strict=True)]
+            plain[name] = [_turn(*pair) for pair in zip(turns, _modes(turns, usual, normalise), strict=True)]
     return plain
 
 
-def _modes(turns: list[Any], others: str, last_question: str) -> list[str]:
+def _modes(turns: list[Any], usual: NormaliseMode, last_question: NormaliseMode) -> list[NormaliseMode]:
     """Return how far each turn is normalised. Only the user's last turn gets the mode `last_question`."""
     roles = [turn.get("role", "user" if "parts" in turn else None) if type(turn) is dict else None for turn in turns]
     # What a tool returned is data, in which every space may count.
-    modes = [others if role in _SPEAKERS else "exact" for role in roles]
+    modes: list[NormaliseMode] = [usual if role in _SPEAKERS else "exact" for role in roles]
     if "user" in roles:
         modes[-1 - roles[::-1].index("user")] = last_question
     if roles and roles[-1] in ("assistant", "model"):
@@ -88,7 +89,7 @@ def _modes(turns: list[Any], others: str, last_question: str) -> list[str]:
     return modes
 
 
-def _turn(turn: Any, mode: str) -> Any:
+def _turn(turn: Any, mode: NormaliseMode) -> Any:
     if type(turn) is not dict:
         return turn
     plain = dict(turn)
@@ -101,7 +102,7 @@ def _turn(turn: Any, mode: str) -> Any:
     return plain
 
 
-def _content(content: Any, mode: str) -> Any:
+def _content(content: Any, mode: NormaliseMode) -> Any:
     if type(content) is list:
         if not (len(content) == 1 and _is_text(content[0]) and content[0].keys() == {"type", "text"}):
             return _parts(content, mode)
@@ -109,7 +110,7 @@ def _content(content: Any, mode: str) -> Any:
     return _text(content, mode, is_last=True) if type(content) is str else content
 
 
-def _parts(parts: list[Any], mode: str) -> list[Any]:
+def _parts(parts: list[Any], mode: NormaliseMode) -> list[Any]:
     last = next((part for part in reversed(parts) if _is_text(part)), None)
     return [
         {**part, "text": _text(part["text"], mode, is_last=part is last)} if _is_text(part) else part for part in parts
@@ -120,7 +121,7 @@ def _is_text(part: Any) -> bool:
     return type(part) is dict and part.get("type") in _TEXT_PARTS and type(part.get("text")) is str
 
 
-def _text(text: str, mode: str, *, is_last: bool) -> str:
+def _text(text: str, mode: NormaliseMode, *, is_last: bool) -> str:
     if mode == "exact":
         return text
     text = normalised(text, any_case=mode == "question")

@@ -28,7 +28,7 @@ def preferred_routes(routes: list[Route]) -> list[Route]:
 def is_from_preferred_route(call: Call, preferred: list[Route]) -> bool:
     """Say whether the answer can be cached, as one from a fallback or a downgrade cannot."""
     served = call.served_by
-    if served is None or not call.is_first_choice:
+    if served is None or call.is_downgraded:
         return False
     return any(route.target is served.target and route.model == served.model for route in preferred)
 
