@@ -1,9 +1,9 @@
 """aiohttp's connection pool, with what the gateway must know about each connection."""
 
 import asyncio
-import math
 import socket
 import ssl
+from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -21,10 +21,10 @@ _TCP_KEEPALIVE_SECONDS = 60
 
 @dataclass(slots=True)
 class PooledConnection:
-    """The history of one connection. Times are on the event loop's clock."""
+    """The history of one connection."""
 
     origin: tuple[str, int | None]
-    opened_at: float
+    generation: int  # how often its origin's connections had been retired when it was opened
     seconds_to_open: float
     requests: int = 0
     is_reusable: bool = True
@@ -48,11 +48,11 @@ class TrackingConnector(aiohttp.TCPConnector):
     def __init__(self) -> None:
         super().__init__(limit=0, keepalive_timeout=IDLE_TIMEOUT, ssl=default_tls(), socket_factory=_keepalive_socket)
         self._history: WeakKeyDictionary[asyncio.BaseProtocol, PooledConnection] = WeakKeyDictionary()
-        self._retired_until: dict[tuple[str, int | None], float] = {}
+        self._generations: Counter[tuple[str, int | None]] = Counter()
 
     def retire_connections_like(self, broken: PooledConnection) -> None:
         """Stop reusing the connections that are now open to the same host. What broke one has often broken all."""
-        self._retired_until[broken.origin] = asyncio.get_running_loop().time()
+        self._generations[broken.origin] += 1
 
     async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
         now = asyncio.get_running_loop().time
@@ -64,7 +64,8 @@ class TrackingConnector(aiohttp.TCPConnector):
                 connection.close()
                 raise aiohttp.ServerDisconnectedError
             if (pooled := self._history.get(protocol)) is None:
-                pooled = self._history[protocol] = PooledConnection((req.host, req.port), now(), now() - began)
+                origin = req.host, req.port
+                pooled = self._history[protocol] = PooledConnection(origin, self._generations[origin], now() - began)
                 _limit_tls_read_ahead(transport)
             # Whatever a server sent unasked would pass for the answer to this request.
             elif protocol.should_close or self._is_retired(pooled):
@@ -76,7 +77,7 @@ class TrackingConnector(aiohttp.TCPConnector):
             return connection
 
     def _is_retired(self, pooled: PooledConnection) -> bool:
-        return not pooled.is_reusable or pooled.opened_at <= self._retired_until.get(pooled.origin, -math.inf)
+        return not pooled.is_reusable or pooled.generation < self._generations.get(pooled.origin, 0)
 
 
 @cache

@@ -146,7 +146,7 @@ class _Transfer(httpx.AsyncByteStream):
         self._request = request
         self._loop = asyncio.get_running_loop()
         self._since = self._loop.time()
-        self._is_streamed = self._is_uploading = False
+        self._is_streamed = self._is_uploading = self._was_answered_early = False
 
     def seconds(self) -> float:
         """Return the time since the request got its connection or, if it has none, since it began."""
@@ -173,7 +173,7 @@ class _Transfer(httpx.AsyncByteStream):
         # A server may answer before it has read the request, and would take the rest of it for another one. TLS does
         # not tell how much is still unsent, so every refusal of a large request counts as early.
         if self._is_streamed and (self._is_uploading or response.status >= 300 or self._socket.get_write_buffer_size()):
-            self.connection.is_reusable = False
+            self._was_answered_early, self.connection.is_reusable = True, False
 
     def is_safe_to_resend(self) -> bool:
         """Return whether the body can be read again, and the connection broke too soon for any model to have run."""
@@ -210,9 +210,8 @@ class _Transfer(httpx.AsyncByteStream):
             self._close()
 
     def _close(self) -> None:
-        assert self.connection
-        # aiohttp has already put a connection back in the pool if its response has come in full.
-        if self._response.connection or not self.connection.is_reusable:
+        # If the response has come in full, aiohttp has put the connection back, and another request may be using it.
+        if self._response.connection or self._was_answered_early:
             self.abort()
             self._response.close()
 

@@ -444,6 +444,17 @@ async def test_no_request_queues_behind_one_that_was_answered_before_it_was_read
     assert await asyncio.wait_for(site.get(url, client), 10) == b"hi"
 
 
+@on_both_loops
+async def test_closing_a_finished_response_leaves_the_next_request_on_its_connection_alone(site):
+    go_on, refusal = asyncio.Event(), whole(b"no").replace(b"200", b"400")
+    url = await site.serve([whole(b"hi")], [refusal[:-2], go_on, refusal[-2:], asyncio.Event()])
+    first = await site.send(url)
+    second = await site.send(url, body=b"x" * 300_000)
+    await first.aclose()
+    go_on.set()
+    assert (await second.aread(), site.connections) == (b"no", 1)
+
+
 @pytest.mark.parametrize(
     ("encoding", "compress"),
     [
