@@ -199,8 +199,11 @@ class WorkerSlot:
 
     async def _wait_for(self, lock: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str) -> None:
         """Acquire `lock`, or refuse the call if that takes too long. `what` completes the refusal's message."""
+        if not lock.locked():
+            await lock.acquire()  # This does not wait.
+            return
         try:
-            async with asyncio.timeout(LONGEST_WAIT if lock.locked() else None):
+            async with asyncio.timeout(LONGEST_WAIT):
                 await lock.acquire()
         except TimeoutError:
             raise self._refuse(limit, f"Too many of your {what}.") from None

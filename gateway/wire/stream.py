@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TypeAlias
 
 from gateway.model.errors import without_frames
@@ -168,6 +169,9 @@ class ChoiceState:
     searches: int = 0
 
 
+_is_finished = attrgetter("finished")
+
+
 class Choices(dict[int, ChoiceState]):
     """The answers that a stream has begun, by index, each with a filter of its own."""
 
@@ -182,7 +186,7 @@ class Choices(dict[int, ChoiceState]):
         return state
 
     def all_finished(self) -> bool:
-        return bool(self) and all(state.finished for state in self.values())
+        return bool(self) and all(map(_is_finished, self.values()))
 
     def all_over(self, asked: int) -> bool:
         """Return whether each of the `asked` choices has been finished or stopped."""
@@ -225,8 +229,10 @@ def _piece_of_answer(kind: str, event: Document) -> str:
         return as_text(delta.get("text") or delta.get("partial_json") or as_object(delta.get("toolUse")).get("input"))
     for choice in as_objects(event.get("choices")):
         delta = as_object(choice.get("delta"))
-        functions = (as_object(call.get("function")) for call in as_objects(delta.get("tool_calls")))
-        return as_text(delta.get("content")) + "".join(as_text(function.get("arguments")) for function in functions)
+        text = as_text(delta.get("content"))
+        if calls := delta.get("tool_calls"):
+            text += "".join(as_text(as_object(call.get("function")).get("arguments")) for call in as_objects(calls))
+        return text
     for candidate in as_objects(event.get("candidates")):
         parts = as_objects(as_object(candidate.get("content")).get("parts"))
         return "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))

@@ -43,9 +43,9 @@ def authenticate(call: Call) -> None:
 def presented_keys(headers: Mapping[bytes, bytes]) -> list[bytes]:
     """Return the key in every header, since some SDKs also send a stray credential from the environment."""
     keys = []
-    for name in _KEY_HEADERS:
-        if (text := headers.get(name)) and (text := (text[7:] if text[:7].lower() == b"bearer " else text).strip()):
-            keys.append(text)
+    for value in filter(None, map(headers.get, _KEY_HEADERS)):
+        if key := (value[7:] if value[:7].lower() == b"bearer " else value).strip():
+            keys.append(key)
     return keys
 
 

@@ -14,6 +14,8 @@ class StopFilter(TextFilter):
         self._first_letters = {sequence[0] for sequence in self._sequences}
 
     def apply(self, text: str, *, last: bool) -> tuple[str, str]:
+        if self._first_letters.isdisjoint(text):  # No sequence can begin in it.
+            return text, ""
         end, matched = len(text), None
         for sequence in self._sequences:
             if 0 <= (start := text.find(sequence)) < end:
