@@ -19,15 +19,15 @@ from gateway.wire.scan.references import provider_context_field
 
 
 def find_spender(call: Call) -> None:
-    """Note who pays for the call, and whether any budget applies to it or can refuse it."""
+    """Note who pays for the call, and whether any of its budgets can downgrade or refuse it."""
     if not call.endpoint.billed:
         return
     tenant, options = call.tenant, call.options
     # This is set even with no budget, so that a budget that a reload adds counts the calls in flight.
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
-    budgets = call.runtime.admission.budgets.applying_to(call.spender)
-    call.has_budgets = bool(budgets)
-    call.is_capped = any(budget.on_limit == "refuse" for budget in budgets)
+    for budget in call.runtime.admission.budgets.applying_to(call.spender):
+        call.may_be_downgraded |= budget.downgrade is not None
+        call.is_capped |= budget.on_limit == "refuse"
 
 
 async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
@@ -35,7 +35,7 @@ async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:
 
     The call keeps its own routes if the other model cannot serve it, or would not be cheaper.
     """
-    if not (call.spender and call.has_budgets and call.endpoint.generates):
+    if not (call.spender and call.may_be_downgraded and call.endpoint.generates):
         return routes
     name = await call.runtime.admission.budgets.downgrade_for(call.spender)
     asked = call.request

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from gateway.config.policy import Key, Model, Target, Tenant
 from gateway.model.errors import CallError
 from gateway.model.money import Money
@@ -23,8 +25,7 @@ from gateway.wire.scan.references import Reference
 from gateway.wire.translate.base import Translator
 
 
-@dataclass(slots=True)
-class OutputCapPlan:
+class OutputCapPlan(msgspec.Struct, gc=False):
     """An attempt's output cap, and the money to reserve for it."""
 
     tokens: int  # the most output tokens that each choice can have
@@ -57,7 +58,8 @@ class Route:
 
 
 def milliseconds(seconds: float) -> float:
-    return round(seconds * 1000, 1)
+    """Return milliseconds to one decimal place. Rounding to a whole number is several times quicker than to places."""
+    return round(seconds * 10_000) / 10
 
 
 class Call:
@@ -105,7 +107,7 @@ class Call:
         self.queued_seconds = 0.0
         self.is_downgraded = False  # whether a budget has moved it to a cheaper model
         self.spender: Spender | None = None  # whose budgets pay for it, or None if it is not billed
-        self.has_budgets = False
+        self.may_be_downgraded = False  # whether one of its budgets names a cheaper model
         self.is_capped = False  # whether one of its budgets refuses calls at its limit
         self.served_by: Route | None = None
         self.unconfirmed_ids: dict[str, Reference] = {}  # ids that it has claimed but no provider has accepted yet

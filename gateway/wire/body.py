@@ -68,6 +68,7 @@ class Body:
         self._raw, self.size, self._parts = raw, len(raw), parts
         self._view = _ParsingView(parts)
         self._fields: Fields = self._view
+        self._has_prefix: bool | None = None
 
     @property
     def raw(self) -> bytes:
@@ -91,7 +92,9 @@ class Body:
 
     @property
     def may_hold_wrapped_signatures(self) -> bool:
-        return _WRAPPED_PREFIX in self._raw or _ESCAPED_PREFIX_LETTER.search(self._raw) is not None
+        if self._has_prefix is None:
+            self._has_prefix = _WRAPPED_PREFIX in self._raw or bool(_ESCAPED_PREFIX_LETTER.search(self._raw))
+        return self._has_prefix
 
     def is_list(self, name: str) -> bool:
         """Say whether a field is a list, without parsing it."""

@@ -66,7 +66,7 @@ class ChatEndpoint(Endpoint):
                 given.setdefault("max_tokens", min(given.values(), default=cap))
             changes |= given or {"max_completion_tokens": cap}
             for name, key in _THINKING_BUDGETS:
-                if lowered := with_budget_below(cap, fields.get(name), key):
+                if name in fields and (lowered := with_budget_below(cap, fields[name], key)):
                     changes[name] = lowered
         if settings.stops != request.stops:
             changes["stop"] = settings.stops or REMOVED
