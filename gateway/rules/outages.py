@@ -1,7 +1,7 @@
 """Decides from one worker's recent attempts whether a target is failing or has stopped answering.
 
-Both are judged for each tenant, and then for everyone without the tenant that has fared worst. So one tenant's inputs
-can open its own circuit, and nobody else's.
+Failures and stalls are judged for each tenant, and then for everyone without the tenant that has fared worst. So one
+tenant's inputs can open its own circuit, and nobody else's.
 """
 
 import math
@@ -203,6 +203,7 @@ class StallDetector:
         chances: dict[str, float] = {}
         for attempt in self._unanswered:
             chances[attempt.tenant] = chances.get(attempt.tenant, 1) * self._chance_of(attempt, now)
+        # The lowest chance is the worst tenant's, which is left out.
         if math.prod(sorted(chances.values())[1:]) < _STALL_CHANCE:
             return [EVERYONE]
         return [tenant for tenant, chance in chances.items() if chance < _STALL_CHANCE]
@@ -213,7 +214,7 @@ class StallDetector:
         latencies = sorted(self._latencies_like(is_stream))
         if not latencies or self._probes % _WHOLE_PROBE_EVERY == 0:
             return None
-        return max(MIN_PROBE, _SLOWDOWN * latencies[len(latencies) * 9 // 10])
+        return max(MIN_PROBE, _SLOWDOWN * latencies[len(latencies) * 9 // 10])  # the 90th percentile
 
     @property
     def knows_latency(self) -> bool:
@@ -228,6 +229,7 @@ class StallDetector:
         if (waited := min(now, attempt.ended_at) - attempt.sent_at) < MIN_PROBE:
             return 1
         latencies = self._latencies_like(attempt.is_stream)
+        # The half and the one keep a few latencies from giving a chance of exactly 0 or 1.
         chance = (sum(_SLOWDOWN * latency >= waited for latency in latencies) + 0.5) / (len(latencies) + 1)
         # Beyond the slowest answer, twice the wait is half as likely. So a few quick answers are enough to judge by.
         return chance * min(1, _SLOWDOWN * max(latencies, default=_ASSUMED_LATENCY) / waited)

@@ -40,7 +40,7 @@ class AdmissionController:
     """Decides whether and when each attempt may be sent. Each worker has one.
 
     An attempt calls `admit`, `note_sent`, `observe_headers`, `note_first_content` and `settle`, in that order. Its call
-    ends with `note_recorded`.
+    ends with `note_recorded`. Questions about budgets go to `budgets`.
     """
 
     def __init__(
@@ -207,6 +207,7 @@ class AdmissionController:
     # Circuits and pauses
 
     def breaker(self, provider: str, model: str, *, billed: bool) -> CircuitBreaker:
+        """Return the target's circuit breaker. Calls that are not billed, such as token counts, have their own."""
         return self._breaker(self._targets.find(provider, model).health_scope(billed))
 
     def clear_circuit(self, provider: str, model: str) -> None:

@@ -55,6 +55,11 @@ class Blocker:
     retry_after: float | None  # None if nobody can know, as for a concurrency slot
     limit: RateLimit | None = None  # set for "rate_limited"
 
+    @property
+    def is_tenant_side(self) -> bool:
+        """Whether it is a limit of the tenant or the user, which would block the attempt at any other target too."""
+        return self.limit is not None and self.limit.is_tenant_side
+
 
 OVER_BUDGET = Blocker("over_budget", 0, None)
 

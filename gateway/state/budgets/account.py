@@ -1,4 +1,7 @@
-"""An account counts one scope's spend in one period, as this worker knows it. Budgets over the same calls share one."""
+"""An account counts one scope's spend in one period, as this worker knows it. Budgets over the same calls share one.
+
+counters.py explains ceilings and allowances, and records.py explains running totals and baselines.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -62,6 +65,16 @@ class ReadSchedule:
         self.due_at = 0
 
 
+@dataclass(slots=True)
+class AlertProgress:
+    """How far an account's alerts have got. Only `ThresholdAlerts` uses it."""
+
+    first_spent: Money | None = None  # by others, when the account's figures first became known
+    raised: tuple[str, ...] = ()  # the ids of alerts
+    limits: tuple[BudgetLimit, ...] = ()  # those for which `next_at` was worked out
+    next_at: Money | float = 0  # no alert is due below this spend
+
+
 class Account:
     """One budget counter. Only its own methods and those of its parts change it."""
 
@@ -75,6 +88,7 @@ class Account:
         self.others = OtherSpend(worker)
         self.allowance = Allowance(self.own, self.others)
         self.schedule = ReadSchedule()
+        self.alerts = AlertProgress()
 
         # These are empty in an account from the disk or from another worker, until a call here counts in it.
         self.scope = _NO_SCOPE

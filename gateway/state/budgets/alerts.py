@@ -5,14 +5,12 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from math import inf
-from weakref import WeakKeyDictionary
 
 from gateway.model.clock import Clock
 from gateway.model.money import Money
 from gateway.rules.budgets import budget_id, share_of
-from gateway.state.budgets.account import Account, BudgetLimit
+from gateway.state.budgets.account import Account, AlertProgress, BudgetLimit
 from gateway.state.budgets.checkpoint import BudgetFolder
 from gateway.state.budgets.sync import CounterSync
 from gateway.state.budgets.types import BudgetAlert
@@ -25,16 +23,6 @@ _RETRY_EVERY = 0.5
 # Callers choose users' names and tags, and so they decide how many alerts `each` budgets have.
 _MAX_PER_VALUE_AN_HOUR = 1000
 _CLOSE_TIMEOUT = 1.0
-
-
-@dataclass(slots=True)
-class _AlertProgress:
-    """How far one account's alerts have got."""
-
-    first_spent: Money | None = None  # by others, when the account's figures first became known
-    raised: tuple[str, ...] = ()  # the ids of alerts
-    limits: tuple[BudgetLimit, ...] = ()  # those for which `next_at` was worked out
-    next_at: Money | float = 0  # no alert is due below this spend
 
 
 class ThresholdAlerts:
@@ -56,7 +44,6 @@ class ThresholdAlerts:
         self._sync = sync
         self._clock = clock
         self._presumed_raised = first_budgets
-        self._progress: WeakKeyDictionary[Account, _AlertProgress] = WeakKeyDictionary()
         self._pending: deque[tuple[BudgetAlert, Account]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._hour, self._count_this_hour = 0, 0
@@ -70,7 +57,7 @@ class ThresholdAlerts:
         """Raise the alerts for the thresholds that the account's spend has newly reached."""
         if self._on_threshold is None or not account.is_known:
             return
-        progress, spent = self._progress_of(account), account.spent
+        progress, spent = account.alerts, account.spent
         if progress.first_spent is None:
             progress.first_spent = account.others.spent
         if spent < progress.next_at and progress.limits is account.limits:
@@ -87,7 +74,7 @@ class ThresholdAlerts:
         """Raise the 100% alert, because spend seldom reaches the limit exactly."""
         if 2 * account.spent < limit.amount:
             return  # The call is merely too large, and the period's one alert is still needed.
-        was_full = self._is_presumed_raised(self._progress_of(account), limit, max(1, limit.amount))
+        was_full = self._is_presumed_raised(account.alerts, limit, max(1, limit.amount))
         if self._on_threshold and 100 in limit.budget.alerts and not was_full:
             self._raise(account, limit, 100, refused=True)
 
@@ -98,14 +85,11 @@ class ThresholdAlerts:
             with suppress(asyncio.CancelledError):
                 await self._task
 
-    def _progress_of(self, account: Account) -> _AlertProgress:
-        return self._progress.get(account) or self._progress.setdefault(account, _AlertProgress())
-
-    def _is_presumed_raised(self, progress: _AlertProgress, limit: BudgetLimit, amount: Money) -> bool:
+    def _is_presumed_raised(self, progress: AlertProgress, limit: BudgetLimit, amount: Money) -> bool:
         return amount <= (progress.first_spent or 0) and budget_id(limit.budget) in self._presumed_raised
 
     def _raise(self, account: Account, limit: BudgetLimit, threshold: float, refused: bool) -> None:
-        progress, scope = self._progress_of(account), account.scope
+        progress, scope = account.alerts, account.scope
         alert_id = digest(ascii((budget_id(limit.budget), scope.value, float(threshold), scope.start)))
         if alert_id in progress.raised:
             return

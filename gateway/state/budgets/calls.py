@@ -51,6 +51,7 @@ class OpenCall(Struct, eq=False):
             self._add_spend(account, cost, upper_bound)
 
     def note_recorded(self) -> None:
+        """Note that the ledger has the call's record, so that its readings now include the call's spend."""
         self.is_recorded = True
         for account in self.accounts:
             account.unpin()

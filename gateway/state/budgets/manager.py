@@ -103,10 +103,9 @@ class BudgetManager:
     async def admit(self, request: AdmissionRequest, spender: Spender, reservation: Reservation) -> Permit | Refusal:
         """Admit a billed attempt, reserving its cost in the budgets that apply, and track it until it is settled."""
         policy, worst_case = self._accounts.policy, max(0, request.worst_case)
-        reservation.reserved = reservation.worst_case = worst_case
-        reservation.least_cost = (
-            worst_case if request.least_cost is None else max(0, min(request.least_cost, worst_case))
-        )
+        reservation.reserved = reservation.worst_case = reservation.least_cost = worst_case
+        if request.least_cost is not None:
+            reservation.least_cost = max(0, min(request.least_cost, worst_case))
         reservation.accounts = self._accounts.accounts_of(spender)
         if reservation.accounts:
             verdict = await self._reserver.admit(request, spender, reservation)

@@ -2,6 +2,7 @@
 
 The rest of this module decides what to do when that does not fit: ask Redis for a higher ceiling, reserve less, wait
 for other calls' reservations to end, or refuse. `OpenCall.settle` later replaces the reservation with the real cost.
+counters.py explains ceilings and allowances.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""The table of one worker's accounts. It finds those that a call counts in, evicts old ones, and has them saved."""
+"""The table of one worker's accounts. It finds those that a call counts in, evicts old ones, and has them saved.
+
+A family is the accounts of one budget, over all of its periods and all values of its `each`.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -143,18 +146,12 @@ class AccountTable:
 
     # The checkpoint on disk
 
-    def take_over(self, records: Iterable[CheckpointRecord]) -> list[Account]:
+    def take_over(self, records: list[CheckpointRecord]) -> list[Account]:
         """Start from a predecessor's saved records. Return the accounts in which this worker inherits an allowance."""
-        accounts: dict[str, SavedAccount] = {}
-        coverage: dict[str, BudgetCoverage] = {}
-        worker = None
-        for record in records:
-            if isinstance(record, SavedAccount):
-                accounts[record.key] = record
-            elif isinstance(record, BudgetCoverage):
-                coverage[record.family] = record
-            else:
-                worker = record
+        # The last record about each thing is the one that counts.
+        accounts = {record.key: record for record in records if isinstance(record, SavedAccount)}
+        coverage = {record.family: record for record in records if isinstance(record, BudgetCoverage)}
+        worker = next((record for record in reversed(records) if isinstance(record, WorkerRecord)), None)
         inherited = []
         if worker and (worker.is_shared, worker.ledger) == (self.worker.is_shared, self.worker.ledger):
             worker.id = worker.id or self.worker.id

@@ -1,4 +1,7 @@
-"""The circuit breaker. Each worker judges targets by its own attempts, and all workers share the circuits it opens."""
+"""The circuit breaker. Each worker judges targets by its own attempts, and all workers share the circuits it opens.
+
+A probe is the one call that an open circuit lets through now and then, to test the target.
+"""
 
 from gateway.model.clock import Clock
 from gateway.rules.health import CIRCUIT_PROBE, EVERYONE, HealthSignal, HealthState

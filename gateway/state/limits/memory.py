@@ -60,7 +60,7 @@ class MemoryLimitStore:
         return None
 
     def mirror(self, reservation: Reservation) -> None:
-        """Count a reservation that Redis has made. Going beyond this worker's share leaves no debt in that case."""
+        """Count a reservation that Redis has made. Redis may allow more than this worker's share, which is no debt."""
         now = self._now()
         for limit, cost in reservation.costs:
             bucket = self._bucket(limit, now)
@@ -148,7 +148,7 @@ class MemoryLimitStore:
         self._notify(scope)
 
     def _drop_idle_buckets(self, reservation: Reservation) -> None:
-        """Drop a blocked reservation's unused buckets. No limit bounds refused calls, so they could fill the table."""
+        """Drop a blocked reservation's unused buckets. Refused calls could otherwise fill the table with them."""
         for limit, _ in reservation.costs:
             if (bucket := self._buckets.get(limit.key)) is not None and not bucket.used:
                 del self._buckets[limit.key]

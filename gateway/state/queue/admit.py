@@ -1,4 +1,7 @@
-"""Admits one attempt: at once, after a wait in the queue, or not at all."""
+"""Admits one attempt: at once, after a wait in the queue, or not at all.
+
+scheduler.py says what the queue's lanes and turns are.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
@@ -14,7 +17,6 @@ from gateway.state.queue.scheduler import WaitQueue
 from gateway.state.reservation import Blocker, Reservation, health_blocker
 
 _GUESSED_RETRY_AFTER = 1  # second, for a wait that nobody can know, such as for a concurrency slot
-_REDIS_LIMIT = LimitId("worker state", "gateway", "redis")
 
 # Makes a whole reservation or none of it: `LimitStore.reserve`, or `BudgetAdmission.reserve` under a budget.
 Reserve: TypeAlias = Callable[[Reservation], Awaitable[Blocker | None]]
@@ -72,9 +74,8 @@ class QueuedAdmission:
         """Return the refusal for a call that `blocker` held up, and for which the queue had no room."""
         description = f"the {self.queue.capacity.maximum(bound)} {bound} that may wait in the queue"
         limit_id = LimitId(f"worker queued_{bound}", "gateway", "queue")
-        # Another target may need no wait at all, unless the limit was the tenant's or the user's.
-        is_tenant_side = bool(blocker.limit and blocker.limit.is_tenant_side)
-        return Refusal("queue_full", description, limit_id, wait or _GUESSED_RETRY_AFTER, waited, is_tenant_side)
+        retry_after = wait or _GUESSED_RETRY_AFTER
+        return Refusal("queue_full", description, limit_id, retry_after, waited, blocker.is_tenant_side)
 
     async def _wait(
         self,
@@ -91,7 +92,7 @@ class QueuedAdmission:
             while not slot.evicted_by and await queue.wait_for_turn(waiter, deadline - self._now()):
                 notices_before = queue.notices
                 if (found := await reserve(reservation)) is None:
-                    waited_for = _limit_id(blocker, reservation.target)
+                    waited_for, _ = _describe(blocker, reservation.target)
                     return self._permit(request, reservation, self._now() - start, waited_for)
                 blocker, now = found, self._now()
                 wait = blocker.wait if blocker.retry_after else 0
@@ -133,31 +134,28 @@ class QueuedAdmission:
         return Permit(waited, waited_for, request, reservation, self._now())
 
 
-def _limit_id(blocker: Blocker, target: TargetState) -> LimitId:
+def _describe(blocker: Blocker, target: TargetState) -> tuple[LimitId, str]:
+    """Return the blocking limit's id for records, and its description for the caller."""
     if blocker.limit:
-        return blocker.limit.id
+        return blocker.limit.id, blocker.limit.description
     if blocker.reason == "over_budget":
-        return BUDGET_LIMIT
+        return BUDGET_LIMIT, "a budget"
     if blocker.reason == "state_unavailable":
-        return _REDIS_LIMIT
-    kind = "circuit" if blocker.reason == "circuit_open" else "pause"
-    return LimitId(f"{target.owner.label} {kind}", "target", kind, target.provider)
+        return LimitId("worker state", "gateway", "redis"), "the shared state in Redis"
+    label, title = target.owner.label, target.owner.title
+    if blocker.reason == "circuit_open":
+        return LimitId(f"{label} circuit", "target", "circuit", target.provider), f"the open circuit of {title}"
+    return LimitId(f"{label} pause", "target", "pause", target.provider), f"the pause that {title} asked for"
 
 
 def _refuse(blocker: Blocker, target: TargetState, wait: float, waited: float) -> Refusal:
     """Turn a blocker into a refusal. `wait` is the least time that the call would still have needed, or 0."""
-    retry_after, applies_to_all_targets = blocker.retry_after, False
-    if limit := blocker.limit:
-        description, applies_to_all_targets = limit.description, limit.is_tenant_side
+    limit_id, description = _describe(blocker, target)
+    retry_after = blocker.retry_after
+    if blocker.limit:
         retry_after = wait if wait > 0 else _GUESSED_RETRY_AFTER
-    elif blocker.reason == "over_budget":
-        description = "a budget"
-    elif blocker.reason == "state_unavailable":
-        description, applies_to_all_targets = "the shared state in Redis", True
-    elif blocker.reason == "circuit_open":
-        description = f"the open circuit of {target.owner.title}"
-    else:
-        description = f"the pause that {target.owner.title} asked for"
-        # Both waits end at the next probe, and the pause may go on after that.
+    elif blocker.reason == "paused":
+        # `wait` and `blocker.wait` both end at the next probe, and the pause may go on after that.
         retry_after = (wait or blocker.wait) + ((blocker.retry_after or 0) - blocker.wait)
-    return Refusal(blocker.reason, description, _limit_id(blocker, target), retry_after, waited, applies_to_all_targets)
+    applies_to_all_targets = blocker.is_tenant_side or blocker.reason == "state_unavailable"
+    return Refusal(blocker.reason, description, limit_id, retry_after, waited, applies_to_all_targets)

@@ -1,8 +1,9 @@
 """Bounds one worker's waiting calls. When the queue is full, the tenant with the most in it loses its newest call."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from gateway.config.policy import QueueLimits
@@ -23,15 +24,6 @@ class QueueSlot:
         return 1 if bound == "calls" else self.size
 
 
-@dataclass(slots=True)
-class _TenantSlots:
-    slots: dict[QueueSlot, None] = field(default_factory=dict)  # oldest first
-    bytes: int = 0
-
-    def weight(self, bound: QueueBound) -> int:
-        return len(self.slots) if bound == "calls" else self.bytes
-
-
 class QueueCapacity:
     """Counts the calls and bytes that wait, for rate limits and for budgets alike."""
 
@@ -39,7 +31,8 @@ class QueueCapacity:
         self.limits = limits
         self.calls = 0
         self.bytes = 0
-        self._tenants: dict[str, _TenantSlots] = {}
+        self._slots: dict[str, dict[QueueSlot, None]] = {}  # by tenant, oldest first
+        self._tenant_bytes: Counter[str] = Counter()
 
     def maximum(self, bound: QueueBound) -> int:
         return self.limits.max_calls if bound == "calls" else self.limits.max_bytes
@@ -65,34 +58,32 @@ class QueueCapacity:
             self.release(victim)
             victim.evicted_by = bound
             victim.on_evicted()
-        own = self._tenants.setdefault(slot.tenant, _TenantSlots())
-        own.slots[slot] = None
-        own.bytes += slot.size
+        self._slots.setdefault(slot.tenant, {})[slot] = None
+        self._tenant_bytes[slot.tenant] += slot.size
         self.calls += 1
         self.bytes += slot.size
         return None
 
     def release(self, slot: QueueSlot) -> None:
         """Free the slot, unless it has been evicted already."""
-        if (own := self._tenants.get(slot.tenant)) and slot in own.slots:
-            del own.slots[slot]
-            own.bytes -= slot.size
+        if slot in (own := self._slots.get(slot.tenant, {})):
+            del own[slot]
+            self._tenant_bytes[slot.tenant] -= slot.size
             self.calls -= 1
             self.bytes -= slot.size
-            if not own.slots:
-                del self._tenants[slot.tenant]
+            if not own:
+                del self._slots[slot.tenant], self._tenant_bytes[slot.tenant]
 
     def _eviction_candidates(
         self, newcomer: QueueSlot, bound: QueueBound, victims: dict[QueueSlot, QueueBound]
     ) -> Iterator[QueueSlot]:
         """Yield the largest tenant's newest slot, as long as that tenant has more than the newcomer's would have."""
-        weights = {tenant: slots.weight(bound) for tenant, slots in self._tenants.items()}
+        calls = {tenant: len(slots) for tenant, slots in self._slots.items()}
+        weights = calls if bound == "calls" else dict(self._tenant_bytes)
         for victim in victims:
             weights[victim.tenant] -= victim.weight(bound)
         own = weights.get(newcomer.tenant, 0) + newcomer.weight(bound)
-        larger = [
-            (-weight, name, reversed(self._tenants[name].slots)) for name, weight in weights.items() if weight > own
-        ]
+        larger = [(-weight, name, reversed(self._slots[name])) for name, weight in weights.items() if weight > own]
         heapq.heapify(larger)
         while larger and -larger[0][0] > own:
             negated_weight, name, slots = larger[0]

@@ -2,7 +2,7 @@
 
 A tenant's calls that need the same limits form a flow, which is first in, first out. A flow waits in the lane of the
 one scope that blocks it, so a tenant at its own limit is in nobody's way at the provider's. Within a lane, interactive
-calls go before batch calls, and tenants take turns in rounds.
+calls go before batch calls, and each tenant has one call in every round. A scope is the owner of some limits.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ _CALLS = ""
 
 
 class TenantPriority(NamedTuple):
-    """A tenant's interactive calls or its batch calls. Each of these gets one turn in a round."""
+    """A tenant's interactive calls or its batch calls. Each of these has one call in a round."""
 
     batch: bool
     tenant: str
@@ -85,7 +85,7 @@ class QueueLane:
         self._flows: list[tuple[LanePosition, QueueFlow]] = []
         self._demands: dict[TenantPriority, Demand] = {}
         self._current_round = {False: 0, True: 0}  # by `batch`
-        self._last_round: dict[TenantPriority, int] = {}  # the latest in which each has a turn
+        self._last_round: dict[TenantPriority, int] = {}  # the latest in which each has a call
 
     @property
     def head(self) -> QueueFlow | None:
@@ -123,12 +123,12 @@ class QueueLane:
             return max(0, self.due_at - now)
         if not limit.rate or not (cost := waiter.demand.get(limit.key)):
             return 0
-        # Each other tenant gets as many turns first as this one has calls waiting.
-        turns = self._demands.get(waiter.priority, {}).get(_CALLS, 0)
+        # Each other tenant has a call served in every round, and this tenant's waiting calls fill a round each.
+        rounds = self._demands.get(waiter.priority, {}).get(_CALLS, 0)
         ahead = 0.0
         for priority, demand in () if self._goes_first(waiter) else self._demands.items():
             if priority.batch == waiter.priority.batch:
-                ahead += demand.get(limit.key, 0) * min(1, turns / demand[_CALLS])
+                ahead += demand.get(limit.key, 0) * min(1, rounds / demand[_CALLS])
             elif waiter.priority.batch:
                 ahead += demand.get(limit.key, 0)
         # At `due_at` the bucket has room for the sleeper's cost.
@@ -144,8 +144,8 @@ class QueueLane:
         return LanePosition(batch, max(self._current_round[batch], next_round), waiter.arrival)
 
     def _goes_first(self, waiter: Waiter) -> bool:
-        """Return whether it is a retry at its tenant's or user's limit, where others may wait for the slot it has."""
-        return waiter.is_retry and bool(self.blocker.limit and self.blocker.limit.is_tenant_side)
+        """Return whether the waiter is a retry at a tenant's or user's limit. Others may be waiting for its slot."""
+        return waiter.is_retry and self.blocker.is_tenant_side
 
 
 def add_demand(total: Demand, demand: Demand, sign: int) -> None:

@@ -162,7 +162,7 @@ class LagTolerantTimeout:
     """Like `asyncio.timeout`, but it does not blame Redis for a stall of this worker's event loop.
 
     If the loop is late in reaching the deadline, the wait is extended by that lag, up to `seconds`. It then ends in a
-    few short steps, each of which is a turn of the loop in which a reply that has already arrived can be read.
+    few short steps, each of which lets the event loop read a reply that has already arrived.
     """
 
     def __init__(self, seconds: float) -> None:
