@@ -20,6 +20,9 @@ LARGE_BODY = 64 * 1024
 # ninths, a second can take eight ninths of the rest, and tenants that all keep asking end up with equal shares.
 SHARE_FACTOR = 8
 LONGEST_WAIT = 10  # seconds that a call may wait to upload its body, and again to have it parsed
+# The wait to be parsed is longer by the time that the tenant's bodies can take, so that a burst which fits in memory is
+# served. Translating a conversation of very short messages is the slowest work.
+_SLOWEST_BYTES_A_SECOND = 2 * 2**20
 # A call that is refused counts against no rate limit, yet its large body costs a parse. So each such body adds to a
 # penalty, in proportion to its size, which delays the tenant's next large bodies.
 REFUSED_BYTES_A_SECOND = 2 * 2**20
@@ -128,7 +131,8 @@ class WorkerSlot:
         """Count the memory that a large body needs, and take the tenant's lock on parsing."""
         self._grow_to(len(body))
         self._large_body_bytes = len(body)
-        await self._wait_for(self._load.parse_lock, _BYTES_IN_FLIGHT, "large requests are waiting to be read")
+        backlog = self._load.memory / MEMORY_PER_BYTE / _SLOWEST_BYTES_A_SECOND
+        await self._wait_for(self._load.parse_lock, _BYTES_IN_FLIGHT, "large requests are waiting to be read", backlog)
         self._is_parsing = True
         await self._wait_out_penalty()
         if len(body) > OFFLOAD_ABOVE:
@@ -197,13 +201,15 @@ class WorkerSlot:
         if (wait := self._load.penalty_until - _FREE_PENALTY - self._now()) > 0:
             await asyncio.sleep(wait)
 
-    async def _wait_for(self, lock: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str) -> None:
-        """Acquire `lock`, or refuse the call if that takes too long. `what` completes the refusal's message."""
+    async def _wait_for(
+        self, lock: asyncio.Lock | asyncio.Semaphore, limit: LimitId, what: str, extra: float = 0
+    ) -> None:
+        """Acquire `lock`, or refuse the call after LONGEST_WAIT plus `extra` seconds. `what` completes the message."""
         if not lock.locked():
             await lock.acquire()  # This does not wait.
             return
         try:
-            async with asyncio.timeout(LONGEST_WAIT):
+            async with asyncio.timeout(LONGEST_WAIT + extra):
                 await lock.acquire()
         except TimeoutError:
             raise self._refuse(limit, f"Too many of your {what}.") from None

@@ -133,3 +133,16 @@ async def test_a_tenants_calls_have_one_thread_between_them(rig, reads, monkeypa
     *flood, other = await asyncio.gather(*(send(gateway, MIB // 2, key=key) for key in (KEY, KEY, KEY, OTHER_KEY)))
     assert other.record["duration_ms"] == alone > 0
     assert max(call.record["duration_ms"] for call in flood) == 3 * alone
+
+
+@pytest.mark.parametrize(("seconds_each", "all_served"), [(0.5, True), (5, False)])
+async def test_a_burst_of_large_bodies_waits_as_long_as_parsing_them_should_take(
+    rig, monkeypatch, seconds_each, all_served
+):
+    async def slow_prompt(call):
+        await asyncio.sleep(seconds_each)
+
+    monkeypatch.setattr("gateway.pipeline.run.prompt", slow_prompt)
+    gateway = rig(policy_for(FIRST))
+    calls = await asyncio.gather(*(send(gateway, MIB, upload=1) for _ in range(30)))
+    assert set(statuses(calls)) == ({200} if all_served else {200, 429})
