@@ -53,6 +53,9 @@ class Inserted:
     inside: Sequence[Document] = ()
     at: int = 0
 
+    def into(self, items: list[Any]) -> list[Any]:
+        return [*self.first, *items[: self.at], *self.inside, *items[self.at :]]
+
 
 class Body:
     """An immutable JSON object. `changed` returns an edited one, and `patched` the bytes for one attempt.
@@ -60,14 +63,18 @@ class Body:
     Fields that are not changed keep their place and their bytes, so unknown fields, key order and long numbers survive.
     """
 
-    def __init__(self, raw: bytes) -> None:
-        """Validate what a caller sent. Raises CallError."""
-        self._hold(*_validated(raw.removeprefix(b"\xef\xbb\xbf")))
+    def __init__(self, raw: bytes, *, keep_parsed: bool = False) -> None:
+        """Validate what a caller sent. Raises CallError.
 
-    def _hold(self, raw: bytes, parts: dict[str, Raw]) -> None:
+        With `keep_parsed`, look-ups share the parse that validated it, and `drop_parsed` must come before any wait.
+        """
+        raw, parts, parsed = _validated(raw.removeprefix(b"\xef\xbb\xbf"))
+        self._hold(raw, parts, parsed if keep_parsed else None)
+
+    def _hold(self, raw: bytes, parts: dict[str, Raw], parsed: Document | None) -> None:
         self._raw, self.size, self._parts = raw, len(raw), parts
         self._view = _ParsingView(parts)
-        self._fields: Fields = self._view
+        self._fields: Fields = self._view if parsed is None else MappingProxyType(parsed)
         self._has_prefix: bool | None = None
 
     @property
@@ -78,14 +85,10 @@ class Body:
     def fields(self) -> Fields:
         """The top-level fields. Do not modify what they hold: to edit a field, pass a copy to `changed`.
 
-        Unless `keep_parsed` is in force, each look-up parses its field. So look a large field up once, off the event
+        Unless the parsed form is kept, each look-up parses its field. So look a large field up once, off the event
         loop, and do not keep it across an `await`.
         """
         return self._fields
-
-    def keep_parsed(self) -> None:
-        """Parse the whole body once for the look-ups that follow. `drop_parsed` must come before any wait."""
-        self._fields = MappingProxyType(decode_exact(self._raw))
 
     def drop_parsed(self) -> None:
         self._fields = self._view
@@ -111,17 +114,28 @@ class Body:
             if value is REMOVED:
                 parts.pop(name, None)
             elif type(value) is Inserted:
-                items = self.raw_items(name)
-                parts[name] = [*value.first, *items[: value.at], *value.inside, *items[value.at :]]
+                parts[name] = value.into(self.raw_items(name))
             else:
                 parts[name] = value
         return encode_exact(parts)
 
     def changed(self, changes: Fields) -> "Body":
-        """Return a body with these changes. They are the gateway's own, so it is not validated again."""
+        """Return a body with these changes, which are the gateway's own and so are not validated.
+
+        It keeps a parsed form if this body does.
+        """
+        parts = split_object(raw := self.patched(changes))
+        parsed = None if self._fields is self._view else {name: self._after(changes, name, parts) for name in parts}
         body = object.__new__(Body)
-        body._hold(raw := self.patched(changes), split_object(raw))
+        body._hold(raw, parts, parsed)
         return body
+
+    def _after(self, changes: Fields, name: str, new_parts: dict[str, Raw]) -> Any:
+        """Return a field's value after the changes, without parsing again what this body has parsed."""
+        if name not in changes:
+            return self._fields[name]
+        change = changes[name]
+        return change.into(self._fields[name]) if type(change) is Inserted else decode_exact(new_parts[name])
 
 
 class _ParsingView(Mapping[str, Any]):
@@ -159,16 +173,20 @@ def _count_delimiters(raw: bytes) -> int:
     return sum(raw.count(mark, start, start + _STEP) for start in range(0, len(raw), _STEP) for mark in b"{[,")
 
 
-def _validated(raw: bytes) -> tuple[bytes, dict[str, Raw]]:
-    """Return a body in which no object repeats a key, and its fields as views into it."""
+def _validated(raw: bytes) -> tuple[bytes, dict[str, Raw], Document | None]:
+    """Return a body in which no object repeats a key, its fields as views into it, and its parsed form.
+
+    The last is None for a body that is too large to be parsed at once.
+    """
     if not raw or raw.isspace():
         raise invalid("The request has no body. Send a JSON object.")
     try:
         if len(raw) > _STEP:
-            raw = _validated_in_steps(raw)
-        elif (checked := validate(whole := Raw(raw))) is not whole:
-            raw = bytes(checked)
-        return raw, _split(raw)
+            raw, parsed = _validated_in_steps(raw), None
+        else:
+            checked, parsed = validate(whole := Raw(raw))
+            raw = raw if checked is whole else bytes(checked)
+        return raw, _split(raw), parsed
     except InvalidJson as error:
         raise invalid(_explain(error)) from None
 
@@ -191,10 +209,10 @@ def _validated_in_steps(raw: bytes) -> bytes:
 
 def _validated_field(part: Raw) -> Raw | list[Raw]:
     if len(part) <= _STEP or not _is_array(part):
-        return validate(part, depth=1)
+        return validate(part, depth=1)[0]
     checked, has_changed = [], False
     for batch in _batches(split_array(part)):
-        after = validate(before := Raw(encode_exact(batch)), depth=1)
+        after = validate(before := Raw(encode_exact(batch)), depth=1)[0]
         checked += batch if after is before else split_array(after)
         has_changed |= after is not before
     return checked if has_changed else part

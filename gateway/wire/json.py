@@ -103,26 +103,26 @@ def split_object(raw: bytes | Raw) -> dict[str, Raw]:
         raise InvalidJson(fault[1], int(fault[2]) if fault[2] else None) from None
 
 
-def validate(raw: Raw, depth: int = 0) -> Raw:
+def validate(raw: Raw, depth: int = 0) -> tuple[Raw, Any]:
     """Check a caller's JSON that stands `depth` levels down in its document. Raises InvalidJson.
 
-    Returns `raw` itself, unless an object in it repeats a key. Then it is written anew with each key's last value,
-    because the gateway reads that one, while a provider might take the first or merge them.
+    Returns `raw` itself and its parsed value, unless an object in it repeats a key. Then it is written anew with each
+    key's last value, because the gateway reads that one, while a provider might take the first or merge them.
     """
     text = bytes(raw)
     try:
-        rewritten = _rewrite(text, depth)
+        value, rewritten = _parse_and_rewrite(text, depth)
         # Parsing drops a repeated key with its colon, so the text then has more colons than its value.
         colons = text.count(b":") + (text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\u003" in text else 0)
-        return Raw(encode_exact(decode_exact(text))) if colons > rewritten.count(b":") else raw
+        return (Raw(encode_exact(value)) if colons > rewritten.count(b":") else raw), value
     except orjson.JSONDecodeError as error:
         raise InvalidJson(error.msg, error.pos) from None
     except (orjson.JSONEncodeError, RecursionError):  # The second comes from a value that a repeated key hides.
         raise InvalidJson("depth limit exceeded") from None
 
 
-def _rewrite(text: bytes, depth: int) -> bytes:
-    """Parse JSON and write it again, nested as deep as it stands. Raises orjson's errors."""
+def _parse_and_rewrite(text: bytes, depth: int) -> tuple[Any, bytes]:
+    """Parse JSON exactly, and write it again, nested as deep as it stands. Raises orjson's errors."""
 
     def write(value: Any) -> bytes:
         for _ in range(depth):
@@ -134,9 +134,10 @@ def _rewrite(text: bytes, depth: int) -> bytes:
         value = decode_exact(text)
         # orjson takes a buffer of many times a string's size, so a long, shallow text such as an image goes round it.
         is_long_and_shallow = len(text) > _LONG_TEXT and text.count(b"{") + text.count(b"[") + depth <= MAX_DEPTH
-        return encode_exact(value) if is_long_and_shallow and not _has_long_number(value) else write(value)
+        return value, encode_exact(value) if is_long_and_shallow and not _has_long_number(value) else write(value)
     # The text has either a fault, which orjson explains, or a long number, which orjson rounds.
-    return write(orjson.loads(text))
+    rewritten = write(orjson.loads(text))
+    return decode_exact(text), rewritten
 
 
 def _has_long_number(value: Any) -> bool:

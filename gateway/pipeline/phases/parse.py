@@ -12,12 +12,6 @@ async def parse(call: Call, raw: bytes) -> None:
     await offload_if_large(len(raw), _read, call, raw)
 
 
-def keep_parsed_if_small(body: Body) -> None:
-    """Let the phases up to `route` share one parse of a body. With a large one, each of them waits for a thread."""
-    if body.size <= OFFLOAD_ABOVE:
-        body.keep_parsed()
-
-
 def use_request(call: Call, request: ParsedRequest) -> None:
     """Make this the request that later phases see and that attempts are built from."""
     call.request = request
@@ -31,6 +25,7 @@ def parse_options(call: Call) -> None:
 
 
 def _read(call: Call, raw: bytes) -> None:
-    keep_parsed_if_small(body := Body(raw))
+    # The phases up to `route` share one parse, unless the body is so large that each of them waits for a thread.
+    body = Body(raw, keep_parsed=len(raw) <= OFFLOAD_ABOVE)
     use_request(call, call.endpoint.read_request(body))
     parse_options(call)

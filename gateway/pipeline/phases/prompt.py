@@ -3,7 +3,7 @@
 from gateway.model.errors import gateway_error, invalid
 from gateway.pipeline.call import Call
 from gateway.pipeline.models import find_model
-from gateway.pipeline.phases.parse import keep_parsed_if_small, use_request
+from gateway.pipeline.phases.parse import use_request
 from gateway.pipeline.threads import OFFLOAD_ABOVE, offload_if_large
 from gateway.rules.prompts.rollout import Prompt, PromptVersion, bucket_of
 from gateway.rules.prompts.templates import BadVariables
@@ -100,7 +100,8 @@ async def _write_version(call: Call, name: str, version: PromptVersion) -> None:
     if (size := size + len(text.system) + sum(len(said) for _, said in text.messages)) > OFFLOAD_ABOVE:
         call.request.body.drop_parsed()
     use_request(call, await offload_if_large(size, call.endpoint.with_prompt, call.request, version.content, text))
-    keep_parsed_if_small(call.request.body)
+    if call.request.body.size > OFFLOAD_ABOVE:  # A version's `fields` can make it so.
+        call.request.body.drop_parsed()
 
 
 def _fill_in(version: PromptVersion, encoded: bytes) -> PromptText:
