@@ -32,7 +32,7 @@ class HostTraits(NamedTuple):
     """
 
     pattern: str = "*"  # a glob for the host name
-    tokens_per_second: int = 500  # a speed that one choice is never expected to reach
+    tokens_per_second: int = 500  # a speed of output that no single answer is expected to reach
     finishes_abandoned_calls: AbandonedCalls = "none"
 
 
@@ -44,9 +44,9 @@ class ProviderDefaults:
     catalogue: str | None = None  # the provider's id in the genai-prices catalogue
     apis: tuple[ApiName, ...] = ("chat", "embeddings")
     token_counting: TokenCounting = "actual"
-    stream_usage: bool = True  # It accepts `stream_options.include_usage`.
-    max_stops: int = 4  # how many stop sequences it accepts
-    needs_key: bool = True  # It refuses calls without a key at the default `base_url`.
+    stream_usage: bool = True  # whether the provider accepts `stream_options.include_usage`.
+    max_stops: int = 4  # how many stop sequences the provider accepts
+    needs_key: bool = True  # whether the default `base_url` refuses calls without a key
     host: HostTraits | None = None
 
 
@@ -69,7 +69,7 @@ class ProviderAdapter:
     kind: ClassVar[str]
     defaults: ClassVar[ProviderDefaults] = ProviderDefaults()
     possible_apis: ClassVar[tuple[ApiName, ...]] = (*OPENAI_APIS, "messages", "count_tokens")  # what `apis` may name
-    own_keys: ClassVar[tuple[str, ...]] = ()  # the policy keys that it takes and that other kinds do not
+    own_keys: ClassVar[tuple[str, ...]] = ()  # the policy keys that this kind takes and others do not
     default_region: ClassVar[str | None] = None
 
     key_header: ClassVar[str] = "authorization"
@@ -78,9 +78,9 @@ class ProviderAdapter:
 
     model_family: ClassVar[Family | None] = None  # the family of its models, whatever a deployment is called
     knows_max_completion_tokens: ClassVar[bool] = False
-    takes_blank_stops: ClassVar[bool] = True  # It accepts stop sequences that are only whitespace.
+    takes_blank_stops: ClassVar[bool] = True  # whether a stop sequence may be only whitespace
     tpm_counts_input_only: ClassVar[bool] = False
-    runs_openai_platform: ClassVar[bool] = False  # It has OpenAI's service tiers and server tools.
+    runs_openai_platform: ClassVar[bool] = False  # whether it has OpenAI's service tiers and server tools
     trace_name: ClassVar[str | None] = None  # OpenTelemetry's `gen_ai.provider.name`, if that is not the kind
 
     def default_base_url(self, region: str | None) -> str | None:

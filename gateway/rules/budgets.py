@@ -14,7 +14,10 @@ _MAX_VALUE_LENGTH = 100
 
 @lru_cache(maxsize=4096)
 def budget_id(budget: Budget) -> str:
-    """Return an id such as `acme/day/each=user`. It survives a new order, limit, time zone, alerts or downgrade."""
+    """Return an id such as `acme/day/each=user`.
+
+    The id stays the same when the budgets are reordered, or when the limit, time zone, alerts or downgrade change.
+    """
     parts = ["*" if budget.tenant is None else _part(budget.tenant), budget.per]
     if budget.each:
         parts.append(f"each={_part(budget.each)}")
@@ -22,7 +25,7 @@ def budget_id(budget: Budget) -> str:
         parts.append("=".join(map(_part, budget.only)))
     if budget.name:
         parts.append(f"name={_part(budget.name)}")
-    elif budget.on_limit == "warn":  # A soft limit often stands beside a hard one.
+    elif budget.on_limit == "warn":  # A budget that warns often has the same scope as one that refuses.
         parts.append("warn")
     return "/".join(parts)
 
@@ -34,16 +37,16 @@ def field_of(budget: Budget) -> str | None:
 
 def describe_budget(budget: Budget, value: str | None) -> str:
     """Return words such as "the daily budget of user u1 of tenant acme". `value` is text that a caller chose."""
-    title = f"the {_ADJECTIVES[budget.per]} budget" + (f' "{budget.name}"' if budget.name else "")
+    subject = f"the {_ADJECTIVES[budget.per]} budget" + (f' "{budget.name}"' if budget.name else "")
     if budget.tenant is None:
-        return f"{title} of the whole gateway"
+        return f"{subject} of the whole gateway"
     if (field := field_of(budget)) is None:
-        return f"{title} of tenant {budget.tenant}"
+        return f"{subject} of tenant {budget.tenant}"
     kind = field.replace(":", " ", 1)
     if value is None:
-        return f"{title} for calls of tenant {budget.tenant} with no {'key name' if field == 'key' else kind}"
+        return f"{subject} for calls of tenant {budget.tenant} with no {'key name' if field == 'key' else kind}"
     shown = value if len(value) <= _MAX_VALUE_LENGTH else value[:_MAX_VALUE_LENGTH] + "…"
-    return f"{title} of {kind}{'=' if kind != field else ' '}{shown} of tenant {budget.tenant}"
+    return f"{subject} of {kind}{'=' if kind != field else ' '}{shown} of tenant {budget.tenant}"
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,8 @@ from gateway.rules.provider_work import ProviderWork
 
 # Stands in for a context window that neither the policy nor the catalogue states.
 DEFAULT_CONTEXT_WINDOW = 1_000_000
-# No model reads more. A file can claim any size, and its cost must still fit a database's integers.
+# No model reads more tokens than this. Bounds are capped here, because a file can claim any size and its cost must fit
+# a database's integers.
 _LARGEST_WINDOW = 10_000_000
 
 # Common tokenizers fit about four characters of English in a token. UTF-8 width is a cheap stand-in for the script:
@@ -24,9 +25,9 @@ _MOST_FOR_PREAMBLE = 64
 _MOST_FOR_GROKS_PREAMBLE = 800
 # The instructions that a provider adds when a call has tools.
 _MOST_FOR_TOOL_USE = 600
-# Encoding more at once would keep the event loop waiting for the interpreter's lock.
+# The characters that are encoded at once. More would keep the event loop waiting for the interpreter's lock.
 _STEP = 2**20
-_JOINED_BYTES = b"abcdefghijklmnopqrstuvwxyz "
+_JOINED_BYTES = b"abcdefghijklmnopqrstuvwxyz "  # see `most_tokens_in`
 
 # The estimate for an image, and the least for any other attachment.
 _PER_ATTACHMENT = 1_600
@@ -34,13 +35,13 @@ _PER_ATTACHMENT = 1_600
 # 4,784, and Gemini 258 for each of at most 17 tiles. The default covers OpenAI's 10,000 patches and Qwen's 16,384.
 _MOST_PER_IMAGE_BY_MODEL = (("gpt-4o-mini", 48_200), ("claude", 5_000), ("gemini", 5_000))
 _MOST_PER_IMAGE = 16_400
-# For a page of a PDF.
+# The estimated tokens of a PDF's page, and the most that the page's text can have.
 _PER_PAGE = 1_000
 _MOST_TEXT_PER_PAGE = 3_000
 # Gemini's rates, which are the highest. A video has its sound as well as its frames.
 _PER_SECOND_OF_AUDIO = 32
 _PER_FRAME = 280
-# In bytes a second. The lowest are 6 kbit/s, which is the least that Opus has, and 16 kbit/s.
+# Bytes a second. The lowest rate is 6 kbit/s for audio, which is Opus's minimum, and 16 kbit/s for video.
 _USUAL_AUDIO_RATE, _LOWEST_AUDIO_RATE = 16_000, 750
 _USUAL_VIDEO_RATE, _LOWEST_VIDEO_RATE = 250_000, 2_000
 
@@ -49,13 +50,13 @@ class InputSize(msgspec.Struct, frozen=True, gc=False):
     """The size of a request's input in tokens: an estimate, and what is needed to bound it for any target."""
 
     likely: int
-    most: int  # with each image at its estimate; `most_for` adds the rest, which depends on the model
+    most: int  # an upper bound, except that images are at their estimate; `most_for` bounds them for a model
     has_attachments: bool = False
-    images: int = 0  # each page of a PDF is one
+    images: int = 0  # each page of a PDF counts as an image
     unseen: str | None = None  # a field with input that the gateway cannot measure, and that may fill the window
     tiers: tuple[str, ...] = ()  # the service tiers that the request names
     asks_for_media: bool = False  # whether the answer may be audio or images
-    long_cache: bool = False  # whether it may be written to the provider's cache at the long-lived price
+    long_cache: bool = False  # whether the input may be written to the provider's cache at the long-lived price
     work: ProviderWork | None = None  # what the provider is asked to do besides one answer
 
     def most_for(self, model: str) -> int:

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 # What an attempt says about its target:
 #   ok           it answered
 #   failed       it failed in a way that the caller's input may have caused, such as a 500
-#   timeout      the same, by staying silent
+#   timeout      it stayed silent, which the caller's input may also have caused
 #   throttled    it answered 429
 #   unreachable  it failed in a way that no input can cause, such as a refused connection or key
 #   exhausted    its quota or credit is used up
@@ -17,9 +17,9 @@ HealthSignal: TypeAlias = Literal[
 ]
 
 EVERYONE = ""  # stands in place of a tenant's name for the common circuit, which applies to all tenants
-MAX_CIRCUITS = 8  # that are open for single tenants at one target
-PAUSE_PROBE_EVERY = 60
-MAX_PAUSE = 7 * 86400
+MAX_CIRCUITS = 8  # the most tenants that can have an open circuit of their own at one target
+PAUSE_PROBE_EVERY = 60  # seconds between the calls that test whether a paused target is back early
+MAX_PAUSE = 7 * 86400  # seconds
 FORGET_AFTER = 600  # seconds without news of a target, after which it counts as healthy
 
 # A `probe` has a bit for each thing that a call was let through to test: an open circuit (its half-open trial) and a
@@ -53,7 +53,7 @@ class HealthState:
         return max(0, min(self.paused_until, self.pause_probe_at) - now)
 
     def start_probe(self, tenant: str, probe_every: float, now: float) -> int:
-        """Return what a call that has been admitted is a probe of, and schedule the next probes."""
+        """Return the probe bits for a call that has been admitted, and schedule the next probes."""
         probe = 0
         if (circuit := self.circuit_of(tenant)) is not None:
             probe |= CIRCUIT_PROBE
@@ -71,7 +71,7 @@ class HealthState:
             del self.circuits[min(tenants, key=self.circuits.__getitem__)]
 
     def pause(self, seconds: float, probe: int, now: float) -> None:
-        """Start or extend a pause. Only a probe has news that is fresh enough to shorten one."""
+        """Start or extend a pause. Only the response to a probe is recent enough to shorten a pause."""
         if probe & PAUSE_PROBE or now + seconds > self.paused_until:
             self.paused_until = now + seconds
             self.pause_probe_at = now + PAUSE_PROBE_EVERY
@@ -85,7 +85,7 @@ class HealthState:
             self.paused_until = self.pause_probe_at = 0
 
     def end_probe(self, tenant: str, signal: HealthSignal, probe: int, now: float) -> None:
-        """Apply a probe's result. After one that showed nothing, the next call may probe at once."""
+        """Apply a probe's result. After an inconclusive probe, the next call may probe at once."""
         if signal == "ok":
             self.pass_probe(tenant, probe)
         elif signal in ("neutral", "unsent"):

@@ -47,7 +47,7 @@ def _split_at_fences(text: str) -> Iterator[tuple[str, bool]]:
             yield text[start : fence.start()], False
             start, opener = fence.start(), fence[0]
             if first_line_end <= start:
-                first_line_end = text.find("\n", start) % (len(text) + 1)
+                first_line_end = text.find("\n", start) % (len(text) + 1)  # `%` turns -1 into the text's end
         elif fence[0].startswith(opener) and (fence.start() < first_line_end or _stands_alone(text, fence)):
             # The fence itself goes with the prose, so that spaces after it are not taken for indentation.
             yield text[start : fence.start()], True

@@ -11,9 +11,10 @@ from operator import attrgetter, countOf
 
 from gateway.rules.health import EVERYONE, FORGET_AFTER, HealthSignal
 
-HALF_LIFE = 10  # seconds, of an attempt's weight in a failure rate
-MIN_FAILURES, MIN_IN_A_ROW = 10, 5
-# A burst can draw many 429s at once from a sound target, so those must go on for longer.
+HALF_LIFE = 10  # seconds in which an attempt's weight in a failure rate halves
+MIN_FAILURES, MIN_IN_A_ROW = 10, 5  # a circuit opens at either count, if at least half of the attempts fail
+# A burst can draw many 429s at once from a healthy target, so opening a circuit takes this many in a row, over this
+# many seconds.
 MIN_THROTTLED, THROTTLED_FOR = 20, 10
 # Falling back to a target that fails less often than this rate needs no retry budget: with any number of such targets,
 # a call averages under 1.25 attempts. The rate counts only once there are this many recent failures.
@@ -25,8 +26,8 @@ MIN_PROBE = 5  # seconds that a probe always gets
 _LATENCIES = 200  # the number of latest answers by which silence is judged
 _SLOWDOWN = 2  # A target that takes up to this many times as long as before has not stalled.
 _ASSUMED_LATENCY = 60  # seconds, for a target that has never answered
-_WHOLE_PROBE_EVERY = 60  # One probe in this many keeps its whole timeout, in case the target has come back slower.
-_STALL_CHANCE = 0.02  # It is a stall if a sound target is less likely than this to keep its attempts waiting so long.
+_WHOLE_PROBE_EVERY = 60  # One probe in this many keeps its full timeout, in case the target has come back slower.
+_STALL_CHANCE = 0.02  # A target has stalled if a healthy one is less likely than this to be silent for so long.
 _MAX_UNANSWERED, _MAX_UNANSWERED_OF_A_TENANT = 64, 8
 _CANCELLED_COUNTS_FOR = 30  # seconds for which the wait of a cancelled attempt is evidence
 
@@ -70,9 +71,9 @@ class FailureRates:
     def __init__(self) -> None:
         self._all = _DecayingCounts()
         self._tenants: OrderedDict[str, _DecayingCounts] = OrderedDict()
-        self._worst = _DecayingCounts()  # those of the tenant with the most failures
+        self._worst = _DecayingCounts()  # the counts of the tenant with the most failures
         self._streak_by_tenant: Counter[str] = Counter()
-        self._longest_streak = 0  # of one tenant, within the streak of all
+        self._longest_streak = 0  # the most failures that one tenant has in the current overall streak
 
     @property
     def streak(self) -> int:
@@ -109,7 +110,11 @@ class FailureRates:
         )
 
     def is_down_for(self, tenant: str, in_a_row: int | None, *, throttled: bool) -> bool:
-        """Return whether the failure just added should open a circuit. `in_a_row` is the policy's own rule."""
+        """Return whether the failure just added should open a circuit.
+
+        `in_a_row` is the number of consecutive failures at which the policy opens a circuit, or None to judge by the
+        failure rate.
+        """
         counts = self._counts_for(tenant)
         if throttled:
             lasted = counts.at - counts.streak_since
@@ -164,7 +169,10 @@ class StallDetector:
         self._unanswered: deque[UnansweredAttempt] = deque()  # since the newest attempt that was answered, oldest first
 
     def note_sent(self, attempt: UnansweredAttempt) -> None:
-        """Watch the attempt if there is room. If all watched attempts have ended, it replaces its tenant's newest."""
+        """Watch the attempt if there is room.
+
+        Without room, it replaces its tenant's newest attempt, but only if no watched attempt is still waiting.
+        """
         of_same_tenant = countOf(map(attrgetter("tenant"), self._unanswered), attempt.tenant)
         if of_same_tenant >= _MAX_UNANSWERED_OF_A_TENANT or len(self._unanswered) >= _MAX_UNANSWERED:
             if not of_same_tenant or self.is_waiting:
@@ -194,7 +202,7 @@ class StallDetector:
     def stalled_for(self, now: float, *, is_known: bool) -> list[str]:
         """Return the tenants for which the target has stopped answering, or only `EVERYONE`.
 
-        A stall that `is_known` already does not end by its evidence growing old, but only by an answer.
+        With `is_known`, a stall has been found already. Its evidence then does not expire, so only an answer ends it.
         """
         if not is_known:
             self._unanswered = deque(attempt for attempt in self._unanswered if attempt.counts_until >= now)
@@ -225,7 +233,7 @@ class StallDetector:
         return any(attempt.ended_at == math.inf for attempt in self._unanswered)
 
     def _chance_of(self, attempt: UnansweredAttempt, now: float) -> float:
-        """Estimate how often a sound attempt takes as long as this one has."""
+        """Estimate the probability that a healthy target stays silent for as long as it has in this attempt."""
         if (waited := min(now, attempt.ended_at) - attempt.sent_at) < MIN_PROBE:
             return 1
         latencies = self._latencies_like(attempt.is_stream)
@@ -235,5 +243,8 @@ class StallDetector:
         return chance * min(1, _SLOWDOWN * max(latencies, default=_ASSUMED_LATENCY) / waited)
 
     def _latencies_like(self, is_stream: bool) -> deque[float]:
-        """Return the latencies of such attempts. Whole replies can stand in for streams, whose content is sooner."""
+        """Return the latencies of streams or of whole replies.
+
+        Until a stream has been answered, whole replies stand in, since they are no quicker.
+        """
         return self._latencies[is_stream] or self._latencies[False]

@@ -37,7 +37,7 @@ def days_around(day: date, per: PeriodUnit) -> tuple[date, date]:
 
 def period_at(moment: float, per: PeriodUnit, zone: ZoneInfo) -> tuple[int, int]:
     """Return the first second of the period that contains `moment`, and that of the next period."""
-    # A record's time is rounded to a microsecond, and both must fall on the same side of midnight.
+    # The ledger rounds a call's time to a microsecond. Round alike, so that both put the call in the same period.
     return _period_at(int(moment + 5e-7), per, zone)
 
 

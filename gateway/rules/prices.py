@@ -110,12 +110,12 @@ def _worst_at(
         max_output_rate = max(max_output_rate, rates.output_audio, rates.output_image)
     millionths = input_tokens * max_input_rate + output_tokens * max_output_rate + 1000 * rates.request
     if tools:
-        # Providers cache a tool's results for their shortest lifetime.
+        # Providers put a tool's results in their short-lived cache, so the one-hour rate does not apply.
         millionths += tools.added_tokens * max(rates.input, rates.cache_write) + tools.output_tokens * rates.output
         millionths += tools.cached_rereads * rates.cache_read + tools.uncached_rereads * rates.input
         millionths += 1000 * tools.web_searches * (rates.web_search or 0)
         millionths += 1000 * tools.file_searches * (rates.file_search or 0)
-    return -(-millionths // _MILLION)
+    return -(-millionths // _MILLION)  # rounded up
 
 
 def _charges(usage: Usage, prices: PriceList, unpriced: list[str]) -> list[Charge]:
@@ -183,11 +183,14 @@ def _output_items(usage: Usage) -> tuple[tuple[str, int], ...]:
 
 
 def discounted(prices: PriceList, percent: Decimal) -> PriceList:
-    """Take `percent` off every rate. The rates change, not the total, so that a bill's lines still add up."""
-    share = 1 - Fraction(percent) / 100
+    """Take `percent` off every rate.
+
+    A missing rate stays missing. The rates change, not the total, so that a bill's lines still add up.
+    """
+    factor = 1 - Fraction(percent) / 100
 
     def rates(full: Rates) -> Rates:
-        return Rates(*(rate and round(rate * share) for rate in astuple(full)))
+        return Rates(*(rate and round(rate * factor) for rate in astuple(full)))
 
     def tariff(full: Tariff) -> Tariff:
         return Tariff(rates(full.base), tuple((above, rates(step)) for above, step in full.long_context))

@@ -1,4 +1,9 @@
-"""What a request can have its provider do besides one answer, and the most tokens and fees that this adds."""
+"""What a request can have its provider do besides one answer, and the most tokens and fees that this adds.
+
+A round is one cycle inside the provider: the model calls a server tool, and then reads the result. Where a function
+takes
+`seconds`, that is how long an attempt ran before it ended early, or None for the worst case before it is sent.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,9 +12,9 @@ from typing import Literal, NamedTuple
 from gateway.rules.prices import PriceList, ToolUsage
 
 # The rounds that are priced where the request states no maximum, and the maximum that is sent if money is short.
-# Anthropic pauses a turn after this many.
+# Anthropic pauses an answer (`pause_turn`) after this many rounds.
 DEFAULT_TOOL_USES = 10
-# In such a round, a model may run several searches at once.
+# In a round with no stated maximum, a model may run several searches at once.
 _SEARCHES_PER_UNSTATED_USE = 2
 # A search's results have about 8,500 tokens at Anthropic and OpenRouter, and 4,400 at OpenAI.
 RESULT_TOKENS = 12_000
@@ -35,7 +40,7 @@ class ServerTool:
     max_uses: int | None = None  # None: the request states no maximum
     result_tokens: int | None = RESULT_TOKENS  # for each use; None: only the context window limits them
     fee: Literal["web_search", "file_search"] | None = None
-    can_fill_window: bool = True  # with billed results, if nothing limits its uses
+    can_fill_window: bool = True  # whether its billed results can fill the context window, if nothing limits its uses
 
 
 class ModelTerms(NamedTuple):
@@ -56,14 +61,14 @@ class OtherModel:
     max_tokens: int | None = None
     max_uses: int | None = None
     tier: str = ""
-    is_default: bool = False  # the request names none, and this is the one that the tool always uses then
-    entry: tuple[str, int] | None = None  # its place in a top-level list, if the call is sound without it
+    is_default: bool = False  # the request names no model, and `name` is the tool's fixed default
+    entry: tuple[str, int] | None = None  # (list field, index), if the call is valid with that entry removed
     # By provider. Filled in when the request is checked against the policy.
     terms: dict[str, ModelTerms] = dataclasses.field(default_factory=dict)
 
 
 class OtherCap(NamedTuple):
-    """An output cap under a name that the API does not have, but that some servers obey before its own."""
+    """An output cap under a name that the API does not have, but that some servers prefer to the standard cap."""
 
     field: str
     tokens: int | None  # None: it lifts the cap
@@ -83,7 +88,7 @@ class ProviderWork:
 
 
 def rounds_within(seconds: float) -> int:
-    """Return how many rounds of tools, or turns of another model, can have run in this time."""
+    """Return how many rounds of tools, or calls to another model, can have run in this time."""
     return int(seconds / _SECONDS_PER_ROUND)
 
 
@@ -110,8 +115,8 @@ def is_open_ended(tool: ServerTool, work: ProviderWork) -> bool:
 def tool_usage(
     work: ProviderWork, input_tokens: int, window: int, seconds: float | None, *, at_openai: bool = False
 ) -> ToolUsage:
-    """Return the most that the server tools add to a call whose first turn reads `input_tokens`."""
-    # Tools without a maximum of their own share one, so only the largest of them counts.
+    """Return the most that the server tools add to a call whose own input is `input_tokens`."""
+    # Tools without a maximum of their own share one limit on uses, so only the one with the largest results counts.
     sharing = sorted((tool for tool in work.tools if tool.max_uses is None), key=_result_tokens)
     counted = [tool for tool in work.tools if tool.max_uses is not None] + sharing[-1:]
     uses = [uses_of(tool.max_uses, work, seconds) for tool in counted]
@@ -121,7 +126,7 @@ def tool_usage(
     fills_window = seconds is None and any(is_open_ended(tool, work) for tool in work.tools)
     instructions = min(room, _TOOL_INSTRUCTIONS * len(work.tools))
 
-    # OpenAI bills its searches as one turn: the input once, and all output within the cap.
+    # OpenAI bills its searches as one model call: the input once, and all output within the cap.
     if at_openai and all(tool.fee == "web_search" for tool in work.tools):
         added = room if fills_window else min(room, instructions + rounds * _OPENAI_SEARCH_TOKENS)
         return ToolUsage(added, web_searches=web_searches)
@@ -146,6 +151,7 @@ def tool_usage(
 
 
 def _fees(work: ProviderWork, fee: str, room: int, seconds: float | None) -> int:
+    """Return the most searches that can be billed under this fee. `room` is the unused part of the context window."""
     total = 0
     for tool in work.tools:
         if tool.fee == fee:

@@ -12,7 +12,8 @@ from gateway.rules.retries import parse_duration
 
 RateKind: TypeAlias = Literal["rpm", "tpm", "input_tpm", "output_tpm"]
 
-# For each kind, the headers that give the limit and what remains of it. OpenAI's third says when it is whole again.
+# For each kind, the headers that give the limit and what remains of it. OpenAI's third header gives the time until the
+# limit has refilled.
 _OPENAI: tuple[tuple[RateKind, str, str, str], ...] = (
     ("rpm", "x-ratelimit-limit-requests", "x-ratelimit-remaining-requests", "x-ratelimit-reset-requests"),
     ("tpm", "x-ratelimit-limit-tokens", "x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"),
@@ -62,7 +63,7 @@ class TokenBucket(Struct, gc=False):
 
 
 class ReportedQuota(NamedTuple):
-    """One limit in a provider's headers. None stands for a figure that they do not give."""
+    """One limit in a provider's headers. None stands for a figure that the headers do not give."""
 
     kind: RateKind
     limit: int | None
@@ -105,7 +106,7 @@ def _is_daily(quota: ReportedQuota, reset: str) -> bool:
     if quota.limit is None or quota.remaining is None or quota.remaining >= quota.limit:
         return False
     seconds = parse_duration(reset)
-    # Whole bare seconds are too coarse to divide by.
+    # A small whole number of seconds may have been rounded up, which would make the window look too long.
     if seconds is None or (reset.isdigit() and seconds <= 60):
         return False
     return seconds * quota.limit / (quota.limit - quota.remaining) > _LONGEST_WINDOW

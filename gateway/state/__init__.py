@@ -2,7 +2,8 @@
 
 Start with `AdmissionController` in controller.py, which is the pipeline's only way in. Before each attempt the pipeline
 gives it an `AdmissionRequest`, and gets back a `Permit` or a `Refusal` (admission.py). A permit stands for a
-`Reservation` (reservation.py) of rate limits and money, which is settled when the attempt ends.
+`Reservation` (reservation.py) of rate limits and money. In this package, to settle is to replace an attempt's
+reservation with what it really used, and a limit's scope is the key of its owner, such as "provider:openai".
 
     limits/   rate limits (token buckets and concurrency), provider pauses and the circuit breaker
     queue/    backpressure: the bounded, fair queue in which attempts wait for a limit

@@ -93,5 +93,5 @@ class AttemptResult(Struct, frozen=True):
     reached: bool  # whether the provider received the request
     health: HealthSignal
     cost: Money = 0
-    upper_bound: Money = 0  # of the cost; a value below `cost` counts as `cost`
+    upper_bound: Money = 0  # the most that the attempt may have cost; a value below `cost` counts as `cost`
     may_go_on: bool = False  # another attempt may follow, so the call keeps its tenant's and user's concurrency slots

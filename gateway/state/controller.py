@@ -112,7 +112,7 @@ class AdmissionController:
     # The life of an attempt
 
     async def admit(self, request: AdmissionRequest) -> Permit | Refusal:
-        """Reserve the attempt's share of each rate limit and its cost in each budget, waiting up to `max_wait`."""
+        """Reserve what the attempt needs of each rate limit and its cost in each budget, waiting up to `max_wait`."""
         tenant = request.tenant
         target = self._targets.find(request.target.provider.name, request.upstream_model)
         limits = (
@@ -181,7 +181,11 @@ class AdmissionController:
         self._breaker(permit.reservation.health_scope).note_answer(permit)
 
     def settle(self, permit: Permit, result: AttemptResult) -> None:
-        """Replace the attempt's reservation with what it really used. Settling a permit again does nothing."""
+        """Replace the attempt's reservation with what it really used. Settling a permit again does nothing.
+
+        This gives back unused tokens and money, frees the concurrency slots (except those that `may_go_on` keeps), and
+        tells the circuit breaker how the attempt ended.
+        """
         if permit.settled:
             return
         permit.settled = True

@@ -106,7 +106,7 @@ class Difference(NamedTuple):
     """A version's measure minus the baseline's."""
 
     interval: ConfidenceInterval
-    users: int  # on the side that has fewer
+    users: int  # of the version or of the baseline, whichever has fewer
 
 
 @dataclass(frozen=True, slots=True)

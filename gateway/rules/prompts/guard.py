@@ -41,7 +41,7 @@ _Pool: TypeAlias = Mapping[str, tuple[_NamedUsers, _NamedUsers]]  # by tenant: t
 
 @dataclass(frozen=True, slots=True)
 class GuardSchedule:
-    """Decides when the next look is due, and what share of the false alarm rate it may spend.
+    """Decides when the next look is due, and what fraction of the false alarm rate it may spend.
 
     Progress is counted in samples: the candidate's calls and votes, as `capped_sample_count` counts them.
     """
@@ -51,11 +51,12 @@ class GuardSchedule:
 
     @property
     def is_due(self) -> bool:
+        # Looks get rarer as samples add up: one for each further eighth, but at least one in 1,000 samples.
         return self.new_samples >= min(max(MIN_NEW_SAMPLES, self.seen // 8), 1000)
 
     @property
     def allowance(self) -> float:
-        """Return this look's share of the false alarm rate. The shares of all looks sum to less than 1."""
+        """Return this look's fraction of the false alarm rate. The fractions of all looks sum to less than 1."""
         before, after = self.seen, self.seen + self.new_samples
         return after / (after + _HALF_SPENT_AT) - before / (before + _HALF_SPENT_AT)
 
@@ -147,7 +148,8 @@ def judge_pooled(
             continue
         if regression := _test_across_tenants(measure, pool, tolerance, threshold / 2):
             return regression
-        # One tenant may be masking a regression. Any could be picked here, so all share the threshold's other half.
+        # One tenant may be masking a regression. Any tenant could be the one left out, so the other half of the
+        # threshold is divided among all of them.
         for masking in _possible_masks(_influences(measure, pool, tolerance)):
             others = _without(pool, masking)
             if regression := _test_across_tenants(measure, others, tolerance, threshold / 2 / len(pool)):
@@ -158,7 +160,7 @@ def judge_pooled(
 def is_widespread(rolled_back: int, judged: int) -> bool:
     """Return whether so many of the `judged` tenants have been rolled back that all tenants should be.
 
-    Two are enough among twenty. Among thousands, two could be false alarms.
+    That takes a tenth of the tenants, and at least two. Among thousands, two alone could be false alarms.
     """
     return rolled_back >= max(2, judged / 10)
 
@@ -210,7 +212,7 @@ def _influences(measure: str, pool: _Pool, tolerance: float) -> dict[str, _Influ
             own, influence = tallies[start : start + len(users[side])], influences[tenant]
             start += len(own)
             excesses, own_weight = [total - mean * count for total, count in own], sum(count for _, count in own)
-            # A side that is all one tenant's cannot be judged without it.
+            # If one tenant made all of a version's calls, nothing is left without it, so its shift is infinite.
             rest = weight - own_weight
             influence.shift += (-1 if side else 1) * sum(excesses) / rest if rest else math.inf
             influence.variance += sum((excess / weight) ** 2 for excess in excesses)
@@ -308,7 +310,10 @@ def _over(users: _Users, limit: float) -> list[Tally]:
 
 
 def _with_more_bad_calls(users: list[Tally], share: float) -> Iterator[Tally]:
-    """Add `share` more bad calls, as whole calls spread evenly. A fraction on every user would be too regular."""
+    """Raise the rate of bad calls by `share`.
+
+    Whole calls are added, spread evenly, because adding a fraction to every user would understate the variance.
+    """
     owed = 0.0
     for bad, count in users:
         added, owed = divmod(owed + share * count, 1)
@@ -330,5 +335,5 @@ def _p95(users: _Users) -> float:
     """Return the 95th percentile of the calls, with each user's weight capped."""
     weighted = [(value, min(1, MAX_USER_WEIGHT / len(values))) for values in users for value in values]
     weighted.sort(key=lambda pair: pair[0], reverse=True)
-    above = 0.05 * sum(min(len(values), MAX_USER_WEIGHT) for values in users) + 1e-9
+    above = 0.05 * sum(min(len(values), MAX_USER_WEIGHT) for values in users) + 1e-9  # the weight of the top 5%
     return next(value for value, weight in weighted if (above := above - weight) < 0)

@@ -24,7 +24,7 @@ def bucket_of(prompt: str, user: str) -> int:
 
 
 def version_order(version: str) -> list[tuple[int, str]]:
-    """Return a sort key in which runs of digits compare as numbers. It works for any label, not only `1.2.3`."""
+    """Return a sort key in which groups of digits compare as numbers. It works for any label, not only `1.2.3`."""
     return [(int(digits or -1), rest) for digits, rest in re.findall(r"([0-9]+)|([^0-9]+)", version)]
 
 

@@ -20,7 +20,7 @@ READ_SOON = 2.0  # By then the other replicas' records have arrived.
 READ_USUALLY = 30.0
 READ_RARELY = 600.0
 _READ_URGENTLY = 0.5
-# The saved figure is ahead of the truth by about one part in this many of the limit, so that few calls have to save.
+# The spend that is saved to disk is overstated by the limit divided by this, so that few calls have to save.
 _HEADROOM_PARTS = 100
 _NO_SCOPE = AccountScope(None, None, None, 0, 0, False, False)
 
@@ -36,7 +36,7 @@ class ReadSchedule:
 
     due_at: float = 0  # 0 means at once
     _interval: float = 0
-    _epoch: str | None = None  # of the last reading, or None if Redis was down
+    _epoch: str | None = None  # `WorkerRecord.epoch` at the last reading, or None if Redis was down
     _unconfirmed: Money = 0  # what the last reading left unconfirmed
 
     def has_news(self, epoch: str | None, unconfirmed: Money) -> bool:
@@ -44,11 +44,13 @@ class ReadSchedule:
         return epoch != self._epoch or unconfirmed > self._unconfirmed
 
     def note_start(self, epoch: str | None, *, is_routine: bool, is_per_value: bool) -> None:
+        """Note that a reading starts. One that is not routine restarts the interval."""
         if not is_routine:
             self._interval = READ_RARELY if is_per_value and not self.due_at else READ_SOON
         self._epoch = epoch
 
     def note_end(self, now: float, unconfirmed: Money, *, succeeded: bool, is_per_value: bool) -> None:
+        """Schedule the next reading, and double the interval for the one after it."""
         if not succeeded or (unconfirmed and self._interval > READ_USUALLY):
             self.shorten_interval()
         self.due_at, self._unconfirmed = now + self._interval, unconfirmed
@@ -69,14 +71,14 @@ class ReadSchedule:
 class AlertProgress:
     """How far an account's alerts have got. Only `ThresholdAlerts` uses it."""
 
-    first_spent: Money | None = None  # by others, when the account's figures first became known
+    first_spent: Money | None = None  # what others had spent when the account's figures first became known
     raised: tuple[str, ...] = ()  # the ids of alerts
-    limits: tuple[BudgetLimit, ...] = ()  # those for which `next_at` was worked out
+    limits: tuple[BudgetLimit, ...] = ()  # the limits for which `next_at` was worked out
     next_at: Money | float = 0  # no alert is due below this spend
 
 
 class Account:
-    """One budget counter. Only its own methods and those of its parts change it."""
+    """One budget counter. Only its own methods and those of `own`, `others` and `allowance` change its figures."""
 
     def __init__(self, key: str, end: int, family: str, is_per_value: bool, worker: WorkerRecord) -> None:
         self.key = key  # in Redis and on disk
@@ -115,7 +117,7 @@ class Account:
 
     @property
     def is_current(self) -> bool:
-        """Whether that bound dates from after Redis last lost anything, so that the ceiling may be raised on it."""
+        """Whether the baseline was read after Redis last lost data, which makes it safe to raise the ceiling."""
         return self.is_known and self.others.baselines[self.worker.ledger].epoch == self.worker.epoch
 
     def room(self, limit: Money) -> Money:
@@ -239,7 +241,7 @@ class Account:
         return not 0 <= self._saved - self.own.used <= self._saved_slack
 
     def checkpoint(self, journal: str, *, with_headroom: bool) -> SavedAccount | None:
-        """Return a record that the caller must save, or None for a per-value account that has nothing to save."""
+        """Return a record for the checkpoint, which must then be written, or None for a per-value account that has nothing to save."""
         own, allowance, used = self.own, self.allowance, self.own.used
         if self.is_per_value and not (used or self._saved or own.version or self.others.spent or self.others.reserved):
             return None
@@ -259,7 +261,7 @@ class Account:
         )
 
     def restore(self, saved: SavedAccount) -> None:
-        """Start from a predecessor's checkpoint. Its allowance passes to this worker unless it retired."""
+        """Start from a predecessor's checkpoint. This worker inherits the allowance, unless the predecessor retired."""
         self.is_stale = saved.is_stale
         self.others.restore(saved)
         if saved.total.worker == self.worker.id:

@@ -29,7 +29,7 @@ class ThresholdAlerts:
     """Calls `on_threshold` when an account's spend reaches one of its budgets' `alerts`.
 
     `first_budgets` are the ids of the budgets in the policy at the start. Unless the data folder remembers an earlier
-    run, the thresholds that they had passed already are taken to have been raised.
+    process, alerts for the thresholds that those budgets had already passed count as raised.
     """
 
     def __init__(
@@ -71,9 +71,9 @@ class ThresholdAlerts:
                     self._raise(account, limit, threshold, refused=False)
 
     def note_refusal(self, account: Account, limit: BudgetLimit) -> None:
-        """Raise the 100% alert, because spend seldom reaches the limit exactly."""
+        """Raise the 100% alert when a call is refused, because spend seldom reaches the limit exactly."""
         if 2 * account.spent < limit.amount:
-            return  # The call is merely too large, and the period's one alert is still needed.
+            return  # Under half is spent, so the call is just too large. Keep the period's one alert for later.
         was_full = self._is_presumed_raised(account.alerts, limit, max(1, limit.amount))
         if self._on_threshold and 100 in limit.budget.alerts and not was_full:
             self._raise(account, limit, 100, refused=True)

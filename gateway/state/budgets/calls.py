@@ -18,7 +18,7 @@ _MAX_CALLS = 100_000
 
 
 class OpenCall(Struct, eq=False):
-    """One call's part in its accounts, over all of its attempts."""
+    """What one call has reserved and spent in its accounts, over all of its attempts."""
 
     spender: Spender
     accounts: tuple[Account, ...] = ()
@@ -51,7 +51,7 @@ class OpenCall(Struct, eq=False):
             self._add_spend(account, cost, upper_bound)
 
     def note_recorded(self) -> None:
-        """Note that the ledger has the call's record, so that its readings now include the call's spend."""
+        """Note that the ledger has the call's record, so that the ledger's readings now include the call's spend."""
         self.is_recorded = True
         for account in self.accounts:
             account.unpin()

@@ -32,13 +32,13 @@ class BudgetFolder:
         self.workers = self._path / "workers"  # for `CheckpointLog`
 
     def open(self) -> tuple[str, bool]:
-        """Create the folder if need be. Return the ledger's name, and whether an earlier run had chosen it."""
+        """Create the folder if need be. Return the ledger's name, and whether the name existed already."""
         self._path.mkdir(mode=0o750, parents=True, exist_ok=True)
         named = self._path / "ledger-name"
         if not (was_named := named.exists()):
             draft = self._path / f"draft-{secrets.token_hex(8)}"
             draft.write_text(secrets.token_hex(6))
-            # Workers start together, and a link appears whole or not at all.
+            # Workers start together. Linking is atomic, so one name wins and nobody reads half of it.
             with suppress(FileExistsError):
                 os.link(draft, named)
             draft.unlink()
@@ -65,7 +65,7 @@ class BudgetFolder:
 class CheckpointLog:
     """An append-only log of one worker's budget figures, which is compacted from `all_records` when it has grown.
 
-    A worker locks a numbered folder, and appends JSON lines to its newest file. The last line about each thing counts.
+    A worker locks a numbered folder, and appends JSON lines to its newest file. Later records replace earlier ones.
     As in the ledger's journal, a line survives the death of the process once it is written. Nothing is written before
     `open`, or after the disk has refused a line.
     """

@@ -1,8 +1,11 @@
-"""The three parts of an account that count money. Anyone may read their fields, but only their methods change them.
+"""The three parts of an account that count money. Other code reads their fields, but changes them only through methods.
 
 With Redis, each worker has a ceiling in an account: its spend, its reservations, and an allowance for further
 reservations. The ceilings together stay within the limit and a worker never passes its own, so it needs no round trip
 for most calls, and can go on while Redis is down. This is an escrow, or a leased quota.
+
+A recall asks all workers to give their allowances back. A starting allowance is the one that a worker may assume in an
+account for which it has sent Redis nothing yet. records.py explains running totals, baselines and predecessors.
 """
 
 import secrets
@@ -14,7 +17,7 @@ from gateway.model.money import Money
 from gateway.state.budgets.records import FINAL, LedgerBaseline, RunningTotal, SavedAccount, WorkerRecord
 
 BASELINE_FIELD = "ledger:"  # In an account's Redis hash, this and a ledger's name make the field of its baseline.
-RECALL_LASTS = 30.0  # seconds for which an account has no allowances, after a call has needed their room
+RECALL_LASTS = 30.0  # seconds for which an account has no allowances, after a recall
 # The workers' allowances together are at most one part in this many of what is left.
 _ALLOWANCE_PARTS = 4
 
@@ -28,7 +31,7 @@ class OwnSpend:
     reserved: Money = 0
     spent: Money = 0
     recorded: Money = 0  # the part of `spent` whose calls have reached the journal
-    drained: Money = 0  # the part of that which is known to be in the database
+    drained: Money = 0  # the part of `recorded` that is known to be in the database
     _draining: tuple[float, Money] = (0, 0)  # a moment, and what was `recorded` by then
 
     @property
@@ -59,7 +62,7 @@ class OwnSpend:
 
 @dataclass(slots=True)
 class OtherSpend:
-    """What others have spent and reserved in the account: other workers, earlier runs, and the ledgers' baselines."""
+    """What others have spent and reserved in the account: other workers, predecessors, and the ledgers' baselines."""
 
     worker: WorkerRecord  # this one
     totals: dict[str, RunningTotal] = field(default_factory=dict)  # by name
@@ -68,7 +71,7 @@ class OtherSpend:
 
     # `recount` works out these sums from the records above.
     spent: Money = 0
-    reserved: Money = 0  # includes the next two
+    reserved: Money = 0  # includes `unconfirmed` and `unreachable`
     unconfirmed: Money = 0  # may have been spent, which only a reading of the ledger can tell
     unreachable: Money = 0  # the reservations and allowances of silent workers
     allowances: Money = 0  # of the workers that can be asked to give them back
@@ -109,12 +112,12 @@ class OtherSpend:
         self.versions_in_redis.update((BASELINE_FIELD + ledger, one.version) for ledger, one in baselines.items())
         for name, total in totals.items():
             if total.worker == self.worker.id and total.version != FINAL:
-                # This is a predecessor's, which the disk had forgotten. It may have used all of its allowance.
+                # This total is a predecessor's and is not on disk, so assume that its whole allowance was used.
                 totals[name] = replace(total, version=FINAL, reserved=total.reserved + total.allowance, allowance=0)
         if own := self.baselines.get(ledger := self.worker.ledger):
             if ledger not in baselines:  # Redis keeps no figure of zero, and starts its versions again.
                 baselines[ledger] = replace(own, version=min(own.version, 1))
-            elif own.version > baselines[ledger].version:  # It was read while Redis's reply was on its way.
+            elif own.version > baselines[ledger].version:  # The ledger was read while Redis's reply was on its way.
                 baselines[ledger] = own
         self.totals, self.baselines = totals, baselines
 
@@ -128,7 +131,7 @@ class OtherSpend:
         self.versions_in_redis = {name: total.version for name, total in saved.totals.items()}
         if saved.total.version or saved.total.spent or saved.total.reserved:
             self.totals[saved.name] = replace(saved.total, version=FINAL, allowance=0)
-        if saved.total.worker != self.worker.id:  # It retired, and so had reported everything.
+        if saved.total.worker != self.worker.id:  # The predecessor retired, and so had reported everything.
             self.versions_in_redis[saved.name] = FINAL
 
     def recount(self, limit: Money) -> None:
@@ -167,7 +170,7 @@ class Allowance:
     others: OtherSpend
     ceiling: Money = 0
     ceiling_limit: Money = 0  # the budget's limit when the ceiling was last raised
-    wanted: Money = 0  # by calls that are now asking Redis for a higher ceiling
+    wanted: Money = 0  # what the calls that are now asking Redis for a higher ceiling need
     recalled_at: float | None = None  # when a call on any worker last needed the room that allowances take
     has_starting: bool = True  # the other workers still leave this one its starting allowance
     opening_spend: Money | None = None  # the last reading of the ledger, if the others knew of this worker by then
@@ -188,7 +191,8 @@ class Allowance:
         used, room = self.own.used, max(0, room)
         wanted = min(self.wanted, room)
         most = self._largest(room - wanted) if keeps_allowance else 0
-        # A ceiling that is near enough stays, since every change is saved to disk.
+        # Every change is saved to disk, so keep a ceiling whose allowance is between half and all of `most`. A new one
+        # aims at the middle of that range.
         return self.ceiling if most // 2 <= self.left - wanted <= most else used + wanted + most * 3 // 4
 
     def raise_to(self, ceiling: Money, room: Money, limit: Money) -> None:
@@ -225,6 +229,7 @@ class Allowance:
 
     def _largest(self, room: Money) -> Money:
         """Return the largest allowance that this worker may have of so much room."""
+        # Each worker gets an equal fraction, and all allowances together never exceed half of the room.
         share = room // (_ALLOWANCE_PARTS * (len(self.others.worker.peers) + 1))
         return max(0, min(share, room // 2 - self.others.allowances))
 

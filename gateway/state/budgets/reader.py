@@ -55,7 +55,10 @@ class SpendReader:
         return should_wait
 
     async def wait_for(self, accounts: Sequence[Account]) -> None:
-        """Wait for the readings that the accounts need. One that gets none takes its figures from Redis or a bound."""
+        """Wait for the readings that the accounts need.
+
+        An account that gets no reading takes its figures from Redis, or else from `AccountTable.bound_for`.
+        """
         awaited = [account for account in accounts if account in self._wait_until]
         if awaited and self._clock.now() >= self._skip_waits_until:
             left = max(self._wait_until[account] for account in awaited) - asyncio.get_running_loop().time()
@@ -81,6 +84,7 @@ class SpendReader:
         if self._routine.used + 1 <= ROUTINE_BURST:
             self._routine.take(1, 0, now)
             return False
+        # Over the ration, only an account that has more than half of each limit left can wait.
         return all(2 * account.room(limit.amount) > limit.amount for limit in account.limits)
 
     def _start(self, account: Account, epoch: str | None, is_routine: bool) -> None:
@@ -96,7 +100,7 @@ class SpendReader:
 
     async def _read(self, account: Account) -> None:
         try:
-            # Another worker's reading can overtake this one, which then says nothing about the new figures.
+            # Read once more if the first reading was outdated on arrival, as when another worker's overtook it.
             succeeded = await self._read_once(account) or await self._read_once(account)
             await self._read_bound(account)
         except Exception as error:
@@ -114,7 +118,10 @@ class SpendReader:
         )
 
     async def _read_once(self, account: Account) -> bool:
-        """Read the account and update its baseline. Return False if that, its budget or the epoch changed meanwhile."""
+        """Read the account and update its baseline.
+
+        Return False if the shared baseline, the budget or the epoch changed meanwhile, which makes the reading useless.
+        """
         worker, others = account.worker, account.others
         await self._sync.exchange([account])
         before, epoch, was_known = others.shared_baseline, worker.epoch, worker.known_since is not None
@@ -173,7 +180,7 @@ class SpendReader:
                     self._accounts.set_bound(account, began, await self._ledger.spent(whole_tenant))
 
     def _set_baseline(self, account: Account, baseline: LedgerBaseline, is_ready: bool) -> None:
-        """Unless Redis is ready, the baseline is for this worker's use only."""
+        """Set and save the baseline. Unless Redis is ready, it is for this worker's use only."""
         account.set_baseline(baseline if is_ready else replace(baseline, version=0, epoch=None))
         self._accounts.save(account)
         self._accounts.on_change(account)

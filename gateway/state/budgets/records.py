@@ -3,6 +3,9 @@
 An account's spend is the sum of each worker's running total and of a baseline: what the ledger has beyond those totals.
 Every record has a version and the higher one wins, so sending a record twice, or putting it back after Redis has lost
 it, counts nothing twice.
+
+A worker's predecessor is the process that last used its checkpoint in the data folder. A worker retires when it stops
+after reporting everything to Redis, and its successor then inherits no allowances.
 """
 
 import secrets
@@ -18,7 +21,7 @@ _ABSORBED_KEPT = 32
 
 
 class RunningTotal(Struct, frozen=True, array_like=True):
-    """What one run of a worker has spent in one account, and what it may yet spend."""
+    """What one worker process has spent in one account, and what it may yet spend."""
 
     version: int
     worker: str
@@ -50,7 +53,7 @@ class WorkerRecord(Struct, array_like=True, tag="worker"):
     epoch: str = ""  # changes when Redis loses data or a worker is written off, which outdates every baseline
     peers: dict[str, int] = {}  # the other workers, each with its `divisor`
     silent: frozenset[str] = frozenset()  # the peers that Redis has not heard from lately
-    divisor: int = 1  # the most workers that it has known of, by which its starting allowance is divided
+    divisor: int = 1  # the most workers that this one has known of; its starting allowance is divided by that
     allowances_end: float | None = None  # when its allowances expire, unless it reaches Redis again
     joined_at: float | None = None  # on Redis's clock
     known_since: float | None = None  # since when all peers have left it a starting allowance in every account
@@ -92,9 +95,9 @@ class LedgerReading(Struct, frozen=True):
     """The ledger's sum for an account, with what was known about its parts just before it was read."""
 
     spent: Money
-    own: Money  # how much of this worker's running total it includes at least
+    own: Money  # the least that `spent` includes of this worker's running total
     drained: Mapping[str, Money]  # the same for the other running totals, by name
-    complete: Collection[str]  # the running totals that have ended, and that it includes in full
+    complete: Collection[str]  # the running totals that have ended, and that `spent` includes in full
 
 
 def derive_baseline(
@@ -107,7 +110,8 @@ def derive_baseline(
     """Work out a ledger's baseline from a reading, and let it absorb the running totals that are complete.
 
     `totals` are the other workers' after the reading, and `unreported` is the most that the reading can include
-    besides. The two bounds meet when the account is quiet. Until then the old figure stands if it lies between them.
+    besides. `least` and `most` meet when the account is quiet. Until then the old figure stands if it lies between
+    them.
     """
     ended = {name: total for name, total in totals.items() if name in reading.complete}
     running = {name: total for name, total in totals.items() if name not in ended}

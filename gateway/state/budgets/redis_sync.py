@@ -105,7 +105,7 @@ class RedisCounterSync(CounterSync):
 
     async def claim_alert(self, alert_id: str, account: Account) -> bool | None:
         if await self.exchange([account]):
-            # Naming the dataset keeps the claim from winning in a Redis that has just lost another worker's claim.
+            # The claim names the dataset, so that it fails if Redis has just lost data, and perhaps a rival claim.
             winner = await self._redis.request((*self._alert_claim(alert_id, account), account.worker.dataset))
             if not winner:
                 return None
@@ -156,7 +156,7 @@ class RedisCounterSync(CounterSync):
         self._redis.send_now()
 
     def _next_exchange(self) -> QueuedOperation | None:
-        """Build the exchange for a batch that is leaving, so that it has the latest figures of each account."""
+        """Build the exchange just as a batch is sent, so that it has the latest figures of each account."""
         if (stamp := self._roster.stamp) is None or not (self._urgent or self._changed):
             return None
         chosen = [*islice(self._urgent, _ACCOUNTS_AT_ONCE), *islice(self._changed, _ACCOUNTS_AT_ONCE)]
@@ -237,7 +237,7 @@ class RedisCounterSync(CounterSync):
     # Outages, losses and evictions
 
     def _is_starting_allowance_safe(self, account: Account, limit: Money) -> bool:
-        """Return whether calls from before the other workers knew of this one can have left its starting allowance."""
+        """Return whether what was spent before the other workers knew of this one leaves room for its starting allowance."""
         since = account.worker.known_since
         if since is None or not self._accounts.has_whole_family(account):
             return False

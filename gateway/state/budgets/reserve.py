@@ -194,9 +194,9 @@ class BudgetAdmission:
                 account.schedule.hurry(self._clock.now())
             if account.is_current:
                 sync.recall(account)
-            await asyncio.sleep(pause * random.uniform(0.5, 1.5))  # Two workers that try in step block each other.
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))  # Workers that retry in step block each other.
             return None
-        if not reservation.own_allowance_only:
+        if not reservation.own_allowance_only:  # The last try uses only what this worker already holds.
             reservation.own_allowance_only = True
             return None
         lacks_ledger = needs_reading and (sync.is_ready or not account.is_known)
@@ -213,7 +213,8 @@ class BudgetAdmission:
 class BudgetWaiters:
     """The calls that wait for other calls' reservations to end.
 
-    They count against the queue's capacity but stay out of its lanes, where a small call that fits would be stuck
+    They count against the queue's capacity but stay out of its lanes (queue/lanes.py), where a small call would be
+    stuck
     behind a large one.
     """
 
@@ -264,7 +265,10 @@ class BudgetWaiters:
 
 
 def _find_short(accounts: Sequence[Account], amount: Money) -> Account | None:
-    """Return an account in which this worker cannot reserve the amount now, preferring the most hopeless one."""
+    """Return an account in which this worker cannot reserve the amount now, or None.
+
+    One whose spend alone leaves too little is preferred, and then one whose room is reserved by calls.
+    """
     short = None
     for account in accounts if amount else ():
         if (limit := account.hard_limit) and amount > account.usable(limit.amount):
@@ -276,7 +280,7 @@ def _find_short(accounts: Sequence[Account], amount: Money) -> Account | None:
 
 
 def _amount_to_reserve(reservation: Reservation, may_recall: bool) -> Money:
-    """Return the worst case if it fits. Otherwise return the least cost and half the room beyond it, to leave some.
+    """Return the worst case if it fits. Otherwise return the least cost and half the room beyond it, so that other calls still fit.
 
     With `may_recall`, the other workers' allowances count as room.
     """

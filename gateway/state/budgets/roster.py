@@ -20,7 +20,7 @@ from gateway.state.redis.batcher import ScriptBatcher
 
 log = logging.getLogger("gateway.state")
 
-SILENT_AFTER = 5.0
+SILENT_AFTER = 5.0  # seconds without a check-in, after which a peer counts as silent
 ALLOWANCES_LAST = 3600  # seconds from a worker's last contact with Redis
 WRITE_OFF_AFTER = ALLOWANCES_LAST + 300  # A worker that is silent for this long is removed from the roster.
 RECOVERY_GRACE = 10.0  # the least time that workers have to come back to a Redis that has lost data
@@ -70,7 +70,8 @@ class WorkerRoster:
         self._is_checking_in = self._must_check_in = self._must_announce = self._has_left = False
         self._changed = asyncio.Event()
         self._recovery: asyncio.Task[None] | None = None
-        # `_drained_until` moves up to a marked time once the calls from before it have ended and reached the database.
+        # `_drained_until` moves up to the time in `_mark` once the calls from before that have ended and reached the
+        # database.
         self._drained_until = 0.0
         self._mark: tuple[float, float] | None = None  # on Redis's clock, and on this worker's
         self._marked_calls_ended_at: float | None = None
@@ -169,10 +170,11 @@ class WorkerRoster:
             self.check_in()
 
     def _track_draining(self, now: float, is_new_dataset: bool) -> None:
-        """Advance `_drained_until`, and set `known_since` once every peer's has passed the time this worker joined.
+        """Advance `_drained_until`, and set `known_since` once every peer has drained past this worker's joining.
 
-        A new worker's starting allowances are safe only when the calls that its peers admitted without regard to it are
-        in the database, where it can read them.
+        A new worker's starting allowances are safe only when the calls that its peers admitted before they knew of it
+        are
+        in the database, where the new worker can read them.
         """
         worker, clock = self._accounts.worker, self._clock
         if is_new_dataset:  # Another server has another clock.
@@ -195,7 +197,8 @@ class WorkerRoster:
         now = float(self._reply.get("now", 0))
         if self._was_down or not self._peers or now < self._connected_at + RECOVERY_GRACE:
             return {}
-        began = now - self._reply["age"]  # stands in for that time, if another worker put the peer back after a loss
+        # The dataset's start stands in for the check-in of a peer that was put back after a loss.
+        began = now - self._reply["age"]
         return {
             peer: heard for peer, (heard, _) in self._peers.items() if now - (float(heard) or began) > WRITE_OFF_AFTER
         }

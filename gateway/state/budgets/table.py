@@ -148,7 +148,7 @@ class AccountTable:
 
     def take_over(self, records: list[CheckpointRecord]) -> list[Account]:
         """Start from a predecessor's saved records. Return the accounts in which this worker inherits an allowance."""
-        # The last record about each thing is the one that counts.
+        # For each account, family and worker, the last record counts.
         accounts = {record.key: record for record in records if isinstance(record, SavedAccount)}
         coverage = {record.family: record for record in records if isinstance(record, BudgetCoverage)}
         worker = next((record for record in reversed(records) if isinstance(record, WorkerRecord)), None)
@@ -179,7 +179,10 @@ class AccountTable:
         return inherited
 
     def save_if_due(self, account: Account) -> None:
-        """Save the account if it has moved far enough. Call this after each change, and before an attempt is sent."""
+        """Save the account if its saved figure is too low or far too high.
+
+        Call this after each change, and before an attempt is sent.
+        """
         if account.needs_saving:
             self.save(account)
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 Tags: TypeAlias = frozenset[str]
 
 MAX_VALUE_BYTES = 2**20
-# An answer is not stored if more purges than this happened while it was being fetched, whatever they named.
+# An answer is not stored if more purges than this happened during its fetch, whichever tags they named.
 PURGES_REMEMBERED = 200
 
 
@@ -54,7 +54,10 @@ class CacheBackend(Protocol):
         """Set the limit on the size of all values together."""
 
     def release(self, lease: CacheLease) -> None:
-        """Give up a lease that was passed to `get`, so that another call can take it. It need not have been won."""
+        """Give up a lease that was passed to `get`, so that another call can take it.
+
+        This does nothing if the lease was not obtained.
+        """
 
     async def purge(self, tags: Tags) -> int:
         """Remove the values that have all of the tags, and return their number."""

@@ -28,7 +28,7 @@ log = logging.getLogger("gateway.cache")
 
 SCRIPT = files(__package__).joinpath("cache.lua").read_text(encoding="utf-8")
 
-REPLY_TIMEOUT = 0.5  # after which a call goes on as a miss
+REPLY_TIMEOUT = 0.5  # seconds, after which a call goes on as a miss
 HEARTBEAT_EVERY = 1.0
 LEASE_MS = 4000  # Each heartbeat renews a lease, so this is how long a dead replica can hold others up.
 _MAX_QUEUED_BYTES = 64 * 2**20
@@ -39,7 +39,7 @@ _SCAN_STEP = 250
 _DROPS_AT_ONCE = 64
 _MAX_TRIMS = 50  # in a row, which is enough to make room for the largest value among the smallest
 _STALE, _OVER = 0, 2  # replies to "put" and "trim"; see cache.lua
-_FULL_AT = 0.8  # of the server's `maxmemory`
+_FULL_AT = 0.8  # the fraction of the server's `maxmemory` at which no more answers are stored
 
 
 class _PipelineBatcher(RedisBatcher):
@@ -119,7 +119,7 @@ class RedisCacheBackend:
         found = CacheLookup([], None)
         wanted = lease or CacheLease("", "")
         if lease:
-            self._leases.add(lease)  # This comes first, since a call that is cancelled may still have taken it.
+            self._leases.add(lease)  # Noted first, since a cancelled call may still have taken the lease.
         for start in range(0, len(keys) or 1, _KEYS_AT_ONCE):
             names = [f"lease:{wanted.name}", *(f"value:{key}" for key in keys[start : start + _KEYS_AT_ONCE])]
             reply = await self._redis.request(self._script("get", names, wanted.holder, LEASE_MS))

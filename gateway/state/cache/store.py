@@ -34,7 +34,7 @@ class ResponseCache:
     async def purge(
         self, tenant: str | None = None, model: str | None = None, prompt: str | None = None, source: str | None = None
     ) -> int:
-        """Remove the entries that match every argument given, and return their number. Raise CacheUnavailable.
+        """Remove the entries that match every argument given, and return their number. This may raise CacheUnavailable.
 
         `prompt` is a name or name@version, and `source` a document's id. With no arguments, everything is removed.
         """

@@ -13,7 +13,7 @@ from gateway.state.reservation import Reservation
 COOL_DOWN = 60  # seconds between the probes of a target that is out of quota
 _STALL_CHECK_EVERY = 0.5
 # When calls are few, a probe every `probe_every` would double them. So after the first two probes, each further one
-# must be earned by this many calls. That keeps a call under 1.3 attempts with four dead targets before a sound one.
+# must be earned by this many calls. A call then averages under 1.3 attempts, even behind four dead targets.
 _CALLS_PER_PROBE = 15
 _MAX_PROBE_CREDIT = 2 * _CALLS_PER_PROBE
 _POSTPONE_PROBE_BY = 1  # second
@@ -104,7 +104,7 @@ class CircuitBreaker:
             return
         for tenant in dict.fromkeys((EVERYONE, blamed)):
             circuit = self._circuit_of(tenant)
-            # While the common circuit is open, only a tenant that has wasted its probe needs a circuit of its own.
+            # While the common circuit is open, only a tenant whose probe has failed gets a circuit of its own.
             may_open = circuit is None or (circuit != tenant and _is_circuit_probe(reservation))
             if may_open and self.failures.is_down_for(tenant, rules.failures, throttled=signal == "throttled"):
                 self._store.open_circuit(self._scope, tenant, rules.probe_every)

@@ -88,7 +88,10 @@ class RetainedSlots:
         return [limit for limit in slots if limit.key not in retained]
 
     def take_from(self, reservation: Reservation) -> Reservation | None:
-        """Move the tenant's and user's slots to a new reservation. Return None if it has none, or the call is over."""
+        """Move the tenant's and user's slots to a new reservation.
+
+        Return that one, or None if there are no such slots or the call is over.
+        """
         retained = self._calls.get(reservation.request_id)
         slots = [limit for limit in reservation.slots if limit.is_tenant_side]
         if retained is None or not slots:

@@ -60,7 +60,11 @@ class MemoryLimitStore:
         return None
 
     def mirror(self, reservation: Reservation) -> None:
-        """Count a reservation that Redis has made. Redis may allow more than this worker's share, which is no debt."""
+        """Count a reservation that Redis has made.
+
+        Redis may allow more than this worker's share of a limit, so the local bucket stops at empty instead of going
+        into debt.
+        """
         now = self._now()
         for limit, cost in reservation.costs:
             bucket = self._bucket(limit, now)

@@ -16,7 +16,8 @@ LEVELS: tuple[LimitLevel, ...] = ("user", "tenant", "target", "provider")
 KINDS: tuple[LimitKind, ...] = ("rpm", "tpm", "input_tpm", "output_tpm", "concurrency")
 
 # The first calls of a burst open connections, so they reach the provider late and its bucket starts to refill later
-# than ours. Ours waits this long before it refills, or the calls that follow would arrive too soon.
+# than the gateway's. The gateway's waits this many seconds before it refills, or the calls that follow would arrive too
+# soon.
 _CONNECT_LAG = 0.25
 
 
@@ -26,7 +27,7 @@ class LimitOwner:
 
     level: LimitLevel
     scope: str  # starts the keys of its limits in the store, such as "provider:openai"
-    title: str  # for error messages, such as "provider openai"
+    description: str  # for error messages, such as "provider openai"
     label: str  # the same for records, where it must not hold text that a caller chose
     provider: str = ""  # set for a target or a provider
 
@@ -66,7 +67,7 @@ def make_limit(owner: LimitOwner, kind: LimitKind, limits: Limits) -> RateLimit:
         id=LimitId(f"{owner.label} {kind}", owner.level, kind, owner.provider),
         key=f"{owner.scope}:{kind}",
         scope=owner.scope,
-        description=f"the {value} {'concurrent calls' if kind == 'concurrency' else kind} of {owner.title}",
+        description=f"the {value} {'concurrent calls' if kind == 'concurrency' else kind} of {owner.description}",
         kind=kind,
         value=value,
         rate=rate,
@@ -86,8 +87,8 @@ def make_limits(owner: LimitOwner, limits: Limits) -> tuple[RateLimit, ...]:
 @lru_cache(maxsize=65_536)
 def named_limits(level: Literal["tenant", "provider"], name: str, limits: Limits) -> tuple[RateLimit, ...]:
     """Return the limits of the tenant or the provider of this name."""
-    title, provider = f"{level} {name}", name if level == "provider" else ""
-    return make_limits(LimitOwner(level, f"{level}:{key_part(name)}", title, title, provider), limits)
+    description, provider = f"{level} {name}", name if level == "provider" else ""
+    return make_limits(LimitOwner(level, f"{level}:{key_part(name)}", description, description, provider), limits)
 
 
 def limits_of_user(tenant: str, user: str | None, limits: Limits) -> tuple[RateLimit, ...]:
@@ -99,11 +100,11 @@ def limits_of_user(tenant: str, user: str | None, limits: Limits) -> tuple[RateL
 
 @lru_cache(maxsize=4096)
 def _limits_of_user(tenant: str, user_digest: str, limits: Limits) -> tuple[RateLimit, ...]:
-    title = label = f"each user of tenant {tenant}"
+    description = label = f"each user of tenant {tenant}"
     if not user_digest:
-        title = f"tenant {tenant}'s calls that name no user, which all share one user's allowance"
+        description = f"tenant {tenant}'s calls that name no user, which all share one user's allowance"
         label = f"unnamed users of tenant {tenant}"
-    return make_limits(LimitOwner("user", f"user:{key_part(tenant)}:{user_digest}", title, label), limits)
+    return make_limits(LimitOwner("user", f"user:{key_part(tenant)}:{user_digest}", description, label), limits)
 
 
 def key_part(name: str) -> str:

@@ -37,12 +37,15 @@ class TargetState:
 
     @property
     def owner(self) -> LimitOwner:
-        title = f"model {self.model[:200]} at provider {self.provider}"
-        label = title if self.is_named else f"model * at provider {self.provider}"
-        return LimitOwner("target", self.scope, title, label, self.provider)
+        description = f"model {self.model[:200]} at provider {self.provider}"
+        label = description if self.is_named else f"model * at provider {self.provider}"
+        return LimitOwner("target", self.scope, description, label, self.provider)
 
     def health_scope(self, billed: bool) -> str:
-        """Return the key of its pause and circuits. Token counting has its own, as it has its own provider quota."""
+        """Return the key of its pause and circuits.
+
+        Token counting has a separate key, because providers give it a separate quota.
+        """
         return self.scope if billed else self.scope + ":unbilled"
 
     def learn(self, quotas: Iterable[ReportedQuota]) -> None:
@@ -53,11 +56,15 @@ class TargetState:
                 self.limits.clear()
 
     def note_output(self, tokens: int) -> None:
+        # An exponential moving average, in which the newest answer weighs an eighth. The cap bounds absurd figures.
         self.typical_output += (min(tokens, 1_000_000) - self.typical_output) / 8
 
 
 class TargetTable:
-    """The `TargetState` of each target in use. Callers can choose models' names, so the least recently used go."""
+    """The `TargetState` of each target in use.
+
+    Callers can choose models' names, so the table is bounded and evicts the least recently used.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self._states: OrderedDict[tuple[str, str], TargetState] = OrderedDict()

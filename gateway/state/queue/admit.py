@@ -142,10 +142,10 @@ def _describe(blocker: Blocker, target: TargetState) -> tuple[LimitId, str]:
         return BUDGET_LIMIT, "a budget"
     if blocker.reason == "state_unavailable":
         return LimitId("worker state", "gateway", "redis"), "the shared state in Redis"
-    label, title = target.owner.label, target.owner.title
+    label, description = target.owner.label, target.owner.description
     if blocker.reason == "circuit_open":
-        return LimitId(f"{label} circuit", "target", "circuit", target.provider), f"the open circuit of {title}"
-    return LimitId(f"{label} pause", "target", "pause", target.provider), f"the pause that {title} asked for"
+        return LimitId(f"{label} circuit", "target", "circuit", target.provider), f"the open circuit of {description}"
+    return LimitId(f"{label} pause", "target", "pause", target.provider), f"the pause that {description} asked for"
 
 
 def _refuse(blocker: Blocker, target: TargetState, wait: float, waited: float) -> Refusal:

@@ -85,7 +85,7 @@ class QueueLane:
         self._flows: list[tuple[LanePosition, QueueFlow]] = []
         self._demands: dict[TenantPriority, Demand] = {}
         self._current_round = {False: 0, True: 0}  # by `batch`
-        self._last_round: dict[TenantPriority, int] = {}  # the latest in which each has a call
+        self._last_round: dict[TenantPriority, int] = {}  # the latest round in which each has a call
 
     @property
     def head(self) -> QueueFlow | None:
@@ -144,7 +144,10 @@ class QueueLane:
         return LanePosition(batch, max(self._current_round[batch], next_round), waiter.arrival)
 
     def _goes_first(self, waiter: Waiter) -> bool:
-        """Return whether the waiter is a retry at a tenant's or user's limit. Others may be waiting for its slot."""
+        """Return whether the waiter is a retry at a tenant's or user's limit.
+
+        Such a retry goes first, because the calls ahead may be waiting for the concurrency slot that it holds.
+        """
         return waiter.is_retry and self.blocker.is_tenant_side
 
 

@@ -118,7 +118,10 @@ class WaitQueue:
             self._retry(lane)
 
     def notify(self, scope: str) -> None:
-        """Take such news from Redis. It is also remembered, because a try that is under way may have missed it."""
+        """Retry the scope's lane on a notice from Redis.
+
+        The notice is remembered, because a try that is under way may have missed it.
+        """
         self.notices += 1
         if len(self._last_notice) >= _MAX_NOTIFIED_SCOPES:
             self._last_notice.clear()

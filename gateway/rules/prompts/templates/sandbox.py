@@ -140,7 +140,7 @@ def _steps() -> Iterator[None]:
     raise _too_many()
 
 
-# `{#` opens an anchor in Markdown, so comments get marks that no text has.
+# `{#` opens an anchor in Markdown, so Jinja's comments get delimiters that no text contains.
 _SANDBOX = _Sandbox(
     undefined=_MissingVariable,
     finalize=_as_text,
