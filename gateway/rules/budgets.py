@@ -50,7 +50,7 @@ def describe_budget(budget: Budget, value: str | None) -> str:
 
 
 @lru_cache(maxsize=4096)
-def share_of(limit: Money, percent: float) -> Money:
+def percent_of(limit: Money, percent: float) -> Money:
     """Return the least spend that reaches this percentage of the limit."""
     return math.ceil(limit * Fraction(str(percent)) / 100)
 

@@ -1,8 +1,7 @@
 """What a request can have its provider do besides one answer, and the most tokens and fees that this adds.
 
 A round is one cycle inside the provider: the model calls a server tool, and then reads the result. Where a function
-takes
-`seconds`, that is how long an attempt ran before it ended early, or None for the worst case before it is sent.
+takes `seconds`, that is how long an attempt ran before it ended early, or None for the worst case before it is sent.
 """
 
 import dataclasses

@@ -18,7 +18,7 @@ LimitAmounts: TypeAlias = Sequence[tuple[RateLimit, float]]
 
 
 class Reservation(Struct, eq=False):
-    """Everything that one attempt takes from rate limits and budgets. It gets all of it or none."""
+    """Everything that one attempt takes from rate limits and budgets. The attempt gets all of it or none."""
 
     request_id: str
     lease: str  # the name under which it holds concurrency slots
@@ -28,7 +28,7 @@ class Reservation(Struct, eq=False):
     circuit: Circuit
     costs: LimitAmounts  # what it takes from each token bucket, from the user's and tenant's to the provider's
     slots: Sequence[RateLimit]  # the concurrency limits in which it holds a slot until it is settled, in that order
-    is_last_resort: bool = False  # it passes an open circuit
+    is_last_resort: bool = False  # no other target can serve the call, so an open circuit does not block it
     probe: int = 0  # `CIRCUIT_PROBE` and `PAUSE_PROBE`, which the store sets if the attempt is to test the target
 
     # These are used only if a budget applies.

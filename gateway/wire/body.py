@@ -28,14 +28,16 @@ from gateway.wire.translate.signatures import WRAPPED_PREFIX
 # As the value of a change, this removes the field.
 REMOVED: Final = object()
 
-MAX_DELIMITERS = 1_000_000  # This applies only to a body that is larger than one step.
+MAX_DELIMITERS = 1_000_000  # commas and opening brackets; checked only in a body larger than `_STEP`
 MAX_FIELDS = 1_000
-# A parser holds the interpreter's lock for as long as it runs, so even a thread takes a longer list item by item.
+# The most bytes that are parsed at once. A parser holds the interpreter's lock for as long as it runs, so even in a
+# thread a longer list is parsed item by item.
 _STEP = 2**20
 
 # A call that waits holds its body and the one that is sent on, which is up to twice as long if it is translated.
 MEMORY_PER_BYTE = 6
-# Work on a body takes more for a moment. One emoji makes a Python string four bytes a character, and a small object
+# Parsing or translating a body briefly takes more memory. One emoji makes a Python string four bytes a character, and a
+# small object
 # takes about 200 bytes. The cache's key and a translation each hold two such copies at once.
 _WORKING_MEMORY_PER_BYTE = 12
 _WORKING_MEMORY_PER_VALUE = 400
@@ -47,7 +49,7 @@ _ESCAPED_PREFIX_LETTER = re.compile(rb"\\u00(?i:%b)" % _WRAPPED_PREFIX.hex("|").
 
 @dataclass(slots=True)
 class Inserted:
-    """A change that adds items to a list: `first` before all its own, and `inside` before the one at index `at`."""
+    """A change that adds items to a list: `first` at its start, and `inside` before its item at index `at`."""
 
     first: list[Document]
     inside: Sequence[Document] = ()
@@ -176,7 +178,7 @@ def _count_delimiters(raw: bytes) -> int:
 def _validated(raw: bytes) -> tuple[bytes, dict[str, Raw], Document | None]:
     """Return a body in which no object repeats a key, its fields as views into it, and its parsed form.
 
-    The last is None for a body that is too large to be parsed at once.
+    The parsed form is None for a body that is too large to be parsed at once.
     """
     if not raw or raw.isspace():
         raise invalid("The request has no body. Send a JSON object.")
@@ -204,7 +206,7 @@ def _validated_in_steps(raw: bytes) -> bytes:
     try:
         return encode_exact({name: _validated_field(part) for name, part in parts.items()})
     except InvalidJson as error:
-        raise InvalidJson(error.fault) from None  # Its position counts from the start of a piece.
+        raise InvalidJson(error.fault) from None  # The position is within one field, so it would mislead.
 
 
 def _validated_field(part: Raw) -> Raw | list[Raw]:
@@ -219,7 +221,7 @@ def _validated_field(part: Raw) -> Raw | list[Raw]:
 
 
 def _batches(items: list[Raw]) -> Iterator[list[Raw]]:
-    """Group a list's items into runs of at most a quarter of a step. A longer item stands alone."""
+    """Group a list's items into batches of at most a quarter of `_STEP` bytes. A longer item stands alone."""
     start = size = 0
     for index, item in enumerate(items):
         if size and size + len(item) > _STEP // 4:

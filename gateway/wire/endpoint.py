@@ -46,8 +46,8 @@ class Endpoint(ABC):
     key_parameter: ClassVar[str | None] = None  # a query parameter in which callers may send their key
     has_body: ClassVar[bool] = True
 
-    # A provider serves it untranslated if its `apis` in the policy include `provider_api`. It is then called in the
-    # first of `native_formats`, or in a later one if its kind has no other.
+    # A provider serves the route untranslated if its `apis` include `provider_api`. The call is then made in the
+    # first of `native_formats`, or in a later one if that is the only format of the provider's kind.
     provider_api: ClassVar[str] = "chat"
     native_formats: ClassVar[tuple[ProviderFormat, ...]] = ("chat",)
 
@@ -60,7 +60,7 @@ class Endpoint(ABC):
 
     needs_output_cap: ClassVar[bool] = False  # Its providers refuse a request without one.
     takes_stops: ClassVar[bool] = False  # Its providers have a field for stop sequences.
-    # The caps and counts that `read_request` reads. Any other that a request has is priced as extra work.
+    # The caps and counts that `read_request` reads. Any other cap or count in a request is priced as extra work.
     limit_fields: ClassVar[tuple[str, ...]] = ()
     tool_limit_field: ClassVar[Literal["max_tool_calls", "max_uses"] | None] = None  # limits the use of server tools
 

@@ -73,7 +73,7 @@ def read_error(body: Any) -> ProviderErrorBody:
     statuses = (_as_status(fields.get(name)) for name in ("status_code", "code", "status"))
     kind = as_name(fields.get("type"))
     return ProviderErrorBody(
-        message=text[:_MAX_MESSAGE].encode(errors="replace").decode(),  # Half an emoji cannot be logged.
+        message=text[:_MAX_MESSAGE].encode(errors="replace").decode(),  # A lone surrogate cannot be logged.
         type=kind if kind not in (None, "error") else as_name(fields.get("status")),
         code=as_name(fields.get("code")),
         param=as_name(fields.get("param")),

@@ -49,9 +49,9 @@ class Format:
     layout: ClassVar[FieldLayout] = FieldLayout()
     has_model_field: ClassVar[bool] = True
     keeps_conversations: ClassVar[bool] = False  # A request can continue a conversation that the provider has stored.
-    # Most services accept their signatures on reasoning under any key. True: only under the account that got them.
+    # Whether the provider accepts its signed reasoning only from the account that received it. Most accept any key.
     ties_signatures_to_account: ClassVar[bool] = False
-    # The dotted path of each parameter that a prompt's version can set. One that is missing is not sent.
+    # The dotted path of each parameter that a prompt's version can set. A parameter with no path is not sent.
     parameter_paths: ClassVar[Mapping[str, str]] = {}
 
     def first_user_text(self, fields: Fields) -> str:

@@ -112,12 +112,13 @@ def validate(raw: Raw, depth: int = 0) -> tuple[Raw, Any]:
     text = bytes(raw)
     try:
         value, rewritten = _parse_and_rewrite(text, depth)
-        # Parsing drops a repeated key with its colon, so the text then has more colons than its value.
+        # Parsing drops a repeated key and its colon, so a repeat shows as more colons in the text than in the rewritten
+        # value. Escaped colons count too, because rewriting unescapes them.
         colons = text.count(b":") + (text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\u003" in text else 0)
         return (Raw(encode_exact(value)) if colons > rewritten.count(b":") else raw), value
     except orjson.JSONDecodeError as error:
         raise InvalidJson(error.msg, error.pos) from None
-    except (orjson.JSONEncodeError, RecursionError):  # The second comes from a value that a repeated key hides.
+    except (orjson.JSONEncodeError, RecursionError):  # A value under a repeated key can be too deep.
         raise InvalidJson("depth limit exceeded") from None
 
 
@@ -132,7 +133,8 @@ def _parse_and_rewrite(text: bytes, depth: int) -> tuple[Any, bytes]:
     # msgspec goes first, since orjson's parser takes a buffer of twelve times the text's size.
     with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
         value = decode_exact(text)
-        # orjson takes a buffer of many times a string's size, so a long, shallow text such as an image goes round it.
+        # orjson takes a buffer of many times a string's size, so a long, shallow text such as an image is written by
+        # msgspec instead.
         is_long_and_shallow = len(text) > _LONG_TEXT and text.count(b"{") + text.count(b"[") + depth <= MAX_DEPTH
         return value, encode_exact(value) if is_long_and_shallow and not _has_long_number(value) else write(value)
     # The text has either a fault, which orjson explains, or a long number, which orjson rounds.
@@ -149,7 +151,7 @@ def _has_long_number(value: Any) -> bool:
 
 
 def parse(raw: bytes, *, exact: bool = True) -> Any:
-    """Parse a provider's JSON, tolerating half an emoji or a NaN. Raises ValueError.
+    """Parse a provider's JSON, tolerating a lone surrogate (half an emoji) or a NaN. Raises ValueError.
 
     Without `exact`, long numbers may be rounded, which is several times quicker where there are very many.
     """
@@ -168,7 +170,7 @@ def parse(raw: bytes, *, exact: bool = True) -> Any:
 
 def _is_too_deep(value: Any) -> bool:
     with suppress(orjson.JSONEncodeError):
-        orjson.dumps(value)  # It has a lower limit of its own, and is far quicker than the walk below.
+        orjson.dumps(value)  # orjson's depth limit is lower, and this is far quicker than the walk below.
         return False
     level = [value]
     for _ in range(_MAX_REPLY_DEPTH):
@@ -178,7 +180,7 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def dump(value: Any) -> bytes:
-    """Encode whatever `parse` can return, half an emoji included."""
+    """Encode whatever `parse` can return, lone surrogates included."""
     try:
         return encode_exact(value)
     except UnicodeEncodeError:

@@ -38,7 +38,7 @@ class FieldLayout(NamedTuple):
     sections: Set[str] = frozenset()  # objects that hold more top-level fields
     unseen_input: Set[str] = frozenset()  # these have the provider read input that is not in the request
 
-    # Fields inside a turn.
+    # Fields inside a turn, which is one message of the conversation.
     texts: Set[str] = frozenset()  # text, or the parts and objects that lead to it
     tool_calls: Set[str] = frozenset()  # a tool's arguments or result, which are the application's own JSON
     signatures: Set[str] = frozenset()  # signed or encrypted reasoning

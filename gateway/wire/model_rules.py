@@ -28,7 +28,7 @@ _CLAUDE_PROFILES = "model profiles of langchain-anthropic 1.2.0 and 1.9.3"
 _GEMINI_PROFILES = "model profiles of langchain-google-genai 4.0.0 and 4.6.0"
 _OPENAI_PROFILES = "model profiles of langchain-openai 1.1.0 and 1.8.11"
 
-# The first row that fits a model is its own, so each family runs from its newest version to its oldest.
+# A model gets the first row that fits it, so each family is listed from its newest version to its oldest.
 TABLE = (
     ModelRules("claude", (4, 6), _ANTHROPIC, max_output=128_000),
     ModelRules("claude", (4, 5), _CLAUDE_PROFILES, max_output=64_000),

@@ -18,12 +18,12 @@ class ReplyInfo(msgspec.Struct, gc=False):
     id: str | None = None
     seen_ids: dict[str, IdKind] = {}  # of other things that the provider keeps, such as items and containers
     made_ids: list[str] = []  # those that the ledger is to book as the tenant's, each as `kind:id`
-    # Called for each id that is seen later. It must not refer to this object, since no cycle through it is collected.
+    # Called for each new id. It must not refer to this object: with `gc=False`, a reference cycle would leak.
     on_id: Callable[[str, IdKind], None] | None = None
     model: str | None = None
     finish_reason: str | None = None
     cut: bool = False  # whether a filter has ended the answer, as at a stop sequence
-    service_tier: str | None = None  # as soon as the reply names it, so that an estimate is priced on it too
+    service_tier: str | None = None  # as soon as the reply names it, so that estimated usage gets the tier's prices too
     usage: Usage | None = None  # until it is final, a count of 0 may only mean that none has come yet
     usage_is_final: bool = False
     generated_tokens: float = 0  # estimated from all that the model wrote, for when no final usage comes

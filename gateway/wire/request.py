@@ -35,7 +35,7 @@ class AttemptSettings(msgspec.Struct, gc=False):
     """How one attempt differs from the caller's request."""
 
     model: str
-    output_cap: int | None = None  # None: as the caller has it
+    output_cap: int | None = None  # None keeps the caller's own cap
     stops: tuple[str, ...] = ()
     ask_for_usage: bool = True  # whether the provider is asked to report a stream's usage
     knows_max_completion_tokens: bool = True

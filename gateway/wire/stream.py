@@ -47,10 +47,10 @@ class StreamRelay(ABC):
         self.stopped = False  # a filter has ended the answer, as at a stop sequence
         self.failure: ReportedError | UnusableReply | None = None
         self.events_sent = 0
-        self.rewrite: Callable[[bytes], bytes] | None = None  # is applied last to each of the caller's events
+        self.rewrite: Callable[[bytes], bytes] | None = None  # a final edit of each event that the caller gets
         self._parser: EventParser = SseParser()
         self._out: list[bytes] = []
-        self._last_event = ""  # its type, leaving out keep-alives
+        self._last_event = ""  # the type of the latest event that was not a keep-alive
 
     @property
     def over(self) -> bool:
@@ -83,7 +83,7 @@ class StreamRelay(ABC):
         if isinstance(self.failure, _BrokenEvent) and not was_over:
             self.failure = None  # The connection broke in mid-event, but the answer may be whole without it.
         if not self.over:
-            self._done(marked=False)
+            self._done(saw_done=False)
         if not self.over:
             self.failure = TruncatedReply("ended its stream before the answer was complete")
         return out + self._take()
@@ -123,12 +123,15 @@ class StreamRelay(ABC):
         elif event.name == b"error":
             raise ReportedError(event.data.decode(errors="replace"))
         elif event.data.strip() == b"[DONE]":
-            self._done(marked=True)
+            self._done(saw_done=True)
         elif event.data.strip() and event.name not in _KEEP_ALIVES:
             raise _BrokenEvent("sent an event that is not a JSON object")
 
     def _meter_late(self, event: StreamEvent, document: Document) -> None:
-        """Meter an event that came after a stop or an error. It is billed, but must not change the id or the model."""
+        """Meter an event that came after a stop or an error.
+
+        Its tokens are billed, but it must not change the id or the model.
+        """
         names = self.reply_info.id, self.reply_info.model
         try:
             self._meter(event, document)
@@ -150,8 +153,8 @@ class StreamRelay(ABC):
         self._out.append(encode_event(*event))
 
     @abstractmethod
-    def _done(self, *, marked: bool) -> None:
-        """Set `ended` if the answer is whole. The stream has closed or, if `marked`, has sent `[DONE]`."""
+    def _done(self, *, saw_done: bool) -> None:
+        """Set `ended` if the answer is whole. The stream has closed or, if `saw_done`, has sent `[DONE]`."""
 
     @abstractmethod
     def _write_ending(self, usage: Usage) -> None:
@@ -207,8 +210,8 @@ class StreamProgress:
     __slots__ = ("answer_tokens", "is_answering", "searches")
 
     def __init__(self) -> None:
-        self.answer_tokens = 0  # the most that its text and its tool calls' arguments can have had so far
-        self.is_answering = False  # whether the latest event was a piece of those
+        self.answer_tokens = 0  # an upper bound on the tokens of text and tool call arguments so far
+        self.is_answering = False  # whether the latest event carried text or arguments
         self.searches = 0  # that the provider has begun; only Responses and Messages streams announce them
 
     def note_event(self, kind: str, event: Document) -> None:

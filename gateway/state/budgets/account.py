@@ -241,7 +241,10 @@ class Account:
         return not 0 <= self._saved - self.own.used <= self._saved_slack
 
     def checkpoint(self, journal: str, *, with_headroom: bool) -> SavedAccount | None:
-        """Return a record for the checkpoint, which must then be written, or None for a per-value account that has nothing to save."""
+        """Return a record for the checkpoint, or None for a per-value account that has nothing to save.
+
+        The account counts the record as saved, so it must be written.
+        """
         own, allowance, used = self.own, self.allowance, self.own.used
         if self.is_per_value and not (used or self._saved or own.version or self.others.spent or self.others.reserved):
             return None

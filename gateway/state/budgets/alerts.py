@@ -9,7 +9,7 @@ from math import inf
 
 from gateway.model.clock import Clock
 from gateway.model.money import Money
-from gateway.rules.budgets import budget_id, share_of
+from gateway.rules.budgets import budget_id, percent_of
 from gateway.state.budgets.account import Account, AlertProgress, BudgetLimit
 from gateway.state.budgets.checkpoint import BudgetFolder
 from gateway.state.budgets.sync import CounterSync
@@ -65,7 +65,7 @@ class ThresholdAlerts:
         progress.limits, progress.next_at = account.limits, inf
         for limit in account.limits:
             for threshold in limit.budget.alerts:
-                if spent < (amount := max(1, share_of(limit.amount, threshold))):
+                if spent < (amount := max(1, percent_of(limit.amount, threshold))):
                     progress.next_at = min(progress.next_at, amount)
                 elif not self._is_presumed_raised(progress, limit, amount):
                     self._raise(account, limit, threshold, refused=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway.config.policy import Policy, Tenant
 from gateway.model.budget import Budget
 from gateway.model.clock import Clock
-from gateway.rules.budgets import budget_id, share_of
+from gateway.rules.budgets import budget_id, percent_of
 from gateway.state.admission import AdmissionRequest, AttemptResult, Permit, Refusal
 from gateway.state.budgets.account import Account
 from gateway.state.budgets.alerts import ThresholdAlerts
@@ -144,7 +144,7 @@ class BudgetManager:
         reached = [
             downgrade
             for status in (await self._fresh_statuses(wanted) if wanted else ())
-            if (downgrade := status.budget.downgrade) and status.spent >= share_of(status.limit, downgrade.at)
+            if (downgrade := status.budget.downgrade) and status.spent >= percent_of(status.limit, downgrade.at)
         ]
         return max(reached, key=lambda downgrade: downgrade.at).model if reached else None
 

@@ -237,7 +237,7 @@ class RedisCounterSync(CounterSync):
     # Outages, losses and evictions
 
     def _is_starting_allowance_safe(self, account: Account, limit: Money) -> bool:
-        """Return whether what was spent before the other workers knew of this one leaves room for its starting allowance."""
+        """Return whether the spend from before the peers knew of this worker leaves room for its starting allowance."""
         since = account.worker.known_since
         if since is None or not self._accounts.has_whole_family(account):
             return False

@@ -214,8 +214,7 @@ class BudgetWaiters:
     """The calls that wait for other calls' reservations to end.
 
     They count against the queue's capacity but stay out of its lanes (queue/lanes.py), where a small call would be
-    stuck
-    behind a large one.
+    stuck behind a large one.
     """
 
     def __init__(self, capacity: QueueCapacity) -> None:
@@ -280,9 +279,9 @@ def _find_short(accounts: Sequence[Account], amount: Money) -> Account | None:
 
 
 def _amount_to_reserve(reservation: Reservation, may_recall: bool) -> Money:
-    """Return the worst case if it fits. Otherwise return the least cost and half the room beyond it, so that other calls still fit.
+    """Return the worst case if it fits. If not, return the least cost plus half the remaining room.
 
-    With `may_recall`, the other workers' allowances count as room.
+    The other half is left for other calls. With `may_recall`, the other workers' allowances count as room.
     """
     room = reservation.worst_case
     for account in reservation.accounts:

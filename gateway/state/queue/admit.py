@@ -1,6 +1,6 @@
 """Admits one attempt: at once, after a wait in the queue, or not at all.
 
-scheduler.py says what the queue's lanes and turns are.
+scheduler.py says what the queue's lanes and flows are.
 """
 
 from collections.abc import Awaitable, Callable
@@ -86,10 +86,10 @@ class QueuedAdmission:
         start: float,
         reserve: Reserve,
     ) -> Permit | Refusal:
-        """Try again whenever it is the queued call's turn, until it is admitted, evicted or out of time."""
+        """Try again whenever the queue lets the call try, until it is admitted, evicted or out of time."""
         queue, reservation, deadline = self.queue, waiter.reservation, start + request.max_wait
         try:
-            while not slot.evicted_by and await queue.wait_for_turn(waiter, deadline - self._now()):
+            while not slot.evicted_by and await queue.wait_to_try(waiter, deadline - self._now()):
                 notices_before = queue.notices
                 if (found := await reserve(reservation)) is None:
                     waited_for, _ = _describe(blocker, reservation.target)

@@ -46,7 +46,7 @@ class Waiter:
     arrival: int  # a serial number
     scopes: tuple[str, ...]  # of all its limits, and of its target's health
     flow: "QueueFlow | None" = None
-    has_turn: bool = False  # it has been told to try its reservation, or is trying now
+    may_try: bool = False  # it has been told to try its reservation, or is trying now
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     positions: "dict[QueueLane, LanePosition]" = field(default_factory=dict)  # kept for when it returns to a lane
 

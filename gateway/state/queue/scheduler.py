@@ -3,7 +3,7 @@
 A scope is the owner of some limits: a user, a tenant, a target or a provider. Each scope that blocks calls has a lane.
 A flow is one tenant's calls that need the same limits, and lanes.py says how a lane orders its flows.
 
-Only the first call in a lane has a turn, which means that it may ask the limit store. If it is blocked, it sleeps until
+Only the first call in a lane may try, which means asking the limit store. If that call is blocked, it sleeps until
 the time that the store named, or until the store reports freed capacity in that scope. So waiting calls never poll.
 """
 
@@ -67,7 +67,7 @@ class WaitQueue:
         scope = blocker.limit.scope if blocker.limit else waiter.reservation.health_scope
         due_at = self._now() + blocker.wait
         lane = self._lanes.get(scope) or self._lanes.setdefault(scope, QueueLane(scope, blocker, due_at))
-        waiter.has_turn = False
+        waiter.may_try = False
         former = waiter.flow.lane if waiter.flow else None
         if waiter.flow is None:
             self.join(waiter, lane)
@@ -103,14 +103,14 @@ class WaitQueue:
             lane.add(flow)
         self._advance(lane)
 
-    async def wait_for_turn(self, waiter: Waiter, seconds: float) -> bool:
-        """Wait until it is the waiter's turn to try. Return False if the time ran out or it was evicted."""
-        if not waiter.has_turn:
+    async def wait_to_try(self, waiter: Waiter, seconds: float) -> bool:
+        """Wait until the waiter may try. Return False if the time ran out or it was evicted."""
+        if not waiter.may_try:
             waiter.wakeup.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds + 2 * _TIMER_SLACK):
                     await waiter.wakeup.wait()
-        return waiter.has_turn
+        return waiter.may_try
 
     def retry_lane(self, scope: str) -> None:
         """Let the scope's lane try again, because capacity was freed there or its pause or circuit changed."""
@@ -140,14 +140,14 @@ class WaitQueue:
         self._advance(lane)
 
     def _advance(self, lane: QueueLane) -> None:
-        """Give the lane's head its turn, or move its flow to another lane in which calls are ahead of it."""
+        """Let the lane's first call try, or move its flow to another lane in which calls are ahead of it."""
         while flow := lane.head:
             waiter = flow.first
-            if waiter.has_turn or waiter is lane.sleeper:
+            if waiter.may_try or waiter is lane.sleeper:
                 return
             _end_sleep(lane)
             if (other := self.lane_ahead_of(waiter)) is None:
-                waiter.has_turn = True
+                waiter.may_try = True
                 waiter.wakeup.set()
                 return
             lane.remove(flow)

@@ -24,7 +24,7 @@ WORKER_TTL = 10.0  # A worker counts as connected for this long after its last h
 
 
 class RedisListener(Protocol):
-    """Is told what happens in a `RedisSession`."""
+    """Receives the events of a `RedisSession`."""
 
     def on_up(self) -> None: ...
 

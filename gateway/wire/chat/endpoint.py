@@ -50,7 +50,7 @@ class ChatEndpoint(Endpoint):
             body,
             model,
             stream=read_flag(fields, "stream"),
-            # Servers differ on which cap wins when there are two, so count on the larger.
+            # Servers differ on which cap wins when there are two, so assume the larger.
             output_cap=max(cap, older_cap) if cap and older_cap else cap or older_cap,
             choices=read_integer(fields, "n", most=MAX_CHOICES) or 1,
             stops=read_stops(fields, "stop"),

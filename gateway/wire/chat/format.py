@@ -32,7 +32,7 @@ class ChatFormat(Format):
         | {"logit_bias", "logprobs", "top_logprobs", "tool_choice", "parallel_tool_calls", "verbosity", "store", "user"}
         | {"metadata", "safety_identifier", "service_tier", "modalities", "audio", "provider", "models"}
         | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "encoding_format", "dimensions"},
-        unseen_input={"chat_template"},  # A template can repeat its input at will.
+        unseen_input={"chat_template"},  # A caller's own template can repeat the input any number of times.
         texts={"content", "text", "name", "function", "tool_calls", "index", "refusal", "annotations", "audio", "file"}
         | {"image_url", "input_audio", "audio_url", "video_url", "images", "extra_content", "google"}
         | {"reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "provider_specific_fields"},
@@ -63,7 +63,7 @@ class ChatFormat(Format):
 
     def _paths_of(self, parameter: str, fields: Fields) -> list[str]:
         if parameter == "max_tokens" and fields.get("max_tokens") is not None:
-            # The caller's spelling of the cap is the one that its provider knows.
+            # Keep the caller's name for the cap, since the provider may not know the other.
             return [name for name in ("max_tokens", "max_completion_tokens") if fields.get(name) is not None]
         return super()._paths_of(parameter, fields)
 

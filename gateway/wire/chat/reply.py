@@ -37,6 +37,6 @@ def with_answer_text(content: Any, text: str) -> Any:
 
 
 def drop_tool_calls(message: Document) -> None:
-    """Remove the calls of an answer that a filter has ended. A model writes them after its text."""
+    """Remove the tool calls of an answer that a filter has ended. A model writes them after its text."""
     message.pop("tool_calls", None)
     message.pop("function_call", None)

@@ -16,7 +16,7 @@ from gateway.wire.stream import Choices, ChoiceState, StreamRelay
 MAX_CHOICES = 128
 
 _ENVELOPE = ("id", "object", "created", "model", "service_tier", "system_fingerprint")
-# `reasoning_details` repeats `reasoning`.
+# The fields of a delta that do not count as generated text. `reasoning_details` only repeats `reasoning`.
 _NOT_GENERATED = frozenset({"role", "channel", "reasoning_details", "annotations", "executed_tools", "audio"})
 
 
@@ -101,7 +101,7 @@ class ChatStream(StreamRelay):
                 finishes.append({"index": choice.get("index", 0), "delta": {}, "finish_reason": "stop"})
         if len(kept) < len(choices):
             document["choices"], changed = kept, True
-        # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
+        # If the provider has finished too, do not stop reading: its usage is about to arrive.
         if (changed or self._request.choices > 1) and self._choices.all_over(self._request.choices):
             self.stopped = not self._choices.all_finished()
         return changed, finishes
@@ -134,6 +134,7 @@ class ChatStream(StreamRelay):
         return True
 
     def _release_logprobs(self, choice: Document, state: ChoiceState, text: str) -> None:
+        """Give the choice only the log probabilities whose text has been sent, or none if the text was rewritten."""
         assert state.filter
         logprobs = as_object(choice.get("logprobs"))
         if state.filter.has_rewritten:
@@ -145,10 +146,10 @@ class ChatStream(StreamRelay):
             released = state.logprobs.release(logprobs.get("content"), text, everything=everything)
             choice["logprobs"] = {**logprobs, "content": released}
 
-    def _done(self, *, marked: bool) -> None:
-        if marked and not self._choices and self.reply_info.usage is None:
+    def _done(self, *, saw_done: bool) -> None:
+        if saw_done and not self._choices and self.reply_info.usage is None:
             raise UnusableReply("ended its stream with no answer in it")
-        whole = marked or self._choices.all_finished()
+        whole = saw_done or self._choices.all_finished()
         if whole and not self.over:
             for index, state in self._choices.items():
                 if state.filter and state.filter.held:

@@ -93,7 +93,7 @@ class ChatAnswerReader(AnswerReader):
     def _begins_another(self, key: _ToolCallKey, name: str, arguments: str) -> bool:
         """Say whether a fragment without an id starts a new call at the same index.
 
-        The same name alone shows nothing, since some servers repeat it on every fragment.
+        A repeated function name does not start one, since some servers repeat it on every fragment.
         """
         if not name or not (latest := self._calls.name_of(key)):
             return False

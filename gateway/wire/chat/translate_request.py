@@ -176,7 +176,7 @@ class ChatRequestWriter(RequestWriter):
             if isinstance(part, ToolResult):
                 text = self._content([Text(openai.result_text(part), part.cache)])
                 yield {"role": "tool", "tool_call_id": part.call_id, "content": text}
-                # A tool's message holds only text, so its attachments follow in a user's.
+                # A tool's message holds only text, so its attachments follow in a user's message.
                 content += [inner for inner in part.content if isinstance(inner, Media)]
             elif isinstance(part, Text | Media):
                 content.append(part)
@@ -199,7 +199,7 @@ class ChatRequestWriter(RequestWriter):
                 calls.append({"id": part.id, "type": "function", "function": call, **for_next_call})
                 for_next_call = {}
             elif isinstance(part, Media):
-                raise media.refusal(part, self.translation)
+                raise media.unsupported(part, self.translation)
         message["content"] = self._content(texts) if texts or not calls else None
         return message | {"tool_calls": calls} if calls else message
 
@@ -221,7 +221,7 @@ class ChatRequestWriter(RequestWriter):
             return {"type": "input_audio", "input_audio": audio}
         if part.data and part.media_type == media.PDF:
             return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": media.as_url(part)}}
-        raise media.refusal(part, self.translation)
+        raise media.unsupported(part, self.translation)
 
     def _with_breakpoint(self, written: Document, source: Text | Media | Tool | ChatRequest) -> Document:
         return with_cache_control(written, source.cache) if self._takes_breakpoints else written

@@ -50,7 +50,7 @@ class ConverseStream(StreamRelay):
             message = document.get("message") or document.get("Message")
             raise ReportedError({"message": message, "type": kind, "status_code": _STATUSES.get(kind)})
 
-    def _done(self, *, marked: bool) -> None:
+    def _done(self, *, saw_done: bool) -> None:
         self.ended = self._has_stop_reason
 
     def _write_ending(self, usage: Usage) -> None:

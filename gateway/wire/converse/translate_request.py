@@ -57,7 +57,8 @@ class ConverseRequestWriter(RequestWriter):
         self._takes_breakpoints = not _TAKES_NO_CACHE_POINTS.search(translation.model)
         if not self._takes_breakpoints:
             drop_cache_breakpoints(chat, translation)
-        # Converse cannot forbid calls, and refuses earlier ones unless it is given tools. They then go as text.
+        # Converse cannot forbid tool calls, and rejects earlier ones in a request without tools. So when no tool may be
+        # called, the tools are left out and earlier calls are sent as text.
         self._has_tools = bool(chat.tools) and chat.tool_choice != "none"
         messages = [self._message(turn) for turn in chat.turns]
         if chat.turns[0].role != "user":
@@ -145,11 +146,11 @@ class ConverseRequestWriter(RequestWriter):
 
     def _attachment(self, part: Media) -> Document:
         if part.url or part.media_type not in _FORMATS:
-            raise media.refusal(part, self.translation)
+            raise media.unsupported(part, self.translation)
         media.drop_detail(part, self.translation)
         kind, file_format = _FORMATS[part.media_type]
         block = {"format": file_format, "source": {"bytes": part.data}}
-        if kind == "document":  # Each needs a unique name, from a small set of characters.
+        if kind == "document":  # Each document needs a unique name, from a small set of characters.
             self._documents += 1
             name = _NOT_IN_DOCUMENT_NAMES.sub(" ", part.name[:150]).strip() or "document"
             block["name"] = f"{name} ({self._documents})"

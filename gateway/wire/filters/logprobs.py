@@ -31,5 +31,5 @@ class LogprobsBuffer:
 
 
 def remaining_logprobs(entries: Any, original: str, filtered: str) -> list[Document]:
-    """Return the entries that still apply to a filtered text. None does if the text was rewritten."""
+    """Return the entries that still apply to a filtered text. The list is empty if the text was rewritten."""
     return LogprobsBuffer().release(entries, filtered) if original.startswith(filtered) else []

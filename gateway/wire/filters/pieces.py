@@ -1,4 +1,4 @@
-"""Filters text that is divided among blocks or events, and gives each of them its share of the result."""
+"""Filters text that is divided among blocks or events, and puts each piece of the result back where it came from."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from gateway.wire.json import Document, as_text
 
 Source = TypeVar("Source")
 
-_MAX_WAITING = 4096
+_MAX_WAITING = 4096  # pieces; with more waiting, the filter must release what it holds
 
 
 @dataclass(slots=True)
@@ -38,8 +38,8 @@ class PieceBuffer(Generic[Source]):
     def push(self, piece: TextPiece[Source], *, ends_text: bool = False) -> list[TextPiece[Source]]:
         """Add a piece, and return those that can go on now. `ends_text` marks a piece that no match can span.
 
-        A piece of which the filter holds a part comes back more than once. Rewritten text goes into the first piece
-        that it differs from.
+        If the filter holds back some of a piece, the piece is returned in several parts. Rewritten text goes into the
+        first piece whose own text differs from it.
         """
         waiting = self._waiting
         waiting.append(piece)

@@ -6,7 +6,10 @@ from gateway.wire.filters.base import TextFilter
 
 
 class StopFilter(TextFilter):
-    """Lets through the text before the earliest stop sequence. Of two that start together, the shorter matches."""
+    """Lets through the text before the earliest stop sequence.
+
+    If two start at the same position, the shorter one matches.
+    """
 
     def __init__(self, sequences: Iterable[str]) -> None:
         """There must be at least one sequence, and none may be empty."""

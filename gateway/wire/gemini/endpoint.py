@@ -69,7 +69,7 @@ class GeminiEndpoint(_GoogleEndpoint):
     # The scan for extra work looks for caps in `generation_config`, where some chat servers take them. Here
     # `read_request` has read them already. That scan never looks in `generationConfig`, so it need not be listed.
     limit_fields = ("generation_config",)
-    heartbeat = b"\n\n"  # Google's SDKs raise on a comment.
+    heartbeat = b"\n\n"  # Google's SDKs raise an error on an SSE comment.
 
     def __init__(self, model: str = "", *, stream: bool = False, as_array: bool = False) -> None:
         super().__init__(model)
@@ -157,7 +157,7 @@ class GeminiCountTokensEndpoint(_GoogleEndpoint):
         return is_count(reply.get("totalTokens", 0))  # Google leaves out a zero.
 
     def _prompt_changes(self, request: ParsedRequest, content: VersionContent, text: PromptText) -> Document:
-        """Rewrite the request in its long form, since only that has a place for system text."""
+        """Rewrite the request as a `generateContentRequest`, since only that form has a place for system text."""
         fields = request.body.fields
         name = spelled(fields, "generateContentRequest")
         inner = Body(dump(as_object(fields.get(name)) or {"contents": fields.get("contents")}))

@@ -63,7 +63,7 @@ class GeminiFormat(Format):
         if text.system:
             own = as_object(pick(body.fields, "systemInstruction"))
             parts = [{"text": text.system}, *repeated(own.get("parts"))]
-            # Only one spelling is sent, or the provider might obey the other.
+            # Remove the field's other spelling, or the provider might use that one and skip the prompt's text.
             changes = dict.fromkeys(("systemInstruction", "system_instruction"), REMOVED)
             changes[spelled(body.fields, "systemInstruction")] = {**own, "parts": parts}
         turns = [

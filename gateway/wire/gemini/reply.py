@@ -53,7 +53,7 @@ def write_usage(usage: Usage) -> Document:
 
 
 def searches_in(candidate: Document, model: str | None) -> int:
-    """Return how many searches are billed: one for a grounded answer on Gemini 2, and one for each query later."""
+    """Return how many searches are billed: one for a grounded answer on Gemini 2, and one per query on later models."""
     queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
     count = len(queries) if type(queries) is list else 0
     return min(count, 1) if model and model.startswith("gemini-2") else count

@@ -50,7 +50,7 @@ class GeminiStream(StreamRelay):
             self.has_content = self.has_content or any(part.get("text", True) for part in parts)
             if reason := as_name(candidate.get("finishReason")):
                 state.finished = self.has_content = True
-                hit_cap = reason == "MAX_TOKENS" and not reply_info.cut  # If any did, so did the answer.
+                hit_cap = reason == "MAX_TOKENS" and not reply_info.cut  # One capped candidate caps the answer.
                 reply_info.finish_reason = reason if hit_cap else reply_info.finish_reason or reason
         if reply_info.usage:
             reply_info.usage.web_searches = sum(state.searches for state in self._candidates.values())
@@ -102,13 +102,13 @@ class GeminiStream(StreamRelay):
             **as_object(candidate.get("content")),
             "parts": released or [{"text": ""}],
         }
-        candidate.pop("logprobsResult", None)  # It would run ahead of the text.
+        candidate.pop("logprobsResult", None)  # It would reveal text that the filter still holds.
         if state.stopped:
             mark_stopped(candidate)
             self.reply_info.finish_reason, self.reply_info.cut = "STOP", True
         return True
 
-    def _done(self, *, marked: bool) -> None:
+    def _done(self, *, saw_done: bool) -> None:
         """Decide whether the answer is whole. Gemini has no last event, and usage may follow the finish reason."""
         self.ended = self._is_whole()
 

@@ -86,10 +86,11 @@ def read_gemini_request(fields: Fields, translation: Translation) -> ChatRequest
 
 
 def _joined(turns: Iterable[Turn]) -> Iterator[Turn]:
-    """Join the pieces of each earlier answer, since Google's SDKs keep a streamed answer as it came."""
-    for role, run in groupby(turns, lambda turn: turn.role):
+    """Join the pieces of each earlier answer, since Google's SDKs keep each streamed chunk as a separate turn."""
+    for role, same_role in groupby(turns, lambda turn: turn.role):
         parts: list[Part] = []
-        for is_text, group in groupby((part for turn in run for part in turn.parts), lambda it: isinstance(it, Text)):
+        given = (part for turn in same_role for part in turn.parts)
+        for is_text, group in groupby(given, lambda it: isinstance(it, Text)):
             if is_text and role == "assistant":
                 parts.append(Text("".join(part.text for part in group if isinstance(part, Text))))
             else:
@@ -203,7 +204,7 @@ def _read_content(part: Document) -> Text | Media:
     raise checked.unknown_kind("contents", min(part, default=None))
 
 
-# Gemini 3 refuses a call without a signature, and takes this one for a call that it did not make.
+# Gemini 3 rejects a tool call without a signature, but accepts this placeholder for calls that it did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
@@ -272,7 +273,7 @@ class GeminiRequestWriter(RequestWriter):
             self.translation.drop("reasoning_effort")
             return {}
         config: Document = {"includeThoughts": True} if reasoning.shown and effort != "none" else {}
-        # The Pro models cannot stop thinking, so they get their least.
+        # The Pro models cannot stop thinking, so they get the lowest setting, which on Gemini 2.5 is 128 tokens.
         if effort and version < (3, 0):
             config["thinkingBudget"] = max(128 * is_pro, min(families.LARGEST_BUDGET, families.budget_of(reasoning)))
         elif effort in ("none", "minimal"):

@@ -9,7 +9,7 @@ from gateway.wire.translate.translation import Translation
 
 
 def check_last_turn(chat: ChatRequest, translation: Translation) -> None:
-    """Refuse a prefilled answer for the models that take none."""
+    """Refuse a prefilled answer (a final assistant's turn) for the models that do not accept one."""
     model = translation.model
     if chat.turns[-1].role == "assistant" and families.is_claude(model) and families.claude_version(model) >= (4, 6):
         reason = "ends with an assistant's turn, which the target's model refuses. End with a user's."
@@ -41,7 +41,7 @@ LEAST_BUDGET = 1024
 
 def budget_below(cap: int, wanted: int) -> int:
     """Return a thinking budget under the output cap, since Claude refuses one that reaches it."""
-    return max(LEAST_BUDGET, wanted if wanted < cap else cap * 3 // 4)
+    return max(LEAST_BUDGET, wanted if wanted < cap else cap * 3 // 4)  # leaves a quarter for the answer
 
 
 def with_budget_below(cap: int, options: Any, name: str) -> Document | None:

@@ -4,7 +4,7 @@ from gateway.model.usage import SideCall, Usage
 from gateway.wire.json import Document, as_count, as_name, as_object, as_objects, as_text, is_count
 from gateway.wire.reply import ReplyInfo
 
-# The iterations that the top-level figures leave out.
+# The types of `usage.iterations` whose tokens the top-level counts leave out.
 _SIDE_CALLS = ("compaction", "advisor_message")
 
 

@@ -101,7 +101,7 @@ class MessagesStream(StreamRelay):
             self.stopped = self.reply_info.cut = True
             self.reply_info.finish_reason = "stop_sequence"
 
-    def _done(self, *, marked: bool) -> None:
+    def _done(self, *, saw_done: bool) -> None:
         self.ended = self._owes_message_stop = self._has_stop_reason
 
     def _write_ending(self, usage: Usage) -> None:

@@ -12,7 +12,7 @@ from gateway.wire.translate.base import AnswerReader, AnswerWriter
 from gateway.wire.translate.signatures import join_id
 from gateway.wire.translate.tool_calls import arguments_for_caller
 
-# Converse shares these words, and adds some.
+# The stop reasons of Messages and of Converse, which uses the same ones and a few more.
 _REASONS: dict[str, FinishReason] = {
     "stop_sequence": "stop_sequence",
     "max_tokens": "length",
@@ -129,7 +129,7 @@ class MessagesAnswerWriter(AnswerWriter):
             delta = {"type": "signature_delta", "signature": block.signature}
             self.send(typed_event("content_block_delta", index=self._index, delta=delta))
         elif block.kind == "call":
-            arguments_for_caller(block)  # This raises, so that a broken call cannot pass for a whole one.
+            arguments_for_caller(block)  # raises for invalid arguments, so that a broken call is never closed
         self.send(typed_event("content_block_stop", index=self._index))
 
     def end_stream(self, answer: Answer, usage: Usage) -> None:

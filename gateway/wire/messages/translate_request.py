@@ -151,7 +151,8 @@ class MessagesRequestWriter(RequestWriter):
     def write(self, stream: bool) -> Document:
         chat = self.chat
         claude.check_last_turn(chat, self.translation)
-        families.sampling_for(chat.sampling, {}, self.translation)  # The current API version refuses them all.
+        # Drops every sampling setting, which the API refuses.
+        families.sampling_for(chat.sampling, {}, self.translation)
         head = (
             {"anthropic_version": VERTEX_VERSION} if self.translation.on_vertex else {"model": self.translation.model}
         )
@@ -200,7 +201,7 @@ class MessagesRequestWriter(RequestWriter):
 
     def _attachment(self, part: Media) -> Document:
         if part.media_type not in (*IMAGE_TYPES, media.PDF) or (part.url and self.translation.on_vertex):
-            raise media.refusal(part, self.translation)
+            raise media.unsupported(part, self.translation)
         media.drop_detail(part, self.translation)
         inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
         source = {"type": "url", "url": part.url} if part.url else inline

@@ -16,7 +16,7 @@ def read_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
     if not ((has_input := is_count(stated_input)) or is_count(stated_output)):
         return None
     input_tokens, output_tokens = as_count(stated_input), as_count(stated_output)
-    # Google's endpoint counts thinking in the total alone.
+    # Google's endpoint counts thinking tokens only in `total_tokens`.
     uncounted = max(0, as_count(usage.get("total_tokens")) - input_tokens - output_tokens)
     if not has_input:
         input_tokens, uncounted = uncounted, 0
@@ -40,7 +40,7 @@ def _read_input_details(details: Document, usage: Usage) -> None:
     usage.input_audio_tokens = as_count(details.get("audio_tokens"))
     usage.input_image_tokens = as_count(details.get("image_tokens"))
     usage.cache_audio_read_tokens = as_count(as_object(details.get("cached_tokens_details")).get("audio_tokens"))
-    # OpenAI's long-lived writes take the price of long-lived writes, whatever their exact lifetime.
+    # OpenAI's 12-hour cache writes are priced as `cache_write_1h`, the only rate for long-lived writes.
     usage.cache_write_1h_tokens = as_count(as_object(details.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
 
 

@@ -76,7 +76,7 @@ def _pieces(position: int, choice: Document) -> Iterator[Document]:
         yield piece({}, logprobs=choice["logprobs"])
     for number, call in enumerate(objects(message.get("tool_calls"))):
         yield piece({"tool_calls": [{**call, "index": number}]})
-    # Clients look for the likes of `native_finish_reason` here.
+    # Clients look in the last chunk for fields such as `native_finish_reason`.
     reasons = {name: value for name, value in choice.items() if name.endswith("_reason")}
     yield piece({}, **reasons)
 

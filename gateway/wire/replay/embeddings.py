@@ -23,7 +23,7 @@ class SplitEmbeddings:
 
 
 def independent_inputs(fields: Fields) -> list[Any]:
-    """Return a request's inputs if each one's vector depends on no other, and otherwise none."""
+    """Return a request's inputs if each one's vector depends on no other, and otherwise an empty list."""
     inputs = fields["input"]
     if type(inputs) is str or _is_tokens(inputs):
         inputs = [inputs]
@@ -71,5 +71,5 @@ def _is_tokens(value: Any) -> bool:
 
 def _dimensions(embedding: Raw) -> int:
     """Count the numbers in a list, or in base64 text that has four bytes for each."""
-    is_text = memoryview(embedding)[0] == ord('"')
+    is_text = memoryview(embedding)[0] == ord('"')  # A base64 letter is 3/4 of a byte, and so 3/16 of a number.
     return len(_text(embedding).rstrip("=")) * 3 // 16 if is_text else len(_numbers(embedding))

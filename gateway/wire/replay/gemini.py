@@ -73,7 +73,7 @@ def _add_part(parts: list[Document], part: Document) -> None:
     last = parts[-1] if parts else {}
     if part == {"text": ""} and parts:
         return
-    # A signature closes the text that it came with.
+    # Neighbouring texts are joined, except after one that has a signature.
     both_text = all("text" in one and one.keys() <= _OF_TEXT for one in (last, part))
     if both_text and last.get("thought") == part.get("thought") and "thoughtSignature" not in last:
         append_text(last, "text", part["text"])

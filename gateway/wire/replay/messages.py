@@ -53,7 +53,7 @@ class MessagesReplay(Replay):
     def as_stream(self, reply: Document, request: ParsedRequest) -> bytes:
         ending = {name: reply[name] for name in _KNOWN_AT_THE_END if name in reply}
         usage = an_object(reply.get("usage"))
-        # Some clients add the two counts of output up.
+        # The opening event reports no output, because some clients add its count to the final one.
         opening = {**reply, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 0}}
         events = [typed_event("message_start", message=opening)]
         for index, block in enumerate(objects(reply.get("content"))):

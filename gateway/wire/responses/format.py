@@ -57,7 +57,7 @@ class ResponsesFormat(Format):
             if own is not None and type(own) is not str:
                 raise invalid("`instructions` must be text.", "instructions")
             changes["instructions"] = f"{text.system}\n\n{own}" if own else text.system
-        if text.messages and not body.fields.get("previous_response_id"):  # That response holds them already.
+        if text.messages and not body.fields.get("previous_response_id"):  # The stored response has these turns.
             if type(given := body.fields.get("input")) is list:
                 changes["input"] = text.inserted_into(given, [])
             else:

@@ -93,7 +93,7 @@ class ResponsesStream(StreamRelay):
         if piece.edited:
             original, document = document, {**document, "delta": piece.text}
             if (entries := original.get("logprobs")) is not None:
-                original["logprobs"] = []  # An event that is split comes here again, and must queue them only once.
+                original["logprobs"] = []  # A split event comes here again, and its entries must be queued only once.
                 is_rewritten = self._buffer.filter.has_rewritten
                 document["logprobs"] = [] if is_rewritten else self._logprobs.release(entries, piece.text)
         changed = piece.edited or (not piece.text and self._filter_repeated_text(document))
@@ -143,7 +143,7 @@ class ResponsesStream(StreamRelay):
         name = document["type"].encode() if changed and event.name and as_name(document.get("type")) else event.name
         self._out.append(encode_event(name, dump(document) if changed else event.data))
 
-    def _done(self, *, marked: bool) -> None:
+    def _done(self, *, saw_done: bool) -> None:
         """Do nothing, since only its last event makes a Responses stream whole."""
 
     def _write_ending(self, usage: Usage) -> None:

@@ -56,8 +56,8 @@ class Transcript:
             case _:
                 return
         self._size += size
-        if self._size > 2 * MAX_EVENT_BYTES:
-            raise UnusableReply(f"sent an answer of more than {MAX_EVENT_BYTES >> 19} MiB")
+        if self._size > 2 * MAX_EVENT_BYTES:  # Closing events repeat the text, so it is counted more than once.
+            raise UnusableReply(f"sent an answer of more than {2 * MAX_EVENT_BYTES >> 20} MiB")
 
     def closing_events(self, last_delta: Document, usage: Usage) -> Iterator[Document]:
         """Yield the events that close the part, the item and the response, each repeating the text so far."""

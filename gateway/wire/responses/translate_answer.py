@@ -182,7 +182,7 @@ class ResponsesAnswerWriter(AnswerWriter):
 def _free_text(call: Block) -> str:
     """Return a custom tool's input.
 
-    Arguments of another shape go whole, so that the tool's complaint shows the model its mistake.
+    Arguments of another shape are returned unchanged, so that the tool's error shows the model its mistake.
     """
     text = arguments_for_caller(call).get("input")
     return text if type(text) is str else call.text

@@ -202,7 +202,7 @@ class ResponsesRequestWriter(RequestWriter):
             elif isinstance(part, Text):
                 yield {"role": "assistant", "content": part.text}
             else:
-                raise media.refusal(part, self.translation)
+                raise media.unsupported(part, self.translation)
         if content:
             yield {"role": "user", "content": content}
 
@@ -212,7 +212,7 @@ class ResponsesRequestWriter(RequestWriter):
         if part.media_type.startswith("image/"):
             return {"type": "input_image", "image_url": media.as_url(part), "detail": part.detail or "auto"}
         if part.media_type.startswith(("audio/", "video/")):
-            raise media.refusal(part, self.translation)
+            raise media.unsupported(part, self.translation)
         if part.url:
             return {"type": "input_file", "file_url": part.url}
         return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": media.as_url(part)}

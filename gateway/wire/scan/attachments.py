@@ -26,10 +26,10 @@ _TYPE_FIELDS = ("media_type", "mime_type", "mimeType")
 
 # The work that the files of one request may cause, in bytes unpacked. Real PDFs unpack to a few times their size.
 _MAX_UNPACKED = 16 * 2**20
-_MAX_GROWTH, _ALWAYS_UNPACKED = 50, 2**18
+_MAX_GROWTH, _ALWAYS_UNPACKED = 50, 2**18  # one file may unpack to 50 times its size, plus 256 KiB
 _MAX_OPENED = 200
 _MAX_ZIP_MEMBERS = 2_000
-# Decoding more at once would keep the event loop waiting for the interpreter's lock.
+# The letters that are decoded at once. More would keep the event loop waiting for the interpreter's lock.
 _STEP = 2**20
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _NOT_BASE64 = bytes(byte for byte in range(256) if not (bytes([byte]).isalnum() or byte in b"+/-_"))
@@ -49,7 +49,7 @@ class Attachment(NamedTuple):
         """Whether its size depends on what it unpacks to, which can take long however small it is."""
         if self.encoded is None:
             return False
-        return self.media not in ("image", "audio", "video") or self.encoded.startswith("JVBER")  # %PDF
+        return self.media not in ("image", "audio", "video") or self.encoded.startswith("JVBER")  # "%PDF" in base64
 
 
 def split_part(field: str, media: str, part: Document) -> tuple[list[Attachment], Document]:
@@ -141,7 +141,7 @@ def _measure_document(attachment: Attachment, data: bytes, max_unpacked: int) ->
 
 def _measure_office_file(data: bytes) -> InputSize | None:
     """Measure a zip archive of XML and pictures by its directory alone. None means that it cannot be read."""
-    if data.count(b"PK\x01\x02") > _MAX_ZIP_MEMBERS:
+    if data.count(b"PK\x01\x02") > _MAX_ZIP_MEMBERS:  # These bytes start each entry of the directory.
         return None
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:

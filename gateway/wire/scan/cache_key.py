@@ -1,6 +1,7 @@
 """The cache key of a request, which is the same for different spellings of one conversation.
 
-A field counts unless it is known not to, so a provider's new field never causes a wrong hit.
+Every field is part of the key unless it is known not to affect the answer, so a provider's new field never causes a
+wrong hit.
 """
 
 import hashlib
@@ -37,7 +38,10 @@ def part_keys(key: str, parts: Iterable[Any]) -> list[str]:
 
 
 def _sorted(value: Any, *, top: bool = False) -> Any:
-    """Sort the keys and drop the nulls of objects whose order no model sees. A schema, for one, keeps its order."""
+    """Sort the keys and drop the nulls of objects whose order no model sees.
+
+    Others, such as a schema, keep their order.
+    """
     if type(value) is list:
         return [_sorted(item) for item in value]
     if type(value) is not dict:
@@ -85,7 +89,7 @@ def _modes(turns: list[Any], usual: NormaliseMode, last_question: NormaliseMode)
     if "user" in roles:
         modes[-1 - roles[::-1].index("user")] = last_question
     if roles and roles[-1] in ("assistant", "model"):
-        modes[-1] = "exact"  # The answer continues it, from its very last character.
+        modes[-1] = "exact"  # The answer continues this turn, so even its last space matters.
     return modes
 
 

@@ -24,7 +24,7 @@ from gateway.wire.scan.references import find_references, provider_context_field
 from gateway.wire.translate.signatures import WRAPPED_PREFIX
 
 _INPUT_FIELDS = KNOWN_FIELDS.turns | KNOWN_FIELDS.instructions | KNOWN_FIELDS.other_input
-_LARGEST_SETTING = 512
+_LARGEST_SETTING = 512  # bytes; a larger setting counts towards the bound, since it may hold text
 # These can hold an id that has the provider read more input.
 _MAY_NAME_INPUT = ("thread", "extra_body", "google")
 
@@ -86,7 +86,7 @@ class InputScan:
             unlikely=self._unlikely,
             has_tools=self._has_tools,
         )
-        self._texts.clear()  # A scan may wait for a thread before `size` is called, and must not hold them meanwhile.
+        self._texts.clear()  # Free the texts, since the scan may wait for a thread before `size` is called.
         self._text_size = replace(
             size,
             unseen=self._unseen,
@@ -108,7 +108,7 @@ class InputScan:
             if name in KNOWN_FIELDS.settings:
                 if type(value) in (str, list, dict) and (size := len(dump(value))) > _LARGEST_SETTING:
                     self._unlikely += size
-            elif name == "gateway":  # No provider is sent it.
+            elif name == "gateway":  # The gateway's own options are never sent to a provider.
                 continue
             elif name in _INPUT_FIELDS:
                 self._note_turns(name, value)
@@ -161,7 +161,7 @@ class InputScan:
                 self._unlikely += len(str(value))
             elif value and type(value[0]) is int and set(map(type, value)) == {int}:
                 self._token_ids += len(value)
-                if not takes_token_ids:  # A template would write them out.
+                if not takes_token_ids:  # A chat template would write the numbers out as text.
                     self._unlikely += len(dump(value))
             else:
                 self._unlikely += len(value)
@@ -207,7 +207,7 @@ def _is_label_or_encoded(name: str, value: str, kind: Any) -> bool:
 
 
 def _names_stored_item(items: list[Document]) -> bool:
-    # Most items are passed over unsearched. An image that the model made has its own bound.
+    # Only an item with an id and no content can name a stored one. A generated image is bounded as an attachment.
     suspects = [
         item
         for item in items

@@ -34,7 +34,7 @@ def has_linked_file(fields: Fields) -> bool:
                 if name in _HOLD_PARTS:
                     pending.append(value)
                 elif name == "source":
-                    # This is Anthropic's field. A search result's is a label, and a document's can hold blocks.
+                    # This is Anthropic's field. In a search result it is a label, and in a document it can hold blocks.
                     if type(value) is dict and value.get("type") == "url":
                         return True
                     pending.append(value)

@@ -17,7 +17,8 @@ _MAX_DICTIONARY = 2**20
 _MAX_TREE_DEPTH = 64
 # ASCII85 and the escapes in names are decoded in Python, which is at least this many times slower than inflating.
 _PYTHON_EFFORT = 8
-# A search holds the interpreter's lock, so the event loop would wait for a longer one even though this is a thread.
+# The bytes that are searched at once. A search holds the interpreter's lock, so even in a thread a longer one would
+# stall the event loop.
 _STEP = 2**18
 
 _OBJECT_HEADER = re.compile(rb"(\d{1,10})\s+\d{1,5}\s*\Z")

@@ -13,7 +13,7 @@ from gateway.wire.json import Document, Fields, as_object, as_text
 from gateway.wire.responses.reply import DEFAULT_IMAGE_MODEL
 from gateway.wire.scan.server_tools import DeclaredTool, asks_for_compaction, declared_tools, limits_of, read_limit
 
-# Each is checked and priced on the event loop.
+# These are bounded because each tool, model and candidate is checked and priced on the event loop.
 _MAX_TOOLS = 256
 _MAX_MODELS = 32
 _MAX_CANDIDATES = 128
@@ -53,7 +53,7 @@ def find_provider_work(endpoint: Endpoint, fields: Fields) -> ProviderWork | Non
         if count > _MAX_CANDIDATES:
             raise invalid(f"`{path}` must be at most {_MAX_CANDIDATES}.", path)
     may_use_tools = fields.get("tool_choice") not in ("none", {"type": "none"})
-    # The servers of an API that has no such field would ignore it.
+    # `max_tool_calls` limits nothing in an API that lacks the field, since its servers ignore it.
     has_total = endpoint.tool_limit_field == "max_tool_calls"
     usable = [tool for tool in declared if may_use_tools or tool.field != "tools"]
     return ProviderWork(

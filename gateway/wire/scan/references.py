@@ -181,7 +181,7 @@ def _classify(holder: Fields, field: str, kind: IdKind | None, name: str) -> Ref
     if kind is None or kind == "file":
         return _file(field, name, is_id=kind is not None) if field != "audio" else None
     if _is_not_an_id(holder, kind, name) or (field == "engine" and "/" not in unquote(name)):
-        return None  # Google names a search engine by its path. Others have the field too, for a name such as `exa`.
+        return None  # Google names a search engine by its path. Other providers use `engine` for a name such as `exa`.
     if field in _GOOGLE_COLLECTIONS and "/" not in unquote(name):
         name = f"{_GOOGLE_COLLECTIONS[field]}/{name.strip()}"
     return Reference(kind, canonical_id(name), "thread" if kind == "thread" else field)
@@ -212,5 +212,5 @@ def _file(field: str, name: str, *, is_id: bool) -> Reference | None:
         return Reference("gemini_file", f"files/{file[1]}", field)
     if is_id and not url:
         return Reference("file", canonical_id(name), field)
-    # An image, unlike a document, has a size that the estimate can bound.
+    # A linked image is not reported, because the estimate can bound its tokens. A linked document has no such bound.
     return Reference("url", name, field) if is_id or field in ("file_url", "document_url") else None

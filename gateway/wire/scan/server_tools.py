@@ -10,7 +10,8 @@ from gateway.wire.endpoint import Endpoint
 from gateway.wire.gemini.spelling import repeated
 from gateway.wire.json import Document, Fields, as_object, as_objects, as_text
 
-# Tools that the caller runs. Any other type counts as the provider's, so that a new one is not let through.
+# Tools that the caller runs. Any other type counts as a server tool, so that a new one cannot escape checks and
+# pricing.
 _CALLERS_TOOLS = (
     *("function", "custom", "namespace", "local_shell", "apply_patch", "computer"),
     *("bash_", "text_editor_", "memory_", "browser_toolset_", "wait_"),
@@ -18,13 +19,13 @@ _CALLERS_TOOLS = (
 _GEMINI_CALLERS_TOOLS = frozenset({"functionDeclarations", "function_declarations", "computerUse", "computer_use"})
 _SEARCH_FIELDS = ("web_search_options", "search_parameters", "enable_search")
 _SERVER_TOOL_FIELDS = (*_SEARCH_FIELDS, "mcp_servers", "compound_custom", "multi_agent")
-# OpenRouter's plugins that change a request or a reply, and run no rounds.
+# OpenRouter's plugins that change a request or a reply, and run no rounds of tool use (see rules/provider_work.py).
 _PLUGINS_WITHOUT_ROUNDS = ("response-healing", "context-compression", "file-parser", "auto-router", "moderation")
 
 # Parts of a tool's type, in lower case and without underscores.
 _WEB_SEARCHES = ("websearch", "googlesearch", "googlemaps", "xsearch", "aisearch", "browsersearch")
 _FILE_SEARCHES = ("filesearch", "retrieval", "collectionssearch")
-# Providers cut the output of code short, and advice and images are small beside a search's results.
+# Tools whose results are no larger than a search's. Providers truncate the output of code.
 _SMALL_RESULTS = ("codeexecution", "codeinterpreter", "shell", "programmatictoolcalling", "advisor", "imagegeneration")
 # The definitions that a tool search loads are in the request, and have been counted there.
 _NO_RESULTS = ("toolsearch", "clock", "datetime")

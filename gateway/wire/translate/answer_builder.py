@@ -48,7 +48,7 @@ class AnswerBuilder:
                     self._add_other(event)
 
     def finish(self) -> None:
-        """Close the last block, and settle the finish reason."""
+        """Close the last block, and decide the finish reason."""
         self._release_text()
         answer = self.answer
         if self._open:
@@ -132,7 +132,7 @@ class AnswerBuilder:
         if block.kind == "call" and not block.text.strip():
             self._extend("{}")
         elif block.kind == "thought" and self._writer.signs_thoughts:
-            block.signature = self._take_signature()  # Even an empty one keeps the block from other providers.
+            block.signature = self._take_signature()  # Even an empty signature keeps the block from other providers.
         self._open = None
         if self._stream:
             self._stream.end_block(block)

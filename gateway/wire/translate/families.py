@@ -5,7 +5,7 @@ import re
 from gateway.model.chat_request import Effort, Reasoning
 from gateway.wire.translate.translation import Translation
 
-# Fine-tunes and deployments put their own words first. In `cerebras-gpt-6.7b` the number is a size.
+# The names of fine-tunes and deployments can have any prefix. In `cerebras-gpt-6.7b` the number is a size.
 _GPT = re.compile(r"(?:(?<![a-z])|chat)gpt-(?![\d.]+[bm]\b)(\d)(?:\.(\d))?")
 _O_SERIES = re.compile(r"(?:^|/|ft:)o\d")
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")

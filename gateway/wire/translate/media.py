@@ -83,7 +83,7 @@ def drop_detail(media: Media, translation: Translation) -> None:
         translation.drop("detail")
 
 
-def refusal(media: Media, translation: Translation) -> UntranslatableRequest:
+def unsupported(media: Media, translation: Translation) -> UntranslatableRequest:
     """Return the error for an attachment that the target does not take."""
     how = "by URL. Send its data instead." if media.url else "in this place. Remove it."
     return translation.untranslatable(

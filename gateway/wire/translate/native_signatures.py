@@ -1,7 +1,7 @@
 """Keeps each provider's signed reasoning from other providers in calls that are not translated.
 
 A provider refuses a signature that it did not issue. So where a model has several providers of the caller's format, the
-signatures of all but one are wrapped on the way out. On the way in, each provider gets back only its own.
+signatures of all but one are wrapped in replies. In requests, each provider gets back only its own.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,6 +40,7 @@ def wrap_reply_signatures(json: bytes, codec: SignatureCodec) -> bytes:
 
 def wrap_event_signatures(event: bytes, codec: SignatureCodec) -> bytes:
     """Wrap the signatures in an encoded event, which is server-sent or an entry of Gemini's array."""
+    # An event that starts with "event:" has its JSON after "data: ". A brace before that would be in its name.
     start, end = event.find(b"{", max(0, event.find(_DATA, 0, 300)) if event[:1] == b"e" else 0), event.rfind(b"}") + 1
     try:
         return event[:start] + wrap_reply_signatures(event[start:end], codec) + event[end:] if start >= 0 else event
@@ -68,7 +69,7 @@ def _signature_fields(document: Document) -> Iterator[tuple[Document, str]]:
         yield from ((part, "thoughtSignature") for part in parts_of(candidate))
 
 
-# Returns a signature as the provider issued it, or None if it is another's.
+# Returns a signature as the provider issued it, or None if it is another provider's.
 UnwrapSignature: TypeAlias = Callable[[str], str | None]
 
 
@@ -166,7 +167,8 @@ def _began_without_thinking(messages: Any) -> bool:
 
 
 def _responses(fields: Fields, unwrap: UnwrapSignature) -> Document:
-    orphaned = False  # OpenAI refuses an item's id without the reasoning that came before it.
+    # Whether the latest reasoning item was removed. OpenAI refuses the ids of the items that followed it.
+    orphaned = False
 
     def edit(item: Document) -> Document | None:
         nonlocal orphaned

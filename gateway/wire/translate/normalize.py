@@ -1,6 +1,7 @@
 """Brings a `ChatRequest` into the shape that every provider accepts.
 
-No turn's result depends on a later turn, so a growing conversation keeps its prefix in the provider's prompt cache.
+How a turn is normalised never depends on a later turn, so a growing conversation keeps its prefix in the provider's
+prompt cache.
 """
 
 import re
@@ -76,7 +77,8 @@ def _alternating(turns: list[Turn]) -> list[Turn]:
         elif (parts := _without_empty_text(turn.parts)) or (merged and _is_an_answer(merged[-1])):
             merged.append(Turn(turn.role, parts))
     for turn in merged:
-        # Without this turn the model would continue its last answer, and later find two answers run into one.
+        # An empty user's turn is kept, with filler. Without it the model would continue its last answer, and later
+        # requests would merge the two answers.
         turn.parts = turn.parts or [Text(FILLER)]
     return merged
 

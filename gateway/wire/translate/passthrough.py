@@ -78,4 +78,4 @@ class Passthrough(Translator):
             return signature if self.owns_bare_signatures else None
         blocks = self._codec.unwrap(signature)
         unwrapped = as_text(blocks[0].get("signature")) if blocks else ""
-        return unwrapped if unwrapped and unwrapped.isascii() else None  # A caller can wrap half an emoji, say.
+        return unwrapped if unwrapped and unwrapped.isascii() else None  # A forged one may not be encodable.

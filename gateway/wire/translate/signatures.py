@@ -33,7 +33,8 @@ class SignatureCodec:
         plain = dump(blocks)
         packed = zlib.compress(plain, 1)
         if len(plain) > _MAX_COMPRESSION * len(packed) or _is_too_dense(plain, packed):
-            packed = zlib.compress(plain, 0)
+            packed = zlib.compress(plain, 0)  # Store it uncompressed, or `unwrap` would reject it.
+        # Zero bytes fill the length up to a multiple of three, so that base64 needs no `=`. zlib ignores them.
         return self._prefix + urlsafe_b64encode(packed + bytes(-len(packed) % 3)).decode()
 
     def unwrap(self, wrapped: str) -> list[Document] | None:
@@ -57,7 +58,7 @@ def _is_too_dense(plain: bytes, packed: bytes) -> bool:
 
 
 def in_standard_alphabet(wrapped: str) -> str:
-    """Convert from URL-safe base64, since some of Google's SDKs decode a signature and know only this."""
+    """Convert from URL-safe base64, since some of Google's SDKs decode signatures only in the standard alphabet."""
     return wrapped.replace("-", "+").replace("_", "/")
 
 

@@ -61,16 +61,16 @@ class TranslatedStream(StreamRelay):
         if events := list(self._reader.read_event(event.name, document)):
             self._open()
             builder.add(events)
-        # Where the provider has finished by itself, its usage is a moment away and worth waiting for.
+        # If the provider has finished too, do not stop reading: its usage is about to arrive.
         if self.ended or (builder.cut and not builder.provider_finished):
             self._finish()
             self.stopped = not self.ended
 
-    def _done(self, *, marked: bool) -> None:
+    def _done(self, *, saw_done: bool) -> None:
         if self.over:
             return
         try:
-            self._native._done(marked=marked)
+            self._native._done(saw_done=saw_done)
             if self._native.ended:
                 self._finish()
                 self.has_content = self.ended = True
