@@ -36,8 +36,7 @@ _STEP = 2**20
 
 # A call that waits holds its body and the one that is sent on, which is up to twice as long if it is translated.
 MEMORY_PER_BYTE = 6
-# Parsing or translating a body briefly takes more memory. One emoji makes a Python string four bytes a character, and a
-# small object
+# Parsing a body briefly takes more. One emoji makes a Python string four bytes a character, and a small object
 # takes about 200 bytes. The cache's key and a translation each hold two such copies at once.
 _WORKING_MEMORY_PER_BYTE = 12
 _WORKING_MEMORY_PER_VALUE = 400

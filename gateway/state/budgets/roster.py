@@ -173,8 +173,7 @@ class WorkerRoster:
         """Advance `_drained_until`, and set `known_since` once every peer has drained past this worker's joining.
 
         A new worker's starting allowances are safe only when the calls that its peers admitted before they knew of it
-        are
-        in the database, where the new worker can read them.
+        are in the database, where the new worker can read them.
         """
         worker, clock = self._accounts.worker, self._clock
         if is_new_dataset:  # Another server has another clock.
