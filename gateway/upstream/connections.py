@@ -28,6 +28,25 @@ class PooledConnection:
     seconds_to_open: float
     requests: int = 0
     is_reusable: bool = True
+    _body: aiohttp.StreamReader | None = None  # of the latest response
+    _is_closed: bool = False
+
+    def on_response(self, body: aiohttp.StreamReader) -> None:
+        self._body = None if body.is_eof() else body
+        if self._is_closed:
+            self._fail_unfinished_body()
+
+    def on_closed(self, closed: asyncio.Future[None]) -> None:
+        if not closed.cancelled():
+            closed.exception()  # asyncio would log an exception that nobody has retrieved.
+        self._is_closed = True
+        self._fail_unfinished_body()
+
+    def _fail_unfinished_body(self) -> None:
+        # After a malformed chunk, aiohttp closes the connection but leaves the body's reader waiting.
+        body, self._body = self._body, None
+        if body is not None and not body.is_eof() and body.exception() is None:
+            body.set_exception(aiohttp.ClientPayloadError("the connection closed before the body ended"))
 
 
 class ConnectionListener(Protocol):
@@ -67,6 +86,8 @@ class TrackingConnector(aiohttp.TCPConnector):
                 origin = req.host, req.port
                 pooled = self._history[protocol] = PooledConnection(origin, self._generations[origin], now() - began)
                 _limit_tls_read_ahead(transport)
+                if closed := protocol.closed:
+                    closed.add_done_callback(pooled.on_closed)
             # Whatever a server sent unasked would pass for the answer to this request.
             elif protocol.should_close or self._is_retired(pooled):
                 transport.abort()

@@ -170,6 +170,7 @@ class _Transfer(httpx.AsyncByteStream):
     def on_response(self, response: aiohttp.ClientResponse) -> None:
         assert self.connection
         self._response = response
+        self.connection.on_response(response.content)
         # A server may answer before it has read the request, and would take the rest of it for another one. TLS does
         # not tell how much is still unsent, so every refusal of a large request counts as early.
         if self._is_streamed and (self._is_uploading or response.status >= 300 or self._socket.get_write_buffer_size()):

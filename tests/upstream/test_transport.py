@@ -323,6 +323,21 @@ async def test_what_came_before_a_break_is_still_read(site):
         await anext(pieces)
 
 
+@pytest.mark.parametrize("is_reading", [True, False])
+@on_both_loops
+async def test_a_malformed_chunk_ends_the_body_without_waiting_for_a_timeout(site, is_reading):
+    go_on = asyncio.Event()
+    response = await site.send(await site.serve([CHUNKED + b"2\r\nhi\r\n", go_on, b"2\r\nho\r\nzz\r\n"]))
+    go_on.set()
+    if not is_reading:
+        await site.closed.wait()
+    received = bytearray()
+    with pytest.raises(httpx.ReadError):
+        async for piece in response.aiter_bytes():
+            received += piece
+    assert received == b"hiho"
+
+
 @on_both_loops
 async def test_a_connection_is_kept_if_only_the_end_of_the_body_was_still_to_come(site, monkeypatch):
     monkeypatch.setattr(transport, "_LINGER_SECONDS", 60)
