@@ -245,7 +245,9 @@ def _url_and_proxy(text: str, proxies: Mapping[str, str]) -> tuple[URL, URL | No
 def _parse_url(text: str, complaint: str) -> URL:
     try:
         parsed = httpx.URL(text)
-        parts: dict[str, Any] = {"user": parsed.username or None, "password": parsed.password or None}
+        # aiohttp encodes a login as Latin-1, so this makes it send the UTF-8 bytes.
+        user, password = (part.encode().decode("latin-1") or None for part in (parsed.username, parsed.password))
+        parts: dict[str, Any] = {"user": user, "password": password}
         parts |= {"scheme": parsed.scheme, "host": parsed.host, "port": parsed.port, "path": parsed.path}
         # A webhook's URL is a secret, and yarl's other constructors would keep it in a cache after it is rotated.
         url = URL.build(**parts, query=parsed.params.multi_items())

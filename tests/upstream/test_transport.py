@@ -11,9 +11,11 @@ import sys
 import tracemalloc
 import weakref
 import zlib
+from base64 import b64encode
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import wraps
 from inspect import signature
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -552,6 +554,15 @@ async def test_a_proxy_gets_its_login_and_sees_nothing_inside_the_tunnel(site, m
     connect, first, second = site.heads
     assert connect.startswith(b"CONNECT 127.0.0.1:") and b"Proxy-Authorization: Basic bWU6cEBzcw==" in connect
     assert first == second and b"x-key" in first and b"proxy-" not in first.lower() and b"x-key" not in connect
+
+
+@pytest.mark.parametrize("password", ["päss", "p€ss"])
+@on_both_loops
+async def test_a_proxys_login_is_sent_as_utf_8(site, monkeypatch, password):
+    proxy = await site.serve([whole(b"hi")])
+    monkeypatch.setenv("HTTP_PROXY", proxy.replace("://", f"://me:{quote(password)}@"))
+    assert await site.get(proxy) == b"hi"
+    assert b"Proxy-Authorization: Basic " + b64encode(f"me:{password}".encode()) in site.heads[0]
 
 
 @on_both_loops
