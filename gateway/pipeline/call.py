@@ -86,7 +86,7 @@ class Call:
         self.key = key
         self.tenant = tenant
         self.method = "POST"
-        self.path: str | None = None  # the path at the provider, for a call about a stored response
+        self.stored_response_path: str | None = None  # at the provider, if the call is about a stored response
         self.started = runtime.clock.now()
         self.received_at = self.started  # when the whole body had arrived
         wall_time = runtime.clock.wall()

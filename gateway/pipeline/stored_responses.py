@@ -53,5 +53,5 @@ async def _route_to_provider(call: Call, method: str, response_id: str, action: 
     if len(passed) > _LONGEST_QUERY:
         raise invalid(f"The query is longer than {_LONGEST_QUERY:,} characters. Check `include`, `after` and `before`.")
     call.method = method
-    call.path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"
+    call.stored_response_path = f"/responses/{quote(response_id, safe='')}{action}{'?' if passed else ''}{passed}"
     return at_provider(call, await find_routes(call), provider)[:1]

@@ -1,4 +1,7 @@
-"""A target's circuits and pause. gateway/state/redis/limits.lua has the same rules, so change the two together."""
+"""The state of a target's circuits and pause. When a circuit opens is decided in `outages.py`.
+
+gateway/state/redis/limits.lua has the same rules, so change the two together.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias

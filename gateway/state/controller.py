@@ -131,12 +131,12 @@ class AdmissionController:
             tenant=tenant.name,
             target=target,
             health_scope=target.health_scope(request.billed),
-            circuit=request.model.circuit,
-            costs=costs,
+            circuit_settings=request.model.circuit,
+            bucket_amounts=costs,
             slots=slots if request.first else self._retained.still_needed(request_id, slots),
             is_last_resort=request.is_last_resort,
         )
-        self._breaker(reservation.health_scope).check_for_stall(reservation)
+        self._breaker(reservation.health_scope).prepare_admission(reservation)
         if request.spender and request.billed:
             verdict = await self.budgets.admit(request, request.spender, reservation)
         else:
@@ -149,7 +149,7 @@ class AdmissionController:
         self._breaker(permit.reservation.health_scope).note_sent(permit)
 
     def observe_headers(
-        self, permit: Permit, headers: Mapping[str, str], retry_after: float | None, healthy: bool
+        self, permit: Permit, headers: Mapping[str, str], *, retry_after: float | None = None, healthy: bool
     ) -> None:
         """Learn the provider's limits from its response headers.
 
@@ -197,7 +197,7 @@ class AdmissionController:
         self._admission.count_in_flight(reservation, -1)
         self.budgets.settle(reservation, result)
         retained = self._retained.take_from(reservation) if result.may_go_on else None
-        self._store.settle(reservation, corrections_of(request, reservation.costs, result), signal)
+        self._store.settle(reservation, corrections_of(request, reservation.bucket_amounts, result), signal)
         if retained:
             self._store.retain(retained)
         elif not result.may_go_on:

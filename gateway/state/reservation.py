@@ -25,8 +25,8 @@ class Reservation(Struct, eq=False):
     tenant: str
     target: TargetState
     health_scope: str  # the key of the target's pause and circuits
-    circuit: Circuit
-    costs: LimitAmounts  # what it takes from each token bucket, from the user's and tenant's to the provider's
+    circuit_settings: Circuit
+    bucket_amounts: LimitAmounts  # what it takes from each token bucket, from the user's to the provider's
     slots: Sequence[RateLimit]  # the concurrency limits in which it holds a slot until it is settled, in that order
     is_last_resort: bool = False  # no other target can serve the call, so an open circuit does not block it
     probe: int = 0  # `CIRCUIT_PROBE` and `PAUSE_PROBE`, which the store sets if the attempt is to test the target
@@ -41,8 +41,8 @@ class Reservation(Struct, eq=False):
 
     @property
     def limits(self) -> list[RateLimit]:
-        """The limits of its `costs` and its `slots`, from the narrowest level to the widest."""
-        limits = [*(limit for limit, _ in self.costs), *self.slots]
+        """The limits of its `bucket_amounts` and its `slots`, from the narrowest level to the widest."""
+        limits = [*(limit for limit, _ in self.bucket_amounts), *self.slots]
         return sorted(limits, key=lambda limit: LEVELS.index(limit.id.scope))
 
 

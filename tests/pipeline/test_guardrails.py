@@ -84,6 +84,12 @@ async def test_a_tenant_with_no_list_of_models_is_served_without_what_the_policy
     assert {name: value for name, value in gateway.heard[0].json.items() if name in fields} == left
 
 
+async def test_the_header_names_what_the_guardrails_and_a_translation_both_dropped(rig):
+    gateway = rig(policy_for(FIRST, provider={"kind": "anthropic"}))
+    call = await gateway.call(fallbacks="default", enable_thinking=False)
+    assert (call.status, call.reply_headers["x-gateway-dropped"]) == (200, "fallbacks, enable_thinking")
+
+
 async def test_what_a_call_cannot_do_without_is_refused_for_every_tenant(rig):
     gateway = rig(policy())
     assert (await gateway.call(**NAMING["tools[2]"]("unknown"))).error == FORBIDDEN

@@ -134,7 +134,7 @@ async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
     admission = await world.start()
     early = await world.permit()
     await end_calls(world, *[FAILED] * 5)
-    admission.observe_headers(early, {}, None, True)
+    admission.observe_headers(early, {}, healthy=True)
     admission.settle(early, OK)
     for _ in range(2):
         assert await world.count_permits(5) == 0
@@ -143,7 +143,7 @@ async def test_an_open_circuit_is_probed_by_one_call_at_a_time(world):
     await world.advance(10)
     probe = await world.permit()
     assert await world.count_permits(5) == 0
-    admission.observe_headers(probe, {}, None, True)
+    admission.observe_headers(probe, {}, healthy=True)
     assert await world.count_permits(5) == 0  # Headers alone are no answer.
     admission.note_first_content(probe)
     assert await world.count_permits(5) == 5
@@ -164,7 +164,7 @@ async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
     admission = await world.start()
     permits = [await world.permit() for _ in range(4)]
     for permit, hint in zip(permits, (1, 4, 2, None), strict=True):
-        admission.observe_headers(permit, {}, hint, hint is None)
+        admission.observe_headers(permit, {}, retry_after=hint, healthy=hint is None)
     admission.settle(permits[3], OK)
     refusal = Refusal(
         "paused",
@@ -181,27 +181,27 @@ async def test_a_pause_holds_all_calls_and_follows_the_latest_end(world):
 
 async def test_a_long_pause_is_probed_every_minute(world):
     admission = await world.start()
-    admission.observe_headers(await world.permit(), {}, 86_400, False)
+    admission.observe_headers(await world.permit(), {}, retry_after=86_400, healthy=False)
     assert (await world.admit(max_wait=10)).retry_after == pytest.approx(86_400)
     await world.advance(60)
     await end_calls(world, UNSENT, NEUTRAL)
     assert await world.count_permits(5) == 0
     await world.advance(60)
-    admission.observe_headers(await world.permit(), {}, None, True)
+    admission.observe_headers(await world.permit(), {}, healthy=True)
     assert await world.count_permits(5) == 5
 
 
 async def test_a_probe_can_shorten_a_pause(world):
     admission = await world.start()
-    admission.observe_headers(await world.permit(), {}, 86_400, False)
+    admission.observe_headers(await world.permit(), {}, retry_after=86_400, healthy=False)
     await world.advance(60)
-    admission.observe_headers(await world.permit(), {}, 2, False)
+    admission.observe_headers(await world.permit(), {}, retry_after=2, healthy=False)
     assert (await world.admit()).retry_after == 2
 
 
 async def test_clearing_a_pause_wakes_those_who_wait(world):
     admission = await world.start()
-    admission.observe_headers(await world.permit(), {}, 50, False)
+    admission.observe_headers(await world.permit(), {}, retry_after=50, healthy=False)
     await world.hear_notices()
     waiting = [await world.enqueue() for _ in range(3)]
     admission.clear_pause("p", "m")
@@ -211,7 +211,9 @@ async def test_clearing_a_pause_wakes_those_who_wait(world):
 
 async def test_a_429_for_counting_tokens_does_not_pause_generation(world):
     admission = await world.start()
-    admission.observe_headers(await world.permit(billed=False), {"x-ratelimit-limit-requests": "1"}, 30, False)
+    admission.observe_headers(
+        await world.permit(billed=False), {"x-ratelimit-limit-requests": "1"}, retry_after=30, healthy=False
+    )
     assert (await world.admit(billed=False)).reason == "paused"
     assert await world.count_permits(3) == 3
 

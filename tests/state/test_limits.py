@@ -151,7 +151,7 @@ async def test_a_reload_keeps_what_was_used_and_what_is_in_flight(world):
 
 async def test_headers_supply_a_limit_for_their_own_model(world):
     admission = await world.start()
-    admission.observe_headers(await world.permit(), {"x-ratelimit-limit-requests": "120"}, None, True)
+    admission.observe_headers(await world.permit(), {"x-ratelimit-limit-requests": "120"}, healthy=True)
     assert await world.count_permits(9) == 2
     assert (await world.admit()).description == "the 120 rpm of model m at provider p"
     assert await world.count_permits(9, upstream_model="other") == 9
@@ -162,7 +162,7 @@ async def test_headers_tighten_a_bucket_and_never_loosen_it(world):
     permit = await world.permit()
     for remaining in ("300", "99999", "5000"):
         headers = {"x-ratelimit-limit-tokens": "100000", "x-ratelimit-remaining-tokens": remaining}
-        admission.observe_headers(permit, headers, None, True)
+        admission.observe_headers(permit, headers, healthy=True)
     assert await world.count_permits(9, tokens=100) == 3
     assert await world.count_permits(9, tokens=100, upstream_model="other") == 9
 
@@ -171,7 +171,7 @@ async def test_late_headers_allow_for_the_refill_since(world):
     admission = await world.start(tpm=6000)
     permit = await world.permit()
     await world.advance(5)
-    admission.observe_headers(permit, {"x-ratelimit-remaining-tokens": "0"}, None, True)
+    admission.observe_headers(permit, {"x-ratelimit-remaining-tokens": "0"}, healthy=True)
     assert await world.count_permits(9, tokens=100) == 5
 
 
@@ -237,14 +237,14 @@ async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(wor
     permit = await world.permit()
     for limit in ("60", "61", "60"):
         admission.observe_headers(
-            permit, {"x-ratelimit-limit-requests": limit, "x-ratelimit-remaining-requests": "59"}, None, True
+            permit, {"x-ratelimit-limit-requests": limit, "x-ratelimit-remaining-requests": "59"}, healthy=True
         )
     for _ in range(3):
         await world.advance(1.25)
         assert await world.count_permits(20) == 1
     assert (await world.admit()).description == "the 60 rpm of model m at provider p"
     assert await world.count_permits(4, upstream_model="other") == 4
-    admission.observe_headers(permit, {"x-ratelimit-limit-requests": "6000"}, None, True)
+    admission.observe_headers(permit, {"x-ratelimit-limit-requests": "6000"}, healthy=True)
     await world.advance(2)
     limit = written.get("target", Limits(rpm=600)).rpm
     assert await world.count_permits(20) == limit / 60
@@ -255,7 +255,7 @@ async def test_a_lower_limit_in_the_headers_sets_the_pace_and_is_logged_once(wor
 
 async def test_only_the_policys_limit_makes_a_call_too_large(world):
     admission = await world.start(target=Limits(tpm=6000))
-    admission.observe_headers(await world.permit(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, None, True)
+    admission.observe_headers(await world.permit(tokens=0), {"x-ratelimit-limit-tokens": "1000"}, healthy=True)
     assert (await world.admit(tokens=6001)).description == "the 6000 tpm of model m at provider p"
     assert await world.count_permits(3, tokens=2000) == 1
 
@@ -269,7 +269,7 @@ async def test_limit_names_hold_no_text_from_callers(world):
     admission.settle(holder, NEUTRAL)
     permit = await asyncio.wait_for(waiting, 10)
     assert permit.waited_for.name == "model * at provider p concurrency"
-    admission.observe_headers(permit, {}, 30, False)
+    admission.observe_headers(permit, {}, retry_after=30, healthy=False)
     assert (await world.admit(**chosen)).limit_id.name == "model * at provider p pause"
 
 

@@ -68,7 +68,7 @@ async def test_degrading_keeps_to_a_share_and_tells_redis_afterwards(server, wor
     server.kill()
     await redis_is(False, first, second)
     assert await world.count_permits(20) == 4
-    first.observe_headers(await world.permit(on=second, upstream_model="paused"), {}, 50, False)
+    first.observe_headers(await world.permit(on=second, upstream_model="paused"), {}, retry_after=50, healthy=False)
     first.settle(permits[0], OK)
     server.start()
     await redis_is(True, first, second)

@@ -93,7 +93,7 @@ async def test_calls_without_limits_skip_redis_yet_learn_of_pauses_and_circuits(
             while getattr(await world.admit(on=second), "reason", None) != reason:  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
 
-    first.observe_headers(await world.permit(), {}, 30, False)
+    first.observe_headers(await world.permit(), {}, retry_after=30, healthy=False)
     await refused_as("paused")
     first.clear_pause("p", "m")
     await refused_as(None)

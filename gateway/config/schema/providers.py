@@ -57,6 +57,6 @@ class ProviderSection(Section):
         (), "Ids of files, vector stores and the like that every tenant may name. A final * matches any rest."
     )
     id_owners: dict[str, v.Label] = setting(
-        {}, "The tenant that owns each of these ids, whichever made it or named it first."
+        {}, "The tenant that owns each of these ids, even if another tenant made it or named it first."
     )
     simulation: SimulationSection | None = setting(None, "How a simulated provider behaves.")

@@ -20,7 +20,7 @@ from gateway.model.budget import Budget
 async def overview(context: PageContext) -> Response:
     selection = SpendSelection.from_query(context)
     query, pool = _query(context, selection), context.report_pool
-    spend_overview = await pool.run(reports.overview, query, selection.chart_field, context.now, pool.lagging_workers())
+    spend_overview = await pool.run(reports.overview, query, selection.chart_field, context.now, pool.own_journal_lag())
     uses = sorted(spend_overview.report.budgets, key=lambda use: use.per_mille)
     return await context.render(
         "spend",
@@ -39,7 +39,7 @@ async def download(context: PageContext) -> Response:
     selection = SpendSelection.from_query(context)
     if (form := context.param("format") or "csv") not in ("csv", "focus"):
         raise BadQuery("The format of a download is csv or focus.")
-    query, lagging_workers = _query(context, selection), context.report_pool.lagging_workers()
+    query, lagging_workers = _query(context, selection), context.report_pool.own_journal_lag()
     content, _ = await context.report_pool.run(spend_file, query, form, context.now, lagging_workers, details=True)
     name = f"spend-{selection.period.first}-to-{selection.period.last}{'-focus' if form == 'focus' else ''}.csv"
     return Response(content, headers={"content-disposition": f'attachment; filename="{name}"'}, media_type="text/csv")
@@ -50,8 +50,8 @@ async def statement(context: PageContext) -> Response:
         raise PageError(400, "A statement is for one tenant", "Open Spend, and choose Statement in a tenant's row.")
     period = read_period(context.param("month"), None, None, context.policy.timezone, context.now)
     pool = context.report_pool
-    parts = await pool.run(reports.statement, period, tenant, context.now, pool.lagging_workers())
-    report, total, _ = parts[0]
+    breakdowns = await pool.run(reports.statement, period, tenant, context.now, pool.own_journal_lag())
+    report, total = breakdowns[0].report, breakdowns[0].total  # The first, by model, covers every call.
     if not report.groups and tenant not in context.policy.tenants:
         advice = "The policy does not have it, and it made no call in that month. Choose a tenant under Spend."
         raise PageError(404, "There is no such tenant", advice)
@@ -59,7 +59,7 @@ async def statement(context: PageContext) -> Response:
     return await context.render(
         "statement",
         tenant=tenant,
-        parts=parts,
+        breakdowns=breakdowns,
         report=report,
         total=total,
         decimals=decimals_for(total.cost),
@@ -75,7 +75,7 @@ def _query(context: PageContext, selection: SpendSelection) -> SpendQuery:
         budgets += policy.budgets
     # A tenant's budgets are shown only beside all of its calls. Beside a filtered total they would mislead.
     if not selection.where and selection.by == "tenant":
-        budgets += [each for tenant in policy.tenants.values() for each in tenant.budgets if not each.each]
+        budgets += [budget for tenant in policy.tenants.values() for budget in tenant.budgets if not budget.each]
     elif list(selection.where) == ["tenant"] and (tenant := policy.tenants.get(selection.where["tenant"] or "")):
         budgets += tenant.budgets
     return SpendQuery(selection.period, selection.fields, selection.where, budgets)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -55,14 +56,24 @@ def overview(
     return SpendOverview(replace(report, groups=shown), report.total, left_out, change, *_stack_by_day(daily), tags)
 
 
+class StatementBreakdown(NamedTuple):
+    """One table of a statement."""
+
+    report: SpendReport  # with only its most expensive rows
+    total: SpendTotals
+    rows_cut: int
+
+
 def statement(
     db: Connection, period: Period, tenant: str, now: datetime, lagging_workers: Mapping[str, str]
-) -> list[tuple[SpendReport, SpendTotals, int]]:
-    """Return a tenant's reports by model, cost centre and prompt, each with its total and how many rows are cut."""
+) -> list[StatementBreakdown]:
+    """Return a tenant's spend broken down by model, by cost centre and by prompt."""
     fields = (["model", "provider", "provider_model"], ["cost_center"], ["prompt"])
     reports = [spend_report(db, SpendQuery(period, by, {"tenant": tenant}), now, lagging_workers) for by in fields]
     return [
-        (replace(report, groups=_most_expensive(report.groups)), report.total, max(0, len(report.groups) - MAX_ROWS))
+        StatementBreakdown(
+            replace(report, groups=_most_expensive(report.groups)), report.total, max(0, len(report.groups) - MAX_ROWS)
+        )
         for report in reports
     ]
 

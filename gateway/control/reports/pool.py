@@ -66,7 +66,7 @@ class ReportPool:
         result: T = await self._executor.run(lambda: self._run_in_process(pickle.dumps(job)), REPORT_TIMEOUT)
         return result
 
-    def lagging_workers(self) -> dict[str, str]:
+    def own_journal_lag(self) -> dict[str, str]:
         """Return `lagging` for `check_completeness`: this worker's journal if it is behind, and otherwise nothing.
 
         A report's process cannot see that for itself. The key completes the sentence "The journal ... has more".

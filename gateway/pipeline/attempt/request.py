@@ -21,12 +21,14 @@ _MAX_DROPPED_HEADER = 1024
 
 async def build_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     """Return the attempt's request bodies, built afresh from the caller's request. Only a split batch has several."""
-    if call.path:
+    if call.stored_response_path:
         return [b""]
     request, route, shown = call.request, attempt.route, call.reply.attempt_headers
     provider, translator, cap = route.target.provider, route.translator, route.cap.tokens if route.cap.is_sent else None
-    # A cap may be a prompt version's, which is written before it is known how the provider spells it.
-    is_callers_cap = cap == request.output_cap and call.record.prompt not in call.policy.prompts
+    # The caller's own cap is left as it was sent. One that a managed prompt may have set is written again, because
+    # only now is it known whether the provider takes `max_tokens` or `max_completion_tokens`.
+    uses_managed_prompt = call.record.prompt in call.policy.prompts
+    is_callers_cap = cap == request.output_cap and not uses_managed_prompt
     outgoing = AttemptSettings(
         model=route.model,
         output_cap=None if is_callers_cap else cap,
@@ -37,8 +39,9 @@ async def build_bodies(call: Call, attempt: Attempt) -> list[bytes]:
     )
     bodies = await offload_if_large(request.body.size, translator.bodies, outgoing)
     if dropped := translator.dropped:
-        # Names can be the caller's own text.
-        names = ", ".join(name for name in dropped if name.isascii() and name.isprintable())
+        # An attempt's header replaces the call's, so it repeats what the guardrails dropped. Callers choose the names.
+        by_guardrails = call.reply.headers.get("x-gateway-dropped", "")
+        names = ", ".join(name for name in (by_guardrails, *dropped) if name and name.isascii() and name.isprintable())
         shown["x-gateway-dropped"] = names[:_MAX_DROPPED_HEADER].strip()
     return bodies
 
@@ -54,7 +57,7 @@ async def send_request(call: Call, attempt: Attempt, body: bytes) -> tuple[dict[
     response = await call.runtime.upstreams.send(
         provider,
         method=call.method,
-        path=call.path or route.translator.path,
+        path=call.stored_response_path or route.translator.path,
         model=route.model,
         headers=headers.for_provider(provider, route.format, caller_headers, call.request.stream),
         body=body,
@@ -71,7 +74,7 @@ async def send_request(call: Call, attempt: Attempt, body: bytes) -> tuple[dict[
         attempt.provider_request_id = headers.request_id_in(passed_on)
         if not 200 <= response.status_code < 300:
             raise await _read_failure(call, attempt, response.status_code, received, stream)
-        call.runtime.admission.observe_headers(attempt.permit, received, None, True)
+        call.runtime.admission.observe_headers(attempt.permit, received, healthy=True)
     except BaseException:
         await stream.aclose()
         raise
@@ -101,5 +104,5 @@ async def _read_failure(
         provider, status, received, raw, hint, sent_stops=bool(attempt.stops), secrets=attempt.secrets
     )
     pause = failure.error.retry_after if failure.recovery is Recovery.RETRY else None
-    call.runtime.admission.observe_headers(attempt.permit, received, pause, False)
+    call.runtime.admission.observe_headers(attempt.permit, received, retry_after=pause, healthy=False)
     return failure

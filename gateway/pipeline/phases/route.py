@@ -1,4 +1,7 @@
-"""The route phase: chooses the call's model, and the targets that may serve it."""
+"""The route phase: chooses the call's model, and the targets that may serve it.
+
+It does not look at their health. The admit phase passes over a target whose circuit is open.
+"""
 
 from gateway.pipeline.budgets import apply_downgrade, find_spender
 from gateway.pipeline.call import Call, Route

@@ -100,8 +100,9 @@ def refusals_that_count(candidate: VersionContent, stable: VersionContent) -> fr
     """
     if candidate.model != stable.model:
         return VERSION_REFUSALS
-    if candidate.fields != stable.fields:
+    if candidate.fields != stable.fields:  # An API's own fields can ask for what a tenant is denied, such as tools.
         return frozenset({"invalid_request", "forbidden"})
+    # Otherwise a version can only make a request invalid: by a variable, or by the shape of its messages and settings.
     texts = [text for one in (candidate, stable) for text in (one.system or "", *(text for _, text in one.messages))]
     has_variables = any("{{" in text or "{%" in text for text in texts)
     shapes = [
@@ -205,6 +206,7 @@ class _Influence:
 
 def _influences(measure: str, pool: _Pool, tolerance: float) -> dict[str, _Influence]:
     influences = {tenant: _Influence() for tenant in pool}
+    # Side 0 is the candidate, and side 1 is the stable version.
     ours, theirs = ([user for users in pool.values() for user in users[side].values()] for side in (0, 1))
     for side, tallies in enumerate(_with_tolerance(measure, ours, theirs, tolerance)):
         mean, weight, start = mean_and_error(tallies)[0], sum(count for _, count in tallies), 0

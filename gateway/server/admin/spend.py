@@ -52,7 +52,7 @@ async def report(request: Request, operator: Operator, params: SpendParams) -> R
         period = read_period(params.month, params.first_day, params.last_day, policy.timezone, now)
         query = SpendQuery(period, params.by, filters, budgets)
         content, completeness = await pool.run(
-            spend_file, query, params.format, now, pool.lagging_workers(), details=params.details
+            spend_file, query, params.format, now, pool.own_journal_lag(), details=params.details
         )
     except BadQuery as error:
         raise invalid(respell_options("`{}`".format, error)) from None

@@ -46,7 +46,7 @@ class CircuitBreaker:
     def is_unreliable(self, tenant: str) -> bool:
         return self.failures.is_unreliable(tenant, self._now())
 
-    def check_for_stall(self, reservation: Reservation) -> None:
+    def prepare_admission(self, reservation: Reservation) -> None:
         """Open the circuit if the target has stopped answering, and ration probes. Call this before each admission."""
         if (now := self._now()) >= self._next_stall_check:
             self._next_stall_check = now + _STALL_CHECK_EVERY
@@ -87,7 +87,7 @@ class CircuitBreaker:
 
     def note_end(self, permit: Permit, signal: HealthSignal) -> None:
         """Count the attempt's success or failure, and open the circuits that the failure calls for."""
-        reservation, rules, now = permit.reservation, permit.reservation.circuit, self._now()
+        reservation, rules, now = permit.reservation, permit.reservation.circuit_settings, self._now()
         if signal == "ok":
             self.note_answer(permit)
             self.failures.add_success(reservation.tenant, now)
@@ -120,7 +120,7 @@ class CircuitBreaker:
         self._stalled_for = self._stalls.stalled_for(now, is_known=bool(self._stalled_for))
         for tenant in self._stalled_for:
             if not self.is_open(tenant):
-                self._store.open_circuit(self._scope, tenant, reservation.circuit.probe_every)
+                self._store.open_circuit(self._scope, tenant, reservation.circuit_settings.probe_every)
 
     def _ration_probes(self, reservation: Reservation, health: HealthState, now: float) -> None:
         """Postpone a probe that is due but not worth its cost, by opening the circuit for a little longer."""

@@ -39,7 +39,7 @@ class MemoryLimitStore:
         if blocker and blocker.reason == "circuit_open":
             return blocker
         charges = []
-        for limit, cost in reservation.costs:
+        for limit, cost in reservation.bucket_amounts:
             bucket = self._bucket(limit, now)
             charges.append((bucket, cost, limit.lag))
             wait = bucket.wait_for(cost, limit.capacity / self.workers, now)
@@ -55,7 +55,7 @@ class MemoryLimitStore:
             bucket.take(cost, lag, now)
         self.retain(reservation)
         if health:
-            reservation.probe = health.start_probe(reservation.tenant, reservation.circuit.probe_every, now)
+            reservation.probe = health.start_probe(reservation.tenant, reservation.circuit_settings.probe_every, now)
             self.set_health(reservation.health_scope, health)
         return None
 
@@ -66,7 +66,7 @@ class MemoryLimitStore:
         into debt.
         """
         now = self._now()
-        for limit, cost in reservation.costs:
+        for limit, cost in reservation.bucket_amounts:
             bucket = self._bucket(limit, now)
             bucket.used = min(bucket.used + cost, limit.capacity / self.workers)
         self.retain(reservation)
@@ -153,7 +153,7 @@ class MemoryLimitStore:
 
     def _drop_idle_buckets(self, reservation: Reservation) -> None:
         """Drop a blocked reservation's unused buckets. Refused calls could otherwise fill the table with them."""
-        for limit, _ in reservation.costs:
+        for limit, _ in reservation.bucket_amounts:
             if (bucket := self._buckets.get(limit.key)) is not None and not bucket.used:
                 del self._buckets[limit.key]
 

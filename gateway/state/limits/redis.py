@@ -49,14 +49,14 @@ class RedisLimitStore:
 
     async def reserve(self, reservation: Reservation) -> Blocker | None:
         scope = reservation.health_scope
-        is_unlimited = not (reservation.costs or reservation.slots)
+        is_unlimited = not (reservation.bucket_amounts or reservation.slots)
         if is_unlimited and self._is_known_healthy(scope):
             return None
         changes_before = self._health_changes
-        circuit = (reservation.tenant, reservation.is_last_resort, reservation.circuit.probe_every)
+        circuit = (reservation.tenant, reservation.is_last_resort, reservation.circuit_settings.probe_every)
         lease, slots = reservation.lease, _slots(reservation)
         reply = await self._redis.request(
-            ("reserve", lease, LEASE_TTL, scope, *circuit, _flatten(reservation.costs), slots),
+            ("reserve", lease, LEASE_TTL, scope, *circuit, _flatten(reservation.bucket_amounts), slots),
             repair=_release(lease, slots),
             if_abandoned=partial(self._undo, reservation),
         )
@@ -177,14 +177,14 @@ class RedisLimitStore:
             return blocker
         self._track_lease(reservation)
         if len(self._outage_limits) < _MAX_TRACKED:
-            self._outage_limits.update((limit.key, limit) for limit, _ in reservation.costs)
+            self._outage_limits.update((limit.key, limit) for limit, _ in reservation.bucket_amounts)
         return None
 
     def _undo(self, reservation: Reservation, reply: Any) -> None:
         """Give back what Redis has reserved for a call that was cancelled while it waited for the reply."""
         blocker, reservation.probe, _ = _read_reply(reply, reservation, self._now())
         if blocker is None:
-            refunds = [(limit, -cost) for limit, cost in reservation.costs]
+            refunds = [(limit, -cost) for limit, cost in reservation.bucket_amounts]
             self._post_settle(reservation, refunds, "unsent")
 
     def _track_lease(self, reservation: Reservation) -> None:

@@ -62,7 +62,7 @@ class QueuedAdmission:
 
     def count_in_flight(self, reservation: Reservation, change: int) -> None:
         """Count an attempt in when it is admitted, with a `change` of 1, and out when it is settled, with -1."""
-        for limit, _ in reservation.costs:
+        for limit, _ in reservation.bucket_amounts:
             if not limit.is_tenant_side:
                 break  # The user's and the tenant's limits come first.
             if limit.kind != "rpm":

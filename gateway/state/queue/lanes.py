@@ -56,7 +56,7 @@ class Waiter:
 
     @property
     def demand(self) -> Demand:
-        return {_CALLS: 1, **{limit.key: cost for limit, cost in self.reservation.costs}}
+        return {_CALLS: 1, **{limit.key: cost for limit, cost in self.reservation.bucket_amounts}}
 
 
 @dataclass(slots=True, eq=False)

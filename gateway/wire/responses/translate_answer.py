@@ -149,8 +149,8 @@ class ResponsesAnswerWriter(AnswerWriter):
         if block.kind == "text":
             return item | {"type": "message", "role": "assistant", "content": [_text(block.text)]}
         item |= {"call_id": join_id(block.call_id, block.signature), "name": block.name}
-        if block.name in self.translation.namespaces:
-            item["namespace"], item["name"] = self.translation.namespaces[block.name]
+        if block.name in self.translation.tool_namespaces:
+            item["namespace"], item["name"] = self.translation.tool_namespaces[block.name]
         if block.name in self.translation.free_text_tools:
             return item | {"type": "custom_tool_call", "input": _free_text(block) if block.pieces else ""}
         return item | {"type": "function_call", "arguments": block.text}

@@ -97,7 +97,7 @@ def _joined(namespace: str, name: str, translation: Translation) -> str:
     """Return one name for a tool in a namespace, and note how to split it again in the answer."""
     if not namespace:
         return name
-    translation.namespaces[joined := f"{namespace}__{name}"] = namespace, name
+    translation.tool_namespaces[joined := f"{namespace}__{name}"] = namespace, name
     return joined
 
 

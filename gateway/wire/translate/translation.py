@@ -7,7 +7,7 @@ from hashlib import blake2s
 from gateway.model.chat_request import SignedReasoning
 from gateway.wire.translate.signatures import SignatureCodec
 
-# The header has room for fewer names than this, and a request can hold any number of unknown fields.
+# `x-gateway-dropped` has room for fewer names than this, and a request can hold any number of unknown fields.
 _MAX_DROPPED = 1000
 
 
@@ -34,7 +34,8 @@ class Translation:
     field_names: Mapping[str, str] = field(default_factory=dict)  # the caller's, by Chat Completions' names
     dropped: dict[str, None] = field(default_factory=dict)  # an ordered set
     tool_names: dict[str, str] = field(default_factory=dict)  # the caller's, by the names that the provider is sent
-    namespaces: dict[str, tuple[str, str]] = field(default_factory=dict)  # (namespace, name) by joined name
+    # Responses groups tools in namespaces, which others get as `namespace__name`. This maps such a name to its parts.
+    tool_namespaces: dict[str, tuple[str, str]] = field(default_factory=dict)
     free_text_tools: set[str] = field(default_factory=set)  # Responses' custom tools, which take text and not JSON
     first_call_only: bool = False  # for a provider that cannot be told to make one call at a time
 

@@ -30,7 +30,8 @@ async def remember_stored_response(call: Call, keys: Iterable[str], ttl: float) 
 
 async def drop_deleted_response(call: Call) -> None:
     """Overwrite the cached answer with an empty value, which is a miss, since its id no longer works."""
-    if call.path and (key := await call.runtime.admission.recall(_shared_key(call, call.path.partition("?")[0]))):
+    path = call.stored_response_path
+    if path and (key := await call.runtime.admission.recall(_shared_key(call, path.partition("?")[0]))):
         backend = call.runtime.cache.backend
         await backend.put({key: b""}, frozenset(), _SHORTEST_TTL, (await backend.get([])).stamp, call.tenant.name)
 
