@@ -31,7 +31,7 @@ class LedgerSpend(SpendSource):
         return await self._ledger.read(budget_spend.count_running_workers)
 
     def lag(self) -> float:
-        return self._ledger.health().oldest_undrained_seconds
+        return self._ledger.health().oldest_unbooked_seconds
 
 
 def alerts_to(webhooks: WebhookSender, source: PolicySource) -> Callable[[BudgetAlert], None]:

@@ -50,9 +50,9 @@ def worker_gauges(runtime: Runtime) -> SeriesByMetric:
         metric.QUEUE_DEPTH: {(): status.queued_calls},
         metric.QUEUE_BYTES: {(): status.queued_bytes},
         metric.REDIS_DOWN: {} if status.redis_up is None else {(): int(not status.redis_up)},
-        metric.LEDGER_BYTES: {(): ledger.undrained_bytes},
+        metric.LEDGER_BYTES: {(): ledger.unbooked_bytes},
         metric.LEDGER_DROPPED: {(): ledger.dropped_lines},
-        metric.LEDGER_LAG: {(): ledger.oldest_undrained_seconds},
+        metric.LEDGER_LAG: {(): ledger.oldest_unbooked_seconds},
         metric.LEDGER_DOWN: {
             ("journal",): int(not ledger.journal_writable),
             ("database",): int(not ledger.database_writable),

@@ -42,8 +42,8 @@ _UTC = ZoneInfo("UTC")
 class LedgerHealth:
     """The state of one worker's journal and of its link to the database, for metrics and readiness."""
 
-    undrained_bytes: int  # of records that are not in the database yet
-    oldest_undrained_seconds: float  # an upper bound: the time since the shipper last caught up
+    unbooked_bytes: int  # of records that are not in the database yet
+    oldest_unbooked_seconds: float  # an upper bound: the time since the shipper last caught up
     journal_writable: bool
     database_writable: bool
     dropped_lines: int  # records lost since the start, because neither the disk nor the memory buffer took them
@@ -179,10 +179,10 @@ class Ledger:
         return await self._run(self._general_threads, work, seconds, writing=True)
 
     def health(self) -> LedgerHealth:
-        undrained = self._writer.written_bytes + self._writer.buffered_bytes - self._shipper.shipped_bytes
+        unbooked = self._writer.written_bytes + self._writer.buffered_bytes - self._shipper.shipped_bytes
         return LedgerHealth(
-            undrained_bytes=undrained,
-            oldest_undrained_seconds=time.monotonic() - self._shipper.caught_up_at if undrained else 0.0,
+            unbooked_bytes=unbooked,
+            oldest_unbooked_seconds=time.monotonic() - self._shipper.caught_up_at if unbooked else 0.0,
             journal_writable=not self._writer.fault.is_failing,
             database_writable=not self._shipper.fault.is_failing,
             dropped_lines=self._writer.dropped_lines,

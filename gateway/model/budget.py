@@ -34,6 +34,7 @@ class Budget:
     on_limit: Literal["refuse", "warn"] = "refuse"
     downgrade: Downgrade | None = None
     alerts: tuple[float, ...] = (80, 100)  # percent of the limit, ascending
+    # The policy's `count` sets these two. Without `count`, the first is true and the second false.
     counts_upper_bounds: bool = False  # whether a call with estimated usage counts at its upper bound, not its cost
     # Whether that also holds for bounds that can be far too high: those of lost calls, and of release 0.1.0's records.
     counts_loose_bounds: bool = True

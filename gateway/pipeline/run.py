@@ -20,7 +20,10 @@ from gateway.pipeline.phases.settle import settle
 
 
 async def run(call: Call) -> None:
-    """Take a call through every phase. A phase ends it early by raising, and every call is settled exactly once."""
+    """Take a call through every phase. A phase ends it early by raising, and every call is settled exactly once.
+
+    If the process crashes or is killed first, the call is booked from the record that `attempt/write_ahead.py` keeps.
+    """
     try:
         authenticate(call)
         await parse(call, await call.slot.read_body(call.downstream))

@@ -13,7 +13,7 @@ class BedrockAdapter(ProviderAdapter):
         apis=("converse", "embeddings"),
         token_counting="uncached",
         max_stops=4,  # The schema allows 2,500, but each model has its own limit. Most take four.
-        host=HostTraits("*bedrock*.amazonaws.com", 1000, "all"),
+        host=HostTraits("*bedrock*.amazonaws.com", tokens_per_second=1000, finishes_abandoned_calls="all"),
     )
     possible_apis = defaults.apis
     own_keys = ("region", "profile")

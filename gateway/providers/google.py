@@ -8,7 +8,7 @@ from gateway.wire.endpoint import ProviderFormat
 from gateway.wire.translate.families import is_claude
 
 # Google's SDK says of `abortSignal` that it does not cancel a request, which is still charged for.
-GOOGLE_HOST = HostTraits("*.googleapis.com", 1000, "all")
+GOOGLE_HOST = HostTraits("*.googleapis.com", tokens_per_second=1000, finishes_abandoned_calls="all")
 
 
 class _GoogleAdapter(ProviderAdapter):

@@ -4,19 +4,30 @@ from gateway.providers.adapter import HostTraits, ProviderDefaults
 
 PRESETS = {
     "groq": ProviderDefaults(
-        "https://api.groq.com/openai/v1", "groq", ("chat",), "uncached", host=HostTraits("*.groq.com", 3000, "all")
+        "https://api.groq.com/openai/v1",
+        "groq",
+        ("chat",),
+        "uncached",
+        host=HostTraits("*.groq.com", tokens_per_second=3000, finishes_abandoned_calls="all"),
     ),
     "deepseek": ProviderDefaults("https://api.deepseek.com/v1", "deepseek", ("chat",), max_stops=16),
     # Mistral refuses fields that it does not know, and reports usage unasked.
     "mistral": ProviderDefaults(
-        "https://api.mistral.ai/v1", "mistral", stream_usage=False, host=HostTraits("*.mistral.ai", 500, "all")
+        "https://api.mistral.ai/v1",
+        "mistral",
+        stream_usage=False,
+        host=HostTraits("*.mistral.ai", tokens_per_second=500, finishes_abandoned_calls="all"),
     ),
     "openrouter": ProviderDefaults(
-        "https://openrouter.ai/api/v1", "openrouter", host=HostTraits("openrouter.ai", 3000, "unstreamed")
+        "https://openrouter.ai/api/v1",
+        "openrouter",
+        host=HostTraits("openrouter.ai", tokens_per_second=3000, finishes_abandoned_calls="unstreamed"),
     ),
-    "together": ProviderDefaults("https://api.together.xyz/v1", "together", host=HostTraits("*.together.xyz", 1000)),
+    "together": ProviderDefaults(
+        "https://api.together.xyz/v1", "together", host=HostTraits("*.together.xyz", tokens_per_second=1000)
+    ),
     "fireworks": ProviderDefaults(
-        "https://api.fireworks.ai/inference/v1", "fireworks", host=HostTraits("*.fireworks.ai", 1000)
+        "https://api.fireworks.ai/inference/v1", "fireworks", host=HostTraits("*.fireworks.ai", tokens_per_second=1000)
     ),
     "xai": ProviderDefaults("https://api.x.ai/v1", "x-ai", ("chat", "responses")),
     "vllm": ProviderDefaults("http://127.0.0.1:8000/v1", max_stops=64, needs_key=False),
@@ -25,4 +36,7 @@ PRESETS = {
 }
 
 # Services that have no preset, but whose speed matters when a policy names them by `base_url`.
-OTHER_HOSTS = (HostTraits("*.sambanova.ai", 3000, "all"), HostTraits("*.cerebras.ai", 3000))
+OTHER_HOSTS = (
+    HostTraits("*.sambanova.ai", tokens_per_second=3000, finishes_abandoned_calls="all"),
+    HostTraits("*.cerebras.ai", tokens_per_second=3000),
+)

@@ -27,7 +27,11 @@ def normalised(text: str, *, any_case: bool = False) -> str:
 
 
 def without_end_marks(text: str) -> str:
-    return text.rstrip("?.! ")
+    """Remove the punctuation that ends a sentence, but keep a factorial such as `5!` or `(n-1)!`."""
+    bare = text.rstrip("?.! ")
+    if bare[-1:].isdigit() or bare.endswith(")"):
+        return text.rstrip("?. ")
+    return bare
 
 
 def _normalised_prose(text: str, any_case: bool) -> str:

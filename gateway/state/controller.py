@@ -122,7 +122,14 @@ class AdmissionController:
         )
         needs = costs_of(request, limits, target.typical_output)
         if isinstance(needs, RateLimit):
-            return Refusal("too_large", needs.description, needs.id, None, 0, needs.is_tenant_side)
+            return Refusal(
+                "too_large",
+                needs.description,
+                needs.id,
+                retry_after=None,
+                waited=0,
+                applies_to_all_targets=needs.is_tenant_side,
+            )
         costs, slots = needs
         request_id = request.lease.rpartition(".")[0] or request.lease
         reservation = Reservation(

@@ -61,7 +61,7 @@ class Blocker:
         return self.limit is not None and self.limit.is_tenant_side
 
 
-OVER_BUDGET = Blocker("over_budget", 0, None)
+OVER_BUDGET = Blocker("over_budget", wait=0, retry_after=None)
 
 
 def health_blocker(health: HealthState, reservation: Reservation, now: float) -> Blocker | None:

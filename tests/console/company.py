@@ -121,7 +121,7 @@ async def book(ledger, records):
     for each in records:
         ledger.finish(each.request_id, each.tenant, orjson.dumps(each.to_json()))
     async with asyncio.timeout(60):
-        while ledger.health().undrained_bytes:  # noqa: ASYNC110 (the drain is a thread, with no event to await)
+        while ledger.health().unbooked_bytes:  # noqa: ASYNC110 (the shipper is a thread, with no event to await)
             await asyncio.sleep(0.02)
 
 

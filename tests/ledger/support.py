@@ -110,7 +110,7 @@ async def until(condition):
 
 
 async def shipped(ledger):
-    await until(lambda: ledger.health().undrained_bytes == 0)
+    await until(lambda: ledger.health().unbooked_bytes == 0)
 
 
 def journal_line(kind, request_id, **fields):

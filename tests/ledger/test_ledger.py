@@ -143,7 +143,7 @@ async def test_calls_go_on_while_the_database_is_locked_and_arrive_later(ledger,
             finish(ledger, f"r{n}")
         await until(lambda: not ledger.health().database_writable)
         health = ledger.health()
-        assert health.journal_writable and health.undrained_bytes > 10**6 and health.oldest_undrained_seconds > 0
+        assert health.journal_writable and health.unbooked_bytes > 10**6 and health.oldest_unbooked_seconds > 0
         assert await ledger.find("r1499", "acme") and await ledger.find("unknown", "acme") is None
     await shipped(ledger)
     assert len(outcomes(data_dir)) == 1500 and ledger.health().database_writable

@@ -102,7 +102,7 @@ async def test_memory_stays_flat_in_an_outage_and_the_records_arrive_after_it(se
 
             monkeypatch.setattr(Journal, "read", note_and_read)
             await until(lambda: len(held) >= 10)
-        assert max(held) < 2 * BATCH_BYTES < ledger.health().undrained_bytes / 10
+        assert max(held) < 2 * BATCH_BYTES < ledger.health().unbooked_bytes / 10
         with pytest.raises(LedgerUnavailable):
             await ledger.find("r0", "acme")
     await shipped(ledger)
@@ -127,7 +127,7 @@ async def test_another_currency_that_is_found_only_later_books_nothing(server, l
         rupees = await open_ledger("INR", folder=tmp_path / "other")
         finish(rupees, "a", currency="INR")
     await until(lambda: any("kept in USD" in str(vars(record)) for record in caplog.records))
-    assert rupees.health().undrained_bytes and not rupees.health().database_writable
+    assert rupees.health().unbooked_bytes and not rupees.health().database_writable
     assert await rows(ledger, "SELECT request_id FROM calls UNION SELECT reason FROM set_aside") == []
 
 

@@ -100,6 +100,8 @@ def test_question_ignores_case_and_end_marks_in_the_last_user_message_only():
     assert asked("One", "Is it  DUE ?!") == asked("One", "is it due")
     assert len({asked("One", "due"), asked("one", "due"), asked("One?", "due"), asked("One", "d.ue")}) == 4
     assert asked("```\nA\n```") != asked("```\na\n```")
+    assert key(said("What is 5?"), "question") != key(said("What is 5!"), "question")
+    assert key(said("What is 5!?"), "question") == key(said("what is 5!"), "question")
     gemini = [key({"contents": [{"parts": [{"text": text}]}]}, "question") for text in ("Due?", "due")]
     assert gemini[0] == gemini[1]
     assert key(said("Due?")) != key(said("due")) and key(said("a  b"), "exact") != key(said("a b"), "exact")

@@ -64,20 +64,20 @@ class WorkerJournal(SpendSource):
     def add(self, spender, cost, upper_bound=0):
         self.waiting.append((spender, cost, max(cost, upper_bound)))
         if not self.lags:
-            self.drain()
+            self.ship()
 
-    def drain(self):
+    def ship(self):
         if not self.database.is_down:
             self.database.records += self.waiting
             self.waiting, self.is_closed = [], not self.is_running
 
     def _catch_up(self):
-        """Drain the journals. A stopped worker's journal drains only while another worker runs in its data folder."""
+        """Ship the journals. That of a stopped worker is shipped only while another runs in its data folder."""
         self.database.check()
         in_use = {one.folder for one in self.database.journals if one.is_running}
         for one in self.database.journals:
             if not one.lags and one.folder in in_use:
-                one.drain()
+                one.ship()
 
     async def spent(self, scope):
         self.database.readings += 1
@@ -97,7 +97,7 @@ class WorkerJournal(SpendSource):
 
     def lag(self):
         if self.waiting and not self.lags:
-            self.drain()
+            self.ship()
         return math.inf if self.waiting else 0
 
 
@@ -134,7 +134,7 @@ class BudgetRig:
         self.world.workers.remove(worker)
         await worker.close()
         self.journals[worker].is_running = False
-        self.journals[worker].drain()
+        self.journals[worker].ship()
 
     async def kill(self, worker):
         """Stop a worker as a crash would. Use `lose` to say what the journal has for each of its calls in flight."""

@@ -117,7 +117,7 @@ class History(RuleBasedStateMachine):
                 self.in_flight.remove(permit)
                 self.rig.lose(permit, permit.request.worst_case * percent // 100)
                 self.forget_attempts_of(permit)
-            self.rig.journals[dead].drain()
+            self.rig.journals[dead].ship()
             await self.rig.add_worker(data_dir=self.rig.journals[dead].folder)
 
         self.run(work())

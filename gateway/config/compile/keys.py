@@ -58,7 +58,7 @@ class KeyRing:
     def _digest(self, path: KeyPath, text: str) -> bytes | None:
         """Return the SHA-256 of a key that is written out or hashed, or None if the hash is invalid."""
         if not text.lower().startswith(_HASH_PREFIX):
-            self._document.evict_literal_key(path)
+            self._document.uncache_file_if_key_is_literal(path)
             if "," in text:
                 self._document.fault(path, "This holds a comma. Give each key its own entry in the list.")
             elif _DIGEST.fullmatch(self._document.as_written(path)):

@@ -112,7 +112,7 @@ class PolicyDocument:
         value = self.locate(path)[0].value
         return value if isinstance(value, str) else ""
 
-    def evict_literal_key(self, path: KeyPath) -> None:
+    def uncache_file_if_key_is_literal(self, path: KeyPath) -> None:
         """Drop the file from `parsed_files` if it spells out the API key at `path`, which must not stay in memory."""
         node, _ = self.locate(path)
         if not is_only_a_variable(str(node.value)):

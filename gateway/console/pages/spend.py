@@ -48,7 +48,9 @@ async def download(context: PageContext) -> Response:
 async def statement(context: PageContext) -> Response:
     if not (tenant := context.param("tenant")):
         raise PageError(400, "A statement is for one tenant", "Open Spend, and choose Statement in a tenant's row.")
-    period = read_period(context.param("month"), None, None, context.policy.timezone, context.now)
+    period = read_period(
+        context.param("month"), first=None, last=None, timezone=context.policy.timezone, now=context.now
+    )
     pool = context.report_pool
     breakdowns = await pool.run(reports.statement, period, tenant, context.now, pool.own_journal_lag())
     report, total = breakdowns[0].report, breakdowns[0].total  # The first, by model, covers every call.

@@ -71,7 +71,7 @@ class ReportPool:
 
         A report's process cannot see that for itself. The key completes the sentence "The journal ... has more".
         """
-        is_behind = self._runtime.ledger.health().oldest_undrained_seconds > _USUAL_LAG
+        is_behind = self._runtime.ledger.health().oldest_unbooked_seconds > _USUAL_LAG
         return {f"of {self._runtime.replica}": "its worker is behind"} if is_behind else {}
 
     async def close(self) -> None:

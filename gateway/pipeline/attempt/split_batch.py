@@ -66,7 +66,9 @@ async def _renew_permit(call: Call, attempt: Attempt, number: int, estimate: int
     admission, now, route = call.runtime.admission, call.runtime.clock.now, attempt.route
     so_far = meter(call, attempt, may_be_billed=True)
     usage = Usage(input_tokens=so_far.usage.input_tokens - attempt.settled_tokens)
-    admission.settle(attempt.permit, AttemptResult(usage, True, "ok", so_far.cost - attempt.settled_cost))
+    admission.settle(
+        attempt.permit, AttemptResult(usage, reached=True, health="ok", cost=so_far.cost - attempt.settled_cost)
+    )
     attempt.settled_tokens, attempt.settled_cost = so_far.usage.input_tokens, so_far.cost
     last, began = attempt.permit.request, now()
     wanted = replace(

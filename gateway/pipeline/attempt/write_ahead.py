@@ -29,7 +29,7 @@ class WriteAheadRecord:
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self) -> bool:
-        """Write the first line, and return whether it is on disk. If it is, `stop` must follow."""
+        """Write the first line, and return whether the journal has it. If it is, `stop` must follow."""
         if not self._write(_FIRST_LINE_COVERS):
             return False
         if self._call.endpoint.billed:

@@ -81,7 +81,7 @@ def version_statistics(calls: Sequence[Observation]) -> VersionStatistics:
             interval = (rate_interval if name in _RATES else mean_interval)(tallies)
             measures[name] = Measurement(interval.value, len(tallies), interval)
         elif tallies:
-            measures[name] = Measurement(tallies[0][0] / tallies[0][1], 1, None)
+            measures[name] = Measurement(tallies[0][0] / tallies[0][1], users=1, interval=None)
     named = [(f"{call.tenant}\0{call.user}", call) for call in calls]
     durations = [(user, call.duration_ms) for user, call in named if call.duration_ms is not None]
     first_tokens = [(user, call.first_token_ms) for user, call in named if call.first_token_ms is not None]

@@ -1,5 +1,6 @@
 """An account counts one scope's spend in one period, as this worker knows it. Budgets over the same calls share one.
 
+With Redis, each worker leases a part of the budget, its allowance, which the others may recall when they need the room.
 counters.py explains ceilings and allowances, and records.py explains running totals and baselines.
 """
 
@@ -22,7 +23,7 @@ READ_RARELY = 600.0
 _READ_URGENTLY = 0.5
 # The spend that is saved to disk is overstated by the limit divided by this, so that few calls have to save.
 _HEADROOM_PARTS = 100
-_NO_SCOPE = AccountScope(None, None, None, 0, 0, False, False)
+_NO_SCOPE = AccountScope(tenant=None, field=None, value=None, start=0, end=0, upper_bounds=False, loose_bounds=False)
 
 
 class BudgetLimit(NamedTuple):
@@ -113,12 +114,12 @@ class Account:
     @property
     def is_known(self) -> bool:
         """Whether there is any bound on what was spent before this worker began to count."""
-        return self.worker.ledger in self.others.baselines and not self.is_stale
+        return self.worker.ledger_name in self.others.baselines and not self.is_stale
 
     @property
     def is_current(self) -> bool:
         """Whether the baseline was read after Redis last lost data, which makes it safe to raise the ceiling."""
-        return self.is_known and self.others.baselines[self.worker.ledger].epoch == self.worker.epoch
+        return self.is_known and self.others.baselines[self.worker.ledger_name].epoch == self.worker.epoch
 
     def room(self, limit: Money) -> Money:
         """Return what is left beside all reservations, if the other workers give their allowances back."""
@@ -143,7 +144,14 @@ class Account:
     def running_total(self, journal: str, ceiling: Money) -> RunningTotal:
         own, allowance = self.own, max(0, ceiling - self.own.used)
         return RunningTotal(
-            own.version, self.worker.id, self.worker.ledger, journal, own.spent, own.drained, own.reserved, allowance
+            own.version,
+            self.worker.id,
+            self.worker.ledger_name,
+            journal,
+            own.spent,
+            own.booked,
+            own.reserved,
+            allowance,
         )
 
     # Changes from the policy, from calls and from the ledger
@@ -200,14 +208,14 @@ class Account:
             ceiling = allowance.ceiling  # The account is from the disk, and no call has shown its limit yet.
         if not (may_raise and self.is_current):
             ceiling = min(ceiling, max(allowance.ceiling, used))
-        has_total = bool(ceiling or used or allowance.recalled_at is not None)
+        must_publish = bool(ceiling or used or allowance.recalled_at is not None)
         if is_recalled:
             allowance.end_starting()
-        elif has_total and limit and allowance.has_starting:
+        elif must_publish and limit and allowance.has_starting:
             # If the reply is lost, this worker goes on with its starting allowance.
             ceiling = max(ceiling, starting_allowance(limit.amount, self.worker.divisor))
         allowance.lower_to(ceiling)
-        if not has_total:
+        if not must_publish:
             return None
         self.own.next_version()
         return ceiling

@@ -1,4 +1,4 @@
-"""The calls that have been admitted, but that the ledger does not have yet.
+"""The calls that have been admitted, but whose final record is not in the journal yet.
 
 Calls under no budget are tracked too, because a reload may add a budget that must count them.
 """

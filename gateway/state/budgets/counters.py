@@ -31,8 +31,8 @@ class OwnSpend:
     reserved: Money = 0
     spent: Money = 0
     recorded: Money = 0  # the part of `spent` whose calls have reached the journal
-    drained: Money = 0  # the part of `recorded` that is known to be in the database
-    _draining: tuple[float, Money] = (0, 0)  # a moment, and what was `recorded` by then
+    booked: Money = 0  # the part of `recorded` that is known to be in the database
+    _being_booked: tuple[float, Money] = (0, 0)  # a moment, and what was `recorded` by then
 
     @property
     def used(self) -> Money:
@@ -51,10 +51,10 @@ class OwnSpend:
         self.recorded += amount
 
     def note_ledger_lag(self, lag: float, now: float) -> None:
-        """Count as drained whatever reached the journal longer ago than the database lags behind it."""
-        noted_at, noted = self._draining
+        """Count as booked whatever reached the journal longer ago than the database lags behind it."""
+        noted_at, noted = self._being_booked
         if not lag or now - lag > noted_at:
-            self.drained, self._draining = noted if lag else self.recorded, (now, self.recorded)
+            self.booked, self._being_booked = noted if lag else self.recorded, (now, self.recorded)
 
     def next_version(self) -> None:
         self.version += 1
@@ -79,7 +79,7 @@ class OtherSpend:
     @property
     def shared_baseline(self) -> LedgerBaseline | None:
         """The baseline of this worker's ledger, unless it was only read for use during an outage of Redis."""
-        baseline = self.baselines.get(self.worker.ledger)
+        baseline = self.baselines.get(self.worker.ledger_name)
         return baseline if baseline and baseline.version else None
 
     @property
@@ -103,7 +103,7 @@ class OtherSpend:
         return unsent, [name for baseline in stored for name in baseline.absorbed if name in self.totals]
 
     def set_baseline(self, baseline: LedgerBaseline) -> None:
-        self.baselines[self.worker.ledger] = baseline
+        self.baselines[self.worker.ledger_name] = baseline
         if not self.worker.is_shared:  # With Redis, absorbed totals are kept until they have been removed there.
             self.totals = self.counted_totals()
 
@@ -114,7 +114,7 @@ class OtherSpend:
             if total.worker == self.worker.id and total.version != FINAL:
                 # This total is a predecessor's and is not on disk, so assume that its whole allowance was used.
                 totals[name] = replace(total, version=FINAL, reserved=total.reserved + total.allowance, allowance=0)
-        if own := self.baselines.get(ledger := self.worker.ledger):
+        if own := self.baselines.get(ledger := self.worker.ledger_name):
             if ledger not in baselines:  # Redis keeps no figure of zero, and starts its versions again.
                 baselines[ledger] = replace(own, version=min(own.version, 1))
             elif own.version > baselines[ledger].version:  # The ledger was read while Redis's reply was on its way.

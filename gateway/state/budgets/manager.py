@@ -60,7 +60,7 @@ class BudgetManager:
         try:
             ledger_name, was_used = await asyncio.to_thread(folder.open)
             if self._accounts.policy.ledger is None:  # The ledger is a SQLite file in this folder.
-                self._accounts.worker.ledger = ledger_name
+                self._accounts.worker.ledger_name = ledger_name
             records = await asyncio.to_thread(self._accounts.checkpoints.open, folder.workers)
         except OSError as error:
             message = "Budgets cannot write to the data folder, so a restart will forget their figures and alerts."

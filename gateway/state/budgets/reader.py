@@ -68,7 +68,9 @@ class SpendReader:
             for account in missing:
                 has_figure = account.others.shared_baseline if is_ready else account.is_known
                 if not has_figure and (most := self._accounts.bound_for(account)) is not None:
-                    self._set_baseline(account, LedgerBaseline(1, 0, most, account.worker.epoch), is_ready)
+                    self._set_baseline(
+                        account, LedgerBaseline(version=1, least=0, most=most, epoch=account.worker.epoch), is_ready
+                    )
 
     async def close(self) -> None:
         tasks = list(self._readings.values())
@@ -133,7 +135,7 @@ class SpendReader:
             return False
         if before and not is_ready:
             return True  # Without the other workers' totals, their spend would be counted twice.
-        totals = {name: total for name, total in others.counted_totals().items() if total.ledger == worker.ledger}
+        totals = {name: total for name, total in others.counted_totals().items() if total.ledger == worker.ledger_name}
         unreported = sum(total.allowance for total in totals.values() if total.worker in worker.silent)
         old = replace(before, epoch=None) if before and account.is_stale else before
         after = derive_baseline(old, totals, reading, unreported + account.own.recorded, epoch)
@@ -158,9 +160,9 @@ class SpendReader:
             name
             for name, total in ended.items()
             if total.journal in closed
-            or (total.version == FINAL and not total.reserved and total.drained == total.spent)
+            or (total.version == FINAL and not total.reserved and total.booked == total.spent)
         ]
-        return LedgerReading(spent, own, {name: total.drained for name, total in totals.items()}, complete)
+        return LedgerReading(spent, own, {name: total.booked for name, total in totals.items()}, complete)
 
     async def _query_spent(self, account: Account) -> Money:
         if not account.is_per_value:

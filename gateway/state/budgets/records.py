@@ -28,7 +28,7 @@ class RunningTotal(Struct, frozen=True, array_like=True):
     ledger: str
     journal: str
     spent: Money
-    drained: Money  # the part of `spent` that is known to be in the database
+    booked: Money  # the part of `spent` that is known to be in the database
     reserved: Money  # by calls in flight
     allowance: Money  # what the worker may reserve besides, without asking the others
 
@@ -47,7 +47,7 @@ class WorkerRecord(Struct, array_like=True, tag="worker"):
     """This worker's identity and its view of the other workers. Its successor in the data folder inherits both."""
 
     is_shared: bool  # whether the policy has Redis
-    ledger: str = ""  # a name that is the same for all workers that write to one ledger
+    ledger_name: str = ""  # the same for all workers that write to one ledger
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     dataset: str = ""  # names the Redis data that has all of this worker's records; a loss of data starts a new one
     epoch: str = ""  # changes when Redis loses data or a worker is written off, which outdates every baseline
@@ -96,7 +96,7 @@ class LedgerReading(Struct, frozen=True):
 
     spent: Money
     own: Money  # the least that `spent` includes of this worker's running total
-    drained: Mapping[str, Money]  # the same for the other running totals, by name
+    booked: Mapping[str, Money]  # the same for the other running totals, by name
     complete: Collection[str]  # the running totals that have ended, and that `spent` includes in full
 
 
@@ -114,7 +114,7 @@ def derive_baseline(
     """
     ended = {name: total for name, total in totals.items() if name in reading.complete}
     running = {name: total for name, total in totals.items() if name not in ended}
-    upper = max(0, reading.spent - reading.own - sum(reading.drained.get(name, 0) for name in running))
+    upper = max(0, reading.spent - reading.own - sum(reading.booked.get(name, 0) for name in running))
     lower = max(0, reading.spent - unreported - sum(total.spent + total.reserved for total in running.values()))
     least = (old.least if old else 0) + sum(total.spent for total in ended.values())
     least, most = min(max(least, lower), upper), upper

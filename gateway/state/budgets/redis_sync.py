@@ -46,7 +46,7 @@ class RedisCounterSync(CounterSync):
         self._changed: dict[Account, None] = {}
         self._urgent: dict[Account, None] = {}  # those that somebody waits for, which go first
         self._sent: list[Account] = []  # those in the exchange that is under way
-        self._undrained: set[Account] = set()  # those to report again once the database has caught up
+        self._unbooked: set[Account] = set()  # those to report again once the database has caught up
         # What to publish with an account's next exchange: a request for allowances, or news that room was freed.
         self._notices: dict[Account, Literal["recall", "freed"]] = {}
         # The ids of the alerts that this worker has claimed, whichever worker won.
@@ -131,8 +131,8 @@ class RedisCounterSync(CounterSync):
     def on_heartbeat(self) -> None:
         self._roster.check_in()
         if self._accounts.ledger.lag() < HEARTBEAT_EVERY:
-            self._changed.update(dict.fromkeys(self._undrained))
-            self._undrained.clear()
+            self._changed.update(dict.fromkeys(self._unbooked))
+            self._unbooked.clear()
 
     def on_notice(self, notice: list[Any]) -> None:
         match notice:
@@ -182,8 +182,8 @@ class RedisCounterSync(CounterSync):
         records, removed = account.others.changes_for_redis()
         if ceiling is not None:
             own.note_ledger_lag(ledger_lag, now)
-            if own.drained < own.spent:
-                self._undrained.add(account)
+            if own.booked < own.spent:
+                self._unbooked.add(account)
             records[own.name] = account.running_total(self._accounts.ledger.journal, ceiling)
         elif was_sent:
             removed.append(own.name)
@@ -260,7 +260,7 @@ class RedisCounterSync(CounterSync):
 
     def _on_evict(self, account: Account) -> None:
         """Forget an account that has left the table, and end its running total in Redis."""
-        self._undrained.discard(account)
+        self._unbooked.discard(account)
         for table in (self._notices, self._urgent, self._changed):
             table.pop(account, None)
         if account.own.spent or account.allowance.ceiling or account.allowance.recalled_at is not None:

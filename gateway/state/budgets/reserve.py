@@ -201,13 +201,28 @@ class BudgetAdmission:
             return None
         lacks_ledger = needs_reading and (sync.is_ready or not account.is_known)
         reason: RefusalReason = "spend_unknown" if lacks_ledger else "state_unavailable"
-        return Refusal(reason, account.status(limit).description, BUDGET_LIMIT, 1, waited, False)
+        return Refusal(
+            reason,
+            account.status(limit).description,
+            BUDGET_LIMIT,
+            retry_after=1,
+            waited=waited,
+            applies_to_all_targets=False,
+        )
 
     def _refuse_over_budget(self, account: Account, limit: BudgetLimit, waited: float) -> Refusal:
         status = account.status(limit)
         self._alerts.note_refusal(account, limit)
         resets_in = max(0, account.end - self._clock.wall())
-        return Refusal("over_budget", status.description, BUDGET_LIMIT, resets_in, waited, False, status)
+        return Refusal(
+            "over_budget",
+            status.description,
+            BUDGET_LIMIT,
+            resets_in,
+            waited,
+            applies_to_all_targets=False,
+            budget=status,
+        )
 
 
 class BudgetWaiters:

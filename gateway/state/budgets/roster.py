@@ -33,7 +33,7 @@ class RosterEntry(Struct, array_like=True):
     divisor: int  # as in `WorkerRecord`
     restored: str = ""  # the dataset into which it has put its records back
     complete: str = ""  # the dataset in which it has found every worker's records
-    drained_until: float = 0  # the calls that it admitted before this time on Redis's clock are in the database
+    booked_until: float = 0  # the calls that it admitted before this time on Redis's clock are in the database
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -70,9 +70,9 @@ class WorkerRoster:
         self._is_checking_in = self._must_check_in = self._must_announce = self._has_left = False
         self._changed = asyncio.Event()
         self._recovery: asyncio.Task[None] | None = None
-        # `_drained_until` moves up to the time in `_mark` once the calls from before that have ended and reached the
+        # `_booked_until` moves up to the time in `_mark` once the calls from before that have ended and reached the
         # database.
-        self._drained_until = 0.0
+        self._booked_until = 0.0
         self._mark: tuple[float, float] | None = None  # on Redis's clock, and on this worker's
         self._marked_calls_ended_at: float | None = None
 
@@ -97,7 +97,7 @@ class WorkerRoster:
             "former_ids": worker.former_ids,
             "written_off": self._peers_to_write_off(),
         }
-        entry = RosterEntry(worker.divisor, worker.dataset, self._complete_dataset, self._drained_until)
+        entry = RosterEntry(worker.divisor, worker.dataset, self._complete_dataset, self._booked_until)
         self._is_checking_in, self._must_check_in, self._must_announce = True, False, False
         on_reply = partial(self._take_reply, self._clock.wall())
         self._redis.post(("check_in", worker.id, entry.encode(), news), on_reply=on_reply)
@@ -158,7 +158,7 @@ class WorkerRoster:
         worker.allowances_end = sent_at // 60 * 60 + ALLOWANCES_LAST  # Each change is saved, so it is rounded down.
         if len(worker.peers) >= worker.divisor:
             worker.divisor, self._must_check_in = len(worker.peers) + 1, True
-        self._track_draining(now, is_new_dataset)
+        self._track_booking(now, is_new_dataset)
         self._accounts.save_worker()
         if is_new_dataset:
             self._on_loss()
@@ -169,15 +169,15 @@ class WorkerRoster:
         if self._must_check_in:
             self.check_in()
 
-    def _track_draining(self, now: float, is_new_dataset: bool) -> None:
-        """Advance `_drained_until`, and set `known_since` once every peer has drained past this worker's joining.
+    def _track_booking(self, now: float, is_new_dataset: bool) -> None:
+        """Advance `_booked_until`, and set `known_since` once every peer has booked past this worker's joining.
 
         A new worker's starting allowances are safe only when the calls that its peers admitted before they knew of it
         are in the database, where the new worker can read them.
         """
         worker, clock = self._accounts.worker, self._clock
         if is_new_dataset:  # Another server has another clock.
-            worker.joined_at, self._drained_until, self._mark = None, 0, None
+            worker.joined_at, self._booked_until, self._mark = None, 0, None
         if worker.joined_at is None:
             worker.joined_at = now
         if self._mark is None:
@@ -186,9 +186,9 @@ class WorkerRoster:
             self._marked_calls_ended_at = clock.now()
         ended_at = self._marked_calls_ended_at
         if ended_at is not None and clock.now() - self._accounts.ledger.lag() >= ended_at:
-            self._drained_until, self._mark = self._mark[0], None
+            self._booked_until, self._mark = self._mark[0], None
         entries = [entry for _, entry in self._peers.values()]
-        if worker.known_since is None and all(entry.drained_until > worker.joined_at for entry in entries):
+        if worker.known_since is None and all(entry.booked_until > worker.joined_at for entry in entries):
             worker.known_since = clock.wall() if self.is_complete else None
 
     def _peers_to_write_off(self) -> dict[str, str]:

@@ -153,7 +153,7 @@ class AccountTable:
         coverage = {record.family: record for record in records if isinstance(record, BudgetCoverage)}
         worker = next((record for record in reversed(records) if isinstance(record, WorkerRecord)), None)
         inherited = []
-        if worker and (worker.is_shared, worker.ledger) == (self.worker.is_shared, self.worker.ledger):
+        if worker and (worker.is_shared, worker.ledger_name) == (self.worker.is_shared, self.worker.ledger_name):
             worker.id = worker.id or self.worker.id
             self.worker = worker
             for family in self._coverage:
@@ -200,7 +200,13 @@ class AccountTable:
         old = self.worker
         former_ids = (old.id, *old.former_ids)[:_FORMER_IDS_KEPT]
         self.worker = WorkerRecord(
-            True, old.ledger, "", old.dataset, old.epoch, former_ids=former_ids, counted_since=old.counted_since
+            is_shared=True,
+            ledger_name=old.ledger_name,
+            id="",
+            dataset=old.dataset,
+            epoch=old.epoch,
+            former_ids=former_ids,
+            counted_since=old.counted_since,
         )
         self.save_worker()
         return old.id

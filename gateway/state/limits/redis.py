@@ -19,7 +19,7 @@ _RENEW_AFTER = LEASE_TTL / 4
 # Redis publishes every change in a target's health. In case a notice is lost, it is asked again after this long.
 _ASSUME_HEALTHY_FOR = 1
 _MAX_TRACKED = 10_000
-_UNAVAILABLE = Blocker("state_unavailable", 1, 1)
+_UNAVAILABLE = Blocker("state_unavailable", wait=1, retry_after=1)
 
 
 class RedisLimitStore:

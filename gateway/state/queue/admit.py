@@ -40,7 +40,7 @@ class QueuedAdmission:
             health = self.store.health(reservation.health_scope)
             unhealthy = health_blocker(health, reservation, start) if health else None
             if unhealthy and self._is_hopeless(unhealthy, unhealthy.wait, request.max_wait):
-                return _refuse(unhealthy, reservation.target, 0, 0)
+                return _refuse(unhealthy, reservation.target, wait=0, waited=0)
             blocker = lane.blocker
             if isinstance(slot := self._take_slot(request, waiter, blocker, lane.min_wait(waiter, start)), Refusal):
                 return slot

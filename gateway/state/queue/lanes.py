@@ -139,7 +139,7 @@ class QueueLane:
         if position := waiter.positions.get(self):
             return position
         if self._goes_first(waiter):
-            return LanePosition(False, -1, waiter.arrival)
+            return LanePosition(batch=False, round=-1, arrival=waiter.arrival)
         batch, next_round = waiter.priority.batch, self._last_round.get(waiter.priority, -1) + 1
         return LanePosition(batch, max(self._current_round[batch], next_round), waiter.arrival)
 
