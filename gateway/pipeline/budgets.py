@@ -27,7 +27,7 @@ def find_spender(call: Call) -> None:
     call.spender = Spender(tenant, call.key.name, options.user, options.tags, call.record.started_at)
     for budget in call.runtime.admission.budgets.applying_to(call.spender):
         call.may_be_downgraded |= budget.downgrade is not None
-        call.is_capped |= budget.on_limit == "refuse"
+        call.has_hard_budget |= budget.on_limit == "refuse"
 
 
 async def apply_downgrade(call: Call, routes: list[Route]) -> list[Route]:

@@ -108,7 +108,7 @@ class Call:
         self.is_downgraded = False  # whether a budget has moved it to a cheaper model
         self.spender: Spender | None = None  # whose budgets pay for it, or None if it is not billed
         self.may_be_downgraded = False  # whether one of its budgets names a cheaper model
-        self.is_capped = False  # whether one of its budgets refuses calls at its limit
+        self.has_hard_budget = False  # whether one of its budgets refuses calls at its limit
         self.served_by: Route | None = None
         self.unconfirmed_ids: dict[str, Reference] = {}  # ids that it has claimed but no provider has accepted yet
         self.interruption: CallError | ClientDisconnected | None = None

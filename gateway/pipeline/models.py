@@ -46,7 +46,9 @@ def _cap_output(call: Call) -> None:
     most = call.model.max_output_tokens
     if most is not None and (asked is None or asked > most):
         call.output_cap = most
-    elif asked is None and (call.endpoint.needs_output_cap or call.is_capped or call.options.max_cost is not None):
+    elif asked is None and (
+        call.endpoint.needs_output_cap or call.has_hard_budget or call.options.max_cost is not None
+    ):
         call.output_cap = call.model.default_output_tokens
     call.reply.headers.pop(CAP_HEADER, None)
     if call.output_cap != asked:  # A cache hit, which has no attempt, shows it too.

@@ -81,6 +81,8 @@ class ProviderAdapter:
     takes_blank_stops: ClassVar[bool] = True  # whether a stop sequence may be only whitespace
     tpm_counts_input_only: ClassVar[bool] = False
     runs_openai_platform: ClassVar[bool] = False  # whether it has OpenAI's service tiers and server tools
+    # Whether it only imitates another vendor's API. It may then serve open models, and ignore fields that it lacks.
+    imitates_api: ClassVar[bool] = False
     trace_name: ClassVar[str | None] = None  # OpenTelemetry's `gen_ai.provider.name`, if that is not the kind
 
     def default_base_url(self, region: str | None) -> str | None:

@@ -16,6 +16,7 @@ class CompatibleAdapter(ProviderAdapter):
 
     kind = "compatible"
     own_keys = ("preset",)
+    imitates_api = True
 
 
 class SimulatedAdapter(ProviderAdapter):

@@ -47,7 +47,7 @@ class FieldLayout(NamedTuple):
 
     # Fields at any depth.
     ids: Mapping[str, IdKind] = {}  # an id, or a list of ids, of something that the provider keeps
-    unordered: Set[str] = frozenset()  # objects whose key order no model sees
+    key_order_ignored: Set[str] = frozenset()  # objects whose key order no model sees
 
 
 def merged(*layouts: FieldLayout) -> FieldLayout:

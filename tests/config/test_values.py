@@ -103,6 +103,12 @@ def test_a_path_without_a_version_is_kept_with_a_warning(load):
     assert "no /v1" in policy.warnings[0]
 
 
+@pytest.mark.parametrize("credential", [{"api_key": "${KEY}"}, {"headers": {"x-key": "${KEY}"}}])
+def test_a_key_that_crosses_the_network_unencrypted_draws_a_warning(load, credential):
+    policy = load(policy_text(provider={"base_url": "http://h.example/v1", **credential}), KEY="secret")
+    assert "unencrypted" in policy.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("url", "cause"),
     [

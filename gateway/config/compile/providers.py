@@ -108,7 +108,7 @@ def _base_url(document: PolicyDocument, path: KeyPath, section: ProviderSection,
         return ""
     if section.kind in ("openai", "compatible") and lacks_version(section.base_url.reveal()):
         document.warn(path, "This path has no /v1. Add it, or end the URL in /chat/completions if it needs none.")
-    has_credential = section.api_key or section.auth or adapter.cloud
+    has_credential = section.api_key or section.auth or adapter.cloud or section.headers  # A header can be a key.
     if has_credential and crosses_network_unencrypted(url):
         document.warn(path, "The provider's key will cross the network unencrypted. Use https:// if it has that.")
     return url

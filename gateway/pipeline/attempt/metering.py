@@ -102,14 +102,14 @@ def _has_finished(attempt: Attempt) -> bool:
 def _shows_all_it_wrote(attempt: Attempt) -> bool:
     """Return whether the reply holds all its reasoning, as an open model's finished and unstreamed reply does."""
     route = attempt.route
-    is_open_model = route.target.provider.kind == "compatible" and rules_for(route.model) is None
+    is_open_model = route.target.provider.adapter.imitates_api and rules_for(route.model) is None
     return is_open_model and attempt.relay is None and _has_finished(attempt)
 
 
 def _most_tool_uses(call: Call, attempt: Attempt, work: ProviderWork) -> int | None:
     """Return how many searches can have begun, where the stream announces each. Otherwise only time tells."""
     route, relay = attempt.route, attempt.relay
-    announces = call.endpoint.tool_limit_field is not None and route.target.provider.kind != "compatible"
+    announces = call.endpoint.tool_limit_field is not None and not route.target.provider.adapter.imitates_api
     if not (relay and announces and all(tool.fee for tool in work.tools)):
         return route.cap.tool_uses
     return relay.progress.searches + rounds_within(attempt.unread_seconds)

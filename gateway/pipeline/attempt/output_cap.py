@@ -45,7 +45,7 @@ def plan_cap(call: Call, route: Route) -> OutputCapPlan:
         tokens = _longest_answer(route)[0] if call.endpoint.has_output else 0
         return OutputCapPlan(tokens, bound.at_cap(tokens))
     left = left_of_max_cost(call)
-    must_be_bounded = call.is_capped or left is not None
+    must_be_bounded = call.has_hard_budget or left is not None
     plan = _plan_ignoring_cost(call, route, bound, must_be_bounded=must_be_bounded)
     if not must_be_bounded:
         return plan
@@ -56,7 +56,7 @@ def plan_cap(call: Call, route: Route) -> OutputCapPlan:
         if call.request.output_cap is None:
             _lower_to_fit(call, route, plan, left)
         plan.worst_case = bound.at_cap(plan.tokens)
-    if call.is_capped and (tool_uses or plan.tokens > MIN_LOWERED_CAP):
+    if call.has_hard_budget and (tool_uses or plan.tokens > MIN_LOWERED_CAP):
         plan.least_cost = bound.at_cap(min(plan.tokens, MIN_LOWERED_CAP))
     return plan
 

@@ -88,7 +88,7 @@ def _stops_to_send(call: Call, route: Route) -> tuple[str, ...]:
 
 def _reads_to_end(call: Call, route: Route) -> bool:
     """Return whether a budget needs the whole reply, because this host finishes and bills abandoned calls."""
-    if not (call.is_capped and call.endpoint.generates and route.cap.worst_case):
+    if not (call.has_hard_budget and call.endpoint.generates and route.cap.worst_case):
         return False
     finishes = traits_of(route.target, route.model).finishes_abandoned_calls
     return finishes == "all" or (finishes == "unstreamed" and not call.request.stream)

@@ -211,7 +211,7 @@ def _prefer_holders(
 
 def _must_return_to(provider: Provider, kind: str) -> bool:
     """Return whether a call that names this kind of thing, once served by this provider, must go there again."""
-    if provider.kind == "compatible":  # It may have answered only because it ignores ids that it did not make.
+    if provider.adapter.imitates_api:  # It may have answered only because it ignores ids that it did not make.
         return kind in ("audio", "container", "item")
     return kind not in ("whole_item", "bucket_object")
 
@@ -232,7 +232,7 @@ def _begin_noting_ids(call: Call, attempt: Attempt) -> list[asyncio.Task[None]]:
             claimed.append(name)
     if len(claimed) > _MAX_CLAIM_NOTES:
         # The ledger has their claims already, so a long list need not take up room in the shared state.
-        owners.remember(call.tenant.name, provider, claimed[_MAX_CLAIM_NOTES:])
+        owners.cache_locally(call.tenant.name, provider, claimed[_MAX_CLAIM_NOTES:])
     owned = claimed[:_MAX_CLAIM_NOTES]
     if not translated:  # The caller of another format never sees the provider's ids.
         made = _MadeIds(call, attempt.route.target.provider, reply_info.made_ids)

@@ -65,12 +65,12 @@ class IdOwners:
         for name in unknown:
             if (ownership := found.get(name)) and ownership.provider:
                 providers[name] = ownership.provider
-                self.remember(tenant, ownership.provider, [name])
+                self.cache_locally(tenant, ownership.provider, [name])
             elif not is_claimed_by_naming(references[name]) and looks_issued(name):
-                self.remember(tenant, _NO_OWNER, [name])  # No later call can make an id that already exists.
+                self.cache_locally(tenant, _NO_OWNER, [name])  # No later call can make an id that already exists.
         return providers
 
-    def remember(self, tenant: str, provider: str, ids: Sequence[str]) -> None:
+    def cache_locally(self, tenant: str, provider: str, ids: Sequence[str]) -> None:
         """Remember, in this worker alone, that the tenant may name these ids, and which provider keeps them."""
         for name in ids:
             self._known[tenant, name] = provider
@@ -80,7 +80,7 @@ class IdOwners:
 
     def note_owned(self, tenant: str, provider: str, ids: Sequence[str]) -> asyncio.Task[None]:
         """Note that these ids are the tenant's. The task tells the other workers, and need not be awaited."""
-        self.remember(tenant, provider, ids)
+        self.cache_locally(tenant, provider, ids)
         note = dump([tenant, provider]).decode()
         # A server may repeat a short id, and its note then names only the latest tenant.
         keys = [_note_key(name) for name in ids] + [_note_key(name, tenant) for name in ids if not looks_issued(name)]

@@ -61,11 +61,14 @@ class WorkerRecord(Struct, array_like=True, tag="worker"):
     counted_since: float = 0  # when Redis may last have lost an account
 
 
+LEFT_POLICY = -1  # as a coverage's `since`: the family's budgets have been removed from the policy
+
+
 class BudgetCoverage(Struct, frozen=True, array_like=True, tag="coverage"):
-    """What is known about those accounts of a family that have no figures of their own, such as new users'."""
+    """What is known about those accounts of a family that have no recorded spend of their own, such as new users'."""
 
     family: str
-    since: float  # every call from then on is in some account's figures; -1 if the family has left the policy
+    since: float  # every call from then on is counted in some account; or LEFT_POLICY
     # The latest reading of the whole tenant's spend, which no single user or tag can have exceeded.
     read_at: float = 0
     period_start: int = 0

@@ -18,7 +18,7 @@ from gateway.rules.periods import period_at
 from gateway.state.budgets.account import Account, BudgetLimit
 from gateway.state.budgets.calls import OpenCalls
 from gateway.state.budgets.checkpoint import CheckpointLog
-from gateway.state.budgets.records import BudgetCoverage, CheckpointRecord, SavedAccount, WorkerRecord
+from gateway.state.budgets.records import LEFT_POLICY, BudgetCoverage, CheckpointRecord, SavedAccount, WorkerRecord
 from gateway.state.budgets.types import AccountScope, Spender, SpendSource, TopUp
 from gateway.state.limits.rate_limits import digest, key_part
 
@@ -60,7 +60,7 @@ class AccountTable:
         for family in added:
             self._set_coverage(BudgetCoverage(family, self._wall()))
         for family in removed:
-            self.checkpoints.write(replace(self._coverage.pop(family), since=-1))
+            self.checkpoints.write(replace(self._coverage.pop(family), since=LEFT_POLICY))
         for account in self.by_key.values() if removed else ():
             if account.family in removed:
                 account.mark_stale()
@@ -157,12 +157,12 @@ class AccountTable:
             worker.id = worker.id or self.worker.id
             self.worker = worker
             for family in self._coverage:
-                if (earlier := coverage.get(family)) and earlier.since >= 0:
+                if (earlier := coverage.get(family)) and earlier.since != LEFT_POLICY:
                     self._coverage[family] = earlier
                 else:
                     self.checkpoints.write(self._coverage[family])
             for family in coverage.keys() - self._coverage.keys():
-                self.checkpoints.write(BudgetCoverage(family, since=-1))
+                self.checkpoints.write(BudgetCoverage(family, since=LEFT_POLICY))
             for saved in accounts.values():
                 if saved.end > self._wall():
                     account = self.find_by_key(saved.key, saved.end, saved.family, saved.is_per_value)

@@ -41,7 +41,7 @@ class ChatFormat(Format):
         | dict.fromkeys(("audio", "audio_url", "input_audio"), "audio")
         | dict.fromkeys(("video", "video_url", "input_video"), "video"),
         ids={"file_id": "file", "voice": "voice"},
-        unordered={"messages", "content", "tools", "tool_calls", "tool_choice", "function", "image_url"}
+        key_order_ignored={"messages", "content", "tools", "tool_calls", "tool_choice", "function", "image_url"}
         | {"response_format", "json_schema", "logit_bias"},
     )
     parameter_paths = {name: name for name in _SAME_NAME} | {"max_tokens": "max_completion_tokens"}

@@ -35,7 +35,7 @@ class GeminiFormat(Format):
             **dict.fromkeys(both_spellings("fileSearchStoreNames", "ragCorpus", "ragCorpora"), "search_store"),
             **dict.fromkeys(both_spellings("dataStore", "datastore", "engine"), "search_store"),
         },
-        unordered=both_spellings("contents", "parts", "tools", "systemInstruction", "generationConfig")
+        key_order_ignored=both_spellings("contents", "parts", "tools", "systemInstruction", "generationConfig")
         | {"thinkingConfig", "safetySettings", "functionDeclarations", "toolConfig", "inlineData"},
     )
     has_model_field = False

@@ -30,9 +30,10 @@ class MessagesFormat(Format):
         texts={"content", "text", "name", "thinking", "source", "citations", "is_error", "cache_control"},
         tool_calls={"input"},
         signatures={"signature", "encrypted_content", "encrypted_index"},
+        # A document or a base64 source can be any medium, so its own media type decides.
         attachment_types={"image": "image", "document": "", "base64": ""},
         ids={"file_id": "file", "container": "container", "skill_id": "skill", "previous_message_id": "thread"},
-        unordered={"messages", "content", "system", "tools", "tool_choice", "source", "output_config", "format"}
+        key_order_ignored={"messages", "content", "system", "tools", "tool_choice", "source", "output_config", "format"}
         | {"thinking", "cache_control"},
     )
     parameter_paths: ClassVar[Mapping[str, str]] = {

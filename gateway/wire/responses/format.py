@@ -38,7 +38,7 @@ class ResponsesFormat(Format):
             "tunnel_id": "tunnel",
             "approval_request_id": "whole_item",
         },
-        unordered={"content", "tools", "tool_choice", "text", "format", "reasoning"},
+        key_order_ignored={"content", "tools", "tool_choice", "text", "format", "reasoning"},
     )
     keeps_conversations = True
     ties_signatures_to_account = True

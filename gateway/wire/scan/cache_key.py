@@ -47,7 +47,7 @@ def _sorted(value: Any, *, top: bool = False) -> Any:
     if type(value) is not dict:
         return _ordered(value)
     return {
-        name: _sorted(item) if name in KNOWN_FIELDS.unordered or (top and name == "input") else _ordered(item)
+        name: _sorted(item) if name in KNOWN_FIELDS.key_order_ignored or (top and name == "input") else _ordered(item)
         for name in sorted(value)
         if (item := value[name]) is not None
     }

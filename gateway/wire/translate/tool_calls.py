@@ -79,7 +79,7 @@ class ToolCallSequencer:
             yield Delta("call", arguments)
         elif call.started and arguments.strip():
             raise UnusableReply("sent more arguments for a tool call that was complete")
-        elif is_named_now and self._is_free():
+        elif is_named_now and self._is_free() and call is self._first_held():
             yield from self._start(call)
 
     def after_calls(self, event: AnswerEvent) -> Iterator[AnswerEvent]:
@@ -104,6 +104,9 @@ class ToolCallSequencer:
         self._live, call.started = call, True
         yield CallStart(call.id, call.name)
         yield Delta("call", "".join(call.arguments))
+
+    def _first_held(self) -> _StreamedToolCall | None:
+        return next((call for call in self._calls.values() if call.name and not call.started), None)
 
     def _is_free(self) -> bool:
         return self._live is None or self._live.is_whole()
