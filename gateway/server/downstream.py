@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from starlette.types import Message, Receive, Send
 
 from gateway.pipeline.downstream import ClientDisconnected
-from gateway.pipeline.reusable_timeout import ReusableTimeout
 from gateway.server.requests import receive_body
 
 # A client is cut off if it takes this many seconds over one piece of a reply. `gateway serve` does so sooner.
@@ -26,13 +25,12 @@ class AsgiDownstream:
     def __init__(self, headers: Mapping[bytes, bytes], receive: Receive, send: Send) -> None:
         self.headers = headers
         self._receive, self._send = receive, send
-        self._timeout = ReusableTimeout()  # for each read and each write, which never overlap
         self._watcher: asyncio.Task[None] | None = None
         self._on_disconnect: Callable[[], None] | None = None
         self._disconnected = self._started = self._stalled = False
 
     async def read_body(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
-        body = await receive_body(self.headers, self._receive, self._timeout, limit, on_growth)
+        body = await receive_body(self.headers, self._receive, limit, on_growth)
         self._watcher = asyncio.create_task(self._watch())
         return body
 
@@ -62,7 +60,6 @@ class AsgiDownstream:
         await self.write(data, more_body=False)
 
     def close(self) -> None:
-        self._timeout.close()
         if self._watcher:
             self._watcher.cancel()
             self._watcher = None  # A cancelled task refers back to this object through its traceback.
@@ -81,7 +78,7 @@ class AsgiDownstream:
         if self._disconnected:
             return
         try:
-            with self._timeout.expire_in(WRITE_TIMEOUT):
+            async with asyncio.timeout(WRITE_TIMEOUT):
                 await self._send(message)
         except OSError as error:  # This is either the timeout, or how servers of ASGI 2.4 report a closed connection.
             self._stalled = isinstance(error, TimeoutError)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import closing
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,7 +11,6 @@ from gateway.config.policy import Key, Tenant
 from gateway.model.errors import invalid
 from gateway.pipeline.downstream import ClientDisconnected
 from gateway.pipeline.phases.authenticate import find_key, tenant_of
-from gateway.pipeline.reusable_timeout import ReusableTimeout
 from gateway.pipeline.runtime import Runtime
 from gateway.server.encodings import decode, too_large
 from gateway.wire.body import Body
@@ -53,7 +51,6 @@ def calling_tenant(request: Request) -> Tenant:
 async def receive_body(
     headers: Mapping[bytes, bytes],
     receive: Receive,
-    timeout: ReusableTimeout,  # noqa: ASYNC109
     limit: int,
     on_growth: Callable[[int], None] | None = None,
 ) -> bytes:
@@ -65,7 +62,7 @@ async def receive_body(
     deadline, pieces, size = now() + UPLOAD_TIME, [], 0
     try:
         while True:
-            with timeout.expire_in(min(UPLOAD_PAUSE, deadline - now())):
+            async with asyncio.timeout_at(min(now() + UPLOAD_PAUSE, deadline)):
                 message = await receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnected
@@ -89,8 +86,7 @@ async def receive_body(
 
 async def json_body(request: Request) -> Fields:
     """Return the JSON object in a request that is not a model call. An empty body counts as an empty object."""
-    with closing(ReusableTimeout()) as timeout:
-        body = await receive_body(headers_of(request.scope), request.receive, timeout, MAX_SMALL_BODY)
+    body = await receive_body(headers_of(request.scope), request.receive, MAX_SMALL_BODY)
     return Body(body or b"{}").fields
 
 

@@ -1,9 +1,9 @@
 """The timeouts of one attempt: `first_token`, `attempt`, `idle` or `probe`, each within the call's `total`."""
 
+import asyncio
 from typing import Literal
 
 from gateway.pipeline.call import Call
-from gateway.pipeline.reusable_timeout import ReusableTimeout
 
 TimeoutName = Literal["first_token", "attempt", "idle", "probe"]
 
@@ -11,8 +11,8 @@ TimeoutName = Literal["first_token", "attempt", "idle", "probe"]
 class AttemptTimer:
     """Moves an attempt's timeout as the attempt goes on, and remembers which of the policy's timeouts it stands for."""
 
-    def __init__(self, call: Call, name: TimeoutName, seconds: float) -> None:
-        self.timeout = ReusableTimeout()
+    def __init__(self, timeout: asyncio.Timeout, call: Call, name: TimeoutName, seconds: float) -> None:
+        self._timeout, self._loop_time = timeout, asyncio.get_running_loop().time
         self._now, self._call_deadline = call.runtime.clock.now, call.deadline
         self.start(name, seconds)
 
@@ -20,9 +20,9 @@ class AttemptTimer:
         """Replace the running timeout with this one."""
         left = self._call_deadline - self._now()
         self.name, self.seconds, self.ends_at_call_deadline = name, seconds, seconds >= left
-        self.timeout.expire_in(left if self.ends_at_call_deadline else seconds)
+        self._timeout.reschedule(self._loop_time() + min(seconds, left))
 
     def pause(self) -> None:
         """Let only the call's deadline count until the next `start`."""
         self.ends_at_call_deadline = True
-        self.timeout.expire_in(self._call_deadline - self._now())
+        self._timeout.reschedule(self._loop_time() + self._call_deadline - self._now())

@@ -117,9 +117,9 @@ def _finish_attempt(
 async def _send_and_relay(call: Call, attempt: Attempt, relay: RelayPhase) -> None:
     """Run the attempt under its timeouts, and turn whatever the provider does wrong into an AttemptFailure."""
     provider = attempt.route.target.provider
-    timer = AttemptTimer(call, *_first_timeout(call, attempt.permit))
     try:
-        with timer.timeout:
+        async with asyncio.timeout(None) as timeout:
+            timer = AttemptTimer(timeout, call, *_first_timeout(call, attempt.permit))
             bodies = await build_bodies(call, attempt)
             if isinstance(translator := attempt.route.translator, EmbeddingsTranslator):
                 return await send_split_batch(call, attempt, translator, bodies)
@@ -148,8 +148,6 @@ async def _send_and_relay(call: Call, attempt: Attempt, relay: RelayPhase) -> No
         if attempt.reply_info.usage_is_final:  # It was paid for in full, and would most likely come the same again.
             failure.recovery = Recovery.ELSEWHERE
         raise failure from None
-    finally:
-        timer.timeout.close()
 
 
 def _first_timeout(call: Call, permit: Permit) -> tuple[TimeoutName, float]:
